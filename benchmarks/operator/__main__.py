@@ -15,7 +15,6 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 
 from trimtab.model.times import SECOND, parse_duration
-from trimtab.tasks import together
 
 from ..fleet.common import HOST, FleetError
 from . import real, simulated
@@ -139,10 +138,7 @@ async def measure(asked: argparse.Namespace, folder: Path, prometheus: str) -> b
             await first_start(table, server, process, workloads)
         async with operator(flags, logs / "second.log") as process:
             await at_rest(table, server, process, asked.rest)
-            work = [churning(table, server, process, cluster, asked.churn, asked.rate)]
-            if asked.alongside:
-                work.append(call(*shlex.split(asked.alongside), kubeconfig=server.kubeconfig))
-            await together(*work)
+            await churning(table, server, process, cluster, asked.churn, asked.rate)
             if isinstance(server, simulated.Simulated):
                 await relisting(table, server, process)
             table.peak("peak memory since the restart", process)
@@ -171,7 +167,6 @@ def main() -> None:
     parser.add_argument("--rest", type=seconds, default="1m", help="how long nothing changes")
     parser.add_argument("--churn", type=seconds, default="2m", help="how long pods are replaced")
     parser.add_argument("--rate", type=float, default=100, help="pods replaced in a second")
-    parser.add_argument("--alongside", help="a command to run during the churn, with KUBECONFIG")
     parser.add_argument("--logs", type=Path, help="a folder to keep the operator's logs in")
     run(measure, parser.parse_args())
 
