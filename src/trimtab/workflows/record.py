@@ -17,6 +17,7 @@ from trimtab.options import LiveOptions
 from trimtab.profiling.recorded import samples_of
 from trimtab.sources.cluster import convert
 from trimtab.sources.cluster import objects as api
+from trimtab.sources.cluster.identity import read_cluster_uid
 from trimtab.sources.live.feed import SOURCE_NAMES, Feed, failure_notes
 from trimtab.sources.live.pods import OwnerReader, pod_pages
 from trimtab.sources.live.schedule import ticks
@@ -78,7 +79,7 @@ async def keep_recording(
     async with open_feed(values, ["kubelets", "metrics-api"]) as feed:
         client = feed.sampler.client
         await _check_namespaces(client, namespaces)
-        uid = await _cluster_uid(client)
+        uid = await read_cluster_uid(client)
         with closing(
             Writer(recording_path(data_folder(values), uid, client.access.server))
         ) as file:
@@ -160,15 +161,6 @@ async def _check_namespaces(client: Client, names: Sequence[str]) -> None:
                 raise InputError(f"there is no namespace {name}; check -n and --context") from None
             if error.status != 403:
                 raise
-
-
-async def _cluster_uid(client: Client) -> str | None:
-    try:
-        return (await client.get("/api/v1/namespaces/kube-system", api.Object)).metadata.uid
-    except HttpError as error:
-        if error.status not in (403, 404):
-            raise
-        return None
 
 
 class _Recorder:

@@ -17,6 +17,7 @@ from trimtab.model.notes import Note, some_of
 from trimtab.sources.cluster import autoscalers, convert, gaps
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.cluster.assemble import NamespaceBuilder
+from trimtab.sources.cluster.identity import read_cluster_uid
 from trimtab.sources.cluster.kinds import (
     AUTOSCALERS,
     IN_ORDER,
@@ -213,8 +214,7 @@ class _Lister:
 
     async def _read_uid(self) -> None:
         with suppress(HttpError):
-            system = await self._client.get(f"{_NAMESPACES}/kube-system", api.Object)
-            self._uid = system.metadata.uid
+            self._uid = await read_cluster_uid(self._client)
 
     def _missed(self, kind: Kind) -> dict[str, HttpError]:
         return {

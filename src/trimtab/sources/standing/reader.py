@@ -20,6 +20,7 @@ from trimtab.sources.cluster import constraints, convert
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.cluster.automated import read_automated
 from trimtab.sources.cluster.autoscalers import KEDA
+from trimtab.sources.cluster.identity import read_cluster_uid
 from trimtab.sources.cluster.kinds import AUTOSCALERS, PODS
 from trimtab.sources.cluster.resizers import VPA_VERSION, resized_by
 from trimtab.sources.standing.pods import claimants, pod_standing
@@ -48,7 +49,7 @@ class StandingReader:
 
     async def cluster_uid(self) -> str | None:
         with suppress(HttpError):
-            return (await self._client.get(f"{_NAMESPACES}/kube-system", api.Object)).metadata.uid
+            return await read_cluster_uid(self._client)
         return None
 
     async def existing(self, namespaces: Sequence[str]) -> list[str]:
