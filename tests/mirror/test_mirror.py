@@ -187,7 +187,7 @@ def test_a_restart_expires_its_watches_and_what_was_deleted_meanwhile_vanishes(s
                 process.kill()
                 process.wait()
                 await until(lambda: not mirror.fresh)
-                assert mirror.synced and mirror.problem
+                assert mirror.synced and mirror.error
                 await asyncio.to_thread(server.start)
                 wire.down = False
                 await until(lambda: mirror.fresh and mirror.watches["Pod"].lists == 2)

@@ -104,6 +104,6 @@ def test_only_a_rare_kind_may_be_forbidden(refused, synced):
         async with running(Mirror(client)) as mirror:
             await until(lambda: all(each.synced or each.error for each in mirror.watches.values()))
             assert mirror.synced == mirror.snapshot().complete == synced
-            assert synced or f"{refused} answered 403" in mirror.problem
+            assert synced or f"{refused} answered 403" in str(mirror.error)
 
     asyncio.run(serving(answer, work))

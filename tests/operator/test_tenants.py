@@ -38,9 +38,8 @@ def running(cluster, prometheus, tmp_path_factory):
         async with Client(configuration.access()) as client:
             made.state = state = State(configuration, client, client)
             state.leadership.fence = Fence(math.inf)
-            watches = (each.run() for each in state.watches)
             duties = sizing.size, statuses.report, rebalancing.rebalance
-            work = together(*watches, *(each(state) for each in duties))
+            work = together(state.run(), *(each(state) for each in duties))
             await during(lambda: made.on, work)
 
     cluster.api.send("DELETE", f"{OURS}/namespaces/team/policies")

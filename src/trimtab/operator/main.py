@@ -9,6 +9,7 @@ from typing import Any
 
 from trimtab.kube.client import Client
 from trimtab.operator import automating, duties, rebalancing, recording, relieving, sizing, statuses
+from trimtab.operator.announcing import Announcer
 from trimtab.operator.duties import Duty, until
 from trimtab.operator.endpoints import serving
 from trimtab.operator.logs import log, relay_libraries
@@ -48,8 +49,7 @@ async def _operate(configuration: Configuration) -> None:
         ) as port:
             log("started", f"listening on port {port}", port=port, identity=configuration.identity)
             threads += (duties.start(duty, state) for duty in DUTIES)
-            watches = (each.run() for each in state.watches)
-            jobs = _contend(state), _announce(state), *watches
+            jobs = _contend(state), _announce(state), state.run()
             await _until_stopped(state, [asyncio.create_task(each) for each in jobs], threads)
     log("stopped", "stopped")
 
@@ -81,7 +81,7 @@ async def _announce(state: State) -> None:
     metrics.leader.set_function(lambda: leadership.is_leader)
     metrics.fresh.set_function(lambda: state.fresh)
     metrics.history_loaded.set_function(lambda: state.history_loaded)
-    term, fresh, troubles = None, False, {"watches": "", "lease": ""}
+    term, announcer = None, Announcer()
     while True:
         if term and not term.seconds_left:
             term = None
@@ -91,11 +91,6 @@ async def _announce(state: State) -> None:
             log("leading", "took the Lease")
         if not term:
             metrics.step_down()
-        if fresh != state.fresh:
-            fresh = not fresh
-            log("fresh" if fresh else "stale", f"the watches are {'current' if fresh else 'stale'}")
-        for what, trouble in (("watches", state.problem), ("lease", leadership.problem)):
-            if trouble and trouble != troubles[what]:
-                log(f"{what}-failing", trouble, "warning")
-            troubles[what] = trouble or ""
+        announcer.watches(state)
+        announcer.trouble("lease", leadership.problem)
         await asyncio.sleep(duties.POLL_SECONDS)

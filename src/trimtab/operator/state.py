@@ -1,19 +1,17 @@
 """What the duties share. The main event loop keeps it current, and any thread may read it."""
 
 import threading
-from typing import Any
 
 from trimtab.actions.leadership import Leadership
 from trimtab.actions.publishing import path_of
 from trimtab.kube.client import Client
-from trimtab.kube.http import HttpError
 from trimtab.model.policies import CLUSTER_POLICY, PolicyObject
 from trimtab.model.published import RecommendationObject
 from trimtab.operator.metrics import Metrics
 from trimtab.operator.options import Configuration
 from trimtab.planning.publishing.drift import Published, published
 from trimtab.planning.publishing.statuses import Standing
-from trimtab.sources.mirror import Mirror, Watched
+from trimtab.sources.mirror import Mirror, Watched, Watches
 from trimtab.workflows.automation.outlooks import Outlooks
 from trimtab.workflows.policies import Policies
 
@@ -37,7 +35,7 @@ class Inbox:
         return names
 
 
-class State:
+class State(Watches):
     def __init__(self, configuration: Configuration, watcher: Client, contender: Client) -> None:
         self.configuration, self.metrics = configuration, Metrics()
         self.stopping = False
@@ -62,25 +60,7 @@ class State:
         self.published = Watched[Published](
             watcher, path_of("recommendations"), RecommendationObject, published, changed=self._gone
         )
-        self.watches: list[Mirror | Watched[Any]] = [
-            *(self.policy_objects, self._cluster_policies, self.published, self.mirror)
-        ]
-
-    @property
-    def synced(self) -> bool:
-        return all(each.synced for each in self.watches)
-
-    @property
-    def fresh(self) -> bool:
-        return all(each.fresh for each in self.watches)
-
-    @property
-    def problem(self) -> str | None:
-        errors = (e.problem if isinstance(e, Mirror) else e.error for e in self.watches)
-        error = next(filter(None, errors), None)
-        if isinstance(error, HttpError) and error.status == 404:
-            return f"{error}; install the chart's CustomResourceDefinitions"
-        return str(error) if error else None
+        super().__init__((self.policy_objects, self._cluster_policies, self.published, self.mirror))
 
     @property
     def cluster_policy(self) -> PolicyObject | None:

@@ -20,8 +20,7 @@ from trimtab.planning.publishing.claims import Claim, claim_of, claimants
 from trimtab.sources.cluster import autoscalers, convert, entries, resizers
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.cluster.kinds import AUTOSCALERS, KINDS
-from trimtab.sources.mirror import Watched
-from trimtab.tasks import together
+from trimtab.sources.mirror import Watched, Watches
 from trimtab.workflows.policies import Policies
 
 _OURS = f"/apis/{GROUP_VERSION}"
@@ -87,10 +86,10 @@ def _pins(item: autoscalers.Item) -> Pins | None:
     return Pins(entry.scaled, tuple(scaled)) if scaled else None
 
 
-class Memory:
+class Memory(Watches):
     def __init__(self, client: Client) -> None:
         def watched(path: str, item: type, keep: Any, **more: Any) -> Watched[Any]:
-            self._watches.append(each := Watched(client, path, item, keep, **more))
+            watches.append(each := Watched(client, path, item, keep, **more))
             return each
 
         def of_kind(name: str) -> Watched[Any]:
@@ -101,7 +100,7 @@ class Memory:
             return lambda asked: bool(found.get(namespace or asked, name))
 
         self.makers = Makers(client)
-        self._watches: list[Watched[Any]] = list(self.makers.watches.values())
+        watches: list[Watched[Any]] = list(self.makers.watches.values())
         self._orders: dict[tuple[str, str], _Kept] = {}  # by namespace and the workload's UID
         self.recommendations = watched(
             f"{_OURS}/recommendations", _Recommendation, _kept, changed=self._index
@@ -115,22 +114,7 @@ class Memory:
             resizers.VPA_PATH, resizers.VerticalAutoscaler, resizers.resized_by, optional=True
         )
         self._pauses = [switch(*each) for each in pause.SWITCHES]
-
-    async def run(self) -> None:
-        """Until cancelled."""
-        await together(*(each.run() for each in self._watches))
-
-    @property
-    def synced(self) -> bool:
-        return all(each.synced for each in self._watches)
-
-    @property
-    def fresh(self) -> bool:
-        return all(each.fresh for each in self._watches)
-
-    @property
-    def problem(self) -> str | None:
-        return next((str(error) for each in self._watches if (error := each.error)), None)
+        super().__init__(watches)
 
     def is_legible(self, namespace: str) -> bool:
         """What cannot be read may be a restriction."""

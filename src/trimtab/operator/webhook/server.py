@@ -17,6 +17,7 @@ from aiohttp import web
 
 from trimtab.kube.client import Client
 from trimtab.model.errors import InputError
+from trimtab.operator.announcing import Announcer
 from trimtab.operator.endpoints import listening, serving
 from trimtab.operator.logs import log, relay_libraries
 from trimtab.operator.webhook import review
@@ -64,18 +65,12 @@ async def _watch(configuration: Configuration, started: Future[tuple[Memory, Kee
 
 
 async def _announce(memory: Memory) -> None:
-    fresh, frozen, problem = False, False, None
+    announcer, frozen = Announcer(), False
     while True:
         if memory.synced and not frozen:
             gc.freeze()  # so that no later collection walks all that is known
             frozen = True
-        if fresh != memory.fresh:
-            fresh = not fresh
-            event, state = ("fresh", "current") if fresh else ("stale", "stale")
-            log(event, f"the watches are {state}", workloads=len(memory.recommendations))
-        if (latest := memory.problem) and latest != problem:
-            log("watches-failing", latest, "warning")
-        problem = latest
+        announcer.watches(memory, workloads=len(memory.recommendations))
         await asyncio.sleep(_POLL_SECONDS)
 
 

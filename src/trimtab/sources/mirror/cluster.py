@@ -15,7 +15,7 @@ from trimtab.sources.cluster.assemble import NamespaceBuilder
 from trimtab.sources.cluster.entries import PodEntry
 from trimtab.sources.cluster.kinds import AUTOSCALERS, IN_ORDER, KINDS, PODS, Kind
 from trimtab.sources.mirror.watched import Watched
-from trimtab.tasks import together
+from trimtab.sources.mirror.watches import Watches
 
 _KINDS = (*IN_ORDER, *(kind for kind in KINDS if kind not in IN_ORDER))
 
@@ -30,7 +30,7 @@ class _Built(NamedTuple):
     lacks: tuple[Kind, ...]  # rare kinds that something here belongs to, but that were not seen
 
 
-class Mirror:
+class Mirror(Watches):
     """Any thread may read it. The callbacks run on the event loop, also during the first list.
 
     `changed(kind, namespace)` hears of every change that a Snapshot could show. The namespace of a
@@ -75,23 +75,7 @@ class Mirror:
         self._built: dict[str, _Built] = {}
         self._outdated: set[str] = set()
         self._building = threading.Lock()
-
-    async def run(self) -> None:
-        """Until cancelled."""
-        await together(*(each.run() for each in self.watches.values()))
-
-    @property
-    def synced(self) -> bool:
-        return all(each.synced for each in self._needed())
-
-    @property
-    def fresh(self) -> bool:
-        return all(each.fresh for each in self._needed())
-
-    @property
-    def problem(self) -> str | None:
-        """Why it is not fresh, if something has failed."""
-        return next((str(error) for each in self._needed() if (error := each.error)), None)
+        super().__init__(self.watches.values())
 
     def pods(self, namespace: str) -> dict[str, PodEntry]:
         """By name."""
