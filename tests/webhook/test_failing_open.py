@@ -1,17 +1,29 @@
 """With the webhook down, slow, distrusted or behind, a pod is what it would be without it."""
 
 import json
+import os
 import signal
 import socket
 import ssl
 from base64 import b64decode, b64encode
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
 import pytest
 
 from benchmarks.fleet.api import ApiError
-from tests.webhook.site import CONFIGURATION, NAME, NEW_POD, TEMPLATE, container, eventually
+from benchmarks.fleet.servers import free_ports
+from tests.webhook.site import (
+    CONFIGURATION,
+    NAME,
+    NEW_POD,
+    TEMPLATE,
+    container,
+    eventually,
+    reference,
+)
+from trimtab.operator.logs import MOST_WAITING_LINES
 from trimtab.operator.webhook import keys
 from trimtab.operator.webhook.server import MOST_BODY_BYTES
 
@@ -105,10 +117,44 @@ def test_a_pod_that_is_wrong_gets_the_servers_own_answer(tenant):
         assert tenant.size(workload, annotations={"trimtab.dev/sized": note}) == TEMPLATE
 
 
-def test_bodies_that_are_not_reviews_are_refused_and_odd_reviews_allowed(site):
+def caller(site, webhook):
     bundle = site.send("GET", CONFIGURATION)["webhooks"][0]["clientConfig"]["caBundle"]
     trust = ssl.create_default_context(cadata=b64decode(bundle).decode())
-    with httpx.Client(verify=trust, base_url=f"https://127.0.0.1:{site.webhook.tls_port}") as http:
+    return httpx.Client(verify=trust, base_url=f"https://127.0.0.1:{webhook.tls_port}", timeout=30)
+
+
+def test_a_log_that_nobody_reads_holds_up_no_pod(site, tenant):
+    workload, ports = tenant.sized_workload(), free_ports(2)
+    pod = {"metadata": {"ownerReferences": [reference(workload)]}}
+    pod["spec"] = workload["spec"]["template"]["spec"]
+    request = {"uid": "1", "operation": "CREATE", "resource": {"resource": "pods"}}
+    request |= {"namespace": tenant.name, "object": pod}
+    os.mkfifo(path := site.webhook.log.with_name(f"{ports[0]}.log"))
+    pipe = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+    webhook = site.start(ports)
+    try:
+        eventually(lambda: webhook.status("/readyz"), 200)
+        seen = bytearray()
+
+        def has_logged_its_start():
+            with suppress(BlockingIOError):
+                seen.extend(os.read(pipe, 2**16))
+            return b'"started"' in seen and b'"fresh"' in seen
+
+        eventually(has_logged_its_start)
+        with suppress(BlockingIOError):
+            while os.write(pipe, b"\n"):
+                pass
+        with caller(site, webhook) as http:
+            for _ in range(MOST_WAITING_LINES + 10):
+                assert "patch" in http.post("/size", json={"request": request}).json()["response"]
+    finally:
+        os.close(pipe)
+        webhook.stop()
+
+
+def test_bodies_that_are_not_reviews_are_refused_and_odd_reviews_allowed(site):
+    with caller(site, site.webhook) as http:
         bodies = {b"": 400, b"\xff": 400, b"{}": 400, b" " * (MOST_BODY_BYTES + 1): 413}
         bodies[b'{"request":{"uid":"1","object":' + b"[" * 100_000] = 400
         assert [http.post("/size", content=b).status_code for b in bodies] == [*bodies.values()]

@@ -59,7 +59,7 @@ def test_a_deployments_pod_is_sized_at_creation_and_keeps_all_else(site, tenant)
     assert noted(pod) == {"version": 1, "containers": originals}
     assert pod["metadata"]["annotations"]["team"] == "shop"
     assert site.webhook.metric("admissions_total") == counted + 1
-    assert site.webhook.logged()[-1]["workload"] == "Deployment/api"
+    eventually(lambda: site.webhook.logged()[-1].get("workload"), "Deployment/api")
 
 
 def test_pods_are_traced_by_uid_and_never_by_name(site, tenant):

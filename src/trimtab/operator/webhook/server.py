@@ -19,7 +19,7 @@ from trimtab.kube.client import Client
 from trimtab.model.errors import InputError
 from trimtab.operator.announcing import Announcer
 from trimtab.operator.endpoints import listening, serving
-from trimtab.operator.logs import log, relay_libraries
+from trimtab.operator.logs import Backlog, log, relay_libraries
 from trimtab.operator.webhook import review
 from trimtab.operator.webhook.admitting import Admitter, Verdict
 from trimtab.operator.webhook.keeper import Keeper
@@ -84,13 +84,15 @@ async def _serve(
     def is_ready() -> bool:
         return memory.synced and keeper.shown() is not None
 
-    admissions = _application(Admitter(memory), metrics, watching)
+    backlog = Backlog()
+    admissions = _application(Admitter(memory), metrics, watching, backlog)
     async with (
         serving(configuration.listen, metrics.registry, watching.is_alive, is_ready) as port,
         listening(admissions, configuration.listen_tls, "--listen-tls", _tls(keeper)) as tls_port,
     ):
         log("started", f"listening on ports {port} and {tls_port}", port=port, tls_port=tls_port)
         await stopping.wait()
+    backlog.finish()
 
 
 def _tls(keeper: Keeper) -> ssl.SSLContext:
@@ -106,7 +108,7 @@ def _tls(keeper: Keeper) -> ssl.SSLContext:
 
 
 def _application(
-    admitter: Admitter, metrics: Metrics, watching: threading.Thread
+    admitter: Admitter, metrics: Metrics, watching: threading.Thread, backlog: Backlog
 ) -> web.Application:
     async def verdict_on(request: review.Request) -> Verdict:
         if not watching.is_alive():
@@ -116,7 +118,7 @@ def _application(
         except (msgspec.DecodeError, InputError, RecursionError):
             return Verdict("unreadable")  # the API server checks a pod only after its webhooks
         except Exception:  # noqa: BLE001 (no fault may stop a pod)
-            log("failed", traceback.format_exc(), "error")
+            backlog.log("failed", traceback.format_exc(), "error")
             return Verdict("failed")
 
     async def size(http: web.Request) -> web.Response:
@@ -130,7 +132,7 @@ def _application(
             metrics.answered(verdict.result, time.perf_counter() - began)
         if verdict.patch and not request.dry_run:
             facts = {"namespace": request.namespace, "workload": verdict.workload}
-            log("admitted", f"patched a new pod: {verdict.result}", "info", **facts)
+            backlog.log("admitted", f"patched a new pod: {verdict.result}", "info", **facts)
         return web.json_response(body=review.answer(request.uid, verdict.patch))
 
     application = web.Application(client_max_size=MOST_BODY_BYTES)
