@@ -4,7 +4,8 @@ import logging
 import queue
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -15,35 +16,36 @@ Level = Literal["info", "warning", "error"]
 MOST_WAITING_LINES = 1000
 
 _turn = threading.Lock()
+_backlog: queue.Queue[str] | None = None
 
 
 def log(event: str, message: str, level: Level = "info", **facts: object) -> None:
-    _write(_line(event, message, level, facts))
-
-
-class Backlog:
-    """For lines that nothing may wait for. While the log is stuck, those past a limit are lost."""
-
-    def __init__(self) -> None:
-        self._lines: queue.Queue[str] = queue.Queue(MOST_WAITING_LINES)
-        threading.Thread(target=self._write_all, name="log", daemon=True).start()
-
-    def log(self, event: str, message: str, level: Level = "info", **facts: object) -> None:
-        with suppress(queue.Full):
-            self._lines.put_nowait(_line(event, message, level, facts))
-
-    def finish(self) -> None:
-        self._lines.join()
-
-    def _write_all(self) -> None:
-        while True:
-            _write(self._lines.get())
-            self._lines.task_done()
-
-
-def _line(event: str, message: str, level: Level, facts: dict[str, object]) -> str:
     head = {"time": datetime.now(UTC), "level": level, "event": event, "message": message}
-    return msgspec.json.encode(head | facts).decode()
+    line = msgspec.json.encode(head | facts).decode()
+    if (backlog := _backlog) is None:
+        _write(line)
+    else:
+        with suppress(queue.Full):
+            backlog.put_nowait(line)
+
+
+@contextmanager
+def never_waiting() -> Iterator[None]:
+    """A thread does the writing. While the log is stuck, lines past a limit are lost."""
+    global _backlog
+    _backlog = backlog = queue.Queue[str](MOST_WAITING_LINES)
+    threading.Thread(target=_write_all, args=[backlog], name="log", daemon=True).start()
+    try:
+        yield
+    finally:
+        _backlog = None
+        backlog.join()
+
+
+def _write_all(backlog: queue.Queue[str]) -> None:
+    while True:
+        _write(backlog.get())
+        backlog.task_done()
 
 
 def _write(line: str) -> None:

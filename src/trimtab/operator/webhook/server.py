@@ -19,7 +19,7 @@ from trimtab.kube.client import Client
 from trimtab.model.errors import InputError
 from trimtab.operator.announcing import Announcer
 from trimtab.operator.endpoints import listening, serving
-from trimtab.operator.logs import Backlog, log, relay_libraries
+from trimtab.operator.logs import log, never_waiting, relay_libraries
 from trimtab.operator.webhook import review
 from trimtab.operator.webhook.admitting import Admitter, Verdict
 from trimtab.operator.webhook.keeper import Keeper
@@ -45,8 +45,9 @@ def serve(options: Mapping[str, Any]) -> None:
     watching = threading.Thread(
         target=asyncio.run, args=[_watch(configuration, started)], name="watches", daemon=True
     )
-    watching.start()
-    asyncio.run(_serve(configuration, *started.result(), watching))
+    with never_waiting():
+        watching.start()
+        asyncio.run(_serve(configuration, *started.result(), watching))
     log("stopped", "stopped")
 
 
@@ -84,15 +85,13 @@ async def _serve(
     def is_ready() -> bool:
         return memory.synced and keeper.shown() is not None
 
-    backlog = Backlog()
-    admissions = _application(Admitter(memory), metrics, watching, backlog)
+    admissions = _application(Admitter(memory), metrics, watching)
     async with (
         serving(configuration.listen, metrics.registry, watching.is_alive, is_ready) as port,
         listening(admissions, configuration.listen_tls, "--listen-tls", _tls(keeper)) as tls_port,
     ):
         log("started", f"listening on ports {port} and {tls_port}", port=port, tls_port=tls_port)
         await stopping.wait()
-    backlog.finish()
 
 
 def _tls(keeper: Keeper) -> ssl.SSLContext:
@@ -108,7 +107,7 @@ def _tls(keeper: Keeper) -> ssl.SSLContext:
 
 
 def _application(
-    admitter: Admitter, metrics: Metrics, watching: threading.Thread, backlog: Backlog
+    admitter: Admitter, metrics: Metrics, watching: threading.Thread
 ) -> web.Application:
     async def verdict_on(request: review.Request) -> Verdict:
         if not watching.is_alive():
@@ -118,7 +117,7 @@ def _application(
         except (msgspec.DecodeError, InputError, RecursionError):
             return Verdict("unreadable")  # the API server checks a pod only after its webhooks
         except Exception:  # noqa: BLE001 (no fault may stop a pod)
-            backlog.log("failed", traceback.format_exc(), "error")
+            log("failed", traceback.format_exc(), "error")
             return Verdict("failed")
 
     async def size(http: web.Request) -> web.Response:
@@ -132,7 +131,7 @@ def _application(
             metrics.answered(verdict.result, time.perf_counter() - began)
         if verdict.patch and not request.dry_run:
             facts = {"namespace": request.namespace, "workload": verdict.workload}
-            backlog.log("admitted", f"patched a new pod: {verdict.result}", "info", **facts)
+            log("admitted", f"patched a new pod: {verdict.result}", "info", **facts)
         return web.json_response(body=review.answer(request.uid, verdict.patch))
 
     application = web.Application(client_max_size=MOST_BODY_BYTES)
