@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from trimtab.model.cluster import Node, Taint
+from trimtab.model.resources import RESOURCES
 from trimtab.model.workloads import PodSpec, Toleration
 from trimtab.scheduling.selectors import matches
 
@@ -21,9 +22,22 @@ def suits(node: Node, spec: PodSpec) -> bool:
     )
 
 
+def admits_now(node: Node, spec: PodSpec) -> bool:
+    """It suits, and no passing state keeps the pod away either."""
+    barring = (taint for taint in node.taints if taint.effect != "PreferNoSchedule")
+    is_open = all(bears(spec.tolerations, taint) for taint in barring)
+    return node.schedulable and is_open and suits(node, spec)
+
+
+def capacity_of(node: Node, resource: str) -> float | None:
+    if resource in RESOURCES:
+        return node.allocatable.cpu if resource == "cpu" else node.allocatable.memory
+    return node.other_allocatable.get(resource)
+
+
 def tolerates(tolerations: Sequence[Toleration], taints: Sequence[Taint]) -> bool:
     return all(
-        any(covers(toleration, taint) for toleration in tolerations)
+        bears(tolerations, taint)
         for taint in taints
         if taint.effect != "PreferNoSchedule" and not taint.key.startswith(_PASSING_TAINTS)
     )
@@ -41,7 +55,11 @@ def takes_workloads(node: Node) -> bool:
     )
 
 
-def covers(toleration: Toleration, taint: Taint) -> bool:
+def bears(tolerations: Sequence[Toleration], taint: Taint) -> bool:
+    return any(_covers(each, taint) for each in tolerations)
+
+
+def _covers(toleration: Toleration, taint: Taint) -> bool:
     return (
         toleration.effect in ("", taint.effect)
         and toleration.key in ("", taint.key)

@@ -15,7 +15,8 @@ from trimtab.scheduling.company import Company
 from trimtab.scheduling.fit import Mask
 from trimtab.scheduling.neighbours import Neighbours
 from trimtab.scheduling.packing import Indices
-from trimtab.scheduling.terrain import CORDON, Terrain, bears
+from trimtab.scheduling.placement import bears, capacity_of
+from trimtab.scheduling.terrain import CORDON, Terrain
 
 _NEGLIGIBLE = 1e-3
 
@@ -34,12 +35,6 @@ class _Account(NamedTuple):
     capacity: Floats  # by node
     taken: Floats  # by node
     asked: Floats  # by pod
-
-
-def capacity_of(node: Node, resource: str) -> float | None:
-    if resource in RESOURCES:
-        return node.allocatable.cpu if resource == "cpu" else node.allocatable.memory
-    return node.other_allocatable.get(resource)
 
 
 def sample_size(nodes: int) -> int:

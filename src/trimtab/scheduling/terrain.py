@@ -13,7 +13,7 @@ from trimtab.model.usage import Floats
 from trimtab.model.workloads import Toleration
 from trimtab.scheduling.fit import Mask, NodeIndex, numbered
 from trimtab.scheduling.packing import Indices
-from trimtab.scheduling.placement import covers
+from trimtab.scheduling.placement import bears
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
@@ -67,7 +67,3 @@ class Terrain:
     def _topology(self, key: str) -> Topology:
         values, domains = numbered([node.labels.get(key) for node in self._nodes])
         return Topology(domains, len(values), domains != values.get(None, -1))
-
-
-def bears(tolerations: Sequence[Toleration], taint: Taint) -> bool:
-    return any(covers(each, taint) for each in tolerations)
