@@ -86,6 +86,27 @@ def test_a_new_leader_watches_a_recent_reduction_and_no_other_change(play, then,
     assert played.world.sizes == [size]
 
 
+def test_a_new_leader_without_history_answers_a_kill_and_changes_nothing_else(play):
+    played = settled(play(template="1 64Mi - 64Mi"), "100m 10Mi", startup=2)
+    played.world.outlooks = {}
+    played.take_over()
+    assert played.run(MINUTE) == {"turns": 1}
+    played.world.now = played.now
+    played.world.kill()
+    played.run(MINUTE)
+    assert played.world.sizes == ["100m 164Mi - 164Mi"]
+    assert [each.containers[0].startup_cpu for each in played.fleet.statuses()] == [2]
+
+
+def test_a_new_leader_gives_hourly_pods_the_daily_figure_if_no_history_comes(play):
+    played = settled(play(hourlyCpu=True), "600m 1Gi", hourly=0.1)
+    played.world.outlooks = {}
+    played.take_over()
+    assert played.run(29 * MINUTE) == {"turns": 1}
+    played.run(MINUTE)
+    assert played.world.sizes == ["600m 1Gi"]
+
+
 def test_a_new_leader_does_not_answer_a_kill_again(play):
     played = settled(play(template="100m 64Mi - 64Mi"), "100m 10Mi")
     played.world.now = played.now

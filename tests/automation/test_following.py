@@ -20,6 +20,7 @@ from trimtab.planning.automation.outlook import look_ahead, tally
 from trimtab.planning.automation.terms import read_terms
 from trimtab.profiling.reduce import reduce_usage
 from trimtab.sizing.estimates import Subject
+from trimtab.sources.standing.progress import progress_of
 from trimtab.workflows.policies import Policies
 
 
@@ -72,6 +73,26 @@ def test_a_pod_in_a_rollout_may_rise_but_not_fall(state):
     assert world.sizes == ["1 2Gi"]
 
 
+@pytest.mark.parametrize(("updated", "size"), [(1, "1 1Gi"), (2, "200m 1Gi")])
+@pytest.mark.parametrize(
+    ("kind", "strategy"),
+    [
+        ("StatefulSet", {"rollingUpdate": {"partition": 1}}),
+        ("StatefulSet", {"type": "OnDelete"}),
+        ("DaemonSet", {"type": "OnDelete"}),
+    ],
+)
+def test_no_pod_falls_while_some_are_kept_on_an_older_template(kind, strategy, updated, size):
+    status = {"replicas": 2, "availableReplicas": 2, "updatedReplicas": updated}
+    if kind == "DaemonSet":
+        status = {"desiredNumberScheduled": 2, "updatedNumberScheduled": updated}
+    body = {"metadata": {}, "spec": {"replicas": 2, "updateStrategy": strategy}, "status": status}
+    world = World()
+    world.progress = progress_of(kind, body, body)
+    world.see("200m 1Gi")
+    assert world.sizes == [size]
+
+
 def test_at_creation_leaves_running_pods_and_gives_no_start_up_cpu():
     world = World(mode="AtCreation")
     assert world.see("200m 300Mi", startup=0.9) == []
@@ -92,6 +113,15 @@ def test_in_the_hourly_mode_new_pods_follow_a_slightly_lower_maximum():
     world.settings = builders.settings(max_cpu="2")
     world.turn()
     assert world.new_pod == "2 300Mi"
+
+
+def test_neighbours_that_fill_the_quota_shrink_no_pod_below_its_need():
+    world = World("100m 1Gi", replicas=2, lower_after="0")
+    world.template = replace(world.template, surges=True)
+    for used, need in (("2Gi", "2Gi"), ("10Gi", "2Gi"), ("10Gi", "1600Mi")):
+        world.around = {"quotas": [quota("- 10Gi", f"- {used}")]}
+        world.see(f"100m {need}")
+        assert world.sizes == [f"100m {need}"] * 2
 
 
 def test_a_raise_does_not_use_up_the_quota_for_itself():
@@ -130,9 +160,8 @@ def test_a_new_hpa_reaches_the_webhook_even_with_no_history_and_gets_the_templat
     world = World()
     world.see("200m 300Mi", startup=2)
     world.template, world.outlooks = replace(world.template, autoscalers=hpa()), {}
-    world.turn()
+    assert (world.turn(), world.sizes) == (["give-back"], ["1 300Mi"])
     assert (world.new_pod, world.held.startup_cpu) == ("1 300Mi", None)
-    assert (world.see("600m 300Mi"), world.sizes) == (["give-back"], ["1 300Mi"])
     assert world.see("3 300Mi") + world.see("100m 300Mi", after=DAY) == []
 
 

@@ -7,11 +7,11 @@ from tests.automation.world import World
 from tests.support import builders
 from tests.support.builders import Seen, kill
 from trimtab.model.automation import ChangeWindow
-from trimtab.model.cluster import Namespace, Snapshot
+from trimtab.model.resources import MI
 from trimtab.model.times import DAY, HOUR, MINUTE, Span
-from trimtab.model.workloads import Pod
 from trimtab.planning.apply.watching import Watch
-from trimtab.planning.automation.crowding import Rooms
+from trimtab.planning.apply.wishes import moves
+from trimtab.planning.automation.decisions import decide
 from trimtab.planning.automation.harm import harm_of
 
 SMALL = "100m 64Mi - 64Mi"
@@ -39,6 +39,38 @@ def test_raises_stop_at_the_cap_and_are_not_forgotten():
     world.kill()
     world.see("100m 10Mi")
     assert world.codes == {"oom-raises-capped"}
+
+
+def _nearly_full(world):
+    peak = int(world.pods[0].sizes()["app"].limits.memory / MI * 0.98)
+    return Seen(f"100m {int(peak * 1.1)}Mi", used=f"80m {peak}Mi")
+
+
+def test_past_the_cap_a_leak_is_not_followed_until_its_kills_are_forgotten():
+    world = World("100m 512Mi - 1Gi", max_oom_raises=1)
+    for _ in range(6):
+        world.kill()
+        world.see(Seen("100m 100Mi") if not world.status else _nearly_full(world))
+    assert (world.sizes, world.codes) == (["100m 1229Mi - 1229Mi"], {"oom-raises-capped"})
+    world.see(_nearly_full(world), after=15 * DAY)
+    assert world.held.running.limits.memory > 1229 * MI
+
+
+def test_without_kills_a_limit_stops_rising_once_the_request_is_at_its_maximum():
+    world, limits = World("100m 512Mi - 1Gi", options={"max_memory": "2Gi"}), []
+    for _ in range(16):
+        world.see(_nearly_full(world))
+        limits.append(world.held.running.limits.memory)
+    assert len(set(limits[8:])) == 1 and 2048 * MI <= limits[-1] < 1.15 * 2048 * MI
+
+
+def test_a_kill_in_a_running_job_counts_though_its_pods_are_not_read():
+    world = World(SMALL)
+    world.template = replace(world.template, batch=True)
+    world.see("100m 10Mi")
+    world.kill()
+    unread = replace(world.standing(), pods=())
+    assert decide(world.case(), world.status, unread, world.now).status.counts.oom_kills == 1
 
 
 def test_a_kill_just_before_the_raise_took_effect_is_no_reason_for_another():
@@ -73,6 +105,17 @@ def test_a_resize_policy_holds_up_only_the_pods_that_run():
     world.kill(0)
     world.see("100m 10Mi")
     assert world.sizes == ["100m 164Mi - 164Mi", SMALL]
+
+
+def test_a_resize_policy_does_not_keep_a_container_in_a_loop_of_kills():
+    world, turns = World(SMALL), []
+    world.change(0, {"restarts_for": ("memory",)})
+    world.see("100m 10Mi")
+    for _ in range(2):
+        world.kill(lasted=MINUTE)
+        world.change(container={"running": True}, ready=True)
+        turns.append(world.turn())
+    assert (turns, world.sizes) == ([[], ["harm"]], ["100m 164Mi - 164Mi"])
 
 
 def test_on_a_full_node_the_limit_is_raised_alone_and_more_kills_do_not_ratchet():
@@ -177,6 +220,31 @@ def test_a_change_that_hurts_is_rolled_back_and_never_repeated():
     assert (world.status.counts.rollbacks, world.codes) == (1, {"rolled-back"})
 
 
+def _blame(world, **more):
+    return world.turn(harmful=[move for _, step in world.steps for move in moves(step)], **more)
+
+
+def test_a_rollback_may_pass_the_maximum():
+    world = World("2 1Gi", options={"max_cpu": "1"})
+    world.see("1500m 1Gi")
+    assert (world.sizes, _blame(world)) == (["1 1Gi"], ["harm"])
+    assert (world.see("1500m 1Gi", after=DAY), world.sizes) == ([], ["2 1Gi"])
+
+
+def test_a_limit_that_was_too_low_is_not_tried_again_though_the_template_has_it():
+    world = World("100m 256Mi - 512Mi", options={"limits": "fit", "max_memory": "256Mi"})
+    world.see(Seen("100m 1Gi", used="80m 1Gi"))
+    before, used = world.sizes, {("web-0", "app"): 200 * MI}
+
+    def later():
+        for _ in range(2):
+            world.see(Seen("100m 420Mi", used="80m 410Mi"), after=7 * HOUR)
+        return world.turn(used=used)
+
+    assert (later(), _blame(world, used=used)) == (["routine"], ["harm"])
+    assert (later(), world.sizes) == ([], before)
+
+
 def test_a_raise_is_never_blamed():
     world = World()
     watch = _watched(world, "2 1Gi")
@@ -201,6 +269,17 @@ def test_a_pod_that_start_up_cpu_keeps_from_being_scheduled_gets_its_templates_s
     world.spawn(node="", running=False, ready=False, unschedulable="no room")
     assert (world.turn(), world.turn(3 * MINUTE)) == ([], ["harm"])
     assert (world.sizes[1], world.held.startup_cpu) == ("200m 1Gi", None)
+
+
+@pytest.mark.parametrize(
+    ("template", "size"), [("- 1Gi", "10m 1Gi"), ("1 1Gi 1 1Gi", "1 6Gi 1 6Gi")]
+)
+def test_an_enlarged_pod_that_no_node_takes_gives_up_what_it_can_and_is_noted(template, size):
+    world = World(template, mode="AtCreation")
+    world.see("1 6Gi")
+    world.spawn(node="", running=False, ready=False, unschedulable="no room")
+    world.turn(4 * MINUTE)
+    assert (world.sizes[1], world.codes) == (size, {"unschedulable"})
 
 
 def _deferred(on_deferred, replicas=2):
@@ -276,11 +355,3 @@ def test_the_room_must_hold_its_start_up_cpu():
     world.case_fields = {"has_room": lambda spec: spec.containers[0].resources.requests.cpu < 1}
     for _ in range(3):
         assert world.see("800m 1Gi", after=MINUTE, hourly=0.5, startup=3) == []
-
-
-@pytest.mark.parametrize(("size", "fits"), [("1 1Gi", True), ("1001m 1Gi", False)])
-def test_room_is_what_the_nodes_other_pods_leave(size, fits):
-    other = builders.workload("3 1Gi")
-    other = builders.workload("3 1Gi", pods=(Pod("other", other.spec, node="node"),))
-    snapshot = Snapshot((Namespace("shop", (other,)),), (builders.node("4 4Gi"),))
-    assert Rooms(snapshot).fit(builders.workload(size).spec) == fits

@@ -73,6 +73,7 @@ class Progress(Struct, frozen=True, kw_only=True):
     deadline: int = USUAL_PROGRESS_DEADLINE  # the longest that it may go without progress
     # Why a new template would replace no pod, or only some.
     brake: Literal["", "no-pods", "next-run", "paused", "on-delete", "partition", "steps"] = ""
+    holds_back: bool = False  # a partition or OnDelete keeps some pods on an older template
     rolls: bool = True  # a new template replaces pods at once
     recreates: bool = False  # all of its pods stop before any starts
     ordered: bool = False  # it replaces no pod while one is unready

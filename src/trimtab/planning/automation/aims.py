@@ -14,6 +14,7 @@ from trimtab.planning.apply.wishes import resized
 from trimtab.planning.automation.case import Case
 from trimtab.planning.automation.damping import Damper
 from trimtab.planning.automation.figures import Held, figures, in_its_class
+from trimtab.planning.automation.kills import is_leaking
 from trimtab.scheduling.pods import qos_class
 from trimtab.sizing.observations import observations
 
@@ -64,6 +65,12 @@ def raised(size: Resources, aim: Resources, resource: Resource) -> Resources:
     return size.replace(resource, request or size.requests[resource], limit)
 
 
+def _holds(limit: float | None, row: Recommendation, held: ContainerAutomation) -> bool:
+    """Whether a memory limit would be left as it is, were it the template's."""
+    seen = max(row.usage.memory_max or 0, held.killed.size if held.killed else 0)
+    return bool(limit and seen < limit and (row.recommended.requests.memory or 0) <= limit)
+
+
 class Aiming:
     def __init__(
         self, case: Case, suspended: Collection[Feature], now: int, *, first: bool
@@ -79,9 +86,11 @@ class Aiming:
 
     def aim(self, held: Held, just_killed: Collection[str]) -> dict[str, ContainerAutomation]:
         case = self._case
-        daily = figures(case, held, {})
+        if not case.outlooks:
+            return self._after_kills(held, just_killed)
+        daily = figures(case, held, {}, self._now)
         hourly = {name: cores * _HOURLY_HEADROOM for name, cores in self._hourly.items()}
-        rows = figures(case, held, hourly) if hourly else daily
+        rows = figures(case, held, hourly, self._now) if hourly else daily
         aimed = dict(held)
         for name in held:
             for resource in case.free(name):
@@ -102,6 +111,19 @@ class Aiming:
             for name, each in aimed.items()
         }
 
+    def _after_kills(
+        self, held: Held, just_killed: Collection[str]
+    ) -> dict[str, ContainerAutomation]:
+        """Without history, nothing else is known well enough to change a size."""
+        case, aimed = self._case, dict(held)
+        if not (names := [name for name in just_killed if "memory" in case.free(name)]):
+            return aimed
+        rows = figures(case, held, {}, self._now)
+        aimed |= {n: self._damped(held[n], rows[n], "memory", urgent=True) for n in names}
+        running = in_its_class(case, {name: each.running for name, each in aimed.items()})
+        new = in_its_class(case, {n: raised(held[n].new_pod, running[n], "memory") for n in held})
+        return {n: replace(e, running=running[n], new_pod=new[n]) for n, e in aimed.items()}
+
     def _lowered(self, held: ContainerAutomation, size: Resources) -> Lowered | None:
         old = held.running
         if size == old:
@@ -120,6 +142,8 @@ class Aiming:
     ) -> ContainerAutomation:
         damper, settings = self._damper(held.name, resource), self._case.settings
         size, wanted, request = held.running, row.recommended, held.running.requests[resource] or 0
+        if resource == "memory":
+            wanted = self._memory_wanted(held, row, urgent=urgent)
         if self._open or urgent:
             size = damper.risen(
                 size, wanted, exactly=urgent or request < self._floor(held.name, resource)
@@ -136,6 +160,18 @@ class Aiming:
         elif fall:
             falls[resource] = fall
         return replace(held, running=size, falls=falls)
+
+    def _memory_wanted(
+        self, held: ContainerAutomation, row: Recommendation, *, urgent: bool
+    ) -> Resources:
+        """A row is judged against the template, so it would follow a leak for ever."""
+        wanted, size = row.recommended, held.running
+        request, limit = wanted.requests.memory, wanted.limits.memory
+        if is_leaking(self._case, held.killed, self._now):
+            request = request and min(request, size.requests.memory or request)
+        elif urgent or not _holds(size.limits.memory, row, held):
+            return wanted
+        return wanted.replace("memory", request, limit and min(limit, size.limits.memory or limit))
 
     def _floor(self, name: str, resource: Resource) -> float:
         """Below this, no rise is too small to bother with."""
@@ -173,7 +209,7 @@ class Aiming:
                     peaks[name] = min(usage.cpu_startup, new[name].limits.cpu or usage.cpu_startup)
         if not peaks:
             return {}
-        rows, boosted = figures(case, held, peaks), dict(new)
+        rows, boosted = figures(case, held, peaks, self._now), dict(new)
         for name in peaks:
             damper, old = self._damper(name, "cpu"), held[name].startup_cpu
             cores = rows[name].recommended.requests.cpu or 0

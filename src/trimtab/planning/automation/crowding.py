@@ -1,23 +1,18 @@
 """An increase that its node has no room for: wait, stop following the hours, or evict."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
 
 from msgspec.structs import replace
 
 from trimtab.guarding.fields import map_at
 from trimtab.model.automation import AutomationStatus, ContainerAutomation, Feature
-from trimtab.model.cluster import Snapshot
 from trimtab.model.plan import Step
-from trimtab.model.resources import RESOURCES, Resource, Resources
+from trimtab.model.resources import RESOURCES, Resources
 from trimtab.model.standing import PodStanding, Standing
 from trimtab.model.times import DAY, MINUTE, SECOND
-from trimtab.model.workloads import PodSpec
 from trimtab.planning.apply.watching import SCHEDULING_PATIENCE
 from trimtab.planning.apply.wishes import resized
 from trimtab.planning.automation.case import Case
-from trimtab.scheduling.placement import suits
 from trimtab.scheduling.pods import pod_requests
 
 _SUSPENSIONS: dict[Feature, int] = {"hourlyCpu": 7 * DAY, "startupCpu": 7 * DAY, "eviction": DAY}
@@ -141,28 +136,3 @@ def _is_tied(standing: Standing) -> bool:
         or any(each.get("whenUnsatisfiable") == "DoNotSchedule" for each in spreads)
         or any(spec.get("hostNetwork") or port.get("hostPort") for port in ports)
     )
-
-
-class Rooms:
-    """What each node has left of its CPU and memory."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._nodes = [each for each in snapshot.nodes if each.schedulable]
-        self._taken = defaultdict[tuple[str, Resource], float](float)
-        requests = cache(pod_requests)
-        for workload in (each for namespace in snapshot.namespaces for each in namespace.workloads):
-            for pod in (each for each in workload.pods if each.active):
-                for r in RESOURCES:
-                    self._taken[pod.node, r] += requests(pod.spec)[r] or 0
-
-    def fit(self, spec: PodSpec) -> bool:
-        """By requests, node selection and taints."""
-        need = pod_requests(spec)
-        return any(
-            all(
-                self._taken[node.name, r] + (need[r] or 0) <= (node.allocatable[r] or 0)
-                for r in RESOURCES
-            )
-            and suits(node, spec)
-            for node in self._nodes
-        )

@@ -55,7 +55,7 @@ def decide(
         saved=Amounts() if case.vpa else _saved(case),
         asked_risk=Amounts(risk.cpu_risk, risk.memory_risk),
     )
-    if status.stands_back or not case.outlooks:
+    if status.stands_back or not (case.outlooks or before):
         return Decision(status)
     if standing:
         status = harm.rolled_back(status, [*harmful, *harm.harm_at_creation(case, standing, now)])
@@ -67,13 +67,15 @@ def decide(
     steps = list(resizing.steps())
     for step in looping.replacements(status, standing) if case.resizes else ():
         steps = [*(each for each in steps if each[1].target != step.target), ("crash-loop", step)]
-    if case.resizes and not steps:
+    if case.resizes and case.outlooks and not steps:
         steps += (("routine", step) for step in crowding.evictions(case, status, standing, now))
     # A memory limit comes down in place only with `limits: fit`, so its use is not even read.
     silent = () if case.settings.limits == "fit" else ("memory-in-use",)
     notes += (Note(*each[:2]) for each in resizing.cautions if each.code not in silent)
     if status.deferred_since is not None:
         notes.append(Note("deferred", "A pod's node has no room for its increase."))
+    if any(crowding.is_too_large(case, pod, now) for pod in standing.pods):
+        notes.append(Note("unschedulable", "No node has room for a pod that was enlarged."))
     if "eviction" in status.suspended:
         notes.append(
             Note("eviction-futile", "An eviction achieved nothing, so none follows today.")
@@ -160,7 +162,7 @@ def expiry(case: Case, now: int) -> int | None:
 
 def needs_a_look(case: Case, before: AutomationStatus | None, after: AutomationStatus) -> bool:
     """Whether its pods must be read, given a decision that was made without them."""
-    if after.stands_back or not case.outlooks:
+    if after.stands_back or not (case.outlooks or before):
         return False
     if not before or after.counts != before.counts or after.deferred_since or after.evicted:
         return True

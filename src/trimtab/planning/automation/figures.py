@@ -10,6 +10,7 @@ from trimtab.model.cluster import Namespace, Quota
 from trimtab.model.profile import Profile
 from trimtab.model.report import Recommendation
 from trimtab.model.resources import MI, RESOURCES, SIDES, Amounts, Resource, Resources, Side
+from trimtab.model.times import DAY, Span
 from trimtab.model.workloads import Container, Kill
 from trimtab.planning.apply.wishes import resized
 from trimtab.planning.automation.case import Case, Sizes
@@ -24,28 +25,52 @@ from trimtab.sizing.evidence import gather
 Held = Mapping[str, ContainerAutomation]  # by container
 
 
-def figures(case: Case, held: Held, cpu: Mapping[str, float]) -> dict[str, Recommendation]:
+def figures(
+    case: Case, held: Held, cpu: Mapping[str, float], now: int
+) -> dict[str, Recommendation]:
     """`cpu` takes the place of the daily estimate, for the containers that it names."""
     settings = case.settings
     if settings.limits == "fit" and any(e.hurt_below.limits != Amounts() for e in held.values()):
         settings = replace(settings, limits="raise")
+    window = next((each.window for each in case.outlooks.values()), Span(now - DAY, now + 1))
     findings = [
-        _findings(case, each, held.get(each.name), cpu.get(each.name))
+        _findings(case, each, window, held.get(each.name), cpu.get(each.name))
         for each in case.workload.spec.containers
     ]
-    namespace = _at_template_size(case)
-    around = Surroundings(namespace, case.nodes, QuotaLedger(namespace))
-    rows = plan_workload(case.workload, findings, around, settings).rows
-    return {row.container: row for row in rows}
+
+    def planned(namespace: Namespace) -> dict[str, Recommendation]:
+        around = Surroundings(namespace, case.nodes, QuotaLedger(namespace))
+        rows = plan_workload(case.workload, findings, around, settings).rows
+        return {row.container: row for row in rows}
+
+    rows = planned(_at_template_size(case))
+    if any(note.code == "quota" for row in rows.values() for note in row.notes):
+        # A quota stops a rise. What neighbours take of it is no reason to fall.
+        needs = planned(structs.replace(case.namespace, quotas=()))
+        rows |= {n: _keeping(rows[n], e.running, needs[n].recommended) for n, e in held.items()}
+    return rows | {n: _keeping(rows[n], e.running, e.hurt_below) for n, e in held.items()}
+
+
+def _keeping(row: Recommendation, running: Resources, floor: Resources) -> Recommendation:
+    """It does not fall below `floor`, and does not rise for its sake."""
+    size = row.recommended
+    for r in RESOURCES:
+        least = [min(running[side][r] or 0, floor[side][r] or 0) for side in SIDES]
+        request, limit = size.requests[r], size.limits[r]
+        size = size.replace(r, max(request or 0, least[0]) or request, limit and max(limit, *least))
+    return structs.replace(row, recommended=size)
 
 
 def _findings(
-    case: Case, container: Container, held: ContainerAutomation | None, cpu: float | None
+    case: Case,
+    container: Container,
+    window: Span,
+    held: ContainerAutomation | None,
+    cpu: float | None,
 ) -> Findings:
     kills: tuple[Kill, ...] = ()
     if held and held.killed:
         kills = (Kill("", "", container.name, 0, held.killed.time, held.killed.size or None),)
-    window = next(iter(case.outlooks.values())).window
     subject = Subject(case.workload, container, window, kills)
     outlook = case.outlooks.get(container.name) or Outlook(window, gather(subject, Profile()))
     wanted = Amounts(cpu).otherwise(outlook.daily)

@@ -90,9 +90,8 @@ def rolled_back(status: AutomationStatus, harmful: Iterable[Move]) -> Automation
             running=_within_limits(_at_least(old.running, move)),
             new_pod=_within_limits(_at_least(old.new_pod, move)),
         )
-    if all(held[each.name].hurt_below == each.hurt_below for each in status.containers):
-        return status
-    counts = replace(status.counts, rollbacks=status.counts.rollbacks + 1)
+    is_new = any(held[each.name].hurt_below != each.hurt_below for each in status.containers)
+    counts = replace(status.counts, rollbacks=status.counts.rollbacks + is_new)
     return replace(status, containers=tuple(held.values()), counts=counts)
 
 

@@ -4,6 +4,7 @@ A pod's status does not give that size. After a resize its old kill seems to be 
 and each raise would justify the next.
 """
 
+import math
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -28,8 +29,7 @@ def count_kills(
     if not found:
         return killed, 0
     time, size = (max(each) for each in zip(*found, strict=True))
-    remembered = max(DAY, *(each.window.length for each in case.outlooks.values()))
-    if not killed or time - killed.time > remembered:
+    if not killed or time - killed.time > _remembered(case):
         killed = Killed(time, size, 1)
     elif size <= killed.size:  # the last raise had not reached that pod
         killed = replace(killed, time=time)
@@ -40,6 +40,15 @@ def count_kills(
     return killed, len(found)
 
 
+def is_leaking(case: Case, killed: Killed | None, now: int) -> bool:
+    """Whether it has used up its raises, and that is not yet forgotten."""
+    return bool(killed and killed.capped and now - killed.time <= _remembered(case))
+
+
+def _remembered(case: Case) -> float:
+    return max(DAY, max((each.window.length for each in case.outlooks.values()), default=math.inf))
+
+
 def _kills(
     case: Case, name: str, killed: Killed | None, standing: Standing | None
 ) -> Iterator[tuple[int, float]]:
@@ -47,7 +56,8 @@ def _kills(
     live = {pod.ref.name: pod for pod in standing.pods} if standing else {}
     kills = [kill for pod in live.values() for kill in pod.kills]
     # One that is active but not live is being deleted, and its kills have been seen.
-    others = (pod for pod in case.workload.pods if not (standing and pod.active))
+    were_read = standing and not case.workload.batch
+    others = (pod for pod in case.workload.pods if not (were_read and pod.active))
     kills += (kill for pod in others if pod.name not in live for kill in pod.kills)
     shown = {(kill.pod, kill.run) for kill in kills if kill.container == name}
     for kill in (each for each in kills if each.container == name):

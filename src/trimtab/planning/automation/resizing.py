@@ -13,6 +13,7 @@ from trimtab.model.standing import PodStanding, Standing
 from trimtab.model.times import HOUR, MINUTE
 from trimtab.planning.apply.cautions import Caution
 from trimtab.planning.apply.resizes import ResizePlanner, resize_step
+from trimtab.planning.apply.watching import CRASH_LOOP
 from trimtab.planning.automation.aims import raised, taken
 from trimtab.planning.automation.case import Case, Sizes
 from trimtab.planning.automation.crowding import is_deferred, is_too_large
@@ -49,7 +50,7 @@ class Resizing:
                 self.cautions.append(Caution("resized-by-others", message))
                 continue
             for haste, reason, goals, despite_hpa in self._goals(pod):
-                subject = _as_restarting(pod) if haste == "harm" and not pod.ready else pod
+                subject = _as_restarting(pod, self._now) if haste == "harm" else pod
                 scaled = {} if despite_hpa else self._case.scaled
                 sizes = self._planner.allowed(subject, goals, scaled, self.cautions)
                 sizes = self._planner.admissible(pod, sizes, self.cautions)
@@ -79,9 +80,10 @@ class Resizing:
             yield _Goal(
                 "give-back", "it is ready, and gives its start-up CPU back", self._settled(pod)
             )
-        if pod.running and not case.terms.closed_for(now):
+        if pod.running and case.outlooks and not case.terms.closed_for(now):
             progress = self._standing.progress  # one that is held halfway counts as finished
-            lowers = pod.ready and progress.finished and progress.brake not in ("paused", "steps")
+            halfway = progress.holds_back or progress.brake in ("paused", "steps")
+            lowers = pod.ready and progress.finished and not halfway
             aimed = {name: self._aimed(name, size, lowers=lowers) for name, size in own.items()}
             yield _Goal("routine", "to the size that it needs", aimed)
 
@@ -124,7 +126,7 @@ class Resizing:
         }
 
     def _as_template(self, pod: PodStanding, name: str, size: Resources) -> Resources:
-        template = self._case.template[name].requests
+        template = self._case.template[name].requests.otherwise(self._case.settings.minimum)
         less = Amounts.of(lambda r: (a := size.requests[r]) and min(a, template[r] or a))
         if qos_class(pod.spec) == "Guaranteed":  # its memory is its limit, which it may need
             return size.replace("cpu", less.cpu, less.cpu)
@@ -137,7 +139,11 @@ def _repaid(held: ContainerAutomation, size: Resources) -> Resources:
     return size
 
 
-def _as_restarting(pod: PodStanding) -> PodStanding:
-    """A resizePolicy's restart costs nothing where the pod is down anyway."""
-    containers = {name: replace(each, restarts_for=()) for name, each in pod.containers.items()}
+def _as_restarting(pod: PodStanding, now: int) -> PodStanding:
+    """A resizePolicy's restart costs little in a pod that is down, or a container that soon is."""
+    killed = {kill.container for kill in pod.kills if now - kill.time < _JUST_KILLED}
+    containers = dict(pod.containers)
+    for name, each in pod.containers.items():
+        if not pod.ready or (name in killed and each.restarts >= CRASH_LOOP):
+            containers[name] = replace(each, restarts_for=())
     return replace(pod, containers=containers)

@@ -74,7 +74,8 @@ def progress_of(kind: str, body: Document, holder: Document) -> Progress:
     if spec.paused:
         said = Progress(rolls=False, brake="paused")
     elif spec.update_strategy.type == "OnDelete":
-        said = Progress(rolls=False, brake="on-delete")
+        pods = status.replicas or status.desired_number_scheduled
+        said = Progress(rolls=False, brake="on-delete", holds_back=said.updated < pods)
     elif spec.replicas == 0:
         said = Progress(rolls=False, brake="no-pods")
     return structs.replace(
@@ -104,6 +105,7 @@ def _stateful_set(spec: _Spec, status: _Status) -> Progress:
         and status.available_replicas >= spec.replicas,
         updated=status.updated_replicas,
         brake="partition" if kept else "",
+        holds_back=bool(kept) and status.updated_replicas < status.replicas,
         rolls=kept < spec.replicas,
         ordered=spec.pod_management_policy != "Parallel",
     )

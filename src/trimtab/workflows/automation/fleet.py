@@ -11,9 +11,10 @@ from trimtab.model.notes import Note
 from trimtab.model.times import MINUTE, SECOND
 from trimtab.model.workloads import Owner, PodSpec, Workload
 from trimtab.planning.apply.wishes import Name
+from trimtab.planning.automation.aims import FRESH
 from trimtab.planning.automation.case import Case
-from trimtab.planning.automation.crowding import Rooms
 from trimtab.planning.automation.decisions import expiry
+from trimtab.planning.automation.rooms import Rooms
 from trimtab.planning.caps import NodeSizes
 from trimtab.planning.publishing.advice import name_of
 from trimtab.planning.publishing.drift import Published
@@ -26,6 +27,7 @@ from trimtab.workflows.scan import now
 _LANES = (PRESSING, RISING, FALLING)
 _FAIR_SHARE = 4  # one turn in so many is for increases, however many pods churn
 _RETRY = 10 * SECOND
+_HISTORY_PATIENCE = FRESH // 2  # the last leader's figure for the hour may be as old again
 _NODES_KEPT = 5 * MINUTE
 _INVALID = Note("invalid-policy", "Nothing is done until its policy is mended.")
 
@@ -58,6 +60,7 @@ class Fleet:
         self._news: list[dict[Name, None]] = [{} for _ in _LANES]
         self._left: list[dict[Name, None]] = [{} for _ in _LANES]
         self._turns = count(1)
+        self._history_due = now() + _HISTORY_PATIENCE
         self._alarms: dict[Name, int] = {}  # when it has a turn, even if nothing happens to it
         self._nodes: tuple[int, NodeSizes] | None = None
         self._rooms: tuple[int, Rooms] | None = None
@@ -154,7 +157,8 @@ class Fleet:
             await pilot.leave(_INVALID)
             return None
         vpa, managed = self._vpa_of(workload), ruling.settings.resources if ruling.settings else ()
-        follows = terms and terms.hourly_cpu and "cpu" in managed
+        awaited = self._history_due if not outlooks and now() < self._history_due else None
+        follows = terms and terms.hourly_cpu and "cpu" in managed and (outlooks or awaited)
         may_resize = "automation" in policies.allowed and not vpa
         if may_resize and not follows and not await pilot.end_hourly_cpu(workload, namespace):
             self._alarms[name] = now() + MINUTE
@@ -186,7 +190,8 @@ class Fleet:
         finally:
             containers = pilot.status.containers if pilot.status else ()
             view.outlooks.counted[name] = {each.name: each.outcomes for each in containers}
-            if times := [each for each in (pilot.due, expiry(case, now())) if each]:
+            alarms = pilot.due, expiry(case, now()), awaited if follows else None
+            if times := [each for each in alarms if each]:
                 self._alarms[name] = min(times)
 
     def _vpa_of(self, workload: Workload) -> str:

@@ -116,7 +116,7 @@ class Pilot:
 
     async def _decide(self, case: Case, *, unsettled: bool) -> tuple[Standing | None, Decision]:
         decision = decide(case, self.status, None, now())
-        if decision.status.stands_back or not case.outlooks:
+        if decision.status.stands_back:
             self._watches = []
             return None, decision
         called = unsettled or (self.due is not None and self.due <= now())

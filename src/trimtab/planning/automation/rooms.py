@@ -1,0 +1,37 @@
+"""Whether any node could take one more pod now."""
+
+from collections import defaultdict
+from functools import cache
+
+from trimtab.model.cluster import Node, Snapshot
+from trimtab.model.resources import RESOURCES
+from trimtab.model.workloads import PodSpec
+from trimtab.scheduling.placement import admits_now, capacity_of
+from trimtab.scheduling.pods import pod_requests
+
+
+class Rooms:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._nodes = snapshot.nodes
+        self._taken = defaultdict[tuple[str, str], float](float)
+        needs = cache(_needs)
+        for workload in (each for namespace in snapshot.namespaces for each in namespace.workloads):
+            for pod in (each for each in workload.pods if each.active):
+                for resource, amount in needs(pod.spec).items():
+                    self._taken[pod.node, resource] += amount
+
+    def fit(self, spec: PodSpec) -> bool:
+        """By requests of every kind, the number of pods, node selection and taints."""
+        needs = _needs(spec)
+        return any(self._holds(node, needs) and admits_now(node, spec) for node in self._nodes)
+
+    def _holds(self, node: Node, needs: dict[str, float]) -> bool:
+        return all(
+            self._taken[node.name, resource] + amount <= (capacity_of(node, resource) or 0)
+            for resource, amount in needs.items()
+        )
+
+
+def _needs(spec: PodSpec) -> dict[str, float]:
+    requests = pod_requests(spec)
+    return {"pods": 1, **{r: requests[r] or 0 for r in RESOURCES}, **dict(spec.other_requests)}
