@@ -148,6 +148,12 @@ def test_limits_and_the_qos_class_are_kept(template, seen, size):
     assert world.sizes == [size]
 
 
+def test_a_fitted_limit_does_not_make_a_pod_guaranteed():
+    world = World("500m 1Gi 500m 2Gi", options={"limits": "fit"})
+    world.see("1306m 1021Mi")
+    assert world.new_pod == "1306m 1023Mi 1306m 1Gi"
+
+
 def test_a_resource_under_a_utilization_target_never_changes():
     world = World()
     world.template = replace(world.template, autoscalers=hpa())

@@ -10,7 +10,7 @@ from trimtab.model.automation import ChangeWindow
 from trimtab.model.resources import MI
 from trimtab.model.times import DAY, HOUR, MINUTE, Span
 from trimtab.planning.apply.watching import Watch
-from trimtab.planning.apply.wishes import moves
+from trimtab.planning.apply.wishes import Move, moves
 from trimtab.planning.automation.decisions import decide
 from trimtab.planning.automation.harm import harm_of
 
@@ -54,6 +54,37 @@ def test_past_the_cap_a_leak_is_not_followed_until_its_kills_are_forgotten():
     assert (world.sizes, world.codes) == (["100m 1229Mi - 1229Mi"], {"oom-raises-capped"})
     world.see(_nearly_full(world), after=15 * DAY)
     assert world.held.running.limits.memory > 1229 * MI
+
+
+def _capped():
+    world = World(SMALL, max_oom_raises=1)
+    for _ in range(2):
+        world.kill()
+        world.see("100m 10Mi")
+    assert (world.new_pod, world.codes) == ("100m 164Mi - 164Mi", {"oom-raises-capped"})
+    return world
+
+
+def test_past_the_cap_a_higher_minimum_is_still_met():
+    world = _capped()
+    world.settings = builders.settings(min_memory="1Gi")
+    world.see("100m 10Mi")
+    assert world.sizes == ["100m 1Gi - 1Gi"]
+
+
+def test_without_history_an_old_cap_is_forgotten_too():
+    world = _capped()
+    world.now, world.outlooks = world.now + 60 * DAY, {}
+    world.kill()
+    assert (world.turn(), world.sizes) == (["harm"], ["100m 264Mi - 264Mi"])
+
+
+def test_without_history_a_kill_raises_from_the_present_size_and_not_to_the_templates():
+    world = World("1 4Gi")
+    world.see("100m 500Mi")
+    world.outlooks = {}
+    world.kill()
+    assert (world.turn(), world.sizes) == (["harm"], ["100m 600Mi"])
 
 
 def test_without_kills_a_limit_stops_rising_once_the_request_is_at_its_maximum():
@@ -116,6 +147,16 @@ def test_a_resize_policy_does_not_keep_a_container_in_a_loop_of_kills():
         world.change(container={"running": True}, ready=True)
         turns.append(world.turn())
     assert (turns, world.sizes) == ([[], ["harm"]], ["100m 164Mi - 164Mi"])
+
+
+@pytest.mark.parametrize(("lasted", "ago"), [(DAY, MINUTE), (MINUTE, 50 * MINUTE)])
+def test_a_container_that_is_well_again_is_not_restarted_for_a_raise(lasted, ago):
+    world = World(SMALL)
+    world.change(0, {"restarts_for": ("memory",), "restarts": 7})
+    world.see("100m 10Mi")
+    world.kill(lasted=lasted)
+    world.change(container={"running": True}, ready=True)
+    assert (world.turn(ago), world.new_pod) == ([], "100m 164Mi - 164Mi")
 
 
 def test_on_a_full_node_the_limit_is_raised_alone_and_more_kills_do_not_ratchet():
@@ -231,6 +272,25 @@ def test_a_rollback_may_pass_the_maximum():
     assert (world.see("1500m 1Gi", after=DAY), world.sizes) == ([], ["2 1Gi"])
 
 
+def test_after_such_a_rollback_thin_history_still_lowers_nothing():
+    world = World("1 2Gi - 2Gi", options={"max_memory": "1Gi"})
+    world.see("1 1Gi")
+    _blame(world)
+    world.see(Seen("1 3000Mi", used="1 3000Mi"))
+    grown = world.new_pod
+    world.see(Seen("1 500Mi", history=HOUR))
+    assert world.new_pod == grown == "1 2Gi - 3450Mi"
+
+
+def test_a_limit_that_must_stay_keeps_its_request_within_a_limit_ranges_ratio():
+    world = World("100m 256Mi - 512Mi", options={"limits": "fit"}, lower_after="0")
+    world.around = {"ranges": [builders.limit_range(ratio="- 2")]}
+    world.see("100m 1Gi")
+    world.turn(harmful=[Move("app", "limits", "memory", 1024 * MI, 512 * MI)])
+    world.see("100m 300Mi")
+    assert world.new_pod == "100m 512Mi - 1Gi"
+
+
 def test_a_limit_that_was_too_low_is_not_tried_again_though_the_template_has_it():
     world = World("100m 256Mi - 512Mi", options={"limits": "fit", "max_memory": "256Mi"})
     world.see(Seen("100m 1Gi", used="80m 1Gi"))
@@ -298,6 +358,13 @@ def test_a_deferred_increase_is_waited_for_or_ends_the_nightly_fall(choice, nigh
     for _ in range(4):
         world.see("800m 1Gi", hourly=0.1)
     assert world.sizes == [night] * 2
+
+
+def test_without_history_no_pod_is_evicted_for_room_and_nothing_is_given_up():
+    world = _deferred("Evict")
+    world.outlooks = {}
+    assert world.turn() + world.turn(15 * MINUTE) == []
+    assert not world.status.suspended
 
 
 def test_pods_are_evicted_one_at_a_time_while_that_helps():

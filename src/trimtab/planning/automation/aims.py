@@ -118,7 +118,9 @@ class Aiming:
         case, aimed = self._case, dict(held)
         if not (names := [name for name in just_killed if "memory" in case.free(name)]):
             return aimed
-        rows = figures(case, held, {}, self._now)
+        # From the present sizes, since with no evidence a figure is never below the template's.
+        present = case.with_template({name: each.running for name, each in held.items()})
+        rows = figures(present, held, {}, self._now)
         aimed |= {n: self._damped(held[n], rows[n], "memory", urgent=True) for n in names}
         running = in_its_class(case, {name: each.running for name, each in aimed.items()})
         new = in_its_class(case, {n: raised(held[n].new_pod, running[n], "memory") for n in held})
@@ -149,7 +151,7 @@ class Aiming:
                 size, wanted, exactly=urgent or request < self._floor(held.name, resource)
             )
         most = settings.maximum[resource]
-        too_high = most is not None and request > most
+        too_high = most is not None and request > max(most, held.hurt_below.requests[resource] or 0)
         trusted = not row.provisional and row.estimate[resource] is not None and self._fresh
         falls = dict(held.falls)
         fall = damper.fall(size, wanted, falls.pop(resource, None), self._now) if trusted else None
@@ -168,10 +170,12 @@ class Aiming:
         wanted, size = row.recommended, held.running
         request, limit = wanted.requests.memory, wanted.limits.memory
         if is_leaking(self._case, held.killed, self._now):
-            request = request and min(request, size.requests.memory or request)
+            least = self._case.settings.minimum.memory or 0
+            request = request and min(request, max(size.requests.memory or request, least))
         elif urgent or not _holds(size.limits.memory, row, held):
             return wanted
-        return wanted.replace("memory", request, limit and min(limit, size.limits.memory or limit))
+        most = max(size.limits.memory or math.inf, request or 0)
+        return wanted.replace("memory", request, limit and min(limit, most))
 
     def _floor(self, name: str, resource: Resource) -> float:
         """Below this, no rise is too small to bother with."""

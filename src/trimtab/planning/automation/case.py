@@ -1,8 +1,10 @@
 """All that is known of one automated workload, and what puts it, or part of it, out of bounds."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+
+from msgspec import structs
 
 from trimtab.guarding.protections import check_namespace, check_opt_out
 from trimtab.model.cluster import Namespace
@@ -11,6 +13,7 @@ from trimtab.model.notes import Note
 from trimtab.model.resources import RESOURCES, Resource, Resources
 from trimtab.model.workloads import PodSpec, Workload
 from trimtab.planning.apply.resizes import Scaled, is_scaled, scaled_resources
+from trimtab.planning.apply.wishes import resized
 from trimtab.planning.automation.outlook import Outlook
 from trimtab.planning.automation.terms import Terms
 from trimtab.planning.caps import NodeSizes
@@ -48,6 +51,11 @@ class Case:
     @property
     def resizes(self) -> bool:
         return self.terms.mode == "InPlace" and not self.workload.batch
+
+    def with_template(self, sizes: Sizes) -> "Case":
+        return replace(
+            self, workload=structs.replace(self.workload, spec=resized(self.spec, sizes))
+        )
 
     def free(self, container: str) -> list[Resource]:
         """The resources that may change."""

@@ -50,7 +50,7 @@ def with_crowding(
     if helped is not None:
         evicted = None
         stopped += [] if helped else ["eviction"]
-    if deferred and case.terms.hourly_cpu and case.terms.on_deferred != "Wait":
+    if deferred and case.outlooks and case.terms.hourly_cpu and case.terms.on_deferred != "Wait":
         evicts = case.terms.on_deferred == "Evict" and "eviction" not in (*suspended, *stopped)
         stopped += [] if evicts and now - (since or now) < _PATIENCE else ["hourlyCpu"]
     for pod in (each for each in standing.pods if is_too_large(case, each, now)):

@@ -17,7 +17,7 @@ from trimtab.planning.automation.case import Case, Sizes
 from trimtab.planning.automation.outlook import Outlook
 from trimtab.planning.caps import QuotaLedger
 from trimtab.planning.workloads import Findings, Surroundings, plan_workload
-from trimtab.scheduling.admission import quota_covers
+from trimtab.scheduling.admission import quota_covers, smallest_request
 from trimtab.scheduling.pods import pod_total, qos_class
 from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.evidence import gather
@@ -47,17 +47,23 @@ def figures(
     if any(note.code == "quota" for row in rows.values() for note in row.notes):
         # A quota stops a rise. What neighbours take of it is no reason to fall.
         needs = planned(structs.replace(case.namespace, quotas=()))
-        rows |= {n: _keeping(rows[n], e.running, needs[n].recommended) for n, e in held.items()}
-    return rows | {n: _keeping(rows[n], e.running, e.hurt_below) for n, e in held.items()}
+        rows |= {n: _keeping(case, rows[n], e, needs[n].recommended) for n, e in held.items()}
+    return rows | {n: _keeping(case, rows[n], e, e.hurt_below) for n, e in held.items()}
 
 
-def _keeping(row: Recommendation, running: Resources, floor: Resources) -> Recommendation:
+def _keeping(
+    case: Case, row: Recommendation, held: ContainerAutomation, floor: Resources
+) -> Recommendation:
     """It does not fall below `floor`, and does not rise for its sake."""
     size = row.recommended
     for r in RESOURCES:
-        least = [min(running[side][r] or 0, floor[side][r] or 0) for side in SIDES]
+        least = [min(held.running[side][r] or 0, floor[side][r] or 0) for side in SIDES]
         request, limit = size.requests[r], size.limits[r]
-        size = size.replace(r, max(request or 0, least[0]) or request, limit and max(limit, *least))
+        if limit and limit < max(least):
+            limit = max(least)
+            ratios = filter(None, (each.max_ratio[r] for each in case.namespace.limit_ranges))
+            least[0] = max([least[0], *(smallest_request(r, limit, each) for each in ratios)])
+        size = size.replace(r, max(request or 0, least[0]) or request, limit)
     return structs.replace(row, recommended=size)
 
 
@@ -104,7 +110,8 @@ def in_its_class(case: Case, sizes: Sizes) -> Sizes:
     steps: dict[Resource, float] = {"cpu": 0.001, "memory": MI}
     for name, size in sizes.items():
         for resource, step in steps.items():
-            if size.requests[resource] != (was := case.template[name]).requests[resource]:
+            was = case.template[name]
+            if any(size[side][resource] != was[side][resource] for side in SIDES):
                 request = round((size.requests[resource] or 0) - step, 3)
                 if was.requests[resource] != was.limits[resource] and request > 0:
                     return {**sizes, name: size.replace(resource, request, size.limits[resource])}

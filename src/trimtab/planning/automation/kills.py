@@ -4,7 +4,6 @@ A pod's status does not give that size. After a resize its old kill seems to be 
 and each raise would justify the next.
 """
 
-import math
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -17,6 +16,7 @@ from trimtab.planning.automation.looping import missed_its_raise
 from trimtab.sizing.oom import recorded_size
 
 _KUBELET_LAG = 5 * SECOND  # from a resize to the container's having it
+_USUAL_HISTORY = 14 * DAY
 _SCRAPE_LAG = 5 * MINUTE  # by which a store may date a kill too late
 
 
@@ -45,8 +45,9 @@ def is_leaking(case: Case, killed: Killed | None, now: int) -> bool:
     return bool(killed and killed.capped and now - killed.time <= _remembered(case))
 
 
-def _remembered(case: Case) -> float:
-    return max(DAY, max((each.window.length for each in case.outlooks.values()), default=math.inf))
+def _remembered(case: Case) -> int:
+    windows = (each.window.length for each in case.outlooks.values())
+    return max(DAY, max(windows, default=_USUAL_HISTORY))
 
 
 def _kills(

@@ -21,6 +21,8 @@ from trimtab.planning.automation.looping import will_soon_run
 from trimtab.scheduling.pods import qos_class
 
 _JUST_KILLED = HOUR
+_JUST_RESTARTED = 10 * MINUTE  # after a kill; the longest back-off is half of it
+_BRIEF_RUN = HOUR
 _KUBELET_PATIENCE = MINUTE
 
 MemoryInUse = Mapping[tuple[str, str], float]  # by pod and container
@@ -141,9 +143,13 @@ def _repaid(held: ContainerAutomation, size: Resources) -> Resources:
 
 def _as_restarting(pod: PodStanding, now: int) -> PodStanding:
     """A resizePolicy's restart costs little in a pod that is down, or a container that soon is."""
-    killed = {kill.container for kill in pod.kills if now - kill.time < _JUST_KILLED}
+    killed = {kill.container for kill in pod.kills if now - kill.time < _JUST_RESTARTED}
     containers = dict(pod.containers)
     for name, each in pod.containers.items():
-        if not pod.ready or (name in killed and each.restarts >= CRASH_LOOP):
+        was_brief = each.last_run and each.last_run.length < _BRIEF_RUN
+        if not pod.ready:
             containers[name] = replace(each, restarts_for=())
+        elif name in killed and was_brief and each.restarts >= CRASH_LOOP:
+            others = tuple(r for r in each.restarts_for if r != "memory")
+            containers[name] = replace(each, restarts_for=others)
     return replace(pod, containers=containers)
