@@ -124,6 +124,9 @@ def test_a_kill_is_answered_once_and_past_the_caps(scene, cluster):  # noqa: F81
     cluster.cluster_policy(guard={"maxResizes": 1})
     shop.status(pod, crashed("OOMKilled", 1))
     eventually(lambda: shop.sizes(pod).endswith("1229Mi - 1229Mi"))
+    eventually(
+        lambda: cluster.advice(shop.name, "killed")["containers"][0]["usage"].get("oomKills")
+    )
     new = shop.spawn(_deployment(shop, "killed"), "new")
     eventually(lambda: shop.sizes(new).endswith("1229Mi - 1229Mi"))
     assert shop.sizes(pod).endswith("1229Mi - 1229Mi")

@@ -15,10 +15,12 @@ from trimtab.model.errors import SourceError
 from trimtab.model.notes import some_of
 from trimtab.model.resources import RESOURCES
 from trimtab.model.times import SECOND, Span
+from trimtab.model.workloads import Owner
 from trimtab.operator.duties import rest, until
 from trimtab.operator.logs import log
 from trimtab.operator.state import EVERYWHERE, State
 from trimtab.planning.publishing.statuses import Standing
+from trimtab.sizing.oom import recorded_size
 from trimtab.tasks import together
 from trimtab.workflows.passes.sizer import SizedNamespace, problem_of
 from trimtab.workflows.passes.stored import STALE_AFTER
@@ -29,6 +31,8 @@ _FIRST_RETRY_SECONDS = 2.0
 _CONFLICT_SECONDS = 15  # briefer ones are routine: automation writes too, and the watch lags
 _EMPTY = 0  # the shape of a namespace without workloads
 _FIGURES = [(resource, figure) for resource in RESOURCES for figure in ("current", "recommended")]
+
+_Killed = tuple[Owner, str, float]  # a workload's container, and its memory
 
 
 async def size(state: State) -> None:
@@ -52,6 +56,7 @@ class _Sizing:
         # By namespace:
         self._as_of: dict[str, float] = {}  # when the latest pass that sized it began
         self._shapes: dict[str, int] = {}  # as it was when last sized
+        self._kills: dict[str, set[_Killed]] = {}  # likewise
         self._requests: dict[str, list[float]] = {}  # in the order of _FIGURES
         self._read_until: dict[str, int] = {}  # or when reading first failed
         self._unsized: dict[str, str] = {}
@@ -100,15 +105,14 @@ class _Sizing:
         if EVERYWHERE in touched:
             touched = touched - {EVERYWHERE} | self._shapes.keys()
         policies, again, self._again = state.policies(), self._again, set()
-        return (
-            again
-            | state.deletions.take()
-            | {
-                name
-                for name in touched
-                if _shape(state.mirror.namespace(name), policies) != self._shapes.get(name, _EMPTY)
-            }
-        )
+
+        def has_changed(name: str) -> bool:
+            namespace = state.mirror.namespace(name)
+            # A kill that has gone with its pod is not yet in the stored history.
+            has_new_kill = not _kills(namespace) <= self._kills.get(name, set())
+            return has_new_kill or _shape(namespace, policies) != self._shapes.get(name, _EMPTY)
+
+        return again | state.deletions.take() | set(filter(has_changed, touched))
 
     async def _pass(self, only: Collection[str] | None, *, refresh: bool) -> None:
         state = self._state
@@ -162,7 +166,7 @@ class _Sizing:
         return True
 
     async def _forget(self, name: str, policies: Policies, snapshot: Snapshot) -> None:
-        for each in (self._shapes, self._requests, self._read_until, self._unsized):
+        for each in (self._shapes, self._kills, self._requests, self._read_until, self._unsized):
             each.pop(name, None)
         empty = SizedNamespace(Namespace(name, ()), {}, Span(0, 0), "prometheus")
         self._state.outlooks.take(empty)
@@ -181,6 +185,7 @@ class _Sizing:
     def _remember(self, sized: SizedNamespace, policies: Policies) -> None:
         name = sized.namespace.name
         self._shapes[name] = _shape(sized.namespace, policies)
+        self._kills[name] = _kills(sized.namespace)
         if sized.problem:
             return
         self._has_history |= bool(sized.rows)
@@ -234,6 +239,12 @@ class _Sizing:
             log("unsized", standing.message, "warning", duty="sizing", reason=standing.reason)
         state.standings["Sizing"] = standing
         return standing.reason == "Sized"
+
+
+def _kills(namespace: Namespace) -> set[_Killed]:
+    """One more at the same size would change no figure."""
+    kills = ((w.key, kill) for w in namespace.workloads for pod in w.pods for kill in pod.kills)
+    return {(key, kill.container, recorded_size(kill)) for key, kill in kills}
 
 
 def _shape(namespace: Namespace, policies: Policies) -> int:
