@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from tests.apply.shop import READY, app, said
+from tests.apply.shop import HASH, READY, app, said
 from tests.guard import proxy as proxies
 from tests.planning.manifests import requirements
 from tests.support.builders import resources
@@ -122,6 +122,17 @@ def test_a_pod_is_left_until_it_runs(shop):
     shop.want("250m 1Gi")
     assert "has not started" in said(shop.apply())
     assert (shop.sizes(running), shop.sizes(pending)) == ("250m 1Gi", "1 1Gi")
+
+
+def test_a_pod_that_the_webhook_sized_is_left_with_that_reason(shop):
+    web, _ = shop.deploy()
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": f"web-{HASH}"}}
+    note = {"trimtab.dev/sized": '{"version":1,"containers":{"app":{"original":{}}}}'}
+    labels = shop.get(web)["spec"]["selector"]["matchLabels"] | {"pod-template-hash": HASH}
+    spec = {"containers": [app("500m 1Gi")]}
+    shop.pod("sized", owner, spec=spec, status=READY, labels=labels, annotations=note)
+    shop.want("250m 1Gi")
+    assert "A Policy sized pod sized" in said(shop.apply("--dry-run"))
 
 
 def test_a_bare_pod_is_resized(shop):

@@ -237,10 +237,12 @@ def test_start_up_cpu_is_kept_until_ready_and_then_given_back_outside_any_window
 def test_outside_its_window_nothing_routine_changes_and_it_wakes_for_the_next():
     world = World(windows=(ChangeWindow("02:00", "04:00"),))
     assert (world.see("3 1Gi"), world.new_pod) == ([], "1 1Gi")
+    assert world.codes == {"outside-window"}
     opens = expiry(world.case(), world.now)
     assert opens == parse_time("2023-11-15T02:00:00Z")
     world.see("3 1Gi", after=opens - world.now)
-    assert world.sizes == ["3 1Gi"]
+    world.see("3 1Gi", after=12 * HOUR)
+    assert (world.sizes, world.codes) == (["3 1Gi"], set())
 
 
 @pytest.mark.parametrize(

@@ -386,6 +386,7 @@ def test_a_watch_follows_its_file_and_decides_each_round_anew(full, tmp_path):
     assert verdicts == ["pressure", "disabled", "disabled", "ok", "ok", "pressure"]
     outcomes = [[e["outcome"] for e in each["evictions"]] for each in rounds]
     assert outcomes == [["ready"], [], [], [], [], ["done"]]
+    assert codes(rounds[1]) == codes(rounds[2]) == ["none-watched"]
     assert codes(rounds[4]) == ["bad-configuration"] and not rounds[4]["applied"]
 
 

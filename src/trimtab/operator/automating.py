@@ -28,6 +28,7 @@ from trimtab.sources.standing.reader import StandingReader
 from trimtab.tasks import together
 from trimtab.workflows.automation.fleet import Fleet, View
 from trimtab.workflows.automation.pilot import Crew
+from trimtab.workflows.policies import with_field_names
 
 _TOTALS_SECONDS = 5
 _TOTALS_SHARE = 0.01  # of a core, however many workloads there are
@@ -137,7 +138,8 @@ class _Automating:
             f"{spelled(m.resource, m.new)}"
             for m in moves(step)
         ]
-        message = "; ".join(filter(None, [step.reason, *changes, result.message]))
+        refusal = with_field_names(result.message)
+        message = "; ".join(filter(None, [step.reason, *changes, refusal]))
         facts = {"duty": "automation", "subject": str(step.target), "outcome": result.outcome}
         log(step.action, message, "info", **facts)
 

@@ -11,7 +11,7 @@ from trimtab.reports.text import count, name
 
 APPROXIMATE = (
     "vpa, krr and crane are approximate: their default rules, run on hourly summaries. "
-    "current is today's request, as if it had always been set."
+    "Reserved is for all pods together. current is today's request, as if it had always been set."
 )
 
 _OVER = {"cpu": "time starved", "memory": "days over"}

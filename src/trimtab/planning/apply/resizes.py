@@ -134,6 +134,11 @@ class ResizePlanner:
             resources = [each for each in resources if not self._near(now, row.recommended, each)]
         elif difference := surprise(now, row):
             message = f"Pod {pod.ref.name} is not as in the report: {difference}."
+            if pod.sized:
+                message = (
+                    f"A Policy sized pod {pod.ref.name} when it was created. To choose its size "
+                    f"yourself, set the Policy's mode to Recommend, and {_ROLLOUT}."
+                )
             raise Left("changed-since", message)
         for resource in resources:
             now = now.replace(resource, *(row.recommended[side][resource] for side in SIDES))

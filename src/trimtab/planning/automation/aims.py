@@ -79,6 +79,7 @@ class Aiming:
         self._delay = 0 if first else case.terms.lower_after
         self._case, self._suspended, self._now = case, suspended, now
         self._open = not case.terms.closed_for(now)
+        self.waits_for_window = False  # known once it has aimed
         self._fresh = all(now - each.window.end <= FRESH for each in case.outlooks.values())
         follows = case.terms.hourly_cpu and self._fresh and "hourlyCpu" not in suspended
         hourly = ((name, each.hourly_cpu) for name, each in case.outlooks.items())
@@ -146,22 +147,25 @@ class Aiming:
         size, wanted, request = held.running, row.recommended, held.running.requests[resource] or 0
         if resource == "memory":
             wanted = self._memory_wanted(held, row, urgent=urgent)
-        if self._open or urgent:
-            size = damper.risen(
-                size, wanted, exactly=urgent or request < self._floor(held.name, resource)
-            )
+        exactly = urgent or request < self._floor(held.name, resource)
+        if (risen := damper.risen(size, wanted, exactly=exactly)) != size:
+            size = risen if urgent or self._may_change() else size
         most = settings.maximum[resource]
         too_high = most is not None and request > max(most, held.hurt_below.requests[resource] or 0)
         trusted = not row.provisional and row.estimate[resource] is not None and self._fresh
         falls = dict(held.falls)
         fall = damper.fall(size, wanted, falls.pop(resource, None), self._now) if trusted else None
-        if too_high and self._open and (trusted or size != held.template):
+        if too_high and (trusted or size != held.template) and self._may_change():
             size = damper.fallen(size, wanted, 0)
-        elif fall and self._open and damper.is_due(fall, self._now):
+        elif fall and damper.is_due(fall, self._now) and self._may_change():
             size = damper.fallen(size, wanted, min(fall.to, most or fall.to))
         elif fall:
             falls[resource] = fall
         return replace(held, running=size, falls=falls)
+
+    def _may_change(self) -> bool:
+        self.waits_for_window |= not self._open
+        return self._open
 
     def _memory_wanted(
         self, held: ContainerAutomation, row: Recommendation, *, urgent: bool

@@ -25,6 +25,7 @@ from trimtab.scheduling.pods import pod_requests
 
 _SOONEST, _LATEST = 2 * SECOND, MINUTE  # between looks at a pod that is on its way
 _NOTABLE_SAVING = 0.1  # as a share of the figure that was last written
+_OUTSIDE_WINDOW = Note("outside-window", "A new size waits for one of automation.windows.")
 
 
 class Decision(NamedTuple):
@@ -101,7 +102,8 @@ def _aimed(
     aiming = Aiming(case, status.suspended, now, first=first)
     aimed = aiming.aim(held, [name for name in kills if kills[name]])
     counts = replace(status.counts, oom_kills=status.counts.oom_kills + sum(kills.values()))
-    return replace(status, containers=tuple(aimed.values()), counts=counts)
+    notes = (*status.notes, *[_OUTSIDE_WINDOW] * aiming.waits_for_window)
+    return replace(status, containers=tuple(aimed.values()), counts=counts, notes=notes)
 
 
 def _least_requests(case: Case, held: ContainerAutomation) -> Amounts:

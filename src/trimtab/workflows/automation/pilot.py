@@ -28,6 +28,7 @@ from trimtab.planning.publishing.advice import name_of
 from trimtab.planning.publishing.drift import Published
 from trimtab.sources.standing.memory import memory_in_use
 from trimtab.sources.standing.reader import StandingReader
+from trimtab.workflows.policies import with_field_names
 from trimtab.workflows.scan import now
 
 PRESSING, RISING, FALLING = range(3)  # the lanes, first served first
@@ -175,9 +176,8 @@ class Pilot:
             self._rests_until = now() + _AFTER_A_REFUSAL
         known = self._refusal and self._refusal.code == result.outcome
         if result.outcome not in _NOT_NOTED and not known:
-            self._refusal = Note(
-                result.outcome.value, f"The guard refused a step: {result.message}"
-            )
+            why = with_field_names(result.message)
+            self._refusal = Note(result.outcome.value, f"The guard refused a step: {why}")
             wait = _AFTER_A_STEP  # to store the note
         self._come_back(wait)
 

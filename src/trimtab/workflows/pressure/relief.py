@@ -21,6 +21,11 @@ from trimtab.workflows.pressure.churn import Churn
 from trimtab.workflows.pressure.options import Policy, PressureValues
 from trimtab.workflows.pressure.visit import Means, Visit
 
+_NONE_WATCHED = Note(
+    "none-watched",
+    "No node has a threshold. A --qos-config must select it, and set enableRootfsPressureEviction.",
+)
+
 
 class Relief:
     """Keep one from round to round. What must outlive it is on the Nodes."""
@@ -69,6 +74,8 @@ class Relief:
             visits.append(visit)
         self._remember(visits)
         notes = [Note("no-node", f"There is no node {some_of(missing)}.")] if missing else []
+        if settings and not any(map(disks.is_on, settings.values())):
+            notes.append(_NONE_WATCHED)
         evictions: list[Eviction] = [each for visit in visits for each in visit.evictions]
         return Pressure(
             time=to_datetime(sampler.now()),
