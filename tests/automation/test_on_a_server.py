@@ -122,6 +122,7 @@ def test_a_change_that_hurts_is_rolled_back(scene):
 def test_a_kill_is_answered_once_and_past_the_caps(scene, cluster):  # noqa: F811
     shop, pod = scene.shop, scene.pods["killed"]
     cluster.cluster_policy(guard={"maxResizes": 1})
+    time.sleep(1)  # a kill is dated to the second, and this one must follow the last pass
     shop.status(pod, crashed("OOMKilled", 1))
     eventually(lambda: shop.sizes(pod).endswith("1229Mi - 1229Mi"))
     eventually(

@@ -1,6 +1,7 @@
 """The duty that sizes: everything each interval, and a namespace soon after it changes."""
 
 import asyncio
+import math
 import time
 from collections.abc import Collection
 from contextlib import aclosing
@@ -105,14 +106,15 @@ class _Sizing:
         if EVERYWHERE in touched:
             touched = touched - {EVERYWHERE} | self._shapes.keys()
         policies, again, self._again = state.policies(), self._again, set()
-
-        def has_changed(name: str) -> bool:
+        changed = again | state.deletions.take()
+        for name in touched:
             namespace = state.mirror.namespace(name)
-            # A kill that has gone with its pod is not yet in the stored history.
-            has_new_kill = not _kills(namespace) <= self._kills.get(name, set())
-            return has_new_kill or _shape(namespace, policies) != self._shapes.get(name, _EMPTY)
-
-        return again | state.deletions.take() | set(filter(has_changed, touched))
+            if _shape(namespace, policies) != self._shapes.get(name, _EMPTY):
+                changed.add(name)
+            is_read = name in self._kills and name not in self._unsized
+            if is_read and not _kills(namespace) <= self._kills[name]:
+                self._unread.add(name)  # a kill counts only in a window that holds it
+        return changed
 
     async def _pass(self, only: Collection[str] | None, *, refresh: bool) -> None:
         state = self._state
@@ -185,7 +187,7 @@ class _Sizing:
     def _remember(self, sized: SizedNamespace, policies: Policies) -> None:
         name = sized.namespace.name
         self._shapes[name] = _shape(sized.namespace, policies)
-        self._kills[name] = _kills(sized.namespace)
+        self._kills[name] = _kills(sized.namespace, before=sized.window.end)
         if sized.problem:
             return
         self._has_history |= bool(sized.rows)
@@ -241,10 +243,10 @@ class _Sizing:
         return standing.reason == "Sized"
 
 
-def _kills(namespace: Namespace) -> set[_Killed]:
+def _kills(namespace: Namespace, before: float = math.inf) -> set[_Killed]:
     """One more at the same size would change no figure."""
     kills = ((w.key, kill) for w in namespace.workloads for pod in w.pods for kill in pod.kills)
-    return {(key, kill.container, recorded_size(kill)) for key, kill in kills}
+    return {(key, kill.container, recorded_size(kill)) for key, kill in kills if kill.time < before}
 
 
 def _shape(namespace: Namespace, policies: Policies) -> int:
