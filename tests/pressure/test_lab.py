@@ -78,8 +78,9 @@ def play(lab):
     lab.apply(*(pod(name, *rest) for name, rest in PODS.items()))
     wait_for("full disks", is_full, 180, 2)
     seen.stale, seen.untouched = once("--apply", "--max-age=1ms"), state()
-    seen.applied, seen.marked = once("--apply"), state()
-    seen.again = once("--apply")
+    # The last shortage is noted to a tenth of the hold, so a longer one would blur it.
+    seen.applied, seen.marked = once("--apply", "--hold=10s"), state()
+    seen.again = once("--apply", "--hold=10s")
     watch = [*argv, "--apply", "--watch", "--metrics-address=off", f"--hold={HOLD}s"]
     with subprocess.Popen(watch, stdout=subprocess.PIPE) as process:
         try:
