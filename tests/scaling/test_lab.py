@@ -137,8 +137,13 @@ def test_a_halved_request_changes_the_replicas_unless_the_target_was_converted(c
     pods = [f"pod/{name}" for name in get("pods") if name.startswith(NAMES)]
     cluster.kubectl("patch", *pods, "-n", SPACE, "--subresource=resize", "-p", json.dumps(halved))
 
-    predicted = entries(cluster)
-    assert predicted["converted"].average_request.cpu == 0.05
+    def under_load():
+        """On a busy machine, a reading may miss a pod's bursts."""
+        found = entries(cluster)
+        return all((each.average_usage.cpu or 0) > 0.038 for each in found.values()) and found
+
+    predicted = until(under_load)
+    assert [each.average_request.cpu for each in predicted.values()] == [0.05, 0.05]
     assert predicted["converted"].recommended_replicas == 2
     assert predicted["plain"].current_replicas == 2 < predicted["plain"].recommended_replicas
     scaled = until(lambda: (now := get("deploy"))["plain"]["spec"]["replicas"] != 2 and now)
