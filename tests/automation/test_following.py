@@ -241,6 +241,7 @@ def test_outside_its_window_nothing_routine_changes_and_it_wakes_for_the_next():
     opens = expiry(world.case(), world.now)
     assert opens == parse_time("2023-11-15T02:00:00Z")
     world.see("3 1Gi", after=opens - world.now)
+    assert world.sizes == ["3 1Gi"]
     world.see("3 1Gi", after=12 * HOUR)
     assert (world.sizes, world.codes) == (["3 1Gi"], set())
 

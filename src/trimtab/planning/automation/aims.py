@@ -148,8 +148,9 @@ class Aiming:
         if resource == "memory":
             wanted = self._memory_wanted(held, row, urgent=urgent)
         exactly = urgent or request < self._floor(held.name, resource)
-        if (risen := damper.risen(size, wanted, exactly=exactly)) != size:
-            size = risen if urgent or self._may_change() else size
+        risen = damper.risen(size, wanted, exactly=exactly)
+        if risen != size and (urgent or self._may_change()):
+            size = risen
         most = settings.maximum[resource]
         too_high = most is not None and request > max(most, held.hurt_below.requests[resource] or 0)
         trusted = not row.provisional and row.estimate[resource] is not None and self._fresh
@@ -164,6 +165,7 @@ class Aiming:
         return replace(held, running=size, falls=falls)
 
     def _may_change(self) -> bool:
+        """Ask only for a change that is due, since a no is remembered."""
         self.waits_for_window |= not self._open
         return self._open
 

@@ -143,13 +143,14 @@ def _repaid(held: ContainerAutomation, size: Resources) -> Resources:
 
 def _as_restarting(pod: PodStanding, now: int) -> PodStanding:
     """A resizePolicy's restart costs little in a pod that is down, or a container that soon is."""
+    if not pod.ready:
+        containers = {name: replace(each, restarts_for=()) for name, each in pod.containers.items()}
+        return replace(pod, containers=containers)
     killed = {kill.container for kill in pod.kills if now - kill.time < _JUST_RESTARTED}
     containers = dict(pod.containers)
     for name, each in pod.containers.items():
         was_brief = each.last_run and each.last_run.length < _BRIEF_RUN
-        if not pod.ready:
-            containers[name] = replace(each, restarts_for=())
-        elif name in killed and was_brief and each.restarts >= CRASH_LOOP:
+        if name in killed and was_brief and each.restarts >= CRASH_LOOP:
             others = tuple(r for r in each.restarts_for if r != "memory")
             containers[name] = replace(each, restarts_for=others)
     return replace(pod, containers=containers)
