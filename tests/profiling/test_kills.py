@@ -31,5 +31,5 @@ def test_a_pod_resized_since_its_kill_does_not_change_the_recorded_limit(recorde
     web = workload("1 132Mi - 132Mi", kills=[in_status])
     link = Link(Owner("Pod", scraped.pod), web.key)
     history = History(links=frozenset([link]), kills=(scraped,))
-    (subject,) = subjects(Namespace("shop", (web,)), [web], history, Span(0, NOW)).values()
+    (subject,) = subjects(Namespace("shop", (web,)), [web], history, Span(0, NOW), {}).values()
     assert [(each.time, each.limit) for each in subject.kills] == [(in_status.time, counted)]

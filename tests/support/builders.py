@@ -17,10 +17,10 @@ from trimtab.model.times import DAY, MINUTE, Span
 from trimtab.model.usage import ContainerKey, PodUsage, Rates, Readings, Recording
 from trimtab.model.workloads import Container, Kill, Pod, PodSpec, Target, Workload
 from trimtab.planning.caps import NodeSizes, QuotaLedger
-from trimtab.planning.workloads import Findings, Surroundings, plan_workload
+from trimtab.planning.workloads import Surroundings, plan_workload
 from trimtab.scheduling.pods import as_admitted
 from trimtab.sizing.estimates import Estimate, Subject
-from trimtab.sizing.evidence import Evidence, Extent
+from trimtab.sizing.evidence import Evidence, Extent, Findings
 from trimtab.workflows.recommend import from_recording
 from trimtab.workflows.request import read_request
 from trimtab.workflows.values import Values

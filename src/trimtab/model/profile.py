@@ -122,6 +122,16 @@ def _joined(parts: Sequence[_Columns]) -> _Columns:
     return type(filled[0])(*[np.concatenate(column) for column in zip(*filled, strict=True)])
 
 
+class MemoryDetail(NamedTuple):
+    """What a container's working set hides. It is read only where it can change the advice."""
+
+    # The highest use in the window without page cache. None where cache is no notable part.
+    peak_without_cache: float | None = None
+    # What its pod holds beyond its containers, as files that an init container left in a
+    # memory-backed volume. None if the pod's own cgroup was not seen.
+    held_by_pod: float | None = None
+
+
 class Profile(NamedTuple):
     pooled: Histograms = NO_HISTOGRAMS  # every pod's rates
     busiest: Histograms = NO_HISTOGRAMS  # each hour's hardest-working pod, without start-up

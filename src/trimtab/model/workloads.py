@@ -29,6 +29,7 @@ class Container(Struct, frozen=True):
     resources: Resources = Resources()
     role: Literal["main", "sidecar", "init"] = "main"
     injected: bool = False  # in the pods, but not in the template
+    pause_image: bool = False  # it runs Kubernetes' pause image, which does nothing
 
 
 class Requirement(Struct, frozen=True):
@@ -67,6 +68,8 @@ class PodSpec(Struct, frozen=True):
     aversions: tuple[Aversion, ...] = ()
     names_its_node: bool = False  # in its affinity's matchFields
     has_other_rules: bool = False  # volume claims, pod affinity, or a spread that it must keep
+    priority: int = 0  # admission fills this in, so only a pod has it and a template does not
+    has_memory_volume: bool = False  # an emptyDir whose medium is Memory
 
 
 class Kill(Struct, frozen=True):
@@ -81,6 +84,21 @@ class Kill(Struct, frozen=True):
     request: float | None = None
 
 
+class Incident(Struct, frozen=True, order=True):
+    """A sign of trouble other than a reported OOM kill. It is evidence against lowering a request.
+
+    After a `memory-shortage`, memory is not lowered. Usage during a `crash-loop` says nothing
+    about what the container needs when it works. Trouble that lasts gives one Incident an hour.
+    """
+
+    time: int
+    pod: str
+    container: str  # empty if the sign is about the whole pod
+    kind: Literal["memory-shortage", "crash-loop"]
+    sign: str  # completes the sentence "Pod NAME ...", as in "was evicted for using 3Gi of memory"
+    memory: int = 0  # what the container was using, where the sign says so
+
+
 class Pod(Struct, frozen=True):
     name: str
     spec: PodSpec
@@ -92,6 +110,14 @@ class Pod(Struct, frozen=True):
     running: tuple[str, ...] = ()  # the containers that run now
     labels: Mapping[str, str] = {}  # without those that number it among its replicas
     static: bool = False  # the kubelet runs it from a file
+    uid: str = ""
+    started: int | None = None  # when its kubelet took it on
+    incidents: tuple[Incident, ...] = ()  # those that its status shows
+    unhealthy: str = ""  # why it does not work now, such as "is in CrashLoopBackOff"
+
+    @property
+    def running_since(self) -> int:
+        return self.created if self.started is None else self.started
 
 
 class Target(Struct, frozen=True):

@@ -137,6 +137,7 @@ class NodeSizes:
             for node in snapshot.nodes
             if (cpu := node.allocatable.cpu) and (memory := node.allocatable.memory)
         ]
+        self.allocatable = {node.name: node.allocatable for node in snapshot.nodes}
         self._suitable: dict[object, list[Amounts]] = {}
 
     def caps(self, workload: Workload, current: PodSpec, wanted: PodSpec) -> Iterator[Cap]:

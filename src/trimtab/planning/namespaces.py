@@ -13,7 +13,6 @@ from trimtab.model.workloads import Owner, Workload
 from trimtab.planning.caps import NodeSizes, QuotaLedger
 from trimtab.planning.subjects import subjects
 from trimtab.planning.workloads import (
-    Findings,
     Planned,
     Surroundings,
     leave_workload,
@@ -21,7 +20,7 @@ from trimtab.planning.workloads import (
 )
 from trimtab.profiling.history import History, Observer
 from trimtab.sizing.estimates import SampleEstimator, Subject
-from trimtab.sizing.evidence import gather
+from trimtab.sizing.evidence import Findings, gather
 from trimtab.sizing.observations import observations
 from trimtab.sizing.risk.estimator import estimate_subject
 from trimtab.sizing.settings import Settings
@@ -65,7 +64,9 @@ class NamespacePlanner:
         """For a strategy that needs raw samples: what to show them to, before `plan`."""
         from trimtab.sizing.strategies import sample_estimator
 
-        found = subjects(self.namespace, self.workloads, state, self.window)
+        found = subjects(
+            self.namespace, self.workloads, state, self.window, self._nodes.allocatable
+        )
         self._estimators = {
             key: sample_estimator(each, settings)
             for key, each in found.items()
@@ -81,7 +82,9 @@ class NamespacePlanner:
             self._failures[key] = error
 
     def plan(self, history: History) -> list[Planned]:
-        found = subjects(self.namespace, self.workloads, history, self.window)
+        found = subjects(
+            self.namespace, self.workloads, history, self.window, self._nodes.allocatable
+        )
         around = Surroundings(self.namespace, self._nodes, QuotaLedger(self.namespace))
         killed = {key.workload for key, subject in found.items() if subject.kills}
         # Killed workloads go first, to have first call on the quota.

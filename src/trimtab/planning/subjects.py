@@ -1,13 +1,14 @@
 """Which workloads are asked about, and each of their containers with its kills."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from trimtab.model.cluster import Namespace
 from trimtab.model.errors import InputError
 from trimtab.model.report import Shard
+from trimtab.model.resources import Amounts
 from trimtab.model.times import Span
 from trimtab.model.usage import ContainerKey
 from trimtab.model.workloads import Kill, Owner, Requirement, Workload
@@ -70,7 +71,11 @@ class Selection:
 
 
 def subjects(
-    namespace: Namespace, workloads: Sequence[Workload], history: "History", window: Span
+    namespace: Namespace,
+    workloads: Sequence[Workload],
+    history: "History",
+    window: Span,
+    allocatable: Mapping[str, Amounts],
 ) -> dict[ContainerKey, Subject]:
     def by_container(found: Iterable[tuple[Owner | None, Kill]]) -> dict[ContainerKey, list[Kill]]:
         kills = defaultdict(list)

@@ -8,29 +8,19 @@ from msgspec import structs
 
 from trimtab.model.cluster import Namespace
 from trimtab.model.notes import Note
-from trimtab.model.report import Recommendation, Status, Usage
-from trimtab.model.resources import RESOURCES, Amounts, Resource, Resources, describe, label
+from trimtab.model.report import Recommendation, Usage
+from trimtab.model.resources import RESOURCES, Amounts, Resources, describe, label
 from trimtab.model.workloads import PodSpec, Workload
 from trimtab.planning.autoscaled import Autoscaled, conversion_note
 from trimtab.planning.bounds import Bounder
 from trimtab.planning.caps import NodeSizes, QuotaLedger, pod_caps
 from trimtab.planning.leeway import Leeway
 from trimtab.planning.review import Review
+from trimtab.planning.status import judge
 from trimtab.scheduling.pods import as_admitted, pod_requests, qos_class, with_defaults
-from trimtab.sizing.estimates import Estimate, Subject
-from trimtab.sizing.evidence import Evidence
+from trimtab.sizing.evidence import Findings
 from trimtab.sizing.settings import Settings
 from trimtab.sizing.steps import Circumstances, Sized, size_container
-
-_STARVED_CPU = 1.05  # of the request, at the 95th percentile
-
-
-class Findings(NamedTuple):
-    """What the history says about one container."""
-
-    subject: Subject
-    evidence: Evidence
-    estimate: Estimate
 
 
 class Planned(NamedTuple):
@@ -79,8 +69,8 @@ def plan_workload(
     ):
         size, now = leeway.sized, container.resources
         recommended = size.resources if container.injected else bounder.sizes[position]
-        starvation = list(_starvation(now, found, settings))
-        notes = [*starvation, *size.notes, *bounder.notes[position]]
+        status, reasons = judge(workload, now, recommended, size, found, settings)
+        notes = [*reasons, *size.notes, *bounder.notes[position]]
         notes += _limit_notes(now, size, recommended)
         conversions = scaled.conversions(container, recommended)
         notes += map(conversion_note, conversions)
@@ -92,12 +82,7 @@ def plan_workload(
             current,
             position,
             notes,
-            status=_status(
-                workload,
-                now,
-                size,
-                starved=bool(starvation) or _held_at_limit(now, size, found.estimate),
-            ),
+            status=status,
             coverage=found.evidence.coverage,
             provisional=size.provisional,
             usage=found.evidence.usage,
@@ -158,31 +143,6 @@ def _tidy(estimate: Amounts) -> Amounts:
     return Amounts(cpu and round(cpu, 6), memory and round(memory))
 
 
-def _starvation(now: Resources, found: Findings, settings: Settings) -> Iterator[Note]:
-    """Usage above the request, unless the estimate says that it is over."""
-    p95, peak = found.evidence.usage.cpu_p95 or 0, found.evidence.revision_peak or 0
-    cpu, memory = now.requests.cpu, now.requests.memory
-    short = [r for r in settings.resources if _expects_over(found.estimate, r, now.requests[r])]
-    if "memory" in short and memory and peak > memory:
-        message = f"Memory peaks at {describe('memory', peak)}"
-        yield Note("starved", f"{message}, above its request of {describe('memory', memory)}.")
-    if "cpu" in short and cpu and p95 > cpu * _STARVED_CPU:
-        message = f"CPU's 95th percentile is {describe('cpu', p95)}"
-        yield Note("starved", f"{message}, above its request of {describe('cpu', cpu)}.")
-
-
-def _held_at_limit(now: Resources, size: Sized, estimate: Estimate) -> bool:
-    """A request that equals the limit caps usage, and so an estimate can only come near it."""
-    nearly = (now.requests.cpu or 0) / _STARVED_CPU
-    at_limit = any(note.code == "at-cpu-limit" for note in size.notes)
-    return at_limit and _expects_over(estimate, "cpu", nearly)
-
-
-def _expects_over(estimate: Estimate, resource: Resource, amount: float | None) -> bool:
-    expected = estimate.amounts[resource]
-    return expected is None or expected > (amount or 0)
-
-
 def _limit_notes(now: Resources, size: Sized, final: Resources) -> Iterator[Note]:
     for resource in RESOURCES:
         old, wanted, new = (each.limits[resource] or 0 for each in (now, size.resources, final))
@@ -203,24 +163,6 @@ def _qos_notes(before: PodSpec, after: PodSpec) -> Iterator[Note]:
         yield Note("best-effort", "The pod has no requests; giving it some restarts it.")
     elif old != new:
         yield Note("qos-change", f"The pod goes from {old} to {new}, which restarts it.")
-
-
-def _status(workload: Workload, current: Resources, size: Sized, *, starved: bool) -> Status:
-    if size.killed:
-        return "oom-killed"
-    if starved:
-        return "starved"
-    needs = [current.requests[r] for r in RESOURCES if size.need[r] is not None]
-    if not needs or not workload.settings_known:
-        return "unknown"
-    if not all(needs):
-        return "unset"
-    if size.provisional:
-        return "unknown"
-    new, old = (each.limits.memory or 0 for each in (size.resources, current))
-    if size.spare or new < old:
-        return "oversized"
-    return "undersized" if size.short or new > old else "ok"
 
 
 def _row(

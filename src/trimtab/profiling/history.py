@@ -1,16 +1,16 @@
 """Everything that is known about one namespace's past, in reduced form."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.model.profile import SLOT, Peaks, Profile, cut_slots
+from trimtab.model.profile import SLOT, MemoryDetail, Peaks, Profile, cut_slots
 from trimtab.model.times import HOUR, Span
 from trimtab.model.usage import LOOKBACK, ContainerKey, PodUsage
-from trimtab.model.workloads import Kill, Owner
+from trimtab.model.workloads import Incident, Kill, Owner
 from trimtab.profiling.lazy import LazyProfiles, candidates
 from trimtab.profiling.ownership import Attribution, Link, Ownership
 from trimtab.profiling.reduce import memory_by_revision, reduce_usage
@@ -52,6 +52,9 @@ class History:
     pods: Mapping[str, Sighting] = field(default_factory=dict)
     links: frozenset[Link] = frozenset()
     kills: tuple[Kill, ...] = ()
+    incidents: tuple[Incident, ...] = ()
+    # These describe one whole window, so `join` and `cut` leave them out.
+    memory_details: Mapping[ContainerKey, MemoryDetail] = field(default_factory=dict)
 
     @staticmethod
     def join(parts: "Sequence[History]") -> "History":
@@ -70,6 +73,7 @@ class History:
             pods,
             frozenset().union(*(part.links for part in parts)),
             tuple(kill for part in parts for kill in part.kills),
+            tuple(incident for part in parts for incident in part.incidents),
         )
 
     def cut(self, span: Span) -> "History":
@@ -82,16 +86,21 @@ class History:
 
         pods = {pod: cut for pod, seen in self.pods.items() if (cut := seen.cut(span)).stays}
         kills = tuple(kill for kill in self.kills if span.holds(kill.time))
+        incidents = tuple(each for each in self.incidents if span.holds(each.time))
+        named = {*pods, *(kill.pod for kill in kills), *(each.pod for each in incidents)}
         return History(
             LazyProfiles(candidates(whole), within_span),
             pods,
-            _links_above({*pods, *(kill.pod for kill in kills)}, self.links),
+            _links_above(named, self.links),
             kills,
+            incidents,
         )
 
     @property
-    def links_of_killed(self) -> frozenset[Link]:
-        return _links_above({kill.pod for kill in self.kills}, self.links)
+    def links_of_troubled(self) -> frozenset[Link]:
+        """The owners of the pods that had an OOM kill or an Incident."""
+        pods = {kill.pod for kill in self.kills} | {each.pod for each in self.incidents}
+        return _links_above(pods, self.links)
 
     def owned_as(self, ownership: Ownership) -> "History | None":
         """Without the workloads that are gone. None if a pod has changed hands in another way."""
@@ -106,7 +115,7 @@ class History:
             return None
         kept = {key: None for key in candidates(self.profiles) if key.workload not in gone}
         pods = {pod: Sighting(seen.stays, owners[pod]) for pod, seen in self.pods.items()}
-        return History(LazyProfiles(kept, self.profiles.get), pods, self.links, self.kills)
+        return replace(self, profiles=LazyProfiles(kept, self.profiles.get), pods=pods)
 
     def attributes_like(self, other: "History") -> bool:
         """Whether the pods that both have went to the same workloads."""

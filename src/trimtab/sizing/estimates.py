@@ -8,7 +8,7 @@ from trimtab.model.notes import Note
 from trimtab.model.resources import Amounts
 from trimtab.model.times import Span
 from trimtab.model.usage import PodUsage
-from trimtab.model.workloads import Container, Kill, Workload
+from trimtab.model.workloads import Container, Incident, Kill, Workload
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Subject:
     container: Container
     window: Span  # its last millisecond is "now"
     kills: tuple[Kill, ...] = ()  # oldest first
+    incidents: tuple[Incident, ...] = ()  # oldest first, with those of its whole pod
 
     @property
     def runs_to_completion(self) -> bool:

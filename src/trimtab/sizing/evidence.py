@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,13 +14,14 @@ from trimtab.model.profile import (
     SLOTS_PER_HOUR,
     Array,
     Histograms,
+    Load,
     Profile,
 )
 from trimtab.model.report import Usage
 from trimtab.model.resources import Resource
 from trimtab.model.times import Span
 from trimtab.model.usage import Ints
-from trimtab.sizing.estimates import Subject
+from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.observations import startup_cores, throttled_share
 
 
@@ -33,12 +35,31 @@ class Extent:
 
 
 @dataclass(frozen=True)
+class Replicas:
+    """How many pods ran the container, and how evenly they shared the work."""
+
+    pod_time: int  # milliseconds, summed over its pods
+    most: int  # in any hour, the number that it kept for at least half of that hour
+    mean_cpu: float  # of an average pod
+    busiest_cpu: float  # of the busiest pod at each moment, on average
+
+
+@dataclass(frozen=True)
 class Evidence:
     usage: Usage
     extents: dict[Resource, Extent]  # without the resources that have no samples
     revision_peak: float | None  # of memory, in the revisions that run now
     coverage: float
     duplicated: bool
+    replicas: Replicas | None = None  # None without CPU samples
+
+
+class Findings(NamedTuple):
+    """What the history says about one container."""
+
+    subject: Subject
+    evidence: Evidence
+    estimate: Estimate
 
 
 def gather(subject: Subject, profile: Profile) -> Evidence:
@@ -72,6 +93,21 @@ def gather(subject: Subject, profile: Profile) -> Evidence:
         revision_peak,
         round(min(1.0, observed / subject.window.length), 4),
         bool(len(profile.duplicated)),
+        _replicas(profile.load) if len(profile.load.slots) else None,
+    )
+
+
+def _replicas(load: Load) -> Replicas:
+    pods = load.pods.astype(np.float64)
+    # A rollout has old and new pods in the same few slots, which is no need for more replicas.
+    hours = np.resize(pods, (-(-len(pods) // SLOTS_PER_HOUR), SLOTS_PER_HOUR))
+    hours.sort()
+    top = np.fmax(load.top, load.cores / pods)
+    return Replicas(
+        round(float(pods @ load.observed)),
+        int(hours[:, SLOTS_PER_HOUR // 2].max()),
+        float(load.cores.sum() / pods.sum()),
+        float(top.sum() / len(top)),
     )
 
 

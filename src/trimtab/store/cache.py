@@ -26,7 +26,7 @@ from trimtab.profiling.lazy import LazyProfiles
 from trimtab.store import codec
 
 # Raise it whenever the layout changes, or the same samples would give another History.
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 UNUSED_DAYS = 30
 HELD_BYTES = 32 * 2**20  # of one file; its other Profiles are loaded when they are asked for
 
@@ -129,7 +129,14 @@ def _write(database: sqlite3.Connection, name: str, cached: Cached) -> None:
             yield number, checksums[-1][1], data
         owners = codec.encode_owners(codec.Owners(dict(history.pods), history.links))
         index = codec.Index(
-            cached.span, checksums, history.kills, history.links_of_killed, cached.window, owners
+            cached.span,
+            checksums,
+            history.kills,
+            history.incidents,
+            list(history.memory_details.items()),
+            history.links_of_troubled,
+            cached.window,
+            owners,
         )
         data = codec.encode_index(index)
         yield _INDEX_ROW, _index_checksum(name, data), data
@@ -153,7 +160,14 @@ class _File:
 
     def to_size(self) -> Cached:
         index, profiles = self._index, LazyProfiles(self._rows, self._profile)
-        history = History(profiles, {}, index.links_of_killed, index.kills)
+        history = History(
+            profiles,
+            {},
+            index.links_of_troubled,
+            index.kills,
+            index.incidents,
+            dict(index.memory_details),
+        )
         return Cached(index.span, history, index.window)
 
     def checked_whole(self) -> Cached:
@@ -166,7 +180,7 @@ class _File:
         if room >= 0:
             self._close()
         profiles = self._held if room >= 0 else LazyProfiles(self._rows, self._profile)
-        history = History(profiles, *codec.decode_owners(index), index.kills)
+        history = History(profiles, *codec.decode_owners(index), index.kills, index.incidents)
         return Cached(index.span, history, index.window)
 
     def _read_index(self) -> codec.Index:

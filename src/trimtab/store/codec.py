@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from trimtab.model.profile import Array, Histograms, Load, Peaks, Profile, Throttling
+from trimtab.model.profile import Array, Histograms, Load, MemoryDetail, Peaks, Profile, Throttling
 from trimtab.model.times import Span
 from trimtab.model.usage import ContainerKey
-from trimtab.model.workloads import Kill
+from trimtab.model.workloads import Incident, Kill
 from trimtab.profiling.history import Sighting
 from trimtab.profiling.ownership import Link
 
@@ -27,7 +27,9 @@ class Index(msgspec.Struct, array_like=True):
     span: Span
     profiles: list[tuple[ContainerKey, int]]
     kills: tuple[Kill, ...]
-    links_of_killed: frozenset[Link]
+    incidents: tuple[Incident, ...]
+    memory_details: list[tuple[ContainerKey, MemoryDetail]]
+    links_of_troubled: frozenset[Link]
     window: Span | None
     owners: msgspec.Raw  # slow to decode, and needed only to add to the History
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from trimtab.model.cluster import Namespace
-from trimtab.model.profile import Peaks
+from trimtab.model.profile import MemoryDetail, Peaks
 from trimtab.model.times import HOUR, MINUTE, Span
 from trimtab.model.usage import LOOKAHEAD, ContainerKey
 from trimtab.planning.namespaces import NamespacePlanner
@@ -44,6 +44,11 @@ class Source(Protocol):
     ) -> AsyncIterator[tuple[Iterable[Group], Span]]:
         """In stretches cut on whole hours, each container's oldest first."""
 
+    async def memory_details(
+        self, namespace: Namespace, history: History, window: Span
+    ) -> Mapping[ContainerKey, MemoryDetail]:
+        """They depend on today's requests, so they are read anew for each window."""
+
 
 @dataclass(frozen=True)
 class HistoryReader:
@@ -69,7 +74,7 @@ class HistoryReader:
         ownership = Ownership(namespace, state.links)
         observe = observer(state) if observer else None
         usage, _ = await self._usage(namespace, ownership, self.window, observe=observe)
-        history = History.join([state, usage])
+        history = await self._detailed(namespace, History.join([state, usage]))
         self._save(namespace, history, None)
         return history
 
@@ -81,7 +86,7 @@ class HistoryReader:
         head, tail = Span(self.window.start, middle.start), Span(middle.end, self.window.end)
         kept, unknown = cached.history.cut(middle), [head, tail]
         if not self.source.state_settles:
-            kept, unknown = replace(kept, links=frozenset(), kills=()), [self.window]
+            kept, unknown = replace(kept, links=frozenset(), kills=(), incidents=()), [self.window]
         states = await together(
             *(self.source.state(namespace.name, span) for span in unknown if span.length)
         )
@@ -96,9 +101,13 @@ class HistoryReader:
         if not overlap_matches(owned, overlap, overlap_before(tail)):
             return None
         self.advance(middle.length * running_containers(namespace))
-        history = History.join([*states, before, owned, after])
+        history = await self._detailed(namespace, History.join([*states, before, owned, after]))
         self._save(namespace, history, cached)
         return history
+
+    async def _detailed(self, namespace: Namespace, history: History) -> History:
+        details = await self.source.memory_details(namespace, history, self.window)
+        return replace(history, memory_details=details)
 
     async def _usage(
         self,

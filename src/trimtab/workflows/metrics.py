@@ -1,38 +1,17 @@
-"""A metrics store as a Source of History."""
+"""Opens a metrics store for one cluster, once it is known how the store names its series."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from trimtab.model.cluster import Namespace
 from trimtab.model.times import Span
-from trimtab.profiling.history import Group, History
-from trimtab.profiling.ownership import Ownership
 from trimtab.sources.prometheus.connection import Connection
-from trimtab.sources.prometheus.naming import MEMORY, ClusterCheck, Naming, detect_naming
-from trimtab.sources.prometheus.state import StateReader
-from trimtab.sources.prometheus.usage import UsageReader, running_containers
+from trimtab.sources.prometheus.history import Metrics
+from trimtab.sources.prometheus.naming import MEMORY, ClusterCheck, detect_naming
+from trimtab.sources.prometheus.usage import running_containers
 from trimtab.store.cache import identity_of
 from trimtab.workflows.store_options import StoreOptions
 
 NO_USAGE = f"The store has no {MEMORY} in this window"
-
-
-@dataclass(frozen=True)
-class Metrics:
-    naming: Naming
-    identity: str  # for the cache
-    _state: StateReader
-    _usage: UsageReader
-    state_settles = True
-
-    async def state(self, namespace: str, span: Span) -> History:
-        return await self._state.read(namespace, span)
-
-    async def usage(
-        self, namespace: Namespace, ownership: Ownership, span: Span
-    ) -> AsyncIterator[tuple[Iterable[Group], Span]]:
-        async for stretch in self._usage.stretches(namespace, span):
-            yield stretch.groups(ownership), stretch.span
 
 
 async def open_metrics(
@@ -54,9 +33,5 @@ async def open_metrics(
         check=check,
     )
     account = options.where.login.account
-    return Metrics(
-        naming,
-        identity_of(cluster, connection.address, account, naming.identity, job_label),
-        StateReader(store, naming, job_label),
-        UsageReader(store, naming, check),
-    )
+    identity = identity_of(cluster, connection.address, account, naming.identity, job_label)
+    return Metrics(store, naming, check, identity, job_label)

@@ -10,8 +10,9 @@ import platformdirs
 
 from trimtab.model.cluster import Namespace
 from trimtab.model.notes import Note, some_of
+from trimtab.model.profile import MemoryDetail
 from trimtab.model.times import HOUR, Span, format_duration, format_time
-from trimtab.model.usage import LONGEST_SCRAPE, LOOKAHEAD, LOOKBACK
+from trimtab.model.usage import LONGEST_SCRAPE, LOOKAHEAD, LOOKBACK, ContainerKey
 from trimtab.model.workloads import Owner
 from trimtab.planning.report import ReportBuilder
 from trimtab.profiling.history import Group, History
@@ -55,6 +56,12 @@ class Recorded:
         for members in groups.values():
             for group, stretch in _stretches(self.reader, members, ownership, span):
                 yield [group], stretch
+
+    async def memory_details(
+        self, namespace: Namespace, history: History, window: Span
+    ) -> dict[ContainerKey, MemoryDetail]:
+        """A recording holds only each container's working set."""
+        return {}
 
 
 @contextmanager

@@ -16,11 +16,11 @@ from trimtab.planning.apply.wishes import resized
 from trimtab.planning.automation.case import Case, Sizes
 from trimtab.planning.automation.outlook import Outlook
 from trimtab.planning.caps import QuotaLedger
-from trimtab.planning.workloads import Findings, Surroundings, plan_workload
+from trimtab.planning.workloads import Surroundings, plan_workload
 from trimtab.scheduling.admission import quota_covers, smallest_request
 from trimtab.scheduling.pods import pod_total, qos_class
 from trimtab.sizing.estimates import Estimate, Subject
-from trimtab.sizing.evidence import gather
+from trimtab.sizing.evidence import Findings, gather
 
 Held = Mapping[str, ContainerAutomation]  # by container
 

@@ -1,6 +1,7 @@
 """From single API objects to trimtab's values."""
 
 import functools
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Literal
@@ -28,6 +29,7 @@ _ORDINALS = (
     "apps.kubernetes.io/pod-index",
     "batch.kubernetes.io/job-completion-index",
 )
+_PAUSE_IMAGE = re.compile(r"(.*/)?(mirrored-)?pause(-[a-z0-9]+)?([:@][^/]*)?")
 
 
 def instant(moment: datetime | None) -> int | None:
@@ -65,6 +67,10 @@ def _shared_labels(items: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
     return dict(items)
 
 
+def _is_pause_image(image: str) -> bool:
+    return "pause" in image and bool(_PAUSE_IMAGE.fullmatch(image))
+
+
 def pod_spec(spec: api.PodSpec) -> PodSpec:
     containers = [
         Container(
@@ -75,7 +81,8 @@ def pod_spec(spec: api.PodSpec) -> PodSpec:
         for each in spec.init_containers or ()
     ]
     containers += [
-        Container(each.name, _resources(each.resources)) for each in spec.containers or ()
+        Container(each.name, _resources(each.resources), pause_image=_is_pause_image(each.image))
+        for each in spec.containers or ()
     ]
     return _shared(
         PodSpec(
@@ -91,6 +98,8 @@ def pod_spec(spec: api.PodSpec) -> PodSpec:
             tuple(constraints.aversions(spec)),
             constraints.names_its_node(spec),
             constraints.has_other_rules(spec),
+            spec.priority or 0,
+            any(v.empty_dir and v.empty_dir.medium == "Memory" for v in spec.volumes or ()),
         )
     )
 
@@ -117,6 +126,8 @@ def pod(item: api.Pod, owner: Owner | None) -> Pod:
         running=_running(item, spec),
         labels=_shared_labels(tuple(each for each in labels if each[0] not in _ORDINALS)),
         static=is_static(item),
+        uid=item.metadata.uid,
+        started=instant(item.status.start_time),
     )
 
 

@@ -47,6 +47,7 @@ class Port(Fields):
 
 class Container(Fields):
     name: str
+    image: str = ""
     resources: Requirements | None = None
     restart_policy: str | None = None
     ports: list[Port] | None = None
@@ -100,7 +101,12 @@ class Spread(Fields):
     when_unsatisfiable: str = ""
 
 
+class EmptyDir(Fields):
+    medium: str = ""
+
+
 class Volume(Fields):
+    empty_dir: EmptyDir | None = None
     persistent_volume_claim: Fields | None = None
     ephemeral: Fields | None = None
 
@@ -124,6 +130,7 @@ class PodSpec(Fields):
     topology_spread_constraints: list[Spread] | None = None
     volumes: list[Volume] | None = None
     priority_class_name: str = ""
+    priority: int | None = None
     restart_policy: str = "Always"
     active_deadline_seconds: int | None = None
 
@@ -156,6 +163,7 @@ def node_is_ready(conditions: list[Condition] | None) -> bool:
 
 class PodStatus(Fields):
     phase: str = ""
+    start_time: datetime | None = None
     conditions: list[Condition] | None = None
     container_statuses: list[ContainerStatus] | None = None
     init_container_statuses: list[ContainerStatus] | None = None

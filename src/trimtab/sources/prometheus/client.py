@@ -1,6 +1,6 @@
 """Label sets and raw samples from a store, by remote read or, failing that, by range selectors."""
 
-from collections.abc import Coroutine, Hashable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -71,6 +71,20 @@ class Prometheus:
         """A user's own query, as of now."""
         return replies.vector(await self._get("query", [("query", query)]))
 
+    async def summaries(
+        self, query: Callable[[str], str], span: Span
+    ) -> list[tuple[Labels, float]]:
+        """Has the store summarise `span`. `query` is given a range, such as `[3600s]`.
+
+        A span that is too much for the store is asked in parts, and each part gives its own rows.
+        """
+
+        async def ask(part: Span) -> list[tuple[Labels, float]]:
+            params = [("query", query(_range_of(part))), ("time", _ceil_seconds(part.end))]
+            return replies.vector(await self._get("query", params)) or []
+
+        return await self._queries.read(ask, span, query(""))
+
     async def external_labels(self) -> Labels:
         """Those that Prometheus adds to what it sends elsewhere. Empty if it will not say."""
         try:
@@ -98,8 +112,7 @@ class Prometheus:
 
     async def _range(self, selector: Selector, span: Span, few: bool) -> list[Piece]:
         async def ask(part: Span) -> list[Piece]:
-            # Stores differ on whether a range holds its first instant, so ask for a little more.
-            query = f"{selector}[{part.length // SECOND + 3}s]"
+            query = f"{selector}{_range_of(part)}"
             body = await self._get("query", [("query", query), ("time", _ceil_seconds(part.end))])
             return replies.pieces(body, part, few=few)
 
@@ -161,6 +174,11 @@ def _why_no_stream(error: SourceError) -> str:
         verdict = "is not permitted" if error.status in (401, 403) else "is not offered"
         return f"remote read {verdict} ({error.status})"
     return f"remote read failed: {error}"
+
+
+def _range_of(span: Span) -> str:
+    """Stores differ on whether a range holds its first instant, so this asks for a little more."""
+    return f"[{span.length // SECOND + 3}s]"
 
 
 def _ceil_seconds(time: int) -> str:

@@ -12,10 +12,11 @@ from trimtab.model.cluster import Snapshot
 from trimtab.model.errors import InputError, SourceError
 from trimtab.model.times import Span
 from trimtab.sources.prometheus.connection import NoStoreError, connect
+from trimtab.sources.prometheus.history import Metrics
 from trimtab.store.cache import identity_of
 from trimtab.store.chosen_store import ChosenStore, load_choice, save_choice
 from trimtab.store.recordings.layout import recording_path
-from trimtab.workflows.metrics import NO_USAGE, Metrics, open_metrics
+from trimtab.workflows.metrics import NO_USAGE, open_metrics
 from trimtab.workflows.recorded import Recorded, open_recorded
 from trimtab.workflows.store_options import StoreOptions
 

@@ -1,0 +1,47 @@
+"""A metrics store as a source of History: owners, OOM kills and usage, namespace by namespace."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping
+
+from trimtab.model.cluster import Namespace
+from trimtab.model.profile import MemoryDetail
+from trimtab.model.times import Span
+from trimtab.model.usage import ContainerKey
+from trimtab.profiling.history import Group, History
+from trimtab.profiling.ownership import Ownership
+from trimtab.sources.prometheus.client import Prometheus
+from trimtab.sources.prometheus.memory import MemoryReader
+from trimtab.sources.prometheus.naming import ClusterCheck, Naming
+from trimtab.sources.prometheus.state import StateReader
+from trimtab.sources.prometheus.usage import UsageReader
+
+
+class Metrics:
+    state_settles = True
+
+    def __init__(
+        self,
+        store: Prometheus,
+        naming: Naming,
+        check: ClusterCheck,
+        identity: str,
+        job_label: str | None,
+    ) -> None:
+        self.naming = naming
+        self.identity = identity  # for the cache
+        self._state = StateReader(store, naming, job_label)
+        self._usage = UsageReader(store, naming, check)
+        self._memory = MemoryReader(store, naming)
+
+    async def state(self, namespace: str, span: Span) -> History:
+        return await self._state.read(namespace, span)
+
+    async def usage(
+        self, namespace: Namespace, ownership: Ownership, span: Span
+    ) -> AsyncIterator[tuple[Iterable[Group], Span]]:
+        async for stretch in self._usage.stretches(namespace, span):
+            yield stretch.groups(ownership), stretch.span
+
+    async def memory_details(
+        self, namespace: Namespace, history: History, window: Span
+    ) -> Mapping[ContainerKey, MemoryDetail]:
+        return await self._memory.read(namespace, history, window)
