@@ -1,14 +1,15 @@
 """`recommend`: from a cluster, a file or the demo to a Report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from trimtab.model.errors import InputError
 from trimtab.model.notes import Note
 from trimtab.model.report import Cluster, Report
-from trimtab.model.usage import Recording
+from trimtab.model.usage import ContainerKey, PodUsage, Recording
+from trimtab.model.workloads import Owner
 from trimtab.options import Options
-from trimtab.profiling.history import History
-from trimtab.profiling.reduce import reduce_usage
+from trimtab.profiling.history import Group, History, reduce_groups
+from trimtab.profiling.ownership import Attribution
 from trimtab.workflows.request import Request, read_request
 from trimtab.workflows.values import Values
 
@@ -60,11 +61,22 @@ def from_recording(
         builder.note(_NO_CLUSTER)
     for done, planner in enumerate(builder.planners, 1):
         usage = recording.usage.get(planner.namespace.name, {})
-        if planner.needs_samples:
-            observe = planner.observer(History())
-            for key, pods in usage.items():
-                observe(key, pods, window)
-        profiles = {key: reduce_usage(pods, window) for key, pods in usage.items()}
-        builder.add(planner, History(profiles))
+        observe = planner.observer(History()) if planner.needs_samples else None
+        builder.add(planner, reduce_groups(_groups(usage), window, observe=observe).history)
         progress(done / len(builder.planners))
     return builder.report(cluster, request.described)
+
+
+def _groups(usage: Mapping[ContainerKey, Sequence[PodUsage]]) -> Iterator[Group]:
+    """Each container's usage, with the workload that the recording names as its pods' owner."""
+    owners: dict[str, Owner] = {}
+    for (owner, container), pods in usage.items():
+        # A file may use one pod name in several workloads, and a History knows pods by name alone.
+        named = [
+            pod
+            if owners.setdefault(pod.pod, owner) == owner
+            else pod._replace(pod=f"{owner.kind}/{owner.name}/{pod.pod}")
+            for pod in pods
+        ]
+        if named:
+            yield Group(container, named, [Attribution(owner, pod.revision) for pod in named])
