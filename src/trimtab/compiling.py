@@ -1,10 +1,12 @@
 """How loops are compiled. Importing this loads Numba, which takes a third of a second."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -12,11 +14,29 @@ Bytes = NDArray[np.uint8]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+class _OptionalCache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache of machine code, for which a full disk or a damaged file is only a miss."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # noqa: BLE001 (a damaged pickle can raise anything)
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(Exception):  # saving reads the index too
+            super().save_overload(sig, data)
+
+
 def compiled(function: _Function, *, checked: bool = False) -> _Function:
-    try:
-        return cast(_Function, njit(cache=True, boundscheck=checked)(function))
-    except RuntimeError:  # nowhere to keep the machine code, as on a read-only filesystem
-        return cast(_Function, njit(boundscheck=checked)(function))
+    dispatcher: Any = njit(boundscheck=checked)(function)
+    # There may be nowhere to keep the machine code, as on a read-only filesystem.
+    with suppress(RuntimeError, OSError):
+        # This is what `cache=True` does, but Numba has no option for the cache's class.
+        dispatcher._cache = _OptionalCache(function)
+    return cast(_Function, dispatcher)
 
 
 def bounds_checked(function: _Function) -> _Function:
