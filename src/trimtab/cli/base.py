@@ -1,6 +1,7 @@
 """What all commands share: grouped flags, the order of settings, and exit statuses."""
 
 import gc
+import logging
 import os
 import re
 import signal
@@ -164,6 +165,7 @@ def main() -> None:
     # trimtab multiplies no large matrices, and starting BLAS's threads slows NumPy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # a scan makes many small objects and hardly a cycle
+    logging.lastResort = terminal.Warnings(logging.WARNING)  # the operator has its own handler
     try:
         trimtab()
     except (InputError, SourceError) as error:

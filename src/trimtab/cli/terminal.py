@@ -1,6 +1,7 @@
 """Results go to stdout; progress and warnings go to stderr."""
 
 import io
+import logging
 import os
 import shutil
 import sys
@@ -48,6 +49,13 @@ def warn(message: str) -> None:
     lines = ("".join(c if c.isprintable() else "?" for c in line) for line in message.split("\n"))
     with suppress(OSError):
         _send(sys.stderr, "trimtab: " + "\n".join(lines) + "\n")
+
+
+class Warnings(logging.Handler):
+    """Shows logged warnings, such as a long wait for a server, as `warn` does."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(self.format(record))
 
 
 def _send(stream: TextIO | None, text: str) -> None:

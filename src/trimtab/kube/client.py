@@ -15,6 +15,7 @@ from trimtab.kube.failures import one_line
 from trimtab.kube.fence import Fence
 from trimtab.kube.http import HttpError, Server, Tls, Unreachable, read_body
 from trimtab.kube.kubeconfig import Access
+from trimtab.kube.waiting import announce_wait
 from trimtab.model.errors import SourceError
 
 PAGE_SIZE = 500
@@ -125,6 +126,7 @@ class Client(Server):
                 if error.status not in _PASSING_STATUSES:
                     raise
                 wait = max(wait, min(error.retry_after or 0, _MAX_WAIT_SECONDS))
+                announce_wait(wait, error, "the API server")
             except Unreachable as error:
                 never_there = error.connecting and not self._has_answered
                 if error.lasting or never_there or (error.timed_out and attempt > 0):

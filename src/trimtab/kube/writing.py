@@ -9,6 +9,7 @@ import msgspec
 
 from trimtab.kube.client import BACKOFF_SECONDS, Client
 from trimtab.kube.http import HttpError, Unreachable, read_body
+from trimtab.kube.waiting import announce_wait
 from trimtab.model.errors import SourceError
 from trimtab.model.times import to_millis
 
@@ -83,4 +84,6 @@ class Patience:
         if wait is None or has_status(error, 409) or not is_passing(error):
             raise error
         asked = min(getattr(error, "retry_after", None) or 0, _MAX_WAIT_SECONDS)
-        await asyncio.sleep(max(asked, wait * random.uniform(1, 1.5)))
+        wait = max(asked, wait * random.uniform(1, 1.5))
+        announce_wait(wait, error, "the API server")
+        await asyncio.sleep(wait)

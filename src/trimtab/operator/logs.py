@@ -56,7 +56,8 @@ def _write(line: str) -> None:
 
 class _Relay(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        log("library", self.format(record), "warning", logger=record.name)
+        event = "waiting" if record.name == "trimtab.waiting" else "library"
+        log(event, self.format(record), "warning", logger=record.name)
 
 
 def relay_libraries() -> None:

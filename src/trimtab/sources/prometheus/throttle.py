@@ -8,13 +8,15 @@ from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from trimtab.kube.http import HttpError, Unreachable
+from trimtab.kube.waiting import announce_wait
 from trimtab.model.errors import SourceError
 from trimtab.sources.prometheus.refusals import Refusal, meaning
 
 T = TypeVar("T")
 
 BACKOFF_SECONDS = (0.2, 0.5, 1, 2, 4)
-_LONGEST_WAIT_SECONDS = 60
+PATIENCE_SECONDS = 60  # for all the Retry-After waits of one request
+LAST_WAIT_SECONDS = 15  # before one last try, when the store asks for more than that
 _SILENCES_TO_GIVE_UP = 4
 
 
@@ -33,7 +35,7 @@ class Throttle:
         self, request: Callable[[], Awaitable[T]], shrink: Callable[[Refusal], bool]
     ) -> T:
         """`shrink` makes the next attempt smaller, or says that it cannot."""
-        waits = iter(BACKOFF_SECONDS)
+        waits, patience = iter(BACKOFF_SECONDS), float(PATIENCE_SECONDS)
         while True:
             try:
                 return await self._once(request)
@@ -46,10 +48,15 @@ class Throttle:
                 elif self._failing or not (wait := next(waits, 0)):
                     self._failing = True
                     raise
-                asked = error.retry_after if isinstance(error, HttpError) else None
-            await asyncio.sleep(
-                max(wait * random.uniform(1, 1.5), min(asked or 0, _LONGEST_WAIT_SECONDS))
-            )
+                asked = (error.retry_after or 0) if isinstance(error, HttpError) else 0
+                if asked and (self._failing or patience <= 0):
+                    self._failing = True
+                    raise
+                granted = asked if asked <= patience else min(patience, LAST_WAIT_SECONDS)
+                patience -= asked
+                wait = max(wait * random.uniform(1, 1.5), granted)
+                announce_wait(wait, error, "the metrics store")
+            await asyncio.sleep(wait)
 
     def _never_there(self, error: SourceError) -> bool:
         return isinstance(error, Unreachable) and error.connecting and not self._has_answered
