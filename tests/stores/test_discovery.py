@@ -143,7 +143,7 @@ def test_a_store_that_does_not_answer_is_passed_over(fleet, decoy):
 
 @pytest.mark.parametrize("login", [{"prometheus_token": "t"}, {"prometheus_header": "Api-Key: k"}])
 def test_credentials_are_not_offered_around(fleet, decoy, login):
-    with pytest.raises(SourceError, match=r"several stores.*default/prometheus:9090, monitoring/"):
+    with pytest.raises(SourceError, match=r"only to a store that you name.*monitoring/"):
         trimtab.recommend(kubeconfig=fleet.kubeconfig, **login)
 
 

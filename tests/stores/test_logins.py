@@ -143,7 +143,7 @@ def echo(request):
     """Quotes all that it was sent, as careless gateways do."""
     proof = request.headers.get("Authorization", "")
     decoded = base64.b64decode(proof[6:]).decode() if proof.startswith("Basic") else ""
-    secrets = [request.headers[name] for name in ("X-Api-Key", "X-Amz-Security-Token")]
+    secrets = [request.headers[name] for name in ("X-Api-Key", "X-Gate", "X-Amz-Security-Token")]
     query = [pair for pair in request.query.split("&") if "token" in pair]
     return error(
         500, f"cannot accept {proof} {decoded} {secrets} {query} {parse_qsl(*query or '?')}"
@@ -157,6 +157,7 @@ def echo(request):
         ("http://{}", {"prometheus_token": SECRET}),
         ("http://{}", {"prometheus_username": "reader", "prometheus_password": SECRET}),
         ("http://{}", {"prometheus_header": f"X-Api-Key: {SECRET}"}),
+        ("http://{}", {"prometheus_header": f"X-Gate: {SECRET}"}),
         ("http://{}", {"sigv4_region": "eu-west-1"}),
         (f"http://reader:{quote(SECRET, safe='')}@{{}}", {}),
         (f"http://{{}}?token={quote(SECRET, safe='')}", {}),
@@ -196,6 +197,21 @@ def test_no_credential_reaches_an_error(scan, store, options):
     with pytest.raises(InputError) as raised:
         scan(**{"url": store} | options)
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("status", [200, 403])
+@pytest.mark.parametrize(
+    ("value", "quoted"),
+    [(SECRET, SECRET), (f"Key {SECRET}", SECRET), (f"a=b; c={SECRET}", SECRET), ("zq71", "zq71")],
+)
+def test_any_headers_value_is_hidden_in_errors_and_warnings(scan, relay, value, quoted, status):
+    def gateway(request):
+        if status == 200 and request.route == "series":
+            return request.forward().with_fields(warnings=[f"{quoted} has expired"])
+        return error(403, f"{quoted} has expired")
+
+    reason = why_unread(scan(relay(gateway).url, prometheus_header=f"X-Gate: {value}"))
+    assert "[hidden] has expired" in reason
 
 
 class Amazon:

@@ -2,12 +2,14 @@
 
 import base64
 import errno
+import json
 import os
 import re
 import ssl
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from email.utils import mktime_tz, parsedate_tz
 from urllib.parse import quote
 
@@ -22,9 +24,18 @@ SECRET_NAME = re.compile("auth|token|key|secret|cookie|pass|credential|sig|sessi
 _DETAIL_CHARACTERS = 500
 _QUOTED = re.compile(r'"(?:\\.|[^"\\])*"')
 _LONGEST_QUOTE = 80
-_SHORTEST_SECRET = 6  # hiding anything shorter would garble ordinary words
+_SHORTEST_SECRET = 6  # anything shorter may be part of an ordinary word
 _WRONG_NAME_CODES = {62, 64}  # OpenSSL's host name and IP address mismatches
 _WRONG_DATE_CODES = {9, 10}
+
+# The credentials of the task's latest request, which its reply may quote.
+_sent: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("sent", default=())
+
+
+class Secret(str):
+    """A header's value that the user gave. It is a credential, whatever the header's name."""
+
+    __slots__ = ()
 
 
 class HttpError(SourceError):
@@ -72,7 +83,8 @@ class TooLarge(SourceError):
 
 
 def one_line(text: str) -> str:
-    """Other people's text, made fit for a terminal."""
+    """Other people's text, made fit for a terminal and cleared of the credentials just sent."""
+    text = _without_secrets(text)
     words = "".join(c if c.isprintable() else " " for c in text[: 8 * _DETAIL_CHARACTERS]).split()
     line = " ".join(words)
     return line if len(line) <= _DETAIL_CHARACTERS else line[: _DETAIL_CHARACTERS - 3] + "..."
@@ -93,9 +105,7 @@ def refusal(response: aiohttp.ClientResponse, body: bytes) -> HttpError:
     if response.status < 400 and "Location" in response.headers:
         target = re.sub(r"[?#].*|(?<=//)[^/]*@", "", response.headers["Location"])
         detail = f"a redirect to {target}, which is not followed; use the final URL, or log in"
-    for secret in _secrets(response.request_info):
-        if len(secret) >= _SHORTEST_SECRET:
-            detail = detail.replace(secret, "[hidden]")
+    detail = _without_secrets(detail)
     if len(detail) > _DETAIL_CHARACTERS:  # the cause may come after a long quoted query
         detail = _QUOTED.sub(_unless_long, detail[: 8 * _DETAIL_CHARACTERS])
     return HttpError(
@@ -111,15 +121,33 @@ def _unless_long(quoted: re.Match[str]) -> str:
     return quoted[0] if len(quoted[0]) <= _LONGEST_QUOTE else '"..."'
 
 
-def _secrets(request: aiohttp.RequestInfo) -> Iterable[str]:
-    """Some gateways quote the credentials that they refuse, and VictoriaMetrics the whole URL."""
-    for name, value in (*request.headers.items(), *request.url.query.items()):
-        if SECRET_NAME.search(name):
-            bare = re.sub("^(Bearer|Basic) ", "", value)
-            yield from (bare, quote(bare, safe=""))
-            if value.startswith("Basic "):
-                with suppress(ValueError):
-                    yield base64.b64decode(bare).decode().partition(":")[2]
+def hide_credentials(fields: Iterable[tuple[str, str]]) -> None:
+    """Given a request's headers and parameters, keeps its credentials out of this task's messages.
+
+    Some gateways quote the credentials that they refuse, and VictoriaMetrics the whole URL.
+    """
+    _sent.set(tuple(f for f in fields if isinstance(f[1], Secret) or SECRET_NAME.search(f[0])))
+
+
+def _without_secrets(text: str) -> str:
+    patterns = {
+        re.escape(form) if len(form) >= _SHORTEST_SECRET else rf"\b{re.escape(form)}\b"
+        for _, value in _sent.get()
+        for part in _parts_of(value)
+        if len(part) >= _SHORTEST_SECRET or (part == value != "" and isinstance(value, Secret))
+        for form in (part, quote(part, safe=""), json.dumps(part)[1:-1])
+    }
+    longest_first = "|".join(sorted(patterns, key=len, reverse=True))
+    return re.sub(longest_first, "[hidden]", text) if patterns else text
+
+
+def _parts_of(value: str) -> Iterator[str]:
+    """A server may quote a credential without its scheme, or one cookie of several."""
+    bare = re.sub(r"^[\w-]+ +", "", value)
+    yield from (value, bare, *re.findall(r'="?([^;,"\s]+)', value))
+    if value.startswith("Basic "):
+        with suppress(ValueError):
+            yield base64.b64decode(bare).decode().partition(":")[2]
 
 
 def _seconds_to_wait(retry_after: str) -> float | None:

@@ -18,7 +18,14 @@ from yarl import URL
 from trimtab.kube.addresses import environment_proxy, proxy_url, server_url
 from trimtab.kube.credentials import Authorizer, BasicAuth, BearerToken, TokenFile, basic
 from trimtab.kube.dialing import Dialer, DialingConnector, SocksDialer
-from trimtab.kube.failures import HttpError, TooLarge, Unreachable, refusal, unreachable
+from trimtab.kube.failures import (
+    HttpError,
+    TooLarge,
+    Unreachable,
+    hide_credentials,
+    refusal,
+    unreachable,
+)
 from trimtab.kube.tls import Tls, ssl_context
 from trimtab.model.errors import InputError
 
@@ -210,6 +217,7 @@ class Server:
             merged.update(_checked(headers))
             proof = await authorizer.authorize(method, str(url), merged, body) if authorizer else {}
             merged.update(proof)
+            hide_credentials((*merged.items(), *self._base_params))
             options = {"headers": merged, **self._route, **self._tls_options()}
             try:
                 with self._as_unreachable(*_BROKEN_REPLY, OSError):

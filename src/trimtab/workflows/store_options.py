@@ -7,7 +7,7 @@ from pathlib import Path
 import platformdirs
 
 from trimtab.kube.addresses import server_url
-from trimtab.kube.failures import SECRET_NAME
+from trimtab.kube.failures import SECRET_NAME, Secret
 from trimtab.kube.http import Authorizer, BasicAuth, BearerToken, Tls, TokenFile
 from trimtab.model.errors import InputError
 from trimtab.options import flag_of
@@ -95,7 +95,8 @@ def _account_in(text: str) -> str:
 
 
 def _login(values: Values) -> Login:
-    headers = values.pairs("prometheus_header", "'X-Name: value'", ":=")
+    given = values.pairs("prometheus_header", "'X-Name: value'", ":=")
+    headers: dict[str, str] = {name: Secret(value) for name, value in given.items()}
     if tenant := values.text("tenant") or "":
         headers |= dict.fromkeys(_TENANT_HEADERS, tenant)
     tls = Tls(

@@ -106,7 +106,7 @@ async def connect(
 def _reason(error: SourceError) -> str:
     if not isinstance(error, HttpError):
         return str(error)
-    advice = "; give --prometheus-token or --tenant" if error.status == 401 else ""
+    advice = "; give --tenant, or --prometheus with its credentials" if error.status == 401 else ""
     return f"{error.status} {error.detail}{advice}"
 
 
@@ -132,11 +132,11 @@ async def _discover(client: Client, login: Login) -> list[Address]:
             "URL or --prometheus NAMESPACE/SERVICE:PORT, or try --demo",
             [],
         )
-    # Anyone who can create a Service can call it "prometheus", so secrets are not offered around.
-    if login.holds_secret and len({address.namespace for address in found}) > 1:
+    # Anyone who can create a Service can call it "prometheus".
+    if login.holds_secret:
         raise NoStoreError(
-            "several stores could be meant, and credentials go only to one; choose with "
-            f"--prometheus from: {', '.join(map(str, found))}",
+            "credentials and headers go only to a store that you name, and these Services look "
+            f"like one: {', '.join(map(str, found))}; name yours with --prometheus",
             [],
         )
     return found

@@ -78,6 +78,9 @@ class ClusterCheck:
 
     seen: dict[str, set[str]] = field(default_factory=dict)
 
+    async def ensure_ours(self, label_sets: Iterable[Labels]) -> None:
+        self.admit(label_sets)
+
     def admit(self, label_sets: Iterable[Labels]) -> None:
         for labels in label_sets:
             for label in labels.keys() & _CLUSTER_LABELS:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from yarl import URL
 
 from trimtab.kube.client import Client
-from trimtab.kube.failures import SECRET_NAME
+from trimtab.kube.failures import Secret
 from trimtab.kube.http import Authorizer, Endpoint, Server, Tls
 from trimtab.kube.portforward import forward
 from trimtab.model.errors import SourceError
@@ -31,7 +31,8 @@ class Login:
 
     @property
     def holds_secret(self) -> bool:
-        return bool(self.authorizer or any(map(SECRET_NAME.search, self.headers)))
+        in_header = any(isinstance(value, Secret) for value in self.headers.values())
+        return bool(self.authorizer or self.tls.cert_file or in_header)
 
     @property
     def survives_proxy(self) -> bool:
