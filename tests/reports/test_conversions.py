@@ -57,7 +57,7 @@ def test_the_page_converts_first_in_its_command_and_its_yaml(demo):
 
 def test_a_change_by_hand_starts_with_the_conversion():
     web = workload("1 1Gi", autoscalers=hpa("cpu", 20), target=None, change_at="Ask its operator.")
-    report = report_of([web], {"web/app": [steady("50m 1Gi")]})
+    report = report_of([web], {"web/app": [steady("50m 1Gi")]}, min_history="1d")
     text = trimtab.render(report, "patch")
     assert text.index("kubectl patch horizontalpodautoscaler") < text.index("1 -> 220m")
     assert "kubectl patch horizontalpodautoscaler" in page_patch(report)

@@ -36,7 +36,7 @@ def jvm():
 
 
 def test_start_up_is_reported_apart_from_steady_need(jvm):
-    row = row_of([jvm], cpu_risk="0.5%")
+    row = row_of([jvm], cpu_risk="0.5%", min_history="1d")
     assert row.usage.cpu_startup == pytest.approx(2)
     assert row.recommended.requests.cpu < 0.03
     assert "starts at 2 CPU" in message(row, "startup")

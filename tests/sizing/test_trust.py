@@ -19,11 +19,15 @@ def lowered(row):
 
 
 @pytest.mark.parametrize("strategy", ["trimtab", "crane", "vpa", "krr"])
-def test_three_hours_lower_nothing_and_two_days_do(strategy):
+def test_three_hours_lower_nothing_two_days_half_and_a_week_all(strategy):
     thin = sized([steady(SMALL, 3 * HOUR)], strategy=strategy)
     assert (lowered(thin), thin.provisional, thin.status) == ([], True, "unknown")
     assert "Only 3h of history; 1d is needed" in message(thin, "thin-history")
-    enough = sized([steady(SMALL)], strategy=strategy)
+    days = sized([steady(SMALL)], strategy=strategy)
+    assert (lowered(days), days.provisional) == (["cpu", "memory"], True)
+    assert days.recommended.requests.cpu >= 2
+    enough = sized([steady(SMALL, 7 * DAY)], strategy=strategy)
+    assert enough.recommended.requests.cpu < 0.3
     assert (lowered(enough), enough.provisional) == (["cpu", "memory"], False)
 
 

@@ -40,7 +40,7 @@ _TUNING: flags.Group = (
         _flag("--startup", "DURATION", "How long a new pod needs to take load."),
         _flag("--min-request", "QUANTITY", "The smallest CPU request. Default: half a pod's use."),
         _flag("--min-replicas", "N", "The lowest minReplicas. Default: 2, or a budget's need."),
-        *_only(flags.SIZING, "min_history"),
+        flags.Flag("--min-history", "DURATION", "With less history, propose nothing."),
     ),
 )
 _SYNC = _flag("--hpa-sync-period", "DURATION", "How often it decides.")

@@ -96,7 +96,11 @@ SIZING: Group = (
     (
         Flag("--strategy", None, "Whose estimate to start from."),
         Flag("--resource", None, "Change only this resource.", many=True),
-        Flag("--min-history", "DURATION", "With less history, lower nothing."),
+        Flag(
+            "--min-history",
+            "DURATION",
+            "With less history, lower nothing. Unless it is set, a full cut also needs a week.",
+        ),
         Flag("--min-cpu", "QUANTITY", "The smallest CPU request."),
         Flag("--max-cpu", "QUANTITY", "The largest CPU request."),
         Flag("--min-memory", "QUANTITY", "The smallest memory request."),

@@ -19,6 +19,7 @@ from trimtab.model.resources import (
     spelled,
 )
 from trimtab.planning.patches import Edit, Patch
+from trimtab.sizing.trust import lowest_allowed
 
 Wishes = dict[Route, str | None]  # only what differs; None removes the field
 
@@ -104,7 +105,9 @@ def _harm(row: Recommendation, resource: Resource, written: dict[Side, float | N
         return "be above its limit"
     if limit and request == limit and new_request != new_limit:
         return "no longer equal its limit, which may change the pod's QoS class"
-    if row.provisional and request and new_request < request:
+    # The report may have been edited, so a provisional row without a reason lowers nothing.
+    least = lowest_allowed(row.notes, resource, request or 0) or request
+    if row.provisional and least and new_request < least:
         return "be lowered on too little history"
     return ""
 

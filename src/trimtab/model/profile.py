@@ -125,7 +125,8 @@ def _joined(parts: Sequence[_Columns]) -> _Columns:
 class MemoryDetail(NamedTuple):
     """What a container's working set hides. It is read only where it can change the advice."""
 
-    # The highest use in the window without page cache. None where cache is no notable part.
+    # The highest use in the window without page cache. It equals the working set's peak if there
+    # is little cache, and is None if that is not known.
     peak_without_cache: float | None = None
     # What its pod holds beyond its containers, as files that an init container left in a
     # memory-backed volume. None if the pod's own cgroup was not seen.

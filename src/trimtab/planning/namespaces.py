@@ -1,5 +1,6 @@
 """The recommendations for one namespace, whose workloads share its quotas."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -32,6 +33,23 @@ _Examined = tuple[Settings, list[Findings]]
 def _unsized(error: Exception) -> Note:
     message = f"It could not be sized ({type(error).__name__}: {error}); please report this."
     return Note("error", message)
+
+
+def _with_history(
+    found: Mapping[ContainerKey, Subject], history: History
+) -> dict[ContainerKey, Subject]:
+    """Adds what is known only once usage has been read: which pods had samples, and when."""
+    sampled: dict[Owner | None, dict[str, Sequence[Span]]] = defaultdict(dict)
+    for pod, sighting in history.pods.items():
+        sampled[sighting.attribution.workload][pod] = sighting.stays
+    return {
+        key: replace(
+            subject,
+            sampled=sampled[key.workload],
+            memory=history.memory_details.get(key, subject.memory),
+        )
+        for key, subject in found.items()
+    }
 
 
 class NamespacePlanner:
@@ -85,6 +103,7 @@ class NamespacePlanner:
         found = subjects(
             self.namespace, self.workloads, history, self.window, self._nodes.allocatable
         )
+        found = _with_history(found, history)
         around = Surroundings(self.namespace, self._nodes, QuotaLedger(self.namespace))
         killed = {key.workload for key, subject in found.items() if subject.kills}
         # Killed workloads go first, to have first call on the quota.

@@ -1,10 +1,11 @@
 """What a strategy is given, and what it answers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from trimtab.model.notes import Note
+from trimtab.model.profile import MemoryDetail
 from trimtab.model.resources import Amounts
 from trimtab.model.times import Span
 from trimtab.model.usage import PodUsage
@@ -20,6 +21,9 @@ class Subject:
     window: Span  # its last millisecond is "now"
     kills: tuple[Kill, ...] = ()  # oldest first
     incidents: tuple[Incident, ...] = ()  # oldest first, with those of its whole pod
+    # When each of its workload's pods had samples, by the pod's name.
+    sampled: Mapping[str, Sequence[Span]] = field(default_factory=dict)
+    memory: MemoryDetail = field(default_factory=MemoryDetail)
 
     @property
     def runs_to_completion(self) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +15,19 @@ from trimtab.model.profile import (
     Array,
     Histograms,
     Load,
+    MemoryDetail,
     Profile,
 )
 from trimtab.model.report import Usage
 from trimtab.model.resources import Resource
 from trimtab.model.times import Span
 from trimtab.model.usage import Ints
+from trimtab.model.workloads import Incident
+from trimtab.sizing.coverage import Coverage, coverage_of
 from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.observations import startup_cores, throttled_share
+
+_NEAR_LIMIT = 0.9
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Extent:
     observed: int  # the time that its samples cover
     span: Span  # from the first sample to the last
     slots: int
+    coverage: Coverage = field(default_factory=Coverage)
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,17 @@ class Evidence:
     coverage: float
     duplicated: bool
     replicas: Replicas | None = None  # None without CPU samples
+    shortages: tuple[Incident, ...] = ()  # signs of too little memory, other than OOM kills
+    memory: MemoryDetail = field(default_factory=MemoryDetail)
+    near_memory_limit: int = 0  # for how long its working set was within a tenth of the limit
+
+    def needed(self, peak: float | None) -> float:
+        """How much of a working-set peak a request or limit has to cover.
+
+        Page cache is left out, and what its pod holds outside the containers is added.
+        """
+        without_cache, held = self.memory
+        return min(peak or 0, math.inf if without_cache is None else without_cache) + (held or 0)
 
 
 class Findings(NamedTuple):
@@ -66,17 +83,19 @@ def gather(subject: Subject, profile: Profile) -> Evidence:
     extents: dict[Resource, Extent] = {}
     quantiles: Sequence[float | None] = (None,) * 3
     cpu_max = memory_max = revision_peak = None
-    samples = 0
+    samples = near_limit = 0
     if len(profile.load.slots):
         below = _totals(profile.pooled).cumsum()
         samples, cpu_max = below.item(-1), _highest(profile.pooled.peaks)
         quantiles = [round(min(cpu_max, _quantile(below, q)), 6) for q in (0.5, 0.95, 0.99)]
         cpu_max = round(cpu_max, 6)
         observed = round(float(profile.load.observed.sum(dtype=np.float64)))
-        extents["cpu"] = _extent(profile.load.slots, observed)
+        extents["cpu"] = _extent(subject, profile.load.slots, observed)
     if profile.memory:
-        slots = profile.memory_peaks().slots
-        extents["memory"] = _extent(slots, _time_between(slots))
+        slots, values = profile.memory_peaks()
+        if limit := subject.container.resources.limits.memory:
+            near_limit = int(np.count_nonzero(values >= _NEAR_LIMIT * limit)) * SLOT
+        extents["memory"] = _extent(subject, slots, _time_between(slots))
         peaks = {name: math.ceil(_highest(each.values)) for name, each in profile.memory.items()}
         memory_max = max(peaks.values())
         running = {pod.owner.name for pod in subject.workload.pods if pod.active and pod.owner}
@@ -94,6 +113,9 @@ def gather(subject: Subject, profile: Profile) -> Evidence:
         round(min(1.0, observed / subject.window.length), 4),
         bool(len(profile.duplicated)),
         _replicas(profile.load) if len(profile.load.slots) else None,
+        tuple(each for each in subject.incidents if each.kind == "memory-shortage"),
+        subject.memory,
+        near_limit,
     )
 
 
@@ -131,8 +153,9 @@ def _quantile(below: Ints, share: float) -> float:
     return low + (high - low) * (rank % 1)
 
 
-def _extent(slots: Array, observed: int) -> Extent:
-    return Extent(observed, Span(slots.item(0) * SLOT, (slots.item(-1) + 1) * SLOT), len(slots))
+def _extent(subject: Subject, slots: Array, observed: int) -> Extent:
+    span = Span(slots.item(0) * SLOT, (slots.item(-1) + 1) * SLOT)
+    return Extent(observed, span, len(slots), coverage_of(subject, slots))
 
 
 def _time_between(slots: Array) -> int:

@@ -1,17 +1,23 @@
 """What becomes of a container's limit, and of a Guaranteed one, whose request is its limit."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trimtab.model.notes import Note
-from trimtab.model.report import Usage
 from trimtab.model.resources import Resource, describe, label, round_down, round_up
+from trimtab.sizing.evidence import Evidence
 from trimtab.sizing.settings import Settings
+from trimtab.sizing.trust import lowest_allowed
 
 NAMES: dict[Resource, str] = {"cpu": "CPU", "memory": "Memory"}  # to begin a sentence
 
 _RAISED_HEADROOM = 1.15
 _FITTED_HEADROOM = 1.25
+# A CPU sample is a mean over a scrape interval, but a limit throttles every 100 ms. So a lowered
+# limit is this many times the highest sample, and at least this many cores above it.
+_BURST_RATIO, _BURST_CORES = 2, 0.25
+_THROTTLED = 0.01  # of the time; the limit of such a container has no room to give
 
 
 def has_whole_cores(resource: Resource, amount: float | None) -> bool:
@@ -21,7 +27,8 @@ def has_whole_cores(resource: Resource, amount: float | None) -> bool:
 
 @dataclass(frozen=True)
 class Limiter:
-    usage: Usage
+    evidence: Evidence
+    doubts: Sequence[Note]  # what is missing for the full cut
     oom_floor: float
     memory_seen: float  # the highest peak or kill
     settings: Settings
@@ -56,7 +63,8 @@ class Limiter:
         """`now` if it will do. A new memory limit has room above every peak and kill."""
         if resource == "cpu":
             return max(now, request)
-        peak, limit = self.usage.memory_max or 0, max(request, self.oom_floor)
+        peak = self.evidence.needed(self.evidence.usage.memory_max)
+        limit = max(request, self.oom_floor)
         if limit <= now and peak < now:
             return now
         limit = max(limit, round_up(resource, peak * _RAISED_HEADROOM))
@@ -67,11 +75,17 @@ class Limiter:
     def _fitted(
         self, resource: Resource, now: float, request: float, *, whole: bool = False
     ) -> float:
-        # A CPU limit throttles, so it must clear the bursts and starts that a request need not.
-        seen = max(self.usage.cpu_max or 0, self.usage.cpu_startup or 0)
+        usage = self.evidence.usage
         if resource == "memory":
-            seen = max(self.memory_seen * _FITTED_HEADROOM, self.oom_floor)
-        fitted = max(request, round_up(resource, seen))
+            with_cache = (usage.memory_max or 0) + (self.evidence.memory.held_by_pod or 0)
+            safe = max(max(self.memory_seen, with_cache) * _FITTED_HEADROOM, self.oom_floor)
+        elif (usage.cpu_throttled or 0) >= _THROTTLED:
+            return now
+        else:
+            peak, start = usage.cpu_max or 0, usage.cpu_startup or 0
+            serving = (usage.cpu_p99 or 0) if start >= peak else peak  # a start need only fit
+            safe = max(serving * _BURST_RATIO, max(peak, start) + _BURST_CORES)
+        fitted = max(request, round_up(resource, safe), lowest_allowed(self.doubts, resource, now))
         if whole:
             fitted = math.ceil(fitted)
         return fitted if fitted < now * (1 - self.settings.min_change) else now

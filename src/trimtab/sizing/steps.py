@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from trimtab.model.notes import Note
 from trimtab.model.resources import (
     MI,
+    RESOURCES,
     Amounts,
     Resource,
     Resources,
@@ -18,7 +19,9 @@ from trimtab.sizing import oom, trust
 from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.evidence import Evidence
 from trimtab.sizing.limits import NAMES, Limiter
+from trimtab.sizing.memory import memory_need
 from trimtab.sizing.observations import AT_LIMIT
+from trimtab.sizing.placeholders import is_placeholder
 from trimtab.sizing.settings import Settings
 from trimtab.sizing.specification import smallest_fit
 
@@ -45,8 +48,9 @@ class Sized:
     killed: bool
     spare: bool  # it requests more than it needs, even if that has to stay
     short: bool  # it requests less, likewise
-    provisional: bool
+    provisional: bool  # the evidence does not allow the full cut
     notes: tuple[Note, ...]
+    placeholder: bool = False  # it runs only to reserve room
 
 
 def least_change(resource: Resource, now: float, settings: Settings) -> float:
@@ -61,7 +65,29 @@ def size_container(
     circumstances: Circumstances,
     settings: Settings,
 ) -> Sized:
+    if is_placeholder(subject, evidence.usage):
+        return _placeholder(circumstances.current)
     return _Sizer(subject, evidence, circumstances, settings).size(estimate)
+
+
+def _placeholder(current: Resources) -> Sized:
+    message = (
+        "It does no work, and seems to hold room for other pods, as in cluster overprovisioning. "
+        "Its requests are its purpose, so they stay."
+    )
+    return Sized(
+        current,
+        current.requests,
+        memory_seen=0,
+        may_lower=frozenset(),
+        pinned=frozenset(RESOURCES),
+        killed=False,
+        spare=False,
+        short=False,
+        provisional=False,
+        notes=(Note("placeholder", message),),
+        placeholder=True,
+    )
 
 
 class _Sizer:
@@ -72,38 +98,43 @@ class _Sizer:
         self._circumstances = circumstances
         self._current = circumstances.current
         self._settings = settings
-        self._doubt = trust.doubt(subject, evidence, settings)
+        self._doubts = trust.missing_evidence(subject, evidence, settings)
         self._notes: list[Note] = []
         self._spare = self._short = False
         peak = evidence.usage.memory_max
-        self._kills = oom.relevant_kills(
-            subject, settings, history_is_thin=bool(self._doubt) or peak is None
-        )
+        thin = peak is None or trust.is_held(self._doubts, "cpu")
+        self._kills = oom.relevant_kills(subject, settings, history_is_thin=thin)
         self._oom = None
-        self._unsized_kill = False
         if settings.oom_protection:
             self._oom = oom.oom_floor(self._kills, subject, peak, settings.oom_bump_ratio)
-            self._unsized_kill = not all(map(oom.recorded_size, self._kills))
-        seen = max([peak or 0, *map(oom.recorded_size, subject.kills)])
+            if "memory" in settings.resources and not all(map(oom.recorded_size, self._kills)):
+                message = "OOM-killed at an unrecorded size, so memory is not lowered."
+                self._doubts.append(Note("oom-unsized", message))
+        seen = max([evidence.needed(peak), *map(oom.recorded_size, subject.kills)])
         floor = self._oom.amount if self._oom else 0
-        self._limiter = Limiter(evidence.usage, floor, seen, settings, self._notes)
+        self._limiter = Limiter(evidence, self._doubts, floor, seen, settings, self._notes)
 
     def size(self, estimate: Estimate) -> Sized:
         managed = self._settings.resources
         need = Amounts.of(lambda r: self._need(r, estimate.amounts[r]) if r in managed else None)
         need = self._specified(need)
-        may_lower = {r for r in managed if estimate.amounts[r] is not None and not self._doubt}
-        if self._unsized_kill and "memory" in managed:
-            may_lower.discard("memory")
-            self._note("oom-unsized", "OOM-killed at an unrecorded size, so memory is not lowered.")
-        if self._doubt:
-            self._notes.append(self._doubt)
+        may_lower = {
+            r
+            for r in managed
+            if estimate.amounts[r] is not None and not trust.is_held(self._doubts, r)
+        }
+        self._notes += self._doubts
         resources = self._current
         for resource in managed:
             if (amount := need[resource]) is not None:
                 settled = self._settle(resource, amount, resource in may_lower)
                 resources = resources.replace(resource, *settled)
         self._describe_evidence()
+        notes = [*self._notes, *estimate.notes]
+        if any(note.code == "page-cache" for note in notes):  # a cache that fills is no leak
+            notes = [note for note in notes if note.code != "leak"]
+        # A kill already explains why memory is not lowered.
+        doubted = any(note.code != "oom-unsized" for note in self._doubts)
         return Sized(
             resources,
             need,
@@ -113,8 +144,8 @@ class _Sizer:
             killed=bool(self._kills),
             spare=self._spare,
             short=self._short,
-            provisional=bool(self._doubt) or not any(r in self._evidence.extents for r in managed),
-            notes=tuple(dict.fromkeys((*self._notes, *estimate.notes))),
+            provisional=doubted or not any(r in self._evidence.extents for r in managed),
+            notes=tuple(dict.fromkeys(notes)),
         )
 
     def _note(self, code: str, message: str) -> None:
@@ -135,7 +166,9 @@ class _Sizer:
             self._note("at-cpu-limit", f"{message}, so it may need more than it can show.")
 
     def _need(self, resource: Resource, estimate: float | None) -> float | None:
-        amount = self._memory_floors(estimate) if resource == "memory" else estimate
+        amount = estimate
+        if resource == "memory":
+            amount = memory_need(estimate, self._evidence, self._current, self._oom, self._notes)
         if amount is None:
             return None
         amount = self._autoscaler_floor(resource, amount)
@@ -161,25 +194,6 @@ class _Sizer:
         message = f"{NAMES[resource]} is no lower than {describe(resource, floor)}"
         self._note("hpa-floor", f"{message}: it can use that much before the HPA adds a pod.")
         return floor
-
-    def _memory_floors(self, amount: float | None) -> float | None:
-        peak = self._evidence.revision_peak
-        if self._oom:
-            self._notes.append(self._oom.note)
-            if self._leaking:
-                return None
-            return max(amount or 0, peak or 0, self._oom.amount)
-        if amount is not None and peak is not None and peak > amount:
-            message = (
-                f"Memory is no lower than the current revision's peak, {describe('memory', peak)}."
-            )
-            self._note("memory-peak", message)
-            return peak
-        return amount
-
-    @property
-    def _leaking(self) -> bool:
-        return bool(self._oom and self._oom.note.code == "oom-raises-capped")
 
     def _specified(self, need: Amounts) -> Amounts:
         choices = self._settings.specification
@@ -213,6 +227,8 @@ class _Sizer:
                 self._note("small-change", f"{message} to leave as it is.")
         self._spare |= request < (now or 0)
         self._short |= request > (now or 0)
+        if now and request < (least := self._lowest_allowed(resource, now)):
+            request = now if self._too_small(resource, now, least) else least
         guaranteed = self._circumstances.guaranteed
         # A lower limit could keep usage from ever reaching an HPA's target.
         may_fit = may_lower and resource not in self._circumstances.busy
@@ -230,6 +246,14 @@ class _Sizer:
             return now if stays else limit, limit
         return min(request, limit), limit
 
+    def _lowest_allowed(self, resource: Resource, now: float) -> float:
+        """A maximum that the user set outranks the wait for a whole week."""
+        least = trust.lowest_allowed(self._doubts, resource, now)
+        most = self._settings.maximum[resource]
+        if most is None or trust.is_held(self._doubts, resource):
+            return least
+        return min(least, round_down(resource, most))
+
     def _under_autoscaler(self, resource: Resource, now: float | None, request: float) -> float:
         reason = self._circumstances.pinned.get(resource)
         if not reason or request == now:
@@ -245,7 +269,8 @@ class _Sizer:
         settings = self._settings
         floors = [settings.minimum[resource]]
         if resource == "memory":
-            floors += [self._evidence.revision_peak, self._oom and self._oom.amount]
+            peak = self._evidence.needed(self._evidence.revision_peak)
+            floors += [peak, self._oom and self._oom.amount]
         allowed = all(now >= floor for floor in floors if floor) and now <= (
             settings.maximum[resource] or now
         )

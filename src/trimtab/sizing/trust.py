@@ -1,10 +1,37 @@
-"""Whether there is enough history to lower a figure."""
+"""The one rule for how far the evidence allows a request or a limit to fall.
 
-from trimtab.model.notes import Note
-from trimtab.model.times import DAY, format_duration
+A raise that proves needless wastes some money, but a wrong cut harms the workload. So the full cut
+is advised only once a whole week has been seen, on every running pod, while the workload was
+healthy and showed no sign of a memory shortage. Each thing that is missing is a Note, which tells
+the user and also decides `lowest_allowed`. A row's notes are therefore enough to apply the rule.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+
+from trimtab.model.notes import Note, some_of
+from trimtab.model.resources import MI, RESOURCES, Resource, round_up
+from trimtab.model.times import DAY, format_duration, format_time
+from trimtab.sizing.coverage import WEEK
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.evidence import Evidence, Extent
 from trimtab.sizing.settings import Settings
+
+PARTIAL_WEEK = "partial-week"
+# By note code, the resources that may not fall at all.
+_HOLDS: dict[str, tuple[Resource, ...]] = {
+    "thin-history": RESOURCES,
+    "stale-history": RESOURCES,
+    "unseen-pods": RESOURCES,
+    "unhealthy": RESOURCES,
+    "memory-shortage": ("memory",),
+    "memory-volume": ("memory",),
+    "oom-unsized": ("memory",),
+}
+# Until a week has been seen, a figure falls only to the next of these sizes, doubled or halved any
+# number of times. That takes at most half, and a second run takes nothing, with no record kept of
+# the first. They lie just above the round figures that people write, so those lose nearly half.
+_STEPS: dict[Resource, float] = {"cpu": 1.024, "memory": 1040 * MI}
 
 # Rollouts and missed scrapes leave small holes, which must not make a full day count as less.
 _TOLERATED_HOLES = 0.9
@@ -12,11 +39,33 @@ _BATCH_SLOTS = 10
 _STALE_AFTER = DAY
 
 
-def doubt(subject: Subject, evidence: Evidence, settings: Settings) -> Note | None:
-    """Why nothing may be lowered. A resource without any samples is unknown, and casts no doubt."""
-    extents = (evidence.extents.get(resource) for resource in settings.resources)
-    notes = (_doubt(subject, extent, settings.min_history) for extent in extents if extent)
-    return next((note for note in notes if note), None)
+def is_held(notes: Iterable[Note], resource: Resource) -> bool:
+    """Whether these notes forbid any cut of the resource."""
+    return any(resource in _HOLDS.get(note.code, ()) for note in notes)
+
+
+def lowest_allowed(notes: Iterable[Note], resource: Resource, now: float) -> float:
+    """How far these notes let a request or limit of `now` fall. It is 0 if they set no floor."""
+    notes = tuple(notes)
+    if not now or is_held(notes, resource):
+        return now
+    if all(note.code != PARTIAL_WEEK for note in notes):
+        return 0
+    halvings = math.floor(math.log2(now / _STEPS[resource]))
+    return min(now, round_up(resource, math.ldexp(_STEPS[resource], halvings)))
+
+
+def missing_evidence(subject: Subject, evidence: Evidence, settings: Settings) -> list[Note]:
+    """Says what stands in the way of the full cut. A resource without samples casts no doubt."""
+    extents = [found for each in settings.resources if (found := evidence.extents.get(each))]
+    doubts = [*_about_pods(subject, extents)]
+    thin = (_too_little_history(subject, extent, settings.min_history) for extent in extents)
+    doubts += [note for note in thin if note][:1]
+    if not doubts and "min_history" not in settings.explicit:
+        doubts += _partial_week(subject, extents)
+    if "memory" in settings.resources:
+        doubts += _about_memory(subject, evidence)
+    return doubts
 
 
 def describe_needed(min_history: int) -> str:
@@ -25,7 +74,22 @@ def describe_needed(min_history: int) -> str:
     )
 
 
-def _doubt(subject: Subject, extent: Extent, min_history: int) -> Note | None:
+def _about_pods(subject: Subject, extents: list[Extent]) -> Iterator[Note]:
+    if pod := next((pod for pod in subject.workload.pods if pod.active and pod.unhealthy), None):
+        yield Note(
+            "unhealthy",
+            f"Pod {pod.name} {pod.unhealthy}, so its usage may not show its need. Nothing is "
+            "lowered until the workload is healthy.",
+        )
+    if unseen := sorted({name for extent in extents for name in extent.coverage.unseen_pods}):
+        yield Note(
+            "unseen-pods",
+            f"These running pods have no recent usage samples: {some_of(unseen)}. Nothing is "
+            "lowered until they do; check that their nodes' kubelets are scraped.",
+        )
+
+
+def _too_little_history(subject: Subject, extent: Extent, min_history: int) -> Note | None:
     needed = format_duration(min_history)
     if subject.runs_to_completion:
         # It runs only now and then, so what counts is several runs, spread over enough time.
@@ -34,17 +98,54 @@ def _doubt(subject: Subject, extent: Extent, min_history: int) -> Note | None:
             return None
         have = f"{_about(extent.observed)} of samples over {_about(extent.span.length)}"
         return _thin(have, f"{_BATCH_SLOTS} five-minute periods with samples, over {needed}, are")
-    if extent.observed < min_history * _TOLERATED_HOLES:
-        return _thin(f"{_about(extent.observed)} of history", f"{needed} is")
-    if (age := subject.window.end - extent.span.end) > _STALE_AFTER:
+    looping = extent.coverage.crash_looping
+    if (working := max(0, extent.observed - looping)) < min_history * _TOLERATED_HOLES:
+        kind = "history outside a crash loop" if looping else "history"
+        return _thin(f"{_about(working)} of {kind}", f"{needed} is")
+    age = subject.window.end - extent.span.end
+    if age > _STALE_AFTER and not extent.coverage.rests_by_habit:
         message = f"The newest sample is {_about(age)} old, so nothing is lowered."
         return Note("stale-history", message)
     return None
 
 
+def _partial_week(subject: Subject, extents: list[Extent]) -> Iterator[Note]:
+    if not (waits := [time for each in extents if (time := each.coverage.week_complete_at)]):
+        return
+    seen = min(extent.observed - extent.coverage.crash_looping for extent in extents)
+    have = f"Its {_about(seen)} of history has not shown a whole week"
+    if subject.runs_to_completion:
+        have = "Its runs have not been seen for a whole week"
+    when = f"The full cut will be advised from {format_time(max(waits))[:10]}"
+    if subject.window.length < WEEK:
+        when = "For the full cut, give --history 7d or more, or set --min-history"
+    yield Note(PARTIAL_WEEK, f"{have}, so at most half of a request goes. {when}.")
+
+
+def _about_memory(subject: Subject, evidence: Evidence) -> Iterator[Note]:
+    if signs := evidence.shortages:
+        worst = max(signs, key=lambda each: (each.memory, each.time))
+        others = len({each.pod for each in signs}) - 1
+        more = f", and {others:,} more of its pods showed such a sign" if others else ""
+        until = max(each.time for each in signs) + subject.window.length
+        yield Note(
+            "memory-shortage",
+            f"On {format_time(worst.time)[:10]}, pod {worst.pod} {worst.sign}{more}. Memory is not "
+            f"lowered until {format_time(until)[:10]}, when that leaves the window.",
+        )
+    spec = subject.workload.spec
+    filled_early = spec.has_memory_volume and any(each.role == "init" for each in spec.containers)
+    if filled_early and subject.container.role == "main" and evidence.memory.held_by_pod is None:
+        yield Note(
+            "memory-volume",
+            "What an init container leaves in a memory-backed emptyDir shows only in the pod's "
+            "own cgroup, and the history has no series for that, so memory is not lowered.",
+        )
+
+
 def _about(duration: int) -> str:
     unit = 60_000 if duration >= 60_000 else 1000
-    return format_duration(round(duration / unit) * unit, terms=2)
+    return format_duration(round(max(0, duration) / unit) * unit, terms=2)
 
 
 def _thin(have: str, needed: str) -> Note:

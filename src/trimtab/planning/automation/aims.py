@@ -17,6 +17,7 @@ from trimtab.planning.automation.figures import Held, figures, in_its_class
 from trimtab.planning.automation.kills import is_leaking
 from trimtab.scheduling.pods import qos_class
 from trimtab.sizing.observations import observations
+from trimtab.sizing.trust import is_held
 
 FRESH = HOUR  # an older outlook lowers nothing, and its hour is over
 _LONGEST_HOURLY_DELAY = 30 * MINUTE
@@ -153,7 +154,8 @@ class Aiming:
             size = risen
         most = settings.maximum[resource]
         too_high = most is not None and request > max(most, held.hurt_below.requests[resource] or 0)
-        trusted = not row.provisional and row.estimate[resource] is not None and self._fresh
+        known = row.estimate[resource] is not None and not is_held(row.notes, resource)
+        trusted = known and self._fresh
         falls = dict(held.falls)
         fall = damper.fall(size, wanted, falls.pop(resource, None), self._now) if trusted else None
         if too_high and (trusted or size != held.template) and self._may_change():

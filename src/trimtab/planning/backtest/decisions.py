@@ -88,7 +88,7 @@ def _recommended(subject: Subject, past: Profile, settings: Settings, now: Amoun
     estimate = estimate_subject(subject, past, settings.risk)
     circumstances = Circumstances(Resources(requests=now), guaranteed=False)
     sized = size_container(subject, evidence, estimate, circumstances, settings)
-    return now if sized.provisional and now == Amounts() else sized.resources.requests
+    return now if not sized.may_lower and now == Amounts() else sized.resources.requests
 
 
 def _revision_peak(past: Profile) -> float | None:

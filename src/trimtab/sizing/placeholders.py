@@ -1,0 +1,19 @@
+"""Recognises the pods that only hold room, so that a cluster keeps spare nodes warm."""
+
+from trimtab.model.report import Usage
+from trimtab.model.resources import MI
+from trimtab.sizing.estimates import Subject
+
+_IDLE_CORES, _IDLE_MEMORY = 0.005, 16 * MI
+
+
+def is_placeholder(subject: Subject, usage: Usage) -> bool:
+    """Any two of the three signs will do, since real work may have a negative priority too."""
+    preemptible = any(pod.spec.priority < 0 for pod in subject.workload.pods)
+    idle = (
+        usage.memory_max is not None
+        and usage.memory_max <= _IDLE_MEMORY
+        and (usage.cpu_p99 or 0) <= _IDLE_CORES
+    )
+    signs = (preemptible, idle, subject.container.pause_image)
+    return subject.container.role == "main" and not subject.kills and sum(signs) >= 2
