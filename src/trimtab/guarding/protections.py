@@ -1,6 +1,6 @@
 """What owners have put out of bounds: namespaces, and objects that carry an annotation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from trimtab.guarding.fields import map_at
 from trimtab.model.guard import OPT_OUT, Json, Refusal, Rules
@@ -34,6 +34,13 @@ def check_opt_out(items: Iterable[Json]) -> None:
 
 def check_do_not_disrupt(items: Iterable[Json]) -> None:
     _check(items, _DO_NOT_DISRUPT, Outcome.DO_NOT_DISRUPT)
+
+
+def forbids_disruption(annotations: Mapping[str, str]) -> bool:
+    return any(
+        annotations[key].strip().lower() != _DO_NOT_DISRUPT[key]
+        for key in annotations.keys() & _DO_NOT_DISRUPT
+    )
 
 
 def _check(items: Iterable[Json], allowing: dict[str, str], outcome: Outcome) -> None:

@@ -27,6 +27,7 @@ class Node(Struct, frozen=True):
     taints: tuple[Taint, ...] = ()
     other_allocatable: Mapping[str, float] = {}  # `pods`, GPUs and so on
     schedulable: bool = True  # neither cordoned nor unready
+    kept: bool = False  # an annotation forbids autoscalers to remove it
 
 
 class LimitRange(Struct, frozen=True, kw_only=True):

@@ -110,6 +110,7 @@ class Pod(Struct, frozen=True):
     running: tuple[str, ...] = ()  # the containers that run now
     labels: Mapping[str, str] = {}  # without those that number it among its replicas
     static: bool = False  # the kubelet runs it from a file
+    blocks_drain: bool = False  # by an annotation or local storage, it keeps its node from going
     uid: str = ""
     started: int | None = None  # when its kubelet took it on
     incidents: tuple[Incident, ...] = ()  # those that its status shows

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from trimtab.guarding.protections import forbids_disruption
 from trimtab.model.resources import RESOURCES, parse_amount
 from trimtab.model.workloads import Aversion, Requirement
 from trimtab.scheduling.selectors import equalities
 from trimtab.sources.cluster import objects as api
 
 _HOSTNAME = "kubernetes.io/hostname"
+_AUTOSCALER = "cluster-autoscaler.kubernetes.io/"
 
 
 def requirements(expressions: api.Expressions | None) -> tuple[Requirement, ...]:
@@ -53,6 +55,7 @@ def aversions(spec: api.PodSpec) -> Iterator[Aversion]:
 
 
 def has_other_rules(spec: api.PodSpec) -> bool:
+    """Whether the pod's place depends on something that the packer does not model."""
     affinity = spec.affinity or api.Affinity()
     spread = spec.topology_spread_constraints or ()
     return (
@@ -60,7 +63,31 @@ def has_other_rules(spec: api.PodSpec) -> bool:
         or any(term.topology_key != _HOSTNAME for term in _required(affinity.pod_anti_affinity))
         or any(each.when_unsatisfiable == "DoNotSchedule" for each in spread)
         or any(each.persistent_volume_claim or each.ephemeral for each in spec.volumes or ())
+        or bool(spec.resource_claims)
+        or spec.scheduler_name not in ("", "default-scheduler")
     )
+
+
+def blocks_drain(pod: api.Pod) -> bool:
+    """Whether the Cluster Autoscaler or Karpenter would keep a node for this pod's sake."""
+    annotations = pod.metadata.annotations or {}
+    if forbids_disruption(annotations):
+        return True
+    if f"{_AUTOSCALER}safe-to-evict" in annotations:
+        return False
+    disposable = annotations.get(f"{_AUTOSCALER}safe-to-evict-local-volumes", "").split(",")
+    return any(
+        each.name not in disposable
+        for each in pod.spec.volumes or ()
+        if each.host_path or (each.empty_dir and each.empty_dir.medium != "Memory")
+    )
+
+
+def is_kept(node: api.Node) -> bool:
+    """Whether the node's own annotations forbid an autoscaler to remove it."""
+    annotations = node.metadata.annotations or {}
+    disabled = annotations.get(f"{_AUTOSCALER}scale-down-disabled") == "true"
+    return disabled or forbids_disruption(annotations)
 
 
 def host_ports(spec: api.PodSpec) -> Iterator[str]:

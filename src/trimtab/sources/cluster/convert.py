@@ -126,6 +126,7 @@ def pod(item: api.Pod, owner: Owner | None) -> Pod:
         running=_running(item, spec),
         labels=_shared_labels(tuple(each for each in labels if each[0] not in _ORDINALS)),
         static=is_static(item),
+        blocks_drain=constraints.blocks_drain(item),
         uid=item.metadata.uid,
         started=instant(item.status.start_time),
     )
@@ -214,4 +215,5 @@ def node(item: api.Node) -> Node:
         tuple(Taint(each.key, each.effect, each.value) for each in item.spec.taints or ()),
         constraints.others(item.status.allocatable),
         schedulable=not item.spec.unschedulable and api.node_is_ready(item.status.conditions),
+        kept=constraints.is_kept(item),
     )

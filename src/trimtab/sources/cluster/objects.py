@@ -106,9 +106,11 @@ class EmptyDir(Fields):
 
 
 class Volume(Fields):
+    name: str = ""
     empty_dir: EmptyDir | None = None
     persistent_volume_claim: Fields | None = None
     ephemeral: Fields | None = None
+    host_path: Fields | None = None
 
 
 class Toleration(Fields):
@@ -129,6 +131,8 @@ class PodSpec(Fields):
     tolerations: list[Toleration] | None = None
     topology_spread_constraints: list[Spread] | None = None
     volumes: list[Volume] | None = None
+    resource_claims: list[Fields] | None = None
+    scheduler_name: str = ""
     priority_class_name: str = ""
     priority: int | None = None
     restart_policy: str = "Always"
