@@ -148,6 +148,8 @@ class Workload(Struct, frozen=True, kw_only=True):
     target: Target | None = None  # None where no patch can carry a change
     change_at: str = ""  # where to make a change that is not a patch to the workload itself
     settings_known: bool = True  # False for usage without a cluster
+    # Flagger's copy of it, which serves production. `pods` and `replicas` are then the copy's.
+    primary: Owner | None = None
 
     @property
     def key(self) -> Owner:

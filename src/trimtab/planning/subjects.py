@@ -34,7 +34,9 @@ def parse_workload(text: str) -> Owner:
 
 
 def is_named(workload: Workload, name: Owner) -> bool:
-    """A Rollout also answers to the name of the Deployment that holds its template."""
+    """A workload also answers to the object that holds its template, and to Flagger's primary."""
+    if workload.primary and spells(name, workload.primary):
+        return True
     target = workload.target
     return spells(name, workload.key) or bool(
         target and spells(name, Owner(target.kind, target.name))

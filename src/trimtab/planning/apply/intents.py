@@ -55,6 +55,8 @@ def concerns(wish: Wish, workload: Workload | None, terms: Terms) -> bool:
 
 def can_act(workload: Workload, terms: Terms) -> bool:
     """An operator may replace a pod that differs from its own template, so those are left too."""
+    if workload.primary and terms.mode != "rollout":  # only a canary may change Flagger's pods
+        return False
     if workload.target or terms.mode == "rollout":
         return workload.target is not None
     alone = [pod for pod in workload.pods if not (pod.owner or pod.static)]

@@ -79,7 +79,8 @@ class Case:
         except Refusal as refusal:
             message = "Its namespace is protected; add it to the ClusterPolicy's guard.unprotect."
             return Note(refusal.outcome, message)
-        if not workload.target:
+        # The webhook does not size a primary's new pods, so an eviction would change nothing.
+        if not workload.target or workload.primary:
             return Note("change-at", workload.change_at or "It has no template.")
         if workload.spec.resources != Resources():
             return Note("pod-resources", "Its pods' own spec.resources decide what they reserve.")
