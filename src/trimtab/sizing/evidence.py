@@ -48,6 +48,7 @@ class Replicas:
     most: int  # in any hour, the number that it kept for at least half of that hour
     mean_cpu: float  # of an average pod
     busiest_cpu: float  # of the busiest pod at each moment, on average
+    longest_rest: int = 0  # the longest time between two samples in which no pod ran
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,7 @@ def _replicas(load: Load) -> Replicas:
         int(hours[:, SLOTS_PER_HOUR // 2].max()),
         float(load.cores.sum() / pods.sum()),
         float(top.sum() / len(top)),
+        (int(np.diff(load.slots).max(initial=1)) - 1) * SLOT,
     )
 
 
