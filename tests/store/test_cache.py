@@ -64,6 +64,12 @@ def test_history_comes_back_only_for_its_own_store_and_namespace(tmp_path, cache
     assert Cache(tmp_path, "other").load("shop") is None
 
 
+def test_sizing_is_given_every_sighting_of_a_pod(tmp_path, cached):
+    saved(tmp_path, cached)
+    assert cached.history.pods
+    assert Cache(tmp_path, "store").load("shop", to_size=True).history.pods == cached.history.pods
+
+
 def test_a_file_under_the_name_of_another_is_refused(tmp_path, cached):
     shop = saved(tmp_path, cached)
     cache = Cache(tmp_path, "store")

@@ -26,7 +26,7 @@ from trimtab.profiling.lazy import LazyProfiles
 from trimtab.store import codec
 
 # Raise it whenever the layout changes, or the same samples would give another History.
-FORMAT_VERSION = 8
+FORMAT_VERSION = 9
 UNUSED_DAYS = 30
 HELD_BYTES = 32 * 2**20  # of one file; its other Profiles are loaded when they are asked for
 
@@ -62,7 +62,7 @@ class Cache:
         return os.path.exists(self._path(namespace))  # noqa: PTH110 (this one never raises)
 
     def load(self, namespace: str, *, to_size: bool = False) -> Cached | None:
-        """`to_size` leaves out the pods and owners that sizing does not need.
+        """`to_size` leaves out the owners that sizing does not need.
 
         It also loads each Profile only when it is asked for, which raises SourceError on damage.
         """
@@ -127,7 +127,6 @@ def _write(database: sqlite3.Connection, name: str, cached: Cached) -> None:
             data = codec.encode_profile(profile)
             checksums.append((key, google_crc32c.value(data)))
             yield number, checksums[-1][1], data
-        owners = codec.encode_owners(codec.Owners(dict(history.pods), history.links))
         index = codec.Index(
             cached.span,
             checksums,
@@ -136,7 +135,8 @@ def _write(database: sqlite3.Connection, name: str, cached: Cached) -> None:
             list(history.memory_details.items()),
             history.links_of_troubled,
             cached.window,
-            owners,
+            dict(history.pods),
+            codec.encode_links(history.links),
         )
         data = codec.encode_index(index)
         yield _INDEX_ROW, _index_checksum(name, data), data
@@ -162,7 +162,7 @@ class _File:
         index, profiles = self._index, LazyProfiles(self._rows, self._profile)
         history = History(
             profiles,
-            {},
+            index.pods,
             index.links_of_troubled,
             index.kills,
             index.incidents,
@@ -180,7 +180,8 @@ class _File:
         if room >= 0:
             self._close()
         profiles = self._held if room >= 0 else LazyProfiles(self._rows, self._profile)
-        history = History(profiles, *codec.decode_owners(index), index.kills, index.incidents)
+        links = codec.decode_links(index)
+        history = History(profiles, index.pods, links, index.kills, index.incidents)
         return Cached(index.span, history, index.window)
 
     def _read_index(self) -> codec.Index:

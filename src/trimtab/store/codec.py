@@ -31,12 +31,8 @@ class Index(msgspec.Struct, array_like=True):
     memory_details: list[tuple[ContainerKey, MemoryDetail]]
     links_of_troubled: frozenset[Link]
     window: Span | None
-    owners: msgspec.Raw  # slow to decode, and needed only to add to the History
-
-
-class Owners(NamedTuple):
     pods: dict[str, Sighting]
-    links: frozenset[Link]
+    links: msgspec.Raw  # slow to decode, and needed only to add to the History
 
 
 class _Header(NamedTuple):
@@ -46,7 +42,7 @@ class _Header(NamedTuple):
 
 
 _INDEX = msgspec.msgpack.Decoder(Index)
-_OWNERS = msgspec.msgpack.Decoder(Owners)
+_LINKS = msgspec.msgpack.Decoder(frozenset[Link])
 _HEADER = msgspec.msgpack.Decoder(_Header)
 
 
@@ -58,12 +54,12 @@ def decode_index(data: bytes) -> Index:
     return _INDEX.decode(data)
 
 
-def encode_owners(owners: Owners) -> msgspec.Raw:
-    return msgspec.Raw(msgspec.msgpack.encode(owners))
+def encode_links(links: frozenset[Link]) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.msgpack.encode(links))
 
 
-def decode_owners(index: Index) -> Owners:
-    return _OWNERS.decode(index.owners)
+def decode_links(index: Index) -> frozenset[Link]:
+    return _LINKS.decode(index.links)
 
 
 def _columns(profile: Profile, *, one_pod: bool) -> list[Array]:
