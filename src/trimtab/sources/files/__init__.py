@@ -5,10 +5,12 @@ from pathlib import Path
 
 from trimtab.model.usage import Recording
 from trimtab.sources.files.amounts import read_amounts
+from trimtab.sources.files.damage import check_last_row, check_limits
 from trimtab.sources.files.grouping import build_recording
 from trimtab.sources.files.header import AMOUNTS
 from trimtab.sources.files.names import read_series
 from trimtab.sources.files.samples import collect_samples
+from trimtab.sources.files.strays import check_for_strays
 from trimtab.sources.files.table import read_table
 from trimtab.sources.files.times import read_times
 from trimtab.sources.files.units import check_units
@@ -21,10 +23,13 @@ def read_usage(path: Path, progress: Callable[[float], None] = lambda _: None) -
     table = read_table(path)
     progress(1 / 3)
     times = read_times(table["time"])
+    check_for_strays(table["time"], times)
     series, series_of_row = read_series(table)
     amounts = {name: read_amounts(table[name]) for name in AMOUNTS if name in table}
     progress(2 / 3)
     samples = collect_samples(table, series_of_row, times, amounts)
     for name, each in samples.items():
         check_units(table[name], each, series)
+    check_limits(table, amounts, samples)
+    check_last_row(table, amounts, series, series_of_row)
     return build_recording(path, series, samples)

@@ -54,6 +54,7 @@ class Column:
     file: str
     row_word: str  # "line" or "row"
     row_numbers: Ints
+    unterminated: bool = False  # the file ends in its last cell, with no line break
 
     @property
     def is_text(self) -> bool:

@@ -8,8 +8,9 @@ import numpy as np
 
 from trimtab.model.cluster import Namespace, Snapshot
 from trimtab.model.errors import InputError
+from trimtab.model.notes import Note, some_of
 from trimtab.model.resources import Amounts, Resources
-from trimtab.model.times import MINUTE, Span
+from trimtab.model.times import DAY, MINUTE, Span
 from trimtab.model.usage import ContainerKey, Ints, PodUsage, Rates, Readings, Recording
 from trimtab.model.workloads import Container, PodSpec, Target, Workload
 from trimtab.sources.files.header import SETTINGS
@@ -24,6 +25,8 @@ _DEFAULT_STEP = MINUTE
 _GAP_STEPS = 1.5  # more than jitter, less than one missed sample
 _GONE_STEPS = 3
 _GONE_AT_LEAST = 5 * MINUTE
+_EXPORTS_APART = DAY  # a file may join exports that end this far apart
+_SHORT_LIVED = ("CronJob", "Job", "Pod", "ReplicaSet")  # an early end is normal for these kinds
 
 
 def build_recording(
@@ -38,7 +41,27 @@ def build_recording(
         key = ContainerKey(each.workload, each.container)
         usage.setdefault(each.namespace, {}).setdefault(key, []).append(grouper.pod(at))
     namespaces = (Namespace(name, tuple(each)) for name, each in workloads.items())
-    return Recording(Snapshot(tuple(namespaces)), usage, grouper.span)
+    notes = _ended_early([workload for each in workloads.values() for workload in each])
+    return Recording(Snapshot(tuple(namespaces), notes=notes), usage, grouper.span)
+
+
+def _ended_early(workloads: Sequence[Workload]) -> tuple[Note, ...]:
+    ended = [
+        f"{each.namespace}/{each.name}"
+        for each in workloads
+        if each.replicas == 0 and each.kind not in _SHORT_LIVED
+    ]
+    message = (
+        f"The usage of {some_of(ended)} ends well before the file does, so the totals count no "
+        "pods there."
+    )
+    return (Note("ended-early", message),) if ended else ()
+
+
+def _last_regular(times: Ints, step: int) -> int:
+    """A pod's last sample, or the one before if the last stands alone after a gap."""
+    is_alone = len(times) > 2 and times[-1] - times[-2] > _GONE_STEPS * step
+    return int(times[-2] if is_alone else times[-1])
 
 
 def _usual(intervals: Ints, otherwise: int) -> int:
@@ -60,6 +83,11 @@ class _Grouper:
         )
         intervals = np.diff(known[0].times, prepend=0, append=0)
         self._step = _usual(np.delete(intervals, known[0].bounds), _DEFAULT_STEP)
+        self._ends: dict[str, int] = {}  # each namespace's last sample
+        for each in known:
+            for at in np.flatnonzero(np.diff(each.bounds)).tolist():
+                namespace, last = series[at].namespace, each.times.item(each.bounds[at + 1] - 1)
+                self._ends[namespace] = max(last, self._ends.get(namespace, last))
 
     def pod(self, at: int) -> PodUsage:
         cpu, memory = self._cpu.part(at), self._memory.part(at)
@@ -109,7 +137,7 @@ class _Grouper:
         return float(max((times[last], values[last]) for last in lasts)[1]) if lasts else None
 
     def _replicas(self, members: list[int]) -> int | None:
-        """The pods in the last round of samples, or 0 if that was well before the end."""
+        """The pods in the last round of samples, or 0 if the workload has ended."""
         reports = [
             (self._series[at].pod, times)
             for at in members
@@ -119,7 +147,17 @@ class _Grouper:
         if not reports or not reports[0][0]:
             return None
         step = _usual(np.concatenate([np.diff(times) for _, times in reports]), self._step)
-        last = max(times[-1] for _, times in reports)
-        if self.span.end - last > max(_GONE_STEPS * step, _GONE_AT_LEAST):
+        seen = Span(min(t.item(0) for _, t in reports), max(t.item(-1) for _, t in reports))
+        if self._has_ended(self._series[members[0]], seen, step):
             return 0
+        last = max(_last_regular(times, step) for _, times in reports)
         return len({pod for pod, times in reports if last - times[-1] < step})
+
+    def _has_ended(self, series: Series, seen: Span, step: int) -> bool:
+        """Whether a workload's samples stop because it did, and not because its export did."""
+        allowed = max(_GONE_STEPS * step, _GONE_AT_LEAST)
+        if self.span.end - seen.end > max(allowed, _EXPORTS_APART):
+            return True
+        if series.workload.kind not in _SHORT_LIVED:
+            allowed = max(allowed, seen.length)
+        return self._ends[series.namespace] - seen.end > allowed

@@ -43,9 +43,12 @@ def read_table(path: Path) -> Table:
                 head = stream.read(_HEAD_BYTES)
                 if head.startswith(b"PAR1"):
                     return _gather(path, "row", *_parquet(path, stream))
-                _check_text(path, head, stream)
+                last_line = _check_text(path, head, stream)
             with _open(source, codec) as stream:
-                return _gather(path, "line", *_csv(path, stream, head))
+                headings, batches, width = _csv(path, stream, head)
+                # Without a line break after it, the last cell may be only the start of one.
+                is_open = last_line.strip(f' `"{_SEPARATORS}'.encode())
+                return _gather(path, "line", headings, batches, width - 1 if is_open else None)
     except (OSError, UnicodeError, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or repr(str(error)[:200])
         raise InputError(
@@ -80,10 +83,14 @@ def _check_size(path: Path, size: int, rows: int) -> None:
         raise InputError(f"{path} holds over {limit}; split it by namespace or use a longer step")
 
 
-def _check_text(path: Path, block: bytes, rest: Any) -> None:
-    """A quick pass before parsing, for the limits and for bytes that Arrow could not report."""
+def _check_text(path: Path, block: bytes, rest: Any) -> bytes:
+    """A quick pass before parsing, for the limits and for bytes that Arrow could not report.
+
+    Returns the end of whatever follows the last line break.
+    """
     decoder = codecs.getincrementaldecoder("utf-8")()
     size = lines = 0
+    tail = b""
     while block:
         try:
             decoder.decode(block)
@@ -92,7 +99,9 @@ def _check_text(path: Path, block: bytes, rest: Any) -> None:
             raise InputError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8 CSV") from None
         size, lines = size + len(block), lines + block.count(b"\n")
         _check_size(path, size, lines - _HEAD_LINES)
+        tail = (tail + block[-_HEAD_BYTES:])[-_HEAD_BYTES:]
         block = rest.read(_BLOCK_BYTES)
+    return tail.rpartition(b"\n")[2].rpartition(b"\r")[2]
 
 
 def _parquet(path: Path, stream: Any) -> tuple[list[Heading], Batches]:
@@ -127,10 +136,11 @@ def _find_header(path: Path, head: bytes) -> tuple[int, str, list[str]]:
     return best
 
 
-def _csv(path: Path, stream: Any, head: bytes) -> tuple[list[Heading], Batches]:
+def _csv(path: Path, stream: Any, head: bytes) -> tuple[list[Heading], Batches, int]:
+    """The headings, the rows, and the number of columns."""
     line, separator, cells = _find_header(path, head)
     headings = read_header(cells, f"{path}, line {line}")
-    return headings, _csv_batches(path, stream, line, separator, len(cells))
+    return headings, _csv_batches(path, stream, line, separator, len(cells)), len(cells)
 
 
 def _csv_batches(path: Path, stream: Any, header: int, separator: str, width: int) -> Batches:
@@ -201,7 +211,14 @@ def _tidy(heading: Heading, cells: Cells) -> Cells:
     return pc.utf8_trim_whitespace(cells.cast(pa.string()).fill_null(""))
 
 
-def _gather(path: Path, row_word: str, headings: list[Heading], batches: Batches) -> Table:
+def _gather(
+    path: Path,
+    row_word: str,
+    headings: list[Heading],
+    batches: Batches,
+    unterminated: int | None = None,
+) -> Table:
+    """`unterminated` is the position of the column in whose last cell the file ends."""
     chunks: list[list[Cells]] = [[] for _ in headings]
     numbers: list[Ints] = []
     size = rows = 0
@@ -224,6 +241,13 @@ def _gather(path: Path, row_word: str, headings: list[Heading], batches: Batches
         raise InputError(f"{path} has a header but no rows; export the usage again")
     row_numbers = np.concatenate(numbers)
     return {
-        heading.name: Column(heading, pa.chunked_array(kept), str(path), row_word, row_numbers)
+        heading.name: Column(
+            heading,
+            pa.chunked_array(kept),
+            str(path),
+            row_word,
+            row_numbers,
+            heading.position == unterminated,
+        )
         for heading, kept in zip(headings, chunks, strict=True)
     }
