@@ -126,7 +126,7 @@ class UsageReader:
             part = Span(span.start, min(span.end, (span.start // HOUR + hours) * HOUR))
             extended = Span(part.start - LOOKBACK, part.end + LOOKAHEAD)
             pieces = await self._store.samples(selectors, extended)
-            self._check.admit(piece.labels for piece in pieces)
+            await self._check.ensure_ours(piece.labels for piece in pieces)
             if pieces:
                 measured = sum(piece.size for piece in pieces) / containers / extended.length * HOUR
                 # Usage may have begun late in the stretch, so the estimate falls only by steps.
