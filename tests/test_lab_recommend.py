@@ -18,6 +18,8 @@ WORKLOADS = {
     "hog": ("sleep 3; exec dd if=/dev/zero of=/dev/null bs=64M count=1", {}, {"memory": "32Mi"}),
     "idle": ("sleep inf", {"cpu": "100m", "memory": "256Mi"}, {}),
 }
+FILL = "dd if=/dev/zero of=/data/file bs=1M count=150 conv=fsync"
+SMALL = {"cpu": "100m", "memory": "64Mi"}
 
 
 def deployment(name, script, requests, limits):
@@ -30,6 +32,18 @@ def deployment(name, script, requests, limits):
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
 
 
+def with_volume(name, script, medium, init=None):
+    """A Deployment with an emptyDir at /data, which an init container may fill."""
+    manifest = deployment(name, script, SMALL, {"memory": "160Mi" if not init else "256Mi"})
+    pod = manifest["spec"]["template"]["spec"]
+    pod["volumes"] = [{"name": "data", "emptyDir": {"medium": medium}}]
+    (main,) = pod["containers"]
+    main["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
+    if init:
+        pod["initContainers"] = [main | {"name": "fill", "command": ["sh", "-c", init]}]
+    return manifest
+
+
 def recommend(lab, output):
     command = [sys.executable, "-m", "trimtab", "recommend", "--kubeconfig", lab.kubeconfig]
     command += ["-n", NAMESPACE, "-o", output]
@@ -37,7 +51,7 @@ def recommend(lab, output):
 
 
 def rows_of(report):
-    return {row["workload"]: row for row in report["containers"]}
+    return {row["workload"]: row for row in report["containers"] if row["role"] == "main"}
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +67,9 @@ def report(lab):
             "spec": {"limits": [item]},
         },
         *(deployment(name, *how) for name, how in WORKLOADS.items()),
+        # The kernel counts a page as active, and so in the working set, once it is read again.
+        with_volume("reader", f"{FILL}; cat /data/file /data/file >/dev/null; sleep inf", ""),
+        with_volume("model", "sleep inf", "Memory", init=FILL),
     )
     publish_prometheus(lab)
     deadline = time.monotonic() + 240
@@ -96,10 +113,25 @@ def test_a_minute_of_idling_lowers_nothing(report):
     assert (row["recommended"], row["provisional"]) == (row["current"], True)
 
 
+def test_page_cache_raises_nothing(report):
+    row = rows_of(report)["reader"]
+    assert row["usage"]["memory_max"] > 140 * MI
+    assert (row["recommended"], row["status"]) == (row["current"], "unknown")
+    assert "page-cache" in [note["code"] for note in row["notes"]]
+
+
+def test_the_request_covers_what_an_init_container_left_in_memory(report):
+    row = rows_of(report)["model"]
+    assert row["usage"]["memory_max"] < 16 * MI
+    assert 150 * MI <= row["recommended"]["requests"]["memory"] < 200 * MI
+
+
 def test_the_server_accepts_each_patch_and_its_pod_and_the_kills_stop(lab, report):
     lines = recommend(lab, "patch").stdout.splitlines()
     commands = [shlex.split(line)[2:] for line in lines if line.startswith("# kubectl ")]
-    assert sorted(command[1] for command in commands) == ["deployment/burner", "deployment/hog"]
+    assert sorted(command[1] for command in commands) == [
+        f"deployment/{name}" for name in ("burner", "hog", "model")
+    ]
     for command in commands:
         patched = json.loads(lab.kubectl(*command, "-o", "json"))
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "probe"}}

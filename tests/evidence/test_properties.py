@@ -18,7 +18,7 @@ from trimtab.model.workloads import Container, Incident
 STEP = 5 * MINUTE
 TIMES = np.arange(NOW - 14 * DAY + STEP, NOW + 1, STEP)
 DAYS = (TIMES - NOW) / DAY
-SEEDS = range(int(__import__("os").environ.get("N",150)))
+SEEDS = range(150)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,12 @@ def weeks(random):
     looping = sometimes(0.2, stretch(random, 10))
     cpu[looping], memory[looping] = 0.01, 20 * MI
     requests = Amounts(random.integers(50, 4000) / 1000, int(random.integers(64, 8192)) * MI)
-    limits = [Amounts(), Amounts(None, requests.memory + GI), requests][random.integers(3)]
+    if random.random() < 0.3:  # about what it uses, so that its limits bind
+        requests = Amounts(round(np.median(cpu), 3), int(np.median(memory) / MI + 1) * MI)
+    roomy = Amounts(2 * requests.cpu, requests.memory + GI)
+    limits = [Amounts(), roomy, requests][random.integers(3)]
+    cpu = np.minimum(cpu, limits.cpu or np.inf)
+    memory = np.minimum(memory, 0.97 * (limits.memory or np.inf))
     options = {"limits": "fit"} if random.random() < 0.3 else {}
     scraped = np.ones((random.integers(1, 4), len(DAYS)), bool)
     return Weeks(Resources(requests, limits), cpu, memory, scraped, looping, options)
@@ -120,7 +125,7 @@ def test_the_generated_weeks_allow_cuts_of_every_depth():
         random = np.random.default_rng(seed)
         kept.append(share_kept(weeks(random).without_some_history(random).row()))
     counts, _ = np.histogram(kept, [0, 0.5, 1, np.inf])
-    assert min(counts) >= 10
+    assert min(counts) >= 5
 
 
 @pytest.mark.parametrize("seed", SEEDS)

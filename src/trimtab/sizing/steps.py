@@ -26,6 +26,7 @@ from trimtab.sizing.settings import Settings
 from trimtab.sizing.specification import smallest_fit
 
 _LEAST_CHANGE: dict[Resource, float] = {"cpu": 0.005, "memory": 8 * MI}
+_RAISE_FOR_A_LIMIT = 0.25  # as a share of the raised request
 
 
 @dataclass(frozen=True)
@@ -275,4 +276,8 @@ class _Sizer:
             settings.maximum[resource] or now
         )
         exact = not allowed or settings.specification
-        return not exact and abs(need - now) < least_change(resource, now, settings)
+        least = least_change(resource, now, settings)
+        if least and resource == "cpu" and need < now == self._current.limits.cpu:
+            # Both may have been raised for what an earlier limit hid, and the history is the same.
+            least = max(least, _RAISE_FOR_A_LIMIT * now)
+        return not exact and abs(need - now) < least
