@@ -1,7 +1,7 @@
 """A namespace's usage from cAdvisor's series, one stretch of bounded size at a time."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from trimtab.model.cluster import Namespace
@@ -107,16 +107,29 @@ class UsageReader:
         self._budget = _GENTLE_STRETCH_BYTES if store.manners.gentle else STRETCH_BYTES
         self._density: float | None = None  # the latest reply's bytes per container and hour
 
-    async def stretches(self, namespace: Namespace, span: Span) -> AsyncIterator[Stretch]:
-        """Oldest first, cut on whole hours. Each also holds LOOKBACK and LOOKAHEAD."""
+    def selectors(self, namespace: str) -> list[Selector]:
+        """The series that are read of every container."""
         names = self._naming.usage
         matchers = (
-            Matcher(names.namespace, "=", namespace.name),
+            Matcher(names.namespace, "=", namespace),
             Matcher(names.container, "!=", ""),  # the pod's own cgroup
             Matcher(names.container, "!=", "POD"),  # the pause container
             *self._naming.cluster,
         )
-        selectors = [Selector(metric, matchers) for metric in (CPU, MEMORY, START_TIME, THROTTLED)]
+        return [Selector(metric, matchers) for metric in (CPU, MEMORY, START_TIME, THROTTLED)]
+
+    async def stretches(
+        self,
+        namespace: Namespace,
+        span: Span,
+        watch: Callable[[list[Piece], Span], list[Piece]] | None = None,
+    ) -> AsyncIterator[Stretch]:
+        """Oldest first, cut on whole hours. Each also holds LOOKBACK and LOOKAHEAD.
+
+        `watch` may wrap each stretch's pieces before any of them is decoded or left out.
+        """
+        names, selectors = self._naming.usage, self.selectors(namespace.name)
+        matchers = selectors[0].matchers
         containers = running_containers(namespace)
         density = None
         while span.length:
@@ -133,6 +146,7 @@ class UsageReader:
                 floor = (density or self._density or assumed) / 6
                 density = max(measured, floor)
                 self._density = max(min(density, assumed), (self._density or 0) / 2)
+            pieces = watch(pieces, part) if watch else pieces
             pieces, throttled = _where_throttled(pieces, names, part)
             if throttled:
                 periods = Selector(PERIODS, (*matchers, *_narrowed_to(throttled, names)))
