@@ -9,7 +9,7 @@ from msgspec import Struct
 from trimtab.model.errors import InputError
 from trimtab.model.notes import Note
 from trimtab.model.resources import Amounts, Resources
-from trimtab.model.workloads import Owner, Requirement, Workload
+from trimtab.model.workloads import Incident, Owner, Requirement, Workload
 
 _NAMESPACE_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
@@ -56,6 +56,7 @@ class Namespace(Struct, frozen=True):
     # Live ReplicaSets and Jobs, each with what it belongs to.
     parents: Mapping[Owner, Owner] = {}
     autoscalers_known: bool = True
+    evictions: tuple[Incident, ...] = ()  # for memory, which still count once the pod is deleted
 
 
 class Snapshot(Struct, frozen=True):
