@@ -7,14 +7,18 @@ from pathlib import Path
 
 import pytest
 import yaml
+from msgspec import structs
 
 import trimtab
 from benchmarks.fleet.servers import program
 from tests.cluster.objects import Space, install_crd, reference
 from tests.scaling.stage import resource, supplied
 from tests.support.builders import hpa, report_of, steady, workload
+from trimtab.model.notes import Note
+from trimtab.model.times import DAY
 from trimtab.planning.conversions import retargets
 from trimtab.planning.patches import plan_patch
+from trimtab.reports import wording
 from trimtab.reports.html.page import _templates
 
 KEDA = "keda.sh/v1alpha1"
@@ -124,3 +128,27 @@ def test_the_commands_convert_hpas_and_scaled_objects_on_a_real_server(api_serve
     (retarget,) = retargets(row for row in report.containers if row.workload == "merged")
     patch("hpa/merged", "--type=json", "-p", json.dumps(retarget.operations(undo=True)))
     assert get("hpa/merged")["metrics"] == [queue, resource("cpu", 40)]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "used", "days", "status"),
+    [("1 1Gi", "50m 2Gi", 8, "starved"), ("100m 1Gi", "900m 100Mi", 0.5, "starved")],
+)
+def test_an_urgent_row_says_that_its_conversion_comes_first(sizes, used, days, status):
+    web = workload(sizes, autoscalers=hpa("cpu", 20))
+    report = report_of([web], {"web/app": [steady(used, int(days * DAY))]})
+    assert report.containers[0].conversions
+    for output in ("table", "wide"):
+        assert f"{status} (first)" in trimtab.render(report, output)
+    assert "target first" in trimtab.render(report, "markdown")
+
+
+@pytest.mark.parametrize("code", ["thin-history", "quota-full", "partial-week"])
+def test_no_other_tag_hides_a_conversion(demo, code):
+    (row,) = demo.containers
+    row = structs.replace(row, notes=(Note(code, "It is held."), *row.notes))
+    report = structs.replace(demo, containers=(row,))
+    tag, meaning = wording.HOLDS[code]
+    assert f"{row.status} (first) ({tag})" in trimtab.render(report, "table")
+    for output in ("markdown", "html"):
+        assert f"target first; {meaning}" in trimtab.render(report, output)

@@ -56,7 +56,7 @@ class ContainerBacktest(Struct, frozen=True):
 
 
 class Backtest(Struct, frozen=True, kw_only=True):
-    """`complete` is false if something could not be read."""
+    """`complete` is false if something could not be read, or a workload could not be sized."""
 
     version: int = BACKTEST_VERSION
     cluster: Cluster

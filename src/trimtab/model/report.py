@@ -56,7 +56,7 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     status: Status
     replicas: int | None  # how many pods it should have now
     coverage: float | None  # the share of the window that has samples
-    provisional: bool  # too little history to lower anything
+    provisional: bool  # the evidence does not allow the full cut; a note says what is missing
     declared: Resources  # as the template has it
     current: Resources  # what a new pod gets: `declared` with Kubernetes' defaults
     usage: Usage
@@ -114,6 +114,9 @@ class Window(Struct, frozen=True):
 
     start: datetime
     end: datetime
+    # From the first sample of the selected workloads to their last. None if they have none, or if
+    # the report was saved without it.
+    seen: tuple[datetime, datetime] | None = None
 
 
 class Shard(Struct, frozen=True, kw_only=True):
@@ -139,7 +142,10 @@ class Member(Struct, frozen=True, kw_only=True):
 
 
 class Report(Struct, frozen=True, kw_only=True):
-    """Recommendations, most urgent first. `complete` is false if something could not be read."""
+    """Recommendations, most urgent first.
+
+    `complete` is false if something could not be read, or a workload could not be sized.
+    """
 
     version: int = REPORT_VERSION
     cluster: Cluster

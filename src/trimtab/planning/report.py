@@ -13,7 +13,7 @@ from trimtab.planning.namespaces import NamespacePlanner, Witness
 from trimtab.planning.savings import read_layout
 from trimtab.planning.subjects import Selection, is_named
 from trimtab.planning.summary import Load
-from trimtab.planning.tally import Tally, draw_up
+from trimtab.planning.tally import Tally, covering, draw_up
 from trimtab.planning.workloads import Planned
 from trimtab.profiling.history import History
 from trimtab.sizing.settings import Settings
@@ -47,6 +47,7 @@ class ReportBuilder:
         self._unread: list[tuple[str, str]] = []
         self._unattributed: list[str] = []
         self._oldest: int | None = None
+        self._seen: Span | None = None
         self._check(selection)
 
     def _check(self, selection: Selection) -> None:
@@ -70,6 +71,13 @@ class ReportBuilder:
         )
         for seen in history.pods.values():
             self._oldest = min(seen.first, self._oldest or seen.first)
+        selected = {workload.key for workload in planner.workloads}
+        lives = (
+            Span(seen.first, seen.stays[-1].end)
+            for seen in history.pods.values()
+            if seen.attribution.workload in selected
+        )
+        self._seen = covering((self._seen, *lives))
 
     def add_unread(self, planner: NamespacePlanner, reason: str) -> None:
         """Part of a history would pass for all of it, so none of it is used."""
@@ -95,6 +103,7 @@ class ReportBuilder:
             oldest=self._oldest,
             loads=tuple(map(Load.of, self._planned)),
             layout=read_layout(self._snapshot) if has_layout else None,
+            seen=self._seen,
         )
         rows = (row for each in self._planned for row in each.rows)
         return draw_up(tally, rows, cluster, settings, self._shard)

@@ -12,7 +12,8 @@ from trimtab.model.errors import InputError
 from trimtab.model.notes import Note, some_of
 from trimtab.model.report import Cluster, Recommendation, Report, Shard, Window
 from trimtab.model.resources import Amounts
-from trimtab.model.times import HOUR, Span, format_duration, format_time, to_datetime
+from trimtab.model.times import HOUR, Span, format_duration, format_time, to_datetime, to_millis
+from trimtab.model.usage import LONGEST_SCRAPE
 from trimtab.planning.occupancy import Layout
 from trimtab.planning.savings import savings
 from trimtab.planning.summary import Load, most_urgent_first, totals
@@ -34,6 +35,7 @@ class Tally(Struct, frozen=True, kw_only=True):
     oldest: int | None
     loads: tuple[Load, ...]
     layout: Layout | None  # shard 0 has it, so that the packer sees one moment
+    seen: Span | None = None  # from the selected workloads' first sample to their last
 
 
 class _Versioned(Struct):
@@ -56,17 +58,49 @@ def draw_up(
         totals(tally.loads, settings_known=tally.settings_known),
         most_urgent_first(rows),
     )
+    failed = sorted({f"{row.namespace}/{row.workload}" for row in ordered if _has_failed(row)})
     return Report(
         cluster=cluster,
-        window=Window(to_datetime(tally.window.start), to_datetime(tally.window.end - 1)),
+        window=_window(tally.window, tally.seen),
         settings=dict(settings),
-        complete=tally.complete,
-        notes=(*_closing_notes(tally, ordered), *tally.notes, *_shard_notes(tally, shard)),
+        complete=tally.complete and not failed,
+        notes=(*_closing_notes(tally, failed, cluster), *tally.notes, *_shard_notes(tally, shard)),
         totals=sums,
         savings=savings(layout, tally.loads, sums, tally.prices),
         containers=ordered,
         shard=shard and structs.replace(shard, data=zlib.compress(msgspec.msgpack.encode(tally))),
     )
+
+
+def _has_failed(row: Recommendation) -> bool:
+    return any(note.code == "error" for note in row.notes)
+
+
+def _window(read: Span, seen: Span | None) -> Window:
+    start, end = to_datetime(read.start), to_datetime(read.end - 1)
+    if not (seen and (seen := seen.within(read)).length):
+        return Window(start, end)
+    # Scrapes do not fall on the window's ends, so a sample that is near one counts as at it.
+    near = min(LONGEST_SCRAPE, read.length // 20)
+    first = start if seen.start - read.start <= near else to_datetime(seen.start)
+    last = end if read.end - seen.end <= near else to_datetime(seen.end - 1)
+    return Window(start, end, (first, last))
+
+
+def covering(spans: Iterable[Span | None]) -> Span | None:
+    """The shortest span that holds all of these."""
+    known = [span for span in spans if span]
+    return Span(min(s.start for s in known), max(s.end for s in known)) if known else None
+
+
+def joined_window(shown: Window, reports: Sequence[Report]) -> Window:
+    """For a merged report: one part's window, with what all of the parts saw within it."""
+    with_usage = [each for each in reports if any(row.coverage for row in each.containers)]
+    seen = [each.window.seen for each in reports if each.window.seen]
+    if not all(each.window.seen for each in with_usage):
+        return Window(shown.start, shown.end)
+    spans = (Span(to_millis(first), to_millis(last) + 1) for first, last in seen)
+    return _window(Span(to_millis(shown.start), to_millis(shown.end) + 1), covering(spans))
 
 
 def tally_of(shard: Shard) -> Tally:
@@ -95,6 +129,7 @@ def join(tallies: Sequence[Tally]) -> Tally:
         oldest=min((each.oldest for each in tallies if each.oldest), default=None),
         loads=tuple(load for each in tallies for load in each.loads),
         layout=next((each.layout for each in tallies if each.layout), None),
+        seen=covering(each.seen for each in tallies),
     )
 
 
@@ -114,15 +149,14 @@ def _shard_notes(tally: Tally, shard: Shard | None) -> Iterator[Note]:
         yield Note("shard", f"This is only shard {held}; `trimtab merge` joins it to the others.")
 
 
-def _closing_notes(tally: Tally, rows: Sequence[Recommendation]) -> Iterator[Note]:
+def _closing_notes(tally: Tally, failed: Sequence[str], cluster: Cluster) -> Iterator[Note]:
     unread = defaultdict(list)
     for namespace, reason in sorted(tally.unread):
         unread[reason].append(namespace)
     for reason, names in unread.items():
         yield Note("not-read", f"The history of {some_of(names)} was not read: {reason}.")
-    failed = {f"{r.namespace}/{r.workload}" for r in rows if r.notes and r.notes[0].code == "error"}
     if failed:
-        yield Note("error", f"Could not size {some_of(sorted(failed))}.")
+        yield Note("error", f"Could not size {some_of(failed)}.")
     if tally.unattributed:
         yield Note(
             "unattributed",
@@ -130,7 +164,8 @@ def _closing_notes(tally: Tally, rows: Sequence[Recommendation]) -> Iterator[Not
             f"{some_of(sorted(tally.unattributed))}.",
         )
     window = tally.window
-    if tally.oldest and tally.oldest - window.start > max(HOUR, window.length // 20):
+    missing = (tally.oldest or 0) - window.start
+    if tally.oldest and missing > max(HOUR, window.length // 20) and cluster.source != "file":
         have = format_duration(tally.latest_end - tally.oldest, terms=2)
         yield Note(
             "short-retention",

@@ -12,6 +12,7 @@ from trimtab.reports.plan import render_plan
 from trimtab.reports.terminal import BOLD, DIM, GREEN, RED, YELLOW, Terminal
 from trimtab.reports.text import count, printable
 
+_THIN = ("no-data", "thin-history", "stale-history", "partial-week")
 _STYLES = {
     "healthy": GREEN,
     "done": GREEN,
@@ -25,8 +26,11 @@ def render_heading(report: Report, now: int, terminal: Terminal) -> str:
     warnings = wording.warnings(report)
     if (days := (now - to_millis(report.window.end)) // DAY) > 0:
         warnings.append(f"OLD: the usage of the last {format_duration(days * DAY)} is not in it.")
-    if thin := sum(row.provisional and row.recommended == row.current for row in report.containers):
+    held = [row for row in report.containers if row.provisional and row.recommended == row.current]
+    if thin := sum(any(note.code in _THIN for note in row.notes) for row in held):
         warnings.append(f"There is too little history to lower {count(thin, 'container')}.")
+    if others := len(held) - thin:
+        warnings.append(f"The evidence does not yet allow lowering {count(others, 'container')}.")
     lines = [
         *terminal.wrap(f"Changes to {wording.source(report)}", BOLD),
         *terminal.wrap(wording.basis(report), DIM),

@@ -52,8 +52,8 @@ def _containers(report: Report, named: Sequence[Named]) -> str:
     lines = [_HEADER]
     for label, row in named:
         status = f"**{row.status}**" if row.status in wording.URGENT else row.status
-        if hold := wording.hold(row):
-            status += f": {hold[1]}"
+        if caveats := wording.caveats(row):
+            status += f": {caveats}"
         lines.append([label, status, *figures(report, row)])
     return table(lines, "---") if named else ""
 

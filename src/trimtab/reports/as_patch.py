@@ -75,7 +75,9 @@ def document(patch: Patch) -> str:
 
 def caution(patch: Patch) -> list[str]:
     thin = [name(edit.row.container) for edit in patch.edits if edit.new and edit.row.provisional]
-    provisional = [f"Provisional, from little or no history: {', '.join(thin)}"] if thin else []
+    provisional = (
+        [f"Provisional, since the evidence is not complete: {', '.join(thin)}"] if thin else []
+    )
     return provisional + _steps(patch.first)
 
 

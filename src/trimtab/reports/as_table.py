@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from trimtab.model.report import Report
 from trimtab.planning.patches import changed_resources, patchable
 from trimtab.reports import savings, wording
-from trimtab.reports.columns import GAP, Cell, Column, Layout, lay_out
+from trimtab.reports.columns import GAP, Cell, Column, Layout, lay_out, shown_tags
 from trimtab.reports.terminal import BOLD, DIM, RED, YELLOW, Terminal, joined, width_of
 from trimtab.reports.text import printable
 
@@ -82,11 +82,9 @@ def _legend(report: Report, layout: Layout, terminal: Terminal, wide: bool) -> l
     used = words | {word[0] for word in words if word[0] == wording.PROVISIONAL}
     marks = [f"{mark} {meaning}" for mark, meaning in wording.MARKS.items() if mark in used]
     lines = terminal.series(marks, DIM) if marks else []
-    if not wide:
-        rows = (row for row in report.containers if row.status not in wording.URGENT)
-        holds = Counter(hold for row in rows if (hold := wording.hold(row)))
-        for (tag, meaning), number in holds.most_common():
-            lines += terminal.wrap(f"{meaning}: {number:,}", DIM, f"({tag})".ljust(9), " " * 9)
+    tags = Counter(tag for row in report.containers for tag in shown_tags(row, wide))
+    for (tag, meaning), number in tags.most_common():
+        lines += terminal.wrap(f"{meaning}: {number:,}", DIM, f"({tag})".ljust(9), " " * 9)
     return lines
 
 

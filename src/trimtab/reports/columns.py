@@ -103,9 +103,13 @@ def _split_names(rows: Sequence[Recommendation]) -> list[Column]:
     ]
 
 
+def shown_tags(row: Recommendation, wide: bool) -> list[tuple[str, str]]:
+    """A row whose reasons are printed under it needs no tag for what held it back."""
+    return wording.tags(row, with_hold=not wide and row.status not in wording.URGENT)
+
+
 def _status(row: Recommendation, wide: bool) -> Cell:
-    hold = None if wide or row.status in wording.URGENT else wording.hold(row)
-    text = f"{row.status} ({hold[0]})" if hold else row.status
+    text = " ".join([row.status, *(f"({tag})" for tag, _ in shown_tags(row, wide))])
     return Cell(text, _STATUS_STYLES[row.status])
 
 

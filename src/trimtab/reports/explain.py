@@ -16,7 +16,8 @@ _STEPS = (
     *("annotated", "estimate", "startup", "throttled", "at-cpu-limit", "starved", "memory-peak"),
     *("oom-floor", "oom-unsized", "oom-raises-capped", "hpa-floor", "minimum", "maximum"),
     "specification",
-    *("thin-history", "stale-history", "small-change", "guaranteed", "hpa"),
+    *("thin-history", "stale-history", "unhealthy", "unseen-pods", "partial-week"),
+    *("memory-shortage", "memory-volume", "small-change", "guaranteed", "hpa"),
 )
 
 
@@ -43,7 +44,7 @@ def steps(row: Recommendation) -> list[str]:
 def _container(study: Study, row: Recommendation, terminal: Terminal) -> Iterator[list[str]]:
     report, detail = study.report, study.details.get(RowKey.of(row), Detail())
     title = f"{name(row.namespace)}/{wording.kind_and_name(row)}, container {name(row.container)}"
-    yield terminal.wrap(f"{title}: {row.status}", BOLD)
+    yield terminal.wrap(f"{title}: {row.status}{' (first)' * bool(row.conversions)}", BOLD)
     window = Span(to_millis(report.window.start), to_millis(report.window.end) + 1)
     for resource, chart in detail.charts.items():
         kills = detail.kills if resource == "memory" else ()

@@ -11,7 +11,7 @@ from trimtab.model.notes import Note, some_of
 from trimtab.model.report import Recommendation, Report, Status
 from trimtab.model.resources import GI, RESOURCES, Resource, Side, as_quantity, round_up
 from trimtab.model.shares import format_share
-from trimtab.model.times import SECOND, format_duration
+from trimtab.model.times import DAY, HOUR, MINUTE, SECOND, format_duration, to_millis
 from trimtab.planning.autoscaled import describe_conversion
 from trimtab.planning.conversions import retargets
 from trimtab.planning.patches import changes
@@ -25,17 +25,22 @@ UNKNOWN, UNSET, PROVISIONAL = "?", "-", "~"
 MARKS = {UNSET: "not set", UNKNOWN: "unknown", PROVISIONAL: "provisional"}
 
 DEMO = "DEMO: a synthetic cluster. None of these figures is real."
-INCOMPLETE = "INCOMPLETE: some data could not be read, so rows may be missing."
+INCOMPLETE = "INCOMPLETE: not everything could be read or sized, so figures may be missing."
 FILE = "FILE: no cluster was read, so its bounds and HPAs are unchecked."
 CONVERT_FIRST = "Before these requests change, convert:"
+
+_WITHOUT_LONG_GAPS = 0.75  # of the span from the first sample to the last
+_ALL_OF_IT = 0.97  # of the window
 
 # Why a row is urgent, and what may stand in the way of its cure: note codes, the weightiest first.
 _CAUSES = ("oom-raises-capped", "oom-floor", "oom-unsized", "at-cpu-limit", "starved")
 _OBSTACLES = (
     *("quota-full", "node-size", "quota", "limit-range", "pod-resources", "limit-binding"),
     *("maximum", "hpa", "injected", "change-at", "thin-history", "stale-history", "no-data"),
+    *("unhealthy", "unseen-pods", "memory-shortage"),
 )
 
+FIRST = ("first", "convert its HPA's target first")  # shown beside any other tag
 # Why a figure was held back, by note code: a tag and its meaning. The first that applies is shown.
 HOLDS = {
     "error": ("error", "could not be sized"),
@@ -45,7 +50,12 @@ HOLDS = {
     "no-data": ("empty", "no usage in the window"),
     "thin-history": ("thin", "too little history to lower anything"),
     "stale-history": ("stale", "no recent usage"),
-    "hpa-convert": ("first", "convert its HPA's target first"),
+    "unhealthy": ("unwell", "nothing is lowered until its pods are healthy"),
+    "unseen-pods": ("unseen", "nothing is lowered while running pods have no samples"),
+    "memory-shortage": ("short", "memory is not lowered after a sign of a shortage"),
+    "memory-volume": ("tmpfs", "memory is not lowered, since a memory-backed volume is unmeasured"),
+    "partial-week": ("week", "at most half goes until a whole week has been seen"),
+    "placeholder": ("spare", "its pods only reserve room, so their requests stay"),
     "hpa": ("hpa", "an HPA scales on a share of the request"),
     "pod-resources": ("pod", "bound by the pod's own resources"),
     "node-size": ("node", "bound by the size of the nodes"),
@@ -79,9 +89,27 @@ def source(report: "Report | Backtest | TuneReport") -> str:
 
 
 def history(report: "Report | Backtest | TuneReport") -> str:
+    """How much usage was seen, which may be far less than the window that was asked for."""
     window = report.window
-    length = format_duration(round((window.end - window.start).total_seconds()) * SECOND, terms=2)
-    return f"{length} of usage to {window.end.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    first, last = window.seen or (window.start, window.end)
+    span = to_millis(last) - to_millis(first)
+    length, until = _rounded(span), f"to {last.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    rows = report.containers if isinstance(report, Report) else ()
+    share = max((row.coverage or 0 for row in rows), default=0)
+    covered = round(min(share, 1) * (to_millis(window.end) - to_millis(window.start)))
+    if not (window.seen or covered):
+        return f"no usage seen in the {length} {until}"
+    if window.seen and 0 < covered < _WITHOUT_LONG_GAPS * span:
+        return f"about {_rounded(covered)} of usage within the {length} {until}"
+    if not window.seen and share < _ALL_OF_IT:  # only the rows say how much was seen
+        return f"about {_rounded(covered)} of usage {until}"
+    return f"{length} of usage {until}"
+
+
+def _rounded(duration: int) -> str:
+    units = {DAY: HOUR, HOUR: 5 * MINUTE, MINUTE: MINUTE}  # by the least duration that each is for
+    unit = next((unit for least, unit in units.items() if duration >= least), SECOND)
+    return format_duration(round(duration / unit) * unit, terms=2)
 
 
 def basis(report: Report) -> str:
@@ -125,9 +153,16 @@ def kind_and_name(row: Recommendation) -> str:
     return f"{name(row.kind)}/{name(row.workload)}"
 
 
-def hold(row: Recommendation) -> tuple[str, str] | None:
+def tags(row: Recommendation, *, with_hold: bool = True) -> list[tuple[str, str]]:
+    """Each with its meaning: that a conversion must come first, and what held its figures back."""
     codes = {note.code for note in row.notes} - ({"change-at"} if row.target else set())
-    return next((reason for code, reason in HOLDS.items() if code in codes), None)
+    holds = [reason for code, reason in HOLDS.items() if with_hold and code in codes]
+    return [FIRST] * bool(row.conversions) + holds[:1]
+
+
+def caveats(row: Recommendation) -> str:
+    """The row's tags, spelled out for the formats that have no legend."""
+    return "; ".join(meaning for _, meaning in tags(row))
 
 
 def essentials(row: Recommendation) -> list[Note]:

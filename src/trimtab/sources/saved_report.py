@@ -203,7 +203,9 @@ def _report(data: Any) -> Report:
 
 def _check_heading(report: Report | Member) -> None:
     start, end = report.window.start, report.window.end
-    if not (start.tzinfo and end.tzinfo and start <= end and 1 < end.year < MAXYEAR):
+    times = (start, *(report.window.seen or ()), end)
+    in_order = all(each.tzinfo for each in times) and all(a <= b for a, b in pairwise(times))
+    if not (in_order and 1 < end.year < MAXYEAR):
         raise InputError(f"its window has been changed, or lacks a time zone; {_AGAIN}")
     risks = [report.settings.get(key) for key in ("cpu_risk", "memory_risk")]
     if "horizon" in report.settings and not all(isinstance(each, int | float) for each in risks):
