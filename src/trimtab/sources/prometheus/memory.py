@@ -16,7 +16,7 @@ from trimtab.profiling.history import History
 from trimtab.profiling.memory import Suspect, cache_suspects, pod_memory_details
 from trimtab.sources.prometheus.client import Prometheus
 from trimtab.sources.prometheus.naming import MEMORY, Naming
-from trimtab.sources.prometheus.series import Matcher, Selector
+from trimtab.sources.prometheus.series import Labels, Matcher, Selector
 from trimtab.tasks import together
 
 RSS = "container_memory_rss"
@@ -113,15 +113,16 @@ class _Queries:
         beyond = (
             f"max by ({pod}) ({cgroup}) - sum by ({pod}) (max by ({pod}, {container}) ({parts}))"
         )
+
+        async def usual(span: Span, step: str) -> list[tuple[Labels, float]]:
+            """The two sides are sampled at different moments, so the highest gap is only noise."""
+            return await self._store.summaries(
+                lambda duration: f"quantile_over_time(0.9, ({beyond}){_every(duration, step)})",
+                span,
+            )
+
         step = "1m" if workload.batch else "5m"
-
-        # The two sides are sampled at different moments, so the very highest difference is noise.
-        def usual(duration: str) -> str:
-            return f"quantile_over_time(0.9, ({beyond}){_every(duration, step)})"
-
-        rows = await together(
-            *(self._store.summaries(usual, s) for s in (self._window, self._lately))
-        )
+        rows = await together(usual(self._window, step), usual(self._lately, "15s"))
         pods = set(self._pods[workload.key])
         return max(
             (held for labels, held in rows[0] + rows[1] if labels.get(pod) in pods), default=None
