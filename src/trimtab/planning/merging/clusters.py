@@ -12,7 +12,7 @@ from trimtab.model.times import HOUR
 from trimtab.planning.merging.parts import Part, check_settings, join_parts
 from trimtab.planning.merging.sums import sum_savings, sum_totals
 from trimtab.planning.summary import most_urgent_first
-from trimtab.planning.tally import windows_differ
+from trimtab.planning.tally import joined_window, windows_differ
 
 # Clusters may differ in what was selected and what it costs, but not in how it was sized.
 _LOCAL = ("namespace", "selector", "workloads", "group_jobs_by", "cpu_price", "memory_price")
@@ -86,7 +86,7 @@ def _join_clusters(parts: Sequence[Part]) -> Report:
     savings_notes = _labelled({name: report.savings.notes for name, report in named.items()})
     return Report(
         cluster=Cluster(source=reports[0].cluster.source, name=", ".join(named)),
-        window=first.report.window,
+        window=joined_window(first.report.window, reports),
         settings={
             key: value
             for key, value in reports[0].settings.items()

@@ -13,7 +13,7 @@ from trimtab.model.times import DAY, format_duration, to_millis
 from trimtab.planning.merging.sums import sum_savings, sum_totals
 from trimtab.planning.shards import MOST_SHARDS, shard_of
 from trimtab.planning.summary import most_urgent_first
-from trimtab.planning.tally import Tally, draw_up, join, tally_of, windows_differ
+from trimtab.planning.tally import Tally, draw_up, join, joined_window, tally_of, windows_differ
 
 
 class Part(NamedTuple):
@@ -139,7 +139,7 @@ def _join_namespaces(parts: Sequence[Part], first: Part, last: Part) -> Report:
     )
     return Report(
         cluster=_cluster(parts),
-        window=first.report.window,
+        window=joined_window(first.report.window, reports),
         settings=first.report.settings | {"namespace": sorted(holders)},
         complete=all(report.complete for report in reports),
         notes=tuple(dict.fromkeys(notes)),
