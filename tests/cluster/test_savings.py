@@ -19,11 +19,11 @@ def own_server(_servers):
         yield running
 
 
-def add_node(api, name, ready="True", labels=None, **spec):
+def add_node(api, name, ready="True", labels=None, annotations=None, **spec):
     room = {"cpu": "4", "memory": "16Gi", "pods": "4"}
     conditions = [{"type": "Ready", "status": ready}]
     status = {"capacity": room, "allocatable": room, "conditions": conditions}
-    metadata = {"name": name, "labels": labels}
+    metadata = {"name": name, "labels": labels, "annotations": annotations}
     api.create(
         {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec, "status": status}
     )
@@ -60,6 +60,51 @@ def test_a_scan_counts_the_nodes_that_could_go(own_server, prometheus_with):
     rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}]
     grant(api, "default", "tenant", rules, "default")
     assert not snapshot(api.kubeconfig_for("default", "tenant"), []).has_every_pod
+
+
+def test_a_node_that_something_holds_is_not_freed(own_server, prometheus_with):
+    api, space = own_server, Space(own_server)
+    autoscaler = "cluster-autoscaler.kubernetes.io/"
+    scratch = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
+    held = [
+        ({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}, {}),
+        ({"volumes": [{"name": "data", "hostPath": {"path": "/data"}}]}, {}),
+        (scratch, {}),
+        ({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}, {}),
+        ({"schedulerName": "volcano"}, {}),
+        ({}, {f"{autoscaler}safe-to-evict": "false"}),
+        ({}, {"karpenter.sh/do-not-disrupt": "true"}),
+    ]
+    free = [
+        ({"volumes": [{"name": "scratch", "emptyDir": {"medium": "Memory"}}]}, {}),
+        (scratch, {f"{autoscaler}safe-to-evict": "true"}),
+        (scratch, {f"{autoscaler}safe-to-evict-local-volumes": "scratch"}),
+    ]
+    big, pods = container(cpu="3"), [({}, {}), *held, *free]
+    web = space.controller("StatefulSet", "web", pods=template(big), spec={"replicas": len(pods)})
+    for number, (spec, annotations) in enumerate(pods):
+        kept = {} if number else {f"{autoscaler}scale-down-disabled": "true"}
+        add_node(api, f"n{number}", annotations=kept)
+        there = spec | {"nodeName": f"n{number}"}
+        space.pod(f"web-{number}", web, big, spec=there, annotations=annotations)
+        space.uses(f"web-{number}", 0.05, 100)
+    url = prometheus_with(space.series).url
+    found = trimtab.recommend(kubeconfig=api.kubeconfig, prometheus=url, **WINDOW).savings.nodes
+    assert (found.current, found.freed) == (len(pods), len(free))
+
+
+def test_a_quota_keeps_room_for_the_replicas_that_an_hpa_asks_for(api_server, prometheus_with):
+    space, small = Space(api_server), container(memory="512Mi")
+    web = space.controller("StatefulSet", "web", pods=template(small), spec={"replicas": 2})
+    for number in range(2):
+        space.pod(f"web-{number}", web, small)
+        space.uses(f"web-{number}", 0.9, 3072)
+    target = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "web"}
+    spec, status = {"scaleTargetRef": target, "maxReplicas": 12}, {"desiredReplicas": 6}
+    space.add("autoscaling/v2", "HorizontalPodAutoscaler", "web", spec, status=status)
+    space.add("v1", "ResourceQuota", "budget", {"hard": {"requests.memory": "6Gi"}})
+    (row,) = space.recommend(prometheus_with(space.series).url).containers
+    assert row.recommended.requests.memory == 2**30
 
 
 def test_a_pods_rules_of_placement_are_read(api_server):

@@ -7,7 +7,8 @@ import yaml
 from msgspec import structs
 
 import trimtab
-from tests.support.builders import amounts, codes, container, node, plan, settings, workload
+from tests.planning.clusters import nodes, running
+from tests.support.builders import amounts, codes, container, node, plan, settings
 from trimtab.model.cluster import Namespace, Snapshot, Taint
 from trimtab.model.resources import GI, Amounts
 from trimtab.model.workloads import Aversion, PodSpec, Toleration
@@ -17,20 +18,6 @@ from trimtab.reports.savings import sentences
 from trimtab.scheduling.selectors import parse_selector
 
 CONTROL_PLANE = {"node-role.kubernetes.io/control-plane": ""}
-
-
-def nodes(count=8, size="4 16Gi", prefix="n", **fields):
-    return [node(size, f"{prefix}{number}", **fields) for number in range(count)]
-
-
-def running(size, replicas=8, *, on=None, marks=None, **fields):
-    """Pod number N is on node nN, unless `on` names the nodes. `marks` is more of each Pod."""
-    made = workload(size, replicas=replicas, **fields)
-    names = on or [f"n{number}" for number in range(replicas)]
-    pods = zip(made.pods, names, strict=True)
-    return structs.replace(
-        made, pods=tuple(structs.replace(pod, node=name, **marks or {}) for pod, name in pods)
-    )
 
 
 def saved(cluster, *workloads, prices="- -", **fields):

@@ -143,7 +143,7 @@ def with_shard(report, **fields):
 def test_merge_names_the_cause(demo, run, save):
     whole, (first, second, third) = demo
     text = trimtab.render(second, "json")
-    newer = zlib.compress(msgspec.msgpack.encode({"version": 2}))
+    newer = zlib.compress(msgspec.msgpack.encode({"version": 999}))
     wrong = {
         "shard 0/3 is given twice": first,
         "is of 3 shards but": with_shard(first, count=4, indexes=(3,)),

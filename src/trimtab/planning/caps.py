@@ -1,16 +1,29 @@
 """Upper bounds on a whole pod: its own pod-level resources, LimitRanges, quotas and nodes."""
 
-from collections import defaultdict
+import copy
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from trimtab.model.cluster import Namespace, Node, Quota, Snapshot
+from msgspec import structs
+
+from trimtab.model.cluster import Namespace, Quota, Snapshot
 from trimtab.model.notes import Note
-from trimtab.model.resources import RESOURCES, SIDES, Amounts, Resource, Side, describe
-from trimtab.model.workloads import PodSpec, Workload
+from trimtab.model.resources import RESOURCES, SIDES, Amounts, Resource, Side, describe, round_down
+from trimtab.model.workloads import Owner, PodSpec, Workload
+from trimtab.planning.replicas import live_specs
+from trimtab.planning.room import NodeRoom, is_tied_to_nodes
 from trimtab.scheduling.admission import quota_covers
 from trimtab.scheduling.placement import suits
-from trimtab.scheduling.pods import containers_total, pod_requests, pod_total
+from trimtab.scheduling.pods import as_admitted, containers_total, pod_requests, pod_total
+from trimtab.scheduling.provisioning import (
+    LARGEST_FARGATE_POD,
+    is_fargate,
+    is_for_fargate,
+    is_made_to_fit,
+    selects_a_size,
+)
+
+_Entry = tuple[str, Side, Resource]  # one figure of the quota with this name
 
 
 class Cap(NamedTuple):
@@ -46,12 +59,13 @@ def pod_caps(spec: PodSpec, namespace: Namespace) -> Iterator[Cap]:
 
 
 class QuotaLedger:
-    """Books each increase against a namespace's quotas.
+    """Books each increase against a namespace's quotas, and keeps room for HPAs to scale out.
 
     Reductions are not credited, because the patches may be applied in any order, or only some.
     """
 
     def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace
         self._quotas = namespace.quotas
         self._room = {
             (quota.name, side, resource): hard - _used(quota, side, resource, namespace)
@@ -60,22 +74,64 @@ class QuotaLedger:
             for resource in RESOURCES
             if (hard := quota.hard[side][resource]) is not None
         }
+        self._set_aside = dict.fromkeys(self._room, 0.0)  # for the replicas that HPAs will add
+        self._added: dict[Owner, int] = {}  # how many those are
+        for workload in namespace.workloads:
+            self.expect(workload, 0)
+
+    def copy(self) -> "QuotaLedger":
+        twin = copy.copy(self)
+        twin._room, twin._set_aside = dict(self._room), dict(self._set_aside)
+        return twin
+
+    def expect(self, workload: Workload, seen: int) -> None:
+        """Sets room aside for the replicas that its HPA needs. `seen` is its history's most."""
+        if not (self._room and workload.autoscalers):
+            return
+        needed = max(
+            max(each.replicas, min(max(seen, each.min_replicas), each.max_replicas))
+            for each in workload.autoscalers
+        )
+        earlier = self._added.get(workload.key, 0)
+        if (more := needed - _replicas(workload) - earlier) > 0:
+            self._added[workload.key] = earlier + more
+            spec = as_admitted(with_default_priority(workload), self._namespace.limit_ranges)
+            for entry in self._entries(spec):
+                self._set_aside[entry] += more * (pod_total(spec, *entry[1:]) or 0)
 
     def caps(self, workload: Workload, current: PodSpec, wanted: PodSpec) -> Iterator[Cap]:
-        replicas = max(1, workload.replicas or 0)
+        replicas = _replicas(workload)
+        needed = replicas + self._added.get(workload.key, 0)
         # Pods that do not exist yet, and the one that a rollout starts first, need room as well.
         unborn = max(0, replicas - sum(pod.active for pod in workload.pods))
         extra = unborn + (workload.surges and unborn < replicas)
-        for name, side, resource in self._entries(wanted):
+        for entry in self._entries(wanted):
+            name, side, resource = entry
             if wanted.resources[side][resource] is None:
-                now = pod_total(current, side, resource) or 0
-                room = self._room[name, side, resource]
-                most = now + max(0, room - extra * now) / replicas
+                now, then = (pod_total(spec, side, resource) or 0 for spec in (current, wanted))
+                room = self._room[entry] - self._set_aside[entry] - extra * now
+                most = now + max(0, room + self._resized(workload, entry, now)) / needed
                 reason = (
-                    f"ResourceQuota {name} has {describe(resource, max(0, room))} of "
+                    f"ResourceQuota {name} has {describe(resource, max(0, self._room[entry]))} of "
                     f"{side}.{resource} left"
                 )
+                if workload.autoscalers:
+                    reason += (
+                        f", and is too small for the {needed} replicas that its HPA has needed, "
+                        f"which would take {describe(resource, needed * then)}"
+                    )
+                elif self._set_aside[entry]:
+                    kept = describe(resource, self._set_aside[entry])
+                    reason += f", and HPAs need {kept} to add replicas"
                 yield Cap("quota", side, resource, most - _overhead(wanted, resource), reason)
+
+    def _resized(self, workload: Workload, entry: _Entry, template: float) -> float:
+        """How much more of the quota its pods hold than they would at the template's size."""
+        return sum(
+            ((pod_total(spec, *entry[1:]) or 0) - template) * pods
+            for spec, pods in live_specs(workload)
+            if entry in self._entries(spec) and any(pod.active for pod in workload.pods)
+        )
 
     def obstacle(self, workload: Workload, final: PodSpec) -> Note | None:
         """Why not even the first pod of the new size could be created."""
@@ -100,15 +156,28 @@ class QuotaLedger:
         return None
 
     def book(self, workload: Workload, current: PodSpec, final: PodSpec) -> None:
-        for name, side, resource in self._entries(final):
-            before, after = (pod_total(spec, side, resource) or 0 for spec in (current, final))
-            self._room[name, side, resource] -= max(0, after - before) * max(
-                1, workload.replicas or 0
-            )
+        for entry in self._entries(final):
+            before, after = (pod_total(spec, *entry[1:]) or 0 for spec in (current, final))
+            if after > before:
+                resized = self._resized(workload, entry, before)
+                self._room[entry] -= max(0, (after - before) * _replicas(workload) - resized)
+                self._set_aside[entry] += (after - before) * self._added.get(workload.key, 0)
 
-    def _entries(self, spec: PodSpec) -> list[tuple[str, Side, Resource]]:
+    def _entries(self, spec: PodSpec) -> list[_Entry]:
         covering = {quota.name for quota in self._quotas if quota_covers(quota, spec)}
         return [entry for entry in self._room if entry[0] in covering]
+
+
+def with_default_priority(workload: Workload) -> PodSpec:
+    """The cluster's default class, which quotas select by, shows only in the pods."""
+    newest = max(workload.pods, key=lambda pod: pod.created, default=None)
+    if workload.spec.priority_class or not newest:
+        return workload.spec
+    return structs.replace(workload.spec, priority_class=newest.spec.priority_class)
+
+
+def _replicas(workload: Workload) -> int:
+    return max(1, workload.replicas or 0)
 
 
 def _used(quota: Quota, side: Side, resource: Resource, namespace: Namespace) -> float:
@@ -123,57 +192,77 @@ def _used(quota: Quota, side: Side, resource: Resource, namespace: Namespace) ->
 
 
 class NodeSizes:
-    """What one pod can have of each node: its allocatable, less what DaemonSets take."""
+    """How large the nodes allow a workload's pods to be."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        taken: dict[tuple[str, Resource], float] = defaultdict(float)
-        for namespace in snapshot.namespaces:
-            daemons = (each for each in namespace.workloads if each.kind == "DaemonSet")
-            for pod in (pod for each in daemons for pod in each.pods if pod.active):
-                for resource in RESOURCES:
-                    taken[pod.node, resource] += pod_total(pod.spec, "requests", resource) or 0
-        self._rooms: list[tuple[Node, Amounts]] = [
-            (node, Amounts(cpu - taken[node.name, "cpu"], memory - taken[node.name, "memory"]))
-            for node in snapshot.nodes
-            if (cpu := node.allocatable.cpu) and (memory := node.allocatable.memory)
-        ]
         self.allocatable = {node.name: node.allocatable for node in snapshot.nodes}
+        self.has_every_pod = snapshot.has_every_pod
+        self._room = NodeRoom(snapshot)
+        self._fargate = {node.name for node in snapshot.nodes if is_fargate(node)}
+        # A pod gets a Fargate node only through a profile, whatever it tolerates.
+        self._made_to_fit = {
+            node.name: node
+            for node in snapshot.nodes
+            if is_made_to_fit(node) and not is_fargate(node)
+        }
         self._suitable: dict[object, list[Amounts]] = {}
 
-    def caps(self, workload: Workload, current: PodSpec, wanted: PodSpec) -> Iterator[Cap]:
-        if workload.kind == "DaemonSet":
-            room, which = self._on_every_node(workload), "its smallest node"
-        else:
-            room, which = self._on_best_node(current, wanted), "the largest node that suits it"
+    def with_raise(self, workload: Workload, size: Amounts) -> "NodeSizes":
+        """A copy in which this workload, which is tied to its nodes, has grown to `size`."""
+        after = copy.copy(self)
+        after._room, after._suitable = self._room.with_raise(workload, size), {}
+        return after
+
+    def caps(
+        self, workload: Workload, current: PodSpec, wanted: PodSpec, *, uneven: bool = False
+    ) -> Iterator[Cap]:
+        """`uneven` says that some of its pods use far more than the others."""
+        room, reason = self._bound(workload, current, wanted, uneven)
         for resource in RESOURCES:
             amount = room[resource]
             if amount is not None and wanted.resources.requests[resource] is None:
-                reason = f"{which} has {describe(resource, max(0, amount))} beside its DaemonSets"
+                said = reason.format(describe(resource, max(0, round_down(resource, amount))))
                 yield Cap(
-                    "node-size", "requests", resource, amount - _overhead(wanted, resource), reason
+                    "node-size", "requests", resource, amount - _overhead(wanted, resource), said
                 )
 
-    def _on_every_node(self, workload: Workload) -> Amounts:
-        pods = {pod.node: pod.spec for pod in workload.pods if pod.active}
-        return Amounts.of(
-            lambda resource: min(
-                (
-                    (room[resource] or 0) + (pod_total(pods[node.name], "requests", resource) or 0)
-                    for node, room in self._rooms
-                    if node.name in pods
-                ),
-                default=None,
+    def _bound(
+        self, workload: Workload, current: PodSpec, wanted: PodSpec, uneven: bool
+    ) -> tuple[Amounts, str]:
+        """The most that a pod can request, and the reason, with a place for the amount."""
+        if uneven and not self.has_every_pod:
+            now = pod_requests(current)
+            return Amounts.of(lambda resource: now[resource] or 0), (
+                "a raise for its busiest pod would land on every node, and it takes the pods of "
+                "every namespace to tell whether those have room"
             )
+        if is_tied_to_nodes(workload) and (
+            room := self._room.largest(workload, pod_requests(wanted))
+        ):
+            return room, "above {} for each of its pods, some pod would be left with no node"
+        if self._on_fargate(workload):
+            return LARGEST_FARGATE_POD, "Fargate gives a pod at most {}"
+        if not selects_a_size(current) and any(p.node in self._made_to_fit for p in workload.pods):
+            return Amounts(), ""
+        return (
+            self._on_best_node(current, wanted),
+            "the largest node that suits it has {} beside its DaemonSets",
         )
+
+    def _on_fargate(self, workload: Workload) -> bool:
+        return any(pod.node in self._fargate or is_for_fargate(pod) for pod in workload.pods)
 
     def _on_best_node(self, current: PodSpec, wanted: PodSpec) -> Amounts:
         key = (current.node_terms, current.tolerations)
         if key not in self._suitable:
-            self._suitable[key] = _largest(
-                room for node, room in self._rooms if suits(node, current)
-            )
-        if len(rooms := self._suitable[key]) == 1:
-            return rooms[0]
+            made = self._made_to_fit.values()
+            if not selects_a_size(current) and any(suits(node, current) for node in made):
+                self._suitable[key] = []  # a node of any size can be had
+            else:
+                rooms = zip(self._room.nodes, self._room.beside_daemons(), strict=True)
+                self._suitable[key] = _largest(room for node, room in rooms if suits(node, current))
+        if len(largest := self._suitable[key]) == 1:
+            return largest[0]
         now, then = pod_requests(current), pod_requests(wanted)
 
         def merit(room: Amounts) -> tuple[float, ...]:
@@ -181,7 +270,7 @@ class NodeSizes:
             holds = all((room[r] or 0) >= min(now[r] or 0, then[r] or 0) for r in RESOURCES)
             return holds, *(min(room[r] or 0, then[r] or 0) for r in reversed(RESOURCES))
 
-        return max(rooms, key=merit, default=Amounts())
+        return max(largest, key=merit, default=Amounts())
 
 
 def _largest(rooms: Iterable[Amounts]) -> list[Amounts]:

@@ -12,11 +12,14 @@ from msgspec import Struct
 from trimtab.model.cluster import Node, Snapshot
 from trimtab.model.resources import GI, Amounts
 from trimtab.model.usage import Floats
-from trimtab.model.workloads import Owner, Pod, PodSpec, Workload
+from trimtab.model.workloads import Owner, Pod, Workload
+from trimtab.planning.replicas import container_names
+from trimtab.planning.room import can_move, is_daemon_set
 from trimtab.scheduling.fit import Marks, Mask, NodeIndex, Tenant, marks_of
-from trimtab.scheduling.packing import Batch, Ground
+from trimtab.scheduling.packing import Batch, Ground, Indices
 from trimtab.scheduling.placement import is_control_plane, takes_workloads
 from trimtab.scheduling.pods import pod_requests
+from trimtab.scheduling.provisioning import is_for_fargate, is_serverless
 
 # By namespace and workload: a pod's new requests, with None for those that stay.
 Changes = Mapping[tuple[str, Owner], Amounts]
@@ -33,7 +36,7 @@ class _Flock(NamedTuple):
     tenant: Tenant
     daemon: bool  # they come and go with their nodes
     movable: bool
-    sized_as: Owner | None  # None where its containers are not those of its workload
+    sized_as: Owner | None  # None where the advice for its workload does not count for it
     nodes: list[int]
 
 
@@ -51,14 +54,14 @@ class Occupancy:
         self._changes = changes
         self._others = sorted({n for f in flocks for n, _ in f.tenant.spec.other_requests})
         self.allocatable = np.array([self._capacity(node) for node in self.nodes], float).T
-        self._kept = np.array([is_control_plane(node) for node in self.nodes])
+        self._kept = np.array([node.kept or is_control_plane(node) for node in self.nodes])
         self._marked: dict[Hashable, list[int]] = defaultdict(list)
         self._batches: tuple[dict[Hashable, Batch], ...] = ({}, {})
         self._fresh = np.stack([self.allocatable] * len(SIDES))
         self._held = np.zeros_like(self._fresh)
         self._occupied: set[int] = set()
         self.grows = self.shrinks = False  # whether any pod does, in any resource
-        self.unmodelled = 0  # movable pods with rules that the packer does not know
+        self.unmodelled = 0  # pods that count as staying, since it is not known that they can move
         self._settle(flocks)
 
     def ground(self, side: int) -> Ground:
@@ -67,6 +70,11 @@ class Occupancy:
 
     def batches(self, side: int) -> list[Batch]:
         return list(self._batches[side].values())
+
+    def outgrown(self) -> Indices:
+        """The nodes that can no longer hold the pods that stay on them."""
+        before, after = ((self._held[side] > self._fresh[side]).any(axis=0) for side in SIDES)
+        return np.flatnonzero(after & ~before)
 
     def in_use(self) -> Mask | None:
         """The nodes that hold the pods now. None if some pod still waits for one."""
@@ -92,13 +100,14 @@ class Occupancy:
                 continue
             suitable = index.suitable(flock.tenant.spec)
             staying, moving = flock.nodes, list[int]()
-            if flock.movable and rooms.hold(suitable, need):
+            if not flock.movable or flock.tenant.spec.has_other_rules:
+                self.unmodelled += len(staying)
+            elif rooms.hold(suitable, need):
                 staying, moving = self._split(flock.nodes, suitable, mark)
             if staying:
                 self._kept[self._stay(self._held, np.array(need, float), mark, staying)] = True
             if moving:
                 self._occupied.update(moving)
-                self.unmodelled += len(moving) * flock.tenant.spec.has_other_rules
                 for batches, each in zip(self._batches, need, strict=True):
                     key = (each, id(suitable), mark)
                     earlier = batches[key].pods if key in batches else 0
@@ -167,7 +176,8 @@ def _keep_first(node: Node) -> tuple[object, ...]:
 
 
 def lay_out(snapshot: Snapshot) -> Layout:
-    nodes = sorted(filter(takes_workloads, snapshot.nodes), key=_keep_first)
+    billed = (node for node in snapshot.nodes if not is_serverless(node))
+    nodes = sorted(filter(takes_workloads, billed), key=_keep_first)
     return Layout(tuple(nodes), tuple(_flocks(snapshot, nodes)))
 
 
@@ -177,9 +187,10 @@ def _flocks(snapshot: Snapshot, nodes: Sequence[Node]) -> Iterator[_Flock]:
         for workload in namespace.workloads:
             flocks: dict[Hashable, _Flock] = {}
             for pod in workload.pods:
-                if pod.active and pod.node in numbers:
+                if pod.active and pod.node in numbers and not is_for_fargate(pod):
                     # Replicas share these objects, and identity is far quicker than equality.
-                    key = (id(pod.spec), id(pod.labels) if pod.labels else 0, not pod.owner)
+                    labels = id(pod.labels) if pod.labels else 0
+                    key = (id(pod.spec), labels, not pod.owner, pod.blocks_drain)
                     if key not in flocks:
                         flocks[key] = _flock(workload, pod)
                     flocks[key].nodes.append(numbers[pod.node])
@@ -187,13 +198,8 @@ def _flocks(snapshot: Snapshot, nodes: Sequence[Node]) -> Iterator[_Flock]:
 
 
 def _flock(workload: Workload, pod: Pod) -> _Flock:
-    sized_as = workload.key if _names(pod.spec) == _names(workload.spec) else None
-    daemon = pod.static or workload.kind.partition(".")[0] == "DaemonSet"
-    bare = workload.kind == "Pod" and not pod.owner  # nothing would make it again elsewhere
-    movable = not (bare or pod.spec.names_its_node)
+    # No node is freed or added for good by a Job that happens to be running.
+    sized = not workload.batch and container_names(pod.spec) == container_names(workload.spec)
+    daemon = pod.static or is_daemon_set(workload)
     tenant = Tenant(workload.namespace, pod.labels, pod.spec)
-    return _Flock(tenant, daemon, movable, sized_as, [])
-
-
-def _names(spec: PodSpec) -> set[str]:
-    return {container.name for container in spec.containers}
+    return _Flock(tenant, daemon, can_move(workload, pod), workload.key if sized else None, [])

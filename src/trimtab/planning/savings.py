@@ -1,17 +1,20 @@
 """What the recommendations give back: requests, whole nodes, and each of those in money."""
 
-from collections.abc import Sequence
+import math
+import operator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from trimtab.model.cluster import Snapshot
 from trimtab.model.notes import Note
 from trimtab.model.report import NodeSavings, Savings, Totals
-from trimtab.model.resources import GI, RESOURCES, Amounts
+from trimtab.model.resources import GI, RESOURCES, Amounts, Resource
 from trimtab.planning.occupancy import AFTER, BEFORE, Changes, Layout, Occupancy, lay_out
 from trimtab.planning.summary import Load
 from trimtab.scheduling.packing import Indices, pack
 from trimtab.scheduling.placement import takes_workloads
+from trimtab.scheduling.provisioning import is_serverless
 
 HOURS_A_MONTH = 730
 
@@ -26,21 +29,37 @@ def savings(layout: Layout, loads: Sequence[Load], totals: Totals, prices: Amoun
     if totals.current != Amounts():
         net = [(totals.current[r] or 0) - (totals.recommended[r] or 0) for r in RESOURCES]
         requests = Amounts(round(net[0], 3), round(net[1]))
-    nodes, notes = None, []
+    nodes, notes = None, list[Note]()
     if reason := layout.unknown:
         notes.append(Note("nodes-unknown", f"How many nodes could go is unknown: {reason}."))
     else:
         occupancy = Occupancy(layout, _changes(loads))
-        nodes = _node_savings(occupancy, prices)
-        if nodes.freed > 0 and occupancy.unmodelled:
-            message = (
-                "Fewer may go: volumes, pod affinity and topology spread are not modelled, and "
-                f"bind {occupancy.unmodelled:,} of the pods."
-            )
-            notes.append(Note("not-modelled", message))
-    return Savings(
-        requests=requests, monthly=_monthly(requests, prices), nodes=nodes, notes=tuple(notes)
-    )
+        before, after = _packings(occupancy)
+        nodes = _node_savings(occupancy, before, after, prices)
+        notes += _node_notes(occupancy, before, after)
+    monthly = _monthly(_over_time(requests, loads), prices)
+    if monthly != _monthly(requests, prices):
+        message = (
+            "Requests are those of the pods that run now. Their price counts Jobs, and workloads "
+            "that scale, for the hours that their pods ran."
+        )
+        notes.append(Note("running-hours", message))
+    return Savings(requests=requests, monthly=monthly, nodes=nodes, notes=tuple(notes))
+
+
+def _over_time(requests: Amounts, loads: Sequence[Load]) -> Amounts:
+    """The requests that are freed on average, given those that are freed at this moment."""
+
+    def mean(resource: Resource) -> float | None:
+        if (freed := requests[resource]) is None:
+            return None
+        return freed + math.fsum(
+            operator.sub(*each.change(resource)) * (each.mean_pods - each.replicas)
+            for each in loads
+            if each.mean_pods is not None and each.replicas is not None
+        )
+
+    return Amounts.of(mean)
 
 
 def _why_unknown(snapshot: Snapshot) -> str:
@@ -48,24 +67,46 @@ def _why_unknown(snapshot: Snapshot) -> str:
         return "no nodes could be read"
     if not snapshot.has_every_pod:
         return "it takes the pods of every namespace, and only some were read"
-    if not any(map(takes_workloads, snapshot.nodes)):
+    billed = [node for node in snapshot.nodes if not is_serverless(node)]
+    if not billed:
+        return "the cloud makes these nodes and bills for the pods, so the requests are the saving"
+    if not any(map(takes_workloads, billed)):
         return "every node is cordoned, unready or kept for the control plane"
     return ""
 
 
 def _changes(loads: Sequence[Load]) -> Changes:
-    changes = {}
-    for key, _, now, then in loads:
-        if key and now != then:
-            changes[key] = Amounts(
-                None if then.cpu == now.cpu else then.cpu,
-                None if then.memory == now.memory else then.memory,
-            )
-    return changes
+    return {
+        each.key: Amounts(*(_new_request(each, resource) for resource in RESOURCES))
+        for each in loads
+        if each.key and each.current != each.recommended
+    }
 
 
-def _node_savings(occupancy: Occupancy, prices: Amounts) -> NodeSavings:
-    before, after = _packings(occupancy)
+def _new_request(load: Load, resource: Resource) -> float | None:
+    """None where it stays. A cut to pods that run only part of the time frees no node for good."""
+    now, then = load.change(resource)
+    unchanged = load.recommended[resource] == load.current[resource]
+    return None if unchanged or (load.part_time and then < now) else then
+
+
+def _node_notes(occupancy: Occupancy, before: Indices, after: Indices) -> Iterator[Note]:
+    copies = [len(nodes) - len(np.unique(nodes)) for nodes in (before, after)]
+    # The count alone can hide this, since small nodes may go while large ones are added.
+    if (added := copies[AFTER] - copies[BEFORE]) > 0:
+        message = f"Some raised pods fit none of the present nodes: add {added:,} first."
+        yield Note("nodes-needed", message)
+    if occupancy.shrinks and occupancy.unmodelled:
+        message = (
+            f"{occupancy.unmodelled:,} of the pods count as staying on their nodes, because of "
+            "volumes, placement rules that are not modelled, annotations or no controller."
+        )
+        yield Note("not-modelled", message)
+
+
+def _node_savings(
+    occupancy: Occupancy, before: Indices, after: Indices, prices: Amounts
+) -> NodeSavings:
     millicores, memory = (
         float(amounts[before].sum() - amounts[after].sum()) for amounts in occupancy.allocatable[:2]
     )
@@ -95,7 +136,7 @@ def _packings(occupancy: Occupancy) -> tuple[Indices, Indices]:
         # Nodes that only the packer needed are no saving.
         before = min(before, np.flatnonzero(in_use), key=len)
         after = min(after, before, key=len)
-    return before, after
+    return before, np.concatenate([after, occupancy.outgrown()])
 
 
 def _monthly(amounts: Amounts, prices: Amounts) -> float | None:

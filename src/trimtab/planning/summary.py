@@ -17,17 +17,27 @@ _URGENCY = {status: rank for rank, status in enumerate(get_args(Status))}
 
 
 class Load(NamedTuple):
-    """What one workload requests."""
+    """What one workload requests. Shards store it by position, so new fields go last."""
 
     key: tuple[str, Owner] | None  # with its namespace; None if it has no containers
     replicas: int | None
-    current: Amounts  # of one whole pod
+    current: Amounts  # of one whole pod that is made from the template
     recommended: Amounts
+    reserved: Amounts | None = None  # by an average pod now, where there are pods
+    mean_pods: float | None = None  # over its history, where that is not simply its replicas
+    part_time: bool = False
 
     @classmethod
     def of(cls, planned: "Planned") -> "Load":
         keys = ((row.namespace, Owner(row.kind, row.workload)) for row in planned.rows)
-        return cls(next(keys, None), planned.replicas, planned.current, planned.recommended)
+        sizes = (planned.current, planned.recommended, planned.reserved)
+        return cls(next(keys, None), planned.replicas, *sizes, *planned.schedule)
+
+    def change(self, resource: Resource) -> tuple[float, float]:
+        """What a pod reserves now, and after the advice. Without advice, it stays as it is."""
+        now = (self.reserved or self.current)[resource] or 0
+        advised = self.recommended[resource]
+        return now, now if advised == self.current[resource] else advised or 0
 
 
 def most_urgent_first(rows: Iterable[Recommendation]) -> tuple[Recommendation, ...]:
@@ -52,9 +62,7 @@ def totals(loads: Sequence[Load], *, settings_known: bool) -> Totals:
     def total(per_pod: Callable[[float, float], float]) -> Amounts:
         def of(resource: Resource) -> float:
             amount = math.fsum(  # exact, so the same in any order
-                per_pod(each.current[resource] or 0, each.recommended[resource] or 0)
-                * (each.replicas or 0)
-                for each in counted
+                per_pod(*each.change(resource)) * (each.replicas or 0) for each in counted
             )
             return round(amount, 3) if resource == "cpu" else round(amount)
 

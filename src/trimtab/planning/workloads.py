@@ -1,6 +1,6 @@
 """The recommendations for one workload: each container sized, then the pod bounded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,14 +13,40 @@ from trimtab.model.resources import RESOURCES, Amounts, Resources, describe, lab
 from trimtab.model.workloads import PodSpec, Workload
 from trimtab.planning.autoscaled import Autoscaled, conversion_note
 from trimtab.planning.bounds import Bounder
-from trimtab.planning.caps import NodeSizes, QuotaLedger, pod_caps
+from trimtab.planning.caps import NodeSizes, QuotaLedger, pod_caps, with_default_priority
 from trimtab.planning.leeway import Leeway
+from trimtab.planning.replicas import (
+    Schedule,
+    live_specs,
+    mean_requests,
+    most_replicas,
+    resized_notes,
+    schedule_of,
+    uneven_note,
+)
 from trimtab.planning.review import Review
+from trimtab.planning.room import is_daemon_set, is_tied_to_nodes
 from trimtab.planning.status import judge
 from trimtab.scheduling.pods import as_admitted, pod_requests, qos_class, with_defaults
 from trimtab.sizing.evidence import Findings
 from trimtab.sizing.settings import Settings
 from trimtab.sizing.steps import Circumstances, Sized, size_container
+
+_ROOM_UNKNOWN = Note(
+    "room-unknown",
+    "The raise lands on every node, and only some namespaces' pods were read: check that the "
+    "nodes have room, with a run that reads them all.",
+)
+
+
+class Raise(NamedTuple):
+    """A workload whose pods grow, with what it takes to plan it again on nodes with less room."""
+
+    workload: Workload
+    before: PodSpec
+    after: PodSpec
+    nodes: NodeSizes
+    replan: Callable[[NodeSizes], "Planned"]
 
 
 class Planned(NamedTuple):
@@ -28,6 +54,9 @@ class Planned(NamedTuple):
     replicas: int | None
     current: Amounts  # the requests of one whole pod
     recommended: Amounts
+    reserved: Amounts | None = None  # by an average pod now, where there are pods
+    schedule: Schedule = Schedule()
+    raised: Raise | None = None
 
 
 @dataclass(frozen=True)
@@ -41,7 +70,7 @@ def plan_workload(
     workload: Workload, findings: Sequence[Findings], around: Surroundings, settings: Settings
 ) -> Planned:
     namespace = around.namespace
-    template = _with_default_priority(workload)
+    template = with_default_priority(workload)
     current = with_defaults(template, namespace.limit_ranges)
     # With pod-level resources the class does not depend on the containers' limits.
     guaranteed = (
@@ -58,12 +87,25 @@ def plan_workload(
         )
         size = size_container(*found, circumstances, settings)
         leeways.append(Leeway(container.resources, size, guaranteed, ranges, settings))
-    bounder, before, after = _bounded(workload, template, current, leeways, around, settings)
+    uneven = [uneven_note(each) if is_daemon_set(workload) else None for each in findings]
+    around.quotas.expect(workload, most_replicas(findings))
+    bounder, before, after = _bounded(
+        workload, template, current, leeways, around, settings, uneven=any(uneven)
+    )
+    old, new, raised = pod_requests(before), pod_requests(after), None
+    if any((new[r] or 0) > (old[r] or 0) for r in RESOURCES):
+        quotas = around.quotas.copy()  # as they are before this raise is booked
+
+        def replan(nodes: NodeSizes) -> Planned:
+            again = Surroundings(namespace, nodes, quotas.copy())
+            return plan_workload(workload, findings, again, settings)
+
+        raised = Raise(workload, before, after, around.nodes, replan)
     obstacle = None
     if workload.target and after != before:
         obstacle = around.quotas.obstacle(workload, after)
     around.quotas.book(workload, before, after)
-    rows = []
+    rows, specs = [], live_specs(workload)
     for position, (container, found, leeway) in enumerate(
         zip(current.containers, findings, leeways, strict=True)
     ):
@@ -72,11 +114,15 @@ def plan_workload(
         status, reasons = judge(workload, now, recommended, size, found, settings)
         notes = [*reasons, *size.notes, *bounder.notes[position]]
         notes += _limit_notes(now, size, recommended)
+        notes += filter(None, [uneven[position]])
+        notes += resized_notes(container, specs) if workload.settings_known else ()
         conversions = scaled.conversions(container, recommended)
         notes += map(conversion_note, conversions)
         if recommended != now and not container.injected:
             notes += _qos_notes(before, after) if workload.settings_known else ()
             notes += [obstacle] if obstacle else []
+            if raised and is_daemon_set(workload) and not around.nodes.has_every_pod:
+                notes.append(_ROOM_UNKNOWN)
         row = _row(
             workload,
             current,
@@ -91,7 +137,34 @@ def plan_workload(
             conversions=conversions,
         )
         rows.append(structs.replace(row, target=None) if obstacle else row)
-    return Planned(rows, workload.replicas, pod_requests(before), pod_requests(after))
+    schedule = schedule_of(workload, findings)
+    return Planned(rows, workload.replicas, old, new, mean_requests(specs), schedule, raised)
+
+
+def share_nodes(planned: Sequence[Planned]) -> list[Planned]:
+    """Makes raises that each fit the nodes alone fit them together.
+
+    Workloads that are tied to their nodes take their room first, the killed ones before the rest.
+    The result does not depend on the order in which the workloads were planned.
+    """
+
+    def precedence(index: int) -> tuple[object, ...]:
+        workload = raises[index].workload
+        killed = any(row.status == "oom-killed" for row in planned[index].rows)
+        return not is_tied_to_nodes(workload), not killed, workload.namespace, workload.key
+
+    shared = list(planned)
+    raises = {index: each.raised for index, each in enumerate(planned) if each.raised}
+    nodes: NodeSizes | None = None  # with the raises that have been booked so far
+    for index in sorted(raises, key=precedence):
+        workload, before, after, alone, replan = raises[index]
+        if nodes and not all(cap.holds(after) for cap in nodes.caps(workload, before, after)):
+            shared[index] = replan(nodes)
+        if raised := shared[index].raised:
+            shared[index] = shared[index]._replace(raised=raised._replace(nodes=alone))
+            if is_tied_to_nodes(workload):
+                nodes = (nodes or alone).with_raise(workload, shared[index].recommended)
+    return shared
 
 
 def leave_workload(workload: Workload, namespace: Namespace, why: Note) -> Planned:
@@ -103,15 +176,7 @@ def leave_workload(workload: Workload, namespace: Namespace, why: Note) -> Plann
         for i, each in enumerate(current.containers)
     ]
     requests = pod_requests(as_admitted(workload.spec, namespace.limit_ranges))
-    return Planned(rows, workload.replicas, requests, requests)
-
-
-def _with_default_priority(workload: Workload) -> PodSpec:
-    """The cluster's default class, which quotas select by, shows only in the pods."""
-    newest = max(workload.pods, key=lambda pod: pod.created, default=None)
-    if workload.spec.priority_class or not newest:
-        return workload.spec
-    return structs.replace(workload.spec, priority_class=newest.spec.priority_class)
+    return Planned(rows, workload.replicas, requests, requests, mean_requests(live_specs(workload)))
 
 
 def _bounded(
@@ -121,6 +186,8 @@ def _bounded(
     leeways: Sequence[Leeway],
     around: Surroundings,
     settings: Settings,
+    *,
+    uneven: bool,
 ) -> tuple[Bounder, PodSpec, PodSpec]:
     """With the pod as it is admitted now, and as it will be."""
     namespace = around.namespace
@@ -128,7 +195,8 @@ def _bounded(
     for resource in settings.resources:
         bounder.fit_containers(resource)
     wanted = bounder.spec
-    caps = [*pod_caps(current, namespace), *around.nodes.caps(workload, current, wanted)]
+    caps = list(pod_caps(current, namespace))
+    caps += around.nodes.caps(workload, current, wanted, uneven=uneven)
     if namespace.quotas:
         caps += around.quotas.caps(workload, as_admitted(template, namespace.limit_ranges), wanted)
     for resource in settings.resources:

@@ -23,18 +23,18 @@ def money(amount: float) -> str:
 
 def _requests(savings: Savings) -> str:
     cores, gib = savings.requests.cpu or 0, (savings.requests.memory or 0) / GI
-    if not cores and not gib:
-        return "Requests stay the same in total."
     moves = [
         ("fall" if amount > 0 else "rise", f"{max(abs(amount), 0.01):,.2f} {unit}")
         for amount, unit in ((cores, "cores"), (gib, "GiB"))
         if amount
     ]
-    if moves[0][0] == moves[-1][0]:
+    if not moves:
+        text = "Requests stay the same in total"
+    elif moves[0][0] == moves[-1][0]:
         text = f"Requests {moves[0][0]} by {' and '.join(size for _, size in moves)}"
     else:
         text = "Requests " + " and ".join(f"{verb} by {size}" for verb, size in moves)
-    if savings.monthly is None:
+    if savings.monthly is None or not (moves or savings.monthly):
         return f"{text}."
     direction = "less" if savings.monthly >= 0 else "more"
     return f"{text}: {money(savings.monthly)} a month {direction} in reserved capacity."

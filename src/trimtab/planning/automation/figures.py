@@ -6,10 +6,10 @@ from dataclasses import replace
 from msgspec import structs
 
 from trimtab.model.automation import ContainerAutomation
-from trimtab.model.cluster import Namespace, Quota
+from trimtab.model.cluster import Namespace
 from trimtab.model.profile import Profile
 from trimtab.model.report import Recommendation
-from trimtab.model.resources import MI, RESOURCES, SIDES, Amounts, Resource, Resources, Side
+from trimtab.model.resources import MI, RESOURCES, SIDES, Amounts, Resource, Resources
 from trimtab.model.times import DAY, Span
 from trimtab.model.workloads import Container, Kill
 from trimtab.planning.apply.wishes import resized
@@ -17,8 +17,8 @@ from trimtab.planning.automation.case import Case, Sizes
 from trimtab.planning.automation.outlook import Outlook
 from trimtab.planning.caps import QuotaLedger
 from trimtab.planning.workloads import Surroundings, plan_workload
-from trimtab.scheduling.admission import quota_covers, smallest_request
-from trimtab.scheduling.pods import pod_total, qos_class
+from trimtab.scheduling.admission import smallest_request
+from trimtab.scheduling.pods import qos_class
 from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.evidence import Findings, gather
 
@@ -43,7 +43,7 @@ def figures(
         rows = plan_workload(case.workload, findings, around, settings).rows
         return {row.container: row for row in rows}
 
-    rows = planned(_at_template_size(case))
+    rows = planned(case.namespace)
     if any(note.code == "quota" for row in rows.values() for note in row.notes):
         # A quota stops a rise. What neighbours take of it is no reason to fall.
         needs = planned(structs.replace(case.namespace, quotas=()))
@@ -83,24 +83,6 @@ def _findings(
     floor = held.hurt_below.requests if held else Amounts()
     amounts = Amounts.of(lambda r: None if (a := wanted[r]) is None else max(a, floor[r] or 0))
     return Findings(subject, outlook.evidence, Estimate(amounts))
-
-
-def _at_template_size(case: Case) -> Namespace:
-    """Quotas as if its pods were never resized. Else a raise would use up the room for itself."""
-    pods = [pod.spec for pod in case.workload.pods if pod.active]
-
-    def used(quota: Quota, side: Side, resource: Resource) -> float | None:
-        if (amount := quota.used[side][resource]) is None:
-            return None
-        own = pod_total(case.spec, side, resource) or 0
-        covered = (spec for spec in pods if quota_covers(quota, spec))
-        return amount - sum((pod_total(spec, side, resource) or 0) - own for spec in covered)
-
-    def restored(quota: Quota) -> Quota:
-        sides = (Amounts(*(used(quota, side, r) for r in RESOURCES)) for side in SIDES)
-        return structs.replace(quota, used=Resources(*sides))
-
-    return structs.replace(case.namespace, quotas=tuple(map(restored, case.namespace.quotas)))
 
 
 def in_its_class(case: Case, sizes: Sizes) -> Sizes:

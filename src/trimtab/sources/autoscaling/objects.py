@@ -27,8 +27,7 @@ class Condition(api.Condition):
     last_transition_time: datetime | None = None
 
 
-class _HpaStatus(api.Fields):
-    current_replicas: int = 0
+class _HpaStatus(autoscalers.Status):
     current_metrics: list[dict[str, Any]] | None = None
     conditions: list[Condition] | None = None
     last_scale_time: datetime | None = None

@@ -65,8 +65,14 @@ class _Spec(api.Fields):
     behavior: _Behavior | None = None
 
 
+class Status(api.Fields):
+    current_replicas: int = 0
+    desired_replicas: int = 0
+
+
 class Item(api.Object):
     spec: _Spec = field(default_factory=_Spec)
+    status: Status = field(default_factory=Status)
 
 
 class _Trigger(api.Fields):
@@ -97,6 +103,7 @@ def autoscaler(item: Item) -> model.Autoscaler:
         tuple(spec.metrics or ()),
         f"{owner.kind}/{owner.name}" if owner else "",
         owner.name if owner and (owner.api_version, owner.kind) == (KEDA, "ScaledObject") else "",
+        replicas=max(item.status.current_replicas, item.status.desired_replicas),
     )
 
 

@@ -1,0 +1,188 @@
+"""How far pods can grow on the nodes that they cannot leave, as a DaemonSet's pods cannot."""
+
+import copy
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trimtab.model.cluster import Snapshot
+from trimtab.model.resources import RESOURCES, Amounts, round_down
+from trimtab.model.usage import Floats
+from trimtab.model.workloads import Pod, PodSpec, Workload
+from trimtab.scheduling.fit import Mask, NodeIndex
+from trimtab.scheduling.packing import Indices
+from trimtab.scheduling.placement import takes_workloads
+from trimtab.scheduling.pods import pod_requests
+from trimtab.scheduling.provisioning import HOSTNAME, is_made_to_fit, is_serverless
+
+_BISECTIONS = 16
+_NOISE = 1e-6
+
+
+class _Neighbour(NamedTuple):
+    """A pod that takes room on a node."""
+
+    need: tuple[float, ...]  # of each resource
+    spec: PodSpec
+    movable: bool  # if it were preempted, any suitable node with room could take its replacement
+
+
+class _Hosts(NamedTuple):
+    """The nodes of one workload's pods."""
+
+    nodes: Indices
+    pods: Floats  # how many are on each
+    held: Floats  # what they request now, by resource and node
+    priority: int
+
+
+def is_daemon_set(workload: Workload) -> bool:
+    return workload.kind.partition(".")[0] == "DaemonSet"
+
+
+def is_tied_to_nodes(workload: Workload) -> bool:
+    """Whether its pods must run where they run now, so that adding a node would not help them."""
+    by_name = workload.spec.names_its_node or all(
+        any(each.key == HOSTNAME and each.operator == "In" for each in term)
+        for term in workload.spec.node_terms
+    )
+    return by_name or is_daemon_set(workload) or any(pod.static for pod in workload.pods[:1])
+
+
+def can_move(workload: Workload, pod: Pod) -> bool:
+    """Whether the pod would be made again on another node, by rules that trimtab models."""
+    bare = workload.kind == "Pod" and not pod.owner
+    return not (bare or pod.blocks_drain or pod.spec.names_its_node or pod.spec.has_other_rules)
+
+
+class NodeRoom:
+    """What the pods on each node leave free. Arrays are by resource, then node."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.nodes = [
+            node
+            for node in snapshot.nodes
+            if node.allocatable.cpu and node.allocatable.memory and not is_serverless(node)
+        ]
+        self._numbers = {node.name: number for number, node in enumerate(self.nodes)}
+        self._index = NodeIndex(self.nodes)
+        self._open = np.array([takes_workloads(node) for node in self.nodes], bool)
+        self._replaceable = np.array([is_made_to_fit(node) for node in self.nodes], bool)
+        self._neighbours: list[list[_Neighbour]] = [[] for _ in self.nodes]
+        daemons: list[list[_Neighbour]] = [[] for _ in self.nodes]
+        for workload in (each for namespace in snapshot.namespaces for each in namespace.workloads):
+            daemon, known = is_daemon_set(workload), dict[int, _Neighbour]()
+            for pod in workload.pods:
+                if pod.active and (number := self._numbers.get(pod.node)) is not None:
+                    if id(pod.spec) not in known:  # replicas share their spec
+                        known[id(pod.spec)] = _neighbour(workload, pod)
+                    self._neighbours[number].append(known[id(pod.spec)])
+                    if daemon:
+                        daemons[number].append(known[id(pod.spec)])
+        self._free = self._left_by(self._neighbours)
+        self._beside_daemons = self._left_by(daemons)
+        self._booked = np.zeros_like(self._free)
+
+    def _left_by(self, pods: Sequence[Sequence[_Neighbour]]) -> Floats:
+        left = [
+            [
+                (node.allocatable[resource] or 0) - sum(each.need[row] for each in there)
+                for node, there in zip(self.nodes, pods, strict=True)
+            ]
+            for row, resource in enumerate(RESOURCES)
+        ]
+        return np.array(left, float).round(6)
+
+    def beside_daemons(self) -> list[Amounts]:
+        """What each node would offer a pod if it held only its DaemonSets."""
+        return [Amounts(*each) for each in (self._beside_daemons - self._booked).T.tolist()]
+
+    def with_raise(self, workload: Workload, size: Amounts) -> "NodeRoom":
+        """A copy in which this workload's pods have grown to `size`."""
+        after = copy.copy(self)
+        if hosts := self._hosts(workload):
+            after._booked = self._booked + self._growth(hosts, np.array(_need(size)))
+        return after
+
+    def largest(self, workload: Workload, wanted: Amounts) -> Amounts | None:
+        """The most that each of its pods can request and leave no pod without a node.
+
+        Room that takes a preemption is counted only as far as `wanted`, and for memory first.
+        The answer is None if none of its pods has a node.
+        """
+        if not (hosts := self._hosts(workload)):
+            return None
+        free = np.maximum(self._free - self._booked, 0)[:, hosts.nodes]
+        most = ((free + hosts.held) / hosts.pods).min(axis=1)
+        goal = np.array(_need(wanted))
+        for row in reversed(range(len(RESOURCES))):
+            size, refused = np.minimum(most, goal), goal[row]
+            size[row] = refused
+            for _ in range(_BISECTIONS):
+                if size[row] <= most[row]:
+                    break
+                if self._all_find_a_node(hosts, size):
+                    most[row] = size[row]
+                else:
+                    refused = size[row]
+                size[row] = round_down(RESOURCES[row], (most[row] + refused) / 2)
+        return Amounts(*most.tolist())
+
+    def _hosts(self, workload: Workload) -> _Hosts | None:
+        active = [pod for pod in workload.pods if pod.active]
+        pods, held = np.zeros(len(self.nodes)), np.zeros_like(self._free)
+        for pod in active:
+            if (number := self._numbers.get(pod.node)) is not None:
+                pods[number] += 1
+                held[:, number] += _need(pod_requests(pod.spec))
+        if self.nodes and is_daemon_set(workload) and not all(pod.node for pod in active):
+            # A pending pod waits for one of the suitable nodes that have none.
+            pods = np.maximum(pods, self._index.suitable(workload.spec))
+        if not len(nodes := np.flatnonzero(pods)):
+            return None
+        return _Hosts(nodes, pods[nodes], held[:, nodes], min(p.spec.priority for p in active))
+
+    def _growth(self, hosts: _Hosts, size: Floats) -> Floats:
+        growth = np.zeros_like(self._free)
+        growth[:, hosts.nodes] = np.maximum(size[:, None] * hosts.pods - hosts.held, 0)
+        return growth
+
+    def _all_find_a_node(self, hosts: _Hosts, size: Floats) -> bool:
+        """On a full node, a larger pod starts only by preempting pods of a lower priority."""
+        free = np.maximum(self._free, 0) - self._booked - self._growth(hosts, size)
+        preempted = []
+        for node in np.flatnonzero((free < -_NOISE).any(axis=0)).tolist():
+            scarce = free[:, node].argmin()
+            lower = (each for each in self._neighbours[node] if each.spec.priority < hosts.priority)
+            for each in sorted(lower, key=lambda each: (each.spec.priority, -each.need[scarce])):
+                if not each.movable:
+                    continue
+                preempted.append(each)
+                free[:, node] += each.need
+                if free[:, node].min() >= -_NOISE:
+                    break
+            else:
+                return False
+        preempted.sort(key=lambda each: each.need[::-1], reverse=True)
+        return all(self._place(each, free) for each in preempted)
+
+    def _place(self, pod: _Neighbour, free: Floats) -> bool:
+        """Takes the pod's room out of `free`, unless a node would be made for it."""
+        suitable: Mask = self._index.suitable(pod.spec) & self._open
+        if (suitable & self._replaceable).any():
+            return True
+        fits = suitable & (pod.need <= free.T + _NOISE).all(axis=1)
+        free[:, fits.argmax()] -= pod.need
+        return bool(fits.any())
+
+
+def _neighbour(workload: Workload, pod: Pod) -> _Neighbour:
+    spec = pod.spec
+    clashes = spec.host_ports or spec.aversions or spec.other_requests
+    movable = can_move(workload, pod) and not (clashes or is_tied_to_nodes(workload))
+    return _Neighbour(_need(pod_requests(spec)), spec, movable)
+
+
+def _need(requests: Amounts) -> tuple[float, ...]:
+    return tuple(float(requests[resource] or 0) for resource in RESOURCES)
