@@ -47,6 +47,12 @@ class Ownership:
 
     def __init__(self, namespace: Namespace, links: Iterable[Link] = ()) -> None:
         self._workloads = {workload.key for workload in namespace.workloads}
+        # Under Flagger, the primary's pods count for the workload, and its own canary pods do not.
+        self._counted_as: dict[Owner | None, Owner | None] = {}
+        for workload in namespace.workloads:
+            if workload.primary:
+                self._workloads.add(workload.primary)
+                self._counted_as |= {workload.primary: workload.key, workload.key: None}
         self._live_parents = namespace.parents
         self._live_owners = {
             pod.name: pod.owner for workload in namespace.workloads for pod in workload.pods
@@ -62,6 +68,13 @@ class Ownership:
         }
 
     def of(self, pod: str) -> Attribution:
+        found = self._traced(pod)
+        if found.workload not in self._counted_as:
+            return found
+        workload = self._counted_as[found.workload]
+        return Attribution(workload, found.revision) if workload else Attribution()
+
+    def _traced(self, pod: str) -> Attribution:
         if owner := self._live_owners.get(pod):
             return self._through(owner)
         itself = Owner("Pod", pod)

@@ -11,7 +11,7 @@ from trimtab.model.cluster import LimitRange, Namespace, Quota
 from trimtab.model.workloads import Owner, Pod, PodSpec, Workload
 from trimtab.profiling.ownership import job_group
 from trimtab.sizing.risk.choice import layered
-from trimtab.sources.cluster import controllers, owners, places
+from trimtab.sources.cluster import controllers, flagger, owners, places
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.cluster.admitted import with_pods
 from trimtab.sources.cluster.entries import (
@@ -44,6 +44,7 @@ class NamespaceBuilder:
         self._controllers: dict[Owner, Workload] = {}
         self._template_users: dict[Owner, list[Owner]] = defaultdict(list)
         self._scaled_through: dict[Owner, list[Owner]] = defaultdict(list)
+        self._primaries: dict[Owner, Owner] = {}  # Flagger's, by the object that each copies
         self._lineage = Lineage()
         self._examples: dict[Owner, _Example] = {}
         self._references: dict[Owner, api.OwnerReference] = {}
@@ -85,6 +86,8 @@ class NamespaceBuilder:
                 self._lineage.add(key, parent, _names(workload.spec))
             return
         self._controllers[key] = workload
+        if original := flagger.original_of(key, reference):
+            self._primaries[original] = key
         if entry.template_of:
             self._template_users[entry.template_of].append(key)
         if owner and not workload.batch:  # an operator passes its resource's replica count on
@@ -131,6 +134,7 @@ class NamespaceBuilder:
         for maker, group in self._job_makers.items():
             if group and maker not in self._examples:  # so that its deleted Jobs count too
                 self._lineage.add(maker, group)
+        self._merge_primaries(pods)
         keys = sorted({*self._controllers, *self._examples})
         namespace = Namespace(
             self._name,
@@ -192,6 +196,19 @@ class NamespaceBuilder:
                 if len(users) == 1:
                     self._lineage.add(source, users[0], _names(holder.spec) if holder else None)
                     self._scaled_through[users[0]].append(source)
+
+    def _merge_primaries(self, pods: dict[Owner, list[Pod]]) -> None:
+        """Makes one workload of each Flagger primary and its original, without the canary pods."""
+        for key, primary in self._primaries.items():
+            if key in self._controllers and primary in self._controllers:
+                self._controllers[key] = flagger.with_primary(
+                    self._controllers[key], self._controllers.pop(primary)
+                )
+                self._examples.pop(primary, None)
+                pods[key] = pods[primary]
+                self._autoscalers[key] = list(
+                    flagger.autoscalers(self._autoscalers[key], self._autoscalers[primary])
+                )
 
     def _finished(self, key: Owner, pods: list[Pod], annotations: Mapping[str, str]) -> Workload:
         workload = self._controllers.get(key) or self._described(key)
