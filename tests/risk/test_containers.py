@@ -73,7 +73,7 @@ def test_a_rise_since_a_rollout_counts_within_hours():
     old = np.concatenate([noise(10), np.full(3 * HOUR, np.nan)])
     row = row_of([pod(old, revision="a"), pod((), old, revision="a", name="web-1"), _new(2)])
     assert row.estimate.cpu > 2
-    assert "since its last rollout" in message(row, "estimate")
+    assert "with the rollout of" in message(row, "estimate")
 
 
 def _new(level):

@@ -15,9 +15,9 @@ def ending(level, slots, before=1.0):
     return values * np.where(np.arange(len(values)) < len(values) - slots, before, level)
 
 
-def test_no_risk_asks_for_more_than_four_times_the_peak():
+def test_no_risk_asks_for_more_than_one_and_a_half_times_the_peak():
     values = noise(1, 1)
-    most = pytest.approx(4 * values.max(), rel=0.01)
+    most = pytest.approx(1.49 * values.max(), rel=0.005)
     assert cpu(values, cpu_risk=0.0001, horizon="90d") == most
     assert memory(values, memory_risk=0.0001, horizon="90d") == most
 
@@ -55,10 +55,22 @@ def test_a_cronjob_in_a_file_is_lowered_on_a_few_short_runs(tmp_path):
 @pytest.mark.parametrize(
     ("values", "options", "said"),
     [
-        (ending(1, 12 * HOUR, before=0.004), {}, r"within \dm .* raised to \d+m as its last hours"),
-        (ending(2**-10, 5 * DAY), {}, "memory peaked at 2Mi since"),
-        (ending(0.5, 3 * DAY), {}, r"less \d+% as it has needed less lately"),
-        (noise(14, 0.05), {"cpu_risk": "0.01%"}, r"99.99% of the time, plus \d+% as a margin"),
+        (
+            ending(1, 12 * HOUR, before=0.004),
+            {},
+            r"within \dm .* raised to \d+m as the last three hours were around",
+        ),
+        (
+            ending(2**-10, 9 * DAY),
+            {},
+            r"memory has stayed within 2Mi since 2023-11-05, when its level changed\.",
+        ),
+        (ending(0.5, 12 * DAY), {}, r"less \d+% as the last 24 hours needed only 5\d\dm"),
+        (
+            noise(14, 0.05),
+            {"cpu_risk": "0.01%"},
+            r"99.99% of the time, plus \d+% as headroom for the next 7d",
+        ),
     ],
 )
 def test_the_note_is_true(values, options, said):

@@ -66,8 +66,8 @@ def test_a_fall_in_level_is_followed_once_it_has_lasted(size):
         values[: -days * DAY] *= 3
         return size(values)
 
-    assert fallen(1) > 2.5
-    assert fallen(6) < 1.5
+    assert fallen(6) > 2.9
+    assert fallen(8) < 1.5
 
 
 @pytest.mark.parametrize("size", [cpu, memory])

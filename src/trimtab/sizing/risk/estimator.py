@@ -1,111 +1,88 @@
-"""One container's estimate at a risk, with the sentence that explains it."""
+"""One container's estimate at a risk, with the notes that explain it."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+
+import numpy as np
 
 from trimtab.model.notes import Note
-from trimtab.model.profile import SLOT, Profile
-from trimtab.model.resources import RESOURCES, Amounts, Resource, describe
-from trimtab.model.times import DAY, HOUR, format_duration
+from trimtab.model.profile import SLOT, SLOTS_PER_HOUR, Profile
+from trimtab.model.resources import Amounts, Resource
+from trimtab.model.times import DAY, HOUR
+from trimtab.model.usage import Ints
 from trimtab.sizing.estimates import Estimate, Subject
+from trimtab.sizing.risk import health
 from trimtab.sizing.risk.choice import Risk
-from trimtab.sizing.risk.forecast import Forecast, forecast
-from trimtab.sizing.risk.series import (
-    Series,
-    cpu_series,
-    last_rollout,
-    raised_before,
-    rise_since,
-    unthrottled,
-)
-
-_STEADY, _SPIKY = 0.25, 1.2  # spreads
-_SHORT_HISTORY_DAYS = 3
-_CLEARLY = 1.15
-_MANY_TIMES = 3  # beyond which a percentage is hard to read
-_PATTERNS = {
-    "level": "it has stayed that high for hours",
-    "daily": "it needs that every day",
-    "weekly": "it needs that every week",
-}
+from trimtab.sizing.risk.explanation import Explanation
+from trimtab.sizing.risk.forecast import MOST_OVER_PEAK, forecast
+from trimtab.sizing.risk.leaks import leak_note
+from trimtab.sizing.risk.past import WEEK_DAYS
+from trimtab.sizing.risk.rollouts import Change, fall_since, rescaled, rise_since, rollouts
+from trimtab.sizing.risk.series import Series, cpu_series, unthrottled
 
 
 def estimate_subject(subject: Subject, profile: Profile, risk: Risk) -> Estimate:
-    limit = subject.container.resources.limits.cpu
-    return estimate(
-        profile, risk, subject.window.end, batch=subject.runs_to_completion, cpu_limit=limit
-    )
+    return estimate(profile, risk, subject.window.end, subject)
 
 
-def estimate(
-    profile: Profile, risk: Risk, now: int, *, batch: bool = False, cpu_limit: float | None = None
-) -> Estimate:
-    found: dict[Resource, tuple[Series, list[str]]] = {}
-    if cpu := cpu_series(profile, batch=batch):
-        need = unthrottled(cpu, profile, cpu_limit)
-        held_back = need is not cpu and (need.values > 1.05 * cpu.values).mean() > risk.cpu_risk
-        found["cpu"] = need, ["what its limit held back"] if held_back else []
-    if profile.memory:
-        found["memory"] = Series(*profile.memory_peaks()), []
+def estimate(profile: Profile, risk: Risk, now: int, subject: Subject | None = None) -> Estimate:
+    """Without a `subject`, the usage is taken for that of a healthy service with no limits."""
+    limits = subject.container.resources.limits if subject else Amounts()
+    batch = bool(subject and subject.runs_to_completion)
+    healthy = not (subject and health.is_failing(subject, profile, now - WEEK_DAYS * DAY))
     amounts, clauses = Amounts(), []
-    rollout = None if batch else last_rollout(profile)
-    for resource in (each for each in RESOURCES if each in found):
-        series, asides = found[resource]
-        if rollout and (rise := rise_since(series, rollout)) > 1:
-            series = raised_before(series, rollout, rise)
-            size = (
-                f"a rise of {rise - 1:.0%}"
-                if rise <= _MANY_TIMES
-                else f"a rise of {rise:.0f} times"
-            )
-            asides.append(f"{size} since its last rollout")
+    notes: list[Note] = []
+    for resource, used in _usage(profile, batch):
+        series = unthrottled(used, profile, limits.cpu) if resource == "cpu" else used
+        change = _change(series, subject, profile) if subject and not batch else None
         # The coming hours can be told from the last ones only if those were seen.
         fresh = now - series.slots.item(-1) * SLOT <= HOUR
-        asked = risk if fresh else replace(risk, horizon=max(risk.horizon, DAY))
+        horizon = (risk.horizon if fresh else max(risk.horizon, DAY)) // SLOT
         share = risk.cpu_risk if resource == "cpu" else risk.memory_risk
-        answer = forecast(resource, *series, asked.horizon // SLOT, share)
-        amounts = amounts.replace(resource, answer.amount)
-        clauses.append(_clause(resource, answer, asked, asides))
-    if not clauses:
-        return Estimate(amounts)
-    sentence = "; ".join(clauses)
-    return Estimate(amounts, (Note("estimate", f"{sentence[0].upper()}{sentence[1:]}."),))
+        amount, answer = 0.0, None
+        if peak := used.values.item(used.values.argmax()):
+            expected = rescaled(series, change) if change else series
+            answer = forecast(resource, *expected, horizon, share, healthy=healthy)
+            amount = min(answer.amount, MOST_OVER_PEAK * peak)
+        amounts = amounts.replace(resource, amount)
+        explanation = Explanation(
+            resource,
+            series,
+            share,
+            horizon,
+            amount,
+            answer,
+            change,
+            held_back=series is not used and (series.values > 1.05 * used.values).mean() > share,
+            replicated=resource == "cpu" and profile.load.pods.item(-1) > 1,
+        )
+        clauses.append(str(explanation))
+        if resource == "memory" and subject and not batch:
+            notes += filter(None, [leak_note(used, _restarts(subject, profile), limits.memory)])
+    if sentence := "; ".join(clauses):
+        notes.append(Note("estimate", f"{sentence[0].upper()}{sentence[1:]}."))
+    return Estimate(amounts, tuple(notes))
 
 
-def _clause(resource: Resource, answer: Forecast, risk: Risk, asides: list[str]) -> str:
-    seen = describe(resource, answer.seen)
-    text = f"memory peaked at {seen}"
-    if resource == "cpu":
-        text = f"CPU was within {seen} for {100 * (1 - risk.cpu_risk):g}% of the time"
-    if answer.shift_days:
-        text += f" since its level changed {answer.shift_days}d ago"
-    if asides:
-        text += f", counting {' and '.join(asides)}"
-    margin = _margin(resource, answer)
-    return f"{text}, {margin} as {_reason(resource, answer, risk)}" if margin else text
+def _usage(profile: Profile, batch: bool) -> Iterator[tuple[Resource, Series]]:
+    if cpu := cpu_series(profile, batch=batch):
+        yield "cpu", cpu
+    if profile.memory:
+        yield "memory", Series(*profile.memory_peaks())
 
 
-def _margin(resource: Resource, answer: Forecast) -> str | None:
-    if answer.amount > _MANY_TIMES * answer.seen:
-        amount = describe(resource, answer.amount)
-        return None if amount == describe(resource, answer.seen) else f"raised to {amount}"
-    change = round(100 * (answer.amount / answer.seen - 1)) if answer.seen else 0
-    return f"{'plus' if change > 0 else 'less'} {abs(change)}%" if change else None
+def _change(series: Series, subject: Subject, profile: Profile) -> Change | None:
+    """A rise since the newest rollout, or else a fall that came with a healthy one."""
+    slots = rollouts(profile)
+    if slots and (rise := rise_since(series, slots[0])):
+        return rise
+    for slot in slots:
+        if (fall := fall_since(series, slot)) and health.is_sound(subject, profile, slot * SLOT):
+            return fall
+    return None
 
 
-def _reason(resource: Resource, answer: Forecast, risk: Risk) -> str:
-    if answer.amount < answer.seen:
-        if resource == "cpu" and risk.horizon < DAY:
-            return "these hours are quieter"
-        lower = _CLEARLY * answer.lately < answer.seen
-        return "it has needed less lately" if lower else "its forecasts are lower"
-    if answer.pattern == "growth":
-        return f"it will grow for {format_duration(max(risk.horizon, DAY))} more"
-    if answer.pattern:
-        return _PATTERNS[answer.pattern]
-    if answer.lately > _CLEARLY * answer.seen:
-        return "its last hours were higher"
-    if answer.history_days < _SHORT_HISTORY_DAYS:
-        return "its history is short"
-    if answer.spread < _STEADY:
-        return "it is steady" if answer.amount < _CLEARLY * answer.seen else "a margin for the risk"
-    return "it is spiky" if answer.spread > _SPIKY else "it varies"
+def _restarts(subject: Subject, profile: Profile) -> Ints:
+    """The hours in which the container is known to have started."""
+    hours = [kill.time // HOUR for kill in subject.kills]
+    hours += (slot // SLOTS_PER_HOUR for slot in rollouts(profile))
+    return np.concatenate([np.array(hours, np.int64), profile.startup.hours])

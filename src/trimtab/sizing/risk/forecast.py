@@ -10,22 +10,21 @@ from trimtab.model.resources import Resource
 from trimtab.model.usage import Floats, Ints
 from trimtab.sizing.risk import panels
 from trimtab.sizing.risk.blend import Model, blend, fitted
-from trimtab.sizing.risk.past import DAY, HOUR, Past, median, quantiles
-from trimtab.sizing.risk.patterns import LEEWAY, Pattern, days_since_shift, floors, memory_ceiling
+from trimtab.sizing.risk.past import DAY, HOUR, Past, quantiles
+from trimtab.sizing.risk.patterns import Pattern, days_since_shift, floors, memory_ceiling
 
-_MOST_OVER_PEAK = math.log(4)  # the margin has no bound of its own outside what was fitted
 _HIGHEST_FITTED_RISK = 0.2
+_NEXT_TO_NOTHING = 1e-9
+# Nothing is extrapolated beyond 1.5 times the peak, even once the request has been rounded up.
+MOST_OVER_PEAK = 1.49
 
 
 @dataclass(frozen=True)
 class Forecast:
     amount: float
-    seen: float  # what would just have met the risk in the history that counts
-    lately: float = 0  # the usual use of the last hours; the last day's `seen` if `amount` is less
-    spread: float = 0  # as a logarithm
-    history_days: float = 0
+    past: Past  # the history that counts
     pattern: Pattern | None = None  # the floor that decided, if one did
-    shift_days: int | None = None  # how long ago its level changed; older history does not count
+    shifted: bool = False  # its level changed, so older history does not count
 
 
 class Question(NamedTuple):
@@ -37,13 +36,23 @@ class Question(NamedTuple):
     stretch: float
     floors: dict[Pattern, Floats]
     ceiling: Floats
-    shift_days: int | None
 
 
-def pose(resource: Resource, slots: Ints, values: Floats, horizon: int, risks: Floats) -> Question:
+def pose(
+    resource: Resource,
+    slots: Ints,
+    values: Floats,
+    horizon: int,
+    risks: Floats,
+    *,
+    healthy: bool = True,
+) -> Question:
     past = Past.of(slots, values)
-    if shift_days := days_since_shift(past):
-        past = past.newest(shift_days)
+    if shift_days := days_since_shift(past, healthy=healthy):
+        count = past.ages.searchsorted(shift_days * DAY)
+        slots, values = slots[-count:], values[-count:]
+        # What now uses nothing at all has no scale of its own.
+        past = Past.of(slots, values if values.any() else values + _NEXT_TO_NOTHING)
     model: Model = "cpu_for_hours" if horizon < DAY else "cpu_for_days"
     tolerated, ceiling = risks, np.array([np.inf] * len(risks))
     if resource == "memory":
@@ -52,50 +61,47 @@ def pose(resource: Resource, slots: Ints, values: Floats, horizon: int, risks: F
         ceiling = memory_ceiling(past, horizon, risks)
     panel = getattr(panels, model)(past, horizon, risks)
     stretch = horizon / (HOUR if horizon < DAY else DAY)
-    lows = floors(past, horizon, tolerated)
-    return Question(model, past, panel, stretch, lows, ceiling, shift_days)
+    lows = floors(past, horizon, tolerated, healthy=healthy)
+    if horizon >= DAY and (total := float(values.sum())):
+        lows["mean"] = np.array([math.log(total / len(values))] * len(risks))
+    return Question(model, past, panel, stretch, lows, ceiling)
 
 
 def forecast(
-    resource: Resource, slots: Ints, values: Floats, horizon: int, risk: float
+    resource: Resource,
+    slots: Ints,
+    values: Floats,
+    horizon: int,
+    risk: float,
+    *,
+    healthy: bool = True,
 ) -> Forecast:
-    """`values` are CPU samples or memory peaks, one for each of the ascending `slots`."""
-    if not values.item(values.argmax()):
-        return Forecast(0, 0)
-    asked = pose(resource, slots, values, horizon, np.array([risk]))
-    past, panel = asked.past, asked.panel
-    blended = blend(fitted()[asked.model], panel, risk, asked.stretch, past.length_days)
-    amount = min(blended, asked.ceiling.item(), past.peak + _MOST_OVER_PEAK)
+    """`values` are CPU samples or memory peaks, one for each of the ascending `slots`.
+
+    Some value is above zero. No fall is believed of a container that is not `healthy`.
+    """
+    asked = pose(resource, slots, values, horizon, np.array([risk]), healthy=healthy)
+    past = asked.past
+    blended = blend(fitted()[asked.model], asked.panel, risk, asked.stretch, past.length_days)
+    amount = min(blended, asked.ceiling.item())
+    # Not from `past`, which has raised the lowest values.
+    counted = values[-len(past.values) :]
+    if resource == "cpu" and horizon >= DAY and risk > _HIGHEST_FITTED_RISK:
+        at_most = forecast(resource, slots, values, horizon, _HIGHEST_FITTED_RISK, healthy=healthy)
+        if seen := min(just_enough(resource, counted, risk), at_most.amount):
+            amount = max(amount, math.log(seen))
     pattern = None
     for name, low in asked.floors.items():
         if low.item() > amount:
             amount, pattern = low.item(), name
-    amount = math.exp(amount)
-    # Not from `past`, which has raised the lowest values.
-    counted = values[-len(past.values) :]
-    seen = _just_enough(resource, counted, risk)
-    last_day = values[-past.days.counts[0] :]
+    amount = min(math.exp(amount), MOST_OVER_PEAK * values.item(values.argmax()))
     if resource == "memory":
         amount = max(amount, min(counted[-HOUR:].tolist()))
-    elif horizon >= DAY and amount < seen:
-        if "daily" not in asked.floors:  # too few days for it, so the last one stands in
-            need = _just_enough(resource, last_day, min(LEEWAY * risk, 1))
-            amount = max(amount, min(seen, need))
-        if risk > _HIGHEST_FITTED_RISK:
-            at_most = forecast(resource, slots, values, horizon, _HIGHEST_FITTED_RISK).amount
-            amount = min(seen, at_most)
-    return Forecast(
-        float(amount),
-        seen,
-        _just_enough(resource, last_day, risk) if amount < seen else median(last_day[-3 * HOUR :]),
-        float(panel.spread),
-        past.length_days,
-        pattern,
-        asked.shift_days,
-    )
+    return Forecast(float(amount), past, pattern, len(counted) < len(values))
 
 
-def _just_enough(resource: Resource, values: Floats, risk: float) -> float:
+def just_enough(resource: Resource, values: Floats, risk: float) -> float:
+    """The request that would just have met the risk."""
     if resource == "memory":
         return float(values.item(values.argmax()))
     return quantiles(values, np.array([1.0 - risk])).item()

@@ -35,7 +35,6 @@ class Past:
     """Holds logarithms, so that a difference is a ratio and nothing depends on the unit."""
 
     def __init__(self, slots: Ints, logarithms: Floats) -> None:
-        self._slots, self._logarithms = slots, logarithms
         days = (slots.item(-1) - slots.item(0)) // DAY + 1
         self.ages, self.values = np.empty(len(slots), np.int64), np.empty(len(slots))
         # A row a day, newest first both ways, with infinity for what is missing.
@@ -58,10 +57,6 @@ class Past:
         least = _LEAST_SHARE_OF_MEAN * (values.sum() / len(values))
         logarithms = np.log(np.maximum(values, least))
         return cls(slots.astype(np.int64), logarithms.astype(np.float64, copy=False))
-
-    def newest(self, days: int) -> "Past":
-        count = self.ages.searchsorted(days * DAY)
-        return Past(self._slots[-count:], self._logarithms[-count:])
 
     def recent_quantiles(self, half_lives: tuple[int, ...], shares: Floats) -> Floats:
         """A row for each half-life of the values' weight, and a column a share."""

@@ -16,19 +16,19 @@ from trimtab.model.profile import (
 )
 from trimtab.model.usage import Floats, Ints
 from trimtab.sizing.observations import AT_LIMIT
-from trimtab.sizing.risk.past import DAY, HOUR, WEEK_DAYS, median
 
 _MOSTLY_STARTING = 0.2  # of its samples; such a container restarts too often to set them apart
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _HIDDEN_BY_LIMIT = 1.25
-_CLEAR_RISE = 1.15
-_MOST_ADDED = 4
-_FRESH_ROLLOUT = 3 * DAY  # after which the series shows a shift by itself
 
 
 class Series(NamedTuple):
     slots: Ints
     values: Floats
+
+    def between(self, start: int, stop: int) -> Floats:
+        first, end = self.slots.searchsorted(np.array([start, stop], self.slots.dtype)).tolist()
+        return self.values[first:end]
 
 
 def sized_histograms(profile: Profile, *, batch: bool) -> Histograms:
@@ -125,40 +125,3 @@ def need_over_use(throttling: Throttling, hours: Ints) -> Floats:
     shares = np.minimum(throttling.throttled / np.maximum(throttling.periods, 1), 1)
     at = np.minimum(throttling.hours.searchsorted(hours), len(shares) - 1)
     return np.asarray(1 + shares[at] * (throttling.hours[at] == hours), np.float64)
-
-
-def last_rollout(profile: Profile) -> int | None:
-    """The slot in which the newest revision first ran."""
-    if len(profile.memory) < 2:
-        return None
-    return max(int(peaks.slots.item(0)) for peaks in profile.memory.values())
-
-
-def rise_since(series: Series, rollout: int | None) -> float:
-    """Use since a fresh rollout, over the most at the same hours of any recent day."""
-    slots, values = series
-    if rollout is None or not HOUR <= slots.item(-1) - rollout <= _FRESH_ROLLOUT:
-        return 1
-    end = slots.item(-1) + 1
-    start = max(rollout, end - DAY)
-    ages = [age for age in range(0, (WEEK_DAYS + 1) * DAY, DAY) if not age or end - age <= rollout]
-    edges = np.array([(start - age, end - age) for age in ages], slots.dtype)
-    now, *earlier = (
-        median(values[first:stop])
-        for first, stop in slots.searchsorted(edges).tolist()
-        if first < stop
-    )
-    before = max(earlier, default=0)
-    return float(now / before) if before and now > _CLEAR_RISE * before else 1
-
-
-def raised_before(series: Series, rollout: int, rise: float) -> Series:
-    """Older history keeps its shape, at the new level.
-
-    A rise from next to nothing is a large ratio, which must not multiply the old bursts.
-    """
-    slots, values = series
-    old = slots < rollout
-    added = median(values[~old]) * (1 - 1 / rise)
-    raised = np.minimum(values * rise, values + _MOST_ADDED * added)
-    return Series(slots, np.where(old, raised, values))
