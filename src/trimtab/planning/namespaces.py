@@ -12,12 +12,14 @@ from trimtab.model.times import Span
 from trimtab.model.usage import ContainerKey, PodUsage
 from trimtab.model.workloads import Owner, Workload
 from trimtab.planning.caps import NodeSizes, QuotaLedger
+from trimtab.planning.replicas import most_replicas
 from trimtab.planning.subjects import subjects
 from trimtab.planning.workloads import (
     Planned,
     Surroundings,
     leave_workload,
     plan_workload,
+    share_nodes,
 )
 from trimtab.profiling.history import History, Observer
 from trimtab.sizing.estimates import SampleEstimator, Subject
@@ -111,7 +113,11 @@ class NamespacePlanner:
         # One step for all and then the next, which keeps each step's code in the CPU's cache.
         examined = [self._examine(workload, found, history) for workload in ordered]
         self._estimators = {}
-        return [self._plan(*each, around) for each in zip(ordered, examined, strict=True)]
+        pairs = list(zip(ordered, examined, strict=True))
+        for workload, each in pairs:  # before any raise takes the room that an HPA needs
+            if not isinstance(each, Note):
+                around.quotas.expect(workload, most_replicas(each[1]))
+        return share_nodes([self._plan(*each, around) for each in pairs])
 
     def leave(self, why: Note) -> list[Planned]:
         self._estimators = {}

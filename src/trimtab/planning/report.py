@@ -14,7 +14,7 @@ from trimtab.planning.savings import read_layout
 from trimtab.planning.subjects import Selection, is_named
 from trimtab.planning.summary import Load
 from trimtab.planning.tally import Tally, covering, draw_up
-from trimtab.planning.workloads import Planned
+from trimtab.planning.workloads import Planned, share_nodes
 from trimtab.profiling.history import History
 from trimtab.sizing.settings import Settings
 
@@ -90,6 +90,7 @@ class ReportBuilder:
         self._complete &= not incomplete
 
     def report(self, cluster: Cluster, settings: Mapping[str, Any]) -> Report:
+        planned = share_nodes(self._planned)
         has_layout = not self._shard or 0 in self._shard.indexes
         tally = Tally(
             window=self._window,
@@ -101,9 +102,9 @@ class ReportBuilder:
             unread=tuple(self._unread),
             unattributed=tuple(self._unattributed),
             oldest=self._oldest,
-            loads=tuple(map(Load.of, self._planned)),
+            loads=tuple(map(Load.of, planned)),
             layout=read_layout(self._snapshot) if has_layout else None,
             seen=self._seen,
         )
-        rows = (row for each in self._planned for row in each.rows)
+        rows = (row for each in planned for row in each.rows)
         return draw_up(tally, rows, cluster, settings, self._shard)

@@ -18,7 +18,7 @@ from trimtab.planning.occupancy import Layout
 from trimtab.planning.savings import savings
 from trimtab.planning.summary import Load, most_urgent_first, totals
 
-TALLY_VERSION = 1
+TALLY_VERSION = 2
 _MOST_BYTES = 256 * 2**20
 
 
