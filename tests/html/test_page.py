@@ -73,7 +73,8 @@ def test_the_demo_shows_its_totals_and_its_backtest_with_the_losses(show, demo):
         expect(page.locator(part)).to_contain_text("was missed. trimtab lost to crane")
     shown = page.locator("#backtest .ours td").all_inner_texts()
     assert shown == backtest.cells("cpu", cpu.outcomes["trimtab"])
-    expect(page.locator("#losses li")).to_contain_text("shop/checkout/app, CPU")
+    expect(page.locator("#misses li")).to_contain_text("shop/checkout/app, CPU: over")
+    expect(page.locator("#losses li")).to_contain_text("shop/checkout/app, CPU: lost to crane")
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,21 @@
 """The backtest's decisions and arithmetic."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from msgspec import structs
 
 from tests.risk.shapes import DAY as SLOTS_A_DAY
 from tests.risk.shapes import GI, noise, pod, wild
 from tests.support.builders import NOW, WINDOW, kill, report_of, settings, workload
+from trimtab.model.backtest import ContainerBacktest
 from trimtab.model.times import DAY
+from trimtab.model.workloads import Incident
 from trimtab.planning.backtest.comparisons import compare, rate, replay
 from trimtab.planning.backtest.decisions import decide
 from trimtab.profiling.reduce import reduce_usage
+from trimtab.reports.backtest import shortcomings
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.peers.approximate import PEERS
 
@@ -111,3 +117,41 @@ def test_a_peer_on_summaries_is_close_to_the_peer_on_samples(name):
         close = PEERS[name](subject(), reduce_usage(pods, WINDOW))
         assert close.cpu == pytest.approx(exact.estimate.cpu, rel=0.06)
         assert close.memory == pytest.approx(exact.estimate.memory, rel=0.06)
+
+
+def test_a_later_crash_loop_changes_no_earlier_decision():
+    profile = reduce_usage([pod(noise(14), noise(14))], WINDOW)
+    hours = range(NOW - 4 * DAY, NOW, DAY // 24)
+    loop = tuple(Incident(time, "web-0", "app", "crash-loop", "keeps crashing") for time in hours)
+    calm, troubled = (
+        next(decide(replace(subject(), incidents=each), profile, settings(), DAY))
+        for each in ((), loop)
+    )
+    assert calm == troubled
+
+
+def test_a_loss_is_claimed_only_once_many_cases_show_the_other_as_safe():
+    one = replay(
+        subject("1 1040Mi"),
+        reduce_usage([pod((), np.ones(14 * SLOTS_A_DAY))], WINDOW),
+        settings(min_memory="2Gi", horizon="1d"),
+        4 * DAY,
+    )
+    assert compare([one])["memory"].beaten_by == ()
+    assert "current" in compare([one] * 100)["memory"].beaten_by
+
+
+def test_misses_losses_and_chance_are_counted_apart():
+    held = backtest([pod(noise(14))])["cpu"]
+    kinds = {
+        "missed": structs.replace(held, verdict="missed"),
+        "unclear": structs.replace(held, verdict="unclear"),
+        "lost": structs.replace(held, beaten_by=("vpa",)),
+        "held": held,
+    }
+    rows = [ContainerBacktest("shop", "Deployment", k, "app", {"cpu": v}) for k, v in kinds.items()]
+    misses, losses = shortcomings(rows)
+    assert misses.heading == "trimtab missed its risk on 1 of 4 requests"
+    assert losses.heading == "trimtab lost to another strategy on 1 of 4 requests"
+    assert [line.split("/")[1] for line in misses.lines + losses.lines] == ["missed", "lost"]
+    assert "leaves out 1 " in misses.remark

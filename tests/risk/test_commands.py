@@ -21,7 +21,11 @@ def test_the_table_shows_what_the_json_holds_within_80_columns():
             over = outcome["over"]
             assert over["low"] <= over["value"] <= over["high"]
             assert f"{over['low']:.1%} to {over['high']:.1%}" in table
-    assert "Where trimtab exceeded its risk or lost" in table
+    judged = [each for row in found["containers"] for each in row["comparisons"].values()]
+    missed = sum(each["verdict"] == "missed" for each in judged)
+    lost = sum(bool(each["beaten_by"]) for each in judged)
+    assert f"missed its risk on {missed} of {len(judged)} requests" in table
+    assert f"lost to another strategy on {lost} of {len(judged)} requests" in table
 
 
 def test_explain_charts_the_figures_that_recommend_gives():

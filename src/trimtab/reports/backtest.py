@@ -1,6 +1,7 @@
-"""A backtest for people: each contender's outcome, and where trimtab lost."""
+"""A backtest for people: each contender's outcome, and where trimtab missed or lost."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from trimtab.model.backtest import Backtest, Comparison, Comparisons, ContainerBacktest, Outcome
 from trimtab.model.resources import GI, Resource, describe, label
@@ -15,7 +16,7 @@ APPROXIMATE = (
 )
 
 _OVER = {"cpu": "time starved", "memory": "days over"}
-_LOSSES_SHOWN = 10
+_LINES_SHOWN = 10
 _FEW_CASES = 10
 _VERDICTS = {
     "held": ("held", GREEN),
@@ -26,10 +27,11 @@ _VERDICTS = {
 
 def render(backtest: Backtest, *, width: int, color: bool, wide: bool) -> str:
     terminal = Terminal(width, color)
+    found = shortcomings(backtest.containers) if backtest.comparisons else ()
     sections = [
         _heading(backtest, terminal),
         *comparison_sections(backtest.comparisons, terminal),
-        list(_losses(backtest.containers, terminal, wide)),
+        *(list(_listed(each, terminal, wide)) for each in found),
         terminal.wrap(APPROXIMATE, DIM) if backtest.comparisons else [],
         terminal.notes(backtest.notes),
     ]
@@ -109,38 +111,60 @@ def _winners(comparison: Comparison) -> str:
     def how(theirs: Outcome) -> str:
         if theirs.reserved < ours.reserved:
             return f"as safe with {1 - theirs.reserved / ours.reserved:.0%} less"
-        return "kept to the risk"
+        return f"safer with {theirs.reserved / (ours.reserved or 1):.1f} times as much"
 
     return ", ".join(f"{each} ({how(comparison.outcomes[each])})" for each in comparison.beaten_by)
 
 
-def losses(rows: Sequence[ContainerBacktest]) -> tuple[str, list[str]]:
-    """A heading, and a line for each request that exceeded its risk or lost, worst first."""
-    judged = [(row, *each) for row in rows for each in row.comparisons.items()]
-    lost = [each for each in judged if each[2].beaten_by or each[2].verdict != "held"]
-    lost.sort(key=lambda each: _severity(each[2]))
-    heading = f"Where trimtab exceeded its risk or lost: {len(lost):,} of {len(judged):,} requests"
-    return heading, [_loss(*each) for each in lost]
+class Shortcoming(NamedTuple):
+    """The requests on which trimtab did badly in one way."""
+
+    heading: str
+    lines: list[str]  # one for each request, worst first
+    remark: str = ""
 
 
-def _loss(row: ContainerBacktest, resource: Resource, comparison: Comparison) -> str:
-    where = "/".join(map(name, (row.namespace, row.workload, row.container)))
-    over = comparison.outcomes["trimtab"].over.value
+def shortcomings(rows: Sequence[ContainerBacktest]) -> tuple[Shortcoming, Shortcoming]:
+    """The misses and the losses. Each counts only where the interval shows it."""
+    judged = [
+        (f"{_path(row)}, {label(resource)}", resource, comparison)
+        for row in rows
+        for resource, comparison in row.comparisons.items()
+    ]
+    judged.sort(key=lambda each: _severity(each[2]))
+    missed = [f"{what}: {_overrun(r, c)}" for what, r, c in judged if c.verdict == "missed"]
+    lost = [f"{what}: lost to {_winners(c)}" for what, _, c in judged if c.beaten_by]
+    unclear = sum(comparison.verdict == "unclear" for *_, comparison in judged)
+    chance = f"That leaves out {unclear:,} that exceeded it by no more than chance could explain."
+    few = "Only a loss that the intervals show is counted, and for one container they are wide."
+    of_all = f"of {count(len(judged), 'request')}"
+    return (
+        Shortcoming(
+            f"trimtab missed its risk on {len(missed):,} {of_all}", missed, chance * bool(unclear)
+        ),
+        Shortcoming(f"trimtab lost to another strategy on {len(lost):,} {of_all}", lost, few),
+    )
+
+
+def _path(row: ContainerBacktest) -> str:
+    return "/".join(map(name, (row.namespace, row.workload, row.container)))
+
+
+def _overrun(resource: Resource, comparison: Comparison) -> str:
+    over = comparison.outcomes["trimtab"].over
     whole = "the time" if resource == "cpu" else "days"
-    text = f"{where}, {label(resource)}: over {over:.1%} of {whole}"
-    return f"{text}; lost to {_winners(comparison)}" if comparison.beaten_by else text
+    return f"over {over.value:.1%} of {whole} ({over.low:.1%} to {over.high:.1%})"
 
 
-def _losses(rows: Sequence[ContainerBacktest], terminal: Terminal, wide: bool) -> Iterator[str]:
-    heading, lost = losses(rows)
-    if not lost:
-        return
-    shown = lost if wide else lost[:_LOSSES_SHOWN]
-    yield from terminal.wrap(heading, BOLD)
+def _listed(found: Shortcoming, terminal: Terminal, wide: bool) -> Iterator[str]:
+    shown = found.lines if wide else found.lines[:_LINES_SHOWN]
+    yield from terminal.wrap(found.heading, BOLD)
     for text in shown:
         yield from terminal.wrap(text, "", "  ", "    ")
-    if len(shown) < len(lost):
-        yield terminal.paint(f"  and {len(lost) - len(shown):,} more, which -o wide shows", DIM)
+    if more := len(found.lines) - len(shown):
+        yield terminal.paint(f"  and {more:,} more, which -o wide shows", DIM)
+    if found.remark:
+        yield from terminal.wrap(found.remark, DIM)
 
 
 def _severity(comparison: Comparison) -> tuple[float, float]:

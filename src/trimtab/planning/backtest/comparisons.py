@@ -75,10 +75,10 @@ def _comparison(resource: Resource, parts: Sequence[Replayed]) -> Comparison:
 
 
 def _beats(theirs: Outcome, ours: Outcome, risk: float) -> bool:
-    """By keeping to the risk where we did not, or by being as safe for clearly less."""
-    if theirs.over.value <= risk < ours.over.value:
+    """Whether the intervals show that they were safer where we missed, or as safe for less."""
+    if theirs.over.value <= risk < ours.over.low and theirs.over.high < ours.over.low:
         return True
-    as_safe = theirs.over.value <= max(risk, ours.over.value)
+    as_safe = theirs.over.high <= max(risk, ours.over.low)
     return as_safe and theirs.reserved < _CLEARLY_LESS * ours.reserved
 
 

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from trimtab.model.backtest import Contender
 from trimtab.model.errors import InputError
-from trimtab.model.profile import SLOTS_PER_HOUR, Profile
+from trimtab.model.profile import SLOTS_PER_HOUR, MemoryDetail, Profile
 from trimtab.model.resources import Amounts, Resource, Resources, round_up
 from trimtab.model.times import DAY, HOUR, Span, format_duration
 from trimtab.sizing.estimates import Subject
@@ -52,11 +52,12 @@ def decide(
     """Nobody decides while trimtab finds the history too thin, so all are judged on equal terms."""
     window = subject.window
     start = window.start // HOUR * HOUR
-    # Today's settings and pods lie in every decision's future.
+    # Today's settings and pods, and the window's memory detail, lie in every decision's future.
     timeless = replace(
         subject,
         workload=structs.replace(subject.workload, pods=()),
         container=structs.replace(subject.container, resources=Resources()),
+        memory=MemoryDetail(),
     )
     in_force: dict[Contender, Amounts] = dict.fromkeys(("trimtab", *PEERS), Amounts())
     planned = moments(window, warm_up, settings.risk.horizon)
@@ -64,8 +65,7 @@ def decide(
     while now < planned.stop:
         span = Span(now, min(now + planned.step, _next_hour(window.end)))
         past = profile.cut(Span(start, span.start))
-        kills = tuple(kill for kill in subject.kills if kill.time < span.start)
-        then = replace(timeless, window=Span(window.start, span.start), kills=kills)
+        then = _as_known_at(timeless, span.start)
         ours = _recommended(then, past, settings, in_force["trimtab"])
         if ours == Amounts():
             # A young workload must not wait a whole horizon for its first decision.
@@ -78,6 +78,22 @@ def decide(
         }
         in_force = {"trimtab": ours, **theirs}
         yield Decision(span, {"current": subject.container.resources.requests, **in_force})
+
+
+def _as_known_at(subject: Subject, time: int) -> Subject:
+    window = Span(subject.window.start, time)
+    sampled = {
+        pod: [stay.within(window) for stay in stays if stay.start < time]
+        for pod, stays in subject.sampled.items()
+        if stays[0].start < time
+    }
+    return replace(
+        subject,
+        window=window,
+        kills=tuple(each for each in subject.kills if each.time < time),
+        incidents=tuple(each for each in subject.incidents if each.time < time),
+        sampled=sampled,
+    )
 
 
 def _recommended(subject: Subject, past: Profile, settings: Settings, now: Amounts) -> Amounts:
