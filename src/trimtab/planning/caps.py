@@ -10,7 +10,7 @@ from trimtab.model.cluster import Namespace, Quota, Snapshot
 from trimtab.model.notes import Note
 from trimtab.model.resources import RESOURCES, SIDES, Amounts, Resource, Side, describe, round_down
 from trimtab.model.workloads import Owner, PodSpec, Workload
-from trimtab.planning.replicas import live_specs
+from trimtab.planning.replicas import live_specs, mean_requests
 from trimtab.planning.room import NodeRoom, is_tied_to_nodes
 from trimtab.scheduling.admission import quota_covers
 from trimtab.scheduling.placement import suits
@@ -231,8 +231,8 @@ class NodeSizes:
     ) -> tuple[Amounts, str]:
         """The most that a pod can request, and the reason, with a place for the amount."""
         if uneven and not self.has_every_pod:
-            now = pod_requests(current)
-            return Amounts.of(lambda resource: now[resource] or 0), (
+            sizes = (pod_requests(current), mean_requests(live_specs(workload)) or Amounts())
+            return Amounts.of(lambda resource: max(each[resource] or 0 for each in sizes)), (
                 "a raise for its busiest pod would land on every node, and it takes the pods of "
                 "every namespace to tell whether those have room"
             )

@@ -1,6 +1,8 @@
 """How far pods can grow on the nodes that they cannot leave, as a DaemonSet's pods cannot."""
 
 import copy
+import operator
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -153,28 +155,42 @@ class NodeRoom:
         free = np.maximum(self._free, 0) - self._booked - self._growth(hosts, size)
         preempted = []
         for node in np.flatnonzero((free < -_NOISE).any(axis=0)).tolist():
-            scarce = free[:, node].argmin()
-            lower = (each for each in self._neighbours[node] if each.spec.priority < hosts.priority)
-            for each in sorted(lower, key=lambda each: (each.spec.priority, -each.need[scarce])):
-                if not each.movable:
-                    continue
+            left = free[:, node].tolist()
+            for each in self._preemptible(node, hosts.priority, left.index(min(left))):
                 preempted.append(each)
-                free[:, node] += each.need
-                if free[:, node].min() >= -_NOISE:
+                left = list(map(operator.add, left, each.need))
+                if min(left) >= -_NOISE:
                     break
             else:
                 return False
-        preempted.sort(key=lambda each: each.need[::-1], reverse=True)
-        return all(self._place(each, free) for each in preempted)
+            free[:, node] = left
+        alike = defaultdict(list)
+        for each in sorted(preempted, key=lambda each: each.need[::-1], reverse=True):
+            alike[each.need, each.spec.node_terms, each.spec.tolerations].append(each)
+        return all(self._place(pods[0], len(pods), free) for pods in alike.values())
 
-    def _place(self, pod: _Neighbour, free: Floats) -> bool:
-        """Takes the pod's room out of `free`, unless a node would be made for it."""
+    def _preemptible(self, node: int, priority: int, scarce: int) -> list[_Neighbour]:
+        """The lowest priority goes first, and then the largest in the scarce resource."""
+        return sorted(
+            (
+                each
+                for each in self._neighbours[node]
+                if each.movable and each.spec.priority < priority and any(each.need)
+            ),
+            key=lambda each: (each.spec.priority, -each.need[scarce]),
+        )
+
+    def _place(self, pod: _Neighbour, count: int, free: Floats) -> bool:
+        """Takes room for `count` such pods out of `free`, unless nodes would be made for them."""
         suitable: Mask = self._index.suitable(pod.spec) & self._open
         if (suitable & self._replaceable).any():
             return True
-        fits = suitable & (pod.need <= free.T + _NOISE).all(axis=1)
-        free[:, fits.argmax()] -= pod.need
-        return bool(fits.any())
+        need = np.array(pod.need)[:, None]
+        asked = np.flatnonzero(need)
+        holds = ((free[asked] + _NOISE) // need[asked]).min(axis=0).clip(0) * suitable
+        placed = np.diff(np.minimum(holds.cumsum(), count), prepend=0)
+        free -= need * placed
+        return bool(placed.sum() == count)
 
 
 def _neighbour(workload: Workload, pod: Pod) -> _Neighbour:

@@ -38,7 +38,7 @@ def savings(layout: Layout, loads: Sequence[Load], totals: Totals, prices: Amoun
         nodes = _node_savings(occupancy, before, after, prices)
         notes += _node_notes(occupancy, before, after)
     monthly = _monthly(_over_time(requests, loads), prices)
-    if monthly != _monthly(requests, prices):
+    if not math.isclose(monthly or 0, _monthly(requests, prices) or 0, rel_tol=0.01):
         message = (
             "Requests are those of the pods that run now. Their price counts Jobs, and workloads "
             "that scale, for the hours that their pods ran."
