@@ -111,6 +111,18 @@ def restarts(namespace, pod, times, ends, *, name="app", limit=None, uid=None, l
     return series
 
 
+def state(metric, namespace, times, values, **labels):
+    """Any other series of kube-state-metrics. One of a pod also gets the pod's uid."""
+    uid = {"uid": f"uid-{labels['pod']}"} if "pod" in labels else {}
+    return [_series(metric, {"namespace": namespace} | STATE_METRICS | uid | labels, times, values)]
+
+
+def cgroup(metric, namespace, pod, times, values, *, name="app"):
+    """Any other series of cAdvisor, for a container's first run."""
+    [(_, labels, _, _)] = container(namespace, pod, times, name=name, memory=0)
+    return [_series(metric, labels, times, values)]
+
+
 def ended(series, at):
     """With the staleness marker that Prometheus writes when a series leaves a scrape."""
     return [

@@ -82,6 +82,12 @@ class Kill(Struct, frozen=True):
     time: int
     limit: float | None = None  # memory, as it was then
     request: float | None = None
+    node: str = ""
+    # Set if the container's memory has since been resized, so that the pod no longer shows the size
+    # above. It counts all of the pod's resizes, some of which may have come before the kill.
+    resizes: int = 0
+    raised_to: float = 0  # the request that a resize gave it since, where the size is uncertain
+    node_memory: float = 0  # set if its node had too little for the limit, which then is None
 
 
 class Incident(Struct, frozen=True, order=True):
@@ -97,6 +103,7 @@ class Incident(Struct, frozen=True, order=True):
     kind: Literal["memory-shortage", "crash-loop"]
     sign: str  # completes the sentence "Pod NAME ...", as in "was evicted for using 3Gi of memory"
     memory: int = 0  # what the container was using, where the sign says so
+    inferred: bool = False  # from metrics that omit the cause, so the pod's status overrules it
 
 
 class Pod(Struct, frozen=True):
@@ -115,6 +122,11 @@ class Pod(Struct, frozen=True):
     started: int | None = None  # when its kubelet took it on
     incidents: tuple[Incident, ...] = ()  # those that its status shows
     unhealthy: str = ""  # why it does not work now, such as "is in CrashLoopBackOff"
+    # These two make it `unhealthy` for a time; see `profiling.incidents.with_health`.
+    unready_since: int | None = None
+    crashed_again: int | None = None  # its latest restart, if that is one of many after short runs
+    explained_since: int | None = None  # its status gives the cause of every failure since then
+    resized: bool = False  # its memory is no longer what it was made with
 
     @property
     def running_since(self) -> int:

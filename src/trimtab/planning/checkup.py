@@ -53,7 +53,7 @@ def metrics_check(metrics: Sequence[Metric], *, required: bool) -> Check:
     if any(each.name.startswith("container_") for each in missing):
         fixes.append(f"Check that the store {_SCRAPE_KUBELETS}, and that no rule drops these.")
     if any(each.name.startswith("kube_") for each in missing):
-        fixes.append("Run kube-state-metrics, and have the store scrape it.")
+        fixes.append("Run kube-state-metrics, and have the store scrape it and keep these.")
     if any(each.name == "kube_job_labels" for each in missing):
         fixes.append("Give it --metric-labels-allowlist=jobs=[LABEL].")
     if required:

@@ -1,20 +1,23 @@
-"""Which workloads are asked about, and each of their containers with its kills."""
+"""Which workloads are asked about, and each of their containers with what went wrong in it."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from trimtab.model.cluster import Namespace
 from trimtab.model.errors import InputError
 from trimtab.model.report import Shard
-from trimtab.model.resources import Amounts
+from trimtab.model.resources import Amounts, Resources
 from trimtab.model.times import Span
 from trimtab.model.usage import ContainerKey
-from trimtab.model.workloads import Kill, Owner, Requirement, Workload
+from trimtab.model.workloads import Incident, Kill, Owner, PodSpec, Requirement, Workload
 from trimtab.planning.shards import shard_of
-from trimtab.profiling.kills import distinct
+from trimtab.profiling.incidents import incidents_of, with_health
+from trimtab.profiling.kills import before_resize, distinct, within_node
 from trimtab.profiling.ownership import Ownership
+from trimtab.scheduling.pods import with_defaults
 from trimtab.scheduling.selectors import matches
 from trimtab.sizing.estimates import Subject
 
@@ -79,22 +82,59 @@ def subjects(
     window: Span,
     allocatable: Mapping[str, Amounts],
 ) -> dict[ContainerKey, Subject]:
-    def by_container(found: Iterable[tuple[Owner | None, Kill]]) -> dict[ContainerKey, list[Kill]]:
-        kills = defaultdict(list)
-        for owner, kill in found:
-            if owner and kill.time < window.end:
-                kills[ContainerKey(owner, kill.container)].append(kill)
-        return kills
+    """Each container, with the OOM kills and incidents that its history and its pods show."""
+    kills: dict[Owner | None, list[Kill]] = defaultdict(list)
+    incidents: dict[Owner | None, list[Incident]] = defaultdict(list)
+    if history.kills or history.incidents or namespace.evictions:
+        owner_of = functools.cache(Ownership(namespace, history.links).of)
+        for kill in history.kills:
+            kills[owner_of(kill.pod).workload].append(kill)
+        for incident in (*history.incidents, *namespace.evictions):
+            incidents[owner_of(incident.pod).workload].append(incident)
+    found = {}
+    for listed in workloads:
+        workload = with_health(listed, window.end)
+        own_kills = _kills(workload, kills[workload.key], namespace, window, allocatable)
+        own_incidents = incidents_of(workload, incidents[workload.key], own_kills, window)
+        for container in workload.spec.containers:
+            found[ContainerKey(workload.key, container.name)] = Subject(
+                workload,
+                container,
+                window,
+                tuple(kill for kill in own_kills if kill.container == container.name),
+                tuple(each for each in own_incidents if each.container in ("", container.name)),
+            )
+    return found
 
-    recorded = {}
-    if history.kills:
-        ownership = Ownership(namespace, history.links)
-        recorded = by_container((ownership.of(kill.pod).workload, kill) for kill in history.kills)
-    in_status = by_container((w.key, kill) for w in workloads for p in w.pods for kill in p.kills)
-    return {
-        (key := ContainerKey(workload.key, container.name)): Subject(
-            workload, container, window, distinct(recorded.get(key, ()), in_status.get(key, ()))
-        )
-        for workload in workloads
-        for container in workload.spec.containers
-    }
+
+def _kills(
+    workload: Workload,
+    recorded: Sequence[Kill],
+    namespace: Namespace,
+    window: Span,
+    allocatable: Mapping[str, Amounts],
+) -> list[Kill]:
+    """A workload's kills, each at the size that its container really had and could reach."""
+    in_status = [kill for pod in workload.pods for kill in pod.kills]
+    kills = [kill for kill in distinct(recorded, in_status) if kill.time < window.end]
+    if not kills:
+        return []
+    pods = {pod.name: pod for pod in workload.pods}
+    template = _sizes(with_defaults(workload.spec, namespace.limit_ranges))
+    if workload.kind == "Pod" or not workload.target:  # its spec is that of a pod as it is now
+        template = {}
+    memory = {node: amounts.memory or 0 for node, amounts in allocatable.items()}
+    # If a kill's node is gone, it was probably like the largest that the workload runs on now.
+    in_use = [memory[pod.node] for pod in workload.pods if pod.node in memory]
+    usual = max(in_use or memory.values(), default=None)
+
+    def corrected(kill: Kill) -> Kill:
+        if (pod := pods.get(kill.pod)) and (now := _sizes(pod.spec).get(kill.container)):
+            kill = before_resize(kill, now, template.get(kill.container))
+        return within_node(kill, memory.get(kill.node, usual))
+
+    return list(map(corrected, kills))
+
+
+def _sizes(spec: PodSpec) -> dict[str, Resources]:
+    return {each.name: each.resources for each in spec.containers if not each.injected}

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
-from trimtab.model.times import DAY, Span
+from trimtab.model.resources import Resources
+from trimtab.model.times import DAY, MINUTE, SECOND, Span
 from trimtab.model.usage import NO_READINGS, Readings
 from trimtab.model.workloads import Kill
 from trimtab.profiling.samples import within
@@ -16,6 +17,8 @@ from trimtab.profiling.samples import within
 # back across a gap of this length and no more, so that no answer depends on where a window starts.
 LONGEST_GAP = 7 * DAY
 _MOST_PER_SCRAPE = 16  # the kubelet's back-off allows far fewer
+_KUBELET_LAG = 5 * SECOND  # from a resize to the container's having it
+_SEEN_LATE = 10 * MINUTE  # a store that first shows a kill this late was not watching at the time
 
 
 class KillSeries(NamedTuple):
@@ -102,23 +105,67 @@ def _before_restarts(series: KillSeries) -> Iterator[tuple[int, int]]:
 def distinct(recorded: Iterable[Kill], in_status: Iterable[Kill] = ()) -> tuple[Kill, ...]:
     """Oldest first, each at the time of its earliest sighting.
 
-    A recorded size goes before one from a pod's status, which is the pod's size of today.
+    A recorded size goes before one from a pod's status, unless it was recorded long after the
+    kill and the pod has been resized.
     """
     runs: dict[tuple[str, str, int], list[Kill]] = {}
     for kill in (*sorted(recorded, key=_order), *sorted(in_status, key=_order)):
         seen = runs.setdefault((kill.pod, kill.container, kill.run), [])
         for index, other in enumerate(seen):
             if kill.pod_uid == other.pod_uid or not (kill.pod_uid and other.pod_uid):
+                late = kill.resizes and other.time - kill.time > _SEEN_LATE
+                sized = kill if late or not (other.limit or other.request) else other
                 seen[index] = structs.replace(
-                    other,
+                    sized,
+                    pod_uid=other.pod_uid,
                     time=min(other.time, kill.time),
-                    limit=other.limit or kill.limit,
-                    request=other.request or kill.request,
+                    limit=sized.limit or kill.limit,
+                    request=sized.request or kill.request,
+                    node=other.node or kill.node,
                 )
                 break
         else:
             seen.append(kill)
     return tuple(sorted((kill for seen in runs.values() for kill in seen), key=_order))
+
+
+def resized_since(kill: Kill, resized: int | None) -> bool:
+    """Whether a resize at that time hides the size at which the container was killed.
+
+    A pod's status gives a kill no size. Taken at the pod's new limit, each raise would justify
+    the next.
+    """
+    return resized is not None and kill.time <= resized + _KUBELET_LAG
+
+
+def before_resize(kill: Kill, now: Resources, template: Resources | None) -> Kill:
+    """Gives a kill whose size a resize has hidden the size of its template, as its pod began.
+
+    After several resizes it may have been killed at a size in between. What the pod requests `now`
+    then stands as the raise, so that the kill neither raises it again nor lets it fall back.
+    """
+    if not kill.resizes:
+        return kill
+    if template and (
+        kill.resizes > 1
+        # Otherwise the template has been edited to match the pod.
+        or (template.requests.memory, template.limits.memory)
+        != (now.requests.memory, now.limits.memory)
+    ):
+        kill = structs.replace(kill, limit=template.limits.memory, request=template.requests.memory)
+        if kill.resizes == 1:
+            return kill
+    return structs.replace(kill, raised_to=now.requests.memory or 0)
+
+
+def within_node(kill: Kill, node_memory: float | None) -> Kill:
+    """Drops a limit that the container cannot have reached, since its node had no more than that.
+
+    A request above `node_memory` shows that the pod ran on some larger node.
+    """
+    if node_memory and (kill.request or 0) < node_memory <= (kill.limit or 0):
+        return structs.replace(kill, limit=None, node_memory=node_memory)
+    return kill
 
 
 def _order(kill: Kill) -> tuple[int, str, str, int]:

@@ -12,6 +12,7 @@ SUFFIXES = {
 }
 SUFFIXES |= {suffix: Decimal(1000) ** power for power, suffix in enumerate("kMGTPE", 1)}
 SUFFIXES |= {suffix: Decimal(1000) ** -power for power, suffix in enumerate("mun", 1)}
+PHASES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
 UNITS = {"cpu": "core", "memory": "byte", "ephemeral-storage": "byte"}
 
 
@@ -45,6 +46,12 @@ def _pod(pod: Json) -> Iterator[str]:
     labels = {"namespace": meta["namespace"], "pod": meta["name"], "uid": meta["uid"]}
     node = pod["spec"].get("nodeName", "")
     yield from _owners("kube_pod_owner", pod, **labels)
+    for series, field, values in (
+        ("kube_pod_status_phase", "phase", PHASES),
+        ("kube_pod_status_reason", "reason", ["Evicted"]),
+    ):
+        for value in values:
+            yield _line(series, int(pod["status"].get(field) == value), **labels, **{field: value})
     for container in pod["spec"]["containers"]:
         for kind in ("requests", "limits"):
             for resource, quantity in container["resources"].get(kind, {}).items():
@@ -61,7 +68,12 @@ def _pod(pod: Json) -> Iterator[str]:
     for status in pod["status"].get("containerStatuses", []):
         named = labels | {"container": status["name"]}
         yield _line("kube_pod_container_status_restarts_total", status["restartCount"], **named)
+        for state in ("waiting", "terminated"):
+            if reason := status.get("state", {}).get(state, {}).get("reason"):
+                yield _line(f"kube_pod_container_status_{state}_reason", 1, **named, reason=reason)
         if ended := status.get("lastState", {}).get("terminated"):
+            series = "kube_pod_container_status_last_terminated_exitcode"
+            yield _line(series, ended["exitCode"], **named)
             yield _line(
                 "kube_pod_container_status_last_terminated_reason",
                 1,

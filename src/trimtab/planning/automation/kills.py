@@ -1,7 +1,6 @@
-"""Each OOM kill is counted once, at the size that the container had when it was killed.
+"""Automation's record of a container's OOM kills, which outlives the pods that show them.
 
-A pod's status does not give that size. After a resize its old kill seems to be at the new limit,
-and each raise would justify the next.
+Each kill is counted once, and is sized by the same rules as in a report (`profiling/kills.py`).
 """
 
 from collections.abc import Iterator
@@ -10,12 +9,13 @@ from msgspec.structs import replace
 
 from trimtab.model.automation import Killed
 from trimtab.model.standing import Standing
-from trimtab.model.times import DAY, MINUTE, SECOND
+from trimtab.model.times import DAY, MINUTE
+from trimtab.model.workloads import Kill
 from trimtab.planning.automation.case import Case
 from trimtab.planning.automation.looping import missed_its_raise
+from trimtab.profiling.kills import before_resize, resized_since, within_node
 from trimtab.sizing.oom import recorded_size
 
-_KUBELET_LAG = 5 * SECOND  # from a resize to the container's having it
 _USUAL_HISTORY = 14 * DAY
 _SCRAPE_LAG = 5 * MINUTE  # by which a store may date a kill too late
 
@@ -62,15 +62,29 @@ def _kills(
     kills += (kill for pod in others if pod.name not in live for kill in pod.kills)
     shown = {(kill.pod, kill.run) for kill in kills if kill.container == name}
     for kill in (each for each in kills if each.container == name):
-        size = recorded_size(kill)
-        if pod := live.get(kill.pod):
-            if actual := pod.containers[name].actual:  # a deferred resize is only in the spec
-                size = actual.limits.memory or actual.requests.memory or 0
-            too_soon = kill.time <= (pod.resized_by_us or 0) + _KUBELET_LAG
-            if killed and (too_soon or missed_its_raise(pod, name)):
-                size = killed.size
-        yield kill.time, size
+        pod = live.get(kill.pod)
+        resized = kill.resizes or (pod and resized_since(kill, pod.resized_by_us))
+        if killed and (resized or (pod and missed_its_raise(pod, name))):
+            yield kill.time, killed.size  # the record knows what the pod no longer shows
+        elif pod:
+            if not resized and (actual := pod.containers[name].actual):  # a resize may be deferred
+                kill = replace(kill, limit=actual.limits.memory, request=actual.requests.memory)
+            then = before_resize(kill, pod.sizes()[name], case.template.get(name))
+            yield kill.time, _size(case, then)
+        else:
+            yield kill.time, _size(case, kill)
     for kill in case.outlooks[name].kills if name in case.outlooks else ():
         counted = killed and kill.time <= killed.time + _SCRAPE_LAG
         if not counted and (kill.pod, kill.run) not in shown:
-            yield kill.time, recorded_size(kill)
+            yield kill.time, _size(case, kill)
+
+
+def _size(case: Case, kill: Kill) -> float:
+    """What to raise from. If its node ran short, that is its peak, or its request if higher."""
+    if node := case.nodes.allocatable.get(kill.node):
+        kill = within_node(kill, node.memory)
+    if not kill.node_memory:
+        return recorded_size(kill)
+    outlook = case.outlooks.get(kill.container)
+    peak = outlook.evidence.usage.memory_max if outlook else None
+    return max(peak or 0, kill.request or 0)

@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Literal
 
+from msgspec import json, structs
+
+from trimtab.model.automation import SIZED_ANNOTATION
 from trimtab.model.cluster import LimitRange, Node, Quota, Taint
 from trimtab.model.quantity import Quantity
 from trimtab.model.resources import Amounts, Resource, Resources, parse_amount
@@ -20,8 +23,9 @@ from trimtab.model.workloads import (
     Requirement,
     Toleration,
 )
+from trimtab.profiling.kills import resized_since
 from trimtab.sizing.risk.choice import layered
-from trimtab.sources.cluster import constraints
+from trimtab.sources.cluster import constraints, troubles
 from trimtab.sources.cluster import objects as api
 
 _ORDINALS = (
@@ -115,6 +119,7 @@ def is_static(item: api.Pod) -> bool:
 def pod(item: api.Pod, owner: Owner | None) -> Pod:
     spec = pod_spec(item.spec)
     labels = (item.metadata.labels or {}).items()
+    resized = _memory_resizes(item)
     return Pod(
         item.metadata.name,
         spec,
@@ -122,13 +127,19 @@ def pod(item: api.Pod, owner: Owner | None) -> Pod:
         item.spec.node_name,
         active=is_active(item),
         created=instant(item.metadata.creation_timestamp) or 0,
-        kills=tuple(_kills(item, spec)),
+        kills=tuple(_kills(item, spec, resized)),
         running=_running(item, spec),
         labels=_shared_labels(tuple(each for each in labels if each[0] not in _ORDINALS)),
         static=is_static(item),
         blocks_drain=constraints.blocks_drain(item),
         uid=item.metadata.uid,
         started=instant(item.status.start_time),
+        incidents=tuple(troubles.memory_shortages(item)),
+        unhealthy=troubles.back_off(item),
+        unready_since=troubles.unready_since(item),
+        crashed_again=troubles.crashed_again(item),
+        explained_since=troubles.explained_since(item),
+        resized=bool(resized),
     )
 
 
@@ -137,36 +148,52 @@ def _running(item: api.Pod, spec: PodSpec) -> tuple[str, ...]:
         return ()
     stopped = {
         status.name
-        for status in _statuses(item)
+        for status in troubles.statuses(item)
         if status.state and (status.state.waiting or status.state.terminated)
     }
     return tuple(c.name for c in spec.containers if c.role != "init" and c.name not in stopped)
 
 
-def _statuses(item: api.Pod) -> list[api.ContainerStatus]:
-    return [*(item.status.init_container_statuses or ()), *(item.status.container_statuses or ())]
-
-
-def _kills(item: api.Pod, spec: PodSpec) -> Iterator[Kill]:
-    for status in _statuses(item):
+def _kills(item: api.Pod, spec: PodSpec, resized: Mapping[str, int]) -> Iterator[Kill]:
+    """`resized` has the time of each container's latest resize of memory."""
+    metadata = item.metadata
+    for status in troubles.statuses(item):
         # While it waits to be restarted, its last state belongs to the run that is being counted.
         waiting = bool(status.state and status.state.waiting)
         previous = max(0, status.restart_count - (not waiting))
         for state, run in ((status.last_state, previous), (status.state, status.restart_count)):
-            if state and state.terminated and state.terminated.reason == "OOMKilled":
-                sizes = next(
-                    (each.resources for each in spec.containers if each.name == status.name),
-                    Resources(),
-                )
-                yield Kill(
-                    item.metadata.name,
-                    item.metadata.uid,
-                    status.name,
-                    run,
-                    instant(state.terminated.finished_at or item.metadata.creation_timestamp) or 0,
-                    sizes.limits.memory or spec.resources.limits.memory,
-                    sizes.requests.memory,
-                )
+            if not (state and state.terminated and state.terminated.reason == "OOMKilled"):
+                continue
+            time = instant(state.terminated.finished_at or metadata.creation_timestamp) or 0
+            kill = Kill(metadata.name, metadata.uid, status.name, run, time)
+            if resized_since(kill, resized.get(status.name)):
+                by_webhook = SIZED_ANNOTATION in (metadata.annotations or {})
+                kill = structs.replace(kill, resizes=max(1, metadata.generation - 1) + by_webhook)
+            else:
+                own = (each.resources for each in spec.containers if each.name == status.name)
+                sizes = next(own, Resources())
+                if status.resources and status.name in resized:  # the resize may still be pending
+                    sizes = _resources(status.resources)
+                limit = sizes.limits.memory or spec.resources.limits.memory
+                kill = structs.replace(kill, limit=limit, request=sizes.requests.memory)
+            yield structs.replace(kill, node=item.spec.node_name)
+
+
+def _memory_resizes(item: api.Pod) -> dict[str, int]:
+    """When each container's memory was last resized in place, by whomever, or soon before."""
+    times: dict[str, int] = {}
+    if item.metadata.generation == 1 or b'"resize"' not in bytes(item.metadata.managed_fields):
+        return times
+    for entry in json.decode(item.metadata.managed_fields, type=list[api.Manager]):
+        if entry.subresource != "resize":
+            continue
+        owned = json.decode(entry.fields_v1).get("f:spec", {})
+        containers = owned.get("f:containers", {}) | owned.get("f:initContainers", {})
+        for key, fields in containers.items():
+            if b'"f:memory"' in json.encode(fields):
+                name = json.decode(key.removeprefix("k:"))["name"]
+                times[name] = max(times.get(name, 0), instant(entry.time) or 0)
+    return times
 
 
 def limit_ranges(item: api.LimitRange) -> Iterable[LimitRange]:

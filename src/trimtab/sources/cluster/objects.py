@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 # Custom resources may hold numbers where built-in objects always hold text.
 Quantities = dict[str, str | int | float]
@@ -141,12 +141,20 @@ class PodSpec(Fields):
 
 class Terminated(Fields):
     reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+    started_at: datetime | None = None
     finished_at: datetime | None = None
+
+
+class Waiting(Fields):
+    reason: str = ""
+    message: str = ""
 
 
 class State(Fields):
     terminated: Terminated | None = None
-    waiting: Fields | None = None
+    waiting: Waiting | None = None
 
 
 class ContainerStatus(Fields):
@@ -154,6 +162,7 @@ class ContainerStatus(Fields):
     restart_count: int = 0
     state: State | None = None
     last_state: State | None = None
+    resources: Requirements | None = None  # what it really has, which lags behind a resize
 
 
 class Condition(Fields):
@@ -165,15 +174,39 @@ def node_is_ready(conditions: list[Condition] | None) -> bool:
     return all(each.status == "True" for each in conditions or () if each.type == "Ready")
 
 
+class PodCondition(Condition):
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
 class PodStatus(Fields):
     phase: str = ""
+    reason: str = ""
+    message: str = ""
     start_time: datetime | None = None
-    conditions: list[Condition] | None = None
+    conditions: list[PodCondition] | None = None
     container_statuses: list[ContainerStatus] | None = None
     init_container_statuses: list[ContainerStatus] | None = None
 
 
+class Manager(Fields):
+    """An entry of managedFields."""
+
+    manager: str = ""
+    subresource: str = ""
+    time: datetime | None = None
+    fields_v1: Raw = Raw(b"{}")
+
+
+class PodMetadata(Metadata):
+    generation: int = 0
+    deletion_timestamp: datetime | None = None
+    managed_fields: Raw = Raw(b"[]")  # a list of Manager, which few pods need decoded
+
+
 class Pod(Object):
+    metadata: PodMetadata = field(default_factory=PodMetadata)
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
 
@@ -257,7 +290,7 @@ class EventSource(Fields):
     host: str = ""
 
 
-class Event(Fields):
+class Event(Object):
     involved_object: Metadata = field(default_factory=Metadata)
     source: EventSource = field(default_factory=EventSource)
     message: str = ""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
+from msgspec import structs
 
 from trimtab.kube.client import Client
 from trimtab.kube.failures import one_line
@@ -14,7 +15,8 @@ from trimtab.kube.http import HttpError
 from trimtab.model.cluster import Node, Snapshot, check_namespace_names
 from trimtab.model.errors import InputError, SourceError
 from trimtab.model.notes import Note, some_of
-from trimtab.sources.cluster import autoscalers, convert, gaps
+from trimtab.model.workloads import Incident
+from trimtab.sources.cluster import autoscalers, convert, gaps, troubles
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.cluster.assemble import NamespaceBuilder
 from trimtab.sources.cluster.identity import read_cluster_uid
@@ -30,6 +32,7 @@ from trimtab.sources.cluster.kinds import (
 from trimtab.tasks import together
 
 _CONCURRENT_LISTS = 6
+_EVICTED = "reason=Evicted,involvedObject.kind=Pod"
 _NAMESPACES = "/api/v1/namespaces"
 
 
@@ -53,6 +56,7 @@ class _Lister:
         self._damaged: set[tuple[Kind, str]] = set()
         self._notes: list[Note] = []
         self._nodes: list[Node] = []
+        self._evictions: dict[str, list[Incident]] = defaultdict(list)  # by namespace
         self._uid: str | None = None
         self._saw_every_namespace = False
 
@@ -61,6 +65,7 @@ class _Lister:
         names = sorted(self._builders.keys() - self._refusals[PODS].keys())
         await together(*(self._read_annotations(n) for n in names if n not in self._annotations))
         await together(*map(self._read_scaled_objects, names))
+        await self._read_evictions(names, everywhere=not asked)
         missed = {kind: self._missed(kind) for kind in KINDS}
         notes = [*self._notes, *(n for kind in KINDS for n in gaps.skipped(kind, missed[kind]))]
         namespaces = tuple(
@@ -70,6 +75,10 @@ class _Lister:
                 and (AUTOSCALERS, name) not in self._damaged,
             )
             for name in names
+        )
+        namespaces = tuple(
+            structs.replace(each, evictions=tuple(self._evictions[each.name]))
+            for each in namespaces
         )
         empty = {each.name for each in namespaces if not each.workloads}
         if absent := sorted(empty.intersection(self._absent, asked)):
@@ -202,6 +211,21 @@ class _Lister:
                 async with self._turns:
                     for item in await self._client.list(path, autoscalers.ScaledObject):
                         builder.add_triggers(item.metadata.name, autoscalers.triggers(item))
+
+    async def _read_evictions(self, names: Sequence[str], *, everywhere: bool) -> None:
+        """From Events, if the user may list them. A StatefulSet deletes an evicted pod at once."""
+
+        async def read(scope: str) -> bool:
+            with suppress(HttpError):
+                async with self._turns:
+                    path = f"/api/v1{scope}/events"
+                    for event in await self._client.list(path, api.Event, field_selector=_EVICTED):
+                        self._evictions[event.metadata.namespace] += troubles.eviction_in(event)
+                return True
+            return False
+
+        if not (everywhere and await read("")):
+            await together(*(read(f"/namespaces/{name}") for name in names))
 
     async def _read_nodes(self) -> None:
         try:

@@ -5,11 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from trimtab.kube.client import Client
 from trimtab.kube.failures import HttpError
 from trimtab.kube.watching import WATCH_SECONDS
 from trimtab.model.cluster import Namespace, Snapshot
-from trimtab.sources.cluster import autoscalers, convert, gaps
+from trimtab.model.workloads import Incident
+from trimtab.sources.cluster import autoscalers, convert, gaps, troubles
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.cluster.assemble import NamespaceBuilder
 from trimtab.sources.cluster.entries import PodEntry
@@ -18,6 +21,7 @@ from trimtab.sources.mirror.watched import Watched
 from trimtab.sources.mirror.watches import Watches
 
 _KINDS = (*IN_ORDER, *(kind for kind in KINDS if kind not in IN_ORDER))
+_MOST_EVICTIONS = 200  # that are remembered for each namespace
 
 
 class _Space(NamedTuple):
@@ -72,6 +76,7 @@ class Mirror(Watches):
         self._triggers = watched(
             "ScaledObject", path, autoscalers.ScaledObject, autoscalers.triggers, optional=True
         )
+        self._evictions: dict[str, tuple[Incident, ...]] = {}  # by namespace
         self._built: dict[str, _Built] = {}
         self._outdated: set[str] = set()
         self._building = threading.Lock()
@@ -126,10 +131,20 @@ class Mirror(Watches):
 
     def _note_change(self, kind: str, namespace: str, name: str, old: Any, new: Any) -> None:
         namespace = name if kind == "Namespace" else namespace
+        if kind == "Namespace" and new is None:
+            self._evictions.pop(namespace, None)
+        elif kind == PODS.name and old and (new is None or new.uid != old.uid):
+            self._remember_evictions(namespace, old)
         self._outdated.add(namespace)
         if kind == PODS.name:
             self._pod_changed(namespace, old, new)
         self._changed(kind, namespace)
+
+    def _remember_evictions(self, namespace: str, deleted: PodEntry) -> None:
+        """A StatefulSet deletes an evicted pod at once, and a mirror does not watch Events."""
+        if evictions := [each for each in deleted.pod.incidents if troubles.is_eviction(each)]:
+            known = (*self._evictions.get(namespace, ()), *evictions)
+            self._evictions[namespace] = known[-_MOST_EVICTIONS:]
 
     def _current(self, name: str) -> _Built:
         with self._building:
@@ -152,7 +167,7 @@ class Mirror(Watches):
         space = self._spaces.get("", name)
         known = all(namespace != name for namespace, _ in self._kinds[AUTOSCALERS].unreadable())
         namespace = builder.build(space.annotations if space else {}, autoscalers_known=known)
-        return _Built(namespace, lacks)
+        return _Built(structs.replace(namespace, evictions=self._evictions.get(name, ())), lacks)
 
 
 def _space(item: api.Object) -> _Space:

@@ -1,10 +1,12 @@
-"""Owners and OOM kills over time, from kube-state-metrics."""
+"""Owners, OOM kills and other incidents over time, mostly from kube-state-metrics."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from trimtab.model.times import Span
+from msgspec import structs
+
+from trimtab.model.times import DAY, HOUR, Span
 from trimtab.model.usage import LOOKAHEAD, LOOKBACK
 from trimtab.model.workloads import Kill, Owner
 from trimtab.profiling.duplicates import one_at_a_time
@@ -15,57 +17,87 @@ from trimtab.profiling.samples import Scraped
 from trimtab.sources.prometheus.client import Prometheus
 from trimtab.sources.prometheus.naming import POD_OWNER, Names, Naming
 from trimtab.sources.prometheus.series import Labels, Matcher, Piece, Selector, whole_series
+from trimtab.sources.prometheus.signals import (
+    CONTAINER_PREFIXES,
+    LAST_REASON,
+    NAMES_PER_REQUEST,
+    TERMINATED_REASON,
+    SignalReader,
+)
+from trimtab.tasks import together
 
 _JOB_LABELS = "kube_job_labels"
-_CONTAINER_PREFIXES = ("kube_pod_container_", "kube_pod_init_container_")
 _OOM = Matcher("reason", "=", "OOMKilled")
 _OF_MEMORY = Matcher("resource", "=", "memory")
 # By the end of the metric's name: the field of KillSeries that it fills, and its filter.
 _KILL_METRICS = {
-    "status_last_terminated_reason": ("last_killed", (_OOM,)),
-    "status_terminated_reason": ("killed", (_OOM,)),
+    LAST_REASON: ("last_killed", (_OOM,)),
+    TERMINATED_REASON: ("killed", (_OOM,)),
     "status_restarts_total": ("restarts", ()),
     "resource_limits": ("limit", (_OF_MEMORY,)),
     "resource_requests": ("request", (_OF_MEMORY,)),
 }
-_REASONS = [
-    prefix + ending
-    for prefix in _CONTAINER_PREFIXES
-    for ending, (_, matchers) in _KILL_METRICS.items()
-    if _OOM in matchers
-]
-_PODS_PER_REQUEST = 25  # keeps the URL short
+_REASONS = [p + ending for p in CONTAINER_PREFIXES for ending in (LAST_REASON, TERMINATED_REASON)]
+_FAILURE = Matcher("reason", "!=", "Completed")
 
 
 class StateReader:
     def __init__(self, store: Prometheus, naming: Naming, job_label: str | None) -> None:
         self._store = store
+        self._naming = naming
         self._names = naming.state
         self._cluster = naming.cluster
         self._job_label = job_label
+        self._keeps_reasons: dict[Span, bool] = {}
 
     async def read(self, namespace: str, span: Span) -> History:
         scope = (Matcher(self._names.namespace, "=", namespace), *self._cluster)
         owners = [POD_OWNER, "kube_replicaset_owner", "kube_job_owner"]
         selectors = [Selector(metric, scope) for metric in owners]
-        selectors += [Selector(metric, (*scope, _OOM)) for metric in _REASONS]
+        for prefix in CONTAINER_PREFIXES:
+            selectors.append(Selector(prefix + LAST_REASON, scope))
+            selectors.append(Selector(prefix + TERMINATED_REASON, (*scope, _FAILURE)))
         if self._job_label:
             selectors.append(Selector(_JOB_LABELS, scope))
         extended = Span(span.start - LOOKBACK, span.end)
         found = await self._store.label_sets(selectors, extended)
+        links = frozenset(self._links(found))
+        endings = [each for each in found if each.get("__name__") in _REASONS]
 
+        signals = SignalReader(self._store, self._naming, namespace, span, links, endings)
+        troubled, *killed = await together(
+            signals.read(restarts_have_reasons=await self._has_reasons(endings, span)),
+            *(self._killed(prefix, scope, endings, span) for prefix in CONTAINER_PREFIXES),
+        )
+        return History.join([History(links=links), troubled, *killed])
+
+    async def _has_reasons(self, endings: Sequence[Labels], span: Span) -> bool:
+        """Whether the store keeps the reasons for restarts, which makes a long search cheaper."""
+        metric = CONTAINER_PREFIXES[0] + LAST_REASON
+        if span.length < DAY:
+            return False
+        if any(each["__name__"] == metric for each in endings):
+            self._keeps_reasons[span] = True
+        if span not in self._keeps_reasons:
+            lately = Span(span.end - HOUR, span.end)
+            anywhere = await self._store.label_sets([Selector(metric, self._cluster)], lately)
+            self._keeps_reasons[span] = bool(anywhere)
+        return self._keeps_reasons[span]
+
+    async def _killed(
+        self, prefix: str, scope: Sequence[Matcher], endings: Sequence[Labels], span: Span
+    ) -> History:
+        own = (each for each in endings if each["__name__"].startswith(prefix))
+        pods = sorted({e.get(self._names.pod, "") for e in own if e.get(_OOM.label) == _OOM.value})
         kills: list[Kill] = []
-        for prefix in _CONTAINER_PREFIXES:
-            killed = (each for each in found if each.get("__name__", "").startswith(prefix))
-            pods = sorted({each.get(self._names.pod, "") for each in killed})
-            for first in range(0, len(pods), _PODS_PER_REQUEST):
-                which = Matcher.any_of(self._names.pod, pods[first : first + _PODS_PER_REQUEST])
-                selectors = [
-                    Selector(prefix + ending, (*scope, which, *matchers))
-                    for ending, (_, matchers) in _KILL_METRICS.items()
-                ]
-                kills += await self._kills(selectors, prefix, span)
-        return History(links=frozenset(self._links(found)), kills=tuple(kills))
+        for first in range(0, len(pods), NAMES_PER_REQUEST):
+            which = Matcher.any_of(self._names.pod, pods[first : first + NAMES_PER_REQUEST])
+            selectors = [
+                Selector(prefix + ending, (*scope, which, *matchers))
+                for ending, (_, matchers) in _KILL_METRICS.items()
+            ]
+            kills += await self._kills(selectors, prefix, span)
+        return History(kills=tuple(kills))
 
     async def _kills(self, selectors: Sequence[Selector], prefix: str, span: Span) -> list[Kill]:
         extended = Span(span.start - LOOKBACK, span.end + LOOKAHEAD)
@@ -81,12 +113,13 @@ class StateReader:
         self, pieces: Sequence[Piece], prefix: str, span: Span
     ) -> tuple[list[Kill], list[int]]:
         """Also the times of those that their container's very first sample reports."""
-        kills, first_sights = [], []
-        for key, series in _kill_series(pieces, prefix, self._names):
+        kills: list[Kill] = []
+        first_sights = []
+        for key, node, series in _kill_series(pieces, prefix, self._names):
             own = [kill for kill in kills_in(series, *key) if span.holds(kill.time)]
             first = min((each.times[0] for each in series if len(each.times)), default=None)
             first_sights += [kill.time for kill in own if kill.time == first]
-            kills += own
+            kills += (structs.replace(kill, node=node) for kill in own)
         return kills, first_sights
 
     def _links(self, found: Sequence[Labels]) -> Iterator[Link]:
@@ -120,8 +153,8 @@ def _owner(labels: Labels) -> Owner:
 
 def _kill_series(
     pieces: Sequence[Piece], prefix: str, names: Names
-) -> Iterator[tuple[tuple[str, str, str], KillSeries]]:
-    """With the pod's name and uid, and the container's name."""
+) -> Iterator[tuple[tuple[str, str, str], str, KillSeries]]:
+    """With the pod's name and uid, the container's name, and the node if the series name it."""
     containers: dict[tuple[str, str, str], dict[str, list[Scraped]]] = defaultdict(dict)
     for labels, readings in whole_series(pieces):
         if known := _KILL_METRICS.get(labels.get("__name__", "").removeprefix(prefix)):
@@ -129,4 +162,9 @@ def _kill_series(
             containers[key].setdefault(known[0], []).append(Scraped(labels, readings))
     for key, fields in containers.items():
         merged = {name: one_at_a_time(parts) for name, parts in fields.items()}
-        yield key, KillSeries(**merged)
+        # Other series may carry the node of kube-state-metrics itself.
+        limits = (each.labels for each in fields.get("limit", ()))
+        node = max(
+            (each.get("exported_node") or each.get("node", "") for each in limits), default=""
+        )
+        yield key, node, KillSeries(**merged)

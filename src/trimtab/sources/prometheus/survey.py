@@ -61,7 +61,14 @@ _OTHERS = (
     _Wanted(
         "kube_pod_container_status_last_terminated_reason",
         "past OOM kills",
-        lambda workload: any(pod.kills and pod.running for pod in workload.pods),
+        lambda workload: any(
+            pod.running and (pod.kills or pod.explained_since) for pod in workload.pods
+        ),
+    ),
+    _Wanted(
+        "kube_pod_container_status_terminated_reason",
+        "OOM kills of Jobs' pods, once those are deleted",
+        lambda workload: workload.kind == "CronJob" or (workload.batch and not workload.replicas),
     ),
     _Wanted(
         "kube_job_labels",

@@ -26,16 +26,10 @@ _RESIZE_STATES: dict[str, ResizeState] = {
 }
 
 
-class _Manager(api.Fields):
-    manager: str = ""
-    subresource: str = ""
-    time: datetime | None = None
-
-
 class _Metadata(api.Metadata):
     generation: int = 0
     deletion_timestamp: datetime | None = None
-    managed_fields: list[_Manager] | None = None
+    managed_fields: list[api.Manager] | None = None
 
 
 class _Policy(api.Fields):
@@ -54,19 +48,10 @@ class _Spec(api.Fields):
     init_containers: tuple[_Container, ...] = ()
 
 
-class _Ended(api.Terminated):
-    exit_code: int = 0
-    started_at: datetime | None = None
-
-
-class _Waiting(api.Fields):
-    reason: str = ""
-
-
 class _State(api.Fields):
     running: api.Fields | None = None
-    waiting: _Waiting | None = None
-    terminated: _Ended | None = None
+    waiting: api.Waiting | None = None
+    terminated: api.Terminated | None = None
 
 
 class _ContainerStatus(api.Fields):
@@ -77,9 +62,7 @@ class _ContainerStatus(api.Fields):
     resources: dict[str, Any] | None = None
 
 
-class _Condition(api.Condition):
-    reason: str = ""
-    message: str = ""
+class _Condition(api.PodCondition):
     observed_generation: int = 0
 
 

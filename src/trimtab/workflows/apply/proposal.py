@@ -119,7 +119,7 @@ async def _tried(planned: Planned, survey: Survey, guard: Guard) -> Intent:
         except Refusal as refusal:
             cautions = judge_refused(refusal, surges=workload.surges and standing.progress.rolls)
         else:
-            spec = convert.pod_spec(msgspec.convert(pod, api.Pod).spec)
+            spec = convert.pod_spec(msgspec.convert(pod["spec"], api.PodSpec))
             cautions = judge_admitted(patch, {c.name: c.resources for c in spec.containers})
     except Left as left:
         return Intent(intent.name, (), (Remark(intent.name, left.code, left.message, True),))

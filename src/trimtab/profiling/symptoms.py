@@ -1,0 +1,108 @@
+"""Finds incidents in the raw series of cAdvisor and kube-state-metrics.
+
+Whether a sample is an incident depends only on the samples within CONTEXT of it, so the result is
+the same wherever a window is split. docs/signals.md has the rules in words.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from trimtab.model.resources import MI
+from trimtab.model.times import HOUR, MINUTE, SECOND, Span
+from trimtab.model.usage import LONGEST_SCRAPE, NO_READINGS, Floats, Ints, Readings
+from trimtab.profiling.incidents import CRASH_LOOP_RESTARTS
+from trimtab.profiling.samples import Scraped
+
+CONTEXT = HOUR
+LEAST_SWAP = 32 * MI
+_STALL_PERIOD = 5 * MINUTE
+_STALLED_SHARE = 0.05
+LEAST_STALL_SECONDS = _STALLED_SHARE * _STALL_PERIOD / SECOND
+_CRASH_LOOP_PERIOD = 30 * MINUTE
+_LINGERING = 5 * MINUTE
+_MEMORY = 30 * MINUTE  # a state that shows again after a shorter gap is the same one
+
+Series = Sequence[Scraped]  # of one container or pod, from every scraper and every run
+
+
+class Symptom(NamedTuple):
+    """The samples that show one kind of incident."""
+
+    times: Ints
+    sign: str
+    kind: Literal["memory-shortage", "crash-loop"] = "memory-shortage"
+    inferred: bool = False
+
+    def hourly(self, span: Span) -> list[int]:
+        """The first of them in each hour of `span`."""
+        times = self.times[(span.start <= self.times) & (self.times < span.end)]
+        firsts: list[int] = times[np.unique(times // HOUR, return_index=True)[1]].tolist()
+        return firsts
+
+
+def when(series: Series, test: Callable[[Floats], Floats | np.typing.NDArray[np.bool_]]) -> Ints:
+    """The times of the samples whose values pass the test."""
+    return merged(each.readings.times[test(each.readings.values) > 0] for each in series)
+
+
+def when_set(series: Series) -> Ints:
+    return when(series, lambda values: values > 0)
+
+
+def merged(times: Iterable[Ints]) -> Ints:
+    return np.unique(np.concatenate([NO_READINGS.times, *times]))
+
+
+def onsets(times: Ints) -> Ints:
+    """Where a state begins. A pod's status keeps showing how it ended for as long as it exists."""
+    return times[np.diff(times, prepend=times[:1] - 2 * _MEMORY) > _MEMORY]
+
+
+def lasting_onsets(times: Ints) -> Ints:
+    """Where a state has first lasted for some minutes."""
+    starts = onsets(times)
+    later = times.searchsorted(starts + _LINGERING)
+    reached = times[later[later < len(times)]]
+    lasted: Ints = reached[reached - starts[: len(reached)] < _MEMORY]
+    return lasted
+
+
+def near(times: Ints, others: Ints) -> np.typing.NDArray[np.bool_]:
+    """Which of `times` have one of `others` within a scrape."""
+    before = others.searchsorted(times - LONGEST_SCRAPE)
+    return others.searchsorted(times + LONGEST_SCRAPE, "right") > before
+
+
+def rises(counters: Series) -> Ints:
+    """The samples that are higher than the one before."""
+    return merged(_grown_by(each.readings, 1, 0) for each in counters)
+
+
+def restart_loops(restarts: Series) -> Ints:
+    fast = (_grown_by(each.readings, CRASH_LOOP_RESTARTS, _CRASH_LOOP_PERIOD) for each in restarts)
+    return np.intersect1d(merged(fast), rises(restarts))
+
+
+def stalls(seconds: Series) -> Ints:
+    return merged(_grown_by(each.readings, LEAST_STALL_SECONDS, _STALL_PERIOD) for each in seconds)
+
+
+def _grown_by(counter: Readings, amount: float, period: int) -> Ints:
+    """The samples at which it has grown that much within `period`, or since the last sample."""
+    times, values = counter
+    earlier = np.minimum(times.searchsorted(times - period), np.arange(len(times)) - 1).clip(0)
+    grown = (values - values[earlier] >= amount) & (times - times[earlier] <= CONTEXT)
+    found: Ints = times[grown]
+    return found
+
+
+def oom_events(counters: Series) -> Ints:
+    """Each run has a counter of its own, which may have risen before it was first scraped."""
+
+    def of(counter: Scraped) -> Iterator[Ints]:
+        yield rises([counter])
+        yield onsets(when_set([counter]))
+
+    return merged(times for each in counters for times in of(each))
