@@ -156,6 +156,8 @@ def kind_and_name(row: Recommendation) -> str:
 def tags(row: Recommendation, *, with_hold: bool = True) -> list[tuple[str, str]]:
     """Each with its meaning: that a conversion must come first, and what held its figures back."""
     codes = {note.code for note in row.notes} - ({"change-at"} if row.target else set())
+    if row.conversions:  # nearly every such row has this floor, and two tags crowd the table
+        codes.discard("hpa-floor")
     holds = [reason for code, reason in HOLDS.items() if with_hold and code in codes]
     return [FIRST] * bool(row.conversions) + holds[:1]
 
