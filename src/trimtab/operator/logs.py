@@ -56,7 +56,8 @@ def _write(line: str) -> None:
 
 class _Relay(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        event = "waiting" if record.name == "trimtab.waiting" else "library"
+        package, _, topic = record.name.partition(".")
+        event = topic if package == "trimtab" else "library"
         log(event, self.format(record), "warning", logger=record.name)
 
 

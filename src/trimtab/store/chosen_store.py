@@ -11,6 +11,7 @@ class ChosenStore(msgspec.Struct, frozen=True):
     address: str  # without credentials
     identity: str  # of its History in the cache
     version: Literal[1] = 1
+    vetted: bool = False  # it was named, or has shown that it knows the cluster's pods
 
 
 def load_choice(folder: Path, name: str) -> ChosenStore | None:
@@ -26,6 +27,11 @@ def save_choice(folder: Path, name: str, choice: ChosenStore) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.with_suffix(".new").write_bytes(msgspec.json.encode(choice))
         path.with_suffix(".new").replace(path)
+
+
+def forget_choice(folder: Path, name: str) -> None:
+    with suppress(OSError):
+        _path(folder, name).unlink()
 
 
 def _path(folder: Path, name: str) -> Path:

@@ -16,11 +16,20 @@ from trimtab.planning.rbac import rights_check
 from trimtab.sources.cluster.rights import Reviewer, server_version, user_name
 from trimtab.sources.cluster.snapshot import read_snapshot
 from trimtab.sources.prometheus.client import Prometheus
-from trimtab.sources.prometheus.connection import Connection, NoStoreError, connect
-from trimtab.sources.prometheus.naming import ClusterCheck, Naming, detect_naming
+from trimtab.sources.prometheus.clusters import Clusters
+from trimtab.sources.prometheus.connection import (
+    Connection,
+    DoubtedStoreError,
+    NoStoreError,
+    connect,
+)
+from trimtab.sources.prometheus.live_pods import LivePods
+from trimtab.sources.prometheus.origins import CLUSTER_LABELS
 from trimtab.sources.prometheus.survey import Surveyor, try_url
+from trimtab.sources.prometheus.vetting import Vetting
 from trimtab.tasks import run
 from trimtab.workflows.doctor_rights import cluster_needs, store_needs
+from trimtab.workflows.metrics import find_series
 from trimtab.workflows.request import read_request
 from trimtab.workflows.scan import explain, now
 from trimtab.workflows.store_options import read_store_options
@@ -49,6 +58,7 @@ class _Doctor:
         self._checks: dict[str, Check] = {}
         self._user: str | None = None
         self._snapshot: Snapshot | None = None
+        self._pods = LivePods(None, {})
         self._workloads: list[Workload] = []
         self._store: Connection | NoStoreError | None = None
 
@@ -61,7 +71,7 @@ class _Doctor:
             if client:
                 await self._review_rights(client)
             if isinstance(self._store, Connection):
-                await self._survey(self._store.store)
+                await self._survey(self._store)
         checks = tuple(self._checks.get(name, Check(name, "skipped", "")) for name in CHECKS)
         return Diagnosis(ok=all(each.status != "failed" for each in checks), checks=checks)
 
@@ -101,7 +111,7 @@ class _Doctor:
         selection = self._request.selection
         with self._trying("workloads"):
             snapshot = await read_snapshot(client, selection.namespaces, self._request.job_label)
-            self._snapshot = snapshot
+            self._snapshot, self._pods = snapshot, LivePods.of(client, snapshot.namespaces)
             self._workloads = [w for each in snapshot.namespaces for w in selection.of(each)]
             self._add(checkup.workloads_check(self._workloads, snapshot))
 
@@ -112,14 +122,21 @@ class _Doctor:
                 if isinstance(where.store, str):
                     self._store = await try_url(stack, where.store, where.login, manners)
                 elif client:
-                    self._store = await connect(stack, client, where, manners, self._window.end)
+                    window, names = self._window, self._options.label_names
+                    vetting = Vetting(self._pods, window, now(), names) if self._snapshot else None
+                    self._store = await connect(
+                        stack, client, where, manners, window.end, vetting=vetting
+                    )
             except NoStoreError as error:
                 self._store = error
                 if "\n" not in str(error):
                     raise
                 attempts = tuple(line.strip() for line in str(error).splitlines()[1:-1])
                 fix = "Grant any required right that is missing, or give --prometheus URL."
-                self._add(Check("store", "failed", "It cannot be reached:", attempts, fix))
+                what = "It cannot be reached:"
+                if isinstance(error, DoubtedStoreError):
+                    what, fix = "None can be taken for this cluster's:", "Give --prometheus."
+                self._add(Check("store", "failed", what, attempts, fix))
         if isinstance(self._store, Connection):
             how = "Named by --prometheus" if where.store else "Found among the Services"
             self._add(Check("store", "ok", f"{how}: {self._store}."))
@@ -138,19 +155,19 @@ class _Doctor:
             self._add(rights_check(required, self._user, required=True))
             self._add(rights_check(optional, self._user, required=False))
 
-    async def _survey(self, store: Prometheus) -> None:
-        clusters, sample = ClusterCheck(), None
-        naming = await self._naming(store, clusters)
-        if not naming or not self._workloads:
+    async def _survey(self, connection: Connection) -> None:
+        store = connection.store
+        clusters, sample = await self._find_series(connection), None
+        if not clusters or not self._workloads:
             return
-        surveyor = Surveyor(store, naming, self._workloads, self._window)
+        surveyor = Surveyor(store, clusters.naming, self._workloads, self._window)
         with self._trying("read-method", at_store=True):
             sample = await surveyor.sample()
             self._add(self._read_method(store))
         if not sample:
             return
-        with self._trying("clusters"):
-            clusters.admit(surveyor.label_sets)
+        with self._trying("clusters", at_store=True):
+            await clusters.ensure_ours(surveyor.label_sets)
         for name, usage in (("usage-metrics", True), ("other-metrics", False)):
             with self._trying(name, at_store=True):
                 metrics = await surveyor.metrics(sample, usage=usage)
@@ -162,31 +179,18 @@ class _Doctor:
             with self._trying("retention", at_store=True):
                 self._add(checkup.retention_check(await surveyor.oldest(sample), self._window))
 
-    async def _naming(self, store: Prometheus, clusters: ClusterCheck) -> Naming | None:
-        options = self._options
+    async def _find_series(self, connection: Connection) -> Clusters | None:
         running = (w.namespace for w in self._workloads if any(pod.running for pod in w.pods))
         namespaces = list(dict.fromkeys((*running, *self._request.selection.namespaces)))
         with self._trying("labels", at_store=True):
-            naming = await detect_naming(
-                store,
-                namespaces or ["kube-system"],
-                self._window,
-                chosen=options.label_names,
-                cluster=options.cluster,
-                check=clusters,
+            clusters = await find_series(
+                connection, self._options, namespaces or ["kube-system"], self._pods, self._window
             )
-            if (names := naming.usage).found:
+            if (names := clusters.naming.usage).found:
                 message = f"Series have {names.namespace}, {names.pod} and {names.container}."
                 self._add(Check("labels", "ok", message))
-                which = ", ".join(f"{key}={min(each)}" for key, each in clusters.seen.items())
-                self._add(
-                    Check(
-                        "clusters",
-                        "ok",
-                        f"Only one: {which}." if which else "Only one is in the store.",
-                    )
-                )
-            return naming
+                self._add(Check("clusters", "ok", _which_cluster(clusters)))
+            return clusters
         return None
 
     def _read_method(self, store: Prometheus) -> Check:
@@ -196,6 +200,14 @@ class _Doctor:
             return Check("read-method", "ok", "Range queries, as asked.")
         message = f"Range queries, since {store.fallback_reason}. The answers are the same."
         return Check("read-method", "ok", message)
+
+
+def _which_cluster(clusters: Clusters) -> str:
+    if note := clusters.note():
+        return note.message
+    labels = clusters.naming.sample[0]
+    which = ", ".join(f"{key}={labels[key]}" for key in CLUSTER_LABELS if key in labels)
+    return f"Only one: {which}." if which else "Only one is in the store."
 
 
 def _sentence(text: str) -> str:

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 
 from trimtab.model.cluster import Namespace
+from trimtab.model.notes import Note
 from trimtab.model.times import Span
+from trimtab.sources.prometheus.clusters import Clusters
 from trimtab.sources.prometheus.connection import Connection
 from trimtab.sources.prometheus.history import Metrics
-from trimtab.sources.prometheus.naming import MEMORY, ClusterCheck, detect_naming
+from trimtab.sources.prometheus.live_pods import LivePods
+from trimtab.sources.prometheus.naming import MEMORY, detect_naming
 from trimtab.sources.prometheus.usage import running_containers
 from trimtab.store.cache import identity_of
 from trimtab.workflows.store_options import StoreOptions
@@ -14,24 +17,34 @@ from trimtab.workflows.store_options import StoreOptions
 NO_USAGE = f"The store has no {MEMORY} in this window"
 
 
+async def find_series(
+    connection: Connection,
+    options: StoreOptions,
+    namespaces: Sequence[str],
+    pods: LivePods,
+    window: Span,
+) -> Clusters:
+    """Learns the store's label names, and which of its series are this cluster's."""
+    naming = await detect_naming(
+        connection.store, namespaces, window, chosen=options.label_names, cluster=options.cluster
+    )
+    clusters = Clusters(connection.store, naming, pods, window, trusted=connection.trusted)
+    await clusters.choose()
+    return clusters
+
+
 async def open_metrics(
     connection: Connection,
     options: StoreOptions,
     cluster: tuple[str, str | None],
     namespaces: Sequence[Namespace],
+    pods: LivePods,
     window: Span,
     job_label: str | None,
-) -> Metrics:
-    """`cluster` is its API server and its UID."""
-    store, check = connection.store, ClusterCheck()
-    naming = await detect_naming(
-        store,
-        [each.name for each in sorted(namespaces, key=running_containers, reverse=True)],
-        window,
-        chosen=options.label_names,
-        cluster=options.cluster,
-        check=check,
-    )
-    account = options.where.login.account
+) -> tuple[Metrics, Note | None]:
+    """`cluster` is its API server and its UID. The note says if other clusters are left out."""
+    names = [each.name for each in sorted(namespaces, key=running_containers, reverse=True)]
+    clusters = await find_series(connection, options, names, pods, window)
+    naming, account = clusters.naming, options.where.login.account
     identity = identity_of(cluster, connection.address, account, naming.identity, job_label)
-    return Metrics(store, naming, check, identity, job_label)
+    return Metrics(connection.store, naming, clusters, identity, job_label), clusters.note()

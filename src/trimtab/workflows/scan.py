@@ -19,8 +19,10 @@ from trimtab.planning.namespaces import NamespacePlanner
 from trimtab.planning.report import ReportBuilder
 from trimtab.sources.cluster.snapshot import read_snapshot
 from trimtab.sources.prometheus.connection import Connection, NoStoreError, connect
+from trimtab.sources.prometheus.live_pods import LivePods
 from trimtab.sources.prometheus.naming import Naming
 from trimtab.sources.prometheus.usage import running_containers
+from trimtab.sources.prometheus.vetting import Vetting
 from trimtab.store.cache import Cache
 from trimtab.store.recordings.layout import recording_path
 from trimtab.tasks import run, together
@@ -83,8 +85,12 @@ async def _scan(
 
         if not options:
             return await from_recording("", "")
+        pods = LivePods.of(client, snapshot.namespaces)
+        vetting = Vetting(pods, window, now(), options.label_names)
         try:
-            connection = await connect(stack, client, options.where, options.manners, window.end)
+            connection = await connect(
+                stack, client, options.where, options.manners, window.end, vetting=vetting
+            )
         except NoStoreError as error:
             if options.where.names_a_store:
                 raise
@@ -92,7 +98,7 @@ async def _scan(
             return await from_recording(why, f"{error}.\n")
         if builder.planners:
             scan = _Scan(builder, connection, options, window, progress)
-            await scan.run(client, snapshot, request.job_label)
+            await scan.run(client, snapshot, pods, request.job_label)
         return report("prometheus", connection)
 
 
@@ -127,18 +133,22 @@ class _Scan:
         self._containers = sum(running_containers(each.namespace) for each in self._planners)
         self._done = 0.0
 
-    async def run(self, client: Client, snapshot: Snapshot, job_label: str | None) -> None:
+    async def run(
+        self, client: Client, snapshot: Snapshot, pods: LivePods, job_label: str | None
+    ) -> None:
         options, window = self._options, self._window
         cluster = client.access.server, snapshot.uid
         namespaces = [planner.namespace for planner in self._planners]
         try:
-            metrics = await open_metrics(
-                self._connection, options, cluster, namespaces, window, job_label
+            metrics, note = await open_metrics(
+                self._connection, options, cluster, namespaces, pods, window, job_label
             )
         except SourceError as error:
             for planner in self._planners:
                 self._builder.add_unread(planner, explain(error))
             return
+        if note:
+            self._builder.note(note)
         cache = Cache(options.cache_dir, metrics.identity) if options.cache_dir else None
         reader = HistoryReader(metrics, cache, window, now(), self._advance)
         waiting = iter(self._planners)

@@ -1,23 +1,30 @@
 """Finds the cluster's metrics store, and a route to it that the user's rights allow."""
 
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
 
 from trimtab.kube.client import Client
-from trimtab.kube.http import Endpoint, HttpError, read_body
+from trimtab.kube.http import Endpoint, HttpError
 from trimtab.model.errors import SourceError
-from trimtab.model.times import SECOND
+from trimtab.model.times import HOUR, SECOND, Span
 from trimtab.sources.prometheus import replies
 from trimtab.sources.prometheus.client import Manners, Prometheus
-from trimtab.sources.prometheus.discovery import USUAL_NAMESPACES, Address, Service, candidates
-from trimtab.sources.prometheus.naming import MEMORY
-from trimtab.sources.prometheus.refusals import Refusal, meaning
+from trimtab.sources.prometheus.discovery import (
+    MONITORING_NAMESPACES,
+    USUAL_NAMESPACES,
+    Address,
+    Service,
+    candidates,
+)
+from trimtab.sources.prometheus.live_pods import LivePods
 from trimtab.sources.prometheus.routes import Login, Route, open_route, open_url
+from trimtab.sources.prometheus.vetting import Knowledge, Vetting, probe
 from trimtab.tasks import together
 
 _MOST_CANDIDATES = 8
-_PROBE_SECONDS = 10
-_PROBE_BYTES = 2**20
 _ROUTE_NAMES = {
     "proxy": "service proxy",
     "port-forward": "port-forward",
@@ -44,6 +51,7 @@ class Connection:
     store: Prometheus
     address: str  # without credentials
     route: str = ""
+    trusted: bool = True  # False if the search found it outside the monitoring namespaces
 
     def __str__(self) -> str:
         way = f"{self.address} by {self.route}" if self.route else self.address
@@ -59,6 +67,10 @@ class NoStoreError(SourceError):
         self.refused = refused
 
 
+class DoubtedStoreError(NoStoreError):
+    """Services answered, but none can be taken for this cluster's store."""
+
+
 async def connect(
     stack: AsyncExitStack,
     client: Client,
@@ -66,41 +78,123 @@ async def connect(
     manners: Manners,
     now: int,
     preferred: str | None = None,
+    vetting: Vetting | None = None,
 ) -> Connection:
-    """While the `preferred` address is still found, no other stands in for it."""
+    """Opens the store that was named, or else the one that shows that it knows this cluster.
+
+    While the `preferred` address is found but does not answer, no other stands in for it. Without
+    `vetting`, some pods are listed to ask the stores about.
+    """
     if isinstance(where.store, str):
         server = await open_url(stack, where.store, where.login)
         return Connection(Prometheus(server, manners), server.url)
-    routes = [route for route in where.routes if route != "proxy" or where.login.survives_proxy]
-    addresses = [where.store] if where.store else await _discover(client, where.login)
-    addresses = [each for each in addresses if str(each) == preferred] or addresses
-    problems: list[str] = []
-    refused: list[tuple[Address, Route]] = []
-    answering: list[Connection] = []
-    for address in addresses:
-        for route in routes:
+    search = _Search(stack, client, where, manners, now)
+    if where.store:
+        if reached := await search.reach(where.store):
+            return reached.connection
+        raise search.failure()
+    addresses = await _discover(client, where.login)
+    vetting = vetting or Vetting(await LivePods.listed(client), Span(now - HOUR, now), now, {})
+    known = [each for each in addresses if str(each) == preferred]
+    if known and (found := await search.among(known, vetting)):
+        return found
+    if not known or search.doubted:
+        # A Service elsewhere can then neither stand in for the monitoring's nor get it refused.
+        rest = (each for each in addresses if each not in known)
+        for _, rank in groupby(rest, lambda each: each.namespace in MONITORING_NAMESPACES):
+            if found := await search.among(list(rank), vetting):
+                return found
+    if search.without_usage:
+        return search.without_usage
+    raise search.failure()
+
+
+class _Reached(NamedTuple):
+    connection: Connection
+    endpoint: Endpoint
+
+
+class _Search:
+    """Tries Services, and keeps the reason why each one would not do."""
+
+    def __init__(
+        self, stack: AsyncExitStack, client: Client, where: Whereabouts, manners: Manners, now: int
+    ) -> None:
+        self._stack, self._client, self._manners, self._now = stack, client, manners, now
+        self._login, self._is_named = where.login, bool(where.store)
+        self._routes = [r for r in where.routes if r != "proxy" or where.login.survives_proxy]
+        self._problems: list[str] = []
+        self._refused: list[tuple[Address, Route]] = []
+        self.doubted = False  # one answered, but did not know the cluster's pods
+        self.without_usage: Connection | None = None  # it knows them, but scrapes no kubelet
+
+    async def reach(self, address: Address) -> _Reached | None:
+        params = [("query", "vector(1)"), ("time", str(self._now // SECOND))]
+        for route in self._routes:
             try:
-                endpoint = await open_route(stack, client, address, route, where.login)
-                await _has_result(endpoint, "vector(1)", now)
-                has_usage = len(addresses) == 1 or await _has_usage(endpoint, now)
+                endpoint = await open_route(self._stack, self._client, address, route, self._login)
+                replies.has_result(await probe(endpoint, "query", params))
             except SourceError as error:
-                problems.append(f"\n  {address} by {_ROUTE_NAMES[route]}: {_reason(error)}")
+                self._problems.append(f"{address} by {_ROUTE_NAMES[route]}: {_reason(error)}")
                 if isinstance(error, HttpError) and error.status == 403:
-                    refused.append((address, route))
-                continue
-            answering.append(
-                Connection(Prometheus(endpoint, manners), str(address), _ROUTE_NAMES[route])
+                    self._refused.append((address, route))
+            else:
+                store = Prometheus(endpoint, self._manners)
+                trusted = self._is_named or address.namespace in MONITORING_NAMESPACES
+                connection = Connection(store, str(address), _ROUTE_NAMES[route], trusted)
+                return _Reached(connection, endpoint)
+        return None
+
+    async def among(self, addresses: Sequence[Address], vetting: Vetting) -> Connection | None:
+        """The first that knows the cluster, unless one in another namespace contradicts it."""
+        knowing: dict[str, tuple[_Reached, Knowledge]] = {}
+        for address in addresses:
+            if address.namespace not in knowing and (found := await self._vet(address, vetting)):
+                knowing[address.namespace] = found
+        if not knowing:
+            return None
+        (first, shown), *others = knowing.values()
+        for other, _ in others:
+            with suppress(SourceError):
+                if await vetting.agree(first.endpoint, other.endpoint, shown):
+                    continue
+            choices = ", ".join(each.connection.address for each, _ in knowing.values())
+            raise DoubtedStoreError(
+                f"several stores could be meant, and their figures differ: {choices}; "
+                "choose one with --prometheus",
+                [],
             )
-            if has_usage:
-                return answering[-1]
-            break
-    if answering:
-        return answering[0]
-    raise NoStoreError(
-        f"cannot reach the cluster's metrics store:{''.join(problems)}\n"
-        "Give --prometheus URL, or run `trimtab doctor` for the rights that are missing",
-        refused,
-    )
+        return first.connection
+
+    async def _vet(self, address: Address, vetting: Vetting) -> tuple[_Reached, Knowledge] | None:
+        if not (reached := await self.reach(address)):
+            return None
+        try:
+            shown = await vetting.knowledge(reached.endpoint, address.namespace)
+        except SourceError as error:
+            self._problems.append(f"{address}: {_reason(error)}")
+            return None
+        if not shown:
+            self.doubted = True
+            self._problems.append(f"{address}: it does not show that it knows this cluster's pods")
+        elif shown.has_usage:
+            return reached, shown
+        self.without_usage = self.without_usage or (reached.connection if shown else None)
+        return None
+
+    def failure(self) -> NoStoreError:
+        problems = "".join(f"\n  {each}" for each in self._problems)
+        if self.doubted:
+            return DoubtedStoreError(
+                f"found no metrics store that can be taken for this cluster's:{problems}\n"
+                "Name yours with --prometheus URL or --prometheus NAMESPACE/SERVICE:PORT",
+                self._refused,
+            )
+        return NoStoreError(
+            f"cannot reach the cluster's metrics store:{problems}\n"
+            "Give --prometheus URL, or run `trimtab doctor` for the rights that are missing",
+            self._refused,
+        )
 
 
 def _reason(error: SourceError) -> str:
@@ -140,22 +234,3 @@ async def _discover(client: Client, login: Login) -> list[Address]:
             [],
         )
     return found
-
-
-async def _has_usage(endpoint: Endpoint, now: int) -> bool:
-    """A cluster may run several stores, and only one scrape the kubelets."""
-    try:
-        return await _has_result(endpoint, f"count({MEMORY})", now)
-    except SourceError as error:
-        if meaning(error) in (Refusal.TOO_LARGE, Refusal.TOO_SLOW):  # too many series to count
-            return True
-        raise
-
-
-async def _has_result(endpoint: Endpoint, query: str, now: int) -> bool:
-    """Raises if this is no store."""
-    params = [("query", query), ("time", str(now // SECOND))]
-    async with endpoint.request(
-        "GET", "/api/v1/query", params=params, timeout=_PROBE_SECONDS
-    ) as response:
-        return replies.has_result(await read_body(response, _PROBE_BYTES))

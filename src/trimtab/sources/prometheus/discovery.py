@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from trimtab.model.errors import InputError
 
-# Tried one by one when Services cannot be listed across the cluster.
-USUAL_NAMESPACES = (
+# A cluster's administrators own these, so a Service there is more likely to be what it seems.
+MONITORING_NAMESPACES = (
     *("monitoring", "prometheus", "observability", "kube-prometheus-stack", "kube-system"),
     *("openshift-monitoring", "cattle-monitoring-system", "thanos", "mimir", "victoria-metrics"),
-    "default",
 )
+# Tried one by one when Services cannot be listed across the cluster.
+USUAL_NAMESPACES = (*MONITORING_NAMESPACES, "default")
 
 
 class _Metadata(Struct):
@@ -115,7 +116,7 @@ def candidates(services: Iterable[Service], tenant: str = "") -> list[Address]:
             prefix = kind.prefix.format(account=tenant or "0")
             scheme = "https" if _is_secure(meta.namespace, port) else "http"
             address = Address(meta.namespace, meta.name, str(port.port), prefix, scheme)
-            unusual = meta.namespace not in USUAL_NAMESPACES
+            unusual = meta.namespace not in MONITORING_NAMESPACES
             ranked.append((unusual, rank, not service.spec.selector, address))
             break
     return [address for *_, address in sorted(ranked)]

@@ -21,13 +21,16 @@ from trimtab.sources.autoscaling.namespace import NamespaceReader
 from trimtab.sources.autoscaling.objects import Hpa
 from trimtab.sources.autoscaling.targets import Finder, Named, answers_to
 from trimtab.sources.prometheus.connection import connect
-from trimtab.sources.prometheus.naming import ClusterCheck, detect_naming
+from trimtab.sources.prometheus.live_pods import LivePods
+from trimtab.sources.prometheus.vetting import Vetting
 from trimtab.tasks import run, together
 from trimtab.workflows.autoscale.options import AutoscaleOptions
 from trimtab.workflows.autoscale.settings import AutoscaleValues
+from trimtab.workflows.metrics import find_series
 from trimtab.workflows.request import read_request
 from trimtab.workflows.store_options import read_store_options
 
+_LISTED_NAMESPACES = 8  # whose pods the store is checked against
 _CONCURRENT_NAMESPACES = 4
 _FAILURES = ("cannot-compute", "unknown")
 
@@ -59,6 +62,7 @@ class _Survey:
         self._unscaled: dict[str, list[Named]] = defaultdict(list)
         self._entries: list[Scaling] = []
         self._failures: list[Note] = []
+        self._store_notes: list[Note] = []
         self._without_events: list[str] = []
 
     async def report(self) -> AutoscaleReport:
@@ -71,7 +75,7 @@ class _Survey:
                         await self._assess(name, source)
 
                 await together(*(work() for _ in range(_CONCURRENT_NAMESPACES)))
-        notes = [*dict.fromkeys(self._failures), *self._finder.notes]
+        notes = [*dict.fromkeys(self._failures), *self._finder.notes, *self._store_notes]
         if self._without_events:
             what = f"the check for flapping in {some_of(sorted(self._without_events))}"
             notes.append(Note("skipped-check", f"Skipped {what}: it needs `list` on events."))
@@ -124,16 +128,13 @@ class _Survey:
             return Heapster(client, *self._heapster, now).read
         if not store:
             return functools.partial(usage.from_metrics_api, client)
-        connection = await connect(stack, client, store.where, store.manners, now)
-        naming = await detect_naming(
-            connection.store,
-            namespaces,
-            Span(now - usage.FRESH, now + 1),
-            chosen=store.label_names,
-            cluster=store.cluster,
-            check=ClusterCheck(),
-        )
-        return functools.partial(usage.from_store, connection.store, naming, now)
+        window = Span(now - usage.FRESH, now + 1)
+        pods = await LivePods.listed(client, namespaces[:_LISTED_NAMESPACES])
+        vetting = Vetting(pods, window, now, store.label_names)
+        connection = await connect(stack, client, store.where, store.manners, now, vetting=vetting)
+        clusters = await find_series(connection, store, namespaces, pods, window)
+        self._store_notes += filter(None, [clusters.note()])
+        return functools.partial(usage.from_store, connection.store, clusters.naming, now)
 
     async def _assess(self, namespace: str, source: usage.UsageSource) -> None:
         reader = NamespaceReader(self._client, namespace, self._hpas[namespace])

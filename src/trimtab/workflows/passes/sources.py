@@ -1,5 +1,6 @@
 """Where the passes get their history: Prometheus if there has ever been one, else the recording."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
@@ -11,10 +12,12 @@ from trimtab.kube.kubeconfig import Access
 from trimtab.model.cluster import Snapshot
 from trimtab.model.errors import InputError, SourceError
 from trimtab.model.times import Span
-from trimtab.sources.prometheus.connection import NoStoreError, connect
+from trimtab.sources.prometheus.connection import DoubtedStoreError, NoStoreError, connect
 from trimtab.sources.prometheus.history import Metrics
+from trimtab.sources.prometheus.live_pods import LivePods
+from trimtab.sources.prometheus.vetting import Vetting
 from trimtab.store.cache import identity_of
-from trimtab.store.chosen_store import ChosenStore, load_choice, save_choice
+from trimtab.store.chosen_store import ChosenStore, forget_choice, load_choice, save_choice
 from trimtab.store.recordings.layout import recording_path
 from trimtab.workflows.metrics import NO_USAGE, open_metrics
 from trimtab.workflows.recorded import Recorded, open_recorded
@@ -23,6 +26,8 @@ from trimtab.workflows.store_options import StoreOptions
 SourceName = Literal["prometheus", "recording"]
 
 REDISCOVERY_SECONDS = 300
+
+_log = logging.getLogger("trimtab.store")
 
 
 def choice_name(uid: str | None, options: StoreOptions, job_label: str | None) -> str:
@@ -51,6 +56,7 @@ class Sources:
         self._recorded = recorded
         self._chosen: ChosenStore | None = None
         self._next_search = 0.0
+        self._said = ""
 
     def name(self, snapshot: Snapshot) -> SourceName:
         """As far as is known without asking."""
@@ -85,25 +91,33 @@ class Sources:
         may_record = self.name(snapshot) == "recording"
         self._next_search = time.monotonic() + REDISCOVERY_SECONDS
         client = await stack.enter_async_context(Client(self._access))
+        pods = LivePods.of(client, snapshot.namespaces)
+        vetting = Vetting(pods, window, window.end, options.label_names)
         try:
             connection = await connect(
-                stack, client, options.where, options.manners, window.end, preferred
+                stack, client, options.where, options.manners, window.end, preferred, vetting
             )
         except NoStoreError as error:
+            if isinstance(error, DoubtedStoreError):
+                self._say(str(error))
+                if known and not known.vetted:
+                    self._forget(snapshot)
+                    return None
             if may_record:
                 return None
             if options.where.names_a_store:
                 raise
             raise SourceError(f"{error}. If it is gone for good, give --recorded") from None
         cluster = self._access.server, snapshot.uid
-        metrics = await open_metrics(
-            connection, options, cluster, snapshot.namespaces, window, self._job_label
+        metrics, note = await open_metrics(
+            connection, options, cluster, snapshot.namespaces, pods, window, self._job_label
         )
+        self._say(note.message if note else "")
         if not metrics.naming.usage.found:
             if may_record:
                 return None
             raise SourceError(f"{NO_USAGE}; check that {connection.address} scrapes the kubelets")
-        self._chosen = ChosenStore(connection.address, metrics.identity)
+        self._chosen = ChosenStore(connection.address, metrics.identity, vetted=True)
         if options.cache_dir:
             save_choice(options.cache_dir, self._choice_name(snapshot), self._chosen)
         return metrics
@@ -115,6 +129,17 @@ class Sources:
             if not recorded:
                 raise SourceError("nothing has been recorded in this window yet")
             yield recorded
+
+    def _say(self, message: str) -> None:
+        """Logs it once, and not in every pass."""
+        if message and message != self._said:
+            _log.warning("%s", message)
+        self._said = message
+
+    def _forget(self, snapshot: Snapshot) -> None:
+        self._chosen = None
+        if self._options.cache_dir:
+            forget_choice(self._options.cache_dir, self._choice_name(snapshot))
 
     def _recording(self, snapshot: Snapshot) -> Path:
         return recording_path(self._recordings, snapshot.uid, self._access.server)
