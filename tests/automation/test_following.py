@@ -15,6 +15,7 @@ from trimtab.model.resources import MI, Amounts
 from trimtab.model.standing import Progress
 from trimtab.model.times import DAY, HOUR, MINUTE, Span, parse_time
 from trimtab.model.usage import PodUsage, Rates, Readings
+from trimtab.model.workloads import Owner
 from trimtab.planning.automation.decisions import decide, expiry
 from trimtab.planning.automation.outlook import look_ahead, tally
 from trimtab.planning.automation.terms import read_terms
@@ -188,6 +189,7 @@ def test_under_an_hpa_no_pod_is_lowered_nor_raised_to_a_newer_template():
         ("protected-namespace", {"rules": Rules(protected=frozenset({"shop"}))}, {}),
         ("opted-out", {}, {"annotations": {"trimtab.dev/opt-out": "yes"}}),
         ("change-at", {}, {"target": None, "change_at": "Change it in its Kafka."}),
+        ("change-at", {}, {"primary": Owner("Deployment", "web-primary")}),
     ],
 )
 def test_it_stands_back(code, case, workload):

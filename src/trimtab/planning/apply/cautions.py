@@ -39,6 +39,10 @@ class Caution(NamedTuple):
 
 def rollout_cautions(workload: Workload, standing: Standing) -> Iterator[Caution]:
     progress = standing.progress
+    if workload.primary:
+        message = f"This starts a canary. Flagger may then promote it, and {_UNWATCHED}."
+        yield Caution("canary", message)
+        return
     if progress.brake:
         yield Caution(progress.brake, _BRAKES[progress.brake])
     if not progress.rolls:

@@ -58,7 +58,7 @@ class TemplatePlanner:
             action="patch",
             target=standing.holder.ref,
             workload=standing.workload,
-            impact="restart" if standing.progress.rolls else "harmless",
+            impact="restart" if standing.progress.rolls or workload.primary else "harmless",
             changes=changes,
             reason="to the recommended size",
         )
