@@ -17,6 +17,7 @@ from trimtab.planning.automation.case import Case, Sizes
 from trimtab.planning.automation.outlook import Outlook
 from trimtab.planning.caps import QuotaLedger
 from trimtab.planning.workloads import Surroundings, plan_workload
+from trimtab.profiling.incidents import with_health
 from trimtab.scheduling.admission import smallest_request
 from trimtab.scheduling.pods import qos_class
 from trimtab.sizing.estimates import Estimate, Subject
@@ -77,7 +78,7 @@ def _findings(
     kills: tuple[Kill, ...] = ()
     if held and held.killed:
         kills = (Kill("", "", container.name, 0, held.killed.time, held.killed.size or None),)
-    subject = Subject(case.workload, container, window, kills)
+    subject = Subject(with_health(case.workload, window.end), container, window, kills)
     outlook = case.outlooks.get(container.name) or Outlook(window, gather(subject, Profile()))
     wanted = Amounts(cpu).otherwise(outlook.daily)
     floor = held.hurt_below.requests if held else Amounts()

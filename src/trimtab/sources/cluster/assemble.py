@@ -255,6 +255,6 @@ def _is_plain_run(pod: Pod, owner: Owner) -> bool:
     """Finished, with nothing to tell: its history can be traced to its Job by its name."""
     return (
         owner.kind == "Job"
-        and not (pod.active or pod.kills)
+        and not (pod.active or pod.kills or pod.incidents or pod.explained_since)
         and owners.is_named_after(pod.name, owner)
     )
