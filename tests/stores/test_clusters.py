@@ -19,7 +19,6 @@ from tests.support import history
 from tests.support.history import END, MI
 from trimtab import InputError
 from trimtab.model.times import HOUR
-from trimtab.sources.prometheus import clusters
 
 pytestmark = pytest.mark.lab
 
@@ -76,6 +75,10 @@ MIXED = {
         ],
         'env="p"',
     ),
+    "jobs": (
+        lambda ns, uid: [*by_uid({}, {"job": "federate"})(ns, uid), *owner(ns, uid)],
+        'job!~"federate"',
+    ),
     "three": (
         lambda ns, uid: [
             *by_uid({"env": "p", "area": "eu"}, {"env": "d", "area": "eu"})(ns, uid),
@@ -124,6 +127,7 @@ def removed_pool(ns, uid):
 @pytest.fixture(scope="module")
 def scan(_servers, api_server):
     cases = {name: case for name, (case, _) in (MIXED | REFUSED).items()} | OURS_ALONE
+    cases["leftover"] = by_uid({"node": NODE}, {"node": NODE})
     cases |= {
         "web-pool": removed_pool,
         "alone": lambda ns, uid: usage(ns, BUSY, uid=uid, env="prod"),
@@ -158,6 +162,10 @@ def test_this_clusters_own_series_are_all_read_and_counted_once(scan, name):
     assert "other-clusters" not in notes(report)
 
 
+def test_a_pod_that_runs_on_after_its_deletion_is_no_other_cluster(scan):
+    assert scan("leftover").containers[0].usage.memory_max == BUSY[1]
+
+
 def test_a_removed_node_pool_is_no_other_cluster(scan):
     assert scan("web-pool").containers[0].usage.memory_max == 7000 * MI
 
@@ -175,7 +183,7 @@ def test_the_wrong_clusters_label_is_refused(scan):
 
 @pytest.mark.parametrize("method", ["remote-read", "query"])
 def test_an_overlap_in_a_namespace_that_was_not_sampled_names_the_flag(scan, monkeypatch, method):
-    monkeypatch.setattr(clusters, "_SAMPLED_PODS", 1)
+    monkeypatch.setattr("trimtab.sources.prometheus.clusters._SAMPLED_PODS", 1)
     with pytest.raises(InputError, match="--cluster-label env=prod"):
         scan("alone", "ended", read_method=method)
     assert_busy(scan("alone", "ended", cluster_label="env=prod", read_method=method), "mix-ended")

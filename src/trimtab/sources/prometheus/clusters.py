@@ -6,13 +6,11 @@ Any other namespace is examined only if its usage comes from a scraper that is n
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import product
 
 from trimtab.kube.failures import one_line
 from trimtab.model.errors import InputError, SourceError
 from trimtab.model.notes import Note
-from trimtab.model.times import MINUTE, Span
-from trimtab.profiling.samples import Scraped
+from trimtab.model.times import Span
 from trimtab.sources.prometheus import origins
 from trimtab.sources.prometheus.client import Prometheus
 from trimtab.sources.prometheus.live_pods import (
@@ -24,28 +22,24 @@ from trimtab.sources.prometheus.live_pods import (
     host_of,
     pod_uid,
 )
+from trimtab.sources.prometheus.lookups import COMPARED_PODS, CONTRADICTIONS, LINGERING, Lookups
 from trimtab.sources.prometheus.naming import (
-    CPU,
     MEMORY,
-    POD_OWNER,
     Names,
     Naming,
     fitting_a_url,
     listed,
 )
-from trimtab.sources.prometheus.origins import CLUSTER_LABELS, Group, Proof, Series, origin_of
-from trimtab.sources.prometheus.series import Labels, Matcher, Selector, whole_series
-from trimtab.tasks import together
+from trimtab.sources.prometheus.origins import CLUSTER_LABELS, Proof, Series, origin_of
+from trimtab.sources.prometheus.series import Labels, Matcher, Selector
 
 _SAMPLED_PODS = 100
-_COMPARED_PODS = 4
 _COMPARED_GROUPS = 3
-# A deleted pod's series can go on for five minutes, and clocks differ.
-_LINGERING = 10 * MINUTE
-_CONTRADICTIONS = (Match.OTHER_UID, Match.OTHER_NODE)
 
 
 class Clusters:
+    """Which of a store's series are this cluster's, for one scan."""
+
     def __init__(
         self, store: Prometheus, naming: Naming, pods: LivePods, window: Span, *, trusted: bool
     ) -> None:
@@ -60,6 +54,10 @@ class Clusters:
         self._unproven = set() if trusted else set(pods.by_namespace)
         self._examined: set[str] = set()
         self._known: set[frozenset[tuple[str, str]]] = set()  # origins that are this cluster's
+
+    @property
+    def _ask(self) -> Lookups:
+        return Lookups(self._store, self.naming, self._pods, self._window)
 
     def note(self) -> Note | None:
         if not self.chosen:
@@ -77,7 +75,7 @@ class Clusters:
             return
         namespaces = self._sampled_namespaces()
         while True:
-            self._usage, self._state = await self._list(namespaces)
+            self._usage, self._state = await self._ask.series(namespaces)
             matcher = await self._examine(self._usage, self._state)
             if not matcher or matcher in self.chosen:
                 break
@@ -101,10 +99,10 @@ class Clusters:
             each.namespace
             for each in usage
             if each.match is not Match.SAME_ID
-            and origin_of(each.labels, with_node=each.match in _CONTRADICTIONS) not in self._known
+            and origin_of(each.labels, with_node=each.match in CONTRADICTIONS) not in self._known
         }
         for namespace in unknown - self._examined:
-            more, state = await self._list([namespace])
+            more, state = await self._ask.series([namespace])
             if matcher := await self._examine([*self._usage, *more], [*self._state, *state]):
                 value = matcher.value if matcher.operator == "=" else "VALUE"
                 raise InputError(
@@ -118,14 +116,12 @@ class Clusters:
 
     async def _demand_proof(self, namespace: str) -> None:
         pods = self._pods.by_namespace[namespace].values()
-        if any(pod.running and pod.running_since < self._window.end - _LINGERING for pod in pods):
-            usage, state = await self._list([namespace])
-            await self._pods.look_up(
-                [(namespace, p.name) for p in pods if p.running][:_COMPARED_PODS]
-            )
-            series = self._matched(usage, self.naming.usage) + self._matched(
-                state, self.naming.state
-            )
+        if any(pod.running and pod.running_since < self._window.end - LINGERING for pod in pods):
+            usage, state = await self._ask.series([namespace])
+            running = [(namespace, pod.name) for pod in pods if pod.running]
+            await self._pods.look_up(running[:COMPARED_PODS])
+            series = self._matched(usage, self.naming.usage)
+            series += self._matched(state, self.naming.state)
             if not any(cannot_be_guessed(each.pod, each.match) for each in series):
                 raise SourceError(
                     "the store that the search found does not show that it knows this namespace's "
@@ -144,24 +140,6 @@ class Clusters:
         if room == _SAMPLED_PODS and any(sizes.values()):
             names.insert(0, min((size, name) for name, size in sizes.items() if size)[1])
         return list(fitting_a_url(names))
-
-    async def _list(self, namespaces: Sequence[str]) -> tuple[list[Labels], list[Labels]]:
-        if not namespaces:
-            return [], []
-        usage, state, cluster = self.naming.usage, self.naming.state, self.naming.cluster
-        selectors = [self._selector(MEMORY, Matcher.any_of(usage.namespace, namespaces))]
-        if state.found:
-            scope = Matcher.any_of(state.namespace, namespaces)
-            selectors.append(Selector(POD_OWNER, (scope, *cluster)))
-        found = await self._store.label_sets(selectors, self._window)
-        return (
-            [labels for labels in found if labels.get("__name__") == MEMORY],
-            [labels for labels in found if labels.get("__name__") == POD_OWNER],
-        )
-
-    def _selector(self, metric: str, *matchers: Matcher) -> Selector:
-        containers = (Matcher(self.naming.usage.container, "!=", name) for name in ("", "POD"))
-        return Selector(metric, (*matchers, *containers, *self.naming.cluster))
 
     def _matched(self, label_sets: Iterable[Labels], names: Names) -> list[Series]:
         places = ((names.place_of(labels), labels) for labels in label_sets)
@@ -182,23 +160,24 @@ class Clusters:
             for label in origins.varying_labels(usage, state, self._pods.nodes())
             if label not in own
         ]
-        twins = any(each.match in _CONTRADICTIONS for each in usage)
+        twins = any(each.match in CONTRADICTIONS for each in usage)
         if (labels or twins) and origins.proof_of(usage) < Proof.ID:
             live = sorted({each[:2] for each in usage if each.match is not Match.NO_SUCH_POD})
-            await self._pods.look_up(live[: 2 * _COMPARED_PODS])
+            await self._pods.look_up(live[: 2 * COMPARED_PODS])
             usage = self._matched(listed_usage, names)
-        twin = None if self._has_own_uids(usage) else await self._running_twin(usage)
+        twin = None if self._has_own_uids(usage) else await self._ask.running_twin(usage)
         for label in labels:
             if matcher := await self._separate(label, usage, state, twin):
                 return matcher
         if twin:
             self._refuse_twin(twin, usage)
-        self._remember(each for each in usage if not labels or origins.proof_of([each]))
+        self._remember(each for each in usage if origins.proof_of([each]))
         return None
 
     async def _separate(
         self, label: str, usage: list[Series], state: list[Series], twin: Series | None
     ) -> Matcher | None:
+        """What selects this cluster's series by this label, if it tells clusters apart."""
         groups = origins.groups_by(label, usage, state)
         best, *rest = groups
         rivals = sorted(
@@ -211,10 +190,10 @@ class Clusters:
             if label in CLUSTER_LABELS or (not group.proof and twin in group.usage):
                 differs: bool | None = True
             else:
-                differs = await self._compare(label, best, group)
+                differs = await self._ask.differ(label, best, group)
             if differs is None and is_cluster_wide:
                 explained = origins.may_be_gone_pods(label, group, state)
-                differs = not explained and await self._ran_beside(label, best, group)
+                differs = not explained and await self._ask.ran_beside(label, best, group)
             if differs:
                 others.append(group)
         if not others:
@@ -238,93 +217,13 @@ class Clusters:
             for each, pod in live
         )
 
-    async def _running_twin(self, usage: Sequence[Series]) -> Series | None:
-        """A pod with a live pod's name but another UID or node, which ran while the live one did.
-
-        One that stopped before is only the earlier pod of a StatefulSet.
-        """
-
-        async def ran(series: Series) -> bool:
-            pod = self._pods.get(series.namespace, series.pod)
-            if not (pod and pod.active and pod.running_since + _LINGERING < self._window.end):
-                return False
-            span = Span(max(self._window.start, pod.running_since + _LINGERING), self._window.end)
-            return await self._has_samples(span, *self._exactly(series))
-
-        # One series for each scraper, so that our own earlier pods do not crowd out the rest.
-        twins = [each for each in usage if each.match in _CONTRADICTIONS]
-        ours = {origin_of(s.labels, with_node=True) for s in usage if s.match is Match.SAME_ID}
-        twins.sort(key=lambda each: origin_of(each.labels, with_node=True) in ours)
-        twins = list({origin_of(each.labels): each for each in reversed(twins)}.values()) + twins
-        twins = [s for i, s in enumerate(twins[: 2 * _COMPARED_PODS]) if s not in twins[:i]]
-        running = await together(*map(ran, twins))
-        return next((each for each, runs in zip(twins, running, strict=True) if runs), None)
-
-    def _exactly(self, series: Series) -> list[Matcher]:
-        names = self.naming.usage
-        labels = (names.namespace, names.pod, "id", "uid", "k8s_pod_uid", *NODE_LABELS)
-        return [Matcher(k, "=", series.labels[k]) for k in labels if k in series.labels]
-
-    async def _has_samples(self, span: Span, *matchers: Matcher) -> bool:
-        """A list of series would not do: VictoriaMetrics rounds its range to whole days."""
-        selector = self._selector(MEMORY, *matchers)
-        return bool(await self._store.summaries(lambda r: f"count_over_time({selector}{r})", span))
-
-    async def _read(
-        self, metrics: Sequence[str], pods: Iterable[tuple[str, str]], *matchers: Matcher
-    ) -> list[Scraped]:
-        """A few of these pods' series, the live pods' first."""
-        names = self.naming.usage
-        few = sorted(pods, key=lambda pod: (not self._pods.get(*pod), pod))[:_COMPARED_PODS]
-        selectors = [
-            self._selector(
-                metric, Matcher(names.namespace, "=", at), Matcher(names.pod, "=", pod), *matchers
-            )
-            for metric, (at, pod) in product(metrics, few)
-        ]
-        pieces = await self._store.samples(selectors, self._window, few=True) if few else []
-        series = whole_series(pieces)
-        return [
-            s for s in series if len(s.readings.times) and s.labels.get("cpu", "total") == "total"
-        ]
-
-    async def _compare(self, label: str, one: Group, other: Group) -> bool | None:
-        """Whether containers of the same names differ. None if none ran at the same time."""
-        shared = {each[:2] for each in one.usage} & {each[:2] for each in other.usage}
-        series = await self._read((CPU, MEMORY), shared)
-        names, least = self.naming.usage, min(_LINGERING, self._window.length // 4)
-        ours, theirs = (
-            [each for each in series if each.labels.get(label, "") in group.values]
-            for group in (one, other)
-        )
-        verdicts = {
-            origins.are_different(a, b, least)
-            for a, b in product(ours, theirs)
-            if a.labels.get("__name__") == b.labels.get("__name__")
-            and names.place_of(a.labels) == names.place_of(b.labels)
-        } - {None}
-        return any(verdicts) if verdicts else None
-
-    async def _ran_beside(self, label: str, ours: Group, other: Group) -> bool:
-        """Whether the other's pods ran while ours did. If not, the label was only changed."""
-        theirs = Matcher.any_of(label, sorted(other.values))
-        scope = Matcher.any_of(self.naming.usage.namespace, sorted({s[0] for s in other.usage}))
-        end = self._window.end
-        if await self._has_samples(Span(end - _LINGERING, end), theirs, scope):
-            last = end
-        else:
-            series = await self._read((MEMORY,), {each[:2] for each in other.usage}, theirs)
-            last = max((int(each.readings.times[-1]) for each in series), default=0)
-        moment = last - 3 * _LINGERING
-        pods = (self._pods.get(*s[:2]) for s in ours.usage if origins.proof_of([s]))
-        if not last or any(pod and pod.running_since < moment for pod in pods):
-            return bool(last)
-        scope = Matcher.any_of(self.naming.usage.namespace, sorted({s[0] for s in ours.usage}))
-        own = Matcher.any_of(label, sorted(ours.values))
-        return await self._has_samples(Span(moment - _LINGERING, moment), own, scope)
-
     def _refuse_twin(self, twin: Series, usage: Sequence[Series]) -> None:
         pod = one_line(f"{twin.namespace}/{twin.pod}")
+        nodes = self._pods.nodes()
+        on_our_node = nodes & {host_of(twin.labels.get(label, "")) for label in NODE_LABELS}
+        if on_our_node and (twin.match is Match.OTHER_NODE or origins.proof_of(usage)):
+            # A pod deleted by force can run on, and a scraper may give its own node's name.
+            return
         if ours := [each for each in usage if each[:2] == twin[:2] and origins.proof_of([each])]:
             one, other = (origin_of(each.labels, with_node=True) for each in (twin, ours[0]))
             labels = one_line(", ".join(sorted({label for label, _ in one ^ other}))) or "id"
@@ -333,10 +232,7 @@ class Clusters:
                 f"series differ only in {labels}; give each cluster an external label, and choose "
                 "with --cluster-label NAME=VALUE"
             )
-        # A scraper may put its own node's name on every series.
-        nodes = self._pods.nodes()
-        on_our_node = nodes & {host_of(twin.labels.get(label, "")) for label in NODE_LABELS}
-        if twin.match is Match.OTHER_UID or not (on_our_node or origins.proof_of(usage)):
+        if twin.match is Match.OTHER_UID or not origins.proof_of(usage):
             what = "UID" if twin.match is Match.OTHER_UID else "node"
             raise _another_cluster(f"its pod {pod} has another {what} than the one that runs here")
 
@@ -350,13 +246,13 @@ class Clusters:
             return
         if any(nodes.intersection(map(host_of, each.labels.values())) for each in usage):
             return
-        lately = Span(self._window.end - _LINGERING, self._window.end)
+        lately = Span(self._window.end - LINGERING, self._window.end)
         namespaces = sorted({each.namespace for each in usage})
         pods = (pod for name in namespaces for pod in self._pods.by_namespace[name].values())
         scope = Matcher.any_of(self.naming.usage.namespace, namespaces)
-        ran = any(pod.active and pod.running_since < lately.start - _LINGERING for pod in pods)
-        if ran and await self._has_samples(lately, scope):
-            raise _another_cluster("it has other pods on other nodes, and none of this cluster's")
+        ran = any(pod.active and pod.running_since < lately.start - LINGERING for pod in pods)
+        if ran and await self._ask.has_samples(lately, scope):
+            raise _another_cluster("it has other pods, and none of our pods or nodes")
 
     def _refuse_other_spellings(self) -> None:
         """A cluster whose series name their pods by other labels is not among those listed."""

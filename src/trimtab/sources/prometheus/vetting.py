@@ -5,11 +5,12 @@ So a store must show what only the cluster's monitoring knows: the UIDs, contain
 names of pods in other namespaces. It is never told a pod's name before it has.
 """
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from trimtab.kube.http import Endpoint, read_body
+from trimtab.kube.http import Endpoint, Unreachable, read_body
 from trimtab.model.times import HOUR, SECOND, Span
 from trimtab.sources.prometheus import replies
 from trimtab.sources.prometheus.discovery import MONITORING_NAMESPACES
@@ -154,5 +155,11 @@ def _is_enough(
 async def probe(store: Endpoint, route: str, params: Sequence[tuple[str, str]]) -> bytes:
     """One attempt, with a short wait, since what answers may be no store at all."""
     path = f"/api/v1/{route}"
-    async with store.request("GET", path, params=params, timeout=_PROBE_SECONDS) as response:
-        return await read_body(response, _REPLY_BYTES)
+    try:
+        async with (
+            asyncio.timeout(3 * _PROBE_SECONDS),  # a reply that trickles in is never silent
+            store.request("GET", path, params=params, timeout=_PROBE_SECONDS) as response,
+        ):
+            return await read_body(response, _REPLY_BYTES)
+    except TimeoutError:
+        raise Unreachable("its reply takes too long", timed_out=True) from None

@@ -1,0 +1,140 @@
+"""The requests that settle whether series are of another cluster. Most scans need only one."""
+
+from collections.abc import Iterable, Sequence
+from itertools import product
+
+from trimtab.model.times import MINUTE, Span
+from trimtab.profiling.samples import Scraped
+from trimtab.sources.prometheus import origins
+from trimtab.sources.prometheus.client import Prometheus
+from trimtab.sources.prometheus.live_pods import (
+    NODE_LABELS,
+    LivePods,
+    Match,
+)
+from trimtab.sources.prometheus.naming import (
+    CPU,
+    MEMORY,
+    POD_OWNER,
+    Naming,
+)
+from trimtab.sources.prometheus.origins import Group, Series, origin_of
+from trimtab.sources.prometheus.series import Labels, Matcher, Selector, whole_series
+from trimtab.tasks import together
+
+COMPARED_PODS = 4
+# A deleted pod's series can go on for five minutes, and clocks differ.
+LINGERING = 10 * MINUTE
+CONTRADICTIONS = (Match.OTHER_UID, Match.OTHER_NODE)
+
+
+class Lookups:
+    def __init__(self, store: Prometheus, naming: Naming, pods: LivePods, window: Span) -> None:
+        self._store = store
+        self._naming = naming
+        self._pods = pods
+        self._window = window
+
+    async def series(self, namespaces: Sequence[str]) -> tuple[list[Labels], list[Labels]]:
+        """The labels of the whole window's series of memory, and of pods' owners."""
+        if not namespaces:
+            return [], []
+        usage, state, cluster = self._naming.usage, self._naming.state, self._naming.cluster
+        selectors = [self._selector(MEMORY, Matcher.any_of(usage.namespace, namespaces))]
+        if state.found:
+            scope = Matcher.any_of(state.namespace, namespaces)
+            selectors.append(Selector(POD_OWNER, (scope, *cluster)))
+        found = await self._store.label_sets(selectors, self._window)
+        return (
+            [labels for labels in found if labels.get("__name__") == MEMORY],
+            [labels for labels in found if labels.get("__name__") == POD_OWNER],
+        )
+
+    async def running_twin(self, usage: Sequence[Series]) -> Series | None:
+        """A pod with a live pod's name but another UID or node, which ran while the live one did.
+
+        One that stopped before is only the earlier pod of a StatefulSet.
+        """
+
+        async def ran(series: Series) -> bool:
+            pod = self._pods.get(series.namespace, series.pod)
+            if not (pod and pod.active and pod.running_since + LINGERING < self._window.end):
+                return False
+            span = Span(max(self._window.start, pod.running_since + LINGERING), self._window.end)
+            return await self.has_samples(span, *self._exactly(series))
+
+        # One series for each scraper, so that our own earlier pods do not crowd out the rest.
+        twins = [each for each in usage if each.match in CONTRADICTIONS]
+        ours = {origin_of(s.labels, with_node=True) for s in usage if s.match is Match.SAME_ID}
+        twins.sort(key=lambda each: origin_of(each.labels, with_node=True) in ours)
+        twins = list({origin_of(each.labels): each for each in reversed(twins)}.values()) + twins
+        twins = [s for i, s in enumerate(twins[: 2 * COMPARED_PODS]) if s not in twins[:i]]
+        running = await together(*map(ran, twins))
+        return next((each for each, runs in zip(twins, running, strict=True) if runs), None)
+
+    async def differ(self, label: str, one: Group, other: Group) -> bool | None:
+        """Whether containers of the same names differ. None if none ran at the same time."""
+        shared = {each[:2] for each in one.usage} & {each[:2] for each in other.usage}
+        series = await self._read((CPU, MEMORY), shared)
+        names, least = self._naming.usage, min(LINGERING, self._window.length // 4)
+        ours, theirs = (
+            [each for each in series if each.labels.get(label, "") in group.values]
+            for group in (one, other)
+        )
+        verdicts = {
+            origins.are_different(a, b, least)
+            for a, b in product(ours, theirs)
+            if a.labels.get("__name__") == b.labels.get("__name__")
+            and names.place_of(a.labels) == names.place_of(b.labels)
+        } - {None}
+        return any(verdicts) if verdicts else None
+
+    async def ran_beside(self, label: str, ours: Group, other: Group) -> bool:
+        """Whether the other's pods ran while ours did. If not, the label was only changed."""
+        theirs = Matcher.any_of(label, sorted(other.values))
+        scope = Matcher.any_of(self._naming.usage.namespace, sorted({s[0] for s in other.usage}))
+        end = self._window.end
+        if await self.has_samples(Span(end - LINGERING, end), theirs, scope):
+            last = end
+        else:
+            series = await self._read((MEMORY,), {each[:2] for each in other.usage}, theirs)
+            last = max((int(each.readings.times[-1]) for each in series), default=0)
+        moment = last - 3 * LINGERING
+        pods = (self._pods.get(*s[:2]) for s in ours.usage if origins.proof_of([s]))
+        if not last or any(pod and pod.running_since < moment for pod in pods):
+            return bool(last)
+        scope = Matcher.any_of(self._naming.usage.namespace, sorted({s[0] for s in ours.usage}))
+        own = Matcher.any_of(label, sorted(ours.values))
+        return await self.has_samples(Span(moment - LINGERING, moment), own, scope)
+
+    async def has_samples(self, span: Span, *matchers: Matcher) -> bool:
+        """A list of series would not do: VictoriaMetrics rounds its range to whole days."""
+        selector = self._selector(MEMORY, *matchers)
+        return bool(await self._store.summaries(lambda r: f"count_over_time({selector}{r})", span))
+
+    def _exactly(self, series: Series) -> list[Matcher]:
+        names = self._naming.usage
+        labels = (names.namespace, names.pod, "id", "uid", "k8s_pod_uid", *NODE_LABELS)
+        return [Matcher(k, "=", series.labels[k]) for k in labels if k in series.labels]
+
+    async def _read(
+        self, metrics: Sequence[str], pods: Iterable[tuple[str, str]], *matchers: Matcher
+    ) -> list[Scraped]:
+        """A few of these pods' series, the live pods' first."""
+        names = self._naming.usage
+        few = sorted(pods, key=lambda pod: (not self._pods.get(*pod), pod))[:COMPARED_PODS]
+        selectors = [
+            self._selector(
+                metric, Matcher(names.namespace, "=", at), Matcher(names.pod, "=", pod), *matchers
+            )
+            for metric, (at, pod) in product(metrics, few)
+        ]
+        pieces = await self._store.samples(selectors, self._window, few=True) if few else []
+        series = whole_series(pieces)
+        return [
+            s for s in series if len(s.readings.times) and s.labels.get("cpu", "total") == "total"
+        ]
+
+    def _selector(self, metric: str, *matchers: Matcher) -> Selector:
+        containers = (Matcher(self._naming.usage.container, "!=", name) for name in ("", "POD"))
+        return Selector(metric, (*matchers, *containers, *self._naming.cluster))
