@@ -10,6 +10,7 @@ from trimtab.model.resources import Resource
 from trimtab.model.usage import Floats, Ints
 from trimtab.sizing.risk import panels
 from trimtab.sizing.risk.blend import Model, blend, fitted
+from trimtab.sizing.risk.calibration import calibrated_cpu, calibrated_memory
 from trimtab.sizing.risk.past import DAY, HOUR, Past, quantiles
 from trimtab.sizing.risk.patterns import Pattern, days_since_shift, floors, memory_ceiling
 
@@ -83,6 +84,10 @@ def forecast(
     asked = pose(resource, slots, values, horizon, np.array([risk]), healthy=healthy)
     past = asked.past
     blended = blend(fitted()[asked.model], asked.panel, risk, asked.stretch, past.length_days)
+    if resource == "cpu":
+        blended = calibrated_cpu(blended, past, horizon, risk)
+    else:
+        blended = calibrated_memory(blended, past, asked.panel.spread, horizon, risk)
     amount = min(blended, asked.ceiling.item())
     # Not from `past`, which has raised the lowest values.
     counted = values[-len(past.values) :]

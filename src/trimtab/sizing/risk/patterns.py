@@ -143,7 +143,8 @@ def memory_ceiling(past: Past, horizon: int, risks: Floats) -> Floats:
     highs, peaks = past.days.quantiles(_TOPS).T.tolist()
     lowest = min(peaks)
     if past.days.counts[0] == DAY:
-        lowest = max(lowest, min(past.grid[0].reshape(-1, _QUARTER).max(axis=1).tolist()))
+        quarters = past.grid[0].reshape(-1, _QUARTER).max(axis=1).tolist()
+        lowest = max(lowest, min(quarters) - _LEAST_HEADROOM)
     doubt = (horizon / DAY) ** 0.25 * max(2 * WEEK_DAYS / past.length_days, 1) ** 0.5
     headroom = (_LEAST_HEADROOM + past.peak - lowest) * doubt
     # Quiet days, such as a weekend's, are no reason to expect much more than the busy ones needed.
