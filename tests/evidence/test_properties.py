@@ -55,11 +55,12 @@ class Weeks:
 
     def without_some_history(self, random):
         scraped = self.scraped.copy()
-        for _ in range(random.integers(1, 3)):
+        for _ in range(1 + (random.random() < 0.3)):
             lost = random.choice(
                 [
                     DAYS < -random.uniform(0, 10),
                     stretch(random, 9),
+                    stretch(random, 2),
                     DAYS % 1 < random.uniform(0.1, 0.7),
                     DAYS % 7 < random.uniform(1, 5),
                 ]

@@ -73,11 +73,15 @@ def _gaps(slots: Ints, now: int) -> Iterator[Span]:
 def _had_a_pod(subject: Subject, running: list[Pod], gap: Span) -> bool:
     if any(pod.running_since < gap.end - HOUR for pod in running):
         return True
-    workload = subject.workload
-    if workload.kind == "StatefulSet" and workload.uid:
-        return False  # its pods come back under the same names, so only their start times tell
+    # A pod may come back under its old name, as a StatefulSet's does. So a name on both sides of
+    # the gap proves nothing if the pod has started since, or the workload is known to scale to 0.
+    if subject.workload.replicas == 0:
+        return False
+    newer = {pod.name for pod in running if pod.started}
     return any(
-        stays[0].start < gap.start and gap.end < stays[-1].end for stays in subject.sampled.values()
+        stays[0].start < gap.start and gap.end < stays[-1].end
+        for name, stays in subject.sampled.items()
+        if name not in newer
     )
 
 

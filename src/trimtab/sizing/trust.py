@@ -119,7 +119,7 @@ def _partial_week(subject: Subject, extents: list[Extent]) -> Iterator[Note]:
     when = f"The full cut will be advised from {format_time(max(waits))[:10]}"
     if subject.window.length < WEEK:
         when = "For the full cut, give --history 7d or more, or set --min-history"
-    yield Note(PARTIAL_WEEK, f"{have}, so at most half of a request goes. {when}.")
+    yield Note(PARTIAL_WEEK, f"{have}, so no request falls by more than half. {when}.")
 
 
 def _about_memory(subject: Subject, evidence: Evidence) -> Iterator[Note]:
