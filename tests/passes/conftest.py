@@ -50,13 +50,17 @@ def by_name(rows):
     return {(row.namespace, row.kind, row.workload, row.container): row for row in rows}
 
 
-@pytest.fixture(scope="session")
-def snapshot(fleet):
+def snapshot_of(kubeconfig, namespaces=()):
     async def read():
-        async with Client(load_access(fleet.kubeconfig, None)) as client:
-            return await read_snapshot(client, (), None)
+        async with Client(load_access(kubeconfig, None)) as client:
+            return await read_snapshot(client, namespaces, None)
 
     return asyncio.run(read())
+
+
+@pytest.fixture(scope="session")
+def snapshot(fleet):
+    return snapshot_of(fleet.kubeconfig)
 
 
 @pytest.fixture

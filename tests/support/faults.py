@@ -17,9 +17,21 @@ class Reply:
     status: int
     body: bytes = b""
     headers: dict[str, str] = field(default_factory=dict)
+    sized: bool = True  # False leaves out Content-Length, so that closing the connection ends it
 
     def with_fields(self, **fields):
         return Reply(self.status, json.dumps(json.loads(self.body) | fields).encode(), self.headers)
+
+
+def frames_of(body):
+    """Splits the reply to a streamed remote read. A frame is its size, a checksum and its data."""
+    frames = []
+    while body:
+        digits = 1 + next(at for at, byte in enumerate(body) if byte < 0x80)
+        end = digits + 4 + sum((byte & 0x7F) << 7 * at for at, byte in enumerate(body[:digits]))
+        frames.append(body[:end])
+        body = body[end:]
+    return frames
 
 
 def error(status, text, **headers):
@@ -55,9 +67,9 @@ class Request:
         match = re.search(r"\[([0-9]+)s\]$", self.param("query"))
         return int(match[1]) if match else 0
 
-    def forward(self, prefix=""):
-        """The real store's reply, with `prefix` taken off the path."""
-        url = f"{self.path.removeprefix(prefix)}?{self.query}"
+    def forward(self, prefix="", to=""):
+        """The real store's reply, with `prefix` taken off the path. `to` is another store's URL."""
+        url = f"{to}{self.path.removeprefix(prefix)}?{self.query}"
         real = self.upstream.request(self.method, url, content=self.body)
         return Reply(real.status_code, real.content, {"Content-Type": real.headers["Content-Type"]})
 
@@ -101,7 +113,8 @@ class _Handler(BaseHTTPRequestHandler):
             request.status = reply.status
             with contextlib.suppress(ConnectionError):
                 self.send_response(reply.status)
-                for name, value in {**reply.headers, "Content-Length": len(reply.body)}.items():
+                length = {"Content-Length": len(reply.body)} if reply.sized else {}
+                for name, value in (reply.headers | length).items():
                     self.send_header(name, value)
                 self.end_headers()
                 self.wfile.write(reply.body)

@@ -14,6 +14,7 @@ from trimtab.model.workloads import Incident, Kill, Owner
 from trimtab.profiling.lazy import LazyProfiles, candidates
 from trimtab.profiling.ownership import Attribution, Link, Ownership
 from trimtab.profiling.reduce import memory_by_revision, reduce_usage
+from trimtab.profiling.sample_counts import SampleCounts
 from trimtab.profiling.samples import within
 
 _ABSENCE = HOUR  # a shorter one cannot empty a window of whole hours
@@ -55,6 +56,7 @@ class History:
     incidents: tuple[Incident, ...] = ()
     # These describe one whole window, so `join` and `cut` leave them out.
     memory_details: Mapping[ContainerKey, MemoryDetail] = field(default_factory=dict)
+    samples: SampleCounts = field(default_factory=SampleCounts)  # counted only for the cache
 
     @staticmethod
     def join(parts: "Sequence[History]") -> "History":
@@ -74,6 +76,7 @@ class History:
             frozenset().union(*(part.links for part in parts)),
             tuple(kill for part in parts for kill in part.kills),
             tuple(incident for part in parts for incident in part.incidents),
+            samples=SampleCounts.join(part.samples for part in parts),
         )
 
     def cut(self, span: Span) -> "History":
@@ -94,6 +97,7 @@ class History:
             _links_above(named, self.links),
             kills,
             incidents,
+            samples=self.samples.cut(span),
         )
 
     @property

@@ -26,16 +26,16 @@ from trimtab.profiling.lazy import LazyProfiles
 from trimtab.store import codec
 
 # Raise it whenever the layout changes, or the same samples would give another History.
-FORMAT_VERSION = 9
+FORMAT_VERSION = 10
 UNUSED_DAYS = 30
 HELD_BYTES = 32 * 2**20  # of one file; its other Profiles are loaded when they are asked for
 
 _ABANDONED_SECONDS = 3600
-_INDEX_ROW = 0
+_COUNTS_ROW, _INDEX_ROW = -1, 0
 
 
 class Cached(NamedTuple):
-    span: Span  # whole hours, all of them read in full
+    span: Span  # whole hours, with all that the store gave for them
     history: History
     window: Span | None = None  # if `history` also has the unsettled hours of a whole window
 
@@ -127,6 +127,7 @@ def _write(database: sqlite3.Connection, name: str, cached: Cached) -> None:
             data = codec.encode_profile(profile)
             checksums.append((key, google_crc32c.value(data)))
             yield number, checksums[-1][1], data
+        counts = codec.encode_counts(history.samples)
         index = codec.Index(
             cached.span,
             checksums,
@@ -137,7 +138,9 @@ def _write(database: sqlite3.Connection, name: str, cached: Cached) -> None:
             cached.window,
             dict(history.pods),
             codec.encode_links(history.links),
+            google_crc32c.value(counts),
         )
+        yield _COUNTS_ROW, index.counts_checksum, counts
         data = codec.encode_index(index)
         yield _INDEX_ROW, _index_checksum(name, data), data
 
@@ -173,6 +176,7 @@ class _File:
     def checked_whole(self) -> Cached:
         """Damage is easy to get over only before any of it is used."""
         index, room = self._index, HELD_BYTES
+        counts = codec.decode_counts(self._checked(_COUNTS_ROW, index.counts_checksum))
         for key, row in self._rows.items():
             data = self._checked(*row)
             if (room := room - len(data)) >= 0:
@@ -181,7 +185,7 @@ class _File:
             self._close()
         profiles = self._held if room >= 0 else LazyProfiles(self._rows, self._profile)
         links = codec.decode_links(index)
-        history = History(profiles, index.pods, links, index.kills, index.incidents)
+        history = History(profiles, index.pods, links, index.kills, index.incidents, samples=counts)
         return Cached(index.span, history, index.window)
 
     def _read_index(self) -> codec.Index:

@@ -13,6 +13,7 @@ from trimtab.model.usage import ContainerKey
 from trimtab.model.workloads import Incident, Kill
 from trimtab.profiling.history import Sighting
 from trimtab.profiling.ownership import Link
+from trimtab.profiling.sample_counts import SampleCounts, SeriesName
 
 _ALIGNMENT = 8
 _HEADER_SIZE_BYTES = 8
@@ -33,6 +34,17 @@ class Index(msgspec.Struct, array_like=True):
     window: Span | None
     pods: dict[str, Sighting]
     links: msgspec.Raw  # slow to decode, and needed only to add to the History
+    counts_checksum: int
+
+
+class _Counts(NamedTuple):
+    """SampleCounts, with their cells as runs of consecutive hours."""
+
+    series: list[SeriesName]
+    starts: bytes  # where in `counts` each run begins
+    first_cells: bytes
+    count_type: str
+    counts: bytes
 
 
 class _Header(NamedTuple):
@@ -43,6 +55,7 @@ class _Header(NamedTuple):
 
 _INDEX = msgspec.msgpack.Decoder(Index)
 _LINKS = msgspec.msgpack.Decoder(frozenset[Link])
+_COUNTS = msgspec.msgpack.Decoder(_Counts)
 _HEADER = msgspec.msgpack.Decoder(_Header)
 
 
@@ -60,6 +73,23 @@ def encode_links(links: frozenset[Link]) -> msgspec.Raw:
 
 def decode_links(index: Index) -> frozenset[Link]:
     return _LINKS.decode(index.links)
+
+
+def encode_counts(samples: SampleCounts) -> bytes:
+    starts = np.flatnonzero(np.diff(samples.cells, prepend=-2) != 1).astype(np.int64)
+    counts = samples.counts.astype(np.min_scalar_type(samples.counts.max(initial=0)))
+    runs = starts.tobytes(), samples.cells[starts].tobytes()
+    return msgspec.msgpack.encode(
+        _Counts(list(samples.series), *runs, counts.dtype.str, counts.tobytes())
+    )
+
+
+def decode_counts(data: bytes) -> SampleCounts:
+    stored = _COUNTS.decode(data)
+    counts = np.frombuffer(stored.counts, stored.count_type).astype(np.int64)
+    starts, firsts = (np.frombuffer(each, np.int64) for each in (stored.starts, stored.first_cells))
+    cells = np.repeat(firsts - starts, np.diff(starts, append=len(counts))) + np.arange(len(counts))
+    return SampleCounts(stored.series, cells, counts)
 
 
 def _columns(profile: Profile, *, one_pod: bool) -> list[Array]:

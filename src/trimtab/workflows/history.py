@@ -1,13 +1,19 @@
-"""One namespace's History: what the cache has, and the rest from its source."""
+"""One namespace's History: what the cache has, and the rest from its source.
+
+A store may be partly down without saying so. If it turns out to have more than it once gave, the
+namespace is read again. If it has less, the cache fills in what it lost.
+"""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 from trimtab.model.cluster import Namespace
+from trimtab.model.errors import SourceError
 from trimtab.model.profile import MemoryDetail, Peaks
 from trimtab.model.times import HOUR, MINUTE, Span
 from trimtab.model.usage import LOOKAHEAD, ContainerKey
+from trimtab.model.workloads import Incident, Kill
 from trimtab.planning.namespaces import NamespacePlanner
 from trimtab.profiling.history import (
     Group,
@@ -17,7 +23,9 @@ from trimtab.profiling.history import (
     overlap_matches,
     reduce_groups,
 )
+from trimtab.profiling.losses import with_lost_hours
 from trimtab.profiling.ownership import Ownership
+from trimtab.profiling.sample_counts import SampleCounts
 from trimtab.sources.prometheus.usage import running_containers
 from trimtab.store.cache import Cache, Cached
 from trimtab.store.spool import Spool
@@ -32,17 +40,26 @@ def whole_hours(span: Span) -> Span:
 
 
 class Source(Protocol):
-    @property
-    def state_settles(self) -> bool:
-        """False if owners and kills may yet be added to past hours, and so are not cached."""
-
     async def state(self, namespace: str, span: Span) -> History:
-        """Owners and kills."""
+        """Owners, kills and incidents."""
 
     def usage(
-        self, namespace: Namespace, ownership: Ownership, span: Span
+        self,
+        namespace: Namespace,
+        ownership: Ownership,
+        counts: list[SampleCounts] | None,
+        span: Span,
     ) -> AsyncIterator[tuple[Iterable[Group], Span]]:
-        """In stretches cut on whole hours, each container's oldest first."""
+        """In stretches cut on whole hours, each container's oldest first.
+
+        A source whose answers may lack samples adds to `counts` how many it gave.
+        """
+
+    async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:
+        """Whether it now has usage in `span` that it did not give when `counts` were taken."""
+
+    async def lost(self, namespace: str, missing: History) -> History:
+        """Of the kills and incidents that it no longer reports, those that still hold."""
 
     async def memory_details(
         self, namespace: Namespace, history: History, window: Span
@@ -67,47 +84,82 @@ class HistoryReader:
         self, namespace: Namespace, observer: Callable[[History], Observer] | None = None
     ) -> History:
         """`observer` is given the owners and kills, and then sees every raw sample."""
-        cached = self.cache.load(namespace.name) if self.cache and not observer else None
-        if cached and (history := await self._around(namespace, cached)):
-            return history
-        state = await self.source.state(namespace.name, self.window)
+        cached = self.cache.load(namespace.name) if self.cache else None
+        state = await self._state(namespace.name, cached)
         ownership = Ownership(namespace, state.links)
-        observe = observer(state) if observer else None
-        usage, _ = await self._usage(namespace, ownership, self.window, observe=observe)
-        history = await self._detailed(namespace, History.join([state, usage]))
-        self._save(namespace, history, None)
+        known = cached and self._known(cached, ownership)
+        usage = await self._around(namespace, ownership, known) if known and not observer else None
+        extended = cached if usage else None
+        if not usage:
+            observe = observer(state) if observer else None
+            usage, _ = await self._usage(namespace, ownership, self.window, observe=observe)
+        if known:
+            usage = with_lost_hours(usage, known.history, self._shared(known), self.window)
+        history = History.join([state, usage])
+        details = await self.source.memory_details(namespace, history, self.window)
+        history = replace(history, memory_details=details)
+        self._save(namespace, history, extended)
         return history
 
-    async def _around(self, namespace: Namespace, cached: Cached) -> History | None:
+    async def _state(self, namespace: str, cached: Cached | None) -> History:
+        """Reads the window's owners, kills and incidents, and adds those that the source lost."""
+        state = await self.source.state(namespace, self.window)
+        if not cached:
+            return state
+        old = replace(cached.history, samples=SampleCounts()).cut(self.window)
+        reported = {*state.kills, *state.incidents}
+        missing = History(
+            kills=tuple(each for each in old.kills if each not in reported),
+            incidents=tuple(each for each in old.incidents if each not in reported),
+        )
+        children = {link.child for link in state.links}
+        links = frozenset(link for link in old.links if link.child not in children)
+        return History.join(
+            [state, replace(await self.source.lost(namespace, missing), links=links)]
+        )
+
+    def _shared(self, cached: Cached) -> Span:
+        """The whole hours in which the source should now have all that was cached."""
+        hours = whole_hours(self.window)
+        if cached.window and cached.window.end <= self.window.end:
+            return Span(max(hours.start, cached.span.start), -(-cached.window.end // HOUR) * HOUR)
+        return cached.span.within(hours)
+
+    def _known(self, cached: Cached, ownership: Ownership) -> Cached | None:
+        """The cached usage that bears on the window. None if one of its pods has changed hands."""
+        shared = self._shared(cached)
+        whole = cached.history
+        usage = History(whole.profiles, whole.pods).cut(shared).owned_as(ownership)
+        if not (usage and shared.length):
+            return None
+        return cached._replace(history=replace(usage, samples=whole.samples))
+
+    async def _around(
+        self, namespace: Namespace, ownership: Ownership, known: Cached
+    ) -> History | None:
         """Reads the two ends of the window. None if the cached middle cannot be trusted."""
-        middle = cached.span.within(whole_hours(self.window))
-        if not middle.length:
+        # An hour's first CPU rates need the hour before it, so that one must be checked too.
+        middle = Span(known.span.start + HOUR, known.span.end).within(whole_hours(self.window))
+        checked = Span(middle.start - HOUR, middle.end)
+        if not middle.length or await self._has_more(namespace.name, known.history, checked):
             return None
         head, tail = Span(self.window.start, middle.start), Span(middle.end, self.window.end)
-        kept, unknown = cached.history.cut(middle), [head, tail]
-        if not self.source.state_settles:
-            kept, unknown = replace(kept, links=frozenset(), kills=(), incidents=()), [self.window]
-        states = await together(
-            *(self.source.state(namespace.name, span) for span in unknown if span.length)
-        )
-        ownership = Ownership(namespace, kept.links.union(*(state.links for state in states)))
-        if not (owned := kept.owned_as(ownership)):
-            return None
         (before, _), (after, overlap) = await together(
             self._usage(namespace, ownership, head),
             self._usage(namespace, ownership, tail, overlap=True),
         )
-        # A difference means late samples, or another server at the same address.
-        if not overlap_matches(owned, overlap, overlap_before(tail)):
+        kept = known.history.cut(middle)
+        # A difference means late samples, an outage, or another server at the same address.
+        if not overlap_matches(kept, overlap, overlap_before(tail)):
             return None
         self.advance(middle.length * running_containers(namespace))
-        history = await self._detailed(namespace, History.join([*states, before, owned, after]))
-        self._save(namespace, history, cached)
-        return history
+        return History.join([before, kept, after])
 
-    async def _detailed(self, namespace: Namespace, history: History) -> History:
-        details = await self.source.memory_details(namespace, history, self.window)
-        return replace(history, memory_details=details)
+    async def _has_more(self, namespace: str, known: History, span: Span) -> bool:
+        try:
+            return await self.source.has_more(namespace, known.samples, span)
+        except SourceError:  # a store that refuses to count may still be read
+            return True
 
     async def _usage(
         self,
@@ -121,14 +173,15 @@ class HistoryReader:
         """With `overlap`, also the memory peaks just before `span`."""
         spool = Spool(self.cache.folder if self.cache else None)
         before: dict[ContainerKey, Peaks] = {}
+        counts: list[SampleCounts] | None = [] if self.cache else None
         containers = running_containers(namespace)
-        async for groups, stretch in self.source.usage(namespace, ownership, span):
+        async for groups, stretch in self.source.usage(namespace, ownership, counts, span):
             first = overlap and stretch.start == span.start
             reduced = reduce_groups(groups, stretch, observe=observe, overlap=first)
             spool.add(reduced.history)
             before.update(reduced.overlap)
             self.advance(stretch.length * containers)
-        return spool.history(), before
+        return replace(spool.history(), samples=SampleCounts.join(counts or ())), before
 
     def _save(self, namespace: Namespace, history: History, old: Cached | None) -> None:
         if not self.cache:
@@ -137,7 +190,7 @@ class HistoryReader:
         if self.keeps_window:
             self.cache.save(namespace.name, Cached(settled, history, self.window))
             return
-        if not settled.length or (old and settled.within(old.span) == settled):
+        if not settled.length or (old and not _adds_to(old, history, settled)):
             return
         parts, span = [history.cut(settled)], settled
         if old and old.history.attributes_like(history):
@@ -147,3 +200,11 @@ class HistoryReader:
             older, newer = Span(span.start, settled.start), Span(settled.end, span.end)
             parts = [old.history.cut(older), *parts, old.history.cut(newer)]
         self.cache.save(namespace.name, Cached(span, History.join(parts)))
+
+
+def _adds_to(old: Cached, history: History, settled: Span) -> bool:
+    if settled.within(old.span) != settled:
+        return True
+    known = {*old.history.kills, *old.history.incidents}
+    events: list[Kill | Incident] = [*history.kills, *history.incidents]
+    return any(settled.holds(each.time) and each not in known for each in events)

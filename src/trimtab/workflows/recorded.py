@@ -18,6 +18,7 @@ from trimtab.planning.report import ReportBuilder
 from trimtab.profiling.history import Group, History
 from trimtab.profiling.ownership import Ownership
 from trimtab.profiling.recorded import links_of, pod_usage
+from trimtab.profiling.sample_counts import SampleCounts
 from trimtab.store.recordings.reader import Reader, Series, read_recording
 from trimtab.workflows.history import HistoryReader
 from trimtab.workflows.values import Values
@@ -37,14 +38,17 @@ class Recorded:
     span: Span  # of all its samples
     job_label: str | None
     wanted: Container[Owner | None] | None = None  # the workloads to read, if not all
-    state_settles = False  # a recorder that was away learns of kills late
 
     async def state(self, namespace: str, span: Span) -> History:
         links = links_of(self.reader.ties(namespace, span.start), self.job_label)
         return History(links=links, kills=self.reader.kills(namespace, span))
 
     async def usage(
-        self, namespace: Namespace, ownership: Ownership, span: Span
+        self,
+        namespace: Namespace,
+        ownership: Ownership,
+        counts: list[SampleCounts] | None,
+        span: Span,
     ) -> AsyncIterator[tuple[Iterable[Group], Span]]:
         if not span.length:
             return
@@ -56,6 +60,13 @@ class Recorded:
         for members in groups.values():
             for group, stretch in _stretches(self.reader, members, ownership, span):
                 yield [group], stretch
+
+    async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:
+        """A recording is read whole or not at all, and gains no usage for past hours."""
+        return False
+
+    async def lost(self, namespace: str, missing: History) -> History:
+        return History()
 
     async def memory_details(
         self, namespace: Namespace, history: History, window: Span

@@ -2,28 +2,29 @@
 
 from collections.abc import Callable, Coroutine, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeVar
 
-from trimtab.kube.http import Endpoint, HttpError, TooLarge, Unreachable, read_body
+from trimtab.kube.http import Endpoint, HttpError, Unreachable, read_body
 from trimtab.model.errors import SourceError
 from trimtab.model.times import SECOND, Span
-from trimtab.sources.prometheus import remote_read, replies
+from trimtab.model.usage import LOOKBACK
+from trimtab.sources.prometheus import replies
 from trimtab.sources.prometheus.refusals import Refusal, meaning
 from trimtab.sources.prometheus.series import (
     BadReplyError,
     Labels,
-    Matcher,
     Piece,
     Selector,
     UnsupportedError,
 )
 from trimtab.sources.prometheus.splitting import OverLimitError, Splitter
+from trimtab.sources.prometheus.streams import MAX_REPLY_BYTES, StreamReader
 from trimtab.sources.prometheus.throttle import Throttle
 from trimtab.tasks import together
 
 T = TypeVar("T")
 
-MAX_REPLY_BYTES = 2**30
 # Thanos and VictoriaMetrics may otherwise answer with whatever part of the data they can reach,
 # and Thanos with averages, which hide memory peaks.
 _WHOLE_AND_RAW = (
@@ -53,6 +54,7 @@ class Prometheus:
         self.fallback_reason = ""
         self._endpoint = endpoint
         self._extra_params: Sequence[tuple[str, str]] = _WHOLE_AND_RAW
+        self._streams = StreamReader(endpoint, manners.timeout, self._has_samples)
         throttle = Throttle(manners.concurrency, rest=manners.gentle)
         self._lists, self._reads, self._queries = (Splitter(throttle) for _ in range(3))
 
@@ -85,6 +87,24 @@ class Prometheus:
 
         return await self._queries.read(ask, span, query(""))
 
+    async def counts(
+        self, selector: Selector, by: Sequence[str], span: Span
+    ) -> list[tuple[Labels, float]]:
+        """Has the store count the samples in `span`. As with `summaries`, labels may repeat."""
+        return await self._queries.read(lambda part: self._count(selector, by, part), span, "count")
+
+    async def _count(
+        self, selector: Selector, by: Sequence[str], span: Span
+    ) -> list[tuple[Labels, float]]:
+        """Stores differ on whether a range holds its first instant. None counts beyond `span`."""
+        period, last = f"[{max(1, span.length - 1)}ms]", (span.end - 1) / SECOND
+        query = f"sum by ({','.join(by)}) (count_over_time({selector}{period}))"
+        body = await self._get("query", [("query", query), ("time", f"{last:.3f}")])
+        return replies.vector(body) or []
+
+    async def _has_samples(self, selector: Selector, span: Span) -> bool:
+        return bool(await self._count(selector, (), span))
+
     async def external_labels(self) -> Labels:
         """Those that Prometheus adds to what it sends elsewhere. Empty if it will not say."""
         try:
@@ -98,9 +118,7 @@ class Prometheus:
         """With `few`, loading the compiled decoder would cost more than it saves."""
         if self.streams and not (few and self.manners.method == "auto"):
             try:
-                return await self._reads.read(
-                    lambda part: self._stream(selectors, part), span, tuple(selectors)
-                )
+                return await self._streamed(selectors, span)
             except _STREAM_FAILURES as error:
                 if self.manners.method != "auto":
                     raise SourceError(
@@ -109,6 +127,13 @@ class Prometheus:
                 if self.streams:
                     self.streams, self.fallback_reason = False, _why_no_stream(error)
         return await _flattened(self._range(selector, span, few) for selector in selectors)
+
+    async def _streamed(self, selectors: Sequence[Selector], span: Span) -> list[Piece]:
+        streams, series = self._streams, tuple(selectors)
+        if not streams.marker:  # which the last minutes usually give, at little cost
+            lately = Span(span.end - LOOKBACK, span.end).within(span)
+            await self._reads.read(partial(streams.find_marker, selectors), lately, series)
+        return await self._reads.read(partial(streams.read, selectors), span, series)
 
     async def _range(self, selector: Selector, span: Span, few: bool) -> list[Piece]:
         async def ask(part: Span) -> list[Piece]:
@@ -137,36 +162,6 @@ class Prometheus:
                 raise
         self._extra_params = ()
         return await self._get(route, params)
-
-    async def _stream(self, selectors: Sequence[Selector], span: Span) -> list[Piece]:
-        async with self._endpoint.request(
-            "POST",
-            "/api/v1/read",
-            headers=remote_read.HEADERS,
-            body=remote_read.encode_request([_literal(each) for each in selectors], span),
-            timeout=self.manners.timeout,
-        ) as response:
-            if response.content_type != remote_read.STREAMED_TYPE:
-                raise UnsupportedError("the store does not stream its replies")
-            from trimtab.sources.prometheus.frames import FrameReader  # loads Numba
-
-            reader, pieces, size = FrameReader(), [], 0
-            async for data in response.content.iter_any():
-                size += len(data)
-                if size > MAX_REPLY_BYTES:
-                    raise TooLarge(f"a remote-read reply is over {MAX_REPLY_BYTES:,} bytes")
-                pieces += reader.feed(data)
-            reader.finish()
-            return pieces
-
-
-def _literal(selector: Selector) -> Selector:
-    """Remote read turns `a="b"` into `a=""` if that is an external label, but not `a=~"b"`."""
-    matchers = (
-        Matcher.any_of(each.label, [each.value]) if each.operator == "=" else each
-        for each in selector.matchers
-    )
-    return Selector(selector.metric, tuple(matchers))
 
 
 def _why_no_stream(error: SourceError) -> str:

@@ -1,7 +1,6 @@
 """The reply to a streamed remote read: checksummed frames, each holding series of chunks."""
 
 import functools
-from collections.abc import Iterator
 
 import google_crc32c
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from trimtab.compiling import Bytes
 from trimtab.model.usage import Readings
 from trimtab.sources.prometheus import chunks
+from trimtab.sources.prometheus.remote_read import query_index_field
 from trimtab.sources.prometheus.series import (
     BadReplyError,
     Piece,
@@ -33,7 +33,10 @@ def _damaged(problem: object) -> BadReplyError:
 class FrameReader:
     """Takes a reply in parts of any size, and gives the series of each frame as it completes."""
 
-    def __init__(self) -> None:
+    def __init__(self, end_marker: int | None = None) -> None:
+        """`end_marker` is the index of a last query, whose series only show that all else came."""
+        self.saw_end_marker = False
+        self._marker_field = None if end_marker is None else query_index_field(end_marker)
         self._pending: list[bytes] = []
         self._missing = 0
         self._text = np.empty(MAX_LABEL_BYTES, np.uint8)
@@ -53,7 +56,13 @@ class FrameReader:
             frame = data[start:end]
             if google_crc32c.value(frame) != int.from_bytes(data[start - _CHECKSUM_BYTES : start]):
                 raise _damaged("a frame's checksum is wrong")
-            pieces += _series(frame, self._text)
+            series, rest = _series(frame, self._text)
+            if rest == self._marker_field:
+                self.saw_end_marker = True
+            elif self.saw_end_marker:
+                raise UnsupportedError("the store does not answer a request's queries in order")
+            else:
+                pieces += series
             at = end
 
     def finish(self) -> None:
@@ -75,20 +84,24 @@ class FrameReader:
         return at, len(data) + 1
 
 
-def _series(frame: bytes, text: Bytes) -> Iterator[Piece]:
+def _series(frame: bytes, text: Bytes) -> tuple[list[Piece], bytes]:
+    """Also what follows the last series, which is the index of the query that they answer."""
     data, end = np.frombuffer(frame, np.uint8), 0
+    pieces: list[Piece] = []
     while end < len(frame):
         try:
-            start, end, length = chunks.next_series(data, end, text)
+            start, stop, length = chunks.next_series(data, end, text)
         except chunks.UnknownEncodingError:
             raise UnsupportedError("its chunks have an encoding unknown to trimtab") from None
         except ValueError as error:
             raise _damaged(error) from None
         if start < 0:
-            return
+            break
+        end = stop
         words = iter(text[:length].tobytes().decode(errors="replace").split("\0"))
         labels = dict(zip(words, words, strict=False))
-        yield Piece(labels, functools.partial(_decode, data, start, end), end - start)
+        pieces.append(Piece(labels, functools.partial(_decode, data, start, end), end - start))
+    return pieces, frame[end:]
 
 
 def _decode(frame: Bytes, start: int, end: int) -> Readings:

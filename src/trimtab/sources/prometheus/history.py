@@ -8,16 +8,16 @@ from trimtab.model.times import Span
 from trimtab.model.usage import ContainerKey
 from trimtab.profiling.history import Group, History
 from trimtab.profiling.ownership import Ownership
+from trimtab.profiling.sample_counts import SampleCounts
 from trimtab.sources.prometheus.client import Prometheus
 from trimtab.sources.prometheus.memory import MemoryReader
 from trimtab.sources.prometheus.naming import ClusterCheck, Naming
+from trimtab.sources.prometheus.recount import PieceCounter, Recounter
 from trimtab.sources.prometheus.state import StateReader
 from trimtab.sources.prometheus.usage import UsageReader
 
 
 class Metrics:
-    state_settles = True
-
     def __init__(
         self,
         store: Prometheus,
@@ -30,16 +30,31 @@ class Metrics:
         self.identity = identity  # for the cache
         self._state = StateReader(store, naming, job_label)
         self._usage = UsageReader(store, naming, check)
+        self._recounter = Recounter(store, naming)
         self._memory = MemoryReader(store, naming)
 
     async def state(self, namespace: str, span: Span) -> History:
         return await self._state.read(namespace, span)
 
     async def usage(
-        self, namespace: Namespace, ownership: Ownership, span: Span
+        self,
+        namespace: Namespace,
+        ownership: Ownership,
+        counts: list[SampleCounts] | None,
+        span: Span,
     ) -> AsyncIterator[tuple[Iterable[Group], Span]]:
-        async for stretch in self._usage.stretches(namespace, span):
+        counter = PieceCounter(self.naming.usage)
+        watch = None if counts is None else counter.watch
+        async for stretch in self._usage.stretches(namespace, span, watch):
             yield stretch.groups(ownership), stretch.span
+        if counts is not None:
+            counts.append(counter.counts())
+
+    async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:
+        return await self._recounter.has_more(self._usage.selectors(namespace), counts, span)
+
+    async def lost(self, namespace: str, missing: History) -> History:
+        return await self._recounter.lost(namespace, missing)
 
     async def memory_details(
         self, namespace: Namespace, history: History, window: Span

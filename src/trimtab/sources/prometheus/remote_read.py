@@ -1,6 +1,7 @@
 """The request for a streamed remote read. Its few fields do not justify a protobuf runtime."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cramjam
 
@@ -16,6 +17,11 @@ STREAMED_TYPE = "application/x-streamed-protobuf"
 
 _OPERATORS = {"=": 0, "!=": 1, "=~": 2, "!~": 3}
 _STREAMED_XOR_CHUNKS = 1
+
+
+class Query(NamedTuple):
+    selector: Selector
+    span: Span
 
 
 def _varint(value: int) -> bytes:
@@ -35,8 +41,13 @@ def _message(*fields: tuple[int, int | bytes]) -> bytes:
     )
 
 
-def encode_request(selectors: Sequence[Selector], span: Span) -> bytes:
-    def query(selector: Selector) -> bytes:
+def query_index_field(index: int) -> bytes:
+    """How a frame ends if it answers the query at `index`, which is above zero."""
+    return _message((2, index))
+
+
+def encode_request(queries: Sequence[Query]) -> bytes:
+    def query(selector: Selector, span: Span) -> bytes:
         matchers = (
             (3, _message((1, _OPERATORS[operator]), (2, label.encode()), (3, value.encode())))
             for label, operator, value in (
@@ -46,5 +57,5 @@ def encode_request(selectors: Sequence[Selector], span: Span) -> bytes:
         )
         return _message((1, max(0, span.start)), (2, span.end - 1), *matchers)
 
-    request = _message(*((1, query(each)) for each in selectors), (2, _STREAMED_XOR_CHUNKS))
+    request = _message(*((1, query(*each)) for each in queries), (2, _STREAMED_XOR_CHUNKS))
     return bytes(cramjam.snappy.compress_raw(request))

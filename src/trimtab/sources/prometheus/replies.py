@@ -57,6 +57,7 @@ class _Settings(msgspec.Struct):
     shared: _Global = msgspec.field(name="global")
 
 
+_ANY = msgspec.json.Decoder(_Reply[object])
 _CONFIG = msgspec.json.Decoder(_Reply[_Config])
 _LABEL_SETS = msgspec.json.Decoder(_Reply[list[Labels]])
 _RESULT = msgspec.json.Decoder(_Reply[_Result])
@@ -138,7 +139,8 @@ def _with_special_values(pairs: msgspec.Raw) -> np.typing.NDArray[np.float64]:
 
 def vector(body: bytes) -> list[tuple[Labels, float]] | None:
     """None if the query gave something else, such as a scalar."""
-    if not re.search(rb'"resultType"\s*:\s*"vector"', body) and _BEGUN.match(body):
+    if not re.search(rb'"resultType"\s*:\s*"vector"', body):
+        _data(body, _ANY)  # raises if the reply is cut off or partial
         return None
     data = _data(body, _VECTOR)
     return [(each.metric, each.value[1]) for each in (data and data.result) or []]

@@ -1,0 +1,132 @@
+"""Compares a store with what the cache holds of it, without reading its usage again."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from trimtab.model.times import Span
+from trimtab.model.usage import LONGEST_SCRAPE, Ints, Readings
+from trimtab.model.workloads import Incident, Kill
+from trimtab.profiling.history import History
+from trimtab.profiling.sample_counts import Gaps, Recount, SampleCounter, SampleCounts, SeriesName
+from trimtab.sources.prometheus.client import Prometheus
+from trimtab.sources.prometheus.naming import MEMORY, POD_OWNER, Names, Naming
+from trimtab.sources.prometheus.series import Labels, Matcher, Piece, Selector
+from trimtab.tasks import together
+
+Event = TypeVar("Event", Kill, Incident)
+
+_PODS_PER_REQUEST = 60  # keeps the URL under 8 KiB
+_KILL_REASONS = [
+    f"kube_pod_{container}_status_{reason}_reason"
+    for container in ("container", "init_container")
+    for reason in ("terminated", "last_terminated")
+]
+
+
+def _name_of(labels: Labels, names: Names, metric: str = "") -> SeriesName:
+    metric = metric or labels.get("__name__", "")
+    return SeriesName(metric, labels.get(names.pod, ""), labels.get(names.container, ""))
+
+
+def _narrowed(selector: Selector, *matchers: Matcher) -> Selector:
+    return Selector(selector.metric, (*selector.matchers, *matchers))
+
+
+def _batches(pods: Iterable[str]) -> Iterator[list[str]]:
+    names = sorted(pods)
+    return (names[at : at + _PODS_PER_REQUEST] for at in range(0, len(names), _PODS_PER_REQUEST))
+
+
+class PieceCounter:
+    """Counts the samples of pieces when they are decoded, so that none is decoded just for that."""
+
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._counters: list[SampleCounter] = []
+
+    def watch(self, pieces: list[Piece], span: Span) -> list[Piece]:
+        counter = SampleCounter(span)
+        self._counters.append(counter)
+
+        def watched(piece: Piece) -> Piece:
+            counted = False
+
+            def decode() -> Readings:
+                nonlocal counted
+                readings = piece.decode()
+                if not counted:
+                    counted = True
+                    counter.add(_name_of(piece.labels, self._names), readings.times)
+                return readings
+
+            return Piece(piece.labels, decode, piece.size)
+
+        return [watched(piece) for piece in pieces]
+
+    def counts(self) -> SampleCounts:
+        return SampleCounts.join(each.counts() for each in self._counters)
+
+
+class Recounter:
+    def __init__(self, store: Prometheus, naming: Naming) -> None:
+        self._store = store
+        self._naming = naming
+
+    async def has_more(
+        self, selectors: Sequence[Selector], counts: SampleCounts, span: Span
+    ) -> bool:
+        """Whether the store has samples in `span` that were not among those counted."""
+        names, by_metric = self._naming.usage, {each.metric: each for each in selectors}
+        listed = (_name_of(each, names) for each in await self._store.label_sets(selectors, span))
+        gaps = Gaps(counts, span, MEMORY)
+
+        async def finds_more(recount: Recount, pods: list[str]) -> bool:
+            metric, container, part = recount
+            selector = _narrowed(by_metric[metric], Matcher.any_of(names.pod, pods))
+            if container is not None:
+                selector = _narrowed(selector, Matcher(names.container, "=", container))
+            by = (names.pod, names.container)
+            found: dict[SeriesName, float] = defaultdict(float)
+            for labels, count in await self._store.counts(selector, by, part):
+                found[_name_of(labels, names, metric)] += count
+            return any(count > gaps.counted(name, part) for name, count in found.items())
+
+        recounts = gaps.recounts(name for name in listed if name.pod).items()
+        asked = (finds_more(each, batch) for each, pods in recounts for batch in _batches(pods))
+        return any(await together(*asked))
+
+    async def lost(self, namespace: str, missing: History) -> History:
+        """Returns those kills and incidents whose samples the store no longer has.
+
+        The store has withdrawn the others. After a gap, for example, an old kill passes for a new
+        one until the gap is filled.
+        """
+        killed = Matcher("reason", "=", "OOMKilled")
+        reasons = [Selector(metric, (killed,)) for metric in _KILL_REASONS]
+        owners = [Selector(POD_OWNER)]
+        return History(
+            kills=await self._unsampled(namespace, missing.kills, reasons, 0),
+            incidents=await self._unsampled(namespace, missing.incidents, owners, LONGEST_SCRAPE),
+        )
+
+    async def _unsampled(
+        self, namespace: str, events: Sequence[Event], selectors: Sequence[Selector], slack: int
+    ) -> tuple[Event, ...]:
+        """The events whose pod has no sample of these series within `slack` of their time."""
+        names = self._naming.state
+        sampled: dict[str, list[Ints]] = defaultdict(list)
+        for pods in _batches({each.pod for each in events}):
+            times = [each.time for each in events if each.pod in pods]
+            scope = (Matcher(names.namespace, "=", namespace), Matcher.any_of(names.pod, pods))
+            scoped = [_narrowed(each, *scope, *self._naming.cluster) for each in selectors]
+            span = Span(min(times) - slack, max(times) + slack + 1)
+            for piece in await self._store.samples(scoped, span):
+                sampled[piece.labels.get(names.pod, "")].append(piece.decode().times)
+        return tuple(
+            each
+            for each in events
+            if not any((np.abs(times - each.time) <= slack).any() for times in sampled[each.pod])
+        )
