@@ -200,7 +200,9 @@ class _Search:
 def _reason(error: SourceError) -> str:
     if not isinstance(error, HttpError):
         return str(error)
-    advice = "; give --tenant, or --prometheus with its credentials" if error.status == 401 else ""
+    advice = (
+        "; give --tenant, or --prometheus and --prometheus-token" if error.status == 401 else ""
+    )
     return f"{error.status} {error.detail}{advice}"
 
 
