@@ -96,7 +96,7 @@ def _decisions(
 def _case(resource: Resource, past: Floats, future: Floats) -> tuple[Floats | float, ...]:
     slots = np.flatnonzero(np.isfinite(past))
     asked = pose(resource, slots, past[slots], len(future), RISKS)
-    floor = np.max([np.full(len(RISKS), -99.0), *asked.floors.values()], axis=0)
+    floor = np.max([np.full(len(RISKS), -99.0), *asked.floors().values()], axis=0)
     if resource == "memory":
         future = np.fmax.reduce(future.reshape(-1, DAY), axis=1)
     descending = np.sort(future[np.isfinite(future)])[::-1]

@@ -59,6 +59,14 @@ def test_throttled_use_is_a_lower_bound():
     assert "throttled" in codes(throttled)
 
 
+def test_what_a_limit_held_back_counts_only_up_to_half_as_much_again():
+    usage = pod(np.full(7 * DAY, 0.4))
+    periods = usage.cpu._replace(values=np.full(7 * DAY, 10.0))
+    row = row_of([usage._replace(periods=periods, throttled=periods)])
+    assert row.estimate.cpu == pytest.approx(0.6, rel=0.01)
+    assert "no estimate passes 1.5 times the highest use" in message(row, "estimate")
+
+
 def test_use_at_the_limit_is_a_lower_bound_even_without_throttling_metrics():
     row = row_of([pod(np.full(7 * DAY, 0.5))], "200m 1Gi 500m 1Gi")
     assert row.recommended.limits.cpu >= row.recommended.requests.cpu > 0.6

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+import trimtab
 from tests.risk.shapes import DAY, GI, HOUR, STEP, cpu, hours_of_day, memory, noise, pod
 from tests.support.builders import NOW, WINDOW, kill, message, report_of, workload
 from trimtab.model import times
@@ -45,6 +46,13 @@ def test_a_holiday_does_not_lower_the_estimate(size, horizon, days, share):
 
 def test_a_holiday_that_has_just_ended_does_not_lower_it_either():
     assert cpu(fallen(6, ended=0.3)) > 1.45
+
+
+@pytest.mark.parametrize("days", [6, 6.9])
+def test_the_weekend_before_a_holiday_does_not_make_it_longer(days):
+    values = fallen(days)
+    values[-int((days + 2) * DAY) : -int(days * DAY)] *= 0.3
+    assert cpu(values) > 1.4
 
 
 def test_a_long_weekend_keeps_the_request():
@@ -131,3 +139,10 @@ def test_the_mean_is_covered_even_if_the_risk_would_allow_less():
     row = row_of([pod(values)])
     assert row.estimate.cpu == pytest.approx(values.mean(), rel=0.01)
     assert "as that is its mean use" in message(row, "estimate")
+
+
+def test_the_mean_counts_bursts_of_a_single_sample():
+    for minute in range(5):
+        values = np.full(14 * 24 * 60, 0.01)
+        values[minute * 60 :: 24 * 60] = 30
+        assert trimtab.size(values, None, step="1m").cpu >= 0.999 * values.mean()

@@ -19,6 +19,7 @@ from trimtab.sizing.risk.blend import USUAL_RISK
 from trimtab.sizing.risk.past import DAY, HOUR, WEEK_DAYS, Past, quantiles
 
 _DAILY_LEVELS = np.array([0.9, 0.98])
+_PEAK = np.ones(1)
 _REFERENCE_DAYS = 3  # more than a weekend
 _LATEST_SLOTS = 4
 _PERIODS = [hours * HOUR for hours in (1, 2, 3, 4, 6, 8, 12, 24)]  # those that divide a day
@@ -56,8 +57,9 @@ def calibrated_memory(
     Such memory moves in rare steps, which two weeks of daily peaks are too few to replay.
     """
     days = max(horizon / DAY, 1)
-    peak = past.days.quantiles(np.ones(1))[: _REFERENCE_DAYS if days < 2 else WEEK_DAYS].max()
-    need = float(peak) + _STEADY_HEADROOM * math.pow(days * USUAL_RISK / risk, _HEADROOM_GROWTH)
+    peaks = past.days.quantiles(_PEAK).ravel().tolist()
+    peak = max(peaks[: _REFERENCE_DAYS if days < 2 else WEEK_DAYS])
+    need = peak + _STEADY_HEADROOM * math.pow(days * USUAL_RISK / risk, _HEADROOM_GROWTH)
     return _moved(blended, Replay(need, spread), erratic=_STEADY_SPREAD, up=1, down=0)
 
 

@@ -1,6 +1,7 @@
 """One container's estimate at a risk, with the notes that explain it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,11 +14,14 @@ from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.risk import health
 from trimtab.sizing.risk.choice import Risk
 from trimtab.sizing.risk.explanation import Explanation
-from trimtab.sizing.risk.forecast import MOST_OVER_PEAK, forecast
+from trimtab.sizing.risk.forecast import Forecast, forecast
 from trimtab.sizing.risk.leaks import leak_note
 from trimtab.sizing.risk.past import WEEK_DAYS
 from trimtab.sizing.risk.rollouts import Change, fall_since, rescaled, rise_since, rollouts
-from trimtab.sizing.risk.series import Series, cpu_series, unthrottled
+from trimtab.sizing.risk.series import Series, cpu_means, cpu_series, sized_histograms, unthrottled
+
+# Nothing is extrapolated beyond 1.5 times the peak, even once the request has been rounded up.
+_MOST_OVER_PEAK = 1.49
 
 
 def estimate_subject(subject: Subject, profile: Profile, risk: Risk) -> Estimate:
@@ -31,25 +35,27 @@ def estimate(profile: Profile, risk: Risk, now: int, subject: Subject | None = N
     healthy = not (subject and health.is_failing(subject, profile, now - WEEK_DAYS * DAY))
     amounts, clauses = Amounts(), []
     notes: list[Note] = []
-    for resource, used in _usage(profile, batch):
+    for resource, used, means in _usage(profile, batch):
         series = unthrottled(used, profile, limits.cpu) if resource == "cpu" else used
         change = _change(series, subject, profile) if subject and not batch else None
         # The coming hours can be told from the last ones only if those were seen.
         fresh = now - series.slots.item(-1) * SLOT <= HOUR
         horizon = (risk.horizon if fresh else max(risk.horizon, DAY)) // SLOT
         share = risk.cpu_risk if resource == "cpu" else risk.memory_risk
-        amount, answer = 0.0, None
+        answer = None
         if peak := used.values.item(used.values.argmax()):
             expected = rescaled(series, change) if change else series
             answer = forecast(resource, *expected, horizon, share, healthy=healthy)
-            amount = min(answer.amount, MOST_OVER_PEAK * peak)
-        amounts = amounts.replace(resource, amount)
+            if answer.amount > _MOST_OVER_PEAK * peak:
+                answer = replace(answer, amount=_MOST_OVER_PEAK * peak, capped=True)
+            if horizon * SLOT >= DAY:
+                answer = _covering_mean(answer, means, change)
+        amounts = amounts.replace(resource, answer.amount if answer else 0.0)
         explanation = Explanation(
             resource,
             series,
             share,
             horizon,
-            amount,
             answer,
             change,
             held_back=series is not used and (series.values > 1.05 * used.values).mean() > share,
@@ -63,11 +69,22 @@ def estimate(profile: Profile, risk: Risk, now: int, subject: Subject | None = N
     return Estimate(amounts, tuple(notes))
 
 
-def _usage(profile: Profile, batch: bool) -> Iterator[tuple[Resource, Series]]:
+def _usage(profile: Profile, batch: bool) -> Iterator[tuple[Resource, Series, Series]]:
+    """Each resource's series, and its means. CPU's series is a sample, which can miss a burst."""
     if cpu := cpu_series(profile, batch=batch):
-        yield "cpu", cpu
+        yield "cpu", cpu, cpu_means(profile, sized_histograms(profile, batch=batch))
     if profile.memory:
-        yield "memory", Series(*profile.memory_peaks())
+        memory = Series(*profile.memory_peaks())
+        yield "memory", memory, memory
+
+
+def _covering_mean(answer: Forecast, means: Series, change: Change | None) -> Forecast:
+    """Rare bursts can stay within the risk and still be most of what a container uses."""
+    if change and change.ratio < 1:
+        means = rescaled(means, change)
+    counted = means.values[-len(answer.past.values) :]
+    mean = float(counted.sum(dtype=np.float64)) / len(counted)
+    return replace(answer, amount=mean, pattern="mean") if mean > answer.amount else answer
 
 
 def _change(series: Series, subject: Subject, profile: Profile) -> Change | None:

@@ -29,7 +29,6 @@ class Explanation:
     series: Series  # as it was seen, before a rollout rescaled it
     risk: float
     horizon: int  # in slots
-    amount: float
     answer: Forecast | None  # None if it used nothing
     change: Change | None
     held_back: bool  # `series` counts what a CPU limit held back
@@ -50,21 +49,27 @@ class Explanation:
             text += ", counting what its limit held back"
         if not self.answer or not (margin := self._margin(seen)):
             return text
-        reason = self._why_less if self.amount < seen else self._why_more
+        reason = self._why_less if self._amount < seen else self._why_more
         return f"{text}, {margin} {reason(self.answer, seen)}"
+
+    @property
+    def _amount(self) -> float:
+        return self.answer.amount if self.answer else 0
 
     def _show(self, amount: float) -> str:
         return describe(self.resource, amount)
 
     def _margin(self, seen: float) -> str | None:
-        if self._show(self.amount) == self._show(seen):
+        if self._show(self._amount) == self._show(seen):
             return None
-        if self.amount > _MANY_TIMES * seen:
-            return f"raised to {self._show(self.amount)}"
-        change = round(100 * (self.amount / seen - 1))
+        if self._amount > _MANY_TIMES * seen:
+            return f"raised to {self._show(self._amount)}"
+        change = round(100 * (self._amount / seen - 1))
         return f"{'plus' if change > 0 else 'less'} {abs(change)}%" if change else None
 
     def _why_less(self, answer: Forecast, seen: float) -> str:
+        if answer.capped:
+            return "as no estimate passes 1.5 times the highest use that was seen"
         if self.change and self.change.ratio < 1:
             return _rollout(self.change)
         if self.horizon < DAY and self.resource == "cpu":
@@ -72,13 +77,13 @@ class Explanation:
         end = self.series.slots.item(-1) + 1
         last_day = just_enough(self.resource, self.series.between(end - DAY, end), self.risk)
         if (
-            last_day <= self.amount
+            last_day <= self._amount
             and _CLEARLY * last_day < seen
             and answer.pattern != "earlier level"
         ):
             return f"as the last 24 hours needed only {self._show(last_day)}"
         needs = self._daily_needs(answer)
-        more = sum(need > self.amount for need in needs)
+        more = sum(need > self._amount for need in needs)
         return f"as only {more} of {len(needs)} days needed more than that"
 
     def _why_more(self, answer: Forecast, seen: float) -> str:
@@ -106,7 +111,7 @@ class Explanation:
                 return f"it has been growing by {self._show(growth_per_day(answer.past))} a day"
             case "most days" | "earlier level":
                 needs = self._daily_needs(answer)
-                count = sum(_NOTABLY * need >= self.amount for need in needs)
+                count = sum(_NOTABLY * need >= self._amount for need in needs)
                 return f"{count} of {len(needs)} days needed that much"
             case "weekly":
                 return "it needed that much in each of the last two weeks"

@@ -16,27 +16,35 @@ from trimtab.sizing.risk.patterns import Pattern, days_since_shift, floors, memo
 
 _HIGHEST_FITTED_RISK = 0.2
 _NEXT_TO_NOTHING = 1e-9
-# Nothing is extrapolated beyond 1.5 times the peak, even once the request has been rounded up.
-MOST_OVER_PEAK = 1.49
 
 
 @dataclass(frozen=True)
 class Forecast:
     amount: float
     past: Past  # the history that counts
-    pattern: Pattern | None = None  # the floor that decided, if one did
+    pattern: Pattern | None = None  # the rule that decided, if one did
     shifted: bool = False  # its level changed, so older history does not count
+    capped: bool = False  # held to a multiple of the peak
 
 
 class Question(NamedTuple):
     """Everything about a series that does not depend on fitted weights."""
 
     model: Model
-    past: Past
+    values: Floats  # the history that counts
+    past: Past  # the same, arranged
+    horizon: int
     panel: panels.Panel
-    stretch: float
-    floors: dict[Pattern, Floats]
-    ceiling: Floats
+    tolerated: Floats  # for each risk, the share of a day's values that may pass the request
+    healthy: bool
+
+    @property
+    def stretch(self) -> float:
+        return self.horizon / (HOUR if self.horizon < DAY else DAY)
+
+    def floors(self, above: float = -math.inf) -> dict[Pattern, Floats]:
+        """Those that cannot pass `above` may be left out."""
+        return floors(self.past, self.horizon, self.tolerated, above, healthy=self.healthy)
 
 
 def pose(
@@ -55,17 +63,12 @@ def pose(
         # What now uses nothing at all has no scale of its own.
         past = Past.of(slots, values if values.any() else values + _NEXT_TO_NOTHING)
     model: Model = "cpu_for_hours" if horizon < DAY else "cpu_for_days"
-    tolerated, ceiling = risks, np.array([np.inf] * len(risks))
+    tolerated = risks
     if resource == "memory":
         # Its risk is a share of days, so no horizon is shorter than one.
         model, horizon, tolerated = "memory_for_days", max(horizon, DAY), np.zeros(len(risks))
-        ceiling = memory_ceiling(past, horizon, risks)
     panel = getattr(panels, model)(past, horizon, risks)
-    stretch = horizon / (HOUR if horizon < DAY else DAY)
-    lows = floors(past, horizon, tolerated, healthy=healthy)
-    if horizon >= DAY and (total := float(values.sum())):
-        lows["mean"] = np.array([math.log(total / len(values))] * len(risks))
-    return Question(model, past, panel, stretch, lows, ceiling)
+    return Question(model, values, past, horizon, panel, tolerated, healthy)
 
 
 def forecast(
@@ -82,24 +85,22 @@ def forecast(
     Some value is above zero. No fall is believed of a container that is not `healthy`.
     """
     asked = pose(resource, slots, values, horizon, np.array([risk]), healthy=healthy)
-    past = asked.past
-    blended = blend(fitted()[asked.model], asked.panel, risk, asked.stretch, past.length_days)
-    if resource == "cpu":
-        blended = calibrated_cpu(blended, past, horizon, risk)
+    past, counted = asked.past, asked.values
+    level = blend(fitted()[asked.model], asked.panel, risk, asked.stretch, past.length_days)
+    if resource == "memory":
+        level = calibrated_memory(level, past, asked.panel.spread, asked.horizon, risk)
+        level = min(level, memory_ceiling(past, asked.horizon, risk))
     else:
-        blended = calibrated_memory(blended, past, asked.panel.spread, horizon, risk)
-    amount = min(blended, asked.ceiling.item())
-    # Not from `past`, which has raised the lowest values.
-    counted = values[-len(past.values) :]
+        level = calibrated_cpu(level, past, horizon, risk)
     if resource == "cpu" and horizon >= DAY and risk > _HIGHEST_FITTED_RISK:
         at_most = forecast(resource, slots, values, horizon, _HIGHEST_FITTED_RISK, healthy=healthy)
         if seen := min(just_enough(resource, counted, risk), at_most.amount):
-            amount = max(amount, math.log(seen))
+            level = max(level, math.log(seen))
     pattern = None
-    for name, low in asked.floors.items():
-        if low.item() > amount:
-            amount, pattern = low.item(), name
-    amount = min(math.exp(amount), MOST_OVER_PEAK * values.item(values.argmax()))
+    for name, floor in asked.floors(above=level).items():
+        if floor.item() > level:
+            level, pattern = floor.item(), name
+    amount = math.exp(level)
     if resource == "memory":
         amount = max(amount, min(counted[-HOUR:].tolist()))
     return Forecast(float(amount), past, pattern, len(counted) < len(values))

@@ -25,12 +25,12 @@ _EVEN = 0.4  # each step of a climb is at least this share of the mean step
 def leak_note(memory: Series, restarts: Ints, limit: float | None) -> Note | None:
     """`restarts` has the hours in which the container is known to have started."""
     hours = memory.slots // SLOTS_PER_HOUR
-    firsts = np.flatnonzero(hours[1:] != hours[:-1]) + 1
+    firsts = (hours[1:] != hours[:-1]).nonzero()[0] + 1
     if len(firsts) < 2 * _PARTS:
         return None
     levels = np.minimum.reduceat(memory.values, firsts).astype(np.float64)
     hours = hours[firsts]
-    drops = (np.flatnonzero(levels[1:] < _DROP * levels[:-1]) + 1).tolist()
+    drops = ((levels[1:] < _DROP * levels[:-1]).nonzero()[0] + 1).tolist()
     sawtooth = _sawtooth(hours, levels, drops, restarts)
     if not (rate := sawtooth or _long_climb(hours, levels, drops)):
         return None
@@ -66,11 +66,7 @@ def _sawtooth(hours: Ints, levels: Floats, drops: list[int], restarts: Ints) -> 
 
 def _long_climb(hours: Ints, levels: Floats, drops: list[int]) -> float:
     """The daily growth, if it has climbed for days and past every earlier level; otherwise 0."""
-    if len(levels) < _LONG_CLIMB - 1 or levels.item(-1) <= levels.item(
-        -min(len(levels), 3 * _DAY + 1)
-    ):
-        return 0
-    if levels[-_DAY:].max() <= levels[:-_DAY].max():
+    if len(levels) < _LONG_CLIMB - 1 or levels.argmax() < len(levels) - _DAY:  # as is usual
         return 0
     rate = 0.0
     if not drops or len(levels) - drops[-1] >= _LONG_CLIMB:

@@ -10,14 +10,14 @@ from trimtab.model.usage import Floats
 from trimtab.sizing.risk.loops import row_quantiles
 from trimtab.sizing.risk.past import DAY, HOUR, WEEK_DAYS, Past, ascending_rows, median, quantiles
 
-Pattern = Literal["level", "daily", "weekly", "most days", "earlier level", "mean", "growth"]
+Pattern = Literal["level", "daily", "weekly", "most days", "earlier level", "growth", "mean"]
 
 _LEVELS = np.array([0.5, 0.95])
 _TOPS = np.array([0.95, 1])
 _CLEAR_GAP = float(np.log(1.15))
 _LEAST_DAYS_BEFORE = 3
 _DAYS_TO_TRUST_A_RISE = 2
-_DAYS_TO_TRUST_A_FALL = WEEK_DAYS + 1  # so that it has outlasted a week
+_WEEKEND_DAYS = 2
 _BUSY_LEVELS = np.array([0.8, 0.95])
 _CLEAR_FALL = math.log(1.4)
 _ALIKE = 0.2  # how far days may differ and still be at one level, as a logarithm
@@ -41,10 +41,17 @@ def days_since_shift(past: Past, *, healthy: bool) -> int | None:
     found = [days for days in _apart(usual, high) if days >= _DAYS_TO_TRUST_A_RISE]
     if healthy:
         fell = _apart([-each for each in usual], [-each for each in high])
-        found += (days for days in fell if days >= _DAYS_TO_TRUST_A_FALL)
+        found += (days for days in fell if days >= _days_to_trust_a_fall(high))
     if not found or growth_per_day(past):
         return None
     return int(past.days.ages[max(found) - 1]) + 1
+
+
+def _days_to_trust_a_fall(high: list[float]) -> int:
+    """Over a week. If use fell in two steps, the first may have been a weekend, which is added."""
+    lately, before = high[: WEEK_DAYS - 1], high[WEEK_DAYS - 1 : WEEK_DAYS + 1]
+    in_two_steps = bool(before) and max(before) > _middle(lately) + _CLEAR_FALL
+    return WEEK_DAYS + 1 + _WEEKEND_DAYS * in_two_steps
 
 
 def _apart(*levels: list[float]) -> set[int]:
@@ -60,18 +67,24 @@ def _apart(*levels: list[float]) -> set[int]:
     return found
 
 
-def floors(past: Past, horizon: int, risks: Floats, *, healthy: bool) -> dict[Pattern, Floats]:
-    """What the horizon needs if the series only carries on. A risk of 0 asks for its peak."""
+def floors(
+    past: Past, horizon: int, risks: Floats, above: float, *, healthy: bool
+) -> dict[Pattern, Floats]:
+    """What the horizon needs if the series only carries on. A risk of 0 asks for its peak.
+
+    Floors that cannot pass `above` may be left out, which saves time.
+    """
     shares = np.array([max(1 - _LEEWAY * risk, 0.0) for risk in risks.tolist()])
     found: dict[Pattern, Floats | None] = {}
     if len(past.values) >= _HELD:
         found["level"] = np.array([min(past.values[: min(_HELD, horizon)].tolist())] * len(risks))
     if horizon >= DAY:
         needs = past.days.quantiles(1 - risks)
-        fortnight = ascending_rows(needs[: 2 * WEEK_DAYS].T)
-        found["most days"] = fortnight[:, fortnight.shape[1] // _NEARLY_ALL]
-        found["earlier level"] = _earlier_level(past, needs, horizon, risks, healthy)
-        found["weekly"] = _every_time(_same_weekdays(past, -(-horizon // DAY)), 2, shares)
+        if needs.item(needs.argmax()) > above:
+            fortnight = ascending_rows(needs[: 2 * WEEK_DAYS].T)
+            found["most days"] = fortnight[:, fortnight.shape[1] // _NEARLY_ALL]
+            found["earlier level"] = _earlier_level(past, needs, horizon, risks, healthy)
+            found["weekly"] = _every_time(_same_weekdays(past, -(-horizon // DAY)), 2, shares)
         if growth := growth_per_day(past):
             ahead = past.days.ages[:_REPEATS, None] + horizon / DAY
             grown = np.exp(needs[:_REPEATS]) + growth * ahead
@@ -91,7 +104,7 @@ def _earlier_level(
     The quiet days of a container that is not healthy prove nothing, however many they are.
     """
     busy, high = past.days.quantiles(_BUSY_LEVELS).T.tolist()
-    reach = _DAYS_TO_TRUST_A_FALL if healthy else len(high)
+    reach = _days_to_trust_a_fall(high) if healthy else len(high)
     # One day ahead, only a plain fall is doubted: the last days usually tell tomorrow's level.
     tomorrow = healthy and horizon < 2 * DAY
     starts, quiet_days = [], 0
@@ -135,21 +148,21 @@ def _same_weekdays(past: Past, days: int) -> Floats:
     return ascending_rows(weeks[:, -days:].reshape(2, -1))
 
 
-def memory_ceiling(past: Past, horizon: int, risks: Floats) -> Floats:
+def memory_ceiling(past: Past, horizon: int, risk: float) -> float:
     """Peaks that hardly differ leave little to guard against, however low memory is between them.
 
     They are the peaks of all days, or of each quarter of the last day once memory has levelled off.
     """
     highs, peaks = past.days.quantiles(_TOPS).T.tolist()
     lowest = min(peaks)
-    if past.days.counts[0] == DAY:
+    if past.days.counts[0] == DAY and past.peak - lowest > _LEAST_HEADROOM:
         quarters = past.grid[0].reshape(-1, _QUARTER).max(axis=1).tolist()
         lowest = max(lowest, min(quarters) - _LEAST_HEADROOM)
     doubt = (horizon / DAY) ** 0.25 * max(2 * WEEK_DAYS / past.length_days, 1) ** 0.5
     headroom = (_LEAST_HEADROOM + past.peak - lowest) * doubt
     # Quiet days, such as a weekend's, are no reason to expect much more than the busy ones needed.
     headroom = min(headroom, _HEADROOM_WITHOUT_SPIKES + _SPIKE_WEIGHT * (past.peak - max(highs)))
-    return np.array([past.peak + headroom * math.sqrt(_HEADROOM_RISK / r) for r in risks.tolist()])
+    return float(past.peak + headroom * math.sqrt(_HEADROOM_RISK / risk))
 
 
 def _jumps_daily(past: Past, coming: Floats) -> bool:

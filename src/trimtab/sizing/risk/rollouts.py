@@ -57,6 +57,9 @@ def fall_since(series: Series, rollout: int) -> Change | None:
     end = series.slots.item(-1) + 1
     if not _TRIAL <= end - rollout <= _WEEK + DAY:
         return None
+    today, last_week = (series.between(stop - DAY, stop) for stop in (end, end - _WEEK))
+    if not len(last_week) or _CLEARLY * median(today) > median(last_week):  # as is usual
+        return None
     settled = rollout + HOUR  # old pods run beside the new ones for a while
     ratio = 0.0
     for stop in range(min(end, rollout + _WEEK), settled, -DAY):

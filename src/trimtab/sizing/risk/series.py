@@ -43,13 +43,20 @@ def _has_under(histograms: Histograms, samples: float) -> bool:
     return bool(len(histograms.counts) < samples and histograms.counts.sum() < samples)
 
 
-def cpu_series(profile: Profile, *, batch: bool) -> Series | None:
-    load, histograms = profile.load, sized_histograms(profile, batch=batch)
+def cpu_means(profile: Profile, histograms: Histograms) -> Series:
+    """The exact five-minute means of the use that `sized_histograms` chose."""
+    load = profile.load
     slots, means = load.slots, load.top
     if histograms is not profile.busiest:
         means = np.fmax(means, load.cores / load.pods)
     if np.count_nonzero(unknown := np.isnan(means)):
         slots, means = slots[~unknown], means[~unknown]
+    return Series(slots, means)
+
+
+def cpu_series(profile: Profile, *, batch: bool) -> Series | None:
+    histograms = sized_histograms(profile, batch=batch)
+    slots, means = cpu_means(profile, histograms)
     if not len(slots):
         return None
     slots, means = slots.astype(np.int64), means.astype(np.float64)
