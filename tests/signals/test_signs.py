@@ -1,6 +1,7 @@
 """Every sign of a memory shortage or of bad health holds a cut back, and nothing else does."""
 
 import asyncio
+import re
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from tests.signals.scenes import (
     ending,
 )
 from tests.support import faults
-from tests.support.history import MI, once
+from tests.support.history import MI, once, state
 from trimtab.kube.client import Client
 from trimtab.kube.kubeconfig import load_access
 from trimtab.model.times import DAY, HOUR, MINUTE, Span
@@ -296,6 +297,26 @@ def test_a_store_that_refuses_the_search_does_not_look_healthy(stage):
         rows, _ = stage.scan(prometheus=relay.url)
     assert rows["swap"].recommended == rows["swap"].current
     assert "could not be read" in text_of(rows["swap"])
+
+
+def test_a_restart_between_two_parts_of_a_split_search_is_found(api_server, prometheus_with):
+    space = Space(api_server)
+    # The search covers the window, an hour before it and six minutes after, in two halves.
+    middle = END - DAY - 27 * MINUTE
+    scene = Scene(space, "web").deployment()
+    times = TIMES[(abs(TIMES - middle) < HOUR) & (abs(TIMES - middle) > 2 * MINUTE)]
+    space.series += state(
+        RESTARTS, space.name, times, times > middle, pod=scene.gone, container="app"
+    )
+
+    def answer(request):
+        lengths = re.findall(r"\[([0-9]+)s\]", request.param("query"))
+        too_long = any(int(each) > 30 * 3600 for each in lengths)
+        return faults.error(422, "would load too many samples") if too_long else request.forward()
+
+    with faults.relay(prometheus_with(once(space.series)).url, answer) as relay:
+        rows, _ = Stage(space, relay.url).scan()
+    assert LAST_REASON in text_of(rows["web"])
 
 
 def test_doctor_names_the_metrics_that_would_show_kills(stage):

@@ -74,15 +74,17 @@ class Prometheus:
         return replies.vector(await self._get("query", [("query", query)]))
 
     async def summaries(
-        self, query: Callable[[str], str], span: Span
+        self, query: Callable[[str], str], span: Span, *, overlap: int = 0
     ) -> list[tuple[Labels, float]]:
         """Has the store summarise `span`. `query` is given a range, such as `[3600s]`.
 
         A span that is too much for the store is asked in parts, and each part gives its own rows.
+        Each reaches back by `overlap`, so that a counter's rise between two parts is not lost.
         """
 
         async def ask(part: Span) -> list[tuple[Labels, float]]:
-            params = [("query", query(_range_of(part))), ("time", _ceil_seconds(part.end))]
+            period = _range_of(Span(part.start - overlap, part.end))
+            params = [("query", query(period)), ("time", _ceil_seconds(part.end))]
             return replies.vector(await self._get("query", params)) or []
 
         return await self._queries.read(ask, span, query(""))

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from trimtab.model.times import Span
-from trimtab.model.usage import LOOKAHEAD
+from trimtab.model.usage import LOOKAHEAD, LOOKBACK
 from trimtab.model.workloads import Incident, Owner
 from trimtab.profiling import symptoms
 from trimtab.profiling.history import History
@@ -157,7 +157,8 @@ class SignalReader:
             named = (f'label_replace({q}, "{_SIGNAL}", "{m}", "", "")' for m, q in terms(period))
             return f"max by ({','.join(sorted(labels))}) ({' or '.join(named)})"
 
-        return [labels for labels, _ in await self._store.summaries(query, self._extended)]
+        rows = await self._store.summaries(query, self._extended, overlap=LOOKBACK)
+        return [labels for labels, _ in rows]
 
     def _unexplained(self, suspects: Sequence[Labels]) -> dict[tuple[str, ...], list[str]]:
         """The pods or Jobs to read each set of metrics for, less the failures of known cause."""
