@@ -121,6 +121,7 @@ def plan_workload(
         if recommended != now and not container.injected:
             notes += _qos_notes(before, after) if workload.settings_known else ()
             notes += [obstacle] if obstacle else []
+            notes += _why_no_saving(workload, now, recommended, old, new)
             if raised and is_daemon_set(workload) and not around.nodes.has_every_pod:
                 notes.append(_ROOM_UNKNOWN)
         row = _row(
@@ -223,6 +224,23 @@ def _limit_notes(now: Resources, size: Sized, final: Resources) -> Iterator[Note
             seen = describe(resource, size.memory_seen)
             message = f"{limit} stays: the bounds allow none that is safely above the {seen} seen."
             yield Note("limit-binding", message)
+
+
+def _why_no_saving(
+    workload: Workload, now: Resources, final: Resources, pod_before: Amounts, pod_after: Amounts
+) -> Iterator[Note]:
+    """Explains a cut of a container's request that does not show in the totals."""
+    cuts = [r for r in RESOURCES if (final.requests[r] or 0) < (now.requests[r] or 0)]
+    has_init = any(each.role == "init" for each in workload.spec.containers)
+    if cuts and workload.replicas == 0:
+        message = "It has no pods at the moment, so the cut frees room only while it runs."
+        yield Note("no-saving", message)
+    elif has_init and (futile := [r for r in cuts if pod_after[r] == pod_before[r]]):
+        yield Note(
+            "no-saving",
+            f"The cut frees no {' or '.join(map(label, futile))}: a pod reserves the larger of "
+            "what its init containers and its other containers request, and that stays the same.",
+        )
 
 
 def _qos_notes(before: PodSpec, after: PodSpec) -> Iterator[Note]:

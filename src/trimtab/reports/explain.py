@@ -14,6 +14,7 @@ from trimtab.reports.text import name, printable
 # Notes in the order in which their steps are taken. Any other comes last.
 _STEPS = (
     *("annotated", "estimate", "startup", "throttled", "at-cpu-limit", "starved", "memory-peak"),
+    *("leak", "page-cache", "pod-memory"),
     *("oom-floor", "oom-unsized", "oom-raises-capped", "hpa-floor", "minimum", "maximum"),
     "specification",
     *("thin-history", "stale-history", "unhealthy", "unseen-pods", "partial-week"),

@@ -37,7 +37,7 @@ _CAUSES = ("oom-raises-capped", "oom-floor", "oom-unsized", "at-cpu-limit", "sta
 _OBSTACLES = (
     *("quota-full", "node-size", "quota", "limit-range", "pod-resources", "limit-binding"),
     *("maximum", "hpa", "injected", "change-at", "thin-history", "stale-history", "no-data"),
-    *("unhealthy", "unseen-pods", "memory-shortage"),
+    *("unhealthy", "unseen-pods", "memory-shortage", "pod-memory", "page-cache"),
 )
 
 FIRST = ("first", "convert its HPA's target first")  # shown beside any other tag
@@ -54,8 +54,10 @@ HOLDS = {
     "unseen-pods": ("unseen", "nothing is lowered while running pods have no samples"),
     "memory-shortage": ("short", "memory is not lowered after a sign of a shortage"),
     "memory-volume": ("tmpfs", "memory is not lowered, since a memory-backed volume is unmeasured"),
+    "leak": ("leak", "its memory keeps growing, so no size will hold for long"),
     "partial-week": ("week", "at most half goes until a whole week has been seen"),
     "placeholder": ("spare", "its pods only reserve room, so their requests stay"),
+    "page-cache": ("cache", "page cache fills its memory, and raises nothing"),
     "hpa": ("hpa", "an HPA scales on a share of the request"),
     "pod-resources": ("pod", "bound by the pod's own resources"),
     "node-size": ("node", "bound by the size of the nodes"),
@@ -173,7 +175,8 @@ def essentials(row: Recommendation) -> list[Note]:
     cause, obstacle = (
         [by_code[code] for code in codes if code in by_code][:1] for codes in (_CAUSES, _OBSTACLES)
     )
-    return cause + obstacle or list(row.notes[:1])
+    leak = [by_code["leak"]] if "leak" in by_code else []
+    return cause + leak + obstacle or list(row.notes[:1])
 
 
 def conversions(rows: Sequence[Recommendation]) -> list[str]:

@@ -15,7 +15,10 @@ from trimtab.model.resources import MI, RESOURCES, SIDES, Resource, Side, parse_
 _WOBBLE = 0.05
 _LEAST_WOBBLE: dict[Resource, float] = {"cpu": 0.002, "memory": 2 * MI}
 # Under these notes a figure is a bound, and the published one must not be on its wrong side.
-_FLOORS = {"cpu": {"limit-range"}, "memory": {"limit-range", "oom-floor", "memory-peak"}}
+_FLOORS = {
+    "cpu": {"limit-range"},
+    "memory": {"limit-range", "oom-floor", "memory-peak", "memory-shortage"},
+}
 _CAPS = {"limit-range", "quota", "node-size"}
 
 
