@@ -121,6 +121,7 @@ class Shop(Space):
         }
         recording = Recording(snapshot, {self.name: usage}, Span(end - 2 * DAY, end + 1))
         cluster = Cluster(source="prometheus", name="test", uid=snapshot.uid)
+        options = {"min_history": "1d"} | options  # so that two days allow the full cut
         return self.save(from_recording(recording, cluster, read_request(Values(options))))
 
     def save(self, report):
