@@ -33,7 +33,7 @@ from trimtab.sources.prometheus.naming import (
 from trimtab.sources.prometheus.origins import CLUSTER_LABELS, Proof, Series, origin_of
 from trimtab.sources.prometheus.series import Labels, Matcher, Selector
 
-_SAMPLED_PODS = 100
+_SAMPLED_PODS = 30
 _COMPARED_GROUPS = 3
 
 
@@ -139,7 +139,11 @@ class Clusters:
                 room -= sizes[name]
         if room == _SAMPLED_PODS and any(sizes.values()):
             names.insert(0, min((size, name) for name, size in sizes.items() if size)[1])
-        return list(fitting_a_url(names))
+        # The series that showed the label names cost nothing more, and may hint at a rival.
+        seen = self._matched(self.naming.sample, self.naming.usage)
+        if len({origin_of(each.labels) for each in seen if each.container}) > 1:
+            names = [*sorted({each.namespace for each in seen} & sizes.keys())[:1], *names]
+        return list(fitting_a_url(list(dict.fromkeys(names))))
 
     def _matched(self, label_sets: Iterable[Labels], names: Names) -> list[Series]:
         places = ((names.place_of(labels), labels) for labels in label_sets)

@@ -1,7 +1,8 @@
 """The requests that settle whether series are of another cluster. Most scans need only one."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import product
+from itertools import chain, product, zip_longest
 
 from trimtab.model.times import MINUTE, Span
 from trimtab.profiling.samples import Scraped
@@ -63,12 +64,19 @@ class Lookups:
             span = Span(max(self._window.start, pod.running_since + LINGERING), self._window.end)
             return await self.has_samples(span, *self._exactly(series))
 
-        # One series for each scraper, so that our own earlier pods do not crowd out the rest.
-        twins = [each for each in usage if each.match in CONTRADICTIONS]
-        ours = {origin_of(s.labels, with_node=True) for s in usage if s.match is Match.SAME_ID}
-        twins.sort(key=lambda each: origin_of(each.labels, with_node=True) in ours)
-        twins = list({origin_of(each.labels): each for each in reversed(twins)}.values()) + twins
-        twins = [s for i, s in enumerate(twins[: 2 * COMPARED_PODS]) if s not in twins[:i]]
+        # A twin from a scraper and node of our own is one of our pods, whenever it ran.
+        ours = {
+            origin_of(each.labels, with_node=True)
+            for each in usage
+            if each.match is Match.SAME_ID and each.labels.keys() & NODE_LABELS
+        }
+        by_origin = defaultdict(list)
+        for each in usage:
+            if each.match in CONTRADICTIONS and origin_of(each.labels, with_node=True) not in ours:
+                by_origin[origin_of(each.labels)].append(each)
+        # The scrapers take turns, so that our own earlier pods do not crowd out the rest.
+        in_turn = chain.from_iterable(zip_longest(*by_origin.values()))
+        twins = [each for each in in_turn if each][: 2 * COMPARED_PODS]
         running = await together(*map(ran, twins))
         return next((each for each, runs in zip(twins, running, strict=True) if runs), None)
 
