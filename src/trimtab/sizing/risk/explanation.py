@@ -10,8 +10,8 @@ from trimtab.model.profile import SLOT
 from trimtab.model.resources import Resource, describe
 from trimtab.model.times import format_duration, format_time
 from trimtab.sizing.risk.forecast import Forecast, just_enough
+from trimtab.sizing.risk.growth import growth_per_day
 from trimtab.sizing.risk.past import DAY, HOUR, median
-from trimtab.sizing.risk.patterns import growth_per_day
 from trimtab.sizing.risk.rollouts import Change
 from trimtab.sizing.risk.series import Series
 

@@ -11,8 +11,9 @@ from trimtab.model.usage import Floats, Ints
 from trimtab.sizing.risk import panels
 from trimtab.sizing.risk.blend import Model, blend, fitted
 from trimtab.sizing.risk.calibration import calibrated_cpu, calibrated_memory
+from trimtab.sizing.risk.levels import days_since_shift
 from trimtab.sizing.risk.past import DAY, HOUR, Past, quantiles
-from trimtab.sizing.risk.patterns import Pattern, days_since_shift, floors, memory_ceiling
+from trimtab.sizing.risk.patterns import Pattern, floors, memory_ceiling
 
 _HIGHEST_FITTED_RISK = 0.2
 _NEXT_TO_NOTHING = 1e-9
