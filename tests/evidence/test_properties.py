@@ -58,11 +58,11 @@ class Weeks:
         for _ in range(1 + (random.random() < 0.3)):
             lost = random.choice(
                 [
-                    DAYS < -random.uniform(0, 10),
+                    -random.uniform(0, 10) > DAYS,
                     stretch(random, 9),
                     stretch(random, 2),
-                    DAYS % 1 < random.uniform(0.1, 0.7),
-                    DAYS % 7 < random.uniform(1, 5),
+                    random.uniform(0.1, 0.7) > DAYS % 1,
+                    random.uniform(1, 5) > DAYS % 7,
                 ]
             )
             scraped[random.integers(len(scraped)) if random.random() < 0.3 else ..., lost] = False
