@@ -109,7 +109,7 @@ class _Sizer:
         if settings.oom_protection:
             self._oom = oom.oom_floor(self._kills, subject, peak, settings.oom_bump_ratio)
             if "memory" in settings.resources and not all(map(oom.recorded_size, self._kills)):
-                message = "How much it was using when it was OOM-killed is not known, so memory is not lowered."
+                message = "Its use at the OOM kill is not known, so memory is not lowered."
                 self._doubts.append(Note("oom-unsized", message))
         seen = max([evidence.needed(peak), *map(oom.recorded_size, subject.kills)])
         floor = self._oom.amount if self._oom else 0
