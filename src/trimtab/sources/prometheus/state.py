@@ -50,7 +50,10 @@ class StateReader:
         self._job_label = job_label
         self._keeps_reasons: dict[Span, bool] = {}
 
-    async def read(self, namespace: str, span: Span) -> History:
+    async def read(
+        self, namespace: str, span: Span, searched: Sequence[Span] | None = None
+    ) -> History:
+        """Incidents cost the most to find, so `searched` may limit them to parts of `span`."""
         scope = (Matcher(self._names.namespace, "=", namespace), *self._cluster)
         owners = [POD_OWNER, "kube_replicaset_owner", "kube_job_owner"]
         selectors = [Selector(metric, scope) for metric in owners]
@@ -64,12 +67,17 @@ class StateReader:
         links = frozenset(self._links(found))
         endings = [each for each in found if each.get("__name__") in _REASONS]
 
-        signals = SignalReader(self._store, self._naming, namespace, span, links, endings)
-        troubled, *killed = await together(
-            signals.read(restarts_have_reasons=await self._has_reasons(endings, span)),
+        has_reasons = await self._has_reasons(endings, span)
+        signals = (
+            SignalReader(self._store, self._naming, namespace, part, links, endings)
+            for part in searched or [span]
+            if part.length
+        )
+        parts = await together(
+            *(each.read(restarts_have_reasons=has_reasons) for each in signals),
             *(self._killed(prefix, scope, endings, span) for prefix in CONTAINER_PREFIXES),
         )
-        return History.join([History(links=links), troubled, *killed])
+        return History.join([History(links=links), *parts])
 
     async def _has_reasons(self, endings: Sequence[Labels], span: Span) -> bool:
         """Whether the store keeps the reasons for restarts, which makes a long search cheaper."""
