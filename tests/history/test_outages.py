@@ -30,7 +30,7 @@ def at(hours):
 
 
 def application(namespace):
-    """A database that peaks and is killed, a rollout, and a pod that only runs now and then."""
+    """A database that peaks and is killed, a rollout that crashes, and two brief pods."""
 
     def runs(pod, workload, first, last, peak=None, **more):
         times = scrapes(at(first), at(last))
@@ -46,6 +46,8 @@ def application(namespace):
     yield from runs("db-1", "StatefulSet/db", -3, LENGTH)
     yield from restarts(namespace, "db-0", everything, {at(8.6): "OOMKilled"}, limit=440 * MI)
     yield from restarts(namespace, "db-1", everything, {at(-2.5): "OOMKilled"}, limit=440 * MI)
+    crashes = dict.fromkeys(range(at(17), at(18), 5 * MINUTE), "Error")
+    yield from restarts(namespace, NEW, scrapes(at(11.2), END), crashes)
     yield from runs(OLD, "Deployment/api", -3, 11.3, 11.2)
     yield from runs(NEW, "Deployment/api", 11.2, LENGTH, started=at(11.2))
     for run, hour in enumerate((2, 14)):
@@ -76,6 +78,7 @@ NAMED = {
     "usage": Hole(7, 12, metric="^container_"),
     "kube-state-metrics": Hole(7, metric="^kube_"),
     "state-before-an-old-kill-shows": Hole(last=5, metric="^kube_"),
+    "state-of-a-crash-loop": Hole(16, 20, metric="^kube_"),
     "memory": Hole(8, 9, metric="working_set"),
     "cpu": Hole(3.3, 9, metric="cpu_usage"),
     "cpu-throughout": Hole(metric="cpu_usage"),
@@ -152,6 +155,7 @@ def assert_as_uncached(store, scan, namespaces, **more):
     wanted, fresh = store.rows(None, namespaces, **more, cache=False), dict(scan.histories)
     assert differing(store.rows(None, namespaces, **more), wanted) == []
     for namespace, known in fresh.items():
+        assert scan.histories[namespace].incidents == known.incidents, namespace
         for key, profile in known.profiles.items():
             profiles.assert_same(scan.histories[namespace].profiles[key], profile, tolerance=1e-9)
     return wanted
@@ -161,7 +165,8 @@ def assert_as_uncached(store, scan, namespaces, **more):
 def test_a_cached_run_equals_an_uncached_one_once_the_store_is_back(store, scan, method):
     during = store.rows(0, OF_NAMED, read_method=method)
     wanted = assert_as_uncached(store, scan, OF_NAMED, read_method=method)
-    assert differing(during, wanted) == sorted(OF_NAMED)
+    assert {*OF_NAMED} - {*differing(during, wanted)} <= {"outage-state-of-a-crash-loop"}
+    assert scan.histories["outage-state-of-a-crash-loop"].incidents
     database = wanted["outage-oldest-part", "StatefulSet", "db", "app"].usage
     assert (database.memory_max, database.oom_kills) == (436 * MI, 1)
 

@@ -106,6 +106,17 @@ class History:
         pods = {kill.pod for kill in self.kills} | {each.pod for each in self.incidents}
         return _links_above(pods, self.links)
 
+    def pods_throughout(self) -> list[str]:
+        """A few pods, of which one was running whenever any was."""
+        chosen: list[tuple[Span, str]] = []
+        for stay, pod in sorted((s, pod) for pod, seen in self.pods.items() for s in seen.stays):
+            if chosen and stay.end <= chosen[-1][0].end:
+                continue
+            if chosen and stay.start <= (chosen[-2][0].end if chosen[1:] else chosen[0][0].start):
+                chosen.pop()
+            chosen.append((stay, pod))
+        return sorted({pod for _, pod in chosen})
+
     def owned_as(self, ownership: Ownership) -> "History | None":
         """Without the workloads that are gone. None if a pod has changed hands in another way."""
         owners = {pod: ownership.of(pod) for pod in self.pods}

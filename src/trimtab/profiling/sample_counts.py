@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from trimtab.compiling import bounds_checked
 from trimtab.model.times import HOUR, Span
 from trimtab.model.usage import Ints
 
@@ -21,13 +22,8 @@ _JITTER = 0.03  # cAdvisor's timestamps are irregular, so whole hours differ by 
 _PERIODS = 7  # more would have the store count fewer samples, but in more queries
 _NOTHING = np.zeros(0, np.int64)
 
-
-class SeriesName(NamedTuple):
-    """Stands for all series of one metric in one container, across its restarts and scrapers."""
-
-    metric: str
-    pod: str
-    container: str
+# A metric, pod and container. It stands for all their series, across restarts and scrapers.
+SeriesName = tuple[str, str, str]
 
 
 class SampleCounts(NamedTuple):
@@ -77,35 +73,38 @@ def _summed(series: Sequence[SeriesName], cells: Ints, counts: Ints) -> SampleCo
     return SampleCounts(series, cells[firsts], np.add.reduceat(counts[order], firsts))
 
 
+@bounds_checked
+def _count_hours(times: Ints, start: int, end: int, row: int, found: Ints, filled: int) -> int:
+    """Adds a cell and a count to `found` for each hour with samples. Returns its new length."""
+    at, stop = np.searchsorted(times, start), np.searchsorted(times, end)
+    while at < stop:
+        hour = times[at] // HOUR
+        count = np.searchsorted(times[at:stop], (hour + 1) * HOUR)
+        found[filled, 0], found[filled, 1] = row << _HOUR_BITS | hour, count
+        at, filled = at + count, filled + 1
+    return filled
+
+
 class SampleCounter:
-    """Counts the samples within one span, as its series are decoded."""
+    """Counts samples by the hour, as their series are decoded."""
 
-    def __init__(self, span: Span) -> None:
-        self._first_hour = span.start // HOUR
-        self._edges = np.arange(self._first_hour * HOUR, span.end + HOUR, HOUR).clip(*span)
+    def __init__(self) -> None:
         self._rows: dict[SeriesName, int] = {}
-        self._first_cells: list[int] = []
-        self._positions: list[Ints] = []
+        self._found = np.empty((0, 2), np.int64)
+        self._filled = 0
 
-    def add(self, name: SeriesName, times: Ints) -> None:
-        if len(times):
-            first = max(0, times.item(0) // HOUR - self._first_hour)
-            edges = self._edges[first : max(0, times.item(-1) // HOUR - self._first_hour + 2)]
-            positions = times.searchsorted(edges)
-            if len(positions) and positions.item(0) < positions.item(-1):
-                row = self._rows.setdefault(name, len(self._rows))
-                self._first_cells.append(row << _HOUR_BITS | self._first_hour + first)
-                self._positions.append(positions)
+    def add(self, name: SeriesName, times: Ints, span: Span) -> None:
+        start, end = span
+        if (needed := self._filled + (end - start) // HOUR + 2) > len(self._found):
+            self._found = np.resize(self._found, (2 * needed, 2))
+        row = self._rows.get(name, len(self._rows))
+        filled = _count_hours(times, start, end, row, self._found, self._filled)
+        if filled > self._filled:
+            self._rows[name], self._filled = row, filled
 
     def counts(self) -> SampleCounts:
-        if not self._rows:
-            return SampleCounts()
-        lengths = np.array([len(each) for each in self._positions])
-        ends = lengths.cumsum()
-        counts = np.asarray(np.diff(np.concatenate(self._positions), append=0), np.int64)
-        counts[ends - 1] = 0  # each series has one more edge than it has hours
-        cells = np.repeat(self._first_cells - (ends - lengths), lengths) + np.arange(len(counts))
-        return _summed(list(self._rows), cells[counts > 0], counts[counts > 0])
+        cells, counts = self._found[: self._filled].T
+        return _summed(list(self._rows), cells, counts) if self._rows else SampleCounts()
 
 
 def _differ_much(ours: Ints, theirs: Ints) -> NDArray[np.bool_]:
@@ -121,6 +120,14 @@ def hours_with_less(old: SampleCounts, new: SampleCounts) -> set[int]:
     left = np.where(new.cells[at] == cells, new.counts[at], 0)
     fewer = (left == 0) | ((left < old.counts) & _differ_much(old.counts, left))
     return set(np.unique(old.hours[fewer]).tolist())
+
+
+class StateCount(NamedTuple):
+    """How many samples of a few pods' state the store had. More means that a gap was filled."""
+
+    pods: Sequence[str]
+    span: Span
+    samples: int
 
 
 class Recount(NamedTuple):
@@ -167,26 +174,35 @@ class Gaps:
         periods = slice(self._edges.index(span.start), self._edges.index(span.end))
         return sum(self._totals[self._rows[name], periods].tolist())
 
+    def is_lacking(self, metric: str) -> bool:
+        """Whether some container has samples of the leading metric, but none of this one."""
+        own = (name[1:] for name in self._rows if name[0] == self._leading_metric)
+        return any((metric, *rest) not in self._rows for rest in own)
+
     def recounts(self, listed: Iterable[SeriesName]) -> dict[Recount, set[str]]:
         """The pods for each Recount. `listed` are the series that the store says it has."""
         pods: dict[Recount, set[str]] = defaultdict(set)
-        for name in set(listed) - self._rows.keys():
-            pods[Recount(name.metric, name.container, self._span)].add(name.pod)
-        by_pod: dict[tuple[str, str], dict[str, list[bool]]] = defaultdict(dict)
-        for name, periods in zip(self._rows, self._doubted().tolist(), strict=True):
-            by_pod[name.metric, name.pod][name.container] = periods
+        for metric, pod, container in set(listed) - self._rows.keys():
+            pods[Recount(metric, container, self._span)].add(pod)
+        names, doubts = list(self._rows), self._doubted()
+        by_pod: dict[tuple[str, str], dict[str, list[bool]]] = {
+            name[:2]: {} for name in compress(names, doubts.sum(axis=1).tolist())
+        }
+        for row, (metric, pod, container) in enumerate(names):
+            if (metric, pod) in by_pod:
+                by_pod[metric, pod][container] = doubts[row].tolist()
         for (metric, pod), containers in by_pod.items():
             first, *others = containers.values()
             alike = all(each == first for each in others)
-            for container, periods in [(None, first)] if alike else containers.items():
+            for which, periods in [(None, first)] if alike else containers.items():
                 for span in self._spans(periods) if any(periods) else ():
-                    pods[Recount(metric, container, span)].add(pod)
+                    pods[Recount(metric, which, span)].add(pod)
         return pods
 
     def _doubted(self) -> NDArray[np.bool_]:
         rows, lead = self._rows, self._leading_metric
         leaders = np.array(
-            [rows.get(SeriesName(lead, *name[1:]), rows[name]) for name in rows], int
+            [rows.get((lead, name[1], name[2]), row) for name, row in rows.items()], int
         )
         leads = leaders == np.arange(len(rows))
         return np.asarray(self._uneven & (leads[:, None] | (self._totals != self._totals[leaders])))

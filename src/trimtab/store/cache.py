@@ -23,10 +23,11 @@ from trimtab.model.times import Span
 from trimtab.model.usage import ContainerKey
 from trimtab.profiling.history import History
 from trimtab.profiling.lazy import LazyProfiles
+from trimtab.profiling.sample_counts import StateCount
 from trimtab.store import codec
 
 # Raise it whenever the layout changes, or the same samples would give another History.
-FORMAT_VERSION = 10
+FORMAT_VERSION = 11
 UNUSED_DAYS = 30
 HELD_BYTES = 32 * 2**20  # of one file; its other Profiles are loaded when they are asked for
 
@@ -38,6 +39,7 @@ class Cached(NamedTuple):
     span: Span  # whole hours, with all that the store gave for them
     history: History
     window: Span | None = None  # if `history` also has the unsettled hours of a whole window
+    state_count: StateCount | None = None  # without it, incidents are searched for again
 
 
 def identity_of(*parts: object) -> str:
@@ -139,6 +141,7 @@ def _write(database: sqlite3.Connection, name: str, cached: Cached) -> None:
             dict(history.pods),
             codec.encode_links(history.links),
             google_crc32c.value(counts),
+            cached.state_count,
         )
         yield _COUNTS_ROW, index.counts_checksum, counts
         data = codec.encode_index(index)
@@ -186,7 +189,7 @@ class _File:
         profiles = self._held if room >= 0 else LazyProfiles(self._rows, self._profile)
         links = codec.decode_links(index)
         history = History(profiles, index.pods, links, index.kills, index.incidents, samples=counts)
-        return Cached(index.span, history, index.window)
+        return Cached(index.span, history, index.window, index.state_count)
 
     def _read_index(self) -> codec.Index:
         if self._database.execute("PRAGMA user_version").fetchone() != (FORMAT_VERSION,):

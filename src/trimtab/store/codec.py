@@ -13,7 +13,7 @@ from trimtab.model.usage import ContainerKey
 from trimtab.model.workloads import Incident, Kill
 from trimtab.profiling.history import Sighting
 from trimtab.profiling.ownership import Link
-from trimtab.profiling.sample_counts import SampleCounts, SeriesName
+from trimtab.profiling.sample_counts import SampleCounts, SeriesName, StateCount
 
 _ALIGNMENT = 8
 _HEADER_SIZE_BYTES = 8
@@ -35,6 +35,7 @@ class Index(msgspec.Struct, array_like=True):
     pods: dict[str, Sighting]
     links: msgspec.Raw  # slow to decode, and needed only to add to the History
     counts_checksum: int
+    state_count: StateCount | None
 
 
 class _Counts(NamedTuple):

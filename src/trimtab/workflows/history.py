@@ -4,7 +4,8 @@ A store may be partly down without saying so. If it turns out to have more than 
 namespace is read again. If it has less, the cache fills in what it lost.
 """
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -13,7 +14,6 @@ from trimtab.model.errors import SourceError
 from trimtab.model.profile import MemoryDetail, Peaks
 from trimtab.model.times import HOUR, MINUTE, Span
 from trimtab.model.usage import LOOKAHEAD, ContainerKey
-from trimtab.model.workloads import Incident, Kill
 from trimtab.planning.namespaces import NamespacePlanner
 from trimtab.profiling.history import (
     Group,
@@ -25,7 +25,7 @@ from trimtab.profiling.history import (
 )
 from trimtab.profiling.losses import with_lost_hours
 from trimtab.profiling.ownership import Ownership
-from trimtab.profiling.sample_counts import SampleCounts
+from trimtab.profiling.sample_counts import SampleCounts, StateCount
 from trimtab.sources.prometheus.usage import running_containers
 from trimtab.store.cache import Cache, Cached
 from trimtab.store.spool import Spool
@@ -40,8 +40,11 @@ def whole_hours(span: Span) -> Span:
 
 
 class Source(Protocol):
-    async def state(self, namespace: str, span: Span) -> History:
-        """Owners, kills and incidents."""
+    async def state(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
+        """The owners and kills in `span`, and the incidents in its `searched` parts."""
+
+    async def state_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
+        """How many samples it has of the state of these pods."""
 
     def usage(
         self,
@@ -84,11 +87,15 @@ class HistoryReader:
         self, namespace: Namespace, observer: Callable[[History], Observer] | None = None
     ) -> History:
         """`observer` is given the owners and kills, and then sees every raw sample."""
-        cached = self.cache.load(namespace.name) if self.cache else None
-        state = await self._state(namespace.name, cached)
+        name = namespace.name
+        cached = self.cache.load(name) if self.cache else None
+        middle, searched = await self._still_whole(name, cached) if cached else (None, None)
+        state = await self._state(name, cached, searched)
         ownership = Ownership(namespace, state.links)
-        known = cached and self._known(cached, ownership)
-        usage = await self._around(namespace, ownership, known) if known and not observer else None
+        known = self._known(cached, ownership) if cached else None
+        usage = None
+        if known and middle and not observer:
+            usage = await self._around(namespace, ownership, known.history, middle)
         extended = cached if usage else None
         if not usage:
             observe = observer(state) if observer else None
@@ -98,24 +105,49 @@ class HistoryReader:
         history = History.join([state, usage])
         details = await self.source.memory_details(namespace, history, self.window)
         history = replace(history, memory_details=details)
-        self._save(namespace, history, extended)
+        if not (extended and searched and self._adds_nothing(extended, history)):
+            await self._save(name, history, extended)
         return history
 
-    async def _state(self, namespace: str, cached: Cached | None) -> History:
-        """Reads the window's owners, kills and incidents, and adds those that the source lost."""
-        state = await self.source.state(namespace, self.window)
+    async def _still_whole(self, namespace: str, cached: Cached) -> tuple[Span | None, Span | None]:
+        """The hours whose cached usage can be used, and those whose cached incidents can."""
+        # An hour's first CPU rates need the hour before it, so that one must be checked too.
+        middle = Span(cached.span.start + HOUR, cached.span.end).within(whole_hours(self.window))
+        checked, count = Span(middle.start - HOUR, middle.end), cached.state_count
+        try:
+            samples = cached.history.samples
+            if not middle.length or await self.source.has_more(namespace, samples, checked):
+                return None, None
+            if not count or not (searched := middle.within(count.span)).length:
+                return middle, None
+            if await self.source.state_samples(namespace, count.pods, count.span) > count.samples:
+                return middle, None
+        except SourceError:  # a store that refuses to count may still be read
+            return None, None
+        return middle, searched
+
+    async def _state(self, namespace: str, cached: Cached | None, searched: Span | None) -> History:
+        """Reads the window's owners, kills and incidents, and adds those that the source lost.
+
+        The incidents of the hours that were `searched` before come from the cache.
+        """
+        window = self.window
+        ends = searched and [Span(window.start, searched.start), Span(searched.end, window.end)]
+        state = await self.source.state(namespace, window, ends or [window])
         if not cached:
             return state
-        old = replace(cached.history, samples=SampleCounts()).cut(self.window)
-        reported = {*state.kills, *state.incidents}
+        old = replace(cached.history, samples=SampleCounts()).cut(window)
+        incidents = {*state.incidents, *(old.cut(searched).incidents if searched else ())}
+        kills, children = set(state.kills), {link.child for link in state.links}
         missing = History(
-            kills=tuple(each for each in old.kills if each not in reported),
-            incidents=tuple(each for each in old.incidents if each not in reported),
+            kills=tuple(each for each in old.kills if each not in kills),
+            incidents=tuple(each for each in old.incidents if each not in incidents),
         )
-        children = {link.child for link in state.links}
-        links = frozenset(link for link in old.links if link.child not in children)
-        return History.join(
-            [state, replace(await self.source.lost(namespace, missing), links=links)]
+        lost = await self.source.lost(namespace, missing)
+        return History(
+            links=state.links.union(link for link in old.links if link.child not in children),
+            kills=state.kills + lost.kills,
+            incidents=tuple(sorted(incidents.union(lost.incidents))),
         )
 
     def _shared(self, cached: Cached) -> Span:
@@ -135,31 +167,20 @@ class HistoryReader:
         return cached._replace(history=replace(usage, samples=whole.samples))
 
     async def _around(
-        self, namespace: Namespace, ownership: Ownership, known: Cached
+        self, namespace: Namespace, ownership: Ownership, known: History, middle: Span
     ) -> History | None:
-        """Reads the two ends of the window. None if the cached middle cannot be trusted."""
-        # An hour's first CPU rates need the hour before it, so that one must be checked too.
-        middle = Span(known.span.start + HOUR, known.span.end).within(whole_hours(self.window))
-        checked = Span(middle.start - HOUR, middle.end)
-        if not middle.length or await self._has_more(namespace.name, known.history, checked):
-            return None
+        """Reads the two ends of the window. None if they do not fit the cached middle."""
         head, tail = Span(self.window.start, middle.start), Span(middle.end, self.window.end)
         (before, _), (after, overlap) = await together(
             self._usage(namespace, ownership, head),
             self._usage(namespace, ownership, tail, overlap=True),
         )
-        kept = known.history.cut(middle)
+        kept = known.cut(middle)
         # A difference means late samples, an outage, or another server at the same address.
         if not overlap_matches(kept, overlap, overlap_before(tail)):
             return None
         self.advance(middle.length * running_containers(namespace))
         return History.join([before, kept, after])
-
-    async def _has_more(self, namespace: str, known: History, span: Span) -> bool:
-        try:
-            return await self.source.has_more(namespace, known.samples, span)
-        except SourceError:  # a store that refuses to count may still be read
-            return True
 
     async def _usage(
         self,
@@ -183,14 +204,27 @@ class HistoryReader:
             self.advance(stretch.length * containers)
         return replace(spool.history(), samples=SampleCounts.join(counts or ())), before
 
-    def _save(self, namespace: Namespace, history: History, old: Cached | None) -> None:
-        if not self.cache:
+    @property
+    def _settled(self) -> Span:
+        return whole_hours(Span(self.window.start, min(self.window.end, self.now - SETTLING)))
+
+    def _adds_nothing(self, old: Cached, history: History) -> bool:
+        settled = self._settled
+        if self.keeps_window or not old.state_count:
+            return False
+        kills = {kill for kill in history.kills if settled.holds(kill.time)}
+        return settled.within(old.state_count.span) == settled and kills <= {*old.history.kills}
+
+    async def _save(self, namespace: str, history: History, old: Cached | None) -> None:
+        settled, count = self._settled, None
+        if not (self.cache and (settled.length or self.keeps_window)):
             return
-        settled = whole_hours(Span(self.window.start, min(self.window.end, self.now - SETTLING)))
+        with suppress(SourceError):
+            pods = history.pods_throughout() if settled.length else []
+            samples = await self.source.state_samples(namespace, pods, settled)
+            count = StateCount(pods, settled, samples)
         if self.keeps_window:
-            self.cache.save(namespace.name, Cached(settled, history, self.window))
-            return
-        if not settled.length or (old and not _adds_to(old, history, settled)):
+            self.cache.save(namespace, Cached(settled, history, self.window, count))
             return
         parts, span = [history.cut(settled)], settled
         if old and old.history.attributes_like(history):
@@ -199,12 +233,4 @@ class HistoryReader:
             span = Span(min(settled.start, max(old.span.start, end - old.span.length)), end)
             older, newer = Span(span.start, settled.start), Span(settled.end, span.end)
             parts = [old.history.cut(older), *parts, old.history.cut(newer)]
-        self.cache.save(namespace.name, Cached(span, History.join(parts)))
-
-
-def _adds_to(old: Cached, history: History, settled: Span) -> bool:
-    if settled.within(old.span) != settled:
-        return True
-    known = {*old.history.kills, *old.history.incidents}
-    events: list[Kill | Incident] = [*history.kills, *history.incidents]
-    return any(settled.holds(each.time) and each not in known for each in events)
+        self.cache.save(namespace, Cached(span, History.join(parts), None, count))

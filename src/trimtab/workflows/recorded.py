@@ -39,7 +39,7 @@ class Recorded:
     job_label: str | None
     wanted: Container[Owner | None] | None = None  # the workloads to read, if not all
 
-    async def state(self, namespace: str, span: Span) -> History:
+    async def state(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
         links = links_of(self.reader.ties(namespace, span.start), self.job_label)
         return History(links=links, kills=self.reader.kills(namespace, span))
 
@@ -60,6 +60,9 @@ class Recorded:
         for members in groups.values():
             for group, stretch in _stretches(self.reader, members, ownership, span):
                 yield [group], stretch
+
+    async def state_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
+        return 0
 
     async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:
         """A recording is read whole or not at all, and gains no usage for past hours."""

@@ -1,6 +1,7 @@
 """A metrics store as a source of History: owners, OOM kills and usage, namespace by namespace."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from functools import partial
 
 from trimtab.model.cluster import Namespace
 from trimtab.model.profile import MemoryDetail
@@ -8,11 +9,11 @@ from trimtab.model.times import Span
 from trimtab.model.usage import ContainerKey
 from trimtab.profiling.history import Group, History
 from trimtab.profiling.ownership import Ownership
-from trimtab.profiling.sample_counts import SampleCounts
+from trimtab.profiling.sample_counts import SampleCounter, SampleCounts
 from trimtab.sources.prometheus.client import Prometheus
 from trimtab.sources.prometheus.memory import MemoryReader
 from trimtab.sources.prometheus.naming import ClusterCheck, Naming
-from trimtab.sources.prometheus.recount import PieceCounter, Recounter
+from trimtab.sources.prometheus.recount import Recounter, counted
 from trimtab.sources.prometheus.state import StateReader
 from trimtab.sources.prometheus.usage import UsageReader
 
@@ -33,8 +34,11 @@ class Metrics:
         self._recounter = Recounter(store, naming)
         self._memory = MemoryReader(store, naming)
 
-    async def state(self, namespace: str, span: Span) -> History:
-        return await self._state.read(namespace, span)
+    async def state(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
+        return await self._state.read(namespace, span, searched)
+
+    async def state_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
+        return await self._recounter.owner_samples(namespace, pods, span)
 
     async def usage(
         self,
@@ -43,8 +47,8 @@ class Metrics:
         counts: list[SampleCounts] | None,
         span: Span,
     ) -> AsyncIterator[tuple[Iterable[Group], Span]]:
-        counter = PieceCounter(self.naming.usage)
-        watch = None if counts is None else counter.watch
+        counter = SampleCounter()
+        watch = None if counts is None else partial(counted, counter, self.naming.usage)
         async for stretch in self._usage.stretches(namespace, span, watch):
             yield stretch.groups(ownership), stretch.span
         if counts is not None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from trimtab.tasks import together
 
 Event = TypeVar("Event", Kill, Incident)
 
-_PODS_PER_REQUEST = 60  # keeps the URL under 8 KiB
+_NAME_CHARACTERS = 5000  # in one request, which keeps its URL under 8 KiB
 _KILL_REASONS = [
     f"kube_pod_{container}_status_{reason}_reason"
     for container in ("container", "init_container")
@@ -28,7 +29,7 @@ _KILL_REASONS = [
 
 def _name_of(labels: Labels, names: Names, metric: str = "") -> SeriesName:
     metric = metric or labels.get("__name__", "")
-    return SeriesName(metric, labels.get(names.pod, ""), labels.get(names.container, ""))
+    return metric, labels.get(names.pod, ""), labels.get(names.container, "")
 
 
 def _narrowed(selector: Selector, *matchers: Matcher) -> Selector:
@@ -37,37 +38,23 @@ def _narrowed(selector: Selector, *matchers: Matcher) -> Selector:
 
 def _batches(pods: Iterable[str]) -> Iterator[list[str]]:
     names = sorted(pods)
-    return (names[at : at + _PODS_PER_REQUEST] for at in range(0, len(names), _PODS_PER_REQUEST))
+    step = max(1, _NAME_CHARACTERS // (max(map(len, names), default=0) + len("%7C")))
+    return (names[at : at + step] for at in range(0, len(names), step))
 
 
-class PieceCounter:
-    """Counts the samples of pieces when they are decoded, so that none is decoded just for that."""
+def counted(counter: SampleCounter, names: Names, pieces: list[Piece], span: Span) -> list[Piece]:
+    """Has the pieces' samples counted when they are decoded, so that none is decoded for that."""
+    waiting = [True] * len(pieces)
 
-    def __init__(self, names: Names) -> None:
-        self._names = names
-        self._counters: list[SampleCounter] = []
+    def decode(index: int) -> Readings:
+        labels, original, _ = pieces[index]
+        readings = original()
+        if waiting[index]:
+            waiting[index] = False
+            counter.add(_name_of(labels, names), readings.times, span)
+        return readings
 
-    def watch(self, pieces: list[Piece], span: Span) -> list[Piece]:
-        counter = SampleCounter(span)
-        self._counters.append(counter)
-
-        def watched(piece: Piece) -> Piece:
-            counted = False
-
-            def decode() -> Readings:
-                nonlocal counted
-                readings = piece.decode()
-                if not counted:
-                    counted = True
-                    counter.add(_name_of(piece.labels, self._names), readings.times)
-                return readings
-
-            return Piece(piece.labels, decode, piece.size)
-
-        return [watched(piece) for piece in pieces]
-
-    def counts(self) -> SampleCounts:
-        return SampleCounts.join(each.counts() for each in self._counters)
+    return [Piece(each.labels, partial(decode, at), each.size) for at, each in enumerate(pieces)]
 
 
 class Recounter:
@@ -80,8 +67,10 @@ class Recounter:
     ) -> bool:
         """Whether the store has samples in `span` that were not among those counted."""
         names, by_metric = self._naming.usage, {each.metric: each for each in selectors}
-        listed = (_name_of(each, names) for each in await self._store.label_sets(selectors, span))
         gaps = Gaps(counts, span, MEMORY)
+        # The store's index names the series of which nothing at all was read.
+        wanted = [s for s in selectors if s.metric == MEMORY or gaps.is_lacking(s.metric)]
+        listed = (_name_of(each, names) for each in await self._store.label_sets(wanted, span))
 
         async def finds_more(recount: Recount, pods: list[str]) -> bool:
             metric, container, part = recount
@@ -94,9 +83,16 @@ class Recounter:
                 found[_name_of(labels, names, metric)] += count
             return any(count > gaps.counted(name, part) for name, count in found.items())
 
-        recounts = gaps.recounts(name for name in listed if name.pod).items()
+        recounts = gaps.recounts(name for name in listed if all(name)).items()
         asked = (finds_more(each, batch) for each, pods in recounts for batch in _batches(pods))
         return any(await together(*asked))
+
+    async def owner_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
+        """How often kube-state-metrics reported these pods."""
+        scope = (Matcher(self._naming.state.namespace, "=", namespace), *self._naming.cluster)
+        named = (Matcher.any_of(self._naming.state.pod, batch) for batch in _batches(pods))
+        asked = (self._store.counts(Selector(POD_OWNER, (*scope, m)), (), span) for m in named)
+        return round(sum(count for rows in await together(*asked) for _, count in rows))
 
     async def lost(self, namespace: str, missing: History) -> History:
         """Returns those kills and incidents whose samples the store no longer has.
