@@ -65,18 +65,17 @@ def test_a_scan_counts_the_nodes_that_could_go(own_server, prometheus_with):
 def test_a_node_that_something_holds_is_not_freed(own_server, prometheus_with):
     api, space = own_server, Space(own_server)
     autoscaler = "cluster-autoscaler.kubernetes.io/"
-    scratch = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
+    scratch = {"volumes": [{"name": "scratch", "hostPath": {"path": "/tmp"}}]}
     held = [
         ({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}, {}),
         ({"volumes": [{"name": "data", "hostPath": {"path": "/data"}}]}, {}),
-        (scratch, {}),
         ({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}, {}),
         ({"schedulerName": "volcano"}, {}),
         ({}, {f"{autoscaler}safe-to-evict": "false"}),
         ({}, {"karpenter.sh/do-not-disrupt": "true"}),
     ]
     free = [
-        ({"volumes": [{"name": "scratch", "emptyDir": {"medium": "Memory"}}]}, {}),
+        ({"volumes": [{"name": "scratch", "emptyDir": {}}]}, {}),
         (scratch, {f"{autoscaler}safe-to-evict": "true"}),
         (scratch, {f"{autoscaler}safe-to-evict-local-volumes": "scratch"}),
     ]

@@ -146,3 +146,11 @@ def test_the_mean_counts_bursts_of_a_single_sample():
         values = np.full(14 * 24 * 60, 0.01)
         values[minute * 60 :: 24 * 60] = 30
         assert trimtab.size(values, None, step="1m").cpu >= 0.999 * values.mean()
+
+
+@pytest.mark.parametrize("busy_days", [(1, 2, 4, 5, 7, 8, 10, 11, 12), (2, 3, 5, 6, 9, 12)])
+def test_a_weeks_request_covers_work_that_comes_on_many_days_but_not_the_last(busy_days):
+    days = np.arange(14 * 288)[::-1] / 288
+    working = np.isin(days.astype(int), busy_days) & (days % 1 < 0.2)
+    cpu = np.where(working, 0.35, 0.002) * np.random.default_rng(1).lognormal(0, 0.1, len(days))
+    assert trimtab.size(cpu, None, step="5m").cpu > 0.25

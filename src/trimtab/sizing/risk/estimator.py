@@ -59,6 +59,7 @@ def estimate(profile: Profile, risk: Risk, now: int, subject: Subject | None = N
             answer,
             change,
             held_back=series is not used and (series.values > 1.05 * used.values).mean() > share,
+            throttled=series is not used and series.values.max() > 1.05 * used.values.max(),
             replicated=resource == "cpu" and profile.load.pods.item(-1) > 1,
         )
         clauses.append(str(explanation))

@@ -18,6 +18,7 @@ from trimtab.sizing.risk.series import Series
 _SHORT_HISTORY_DAYS = 3
 _CLEARLY = 1.15
 _NOTABLY = 1.02
+_SPIKY = 1.5
 _MANY_TIMES = 3  # beyond which a percentage is hard to read
 
 
@@ -32,6 +33,7 @@ class Explanation:
     answer: Forecast | None  # None if it used nothing
     change: Change | None
     held_back: bool  # `series` counts what a CPU limit held back
+    throttled: bool  # it does so at all, if too seldom to change the figure that was seen
     replicated: bool
 
     def __str__(self) -> str:
@@ -57,7 +59,9 @@ class Explanation:
         return self.answer.amount if self.answer else 0
 
     def _show(self, amount: float) -> str:
-        return describe(self.resource, amount)
+        text = describe(self.resource, amount)
+        is_bare = self.resource == "cpu" and text.isdigit()
+        return f"{text} core{'s' * (text != '1')}" if is_bare and amount else text
 
     def _margin(self, seen: float) -> str | None:
         if self._show(self._amount) == self._show(seen):
@@ -74,6 +78,8 @@ class Explanation:
             return _rollout(self.change)
         if self.horizon < DAY and self.resource == "cpu":
             return self._for_hours()
+        if self.resource == "memory":
+            return self._peak_has_passed(answer)
         end = self.series.slots.item(-1) + 1
         last_day = just_enough(self.resource, self.series.between(end - DAY, end), self.risk)
         if (
@@ -85,6 +91,13 @@ class Explanation:
         needs = self._daily_needs(answer)
         more = sum(need > self._amount for need in needs)
         return f"as only {more} of {len(needs)} days needed more than that"
+
+    def _peak_has_passed(self, answer: Forecast) -> str:
+        needs = self._daily_needs(answer)
+        more = sum(need > self._amount for need in needs)
+        counted = self.series.values[-len(answer.past.values) :]
+        day = _date(self.series.slots.item(int(counted.argmax()) - len(counted)))
+        return f"as that was on {day}, and only {more} of {len(needs)} days needed more"
 
     def _why_more(self, answer: Forecast, seen: float) -> str:
         if self.change and self.change.ratio > 1:
@@ -100,7 +113,11 @@ class Explanation:
             return f"as that is only {length} of history"
         needs = self._daily_needs(answer)
         if self.resource == "cpu" and max(needs) > _NOTABLY * seen:
-            return f"as its busiest day needed {self._show(max(needs))}"
+            hidden = self.throttled and not self.held_back
+            aside = ", counting what its limit held back" if hidden else ""
+            return f"as its busiest day needed {self._show(max(needs))}{aside}"
+        if self.resource == "memory" and seen > _SPIKY * (usual := median(self.series.values)):
+            return f"as it spikes from a usual {self._show(usual)}"
         if self.resource == "memory" and max(needs) > _CLEARLY * min(needs):
             return f"as its daily peaks differ by up to {1 - min(needs) / max(needs):.0%}"
         return f"as headroom for the next {format_duration(max(self.horizon, DAY) * SLOT)}"
@@ -115,6 +132,8 @@ class Explanation:
                 return f"{count} of {len(needs)} days needed that much"
             case "weekly":
                 return "it needed that much in each of the last two weeks"
+            case "last week":
+                return "the last week needed that much"
             case "daily":
                 return "it needed that much at this time on each recent day"
             case "mean":

@@ -9,9 +9,11 @@ from trimtab.model.usage import Floats
 from trimtab.sizing.risk.growth import growth_per_day
 from trimtab.sizing.risk.levels import earlier_level
 from trimtab.sizing.risk.loops import row_quantiles
-from trimtab.sizing.risk.past import DAY, HOUR, WEEK_DAYS, Past, ascending_rows, median
+from trimtab.sizing.risk.past import DAY, HOUR, WEEK_DAYS, Past, ascending_rows, median, quantiles
 
-Pattern = Literal["level", "daily", "weekly", "most days", "earlier level", "growth", "mean"]
+Pattern = Literal[
+    "level", "daily", "weekly", "last week", "most days", "earlier level", "growth", "mean"
+]
 
 _TOPS = np.array([0.95, 1])
 _NEARLY_ALL = 5  # that is, all but one day in five
@@ -40,7 +42,12 @@ def floors(
         needs = past.days.quantiles(1 - risks)
         if needs.item(needs.argmax()) > above:
             fortnight = ascending_rows(needs[: 2 * WEEK_DAYS].T)
-            found["most days"] = fortnight[:, fortnight.shape[1] // _NEARLY_ALL]
+            one_in = _NEARLY_ALL
+            if horizon >= 2 * DAY and risks.any():  # a quiet last day says little about those days
+                one_in = 2
+                lately = quantiles(past.grid[:WEEK_DAYS].ravel(), shares)
+                found["last week"] = np.minimum(lately, quantiles(past.values, shares))
+            found["most days"] = fortnight[:, fortnight.shape[1] // one_in]
             found["earlier level"] = earlier_level(past, needs, horizon, risks, healthy)
             found["weekly"] = _every_time(_same_weekdays(past, -(-horizon // DAY)), 2, shares)
         if growth := growth_per_day(past):

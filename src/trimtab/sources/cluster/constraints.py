@@ -76,11 +76,7 @@ def blocks_drain(pod: api.Pod) -> bool:
     if f"{_AUTOSCALER}safe-to-evict" in annotations:
         return False
     disposable = annotations.get(f"{_AUTOSCALER}safe-to-evict-local-volumes", "").split(",")
-    return any(
-        each.name not in disposable
-        for each in pod.spec.volumes or ()
-        if each.host_path or (each.empty_dir and each.empty_dir.medium != "Memory")
-    )
+    return any(each.name not in disposable for each in pod.spec.volumes or () if each.host_path)
 
 
 def is_kept(node: api.Node) -> bool:
