@@ -78,7 +78,7 @@ NAMED = {
     "usage": Hole(7, 12, metric="^container_"),
     "kube-state-metrics": Hole(7, metric="^kube_"),
     "state-before-an-old-kill-shows": Hole(last=5, metric="^kube_"),
-    "state-of-a-crash-loop": Hole(16, 20, metric="^kube_"),
+    "state-of-a-crash-loop": Hole(16, 20, metric="^kube_", pod=NEW),
     "memory": Hole(8, 9, metric="working_set"),
     "cpu": Hole(3.3, 9, metric="cpu_usage"),
     "cpu-throughout": Hole(metric="cpu_usage"),

@@ -44,7 +44,7 @@ class Source(Protocol):
         """The owners and kills in `span`, and the incidents in its `searched` parts."""
 
     async def state_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
-        """How many samples it has of the state of these pods."""
+        """How many samples it has of the state of these pods, and of any that restarted."""
 
     def usage(
         self,

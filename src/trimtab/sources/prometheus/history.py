@@ -38,7 +38,7 @@ class Metrics:
         return await self._state.read(namespace, span, searched)
 
     async def state_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
-        return await self._recounter.owner_samples(namespace, pods, span)
+        return await self._recounter.state_samples(namespace, pods, span)
 
     async def usage(
         self,

@@ -20,6 +20,7 @@ from trimtab.tasks import together
 Event = TypeVar("Event", Kill, Incident)
 
 _NAME_CHARACTERS = 5000  # in one request, which keeps its URL under 8 KiB
+_RESTART_REASON = "kube_pod_container_status_last_terminated_reason"
 _KILL_REASONS = [
     f"kube_pod_{container}_status_{reason}_reason"
     for container in ("container", "init_container")
@@ -87,11 +88,13 @@ class Recounter:
         asked = (finds_more(each, batch) for each, pods in recounts for batch in _batches(pods))
         return any(await together(*asked))
 
-    async def owner_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
-        """How often kube-state-metrics reported these pods."""
+    async def state_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
+        """How often kube-state-metrics reported these pods, and any container that restarted."""
         scope = (Matcher(self._naming.state.namespace, "=", namespace), *self._naming.cluster)
         named = (Matcher.any_of(self._naming.state.pod, batch) for batch in _batches(pods))
-        asked = (self._store.counts(Selector(POD_OWNER, (*scope, m)), (), span) for m in named)
+        selectors = [Selector(POD_OWNER, (*scope, each)) for each in named]
+        selectors.append(Selector(_RESTART_REASON, scope))
+        asked = (self._store.counts(each, (), span) for each in selectors)
         return round(sum(count for rows in await together(*asked) for _, count in rows))
 
     async def lost(self, namespace: str, missing: History) -> History:
