@@ -35,6 +35,8 @@ APPS = [
     app("shared-buffers", READER, 1990, rss=100, **{ACTIVE: 790}),
     app("no-cache", READER, 1990, rss=1950),
     app("no-rss", READER, 1990),
+    app("filling", READER, lambda days: 1900 + 100 * days, rss=300),
+    app("leaking", READER, lambda days: 1900 + 100 * days, rss=lambda days: 1500 + 100 * days),
     app("own-files", READER, 1990, VOLUME, rss=300, pod=1991),
     app("filled", "100m 2Gi - 2Gi", 200, FILLED, pod=1700),
     app("overfilled", "100m 1Gi - 2Gi", 200, FILLED, pod=1700),
@@ -86,6 +88,13 @@ def test_without_rss_a_limit_that_has_held_for_days_stays(cluster):
     row = cluster.row("no-rss")
     assert 1990 <= memory(row)[0] <= memory(row)[1] == 2048
     assert "container_memory_rss" in message(row, "page-cache")
+
+
+def test_a_leak_is_told_from_a_cache_that_fills(cluster):
+    filling, leaking = cluster.row("filling"), cluster.row("leaking")
+    assert (memory(filling), "leak" in codes(filling)) == ((512, 2048), False)
+    assert "limit of 2Gi in about 5 days" in message(leaking, "leak")
+    assert memory(leaking)[0] > 1500
 
 
 def test_cache_is_read_only_where_it_can_raise_something(cluster):

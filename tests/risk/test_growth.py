@@ -82,3 +82,28 @@ def test_a_leak_is_seen_across_restarts(period, wait):
     assert "starts over at each restart" in message(row, "leak")
     assert wait in message(row, "leak")
     assert row.estimate.memory / GI < 1.3 * values.max()
+
+
+def test_growth_of_memory_that_is_extended_is_also_named():
+    for seed in range(8):
+        days = np.arange(10 * DAY) / DAY
+        values = (0.4 + 0.09 * days + 0.03 * np.sin(2 * np.pi * days)) * noise(10, 0.04, seed)
+        row = row_of(values, "1 1Gi - 2Gi")
+        assert "growing by" in message(row, "estimate")
+        assert "reaches its limit of 2Gi" in message(row, "leak")
+
+
+def test_a_leak_that_nears_its_limit_is_not_taken_for_page_cache():
+    row = row_of(through((0, 1), (14, 1.96)), "1 1Gi - 2Gi")
+    assert codes(row) & {"leak", "page-cache"} == {"leak"}
+    assert row.recommended.limits.memory > 2.2 * GI
+
+
+@pytest.mark.parametrize("values", [through((0, 0.2), (5, 1.7)), sawtooth(14, 4) ** 2])
+def test_a_steady_climb_is_not_called_a_spike(values):
+    assert "spikes" not in message(row_of(values), "estimate")
+
+
+def test_a_spike_is_called_one():
+    values = noise(14) * np.where(np.arange(14 * DAY) % (3 * DAY) == 100, 2, 1)
+    assert "spikes from a usual" in message(row_of(values), "estimate")

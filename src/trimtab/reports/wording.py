@@ -160,6 +160,9 @@ def tags(row: Recommendation, *, with_hold: bool = True) -> list[tuple[str, str]
     codes = {note.code for note in row.notes} - ({"change-at"} if row.target else set())
     if row.conversions:  # nearly every such row has this floor, and two tags crowd the table
         codes.discard("hpa-floor")
+    now, then = row.current.requests, row.recommended.requests
+    if row.status != "oversized" and all((then[r] or 0) >= (now[r] or 0) for r in RESOURCES):
+        codes.discard("partial-week")  # it has no cut to hold back
     holds = [reason for code, reason in HOLDS.items() if with_hold and code in codes]
     return [FIRST] * bool(row.conversions) + holds[:1]
 

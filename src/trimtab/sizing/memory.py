@@ -19,6 +19,8 @@ def memory_need(
     current: Resources,
     killed: OomFloor | None,
     notes: list[Note],
+    *,
+    leaking: bool,
 ) -> float | None:
     """None means that memory stays as it is. Each step that decides adds to `notes`."""
     if killed:
@@ -33,7 +35,7 @@ def memory_need(
     if amount > (estimate or 0) and amount > floor:
         message = f"Memory is no lower than the current revision's peak, {_text(amount)}."
         notes.append(Note("memory-peak", message))
-    amount = _without_cache(amount, evidence, current, notes, short=bool(floor))
+    amount = _without_cache(amount, evidence, current, notes, short=bool(floor) or leaking)
     if held := evidence.memory.held_by_pod:
         message = (
             f"Its pod holds {_text(held)} more than its containers show, as files in a "

@@ -101,7 +101,8 @@ class _Sizer:
         self._settings = settings
         self._doubts = trust.missing_evidence(subject, evidence, settings)
         self._notes: list[Note] = []
-        self._spare = self._short = False
+        self._waiting: dict[Resource, tuple[float, float]] = {}  # the need, and how far it may go
+        self._spare = self._short = self._leaking = False
         peak = evidence.usage.memory_max
         thin = peak is None or trust.is_held(self._doubts, "cpu")
         self._kills = oom.relevant_kills(subject, settings, history_is_thin=thin)
@@ -117,6 +118,7 @@ class _Sizer:
 
     def size(self, estimate: Estimate) -> Sized:
         managed = self._settings.resources
+        self._leaking = any(note.code == "leak" for note in estimate.notes)
         need = Amounts.of(lambda r: self._need(r, estimate.amounts[r]) if r in managed else None)
         need = self._specified(need)
         may_lower = {
@@ -124,16 +126,15 @@ class _Sizer:
             for r in managed
             if estimate.amounts[r] is not None and not trust.is_held(self._doubts, r)
         }
-        self._notes += self._doubts
+        doubts_at = len(self._notes)
         resources = self._current
         for resource in managed:
             if (amount := need[resource]) is not None:
                 settled = self._settle(resource, amount, resource in may_lower)
                 resources = resources.replace(resource, *settled)
+        self._notes[doubts_at:doubts_at] = map(self._with_what_waits, self._doubts)
         self._describe_evidence()
         notes = [*self._notes, *estimate.notes]
-        if any(note.code == "page-cache" for note in notes):  # a cache that fills is no leak
-            notes = [note for note in notes if note.code != "leak"]
         # A kill already explains why memory is not lowered.
         doubted = any(note.code != "oom-unsized" for note in self._doubts)
         return Sized(
@@ -152,6 +153,21 @@ class _Sizer:
     def _note(self, code: str, message: str) -> None:
         self._notes.append(Note(code, message))
 
+    def _with_what_waits(self, doubt: Note) -> Note:
+        """Adds the cuts that only the rest of the week holds back to the note about that."""
+        if doubt.code != trust.PARTIAL_WEEK or not self._waiting:
+            return doubt
+        ends = (f"{describe(r, need)} of {label(r)}" for r, (need, _) in self._waiting.items())
+        text = f"{doubt.message} On what was seen so far, it would come to {' and '.join(ends)}."
+        for resource, (_, step) in self._waiting.items():
+            now = self._current.requests[resource] or 0
+            if step < now and self._too_small(resource, now, step):
+                text += (
+                    f" {NAMES[resource]} stays until then, as a step to "
+                    f"{describe(resource, step)} is too small to be worth a rollout."
+                )
+        return Note(doubt.code, text)
+
     def _describe_evidence(self) -> None:
         missing = [r for r in self._settings.resources if r not in self._evidence.extents]
         if missing:
@@ -169,7 +185,14 @@ class _Sizer:
     def _need(self, resource: Resource, estimate: float | None) -> float | None:
         amount = estimate
         if resource == "memory":
-            amount = memory_need(estimate, self._evidence, self._current, self._oom, self._notes)
+            amount = memory_need(
+                estimate,
+                self._evidence,
+                self._current,
+                self._oom,
+                self._notes,
+                leaking=self._leaking,
+            )
         if amount is None:
             return None
         amount = self._autoscaler_floor(resource, amount)
@@ -229,6 +252,8 @@ class _Sizer:
         self._spare |= request < (now or 0)
         self._short |= request > (now or 0)
         if now and request < (least := self._lowest_allowed(resource, now)):
+            if not self._circumstances.guaranteed and resource not in self._circumstances.pinned:
+                self._waiting[resource] = request, least
             request = now if self._too_small(resource, now, least) else least
         guaranteed = self._circumstances.guaranteed
         # A lower limit could keep usage from ever reaching an HPA's target.

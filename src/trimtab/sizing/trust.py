@@ -113,7 +113,8 @@ def _partial_week(subject: Subject, extents: list[Extent]) -> Iterator[Note]:
     if not (waits := [time for each in extents if (time := each.coverage.week_complete_at)]):
         return
     seen = min(extent.observed - extent.coverage.crash_looping for extent in extents)
-    have = f"Its {_about(seen)} of history has not shown a whole week"
+    aside = " outside a crash loop" * any(each.coverage.crash_looping for each in extents)
+    have = f"Its {_about(seen)} of history{aside} has not shown a whole week"
     if subject.runs_to_completion:
         have = "Its runs have not been seen for a whole week"
     when = f"The full cut will be advised from {format_time(max(waits))[:10]}"

@@ -15,6 +15,7 @@ from trimtab.sizing.risk import health
 from trimtab.sizing.risk.choice import Risk
 from trimtab.sizing.risk.explanation import Explanation
 from trimtab.sizing.risk.forecast import Forecast, forecast
+from trimtab.sizing.risk.growth import growth_per_day
 from trimtab.sizing.risk.leaks import leak_note
 from trimtab.sizing.risk.past import WEEK_DAYS
 from trimtab.sizing.risk.rollouts import Change, fall_since, rescaled, rise_since, rollouts
@@ -64,7 +65,9 @@ def estimate(profile: Profile, risk: Risk, now: int, subject: Subject | None = N
         )
         clauses.append(str(explanation))
         if resource == "memory" and subject and not batch:
-            notes += filter(None, [leak_note(used, _restarts(subject, profile), limits.memory)])
+            growth = growth_per_day(answer.past) if answer and answer.pattern == "growth" else 0
+            restarts, without_cache = _restarts(subject, profile), subject.memory.peak_without_cache
+            notes += filter(None, [leak_note(used, restarts, limits.memory, growth, without_cache)])
     if sentence := "; ".join(clauses):
         notes.append(Note("estimate", f"{sentence[0].upper()}{sentence[1:]}."))
     return Estimate(amounts, tuple(notes))

@@ -109,18 +109,29 @@ class Explanation:
         if self._last_hours > _CLEARLY * seen:
             return f"as the last three hours were around {self._show(self._last_hours)}"
         if answer.past.length_days < _SHORT_HISTORY_DAYS:
-            length = format_duration(round(answer.past.length_days * DAY) * SLOT, terms=2)
-            return f"as that is only {length} of history"
+            return f"as that is only {self._length(answer)} of history"
         needs = self._daily_needs(answer)
         if self.resource == "cpu" and max(needs) > _NOTABLY * seen:
             hidden = self.throttled and not self.held_back
             aside = ", counting what its limit held back" if hidden else ""
             return f"as its busiest day needed {self._show(max(needs))}{aside}"
-        if self.resource == "memory" and seen > _SPIKY * (usual := median(self.series.values)):
-            return f"as it spikes from a usual {self._show(usual)}"
+        if self.resource == "memory" and seen > _SPIKY * max(self._usual_levels()):
+            return f"as it spikes from a usual {self._show(median(self.series.values))}"
         if self.resource == "memory" and max(needs) > _CLEARLY * min(needs):
             return f"as its daily peaks differ by up to {1 - min(needs) / max(needs):.0%}"
         return f"as headroom for the next {format_duration(max(self.horizon, DAY) * SLOT)}"
+
+    def _length(self, answer: Forecast) -> str:
+        """In an export with coarse steps, each value stands for more than five minutes."""
+        slots = self.series.slots[-len(answer.past.values) :]
+        step = min(median(np.diff(slots).astype(np.float64)), HOUR) if len(slots) > 1 else 1
+        length = max(answer.past.length_days * DAY, len(slots) * step)
+        return format_duration(round(length) * SLOT, terms=2)
+
+    def _usual_levels(self) -> tuple[float, float]:
+        """The usual level overall, and in the day around the peak. A spike stands out from both."""
+        at = self.series.slots.item(int(self.series.values.argmax()))
+        return median(self.series.values), median(self.series.between(at - DAY // 2, at + DAY // 2))
 
     def _pattern(self, answer: Forecast) -> str:
         match answer.pattern:

@@ -19,11 +19,18 @@ _PARTS = 6
 _LONG_CLIMB = 4 * _DAY  # longer than a cache usually takes to fill, or a weekly cycle to rise
 _DROP = 0.85  # of the hour before
 _LEAST_DAILY_SHARE = 0.01
+_CLEARLY = 1.15
 _EVEN = 0.4  # each step of a climb is at least this share of the mean step
 
 
-def leak_note(memory: Series, restarts: Ints, limit: float | None) -> Note | None:
-    """`restarts` has the hours in which the container is known to have started."""
+def leak_note(
+    memory: Series, restarts: Ints, limit: float | None, growth: float, without_cache: float | None
+) -> Note | None:
+    """Names a leak, with the time until the limit.
+
+    `restarts` has the hours in which the container is known to have started. `growth` is what the
+    estimate adds for each day, if anything. `without_cache` is the peak less page cache, if known.
+    """
     hours = memory.slots // SLOTS_PER_HOUR
     firsts = (hours[1:] != hours[:-1]).nonzero()[0] + 1
     if len(firsts) < 2 * _PARTS:
@@ -32,12 +39,20 @@ def leak_note(memory: Series, restarts: Ints, limit: float | None) -> Note | Non
     hours = hours[firsts]
     drops = ((levels[1:] < _DROP * levels[:-1]).nonzero()[0] + 1).tolist()
     sawtooth = _sawtooth(hours, levels, drops, restarts)
-    if not (rate := sawtooth or _long_climb(hours, levels, drops)):
+    if growth < _LEAST_DAILY_SHARE * levels.item(-1):
+        growth = 0
+    if not (rate := sawtooth or _long_climb(hours, levels, drops) or growth):
         return None
+    used = memory.values.item(-1)
+    if without_cache is not None and without_cache < memory.values.max():
+        # Only page cache grew, unless the rest is now more than the whole working set once was.
+        if without_cache < _CLEARLY * np.quantile(levels, 0.1):
+            return None
+        used = min(used, without_cache)
     text = f"Memory grows by {describe('memory', rate)} a day"
     text += " and starts over at each restart" if sawtooth else " and has not levelled off"
     if limit:
-        days = max(limit - memory.values.item(-1), 0) / rate
+        days = max(limit - used, 0) / rate
         wait = "less than a day" if days < 1 else f"about {days:.0f} day{'s' * (round(days) > 1)}"
         outcome = f"at that rate it reaches its limit of {describe('memory', limit)} in {wait}"
     else:
