@@ -5,6 +5,7 @@ from msgspec import structs
 
 from tests.planning.clusters import nodes, row_of, running, scan, uses, with_advice
 from tests.support.builders import NOW, codes, hpa, message, resources
+from trimtab import render
 from trimtab.model.times import DAY, HOUR, MINUTE
 from trimtab.reports.savings import sentences
 from trimtab.scheduling.pods import with_resources
@@ -104,3 +105,17 @@ def test_totals_count_each_pod_at_its_own_size_even_without_advice():
     report = scan([], [structs.replace(web, pods=(web.pods[0], grown))], {})
     assert report.totals.current.cpu == report.totals.recommended.cpu == 4
     assert "request 1 to 3 of CPU" in message(row_of(report, "web"), "template-differs")
+
+
+def test_the_table_says_that_pods_and_template_differ():
+    workloads, usage = [running("3 1Gi")], {"web": IDLE * 8}
+    first = scan(nodes(), workloads, usage, **PRICES)
+    again = scan(nodes(), with_advice(workloads, first, in_place=True), usage, **PRICES)
+    assert ["(differs)" in render(each) for each in (first, again)] == [False, True]
+
+
+def test_a_saving_of_a_workload_at_rest_does_not_contradict_its_requests():
+    weekdays = [uses("100m 900Mi", lambda ago: ago % (7 * DAY) > DAY)]
+    report = scan(nodes(), [running("3 1Gi", 0)], {"web": weekdays}, **PRICES)
+    assert report.savings.monthly > 0
+    assert "in total now. Counting the pods that run at other times: " in sentences(report)[0]

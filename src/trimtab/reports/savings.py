@@ -37,7 +37,10 @@ def _requests(savings: Savings) -> str:
     if savings.monthly is None or not (moves or savings.monthly):
         return f"{text}."
     direction = "less" if savings.monthly >= 0 else "more"
-    return f"{text}: {money(savings.monthly)} a month {direction} in reserved capacity."
+    price = f"{money(savings.monthly)} a month {direction} in reserved capacity."
+    if not moves:
+        text = f"{text} now. Counting the pods that run at other times"
+    return f"{text}: {price}"
 
 
 def _nodes(nodes: NodeSavings) -> str:

@@ -69,6 +69,10 @@ HOLDS = {
     "guaranteed": ("qos", "kept in the Guaranteed class"),
     "injected": ("hand", "to change by hand, since no patch can"),
     "change-at": ("hand", "to change by hand, since no patch can"),
+    "template-differs": (
+        "differs",
+        "its pods' requests differ from the template's, which are shown",
+    ),
 }
 
 
