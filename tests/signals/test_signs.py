@@ -38,6 +38,7 @@ REASON = "kube_pod_container_status_terminated_reason"
 LAST_REASON = "kube_pod_container_status_last_terminated_reason"
 RESTARTS = "kube_pod_container_status_restarts_total"
 STALLED = "container_pressure_memory_stalled_seconds_total"
+WAITED = "container_pressure_memory_waiting_seconds_total"
 BACK_OFF = {"waiting": {"reason": "CrashLoopBackOff"}}
 NO_START = "runc create failed: container init was OOM-killed (memory limit too low?)"
 
@@ -109,6 +110,7 @@ SHORTAGES = {
         "swapped out",
     ),
     "stall": (lambda s: s.deployment().cgroup(STALLED, 40 * (TIMES > THEN)), "stalled"),
+    "wait": (lambda s: s.deployment().cgroup(WAITED, 100 * (TIMES > THEN)), "waited for memory"),
 }
 HARMLESS = {
     "nothing": lambda s: s.deployment(),
@@ -119,6 +121,7 @@ HARMLESS = {
         .cgroup("container_oom_events_total", 0)
         .cgroup("container_memory_swap", MI)
         .cgroup(STALLED, np.arange(len(TIMES)) * 0.2)
+        .cgroup(WAITED, np.arange(len(TIMES)) * 12)
         .cgroup("container_memory_failcnt", np.arange(len(TIMES)))
     ),
     "disk": lambda s: (

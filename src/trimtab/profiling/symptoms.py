@@ -20,6 +20,8 @@ LEAST_SWAP = 32 * MI
 _STALL_PERIOD = 5 * MINUTE
 _STALLED_SHARE = 0.05
 LEAST_STALL_SECONDS = _STALLED_SHARE * _STALL_PERIOD / SECOND
+# While only some threads wait, the others work, so it takes more of that to show a shortage.
+LEAST_WAIT_SECONDS = 0.2 * _STALL_PERIOD / SECOND
 _CRASH_LOOP_PERIOD = 30 * MINUTE
 _LINGERING = 5 * MINUTE
 _MEMORY = 30 * MINUTE  # a state that shows again after a shorter gap is the same one
@@ -87,6 +89,10 @@ def restart_loops(restarts: Series) -> Ints:
 
 def stalls(seconds: Series) -> Ints:
     return merged(_grown_by(each.readings, LEAST_STALL_SECONDS, _STALL_PERIOD) for each in seconds)
+
+
+def waits(seconds: Series) -> Ints:
+    return merged(_grown_by(each.readings, LEAST_WAIT_SECONDS, _STALL_PERIOD) for each in seconds)
 
 
 def _grown_by(counter: Readings, amount: float, period: int) -> Ints:

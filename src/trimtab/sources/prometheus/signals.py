@@ -40,6 +40,7 @@ _JOB_FAILED, _JOB_FAILURES = "kube_job_failed", "kube_job_status_failed"
 _OOM_EVENTS = "container_oom_events_total"
 _SWAP = ("container_memory_swap", "container_swap_usage_bytes")
 _STALLED = "container_pressure_memory_stalled_seconds_total"
+_WAITED = "container_pressure_memory_waiting_seconds_total"
 _JOB = "job_name"
 _SIGNAL = "trimtab_signal"  # the label in which the query says which signal moved
 _NOT_FOR_MEMORY = re.compile("deadline|suspended", re.IGNORECASE)  # of a failed Job's reasons
@@ -77,6 +78,7 @@ _SIGNALS = {
         _Signal(_OOM_EVENTS),
         *(_Signal(name, f"max_over_time({{}}) >= {symptoms.LEAST_SWAP}") for name in _SWAP),
         _Signal(_STALLED, f"increase({{}}) >= {symptoms.LEAST_STALL_SECONDS}"),
+        _Signal(_WAITED, f"increase({{}}) >= {symptoms.LEAST_WAIT_SECONDS}"),
     )
 }
 
@@ -237,6 +239,7 @@ def _symptoms(series: _ByMetric, owner_kind: str) -> Iterator[Symptom]:
     swap = [each for metric in _SWAP for each in series[metric]]
     yield Symptom(when(swap, lambda used: used >= symptoms.LEAST_SWAP), "had memory swapped out")
     yield Symptom(symptoms.stalls(series[_STALLED]), "stalled while it waited for memory")
+    yield Symptom(symptoms.waits(series[_WAITED]), "had threads that waited for memory")
     yield Symptom(onsets(when_set(series[_POD_REASON])), EVICTED, inferred=True)
     if owner_kind not in _RESTARTING_KINDS:
         yield _failed_pod_symptom(series, owner_kind)
