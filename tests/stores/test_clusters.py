@@ -25,6 +25,7 @@ pytestmark = pytest.mark.lab
 THEIRS = made_up_uid("theirs")
 OUR_WEB, THEIR_WEB = "db-7d9f8b6c5d-x2k4q", "db-7d9f8b6c5d-m8z7w"
 HALF = END - 3 * HOUR
+REGION = "topology_kubernetes_io_region"
 
 
 def twins(ns, ours, theirs):
@@ -54,6 +55,13 @@ MIXED = {
     "nodes": (
         lambda ns, _: twins(ns, {"env": "p", "node": NODE}, {"env": "d", "node": "elsewhere"}),
         'env="p"',
+    ),
+    "alike": (
+        lambda ns, _: [
+            *usage(ns, BUSY, site="z", instance=NODE),
+            *usage(ns, (2.2, 5000 * MI), site="a", instance="elsewhere"),
+        ],
+        'site="z"',
     ),
     "container-ids": (
         lambda ns, _: twins(ns, {"env": "p", "name": digest(ns)}, {"env": "d", "name": digest("")}),
@@ -95,6 +103,14 @@ OURS_ALONE = {
         *usage(ns, BUSY, uid=uid, end=HALF),
         *usage(ns, BUSY, uid=uid, start=HALF, cluster="prod"),
     ],
+    "long-node-name": lambda ns, _: usage(ns, BUSY, node=f"{NODE}.ec2.internal"),
+    "new-moved": lambda ns, _: history.once(
+        [
+            *usage(ns, BUSY, end=HALF, node=NODE),
+            *usage(ns, BUSY, start=HALF, end=END - HOUR, node="other"),
+            *usage(ns, BUSY, start=END - HOUR, node=NODE),
+        ]
+    ),
     "young-pod": lambda ns, uid: [
         *usage(ns, BUSY, uid=THEIRS, end=HALF, node="gone", scraper="old"),
         *usage(ns, BUSY, uid=uid, start=HALF, node=NODE, scraper="new"),
@@ -103,6 +119,15 @@ OURS_ALONE = {
 REFUSED = {
     "no-evidence": (lambda ns, _: twins(ns, {"env": "p"}, {"env": "d"}), "env is one of 'd', 'p'"),
     "no-label": (by_uid({}, {"instance": "elsewhere"}), "two pods .* differ only in instance"),
+    "instances": (
+        lambda ns, _: twins(ns, {"instance": NODE}, {"instance": "elsewhere"}),
+        "two pods .* differ only in instance",
+    ),
+    "new-regions": (by_uid({REGION: "eu"}, {REGION: "us"}), f"two pods .* only in {REGION}"),
+    "new-nodes": (
+        lambda ns, _: twins(ns, {"node": NODE}, {"node": "elsewhere"}),
+        "two pods .* differ only in node",
+    ),
     "only-theirs": (lambda ns, _: usage(ns, IDLE, uid=THEIRS), "another cluster.* another UID"),
     "web-only-theirs": (
         lambda ns, _: usage(ns, IDLE, uid=THEIRS, pod=THEIR_WEB, node="elsewhere"),
@@ -124,6 +149,16 @@ def removed_pool(ns, uid):
     )
 
 
+def finished_pods(ns, spans):
+    """Pods that are gone, one for each value of `env`."""
+    series = []
+    for (env, (start, end)), pod in zip(spans.items(), (OUR_WEB, THEIR_WEB), strict=True):
+        uid, times = made_up_uid(pod), history.scrapes(start, end)
+        series += usage(ns, BUSY, pod=pod, uid=uid, start=start, end=end, env=env)
+        series += history.owners(ns, pod, times, "Deployment/db", uid=uid, labels={"env": env})
+    return series
+
+
 @pytest.fixture(scope="module")
 def scan(_servers, api_server):
     cases = {name: case for name, (case, _) in (MIXED | REFUSED).items()} | OURS_ALONE
@@ -135,10 +170,17 @@ def scan(_servers, api_server):
     series = []
     for name, case in cases.items():
         web = ("Deployment/db", OUR_WEB) if name.startswith("web") else ()
-        since = HALF if name == "young-pod" else START
+        since = HALF if name == "young-pod" else END if name.startswith("new-") else START
         series += case(
             f"mix-{name}", database.publish(api_server, f"mix-{name}", *web, since=since)
         )
+    for name, spans in {
+        "mix-resting": {"p": (START, END - HOUR), "d": (START, END - HOUR)},
+        "mix-relabelled": {"p": (START, HALF + HOUR), "d": (HALF + HOUR, END)},
+    }.items():
+        api_server.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        api_server.create(history.manifest(name, "Deployment/db"))
+        series += finished_pods(name, spans)
     with _servers.prometheus_with(series) as store:
 
         def scan(*names, **options):
@@ -174,6 +216,12 @@ def test_a_removed_node_pool_is_no_other_cluster(scan):
 def test_what_cannot_be_told_apart_is_refused(scan, name):
     with pytest.raises(InputError, match=REFUSED[name][1]):
         scan(name)
+
+
+def test_two_clusters_are_noticed_while_no_pod_runs(scan):
+    assert_busy(scan("relabelled"), "mix-relabelled")
+    with pytest.raises(InputError, match="env is one of 'd', 'p'"):
+        scan("resting")
 
 
 def test_the_wrong_clusters_label_is_refused(scan):

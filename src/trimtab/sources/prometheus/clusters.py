@@ -130,7 +130,7 @@ class Clusters:
         self._unproven.discard(namespace)
 
     def _sampled_namespaces(self) -> list[str]:
-        """The busiest that are small enough, since a list of a whole window's series is long."""
+        """The namespaces to examine first: the busiest of those whose series are quick to list."""
         sizes = {name: len(pods) for name, pods in self._pods.by_namespace.items()}
         names, room = [], _SAMPLED_PODS
         for name in sorted(sizes, key=lambda name: (name != "kube-system", -sizes[name], name)):
@@ -169,10 +169,13 @@ class Clusters:
             live = sorted({each[:2] for each in usage if each.match is not Match.NO_SUCH_POD})
             await self._pods.look_up(live[: 2 * COMPARED_PODS])
             usage = self._matched(listed_usage, names)
-        twin = None if self._has_own_uids(usage) else await self._ask.running_twin(usage)
+        other_uids = self._has_own_uids(usage)
+        twin = None if other_uids else await self._ask.running_twin(usage)
         for label in labels:
             if matcher := await self._separate(label, usage, state, twin):
                 return matcher
+        if not (twin or other_uids):
+            twin = await self._ask.overlapping_twin(usage)
         if twin:
             self._refuse_twin(twin, usage)
         self._remember(each for each in usage if origins.proof_of([each]))
@@ -198,6 +201,12 @@ class Clusters:
             if differs is None and is_cluster_wide:
                 explained = origins.may_be_gone_pods(label, group, state)
                 differs = not explained and await self._ask.ran_beside(label, best, group)
+            if (
+                differs is None
+                and not best.proof
+                and origins.listed_apart(label, best, group, state)
+            ):
+                differs = await self._ask.ran_in_same_period(label, best, group)
             if differs:
                 others.append(group)
         if not others:
@@ -228,7 +237,8 @@ class Clusters:
         if on_our_node and (twin.match is Match.OTHER_NODE or origins.proof_of(usage)):
             # A pod deleted by force can run on, and a scraper may give its own node's name.
             return
-        if ours := [each for each in usage if each[:2] == twin[:2] and origins.proof_of([each])]:
+        namesakes = (each for each in usage if each[:2] == twin[:2])
+        if ours := [s for s in namesakes if origins.proof_of([s]) > origins.proof_of([twin])]:
             one, other = (origin_of(each.labels, with_node=True) for each in (twin, ours[0]))
             labels = one_line(", ".join(sorted({label for label, _ in one ^ other}))) or "id"
             raise InputError(
@@ -259,7 +269,10 @@ class Clusters:
             raise _another_cluster("it has other pods, and none of our pods or nodes")
 
     def _refuse_other_spellings(self) -> None:
-        """A cluster whose series name their pods by other labels is not among those listed."""
+        """Refuses a store in which another cluster uses other label names, such as `pod_name`.
+
+        Its series are missing from those that were examined, so it could be ours.
+        """
         for label in CLUSTER_LABELS:
             values = {labels.get(label, "") for labels in self.naming.sample}
             own = {labels.get(label, "") for labels in self._usage}

@@ -55,12 +55,12 @@ def has_random_name(pod: str) -> bool:
 
 
 def cannot_be_guessed(pod: str, match: Match) -> bool:
-    """Whether a series shows something of a live pod that its neighbours cannot know."""
+    """Whether a series has a pod's UID, container id or random name, which no outsider knows."""
     return match is Match.SAME_ID or (match is not Match.NO_SUCH_POD and has_random_name(pod))
 
 
 def host_of(value: str) -> str:
-    """Without the port that `instance` has."""
+    """A label's value without the port that `instance` has."""
     return value.rsplit(":", 1)[0].strip("[]")
 
 
@@ -145,6 +145,8 @@ class LivePods:
             return Match.OTHER_UID
         if {pod.node, status.host_ip} & set(map(host_of, labels.values())) - {""}:
             return Match.SAME_NODE
-        if pod.node and any(label in labels for label in NODE_LABELS):
-            return Match.OTHER_NODE
+        if pod.node and (nodes := [labels[label] for label in NODE_LABELS if label in labels]):
+            # One of the two may be the node's host name, and the other its full domain name.
+            same = any(n.startswith(f"{pod.node}.") or pod.node.startswith(f"{n}.") for n in nodes)
+            return Match.SAME_NODE if same else Match.OTHER_NODE
         return Match.RANDOM_NAME if has_random_name(name) else Match.SAME_NAME

@@ -27,9 +27,12 @@ COMPARED_PODS = 4
 # A deleted pod's series can go on for five minutes, and clocks differ.
 LINGERING = 10 * MINUTE
 CONTRADICTIONS = (Match.OTHER_UID, Match.OTHER_NODE)
+_OURS = (Match.SAME_ID, Match.SAME_NODE)
 
 
 class Lookups:
+    """A twin is a series that has a live pod's name, but describes another pod."""
+
     def __init__(self, store: Prometheus, naming: Naming, pods: LivePods, window: Span) -> None:
         self._store = store
         self._naming = naming
@@ -80,6 +83,34 @@ class Lookups:
         running = await together(*map(ran, twins))
         return next((each for each, runs in zip(twins, running, strict=True) if runs), None)
 
+    async def overlapping_twin(self, usage: Sequence[Series]) -> Series | None:
+        """A series that ran at the same time as a live pod's own, and measures another container.
+
+        This compares their samples, for the cases that `running_twin` cannot decide: the pod is
+        too new to date anything by, or the series has neither a UID nor a node.
+        """
+        ours = {each[:3] for each in usage if each.match in _OURS}
+        suspects = [
+            each
+            for each in usage
+            if each[:3] in ours and each.match not in _OURS
+            if (pod := self._pods.get(*each[:2]))
+            if each.match not in CONTRADICTIONS or pod.running_since + LINGERING >= self._window.end
+        ]
+        alike: dict[tuple[object, ...], tuple[list[Scraped], list[Scraped]]] = {}
+        for each in await self._read((CPU, MEMORY), {each[:2] for each in suspects}):
+            place = self._naming.usage.place_of(each.labels)
+            own, others = alike.setdefault((place, each.labels.get("__name__")), ([], []))
+            match = self._pods.match(*place[:2], each.labels)
+            (own if match in _OURS else others).append(each)
+        for one, other in chain.from_iterable(product(*pair) for pair in alike.values()):
+            if origins.are_different(one, other, 3 * LINGERING):
+                # Remote read adds external labels, which a listed series does not have.
+                labels = {**other.labels, "__name__": MEMORY}.items()
+                if twin := next((s for s in suspects if s.labels.items() <= labels), None):
+                    return twin
+        return None
+
     async def differ(self, label: str, one: Group, other: Group) -> bool | None:
         """Whether containers of the same names differ. None if none ran at the same time."""
         shared = {each[:2] for each in one.usage} & {each[:2] for each in other.usage}
@@ -98,7 +129,7 @@ class Lookups:
         return any(verdicts) if verdicts else None
 
     async def ran_beside(self, label: str, ours: Group, other: Group) -> bool:
-        """Whether the other's pods ran while ours did. If not, the label was only changed."""
+        """Whether the other group's pods ran while ours did, which a mere relabelling rules out."""
         theirs = Matcher.any_of(label, sorted(other.values))
         scope = Matcher.any_of(self._naming.usage.namespace, sorted({s[0] for s in other.usage}))
         end = self._window.end
@@ -115,8 +146,27 @@ class Lookups:
         own = Matcher.any_of(label, sorted(ours.values))
         return await self.has_samples(Span(moment - LINGERING, moment), own, scope)
 
+    async def ran_in_same_period(self, label: str, one: Group, other: Group) -> bool:
+        """Whether both ran in two quarters of the window. A relabelling falls within one."""
+        start, quarter = self._window.start, self._window.length // 4
+
+        async def ran(group: Group, at: int) -> bool:
+            namespaces = sorted({each.namespace for each in group.usage})
+            return await self.has_samples(
+                Span(start + at * quarter + LINGERING, start + (at + 1) * quarter),
+                Matcher.any_of(label, sorted(group.values)),
+                Matcher.any_of(self._naming.usage.namespace, namespaces),
+            )
+
+        if quarter <= LINGERING:
+            return False
+        return sum([await ran(one, at) and await ran(other, at) for at in range(4)]) > 1
+
     async def has_samples(self, span: Span, *matchers: Matcher) -> bool:
-        """A list of series would not do: VictoriaMetrics rounds its range to whole days."""
+        """Whether any matching container ran in this span.
+
+        A list of series would not do, since VictoriaMetrics rounds its range to whole days.
+        """
         selector = self._selector(MEMORY, *matchers)
         return bool(await self._store.summaries(lambda r: f"count_over_time({selector}{r})", span))
 
@@ -128,7 +178,7 @@ class Lookups:
     async def _read(
         self, metrics: Sequence[str], pods: Iterable[tuple[str, str]], *matchers: Matcher
     ) -> list[Scraped]:
-        """A few of these pods' series, the live pods' first."""
+        """Reads the samples of a few of these pods, and prefers the live ones."""
         names = self._naming.usage
         few = sorted(pods, key=lambda pod: (not self._pods.get(*pod), pod))[:COMPARED_PODS]
         selectors = [

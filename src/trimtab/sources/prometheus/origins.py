@@ -8,10 +8,13 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from trimtab.model.times import SECOND, Span
+from trimtab.model.times import HOUR, SECOND
+from trimtab.model.usage import LONGEST_SCRAPE
 from trimtab.profiling.duplicates import RUN_LABELS
-from trimtab.profiling.samples import Scraped, within
+from trimtab.profiling.samples import Scraped
+from trimtab.profiling.symptoms import near
 from trimtab.sources.prometheus.live_pods import NODE_LABELS, Match, container_id, host_of, pod_uid
 from trimtab.sources.prometheus.naming import CPU, PLACE_LABELS
 from trimtab.sources.prometheus.series import Labels, Matcher
@@ -26,6 +29,8 @@ _OF_A_CONTAINER = RUN_LABELS | PLACE_LABELS | {"__name__", "cpu", "uid", "pod_ui
 _KUBERNETES_OWN = re.compile("kubernetes_io_|k8s_io_")  # a Node's label, copied by the scraper
 # Two scrapes of one container differ far less than this.
 _OTHER_RATIO, _OTHER_CORES = 1.5, 0.01
+# They read the same CPU counter, so over some hours their means are all but equal.
+_CLOSE_RATIO, _LONG = 1.1, 3 * HOUR
 
 
 class Series(NamedTuple):
@@ -88,7 +93,7 @@ def _is_nodes(label: str) -> bool:
 
 
 def varying_labels(usage: Sequence[Series], state: Sequence[Series], nodes: set[str]) -> list[str]:
-    """Those that could tell clusters apart, the likeliest first."""
+    """The labels whose values differ and so could tell clusters apart, the likeliest first."""
     origins = [dict(origin) for origin in {origin_of(each.labels) for each in usage}]
     values = {label: {each.get(label, "") for each in origins} for label in set().union(*origins)}
     varying = (k for k, own in values.items() if len(own) > 1 and not nodes & {*map(host_of, own)})
@@ -99,7 +104,10 @@ def varying_labels(usage: Sequence[Series], state: Sequence[Series], nodes: set[
 
 
 def groups_by(label: str, usage: Sequence[Series], state: Sequence[Series]) -> list[Group]:
-    """The best proven first. Values that share a pod's UID or a container's id are one group."""
+    """Groups series by a label's value, with the group that is most surely ours first.
+
+    Values that share a pod's UID or a container's id, as an HA pair's do, form one group.
+    """
     joined: dict[str, frozenset[str]] = {}
     first_value: dict[str, str] = {}
     for each in usage:
@@ -140,8 +148,24 @@ def may_be_gone_pods(label: str, group: Group, state: Sequence[Series]) -> bool:
     return copies_nodes and not any(label in each.labels for each in state)
 
 
+def listed_apart(label: str, one: Group, other: Group, state: Sequence[Series]) -> bool:
+    """Whether each group has a kube-state-metrics of its own, with no pod in common."""
+    ours, theirs = (
+        {
+            (s.namespace, s.pod, pod_uid(s.labels))
+            for s in state
+            if s.labels.get(label, "") in group.values
+        }
+        for group in (one, other)
+    )
+    return bool(ours and theirs) and ours.isdisjoint(theirs)
+
+
 def selecting(label: str, kept: set[str], dropped: set[str]) -> Matcher:
-    """With several values of our own, as of an HA pair, more may turn up in other namespaces."""
+    """The matcher that keeps our series and drops the other clusters'.
+
+    If we have several values, other namespaces may have yet more, so it names the dropped ones.
+    """
     if len(kept) == 1:
         return Matcher(label, "=", min(kept))
     return Matcher.any_of(label, sorted(dropped))._replace(operator="!~")
@@ -152,24 +176,36 @@ def are_different(one: Scraped, other: Scraped, least: int) -> bool | None:
 
     None if they ran side by side for less than `least` milliseconds.
     """
-    times = one.readings.times, other.readings.times
-    first, last = max(int(each[0]) for each in times), min(int(each[-1]) for each in times)
-    if last - first < least:
+    shared = _scrapes_beside(one, other), _scrapes_beside(other, one)
+    lengths = [
+        int(np.diff(s.readings.times)[at].sum()) for s, at in zip((one, other), shared, strict=True)
+    ]
+    if min(lengths) < max(1, least):
         return None
     for identity in (pod_uid, container_id):
         if all(ids := (identity(one.labels), identity(other.labels))):
             return ids[0] != ids[1]
-    is_cpu = one.labels.get("__name__") == CPU
-    means = []
-    for each in (one, other):
-        at, values = within(each.readings, Span(first, last + 1))
-        if len(at) < 2:
-            return None
-        used = np.diff(values).clip(0).sum() / (at[-1] - at[0]) * SECOND
-        means.append(float(used if is_cpu else np.median(values)))
-    return disagree(means[0], means[1])
+    values = one.readings.values, other.readings.values
+    if one.labels.get("__name__") != CPU:
+        medians = [float(np.median(v[1:][at])) for v, at in zip(values, shared, strict=True)]
+        return disagree(medians[0], medians[1])
+    cores = [
+        float(np.diff(v)[at].clip(0).sum()) / length * SECOND
+        for v, at, length in zip(values, shared, lengths, strict=True)
+    ]
+    return disagree(cores[0], cores[1], _CLOSE_RATIO if min(lengths) >= _LONG else _OTHER_RATIO)
 
 
-def disagree(one: float, other: float) -> bool:
+def _scrapes_beside(one: Scraped, other: Scraped) -> NDArray[np.bool_]:
+    """Which of the intervals between one series' samples the other series also saw."""
+    times, others = one.readings.times, other.readings.times
+    seen = near(times, others) & (others[0] <= times) & (times <= others[-1])
+    steps = np.diff(times)
+    longest = max(LONGEST_SCRAPE, 2 * int(np.median(steps))) if len(steps) else 0
+    shared: NDArray[np.bool_] = seen[:-1] & seen[1:] & (steps <= longest)  # a longer one is a gap
+    return shared
+
+
+def disagree(one: float, other: float, ratio: float = _OTHER_RATIO) -> bool:
     """Whether two means of CPU or memory cannot be of the same container."""
-    return max(one, other) > _OTHER_RATIO * min(one, other) + _OTHER_CORES
+    return max(one, other) > ratio * min(one, other) + _OTHER_CORES
