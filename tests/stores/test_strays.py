@@ -9,7 +9,7 @@ from tests.passes.conftest import Passes
 from tests.stores import database
 from tests.stores.database import BUSY, IDLE, NODE, assert_busy, create, usage
 from tests.support import faults
-from tests.support.history import END
+from tests.support.history import END, manifest
 from trimtab import SourceError
 from trimtab.kube.client import Client
 from trimtab.kube.kubeconfig import load_access
@@ -38,6 +38,7 @@ def stores(_servers, api):
     contents = {
         "true": [*usage("bank", BUSY, uid=uid), *usage("tenant", IDLE, uid=own)],
         "guessing": [*usage("bank", IDLE, node=NODE), *usage("tenant", IDLE, uid=own)],
+        "bare": [*usage("bank", BUSY), *usage("tenant", IDLE)],
         "informed": [*usage("bank", IDLE, uid=uid), *usage("tenant", IDLE, uid=own)],
     }
     with contextlib.ExitStack() as stack:
@@ -79,6 +80,8 @@ def scan(api, **options):
         {"infra/prometheus": "true", "default/prometheus": "guessing"},
         {"monitoring/a-prometheus": "true", "monitoring/prometheus-operated": "true"},
         {"monitoring/prometheus": "true", "thanos/thanos-query": "true"},
+        {"monitoring/prometheus": "bare", "default/prometheus": "guessing"},
+        {"infra/prometheus": "true", "monitoring/prometheus": "bare"},
     ],
 )
 def test_the_store_that_knows_the_cluster_is_chosen(api, serve, services):
@@ -117,6 +120,16 @@ def test_stores_that_know_the_cluster_but_disagree_are_refused(api, serve):
     serve("default/prometheus", "informed")
     with pytest.raises(SourceError, match=r"several stores.*default/prometheus:9090, infra/"):
         scan(api)
+
+
+def test_a_scan_of_no_running_pods_asks_a_store_about_other_pods(api, serve):
+    api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "resting"}})
+    api.create(manifest("resting", "Deployment/batch"))
+    serve("default/prometheus", "guessing")
+    with pytest.raises(SourceError, match="it does not show"):
+        scan(api, namespace="resting")
+    serve("infra/prometheus", "true")
+    assert scan(api, namespace="resting").cluster.metrics.startswith("infra/")
 
 
 def test_a_namespaces_own_store_may_size_that_namespace(api, serve):

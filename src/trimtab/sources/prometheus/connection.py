@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -104,9 +104,22 @@ async def connect(
         for _, rank in groupby(rest, lambda each: each.namespace in MONITORING_NAMESPACES):
             if found := await search.among(list(rank), vetting):
                 return found
+        if search.doubted and (found := await _search_again(search, client, addresses, vetting)):
+            return found
     if search.without_usage:
         return search.without_usage
     raise search.failure()
+
+
+async def _search_again(
+    search: "_Search", client: Client, addresses: Sequence[Address], vetting: Vetting
+) -> Connection | None:
+    """Tries the weaker evidence that is left when no store has shown a pod's UID or the like."""
+    if not vetting.has_running_pods:
+        return await search.among(addresses, replace(vetting, pods=await LivePods.listed(client)))
+    # Series with no id and no node can show nothing of a StatefulSet's pod but its name.
+    trusted = [each for each in addresses if each.namespace in MONITORING_NAMESPACES]
+    return await search.among(trusted, replace(vetting, names_suffice=True))
 
 
 class _Reached(NamedTuple):
@@ -183,7 +196,7 @@ class _Search:
         return None
 
     def failure(self) -> NoStoreError:
-        problems = "".join(f"\n  {each}" for each in self._problems)
+        problems = "".join(f"\n  {each}" for each in dict.fromkeys(self._problems))
         if self.doubted:
             return DoubtedStoreError(
                 f"found no metrics store that can be taken for this cluster's:{problems}\n"

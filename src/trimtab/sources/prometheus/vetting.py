@@ -46,16 +46,20 @@ class Vetting:
     window: Span
     now: int
     label_names: Mapping[str, str]
+    names_suffice: bool = False  # in a monitoring namespace, if no series contradicts them
 
     async def knowledge(self, store: Endpoint, home: str) -> Knowledge | None:
-        """None if it has not shown enough. `home` is the namespace of its Service."""
+        """Asks a store about our pods, and gives None if it does not know enough of them.
+
+        `home` is the namespace of its Service.
+        """
         trusted = home in MONITORING_NAMESPACES
         only_home = self.pods.by_namespace.keys() == {home}
         others = self._witnesses(home)
         if not (others or trusted or only_home):
             return None
-        if not (others or self._witnesses("")):
-            return Knowledge(True, (), self.now)  # with no pod to ask about, its place must do
+        if not self.has_running_pods:
+            return Knowledge(True, (), self.now)  # there is no pod to ask it about
         if not trusted:
             return await self._shown(store, others[:_NAMESPACES] or [home], trusted=False)
         others = others or [home]
@@ -88,6 +92,10 @@ class Vetting:
                     break
         return shown
 
+    @property
+    def has_running_pods(self) -> bool:
+        return bool(self._witnesses(""))
+
     async def agree(self, one: Endpoint, other: Endpoint, shown: Knowledge) -> bool:
         """Whether two stores tell the same story, as a Prometheus and the Thanos above it do."""
         for metric, query in ((CPU, "rate({}[1h])"), (MEMORY, "avg_over_time({}[1h])")):
@@ -100,7 +108,7 @@ class Vetting:
         return True
 
     def _witnesses(self, home: str) -> list[str]:
-        """The other namespaces: first the small ones, with pods old enough to have been scraped."""
+        """The namespaces to ask about, except `home`: small ones first, then by the oldest pod."""
         ranked = sorted(
             (len(pods) if len(pods) > _SMALL else 0, min(since), name)
             for name, pods in self.pods.by_namespace.items()
@@ -121,13 +129,16 @@ class Vetting:
 
     def _known(self, series: Sequence[Labels], *, by_node: bool) -> set[str]:
         """The namespaces of which the series show a pod."""
-        known = set()
+        known, named, contradicted = set(), set(), False
         for labels in series:
             namespace, pod, _ = place_in(labels, self.label_names)
             match = self.pods.match(namespace, pod, labels)
             if cannot_be_guessed(pod, match) or (match is Match.SAME_NODE and by_node):
                 known.add(namespace)
-        return known
+            elif match is Match.SAME_NAME:
+                named.add(namespace)
+            contradicted |= match in (Match.OTHER_UID, Match.OTHER_NODE)
+        return known | named if by_node and self.names_suffice and not contradicted else known
 
     def _named(self, series: Sequence[Labels]) -> dict[str, str]:
         """By namespace, one live pod whose name the series have."""
