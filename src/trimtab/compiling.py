@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numba import njit
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -19,7 +20,10 @@ class _OptionalCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)
+            # Numba's own method first imports all that the compiler can translate, which takes
+            # longer than the loading. Machine code needs only the runtime that allocates arrays.
+            rtsys.initialize(target_context)
+            return self._load_overload(sig, target_context)
         except Exception:  # noqa: BLE001 (a damaged pickle can raise anything)
             with suppress(OSError):
                 self.flush()

@@ -39,6 +39,8 @@ class Symptom(NamedTuple):
 
     def hourly(self, span: Span) -> list[int]:
         """The first of them in each hour of `span`."""
+        if not len(self.times):
+            return []
         times = self.times[(span.start <= self.times) & (self.times < span.end)]
         firsts: list[int] = times[np.unique(times // HOUR, return_index=True)[1]].tolist()
         return firsts
@@ -54,12 +56,14 @@ def when_set(series: Series) -> Ints:
 
 
 def merged(times: Iterable[Ints]) -> Ints:
-    return np.unique(np.concatenate([NO_READINGS.times, *times]))
+    """Joins ascending arrays of times into one."""
+    filled = [each for each in times if len(each)] or [NO_READINGS.times]
+    return filled[0] if len(filled) == 1 else np.unique(np.concatenate(filled))
 
 
 def onsets(times: Ints) -> Ints:
     """Where a state begins. A pod's status keeps showing how it ended for as long as it exists."""
-    return times[np.diff(times, prepend=times[:1] - 2 * _MEMORY) > _MEMORY]
+    return times[np.diff(times, prepend=times[:1] - 2 * _MEMORY) > _MEMORY] if len(times) else times
 
 
 def lasting_onsets(times: Ints) -> Ints:
@@ -83,8 +87,7 @@ def rises(counters: Series) -> Ints:
 
 
 def restart_loops(restarts: Series) -> Ints:
-    fast = (_grown_by(each.readings, CRASH_LOOP_RESTARTS, _CRASH_LOOP_PERIOD) for each in restarts)
-    return np.intersect1d(merged(fast), rises(restarts))
+    return merged(_grown_by(each.readings, CRASH_LOOP_RESTARTS, _CRASH_LOOP_PERIOD) for each in restarts)
 
 
 def stalls(seconds: Series) -> Ints:
@@ -96,11 +99,12 @@ def waits(seconds: Series) -> Ints:
 
 
 def _grown_by(counter: Readings, amount: float, period: int) -> Ints:
-    """The samples at which it has grown that much within `period`, or since the last sample."""
+    """The samples that raise it by that much within `period`, or since the last sample."""
     times, values = counter
-    earlier = np.minimum(times.searchsorted(times - period), np.arange(len(times)) - 1).clip(0)
-    grown = (values - values[earlier] >= amount) & (times - times[earlier] <= CONTEXT)
-    found: Ints = times[grown]
+    risen = (values[1:] > values[:-1]).nonzero()[0] + 1
+    at = times[risen]
+    earlier = np.minimum(times.searchsorted(at - period), risen - 1)
+    found: Ints = at[(values[risen] - values[earlier] >= amount) & (at - times[earlier] <= CONTEXT)]
     return found
 
 

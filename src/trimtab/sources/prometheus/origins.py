@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -77,11 +78,13 @@ class Group:
 
 def origin_of(labels: Labels, *, with_node: bool = False) -> frozenset[tuple[str, str]]:
     """The labels that say who scraped a series, and not what it measures."""
-    return frozenset(
-        pair
-        for pair in labels.items()
-        if _is_scrapers(pair[0]) and (with_node or not _is_nodes(pair[0]))
-    )
+    return frozenset([(name, labels[name]) for name in _origin_labels(tuple(labels), with_node)])
+
+
+@lru_cache(maxsize=256)
+def _origin_labels(names: tuple[str, ...], with_node: bool) -> list[str]:
+    """Thousands of series have the same few sets of label names."""
+    return [name for name in names if _is_scrapers(name) and (with_node or not _is_nodes(name))]
 
 
 def _is_scrapers(label: str) -> bool:

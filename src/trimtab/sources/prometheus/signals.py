@@ -15,6 +15,7 @@ from trimtab.model.workloads import Incident, Owner
 from trimtab.profiling import symptoms
 from trimtab.profiling.history import History
 from trimtab.profiling.incidents import (
+    CRASH_LOOP_RESTARTS,
     EVICTED,
     NOT_A_SIGKILL,
     SIGKILL_EXIT_CODE,
@@ -145,6 +146,8 @@ class SignalReader:
         def terms(period: str) -> Iterator[tuple[str, str]]:
             for metric, signal in _SIGNALS.items():
                 stems = only_of.get(metric)
+                if metric == restarts and restarts_have_reasons:  # so only a crash loop matters
+                    signal = signal._replace(moved=f"increase({{}}) > {CRASH_LOOP_RESTARTS - 1}")
                 if stems is None or len(stems) > NAMES_PER_REQUEST:
                     yield metric, signal.moved.format(f"{self._selector(metric)}{period}")
                 elif stems:
@@ -234,7 +237,8 @@ def _is_cadvisors(metric: str) -> bool:
 def _symptoms(series: _ByMetric, owner_kind: str) -> Iterator[Symptom]:
     """`series` are those of one container, of one pod as a whole, or of one Job."""
     for prefix in CONTAINER_PREFIXES:
-        yield from _restart_symptoms(series, prefix)
+        if any(metric.startswith(prefix) and found for metric, found in series.items()):
+            yield from _restart_symptoms(series, prefix)
     yield Symptom(symptoms.oom_events(series[_OOM_EVENTS]), "had a process OOM-killed")
     swap = [each for metric in _SWAP for each in series[metric]]
     yield Symptom(when(swap, lambda used: used >= symptoms.LEAST_SWAP), "had memory swapped out")
