@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from trimtab.model.cluster import Namespace
@@ -116,7 +117,8 @@ class NamespacePlanner:
         pairs = list(zip(ordered, examined, strict=True))
         for workload, each in pairs:  # before any raise takes the room that an HPA needs
             if not isinstance(each, Note):
-                around.quotas.expect(workload, most_replicas(each[1]))
+                with suppress(Exception):  # planning it fails in the same way, and reports that
+                    around.quotas.expect(workload, most_replicas(each[1]))
         return share_nodes([self._plan(*each, around) for each in pairs])
 
     def leave(self, why: Note) -> list[Planned]:

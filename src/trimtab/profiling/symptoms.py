@@ -87,7 +87,9 @@ def rises(counters: Series) -> Ints:
 
 
 def restart_loops(restarts: Series) -> Ints:
-    return merged(_grown_by(each.readings, CRASH_LOOP_RESTARTS, _CRASH_LOOP_PERIOD) for each in restarts)
+    return merged(
+        _grown_by(each.readings, CRASH_LOOP_RESTARTS, _CRASH_LOOP_PERIOD) for each in restarts
+    )
 
 
 def stalls(seconds: Series) -> Ints:

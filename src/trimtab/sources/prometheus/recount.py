@@ -1,7 +1,7 @@
 """Compares a store with what the cache holds of it, without reading its usage again."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -14,12 +14,11 @@ from trimtab.profiling.history import History
 from trimtab.profiling.sample_counts import Gaps, Recount, SampleCounter, SampleCounts, SeriesName
 from trimtab.sources.prometheus.client import Prometheus
 from trimtab.sources.prometheus.naming import MEMORY, POD_OWNER, Names, Naming
-from trimtab.sources.prometheus.series import Labels, Matcher, Piece, Selector
+from trimtab.sources.prometheus.series import Labels, Matcher, Piece, Selector, name_batches
 from trimtab.tasks import together
 
 Event = TypeVar("Event", Kill, Incident)
 
-_NAME_CHARACTERS = 5000  # in one request, which keeps its URL under 8 KiB
 _RESTART_REASON = "kube_pod_container_status_last_terminated_reason"
 _KILL_REASONS = [
     f"kube_pod_{container}_status_{reason}_reason"
@@ -35,12 +34,6 @@ def _name_of(labels: Labels, names: Names, metric: str = "") -> SeriesName:
 
 def _narrowed(selector: Selector, *matchers: Matcher) -> Selector:
     return Selector(selector.metric, (*selector.matchers, *matchers))
-
-
-def _batches(pods: Iterable[str]) -> Iterator[list[str]]:
-    names = sorted(pods)
-    step = max(1, _NAME_CHARACTERS // (max(map(len, names), default=0) + len("%7C")))
-    return (names[at : at + step] for at in range(0, len(names), step))
 
 
 def counted(counter: SampleCounter, names: Names, pieces: list[Piece], span: Span) -> list[Piece]:
@@ -85,13 +78,13 @@ class Recounter:
             return any(count > gaps.counted(name, part) for name, count in found.items())
 
         recounts = gaps.recounts(name for name in listed if all(name)).items()
-        asked = (finds_more(each, batch) for each, pods in recounts for batch in _batches(pods))
+        asked = (finds_more(each, batch) for each, pods in recounts for batch in name_batches(pods))
         return any(await together(*asked))
 
     async def state_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
         """How often kube-state-metrics reported these pods, and any container that restarted."""
         scope = (Matcher(self._naming.state.namespace, "=", namespace), *self._naming.cluster)
-        named = (Matcher.any_of(self._naming.state.pod, batch) for batch in _batches(pods))
+        named = (Matcher.any_of(self._naming.state.pod, batch) for batch in name_batches(pods))
         selectors = [Selector(POD_OWNER, (*scope, each)) for each in named]
         selectors.append(Selector(_RESTART_REASON, scope))
         asked = (self._store.counts(each, (), span) for each in selectors)
@@ -117,7 +110,7 @@ class Recounter:
         """The events whose pod has no sample of these series within `slack` of their time."""
         names = self._naming.state
         sampled: dict[str, list[Ints]] = defaultdict(list)
-        for pods in _batches({each.pod for each in events}):
+        for pods in name_batches({each.pod for each in events}):
             times = [each.time for each in events if each.pod in pods]
             scope = (Matcher(names.namespace, "=", namespace), Matcher.any_of(names.pod, pods))
             scoped = [_narrowed(each, *scope, *self._naming.cluster) for each in selectors]

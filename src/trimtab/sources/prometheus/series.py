@@ -13,6 +13,8 @@ from trimtab.profiling.samples import Scraped, in_order
 
 Labels = dict[str, str]
 
+_NAME_CHARACTERS = 5000  # in one request, which keeps its URL under 8 KiB
+
 
 class BadReplyError(SourceError):
     """The store's answer is damaged, partial, or not Prometheus's."""
@@ -52,6 +54,13 @@ class Piece(NamedTuple):
     labels: Labels
     decode: Callable[[], Readings]
     size: int  # in bytes
+
+
+def name_batches(pods: Iterable[str]) -> Iterator[list[str]]:
+    """Splits the names of pods into lists that each fit one request."""
+    names = sorted(pods)
+    step = max(1, _NAME_CHARACTERS // (max(map(len, names), default=0) + len("%7C")))
+    return (names[at : at + step] for at in range(0, len(names), step))
 
 
 def one_per_instant(readings: Readings) -> Readings:

@@ -7,6 +7,7 @@ whose series did, and only theirs are read.
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from trimtab.model.times import Span
@@ -27,7 +28,8 @@ from trimtab.profiling.samples import Scraped
 from trimtab.profiling.symptoms import Symptom, merged, near, onsets, when, when_set
 from trimtab.sources.prometheus.client import Prometheus
 from trimtab.sources.prometheus.naming import Naming
-from trimtab.sources.prometheus.series import Labels, Matcher, Selector, whole_series
+from trimtab.sources.prometheus.series import Labels, Matcher, Selector, name_batches, whole_series
+from trimtab.tasks import together
 
 CONTAINER_PREFIXES = ("kube_pod_container_", "kube_pod_init_container_")
 TERMINATED_REASON = "status_terminated_reason"
@@ -136,34 +138,42 @@ class SignalReader:
         """
         pod = self._naming.state.pod
         restarts, reason = (CONTAINER_PREFIXES[0] + each for each in (_RESTARTS, LAST_REASON))
-        only_of: dict[str, set[str]] = {}  # by metric, how the names of those pods begin
-        if self._owners:
-            may_fail = (n for n in self._owners if self._kind_of_owner(n) not in _RESTARTING_KINDS)
-            only_of[_PHASE] = {_GENERATED_ENDING.sub("", name) for name in may_fail}
-        if restarts_have_reasons:
-            only_of[restarts] = {e.get(pod, "") for e in self._endings if e["__name__"] == reason}
+        searched = {
+            metric: (signal.moved, self._selector(metric)) for metric, signal in _SIGNALS.items()
+        }
+        may_fail = (n for n in self._owners if self._kind_of_owner(n) not in _RESTARTING_KINDS)
+        stems = sorted({_GENERATED_ENDING.sub("", name) for name in may_fail})
+        if self._owners and not stems:
+            del searched[_PHASE]
+        elif self._owners and len(stems) <= NAMES_PER_REQUEST:
+            which = Matcher(pod, "=~", f"({Matcher.any_of(pod, stems).value}).*")
+            searched[_PHASE] = _SIGNALS[_PHASE].moved, self._selector(_PHASE, which)
+        searches = [searched]
+        if restarts_have_reasons:  # so only a crash loop matters, in the pods that show a reason
+            del searched[restarts]
+            restarted = {e.get(pod, "") for e in self._endings if e["__name__"] == reason}
+            looping = f"increase({{}}) > {CRASH_LOOP_RESTARTS - 1}"
+            searches += (
+                {restarts: (looping, self._selector(restarts, Matcher.any_of(pod, names)))}
+                for names in name_batches(restarted)
+            )
 
-        def terms(period: str) -> Iterator[tuple[str, str]]:
-            for metric, signal in _SIGNALS.items():
-                stems = only_of.get(metric)
-                if metric == restarts and restarts_have_reasons:  # so only a crash loop matters
-                    signal = signal._replace(moved=f"increase({{}}) > {CRASH_LOOP_RESTARTS - 1}")
-                if stems is None or len(stems) > NAMES_PER_REQUEST:
-                    yield metric, signal.moved.format(f"{self._selector(metric)}{period}")
-                elif stems:
-                    which = Matcher(pod, "=~", f"({Matcher.any_of(pod, sorted(stems)).value}).*")
-                    yield metric, signal.moved.format(f"{self._selector(metric, which)}{period}")
-            # The kubelet forgets the reason if the dead container is removed.
-            count, cause = (f"max_over_time({self._selector(m)}[20m])" for m in (restarts, reason))
-            yield restarts, f"{count} > 0 unless on ({pod}) {cause}"
-
-        def query(period: str) -> str:
+        def query(search: Mapping[str, tuple[str, Selector]], period: str) -> str:
+            terms = [(m, moved.format(f"{which}{period}")) for m, (moved, which) in search.items()]
+            if search is searched:  # the kubelet forgets the reason if the container is removed
+                count, cause = (
+                    f"max_over_time({self._selector(m)}[20m])" for m in (restarts, reason)
+                )
+                terms.append((restarts, f"{count} > 0 unless on ({pod}) {cause}"))
             labels = {_SIGNAL, _JOB, "uid", pod, self._naming.usage.pod}
-            named = (f'label_replace({q}, "{_SIGNAL}", "{m}", "", "")' for m, q in terms(period))
+            named = (f'label_replace({q}, "{_SIGNAL}", "{m}", "", "")' for m, q in terms)
             return f"max by ({','.join(sorted(labels))}) ({' or '.join(named)})"
 
-        rows = await self._store.summaries(query, self._extended, overlap=LOOKBACK)
-        return [labels for labels, _ in rows]
+        asked = (
+            self._store.summaries(partial(query, each), self._extended, overlap=LOOKBACK)
+            for each in searches
+        )
+        return [labels for rows in await together(*asked) for labels, _ in rows]
 
     def _unexplained(self, suspects: Sequence[Labels]) -> dict[tuple[str, ...], list[str]]:
         """The pods or Jobs to read each set of metrics for, less the failures of known cause."""
