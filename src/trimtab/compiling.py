@@ -34,8 +34,8 @@ class _OptionalCache(FunctionCache):  # type: ignore[misc]
             super().save_overload(sig, data)
 
 
-def compiled(function: _Function, *, checked: bool = False) -> _Function:
-    dispatcher: Any = njit(boundscheck=checked)(function)
+def compiled(function: _Function, *, checked: bool = False, threaded: bool = False) -> _Function:
+    dispatcher: Any = njit(boundscheck=checked, nogil=threaded)(function)
     # There may be nowhere to keep the machine code, as on a read-only filesystem.
     with suppress(RuntimeError, OSError):
         # This is what `cache=True` does, but Numba has no option for the cache's class.
@@ -46,6 +46,11 @@ def compiled(function: _Function, *, checked: bool = False) -> _Function:
 def bounds_checked(function: _Function) -> _Function:
     """For loops whose indices come from their data."""
     return compiled(function, checked=True)
+
+
+def threaded(function: _Function) -> _Function:
+    """For long loops, which release the GIL so that they can run beside the main thread."""
+    return compiled(function, threaded=True)
 
 
 def inlined(function: _Function) -> _Function:

@@ -1,11 +1,13 @@
 """Running coroutines side by side."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Coroutine, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import Any, TypeVar
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 
@@ -37,6 +39,17 @@ async def as_finished(work: Iterator[Coroutine[Any, Any, T]], at_once: int) -> A
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def map_ahead(work: Callable[[S], T], items: Iterable[S], ahead: int) -> Iterator[T]:
+    """Like `map`, but a thread works up to `ahead` items ahead of the caller."""
+    with ThreadPoolExecutor(1) as thread:
+        begun: deque[Future[T]] = deque()
+        for item in items:
+            begun.append(thread.submit(work, item))
+            if len(begun) > ahead:
+                yield begun.popleft().result()
+        yield from (each.result() for each in begun)
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

@@ -6,7 +6,7 @@ message before use, and bits are read from a padded copy. Damage raises ValueErr
 
 import numpy as np
 
-from trimtab.compiling import Bytes, compiled, inlined
+from trimtab.compiling import Bytes, compiled, inlined, threaded
 from trimtab.model.usage import Ints
 
 MAX_FRAME_SAMPLES = 2**23  # a frame of the usual 1 MiB holds at most half as many
@@ -122,38 +122,45 @@ def _chunk(data: Bytes, at: int, end: int) -> tuple[int, int, int, int, int]:
     return first + 2, stop, count, earliest, latest
 
 
-@compiled
-def series_samples(frame: Bytes, start: int, end: int) -> tuple[Ints, Ints, bool]:
-    """Times, the bit patterns of the values, and whether the chunks follow one another in time.
+@threaded
+def series_samples(data: Bytes, edges: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """Decodes the series that lie between `edges`, without staleness markers and infinities.
 
-    Staleness markers and infinities are left out.
+    Gives the times and the values' bit patterns of all series, end to end; where each series
+    begins in those; and for each, how many of its chunks do not follow the one before in time.
     """
     total = longest = 0
-    at = start
-    while at < end:
-        tag, chunk, at = _field(frame, at, end)
-        if tag == _CHUNK:
-            first, stop, count, _, _ = _chunk(frame, chunk, at)
-            total += count
-            longest = max(longest, stop - first)
-    if total > MAX_FRAME_SAMPLES:
-        raise ValueError("a frame holds too many samples")
+    for series in range(len(edges) - 1):
+        at, end, before = edges[series], edges[series + 1], total
+        while at < end:
+            tag, chunk, at = _field(data, at, end)
+            if tag == _CHUNK:
+                first, stop, count, _, _ = _chunk(data, chunk, at)
+                total += count
+                longest = max(longest, stop - first)
+        if total - before > MAX_FRAME_SAMPLES:
+            raise ValueError("a frame holds too many samples")
     times, words = np.empty(total, np.int64), np.empty(total, np.int64)
-    padded = np.empty(longest + _PADDING, np.uint8)
-    filled, at, ordered = 0, start, True
-    while at < end:
-        tag, chunk, at = _field(frame, at, end)
-        if tag == _CHUNK:
-            first, stop, count, earliest, latest = _chunk(frame, chunk, at)
+    starts, overlaps = np.zeros(len(edges), np.int64), np.zeros(len(edges) - 1, np.int64)
+    padded, filled = np.empty(longest + _PADDING, np.uint8), 0
+    for series in range(len(edges) - 1):
+        at, end = edges[series], edges[series + 1]
+        while at < end:
+            tag, chunk, at = _field(data, at, end)
+            if tag != _CHUNK:
+                continue
+            first, stop, count, earliest, latest = _chunk(data, chunk, at)
             for index in range(stop - first):
-                padded[np.uint64(index)] = frame[np.uint64(first + index)]
+                padded[np.uint64(index)] = data[np.uint64(first + index)]
             before = filled
             filled = _decode_xor(padded, stop - first, count, times, words, filled)
             if filled > before and (times[before] < earliest or times[filled - 1] > latest):
                 raise ValueError("a chunk's samples lie outside its time range")
-            if 0 < before < filled and times[before] <= times[before - 1]:
-                ordered = False
-    return times[:filled], words[:filled], ordered
+            overlaps[series] += (
+                starts[series] < before < filled and times[before] <= times[before - 1]
+            )
+        starts[series + 1] = filled
+    return times, words, starts, overlaps
 
 
 @inlined

@@ -1,6 +1,8 @@
 """The reply to a streamed remote read: checksummed frames, each holding series of chunks."""
 
 import functools
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import google_crc32c
 import numpy as np
@@ -100,14 +102,24 @@ def _series(frame: bytes, text: Bytes) -> tuple[list[Piece], bytes]:
         end = stop
         words = iter(text[:length].tobytes().decode(errors="replace").split("\0"))
         labels = dict(zip(words, words, strict=False))
-        pieces.append(Piece(labels, functools.partial(_decode, data, start, end), end - start))
+        encoded = data[start:end]
+        pieces.append(Piece(labels, functools.partial(_decode, encoded), end - start, encoded))
     return pieces, frame[end:]
 
 
-def _decode(frame: Bytes, start: int, end: int) -> Readings:
+def _decode(encoded: Bytes) -> Readings:
+    return decode_together([encoded])[0]
+
+
+def decode_together(encoded: Sequence[Bytes]) -> list[Readings]:
+    """Decodes several series in one call, for most of which other threads can run."""
+    edges = np.array([0, *accumulate(map(len, encoded))], np.int64)
     try:
-        times, words, ordered = chunks.series_samples(frame, start, end)
+        times, words, starts, overlaps = chunks.series_samples(np.concatenate(encoded), edges)
     except ValueError as error:
         raise _damaged(error) from None
-    readings = Readings(times, words.view(np.float64))
-    return readings if ordered else one_per_instant(readings)
+    values = words.view(np.float64)
+    found = [Readings(times[a:b], values[a:b]) for a, b in pairwise(starts.tolist())]
+    for index in overlaps.nonzero()[0].tolist():
+        found[index] = one_per_instant(found[index])
+    return found

@@ -1,7 +1,6 @@
 """A metrics store as a source of History: owners, OOM kills and usage, namespace by namespace."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from functools import partial
 
 from trimtab.model.cluster import Namespace
 from trimtab.model.profile import MemoryDetail
@@ -13,7 +12,7 @@ from trimtab.profiling.sample_counts import SampleCounter, SampleCounts
 from trimtab.sources.prometheus.client import Prometheus
 from trimtab.sources.prometheus.memory import MemoryReader
 from trimtab.sources.prometheus.naming import ClusterCheck, Naming
-from trimtab.sources.prometheus.recount import Recounter, counted
+from trimtab.sources.prometheus.recount import Recounter
 from trimtab.sources.prometheus.state import StateReader
 from trimtab.sources.prometheus.usage import UsageReader
 
@@ -47,11 +46,10 @@ class Metrics:
         counts: list[SampleCounts] | None,
         span: Span,
     ) -> AsyncIterator[tuple[Iterable[Group], Span]]:
-        counter = SampleCounter()
-        watch = None if counts is None else partial(counted, counter, self.naming.usage)
-        async for stretch in self._usage.stretches(namespace, span, watch):
+        counter = None if counts is None else SampleCounter()
+        async for stretch in self._usage.stretches(namespace, span, counter):
             yield stretch.groups(ownership), stretch.span
-        if counts is not None:
+        if counter and counts is not None:
             counts.append(counter.counts())
 
     async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:

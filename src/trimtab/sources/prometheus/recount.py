@@ -2,19 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from trimtab.model.times import Span
-from trimtab.model.usage import LONGEST_SCRAPE, Ints, Readings
+from trimtab.model.usage import LONGEST_SCRAPE, Ints
 from trimtab.model.workloads import Incident, Kill
 from trimtab.profiling.history import History
-from trimtab.profiling.sample_counts import Gaps, Recount, SampleCounter, SampleCounts, SeriesName
+from trimtab.profiling.sample_counts import Gaps, Recount, SampleCounts, SeriesName
 from trimtab.sources.prometheus.client import Prometheus
 from trimtab.sources.prometheus.naming import MEMORY, POD_OWNER, Names, Naming
-from trimtab.sources.prometheus.series import Labels, Matcher, Piece, Selector, name_batches
+from trimtab.sources.prometheus.series import Labels, Matcher, Selector, name_batches
 from trimtab.tasks import together
 
 Event = TypeVar("Event", Kill, Incident)
@@ -34,21 +33,6 @@ def _name_of(labels: Labels, names: Names, metric: str = "") -> SeriesName:
 
 def _narrowed(selector: Selector, *matchers: Matcher) -> Selector:
     return Selector(selector.metric, (*selector.matchers, *matchers))
-
-
-def counted(counter: SampleCounter, names: Names, pieces: list[Piece], span: Span) -> list[Piece]:
-    """Has the pieces' samples counted when they are decoded, so that none is decoded for that."""
-    waiting = [True] * len(pieces)
-
-    def decode(index: int) -> Readings:
-        labels, original, _ = pieces[index]
-        readings = original()
-        if waiting[index]:
-            waiting[index] = False
-            counter.add(_name_of(labels, names), readings.times, span)
-        return readings
-
-    return [Piece(each.labels, partial(decode, at), each.size) for at, each in enumerate(pieces)]
 
 
 class Recounter:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trimtab.model.errors import SourceError
 from trimtab.model.usage import NO_READINGS, Readings
@@ -54,6 +55,7 @@ class Piece(NamedTuple):
     labels: Labels
     decode: Callable[[], Readings]
     size: int  # in bytes
+    chunks: NDArray[np.uint8] | None = None  # as remote read sent them, to be decoded with others
 
 
 def name_batches(pods: Iterable[str]) -> Iterator[list[str]]:
@@ -71,17 +73,33 @@ def one_per_instant(readings: Readings) -> Readings:
     return Readings(times, values[first])
 
 
-def whole_series(pieces: Sequence[Piece]) -> Iterator[Scraped]:
+def decoded(pieces: Sequence[Piece]) -> list[Scraped]:
+    """Decodes each piece. Those from remote read take one call together, which frees the GIL."""
+    chunks = [piece.chunks for piece in pieces if piece.chunks is not None]
+    if len(chunks) < max(2, len(pieces)):
+        return [Scraped(piece.labels, piece.decode()) for piece in pieces]
+    from trimtab.sources.prometheus.frames import decode_together  # loads Numba
+
+    return list(map(Scraped, (piece.labels for piece in pieces), decode_together(chunks)))
+
+
+def whole_series(pieces: Sequence[Piece]) -> list[Scraped]:
     """Decodes the pieces, and joins those that have the same labels."""
-    if len(pieces) == 1:
-        yield Scraped(pieces[0].labels, pieces[0].decode())
-        return
-    series: dict[frozenset[tuple[str, str]], list[Piece]] = {}
-    for piece in pieces:
-        series.setdefault(frozenset(piece.labels.items()), []).append(piece)
-    for first, *others in series.values():
-        readings = first.decode()
-        if others:
-            parts = [readings, *(piece.decode() for piece in others)]
-            readings = one_per_instant(in_order(parts, NO_READINGS))
-        yield Scraped(first.labels, readings)
+    return joined(decoded(pieces))
+
+
+def joined(parts: list[Scraped]) -> list[Scraped]:
+    """Makes one series of the parts that have the same labels."""
+    if len(parts) <= 1:
+        return parts
+    series: dict[frozenset[tuple[str, str]], list[Scraped]] = {}
+    for part in parts:
+        series.setdefault(frozenset(part.labels.items()), []).append(part)
+    return [
+        own[0]
+        if len(own) == 1
+        else Scraped(
+            own[0].labels, one_per_instant(in_order([p.readings for p in own], NO_READINGS))
+        )
+        for own in series.values()
+    ]

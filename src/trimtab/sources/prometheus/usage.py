@@ -1,8 +1,9 @@
 """A namespace's usage from cAdvisor's series, one stretch of bounded size at a time."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from trimtab.model.cluster import Namespace
 from trimtab.model.times import HOUR, Span
@@ -10,10 +11,13 @@ from trimtab.model.usage import LOOKAHEAD, LOOKBACK, PodUsage
 from trimtab.profiling.history import Group
 from trimtab.profiling.ownership import Attribution, Ownership
 from trimtab.profiling.rates import pod_usage, rates_of
+from trimtab.profiling.sample_counts import SampleCounter
+from trimtab.profiling.samples import Scraped
 from trimtab.profiling.throttling import is_throttled
 from trimtab.sources.prometheus.client import Prometheus
 from trimtab.sources.prometheus.naming import CPU, MEMORY, START_TIME, ClusterCheck, Names, Naming
-from trimtab.sources.prometheus.series import Matcher, Piece, Selector, whole_series
+from trimtab.sources.prometheus.series import Matcher, Piece, Selector, decoded, joined
+from trimtab.tasks import map_ahead
 
 PERIODS = "container_cpu_cfs_periods_total"
 THROTTLED = "container_cpu_cfs_throttled_periods_total"
@@ -23,6 +27,7 @@ _GENTLE_STRETCH_BYTES = 4 * 2**20
 # Per container and hour, until a reply shows the real figure: three series at 15 s, in chunks.
 _ASSUMED_BYTES = 5000
 _JSON_FACTOR = 4
+_DECODED_AHEAD = 4  # containers; they differ so much in size that with fewer a thread sits idle
 _MOST_NAMES = 25  # in one matcher, which keeps the URL short
 
 
@@ -31,9 +36,13 @@ class Stretch:
     span: Span
     pieces: list[Piece]
     names: Names
+    counter: SampleCounter | None
 
     def groups(self, ownership: Ownership) -> Iterator[Group]:
-        """Decodes one workload container at a time, so that little is ever held decoded."""
+        """Decodes one workload container at a time, so that little is ever held decoded.
+
+        A second thread decodes the next few while the caller reduces this one.
+        """
         by_pod = _by_container(self.pieces, self.names)
         attributions = {pod: ownership.of(pod) for pod in {pod for pod, _ in by_pod} if pod}
         members = defaultdict(list)
@@ -41,9 +50,31 @@ class Stretch:
             if pod:
                 # Pods of no workload are kept apart: together they could be the whole namespace.
                 members[attributions[pod].workload or pod, container].append(pod)
-        for (_, container), pods in members.items():
-            usage = [_usage(pod, attributions[pod], by_pod[pod, container]) for pod in pods]
+        batches = (
+            [piece for pod in pods for piece in by_pod[pod, container]]
+            for (_, container), pods in members.items()
+        )
+        for ((_, container), pods), parts in zip(
+            members.items(), map_ahead(decoded, batches, _DECODED_AHEAD), strict=True
+        ):
+            _count(self.counter, parts, self.names, self.span)
+            rest = iter(parts)
+            usage = [
+                _usage(pod, attributions[pod], islice(rest, len(by_pod[pod, container])))
+                for pod in pods
+            ]
             yield Group(container, usage, [attributions[pod] for pod in pods])
+
+
+def _count(
+    counter: SampleCounter | None, parts: Iterable[Scraped], names: Names, span: Span
+) -> None:
+    if not counter:
+        return
+    for labels, readings in parts:
+        if (metric := labels.get("__name__", "")) != PERIODS:
+            name = metric, labels.get(names.pod, ""), labels.get(names.container, "")
+            counter.add(name, readings.times, span)
 
 
 def _by_container(pieces: Iterable[Piece], names: Names) -> dict[tuple[str, str], list[Piece]]:
@@ -56,7 +87,7 @@ def _by_container(pieces: Iterable[Piece], names: Names) -> dict[tuple[str, str]
 
 
 def _where_throttled(
-    pieces: Sequence[Piece], names: Names, span: Span
+    pieces: Sequence[Piece], names: Names, span: Span, counter: SampleCounter | None
 ) -> tuple[list[Piece], list[tuple[str, str]]]:
     """The pieces without the throttling counters that hardly move, and whose those are that do.
 
@@ -67,11 +98,13 @@ def _where_throttled(
     counters = (piece for piece in pieces if piece.labels.get("__name__") == THROTTLED)
     throttled = []
     for key, own in _by_container(counters, names).items():
-        series = list(whole_series(own))
+        series = joined(parts := decoded(own))
         moved = any((each.readings.values != each.readings.values[:1]).any() for each in series)
         if moved and is_throttled(rates_of(series), span):
             kept += own
             throttled.append(key)
+        else:
+            _count(counter, parts, names, span)
     return kept, throttled
 
 
@@ -83,11 +116,11 @@ def _narrowed_to(containers: Sequence[tuple[str, str]], names: Names) -> Iterato
             yield Matcher.any_of(label, sorted(distinct))
 
 
-def _usage(pod: str, attribution: Attribution, pieces: Sequence[Piece]) -> PodUsage:
+def _usage(pod: str, attribution: Attribution, parts: Iterable[Scraped]) -> PodUsage:
     by_metric = defaultdict(list)
-    for piece in pieces:
-        by_metric[piece.labels.get("__name__")].append(piece)
-    metrics = defaultdict(list, {name: list(whole_series(own)) for name, own in by_metric.items()})
+    for part in parts:
+        by_metric[part.labels.get("__name__")].append(part)
+    metrics = defaultdict(list, {name: joined(own) for name, own in by_metric.items()})
     return pod_usage(
         pod,
         attribution.revision,
@@ -122,11 +155,11 @@ class UsageReader:
         self,
         namespace: Namespace,
         span: Span,
-        watch: Callable[[list[Piece], Span], list[Piece]] | None = None,
+        counter: SampleCounter | None = None,
     ) -> AsyncIterator[Stretch]:
         """Oldest first, cut on whole hours. Each also holds LOOKBACK and LOOKAHEAD.
 
-        `watch` may wrap each stretch's pieces before any of them is decoded or left out.
+        `counter` is given the samples of each series in `selectors` as they are decoded.
         """
         names, selectors = self._naming.usage, self.selectors(namespace.name)
         matchers = selectors[0].matchers
@@ -146,12 +179,11 @@ class UsageReader:
                 floor = (density or self._density or assumed) / 6
                 density = max(measured, floor)
                 self._density = max(min(density, assumed), (self._density or 0) / 2)
-            pieces = watch(pieces, part) if watch else pieces
-            pieces, throttled = _where_throttled(pieces, names, part)
+            pieces, throttled = _where_throttled(pieces, names, part, counter)
             if throttled:
                 periods = Selector(PERIODS, (*matchers, *_narrowed_to(throttled, names)))
                 pieces += await self._store.samples([periods], extended)
-            yield Stretch(part, pieces, names)
+            yield Stretch(part, pieces, names, counter)
             del pieces
             span = Span(part.end, span.end)
 
