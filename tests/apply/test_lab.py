@@ -28,6 +28,7 @@ SERVING = {
     "readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1, "timeoutSeconds": 10},
     "lifecycle": {"preStop": {"sleep": {"seconds": 5}}},
 }
+ZONE = "topology.kubernetes.io/zone"
 # Its port opens only while it has room.
 FUSSY = f"{ROOMY} && {{ {SERVER}; }}; exec sleep inf"
 
@@ -65,8 +66,9 @@ def everything(first, second):
         workload("broken", "exit 1"),
     ]
     for each in made:
-        node = first if each["metadata"]["name"] == "deferred" else second
-        each["spec"]["template"]["spec"]["nodeSelector"] = {"kubernetes.io/hostname": node}
+        # Each node has a zone of its own. A pod tied to a node by name is never raised past it.
+        zone = first if each["metadata"]["name"] == "deferred" else second
+        each["spec"]["template"]["spec"]["nodeSelector"] = {ZONE: zone}
     made[1]["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 6
     scaled = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "served"}
     metric = {"type": "Resource", "resource": {"name": "memory", "target": UTILIZATION}}
@@ -85,7 +87,7 @@ class Stage:
         nodes = json.loads(lab.kubectl("get", "nodes", "-o", "json"))["items"]
         self.whole_node = nodes[0]["status"]["allocatable"]["memory"]
         lab.kubectl("create", "namespace", SPACE)
-        lab.apply(*everything(*(each["metadata"]["name"] for each in nodes)))
+        lab.apply(*everything(*(each["metadata"]["labels"][ZONE] for each in nodes)))
         wait_for("the workloads", self._is_up, 180, 1)
         source = ("--prometheus", lab.prometheus, "--history=10m", "--no-cache")
         self.report = self.trimtab("recommend", "-n", SPACE, *source, "-o", "json").report

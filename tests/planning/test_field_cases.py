@@ -147,7 +147,7 @@ def test_a_limit_ranges_maximum_caps_the_limit(stage):
 
 
 def test_a_limit_ranges_ratio_holds_the_request_up(stage):
-    row = stage.row("ratio")
+    row = stage.row("ratio", min_history="1d")
     assert (row.recommended.requests.memory, row.recommended.limits.memory) == (256 * MI, 2 * GI)
     assert "ratio of 8" in message(row, "limit-range")
 

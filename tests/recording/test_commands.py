@@ -66,7 +66,7 @@ def codes(report):
 def test_every_strategy_sizes_from_the_raw_samples_of_a_pod_that_is_gone(cluster, monkeypatch):
     at = time.time() + 240  # crane has no answer for a workload under three minutes old
     for strategy in ("trimtab", "vpa", "krr", "crane"):
-        report = trimtab.recommend(**cluster, strategy=strategy, at=at)
+        report = trimtab.recommend(**cluster, strategy=strategy, at=at, min_history="1d")
         [row] = report.containers
         assert (report.cluster.source, report.complete) == ("recording", True)
         assert (row.usage.cpu_samples, row.usage.cpu_max) == (SAMPLES - 1, 0.25)
@@ -74,7 +74,9 @@ def test_every_strategy_sizes_from_the_raw_samples_of_a_pod_that_is_gone(cluster
         assert 0.24 < row.recommended.requests.cpu < 0.4, strategy
         with monkeypatch.context() as patch:
             patch.setattr(recorded, "_POD_HOURS_AT_ONCE", 7)
-            assert trimtab.recommend(**cluster, strategy=strategy, at=at).containers == (row,)
+            assert trimtab.recommend(
+                **cluster, strategy=strategy, at=at, min_history="1d"
+            ).containers == (row,)
 
 
 def test_explain_and_backtest_use_it_and_say_so(cluster, tmp_path):

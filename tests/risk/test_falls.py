@@ -154,3 +154,12 @@ def test_a_weeks_request_covers_work_that_comes_on_many_days_but_not_the_last(bu
     working = np.isin(days.astype(int), busy_days) & (days % 1 < 0.2)
     cpu = np.where(working, 0.35, 0.002) * np.random.default_rng(1).lognormal(0, 0.1, len(days))
     assert trimtab.size(cpu, None, step="5m").cpu > 0.25
+
+
+@pytest.mark.parametrize("quiet_days", [9, 11, 12])
+def test_a_fall_stays_believed_as_the_earlier_level_leaves_the_window(quiet_days):
+    days = np.arange(14 * 288)[::-1] / 288
+    cpu = np.where(days < quiet_days, 0.2, 2) * np.random.default_rng(1).lognormal(
+        0, 0.1, len(days)
+    )
+    assert trimtab.size(cpu, None, step="5m").cpu < 0.35

@@ -115,6 +115,7 @@ def rows(api_server, _servers):
     add("small-node")
     add("roomy-request", request="2Gi")
     add("limit-of-the-node", limit="7Gi")
+    add("nearly-the-node", limit="6900Mi")
     add("reachable", limit="4Gi")
     add("large-node", node=nodes["64"])
     for name, node in (("pod-gone", nodes["7"]), ("node-gone", "gone"), ("moved", nodes["64"])):
@@ -130,7 +131,9 @@ def rows(api_server, _servers):
     return {row.workload: row for row in report.containers}
 
 
-@pytest.mark.parametrize("name", ["small-node", "limit-of-the-node", "pod-gone", "node-gone"])
+@pytest.mark.parametrize(
+    "name", ["small-node", "limit-of-the-node", "nearly-the-node", "pod-gone", "node-gone"]
+)
 def test_a_limit_that_the_node_could_not_give_is_not_raised_from(rows, name):
     row = rows[name]
     assert (row.recommended.requests.memory, row.status) == (720 * MI, "oom-killed")

@@ -18,6 +18,7 @@ from trimtab.profiling.samples import within
 LONGEST_GAP = 7 * DAY
 _MOST_PER_SCRAPE = 16  # the kubelet's back-off allows far fewer
 _KUBELET_LAG = 5 * SECOND  # from a resize to the container's having it
+_REACHABLE = 0.9  # of a node's allocatable memory, since its other pods use some too
 _SEEN_LATE = 10 * MINUTE  # a store that first shows a kill this late was not watching at the time
 
 
@@ -159,11 +160,15 @@ def before_resize(kill: Kill, now: Resources, template: Resources | None) -> Kil
 
 
 def within_node(kill: Kill, node_memory: float | None) -> Kill:
-    """Drops a limit that the container cannot have reached, since its node had no more than that.
+    """Drops a limit that the container cannot have reached, since its node had hardly more than that.
 
     A request above `node_memory` shows that the pod ran on some larger node.
     """
-    if node_memory and (kill.request or 0) < node_memory <= (kill.limit or 0):
+    if (
+        node_memory
+        and (kill.request or 0) < node_memory
+        and _REACHABLE * node_memory <= (kill.limit or 0)
+    ):
         return structs.replace(kill, limit=None, node_memory=node_memory)
     return kill
 

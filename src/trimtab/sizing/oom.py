@@ -70,7 +70,7 @@ def oom_floor(
     if kill.node_memory:
         how = (
             f"on {day}, when its node ran short: a node with {describe('memory', kill.node_memory)}"
-            f" cannot give it its limit. It {'was seen to use' if peak else 'requested'} {used}"
+            f" can hardly give it its limit. It {'was seen to use' if peak else 'requested'} {used}"
         )
     message = f"OOM-killed {count}, {how}, so memory needs at least {describe('memory', amount)}."
     return OomFloor(amount, Note("oom-floor", message))

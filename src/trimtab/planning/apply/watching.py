@@ -218,7 +218,8 @@ class Watch:
             if (kill.container, kill.time) not in known and (
                 self._before or kill.time >= self._began
             ):
-                at = f" at {as_quantity('memory', kill.limit)}" if kill.limit else ""
+                limit = kill.limit or pod.sizes()[kill.container].limits.memory
+                at = f" at {as_quantity('memory', limit)}" if limit else ""
                 reason = f"{kill.container} was OOM-killed{at} in pod {pod.ref.name}"
                 yield reason, self._explains_kill(kill.container, made)
 

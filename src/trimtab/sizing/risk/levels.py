@@ -22,9 +22,11 @@ _ALIKE = 0.2  # how far days may differ and still be at one level, as a logarith
 def days_since_shift(past: Past, *, healthy: bool) -> int | None:
     """The newest days that all lie clearly above, or below, all the days before them."""
     usual, high = past.days.quantiles(_LEVELS).T.tolist()
-    found = [days for days in _apart(usual, high) if days >= _DAYS_TO_TRUST_A_RISE]
+    found = [
+        days for days in _apart([usual, high], _LEAST_DAYS_BEFORE) if days >= _DAYS_TO_TRUST_A_RISE
+    ]
     if healthy:
-        fell = _apart([-each for each in usual], [-each for each in high])
+        fell = _apart([[-each for each in usual], [-each for each in high]], 1)
         found += (days for days in fell if days >= _days_to_trust_a_fall(high))
     if not found or growth_per_day(past):
         return None
@@ -38,11 +40,11 @@ def _days_to_trust_a_fall(high: list[float]) -> int:
     return WEEK_DAYS + 1 + _WEEKEND_DAYS * in_two_steps
 
 
-def _apart(*levels: list[float]) -> set[int]:
+def _apart(levels: list[list[float]], least_before: int) -> set[int]:
     """Each number of newest days that lie clearly above the older ones, at every level."""
-    if levels[0][0] - max(levels[0][-_LEAST_DAYS_BEFORE:]) <= _CLEAR_GAP:  # as is usual
+    if levels[0][0] - max(levels[0][-least_before:]) <= _CLEAR_GAP:  # as is usual
         return set()
-    found = set(range(1, len(levels[0]) - _LEAST_DAYS_BEFORE))
+    found = set(range(1, len(levels[0]) - least_before))
     for daily in levels:
         if found:
             lowest, highest = list(accumulate(daily, min)), list(accumulate(daily[::-1], max))[::-1]
