@@ -160,7 +160,7 @@ def before_resize(kill: Kill, now: Resources, template: Resources | None) -> Kil
 
 
 def within_node(kill: Kill, node_memory: float | None) -> Kill:
-    """Drops a limit that the container cannot have reached, since its node had hardly more than that.
+    """Drops a limit that the container cannot have reached, since its node had little more.
 
     A request above `node_memory` shows that the pod ran on some larger node.
     """

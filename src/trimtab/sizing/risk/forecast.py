@@ -58,7 +58,7 @@ def pose(
     healthy: bool = True,
 ) -> Question:
     past = Past.of(slots, values)
-    if shift_days := days_since_shift(past, healthy=healthy):
+    if shift_days := days_since_shift(resource, past, healthy=healthy):
         count = past.ages.searchsorted(shift_days * DAY)
         slots, values = slots[-count:], values[-count:]
         # What now uses nothing at all has no scale of its own.

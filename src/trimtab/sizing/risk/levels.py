@@ -5,6 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from trimtab.model.resources import Resource
 from trimtab.model.usage import Floats
 from trimtab.sizing.risk.growth import growth_per_day
 from trimtab.sizing.risk.past import DAY, WEEK_DAYS, Past, quantiles
@@ -19,14 +20,16 @@ _CLEAR_FALL = math.log(1.4)
 _ALIKE = 0.2  # how far days may differ and still be at one level, as a logarithm
 
 
-def days_since_shift(past: Past, *, healthy: bool) -> int | None:
+def days_since_shift(resource: Resource, past: Past, *, healthy: bool) -> int | None:
     """The newest days that all lie clearly above, or below, all the days before them."""
     usual, high = past.days.quantiles(_LEVELS).T.tolist()
     found = [
         days for days in _apart([usual, high], _LEAST_DAYS_BEFORE) if days >= _DAYS_TO_TRUST_A_RISE
     ]
     if healthy:
-        fell = _apart([[-each for each in usual], [-each for each in high]], 1)
+        # A single day of high memory, long ago, may be a rare peak rather than an earlier level.
+        least_before = 1 if resource == "cpu" else _LEAST_DAYS_BEFORE
+        fell = _apart([[-each for each in usual], [-each for each in high]], least_before)
         found += (days for days in fell if days >= _days_to_trust_a_fall(high))
     if not found or growth_per_day(past):
         return None
