@@ -65,7 +65,11 @@ def test_a_cronjob_in_a_file_is_lowered_on_a_few_short_runs(tmp_path):
             {},
             r"memory has stayed within 2Mi since 2023-11-05, when its level changed\.",
         ),
-        (ending(0.5, 12 * DAY), {}, r"less \d+% as the last 24 hours needed only 5\d\dm"),
+        (
+            0.5 * noise(14) * np.where(np.arange(14 * DAY) // DAY == 2, 3, 1),
+            {},
+            r"less \d+% as the last 24 hours needed only 5\d\dm",
+        ),
         (
             noise(14, 0.05),
             {"cpu_risk": "0.01%"},

@@ -163,3 +163,10 @@ def test_a_fall_stays_believed_as_the_earlier_level_leaves_the_window(quiet_days
         0, 0.1, len(days)
     )
     assert trimtab.size(cpu, None, step="5m").cpu < 0.35
+
+
+def test_a_weeks_memory_request_covers_the_last_weeks_peak():
+    random = np.random.default_rng(3)
+    used = random.lognormal(0, 0.5, 14 * 288) * 0.2 * GI
+    used[-6 * 288] = 3 * GI
+    assert trimtab.size(None, used, step="5m").memory >= 3 * GI

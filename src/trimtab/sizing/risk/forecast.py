@@ -12,10 +12,11 @@ from trimtab.sizing.risk import panels
 from trimtab.sizing.risk.blend import Model, blend, fitted
 from trimtab.sizing.risk.calibration import calibrated_cpu, calibrated_memory
 from trimtab.sizing.risk.levels import days_since_shift
-from trimtab.sizing.risk.past import DAY, HOUR, Past, quantiles
+from trimtab.sizing.risk.past import DAY, HOUR, WEEK_DAYS, Past, quantiles
 from trimtab.sizing.risk.patterns import Pattern, floors, memory_ceiling
 
 _HIGHEST_FITTED_RISK = 0.2
+_ONE_DAY_IN_TWENTY = 0.05  # below this memory risk, a peak of the last week is too likely to recur
 _NEXT_TO_NOTHING = 1e-9
 
 
@@ -104,6 +105,9 @@ def forecast(
     amount = math.exp(level)
     if resource == "memory":
         amount = max(amount, min(counted[-HOUR:].tolist()))
+        if horizon >= 2 * DAY and risk < _ONE_DAY_IN_TWENTY:
+            last_week = counted[-past.ages.searchsorted(WEEK_DAYS * DAY) :]
+            amount = max(amount, last_week.item(last_week.argmax()))
     return Forecast(float(amount), past, pattern, len(counted) < len(values))
 
 
