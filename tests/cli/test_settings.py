@@ -162,3 +162,29 @@ def test_every_flag_is_an_option_of_the_python_api_and_back():
     commands = (trimtab.commands[name] for name in ("recommend", "explain", "backtest", "doctor"))
     flags = {param.name for command in commands for param in command.params}
     assert flags - {"output", "config", "all_namespaces"} == set(Options.__annotations__)
+
+
+@pytest.mark.parametrize("line", ["source: prometheus", "source: heapster"])
+def test_a_value_that_only_another_command_takes_is_left_to_that_command(run, config, line):
+    without = run("top", "nodes")
+    config.write_text(line)
+    assert run("top", "nodes") == without
+
+
+def test_a_value_that_no_command_takes_is_refused(run, config):
+    config.write_text("source: graphite")
+    done = run("top", "nodes")
+    assert done.status == 2 and "'graphite' is not one of" in done.err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("recommend", "--concurrency"),
+        ("top", "nodes", "--kubelet-port"),
+        ("rebalance", "--max-evictions"),
+    ],
+)
+def test_a_count_must_be_a_whole_number(run, words):
+    done = run(*words, "2.7")
+    assert done.status == 2 and f"{words[-1]}: '2.7' is not a whole number" in done.err

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from tests.support.vectors import load_vectors
 from trimtab.model.errors import InputError
 from trimtab.model.quantity import Quantity
+from trimtab.model.resources import Amounts
 
 VECTORS = load_vectors("quantity")
 SOUND = [case for case in VECTORS["parse"] if "error" not in case and "flaw" not in case]
@@ -53,3 +54,11 @@ def test_an_amount_past_the_largest_suffix_keeps_its_size():
 def test_a_printed_quantity_reads_back_as_the_same_amount(count, per_unit, form):
     amount = Fraction(count, per_unit)
     assert Quantity.parse(str(Quantity(amount, form))).amount == amount
+
+
+def test_amounts_have_no_other_resource():
+    assert (Amounts(1, 5)["cpu"], Amounts(1, 5)["memory"]) == (1, 5)
+    with pytest.raises(KeyError):
+        Amounts(1, 5)["ephemeral-storage"]
+    with pytest.raises(KeyError):
+        Amounts(1, 5).replace("ephemeral-storage", 3)

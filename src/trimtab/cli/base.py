@@ -111,12 +111,32 @@ def _source(context: click.Context, name: str) -> str | None:
     return source.name if source else None
 
 
+def _is_for_another_command(
+    flag: click.Parameter, value: object, every_flag: Sequence[flags.Flag]
+) -> bool:
+    """Whether a value in the config file is a choice only of another command's flag of this name.
+
+    All commands share the file, and `--source` and `--output` have other choices in each.
+    """
+
+    def offers(each: click.Parameter) -> bool:
+        return str(value).strip().lower() in getattr(each.type, "choices", ())
+
+    namesakes = (each for each in every_flag if each.name == flag.name)
+    return isinstance(flag.type, click.Choice) and not offers(flag) and any(map(offers, namesakes))
+
+
 def layered_settings(given: dict[str, Any]) -> dict[str, Any]:
     """What was typed, over the variables, over the config file."""
     context = click.get_current_context()
-    every_flag = (p for _, each in all_commands() for p in each.params)
-    config = read_config(given["config"], (p for p in every_flag if isinstance(p, flags.Flag)))
-    settings = {name: value for name, value in config.items() if name in given}
+    every_flag = [p for _, c in all_commands() for p in c.params if isinstance(p, flags.Flag)]
+    config = read_config(given["config"], every_flag)
+    settings = {
+        name: config[name]
+        for flag in context.command.params
+        if (name := str(flag.name)) in config
+        and not _is_for_another_command(flag, config[name], every_flag)
+    }
     for source in ("ENVIRONMENT", "COMMANDLINE"):
         layer = {name: given[name] for name in given if _source(context, name) == source}
         for rivals in _RIVALS:
@@ -140,7 +160,7 @@ def read_settings(given: dict[str, Any]) -> tuple[Options, str]:
         settings.pop("namespace", None)
     output = str(settings.pop("output", "table")).strip().lower()
     try:
-        reports.check_format(output)  # the config file's may be any command's
+        reports.check_format(output)
     except InputError as error:
         raise InputError(f"--output: {error}") from None
     return cast(Options, settings), output

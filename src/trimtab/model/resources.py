@@ -32,10 +32,18 @@ class Amounts(Struct, frozen=True):
         return cls(amount("cpu"), amount("memory"))
 
     def __getitem__(self, resource: Resource) -> float | None:
-        return self.cpu if resource == "cpu" else self.memory
+        if resource == "cpu":
+            return self.cpu
+        if resource == "memory":
+            return self.memory
+        raise KeyError(resource)
 
     def replace(self, resource: Resource, amount: float | None) -> "Amounts":
-        return Amounts(amount, self.memory) if resource == "cpu" else Amounts(self.cpu, amount)
+        if resource == "cpu":
+            return Amounts(amount, self.memory)
+        if resource == "memory":
+            return Amounts(self.cpu, amount)
+        raise KeyError(resource)
 
     def otherwise(self, fallback: "Amounts") -> "Amounts":
         return Amounts(

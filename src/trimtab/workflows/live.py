@@ -13,7 +13,7 @@ from trimtab.options import LIVE_DEFAULTS, LiveOptions
 from trimtab.scheduling.selectors import parse_selector
 from trimtab.sources.live.feed import Feed
 from trimtab.sources.live.sampler import Sampler, Sampling
-from trimtab.workflows.values import Values, as_number
+from trimtab.workflows.values import Values, as_whole_number
 
 
 class LiveValues(Values):
@@ -31,7 +31,7 @@ class LiveValues(Values):
             raise InputError("--kubelet-ca-file and --kubelet-insecure-tls conflict; keep one")
         return Sampling(
             route=self.choice("kubelet_route"),
-            kubelet_port=self.optional("kubelet_port", lambda t: int(as_number(t, 1, 65535))),
+            kubelet_port=self.optional("kubelet_port", lambda t: as_whole_number(t, 1, 65535)),
             kubelet_ca_file=ca_file,
             kubelet_insecure_tls=insecure,
         )

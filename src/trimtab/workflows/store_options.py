@@ -49,7 +49,7 @@ def read_store_options(values: Values) -> StoreOptions:
         login = replace(login, account=login.account + _account_in(store))
     where = Whereabouts(store, ("proxy", "port-forward") if route == "auto" else (route,), login)
     gentle = values.on("gentle")
-    concurrency = values.one("concurrency", lambda t: int(read.as_number(t, 1, MAX_CONCURRENCY)))
+    concurrency = values.one("concurrency", lambda t: read.as_whole_number(t, 1, MAX_CONCURRENCY))
     manners = Manners(
         values.choice("read_method"),
         1 if gentle else concurrency,
