@@ -2,7 +2,7 @@
 
 from trimtab.model.balance import Cluster, Resident
 from trimtab.model.resources import RESOURCES
-from trimtab.scheduling.terrain import bears
+from trimtab.scheduling.placement import tolerates
 
 from .clusters import HIGH, LOW, loads
 
@@ -33,4 +33,4 @@ def victims(cluster: Cluster) -> list[Resident]:
 
 def _tolerates(pod: Resident, taints) -> bool:
     tolerations = pod.rules.tolerations
-    return len(taints) <= len(tolerations) and all(bears(tolerations, each) for each in taints)
+    return len(taints) <= len(tolerations) and all(tolerates(tolerations, each) for each in taints)

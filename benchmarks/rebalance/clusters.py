@@ -9,7 +9,7 @@ from trimtab.model.balance import Cluster, Host, HostPort, PodTerm, Resident, Ru
 from trimtab.model.cluster import Node, Taint
 from trimtab.model.resources import GI, MI, RESOURCES, Amounts
 from trimtab.model.workloads import Requirement, Toleration
-from trimtab.scheduling.company import HOSTNAME, ZONE
+from trimtab.scheduling.interpod import HOSTNAME, ZONE
 
 LOW, HIGH = 0.4, 0.7
 # Of every 50 nodes, how many are not ordinary. See _Builder.fill for the roles.

@@ -1,5 +1,6 @@
 """OOM kills, changes that hurt, and full nodes."""
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -13,6 +14,8 @@ from trimtab.planning.apply.watching import Watch
 from trimtab.planning.apply.wishes import Move, moves
 from trimtab.planning.automation.decisions import decide
 from trimtab.planning.automation.harm import harm_of
+from trimtab.sources.cluster import convert
+from trimtab.sources.cluster import objects as api
 
 SMALL = "100m 64Mi - 64Mi"
 
@@ -405,15 +408,33 @@ def test_an_only_pod_is_not_evicted_nor_one_with_nowhere_to_go():
     "tie",
     [
         {"volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]},
-        {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}}},
+        {"volumes": [{"ephemeral": {}}]},
+        {
+            "affinity": {
+                "podAntiAffinity": {
+                    "requiredDuringSchedulingIgnoredDuringExecution": [{"labelSelector": {}}]
+                }
+            }
+        },
         {"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]},
-        {"containers": [{"ports": [{"hostPort": 80}]}]},
+        {"containers": [{"name": "app", "ports": [{"hostPort": 80}]}]},
+        {"initContainers": [{"name": "a", "restartPolicy": "Always", "ports": [{"hostPort": 80}]}]},
+        {"resourceClaims": [{}]},
         {"nodeName": "node-1"},
     ],
 )
 def test_a_pod_whose_successor_may_be_kept_from_the_room_is_not_evicted(tie):
     world = _deferred("Evict")
     world.pod_fields = tie
+    spec = convert.pod_spec(msgspec.convert(tie, api.PodSpec))
+    spec = replace(spec, containers=world.template.spec.containers)
+    world.template = replace(world.template, spec=spec)
+    assert world.turn() + world.turn() == []
+
+
+def test_a_host_port_that_was_injected_into_the_pods_prevents_eviction_too():
+    world = _deferred("Evict")
+    world.pods = [replace(p, spec=replace(p.spec, host_ports=("80/TCP",))) for p in world.pods]
     assert world.turn() + world.turn() == []
 
 

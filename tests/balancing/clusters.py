@@ -5,7 +5,7 @@ from trimtab.model.balance import Cluster, Goal, Host, PodTerm, Resident, Rules
 from trimtab.model.cluster import Node
 from trimtab.model.resources import GI, Amounts
 from trimtab.model.workloads import Requirement
-from trimtab.scheduling.company import HOSTNAME, ZONE
+from trimtab.scheduling.interpod import HOSTNAME, ZONE
 
 LIMITS = {"cpu": 0.7, "memory": 0.7}
 

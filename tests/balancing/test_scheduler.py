@@ -3,11 +3,11 @@
 import pytest
 
 from tests.balancing.clusters import fixed, having, node, planned, pod, term, why
-from trimtab.model.balance import NODE_NAME, HostPort, Spread
+from trimtab.model.balance import HostPort, Spread
 from trimtab.model.cluster import Taint
 from trimtab.model.resources import MI, Amounts
-from trimtab.model.workloads import Toleration
-from trimtab.scheduling.company import HOSTNAME, ZONE
+from trimtab.model.workloads import NODE_NAME, Toleration
+from trimtab.scheduling.interpod import HOSTNAME, ZONE
 from trimtab.scheduling.scheduler import Scheduler, sample_size
 
 ZONED = [node("a", "east"), node("b", "east"), node("c", "west")]

@@ -5,7 +5,7 @@ import pytest
 import trimtab
 from tests.cluster.objects import WINDOW, Space, container, grant, snapshot, template
 from tests.support.builders import codes
-from trimtab.model.workloads import Aversion, Requirement
+from trimtab.model.workloads import AntiAffinityTerm, Requirement
 
 pytestmark = pytest.mark.lab
 
@@ -127,7 +127,7 @@ def test_a_pods_rules_of_placement_are_read(api_server):
 
     picky, tied = (each.pods[0] for each in space.workloads().values())
     selector = (Requirement("a", "In", ("b",)),)
-    assert picky.spec.aversions == (Aversion(selector), Aversion(selector, None))
+    assert picky.spec.aversions == (AntiAffinityTerm(selector), AntiAffinityTerm(selector, None))
     assert picky.spec.other_requests == (("example.com/gpu", 2),)
     assert (picky.spec.host_ports, picky.labels) == (("80/TCP",), {"a": "b"})
     assert (picky.spec.names_its_node, picky.spec.has_other_rules) == (False, False)

@@ -11,7 +11,7 @@ from tests.planning.clusters import nodes, running
 from tests.support.builders import amounts, codes, container, node, plan, settings
 from trimtab.model.cluster import Namespace, Snapshot, Taint
 from trimtab.model.resources import GI, Amounts
-from trimtab.model.workloads import Aversion, PodSpec, Toleration
+from trimtab.model.workloads import AntiAffinityTerm, PodSpec, Toleration
 from trimtab.planning.savings import read_layout, savings
 from trimtab.planning.summary import Load, totals
 from trimtab.reports.savings import sentences
@@ -103,7 +103,8 @@ def test_finished_pods_take_no_room_and_pending_ones_do():
 
 
 @pytest.mark.parametrize(
-    "rule", [{"host_ports": ("80/TCP",)}, {"aversions": (Aversion(parse_selector("app=web")),)}]
+    "rule",
+    [{"host_ports": ("80/TCP",)}, {"aversions": (AntiAffinityTerm(parse_selector("app=web")),)}],
 )
 def test_pods_that_may_not_share_a_node_free_none(rule):
     assert counts(nodes(), shrinking(pod=rule, marks={"labels": {"app": "web"}})) == (8, 8)

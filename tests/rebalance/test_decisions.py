@@ -5,11 +5,11 @@ import pytest
 
 from trimtab.balancing.evictable import Candidate, why_held
 from trimtab.balancing.recent import back_offs, settled_at, worth_keeping
-from trimtab.model.balance import NODE_NAME, HostPort, PodTerm, Spread
+from trimtab.model.balance import HostPort, PodTerm, Spread
 from trimtab.model.rebalance import DEFAULT_PROTECTIONS, EXTRA_PROTECTIONS, Evictor, PastMove
 from trimtab.model.resources import MI, Amounts
 from trimtab.model.times import DAY, HOUR, MINUTE
-from trimtab.model.workloads import Requirement
+from trimtab.model.workloads import NODE_NAME, Requirement
 from trimtab.sources.residents import objects
 from trimtab.sources.residents.shapes import shape_of
 from trimtab.sources.residents.surroundings import Claim, Surroundings

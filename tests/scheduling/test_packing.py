@@ -8,10 +8,11 @@ import pytest
 
 from tests.support.builders import node
 from trimtab.model.cluster import Taint
-from trimtab.model.workloads import Aversion, PodSpec, Toleration
-from trimtab.scheduling.fit import Marks, NodeIndex, Tenant, marks_of
+from trimtab.model.workloads import AntiAffinityTerm, PodSpec, Toleration
+from trimtab.scheduling.conflicts import Marks, PodInfo, marks_of
+from trimtab.scheduling.nodes import NodeIndex
 from trimtab.scheduling.packing import Batch, Ground, pack
-from trimtab.scheduling.placement import suits
+from trimtab.scheduling.placement import tolerates_all
 from trimtab.scheduling.selectors import matches, parse_selector
 
 SELECTORS = ["", "a=1", "a!=1", "a in (1,2),b", "!a", "b>1", "a=2,b=1", "a notin (2)", "c=1"]
@@ -84,7 +85,7 @@ def test_nodes_are_added_where_there_are_too_few(count):
     assert needed((10,), count, [((4,), 21)]) == 11
 
 
-def test_the_index_agrees_with_suits():
+def test_the_index_agrees_with_a_plain_loop():
     chance = random.Random(1)
     taints = [(), (Taint("gpu", "NoSchedule"),), (Taint("spot", "NoExecute", "1"),)]
     nodes = [node("1 1Gi", labels=labels(chance), taints=chance.choice(taints)) for _ in range(40)]
@@ -92,7 +93,11 @@ def test_the_index_agrees_with_suits():
     tolerations = [(), (Toleration("gpu", "Exists"),), (Toleration(operator="Exists"),)]
     for texts, tolerated in itertools.product(itertools.combinations(SELECTORS, 2), tolerations):
         spec = PodSpec((), node_terms=tuple(map(parse_selector, texts)), tolerations=tolerated)
-        assert index.suitable(spec).tolist() == [suits(each, spec) for each in nodes]
+        assert index.suitable(spec).tolist() == [
+            any(matches(each.labels, term) for term in spec.node_terms)
+            and tolerates_all(tolerated, each.taints, now=False)
+            for each in nodes
+        ]
 
 
 def test_marks_clash_exactly_where_ports_or_anti_affinity_do():
@@ -100,10 +105,10 @@ def test_marks_clash_exactly_where_ports_or_anti_affinity_do():
 
     def tenant():
         scope = chance.choice([(), None, ("x",), ("x", "y")])
-        aversion = Aversion(parse_selector(chance.choice(SELECTORS)), scope)
+        aversion = AntiAffinityTerm(parse_selector(chance.choice(SELECTORS)), scope)
         ports = tuple(chance.sample(["80/TCP", "80/UDP"], chance.random() < 0.3))
         spec = PodSpec((), host_ports=ports, aversions=(aversion,) * (chance.random() < 0.4))
-        return Tenant(chance.choice("xyz"), labels(chance), spec)
+        return PodInfo(chance.choice("xyz"), labels(chance), spec)
 
     def avoids(one, other):
         return bool(set(one.spec.host_ports) & set(other.spec.host_ports)) or any(

@@ -7,10 +7,14 @@ from trimtab.model.cluster import Taint
 from trimtab.model.errors import InputError
 from trimtab.model.workloads import PodSpec, Requirement, Toleration
 from trimtab.scheduling.admission import quota_covers
-from trimtab.scheduling.placement import suits
+from trimtab.scheduling.nodes import NodeIndex
 from trimtab.scheduling.selectors import matches, parse_selector
 
 LABELS = {"app": "web", "example.com/tier": "2"}
+
+
+def suits(one, spec):
+    return NodeIndex([one]).suitable(spec)[0]
 
 
 @pytest.mark.parametrize(

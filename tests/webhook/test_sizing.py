@@ -236,9 +236,10 @@ def test_a_burst_that_just_fits_its_quota_unsized_is_created_whole(site, tenant)
 
 
 def test_pods_that_a_quotas_status_has_yet_to_show_count_against_it(site, tenant):
-    # The server counts no pod in this quota, so its status stays behind for good.
-    scope = {"scopeName": "CrossNamespacePodAffinity", "operator": "Exists"}
-    tenant.quota("memory", {"requests.memory": "3Gi"}, scopeSelector={"matchExpressions": [scope]})
+    # The server enforces only what status.hard lists, so the memory in use stays behind for good.
+    status = {"hard": {"secrets": "9"}, "used": {"secrets": "0", "requests.memory": "0"}}
+    hard = {"requests.memory": "3Gi"}
+    tenant.create("v1", "ResourceQuota", "memory", spec={"hard": hard}, status=status)
     sentinel = tenant.automate(tenant.controller("StatefulSet", "many", replicas=9))
     eventually(lambda: tenant.size(sentinel), ONLY_CPU)
     workload = tenant.sized_workload()

@@ -7,8 +7,7 @@ import numpy as np
 from trimtab.model.balance import QUERY, Goal, Host, Loads, Resident, State
 from trimtab.model.resources import RESOURCES
 from trimtab.model.usage import Floats
-from trimtab.scheduling.fit import Mask
-from trimtab.scheduling.packing import Indices
+from trimtab.scheduling.nodes import Indices, Mask
 from trimtab.scheduling.placement import capacity_of
 
 NOISE = 1e-9  # of sums of shares, so that a load exactly at its threshold is not above it

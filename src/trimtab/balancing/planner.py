@@ -12,7 +12,7 @@ from trimtab.balancing.rehearsal import Rehearsal, Step
 from trimtab.balancing.spreading import spread
 from trimtab.model.balance import Balance, Cluster, Goal, Move, NodeOutcome, Stay
 from trimtab.model.notes import Note, some_of
-from trimtab.scheduling.fit import Mask
+from trimtab.scheduling.nodes import Mask
 
 # What best explains a node that stays as it is: first what its owner can mend.
 _TELLING = ("wrong-requests", "limit", "budget", "comes-back", "may-overload", "too-big", "no-fit")

@@ -11,7 +11,7 @@ from trimtab.balancing import reasons
 from trimtab.balancing.loads import Scales
 from trimtab.model.balance import Cluster, Goal, Move, NodeOutcome
 from trimtab.model.notes import Note
-from trimtab.scheduling.fit import Mask
+from trimtab.scheduling.nodes import Mask
 from trimtab.scheduling.scheduler import Scheduler
 
 # Where the scheduler samples nodes, no landing is certain. Elsewhere no risk is taken.
@@ -161,7 +161,7 @@ class Rehearsal:
         roomy[source] = False
         if not roomy.any():
             return reasons.TOO_BIG
-        safe = roomy & self.scheduler.terrain.suitable(self.pods[pod].rules)
+        safe = roomy & self.scheduler.suitable(pod)
         if not safe.any():
             return reasons.UNSUITED
         safe = self.scheduler.faithful(pod, safe)

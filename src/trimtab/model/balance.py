@@ -8,12 +8,11 @@ from msgspec import Struct
 from trimtab.model.cluster import Node
 from trimtab.model.notes import Note
 from trimtab.model.resources import Amounts
-from trimtab.model.workloads import Requirement, Toleration
+from trimtab.model.workloads import Selector as Selector
+from trimtab.model.workloads import Toleration
 
-Selector = tuple[Requirement, ...]  # all must hold, so an empty one selects everything
 Loads = Mapping[str, float]  # by resource
 
-NODE_NAME = "metadata.name"  # as the key of a node Requirement, it stands for matchFields
 QUERY = "MetricResource"  # the one resource when load is measured by a query
 
 

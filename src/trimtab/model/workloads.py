@@ -12,6 +12,7 @@ Role = Literal["main", "sidecar", "init", "injected"]
 
 ANNOTATION_PREFIX = "trimtab.dev/"
 MIRROR = "kubernetes.io/config.mirror"  # holds the UID by which the kubelet knows a static pod
+NODE_NAME = "metadata.name"  # as the key of a node Requirement, it stands for matchFields
 
 
 class Owner(NamedTuple):
@@ -40,6 +41,9 @@ class Requirement(Struct, frozen=True):
     values: tuple[str, ...] = ()
 
 
+Selector = tuple[Requirement, ...]  # all must hold, so an empty one selects everything
+
+
 class Toleration(Struct, frozen=True):
     key: str = ""
     operator: str = "Equal"
@@ -47,11 +51,11 @@ class Toleration(Struct, frozen=True):
     effect: str = ""
 
 
-class Aversion(Struct, frozen=True):
-    """Required anti-affinity: the pods that it must not share a node with."""
+class AntiAffinityTerm(Struct, frozen=True):
+    """Selects the pods that a pod must not share a node with."""
 
-    selector: tuple[Requirement, ...]
-    namespaces: tuple[str, ...] | None = ()  # none is its own; None is every one
+    selector: Selector
+    namespaces: tuple[str, ...] | None = ()  # empty means the pod's own, and None means all
 
 
 class PodSpec(Struct, frozen=True):
@@ -59,17 +63,18 @@ class PodSpec(Struct, frozen=True):
     resources: Resources = Resources()  # pod-level
     overhead: Amounts = Amounts()
     # A node must meet every requirement of at least one term.
-    node_terms: tuple[tuple[Requirement, ...], ...] = ((),)
+    node_terms: tuple[Selector, ...] = ((),)
     tolerations: tuple[Toleration, ...] = ()
     priority_class: str = ""
     has_deadline: bool = False
     other_requests: tuple[tuple[str, float], ...] = ()  # GPUs, huge pages and ephemeral storage
     host_ports: tuple[str, ...] = ()  # such as 80/TCP
-    aversions: tuple[Aversion, ...] = ()
-    names_its_node: bool = False  # in its affinity's matchFields
+    aversions: tuple[AntiAffinityTerm, ...] = ()  # required ones; shards store this name
+    names_its_node: bool = False  # it is pinned to a node by name
     has_other_rules: bool = False  # volume claims, pod affinity, or a spread that it must keep
     priority: int = 0  # admission fills this in, so only a pod has it and a template does not
     has_memory_volume: bool = False  # an emptyDir whose medium is Memory
+    cross_namespace_affinity: bool = False  # for the quota scope CrossNamespacePodAffinity
 
 
 class Kill(Struct, frozen=True):
@@ -169,7 +174,7 @@ class Workload(Struct, frozen=True, kw_only=True):
 
 
 def is_static(annotations: Mapping[str, str]) -> bool:
-    """Of a pod that its kubelet runs from a file or URL, and that no eviction can move."""
+    """Whether the kubelet runs this pod from a file or URL, so that no eviction can move it."""
     return MIRROR in annotations or annotations.get("kubernetes.io/config.source", "api") != "api"
 
 

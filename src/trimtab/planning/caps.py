@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator
+from itertools import compress
 from typing import NamedTuple
 
 from msgspec import structs
@@ -9,11 +10,11 @@ from msgspec import structs
 from trimtab.model.cluster import Namespace, Quota, Snapshot
 from trimtab.model.notes import Note
 from trimtab.model.resources import RESOURCES, SIDES, Amounts, Resource, Side, describe, round_down
-from trimtab.model.workloads import Owner, PodSpec, Workload
+from trimtab.model.workloads import Owner, Pod, PodSpec, Workload
 from trimtab.planning.replicas import live_specs, mean_requests
 from trimtab.planning.room import NodeRoom, is_tied_to_nodes
 from trimtab.scheduling.admission import quota_covers
-from trimtab.scheduling.placement import suits
+from trimtab.scheduling.nodes import NodeIndex
 from trimtab.scheduling.pods import as_admitted, containers_total, pod_requests, pod_total
 from trimtab.scheduling.provisioning import (
     LARGEST_FARGATE_POD,
@@ -168,9 +169,16 @@ class QuotaLedger:
         return [entry for entry in self._room if entry[0] in covering]
 
 
+def _newest_pod(workload: Workload) -> Pod | None:
+    return max(workload.pods, key=lambda pod: pod.created, default=None)
+
+
 def with_default_priority(workload: Workload) -> PodSpec:
-    """The cluster's default class, which quotas select by, shows only in the pods."""
-    newest = max(workload.pods, key=lambda pod: pod.created, default=None)
+    """The template with the cluster's default priority class, which quotas can select by.
+
+    Admission writes that class into each pod as it is created, so the newest pod has today's.
+    """
+    newest = _newest_pod(workload)
     if workload.spec.priority_class or not newest:
         return workload.spec
     return structs.replace(workload.spec, priority_class=newest.spec.priority_class)
@@ -205,6 +213,7 @@ class NodeSizes:
             for node in snapshot.nodes
             if is_made_to_fit(node) and not is_fargate(node)
         }
+        self._made_to_fit_index = NodeIndex(list(self._made_to_fit.values()))
         self._suitable: dict[object, list[Amounts]] = {}
 
     def with_raise(self, workload: Workload, size: Amounts) -> "NodeSizes":
@@ -244,6 +253,9 @@ class NodeSizes:
             return LARGEST_FARGATE_POD, "Fargate gives a pod at most {}"
         if not selects_a_size(current) and any(p.node in self._made_to_fit for p in workload.pods):
             return Amounts(), ""
+        # Admission adds tolerations that the template lacks, such as that of a GPU node's taint.
+        added = newest.spec.tolerations if (newest := _newest_pod(workload)) else ()
+        current = structs.replace(current, tolerations=current.tolerations + added)
         return (
             self._on_best_node(current, wanted),
             "the largest node that suits it has {} beside its DaemonSets",
@@ -253,14 +265,13 @@ class NodeSizes:
         return any(pod.node in self._fargate or is_for_fargate(pod) for pod in workload.pods)
 
     def _on_best_node(self, current: PodSpec, wanted: PodSpec) -> Amounts:
-        key = (current.node_terms, current.tolerations)
+        key = (current.node_terms, current.tolerations, current.other_requests)
         if key not in self._suitable:
-            made = self._made_to_fit.values()
-            if not selects_a_size(current) and any(suits(node, current) for node in made):
+            if not selects_a_size(current) and self._made_to_fit_index.suitable(current).any():
                 self._suitable[key] = []  # a node of any size can be had
             else:
-                rooms = zip(self._room.nodes, self._room.beside_daemons(), strict=True)
-                self._suitable[key] = _largest(room for node, room in rooms if suits(node, current))
+                suitable = self._room.index.suitable(current)
+                self._suitable[key] = _largest(compress(self._room.beside_daemons(), suitable))
         if len(largest := self._suitable[key]) == 1:
             return largest[0]
         now, then = pod_requests(current), pod_requests(wanted)

@@ -15,8 +15,9 @@ from trimtab.model.usage import Floats
 from trimtab.model.workloads import Owner, Pod, Workload
 from trimtab.planning.replicas import container_names
 from trimtab.planning.room import can_move, is_daemon_set
-from trimtab.scheduling.fit import Marks, Mask, NodeIndex, Tenant, marks_of
-from trimtab.scheduling.packing import Batch, Ground, Indices
+from trimtab.scheduling.conflicts import Marks, PodInfo, marks_of
+from trimtab.scheduling.nodes import Indices, Mask, NodeIndex
+from trimtab.scheduling.packing import Batch, Ground
 from trimtab.scheduling.placement import is_control_plane, takes_workloads
 from trimtab.scheduling.pods import pod_requests
 from trimtab.scheduling.provisioning import is_for_fargate, is_serverless
@@ -30,10 +31,10 @@ _PENDING = -1
 _UNLIMITED_PODS = 10_000
 
 
-class _Flock(NamedTuple):
+class _PodGroup(NamedTuple):
     """Identical pods of one workload."""
 
-    tenant: Tenant
+    pod: PodInfo
     daemon: bool  # they come and go with their nodes
     movable: bool
     sized_as: Owner | None  # None where the advice for its workload does not count for it
@@ -44,15 +45,15 @@ class Layout(Struct, frozen=True):
     """Where the pods are. Shards store it: a change to its types needs a new TALLY_VERSION."""
 
     nodes: tuple[Node, ...] = ()
-    flocks: tuple[_Flock, ...] = ()
+    flocks: tuple[_PodGroup, ...] = ()  # shards store this name
     unknown: str = ""  # why there is none
 
 
 class Occupancy:
     def __init__(self, layout: Layout, changes: Changes) -> None:
-        self.nodes, flocks = layout.nodes, layout.flocks
+        self.nodes, groups = layout.nodes, layout.flocks
         self._changes = changes
-        self._others = sorted({n for f in flocks for n, _ in f.tenant.spec.other_requests})
+        self._others = sorted({n for f in groups for n, _ in f.pod.spec.other_requests})
         self.allocatable = np.array([self._capacity(node) for node in self.nodes], float).T
         self._kept = np.array([node.kept or is_control_plane(node) for node in self.nodes])
         self._marked: dict[Hashable, list[int]] = defaultdict(list)
@@ -62,7 +63,7 @@ class Occupancy:
         self._occupied: set[int] = set()
         self.grows = self.shrinks = False  # whether any pod does, in any resource
         self.unmodelled = 0  # pods that count as staying, since it is not known that they can move
-        self._settle(flocks)
+        self._settle(groups)
 
     def ground(self, side: int) -> Ground:
         fresh = self._fresh[side]
@@ -84,26 +85,25 @@ class Occupancy:
         mask[list(self._occupied)] = True
         return mask
 
-    def _settle(self, flocks: Sequence[_Flock]) -> None:
-        marks = marks_of([flock.tenant for flock in flocks])
-        needs = [self._needs(flock) for flock in flocks]
-        if flocks:
+    def _settle(self, groups: Sequence[_PodGroup]) -> None:
+        marks = marks_of([group.pod for group in groups])
+        needs = [self._needs(group) for group in groups]
+        if groups:
             change = np.diff(np.array(needs, float), axis=1)
             self.grows, self.shrinks = bool((change > 0).any()), bool((change < 0).any())
-        for flock, need, mark in zip(flocks, needs, marks, strict=True):
-            if flock.daemon:
-                self._stay(self._fresh, -np.array(need, float), mark, flock.nodes)
+        for group, need, mark in zip(groups, needs, marks, strict=True):
+            if group.daemon:
+                self._stay(self._fresh, -np.array(need, float), mark, group.nodes)
         np.maximum(self._fresh, 0, out=self._fresh)
-        index, rooms = NodeIndex(self.nodes), _Rooms(self._fresh)
-        for flock, need, mark in zip(flocks, needs, marks, strict=True):
-            if flock.daemon:
+        index, empty = NodeIndex(self.nodes), _EmptyNodes(self._fresh)
+        for group, need, mark in zip(groups, needs, marks, strict=True):
+            if group.daemon:
                 continue
-            suitable = index.suitable(flock.tenant.spec)
-            staying, moving = flock.nodes, list[int]()
-            if not flock.movable or flock.tenant.spec.has_other_rules:
+            staying, moving = group.nodes, list[int]()
+            if not group.movable or group.pod.spec.has_other_rules:
                 self.unmodelled += len(staying)
-            elif rooms.hold(suitable, need):
-                staying, moving = self._split(flock.nodes, suitable, mark)
+            elif empty.hold(suitable := index.suitable(group.pod.spec), need):
+                staying, moving = self._split(group.nodes, suitable, mark)
             if staying:
                 self._kept[self._stay(self._held, np.array(need, float), mark, staying)] = True
             if moving:
@@ -137,16 +137,16 @@ class Occupancy:
         pods = others.get("pods", _UNLIMITED_PODS)
         return (*_whole(node.allocatable), pods, *(others.get(name, 0) for name in self._others))
 
-    def _needs(self, flock: _Flock) -> list[Need]:
-        others = dict(flock.tenant.spec.other_requests)
+    def _needs(self, group: _PodGroup) -> list[Need]:
+        others = dict(group.pod.spec.other_requests)
         rest = (1, *[others.get(name, 0) for name in self._others])
-        before = pod_requests(flock.tenant.spec)
-        change = flock.sized_as and self._changes.get((flock.tenant.namespace, flock.sized_as))
+        before = pod_requests(group.pod.spec)
+        change = group.sized_as and self._changes.get((group.pod.namespace, group.sized_as))
         after = change.otherwise(before) if change else before
         return [_whole(before) + rest, _whole(after) + rest]
 
 
-class _Rooms:
+class _EmptyNodes:
     """Whether a pod fits any suitable node that holds only its daemons, on both sides."""
 
     def __init__(self, fresh: Floats) -> None:
@@ -178,28 +178,28 @@ def _keep_first(node: Node) -> tuple[object, ...]:
 def lay_out(snapshot: Snapshot) -> Layout:
     billed = (node for node in snapshot.nodes if not is_serverless(node))
     nodes = sorted(filter(takes_workloads, billed), key=_keep_first)
-    return Layout(tuple(nodes), tuple(_flocks(snapshot, nodes)))
+    return Layout(tuple(nodes), tuple(_groups(snapshot, nodes)))
 
 
-def _flocks(snapshot: Snapshot, nodes: Sequence[Node]) -> Iterator[_Flock]:
+def _groups(snapshot: Snapshot, nodes: Sequence[Node]) -> Iterator[_PodGroup]:
     numbers = {"": _PENDING} | {node.name: number for number, node in enumerate(nodes)}
     for namespace in snapshot.namespaces:
         for workload in namespace.workloads:
-            flocks: dict[Hashable, _Flock] = {}
+            groups: dict[Hashable, _PodGroup] = {}
             for pod in workload.pods:
                 if pod.active and pod.node in numbers and not is_for_fargate(pod):
                     # Replicas share these objects, and identity is far quicker than equality.
                     labels = id(pod.labels) if pod.labels else 0
                     key = (id(pod.spec), labels, not pod.owner, pod.blocks_drain)
-                    if key not in flocks:
-                        flocks[key] = _flock(workload, pod)
-                    flocks[key].nodes.append(numbers[pod.node])
-            yield from flocks.values()
+                    if key not in groups:
+                        groups[key] = _group(workload, pod)
+                    groups[key].nodes.append(numbers[pod.node])
+            yield from groups.values()
 
 
-def _flock(workload: Workload, pod: Pod) -> _Flock:
+def _group(workload: Workload, pod: Pod) -> _PodGroup:
     # No node is freed or added for good by a Job that happens to be running.
     sized = not workload.batch and container_names(pod.spec) == container_names(workload.spec)
     daemon = pod.static or is_daemon_set(workload)
-    tenant = Tenant(workload.namespace, pod.labels, pod.spec)
-    return _Flock(tenant, daemon, can_move(workload, pod), workload.key if sized else None, [])
+    info = PodInfo(workload.namespace, pod.labels, pod.spec)
+    return _PodGroup(info, daemon, can_move(workload, pod), workload.key if sized else None, [])

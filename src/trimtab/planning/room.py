@@ -12,8 +12,7 @@ from trimtab.model.cluster import Snapshot
 from trimtab.model.resources import RESOURCES, Amounts, round_down
 from trimtab.model.usage import Floats
 from trimtab.model.workloads import Pod, PodSpec, Workload
-from trimtab.scheduling.fit import Mask, NodeIndex
-from trimtab.scheduling.packing import Indices
+from trimtab.scheduling.nodes import Indices, Mask, NodeIndex
 from trimtab.scheduling.placement import takes_workloads
 from trimtab.scheduling.pods import pod_requests
 from trimtab.scheduling.provisioning import HOSTNAME, is_made_to_fit, is_serverless
@@ -55,7 +54,8 @@ def is_tied_to_nodes(workload: Workload) -> bool:
 def can_move(workload: Workload, pod: Pod) -> bool:
     """Whether the pod would be made again on another node, by rules that trimtab models."""
     bare = workload.kind == "Pod" and not pod.owner
-    return not (bare or pod.blocks_drain or pod.spec.names_its_node or pod.spec.has_other_rules)
+    pinned = pod.spec.names_its_node or workload.spec.names_its_node
+    return not (bare or pinned or pod.blocks_drain or pod.spec.has_other_rules)
 
 
 class NodeRoom:
@@ -68,7 +68,7 @@ class NodeRoom:
             if node.allocatable.cpu and node.allocatable.memory and not is_serverless(node)
         ]
         self._numbers = {node.name: number for number, node in enumerate(self.nodes)}
-        self._index = NodeIndex(self.nodes)
+        self.index = NodeIndex(self.nodes)
         self._open = np.array([takes_workloads(node) for node in self.nodes], bool)
         self._replaceable = np.array([is_made_to_fit(node) for node in self.nodes], bool)
         self._neighbours: list[list[_Neighbour]] = [[] for _ in self.nodes]
@@ -140,7 +140,7 @@ class NodeRoom:
                 held[:, number] += _need(pod_requests(pod.spec))
         if self.nodes and is_daemon_set(workload) and not all(pod.node for pod in active):
             # A pending pod waits for one of the suitable nodes that have none.
-            pods = np.maximum(pods, self._index.suitable(workload.spec))
+            pods = np.maximum(pods, self.index.suitable(workload.spec))
         if not len(nodes := np.flatnonzero(pods)):
             return None
         return _Hosts(nodes, pods[nodes], held[:, nodes], min(p.spec.priority for p in active))
@@ -182,7 +182,7 @@ class NodeRoom:
 
     def _place(self, pod: _Neighbour, count: int, free: Floats) -> bool:
         """Takes room for `count` such pods out of `free`, unless nodes would be made for them."""
-        suitable: Mask = self._index.suitable(pod.spec) & self._open
+        suitable: Mask = self.index.suitable(pod.spec) & self._open
         if (suitable & self._replaceable).any():
             return True
         need = np.array(pod.need)[:, None]

@@ -12,7 +12,8 @@ from trimtab.model.report import NodeSavings, Savings, Totals
 from trimtab.model.resources import GI, RESOURCES, Amounts, Resource
 from trimtab.planning.occupancy import AFTER, BEFORE, Changes, Layout, Occupancy, lay_out
 from trimtab.planning.summary import Load
-from trimtab.scheduling.packing import Indices, pack
+from trimtab.scheduling.nodes import Indices
+from trimtab.scheduling.packing import pack
 from trimtab.scheduling.placement import takes_workloads
 from trimtab.scheduling.provisioning import is_serverless
 

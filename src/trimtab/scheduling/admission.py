@@ -54,6 +54,8 @@ def quota_covers(quota: Quota, spec: PodSpec) -> bool:
     }
     if spec.priority_class:
         traits["PriorityClass"] = spec.priority_class
+    if spec.cross_namespace_affinity:
+        traits["CrossNamespacePodAffinity"] = ""
     return matches(traits, quota.scopes)
 
 

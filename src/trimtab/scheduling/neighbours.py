@@ -9,9 +9,8 @@ import numpy as np
 
 from trimtab.model.balance import HostPort, PodTerm, Resident, Rules, Selector
 from trimtab.model.usage import Floats
-from trimtab.scheduling.packing import Indices
+from trimtab.scheduling.nodes import Indices, NodeIndex
 from trimtab.scheduling.selectors import matches
-from trimtab.scheduling.terrain import Terrain
 
 _Label = tuple[str | None, str | None]
 _ANY: _Label = (None, None)
@@ -35,9 +34,9 @@ def means(term: PodTerm, pod: Resident) -> bool:
 class Neighbours:
     """Pods and nodes are known by their numbers. `at` holds each pod's node, and may be changed."""
 
-    def __init__(self, terrain: Terrain, pods: Sequence[Resident], at: Indices, nodes: int) -> None:
+    def __init__(self, index: NodeIndex, pods: Sequence[Resident], at: Indices, nodes: int) -> None:
         self.at = at
-        self._terrain, self._pods, self._nodes = terrain, pods, nodes
+        self._index, self._pods, self._nodes = index, pods, nodes
         self._live = np.array([not pod.terminating for pod in pods], bool)
         self._namespaces: dict[str, list[int]] = defaultdict(list)
         by_rules: dict[Rules, list[int]] = defaultdict(list)
@@ -47,7 +46,7 @@ class Neighbours:
         self._ports: dict[tuple[int, str], list[tuple[str, list[int]]]] = defaultdict(list)
         self._claims: dict[tuple[str | None, _Label], list[Claim]] = defaultdict(list)
         self._file(by_rules)
-        self._labelled = functools.cache(self._index)
+        self._labelled = functools.cache(self._by_label)
         self.selected = functools.cache(self._selected)
 
     def per_node(self, pods: Indices, gone: int | None) -> Floats:
@@ -58,7 +57,7 @@ class Neighbours:
 
     def around(self, per_node: Floats, key: str) -> Floats:
         """For each node, the sum over its topology domain; 0 if it is in none."""
-        domains, size, labelled = self._terrain.topology(key)
+        domains, size, labelled = self._index.topology(key)
         counted = per_node * labelled
         if size == self._nodes:
             return counted
@@ -105,7 +104,7 @@ class Neighbours:
                 for label in _choices(term.selector)[0]:
                     self._claims[scope, label].append(claim)
 
-    def _index(self, namespace: str | None, key: str | None) -> dict[str | None, list[int]]:
+    def _by_label(self, namespace: str | None, key: str | None) -> dict[str | None, list[int]]:
         """Its pods, by their values of one label."""
         everyone = range(len(self._pods)) if namespace is None else self._namespaces[namespace]
         found: dict[str | None, list[int]] = defaultdict(list)

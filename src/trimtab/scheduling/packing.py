@@ -11,12 +11,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trimtab.model.usage import Floats
-from trimtab.scheduling.fit import Marks, Mask
-
-Indices = NDArray[np.intp]
+from trimtab.scheduling.conflicts import Marks
+from trimtab.scheduling.nodes import Indices, Mask
 
 
 class Batch(NamedTuple):

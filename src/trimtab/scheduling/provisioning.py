@@ -2,7 +2,7 @@
 
 from trimtab.model.cluster import Node
 from trimtab.model.resources import GI, Amounts
-from trimtab.model.workloads import Pod, PodSpec
+from trimtab.model.workloads import NODE_NAME, Pod, PodSpec
 
 HOSTNAME = "kubernetes.io/hostname"
 # Fargate's largest size is 16 vCPU and 120 GB, of which it adds 256 MB to the pod's request.
@@ -22,6 +22,7 @@ _SIZE_LABELS = (
     "/sku-memory",
     _GKE_POOL,
     HOSTNAME,
+    NODE_NAME,
 )
 
 

@@ -8,17 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from trimtab.model.balance import Resident, Rules
-from trimtab.model.cluster import Node
+from trimtab.model.cluster import Node, Taint
 from trimtab.model.resources import RESOURCES
 from trimtab.model.usage import Floats
-from trimtab.scheduling.company import Company
-from trimtab.scheduling.fit import Mask
+from trimtab.scheduling.interpod import InterPodRules
 from trimtab.scheduling.neighbours import Neighbours
-from trimtab.scheduling.packing import Indices
-from trimtab.scheduling.placement import bears, capacity_of
-from trimtab.scheduling.terrain import CORDON, Terrain
+from trimtab.scheduling.nodes import Indices, Mask, NodeIndex
+from trimtab.scheduling.placement import capacity_of, tolerates
 
 _NEGLIGIBLE = 1e-3
+_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 
 class Forecast(NamedTuple):
@@ -49,9 +48,9 @@ class Scheduler:
         numbers = {node.name: number for number, node in enumerate(nodes)}
         self.at = np.array([numbers[pod.node] for pod in pods], np.intp)
         self.open = np.array([node.schedulable for node in nodes], bool)
-        self.terrain = Terrain(nodes)
+        self._index = NodeIndex(nodes)
         self._nodes, self._pods, self._packs = nodes, pods, packs
-        self._others = Neighbours(self.terrain, pods, self.at, len(nodes))
+        self._others = Neighbours(self._index, pods, self.at, len(nodes))
         self._accounts: dict[tuple[str, bool], _Account] = {}
 
     def move(self, pod: int, node: int) -> None:
@@ -65,8 +64,17 @@ class Scheduler:
         capacity, taken, _ = self._account(resource)
         return float(taken[node] / max(capacity[node], 1))
 
+    def suitable(self, pod: int) -> Mask:
+        """The nodes that pass the node filter and can reach the pod's volumes."""
+        rules, requests = self._pods[pod].rules, self._pods[pod].requests
+        others = tuple(each for each in requests.items() if each[0] not in RESOURCES)
+        mask = self._index.filter(rules.node_terms, rules.tolerations, others, now=True)
+        for terms in rules.volume_terms:
+            mask = mask & self._index.selected(terms)
+        return mask
+
     def faithful(self, pod: int, among: Mask) -> Mask:
-        return self._company(pod, lingers=False).faithful(among)
+        return self._interpod(pod, lingers=False).faithful(among)
 
     def forecast(self, pod: int) -> Forecast:
         resident = self._pods[pod]
@@ -77,25 +85,23 @@ class Scheduler:
         return found
 
     def _forecast(self, pod: int, lingers: bool) -> Forecast:
-        rules, company = self._pods[pod].rules, self._company(pod, lingers)
-        feasible = self.terrain.suitable(rules)
-        if not bears(rules.tolerations, CORDON):
-            feasible &= self.open
+        rules, interpod = self._pods[pod].rules, self._interpod(pod, lingers)
+        feasible = self.suitable(pod) & (self.open | tolerates(rules.tolerations, _CORDON))
         for resource in ("pods", *self._pods[pod].requests):
             account = self._account(resource)
             if account.asked[pod]:
                 feasible &= self._with(account, pod, lingers) <= account.capacity
-        feasible = company.allowed(feasible)
+        feasible = interpod.allowed(feasible)
         nodes = np.flatnonzero(feasible)
         if not len(nodes):
             return Forecast(nodes, np.zeros(0))
         scores = self._allocation_score(pod, lingers) + self._balance_score(pod, lingers)
-        scores += 2 * (company.spread_score(feasible) + company.affinity_score(feasible))
+        scores += 2 * (interpod.spread_score(feasible) + interpod.affinity_score(feasible))
         scores += self._node_score(rules, feasible)
         return _lottery(nodes, scores[nodes], sample_size(len(self._nodes)))
 
-    def _company(self, pod: int, lingers: bool) -> Company:
-        return Company(self.terrain, self._others, self._pods[pod], pod, lingers)
+    def _interpod(self, pod: int, lingers: bool) -> InterPodRules:
+        return InterPodRules(self._index, self._others, self._pods[pod], pod, lingers)
 
     def _account(self, resource: str, assumed: bool = False) -> _Account:
         """With `assumed`, a container that requests nothing counts for a little."""
@@ -145,10 +151,10 @@ class Scheduler:
 
     def _node_score(self, rules: Rules, feasible: Mask) -> Floats | float:
         """NodeAffinity and TaintToleration, with their weights."""
-        score = -3 * _normalized(self.terrain.disliked(rules.tolerations), feasible)
+        score = -3 * _normalized(self._index.soft_taints(rules.tolerations), feasible)
         if rules.preferred_nodes:
             liked = [
-                weight * self.terrain.selected((term,)) for weight, term in rules.preferred_nodes
+                weight * self._index.selected((term,)) for weight, term in rules.preferred_nodes
             ]
             score = score + 2 * _normalized(np.sum(liked, axis=0), feasible)
         return score

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from trimtab.guarding.fields import map_at
 from trimtab.model.automation import AutomationStatus, ContainerAutomation, Feature
 from trimtab.model.plan import Step
 from trimtab.model.resources import RESOURCES, Resources
@@ -103,7 +102,7 @@ def evictions(case: Case, status: AutomationStatus, standing: Standing, now: int
         and len(pods) > 1
         and all(pod.ready for pod in pods)
         and (pod := next((p for p in pods if is_deferred(p) and not p.resized_by_others), None))
-        and not _is_tied(standing)
+        and not _is_tied(standing, pod)
         and case.has_room(resized(pod.spec, {e.name: _at_its_start(e) for e in status.containers}))
     ):
         yield Step(
@@ -121,18 +120,13 @@ def _at_its_start(held: ContainerAutomation) -> Resources:
     return size.replace("cpu", held.startup_cpu or size.requests.cpu, size.limits.cpu)
 
 
-def _is_tied(standing: Standing) -> bool:
-    """Whether something that `Rooms` does not see may keep a successor from the node with room."""
-    spec, body = standing.template["spec"], standing.holder.body
-    affinities = (map_at(spec, "affinity", each) for each in ("podAffinity", "podAntiAffinity"))
-    spreads = spec.get("topologySpreadConstraints") or ()
-    ports = (port for each in spec.get("containers", ()) for port in each.get("ports") or ())
+def _is_tied(standing: Standing, pod: PodStanding) -> bool:
+    """Whether a rule that `has_room` does not check may keep the replacement from a free node.
+
+    The pod is read as well as the template, because admission may add sidecars and volumes.
+    """
     return bool(
         standing.workload.kind == "DaemonSet"
-        or spec.get("nodeName")
-        or map_at(body, "spec").get("volumeClaimTemplates")
-        or any("persistentVolumeClaim" in each for each in spec.get("volumes") or ())
-        or any(each.get("requiredDuringSchedulingIgnoredDuringExecution") for each in affinities)
-        or any(each.get("whenUnsatisfiable") == "DoNotSchedule" for each in spreads)
-        or any(spec.get("hostNetwork") or port.get("hostPort") for port in ports)
+        or standing.template["spec"].get("nodeName")
+        or any(s.has_other_rules or s.host_ports or s.aversions for s in (standing.spec, pod.spec))
     )

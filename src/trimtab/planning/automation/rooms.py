@@ -2,17 +2,20 @@
 
 from collections import defaultdict
 from functools import cache
+from itertools import compress
 
 from trimtab.model.cluster import Node, Snapshot
 from trimtab.model.resources import RESOURCES
 from trimtab.model.workloads import PodSpec
-from trimtab.scheduling.placement import admits_now, capacity_of
+from trimtab.scheduling.nodes import NodeIndex
+from trimtab.scheduling.placement import capacity_of
 from trimtab.scheduling.pods import pod_requests
 
 
 class Rooms:
     def __init__(self, snapshot: Snapshot) -> None:
-        self._nodes = snapshot.nodes
+        self._nodes = [node for node in snapshot.nodes if node.schedulable]
+        self._index = NodeIndex(self._nodes)
         self._taken = defaultdict[tuple[str, str], float](float)
         needs = cache(_needs)
         for workload in (each for namespace in snapshot.namespaces for each in namespace.workloads):
@@ -21,9 +24,9 @@ class Rooms:
                     self._taken[pod.node, resource] += amount
 
     def fit(self, spec: PodSpec) -> bool:
-        """By requests of every kind, the number of pods, node selection and taints."""
-        needs = _needs(spec)
-        return any(self._holds(node, needs) and admits_now(node, spec) for node in self._nodes)
+        """Whether some node passes the node filter and has enough free for one such pod."""
+        needs, suitable = _needs(spec), self._index.suitable(spec, now=True)
+        return any(self._holds(node, needs) for node in compress(self._nodes, suitable))
 
     def _holds(self, node: Node, needs: dict[str, float]) -> bool:
         return all(

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from trimtab.model.cluster import Quota
 from trimtab.model.resources import RESOURCES, SIDES, Amounts, Resources
 from trimtab.model.times import SECOND
@@ -23,7 +21,7 @@ class Room(NamedTuple):
     unborn: int = 1  # the pods that its controller has yet to make, with this one
 
     def allows(self, before: PodSpec, after: PodSpec) -> bool:
-        for quota in map(_widest, self.quotas):
+        for quota in self.quotas:
             covers = quota_covers(quota, after)
             if covers and not quota_covers(quota, before):  # it may count pods, or anything else
                 return False
@@ -40,12 +38,6 @@ class Room(NamedTuple):
                     if used is None or need > _SHARE_OF_ROOM * (hard - used):
                         return False
         return True
-
-
-def _widest(quota: Quota) -> Quota:
-    """A PodSpec does not tell whether it has an affinity across namespaces."""
-    scopes = tuple(each for each in quota.scopes if each.key != "CrossNamespacePodAffinity")
-    return replace(quota, scopes=scopes)
 
 
 def _totals(spec: PodSpec) -> Resources:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import json, structs
 
+from trimtab.model import workloads
 from trimtab.model.automation import SIZED_ANNOTATION
 from trimtab.model.cluster import LimitRange, Node, Quota, Taint
 from trimtab.model.quantity import Quantity
@@ -15,13 +16,13 @@ from trimtab.model.resources import Amounts, Resource, Resources, parse_amount
 from trimtab.model.times import to_millis
 from trimtab.model.workloads import (
     ANNOTATION_PREFIX,
+    NODE_NAME,
     Container,
     Kill,
     Owner,
     Pod,
     PodSpec,
     Requirement,
-    Toleration,
 )
 from trimtab.profiling.kills import resized_since
 from trimtab.sizing.risk.choice import layered
@@ -75,7 +76,12 @@ def _is_pause_image(image: str) -> bool:
     return "pause" in image and bool(_PAUSE_IMAGE.fullmatch(image))
 
 
-def pod_spec(spec: api.PodSpec) -> PodSpec:
+def pod_spec(spec: api.PodSpec, *, daemon: bool = False) -> PodSpec:
+    """A DaemonSet's pods each name their node. `daemon` drops the name, so they share a spec."""
+    terms = constraints.node_terms(spec)
+    pinned = all(any(c.key == NODE_NAME and c.operator == "In" for c in term) for term in terms)
+    if daemon:
+        terms = tuple(tuple(c for c in term if c.key != NODE_NAME) for term in terms)
     containers = [
         Container(
             each.name,
@@ -93,17 +99,18 @@ def pod_spec(spec: api.PodSpec) -> PodSpec:
             tuple(containers),
             _resources(spec.resources),
             _amounts(spec.overhead),
-            constraints.node_terms(spec),
-            tuple(Toleration(t.key, t.operator, t.value, t.effect) for t in spec.tolerations or ()),
+            terms,
+            constraints.tolerations(spec),
             spec.priority_class_name,
             spec.active_deadline_seconds is not None,
             constraints.other_requests(spec),
-            tuple(constraints.host_ports(spec)),
-            tuple(constraints.aversions(spec)),
-            constraints.names_its_node(spec),
+            tuple(f"{each.port}/{each.protocol}" for each in constraints.host_ports(spec)),
+            tuple(constraints.anti_affinity(spec)),
+            pinned,
             constraints.has_other_rules(spec),
             spec.priority or 0,
             any(v.empty_dir and v.empty_dir.medium == "Memory" for v in spec.volumes or ()),
+            constraints.has_cross_namespace_affinity(spec),
         )
     )
 
@@ -113,11 +120,12 @@ def is_active(item: api.Pod) -> bool:
 
 
 def is_static(item: api.Pod) -> bool:
-    return "kubernetes.io/config.mirror" in (item.metadata.annotations or {})
+    return workloads.is_static(item.metadata.annotations or {})
 
 
 def pod(item: api.Pod, owner: Owner | None) -> Pod:
-    spec = pod_spec(item.spec)
+    daemon = any(each.kind == "DaemonSet" for each in item.metadata.owner_references or ())
+    spec = pod_spec(item.spec, daemon=daemon)
     labels = (item.metadata.labels or {}).items()
     resized = _memory_resizes(item)
     return Pod(

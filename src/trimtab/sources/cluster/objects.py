@@ -1,5 +1,6 @@
 """The fields of API objects that trimtab reads. Everything else is skipped while decoding."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec import Raw, Struct, field
@@ -41,6 +42,7 @@ class Requirements(Fields):
 
 class Port(Fields):
     host_port: int = 0
+    container_port: int = 0
     protocol: str = "TCP"
     ip: str = field(default="", name="hostIP")
 
@@ -65,15 +67,25 @@ class Expressions(Fields):
 
 
 class NodeTerm(Expressions):
-    match_fields: list[Fields] | None = None
+    match_fields: list[Expression] | None = None
 
 
 class NodeSelector(Fields):
     node_selector_terms: list[NodeTerm] | None = None
 
 
+class NodePreference(Fields):
+    weight: int = 0
+    preference: NodeTerm = field(default_factory=NodeTerm)
+
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
 class NodeAffinity(Fields):
-    required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    preferred: list[NodePreference] | None = field(default=None, name=_PREFERRED)
 
 
 class LabelSelector(Expressions):
@@ -81,14 +93,22 @@ class LabelSelector(Expressions):
 
 
 class PodTerm(Fields):
+    """In a pod, the API server has merged matchLabelKeys into the selector."""
+
     topology_key: str = ""
     label_selector: LabelSelector | None = None
     namespaces: list[str] | None = None
-    namespace_selector: Fields | None = None
+    namespace_selector: LabelSelector | None = None
+
+
+class PodPreference(Fields):
+    weight: int = 0
+    pod_affinity_term: PodTerm = field(default_factory=PodTerm)
 
 
 class PodAffinity(Fields):
-    required_during_scheduling_ignored_during_execution: list[PodTerm] | None = None
+    required: list[PodTerm] | None = field(default=None, name=_REQUIRED)
+    preferred: list[PodPreference] | None = field(default=None, name=_PREFERRED)
 
 
 class Affinity(Fields):
@@ -98,19 +118,33 @@ class Affinity(Fields):
 
 
 class Spread(Fields):
+    topology_key: str = ""
+    max_skew: int = 1
     when_unsatisfiable: str = ""
+    label_selector: LabelSelector | None = None
+    match_label_keys: list[str] | None = None
+    min_domains: int | None = None
+    node_affinity_policy: str | None = None
+    node_taints_policy: str | None = None
 
 
 class EmptyDir(Fields):
     medium: str = ""
 
 
-class Volume(Fields):
-    name: str = ""
+class ClaimName(Fields):
+    claim_name: str = ""
+
+
+class VolumeSource(Fields):
     empty_dir: EmptyDir | None = None
-    persistent_volume_claim: Fields | None = None
+    persistent_volume_claim: ClaimName | None = None
     ephemeral: Fields | None = None
     host_path: Fields | None = None
+
+
+class Volume(VolumeSource):
+    name: str = ""
 
 
 class Toleration(Fields):
@@ -120,7 +154,9 @@ class Toleration(Fields):
     effect: str = ""
 
 
-class PodSpec(Fields):
+class SchedulingSpec(Fields):
+    """The part of a pod's spec that the scheduler reads."""
+
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
     resources: Requirements | None = None
@@ -130,11 +166,16 @@ class PodSpec(Fields):
     affinity: Affinity | None = None
     tolerations: list[Toleration] | None = None
     topology_spread_constraints: list[Spread] | None = None
-    volumes: list[Volume] | None = None
+    volumes: Sequence[VolumeSource] | None = None
+    host_network: bool | None = None
     resource_claims: list[Fields] | None = None
     scheduler_name: str = ""
-    priority_class_name: str = ""
     priority: int | None = None
+
+
+class PodSpec(SchedulingSpec):
+    volumes: Sequence[Volume] | None = None
+    priority_class_name: str = ""
     restart_policy: str = "Always"
     active_deadline_seconds: int | None = None
 

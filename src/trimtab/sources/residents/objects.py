@@ -1,5 +1,6 @@
 """The fields that decide where a pod may run, and whether it may be evicted."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec import field
@@ -8,88 +9,12 @@ from trimtab.sources.cluster import objects as api
 from trimtab.sources.cluster.objects import Fields
 
 
-class NodeTerm(api.Expressions):
-    match_fields: list[api.Expression] = field(default_factory=list)
+class PodSpec(api.SchedulingSpec):
+    """Its volumes have no names, which differ between replicas that are otherwise equal."""
 
-
-class NodeSelector(Fields):
-    node_selector_terms: list[NodeTerm] | None = None
-
-
-class NodePreference(Fields):
-    weight: int
-    preference: NodeTerm
-
-
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-
-
-class NodeAffinity(Fields):
-    required: NodeSelector | None = field(default=None, name=_REQUIRED)
-    preferred: list[NodePreference] = field(default_factory=list, name=_PREFERRED)
-
-
-class PodTerm(Fields):
-    """The API server has merged its matchLabelKeys into the selector."""
-
-    topology_key: str = ""
-    label_selector: api.LabelSelector | None = None
-    namespaces: list[str] = field(default_factory=list)
-    namespace_selector: api.LabelSelector | None = None
-
-
-class PodPreference(Fields):
-    weight: int
-    pod_affinity_term: PodTerm
-
-
-class PodAffinity(Fields):
-    required: list[PodTerm] = field(default_factory=list, name=_REQUIRED)
-    preferred: list[PodPreference] = field(default_factory=list, name=_PREFERRED)
-
-
-class Affinity(Fields):
-    node_affinity: NodeAffinity = field(default_factory=NodeAffinity)
-    pod_affinity: PodAffinity = field(default_factory=PodAffinity)
-    pod_anti_affinity: PodAffinity = field(default_factory=PodAffinity)
-
-
-class Spread(Fields):
-    topology_key: str = ""
-    max_skew: int = 1
-    when_unsatisfiable: str = ""
-    label_selector: api.LabelSelector | None = None
-    match_label_keys: list[str] = field(default_factory=list)
-    min_domains: int = 1
-    node_affinity_policy: str = "Honor"
-    node_taints_policy: str = "Ignore"
-
-
-class ClaimName(Fields):
-    claim_name: str = ""
-
-
-class Volume(Fields):
-    persistent_volume_claim: ClaimName | None = None
-    ephemeral: Fields | None = None
-    empty_dir: Fields | None = None
-    host_path: Fields | None = None
-
-
-class PodSpec(Fields):
     containers: list[api.Container] = field(default_factory=list)
     init_containers: list[api.Container] = field(default_factory=list)
-    resources: api.Requirements | None = None
-    overhead: api.Quantities | None = None
-    node_name: str = ""
-    node_selector: dict[str, str] = field(default_factory=dict)
-    affinity: Affinity | None = None
-    tolerations: list[api.Toleration] = field(default_factory=list)
-    topology_spread_constraints: list[Spread] = field(default_factory=list)
-    volumes: list[Volume] = field(default_factory=list)
-    resource_claims: list[Fields] = field(default_factory=list)
-    priority: int | None = None
+    volumes: Sequence[api.VolumeSource] = ()
     scheduler_name: str = "default-scheduler"
     termination_grace_period_seconds: int = 30
 
@@ -164,7 +89,7 @@ class Claim(api.Object):
 
 
 class VolumeAffinity(Fields):
-    required: NodeSelector | None = None
+    required: api.NodeSelector | None = None
 
 
 class PersistentVolumeSpec(Fields):

@@ -8,23 +8,22 @@ import numpy as np
 
 from trimtab.model.balance import Resident, Selector, Spread
 from trimtab.model.usage import Floats
-from trimtab.scheduling.fit import Mask
 from trimtab.scheduling.neighbours import Neighbours, means
+from trimtab.scheduling.nodes import Mask, NodeIndex
 from trimtab.scheduling.selectors import matches
-from trimtab.scheduling.terrain import Terrain
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 _DEFAULT_SKEWS = {HOSTNAME: 3, ZONE: 5}
 
 
-class Company:
+class InterPodRules:
     """For the replacement of one pod. If that `lingers`, all but spreading still count it."""
 
     def __init__(
-        self, terrain: Terrain, others: Neighbours, pod: Resident, number: int, lingers: bool
+        self, index: NodeIndex, others: Neighbours, pod: Resident, number: int, lingers: bool
     ) -> None:
-        self._terrain, self._others, self._pod, self._number = terrain, others, pod, number
+        self._index, self._others, self._pod, self._number = index, others, pod, number
         self._rules = pod.rules
         self._gone = None if lingers else number
         self._claims = others.claims_on(pod)
@@ -54,7 +53,7 @@ class Company:
                 key = term.topology_key
                 needed = others.around(others.per_node(holders, self._number), key)[home]
                 if needed and not others.near(term, self._number)[home]:
-                    domains = self._terrain.topology(key).domains
+                    domains = self._index.topology(key).domains
                     among = among & (domains == domains[home])
         return among
 
@@ -89,7 +88,7 @@ class Company:
         return score * scored
 
     def _crowding(self, spread: Spread, keyed: Mask | bool, scored: Mask) -> Floats:
-        domains, _, labelled = self._terrain.topology(spread.topology_key)
+        domains, _, labelled = self._index.topology(spread.topology_key)
         peers = self._peers_of(spread)
         if spread.topology_key == HOSTNAME:
             size = np.count_nonzero(scored)
@@ -105,13 +104,13 @@ class Company:
         per_node = others.per_node(functools.reduce(np.intersect1d, meant), self._gone)
         near = np.array([others.around(per_node, term.topology_key) > 0 for term in terms])
         if not near.any() and all(means(term, self._pod) for term in terms):
-            near = np.array([self._terrain.topology(term.topology_key).labelled for term in terms])
+            near = np.array([self._index.topology(term.topology_key).labelled for term in terms])
         mask: Mask = np.logical_and.reduce(near)
         return mask
 
     def _within_skew(self, spread: Spread, keyed: Mask | bool) -> Mask:
         counted = self._counted(spread, keyed)
-        domains, _, labelled = self._terrain.topology(spread.topology_key)
+        domains, _, labelled = self._index.topology(spread.topology_key)
         peers = self._peers_of(spread) * counted
         peers = self._others.around(peers, spread.topology_key)
         enough = np.count_nonzero(np.bincount(domains[counted])) >= max(spread.min_domains, 1)
@@ -128,12 +127,12 @@ class Company:
     def _with_keys(self, spreads: Sequence[Spread]) -> Mask | bool:
         mask: Mask | bool = True
         for each in spreads:
-            mask = self._terrain.topology(each.topology_key).labelled & mask
+            mask = self._index.topology(each.topology_key).labelled & mask
         return mask
 
     def _counted(self, spread: Spread, keyed: Mask | bool) -> Mask:
         terms = self._rules.node_terms if spread.honors_affinity else ((),)
-        mask = self._terrain.selected(terms) & keyed
+        mask = self._index.selected(terms) & keyed
         if spread.honors_taints:
-            mask &= self._terrain.tolerated(self._rules.tolerations)
+            mask &= self._index.tolerated(self._rules.tolerations, True)
         return mask

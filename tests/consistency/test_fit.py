@@ -1,0 +1,218 @@
+"""The size cap, savings, `rebalance` and automation must agree on where a pod fits.
+
+Each case starts from the API's JSON, so that the features' readers are compared as well.
+"""
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from tests.planning.clusters import row_of, running, scan, uses
+from tests.support.builders import codes, quota
+from trimtab.model.cluster import Namespace, Snapshot
+from trimtab.model.resources import GI
+from trimtab.model.workloads import Owner, Requirement, Workload
+from trimtab.planning.automation.rooms import Rooms
+from trimtab.planning.caps import NodeSizes
+from trimtab.planning.creation.quotas import Room
+from trimtab.planning.occupancy import BEFORE, Occupancy, lay_out
+from trimtab.scheduling.admission import quota_covers
+from trimtab.scheduling.scheduler import Scheduler
+from trimtab.sources.cluster import convert
+from trimtab.sources.cluster import objects as api
+from trimtab.sources.residents import objects
+from trimtab.sources.residents.shapes import shape_of
+from trimtab.sources.residents.surroundings import Surroundings
+
+GPU = "example.com/gpu"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+def node(name, labels=None, taints=(), **allocatable):
+    status = {"allocatable": {"cpu": "8", "memory": "64Gi", "pods": "110"} | allocatable}
+    body = {"metadata": {"name": name, "labels": labels}, "spec": {"taints": list(taints)}}
+    return convert.node(msgspec.convert(body | {"status": status}, api.Node))
+
+
+def container(name="app", limits=None, **requests):
+    return {"name": name, "resources": {"requests": requests, "limits": limits}}
+
+
+def sidecar(**fields):
+    return container("proxy") | {"restartPolicy": "Always"} | fields
+
+
+def manifest(spec, kind="ReplicaSet", annotations=None):
+    owner = {"apiVersion": "apps/v1", "kind": kind, "name": "web", "controller": True}
+    metadata = {"name": "web-0", "ownerReferences": [owner], "annotations": annotations}
+    return {"metadata": metadata, "spec": {"containers": [container(cpu="1", memory="1Gi")]} | spec}
+
+
+def as_scanned(spec, **more):
+    return convert.pod(msgspec.convert(manifest(spec, **more), api.Pod), Owner("ReplicaSet", "web"))
+
+
+def as_rebalanced(spec, **more):
+    return shape_of(msgspec.convert(manifest(spec, **more), objects.Pod), Surroundings(None), None)
+
+
+def workload(spec):
+    """A Deployment whose one pod is pending."""
+    pod = as_scanned(spec)
+    return Workload(namespace="shop", kind="Deployment", name="web", spec=pod.spec, pods=(pod,))
+
+
+def size_cap_accepts(spec, candidate):
+    web = workload(spec)
+    return bool(list(NodeSizes(Snapshot((), (candidate,))).caps(web, web.spec, web.spec)))
+
+
+def packer_accepts(spec, candidate):
+    snapshot = Snapshot((Namespace("shop", (workload(spec),)),), (candidate,))
+    return bool(Occupancy(lay_out(snapshot), {}).batches(BEFORE))
+
+
+def rebalance_accepts(spec, candidate):
+    pod = replace(as_rebalanced(spec).resident, node="full")
+    return 1 in Scheduler([node("full", pods="0"), candidate], [pod], False).forecast(0).nodes
+
+
+def automation_accepts(spec, candidate):
+    return Rooms(Snapshot((), (candidate,))).fit(as_scanned(spec).spec)
+
+
+def affinity(*terms):
+    return {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": list(terms)}}}}
+
+
+def named(operator, name):
+    return {"matchFields": [{"key": "metadata.name", "operator": operator, "values": [name]}]}
+
+
+def labelled(key, operator, *values):
+    return {"matchExpressions": [{"key": key, "operator": operator, "values": list(values)}]}
+
+
+NODES = [
+    node("plain"),
+    node("ssd", {"disk": "ssd", "generation": "5"}),
+    node("gpu1", **{GPU: "1"}),
+    node("gpu4", **{GPU: "4", "hugepages-2Mi": "1Gi"}),
+    node("spot", taints=[{"key": "spot", "value": "yes", "effect": "NoExecute"}]),
+    node("shy", taints=[{"key": "shy", "effect": "PreferNoSchedule"}]),
+]
+ODD_PODS = {
+    "plain": ({}, "plain ssd gpu1 gpu4 shy"),
+    "selector": ({"nodeSelector": {"disk": "ssd"}}, "ssd"),
+    "greater than": (affinity(labelled("generation", "Gt", "4")), "ssd"),
+    "toleration": ({"tolerations": [{"operator": "Exists"}]}, "plain ssd gpu1 gpu4 spot shy"),
+    "gpu": ({"containers": [container(**{GPU: "1"})]}, "gpu1 gpu4"),
+    "two gpus": ({"containers": [container(**{GPU: "2"})]}, "gpu4"),
+    "gpu as a limit alone": ({"containers": [container(limits={GPU: "1"})]}, "gpu1 gpu4"),
+    "huge pages in an init container": (
+        {"initContainers": [container("warm", **{"hugepages-2Mi": "2Mi"})]},
+        "gpu4",
+    ),
+    "pinned": (affinity(named("In", "ssd")), "ssd"),
+    "kept off one node": (affinity(named("NotIn", "ssd")), "plain gpu1 gpu4 shy"),
+    "name or label": (affinity(named("In", "gpu1"), labelled("disk", "Exists")), "ssd gpu1"),
+    "name and label": (affinity(named("In", "gpu1") | labelled("disk", "Exists")), ""),
+    "empty term": (affinity({}, labelled("disk", "Exists")), "ssd"),
+}
+
+
+@pytest.mark.parametrize(
+    "accepts", [size_cap_accepts, packer_accepts, rebalance_accepts, automation_accepts]
+)
+@pytest.mark.parametrize("case", ODD_PODS)
+def test_every_feature_accepts_the_same_nodes(case, accepts):
+    spec, expected = ODD_PODS[case]
+    if (case, accepts) == ("pinned", packer_accepts):
+        expected = ""  # It leaves a pinned pod where it is.
+    assert [each.name for each in NODES if accepts(spec, each)] == expected.split()
+
+
+@pytest.mark.parametrize("accepts", [packer_accepts, rebalance_accepts, automation_accepts])
+@pytest.mark.parametrize(
+    ("spec", "resource", "enough", "too_little"),
+    [
+        ({"initContainers": [sidecar(**container("proxy", cpu="500m"))]}, "cpu", "1500m", "1499m"),
+        (
+            {"initContainers": [sidecar(**container("proxy", cpu="1")), container("i", cpu="2")]},
+            "cpu",
+            "3",
+            "2999m",
+        ),
+        ({"overhead": {"memory": "1Gi"}}, "memory", "2Gi", "2047Mi"),
+        ({"resources": {"requests": {"cpu": "4"}}}, "cpu", "4", "3999m"),
+        ({"overhead": {"ephemeral-storage": "1Gi"}}, "ephemeral-storage", "1Gi", "1023Mi"),
+        ({"resources": {"requests": {"hugepages-2Mi": "4Mi"}}}, "hugepages-2Mi", "4Mi", "2Mi"),
+    ],
+)
+def test_every_feature_counts_the_same_request(spec, resource, enough, too_little, accepts):
+    assert accepts(spec, node("n", **{resource: enough}))
+    assert not accepts(spec, node("n", **{resource: too_little}))
+
+
+@pytest.mark.parametrize("taints", [[], [{"key": GPU, "effect": "NoSchedule"}]])
+def test_a_gpu_pod_is_advised_no_more_than_its_gpu_node_has(taints):
+    """The template has only a limit. Admission adds the request and the toleration to the pod."""
+    template = as_scanned({"containers": [container(limits={GPU: "1"})]}).spec
+    web = running("1 8Gi", 1, pod={"other_requests": template.other_requests})
+    tolerations = as_scanned({"tolerations": [{"key": GPU, "operator": "Exists"}]}).spec.tolerations
+    pod = replace(web.pods[0], spec=replace(web.spec, tolerations=tolerations))
+    cluster = [node("n0", taints=taints, memory="16Gi", **{GPU: "1"}), node("large")]
+    row = row_of(scan(cluster, [replace(web, pods=(pod,))], {"web": [uses("1 17Gi")]}), "web")
+    assert row.recommended.requests.memory == 16 * GI
+    assert "node-size" in codes(row)
+
+
+def test_a_daemon_sets_pods_share_one_spec_though_each_names_its_node():
+    one, other = (as_scanned(affinity(named("In", name)), kind="DaemonSet") for name in "ab")
+    assert one.spec is other.spec
+
+
+@pytest.mark.parametrize(
+    ("spec", "ports"),
+    [
+        ({"initContainers": [sidecar(ports=[{"hostPort": 80}])]}, [80]),
+        ({"initContainers": [container("init") | {"ports": [{"hostPort": 80}]}]}, []),
+        ({"initContainers": [sidecar(ports=[{"containerPort": 80}])]}, []),
+        ({"initContainers": [sidecar(ports=[{"containerPort": 80}])], "hostNetwork": True}, [80]),
+    ],
+)
+def test_host_ports_are_those_of_the_containers_that_keep_running(spec, ports):
+    assert as_scanned(spec).spec.host_ports == tuple(f"{port}/TCP" for port in ports)
+    assert [each.port for each in as_rebalanced(spec).resident.rules.host_ports] == ports
+
+
+@pytest.mark.parametrize(
+    ("annotations", "static"),
+    [
+        ({"kubernetes.io/config.mirror": "hash"}, True),
+        ({"kubernetes.io/config.source": "file"}, True),
+        ({"kubernetes.io/config.source": "api"}, False),
+    ],
+)
+def test_a_static_pod_is_one_for_every_feature(annotations, static):
+    assert as_scanned({}, annotations=annotations).static == static
+    assert as_rebalanced({}, annotations=annotations).traits.static == static
+
+
+@pytest.mark.parametrize(
+    ("rules", "covered"),
+    [
+        ({}, False),
+        ({"podAffinity": {REQUIRED: [{"topologyKey": "zone"}]}}, False),
+        ({"podAffinity": {REQUIRED: [{"namespaces": ["shop"]}]}}, True),
+        ({"podAntiAffinity": {PREFERRED: [{"podAffinityTerm": {"namespaceSelector": {}}}]}}, True),
+    ],
+)
+def test_a_cross_namespace_quota_counts_the_same_pods_in_advice_and_the_webhook(rules, covered):
+    scoped = quota("1 -", scopes=[Requirement("CrossNamespacePodAffinity", "Exists")])
+    before, after = (
+        as_scanned({"affinity": rules, "containers": [container(cpu=cpu)]}).spec for cpu in "12"
+    )
+    assert quota_covers(scoped, before) == covered
+    assert Room([scoped]).allows(before, after) != covered
