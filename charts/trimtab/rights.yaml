@@ -1,5 +1,5 @@
 # Every right that the chart grants, by feature and then by place: `cluster`, `kube-system` or
-# `release`, the chart's own namespace. docs/operator.md gives the reasons, and a test compares them.
+# `release`, the chart's own namespace. docs/permissions.md gives the reasons; a test compares them.
 # templates/_rbac.tpl says which features are on. LEASE stands for the Lease's name, and
 # WEBHOOK for that of the webhook's objects.
 read:

@@ -129,7 +129,7 @@ def test_the_docs_give_each_right_and_its_reason():
         for place, rules in places.items()
         for rule in rules
     ]
-    page = (PROJECT / "docs" / "operator.md").read_text()
+    page = (PROJECT / "docs" / "permissions.md").read_text()
     lines = page.partition("| Set | Where |")[2].partition("\n\n")[0].splitlines()[2:]
     rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
     assert [tuple(each[:4]) for each in rows] == granted

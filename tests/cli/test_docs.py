@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from trimtab.cli.reference import generated_docs
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[bt]*/**/README.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("[bt]*/**/README.md")]
 
 
 def parsed(page):

@@ -325,7 +325,8 @@ def test_a_missing_right_to_list_is_named(full, hidden, status):
 
 
 def test_the_documented_rights_are_enough(full):
-    page = (Path(__file__).parents[2] / "docs" / "pressure.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "permissions.md").read_text(encoding="utf-8")
+    page = page.partition("## Pressure")[2]
     rules = yaml.safe_load(re.search(r"^rules:.*?(?=```)", page, re.M | re.S)[0])["rules"]
     rules.append({"apiGroups": [""], "resources": ["nodes", "pods", "events"], "verbs": ["list"]})
     group, name = "rbac.authorization.k8s.io", full.space.name

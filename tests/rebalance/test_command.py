@@ -87,9 +87,9 @@ def written(tmp_path):
     return written
 
 
-def example(page, language):
+def example(page, language, heading=""):
     text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
-    return re.search(f"```{language}(.*?)```", text, re.S)[1]
+    return re.search(f"{heading}.*?```{language}(.*?)```", text, re.S)[1]
 
 
 def codes(report, key="left"):
@@ -394,8 +394,8 @@ def test_a_pause_shows_in_the_plan_and_stops_evictions(crowded, run, rebalance):
 
 
 def test_the_documented_rights_are_enough(crowded, run, rebalance):  # noqa: F811
-    def grant(page):
-        rules = yaml.safe_load(example(page, "yaml"))
+    def grant(page, heading=""):
+        rules = yaml.safe_load(example(page, "yaml", heading))
         role, version = {"kind": "ClusterRole", "name": page}, "rbac.authorization.k8s.io/v1"
         crowded.create(version, "ClusterRole", page, **rules)
         user = [{"kind": "User", "name": "user"}]
@@ -409,7 +409,7 @@ def test_the_documented_rights_are_enough(crowded, run, rebalance):  # noqa: F81
         refused = run("rebalance")
         assert refused.status == 3 and 'cannot list resource "nodes"' in refused.err
         assert "ask for that right" in refused.err
-        grant("rebalance")
+        grant("permissions", "## Rebalance")
         report = rebalance()
         assert report["evictions"] and codes(report, "notes") == {"skipped-check", "forbidden"}
         assert run("rebalance", *APPLY).status == 3 and not crowded.evicted
