@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from trimtab.model.notes import Note
+from trimtab.model.owners import OwnerReference
 from trimtab.model.plan import Outcome, Ref
 from trimtab.model.times import MINUTE
 
@@ -73,7 +74,7 @@ class Tenant(Struct, frozen=True, kw_only=True):
     """A pod on the node."""
 
     ref: Ref
-    owner: Ref | None = None
+    owner: OwnerReference | None = None
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}
     priority: int = 0

@@ -10,16 +10,16 @@ from msgspec import field
 
 from trimtab.kube.client import Client
 from trimtab.kube.http import HttpError
+from trimtab.kube.owners import OwnerChains
 from trimtab.model.errors import SourceError
 from trimtab.model.live import Kubelet
 from trimtab.model.plan import Ref
 from trimtab.model.pressure import Host, Stop, Tenant
 from trimtab.model.times import to_millis
-from trimtab.model.workloads import MIRROR, Owner
+from trimtab.model.workloads import MIRROR
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.cluster import owners
 from trimtab.sources.live import nodes
-from trimtab.sources.live.pods import read_go_between
 from trimtab.sources.live.sampler import Sampler
 
 
@@ -103,7 +103,7 @@ def _needing(right: str) -> Iterator[None]:
 
 
 async def read_hosts(sampler: Sampler, name: str) -> list[tuple[Host, Kubelet]]:
-    """Without a name, all of them."""
+    """Reads the named node or, without a name, every node."""
     with _needing("list nodes"):
         listed = await sampler.listed_nodes(_Node, name)
     return [(_host(each), _kubelet(each)) for each in listed if name in ("", each.metadata.name)]
@@ -124,7 +124,7 @@ def _kubelet(node: _Node) -> Kubelet:
 
 
 async def read_tenants(client: Client, node: str) -> dict[str, Tenant]:
-    """By UID, and a static pod also by the one in the kubelet's figures."""
+    """Reads the node's pods by UID. A static pod is also filed under the kubelet's UID for it."""
     with _needing("list pods in all namespaces"):
         pods = await client.list("/api/v1/pods", _Pod, field_selector=f"spec.nodeName={node}")
     tenants = {each.metadata.uid: _tenant(each) for each in pods}
@@ -132,7 +132,7 @@ async def read_tenants(client: Client, node: str) -> dict[str, Tenant]:
 
 
 async def read_stops(client: Client) -> list[Stop] | None:
-    """None without the right."""
+    """Reads when kubelets stopped containers. Gives None without permission to list Events."""
     try:
         events = await client.list("/api/v1/events", api.Event, field_selector="reason=Killing")
     except HttpError as error:
@@ -154,7 +154,7 @@ def _tenant(pod: _Pod) -> Tenant:
     written = {m.name for each in containers for m in each.volume_mounts or () if not m.read_only}
     return Tenant(
         ref=Ref("v1", "Pod", "pods", metadata.namespace, metadata.name, metadata.uid),
-        owner=_owner(metadata),
+        owner=owners.owner_reference(metadata),
         labels=metadata.labels or {},
         annotations=metadata.annotations or {},
         priority=spec.priority,
@@ -168,18 +168,8 @@ def _tenant(pod: _Pod) -> Tenant:
     )
 
 
-def _owner(metadata: api.Metadata) -> Ref | None:
-    """One of an unknown kind gets no UID, so that the guard counts it but does not fetch it."""
-    if not (owner := owners.owner_reference(metadata)):
-        return None
-    reference = owners.reference_to(owner, metadata.namespace)
-    known = owners.is_read(owners.key_of(owner).kind)
-    return reference if known else msgspec.structs.replace(reference, uid="")
-
-
 async def workload_of(client: Client, pod: Tenant) -> Ref:
-    owner = pod.owner
-    if not owner or not owner.uid:
-        return owner or pod.ref
-    between = await read_go_between(client, owner.namespace, Owner(owner.kind, owner.name))
-    return (between and _owner(between.metadata)) or owner
+    """A pod with no owner is its own workload."""
+    return (
+        await OwnerChains(client).workload(pod.ref.namespace, pod.owner) if pod.owner else pod.ref
+    )

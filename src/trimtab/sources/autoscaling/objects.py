@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import field
 
 from trimtab.kube.client import Client
+from trimtab.kube.discovery import ApiResource, Discovery
 from trimtab.kube.http import HttpError
 from trimtab.model.errors import SourceError
 from trimtab.model.notes import Note
@@ -16,7 +17,6 @@ from trimtab.scaling.memory import Rescale
 from trimtab.scaling.observed import PodState, Scale
 from trimtab.sources.cluster import autoscalers, convert
 from trimtab.sources.cluster import objects as api
-from trimtab.sources.cluster.kinds import KINDS
 
 _RESCALED = re.compile(r"New size: ([0-9]{1,10}); reason: (.*)")
 _DOWNWARD = ("All metrics below target", "Current number of replicas above")
@@ -66,39 +66,18 @@ class _Scale(api.Fields):
     status: _Count = field(default_factory=_Count)
 
 
-class _Served(api.Fields):
-    name: str
-    kind: str
-
-
-class _Discovery(api.Fields):
-    resources: list[_Served]
-
-
-def group_path(api_version: str) -> str:
-    return f"/{'apis' if '/' in api_version else 'api'}/{api_version}"
-
-
-async def plural_of(client: Client, reference: api.Reference) -> str:
-    for kind in KINDS:
-        if (kind.api_version, kind.name) == (reference.api_version, reference.kind):
-            return kind.plural
-    served = await client.get(group_path(reference.api_version or "v1"), _Discovery)
-    for each in served.resources:
-        if each.kind == reference.kind and "/" not in each.name:
-            return each.name
-    raise SourceError(f"{reference.api_version or 'v1'} has no {reference.kind}")
+async def resource_of(client: Client, reference: api.Reference) -> ApiResource:
+    api_version = reference.api_version or "v1"
+    if found := await Discovery(client).find(api_version, reference.kind):
+        return found
+    raise SourceError(f"{api_version} has no {reference.kind}")
 
 
 async def read_scale(client: Client, namespace: str, target: api.Reference) -> Scale | Note:
     what = f"{target.kind}/{target.name}"
-    for kind in KINDS:  # the controller ignores the version, which may be one that is gone
-        if (kind.group, kind.name) == (target.api_version.rpartition("/")[0], target.kind):
-            target = api.Reference(target.kind, target.name, kind.api_version)
     try:
-        base = f"{group_path(target.api_version or 'v1')}/namespaces/{namespace}"
-        path = f"{base}/{await plural_of(client, target)}/{target.name}/scale"
-        scale = await client.get(path, _Scale)
+        path = (await resource_of(client, target)).path(namespace, target.name)
+        scale = await client.get(f"{path}/scale", _Scale)
     except HttpError as error:
         if error.status != 404:
             return Note("unknown", f"The scale of {what} could not be read: {error.detail}.")

@@ -12,7 +12,7 @@ from trimtab.model.autoscaling import Metric
 from trimtab.model.errors import InputError, SourceError
 from trimtab.scaling.decision import Supplied
 from trimtab.scaling.observed import PodState, Reading, Scale, Unmeasured
-from trimtab.sources.autoscaling.objects import Hpa, plural_of
+from trimtab.sources.autoscaling.objects import Hpa, resource_of
 from trimtab.sources.cluster import constraints
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.cluster.autoscalers import MetricSource, milli, source_of
@@ -105,7 +105,8 @@ async def _described(client: Client, source: MetricSource) -> str:
     group = target.api_version.rpartition("/")[0]
     if (group, target.kind) == ("", "Namespace"):
         return "metrics"
-    return f"{f'{await plural_of(client, target)}.{group}'.rstrip('.')}/{target.name}"
+    plural = (await resource_of(client, target)).plural
+    return f"{f'{plural}.{group}'.rstrip('.')}/{target.name}"
 
 
 def _in_status(

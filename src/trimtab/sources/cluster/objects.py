@@ -5,20 +5,14 @@ from datetime import datetime
 
 from msgspec import Raw, Struct, field
 
+from trimtab.model.owners import OwnerReference as OwnerReference
+
 # Custom resources may hold numbers where built-in objects always hold text.
 Quantities = dict[str, str | int | float]
 
 
 class Fields(Struct, rename="camel", gc=False):
     pass
-
-
-class OwnerReference(Fields):
-    kind: str
-    name: str
-    api_version: str = ""
-    uid: str = ""
-    controller: bool | None = None
 
 
 class Metadata(Fields):

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from trimtab.kube.client import Client
 from trimtab.kube.http import HttpError
 from trimtab.model.errors import SourceError
+from trimtab.model.owners import is_part_of
 from trimtab.model.recording import Tie
 from trimtab.model.workloads import Owner, plural_of
 from trimtab.profiling.ownership import NOBODY
@@ -86,8 +87,8 @@ class OwnerReader:
         parent = owners.key_of(reference) if reference else NOBODY
         if child.kind != "Job":
             return Tie(namespace, child, owners.without_group(parent))
-        if parent.kind != "CronJob" and owners.is_read(parent.kind):
-            parent = NOBODY  # a Deployment's migration is not its usage
+        if not is_part_of(child.kind, parent.kind):
+            parent = NOBODY
         template = controllers.template_of(item.spec)
         labels = {**(template.metadata.labels or {}), **(item.metadata.labels or {})}
         return Tie(namespace, child, owners.without_group(parent), labels)
