@@ -11,7 +11,7 @@ from trimtab.model.cluster import Taint
 from trimtab.model.workloads import AntiAffinityTerm, PodSpec, Toleration
 from trimtab.scheduling.conflicts import Marks, PodInfo, marks_of
 from trimtab.scheduling.nodes import NodeIndex
-from trimtab.scheduling.packing import Batch, Ground, pack
+from trimtab.scheduling.packing import Batch, NodeSpace, pack
 from trimtab.scheduling.placement import tolerates_all
 from trimtab.scheduling.selectors import matches, parse_selector
 
@@ -27,7 +27,7 @@ def needed(size, count, pods):
     room = np.array([size] * count, float).T
     everywhere = np.ones(count, bool)
     batches = [Batch(need, number, everywhere, *marks) for need, number, *marks in pods]
-    return len(pack(Ground(room, room, ~everywhere), batches))
+    return len(pack(NodeSpace(room, room, ~everywhere), batches))
 
 
 def clash(one, other):

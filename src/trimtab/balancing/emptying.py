@@ -18,7 +18,7 @@ def pack(stage: Rehearsal) -> dict[int, Note]:
         made = len(stage.steps)
         left: dict[int, Note] = {}
         for node in sources:
-            if node not in receivers and not stage.emptying[node] and stage.cargo(node):
+            if node not in receivers and not stage.emptying[node] and stage.pods_to_drain(node):
                 start = len(stage.steps)
                 left |= _empty(stage, node)
                 receivers.update(*(step.landings for step in stage.steps[start:]))
@@ -27,9 +27,9 @@ def pack(stage: Rehearsal) -> dict[int, Note]:
 
 
 def _empty(stage: Rehearsal, node: int) -> dict[int, Note]:
-    """Or else gives the pods that are in the way."""
-    start, cargo = len(stage.steps), set(stage.cargo(node))
-    pods = [pod for pod in stage.tenants(node) if pod in cargo]
+    """Moves every pod off the node, or moves none and returns the pods that are in the way."""
+    start, leaving = len(stage.steps), set(stage.pods_to_drain(node))
+    pods = [pod for pod in stage.pods_on(node) if pod in leaving]
     if barred := {pod: note for pod in pods if (note := stage.barred(pod))}:
         return barred
     if stage.exhausted():

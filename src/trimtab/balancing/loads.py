@@ -13,8 +13,8 @@ from trimtab.scheduling.placement import capacity_of
 NOISE = 1e-9  # of sums of shares, so that a load exactly at its threshold is not above it
 
 
-class Scales:
-    """Arrays are by resource, then by node or pod. NaN is unknown."""
+class NodeLoads:
+    """Tracks node loads. Arrays are by resource, then by node or pod, and NaN is unknown."""
 
     def __init__(
         self, hosts: Sequence[Host], pods: Sequence[Resident], at: Indices, goal: Goal

@@ -14,7 +14,7 @@ from trimtab.model.balance import Balance, Cluster, Goal, Move, NodeOutcome, Sta
 from trimtab.model.notes import Note, some_of
 from trimtab.scheduling.nodes import Mask
 
-# What best explains a node that stays as it is: first what its owner can mend.
+# What best explains a node that stays as it is: first what its owner can fix.
 _TELLING = ("wrong-requests", "limit", "budget", "comes-back", "may-overload", "too-big", "no-fit")
 
 
@@ -60,11 +60,11 @@ def _why_idle(stage: Rehearsal, under: Mask) -> Note | None:
 
 def _stays(stage: Rehearsal, node: int, left: dict[int, Note]) -> list[Stay]:
     if stage.goal.mode == "pack":
-        whys = {pod: left[pod] for pod in stage.tenants(node) if pod in left}
+        whys = {pod: left[pod] for pod in stage.pods_on(node) if pod in left}
     else:
         whys = {
             pod: stage.barred(pod) or left.get(pod, reasons.CUT_SHORT)
-            for pod in stage.tenants(node)
+            for pod in stage.pods_on(node)
         }
     pods = stage.pods
     return [Stay(pods[i].namespace, pods[i].name, pods[i].node, why) for i, why in whys.items()]

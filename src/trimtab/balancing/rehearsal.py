@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trimtab.balancing import reasons
-from trimtab.balancing.loads import Scales
+from trimtab.balancing.loads import NodeLoads
 from trimtab.model.balance import Cluster, Goal, Move, NodeOutcome
 from trimtab.model.notes import Note
 from trimtab.scheduling.nodes import Mask
@@ -29,7 +29,7 @@ class Step(NamedTuple):
 
 
 class Rehearsal:
-    """Nodes and pods are known by their places in `hosts` and `pods`."""
+    """Simulates evictions. Nodes and pods are known by their indices in `hosts` and `pods`."""
 
     def __init__(self, cluster: Cluster, goal: Goal, emptied: Collection[str] = ()) -> None:
         self.goal = goal
@@ -39,21 +39,23 @@ class Rehearsal:
         self.pods = [pod for pod in cluster.pods if pod.node in self._numbers]
         nodes = [host.node for host in self.hosts]
         self.scheduler = Scheduler(nodes, self.pods, packs=goal.scoring == "MostAllocated")
-        self.scales = Scales(self.hosts, self.pods, self.scheduler.at, goal)
+        self.scales = NodeLoads(self.hosts, self.pods, self.scheduler.at, goal)
         self.schedulable = self.scheduler.open
         self.steps: list[Step] = []
         self._budgets = cluster.budgets
         self._spent: Counter[tuple[str, str]] = Counter()
         self._forecasts = 0
         self._arrivals = np.zeros(len(nodes), int)
-        self._tenants: list[list[int]] = [[] for _ in nodes]
+        self._pods_by_node: list[list[int]] = [[] for _ in nodes]
         for number, pod in enumerate(self.pods):
             if not pod.terminating:
-                self._tenants[self._numbers[pod.node]].append(number)
+                self._pods_by_node[self._numbers[pod.node]].append(number)
         receives = np.array([host.receives for host in self.hosts], bool)
         self._welcoming = self.scales.judged & self.schedulable & receives
         if goal.mode == "pack":  # to fill an empty node in place of another gains nothing
-            self._welcoming &= np.array([bool(self.cargo(n)) for n in range(len(nodes))], bool)
+            self._welcoming &= np.array(
+                [bool(self.pods_to_drain(n)) for n in range(len(nodes))], bool
+            )
         self.emptying = np.isin(self.names, list(emptied))
         # A cordoned node may be emptied, but its room is of no use for spreading.
         self.eligible = self.schedulable | (goal.mode == "pack")
@@ -65,7 +67,7 @@ class Rehearsal:
         return verdict if isinstance(verdict, Note) else None
 
     def landed(self, move: Move, node: str) -> None:
-        """A node that has joined since the plan is not known, so the planned one is booked."""
+        """Records where a replacement landed. An unknown new node counts as the planned one."""
         pod = self._pod_numbers[move.namespace, move.pod]
         destination = self._numbers.get(node, self._numbers[move.destination])
         self.take(Step(pod, self._numbers[move.node], destination))
@@ -75,7 +77,7 @@ class Rehearsal:
         before, states_before = self._before
         after, states_after = self.scales.readings(), self.scales.states(self.eligible)
         for node in np.flatnonzero(self.emptying).tolist():
-            if all(self.scheduler.at[pod] != node for pod in self.cargo(node)):
+            if all(self.scheduler.at[pod] != node for pod in self.pods_to_drain(node)):
                 states_after[node] = "emptied"
         return tuple(
             NodeOutcome(
@@ -96,19 +98,21 @@ class Rehearsal:
     def exhausted(self) -> bool:
         return self._forecasts * max(len(self.hosts), 1000) >= EFFORT
 
-    def tenants(self, node: int) -> list[int]:
-        """Its first pods that have not left, the least harmful to evict first."""
+    def pods_on(self, node: int) -> list[int]:
+        """The node's original pods that are still there, the least harmful to evict first."""
 
         def harm(number: int) -> tuple[float, int, bool, str, str]:
             pod = self.pods[number]
             priority = -np.inf if pod.priority is None else pod.priority
             return priority, _QOS.get(pod.qos, 1), pod.prefers_to_stay, pod.namespace, pod.name
 
-        return sorted((i for i in self._tenants[node] if self.scheduler.at[i] == node), key=harm)
+        return sorted(
+            (i for i in self._pods_by_node[node] if self.scheduler.at[i] == node), key=harm
+        )
 
-    def cargo(self, node: int) -> list[int]:
-        """The pods that must go for it to be empty."""
-        return [each for each in self._tenants[node] if not self.pods[each].stays_with_node]
+    def pods_to_drain(self, node: int) -> list[int]:
+        """The pods that must go for the node to be empty."""
+        return [each for each in self._pods_by_node[node] if not self.pods[each].stays_with_node]
 
     def take(self, step: Step) -> None:
         self._shift(step.pod, step.source, step.destination)
@@ -116,7 +120,7 @@ class Rehearsal:
         self.steps.append(step)
 
     def rewind(self, steps: int) -> None:
-        """Take back all but the first so many."""
+        """Takes back every step after the first `steps`."""
         while len(self.steps) > steps:
             step = self.steps.pop()
             self._shift(step.pod, step.destination, step.source)
@@ -143,7 +147,7 @@ class Rehearsal:
             yield ("budget", budget), self._budgets.get(budget, 0)
 
     def barred(self, number: int) -> Note | None:
-        """Why it cannot go, wherever it would land."""
+        """Why the pod may not be evicted, wherever its replacement would land."""
         pod = self.pods[number]
         if pod.held or pod.stays_with_node:
             return pod.held or reasons.BOUND
@@ -153,7 +157,7 @@ class Rehearsal:
         return reasons.NO_USAGE if self.scales.unweighed[number] else None
 
     def judge(self, pod: int) -> Step | Note:
-        """A step only if every node that the scheduler may choose can take the pod."""
+        """Returns a step if every node that the scheduler may choose is safe, or else why not."""
         if note := self.barred(pod):
             return note
         source = int(self.scheduler.at[pod])
@@ -164,7 +168,7 @@ class Rehearsal:
         safe = roomy & self.scheduler.suitable(pod)
         if not safe.any():
             return reasons.UNSUITED
-        safe = self.scheduler.faithful(pod, safe)
+        safe = self.scheduler.keeping_affinity(pod, safe)
         self._forecasts += 1
         nodes, chances, sampled = self.scheduler.forecast(pod)
         good = safe[nodes]

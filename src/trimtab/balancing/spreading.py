@@ -36,7 +36,7 @@ def spread(stage: Rehearsal) -> dict[int, Note]:
 class _Source:
     def __init__(self, stage: Rehearsal, node: int, left: dict[int, Note]) -> None:
         self._stage, self._node, self._left = stage, node, left
-        self._pods = [pod for pod in stage.tenants(node) if not stage.barred(pod)]
+        self._pods = [pod for pod in stage.pods_on(node) if not stage.barred(pod)]
         self._shares = stage.scales.shares(self._pods, node)
         self._refused: set[int] = set()
 

@@ -277,7 +277,7 @@ class NodeSizes:
         now, then = pod_requests(current), pod_requests(wanted)
 
         def merit(room: Amounts) -> tuple[float, ...]:
-            """A node that holds the pod now; then the one that best meets memory, then CPU."""
+            """Prefers a node that holds the pod now, then the best for memory, then for CPU."""
             holds = all((room[r] or 0) >= min(now[r] or 0, then[r] or 0) for r in RESOURCES)
             return holds, *(min(room[r] or 0, then[r] or 0) for r in reversed(RESOURCES))
 
@@ -285,7 +285,7 @@ class NodeSizes:
 
 
 def _largest(rooms: Iterable[Amounts]) -> list[Amounts]:
-    """Those that no other beats in both resources. Thousands of nodes leave only a few."""
+    """Keeps the sizes that no other beats in both resources, which are few."""
     kept: list[Amounts] = []
     for room in sorted(set(rooms), key=lambda room: (room.memory, room.cpu), reverse=True):
         if not kept or (room.cpu or 0) > (kept[-1].cpu or 0):

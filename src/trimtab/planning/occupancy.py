@@ -17,7 +17,7 @@ from trimtab.planning.replicas import container_names
 from trimtab.planning.room import can_move, is_daemon_set
 from trimtab.scheduling.conflicts import Marks, PodInfo, marks_of
 from trimtab.scheduling.nodes import Indices, Mask, NodeIndex
-from trimtab.scheduling.packing import Batch, Ground
+from trimtab.scheduling.packing import Batch, NodeSpace
 from trimtab.scheduling.placement import is_control_plane, takes_workloads
 from trimtab.scheduling.pods import pod_requests
 from trimtab.scheduling.provisioning import is_for_fargate, is_serverless
@@ -65,9 +65,9 @@ class Occupancy:
         self.unmodelled = 0  # pods that count as staying, since it is not known that they can move
         self._settle(groups)
 
-    def ground(self, side: int) -> Ground:
+    def space(self, side: int) -> NodeSpace:
         fresh = self._fresh[side]
-        return Ground(fresh, np.maximum(fresh - self._held[side], 0), self._kept, self._marked)
+        return NodeSpace(fresh, np.maximum(fresh - self._held[side], 0), self._kept, self._marked)
 
     def batches(self, side: int) -> list[Batch]:
         return list(self._batches[side].values())
@@ -114,7 +114,7 @@ class Occupancy:
                     batches[key] = Batch(each, earlier + len(moving), suitable, mark)
 
     def _split(self, nodes: list[int], suitable: Mask, marks: Marks) -> tuple[list[int], list[int]]:
-        """A pod that is where it should not be is there by some rule that we cannot see."""
+        """Splits pods into staying and moving. One that breaks its own rules now must stay."""
         barred = {node for mark in marks.shuns for node in self._marked.get(mark, ())}
         staying, moving = [], []
         for node in nodes:
@@ -169,7 +169,7 @@ def _whole(amounts: Amounts) -> tuple[float, float]:
 
 
 def _keep_first(node: Node) -> tuple[object, ...]:
-    """Ordinary nodes before special ones. Large before small, so the cheapest count as freed."""
+    """Sorts ordinary and large nodes first, so that the cheapest ones count as freed."""
     size = (node.allocatable.cpu or 0) + (node.allocatable.memory or 0) / (8 * GI)
     devices = any("/" in name and amount for name, amount in node.other_allocatable.items())
     return bool(node.taints), devices, -size, node.name

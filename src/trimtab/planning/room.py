@@ -29,7 +29,7 @@ class _Neighbour(NamedTuple):
     movable: bool  # if it were preempted, any suitable node with room could take its replacement
 
 
-class _Hosts(NamedTuple):
+class _WorkloadNodes(NamedTuple):
     """The nodes of one workload's pods."""
 
     nodes: Indices
@@ -103,8 +103,8 @@ class NodeRoom:
     def with_raise(self, workload: Workload, size: Amounts) -> "NodeRoom":
         """A copy in which this workload's pods have grown to `size`."""
         after = copy.copy(self)
-        if hosts := self._hosts(workload):
-            after._booked = self._booked + self._growth(hosts, np.array(_need(size)))
+        if placed := self._nodes_of(workload):
+            after._booked = self._booked + self._growth(placed, np.array(_need(size)))
         return after
 
     def largest(self, workload: Workload, wanted: Amounts) -> Amounts | None:
@@ -113,10 +113,10 @@ class NodeRoom:
         Room that takes a preemption is counted only as far as `wanted`, and for memory first.
         The answer is None if none of its pods has a node.
         """
-        if not (hosts := self._hosts(workload)):
+        if not (placed := self._nodes_of(workload)):
             return None
-        free = np.maximum(self._free - self._booked, 0)[:, hosts.nodes]
-        most = ((free + hosts.held) / hosts.pods).min(axis=1)
+        free = np.maximum(self._free - self._booked, 0)[:, placed.nodes]
+        most = ((free + placed.held) / placed.pods).min(axis=1)
         goal = np.array(_need(wanted))
         for row in reversed(range(len(RESOURCES))):
             size, refused = np.minimum(most, goal), goal[row]
@@ -124,14 +124,14 @@ class NodeRoom:
             for _ in range(_BISECTIONS):
                 if size[row] <= most[row]:
                     break
-                if self._all_find_a_node(hosts, size):
+                if self._all_find_a_node(placed, size):
                     most[row] = size[row]
                 else:
                     refused = size[row]
                 size[row] = round_down(RESOURCES[row], (most[row] + refused) / 2)
         return Amounts(*most.tolist())
 
-    def _hosts(self, workload: Workload) -> _Hosts | None:
+    def _nodes_of(self, workload: Workload) -> _WorkloadNodes | None:
         active = [pod for pod in workload.pods if pod.active]
         pods, held = np.zeros(len(self.nodes)), np.zeros_like(self._free)
         for pod in active:
@@ -143,20 +143,22 @@ class NodeRoom:
             pods = np.maximum(pods, self.index.suitable(workload.spec))
         if not len(nodes := np.flatnonzero(pods)):
             return None
-        return _Hosts(nodes, pods[nodes], held[:, nodes], min(p.spec.priority for p in active))
+        return _WorkloadNodes(
+            nodes, pods[nodes], held[:, nodes], min(p.spec.priority for p in active)
+        )
 
-    def _growth(self, hosts: _Hosts, size: Floats) -> Floats:
+    def _growth(self, placed: _WorkloadNodes, size: Floats) -> Floats:
         growth = np.zeros_like(self._free)
-        growth[:, hosts.nodes] = np.maximum(size[:, None] * hosts.pods - hosts.held, 0)
+        growth[:, placed.nodes] = np.maximum(size[:, None] * placed.pods - placed.held, 0)
         return growth
 
-    def _all_find_a_node(self, hosts: _Hosts, size: Floats) -> bool:
+    def _all_find_a_node(self, placed: _WorkloadNodes, size: Floats) -> bool:
         """On a full node, a larger pod starts only by preempting pods of a lower priority."""
-        free = np.maximum(self._free, 0) - self._booked - self._growth(hosts, size)
+        free = np.maximum(self._free, 0) - self._booked - self._growth(placed, size)
         preempted = []
         for node in np.flatnonzero((free < -_NOISE).any(axis=0)).tolist():
             left = free[:, node].tolist()
-            for each in self._preemptible(node, hosts.priority, left.index(min(left))):
+            for each in self._preemptible(node, placed.priority, left.index(min(left))):
                 preempted.append(each)
                 left = list(map(operator.add, left, each.need))
                 if min(left) >= -_NOISE:

@@ -85,7 +85,7 @@ def _changes(loads: Sequence[Load]) -> Changes:
 
 
 def _new_request(load: Load, resource: Resource) -> float | None:
-    """None where it stays. A cut to pods that run only part of the time frees no node for good."""
+    """The new request, or None. A cut to part-time pods is ignored, as it frees no node."""
     now, then = load.change(resource)
     unchanged = load.recommended[resource] == load.current[resource]
     return None if unchanged or (load.part_time and then < now) else then
@@ -123,11 +123,11 @@ def _node_savings(
 
 
 def _packings(occupancy: Occupancy) -> tuple[Indices, Indices]:
-    """The packer is a heuristic, so where a better packing is known, its bad luck is not kept."""
-    before = pack(occupancy.ground(BEFORE), occupancy.batches(BEFORE))
+    """Packs before and after. The packer is a heuristic, so a known better packing wins."""
+    before = pack(occupancy.space(BEFORE), occupancy.batches(BEFORE))
     after = before
     if occupancy.grows or occupancy.shrinks:
-        after = pack(occupancy.ground(AFTER), occupancy.batches(AFTER))
+        after = pack(occupancy.space(AFTER), occupancy.batches(AFTER))
     if not occupancy.grows:
         after = min(before, after, key=len)
     elif not occupancy.shrinks:

@@ -27,7 +27,7 @@ class Refusal(NamedTuple):
 
 
 def ratio_holds(request: float | None, limit: float | None, ratio: float) -> bool:
-    """In the API server's own float arithmetic, by which 2007m / 1000m exceeds 2.007."""
+    """Checks a ratio in the API server's arithmetic, where 2007m / 1000m exceeds 2.007."""
     if not request or not limit:
         return False
     return round(limit * 1000) / round(request * 1000) * 1000 <= round(ratio * 1000)
@@ -62,7 +62,7 @@ def quota_covers(quota: Quota, spec: PodSpec) -> bool:
 def refusals(
     spec: PodSpec, limit_ranges: Sequence[LimitRange], quotas: Sequence[Quota]
 ) -> Iterator[Refusal]:
-    """Why a pod would be refused, given its spec as admitted, however much quota is left."""
+    """Yields why a pod with this admitted spec would be refused, however much quota is left."""
     for resource in RESOURCES:
         yield from _inconsistencies(spec, resource)
         yield from _unspecified(spec, resource, quotas)
@@ -100,7 +100,7 @@ def _above(amount: float | None, most: float | None) -> bool:
 
 
 def _unspecified(spec: PodSpec, resource: Resource, quotas: Sequence[Quota]) -> Iterator[Refusal]:
-    """What a quota counts, every container must set, unless the pod has resources of its own."""
+    """Every container must set what a quota counts, unless the pod has pod-level resources."""
     if spec.resources != Resources():
         return
     for quota in quotas:

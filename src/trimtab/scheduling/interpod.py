@@ -8,7 +8,7 @@ import numpy as np
 
 from trimtab.model.balance import Resident, Selector, Spread
 from trimtab.model.usage import Floats
-from trimtab.scheduling.neighbours import Neighbours, means
+from trimtab.scheduling.neighbours import Neighbours, selects
 from trimtab.scheduling.nodes import Mask, NodeIndex
 from trimtab.scheduling.selectors import matches
 
@@ -18,7 +18,10 @@ _DEFAULT_SKEWS = {HOSTNAME: 3, ZONE: 5}
 
 
 class InterPodRules:
-    """For the replacement of one pod. If that `lingers`, all but spreading still count it."""
+    """Filters and scores nodes for the replacement of one pod.
+
+    If the old pod `lingers` while it terminates, every rule but topology spread still counts it.
+    """
 
     def __init__(
         self, index: NodeIndex, others: Neighbours, pod: Resident, number: int, lingers: bool
@@ -26,29 +29,29 @@ class InterPodRules:
         self._index, self._others, self._pod, self._number = index, others, pod, number
         self._rules = pod.rules
         self._gone = None if lingers else number
-        self._claims = others.claims_on(pod)
+        self._terms = others.terms_selecting(pod)
         self._peers: dict[Selector, Floats] = {}
 
     def allowed(self, among: Mask) -> Mask:
         others, mask = self._others, among.copy()
         for port in self._rules.host_ports:
-            mask &= others.per_node(others.rivals(port), self._gone) == 0
+            mask &= others.per_node(others.port_conflicts(port), self._gone) == 0
         for term in self._rules.anti_affinity:
             mask &= others.near(term, self._gone) == 0
-        for term, weight, required, holders in self._claims:
+        for term, weight, required, holders in self._terms:
             if required and weight < 0:
                 mask &= others.around(others.per_node(holders, self._gone), term.topology_key) == 0
         if self._rules.affinity:
-            mask &= self._accompanied()
+            mask &= self._meeting_affinity()
         spreads = [each for each in self._rules.spreads if each.required]
         for spread in spreads:
             mask &= self._within_skew(spread, self._with_keys(spreads))
         return mask
 
-    def faithful(self, among: Mask) -> Mask:
-        """Where it deserts no pod that requires it nearby. The scheduler does not check this."""
+    def keeping_affinity(self, among: Mask) -> Mask:
+        """The nodes where other pods' required affinity to it holds. The scheduler ignores this."""
         others, home = self._others, self._others.at[self._number]
-        for term, weight, required, holders in self._claims:
+        for term, weight, required, holders in self._terms:
             if required and weight > 0:
                 key = term.topology_key
                 needed = others.around(others.per_node(holders, self._number), key)[home]
@@ -64,7 +67,7 @@ class InterPodRules:
         ]
         pulls += [
             weight * others.around(others.per_node(holders, self._gone), term.topology_key)
-            for term, weight, required, holders in self._claims
+            for term, weight, required, holders in self._terms
             if weight > 0 or not required
         ]
         if not pulls:
@@ -97,13 +100,13 @@ class InterPodRules:
             peers = self._others.around(peers * self._counted(spread, keyed), spread.topology_key)
         return (peers * math.log(size + 2) + (spread.max_skew - 1)) * labelled
 
-    def _accompanied(self) -> Mask:
-        """A neighbour counts only if it meets every term. The first of a group needs none."""
+    def _meeting_affinity(self) -> Mask:
+        """Required affinity needs a pod that meets every term, except for a group's first pod."""
         others, terms = self._others, self._rules.affinity
         meant = [others.selected(term.selector, term.namespaces) for term in terms]
         per_node = others.per_node(functools.reduce(np.intersect1d, meant), self._gone)
         near = np.array([others.around(per_node, term.topology_key) > 0 for term in terms])
-        if not near.any() and all(means(term, self._pod) for term in terms):
+        if not near.any() and all(selects(term, self._pod) for term in terms):
             near = np.array([self._index.topology(term.topology_key).labelled for term in terms])
         mask: Mask = np.logical_and.reduce(near)
         return mask

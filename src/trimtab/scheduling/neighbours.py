@@ -1,4 +1,4 @@
-"""Which pods a selector means, whose rules mean a given pod, and where they all are."""
+"""Finds the pods that a selector matches, the terms that select a pod, and their nodes."""
 
 import functools
 from collections import defaultdict
@@ -17,8 +17,8 @@ _ANY: _Label = (None, None)
 _NOBODY: Indices = np.array([], np.intp)
 
 
-class Claim(NamedTuple):
-    """One term of pod affinity, and the pods that have it."""
+class HeldTerm(NamedTuple):
+    """One term of pod affinity or anti-affinity, and the pods that have it."""
 
     term: PodTerm
     weight: int  # below 0 for anti-affinity
@@ -26,7 +26,7 @@ class Claim(NamedTuple):
     holders: Indices
 
 
-def means(term: PodTerm, pod: Resident) -> bool:
+def selects(term: PodTerm, pod: Resident) -> bool:
     in_scope = term.namespaces is None or pod.namespace in term.namespaces
     return in_scope and matches(pod.labels, term.selector)
 
@@ -44,7 +44,7 @@ class Neighbours:
             self._namespaces[pod.namespace].append(number)
             by_rules[pod.rules].append(number)
         self._ports: dict[tuple[int, str], list[tuple[str, list[int]]]] = defaultdict(list)
-        self._claims: dict[tuple[str | None, _Label], list[Claim]] = defaultdict(list)
+        self._held: dict[tuple[str | None, _Label], list[HeldTerm]] = defaultdict(list)
         self._file(by_rules)
         self._labelled = functools.cache(self._by_label)
         self.selected = functools.cache(self._selected)
@@ -68,20 +68,20 @@ class Neighbours:
         return self.around(self.per_node(pods, gone), term.topology_key)
 
     def peers(self, selector: Selector, number: int) -> Floats:
-        """By node, as spreading counts them: no terminating pod, and none for an empty selector."""
+        """Counts live matching pods by node. For topology spread, an empty selector has none."""
         pods = self.selected(selector, (self._pods[number].namespace,)) if selector else _NOBODY
         return self.per_node(pods[self._live[pods]], number)
 
-    def claims_on(self, pod: Resident) -> list[Claim]:
+    def terms_selecting(self, pod: Resident) -> list[HeldTerm]:
         return [
-            claim
+            held
             for scope in (pod.namespace, None)
             for label in (_ANY, *pod.labels.items())
-            for claim in self._claims.get((scope, label), ())
-            if matches(pod.labels, claim.term.selector)
+            for held in self._held.get((scope, label), ())
+            if matches(pod.labels, held.term.selector)
         ]
 
-    def rivals(self, wanted: HostPort) -> Indices:
+    def port_conflicts(self, wanted: HostPort) -> Indices:
         """The pods whose host ports clash with this one."""
         everywhere = {"", "0.0.0.0"}
         found = [
@@ -99,13 +99,13 @@ class Neighbours:
             for key in _terms(rules):
                 holders[key] += pods
         for (term, weight, required), pods in holders.items():
-            claim = Claim(term, weight, required, np.array(pods, np.intp))
+            held = HeldTerm(term, weight, required, np.array(pods, np.intp))
             for scope in (None,) if term.namespaces is None else set(term.namespaces):
                 for label in _choices(term.selector)[0]:
-                    self._claims[scope, label].append(claim)
+                    self._held[scope, label].append(held)
 
     def _by_label(self, namespace: str | None, key: str | None) -> dict[str | None, list[int]]:
-        """Its pods, by their values of one label."""
+        """Groups a namespace's pods by their values of one label."""
         everyone = range(len(self._pods)) if namespace is None else self._namespaces[namespace]
         found: dict[str | None, list[int]] = defaultdict(list)
         for number in everyone:
@@ -113,7 +113,7 @@ class Neighbours:
         return found
 
     def _selected(self, selector: Selector, namespaces: tuple[str, ...] | None) -> Indices:
-        """Only the pods with its rarest label are tried."""
+        """Finds the matching pods, trying only those with the selector's rarest label."""
         scopes = {None} if namespaces is None else {*namespaces}
         choices = (
             [self._labelled(each, key).get(value, []) for each in scopes for key, value in labels]
@@ -131,6 +131,6 @@ def _terms(rules: Rules) -> Iterator[tuple[PodTerm, int, bool]]:
 
 
 def _choices(selector: Selector) -> list[set[_Label]]:
-    """Sets of labels. A selected pod has one label of each."""
+    """Gives sets of labels such that a selected pod has one label from each set."""
     listing = [clause for clause in selector if clause.operator == "In"]
     return [{(each.key, value) for value in each.values} for each in listing] or [{_ANY}]

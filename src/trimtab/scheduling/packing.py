@@ -26,7 +26,7 @@ class Batch(NamedTuple):
     marks: Marks = Marks()
 
 
-class Ground(NamedTuple):
+class NodeSpace(NamedTuple):
     """Nodes, in the order in which to use them. Arrays of room are by resource, then node."""
 
     fresh: Floats  # room beside the daemons, as a new node of the same kind would have
@@ -35,28 +35,28 @@ class Ground(NamedTuple):
     marked: Mapping[Hashable, Sequence[int]] = {}  # by the pods that are there already
 
 
-def pack(ground: Ground, batches: Sequence[Batch]) -> Indices:
-    """The nodes that are needed. One that is there again stands for a new node like it."""
+def pack(space: NodeSpace, batches: Sequence[Batch]) -> Indices:
+    """Returns the nodes that are needed. A repeated node stands for a new one like it."""
     pools: dict[int, list[Batch]] = defaultdict(list)
     for batch in batches:
         pools[id(batch.suitable)].append(batch)
-    packer = _Packer(ground)
+    packer = _Packer(space)
     for pool in sorted(pools.values(), key=lambda each: np.count_nonzero(each[0].suitable)):
         packer.place(pool)
     return packer.models[packer.used]
 
 
 class _Packer:
-    def __init__(self, ground: Ground) -> None:
-        self._fresh = ground.fresh
-        self._room = ground.room.copy()
-        self._scale = np.maximum(ground.fresh.mean(axis=1), 1)
-        self._marked = defaultdict(list, {mark: list(at) for mark, at in ground.marked.items()})
-        self.models = np.arange(len(ground.kept))  # the actual node that each is, or copies
-        self.used = ground.kept.copy()
+    def __init__(self, space: NodeSpace) -> None:
+        self._fresh = space.fresh
+        self._room = space.room.copy()
+        self._scale = np.maximum(space.fresh.mean(axis=1), 1)
+        self._marked = defaultdict(list, {mark: list(at) for mark, at in space.marked.items()})
+        self.models = np.arange(len(space.kept))  # the actual node that each is, or copies
+        self.used = space.kept.copy()
 
     def place(self, pool: Sequence[Batch]) -> None:
-        """These batches share their suitable nodes."""
+        """Places batches that all have the same suitable nodes."""
         needs = np.array([batch.need for batch in pool], float)
         total = np.array([batch.pods for batch in pool]) @ needs
         suitable = pool[0].suitable[self.models]
@@ -89,7 +89,7 @@ class _Packer:
         return opened
 
     def _deal(self, batch: Batch, need: Floats, weights: Floats, nodes: Indices, pods: int) -> int:
-        """One pod to each of the best of these nodes. Gives the number placed."""
+        """Puts one pod on each of the best of these nodes, and returns how many it placed."""
         if len(nodes) > pods:
             merit = weights.dot(self._room)[nodes]
             best = merit.argmax() if pods == 1 else merit.argpartition(-pods)[-pods:]

@@ -21,7 +21,7 @@ _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 
 class Forecast(NamedTuple):
-    """The nodes that it may choose, likeliest first. There are none if the pod fits nowhere."""
+    """The nodes that the scheduler may choose, likeliest first, or none if nothing fits."""
 
     nodes: Indices
     chances: Floats
@@ -29,7 +29,7 @@ class Forecast(NamedTuple):
 
 
 class _Account(NamedTuple):
-    """Of one resource, in whole units as the scheduler has them."""
+    """The capacity and requests of one resource, in whole units as in the scheduler."""
 
     capacity: Floats  # by node
     taken: Floats  # by node
@@ -37,7 +37,7 @@ class _Account(NamedTuple):
 
 
 def sample_size(nodes: int) -> int:
-    """How many fitting nodes it finds before it stops looking."""
+    """How many feasible nodes the scheduler finds before it stops looking."""
     return max(100, nodes * max(5, 50 - nodes // 125) // 100)
 
 
@@ -60,7 +60,7 @@ class Scheduler:
         self.at[pod] = node
 
     def requested(self, resource: str, node: int) -> float:
-        """As a share of its allocatable."""
+        """The requests on a node, as a share of its allocatable."""
         capacity, taken, _ = self._account(resource)
         return float(taken[node] / max(capacity[node], 1))
 
@@ -73,8 +73,8 @@ class Scheduler:
             mask = mask & self._index.selected(terms)
         return mask
 
-    def faithful(self, pod: int, among: Mask) -> Mask:
-        return self._interpod(pod, lingers=False).faithful(among)
+    def keeping_affinity(self, pod: int, among: Mask) -> Mask:
+        return self._interpod(pod, lingers=False).keeping_affinity(among)
 
     def forecast(self, pod: int) -> Forecast:
         resident = self._pods[pod]
@@ -104,7 +104,7 @@ class Scheduler:
         return InterPodRules(self._index, self._others, self._pods[pod], pod, lingers)
 
     def _account(self, resource: str, assumed: bool = False) -> _Account:
-        """With `assumed`, a container that requests nothing counts for a little."""
+        """With `assumed`, a container without requests counts for the scoring's defaults."""
         if (resource, assumed) not in self._accounts:
             asked = np.array([pod.requests.get(resource, 0) for pod in self._pods], float)
             if assumed:
@@ -118,7 +118,7 @@ class Scheduler:
         return self._accounts[resource, assumed]
 
     def _with(self, account: _Account, pod: int, lingers: bool) -> Floats:
-        """What each node would have given out, were the replacement put there."""
+        """What each node's requests would add up to if the replacement were put there."""
         taken: Floats = account.taken + account.asked[pod]
         if not lingers:
             taken[self.at[pod]] -= account.asked[pod]
@@ -166,7 +166,7 @@ def _normalized(points: Floats, feasible: Mask) -> Floats | float:
 
 
 def _lottery(nodes: Indices, scores: Floats, sample: int) -> Forecast:
-    """The best node that it sees wins, and ties are drawn. Its sample is taken to be random."""
+    """Gives each node's chance: the best of a random sample wins, and ties are drawn."""
     unseen = max(0, 1 - sample / len(nodes))
     # It is all but sure to see one of this many best nodes.
     best = min(len(nodes), math.ceil(math.log(_NEGLIGIBLE, unseen))) if unseen else 1

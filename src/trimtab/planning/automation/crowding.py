@@ -1,4 +1,4 @@
-"""An increase that its node has no room for: wait, stop following the hours, or evict."""
+"""Handles a deferred resize by waiting, suspending hourly CPU, or evicting the pod."""
 
 from collections.abc import Iterator
 
@@ -62,7 +62,7 @@ def with_crowding(
 
 
 def _has_helped(status: AutomationStatus, standing: Standing, now: int) -> bool | None:
-    """None while that is open."""
+    """Whether the last eviction gave a pod of the wanted size, or None if not yet known."""
     if status.evicted is None:
         return None
     for pod in (each for each in standing.pods if each.created >= status.evicted - CLOCK_SLACK):
@@ -89,7 +89,7 @@ def _has_helped(status: AutomationStatus, standing: Standing, now: int) -> bool 
 
 
 def evictions(case: Case, status: AutomationStatus, standing: Standing, now: int) -> Iterator[Step]:
-    """At most one, from a workload that is well and has another pod, to a node that has room."""
+    """Evicts at most one pod, if its workload is healthy with others, and a node has room."""
     pods, since = standing.pods, status.deferred_since
     if (
         case.terms.on_deferred == "Evict"

@@ -51,7 +51,7 @@ def _sum(one: Resources, other: Resources) -> Resources:
 
 
 class Bookings:
-    """What each namespace's latest pods take. One counts for one to two times _LONGEST_LAG."""
+    """Remembers what each namespace's new pods take, for one to two times _LONGEST_LAG."""
 
     def __init__(self) -> None:
         self._periods: dict[int, dict[str, Resources]] = {}
