@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.support import builders
 from trimtab.model.cluster import Namespace, Snapshot, Taint
 from trimtab.model.workloads import Pod, Toleration
-from trimtab.planning.automation.rooms import Rooms
+from trimtab.planning.automation.rooms import FreeCapacity
 
 GPU = "example.com/gpu"
 FULL_DISK = Taint("node.kubernetes.io/disk-pressure", "NoSchedule")
@@ -34,5 +34,5 @@ def test_room_is_what_an_open_nodes_other_pods_leave(size, pod, node, fits):
     spec = replace(builders.workload("3 1Gi").spec, other_requests=((GPU, 1),))
     other = builders.workload("3 1Gi", pods=(Pod("other", spec, node="node"),))
     node = builders.node("4 4Gi", **{"other_allocatable": {"pods": 110, GPU: 2}} | node)
-    rooms = Rooms(Snapshot((Namespace("shop", (other,)),), (node,)))
+    rooms = FreeCapacity(Snapshot((Namespace("shop", (other,)),), (node,)))
     assert rooms.fit(replace(builders.workload(size).spec, **pod)) == fits

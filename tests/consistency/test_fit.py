@@ -7,18 +7,23 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from tests.automation.world import World
 from tests.planning.clusters import row_of, running, scan, uses
-from tests.support.builders import codes, quota
+from tests.support.builders import codes, quota, resources
 from trimtab.model.cluster import Namespace, Snapshot
 from trimtab.model.resources import GI
+from trimtab.model.standing import Company
 from trimtab.model.workloads import Owner, Requirement, Workload
-from trimtab.planning.automation.rooms import Rooms
-from trimtab.planning.caps import NodeSizes
+from trimtab.planning.apply.templates import TemplatePlanner
+from trimtab.planning.apply.wishes import Left
+from trimtab.planning.automation.rooms import FreeCapacity
+from trimtab.planning.caps import NodeSizes, QuotaLedger
 from trimtab.planning.creation.quotas import Room
 from trimtab.planning.occupancy import BEFORE, Occupancy, lay_out
+from trimtab.planning.room import can_move
 from trimtab.scheduling.admission import quota_covers
 from trimtab.scheduling.scheduler import Scheduler
-from trimtab.sources.cluster import convert
+from trimtab.sources.cluster import controllers, convert
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.residents import objects
 from trimtab.sources.residents.shapes import shape_of
@@ -79,7 +84,7 @@ def rebalance_accepts(spec, candidate):
 
 
 def automation_accepts(spec, candidate):
-    return Rooms(Snapshot((), (candidate,))).fit(as_scanned(spec).spec)
+    return FreeCapacity(Snapshot((), (candidate,))).fit(as_scanned(spec).spec)
 
 
 def affinity(*terms):
@@ -168,6 +173,16 @@ def test_a_gpu_pod_is_advised_no_more_than_its_gpu_node_has(taints):
     assert "node-size" in codes(row)
 
 
+def test_a_template_that_sets_node_name_is_pinned_to_that_node():
+    body = {"spec": {"template": manifest({"nodeName": "small"})}}
+    web = controllers.of_controller(
+        "apps/v1", "Deployment", msgspec.convert(body, api.Controller), None
+    )
+    sizes = NodeSizes(Snapshot((), (node("small", memory="2Gi"), node("large"))))
+    assert [cap.amount for cap in sizes.caps(web, web.spec, web.spec)] == [8, 2 * GI]
+    assert not can_move(web, as_scanned({"nodeName": "small"}))
+
+
 def test_a_daemon_sets_pods_share_one_spec_though_each_names_its_node():
     one, other = (as_scanned(affinity(named("In", name)), kind="DaemonSet") for name in "ab")
     assert one.spec is other.spec
@@ -216,3 +231,17 @@ def test_a_cross_namespace_quota_counts_the_same_pods_in_advice_and_the_webhook(
     )
     assert quota_covers(scoped, before) == covered
     assert Room([scoped]).allows(before, after) != covered
+
+
+def test_apply_takes_the_default_priority_class_from_the_newest_pod_as_advice_does():
+    world = World("1 1Gi", replicas=2)
+    world.pod_fields = {"containers": [container(cpu="1", memory="1Gi")]}
+    web = world.template
+    old, new = web.pods
+    new = replace(new, created=old.created + 1, spec=replace(new.spec, priority_class="usual"))
+    web = replace(web, pods=(old, new))
+    scoped = quota("2 -", scopes=[Requirement("PriorityClass", "In", ("usual",))])
+    space = Namespace("shop", (web,), quotas=(scoped,))
+    planner = TemplatePlanner(space, Company(), NodeSizes(Snapshot(())), QuotaLedger(space), None)
+    with pytest.raises(Left, match="ResourceQuota"):
+        planner.plan(None, web, world.standing(), {"app": resources("9 1Gi")})

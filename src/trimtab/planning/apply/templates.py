@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from msgspec import structs
-
 from trimtab.model.cluster import Namespace
 from trimtab.model.plan import Change, Step
 from trimtab.model.report import Conversion, Usage
@@ -21,7 +19,7 @@ from trimtab.planning.apply.wishes import (
     resized,
 )
 from trimtab.planning.autoscaled import Autoscaled, describe_conversion
-from trimtab.planning.caps import NodeSizes, QuotaLedger
+from trimtab.planning.caps import NodeSizes, QuotaLedger, with_default_priority
 from trimtab.planning.conversions import Retarget
 from trimtab.scheduling.admission import refusals
 from trimtab.scheduling.pods import as_admitted, containers_total, qos_class
@@ -41,7 +39,7 @@ class TemplatePlanner:
         self, wish: Wish, workload: Workload, standing: Standing, wanted: Mapping[str, Resources]
     ) -> tuple[list[Step], list[Caution]]:
         ranges = self.namespace.limit_ranges
-        template = _template(workload)
+        template = with_default_priority(workload)
         before = as_admitted(template, ranges)
         declared = {
             own.name: _declared(own.resources, now.resources, wanted[own.name])
@@ -147,13 +145,6 @@ class TemplatePlanner:
                 changes=_as_changes(Retarget(self.namespace.name, target, tuple(group))),
                 reason="; ".join(f"converts {describe_conversion(each)}" for each in group),
             )
-
-
-def _template(workload: Workload) -> PodSpec:
-    """With the cluster's default priority class, which quotas select by."""
-    classes = (pod.spec.priority_class for pod in workload.pods)
-    named = workload.spec.priority_class or next(classes, "")
-    return structs.replace(workload.spec, priority_class=named)
 
 
 def _declared(own: Resources, now: Resources, new: Resources) -> Resources:

@@ -12,7 +12,7 @@ from trimtab.scheduling.placement import capacity_of
 from trimtab.scheduling.pods import pod_requests
 
 
-class Rooms:
+class FreeCapacity:
     def __init__(self, snapshot: Snapshot) -> None:
         self._nodes = [node for node in snapshot.nodes if node.schedulable]
         self._index = NodeIndex(self._nodes)

@@ -24,7 +24,7 @@ def of_controller(
         namespace=metadata.namespace,
         kind=kind,
         name=metadata.name,
-        spec=convert.pod_spec(template.spec),
+        spec=convert.template_spec(template.spec),
         api_version=api_version,
         uid=metadata.uid,
         labels=metadata.labels or template.metadata.labels or {},

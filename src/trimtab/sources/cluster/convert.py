@@ -115,6 +115,15 @@ def pod_spec(spec: api.PodSpec, *, daemon: bool = False) -> PodSpec:
     )
 
 
+def template_spec(spec: api.PodSpec) -> PodSpec:
+    """In a template, `nodeName` pins every pod to that node."""
+    converted = pod_spec(spec)
+    if not spec.node_name:
+        return converted
+    named = Requirement(NODE_NAME, "In", (spec.node_name,))
+    return structs.replace(converted, node_terms=((named,),), names_its_node=True)
+
+
 def is_active(item: api.Pod) -> bool:
     return item.status.phase not in ("Succeeded", "Failed")
 

@@ -14,7 +14,7 @@ from trimtab.planning.apply.wishes import Name
 from trimtab.planning.automation.aims import FRESH
 from trimtab.planning.automation.case import Case
 from trimtab.planning.automation.decisions import expiry
-from trimtab.planning.automation.rooms import Rooms
+from trimtab.planning.automation.rooms import FreeCapacity
 from trimtab.planning.caps import NodeSizes
 from trimtab.planning.publishing.advice import name_of
 from trimtab.planning.publishing.drift import Published
@@ -63,7 +63,7 @@ class Fleet:
         self._history_due = now() + _HISTORY_PATIENCE
         self._alarms: dict[Name, int] = {}  # when it has a turn, even if nothing happens to it
         self._nodes: tuple[int, NodeSizes] | None = None
-        self._rooms: tuple[int, Rooms] | None = None
+        self._capacity: tuple[int, FreeCapacity] | None = None
 
     def statuses(self) -> Iterator[AutomationStatus]:
         return (each.status for each in self._pilots.values() if each.status)
@@ -202,10 +202,14 @@ class Fleet:
 
     def _has_room(self, spec: PodSpec) -> bool:
         """Counting takes every pod of the cluster, so a recent count may say no."""
-        if self._rooms and now() - self._rooms[0] < MINUTE and not self._rooms[1].fit(spec):
+        if (
+            self._capacity
+            and now() - self._capacity[0] < MINUTE
+            and not self._capacity[1].fit(spec)
+        ):
             return False
-        self._rooms = now(), Rooms(self._view.mirror.snapshot())
-        return self._rooms[1].fit(spec)
+        self._capacity = now(), FreeCapacity(self._view.mirror.snapshot())
+        return self._capacity[1].fit(spec)
 
     def _node_sizes(self) -> NodeSizes:
         if not self._nodes or now() - self._nodes[0] > _NODES_KEPT:
