@@ -82,6 +82,18 @@ def test_pods_are_traced_by_uid_and_never_by_name(site, tenant):
     assert (tenant.size(again), tenant.size(own)) == (TEMPLATE, TEMPLATE)
 
 
+def test_an_opt_out_on_a_replica_set_counts_unless_it_is_a_copy(site, tenant):
+    deployment = tenant.sized_workload("Deployment", "api")
+    replica_set = tenant.controller("ReplicaSet", "api-1", owner=deployment)
+    path, opt_out = tenant.path("apis/apps/v1", "replicasets", "api-1"), "trimtab.dev/opt-out"
+    eventually(lambda: tenant.size(replica_set), NEW_POD)
+    site.api.patch(path, {"metadata": {"annotations": {opt_out: "true"}}})
+    eventually(lambda: tenant.size(replica_set), TEMPLATE)
+    copied = {opt_out: "yes", "deployment.kubernetes.io/revision": "1"}
+    site.api.patch(path, {"metadata": {"annotations": copied}})
+    eventually(lambda: tenant.size(replica_set), NEW_POD)
+
+
 def test_a_cron_jobs_pod_is_sized_but_gets_no_cpu_for_its_start(tenant):
     pods = {"template": {"spec": {"containers": [container()], "restartPolicy": "Never"}}}
     spec = {"schedule": "@daily", "jobTemplate": {"spec": pods}}

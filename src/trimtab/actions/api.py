@@ -1,4 +1,4 @@
-"""Objects by their Ref, and the API server's failures as outcomes."""
+"""Reads and writes objects by their Ref, and turns the API server's errors into outcomes."""
 
 import re
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from trimtab.kube.client import Client
+from trimtab.kube.discovery import is_path_segment
 from trimtab.kube.http import HttpError
 from trimtab.kube.writing import Patience, has_status, is_passing, write
 from trimtab.model.errors import SourceError
@@ -22,7 +23,7 @@ _SOON = 30 * SECOND
 def url_of(ref: Ref) -> str:
     scope = () if ref.resource == "nodes" and not ref.namespace else ("namespaces", ref.namespace)
     parts = [*ref.api_version.split("/", 1), *scope, ref.resource, ref.name]
-    if {"", ".", ".."} & set(parts) or any("/" in part for part in parts):
+    if not is_path_segment(*parts):
         raise Refusal(Outcome.REJECTED, f"{ref} is not an object's name; plan again")
     root = "/apis/" if "/" in ref.api_version else "/api/"
     return root + "/".join(quote(part, safe="") for part in parts)
@@ -38,7 +39,7 @@ async def find(client: Client, path: str, *, or_forbidden: bool = False) -> Json
 
 
 def is_budget_refusal(error: SourceError) -> bool:
-    """Only its words tell it from the 429 of a busy server, or the 500 of a broken one."""
+    """Whether a PDB refused it. Only the message tells that from a busy or broken server."""
     return isinstance(error, HttpError) and (
         error.status in (429, 500) and bool(re.search("disruption ?budget", error.detail, re.I))
     )

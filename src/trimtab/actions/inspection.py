@@ -1,5 +1,6 @@
-"""Checks a step against the live cluster, and rehearses it. Nothing here changes anything."""
+"""Checks a step against the live cluster, and tries it as a dry run. Nothing is changed here."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -10,7 +11,9 @@ from trimtab.actions.changes import rehearse, still_to_do
 from trimtab.guarding import disruption, fields, protections, undoing
 from trimtab.guarding.ledger import Claim, aim_of
 from trimtab.kube.client import Client
+from trimtab.kube.owners import OwnerChains
 from trimtab.model.guard import Json, Purpose, Refusal, Rules
+from trimtab.model.owners import is_well_known
 from trimtab.model.plan import Outcome, Step
 
 
@@ -29,6 +32,7 @@ class Inspection:
     ) -> None:
         self._client, self._rules, self._purpose, self._memory = client, rules, purpose, memory
         self._seen: dict[str, Json | None] = {}
+        self._chains = OwnerChains(client)
 
     async def check(self, step: Step) -> Checked:
         with as_refusal():
@@ -39,6 +43,7 @@ class Inspection:
             space = await self._find(f"/api/v1/namespaces/{namespace}", or_forbidden=True)
             owner = await self._owner(step)
             protections.check_opt_out(filter(None, [live, space, owner]))
+            await self._check_owners(filter(None, [live, owner]))
             draws = await self._disruption(step, live, owner)
             warning = await self._check_undo(step, live) if self._purpose == "undo" else ""
             admitted = await rehearse(self._client, step, live)
@@ -49,7 +54,7 @@ class Inspection:
         return Checked(step, live, Claim(stored, aim_of(step, live, admitted), draws), warning)
 
     async def check_again(self, step: Step, live: Json) -> None:
-        """What may have changed while a checked step waited for its turn."""
+        """Repeats the checks whose answer may have changed while the step waited for its turn."""
         self._seen.clear()
         with as_refusal():
             await self._check_pause(step.target.namespace)
@@ -58,7 +63,7 @@ class Inspection:
             protections.check_do_not_disrupt([live])
 
     async def pods_under(self, patch: Step) -> list[Json]:
-        """Those of the workload whose template it changes."""
+        """Gives the pods of the workload whose template this step changes."""
         with as_refusal():
             live = await find(self._client, url_of(patch.target))
             return await self._pods_of(_rolled(live, await self._owner(patch))) if live else []
@@ -68,11 +73,21 @@ class Inspection:
             return undoing.warn_of_unready(await self._pods_of(live))
         return undoing.check_memory(step, live, self._memory)
 
+    async def _check_owners(self, items: Iterable[Json]) -> None:
+        for item in items:
+            chain = await self._chains.above(item)
+            protections.check_opt_out(e for e in chain if not protections.has_copied_opt_out(e))
+
     async def _owner(self, step: Step) -> Json | None:
-        """The step's workload, where that is another object than its target."""
-        if step.workload.uid in ("", step.target.uid):
+        """Reads the step's workload, where that is another object than its target."""
+        ref = step.workload
+        if ref.uid in ("", step.target.uid) or not ref.resource:
             return None
-        return await self._find(url_of(step.workload))
+        # No role can name every custom kind, and a node's disk must not fill up for that reason.
+        optional = step.impact == "emergency" and not is_well_known(ref.api_version, ref.kind)
+        if item := await self._find(url_of(ref), or_forbidden=optional):
+            self._chains.add(item)
+        return item
 
     def _minds_disruption(self, step: Step) -> bool:
         restarts = step.action == "evict" or step.impact in ("restart", "emergency")
@@ -92,6 +107,8 @@ class Inspection:
         if step.target.kind != "Pod":
             live = _rolled(live, owner)
             pods = await self._pods_of(live)
+            protections.check_opt_out(pods)
+            await self._check_owners(pods)
         protections.check_do_not_disrupt([live, *pods])
         if step.action == "evict":
             return ()  # the Eviction API checks the budgets, and draws on them

@@ -1,17 +1,18 @@
-"""What owners have put out of bounds: namespaces, and objects that carry an annotation."""
+"""Refuses steps in protected namespaces, and on objects whose annotations forbid them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from trimtab.guarding.fields import map_at
-from trimtab.model.guard import OPT_OUT, Json, Refusal, Rules
+from trimtab.model.guard import OPT_OUT, Json, Refusal, Rules, opts_out
 from trimtab.model.plan import Outcome
 
-# Each with its one value that allows a disruption, so that a typing slip still protects.
+# Each annotation has one value that allows a disruption, so a typing mistake still protects.
 _DO_NOT_DISRUPT = {
     "karpenter.sh/do-not-disrupt": "false",
     "karpenter.sh/do-not-evict": "false",
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
 }
+_REVISIONS = {"f:deployment.kubernetes.io/revision", "f:rollout.argoproj.io/revision"}
 
 
 def template_of(item: Json) -> Json:
@@ -29,25 +30,48 @@ def check_namespace(namespace: str, rules: Rules) -> None:
 
 
 def check_opt_out(items: Iterable[Json]) -> None:
-    _check(items, {OPT_OUT: "false"}, Outcome.OPTED_OUT)
+    for where, annotations in _annotations(items):
+        if opts_out(annotations):
+            raise Refusal(Outcome.OPTED_OUT, f"{where} has {OPT_OUT}; remove it to allow this")
+
+
+def has_copied_opt_out(item: Json) -> bool:
+    """Whether a ReplicaSet's opt-out was written by the controller that numbers its revisions.
+
+    That controller copies a Deployment's annotations and never removes them, so a copy may be
+    out of date. The Deployment's own annotation decides.
+    """
+    for entry in map_at(item, "metadata").get("managedFields") or ():
+        written = map_at(entry, "fieldsV1", "f:metadata", "f:annotations")
+        if f"f:{OPT_OUT}" in written and not _REVISIONS.isdisjoint(written):
+            return item.get("kind") == "ReplicaSet"
+    return False
 
 
 def check_do_not_disrupt(items: Iterable[Json]) -> None:
-    _check(items, _DO_NOT_DISRUPT, Outcome.DO_NOT_DISRUPT)
+    for where, annotations in _annotations(items):
+        if key := _forbidding(annotations):
+            raise Refusal(Outcome.DO_NOT_DISRUPT, f"{where} has {key}; remove it to allow this")
 
 
 def forbids_disruption(annotations: Mapping[str, str]) -> bool:
-    return any(
-        annotations[key].strip().lower() != _DO_NOT_DISRUPT[key]
-        for key in annotations.keys() & _DO_NOT_DISRUPT
-    )
+    return bool(_forbidding(annotations))
 
 
-def _check(items: Iterable[Json], allowing: dict[str, str], outcome: Outcome) -> None:
+def _forbidding(annotations: Mapping[str, str]) -> str:
+    for key, allowed in _DO_NOT_DISRUPT.items():
+        if str(annotations.get(key, allowed)).strip().lower() != allowed:
+            return key
+    return ""
+
+
+def _annotations(items: Iterable[Json]) -> Iterator[tuple[str, Json]]:
+    """Gives the annotations of each object and of its templates, with words for where they are."""
     for item in items:
         name = f"{item.get('kind', 'Pod')} {map_at(item, 'metadata').get('name')}"
-        for holder, where in ((item, name), (template_of(item), f"the pod template of {name}")):
-            annotations = map_at(holder, "metadata", "annotations")
-            for key, allowed in allowing.items():
-                if str(annotations.get(key, allowed)).strip().lower() != allowed:
-                    raise Refusal(outcome, f"{where} has {key}; remove it to allow this")
+        for where, holder in (
+            (name, item),
+            (f"the Job template of {name}", map_at(item, "spec", "jobTemplate")),
+            (f"the pod template of {name}", template_of(item)),
+        ):
+            yield where, map_at(holder, "metadata", "annotations")

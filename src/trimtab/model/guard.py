@@ -10,20 +10,25 @@ from trimtab.model.times import HOUR, MINUTE
 from trimtab.model.workloads import ANNOTATION_PREFIX
 
 Json = dict[str, Any]
-# A user asks for an undo. A rollback is trimtab mending harm that it has just done.
+# A user asks for an undo. A rollback is trimtab reverting its own change because it did harm.
 Purpose = Literal["apply", "undo", "rollback"]
-# Of automation's steps. None waits behind the routine ones.
+# How urgent a step of automation is. Routine steps never delay the others.
 Haste = Literal["harm", "crash-loop", "give-back", "routine"]
 
 STATE_NAMESPACE = "kube-system"
 OPT_OUT = f"{ANNOTATION_PREFIX}opt-out"
-# No setting changes it, so no run can forget what another still counts.
+# The window is not a setting, so that no run drops ledger entries that another still counts.
 CAP_WINDOW = HOUR
 MEMORY_HEADROOM = 1.15  # of a lowered limit over what the container holds now
 
 
+def opts_out(annotations: Mapping[str, object]) -> bool:
+    """Any value but "false" opts out, so that a typing mistake still protects."""
+    return str(annotations.get(OPT_OUT, "false")).strip().lower() != "false"
+
+
 class Caps(Struct, frozen=True):
-    """The most steps within CAP_WINDOW."""
+    """The largest number of steps that is allowed within CAP_WINDOW."""
 
     cluster: int
     workload: int

@@ -1,11 +1,13 @@
-"""The controllers that make pods, watched, so that a new pod is traced to its workload by UIDs."""
+"""Informers on the controllers that create pods, which trace a new pod to its workload by UID."""
 
 from functools import partial
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field, json
 from msgspec.structs import replace
 
+from trimtab.guarding.protections import has_copied_opt_out
 from trimtab.kube.client import Client
+from trimtab.model.guard import OPT_OUT, opts_out
 from trimtab.model.workloads import Owner, PodSpec, Workload
 from trimtab.sources.cluster import controllers, entries, owners
 from trimtab.sources.cluster import objects as api
@@ -26,7 +28,12 @@ class _Progress(api.Fields):
     current_number_scheduled: int = 0
 
 
+class _Metadata(api.Metadata):
+    managed_fields: Raw = Raw(b"[]")  # it is large, so it is decoded only for an opt-out
+
+
 class _Item(api.Controller):
+    metadata: _Metadata = field(default_factory=_Metadata)
     spec: _Spec = field(default_factory=_Spec)
     status: _Progress = field(default_factory=_Progress)
 
@@ -37,20 +44,25 @@ class Maker(Struct, frozen=True, gc=False):
     parent: api.OwnerReference | None = None  # its workload, unless it is one itself
     workload: Workload | None = None  # without its spec
     template_of: Owner | None = None
+    opted_out: bool = False  # of a ReplicaSet or Job; a workload has its own annotations
 
 
 def _keep(kind: str, item: _Item) -> Maker | None:
-    """Nothing of an old ReplicaSet, or of a Job that is no CronJob's: neither has pods to size."""
+    """Gives None for an old ReplicaSet, or a Job without a CronJob: neither has pods to size."""
     spec, status = item.spec, item.status
     wanted = spec.replicas or spec.parallelism or status.desired_number_scheduled
     active = status.active if isinstance(status.active, int) else 0
     unborn = max(1, wanted - (status.replicas or active or status.current_number_scheduled))
     entry = entries.of_controller(kind, item)
+    opted_out = opts_out(item.metadata.annotations or {}) and not has_copied_opt_out(
+        {"kind": kind, "metadata": {"managedFields": json.decode(item.metadata.managed_fields)}}
+    )
+    part = Maker(item.metadata.uid, unborn, entry.reference, opted_out=opted_out)
     if isinstance(entry, entries.RevisionEntry):
-        return Maker(item.metadata.uid, unborn, entry.reference) if wanted else None
+        return part if wanted else None
     if kind == "Job":
         scheduled = entry.reference and owners.key_of(entry.reference).kind == "CronJob"
-        return Maker(item.metadata.uid, unborn, entry.reference) if scheduled else None
+        return part if scheduled else None
     workload = replace(entry.workload, spec=_NO_SPEC)
     return Maker(item.metadata.uid, unborn, None, workload, entry.template_of)
 
@@ -74,10 +86,12 @@ class Makers:
         return maker if maker and maker.uid == reference.uid else None
 
     def workload(self, namespace: str, maker: Maker) -> tuple[Workload, set[Owner]] | None:
-        """With the names by which an autoscaler may know it."""
+        """Gives the controller's workload, and the names by which an autoscaler may target it."""
         top = self.find(namespace, maker.parent) if maker.parent else maker
         if not (top and (workload := top.workload)):
             return None
+        if maker.opted_out:
+            workload = replace(workload, annotations={**workload.annotations, OPT_OUT: "true"})
         if not (source := top.template_of):
             return workload, {workload.key}
         holder = self.named(namespace, source)

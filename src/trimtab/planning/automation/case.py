@@ -1,4 +1,4 @@
-"""All that is known of one automated workload, and what puts it, or part of it, out of bounds."""
+"""The inputs of automation for one workload, and the reasons to leave that workload alone."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -6,10 +6,11 @@ from functools import cached_property
 
 from msgspec import structs
 
-from trimtab.guarding.protections import check_namespace, check_opt_out
+from trimtab.guarding.protections import check_namespace
 from trimtab.model.cluster import Namespace
-from trimtab.model.guard import Refusal, Rules
+from trimtab.model.guard import Refusal, Rules, opts_out
 from trimtab.model.notes import Note
+from trimtab.model.plan import Outcome
 from trimtab.model.resources import RESOURCES, Resource, Resources
 from trimtab.model.workloads import PodSpec, Workload
 from trimtab.planning.apply.resizes import Scaled, is_scaled, scaled_resources
@@ -32,12 +33,12 @@ class Case:
     terms: Terms
     rules: Rules
     outlooks: Mapping[str, Outlook]  # by container; none until its history has loaded
-    vpa: str = ""  # one that sets its requests
+    vpa: str = ""  # the name of a VPA that sets its requests
     has_room: Callable[[PodSpec], bool] = lambda spec: False  # on any node, for one more pod
 
     @cached_property
     def spec(self) -> PodSpec:
-        """As a new pod has it on reaching the webhook."""
+        """The spec of a new pod when it reaches the webhook, with its LimitRange defaults."""
         return with_defaults(self.workload.spec, self.namespace.limit_ranges)
 
     @cached_property
@@ -70,10 +71,8 @@ class Case:
         if self.vpa:
             message = f"VerticalPodAutoscaler {self.vpa} manages it; set its updateMode to Off."
             return Note("vpa", message)
-        try:
-            check_opt_out([{"metadata": {"annotations": dict(workload.annotations)}}])
-        except Refusal as refusal:
-            return Note(refusal.outcome, "It, or its namespace, has trimtab.dev/opt-out.")
+        if opts_out(workload.annotations):
+            return Note(Outcome.OPTED_OUT, "It, or its namespace, has trimtab.dev/opt-out.")
         try:
             check_namespace(workload.namespace, self.rules)
         except Refusal as refusal:

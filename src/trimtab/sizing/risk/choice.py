@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from trimtab.model.errors import InputError
+from trimtab.model.guard import OPT_OUT, opts_out
 from trimtab.model.shares import format_share, parse_share
 from trimtab.model.times import DAY, HOUR, format_duration, parse_duration
 from trimtab.model.workloads import ANNOTATION_PREFIX
@@ -64,12 +65,16 @@ _IN_PRESET = {ANNOTATION_PREFIX + name for name in _ANNOTATIONS}
 
 
 def layered(*layers: Mapping[str, str]) -> dict[str, str]:
-    """Later annotations replace earlier ones, and a later preset replaces the earlier risks."""
+    """Merges the annotations of a Namespace, a template and a workload, or any part of that order.
+
+    Later annotations replace earlier ones, and a later preset replaces the earlier risks. An
+    opt-out is never replaced.
+    """
     merged: dict[str, str] = {}
     for layer in layers:
         if _PRESET in layer:
             merged = {key: text for key, text in merged.items() if key not in _IN_PRESET}
-        merged.update(layer)
+        merged |= {**layer, OPT_OUT: merged[OPT_OUT]} if opts_out(merged) else layer
     return merged
 
 

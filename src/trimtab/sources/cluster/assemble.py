@@ -8,6 +8,7 @@ from msgspec import structs
 
 from trimtab.model.autoscaling import Autoscaler, Trigger
 from trimtab.model.cluster import LimitRange, Namespace, Quota
+from trimtab.model.owners import is_part_of
 from trimtab.model.workloads import Owner, Pod, PodSpec, Workload
 from trimtab.profiling.ownership import job_group
 from trimtab.sizing.risk.choice import layered
@@ -163,7 +164,7 @@ class NamespaceBuilder:
         if owner and owner.kind == "CronJob":
             return owner
         group = self._group(labels)
-        if not owner or owners.is_read(owner.kind):  # a Deployment's migration is not its usage
+        if not (owner and is_part_of("Job", owner.kind)):
             return group
         if group and self._job_makers.setdefault(owner, group) != group:
             self._job_makers[owner] = None

@@ -1,12 +1,11 @@
-"""The ReplicaSets and Jobs between pods and their workloads, at a name's cost for each."""
+"""The ReplicaSets and Jobs between pods and their workloads. Little but a name is kept of each."""
 
 import functools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from trimtab.model.owners import LONGEST_CHAIN
 from trimtab.model.workloads import Owner
-
-_DEEPEST_CHAIN = 8
 
 
 class _Child(NamedTuple):
@@ -20,7 +19,7 @@ def _shared(child: _Child) -> _Child:
 
 
 class Lineage(Mapping[Owner, Owner]):
-    """From each child to its parent."""
+    """Maps each ReplicaSet or Job to the owner that it is part of."""
 
     def __init__(self) -> None:
         self._children: dict[str, dict[str, _Child]] = {}  # by kind, then by name
@@ -39,7 +38,7 @@ class Lineage(Mapping[Owner, Owner]):
         self._children.setdefault(child.kind, {})[child.name] = _shared(_Child(parent, names))
 
     def top(self, owner: Owner) -> Owner:
-        for _ in range(_DEEPEST_CHAIN):
+        for _ in range(LONGEST_CHAIN):
             if owner not in self:
                 break
             owner = self[owner]

@@ -91,7 +91,9 @@ async def _add_pods(client: Client, census: Census, grace_seconds: int | None) -
             heeded = [e for e in (meta.annotations or {}).items() if e[0].startswith(_HEEDED)]
             marks = (meta.labels, heeded, meta.owner_references, meta.generation)
             if (likeness := (meta.namespace, marks, pod.spec)) != last:
-                last, shape = likeness, shape_of(pod, census.around, grace_seconds)
+                owner, around = owners.owner_reference(meta), census.around
+                workload = await around.chains.workload(meta.namespace, owner) if owner else None
+                last, shape = likeness, shape_of(pod, around, grace_seconds, workload)
             census.ready[shape.traits.owner] += pod.is_ready()
             census.pods[meta.namespace, meta.name] = Tenant(
                 shape,
@@ -103,7 +105,7 @@ async def _add_pods(client: Client, census: Census, grace_seconds: int | None) -
 
 
 async def replicas(client: Client, shape: Shape) -> dict[str, Replica]:
-    """By UID, the pods of its controller that are not on their way out."""
+    """Reads the pods of the same controller that are not being deleted, by UID."""
     equal = (each for each in shape.selector if each.operator == "In" and len(each.values) == 1)
     pods = await client.list(
         f"/api/v1/namespaces/{shape.resident.namespace}/pods",

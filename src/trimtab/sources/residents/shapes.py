@@ -1,4 +1,4 @@
-"""All that replicas have in common, worked out once for them."""
+"""What the replicas of one pod template have in common, which is worked out once for them all."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -35,8 +35,10 @@ class Shape(NamedTuple):
     selector: Selector  # its controller's, if known
 
 
-def shape_of(pod: objects.Pod, around: Surroundings, grace_seconds: int | None) -> Shape:
-    """`grace_seconds` is an eviction's, where it replaces the pod's own."""
+def shape_of(
+    pod: objects.Pod, around: Surroundings, grace_seconds: int | None, workload: Ref | None = None
+) -> Shape:
+    """`grace_seconds` is the eviction's grace period, if that replaces the pod's own."""
     meta, spec = pod.metadata, pod.spec
     labels, annotations = meta.labels or {}, meta.annotations or {}
     owner = owners.owner_reference(meta)
@@ -79,7 +81,11 @@ def shape_of(pod: objects.Pod, around: Surroundings, grace_seconds: int | None) 
     obstacles = (
         *_refusals(pod, around, len(covering)),
         *_unknowns(pod, claims),
-        *(_differences(pod, sized, controller, around) if controller else ()),
+        *(
+            _differences(pod, sized, controller, workload, around)
+            if controller and workload
+            else ()
+        ),
     )
     traits = Traits(
         owner=owner.uid if owner else "",
@@ -92,10 +98,8 @@ def shape_of(pod: objects.Pod, around: Surroundings, grace_seconds: int | None) 
         listed_requests=frozenset(name for each in asked for name in each or ()),
         obstacle=obstacles[0] if obstacles else None,
     )
-    workload = controller.parent if controller else None
     running = tuple(each.name for each in sized.containers if each.role != "init")
-    direct = owners.reference_to(owner, meta.namespace) if owner else None
-    return Shape(resident, traits, workload or direct, running, grace, selector)
+    return Shape(resident, traits, workload, running, grace, selector)
 
 
 def _assumed(spec: PodSpec, requests: Amounts) -> Amounts:
@@ -105,7 +109,7 @@ def _assumed(spec: PodSpec, requests: Amounts) -> Amounts:
 
 
 def _refusals(pod: objects.Pod, around: Surroundings, budgets: int) -> Iterator[Note]:
-    """What the guard or the Eviction API would say."""
+    """Gives the refusals of the guard and the Eviction API that can be told without a request."""
     meta = pod.metadata
     own = {"metadata": {"name": "spec", "annotations": meta.annotations or {}}}
     annotations = around.namespace_annotations.get(meta.namespace, {})
@@ -127,18 +131,17 @@ def _unknowns(pod: objects.Pod, claims: list[Claim]) -> Iterator[Note]:
 
 
 def _differences(
-    pod: objects.Pod, sized: PodSpec, controller: Controller, around: Surroundings
+    pod: objects.Pod, sized: PodSpec, controller: Controller, workload: Ref, around: Surroundings
 ) -> Iterator[Note]:
     """Why its replacement would not be scheduled as the pod itself would."""
     if controller.names_a_node:
         yield Note("pinned", "its template sets nodeName")
-    if around.generations[controller.parent] > 1:
+    if around.generations[workload.uid] > 1:
         yield Note("rolling-out", "its workload is in the middle of a rollout")
     revision = (pod.metadata.labels or {}).get("controller-revision-hash")
     if controller.revision and revision and revision != controller.revision:
         yield Note("outdated", "its replacement would come from a newer template")
-    owner = controller.parent or owners.owner_reference(pod.metadata)
-    if owner and (automation := around.automated.get(owner.uid)):
+    if automation := around.automated.get(workload.uid):
         own = {each.name: each.resources.requests for each in sized.containers}
         if any(
             e.startup_cpu or own.get(e.name) != e.new_pod.requests for e in automation.containers

@@ -5,9 +5,10 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple, TypeVar
 
 from trimtab.kube.client import Client
+from trimtab.kube.http import HttpError
+from trimtab.kube.owners import OwnerChains
 from trimtab.model.automation import AutomationStatus
 from trimtab.model.balance import Selector
-from trimtab.model.plan import Ref
 from trimtab.model.workloads import PodSpec
 from trimtab.sources.cluster import convert, owners
 from trimtab.sources.cluster import objects as api
@@ -20,7 +21,6 @@ T = TypeVar("T")
 
 
 class Controller(NamedTuple):
-    parent: Ref | None  # a ReplicaSet's Deployment
     selector: Selector
     template: PodSpec
     names_a_node: bool
@@ -38,7 +38,8 @@ class Surroundings:
         self.namespace_labels: dict[str, Labels] = {}
         self.namespace_annotations: dict[str, Labels] = {}
         self.controllers: dict[str, Controller] = {}  # by UID
-        self.generations: Counter[Ref | None] = Counter()  # ReplicaSets in use, by their parent
+        self.chains = OwnerChains(client)
+        self.generations: Counter[str] = Counter()  # ReplicaSets in use, by their owner's UID
         self.automated: dict[str, AutomationStatus] = {}  # by the workload's UID
         self._services: dict[tuple[str, str, str], list[Labels]] = defaultdict(list)
         self.claims: dict[tuple[str, str], Claim] = {}
@@ -49,12 +50,7 @@ class Surroundings:
         async for space in self._each("/api/v1/namespaces", api.Object):
             self.namespace_labels[space.metadata.name] = space.metadata.labels or {}
             self.namespace_annotations[space.metadata.name] = convert.annotations(space)
-        for kind in ("replicasets", "statefulsets"):
-            async for controller in self._each(f"/apis/apps/v1/{kind}", objects.Controller):
-                if controller.spec.replicas:
-                    found = self.controllers[controller.metadata.uid] = _controller(controller)
-                    if found.parent and kind == "replicasets":
-                        self.generations[found.parent] += 1
+        await self._read_controllers()
         self.automated = await read_automated(self._client)
         async for service in self._each("/api/v1/services", objects.Service):
             if wanted := service.spec.selector:
@@ -75,6 +71,21 @@ class Surroundings:
                 claim.spec.storage_class_name, volumes.get(claim.spec.volume_name)
             )
 
+    async def _read_controllers(self) -> None:
+        for kind in ("replicasets", "statefulsets"):
+            async for item in self._each(f"/apis/apps/v1/{kind}", objects.Controller):
+                if item.spec.replicas:
+                    uid, owner = item.metadata.uid, owners.owner_reference(item.metadata)
+                    self.controllers[uid], self.chains.listed[uid] = _controller(item), owner
+                    if owner and kind == "replicasets":
+                        self.generations[owner.uid] += 1
+        try:
+            async for job in self._each("/apis/batch/v1/jobs", api.Object):
+                self.chains.listed[job.metadata.uid] = owners.owner_reference(job.metadata)
+        except HttpError as error:
+            if error.status != 403:  # without that permission, each running Job is read by itself
+                raise
+
     def served_by(self, namespace: str, labels: Labels) -> Labels:
         """The selectors of a pod's Services, merged. Each is filed under one of its labels."""
         filed = (s for pair in labels.items() for s in self._services.get((namespace, *pair), ()))
@@ -87,9 +98,8 @@ class Surroundings:
 
 
 def _controller(item: objects.Controller) -> Controller:
-    parent, spec = owners.owner_reference(item.metadata), item.spec
+    spec = item.spec
     return Controller(
-        owners.reference_to(parent, item.metadata.namespace) if parent else None,
         label_requirements(spec.selector) if spec.selector else (),
         convert.pod_spec(spec.template.spec),
         bool(spec.template.spec.node_name),

@@ -1,4 +1,4 @@
-"""Workloads with their pods, and the autoscalers around them."""
+"""Reads the live status of workloads and their pods, and the autoscalers that act on them."""
 
 import asyncio
 from collections import defaultdict
@@ -9,13 +9,14 @@ from itertools import compress
 import msgspec
 
 from trimtab.kube.client import Client
+from trimtab.kube.discovery import ApiResource, Discovery
 from trimtab.kube.failures import one_line
 from trimtab.kube.http import HttpError
 from trimtab.model.cluster import Namespace
 from trimtab.model.errors import SourceError
 from trimtab.model.plan import Ref
 from trimtab.model.standing import Company, Document, Held, PodStanding, Standing
-from trimtab.model.workloads import Owner, Target, Workload, plural_of
+from trimtab.model.workloads import Owner, Target, Workload
 from trimtab.sources.cluster import constraints, convert
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.cluster.automated import read_automated
@@ -40,7 +41,7 @@ class _Resources(api.Fields):
 
 class StandingReader:
     def __init__(self, client: Client) -> None:
-        self._client = client
+        self._client, self._discovery = client, Discovery(client)
         self._turns = asyncio.Semaphore(_CONCURRENT_READS)
 
     async def can_resize(self) -> bool:
@@ -53,7 +54,7 @@ class StandingReader:
         return None
 
     async def existing(self, namespaces: Sequence[str]) -> list[str]:
-        """Less those that are known to have gone."""
+        """Leaves out the namespaces that are known to have been deleted."""
 
         async def exists(name: str) -> bool:
             try:
@@ -68,7 +69,7 @@ class StandingReader:
     async def standings(
         self, namespace: Namespace, workloads: Sequence[Workload]
     ) -> dict[Owner, Standing]:
-        """Those that have gone are left out."""
+        """Reads each workload with its pods. One that has been deleted is left out."""
         listed = None
         if len(workloads) > _MOST_SELECTED:
             listed = await self._pods(namespace)
@@ -107,23 +108,24 @@ class StandingReader:
         return Company(by_target, resizers, frozenset(automated))
 
     async def _object(self, namespace: str, target: Target) -> Held | None:
-        path = f"{_path(namespace, target.api_version, target.kind)}/{target.name}"
         try:
             async with self._turns:
-                return _held(
-                    target.api_version, target.kind, await self._client.get(path, Document)
-                )
+                if not (found := await self._discovery.find(target.api_version, target.kind)):
+                    return None
+                body = await self._client.get(found.path(namespace, target.name), Document)
+            return _held(found, target.kind, body)
         except HttpError as error:
             if error.status != 404:
                 raise
             return None
 
     async def _all(self, namespace: str, api_version: str, kind: str) -> list[Held]:
-        """Empty where the kind is not installed, or may not be listed."""
+        """Lists a kind. The list is empty where it is not installed, or may not be listed."""
         with suppress(HttpError):
             async with self._turns:
-                bodies = await self._client.list(_path(namespace, api_version, kind), Document)
-            return [_held(api_version, kind, body) for body in bodies]
+                if found := await self._discovery.find(api_version, kind):
+                    bodies = await self._client.list(found.path(namespace), Document)
+                    return [_held(found, kind, body) for body in bodies]
         return []
 
     async def _pods(self, namespace: Namespace, **selectors: str) -> dict[Owner, list[msgspec.Raw]]:
@@ -137,15 +139,10 @@ class StandingReader:
         return pods
 
 
-def _path(namespace: str, api_version: str, kind: str) -> str:
-    root = "apis" if "/" in api_version else "api"
-    return f"/{root}/{api_version}/namespaces/{namespace}/{plural_of(kind)}"
-
-
-def _held(api_version: str, kind: str, body: Document) -> Held:
-    metadata = msgspec.convert(body, api.Object).metadata
-    ref = Ref(api_version, kind, plural_of(kind), metadata.namespace, metadata.name, metadata.uid)
-    return Held(ref, body, convert.instant(metadata.creation_timestamp) or 0)
+def _held(resource: ApiResource, kind: str, body: Document) -> Held:
+    meta = msgspec.convert(body, api.Object).metadata
+    ref = Ref(resource.api_version, kind, resource.plural, meta.namespace, meta.name, meta.uid)
+    return Held(ref, body, convert.instant(meta.creation_timestamp) or 0)
 
 
 def _selectors(itself: Held, holder: Held) -> dict[str, str]:
