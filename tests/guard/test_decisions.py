@@ -13,6 +13,7 @@ from trimtab.guarding import disruption, fields, ledger, runs
 from trimtab.guarding.sequence import batches
 from trimtab.model.errors import InputError
 from trimtab.model.guard import Caps, Refusal, Rules
+from trimtab.model.pdb import Pdb
 from trimtab.model.plan import ABSENT, Change, Named, Outcome, Plan, Ref, Result, Step
 from trimtab.model.times import HOUR, MINUTE
 from trimtab.reports.plan import render_plan
@@ -136,7 +137,7 @@ def test_how_many_pods_a_rollout_takes_down(kind, spec, down):
     workload = {"kind": kind, "spec": spec, "status": {"desiredNumberScheduled": 10}}
     budget = {"metadata": {"name": "all", "generation": 2}, "spec": {"selector": {}}}
     budget["status"] = {"observedGeneration": 1, "disruptionsAllowed": 5}  # stale, so none
-    found = disruption.draws(workload, [], [budget], "apply")
+    found = disruption.draws(workload, [], [msgspec.convert(budget, Pdb)], "apply")
     assert found == ((("all", down, 0),) if down else ())
 
 

@@ -14,6 +14,7 @@ from trimtab.kube.client import Client
 from trimtab.kube.owners import OwnerChains
 from trimtab.model.guard import Json, Purpose, Refusal, Rules
 from trimtab.model.owners import is_well_known
+from trimtab.model.pdb import Pdb, pdbs_path, selector_of
 from trimtab.model.plan import Outcome, Step
 
 
@@ -112,8 +113,7 @@ class Inspection:
         protections.check_do_not_disrupt([live, *pods])
         if step.action == "evict":
             return ()  # the Eviction API checks the budgets, and draws on them
-        path = f"/apis/policy/v1/namespaces/{step.target.namespace}/poddisruptionbudgets"
-        budgets = await self._client.list(path, dict[str, Any])
+        budgets = await self._client.list(pdbs_path(step.target.namespace), Pdb)
         return disruption.draws(live, pods, budgets, self._purpose)
 
     async def _pods_of(self, workload: Json) -> list[Json]:
@@ -127,7 +127,8 @@ class Inspection:
             label_selector=",".join(f"{key}={value}" for key, value in labels.items()),
             field_selector="status.phase!=Succeeded,status.phase!=Failed",
         )
-        return [pod for pod in pods if disruption.selects(selector, pod)]
+        wanted = selector_of(selector)
+        return [pod for pod in pods if disruption.selects(wanted, pod)]
 
     async def _find(self, path: str, *, or_forbidden: bool = False) -> Json | None:
         if path not in self._seen:

@@ -1,4 +1,4 @@
-"""PodDisruptionBudgets for rollouts and restarting resizes, which Kubernetes does not check."""
+"""Checks PDBs for rollouts and for resizes that restart, since Kubernetes does not."""
 
 import math
 from collections.abc import Sequence
@@ -7,25 +7,21 @@ from typing import Any, NamedTuple
 from trimtab.guarding.fields import map_at, value_at
 from trimtab.guarding.protections import template_of
 from trimtab.model.guard import Json, Purpose
-from trimtab.model.workloads import Requirement
+from trimtab.model.pdb import Pdb
+from trimtab.model.workloads import Selector
 from trimtab.scheduling.selectors import matches
 
 
 class Draw(NamedTuple):
-    """What a step would take from one budget."""
+    """How many pods of one PDB a step would take down, and how many that PDB allows."""
 
     budget: str
     pods: int
     allowed: int
 
 
-def selects(selector: Json, pod: Json) -> bool:
-    equal = [Requirement(k, "In", (v,)) for k, v in map_at(selector, "matchLabels").items()]
-    expressions = [
-        Requirement(each["key"], each["operator"], tuple(each.get("values") or ()))
-        for each in selector.get("matchExpressions") or ()
-    ]
-    return matches(map_at(pod, "metadata", "labels"), equal + expressions)
+def selects(selector: Selector, pod: Json) -> bool:
+    return matches(map_at(pod, "metadata", "labels"), selector)
 
 
 def pod_selector(workload: Json) -> Json:
@@ -42,23 +38,21 @@ def with_template(workload: Json, holder: Json) -> Json:
 
 
 def draws(
-    target: Json, pods: Sequence[Json], budgets: Sequence[Json], purpose: Purpose
+    target: Json, pods: Sequence[Json], budgets: Sequence[Pdb], purpose: Purpose
 ) -> tuple[Draw, ...]:
-    """`pods` are those that the target runs now."""
+    """Gives what a step on `target` would take from each PDB. `pods` are those it runs now."""
     is_pod, found = target["kind"] == "Pod", []
     down = int(is_ready(target)) if is_pod else _down_at_once(target)
     for budget in budgets:
-        selector, status = map_at(budget, "spec").get("selector"), map_at(budget, "status")
+        selector, status = budget.selector, budget.status
         if not down or selector is None:
             continue
         if not any(selects(selector, pod) for pod in (pods or [template_of(target)])):
             continue
-        ailing = status.get("currentHealthy", 0) < status.get("expectedPods", 0)
+        ailing = status.current_healthy < status.expected_pods
         if purpose == "undo" and ailing and not is_pod:
             continue  # the old template may be the cure
-        current = status.get("observedGeneration", 0) >= budget["metadata"].get("generation", 0)
-        allowed = status.get("disruptionsAllowed", 0) if current else 0
-        found.append(Draw(budget["metadata"]["name"], down, allowed))
+        found.append(Draw(budget.metadata.name, down, budget.allowed))
     return tuple(found)
 
 
@@ -68,7 +62,7 @@ def is_ready(pod: Json) -> bool:
 
 
 def _down_at_once(workload: Json) -> int:
-    """By its own strategy; one at a time for a kind that is not known."""
+    """How many pods a rollout takes down at once. An unknown kind is taken to replace one."""
     kind, spec = workload["kind"], map_at(workload, "spec")
     replicas: int = spec.get("replicas", 1)
     if kind == "DaemonSet":

@@ -9,6 +9,7 @@ from trimtab.kube.http import HttpError
 from trimtab.kube.owners import OwnerChains
 from trimtab.model.automation import AutomationStatus
 from trimtab.model.balance import Selector
+from trimtab.model.pdb import Pdb, pdbs_path
 from trimtab.model.workloads import PodSpec
 from trimtab.sources.cluster import convert, owners
 from trimtab.sources.cluster import objects as api
@@ -55,13 +56,10 @@ class Surroundings:
         async for service in self._each("/api/v1/services", objects.Service):
             if wanted := service.spec.selector:
                 self._services[service.metadata.namespace, *max(wanted.items())].append(wanted)
-        async for budget in self._each("/apis/policy/v1/poddisruptionbudgets", objects.Budget):
-            meta, status = budget.metadata, budget.status
-            if selector := budget.spec.selector:
-                key = f"{meta.namespace}/{meta.name}"
-                self.budgets[meta.namespace][key] = label_requirements(selector)
-                current = status.observed_generation >= meta.generation
-                self.allowed[key] = status.disruptions_allowed if current else 0
+        async for pdb in self._each(pdbs_path(), Pdb):
+            if (selector := pdb.selector) is not None:
+                key = f"{pdb.metadata.namespace}/{pdb.metadata.name}"
+                self.budgets[pdb.metadata.namespace][key], self.allowed[key] = selector, pdb.allowed
         volumes = {
             each.metadata.name: volume_terms(each)
             async for each in self._each("/api/v1/persistentvolumes", objects.PersistentVolume)
