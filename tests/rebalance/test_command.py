@@ -15,7 +15,7 @@ import yaml
 
 from benchmarks.fleet.servers import KUBERNETES_PROGRAMS, free_ports
 from tests.cli.conftest import run  # noqa: F401 (a fixture)
-from tests.cluster.objects import install_crd
+from tests.cluster.objects import install_crd, reference
 from tests.guard import proxy as proxies
 from tests.rebalance.stage import PODS, SPACE, Stage
 from tests.rebalance.test_policy import ASKED, BOTH, HIGH, policy
@@ -491,3 +491,13 @@ def test_a_query_keeps_its_fractions(crowded, run, rebalance, prometheus_with, w
     assert codes(rebalance(*act, on["b"], status=3)) == {"moved-here"}
     for query, words in (("load(", "not valid"), ("1", "instant vector")):
         assert words in run("rebalance", "--prometheus", url, "--query", query).refusal
+
+
+def test_an_opt_out_on_the_operators_resource_above_a_workload_holds_its_pods(crowded, rebalance):
+    install_crd(crowded.api, "shops.example.com/v1", "Cart")
+    opt_out = {"annotations": {"trimtab.dev/opt-out": "true"}}
+    cart = crowded.create("shops.example.com/v1", "Cart", "cart", opt_out)
+    owner = {"metadata": {"ownerReferences": [reference(cart)]}}
+    crowded.api.patch(f"/apis/apps/v1/namespaces/{SPACE}/deployments/web", owner)
+    report = rebalance(*APPLY)
+    assert crowded.evicted == [] and {each["code"] for each in report["left"]} == {"opted-out"}
