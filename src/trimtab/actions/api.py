@@ -48,7 +48,7 @@ def is_budget_refusal(error: SourceError) -> bool:
 async def write_patiently(
     client: Client, method: str, path: str, body: object, *, dry_run: bool = False
 ) -> Json:
-    """Only for a write that is safe to repeat as it is."""
+    """Writes with retries. Use it only for a write that is safe to repeat unchanged."""
     patience = Patience()
     while True:
         try:

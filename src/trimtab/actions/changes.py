@@ -49,7 +49,7 @@ def _request(step: Step, live: Json, *, dry_run: bool) -> tuple[str, str, object
     return "PATCH", path + "/resize" * (step.action == "resize"), patch
 
 
-async def rehearse(client: Client, step: Step, live: Json) -> Json:
+async def try_dry_run(client: Client, step: Step, live: Json) -> Json:
     """The object as the server would store it."""
     try:
         return await write_patiently(client, *_request(step, live, dry_run=True), dry_run=True)

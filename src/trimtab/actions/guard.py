@@ -1,6 +1,7 @@
-"""The one way to change a cluster: check, book, record, write, tell.
+"""The guard, through which every change to a cluster goes.
 
-A kill between any two of these leaves a step counted or recorded but not made, never the reverse.
+It checks a step, counts it in the ledger, stores an undo record, writes, and leaves an Event. If
+the process dies on the way, a step may be counted or recorded but not made, never the reverse.
 """
 
 import secrets
@@ -37,7 +38,7 @@ _COUNTED_AS: dict[Haste, Purpose] = {
 
 
 class Guard:
-    """Steps never raise: each gives one Result, in order. Make one call at a time."""
+    """Gives one Result for each step, in order, and does not raise. Make one call at a time."""
 
     def __init__(self, client: Client, rules: Rules) -> None:
         self._client, self._rules = client, rules
@@ -49,11 +50,11 @@ class Guard:
         return Run(f"{to_datetime(now):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}", now)
 
     async def preview(self, steps: Sequence[Step]) -> list[Result]:
-        """Every check and a server-side dry run. Earlier steps count towards the caps."""
+        """Runs every check and a server-side dry run. Earlier steps count towards the caps."""
         return await self._preview(steps, "apply", {})
 
     async def try_pod(self, namespace: str, pod: Json) -> Json:
-        """The Pod as admission would leave it, or a Refusal. It is not created."""
+        """Creates the Pod as a dry run. Gives it as admission left it, or raises a Refusal."""
         with as_refusal():
             path = f"/api/v1/namespaces/{namespace}/pods"
             return await write_patiently(self._client, "POST", path, pod, dry_run=True)
@@ -66,7 +67,7 @@ class Guard:
         return progress.results
 
     async def adjust(self, steps: Sequence[Step], haste: Haste) -> list[Result]:
-        """Automation's steps. They leave no undo record: its loop would only make them again."""
+        """Makes automation's steps, with no undo record: its loop would only make them again."""
         run, progress = Run(f"automation-{secrets.token_hex(4)}", 0), Progress()
         for batch in batches(steps):
             skipped = _skipped(batch, progress, {})
@@ -87,7 +88,7 @@ class Guard:
         return await self._revert(run, own, "rollback", {})
 
     async def runs(self, namespaces: Sequence[str] = ()) -> list[Run]:
-        """Oldest first. With `namespaces`, only what they did there."""
+        """Reads the recorded runs, oldest first. `namespaces` keeps only their steps there."""
         return await self._records.read(namespaces)
 
     async def undo(
@@ -99,7 +100,7 @@ class Guard:
         dry_run: bool = False,
         waiting: Callable[[Ref], None] = lambda workload: None,
     ) -> list[Result]:
-        """`among` is what `runs` gave, with `run`. `waiting` hears of each wait for a rollout."""
+        """Reverts `run`, one of the runs in `among`. Calls `waiting` before awaiting a rollout."""
         self._memory = memory or {}
         records, later = runs.to_undo(run), runs.built_upon(run, among)
         held = {
@@ -164,7 +165,7 @@ class Guard:
     async def _admit(
         self, batch: list[Step], inspection: Inspection, books: Books, run: str, purpose: Purpose
     ) -> tuple[dict[int, Result], dict[int, Checked], Booking | None]:
-        """The steps that end here and those that may go on, by their place in the batch."""
+        """Checks and counts a batch. Gives the steps that end here and the others, by index."""
         ended, checked, booking = {}, {}, None
         for at, step in enumerate(batch):
             try:
@@ -184,7 +185,7 @@ class Guard:
     async def _make(
         self, run: Run, batch: list[Step], purpose: Purpose, *, own: bool = False
     ) -> list[Result]:
-        """A step of automation's `own` is counted by `purpose`, but is never a step back."""
+        """Makes a batch. With `own` it is automation's, and `purpose` only says how it counts."""
         inspection = self._inspection("apply" if own else purpose)
         ended, granted, booking = await self._admit(
             batch, inspection, self._books, run.name, purpose

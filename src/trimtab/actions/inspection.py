@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from trimtab.actions import pause
 from trimtab.actions.api import as_refusal, find, url_of
-from trimtab.actions.changes import rehearse, still_to_do
+from trimtab.actions.changes import still_to_do, try_dry_run
 from trimtab.guarding import disruption, fields, protections, undoing
 from trimtab.guarding.ledger import Claim, aim_of
 from trimtab.kube.client import Client
@@ -26,7 +26,7 @@ class Checked(NamedTuple):
 
 
 class Inspection:
-    """Reads a step's surroundings only once, so make a new one for each batch."""
+    """Caches the Namespaces, owners and pauses that it reads, so make a new one for each batch."""
 
     def __init__(
         self, client: Client, rules: Rules, purpose: Purpose, memory: undoing.MemoryInUse
@@ -47,7 +47,7 @@ class Inspection:
             await self._check_owners(filter(None, [live, owner]))
             draws = await self._disruption(step, live, owner)
             warning = await self._check_undo(step, live) if self._purpose == "undo" else ""
-            admitted = await rehearse(self._client, step, live)
+            admitted = await try_dry_run(self._client, step, live)
         stored = replace(step, changes=fields.as_admitted(step.changes, admitted))
         if step.changes and not stored.changes:
             message = "the API server would drop this change; look for a webhook that resets it"

@@ -72,7 +72,7 @@ class NodeGuard:
                     step, await find(self._client, url_of(step.target))
                 )
                 await self._check(live)
-                await changes.rehearse(self._client, todo, live)
+                await changes.try_dry_run(self._client, todo, live)
                 for key in _keys(step, "new") - _keys(step, "old"):
                     await self._claim(step.target.name, key, dry_run)
                 if dry_run:

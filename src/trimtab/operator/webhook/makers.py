@@ -39,6 +39,8 @@ class _Item(api.Controller):
 
 
 class Maker(Struct, frozen=True, gc=False):
+    """What the webhook keeps of a controller that creates pods."""
+
     uid: str
     unborn: int  # the pods that it has yet to make, and at least one
     parent: api.OwnerReference | None = None  # its workload, unless it is one itself

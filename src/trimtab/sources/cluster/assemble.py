@@ -123,7 +123,7 @@ class NamespaceBuilder:
         )
 
     def build(self, annotations: Mapping[str, str], *, autoscalers_known: bool) -> Namespace:
-        """`annotations` are the Namespace's own."""
+        """Groups all that was added into workloads. `annotations` are the Namespace's own."""
         self._adopt_unlisted()
         self._borrow_templates()
         pods: dict[Owner, list[Pod]] = defaultdict(list)
@@ -180,7 +180,7 @@ class NamespaceBuilder:
         return parent
 
     def _adopt_unlisted(self) -> None:
-        """A ReplicaSet or Job may be forbidden to the user, or newer than its list."""
+        """Guesses the owners of ReplicaSets and Jobs that are forbidden, or newer than the list."""
         for key in self._examples:
             if key not in self._lineage and (parent := self._likely_parent(key)):
                 self._lineage.add(key, parent)
@@ -253,7 +253,7 @@ def _names(spec: PodSpec) -> frozenset[str]:
 
 
 def _is_plain_run(pod: Pod, owner: Owner) -> bool:
-    """Finished, with nothing to tell: its history can be traced to its Job by its name."""
+    """Whether a Job's pod ended without trouble, and its name suffices to trace its usage."""
     return (
         owner.kind == "Job"
         and not (pod.active or pod.kills or pod.incidents or pod.explained_since)

@@ -133,7 +133,7 @@ def _unknowns(pod: objects.Pod, claims: list[Claim]) -> Iterator[Note]:
 def _differences(
     pod: objects.Pod, sized: PodSpec, controller: Controller, workload: Ref, around: Surroundings
 ) -> Iterator[Note]:
-    """Why its replacement would not be scheduled as the pod itself would."""
+    """Gives the reasons why the pod's replacement would be scheduled differently from it."""
     if controller.names_a_node:
         yield Note("pinned", "its template sets nodeName")
     if around.generations[workload.uid] > 1:

@@ -85,7 +85,7 @@ class Surroundings:
                 raise
 
     def served_by(self, namespace: str, labels: Labels) -> Labels:
-        """The selectors of a pod's Services, merged. Each is filed under one of its labels."""
+        """Merges the selectors of a pod's Services, which are indexed by one label of each."""
         filed = (s for pair in labels.items() for s in self._services.get((namespace, *pair), ()))
         return dict(p for each in filed if each.items() <= labels.items() for p in each.items())
 
