@@ -64,21 +64,6 @@ class Service(api.Object):
     spec: ServiceSpec = field(default_factory=ServiceSpec)
 
 
-class BudgetSpec(Fields):
-    selector: api.LabelSelector | None = None
-
-
-class BudgetStatus(Fields):
-    observed_generation: int = 0
-    disruptions_allowed: int = 0
-
-
-class Budget(Fields):
-    metadata: Metadata
-    spec: BudgetSpec = field(default_factory=BudgetSpec)
-    status: BudgetStatus = field(default_factory=BudgetStatus)
-
-
 class ClaimSpec(Fields):
     volume_name: str = ""
     storage_class_name: str | None = None
