@@ -8,8 +8,7 @@ from msgspec import Struct
 from trimtab.model.cluster import Node
 from trimtab.model.notes import Note
 from trimtab.model.resources import Amounts
-from trimtab.model.workloads import Selector as Selector
-from trimtab.model.workloads import Toleration
+from trimtab.model.workloads import Selector, Toleration
 
 Loads = Mapping[str, float]  # by resource
 

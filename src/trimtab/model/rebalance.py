@@ -5,8 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from trimtab.model.balance import Goal, Loads, NodeOutcome, Selector
+from trimtab.model.balance import Goal, Loads, NodeOutcome
 from trimtab.model.notes import Note
+from trimtab.model.workloads import Selector
 
 REBALANCE_VERSION = 1
 SYSTEM_PRIORITY = 2_000_000_000

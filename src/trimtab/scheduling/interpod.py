@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trimtab.model.balance import Resident, Selector, Spread
+from trimtab.model.balance import Resident, Spread
 from trimtab.model.usage import Floats
+from trimtab.model.workloads import Selector
 from trimtab.scheduling.neighbours import Neighbours, selects
 from trimtab.scheduling.nodes import Mask, NodeIndex
 from trimtab.scheduling.selectors import matches

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.model.balance import HostPort, PodTerm, Resident, Rules, Selector
+from trimtab.model.balance import HostPort, PodTerm, Resident, Rules
 from trimtab.model.usage import Floats
+from trimtab.model.workloads import Selector
 from trimtab.scheduling.nodes import Indices, NodeIndex
 from trimtab.scheduling.selectors import matches
 

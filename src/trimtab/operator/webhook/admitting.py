@@ -9,6 +9,7 @@ from typing import NamedTuple
 from trimtab.guarding.protections import check_namespace, check_opt_out
 from trimtab.model.automation import AUTOMATION_VERSION
 from trimtab.model.guard import Refusal
+from trimtab.model.owners import key_of
 from trimtab.model.standing import Document
 from trimtab.model.workloads import Owner, Workload
 from trimtab.operator.webhook import review
@@ -65,7 +66,7 @@ class Admitter:
         if not (reference := owners.owner_reference(metadata)):
             return None
         makers = self._memory.makers
-        likely = owners.likely_parent(owners.key_of(reference), metadata.labels or {})
+        likely = owners.likely_parent(key_of(reference), metadata.labels or {})
         if likely and self._memory.automates(namespace, likely):
             with suppress(TimeoutError):
                 async with asyncio.timeout(_NEWS_SECONDS):

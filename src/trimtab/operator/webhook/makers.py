@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from trimtab.guarding.protections import has_copied_opt_out
 from trimtab.kube.client import Client
 from trimtab.model.guard import OPT_OUT, opts_out
+from trimtab.model.owners import key_of
 from trimtab.model.workloads import Owner, PodSpec, Workload
-from trimtab.sources.cluster import controllers, entries, owners
+from trimtab.sources.cluster import controllers, entries
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.cluster.kinds import KINDS
 from trimtab.sources.mirror import Watched
@@ -63,7 +64,7 @@ def _keep(kind: str, item: _Item) -> Maker | None:
     if isinstance(entry, entries.RevisionEntry):
         return part if wanted else None
     if kind == "Job":
-        scheduled = entry.reference and owners.key_of(entry.reference).kind == "CronJob"
+        scheduled = entry.reference and key_of(entry.reference).kind == "CronJob"
         return part if scheduled else None
     workload = replace(entry.workload, spec=_NO_SPEC)
     return Maker(item.metadata.uid, unborn, None, workload, entry.template_of)
@@ -84,7 +85,7 @@ class Makers:
         return None if watched is None else watched.get(namespace, key.name)
 
     def find(self, namespace: str, reference: api.OwnerReference) -> Maker | None:
-        maker = self.named(namespace, owners.key_of(reference))
+        maker = self.named(namespace, key_of(reference))
         return maker if maker and maker.uid == reference.uid else None
 
     def workload(self, namespace: str, maker: Maker) -> tuple[Workload, set[Owner]] | None:

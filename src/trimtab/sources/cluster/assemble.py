@@ -8,7 +8,7 @@ from msgspec import structs
 
 from trimtab.model.autoscaling import Autoscaler, Trigger
 from trimtab.model.cluster import LimitRange, Namespace, Quota
-from trimtab.model.owners import is_part_of
+from trimtab.model.owners import API_VERSIONS, is_part_of, key_of
 from trimtab.model.workloads import Owner, Pod, PodSpec, Workload
 from trimtab.profiling.ownership import job_group
 from trimtab.sizing.risk.choice import layered
@@ -77,7 +77,7 @@ class NamespaceBuilder:
             self._add_child(entry.key, entry.reference, entry.containers)
             return
         workload, reference, labels = entry.workload, entry.reference, entry.job_labels
-        key, owner = workload.key, owners.key_of(reference) if reference else None
+        key, owner = workload.key, key_of(reference) if reference else None
         if labels is not None and (parent := self._parent_of_job(owner, labels)):
             rank = (_JOB_TEMPLATE, False, workload.created or 0)
             self._offer(parent, _Example(rank, workload.spec, labels, workload.annotations))
@@ -148,7 +148,7 @@ class NamespaceBuilder:
         return owners.with_plain_kinds(namespace)
 
     def _add_child(self, key: Owner, reference: api.OwnerReference, names: frozenset[str]) -> None:
-        parent = owners.key_of(reference)
+        parent = key_of(reference)
         self._lineage.add(key, parent, names)
         self._references.setdefault(parent, reference)
 
@@ -230,7 +230,7 @@ class NamespaceBuilder:
 
     def _described(self, key: Owner) -> Workload:
         example, reference = self._examples[key], self._references.get(key)
-        api_version = reference.api_version if reference else owners.API_VERSIONS.get(key.kind, "")
+        api_version = reference.api_version if reference else API_VERSIONS.get(key.kind, "")
         grouped = key.kind == "Job" and not reference
         return Workload(
             namespace=self._name,

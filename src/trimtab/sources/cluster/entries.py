@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 from msgspec import Struct, structs
 
 from trimtab.model.autoscaling import Autoscaler
+from trimtab.model.owners import API_VERSIONS, key_of
 from trimtab.model.workloads import Owner, Pod, PodSpec, Workload
 from trimtab.sources.cluster import autoscalers, controllers, convert, owners
 from trimtab.sources.cluster import objects as api
@@ -79,7 +80,7 @@ def _recent_copy(value: H) -> H:
 
 def of_pod(item: api.Pod) -> PodEntry:
     reference = owners.owner_reference(item.metadata)
-    pod = convert.pod(item, owners.key_of(reference) if reference else None)
+    pod = convert.pod(item, key_of(reference) if reference else None)
     serves = item.spec.restart_policy == "Always"
     mould = _one_copy(
         Mould(pod.spec, pod.labels, convert.annotations(item), reference, pod.owner, serves)
@@ -111,14 +112,14 @@ def of_controller(kind: str, item: api.Controller) -> ControllerEntry | Revision
         containers = (*(template.spec.init_containers or ()), *(template.spec.containers or ()))
         names = _recent_copy(frozenset(each.name for each in containers))
         return RevisionEntry(Owner(kind, item.metadata.name), reference, names)
-    workload = controllers.of_controller(owners.API_VERSIONS[kind], kind, item, reference)
+    workload = controllers.of_controller(API_VERSIONS[kind], kind, item, reference)
     return ControllerEntry(
         workload,
         reference,
-        owners.key_of(item.spec.workload_ref) if item.spec.workload_ref else None,
+        key_of(item.spec.workload_ref) if item.spec.workload_ref else None,
         {**(template.metadata.labels or {}), **workload.labels} if kind == "Job" else None,
     )
 
 
 def of_autoscaler(item: autoscalers.Item) -> AutoscalerEntry:
-    return AutoscalerEntry(owners.key_of(item.spec.scale_target_ref), autoscalers.autoscaler(item))
+    return AutoscalerEntry(key_of(item.spec.scale_target_ref), autoscalers.autoscaler(item))

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from trimtab.model.owners import API_VERSIONS
 from trimtab.model.workloads import plural_of
 from trimtab.sources.cluster import autoscalers, convert, entries
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.cluster.assemble import NamespaceBuilder
-from trimtab.sources.cluster.owners import API_VERSIONS
 
 
 class Kind(NamedTuple):

@@ -7,9 +7,6 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from trimtab.model.cluster import Namespace
-from trimtab.model.owners import API_VERSIONS as API_VERSIONS
-from trimtab.model.owners import is_read as is_read
-from trimtab.model.owners import key_of as key_of
 from trimtab.model.owners import managing_owner
 from trimtab.model.workloads import Owner, Pod
 from trimtab.profiling.ownership import SCHEDULED_JOB

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from trimtab.model.notes import some_of
+from trimtab.model.owners import is_read
 from trimtab.model.workloads import Owner
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.cluster.convert import is_static
-from trimtab.sources.cluster.owners import is_read, without_group
+from trimtab.sources.cluster.owners import without_group
 
 POD_LEVEL = "The pod's own spec.resources decide what it reserves."
 

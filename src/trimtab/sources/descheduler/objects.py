@@ -7,8 +7,7 @@ from msgspec import field
 from msgspec.structs import astuple
 
 from trimtab.model import rebalance
-from trimtab.model.balance import Selector
-from trimtab.model.workloads import Requirement
+from trimtab.model.workloads import Requirement, Selector
 from trimtab.scheduling.selectors import equalities
 
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]

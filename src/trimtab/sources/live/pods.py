@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from trimtab.kube.client import Client
 from trimtab.kube.http import HttpError
 from trimtab.model.errors import SourceError
-from trimtab.model.owners import is_part_of
+from trimtab.model.owners import is_part_of, key_of
 from trimtab.model.recording import Tie
 from trimtab.model.workloads import Owner, plural_of
 from trimtab.profiling.ownership import NOBODY
@@ -67,7 +67,7 @@ class OwnerReader:
     async def ties(self, pod: api.Pod) -> list[Tie]:
         """From the pod to its owner, and from there to the workload."""
         namespace, reference = pod.metadata.namespace, owners.owner_reference(pod.metadata)
-        owner = owners.key_of(reference) if reference else NOBODY
+        owner = key_of(reference) if reference else NOBODY
         ties = [Tie(namespace, Owner("Pod", pod.metadata.name), owners.without_group(owner))]
         if reference and owner.kind in _BETWEEN:
             key = (namespace, reference.uid, owner)
@@ -84,7 +84,7 @@ class OwnerReader:
         if not (item := await read_go_between(self._client, namespace, child)):
             return None  # its name still tells of a Deployment or CronJob
         reference = owners.owner_reference(item.metadata)
-        parent = owners.key_of(reference) if reference else NOBODY
+        parent = key_of(reference) if reference else NOBODY
         if child.kind != "Job":
             return Tie(namespace, child, owners.without_group(parent))
         if not is_part_of(child.kind, parent.kind):

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from trimtab.model.balance import PodTerm, Rules, Selector, Spread
-from trimtab.model.workloads import Requirement
+from trimtab.model.balance import PodTerm, Rules, Spread
+from trimtab.model.workloads import Requirement, Selector
 from trimtab.scheduling.selectors import equalities, matches
 from trimtab.sources.cluster import constraints
 from trimtab.sources.cluster import objects as api

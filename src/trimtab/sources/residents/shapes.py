@@ -6,13 +6,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from trimtab.guarding import protections
-from trimtab.model.balance import Resident, Selector
+from trimtab.model.balance import Resident
 from trimtab.model.guard import Refusal
 from trimtab.model.notes import Note
 from trimtab.model.plan import Ref
 from trimtab.model.rebalance import Traits
 from trimtab.model.resources import MI, RESOURCES, Amounts, Resources
-from trimtab.model.workloads import PodSpec, is_static
+from trimtab.model.workloads import PodSpec, Selector, is_static
 from trimtab.scheduling.pods import pod_requests, qos_class, with_resources
 from trimtab.scheduling.selectors import equalities, matches
 from trimtab.sources.cluster import convert, owners

@@ -8,9 +8,8 @@ from trimtab.kube.client import Client
 from trimtab.kube.http import HttpError
 from trimtab.kube.owners import OwnerChains
 from trimtab.model.automation import AutomationStatus
-from trimtab.model.balance import Selector
 from trimtab.model.pdb import Pdb, pdbs_path
-from trimtab.model.workloads import PodSpec
+from trimtab.model.workloads import PodSpec, Selector
 from trimtab.sources.cluster import convert, owners
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.cluster.automated import read_automated

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import field
 
 from trimtab.model.automation import SIZED_ANNOTATION, Sized
+from trimtab.model.owners import key_of
 from trimtab.model.plan import Ref
 from trimtab.model.resources import RESOURCES, SIDES, Amounts, Resources, parse_amount
 from trimtab.model.standing import ContainerStanding, PodStanding, ResizeState
@@ -85,7 +86,7 @@ def claimants(raw: msgspec.Raw) -> list[Owner]:
     metadata = msgspec.json.decode(raw, type=api.Object).metadata
     if not (reference := owners.owner_reference(metadata)):
         return [Owner("Pod", metadata.name)]
-    owner = owners.key_of(reference)
+    owner = key_of(reference)
     parent = owners.likely_parent(owner, metadata.labels or {})
     return [owner, parent] if parent else [owner]
 
