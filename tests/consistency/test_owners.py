@@ -1,6 +1,7 @@
 """Gives one odd cluster to every feature, and compares their answers on owner and opt-out."""
 
 import asyncio
+import socket
 from types import SimpleNamespace
 
 import msgspec
@@ -239,3 +240,41 @@ def test_an_owner_above_the_workload_need_not_be_readable(odd, space, tmp_path):
     rules = [{"apiGroups": ["", "apps", "policy"], "resources": ["*"], "verbs": ["*"]}]
     assert outcomes(space.preview(rollout(web))) == ["opted-out"]
     assert outcomes(space.preview(rollout(web), via=space.user(rules, tmp_path))) == ["ready"]
+
+
+@pytest.fixture
+def broken_owner(space):  # noqa: F811
+    """An object that cannot be read at v2, because its conversion webhook refuses connections."""
+    group, crds = "broken.example.com", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    schema = {"served": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+    versions = [schema | {"name": name, "storage": name == "v1"} for name in ("v1", "v2")]
+    names = {"kind": "Db", "plural": "dbs"}
+    spec = {"group": group, "scope": "Namespaced", "names": names, "versions": versions}
+    space.api.send("POST", crds, {"metadata": {"name": f"dbs.{group}"}, "spec": spec})
+    paths = {name: f"/apis/{group}/{name}/namespaces/{space.name}/dbs" for name in ("v1", "v2")}
+    assert any(space.api.client.get(f"/apis/{group}/v2").is_success for _ in range(2000))
+    body = {"apiVersion": f"{group}/v1", "kind": "Db", "metadata": {"name": "db"}}
+    item = space.api.send("POST", paths["v1"], body)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        config = {"url": f"https://127.0.0.1:{closed.getsockname()[1]}"}
+        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": config}
+        conversion = {"strategy": "Webhook", "webhook": webhook}
+        space.api.patch(f"{crds}/dbs.{group}", {"spec": {"conversion": conversion}})
+        assert any(
+            space.api.client.get(f"{paths['v2']}/db").status_code == 500 for _ in range(2000)
+        )
+        yield item | {"apiVersion": f"{group}/v2"}
+
+
+def test_a_broken_owner_holds_back_routine_steps_but_not_an_emergency(space, broken_owner):  # noqa: F811
+    web, pod = space.deployment(), space.pod("a")
+    set_owner(space, web, broken_owner)
+    routine = evict(pod, web)
+    urgent = msgspec.structs.replace(routine, impact="emergency")
+    db = Ref(broken_owner["apiVersion"], "Db", "dbs", space.name, "db", "its-uid")
+    assert outcomes(space.preview(routine)) == ["rejected"]
+    assert outcomes(space.preview(urgent)) == ["ready"]
+    assert outcomes(space.preview(msgspec.structs.replace(urgent, workload=db))) == ["ready"]
+    space.annotate(web, OPT_OUT, "true")
+    assert outcomes(space.preview(urgent)) == ["opted-out"]

@@ -1,6 +1,7 @@
 """Checks a step against the live cluster, and tries it as a dry run. Nothing is changed here."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from trimtab.actions.changes import still_to_do, try_dry_run
 from trimtab.guarding import disruption, fields, protections, undoing
 from trimtab.guarding.ledger import Claim, aim_of
 from trimtab.kube.client import Client
+from trimtab.kube.http import HttpError
 from trimtab.kube.owners import OwnerChains
 from trimtab.model.guard import Json, Purpose, Refusal, Rules
 from trimtab.model.owners import is_well_known
@@ -44,7 +46,7 @@ class Inspection:
             space = await self._find(f"/api/v1/namespaces/{namespace}", or_forbidden=True)
             owner = await self._owner(step)
             protections.check_opt_out(filter(None, [live, space, owner]))
-            await self._check_owners(filter(None, [live, owner]))
+            await self._check_owners(step, filter(None, [live, owner]))
             draws = await self._disruption(step, live, owner)
             warning = await self._check_undo(step, live) if self._purpose == "undo" else ""
             admitted = await try_dry_run(self._client, step, live)
@@ -74,10 +76,27 @@ class Inspection:
             return undoing.warn_of_unready(await self._pods_of(live))
         return undoing.check_memory(step, live, self._memory)
 
-    async def _check_owners(self, items: Iterable[Json]) -> None:
-        for item in items:
-            chain = await self._chains.above(item)
-            protections.check_opt_out(e for e in chain if not protections.has_copied_opt_out(e))
+    async def _check_owners(self, step: Step, items: Iterable[Json]) -> None:
+        with self._reading_owners(step):
+            for item in items:
+                async for owner in self._chains.above(item):
+                    if not protections.has_copied_opt_out(owner):
+                        protections.check_opt_out([owner])
+
+    @contextmanager
+    def _reading_owners(self, step: Step) -> Iterator[None]:
+        """A server error for one owner, as when its conversion webhook is down, is not an outage.
+
+        It refuses only this step. An emergency or a rollback cannot wait for it, and goes on.
+        """
+        try:
+            yield
+        except HttpError as error:
+            if error.status < 500:
+                raise
+            if step.impact != "emergency" and self._purpose != "rollback":
+                message = f"an owner's opt-out could not be read ({error.detail}); try again"
+                raise Refusal(Outcome.REJECTED, message) from None
 
     async def _owner(self, step: Step) -> Json | None:
         """Reads the step's workload, where that is another object than its target."""
@@ -86,9 +105,11 @@ class Inspection:
             return None
         # No role can name every custom kind, and a node's disk must not fill up for that reason.
         optional = step.impact == "emergency" and not is_well_known(ref.api_version, ref.kind)
-        if item := await self._find(url_of(ref), or_forbidden=optional):
-            self._chains.add(item)
-        return item
+        with self._reading_owners(step) if optional else nullcontext():
+            if item := await self._find(url_of(ref), or_forbidden=optional):
+                self._chains.add(item)
+                return item
+        return None
 
     def _minds_disruption(self, step: Step) -> bool:
         restarts = step.action == "evict" or step.impact in ("restart", "emergency")
@@ -109,7 +130,7 @@ class Inspection:
             live = _rolled(live, owner)
             pods = await self._pods_of(live)
             protections.check_opt_out(pods)
-            await self._check_owners(pods)
+            await self._check_owners(step, pods)
         protections.check_do_not_disrupt([live, *pods])
         if step.action == "evict":
             return ()  # the Eviction API checks the budgets, and draws on them

@@ -1,5 +1,6 @@
 """Follows owner references through the API server, for the guard and for commands that evict."""
 
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import msgspec
@@ -34,14 +35,15 @@ class OwnerChains:
         key = key_of(OwnerReference(item["kind"], item["metadata"]["name"], item["apiVersion"]))
         self._objects[item["metadata"].get("namespace", ""), key] = item
 
-    async def above(self, item: Json) -> list[Json]:
-        """Gives the object's owner, that one's owner, and so on."""
-        namespace, chain = item["metadata"].get("namespace", ""), [item]
-        while len(chain) <= LONGEST_CHAIN and (reference := _owner_of(chain[-1])):
-            if not (owner := await self._get(namespace, reference)):
-                break
-            chain.append(owner)
-        return chain[1:]
+    async def above(self, item: Json) -> AsyncIterator[Json]:
+        """Yields the object's owner, that one's owner, and so on."""
+        namespace = item["metadata"].get("namespace", "")
+        for _ in range(LONGEST_CHAIN):
+            reference = _owner_of(item)
+            if not (reference and (owner := await self._get(namespace, reference))):
+                return
+            yield owner
+            item = owner
 
     async def workload(self, namespace: str, owner: OwnerReference) -> Ref:
         """Gives the workload of a pod that has this owner."""
