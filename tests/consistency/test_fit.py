@@ -173,12 +173,35 @@ def test_a_gpu_pod_is_advised_no_more_than_its_gpu_node_has(taints):
     assert "node-size" in codes(row)
 
 
-def test_a_template_that_sets_node_name_is_pinned_to_that_node():
+def memory_cap(nodes, template, pod):
+    web = replace(workload(template), pods=(replace(as_scanned(pod), node=nodes[0].name),))
+    caps = NodeSizes(Snapshot((), tuple(nodes))).caps(web, web.spec, web.spec)
+    return next((cap.amount for cap in caps if cap.resource == "memory"), None)
+
+
+@pytest.mark.parametrize("listed", [{}, {GPU: "0"}, {GPU: "1"}])
+def test_the_node_that_runs_a_gpu_pod_caps_it_while_its_gpus_are_not_listed(listed):
+    spec = {"containers": [container(limits={GPU: "2"})]}
+    assert memory_cap([node("gpu", memory="16Gi", **listed), node("large")], spec, spec) == 16 * GI
+
+
+def test_an_old_pod_without_a_gpu_says_nothing_of_a_gpu_pool_that_has_no_nodes():
+    assert memory_cap([node("plain")], {"containers": [container(limits={GPU: "1"})]}, {}) is None
+
+
+def test_a_toleration_that_the_template_has_lost_does_not_raise_the_cap():
+    nodes = [node("big", taints=[{"key": "big", "effect": "NoSchedule"}]), node("n", memory="16Gi")]
+    old = {"tolerations": [{"key": "big", "operator": "Exists"}]}
+    assert memory_cap(nodes, {}, old) == 16 * GI
+
+
+@pytest.mark.parametrize("taints", [[], [{"key": "dedicated", "effect": "NoSchedule"}]])
+def test_a_template_that_sets_node_name_is_pinned_to_that_node(taints):
     body = {"spec": {"template": manifest({"nodeName": "small"})}}
     web = controllers.of_controller(
         "apps/v1", "Deployment", msgspec.convert(body, api.Controller), None
     )
-    sizes = NodeSizes(Snapshot((), (node("small", memory="2Gi"), node("large"))))
+    sizes = NodeSizes(Snapshot((), (node("small", taints=taints, memory="2Gi"), node("large"))))
     assert [cap.amount for cap in sizes.caps(web, web.spec, web.spec)] == [8, 2 * GI]
     assert not can_move(web, as_scanned({"nodeName": "small"}))
 

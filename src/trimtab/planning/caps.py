@@ -253,35 +253,54 @@ class NodeSizes:
             return LARGEST_FARGATE_POD, "Fargate gives a pod at most {}"
         if not selects_a_size(current) and any(p.node in self._made_to_fit for p in workload.pods):
             return Amounts(), ""
-        # Admission adds tolerations that the template lacks, such as that of a GPU node's taint.
-        added = newest.spec.tolerations if (newest := _newest_pod(workload)) else ()
-        current = structs.replace(current, tolerations=current.tolerations + added)
+        current = _with_resource_tolerations(current, workload)
         return (
-            self._on_best_node(current, wanted),
+            _best(self._largest_nodes(workload, current), current, wanted),
             "the largest node that suits it has {} beside its DaemonSets",
         )
 
     def _on_fargate(self, workload: Workload) -> bool:
         return any(pod.node in self._fargate or is_for_fargate(pod) for pod in workload.pods)
 
-    def _on_best_node(self, current: PodSpec, wanted: PodSpec) -> Amounts:
-        key = (current.node_terms, current.tolerations, current.other_requests)
+    def _largest_nodes(self, workload: Workload, spec: PodSpec) -> list[Amounts]:
+        """The sizes that bound the pod. There are none if a node of any size can be had."""
+        key = (spec.node_terms, spec.tolerations, spec.other_requests)
         if key not in self._suitable:
-            if not selects_a_size(current) and self._made_to_fit_index.suitable(current).any():
-                self._suitable[key] = []  # a node of any size can be had
-            else:
-                suitable = self._room.index.suitable(current)
+            if not selects_a_size(spec) and self._made_to_fit_index.suitable(spec).any():
+                self._suitable[key] = []
+            elif (suitable := self._room.index.suitable(spec)).any() or not spec.other_requests:
                 self._suitable[key] = _largest(compress(self._room.beside_daemons(), suitable))
-        if len(largest := self._suitable[key]) == 1:
-            return largest[0]
-        now, then = pod_requests(current), pod_requests(wanted)
+            else:
+                return self._largest_hosts(workload, spec)
+        return self._suitable[key]
 
-        def merit(room: Amounts) -> tuple[float, ...]:
-            """Prefers a node that holds the pod now, then the best for memory, then for CPU."""
-            holds = all((room[r] or 0) >= min(now[r] or 0, then[r] or 0) for r in RESOURCES)
-            return holds, *(min(room[r] or 0, then[r] or 0) for r in reversed(RESOURCES))
+    def _largest_hosts(self, workload: Workload, spec: PodSpec) -> list[Amounts]:
+        """A node that runs such a pod has its GPUs, even while the device plugin lists none."""
+        hosts = {p.node for p in workload.pods if p.spec.other_requests == spec.other_requests}
+        suitable = self._room.index.suitable(structs.replace(spec, other_requests=()))
+        rooms = compress(zip(self._room.nodes, self._room.beside_daemons(), strict=True), suitable)
+        return _largest(room for node, room in rooms if node.name in hosts)
 
-        return max(largest, key=merit, default=Amounts())
+
+def _with_resource_tolerations(spec: PodSpec, workload: Workload) -> PodSpec:
+    """Admission lets a pod tolerate the taint that is named after a resource which it requests."""
+    if not (spec.other_requests and (newest := _newest_pod(workload))):
+        return spec
+    added = (each for each in newest.spec.tolerations if each.key in dict(spec.other_requests))
+    return structs.replace(spec, tolerations=(*spec.tolerations, *added))
+
+
+def _best(rooms: list[Amounts], current: PodSpec, wanted: PodSpec) -> Amounts:
+    """Prefers a node that holds the pod now, then the best for memory, then for CPU."""
+    if len(rooms) == 1:
+        return rooms[0]
+    now, then = pod_requests(current), pod_requests(wanted)
+
+    def merit(room: Amounts) -> tuple[float, ...]:
+        holds = all((room[r] or 0) >= min(now[r] or 0, then[r] or 0) for r in RESOURCES)
+        return holds, *(min(room[r] or 0, then[r] or 0) for r in reversed(RESOURCES))
+
+    return max(rooms, key=merit, default=Amounts())
 
 
 def _largest(rooms: Iterable[Amounts]) -> list[Amounts]:

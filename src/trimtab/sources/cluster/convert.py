@@ -23,6 +23,7 @@ from trimtab.model.workloads import (
     Pod,
     PodSpec,
     Requirement,
+    Toleration,
 )
 from trimtab.profiling.kills import resized_since
 from trimtab.sizing.risk.choice import layered
@@ -116,12 +117,15 @@ def pod_spec(spec: api.PodSpec, *, daemon: bool = False) -> PodSpec:
 
 
 def template_spec(spec: api.PodSpec) -> PodSpec:
-    """In a template, `nodeName` pins every pod to that node."""
+    """In a template, `nodeName` pins every pod to that node, whatever its NoSchedule taints."""
     converted = pod_spec(spec)
     if not spec.node_name:
         return converted
     named = Requirement(NODE_NAME, "In", (spec.node_name,))
-    return structs.replace(converted, node_terms=((named,),), names_its_node=True)
+    tolerations = (*converted.tolerations, Toleration(operator="Exists", effect="NoSchedule"))
+    return structs.replace(
+        converted, node_terms=((named,),), tolerations=tolerations, names_its_node=True
+    )
 
 
 def is_active(item: api.Pod) -> bool:
