@@ -45,6 +45,10 @@ class NodeIndex:
         self.soft_taints = functools.cache(self._soft_taints)
         self.topology = functools.cache(self._topology)
 
+    def __reduce__(self) -> tuple[type["NodeIndex"], tuple[Sequence[Node]]]:
+        """The operator's worker processes get a copy without the caches, which do not pickle."""
+        return NodeIndex, (self._nodes,)
+
     def suitable(self, spec: PodSpec, *, now: bool = False) -> Mask:
         return self.filter(spec.node_terms, spec.tolerations, spec.other_requests, now=now)
 
