@@ -133,3 +133,11 @@ def test_a_pod_that_is_no_longer_ready_is_not_called_healthy(in_place, outcome):
     watching = watch(size, in_place=in_place)
     assert states(watching, standing(size, pod(name, size)), 0) == "settled"
     assert states(watching, standing(size, pod(name, size, ready=False)), 5) == outcome
+
+
+@pytest.mark.parametrize(("killed", "state"), [(NOW, "failed"), (NOW - 1000, "settled")])
+def test_a_rerun_counts_a_kill_in_the_second_in_which_the_run_began(killed, state):
+    """The second run of one second is recorded as starting a millisecond later."""
+    size = "1 1Gi 2 1Gi"
+    resumed = Watch(list(watch(size).steps.values()), None, NOW + 1, NOW + MINUTE, 5 * MINUTE)
+    assert states(resumed, standing(size, pod("new", size, 1, killed, killed)), 1) == state

@@ -34,7 +34,8 @@ class Watch:
     ) -> None:
         self.steps = {step.target: step for step in steps if any(moves(step))}
         self.in_place = any(step.action == "resize" for step in steps)
-        self._before, self._began, self.observe = before, began, observe
+        self._before, self.observe = before, observe
+        self._began = began - began % SECOND  # a pod's status gives a kill's time in whole seconds
         self._old_pods = {pod.ref: pod for pod in before.pods} if before else {}
         self._rolls = any(step.impact == "restart" for step in self.steps.values())
         self._was_well = self._began_well = before is not None and self._is_well(before, now)
