@@ -185,8 +185,10 @@ class _Sizing:
             self._unsized.pop(name, None)
 
     def _remember(self, sized: SizedNamespace, policies: Policies) -> None:
-        name = sized.namespace.name
-        self._shapes[name] = _shape(sized.namespace, policies)
+        name, shape = sized.namespace.name, _shape(sized.namespace, policies)
+        if sized.problem and self._shapes.get(name, shape) != shape:
+            self._again.add(name)  # the read that saw this change failed, but stored history serves
+        self._shapes[name] = shape
         self._kills[name] = _kills(sized.namespace, before=sized.window.end)
         if sized.problem:
             return
