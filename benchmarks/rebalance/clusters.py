@@ -8,8 +8,8 @@ from msgspec import structs
 from trimtab.model.balance import Cluster, Host, HostPort, PodTerm, Resident, Rules, Spread
 from trimtab.model.cluster import Node, Taint
 from trimtab.model.resources import GI, MI, RESOURCES, Amounts
-from trimtab.model.workloads import Requirement, Toleration
-from trimtab.scheduling.interpod import HOSTNAME, ZONE
+from trimtab.model.workloads import HOSTNAME, Requirement, Toleration
+from trimtab.scheduling.interpod import ZONE
 
 LOW, HIGH = 0.4, 0.7
 # Of every 50 nodes, how many are not ordinary. See _Builder.fill for the roles.

@@ -2,8 +2,9 @@
 
 from datetime import UTC, datetime
 
-from trimtab.model.balance import Host, PodTerm, Resident, Rules, Selector
+from trimtab.model.balance import Host, PodTerm, Resident, Rules
 from trimtab.model.cluster import Node
+from trimtab.model.workloads import Selector
 
 from ..fleet.common import Json
 

@@ -4,8 +4,8 @@ from trimtab.balancing.planner import plan
 from trimtab.model.balance import Cluster, Goal, Host, PodTerm, Resident, Rules
 from trimtab.model.cluster import Node
 from trimtab.model.resources import GI, Amounts
-from trimtab.model.workloads import Requirement
-from trimtab.scheduling.interpod import HOSTNAME, ZONE
+from trimtab.model.workloads import HOSTNAME, Requirement
+from trimtab.scheduling.interpod import ZONE
 
 LIMITS = {"cpu": 0.7, "memory": 0.7}
 

@@ -12,7 +12,7 @@ from trimtab.balancing.planner import plan
 from trimtab.balancing.rehearsal import Rehearsal
 from trimtab.model.balance import Cluster
 from trimtab.model.resources import RESOURCES
-from trimtab.scheduling.interpod import HOSTNAME
+from trimtab.model.workloads import HOSTNAME
 
 
 @pytest.fixture(scope="module", params=range(4))

@@ -6,8 +6,8 @@ from tests.balancing.clusters import fixed, having, node, planned, pod, term, wh
 from trimtab.model.balance import HostPort, Spread
 from trimtab.model.cluster import Taint
 from trimtab.model.resources import MI, Amounts
-from trimtab.model.workloads import NODE_NAME, Toleration
-from trimtab.scheduling.interpod import HOSTNAME, ZONE
+from trimtab.model.workloads import HOSTNAME, NODE_NAME, Toleration
+from trimtab.scheduling.interpod import ZONE
 from trimtab.scheduling.scheduler import Scheduler, sample_size
 
 ZONED = [node("a", "east"), node("b", "east"), node("c", "west")]

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from trimtab.model.workloads import Requirement, Selector
+from trimtab.model.workloads import Requirement, Selector, equalities
 
 
 class _Metadata(Struct, frozen=True):
@@ -48,9 +48,8 @@ def pdbs_path(namespace: str = "") -> str:
 
 def selector_of(labels: dict[str, Any]) -> Selector:
     """Reads the JSON of a label selector."""
-    equal = [Requirement(k, "In", (v,)) for k, v in (labels.get("matchLabels") or {}).items()]
     expressions = [
         Requirement(each["key"], each["operator"], tuple(each.get("values") or ()))
         for each in labels.get("matchExpressions") or ()
     ]
-    return (*equal, *expressions)
+    return (*equalities(labels.get("matchLabels")), *expressions)

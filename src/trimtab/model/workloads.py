@@ -12,6 +12,7 @@ Role = Literal["main", "sidecar", "init", "injected"]
 
 ANNOTATION_PREFIX = "trimtab.dev/"
 MIRROR = "kubernetes.io/config.mirror"  # holds the UID by which the kubelet knows a static pod
+HOSTNAME = "kubernetes.io/hostname"
 NODE_NAME = "metadata.name"  # as the key of a node Requirement, it stands for matchFields
 
 
@@ -42,6 +43,11 @@ class Requirement(Struct, frozen=True):
 
 
 Selector = tuple[Requirement, ...]  # all must hold, so an empty one selects everything
+
+
+def equalities(labels: Mapping[str, str] | None) -> Selector:
+    """Turns a `matchLabels` or a `nodeSelector` into requirements."""
+    return tuple(Requirement(key, "In", (value,)) for key, value in (labels or {}).items())
 
 
 class Toleration(Struct, frozen=True):

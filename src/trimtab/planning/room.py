@@ -11,11 +11,11 @@ import numpy as np
 from trimtab.model.cluster import Snapshot
 from trimtab.model.resources import RESOURCES, Amounts, round_down
 from trimtab.model.usage import Floats
-from trimtab.model.workloads import Pod, PodSpec, Workload
+from trimtab.model.workloads import HOSTNAME, Pod, PodSpec, Workload
 from trimtab.scheduling.nodes import Indices, Mask, NodeIndex
 from trimtab.scheduling.placement import takes_workloads
 from trimtab.scheduling.pods import pod_requests
-from trimtab.scheduling.provisioning import HOSTNAME, is_made_to_fit, is_serverless
+from trimtab.scheduling.provisioning import is_made_to_fit, is_serverless
 
 _BISECTIONS = 16
 _NOISE = 1e-6

@@ -33,7 +33,7 @@ def _starvation(now: Resources, found: Findings, settings: Settings) -> Iterator
     """Usage above the request, unless the estimate says that it is over."""
     evidence = found.evidence
     p95, peak = evidence.usage.cpu_p95 or 0, evidence.needed(evidence.revision_peak)
-    used = max((each.memory for each in evidence.shortages), default=0)
+    used = evidence.memory_in_shortages
     cpu, memory = now.requests.cpu, now.requests.memory
     short = [r for r in settings.resources if _expects_over(found.estimate, r, now.requests[r])]
     if "memory" in settings.resources and memory and used > memory:

@@ -8,12 +8,11 @@ import numpy as np
 
 from trimtab.model.balance import Resident, Spread
 from trimtab.model.usage import Floats
-from trimtab.model.workloads import Selector
+from trimtab.model.workloads import HOSTNAME, Selector
 from trimtab.scheduling.neighbours import Neighbours, selects
 from trimtab.scheduling.nodes import Mask, NodeIndex
 from trimtab.scheduling.selectors import matches
 
-HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 _DEFAULT_SKEWS = {HOSTNAME: 3, ZONE: 5}
 

@@ -2,9 +2,8 @@
 
 from trimtab.model.cluster import Node
 from trimtab.model.resources import GI, Amounts
-from trimtab.model.workloads import NODE_NAME, Pod, PodSpec
+from trimtab.model.workloads import HOSTNAME, NODE_NAME, Pod, PodSpec
 
-HOSTNAME = "kubernetes.io/hostname"
 # Fargate's largest size is 16 vCPU and 120 GB, of which it adds 256 MB to the pod's request.
 LARGEST_FARGATE_POD = Amounts(16, 119.75 * GI)
 

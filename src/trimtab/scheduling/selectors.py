@@ -36,11 +36,6 @@ def parse_selector(text: str) -> tuple[Requirement, ...]:
     return tuple(requirements)
 
 
-def equalities(labels: Mapping[str, str] | None) -> tuple[Requirement, ...]:
-    """A `matchLabels` or `nodeSelector`."""
-    return tuple(Requirement(key, "In", (value,)) for key, value in (labels or {}).items())
-
-
 def matches(labels: Mapping[str, str], requirements: Iterable[Requirement]) -> bool:
     return all(_meets(labels.get(each.key), each) for each in requirements)
 

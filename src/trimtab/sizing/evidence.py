@@ -63,6 +63,11 @@ class Evidence:
     memory: MemoryDetail = field(default_factory=MemoryDetail)
     near_memory_limit: int = 0  # for how long its working set was within a tenth of the limit
 
+    @property
+    def memory_in_shortages(self) -> int:
+        """The most memory that it was reported to use in a shortage, or 0 if none was reported."""
+        return max((each.memory for each in self.shortages), default=0)
+
     def needed(self, peak: float | None) -> float:
         """How much of a working-set peak a request or limit has to cover.
 

@@ -27,7 +27,7 @@ def memory_need(
         notes.append(killed.note)
         if killed.note.code == "oom-raises-capped":
             return None
-    used = max((each.memory for each in evidence.shortages), default=0)
+    used = evidence.memory_in_shortages
     floor = max(killed.amount if killed else 0, used * _HEADROOM)
     if estimate is None and not floor:
         return None

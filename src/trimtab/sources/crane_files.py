@@ -8,8 +8,7 @@ import msgspec
 
 from trimtab.documents import parse_documents, read_documents
 from trimtab.model.errors import InputError
-from trimtab.model.workloads import Requirement
-from trimtab.scheduling.selectors import equalities
+from trimtab.model.workloads import Requirement, equalities
 from trimtab.sizing.peers.crane_rules import CraneRule, ResourceSelector
 from trimtab.sizing.peers.crane_settings import CraneConfig, parse_setting
 

@@ -7,9 +7,9 @@ import msgspec
 
 from trimtab.model.errors import InputError
 from trimtab.model.policies import LabelSelector, PolicyObject, Scope
-from trimtab.model.workloads import Owner, Requirement, Workload
+from trimtab.model.workloads import Owner, Requirement, Workload, equalities
 from trimtab.planning.subjects import is_named, parse_workload
-from trimtab.scheduling.selectors import equalities, matches
+from trimtab.scheduling.selectors import matches
 
 _BUILT_IN = ("deployment", "statefulset", "daemonset", "cronjob", "replica", "rollout")
 

@@ -88,16 +88,16 @@ class Explanation:
             and answer.pattern != "earlier level"
         ):
             return f"as the last 24 hours needed only {self._show(last_day)}"
+        return f"as only {self._days_above(answer)} needed more than that"
+
+    def _days_above(self, answer: Forecast) -> str:
         needs = self._daily_needs(answer)
-        more = sum(need > self._amount for need in needs)
-        return f"as only {more} of {len(needs)} days needed more than that"
+        return f"{sum(need > self._amount for need in needs)} of {len(needs)} days"
 
     def _peak_has_passed(self, answer: Forecast) -> str:
-        needs = self._daily_needs(answer)
-        more = sum(need > self._amount for need in needs)
         counted = self.series.values[-len(answer.past.values) :]
         day = _date(self.series.slots.item(int(counted.argmax()) - len(counted)))
-        return f"as that was on {day}, and only {more} of {len(needs)} days needed more"
+        return f"as that was on {day}, and only {self._days_above(answer)} needed more"
 
     def _why_more(self, answer: Forecast, seen: float) -> str:
         if self.change and self.change.ratio > 1:

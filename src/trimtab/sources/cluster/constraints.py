@@ -6,11 +6,17 @@ from collections.abc import Iterator
 from trimtab.guarding.protections import forbids_disruption
 from trimtab.model.balance import HostPort
 from trimtab.model.resources import RESOURCES, parse_amount
-from trimtab.model.workloads import NODE_NAME, AntiAffinityTerm, Requirement, Selector, Toleration
-from trimtab.scheduling.selectors import equalities
+from trimtab.model.workloads import (
+    HOSTNAME,
+    NODE_NAME,
+    AntiAffinityTerm,
+    Requirement,
+    Selector,
+    Toleration,
+    equalities,
+)
 from trimtab.sources.cluster import objects as api
 
-_HOSTNAME = "kubernetes.io/hostname"
 _AUTOSCALER = "cluster-autoscaler.kubernetes.io/"
 _NO_NODE = (Requirement(NODE_NAME, "In"),)
 
@@ -84,7 +90,7 @@ def has_other_rules(spec: api.PodSpec) -> bool:
     spread = spec.topology_spread_constraints or ()
     return (
         bool(affinity.required or spec.resource_claims)
-        or any(term.topology_key != _HOSTNAME for term in anti.required or ())
+        or any(term.topology_key != HOSTNAME for term in anti.required or ())
         or any(each.when_unsatisfiable == "DoNotSchedule" for each in spread)
         or has_volume_claims(spec)
         or spec.scheduler_name not in ("", "default-scheduler")

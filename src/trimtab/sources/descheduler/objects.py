@@ -7,8 +7,7 @@ from msgspec import field
 from msgspec.structs import astuple
 
 from trimtab.model import rebalance
-from trimtab.model.workloads import Requirement, Selector
-from trimtab.scheduling.selectors import equalities
+from trimtab.model.workloads import Requirement, Selector, equalities
 
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 Source = Literal["KubernetesMetrics", "Prometheus"]

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from trimtab.model.balance import PodTerm, Rules, Spread
-from trimtab.model.workloads import Requirement, Selector
-from trimtab.scheduling.selectors import equalities, matches
+from trimtab.model.workloads import Requirement, Selector, equalities
+from trimtab.scheduling.selectors import matches
 from trimtab.sources.cluster import constraints
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.cluster.constraints import label_requirements

@@ -12,9 +12,9 @@ from trimtab.model.notes import Note
 from trimtab.model.plan import Ref
 from trimtab.model.rebalance import Traits
 from trimtab.model.resources import MI, RESOURCES, Amounts, Resources
-from trimtab.model.workloads import PodSpec, Selector, is_static
+from trimtab.model.workloads import PodSpec, Selector, equalities, is_static
 from trimtab.scheduling.pods import pod_requests, qos_class, with_resources
-from trimtab.scheduling.selectors import equalities, matches
+from trimtab.scheduling.selectors import matches
 from trimtab.sources.cluster import convert, owners
 from trimtab.sources.cluster import objects as api
 from trimtab.sources.residents import objects
