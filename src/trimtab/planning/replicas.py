@@ -69,7 +69,7 @@ def resized_notes(container: Container, specs: Specs) -> Iterator[Note]:
 
 
 def uneven_note(found: Findings) -> Note | None:
-    """For a DaemonSet, whose pods all get one size however much their nodes differ."""
+    """Warns if one pod of a DaemonSet uses far more CPU than the rest, as all get one size."""
     seen, extent = found.evidence.replicas, found.evidence.extents.get("cpu")
     if not seen or not extent or (pods := seen.pod_time / max(1, extent.observed)) < 1.5:
         return None
@@ -90,7 +90,7 @@ def most_replicas(findings: Sequence[Findings]) -> int:
 
 
 def schedule_of(workload: Workload, findings: Sequence[Findings]) -> Schedule:
-    """From the history of the container that ran longest."""
+    """Works out how many pods run on average, from the container with the longest history."""
     histories = [
         (seen, each.evidence.extents["cpu"], each.subject.window)
         for each in findings

@@ -72,11 +72,11 @@ def with_health(workload: Workload, now: int) -> Workload:
     """Marks the pods that are unhealthy at `now` for a reason that depends on the time."""
     if not any(pod.unready_since or pod.crashed_again for pod in workload.pods):
         return workload
-    pods = (structs.replace(pod, unhealthy=_ailment(pod, now)) for pod in workload.pods)
+    pods = (structs.replace(pod, unhealthy=_why_unhealthy(pod, now)) for pod in workload.pods)
     return structs.replace(workload, pods=tuple(pods))
 
 
-def _ailment(pod: Pod, now: int) -> str:
+def _why_unhealthy(pod: Pod, now: int) -> str:
     if pod.unhealthy:
         return pod.unhealthy
     if pod.crashed_again and now - pod.crashed_again < _RECOVERY:

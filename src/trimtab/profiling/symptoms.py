@@ -23,8 +23,8 @@ LEAST_STALL_SECONDS = _STALLED_SHARE * _STALL_PERIOD / SECOND
 # While only some threads wait, the others work, so it takes more of that to show a shortage.
 LEAST_WAIT_SECONDS = 0.2 * _STALL_PERIOD / SECOND
 _CRASH_LOOP_PERIOD = 30 * MINUTE
-_LINGERING = 5 * MINUTE
-_MEMORY = 30 * MINUTE  # a state that shows again after a shorter gap is the same one
+_LASTING = 5 * MINUTE
+_STATE_GAP = 30 * MINUTE  # a state that shows again after a shorter gap is the same one
 
 Series = Sequence[Scraped]  # of one container or pod, from every scraper and every run
 
@@ -63,15 +63,18 @@ def merged(times: Iterable[Ints]) -> Ints:
 
 def onsets(times: Ints) -> Ints:
     """Where a state begins. A pod's status keeps showing how it ended for as long as it exists."""
-    return times[np.diff(times, prepend=times[:1] - 2 * _MEMORY) > _MEMORY] if len(times) else times
+    if not len(times):
+        return times
+    firsts: Ints = times[np.diff(times, prepend=times[:1] - 2 * _STATE_GAP) > _STATE_GAP]
+    return firsts
 
 
 def lasting_onsets(times: Ints) -> Ints:
     """Where a state has first lasted for some minutes."""
     starts = onsets(times)
-    later = times.searchsorted(starts + _LINGERING)
+    later = times.searchsorted(starts + _LASTING)
     reached = times[later[later < len(times)]]
-    lasted: Ints = reached[reached - starts[: len(reached)] < _MEMORY]
+    lasted: Ints = reached[reached - starts[: len(reached)] < _STATE_GAP]
     return lasted
 
 

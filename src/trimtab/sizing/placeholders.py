@@ -1,4 +1,4 @@
-"""Recognises the pods that only hold room, so that a cluster keeps spare nodes warm."""
+"""Recognises overprovisioning pods, which reserve capacity so that spare nodes keep running."""
 
 from trimtab.model.report import Usage
 from trimtab.model.resources import MI
@@ -8,7 +8,10 @@ _IDLE_CORES, _IDLE_MEMORY = 0.005, 16 * MI
 
 
 def is_placeholder(subject: Subject, usage: Usage) -> bool:
-    """Any two of the three signs will do, since real work may have a negative priority too."""
+    """Whether two of these hold: a negative priority, next to no usage, and the pause image.
+
+    One is not enough, since real work may have a negative priority too.
+    """
     preemptible = any(pod.spec.priority < 0 for pod in subject.workload.pods)
     idle = (
         usage.memory_max is not None

@@ -114,6 +114,6 @@ def _replay_hours(past: Past, horizon: int, risk: float) -> Replay | None:
 
 
 def _means(rows: Floats) -> Floats:
-    """Of each row's known values. NaN for a row with none."""
+    """Gives the mean of each row's known values, or NaN for a row that has none."""
     known = rows < np.inf
     return np.asarray(np.where(known, rows, 0).sum(axis=1) / known.sum(axis=1))

@@ -55,5 +55,5 @@ def _has_stopped(past: Past, slope: float) -> bool:
 
 
 def _slopes(days: list[tuple[int, float]]) -> list[float]:
-    """Between every two of these ages and levels, which come newest first."""
+    """Gives the slope between every two days. Each is an age and a level, newest first."""
     return [(new - old) / (then - age) for (age, new), (then, old) in combinations(days, 2)]

@@ -37,7 +37,10 @@ def days_since_shift(resource: Resource, past: Past, *, healthy: bool) -> int | 
 
 
 def _days_to_trust_a_fall(high: list[float]) -> int:
-    """Over a week. If use fell in two steps, the first may have been a weekend, which is added."""
+    """Gives the days that a fall in usage must last before it counts, which is over a week.
+
+    If usage fell in two steps, the first may have been a weekend, so two days are added.
+    """
     lately, before = high[: WEEK_DAYS - 1], high[WEEK_DAYS - 1 : WEEK_DAYS + 1]
     in_two_steps = bool(before) and max(before) > _middle(lately) + _CLEAR_FALL
     return WEEK_DAYS + 1 + _WEEKEND_DAYS * in_two_steps

@@ -43,7 +43,10 @@ def with_primary(original: Workload, primary: Workload) -> Workload:
 
 
 def autoscalers(own: list[Autoscaler], of_primary: list[Autoscaler]) -> Iterator[Autoscaler]:
-    """Those that bind the requests. A copy is never converted, since Flagger would overwrite it."""
+    """Yields the autoscalers that depend on the workload's requests.
+
+    Flagger's copies of them are left out, since it would overwrite any change to their targets.
+    """
     yield from own
     copies = {each.name + _SUFFIX for each in own}
     copies |= {each.scaled_object + _SUFFIX for each in own if each.scaled_object}

@@ -33,7 +33,7 @@ def statuses(item: api.Pod) -> list[api.ContainerStatus]:
 
 
 def memory_shortages(item: api.Pod) -> Iterator[Incident]:
-    """Every sign but an OOMKilled status, which is a Kill."""
+    """Yields every sign of a memory shortage except an OOMKilled status, which is a Kill."""
     name, status = item.metadata.name, item.status
     disruption = _condition(item, "DisruptionTarget", "True")
     if status.reason == "Evicted" or disruption:
@@ -120,7 +120,10 @@ def crashed_again(item: api.Pod) -> int | None:
 
 
 def unready_since(item: api.Pod) -> int | None:
-    """Only of a pod that serves. A Job's pod is not ready once any of its containers is done."""
+    """Gives the time at which a long-running pod stopped being ready.
+
+    A Job's pod gives None, because it is not ready as soon as any of its containers finishes.
+    """
     serves = item.status.phase == "Running" and item.spec.restart_policy == "Always"
     if serves and _should_work(item) and (unready := _condition(item, "Ready", "False")):
         started = item.status.start_time or item.metadata.creation_timestamp
@@ -142,7 +145,7 @@ def _end(state: api.State | None) -> api.Terminated | None:
 
 
 def _when(item: api.Pod, date: datetime | None) -> int:
-    """Without a date, the latest change that the status shows."""
+    """Gives the date in milliseconds or, without one, the time of the last status change."""
     dates = [each.last_transition_time for each in item.status.conditions or ()]
     dates += (end.finished_at for each in statuses(item) if (end := _end(each.state)))
     return _latest([date]) or _latest(dates) or _latest([item.metadata.creation_timestamp]) or 0

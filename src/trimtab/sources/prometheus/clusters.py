@@ -56,7 +56,7 @@ class Clusters:
         self._known: set[frozenset[tuple[str, str]]] = set()  # origins that are this cluster's
 
     @property
-    def _ask(self) -> Lookups:
+    def _lookups(self) -> Lookups:
         return Lookups(self._store, self.naming, self._pods, self._window)
 
     def note(self) -> Note | None:
@@ -75,7 +75,7 @@ class Clusters:
             return
         namespaces = self._sampled_namespaces()
         while True:
-            self._usage, self._state = await self._ask.series(namespaces)
+            self._usage, self._state = await self._lookups.series(namespaces)
             matcher = await self._examine(self._usage, self._state)
             if not matcher or matcher in self.chosen:
                 break
@@ -84,7 +84,7 @@ class Clusters:
         self._examined.update(namespaces)
         if not self.chosen:
             self._refuse_other_spellings()
-            await self._refuse_strangers()
+            await self._refuse_unrelated_pods()
 
     async def ensure_ours(self, label_sets: Iterable[Labels]) -> None:
         """Raises InputError if one namespace's usage holds another cluster's series."""
@@ -102,7 +102,7 @@ class Clusters:
             and origin_of(each.labels, with_node=each.match in CONTRADICTIONS) not in self._known
         }
         for namespace in unknown - self._examined:
-            more, state = await self._ask.series([namespace])
+            more, state = await self._lookups.series([namespace])
             if matcher := await self._examine([*self._usage, *more], [*self._state, *state]):
                 value = matcher.value if matcher.operator == "=" else "VALUE"
                 raise InputError(
@@ -117,7 +117,7 @@ class Clusters:
     async def _demand_proof(self, namespace: str) -> None:
         pods = self._pods.by_namespace[namespace].values()
         if any(pod.running and pod.running_since < self._window.end - LINGERING for pod in pods):
-            usage, state = await self._ask.series([namespace])
+            usage, state = await self._lookups.series([namespace])
             running = [(namespace, pod.name) for pod in pods if pod.running]
             await self._pods.look_up(running[:COMPARED_PODS])
             series = self._matched(usage, self.naming.usage)
@@ -170,12 +170,12 @@ class Clusters:
             await self._pods.look_up(live[: 2 * COMPARED_PODS])
             usage = self._matched(listed_usage, names)
         other_uids = self._has_own_uids(usage)
-        twin = None if other_uids else await self._ask.running_twin(usage)
+        twin = None if other_uids else await self._lookups.running_twin(usage)
         for label in labels:
             if matcher := await self._separate(label, usage, state, twin):
                 return matcher
         if not (twin or other_uids):
-            twin = await self._ask.overlapping_twin(usage)
+            twin = await self._lookups.overlapping_twin(usage)
         if twin:
             self._refuse_twin(twin, usage)
         self._remember(each for each in usage if origins.proof_of([each]))
@@ -197,16 +197,16 @@ class Clusters:
             if label in CLUSTER_LABELS or (not group.proof and twin in group.usage):
                 differs: bool | None = True
             else:
-                differs = await self._ask.differ(label, best, group)
+                differs = await self._lookups.differ(label, best, group)
             if differs is None and is_cluster_wide:
                 explained = origins.may_be_gone_pods(label, group, state)
-                differs = not explained and await self._ask.ran_beside(label, best, group)
+                differs = not explained and await self._lookups.ran_beside(label, best, group)
             if (
                 differs is None
                 and not best.proof
                 and origins.listed_apart(label, best, group, state)
             ):
-                differs = await self._ask.ran_in_same_period(label, best, group)
+                differs = await self._lookups.ran_in_same_period(label, best, group)
             if differs:
                 others.append(group)
         if not others:
@@ -250,7 +250,7 @@ class Clusters:
             what = "UID" if twin.match is Match.OTHER_UID else "node"
             raise _another_cluster(f"its pod {pod} has another {what} than the one that runs here")
 
-    async def _refuse_strangers(self) -> None:
+    async def _refuse_unrelated_pods(self) -> None:
         """Refuses a store that has only other pods, on other nodes, at a time when ours ran."""
         usage, nodes = self._matched(self._usage, self.naming.usage), self._pods.nodes()
         placed = [s for s in usage if pod_uid(s.labels) or s.labels.keys() & NODE_LABELS]
@@ -265,7 +265,7 @@ class Clusters:
         pods = (pod for name in namespaces for pod in self._pods.by_namespace[name].values())
         scope = Matcher.any_of(self.naming.usage.namespace, namespaces)
         ran = any(pod.active and pod.running_since < lately.start - LINGERING for pod in pods)
-        if ran and await self._ask.has_samples(lately, scope):
+        if ran and await self._lookups.has_samples(lately, scope):
             raise _another_cluster("it has other pods, and none of our pods or nodes")
 
     def _refuse_other_spellings(self) -> None:
