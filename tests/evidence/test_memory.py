@@ -6,7 +6,8 @@ import pytest
 from tests.evidence.cluster import App, serve
 from tests.support import faults
 from tests.support.builders import codes, message, spelled
-from tests.support.history import MI
+from tests.support.history import MEMORY, MI
+from trimtab.model.times import MINUTE
 
 pytestmark = pytest.mark.lab
 
@@ -24,7 +25,18 @@ def app(namespace, size, memory, spec=None, **others):
     return App(namespace, size, spec=spec or {}).runs().uses(0.09, memory, others=others)
 
 
+def scraped_twice(app):
+    """Adds the working set from the kubelet's resource endpoint, scraped a minute sooner."""
+    _, labels, times, values = next(each for each in app.series if each[0] == MEMORY)
+    labels = {key: labels[key] for key in ("namespace", "pod", "container")}
+    app.series.append(
+        (MEMORY, labels | {"metrics_path": "/metrics/resource"}, times - MINUTE, values)
+    )
+    return app
+
+
 APPS = [
+    scraped_twice(app("scraped-twice", READER, nightly(320, 2040), **{ACTIVE: nightly(20, 1740)})),
     app("rss", READER, 1990, rss=300, cache=1700),
     app("only-cache", READER, 1990, cache=1690),
     app("active-file", READER, 1990, **{ACTIVE: 1690}),
@@ -56,7 +68,8 @@ def memory(row):
 
 
 @pytest.mark.parametrize(
-    "namespace", ["rss", "only-cache", "active-file", "nightly-backup", "guaranteed"]
+    "namespace",
+    ["rss", "only-cache", "active-file", "nightly-backup", "guaranteed", "scraped-twice"],
 )
 def test_page_cache_raises_neither_a_request_nor_a_limit(cluster, namespace):
     row = cluster.row(namespace, resource="memory")

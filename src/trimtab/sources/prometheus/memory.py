@@ -148,7 +148,9 @@ class _Queries:
             return Selector(metric, (*self._scope, *matchers))
 
         def working_set_less(metric: str) -> Callable[[str], str]:
-            rest = f"max by ({labels}) ({series(MEMORY)}) - max by ({labels}) ({series(metric)})"
+            # The subtraction pairs series with equal labels, so both sides are from one scrape.
+            # Another job's working set may be newer, and cache read since then would count as used.
+            rest = f"max by ({labels}) ({series(MEMORY)} - {series(metric)})"
             return lambda duration: f"max_over_time(({rest}){_every(duration, '1m')})"
 
         queries = []
