@@ -12,29 +12,36 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from trimtab.model.automation import AutomationSpec
-from trimtab.model.cluster import Namespace, Snapshot
-from trimtab.model.guard import Rules
-from trimtab.model.plan import Ref
-from trimtab.model.profile import SLOT
-from trimtab.model.resources import Amounts, Resources
-from trimtab.model.standing import ContainerStanding, Held, PodStanding, Progress, Standing
-from trimtab.model.times import DAY, MINUTE, Span
-from trimtab.model.usage import Floats, PodUsage, Rates
-from trimtab.model.workloads import Container, Pod, PodSpec, Target, Workload
-from trimtab.planning.apply.wishes import moves
-from trimtab.planning.automation.case import Case
-from trimtab.planning.automation.decisions import decide
-from trimtab.planning.automation.outlook import Outlook, look_ahead
-from trimtab.planning.automation.terms import read_terms
-from trimtab.planning.caps import NodeSizes
-from trimtab.profiling.reduce import reduce_usage
+from trimtab.base.resources import Amounts, Resources
+from trimtab.base.series import Floats, Rates
+from trimtab.base.times import DAY, MINUTE, Span
+from trimtab.base.values import Values
+from trimtab.cluster.guard.model import Rules
+from trimtab.cluster.guard.plan import Ref
+from trimtab.features.apply.logic.desired import moves
+from trimtab.features.apply.model.status import (
+    ContainerStanding,
+    Held,
+    PodStanding,
+    Progress,
+    Standing,
+)
+from trimtab.features.recommend.logic.bounds.caps import NodeSizes
+from trimtab.features.recommend.workflow.request import read_request
+from trimtab.k8s.crds.automation import AutomationSpec
+from trimtab.k8s.snapshot import Namespace, Snapshot
+from trimtab.k8s.workloads import Container, Pod, PodSpec, Target, Workload
+from trimtab.operator.automation.logic.decisions import decide
+from trimtab.operator.automation.logic.forecast import Outlook, look_ahead
+from trimtab.operator.automation.logic.inputs import Case
+from trimtab.operator.automation.logic.settings import read_terms
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.peers.vpa import VpaEstimator
 from trimtab.sizing.risk.estimator import estimate_subject
 from trimtab.sizing.settings import Settings
-from trimtab.workflows.request import read_request
-from trimtab.workflows.values import Values
+from trimtab.usage.profile import SLOT
+from trimtab.usage.profiling.reduce import reduce_usage
+from trimtab.usage.samples import PodUsage
 
 SLOTS_A_DAY = DAY // SLOT
 SLOTS_A_PASS = 3

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from trimtab.model.autoscaling import Autoscaler, Metric
-from trimtab.model.times import DAY, HOUR, MINUTE, SECOND
-from trimtab.scaling.replay import Demand, Setup, replay
-from trimtab.scaling.tuning import Freedom, tune
+from trimtab.base.times import DAY, HOUR, MINUTE, SECOND
+from trimtab.features.autoscale.logic.replay import Demand, Setup, replay
+from trimtab.features.autoscale.logic.tuning import Freedom, tune
+from trimtab.k8s.autoscaling import Autoscaler, Metric
 
 RISK = 0.01
 STARTUP = MINUTE

@@ -19,11 +19,11 @@ from collections import deque
 import psutil
 from aiohttp import web
 
-from trimtab.kube.client import Client
-from trimtab.kube.kubeconfig import Access
-from trimtab.sources.live.feed import Feed
-from trimtab.sources.live.sampler import Sampler
-from trimtab.workflows.collector import NodeCollector
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.kubeconfig import Access
+from trimtab.usage.live.collector import NodeCollector
+from trimtab.usage.live.feed import Feed
+from trimtab.usage.live.sampler import Sampler
 
 LONGEST_ROUND_SECONDS = 1
 MOST_GROWTH = (

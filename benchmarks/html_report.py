@@ -8,10 +8,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.html.browser import chromium
-from tests.html.studies import multiplied
-from trimtab.reports.html.page import render
-from trimtab.workflows.study import study
+from tests.features.recommend.html.browser import chromium
+from tests.features.recommend.html.studies import multiplied
+from trimtab.features.recommend.output.html.page import render
+from trimtab.features.recommend.workflow.study import study
 
 RUNS = 5
 # Milliseconds in the page's own clock, each up to the frame that shows the result.

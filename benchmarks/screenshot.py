@@ -5,9 +5,9 @@ from pathlib import Path
 
 from PIL import Image
 
-from tests.html.browser import chromium, open_row
-from trimtab.reports.html.page import render
-from trimtab.workflows.study import study
+from tests.features.recommend.html.browser import chromium, open_row
+from trimtab.features.recommend.output.html.page import render
+from trimtab.features.recommend.workflow.study import study
 
 PICTURE = Path(__file__).parent.parent / "docs" / "images" / "report.png"
 WIDTH = 1240

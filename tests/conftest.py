@@ -12,7 +12,15 @@ from hypothesis import settings
 from tests.lab.kubelab.tools import bin_dir
 
 LAB_FIXTURES = {"lab", "site", "api_server", "fleet", "prometheus_with", "victoria_with"}
-WITH_OWN_SERVERS = {"lab", "fleet", "chart", "operator", "automation", "webhook", "guard"}
+WITH_OWN_SERVERS = {
+    "lab",
+    "fleet",
+    "chart",
+    "operator",
+    "operator/automation",
+    "operator/webhook",
+    "cluster/guard",
+}
 LAB_VARIABLES = {"TRIMTAB_LAB_BIN", "TRIMTAB_REQUIRE_LAB"}
 LAB_BIN = bin_dir()  # Looked up before XDG_CACHE_HOME moves.
 
@@ -29,7 +37,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.lab)
         # One worker takes a whole group, so that each slow fixture starts only once.
         shared = next((name for name in ("lab", "fleet") if name in used), None)
-        groups[item] = shared or item.path.parent.name
+        groups[item] = shared or item.path.parent.relative_to(Path(__file__).parent).as_posix()
         item.add_marker(pytest.mark.xdist_group(groups[item]))
     # The two labs' few tests take longest, so they start first. Then the largest groups do.
     sizes = Counter(groups.values())

@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 
-from trimtab.model.times import SECOND, parse_duration
+from trimtab.base.times import SECOND, parse_duration
 
 from ..fleet.common import HOST, FleetError
 from . import real, simulated

@@ -12,7 +12,7 @@ from pathlib import Path
 import aiohttp
 import psutil
 
-from trimtab.tasks import together
+from trimtab.base.tasks import together
 
 from ..fleet.common import HOST, FleetError
 from ..fleet.servers import free_ports

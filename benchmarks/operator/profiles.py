@@ -11,27 +11,28 @@ from pathlib import Path
 
 import numpy as np
 
-from trimtab.kube.client import Client
-from trimtab.kube.kubeconfig import load_access
-from trimtab.model.cluster import Namespace, Snapshot
-from trimtab.model.profile import Profile
-from trimtab.model.resources import MI
-from trimtab.model.times import DAY, HOUR, MINUTE, SECOND, Span
-from trimtab.model.usage import ContainerKey, Floats, Ints, PodUsage, Rates, Readings
-from trimtab.model.workloads import Owner
-from trimtab.profiling.history import History, Sighting
-from trimtab.profiling.ownership import Attribution, Link
-from trimtab.profiling.reduce import reduce_usage
-from trimtab.sources.cluster.snapshot import read_snapshot
-from trimtab.store.cache import Cache, Cached, identity_of
-from trimtab.store.chosen_store import ChosenStore, save_choice
-from trimtab.tasks import run
-from trimtab.workflows.history import SETTLING, whole_hours
-from trimtab.workflows.passes.sources import choice_name
-from trimtab.workflows.request import read_request
-from trimtab.workflows.scan import now
-from trimtab.workflows.store_options import read_store_options
-from trimtab.workflows.values import Values
+from trimtab.base.resources import MI
+from trimtab.base.series import Floats, Ints, Rates, Readings
+from trimtab.base.tasks import run
+from trimtab.base.times import DAY, HOUR, MINUTE, SECOND, Span
+from trimtab.base.values import Values
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.cluster.snapshot.reader import read_snapshot
+from trimtab.features.recommend.workflow.history import SETTLING, whole_hours
+from trimtab.features.recommend.workflow.request import read_request
+from trimtab.features.recommend.workflow.scan import now
+from trimtab.k8s.ownership import Attribution, Link
+from trimtab.k8s.snapshot import Namespace, Snapshot
+from trimtab.k8s.workloads import Owner
+from trimtab.operator.sizing.chosen_store import ChosenStore, save_choice
+from trimtab.operator.sizing.sources import choice_name
+from trimtab.usage.cache.database import Cache, Cached, identity_of
+from trimtab.usage.profile import Profile
+from trimtab.usage.profiling.history import History, Sighting
+from trimtab.usage.profiling.reduce import reduce_usage
+from trimtab.usage.samples import ContainerKey, PodUsage
+from trimtab.usage.sources.prometheus.options import read_store_options
 
 PODS = 10
 SCRAPE = 30 * SECOND

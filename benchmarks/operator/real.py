@@ -12,7 +12,7 @@ from pathlib import Path
 
 import yaml
 
-from trimtab.model.workloads import plural_of
+from trimtab.k8s.workloads import plural_of
 
 from ..fleet.api import Api
 from ..fleet.servers import Servers, free_ports

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from trimtab.model.workloads import plural_of
+from trimtab.k8s.workloads import plural_of
 
 from ..fleet.common import HOST
 from .cluster import Write

@@ -19,14 +19,14 @@ import aiohttp
 import msgspec
 import numpy as np
 
-from trimtab.actions.registration import KEYS
-from trimtab.kube.kubeconfig import load_access
-from trimtab.model.automation import AUTOMATION_VERSION, AutomationStatus, ContainerAutomation
-from trimtab.model.policies import GROUP_VERSION
-from trimtab.model.resources import Amounts, Resources
+from trimtab.base.resources import Amounts, Resources
+from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.cluster.guard.registration import KEYS
+from trimtab.k8s.crds.automation import AUTOMATION_VERSION, AutomationStatus, ContainerAutomation
+from trimtab.k8s.crds.policies import GROUP_VERSION
+from trimtab.k8s.wire import convert
+from trimtab.k8s.wire import schema as api
 from trimtab.operator.webhook import keys
-from trimtab.sources.cluster import convert
-from trimtab.sources.cluster import objects as api
 
 from ..fleet.common import HOST, FleetError
 from ..fleet.servers import free_ports

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from collections import Counter, defaultdict
 
-from trimtab.model.balance import Cluster
-from trimtab.scheduling.scheduler import Scheduler
+from trimtab.features.rebalance.logic.scheduler import Scheduler
+from trimtab.features.rebalance.model.planning import Cluster
 
 from . import baseline
 from .clusters import HIGH, LOW, Scene, loads, scene

@@ -1,8 +1,9 @@
 """One cycle of the descheduler's LowNodeUtilization (v0.36), by real usage, with its flaws."""
 
-from trimtab.model.balance import Cluster, Resident
-from trimtab.model.resources import RESOURCES
-from trimtab.scheduling.placement import tolerates
+from trimtab.base.resources import RESOURCES
+from trimtab.features.rebalance.model.planning import Cluster
+from trimtab.k8s.scheduling.model import Resident
+from trimtab.k8s.scheduling.nodes import tolerates
 
 from .clusters import HIGH, LOW, loads
 

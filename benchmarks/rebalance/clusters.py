@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from trimtab.model.balance import Cluster, Host, HostPort, PodTerm, Resident, Rules, Spread
-from trimtab.model.cluster import Node, Taint
-from trimtab.model.resources import GI, MI, RESOURCES, Amounts
-from trimtab.model.workloads import HOSTNAME, Requirement, Toleration
-from trimtab.scheduling.interpod import ZONE
+from trimtab.base.resources import GI, MI, RESOURCES, Amounts
+from trimtab.features.rebalance.model.planning import Cluster, Host
+from trimtab.k8s.scheduling.interpod import ZONE
+from trimtab.k8s.scheduling.model import HostPort, PodTerm, Resident, Rules, Spread
+from trimtab.k8s.snapshot import Node, Taint
+from trimtab.k8s.workloads import HOSTNAME, Requirement, Toleration
 
 LOW, HIGH = 0.4, 0.7
 # Of every 50 nodes, how many are not ordinary. See _Builder.fill for the roles.

@@ -2,9 +2,10 @@
 
 from datetime import UTC, datetime
 
-from trimtab.model.balance import Host, PodTerm, Resident, Rules
-from trimtab.model.cluster import Node
-from trimtab.model.workloads import Selector
+from trimtab.features.rebalance.model.planning import Host
+from trimtab.k8s.scheduling.model import PodTerm, Resident, Rules
+from trimtab.k8s.snapshot import Node
+from trimtab.k8s.workloads import Selector
 
 from ..fleet.common import Json
 

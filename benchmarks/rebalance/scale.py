@@ -6,8 +6,8 @@ import time
 
 from msgspec import structs
 
-from trimtab.balancing.planner import plan
-from trimtab.model.balance import Goal
+from trimtab.features.rebalance.logic.planner import plan
+from trimtab.features.rebalance.model.planning import Goal
 
 from .clusters import HIGH, KINDS, LOW, scene
 

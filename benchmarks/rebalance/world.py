@@ -16,7 +16,8 @@ from typing import NamedTuple
 import httpx
 from msgspec import structs
 
-from trimtab.model.balance import Cluster, Resident
+from trimtab.features.rebalance.model.planning import Cluster
+from trimtab.k8s.scheduling.model import Resident
 
 from ..fleet.api import Api
 from ..fleet.common import FleetError, Json

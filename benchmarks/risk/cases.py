@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.parquet as pq
 
-from trimtab.model.resources import MI, RESOURCES, Resource
-from trimtab.model.usage import Floats, Ints
+from trimtab.base.resources import MI, RESOURCES, Resource
+from trimtab.base.series import Floats, Ints
 from trimtab.sizing.risk.blend import Model
 from trimtab.sizing.risk.forecast import pose
 from trimtab.sizing.risk.past import DAY, HOUR

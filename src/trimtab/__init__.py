@@ -6,20 +6,22 @@ The names listed here are the whole public API. Submodules are private and may c
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Unpack
 
-from trimtab.model.errors import InputError, SourceError, TrimtabError
-from trimtab.options import Duration, Options
+from trimtab.base.errors import InputError, SourceError, TrimtabError
+from trimtab.base.option_table import Duration, Options
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
     from numpy.typing import ArrayLike
 
-    from trimtab.model.autoscale_report import AutoscaleReport, TuneReport
-    from trimtab.model.live import LiveUsage
-    from trimtab.model.notes import Note
-    from trimtab.model.report import (
+    from trimtab.base.notes import Note
+    from trimtab.base.resources import Amounts, Resources
+    from trimtab.features.autoscale.model import AutoscaleReport, TuneReport
+    from trimtab.features.autoscale.options import AutoscaleOptions
+    from trimtab.features.gate.options import GateOptions
+    from trimtab.features.gate.workflow.block import BudgetError, Gate
+    from trimtab.features.recommend.model.report import (
         Cluster,
-        Conversion,
         Member,
         NodeSavings,
         Recommendation,
@@ -27,15 +29,12 @@ if TYPE_CHECKING:
         Savings,
         Shard,
         Totals,
-        Usage,
         Window,
     )
-    from trimtab.model.resources import Amounts, Resources
-    from trimtab.model.workloads import Target
-    from trimtab.workflows.autoscale.options import AutoscaleOptions
-    from trimtab.workflows.collector import Collector
-    from trimtab.workflows.gate.block import BudgetError, Gate
-    from trimtab.workflows.gate.options import GateOptions
+    from trimtab.k8s.workloads import Target
+    from trimtab.sizing.model import Conversion, Usage
+    from trimtab.usage.live.collector import Collector
+    from trimtab.usage.live.model import LiveUsage
 
 __all__ = [
     "Amounts",
@@ -75,14 +74,14 @@ def recommend(**options: Unpack[Options]) -> "Report":
     SourceError if the cluster cannot be read. Where only some history could be read, the report's
     `complete` is false.
     """
-    from trimtab.workflows import recommend as workflow
+    from trimtab.features.recommend.workflow import recommend as workflow
 
     return workflow.recommend(options)
 
 
 def render(report: "Report", output: str = "table") -> str:
     """The report as `-o OUTPUT` prints it."""
-    from trimtab import reports
+    from trimtab.features.recommend import output as reports
 
     return reports.render(report, output)
 
@@ -101,7 +100,7 @@ def size(
     `cpu` holds cores and `memory` bytes, oldest first, `step` apart and ending now, with NaN where
     a sample is missing. A resource without samples is None in the answer.
     """
-    from trimtab.workflows import size as workflow
+    from trimtab.features.recommend.workflow import size as workflow
 
     return workflow.size(
         cpu, memory, step, horizon=horizon, cpu_risk=cpu_risk, memory_risk=memory_risk
@@ -110,14 +109,14 @@ def size(
 
 def autoscale(**options: "Unpack[AutoscaleOptions]") -> "AutoscaleReport":
     """What `trimtab autoscale` reports."""
-    from trimtab.workflows.autoscale import show
+    from trimtab.features.autoscale.workflow import show
 
     return show.autoscale(options)
 
 
 def tune(**options: "Unpack[AutoscaleOptions]") -> "TuneReport":
     """What `trimtab autoscale tune` reports."""
-    from trimtab.workflows.autoscale import tune as workflow
+    from trimtab.features.autoscale.workflow import tune as workflow
 
     return workflow.tune(options)
 
@@ -127,20 +126,22 @@ def gate(**options: "Unpack[GateOptions]") -> "AbstractContextManager[Gate]":
 
     Raises BudgetError on a violation, and SourceError if the measurement is incomplete.
     """
-    from trimtab.workflows.gate.block import around_block
+    from trimtab.features.gate.workflow.block import around_block
 
     return around_block(options)
 
 
 _HOMES = {
-    "BudgetError": "workflows.gate.block",
-    "Collector": "workflows.collector",
-    "LiveUsage": "model.live",
+    "BudgetError": "features.gate.workflow.block",
+    "Collector": "usage.live.collector",
+    "LiveUsage": "usage.live.model",
 }
 
 
 def __getattr__(name: str) -> Any:
     # The types are loaded on first use, so that `trimtab --help` does not wait for them.
     if name in __all__:
-        return getattr(import_module(f"trimtab.{_HOMES.get(name, 'model.report')}"), name)
+        return getattr(
+            import_module(f"trimtab.{_HOMES.get(name, 'features.recommend.model.report')}"), name
+        )
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -19,7 +19,7 @@ from tests.chart.pods import (
     sized_note,
 )
 from tests.chart.site import CROWDED, EMPTY, manifest
-from trimtab.model.resources import MI
+from trimtab.base.resources import MI
 
 WEBHOOK = f"{RELEASE}-webhook"
 VALUES = {

@@ -62,7 +62,7 @@ def _pip_settings():
 
 def _compile_the_decoders() -> None:
     """These take longest, and a fresh checkout that has only run the demo lacks them."""
-    from trimtab.sources.prometheus import chunks  # loads Numba
+    from trimtab.usage.sources.prometheus import chunks  # loads Numba
 
     frame = np.frombuffer(b"", np.uint8)
     chunks.next_series(frame, 0, np.empty(1, np.uint8))

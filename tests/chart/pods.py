@@ -4,8 +4,8 @@ import json
 from typing import NamedTuple
 
 from tests.chart.site import HOME, deployment, pod_spec
-from trimtab.model.automation import SIZED_ANNOTATION
-from trimtab.model.quantity import Quantity
+from trimtab.base.quantity import Quantity
+from trimtab.k8s.crds.automation import SIZED_ANNOTATION
 
 SPACE = "automated"
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from tests.chart import automating
 from tests.chart.helm import NAMESPACE
 from tests.chart.site import CROWDED, EMPTY, HOME, HOSTNAME, deployment, manifest, pod_spec
-from tests.pressure.conftest import marks_on
+from tests.features.pressure.conftest import marks_on
 
 SHOP, HOGS, DISK = "shop", "hogs", "disk"
 

@@ -6,7 +6,7 @@ import httpx
 
 from tests.chart.helm import NAMESPACE, RELEASE, helm, merged
 from tests.lab.kubelab.common import BUSYBOX_IMAGE, Lab, wait_for
-from trimtab.pressure.marks import TAINT
+from trimtab.features.pressure.logic.marks import TAINT
 
 # Only HOME has the image. Rebalancing keeps to the other two, and needs EMPTY to stay the emptiest.
 HOME, CROWDED, EMPTY = "node-1", "node-2", "node-3"

@@ -8,8 +8,8 @@ from tests.chart.automating import NEED, ROOMY, TIGHT, WEBHOOK, statuses
 from tests.chart.pods import SPACE, actual, is_ready, milli, running, sized_note
 from tests.chart.scenarios import evictions
 from tests.chart.site import CROWDED, EMPTY
-from trimtab.model.quantity import Quantity
-from trimtab.model.resources import MI
+from trimtab.base.quantity import Quantity
+from trimtab.base.resources import MI
 
 
 def shares(millicores):

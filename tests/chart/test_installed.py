@@ -9,8 +9,8 @@ import yaml
 from tests.chart.helm import CHART, NAMESPACE, RELEASE, helm
 from tests.chart.scenarios import DISK, HOGS, SHOP, evictions, marks, places
 from tests.chart.site import CROWDED, EMPTY, HOME, manifest, pod_spec
-from trimtab.model.quantity import Quantity
-from trimtab.model.resources import MI
+from trimtab.base.quantity import Quantity
+from trimtab.base.resources import MI
 
 AS_OPERATOR = f"--as=system:serviceaccount:{NAMESPACE}:{RELEASE}"
 

@@ -12,7 +12,7 @@ from tests.chart.helm import CHART, NAMESPACE, RELEASE, helm, render
 from tests.chart.image import PROJECT
 from tests.lab.kubelab.common import LabError
 from tests.support.servers import require_program
-from trimtab.pressure.marks import TAINT
+from trimtab.features.pressure.logic.marks import TAINT
 
 pytestmark = pytest.mark.lab
 

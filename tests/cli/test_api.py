@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import trimtab
-from trimtab.workflows.recommend import recommend
+from trimtab.features.recommend.workflow.recommend import recommend
 
 DOCS = Path(__file__).parents[2] / "docs"
 SCHEMA = DOCS / "report.schema.json"

@@ -126,7 +126,7 @@ def test_wrong_usage_or_no_kubeconfig_is_status_2(run, words):
 
 
 def test_a_fault_of_our_own_is_not_taken_for_a_failed_check(run, monkeypatch):
-    monkeypatch.setattr("trimtab.workflows.recommend.recommend", lambda *_: 1 / 0)
+    monkeypatch.setattr("trimtab.features.recommend.workflow.recommend.recommend", lambda *_: 1 / 0)
     done = run("recommend")
     assert done.status == 3
     assert "report it" in done.err and "ZeroDivisionError" in done.err

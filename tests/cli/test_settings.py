@@ -2,8 +2,8 @@
 
 import pytest
 
-from trimtab.cli.base import trimtab
-from trimtab.options import Options
+from trimtab.base.cli.commands import trimtab
+from trimtab.base.option_table import Options
 
 
 @pytest.fixture

@@ -7,27 +7,27 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from tests.automation.world import World
-from tests.planning.clusters import row_of, running, scan, uses
+from tests.features.recommend.logic.clusters import row_of, running, scan, uses
+from tests.operator.automation.world import World
 from tests.support.builders import codes, quota, resources
-from trimtab.model.cluster import Namespace, Snapshot
-from trimtab.model.resources import GI
-from trimtab.model.standing import Company
-from trimtab.model.workloads import Owner, Requirement, Workload
-from trimtab.planning.apply.templates import TemplatePlanner
-from trimtab.planning.apply.wishes import Left
-from trimtab.planning.automation.rooms import FreeCapacity
-from trimtab.planning.caps import NodeSizes, QuotaLedger
-from trimtab.planning.creation.quotas import Room
-from trimtab.planning.occupancy import BEFORE, Occupancy, lay_out
-from trimtab.planning.room import can_move
-from trimtab.scheduling.admission import quota_covers
-from trimtab.scheduling.scheduler import Scheduler
-from trimtab.sources.cluster import controllers, convert
-from trimtab.sources.cluster import objects as api
-from trimtab.sources.residents import objects
-from trimtab.sources.residents.shapes import shape_of
-from trimtab.sources.residents.surroundings import Surroundings
+from trimtab.base.resources import GI
+from trimtab.features.apply.logic.desired import Left
+from trimtab.features.apply.logic.rollouts import TemplatePlanner
+from trimtab.features.apply.model.status import Company
+from trimtab.features.rebalance.logic.scheduler import Scheduler
+from trimtab.features.rebalance.readers import objects
+from trimtab.features.rebalance.readers.references import Surroundings
+from trimtab.features.rebalance.readers.templates import shape_of
+from trimtab.features.recommend.logic.bounds.caps import NodeSizes, QuotaLedger
+from trimtab.features.recommend.logic.bounds.node_capacity import can_move
+from trimtab.features.recommend.logic.savings.occupancy import BEFORE, Occupancy, lay_out
+from trimtab.k8s.admission import quota_covers
+from trimtab.k8s.snapshot import Namespace, Snapshot
+from trimtab.k8s.wire import controllers, convert
+from trimtab.k8s.wire import schema as api
+from trimtab.k8s.workloads import Owner, Requirement, Workload
+from trimtab.operator.automation.logic.free_capacity import FreeCapacity
+from trimtab.operator.webhook.logic.quotas import Room
 
 GPU = "example.com/gpu"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

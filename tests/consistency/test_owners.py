@@ -7,20 +7,21 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from tests.cluster.objects import APPS, BATCH, Space, reference, template, unlisted
-from tests.guard.cluster import READY, evict, outcomes, rollout, url
-from tests.guard.conftest import new_space, own_server, space  # noqa: F401 (fixtures)
-from trimtab.actions.guard import Guard
-from trimtab.kube.client import Client
-from trimtab.kube.kubeconfig import load_access
-from trimtab.model.guard import OPT_OUT, Caps, Rules
-from trimtab.model.plan import Ref, Step
-from trimtab.planning.automation.case import Case
-from trimtab.sources.cluster.snapshot import read_snapshot
-from trimtab.sources.residents.reader import take_census
-from trimtab.sources.standing.reader import StandingReader
-from trimtab.sources.tenants import read_tenants, workload_of
-from trimtab.workflows.rebalance.proposal import step_for
+from tests.cluster.guard.cluster import READY, evict, outcomes, rollout, url
+from tests.cluster.guard.conftest import new_space, own_server, space  # noqa: F401 (fixtures)
+from tests.cluster.snapshot.objects import APPS, BATCH, Space, reference, template, unlisted
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.cluster.guard.guard import Guard
+from trimtab.cluster.guard.model import Caps, Rules
+from trimtab.cluster.guard.plan import Ref, Step
+from trimtab.cluster.snapshot.reader import read_snapshot
+from trimtab.features.apply.readers.status import StandingReader
+from trimtab.features.pressure.readers import read_tenants, workload_of
+from trimtab.features.rebalance.readers.cluster import take_census
+from trimtab.features.rebalance.workflow.proposal import step_for
+from trimtab.k8s.annotations import OPT_OUT
+from trimtab.operator.automation.logic.inputs import Case
 
 pytestmark = pytest.mark.lab
 

@@ -15,10 +15,10 @@ import pytest
 
 from benchmarks.fleet.servers import KUBERNETES_PROGRAMS, free_ports
 from tests.cli.conftest import run  # noqa: F401 (a fixture)
+from tests.features.rebalance.stage import Stage
 from tests.operator.replicas import Replica, eventually
-from tests.rebalance.stage import Stage
 from tests.support import history
-from trimtab.model.times import HOUR
+from trimtab.base.times import HOUR
 
 CRDS = Path(__file__).parents[2] / "charts/trimtab/crds"
 OURS = "/apis/trimtab.dev/v1"

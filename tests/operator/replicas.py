@@ -10,7 +10,7 @@ import time
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.guard import proxy as proxies
+from tests.cluster.guard import proxy as proxies
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/trimtab"
 

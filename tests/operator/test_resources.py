@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from tests.operator.conftest import CRDS, OURS
 from tests.support.builders import workload
-from trimtab.model import policies as model
-from trimtab.model.published import RecommendationObject
-from trimtab.planning.publishing.drift import published
-from trimtab.workflows.policies import Policies
+from trimtab.k8s.crds import policies as model
+from trimtab.k8s.crds.drift import published
+from trimtab.k8s.crds.recommendations import RecommendationObject
+from trimtab.operator.policies import Policies
 
 pytestmark = pytest.mark.lab
 

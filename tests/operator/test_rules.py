@@ -8,21 +8,21 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.builders import Seen, container, hpa, kill, plan, settings, workload
-from trimtab.model.errors import InputError
-from trimtab.model.policies import ClusterPolicySpec, Finding, Metadata, PolicyObject, Sizing
-from trimtab.model.published import RecommendationObject, RecommendationSpec, Status
-from trimtab.model.times import MINUTE
-from trimtab.model.workloads import Owner, Target
-from trimtab.operator.options import read_configuration
-from trimtab.planning.publishing import statuses
-from trimtab.planning.publishing.advice import advice_for, name_of, reference_to
-from trimtab.planning.publishing.drift import is_news, published
-from trimtab.workflows.policies import (
+from trimtab.base.errors import InputError
+from trimtab.base.times import MINUTE
+from trimtab.k8s.crds.drift import is_news, published
+from trimtab.k8s.crds.policies import ClusterPolicySpec, Finding, Metadata, PolicyObject, Sizing
+from trimtab.k8s.crds.recommendations import RecommendationObject, RecommendationSpec, Status
+from trimtab.k8s.workloads import Owner, Target
+from trimtab.operator.logic import statuses
+from trimtab.operator.logic.advice import advice_for, name_of, reference_to
+from trimtab.operator.policies import (
     Policies,
     pressure_values,
     rebalance_settings,
     with_field_names,
 )
+from trimtab.operator.settings import read_configuration
 
 WEB = workload("1 1Gi", labels={"tier": "front"})
 FRONT = {"matchLabels": {"tier": "front"}}

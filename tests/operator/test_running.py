@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from tests.live.fake import stamp
+from tests.features.pressure.conftest import marks_on
 from tests.operator.conftest import OURS
 from tests.operator.replicas import LEASE, eventually
-from tests.pressure.conftest import marks_on
-from trimtab.model.resources import GI
+from tests.usage.live.fake import stamp
+from trimtab.base.resources import GI
 
 pytestmark = pytest.mark.lab
 

@@ -7,20 +7,20 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.guard.proxy import failure
+from tests.cluster.guard.proxy import failure
 from tests.operator.conftest import OURS, SPACES
 from tests.operator.replicas import eventually, proxied
-from trimtab.kube.client import Client
-from trimtab.kube.fence import Fence
-from trimtab.model.errors import InputError
-from trimtab.operator import rebalancing, sizing, statuses
-from trimtab.operator.duties import during, until
-from trimtab.operator.options import read_configuration
+from trimtab.base.errors import InputError
+from trimtab.base.tasks import together
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.fence import Fence
+from trimtab.features.recommend.logic.namespaces import NamespacePlanner
+from trimtab.operator import rebalancing, statuses
+from trimtab.operator.controllers import during, until
+from trimtab.operator.settings import read_configuration
+from trimtab.operator.sizing import controller as sizing
+from trimtab.operator.sizing import publish, sizer
 from trimtab.operator.state import State
-from trimtab.planning.namespaces import NamespacePlanner
-from trimtab.tasks import together
-from trimtab.workflows import publish
-from trimtab.workflows.passes import sizer
 
 pytestmark = pytest.mark.lab
 

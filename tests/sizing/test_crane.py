@@ -16,8 +16,8 @@ from tests.support.vectors import (
     scraped,
     subject_for,
 )
-from trimtab.model.resources import GI, MI, Amounts, parse_amount, round_up
-from trimtab.model.times import DAY, HOUR, MINUTE, SECOND, Span
+from trimtab.base.resources import GI, MI, Amounts, parse_amount, round_up
+from trimtab.base.times import DAY, HOUR, MINUTE, SECOND, Span
 from trimtab.sizing.estimates import Estimate
 from trimtab.sizing.peers import promql
 from trimtab.sizing.peers.crane import IRATE_RANGE, CraneEstimator

@@ -7,10 +7,10 @@ import yaml
 
 from tests.support.builders import NOW, codes, report_of, workload
 from tests.support.vectors import crane_container, crane_usage, load_vectors
-from trimtab.model.resources import MI, RESOURCES, parse_amount
-from trimtab.model.times import HOUR
-from trimtab.model.workloads import Kill
-from trimtab.reports import render
+from trimtab.base.resources import MI, RESOURCES, parse_amount
+from trimtab.base.times import HOUR
+from trimtab.features.recommend.output import render
+from trimtab.k8s.workloads import Kill
 
 CASES = {case["name"]: case for case in load_vectors("crane")["cases"]}
 CORRECTED = {

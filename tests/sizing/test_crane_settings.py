@@ -1,9 +1,9 @@
 import pytest
 
 from tests.support.vectors import CRANE_WINDOW, subject_for
-from trimtab.model.errors import InputError
-from trimtab.model.resources import GI, MI
-from trimtab.model.times import DAY, MINUTE
+from trimtab.base.errors import InputError
+from trimtab.base.resources import GI, MI
+from trimtab.base.times import DAY, MINUTE
 from trimtab.sizing.peers.crane_rules import CraneRule, ResourceSelector
 from trimtab.sizing.peers.crane_settings import CraneConfig, CraneSettings
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.vectors import load_vectors
-from trimtab.model.times import HOUR, SECOND
+from trimtab.base.times import HOUR, SECOND
 from trimtab.sizing.peers.histogram import Buckets, Histogram
 
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.support.builders import hpa
 from tests.support.vectors import cuts_of, estimate_of, pod_usage, scraped, subject_for
-from trimtab.model.resources import GI, MI, Amounts
-from trimtab.model.times import DAY, HOUR, MINUTE, SECOND, Span
+from trimtab.base.resources import GI, MI, Amounts
+from trimtab.base.times import DAY, HOUR, MINUTE, SECOND, Span
 from trimtab.sizing.peers import promql
 from trimtab.sizing.peers.krr import STEP, KrrEstimator
 

@@ -2,7 +2,7 @@ import pytest
 from msgspec import structs
 
 from tests.support.builders import NOW, Seen, codes, kill, plan_one, spelled, workload
-from trimtab.model.times import DAY, HOUR
+from trimtab.base.times import DAY, HOUR
 
 
 def killed(now, *kills, estimate="1 50Mi", **options):

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.vectors import load_vectors
-from trimtab.model.errors import InputError
-from trimtab.model.resources import GI, MI, parse_amount
+from trimtab.base.errors import InputError
+from trimtab.base.resources import GI, MI, parse_amount
 from trimtab.sizing.specification import (
     DEFAULT_SPECIFICATIONS,
     parse_specifications,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.builders import NOW, codes, container, message, report_of, steady, workload
-from trimtab.model.times import DAY, HOUR, MINUTE
+from trimtab.base.times import DAY, HOUR, MINUTE
 
 SMALL = "100m 100Mi"
 

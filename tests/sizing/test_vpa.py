@@ -12,10 +12,10 @@ from tests.support.vectors import (
     subject_for,
     vpa_case,
 )
-from trimtab.model.notes import Note
-from trimtab.model.resources import GI, MI, Amounts, Resources
-from trimtab.model.times import DAY, HOUR, MINUTE, SECOND, Span
-from trimtab.model.workloads import Container, Kill
+from trimtab.base.notes import Note
+from trimtab.base.resources import GI, MI, Amounts, Resources
+from trimtab.base.times import DAY, HOUR, MINUTE, SECOND, Span
+from trimtab.k8s.workloads import Container, Kill
 from trimtab.sizing.estimates import Estimate
 from trimtab.sizing.peers.vpa import VpaEstimator
 

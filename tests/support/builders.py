@@ -8,22 +8,24 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import structs
 
-from trimtab.model.autoscaling import Autoscaler, Metric
-from trimtab.model.cluster import LimitRange, Namespace, Node, Quota, Snapshot
-from trimtab.model.quantity import Quantity
-from trimtab.model.report import Cluster, Usage
-from trimtab.model.resources import RESOURCES, Amounts, Resources, as_quantity, parse_amount
-from trimtab.model.times import DAY, MINUTE, Span
-from trimtab.model.usage import ContainerKey, PodUsage, Rates, Readings, Recording
-from trimtab.model.workloads import Container, Kill, Pod, PodSpec, Target, Workload
-from trimtab.planning.caps import NodeSizes, QuotaLedger
-from trimtab.planning.workloads import Surroundings, plan_workload
-from trimtab.scheduling.pods import as_admitted
+from trimtab.base.quantity import Quantity
+from trimtab.base.resources import RESOURCES, Amounts, Resources, as_quantity, parse_amount
+from trimtab.base.series import Rates, Readings
+from trimtab.base.times import DAY, MINUTE, Span
+from trimtab.base.values import Values
+from trimtab.features.recommend.logic.bounds.caps import NodeSizes, QuotaLedger
+from trimtab.features.recommend.logic.workloads import Surroundings, plan_workload
+from trimtab.features.recommend.model.report import Cluster
+from trimtab.features.recommend.workflow.recommend import from_recording
+from trimtab.features.recommend.workflow.request import read_request
+from trimtab.k8s.autoscaling import Autoscaler, Metric
+from trimtab.k8s.pods import as_admitted
+from trimtab.k8s.snapshot import LimitRange, Namespace, Node, Quota, Snapshot
+from trimtab.k8s.workloads import Container, Kill, Pod, PodSpec, Target, Workload
 from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.evidence import Evidence, Extent, Findings
-from trimtab.workflows.recommend import from_recording
-from trimtab.workflows.request import read_request
-from trimtab.workflows.values import Values
+from trimtab.sizing.model import Usage
+from trimtab.usage.samples import ContainerKey, PodUsage, Recording
 
 NOW = 1_700_000_040_000
 WINDOW = Span(NOW - 14 * DAY, NOW + 1)

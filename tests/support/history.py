@@ -15,7 +15,7 @@ import hashlib
 import numpy as np
 
 from benchmarks.fleet.blocks import STALE
-from trimtab.model.times import DAY, MINUTE, SECOND
+from trimtab.base.times import DAY, MINUTE, SECOND
 
 MI = 2**20
 END = 20_000 * DAY  # a midnight in the past, so that every hour before it may be cached

@@ -6,11 +6,11 @@ import numpy as np
 
 from tests.support import history
 from tests.support.history import END, MI, container, counter
-from trimtab.model.times import HOUR, MINUTE, SECOND, Span
-from trimtab.model.usage import LOOKAHEAD, LOOKBACK, Readings
-from trimtab.profiling.rates import pod_usage
-from trimtab.profiling.reduce import reduce_usage
-from trimtab.profiling.samples import Scraped, within
+from trimtab.base.series import Readings, Scraped, within
+from trimtab.base.times import HOUR, MINUTE, SECOND, Span
+from trimtab.usage.profiling.rates import pod_usage
+from trimtab.usage.profiling.reduce import reduce_usage
+from trimtab.usage.samples import LOOKAHEAD, LOOKBACK
 
 WINDOW = Span(END - 6 * HOUR, END)
 _ARGUMENTS = {

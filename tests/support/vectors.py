@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 from hypothesis import strategies as st
 
-from trimtab.model.resources import Amounts, Resources, parse_amount
-from trimtab.model.times import DAY, MINUTE, SECOND, Span
-from trimtab.model.usage import LOOKBACK, PodUsage, Rates, Readings
-from trimtab.model.workloads import Container, Kill, PodSpec, Workload
+from trimtab.base.resources import Amounts, Resources, parse_amount
+from trimtab.base.series import Rates, Readings
+from trimtab.base.times import DAY, MINUTE, SECOND, Span
+from trimtab.k8s.workloads import Container, Kill, PodSpec, Workload
 from trimtab.sizing.estimates import Subject
+from trimtab.usage.samples import LOOKBACK, PodUsage
 
 CRANE_NOW = 1_700_000_040 * SECOND  # a whole minute, so the last point of crane's grid
 CRANE_WINDOW = Span(CRANE_NOW + 1 - 7 * DAY, CRANE_NOW + 1)

@@ -2,8 +2,8 @@
 
 import click
 
-from trimtab.cli import terminal
-from trimtab.cli.base import trimtab
+from trimtab.base.cli import terminal
+from trimtab.base.cli.commands import trimtab
 
 
 @trimtab.command()

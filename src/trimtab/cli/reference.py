@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from trimtab.cli.base import all_commands, trimtab
-from trimtab.reports.schema import report_schema
+from trimtab.base.cli.commands import all_commands, trimtab
+from trimtab.features.recommend.output.schema import report_schema
 
 _WIDTH = 100
 

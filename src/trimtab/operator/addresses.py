@@ -2,8 +2,8 @@
 
 import re
 
-from trimtab.model.errors import InputError
-from trimtab.workflows.pressure.options import as_address
+from trimtab.base.errors import InputError
+from trimtab.features.pressure.settings import as_address
 
 
 def as_object_name(text: str) -> tuple[str, str]:

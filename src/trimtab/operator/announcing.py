@@ -1,8 +1,8 @@
 """Logs a state when it changes, and not each time that it is looked at."""
 
-from trimtab.kube.failures import HttpError
+from trimtab.cluster.client.failures import HttpError
+from trimtab.cluster.informers.group import Watches
 from trimtab.operator.logs import log
-from trimtab.sources.mirror import Watches
 
 
 class Announcer:

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
 
-from trimtab.model.errors import InputError
+from trimtab.base.errors import InputError
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trimtab.model.errors import TrimtabError
-from trimtab.model.policies import ClusterPolicySpec, Engagement, Finding
-from trimtab.operator.duties import during, until
+from trimtab.base.errors import TrimtabError
+from trimtab.k8s.crds.policies import ClusterPolicySpec, Engagement, Finding
+from trimtab.operator.controllers import during, until
+from trimtab.operator.logic.statuses import MOST_FINDINGS, Standing
 from trimtab.operator.logs import log
+from trimtab.operator.policies import ClusterRuling, with_field_names
 from trimtab.operator.state import State
-from trimtab.planning.publishing.statuses import MOST_FINDINGS, Standing
-from trimtab.workflows.policies import ClusterRuling, with_field_names
 
 Work = Callable[[ClusterRuling], Coroutine[Any, Any, None]]
 

@@ -7,13 +7,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from trimtab.kube.client import Client
-from trimtab.operator import automating, duties, rebalancing, recording, relieving, sizing, statuses
+from trimtab.cluster.client.api import Client
+from trimtab.operator import controllers as duties
+from trimtab.operator import rebalancing, recording, relieving, statuses
 from trimtab.operator.announcing import Announcer
-from trimtab.operator.duties import Duty, until
+from trimtab.operator.automation import controller as automating
+from trimtab.operator.controllers import Duty, until
 from trimtab.operator.endpoints import serving
 from trimtab.operator.logs import log, relay_libraries
-from trimtab.operator.options import Configuration, read_configuration
+from trimtab.operator.settings import Configuration, read_configuration
+from trimtab.operator.sizing import controller as sizing
 from trimtab.operator.state import State
 
 DUTIES = (

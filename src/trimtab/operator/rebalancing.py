@@ -4,14 +4,14 @@ import time
 from collections import Counter
 from typing import get_args
 
-from trimtab.model import balance
-from trimtab.model.errors import TrimtabError
+from trimtab.base.errors import TrimtabError
+from trimtab.features.rebalance.model import planning as balance
+from trimtab.features.rebalance.workflow.cycle import Rebalancer
 from trimtab.operator.features import Feature
+from trimtab.operator.logic.findings import of_rebalancing
+from trimtab.operator.policies import ClusterRuling, rebalance_settings
 from trimtab.operator.state import State
-from trimtab.planning.publishing.findings import of_rebalancing
-from trimtab.workflows.live import open_feed
-from trimtab.workflows.policies import ClusterRuling, rebalance_settings
-from trimtab.workflows.rebalance.cycle import Rebalancer
+from trimtab.usage.live.options import open_feed
 
 
 async def rebalance(state: State) -> None:

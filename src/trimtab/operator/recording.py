@@ -3,12 +3,12 @@
 import asyncio
 from functools import partial
 
-from trimtab.model.errors import SourceError
-from trimtab.operator.duties import during, until
+from trimtab.base.errors import SourceError
+from trimtab.base.tasks import together
+from trimtab.features.record.workflow import keep_recording
+from trimtab.operator.controllers import during, until
 from trimtab.operator.logs import log
 from trimtab.operator.state import State
-from trimtab.tasks import together
-from trimtab.workflows.record import keep_recording
 
 _SECONDS_BETWEEN_SEARCHES = 60
 

@@ -3,17 +3,17 @@
 import asyncio
 import time
 
-from trimtab.model.errors import TrimtabError
+from trimtab.base.errors import TrimtabError
+from trimtab.base.values import as_positive_duration
+from trimtab.features.pressure.output.metrics import Metrics
+from trimtab.features.pressure.workflow.release import lift_marks
+from trimtab.features.pressure.workflow.relief import Relief
 from trimtab.operator.features import Feature
+from trimtab.operator.logic.findings import of_pressure
+from trimtab.operator.policies import ClusterRuling, pressure_values
 from trimtab.operator.state import State
-from trimtab.planning.publishing.findings import of_pressure
-from trimtab.reports.pressure_metrics import Metrics
-from trimtab.sources.live.schedule import ticks
-from trimtab.workflows.live import open_feed
-from trimtab.workflows.policies import ClusterRuling, pressure_values
-from trimtab.workflows.pressure.release import lift_marks
-from trimtab.workflows.pressure.relief import Relief
-from trimtab.workflows.values import as_positive_duration
+from trimtab.usage.live.options import open_feed
+from trimtab.usage.live.schedule import ticks
 
 _SECONDS_BETWEEN_LIFTS = 30
 

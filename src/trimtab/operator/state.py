@@ -2,18 +2,20 @@
 
 import threading
 
-from trimtab.actions.leadership import Leadership
-from trimtab.actions.publishing import path_of
-from trimtab.kube.client import Client
-from trimtab.model.policies import CLUSTER_POLICY, PolicyObject
-from trimtab.model.published import RecommendationObject
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.guard.leadership import Leadership
+from trimtab.cluster.guard.publishing import path_of
+from trimtab.cluster.informers.cluster_cache import Mirror
+from trimtab.cluster.informers.group import Watches
+from trimtab.cluster.informers.informer import Watched
+from trimtab.k8s.crds.drift import Published, published
+from trimtab.k8s.crds.policies import CLUSTER_POLICY, PolicyObject
+from trimtab.k8s.crds.recommendations import RecommendationObject
+from trimtab.operator.automation.forecasts import Outlooks
+from trimtab.operator.logic.statuses import Standing
 from trimtab.operator.metrics import Metrics
-from trimtab.operator.options import Configuration
-from trimtab.planning.publishing.drift import Published, published
-from trimtab.planning.publishing.statuses import Standing
-from trimtab.sources.mirror import Mirror, Watched, Watches
-from trimtab.workflows.automation.outlooks import Outlooks
-from trimtab.workflows.policies import Policies
+from trimtab.operator.policies import Policies
+from trimtab.operator.settings import Configuration
 
 EVERYWHERE = "*"
 

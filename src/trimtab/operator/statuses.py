@@ -4,17 +4,17 @@ import time
 from collections import Counter
 from typing import get_args
 
-from trimtab.actions.publishing import Publisher
-from trimtab.kube.http import HttpError
-from trimtab.model.policies import PolicyObject, PolicyStatus
-from trimtab.model.published import Action
-from trimtab.model.times import format_time
-from trimtab.operator.duties import rest, until
+from trimtab.base.times import format_time
+from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.guard.publishing import Publisher
+from trimtab.features.recommend.workflow.scan import now
+from trimtab.k8s.crds.policies import PolicyObject, PolicyStatus
+from trimtab.k8s.crds.recommendations import Action
+from trimtab.operator.controllers import rest, until
+from trimtab.operator.logic.statuses import cluster_status, policy_status, status_of
 from trimtab.operator.logs import log
+from trimtab.operator.policies import Policies
 from trimtab.operator.state import EVERYWHERE, State
-from trimtab.planning.publishing.statuses import cluster_status, policy_status, status_of
-from trimtab.workflows.policies import Policies
-from trimtab.workflows.scan import now
 
 _DUTIES = ("Sizing", "Rebalance", "Pressure")
 _RETRY_SECONDS = 30

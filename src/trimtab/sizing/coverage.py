@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.model.profile import SLOT, SLOTS_PER_HOUR
-from trimtab.model.times import DAY, HOUR, MINUTE, Span
-from trimtab.model.usage import Ints
-from trimtab.model.workloads import Pod
+from trimtab.base.series import Ints
+from trimtab.base.times import DAY, HOUR, MINUTE, Span
+from trimtab.k8s.workloads import Pod
 from trimtab.sizing.estimates import Subject
+from trimtab.usage.profile import SLOT, SLOTS_PER_HOUR
 
 WEEK = 7 * DAY
 

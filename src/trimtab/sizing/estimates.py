@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from trimtab.model.notes import Note
-from trimtab.model.profile import MemoryDetail
-from trimtab.model.resources import Amounts
-from trimtab.model.times import Span
-from trimtab.model.usage import PodUsage
-from trimtab.model.workloads import Container, Incident, Kill, Workload
+from trimtab.base.notes import Note
+from trimtab.base.resources import Amounts
+from trimtab.base.times import Span
+from trimtab.k8s.workloads import Container, Incident, Kill, Workload
+from trimtab.usage.profile import MemoryDetail
+from trimtab.usage.samples import PodUsage
 
 
 @dataclass(frozen=True)

@@ -7,25 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.model.profile import (
+from trimtab.base.resources import Resource
+from trimtab.base.series import Array, Ints
+from trimtab.base.times import Span
+from trimtab.k8s.workloads import Incident
+from trimtab.sizing.coverage import Coverage, coverage_of
+from trimtab.sizing.estimates import Estimate, Subject
+from trimtab.sizing.model import Usage
+from trimtab.sizing.observations import startup_cores, throttled_share
+from trimtab.usage.profile import (
     BUCKET_CORES,
     BUCKETS,
     SLOT,
     SLOTS_PER_HOUR,
-    Array,
     Histograms,
     Load,
     MemoryDetail,
     Profile,
 )
-from trimtab.model.report import Usage
-from trimtab.model.resources import Resource
-from trimtab.model.times import Span
-from trimtab.model.usage import Ints
-from trimtab.model.workloads import Incident
-from trimtab.sizing.coverage import Coverage, coverage_of
-from trimtab.sizing.estimates import Estimate, Subject
-from trimtab.sizing.observations import startup_cores, throttled_share
 
 _NEAR_LIMIT = 0.9
 

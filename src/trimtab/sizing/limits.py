@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trimtab.model.notes import Note
-from trimtab.model.resources import Resource, describe, label, round_down, round_up
+from trimtab.base.notes import Note
+from trimtab.base.resources import Resource, describe, label, round_down, round_up
 from trimtab.sizing.evidence import Evidence
 from trimtab.sizing.settings import Settings
 from trimtab.sizing.trust import lowest_allowed

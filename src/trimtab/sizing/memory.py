@@ -4,9 +4,9 @@ The working set includes page cache that the kernel can take back, and leaves ou
 holds outside its containers. A container that was killed or evicted needed more than it shows.
 """
 
-from trimtab.model.notes import Note
-from trimtab.model.resources import Resources, describe
-from trimtab.model.times import DAY, format_duration
+from trimtab.base.notes import Note
+from trimtab.base.resources import Resources, describe
+from trimtab.base.times import DAY, format_duration
 from trimtab.sizing.evidence import Evidence
 from trimtab.sizing.oom import OomFloor
 

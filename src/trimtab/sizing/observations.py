@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trimtab.model.notes import Note
-from trimtab.model.profile import Profile
-from trimtab.model.report import Usage
-from trimtab.model.resources import describe
-from trimtab.model.times import HOUR
+from trimtab.base.notes import Note
+from trimtab.base.resources import describe
+from trimtab.base.times import HOUR
+from trimtab.sizing.model import Usage
+from trimtab.usage.profile import Profile
 
 AT_LIMIT = 0.95  # of a CPU limit; use this near to it is taken to be held back
 _NOTABLE_STARTUP_RATIO = 2

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from trimtab.model.notes import Note
-from trimtab.model.resources import MI, describe, round_up
-from trimtab.model.times import format_time
-from trimtab.model.workloads import Kill
+from trimtab.base.notes import Note
+from trimtab.base.resources import MI, describe, round_up
+from trimtab.base.times import format_time
+from trimtab.k8s.workloads import Kill
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.settings import Settings
 

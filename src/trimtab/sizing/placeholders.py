@@ -1,8 +1,8 @@
 """Recognises overprovisioning pods, which reserve capacity so that spare nodes keep running."""
 
-from trimtab.model.report import Usage
-from trimtab.model.resources import MI
+from trimtab.base.resources import MI
 from trimtab.sizing.estimates import Subject
+from trimtab.sizing.model import Usage
 
 _IDLE_CORES, _IDLE_MEMORY = 0.005, 16 * MI
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
-from trimtab.model.resources import Amounts, Resource
-from trimtab.model.workloads import Workload
+from trimtab.base.resources import Amounts, Resource
+from trimtab.k8s.workloads import Workload
 from trimtab.sizing.risk.choice import Risk, annotated
 from trimtab.sizing.specification import Specification
 

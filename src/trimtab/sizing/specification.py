@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import NamedTuple
 
-from trimtab.model.errors import InputError
-from trimtab.model.resources import GI
+from trimtab.base.errors import InputError
+from trimtab.base.resources import GI
 
 _DEFAULT_GIB_BY_CORES = {
     0.25: (0.25, 0.5, 1),

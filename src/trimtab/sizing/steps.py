@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
-from trimtab.model.notes import Note
-from trimtab.model.resources import (
+from trimtab.base.notes import Note
+from trimtab.base.resources import (
     MI,
     RESOURCES,
     Amounts,

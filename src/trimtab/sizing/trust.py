@@ -9,9 +9,9 @@ the user and also decides `lowest_allowed`. A row's notes are therefore enough t
 import math
 from collections.abc import Iterable, Iterator
 
-from trimtab.model.notes import Note, some_of
-from trimtab.model.resources import MI, RESOURCES, Resource, round_up
-from trimtab.model.times import DAY, format_duration, format_time
+from trimtab.base.notes import Note, some_of
+from trimtab.base.resources import MI, RESOURCES, Resource, round_up
+from trimtab.base.times import DAY, format_duration, format_time
 from trimtab.sizing.coverage import WEEK
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.evidence import Evidence, Extent

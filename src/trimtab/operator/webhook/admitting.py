@@ -6,22 +6,22 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from trimtab.guarding.protections import check_namespace, check_opt_out
-from trimtab.model.automation import AUTOMATION_VERSION
-from trimtab.model.guard import Refusal
-from trimtab.model.owners import key_of
-from trimtab.model.standing import Document
-from trimtab.model.workloads import Owner, Workload
+from trimtab.cluster.guard.logic.protections import check_namespace, check_opt_out
+from trimtab.cluster.guard.model import Refusal
+from trimtab.features.apply.logic.desired import resized
+from trimtab.features.apply.model.status import Document
+from trimtab.k8s.crds.automation import AUTOMATION_VERSION
+from trimtab.k8s.owners import key_of
+from trimtab.k8s.pods import with_defaults
+from trimtab.k8s.wire import owners
+from trimtab.k8s.wire import schema as api
+from trimtab.k8s.workloads import Owner, Workload
 from trimtab.operator.webhook import review
-from trimtab.operator.webhook.makers import Maker
-from trimtab.operator.webhook.memory import Memory
-from trimtab.planning.apply.wishes import resized
-from trimtab.planning.creation.patch import patch_for
-from trimtab.planning.creation.quotas import Bookings, Room
-from trimtab.planning.creation.sizes import Offer, choose
-from trimtab.scheduling.pods import with_defaults
-from trimtab.sources.cluster import objects as api
-from trimtab.sources.cluster import owners
+from trimtab.operator.webhook.cache import Memory
+from trimtab.operator.webhook.logic.patch import patch_for
+from trimtab.operator.webhook.logic.quotas import Bookings, Room
+from trimtab.operator.webhook.logic.sizes import Offer, choose
+from trimtab.operator.webhook.owners import Maker
 
 _NEWS_SECONDS, _POLL_SECONDS = 0.25, 0.005
 

@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from trimtab.kube.tls import as_file
-from trimtab.model.times import DAY, HOUR, to_datetime, to_millis
+from trimtab.base.times import DAY, HOUR, to_datetime, to_millis
+from trimtab.cluster.client.tls import as_file
 
 LIFETIME, RENEW_BEFORE = 365 * DAY, 90 * DAY
 _CLOCK_SKEW = HOUR

@@ -9,9 +9,9 @@ from prometheus_client import (
     disable_created_metrics,
 )
 
-from trimtab.model.times import SECOND
-from trimtab.operator.webhook.keeper import Keeper
-from trimtab.operator.webhook.memory import Memory
+from trimtab.base.times import SECOND
+from trimtab.operator.webhook.cache import Memory
+from trimtab.operator.webhook.certificate import Keeper
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.25, 1)
 

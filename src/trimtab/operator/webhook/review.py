@@ -6,12 +6,12 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
-from trimtab.model.automation import SIZED_ANNOTATION, Sized
-from trimtab.model.standing import Document
-from trimtab.model.workloads import PodSpec
-from trimtab.planning.creation.sizes import NewPod
-from trimtab.sources.cluster import convert
-from trimtab.sources.cluster import objects as api
+from trimtab.features.apply.model.status import Document
+from trimtab.k8s.crds.automation import SIZED_ANNOTATION, Sized
+from trimtab.k8s.wire import convert
+from trimtab.k8s.wire import schema as api
+from trimtab.k8s.workloads import PodSpec
+from trimtab.operator.webhook.logic.sizes import NewPod
 
 
 class _Resource(api.Fields):

@@ -15,18 +15,18 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from trimtab.kube.client import Client
-from trimtab.model.errors import InputError
+from trimtab.base.errors import InputError
+from trimtab.base.tasks import together
+from trimtab.cluster.client.api import Client
 from trimtab.operator.announcing import Announcer
 from trimtab.operator.endpoints import listening, serving
 from trimtab.operator.logs import log, never_waiting, relay_libraries
 from trimtab.operator.webhook import review
 from trimtab.operator.webhook.admitting import Admitter, Verdict
-from trimtab.operator.webhook.keeper import Keeper
-from trimtab.operator.webhook.memory import Memory
+from trimtab.operator.webhook.cache import Memory
+from trimtab.operator.webhook.certificate import Keeper
 from trimtab.operator.webhook.metrics import Metrics
-from trimtab.operator.webhook.options import Configuration, read_configuration
-from trimtab.tasks import together
+from trimtab.operator.webhook.settings import Configuration, read_configuration
 
 MOST_BODY_BYTES = 2**20  # a larger pod is created as it is, and holds up no other
 _POLL_SECONDS = 0.1

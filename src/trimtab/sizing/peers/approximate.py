@@ -8,15 +8,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trimtab.model.backtest import Contender
-from trimtab.model.profile import BUCKET_CORES, SLOT, Profile
-from trimtab.model.resources import Amounts
-from trimtab.model.times import DAY, HOUR, MINUTE
-from trimtab.model.usage import Floats
+from trimtab.base.resources import Amounts
+from trimtab.base.series import Floats
+from trimtab.base.times import DAY, HOUR, MINUTE
 from trimtab.sizing.estimates import Subject
+from trimtab.sizing.model import Contender
 from trimtab.sizing.peers import krr, vpa
 from trimtab.sizing.peers.crane_settings import CraneSettings, ResourceSettings
 from trimtab.sizing.peers.histogram import Buckets
+from trimtab.usage.profile import BUCKET_CORES, SLOT, Profile
 
 
 def _quantile(values: Floats, weights: Floats, share: float) -> float | None:

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trimtab.model.notes import Note
-from trimtab.model.resources import RESOURCES, Amounts, Resource, describe
-from trimtab.model.times import MINUTE, Span, format_duration
-from trimtab.model.usage import PodUsage, Readings
+from trimtab.base.notes import Note
+from trimtab.base.resources import RESOURCES, Amounts, Resource, describe
+from trimtab.base.series import Readings
+from trimtab.base.times import MINUTE, Span, format_duration
 from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.peers import promql
 from trimtab.sizing.peers.crane_settings import KEY_PREFIXES, CraneSettings, ResourceSettings
 from trimtab.sizing.peers.histogram import Histogram
 from trimtab.sizing.peers.stretches import Joiner, Stretch, pooled
+from trimtab.usage.samples import PodUsage
 
 IRATE_RANGE = 3 * MINUTE
 

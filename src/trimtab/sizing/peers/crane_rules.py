@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trimtab.model.workloads import Requirement, Workload
-from trimtab.scheduling.selectors import matches
+from trimtab.k8s.selectors import matches
+from trimtab.k8s.workloads import Requirement, Workload
 
 
 @dataclass(frozen=True)

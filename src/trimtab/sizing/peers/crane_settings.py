@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from trimtab.model.errors import InputError
-from trimtab.model.quantity import Quantity
-from trimtab.model.resources import Resource
-from trimtab.model.times import MINUTE, SECOND, format_duration, parse_duration
-from trimtab.model.workloads import Workload
+from trimtab.base.errors import InputError
+from trimtab.base.quantity import Quantity
+from trimtab.base.resources import Resource
+from trimtab.base.times import MINUTE, SECOND, format_duration, parse_duration
+from trimtab.k8s.workloads import Workload
 from trimtab.sizing.peers.crane_rules import CraneRule
 from trimtab.sizing.peers.histogram import Buckets
 from trimtab.sizing.specification import Specification, parse_specifications

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trimtab.model.times import SECOND
-from trimtab.model.usage import Floats, Ints
+from trimtab.base.series import Floats, Ints
+from trimtab.base.times import SECOND
 
 _YEAR_ONE = -62_135_596_800 * SECOND  # Go rounds times to multiples counted from here
 _HALF_LIVES_BEFORE_RESCALING = 100

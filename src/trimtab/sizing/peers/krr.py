@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trimtab.model.notes import Note
-from trimtab.model.resources import MI, RESOURCES, Amounts, Resource
-from trimtab.model.times import SECOND, Span
-from trimtab.model.usage import Floats, PodUsage, Rates
+from trimtab.base.notes import Note
+from trimtab.base.resources import MI, RESOURCES, Amounts, Resource
+from trimtab.base.series import Floats, Rates
+from trimtab.base.times import SECOND, Span
 from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.peers import promql
 from trimtab.sizing.peers.stretches import Joiner, Stretch
+from trimtab.usage.samples import PodUsage
 
 STEP = 75 * SECOND
 POINTS_REQUIRED = 100

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.model.times import MINUTE, Span
-from trimtab.model.usage import NO_READINGS, Floats, Ints, Rates, Readings
+from trimtab.base.series import NO_READINGS, Floats, Ints, Rates, Readings
+from trimtab.base.times import MINUTE, Span
 
 INSTANT_LOOKBACK = 5 * MINUTE
 

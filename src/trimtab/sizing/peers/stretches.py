@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.model.times import Span
-from trimtab.model.usage import NO_READINGS, PodUsage, Rates, Readings
+from trimtab.base.series import NO_READINGS, Rates, Readings
+from trimtab.base.times import Span
+from trimtab.usage.samples import PodUsage
 
 
 class Stretch(NamedTuple):

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.model.notes import Note
-from trimtab.model.resources import MI, Amounts, Resource, describe
-from trimtab.model.times import DAY, MINUTE, Span
-from trimtab.model.usage import NO_READINGS, Floats, Ints, PodUsage, Readings
+from trimtab.base.notes import Note
+from trimtab.base.resources import MI, Amounts, Resource, describe
+from trimtab.base.series import NO_READINGS, Floats, Ints, Readings
+from trimtab.base.times import DAY, MINUTE, Span
 from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.peers.histogram import Buckets, Histogram
 from trimtab.sizing.peers.stretches import pods_within, pooled
+from trimtab.usage.samples import PodUsage
 
 UNBOUNDED = 10**14
 

@@ -13,8 +13,8 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from trimtab.compiling import compiled
-from trimtab.model.usage import Floats
+from trimtab.base.compiling import compiled
+from trimtab.base.series import Floats
 from trimtab.sizing.risk.panels import Panel
 
 Model = Literal["cpu_for_days", "cpu_for_hours", "memory_for_days"]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.model.usage import Floats
+from trimtab.base.series import Floats
 from trimtab.sizing.risk.blend import USUAL_RISK
 from trimtab.sizing.risk.past import DAY, HOUR, WEEK_DAYS, Past, quantiles
 

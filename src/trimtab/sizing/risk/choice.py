@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
-from trimtab.model.errors import InputError
-from trimtab.model.guard import OPT_OUT, opts_out
-from trimtab.model.shares import format_share, parse_share
-from trimtab.model.times import DAY, HOUR, format_duration, parse_duration
-from trimtab.model.workloads import ANNOTATION_PREFIX
+from trimtab.base.errors import InputError
+from trimtab.base.shares import format_share, parse_share
+from trimtab.base.times import DAY, HOUR, format_duration, parse_duration
+from trimtab.k8s.workloads import ANNOTATION_PREFIX
 
 LEAST_RISK = 0.0001
 LONGEST_HORIZON = 90 * DAY
@@ -60,22 +59,6 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "horizon": parse_horizon,
 }
 _ANNOTATIONS = {name.replace("_", "-"): name for name in ("preset", *PARSERS)}
-_PRESET = f"{ANNOTATION_PREFIX}preset"
-_IN_PRESET = {ANNOTATION_PREFIX + name for name in _ANNOTATIONS}
-
-
-def layered(*layers: Mapping[str, str]) -> dict[str, str]:
-    """Merges the annotations of a Namespace, a template and a workload, or any part of that order.
-
-    Later annotations replace earlier ones, and a later preset replaces the earlier risks. An
-    opt-out is never replaced.
-    """
-    merged: dict[str, str] = {}
-    for layer in layers:
-        if _PRESET in layer:
-            merged = {key: text for key, text in merged.items() if key not in _IN_PRESET}
-        merged |= {**layer, OPT_OUT: merged[OPT_OUT]} if opts_out(merged) else layer
-    return merged
 
 
 def annotated(risk: Risk, annotations: Mapping[str, str]) -> Risk:

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from trimtab.model.notes import Note
-from trimtab.model.profile import SLOT, SLOTS_PER_HOUR, Profile
-from trimtab.model.resources import Amounts, Resource
-from trimtab.model.times import DAY, HOUR
-from trimtab.model.usage import Ints
+from trimtab.base.notes import Note
+from trimtab.base.resources import Amounts, Resource
+from trimtab.base.series import Ints
+from trimtab.base.times import DAY, HOUR
 from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.risk import health
 from trimtab.sizing.risk.choice import Risk
@@ -20,6 +19,7 @@ from trimtab.sizing.risk.leaks import leak_note
 from trimtab.sizing.risk.past import WEEK_DAYS
 from trimtab.sizing.risk.rollouts import Change, fall_since, rescaled, rise_since, rollouts
 from trimtab.sizing.risk.series import Series, cpu_means, cpu_series, sized_histograms, unthrottled
+from trimtab.usage.profile import SLOT, SLOTS_PER_HOUR, Profile
 
 # Nothing is extrapolated beyond 1.5 times the peak, even once the request has been rounded up.
 _MOST_OVER_PEAK = 1.49

@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from trimtab.model.profile import SLOT
-from trimtab.model.resources import Resource, describe
-from trimtab.model.times import format_duration, format_time
+from trimtab.base.resources import Resource, describe
+from trimtab.base.times import format_duration, format_time
 from trimtab.sizing.risk.forecast import Forecast, just_enough
 from trimtab.sizing.risk.growth import growth_per_day
 from trimtab.sizing.risk.past import DAY, HOUR, median
 from trimtab.sizing.risk.rollouts import Change
 from trimtab.sizing.risk.series import Series
+from trimtab.usage.profile import SLOT
 
 _SHORT_HISTORY_DAYS = 3
 _CLEARLY = 1.15

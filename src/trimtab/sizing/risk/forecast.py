@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.model.resources import Resource
-from trimtab.model.usage import Floats, Ints
+from trimtab.base.resources import Resource
+from trimtab.base.series import Floats, Ints
 from trimtab.sizing.risk import panels
 from trimtab.sizing.risk.blend import Model, blend, fitted
 from trimtab.sizing.risk.calibration import calibrated_cpu, calibrated_memory

@@ -1,8 +1,8 @@
 """Whether a container has been working, which decides if its low use means anything."""
 
-from trimtab.model.profile import Profile
-from trimtab.model.times import HOUR, Span
+from trimtab.base.times import HOUR, Span
 from trimtab.sizing.estimates import Subject
+from trimtab.usage.profile import Profile
 
 _OFTEN_STARTING = 0.05  # of its samples: each pod starts about every hour and a half
 _FEWEST_HOURS_WITH_STARTS = 4  # a rollout's own starts take fewer

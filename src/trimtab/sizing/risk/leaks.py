@@ -4,13 +4,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from trimtab.model.notes import Note
-from trimtab.model.profile import SLOTS_PER_HOUR
-from trimtab.model.resources import describe
-from trimtab.model.usage import Floats, Ints
+from trimtab.base.notes import Note
+from trimtab.base.resources import describe
+from trimtab.base.series import Floats, Ints
 from trimtab.sizing.risk.loops import WEEK_DAYS
 from trimtab.sizing.risk.past import median
 from trimtab.sizing.risk.series import Series
+from trimtab.usage.profile import SLOTS_PER_HOUR
 
 # In this module a time is a number of hours, and a level is the least memory of one hour.
 _DAY = 24

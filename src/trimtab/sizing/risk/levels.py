@@ -5,8 +5,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from trimtab.model.resources import Resource
-from trimtab.model.usage import Floats
+from trimtab.base.resources import Resource
+from trimtab.base.series import Floats
 from trimtab.sizing.risk.growth import growth_per_day
 from trimtab.sizing.risk.past import DAY, WEEK_DAYS, Past, quantiles
 

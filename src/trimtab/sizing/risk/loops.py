@@ -5,9 +5,8 @@ Give each contiguous, writable arrays of the types named, or it is compiled a se
 
 import numpy as np
 
-from trimtab.compiling import bounds_checked, compiled, inlined
-from trimtab.model.profile import Array
-from trimtab.model.usage import Floats, Ints
+from trimtab.base.compiling import bounds_checked, compiled, inlined
+from trimtab.base.series import Array, Floats, Ints
 
 WEEK_DAYS = 7
 

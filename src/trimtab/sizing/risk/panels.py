@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trimtab.model.usage import Floats
+from trimtab.base.series import Floats
 from trimtab.sizing.risk.loops import (
     DEVIATION,
     MEAN,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.model.usage import Floats, Ints
+from trimtab.base.series import Floats, Ints
 from trimtab.sizing.risk.loops import WEEK_DAYS as WEEK_DAYS
 from trimtab.sizing.risk.loops import arrange, decayed_quantiles, interpolated, row_quantiles
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from trimtab.model.usage import Floats
+from trimtab.base.series import Floats
 from trimtab.sizing.risk.growth import growth_per_day
 from trimtab.sizing.risk.levels import earlier_level
 from trimtab.sizing.risk.loops import row_quantiles

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.model.profile import Profile
-from trimtab.model.usage import Floats
+from trimtab.base.series import Floats
 from trimtab.sizing.risk.past import DAY, HOUR, WEEK_DAYS, median, quantiles
 from trimtab.sizing.risk.series import Series
+from trimtab.usage.profile import Profile
 
 _CLEARLY = 1.15
 _MOST_ADDED = 4

@@ -4,18 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.compiling import compiled
-from trimtab.model.profile import (
+from trimtab.base.compiling import compiled
+from trimtab.base.series import Array, Floats, Ints
+from trimtab.sizing.observations import AT_LIMIT
+from trimtab.usage.profile import (
     BUCKET_CORES,
     BUCKETS,
     SLOTS_PER_HOUR,
-    Array,
     Histograms,
     Profile,
     Throttling,
 )
-from trimtab.model.usage import Floats, Ints
-from trimtab.sizing.observations import AT_LIMIT
 
 _MOSTLY_STARTING = 0.2  # of its samples; such a container restarts too often to set them apart
 _GOLDEN_RATIO = (5**0.5 - 1) / 2

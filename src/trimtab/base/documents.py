@@ -1,0 +1,111 @@
+"""The one place that reads YAML and JSON files: kubeconfigs, settings and other tools' files."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trimtab.base.errors import InputError
+
+MAX_BYTES = 16 * 2**20
+MAX_DEPTH = 64
+MAX_VALUES = 1_000_000  # with aliases expanded
+
+_NULLS = {"", "~", "null", "Null", "NULL"}
+# By the parser's words, for slips that are hard to see.
+_FIXES = {
+    "tab character": "indent with spaces",
+    "cannot start any token": "remove any tab or ```, and quote a value that starts with @ or %",
+    "mapping values are not allowed": (
+        "check the indentation, and that a plain space, not a no-break one, follows the colon on "
+        "the line above"
+    ),
+}
+
+
+def read_file(path: Path, name: str, most: int) -> bytes:
+    """`name` stands for the file in errors."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(most + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}; check the path") from None
+    _check_size(content, name, most)
+    return content
+
+
+def _check_size(content: bytes | str, name: str, most: int) -> None:
+    if len(content) > most:
+        raise InputError(f"{name} is over {most // 2**20} MiB; check that it is the right file")
+
+
+def read_documents(path: Path, what: str) -> list[Any]:
+    """The file's documents that are not empty. `what` names the file in errors."""
+    name = f"{what} {path}"
+    return parse_documents(read_file(path, name, MAX_BYTES), name)
+
+
+def parse_documents(content: bytes | str, what: str) -> list[Any]:
+    """Scalars stay text, or None, so that `no`, `1e3` and `010` mean what their reader needs.
+
+    Errors give a line but never quote the content, which may hold credentials.
+    """
+    _check_size(content, what, MAX_BYTES)
+    try:
+        _check_depth(yaml.parse(content, _Loader), what)
+        nodes = list(yaml.compose_all(content, _Loader))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        fix = next((fix for sign, fix in _FIXES.items() if sign in str(error.problem)), "fix it")
+        raise InputError(f"{what}, line {line}: not valid YAML ({error.problem}); {fix}") from None
+    except yaml.YAMLError:
+        raise InputError(f"{what} is not UTF-8 text; save it as UTF-8") from None
+    builder = _Builder(what)
+    return [document for node in nodes if (document := builder.build(node, 0)) is not None]
+
+
+_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+
+def _check_depth(events: Iterable[yaml.Event], what: str) -> None:
+    """Before composing, which recurses in C and would crash on deep nesting."""
+    depth = 0
+    for event in events:
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise InputError(f"{what} nests over {MAX_DEPTH} levels deep; flatten it")
+
+
+class _Builder:
+    def __init__(self, what: str) -> None:
+        self._what = what
+        self._values = 0
+
+    def build(self, node: yaml.Node, depth: int) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES or depth > MAX_DEPTH:
+            raise InputError(f"{self._what} expands to too many values; remove its nested aliases")
+        if isinstance(node, yaml.ScalarNode):
+            return None if not node.style and node.value in _NULLS else node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [self.build(item, depth + 1) for item in node.value]
+        return self._mapping(node, depth)
+
+    def _mapping(self, node: yaml.Node, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, child in node.value:
+            where = f"{self._what}, line {key.start_mark.line + 1}"
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError(f"{where}: a key must be plain text; quote it")
+            value = self.build(child, depth + 1)
+            if key.value == "<<":
+                for base in value if isinstance(value, list) else [value]:
+                    if not isinstance(base, dict):
+                        raise InputError(f"{where}: << can only merge mappings; fix it")
+                    merged = base | merged
+            elif own.setdefault(key.value, value) != value:
+                raise InputError(f"{where}: {key.value!r} is set twice; keep one")
+        return merged | own

@@ -1,0 +1,10 @@
+"""TODO"""
+
+from trimtab.base.errors import InputError
+
+FORMATS = ("table", "wide", "json", "yaml", "csv", "markdown", "html", "patch", "crane")
+
+
+def check_format(format: str) -> None:
+    if format not in FORMATS:
+        raise InputError(f"{format!r} is not an output format; use one of {', '.join(FORMATS)}")

@@ -1,0 +1,67 @@
+"""Finds the API path of a kind. A custom kind's plural is whatever its CRD says, so it is asked."""
+
+from typing import NamedTuple
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.http import HttpError
+from trimtab.k8s.owners import API_VERSIONS, is_well_known
+from trimtab.k8s.workloads import plural_of
+
+
+class _Served(Struct):
+    name: str
+    kind: str
+    namespaced: bool = True
+
+
+class _ResourceList(Struct):
+    resources: list[_Served]
+
+
+class ApiResource(NamedTuple):
+    api_version: str
+    plural: str
+    namespaced: bool = True
+
+    def path(self, namespace: str, name: str = "") -> str:
+        """The path of one object or, without a name, of the list."""
+        scope = f"/namespaces/{namespace}" if self.namespaced else ""
+        listed = f"{_group_path(self.api_version)}{scope}/{self.plural}"
+        return f"{listed}/{quote(name, safe='')}" if name else listed
+
+
+class Discovery:
+    """Remembers the kinds that it has found. One that is missing may be installed later."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._found: dict[tuple[str, str], ApiResource] = {}
+
+    async def find(self, api_version: str, kind: str) -> ApiResource | None:
+        """Gives None if the API server does not serve this kind."""
+        if is_well_known(api_version, kind):  # a reference may name a version that is gone
+            return ApiResource(API_VERSIONS[kind], plural_of(kind))
+        if (api_version, kind) not in self._found and is_path_segment(*api_version.split("/", 1)):
+            try:
+                served = await self._client.get(_group_path(api_version), _ResourceList)
+            except HttpError as error:
+                if error.status != 404:
+                    raise
+                return None
+            for each in served.resources:
+                if "/" not in each.name:  # not a subresource
+                    found = ApiResource(api_version, each.name, each.namespaced)
+                    self._found[api_version, each.kind] = found
+        return self._found.get((api_version, kind))
+
+
+def is_path_segment(*names: str) -> bool:
+    """The API server does not check the names in an owner reference, so they may be anything."""
+    return all(name not in ("", ".", "..") and "/" not in name for name in names)
+
+
+def _group_path(api_version: str) -> str:
+    return f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"

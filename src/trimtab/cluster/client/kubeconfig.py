@@ -1,0 +1,245 @@
+"""Finds the cluster and the credentials that kubectl would use."""
+
+import base64
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from trimtab.base.errors import InputError
+from trimtab.cluster.client.addresses import proxy_url, server_url
+from trimtab.cluster.client.credentials import Authorizer, BasicAuth, BearerToken, TokenFile
+from trimtab.cluster.client.exec_plugin import API_VERSIONS, ExecPlugin
+from trimtab.cluster.client.kubeconfig_files import (
+    AuthProvider,
+    Cluster,
+    Context,
+    Entry,
+    Exec,
+    Kubeconfig,
+    User,
+    merge_files,
+)
+from trimtab.cluster.client.tls import Tls, read_credential_file
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_EXEC_EXTENSION = "client.authentication.k8s.io/exec"
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    context: str
+    server: str
+    namespace: str | None = None
+    tls: Tls = field(default=Tls(), repr=False)
+    authorizer: Authorizer | None = field(default=None, repr=False)
+    impersonation: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    proxy: str | None = field(default=None, repr=False)
+    compression: bool = True
+
+
+def load_access(kubeconfig: Path | None, context: str | None) -> Access:
+    """From `kubeconfig`, else KUBECONFIG, else ~/.kube/config, else the pod's service account."""
+    candidates = [kubeconfig] if kubeconfig else _default_paths()
+    paths = [path for path in candidates if kubeconfig or _may_exist(path)]
+    config = merge_files(paths)
+    name = context or config.current_context
+    chosen = config.contexts.get(name)
+    if chosen and chosen.value.cluster:
+        return _from_context(config, chosen)
+    if (chosen or not name) and (access := _in_cluster()):
+        return replace(access, namespace=(chosen and chosen.value.namespace) or access.namespace)
+    if chosen:
+        raise chosen.wrong("it names no cluster; set one with `kubectl config set-context`")
+    if not paths:
+        looked = ", ".join(map(str, candidates)) or "KUBECONFIG"
+        raise InputError(f"found no kubeconfig at {looked}; give --kubeconfig or set KUBECONFIG")
+    problem = f"no context {name!r}" if name else "no current context"
+    raise InputError(f"kubeconfig {', '.join(map(str, paths))} has {problem}; {_choices(config)}")
+
+
+def _default_paths() -> list[Path]:
+    if listed := os.environ.get("KUBECONFIG"):
+        return [Path(text) for text in dict.fromkeys(listed.split(os.pathsep)) if text]
+    return [Path(os.environ.get("HOME") or os.path.expanduser("~"), ".kube", "config")]  # noqa: PTH111
+
+
+def _may_exist(path: Path) -> bool:
+    """Skipping an unreadable file could select another cluster, so it is left to fail."""
+    try:
+        path.stat()
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError | NotADirectoryError)
+    return True
+
+
+def _choices(config: Kubeconfig) -> str:
+    names = sorted(config.contexts)
+    if not names:
+        return "it defines none, so check that it is the right file"
+    more = ", ..." if len(names) > 10 else ""
+    return f"give --context with one of {', '.join(map(repr, names[:10]))}{more}"
+
+
+def _in_cluster() -> Access | None:
+    host = os.environ.get("KUBERNETES_SERVICE_HOST")
+    port = os.environ.get("KUBERNETES_SERVICE_PORT")
+    token, ca, namespace_file = (SERVICE_ACCOUNT / n for n in ("token", "ca.crt", "namespace"))
+    if not (host and port and _may_exist(token)):
+        return None
+    namespace = os.environ.get("POD_NAMESPACE")
+    if not namespace and _may_exist(namespace_file):
+        namespace = read_credential_file(namespace_file, "the namespace file").decode().strip()
+    return Access(
+        context="in-cluster",
+        server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
+        namespace=namespace or None,
+        tls=Tls(ca_file=ca if _may_exist(ca) else None),
+        authorizer=TokenFile(token),
+    )
+
+
+def _from_context(config: Kubeconfig, context: Entry[Context]) -> Access:
+    cluster = config.clusters.get(context.value.cluster)
+    if cluster is None:
+        raise context.wrong(f"its cluster {context.value.cluster!r} is not defined; add it")
+    if not cluster.value.server:
+        raise cluster.wrong("it has no `server`; add one")
+    where = f"of cluster {cluster.name!r} in kubeconfig {cluster.file}"
+    server = cluster.value.server
+    # client-go also takes a bare HOST:PORT to mean plain HTTP.
+    url = server_url(server if "://" in server else f"http://{server}", f"`server` {where}")
+    if cluster.value.proxy_url:
+        proxy_url(cluster.value.proxy_url, f"`proxy-url` {where}")
+    user = config.users.get(context.value.user)
+    if user is None and context.value.user and url.scheme == "https":
+        raise context.wrong(f"its user {context.value.user!r} is not defined; add it")
+    user = user or Entry("", User(), context.file)
+    access = Access(
+        context=context.name,
+        server=str(url.with_user(None).with_query(None).with_fragment(None)).rstrip("/"),
+        namespace=context.value.namespace or None,
+        authorizer=BasicAuth(url.user, url.password or "") if url.user else None,
+        impersonation=tuple(_impersonation(user)),
+        proxy=cluster.value.proxy_url or None,
+        compression=not cluster.value.disable_compression,
+    )
+    if url.scheme == "http":  # a user's credentials are never sent in the clear
+        return access
+    tls = _tls(cluster, user)
+    authorizer = _authorizer(user, cluster.value, tls) or access.authorizer
+    return replace(access, tls=tls, authorizer=authorizer)
+
+
+def _impersonation(user: Entry[User]) -> Iterator[tuple[str, str]]:
+    who = user.value
+    if who.as_user:
+        yield "Impersonate-User", who.as_user
+    elif who.as_uid or who.as_groups or who.as_user_extra:
+        raise user.wrong("`as-uid`, `as-groups` and `as-user-extra` need `as`; add it")
+    if who.as_uid:
+        yield "Impersonate-Uid", who.as_uid
+    yield from (("Impersonate-Group", group) for group in who.as_groups)
+    for key, values in who.as_user_extra.items():
+        yield from ((f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values)
+
+
+def _tls(cluster: Entry[Cluster], user: Entry[User]) -> Tls:
+    server, who = cluster.value, user.value
+    tls = Tls(
+        ca_file=cluster.path(server.certificate_authority),
+        ca_data=_decoded(cluster, "certificate-authority-data", server.certificate_authority_data),
+        cert_file=user.path(who.client_certificate),
+        cert_data=_decoded(user, "client-certificate-data", who.client_certificate_data),
+        key_file=user.path(who.client_key),
+        key_data=_decoded(user, "client-key-data", who.client_key_data),
+        insecure=server.insecure_skip_tls_verify,
+        server_name=server.tls_server_name or None,
+    )
+    if tls.insecure and (tls.ca_file or tls.ca_data):
+        raise cluster.wrong("it has both a CA and `insecure-skip-tls-verify`; remove one")
+    if (tls.cert_file or tls.cert_data) and not (tls.key_file or tls.key_data):
+        raise user.wrong("its client certificate has no key; add `client-key`")
+    return tls
+
+
+def _decoded(entry: Entry[Any], key: str, text: str) -> bytes | None:
+    try:
+        return base64.b64decode("".join(text.split()), validate=True) or None
+    except ValueError:
+        raise entry.wrong(f"`{key}` is not base64; copy it again, whole") from None
+
+
+def _authorizer(user: Entry[User], cluster: Cluster, tls: Tls) -> Authorizer | None:
+    who = user.value
+    if (who.token or who.token_file) and (who.username or who.password):
+        raise user.wrong("it has both a token and a password; remove one")
+    if who.exec and who.auth_provider:
+        raise user.wrong("it has both `exec` and `auth-provider`; remove one")
+    if token_file := user.path(who.token_file):
+        return TokenFile(token_file, fallback=who.token)
+    if who.token:
+        return BearerToken(who.token)
+    if who.username:
+        return BasicAuth(who.username, who.password)
+    if who.auth_provider:
+        return _stored_id_token(user, who.auth_provider)
+    if who.exec and not (tls.cert_file or tls.cert_data):
+        return _plugin(user, who.exec, cluster, tls)
+    return None
+
+
+class _Claims(msgspec.Struct):
+    exp: float
+
+
+def _stored_id_token(user: Entry[User], provider: AuthProvider) -> Authorizer:
+    if provider.name != "oidc":
+        raise user.wrong(
+            f"the auth-provider {provider.name!r} is not supported, nor by today's kubectl; "
+            "use an exec plugin, such as gke-gcloud-auth-plugin or kubelogin"
+        )
+    token = provider.config.get("id-token", "")
+    try:
+        claims = base64.urlsafe_b64decode(token.split(".")[1] + "==")
+        fresh = msgspec.json.decode(claims, type=_Claims, strict=False).exp > time.time()
+    except (IndexError, ValueError, msgspec.DecodeError):
+        fresh = False
+    if not fresh:
+        raise user.wrong(
+            "its OIDC id-token is expired or missing; run `kubectl version` to refresh it, "
+            "or use the kubelogin exec plugin"
+        )
+    return BearerToken(token)
+
+
+def _plugin(user: Entry[User], spec: Exec, cluster: Cluster, tls: Tls) -> ExecPlugin:
+    if not spec.command:
+        raise user.wrong("its `exec` has no `command`; add one")
+    if spec.api_version not in API_VERSIONS:
+        raise user.wrong(
+            f"its `exec` has apiVersion {spec.api_version!r}; update the plugin and the kubeconfig "
+            f"to {' or '.join(API_VERSIONS)}"
+        )
+    if Path(spec.command).name != spec.command:  # a bare name is looked up in PATH
+        spec = msgspec.structs.replace(spec, command=str(user.path(spec.command)))
+    return ExecPlugin(spec, _cluster_info(cluster, tls) if spec.provide_cluster_info else None)
+
+
+def _cluster_info(cluster: Cluster, tls: Tls) -> dict[str, Any]:
+    ca = tls.ca_data or (tls.ca_file and read_credential_file(tls.ca_file, "the CA file"))
+    info = {
+        "server": cluster.server,
+        "tls-server-name": cluster.tls_server_name,
+        "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
+        "certificate-authority-data": ca,
+        "proxy-url": cluster.proxy_url,
+        "disable-compression": cluster.disable_compression,
+        "config": {e.name: e.extension for e in cluster.extensions}.get(_EXEC_EXTENSION),
+    }
+    return {key: value for key, value in info.items() if value}

@@ -1,0 +1,44 @@
+"""Straight to the kubelets, with the API server's credentials and one TLS set-up for them all."""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from yarl import URL
+
+from trimtab.base.errors import InputError, SourceError
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.kubeconfig import Access
+
+
+class Kubelets(Client):
+    """A kubelet sees the credentials only once its certificate has passed, unless `insecure`."""
+
+    def __init__(self, access: Access, ca_file: Path | None, insecure: bool) -> None:
+        if access.impersonation:
+            raise InputError(
+                "kubelets ignore the kubeconfig's `as`, and would act as the real user; "
+                "use --kubelet-route proxy"
+            )
+        # The kubeconfig's server name and its `insecure-skip-tls-verify` are about the API server.
+        tls = replace(access.tls, server_name=None, insecure=insecure)
+        if ca_file:
+            tls = replace(tls, ca_file=ca_file, ca_data=None)
+        super().__init__(replace(access, server="https://kubelet", tls=tls, proxy=None))
+        # Thousands of idle connections would use up the process's files.
+        self._headers["Connection"] = "close"
+
+    def at(self, address: str, port: int) -> Self:
+        """A view of one kubelet, good while this is open."""
+        try:
+            url = str(URL.build(scheme="https", host=address, port=port))
+        except ValueError:
+            raise SourceError(f"{address[:80]!r} is no address; check the Node's status") from None
+        self._tls_options()  # so that the copies share one context
+        one = copy.copy(self)
+        one.url = one._where = url
+        return one
+
+    def _use_proxy(self, proxy: URL | None) -> None:
+        """A proxy for the way out of a cluster does not lead to its nodes."""

@@ -1,0 +1,89 @@
+"""Single writes to the API server, and its clock. Only `actions` may import this."""
+
+import asyncio
+import random
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import msgspec
+
+from trimtab.base.errors import SourceError
+from trimtab.base.times import to_millis
+from trimtab.cluster.client.api import BACKOFF_SECONDS, Client
+from trimtab.cluster.client.http import HttpError, Unreachable, read_body
+from trimtab.cluster.client.waiting import announce_wait
+
+_MAX_REPLY_BYTES = 16 * 2**20
+_MAX_WAIT_SECONDS = 30
+_MOST_CONFLICTS = 30
+
+
+async def write(
+    client: Client, method: str, path: str, body: object, *, dry_run: bool = False
+) -> dict[str, Any]:
+    """One attempt. A PATCH is a JSON patch."""
+    media = "application/json-patch+json" if method == "PATCH" else "application/json"
+    params = [("dryRun", "All")] * dry_run + [("fieldManager", "trimtab")] * (method != "DELETE")
+    headers = {"Content-Type": media, "Accept": "application/json"}
+    check = client.fence.check if client.fence else None
+    if check:
+        check()
+    async with client.request(
+        method, path, params=params, headers=headers, body=msgspec.json.encode(body), check=check
+    ) as response:
+        reply = await read_body(response, _MAX_REPLY_BYTES)
+    try:
+        return msgspec.json.decode(reply, type=dict[str, Any])
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        raise Unreachable(f"the reply from {client.url}{path} is not JSON; try again") from None
+
+
+async def server_time(client: Client) -> int:
+    """To the second. Every copy of trimtab goes by this clock, whatever its own says."""
+    patience = Patience()
+    while True:
+        try:
+            async with client.request("GET", "/version") as response:
+                await read_body(response, _MAX_REPLY_BYTES)
+                return to_millis(parsedate_to_datetime(response.headers.get("Date", "")))
+        except (ValueError, TypeError):
+            raise SourceError(f"{client.url} sends no Date header; check any proxy") from None
+        except SourceError as error:
+            await patience.wait_out(error)
+
+
+def has_status(error: SourceError, *statuses: int) -> bool:
+    return isinstance(error, HttpError) and error.status in statuses
+
+
+def may_have_landed(error: SourceError) -> bool:
+    if isinstance(error, HttpError):
+        return error.status >= 500
+    return not (isinstance(error, Unreachable) and error.connecting)
+
+
+def is_passing(error: SourceError) -> bool:
+    if isinstance(error, HttpError):
+        return error.status in (409, 429) or error.status >= 500
+    return isinstance(error, Unreachable) and not error.lasting
+
+
+class Patience:
+    """The retries of one operation. A conflict means progress by someone, so more are allowed."""
+
+    def __init__(self) -> None:
+        self._conflicts = iter(range(_MOST_CONFLICTS))
+        self._waits = iter(BACKOFF_SECONDS)
+
+    async def wait_out(self, error: SourceError) -> None:
+        """Raises the error if trying again is no use."""
+        if has_status(error, 409) and (count := next(self._conflicts, None)) is not None:
+            await asyncio.sleep(random.uniform(0, 0.01 * count))
+            return
+        wait = next(self._waits, None)
+        if wait is None or has_status(error, 409) or not is_passing(error):
+            raise error
+        asked = min(getattr(error, "retry_after", None) or 0, _MAX_WAIT_SECONDS)
+        wait = max(asked, wait * random.uniform(1, 1.5))
+        announce_wait(wait, error, "the API server")
+        await asyncio.sleep(wait)

@@ -1,0 +1,161 @@
+"""Checks a step against the live cluster, and tries it as a dry run. Nothing is changed here."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.guard import pause
+from trimtab.cluster.guard.api import as_refusal, find, url_of
+from trimtab.cluster.guard.changes import still_to_do, try_dry_run
+from trimtab.cluster.guard.logic import disruption, fields, protections, undoing
+from trimtab.cluster.guard.logic.ledger import Claim, aim_of
+from trimtab.cluster.guard.model import Json, Purpose, Refusal, Rules
+from trimtab.cluster.guard.plan import Outcome, Step
+from trimtab.cluster.owners import OwnerChains
+from trimtab.k8s.owners import is_well_known
+from trimtab.k8s.pdb import Pdb, pdbs_path, selector_of
+
+
+class Checked(NamedTuple):
+    step: Step  # with only the outstanding changes
+    live: Json
+    claim: Claim  # its step has the values that the server would store
+    warning: str
+
+
+class Inspection:
+    """Caches the Namespaces, owners and pauses that it reads, so make a new one for each batch."""
+
+    def __init__(
+        self, client: Client, rules: Rules, purpose: Purpose, memory: undoing.MemoryInUse
+    ) -> None:
+        self._client, self._rules, self._purpose, self._memory = client, rules, purpose, memory
+        self._seen: dict[str, Json | None] = {}
+        self._chains = OwnerChains(client)
+
+    async def check(self, step: Step) -> Checked:
+        with as_refusal():
+            namespace, path = step.target.namespace, url_of(step.target)
+            protections.check_namespace(namespace, self._rules)
+            await self._check_pause(namespace)
+            step, live = still_to_do(step, await find(self._client, path))
+            space = await self._find(f"/api/v1/namespaces/{namespace}", or_forbidden=True)
+            owner = await self._owner(step)
+            protections.check_opt_out(filter(None, [live, space, owner]))
+            await self._check_owners(step, filter(None, [live, owner]))
+            draws = await self._disruption(step, live, owner)
+            warning = await self._check_undo(step, live) if self._purpose == "undo" else ""
+            admitted = await try_dry_run(self._client, step, live)
+        stored = replace(step, changes=fields.as_admitted(step.changes, admitted))
+        if step.changes and not stored.changes:
+            message = "the API server would drop this change; look for a webhook that resets it"
+            raise Refusal(Outcome.REJECTED, message)
+        return Checked(step, live, Claim(stored, aim_of(step, live, admitted), draws), warning)
+
+    async def check_again(self, step: Step, live: Json) -> None:
+        """Repeats the checks whose answer may have changed while the step waited for its turn."""
+        self._seen.clear()
+        with as_refusal():
+            await self._check_pause(step.target.namespace)
+        protections.check_opt_out([live])
+        if self._minds_disruption(step):
+            protections.check_do_not_disrupt([live])
+
+    async def pods_under(self, patch: Step) -> list[Json]:
+        """Gives the pods of the workload whose template this step changes."""
+        with as_refusal():
+            live = await find(self._client, url_of(patch.target))
+            return await self._pods_of(_rolled(live, await self._owner(patch))) if live else []
+
+    async def _check_undo(self, step: Step, live: Json) -> str:
+        if step.impact == "restart" and undoing.replaces_in_order(live):
+            return undoing.warn_of_unready(await self._pods_of(live))
+        return undoing.check_memory(step, live, self._memory)
+
+    async def _check_owners(self, step: Step, items: Iterable[Json]) -> None:
+        with self._reading_owners(step):
+            for item in items:
+                async for owner in self._chains.above(item):
+                    if not protections.has_copied_opt_out(owner):
+                        protections.check_opt_out([owner])
+
+    @contextmanager
+    def _reading_owners(self, step: Step) -> Iterator[None]:
+        """A server error for one owner, as when its conversion webhook is down, is not an outage.
+
+        It refuses only this step. An emergency or a rollback cannot wait for it, and goes on.
+        """
+        try:
+            yield
+        except HttpError as error:
+            if error.status < 500:
+                raise
+            if step.impact != "emergency" and self._purpose != "rollback":
+                message = f"an owner's opt-out could not be read ({error.detail}); try again"
+                raise Refusal(Outcome.REJECTED, message) from None
+
+    async def _owner(self, step: Step) -> Json | None:
+        """Reads the step's workload, where that is another object than its target."""
+        ref = step.workload
+        if ref.uid in ("", step.target.uid) or not ref.resource:
+            return None
+        # No role can name every custom kind, and a node's disk must not fill up for that reason.
+        optional = step.impact == "emergency" and not is_well_known(ref.api_version, ref.kind)
+        with self._reading_owners(step) if optional else nullcontext():
+            if item := await self._find(url_of(ref), or_forbidden=optional):
+                self._chains.add(item)
+                return item
+        return None
+
+    def _minds_disruption(self, step: Step) -> bool:
+        restarts = step.action == "evict" or step.impact in ("restart", "emergency")
+        return restarts and self._purpose != "rollback"
+
+    async def _check_pause(self, namespace: str) -> None:
+        for scope in (None, namespace):
+            if item := await self._find(pause.switch(self._client, scope).path, or_forbidden=True):
+                raise pause.refusal(item, scope)
+
+    async def _disruption(
+        self, step: Step, live: Json, owner: Json | None
+    ) -> tuple[disruption.Draw, ...]:
+        if not self._minds_disruption(step):
+            return ()
+        pods = [live]
+        if step.target.kind != "Pod":
+            live = _rolled(live, owner)
+            pods = await self._pods_of(live)
+            protections.check_opt_out(pods)
+            await self._check_owners(step, pods)
+        protections.check_do_not_disrupt([live, *pods])
+        if step.action == "evict":
+            return ()  # the Eviction API checks the budgets, and draws on them
+        budgets = await self._client.list(pdbs_path(step.target.namespace), Pdb)
+        return disruption.draws(live, pods, budgets, self._purpose)
+
+    async def _pods_of(self, workload: Json) -> list[Json]:
+        selector = disruption.pod_selector(workload)
+        if not any(selector.values()):
+            return []
+        labels = fields.map_at(selector, "matchLabels")
+        pods = await self._client.list(
+            f"/api/v1/namespaces/{workload['metadata']['namespace']}/pods",
+            dict[str, Any],
+            label_selector=",".join(f"{key}={value}" for key, value in labels.items()),
+            field_selector="status.phase!=Succeeded,status.phase!=Failed",
+        )
+        wanted = selector_of(selector)
+        return [pod for pod in pods if disruption.selects(wanted, pod)]
+
+    async def _find(self, path: str, *, or_forbidden: bool = False) -> Json | None:
+        if path not in self._seen:
+            self._seen[path] = await find(self._client, path, or_forbidden=or_forbidden)
+        return self._seen[path]
+
+
+def _rolled(holder: Json, owner: Json | None) -> Json:
+    return disruption.with_template(owner, holder) if owner else holder

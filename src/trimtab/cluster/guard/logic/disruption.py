@@ -1,0 +1,84 @@
+"""Checks PDBs for rollouts and for resizes that restart, since Kubernetes does not."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from trimtab.cluster.guard.logic.fields import map_at, value_at
+from trimtab.cluster.guard.logic.protections import template_of
+from trimtab.cluster.guard.model import Json, Purpose
+from trimtab.k8s.pdb import Pdb
+from trimtab.k8s.selectors import matches
+from trimtab.k8s.workloads import Selector
+
+
+class Draw(NamedTuple):
+    """How many pods of one PDB a step would take down, and how many that PDB allows."""
+
+    budget: str
+    pods: int
+    allowed: int
+
+
+def selects(selector: Selector, pod: Json) -> bool:
+    return matches(map_at(pod, "metadata", "labels"), selector)
+
+
+def pod_selector(workload: Json) -> Json:
+    selector = map_at(workload, "spec", "selector")
+    if selector.keys() & {"matchLabels", "matchExpressions"}:
+        return selector
+    return {"matchLabels": selector or map_at(template_of(workload), "metadata", "labels")}
+
+
+def with_template(workload: Json, holder: Json) -> Json:
+    """An Argo Rollout may run the template of a Deployment that has no pods of its own."""
+    lent = {key: value for key, value in holder["spec"].items() if key in ("selector", "template")}
+    return workload | {"spec": lent | map_at(workload, "spec")}
+
+
+def draws(
+    target: Json, pods: Sequence[Json], budgets: Sequence[Pdb], purpose: Purpose
+) -> tuple[Draw, ...]:
+    """Gives what a step on `target` would take from each PDB. `pods` are those it runs now."""
+    is_pod, found = target["kind"] == "Pod", []
+    down = int(is_ready(target)) if is_pod else _down_at_once(target)
+    for budget in budgets:
+        selector, status = budget.selector, budget.status
+        if not down or selector is None:
+            continue
+        if not any(selects(selector, pod) for pod in (pods or [template_of(target)])):
+            continue
+        ailing = status.current_healthy < status.expected_pods
+        if purpose == "undo" and ailing and not is_pod:
+            continue  # the old template may be the cure
+        found.append(Draw(budget.metadata.name, down, budget.allowed))
+    return tuple(found)
+
+
+def is_ready(pod: Json) -> bool:
+    conditions = map_at(pod, "status").get("conditions") or ()
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+
+
+def _down_at_once(workload: Json) -> int:
+    """How many pods a rollout takes down at once. An unknown kind is taken to replace one."""
+    kind, spec = workload["kind"], map_at(workload, "spec")
+    replicas: int = spec.get("replicas", 1)
+    if kind == "DaemonSet":
+        replicas = map_at(workload, "status").get("desiredNumberScheduled", 1)
+    strategy = map_at(spec, "strategy") or map_at(spec, "updateStrategy")
+    if kind in ("CronJob", "ReplicaSet", "ReplicationController"):
+        return 0
+    if strategy.get("type") in ("OnDelete", "Recreate"):
+        return replicas if strategy["type"] == "Recreate" else 0
+    unavailable = _pods(value_at(strategy, ("rollingUpdate", "maxUnavailable"), 1), replicas)
+    if kind != "Deployment":
+        return min(replicas, math.ceil(unavailable))
+    surge = _pods(value_at(strategy, ("rollingUpdate", "maxSurge"), 0), replicas)
+    return min(replicas, math.floor(unavailable) or (0 if surge else 1))
+
+
+def _pods(number_or_share: Any, replicas: int) -> float:
+    text = str(number_or_share)
+    return int(text[:-1]) * replicas / 100 if text.endswith("%") else int(text)

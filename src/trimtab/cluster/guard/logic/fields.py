@@ -1,0 +1,118 @@
+"""Reading and changing an object's fields by path."""
+
+import copy
+from typing import Any
+
+from msgspec.structs import replace
+
+from trimtab.base.errors import InputError
+from trimtab.base.quantity import Quantity
+from trimtab.cluster.guard.model import Json, Refusal
+from trimtab.cluster.guard.plan import ABSENT, Change, FieldPath, Named, Outcome, Step
+
+_MAPS_OF_QUANTITIES = ("requests", "limits", "target")  # the last is an HPA's
+
+
+def _key_in(parent: Any, part: str | int | Named) -> Any:
+    """None where there is no such key or item."""
+    if isinstance(part, str):
+        return part if isinstance(parent, dict) and part in parent else None
+    if not isinstance(parent, list):
+        return None
+    if isinstance(part, int):
+        return part if 0 <= part < len(parent) else None
+    names = [each.get("name") if isinstance(each, dict) else None for each in parent]
+    return names.index(part.name) if part.name in names else None
+
+
+def value_at(item: Any, path: FieldPath, default: Any = ABSENT) -> Any:
+    for part in path:
+        if (key := _key_in(item, part)) is None:
+            return default
+        item = item[key]
+    return item
+
+
+def map_at(item: Any, *path: str) -> Json:
+    found = value_at(item, path)
+    return found if isinstance(found, dict) else {}
+
+
+def same(path: FieldPath, one: Any, other: Any) -> bool:
+    """Quantities are compared by value, since the API server respells them."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(same((*path, k), one[k], other[k]) for k in one)
+    if isinstance(one, list) and isinstance(other, list):
+        pairs = zip(one, other, strict=False)
+        return len(one) == len(other) and all(same((*path, 0), *pair) for pair in pairs)
+    if one != other and len(path) > 1 and path[-2] in _MAPS_OF_QUANTITIES:
+        try:
+            return Quantity.parse(str(one)).amount == Quantity.parse(str(other)).amount
+        except InputError:
+            return False
+    return bool(one == other)
+
+
+def outstanding(step: Step, live: Json) -> tuple[Change, ...]:
+    """The changes still to make, with their old values as the object spells them."""
+    changes = []
+    for change in step.changes:
+        found = value_at(live, change.path)
+        if same(change.path, found, change.new):
+            continue
+        missing = _missing_parents(live, change.path)
+        addable = all(isinstance(part, str) for part in change.path[-1 - missing :])
+        if not same(change.path, found, change.old) or (found is ABSENT and not addable):
+            raise Refusal(
+                Outcome.CHANGED_SINCE,
+                f"someone has changed {spelled(change.path)}; look at it, then plan again",
+            )
+        parents = missing if found is ABSENT else change.missing_parents
+        changes.append(Change(change.path, found, change.new, parents))
+    return tuple(changes)
+
+
+def _missing_parents(live: Json, path: FieldPath) -> int:
+    return sum(value_at(live, path[:end], None) is None for end in range(1, len(path)))
+
+
+def as_admitted(changes: tuple[Change, ...], admitted: Json) -> tuple[Change, ...]:
+    """A webhook may alter a value, and an undo must expect what was really stored."""
+    stored = (replace(each, new=value_at(admitted, each.path)) for each in changes)
+    return tuple(each for each in stored if not same(each.path, each.old, each.new))
+
+
+def json_patch(live: Json, changes: tuple[Change, ...]) -> list[Json]:
+    """For outstanding changes. It is only right for this version of the object."""
+    item, operations = copy.deepcopy(live), []
+    for change in changes:
+        path, value = change.path, copy.deepcopy(change.new)
+        if value is ABSENT:
+            for _ in range(change.missing_parents):
+                if len(path) > 1 and len(value_at(item, path[:-1])) == 1:
+                    path = path[:-1]
+        else:
+            for _ in range(_missing_parents(item, path)):
+                path, value = path[:-1], {path[-1]: value}
+        operations.append(_set(item, path, value))
+    return operations
+
+
+def _set(item: Any, path: FieldPath, value: Any) -> Json:
+    pointer = ""
+    for part in path:
+        parent, key = item, _key_in(item, part)
+        item = None if key is None else parent[key]
+        pointer += "/" + str(part if key is None else key).replace("~", "~0").replace("/", "~1")
+    if value is ABSENT:
+        del parent[key]
+        return {"op": "remove", "path": pointer}
+    parent[part if key is None else key] = copy.deepcopy(value)
+    return {"op": "add" if key is None else "replace", "path": pointer, "value": value}
+
+
+def spelled(path: FieldPath) -> str:
+    parts = (
+        f".{part}" if isinstance(part, str) else f"[{getattr(part, 'name', part)}]" for part in path
+    )
+    return "".join(parts).removeprefix(".")

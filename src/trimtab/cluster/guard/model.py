@@ -1,0 +1,85 @@
+"""The guard's rules, and its record of what a run changed."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from trimtab.base.times import HOUR, MINUTE
+from trimtab.cluster.guard.plan import Impact, Outcome, Step
+
+Json = dict[str, Any]
+# A user asks for an undo. A rollback is trimtab reverting its own change because it did harm.
+Purpose = Literal["apply", "undo", "rollback"]
+# How urgent a step of automation is. Routine steps never delay the others.
+Haste = Literal["harm", "crash-loop", "give-back", "routine"]
+
+STATE_NAMESPACE = "kube-system"
+# The window is not a setting, so that no run drops ledger entries that another still counts.
+CAP_WINDOW = HOUR
+MEMORY_HEADROOM = 1.15  # of a lowered limit over what the container holds now
+
+
+class Caps(Struct, frozen=True):
+    """The largest number of steps that is allowed within CAP_WINDOW."""
+
+    cluster: int
+    workload: int
+    node: int
+
+
+DEFAULT_CAPS: Mapping[Impact, Caps] = {
+    "harmless": Caps(500, 20, 20),
+    "resize": Caps(1000, 200, 100),
+    "restart": Caps(50, 10, 10),
+    "emergency": Caps(20, 5, 10),
+}
+
+
+class Rules(Struct, frozen=True):
+    caps: Mapping[Impact, Caps] = {}  # where they differ from DEFAULT_CAPS
+    cool_down: int = 10 * MINUTE
+    protected: frozenset[str] = frozenset({"kube-system", "kube-public", "kube-node-lease"})
+
+    def caps_for(self, impact: Impact) -> Caps:
+        return self.caps.get(impact, DEFAULT_CAPS[impact])
+
+
+class Refusal(Exception):
+    """Ends one step. The guard gives it back as a Result."""
+
+    def __init__(self, outcome: Outcome, message: str = "", retry_after: int | None = None) -> None:
+        super().__init__(message)
+        self.outcome = outcome
+        self.message = message
+        self.retry_after = retry_after
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    id: str
+    step: Step
+    undone: bool = False
+
+
+class Run(Struct, frozen=True):
+    """One command's changes. It is stored along with the first of them."""
+
+    name: str
+    started: int
+    records: tuple[Record, ...] = ()  # as they were when it was read
+    damage: str = ""  # why some records could not be read
+
+
+class PastMove(Struct, frozen=True, kw_only=True):
+    id: str
+    time: int
+    owner: str
+    node: str
+    destination: str
+    over: int  # when the evicted pod is sure to have stopped
+    failed: bool = True  # until its replacement is seen in a good place
+
+
+class PastMoves(Struct, frozen=True):
+    version: int = 1
+    moves: tuple[PastMove, ...] = ()

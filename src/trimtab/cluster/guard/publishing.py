@@ -1,0 +1,93 @@
+"""Writes to trimtab's own resources. They disturb no pod, so they are paced but not counted.
+
+Each names the version that it replaces, so a writer with an outdated view is refused.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.writing import write
+from trimtab.cluster.guard.model import Json
+from trimtab.k8s.crds.automation import AutomationStatus
+from trimtab.k8s.crds.drift import Published
+from trimtab.k8s.crds.policies import GROUP_VERSION, Condition, PolicyObject, PolicyStatus
+from trimtab.k8s.crds.recommendations import Advice, RecommendationSpec, Reference
+
+WRITES_A_SECOND = 100
+
+
+def path_of(plural: str, namespace: str = "", name: str = "") -> str:
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    return f"/apis/{GROUP_VERSION}{scope}/{plural}/{name}".rstrip("/")
+
+
+class Publisher:
+    """One attempt each: a failure is a SourceError. `told` hears the verb of each success."""
+
+    def __init__(self, client: Client, told: Callable[[str], None] = lambda verb: None) -> None:
+        self._client, self._told = client, told
+        self._next = 0.0
+
+    async def create(self, namespace: str, name: str, workload: Reference, advice: Advice) -> None:
+        labels = {"app.kubernetes.io/managed-by": "trimtab"}
+        body = {
+            "apiVersion": GROUP_VERSION,
+            "kind": "Recommendation",
+            "metadata": {"name": name, "labels": labels, "ownerReferences": _owners(workload)},
+            "spec": RecommendationSpec(workload),
+            "status": advice,
+        }
+        await self._write("create", "POST", path_of("recommendations", namespace), body)
+
+    async def update(
+        self, namespace: str, name: str, old: Published, workload: Reference, advice: Advice
+    ) -> None:
+        # The API server drops a field that is null.
+        status = dict.fromkeys(Advice.__struct_encode_fields__) | msgspec.to_builtins(advice)
+        fields = {"/metadata/ownerReferences": _owners(workload), "/spec/workload": workload}
+        fields |= {f"/status/{key}": value for key, value in status.items()}
+        await self._patch(path_of("recommendations", namespace, name), old.version, fields)
+
+    async def mark(self, namespace: str, name: str, old: Published, ready: Condition) -> None:
+        path = path_of("recommendations", namespace, name)
+        await self._patch(path, old.version, {"/status/conditions": [ready]})
+
+    async def set_automation(
+        self, namespace: str, name: str, uid: str, status: AutomationStatus | None
+    ) -> None:
+        """Only the leader's one loop writes this field, so it names no version."""
+        operations = [
+            {"op": "test", "path": "/metadata/uid", "value": uid},
+            {"op": "add", "path": "/status/automation", "value": status},
+        ]
+        path = path_of("recommendations", namespace, name)
+        await self._write("update", "PATCH", path, operations)
+
+    async def delete(self, namespace: str, name: str, old: Published) -> None:
+        body = {"preconditions": {"uid": old.uid, "resourceVersion": old.version}}
+        await self._write("delete", "DELETE", path_of("recommendations", namespace, name), body)
+
+    async def set_status(self, policy: PolicyObject, status: PolicyStatus) -> None:
+        namespace, name = policy.metadata.namespace, policy.metadata.name
+        path = path_of("policies" if namespace else "clusterpolicies", namespace, name)
+        await self._patch(f"{path}/status", policy.metadata.resource_version, {"/status": status})
+
+    async def _patch(self, path: str, version: str, fields: Json) -> None:
+        fields = {"/metadata/resourceVersion": version, **fields}
+        operations = [{"op": "add", "path": at, "value": value} for at, value in fields.items()]
+        await self._write("update", "PATCH", path, operations)
+
+    async def _write(self, verb: str, method: str, path: str, body: object) -> None:
+        await asyncio.sleep(self._next - time.monotonic())
+        self._next = time.monotonic() + 1 / WRITES_A_SECOND
+        await write(self._client, method, path, body)
+        self._told(verb)
+
+
+def _owners(workload: Reference) -> Any:
+    return [workload] if workload.uid and workload.api_version else []

@@ -1,0 +1,132 @@
+"""One collection of the API server as compact values, by namespace and name."""
+
+from collections.abc import Callable, Mapping
+from contextlib import aclosing
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from trimtab.base.errors import InputError, TrimtabError
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.failures import HttpError, one_line
+from trimtab.cluster.client.fence import uptime
+from trimtab.cluster.client.watching import SILENCE_FACTOR, WATCH_SECONDS, Change, Mark, follow
+
+T = TypeVar("T")
+
+
+class Watched(Generic[T]):
+    """Each object is decoded as `item`, and only what `convert` makes of that is kept.
+
+    `changed(namespace, name, old, new)` is called on the event loop when that value differs, also
+    during the first list, and when an object becomes or ceases to be unreadable. None stands for
+    absent or unreadable. Objects outside namespaces are under "". Any thread may read.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        path: str,
+        item: type,
+        convert: Callable[[Any], T],
+        *,
+        optional: bool = False,
+        named: str = "",  # only objects of this name, which a right by name allows
+        changed: Callable[[str, str, T | None, T | None], None] = lambda *change: None,
+        watch_seconds: int = WATCH_SECONDS,
+    ) -> None:
+        """If it is `optional`, a collection whose CRD is not installed counts as empty."""
+        self._client, self.path, self._watch_seconds = client, path, watch_seconds
+        self._named = named
+        self._decode: Callable[[msgspec.Raw], Any] = msgspec.json.Decoder(item).decode
+        self._convert, self._optional, self._changed = convert, optional, changed
+        self._values: dict[str, dict[str, T]] = {}
+        self._unreadable: dict[tuple[str, str], str] = {}
+        self._unlisted: dict[str, set[str]] = {}  # what the list under way has yet to confirm
+        self._heard = 0.0
+        self.synced = False  # it has been listed whole
+        self.error: TrimtabError | None = None  # why it is not being followed now
+        self.lists = 0
+
+    @property
+    def fresh(self) -> bool:
+        """It is synced, and there is no sign that changes are being missed."""
+        recent = uptime() - self._heard < self._watch_seconds * SILENCE_FACTOR
+        return self.synced and recent and not self.error
+
+    def __len__(self) -> int:
+        return sum(map(len, self._values.copy().values()))
+
+    def get(self, namespace: str, name: str) -> T | None:
+        return self._values.get(namespace, {}).get(name)
+
+    def namespaces(self) -> list[str]:
+        return list(self._values.copy())
+
+    def within(self, namespace: str) -> dict[str, T]:
+        """A copy, by name."""
+        return self._values.get(namespace, {}).copy()
+
+    def unreadable(self) -> Mapping[tuple[str, str], str]:
+        """What is wrong with each object that is left out, by its namespace and name."""
+        return self._unreadable.copy()
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        following = follow(self._client, self.path, self._watch_seconds, self._named)
+        async with aclosing(following) as news:
+            async for each in news:
+                if isinstance(each, Change):
+                    self._take(*each)
+                elif each is Mark.LISTING:
+                    self._begin_list()
+                    continue
+                elif each is Mark.LISTED:
+                    self._end_list()
+                    self.lists += 1
+                elif each is Mark.ALIVE:
+                    self.error = None
+                elif self._optional and isinstance(each, HttpError) and each.status == 404:
+                    self._begin_list()
+                    self._end_list()
+                    self.error = None
+                else:
+                    self.error = each
+                self._heard = uptime()
+
+    def _begin_list(self) -> None:
+        """Values are replaced one by one, so that there are never two copies of everything."""
+        self._unlisted = {namespace: set(names) for namespace, names in self._values.items()}
+        for namespace, name in self._unreadable:
+            self._unlisted.setdefault(namespace, set()).add(name)
+
+    def _end_list(self) -> None:
+        unlisted, self._unlisted = self._unlisted, {}
+        for namespace, names in unlisted.items():
+            for name in names:
+                self._take(namespace, name, None)
+        self.synced = True
+
+    def _take(self, namespace: str, name: str, json: msgspec.Raw | None) -> None:
+        if unlisted := self._unlisted.get(namespace):
+            unlisted.discard(name)
+        new, flaw = None, None
+        try:
+            new = None if json is None else self._convert(self._decode(json))
+        except (msgspec.DecodeError, ValueError, RecursionError, InputError) as error:
+            flaw = one_line(str(error))
+        old = self.get(namespace, name)
+        if new == old and flaw == self._unreadable.get((namespace, name)):
+            return
+        # Another thread must never find it in neither place.
+        if flaw is not None:
+            self._unreadable[namespace, name] = flaw
+        if new is not None:
+            self._values.setdefault(namespace, {})[name] = new
+        elif old is not None:
+            del self._values[namespace][name]
+            if not self._values[namespace]:
+                del self._values[namespace]
+        if flaw is None:
+            self._unreadable.pop((namespace, name), None)
+        self._changed(namespace, name, old, new)

@@ -1,0 +1,263 @@
+"""Gathers one namespace's objects into workloads."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from msgspec import structs
+
+from trimtab.cluster.snapshot import flagger
+from trimtab.cluster.snapshot.admitted import with_pods
+from trimtab.cluster.snapshot.entries import (
+    AutoscalerEntry,
+    ControllerEntry,
+    PodEntry,
+    RevisionEntry,
+)
+from trimtab.cluster.snapshot.intermediates import Lineage
+from trimtab.k8s.annotations import layered
+from trimtab.k8s.autoscaling import Autoscaler, Trigger
+from trimtab.k8s.owners import API_VERSIONS, is_part_of, key_of
+from trimtab.k8s.ownership import job_group
+from trimtab.k8s.snapshot import LimitRange, Namespace, Quota
+from trimtab.k8s.wire import controllers, owners
+from trimtab.k8s.wire import patch_targets as places
+from trimtab.k8s.wire import schema as api
+from trimtab.k8s.workloads import Owner, Pod, PodSpec, Workload
+
+# What best describes an owner whose template is not read, worst first. An operator's resource may
+# have Jobs for chores beside the pods that serve.
+_BATCH_POD, _JOB_TEMPLATE, _SERVING_POD = range(3)
+
+
+class _Example(NamedTuple):
+    rank: tuple[int, bool, int]  # the above, whether it is active, and when it was made
+    spec: PodSpec
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    pod: Pod | None = None
+
+
+class NamespaceBuilder:
+    """Takes objects in any order. If Jobs come before pods, a finished run costs only its name."""
+
+    def __init__(self, name: str, job_label: str | None) -> None:
+        self._name = name
+        self._job_label = job_label
+        self._controllers: dict[Owner, Workload] = {}
+        self._template_users: dict[Owner, list[Owner]] = defaultdict(list)
+        self._scaled_through: dict[Owner, list[Owner]] = defaultdict(list)
+        self._primaries: dict[Owner, Owner] = {}  # Flagger's, by the object that each copies
+        self._lineage = Lineage()
+        self._examples: dict[Owner, _Example] = {}
+        self._references: dict[Owner, api.OwnerReference] = {}
+        self._job_makers: dict[Owner, Owner | None] = {}  # each with its one group of Jobs
+        self._pods: list[Pod] = []
+        self._last_runs: dict[Owner, Pod] = {}
+        self._autoscalers: dict[Owner, list[Autoscaler]] = defaultdict(list)
+        self._triggers: dict[str, tuple[Trigger, ...]] = {}  # by ScaledObject
+        self._limit_ranges: list[LimitRange] = []
+        self._quotas: list[Quota] = []
+
+    def add_pod(self, entry: PodEntry) -> None:
+        pod, mould = entry.pod, entry.mould
+        key = self._lineage.top(pod.owner) if pod.owner else Owner("Pod", pod.name)
+        if entry.bare:
+            self._controllers[key] = entry.bare
+        elif mould.reference and key == pod.owner:
+            self._references.setdefault(key, mould.reference)
+        rank = (_SERVING_POD if mould.serves else _BATCH_POD, pod.active, pod.created)
+        self._offer(key, _Example(rank, pod.spec, entry.labels, mould.annotations, pod))
+        if pod.owner and key != pod.owner and _is_plain_run(pod, pod.owner):
+            last = self._last_runs.get(key, pod)
+            self._last_runs[key] = max(pod, last, key=lambda each: each.created)
+        else:
+            self._pods.append(pod)
+
+    def add_controller(self, entry: ControllerEntry | RevisionEntry) -> None:
+        if isinstance(entry, RevisionEntry):
+            self._add_child(entry.key, entry.reference, entry.containers)
+            return
+        workload, reference, labels = entry.workload, entry.reference, entry.job_labels
+        key, owner = workload.key, key_of(reference) if reference else None
+        if labels is not None and (parent := self._parent_of_job(owner, labels)):
+            rank = (_JOB_TEMPLATE, False, workload.created or 0)
+            self._offer(parent, _Example(rank, workload.spec, labels, workload.annotations))
+            if reference and parent == owner:
+                self._add_child(key, reference, _names(workload.spec))
+            else:
+                self._lineage.add(key, parent, _names(workload.spec))
+            return
+        self._controllers[key] = workload
+        if original := flagger.original_of(key, reference):
+            self._primaries[original] = key
+        if entry.template_of:
+            self._template_users[entry.template_of].append(key)
+        if owner and not workload.batch:  # an operator passes its resource's replica count on
+            self._scaled_through[key].append(owner)
+
+    def add_autoscaler(self, entry: AutoscalerEntry) -> None:
+        self._autoscalers[entry.scaled].append(entry.autoscaler)
+
+    @property
+    def needs_scaled_objects(self) -> bool:
+        return any(
+            each.scaled_object and any(metric.goal == "Utilization" for metric in each.metrics)
+            for scaling in self._autoscalers.values()
+            for each in scaling
+        )
+
+    def add_triggers(self, scaled_object: str, triggers: tuple[Trigger, ...]) -> None:
+        self._triggers[scaled_object] = triggers
+
+    def add_limit_ranges(self, limit_ranges: Iterable[LimitRange]) -> None:
+        self._limit_ranges += limit_ranges
+
+    def add_quota(self, quota: Quota) -> None:
+        self._quotas.append(quota)
+
+    def lacks(self, kind: str) -> bool:
+        """Whether something belongs to an object of this kind that has not been added."""
+        guessed = (self._likely_parent(key) for key in self._examples if key not in self._lineage)
+        return any(
+            key and key.kind == kind and key not in self._controllers and key not in self._lineage
+            for key in (*self._references, *guessed)
+        )
+
+    def build(self, annotations: Mapping[str, str], *, autoscalers_known: bool) -> Namespace:
+        """Groups all that was added into workloads. `annotations` are the Namespace's own."""
+        self._adopt_unlisted()
+        self._borrow_templates()
+        pods: dict[Owner, list[Pod]] = defaultdict(list)
+        for pod in (*self._pods, *self._last_runs.values()):
+            pods[self._lineage.top(pod.owner or Owner("Pod", pod.name))].append(pod)
+        examples, self._examples = self._examples, {}
+        for key, example in examples.items():
+            self._offer(self._lineage.top(key), example)
+        for maker, group in self._job_makers.items():
+            if group and maker not in self._examples:  # so that its deleted Jobs count too
+                self._lineage.add(maker, group)
+        self._merge_primaries(pods)
+        keys = sorted({*self._controllers, *self._examples})
+        namespace = Namespace(
+            self._name,
+            tuple(self._finished(key, pods[key], annotations) for key in keys),
+            tuple(self._limit_ranges),
+            tuple(self._quotas),
+            self._lineage,
+            autoscalers_known,
+        )
+        return owners.with_plain_kinds(namespace)
+
+    def _add_child(self, key: Owner, reference: api.OwnerReference, names: frozenset[str]) -> None:
+        parent = key_of(reference)
+        self._lineage.add(key, parent, names)
+        self._references.setdefault(parent, reference)
+
+    def _offer(self, owner: Owner, example: _Example) -> None:
+        if example.rank >= self._examples.get(owner, example).rank:
+            self._examples[owner] = example
+
+    def _group(self, labels: Mapping[str, str]) -> Owner | None:
+        value = labels.get(self._job_label or "")
+        return job_group(self._job_label, value) if self._job_label and value else None
+
+    def _parent_of_job(self, owner: Owner | None, labels: Mapping[str, str]) -> Owner | None:
+        if owner and owner.kind == "CronJob":
+            return owner
+        group = self._group(labels)
+        if not (owner and is_part_of("Job", owner.kind)):
+            return group
+        if group and self._job_makers.setdefault(owner, group) != group:
+            self._job_makers[owner] = None
+        return group or owner
+
+    def _likely_parent(self, child: Owner) -> Owner | None:
+        if child in self._controllers:
+            return None
+        labels = self._examples[child].labels
+        parent = owners.likely_parent(child, labels)
+        if child.kind == "Job" and parent not in self._controllers:
+            return self._group(labels) if child in self._references else None
+        return parent
+
+    def _adopt_unlisted(self) -> None:
+        """Guesses the owners of ReplicaSets and Jobs that are forbidden, or newer than the list."""
+        for key in self._examples:
+            if key not in self._lineage and (parent := self._likely_parent(key)):
+                self._lineage.add(key, parent)
+
+    def _borrow_templates(self) -> None:
+        for source, users in self._template_users.items():
+            holder = None if source.kind == "Rollout" else self._controllers.get(source)
+            for key in users:
+                self._controllers[key] = controllers.with_borrowed_template(
+                    self._controllers[key], source, holder, users
+                )
+            if source.kind != "Rollout" and (len(users) == 1 or not (holder and holder.replicas)):
+                self._controllers.pop(source, None)
+                if len(users) == 1:
+                    self._lineage.add(source, users[0], _names(holder.spec) if holder else None)
+                    self._scaled_through[users[0]].append(source)
+
+    def _merge_primaries(self, pods: dict[Owner, list[Pod]]) -> None:
+        """Makes one workload of each Flagger primary and its original, without the canary pods."""
+        for key, primary in self._primaries.items():
+            if key in self._controllers and primary in self._controllers:
+                self._controllers[key] = flagger.with_primary(
+                    self._controllers[key], self._controllers.pop(primary)
+                )
+                self._examples.pop(primary, None)
+                pods[key] = pods[primary]
+                self._autoscalers[key] = list(
+                    flagger.autoscalers(self._autoscalers[key], self._autoscalers[primary])
+                )
+
+    def _finished(self, key: Owner, pods: list[Pod], annotations: Mapping[str, str]) -> Workload:
+        workload = self._controllers.get(key) or self._described(key)
+        from_pod = key.kind == "Pod" or key not in self._controllers
+        example = self._examples[key].pod if from_pod else None
+        if key.kind == "Pod" and key in self._controllers:  # not one of the pods that it starts
+            example = next(pod for pod in pods if not pod.owner)
+        scaled = (key, *self._scaled_through.get(key, ()))
+        return structs.replace(
+            with_pods(workload, pods, self._lineage, example),
+            annotations=layered(annotations, workload.annotations),
+            autoscalers=tuple(
+                structs.replace(autoscaler, triggers=self._triggers.get(autoscaler.scaled_object))
+                for each in scaled
+                for autoscaler in self._autoscalers.get(each, ())
+            ),
+        )
+
+    def _described(self, key: Owner) -> Workload:
+        example, reference = self._examples[key], self._references.get(key)
+        api_version = reference.api_version if reference else API_VERSIONS.get(key.kind, "")
+        grouped = key.kind == "Job" and not reference
+        return Workload(
+            namespace=self._name,
+            kind=key.kind,
+            name=key.name,
+            spec=example.spec,
+            api_version=api_version or None,
+            uid=reference.uid if reference else None,
+            labels=example.labels,
+            annotations=example.annotations,
+            batch=key.kind in ("Job", "CronJob") or example.rank[0] != _SERVING_POD,
+            change_at=(
+                places.of_job_group(key) if grouped else places.of_unread_owner(key, api_version)
+            ),
+        )
+
+
+def _names(spec: PodSpec) -> frozenset[str]:
+    return frozenset(each.name for each in spec.containers)
+
+
+def _is_plain_run(pod: Pod, owner: Owner) -> bool:
+    """Whether a Job's pod ended without trouble, and its name suffices to trace its usage."""
+    return (
+        owner.kind == "Job"
+        and not (pod.active or pod.kills or pod.incidents or pod.explained_since)
+        and owners.is_named_after(pod.name, owner)
+    )

@@ -1,0 +1,34 @@
+"""The workloads whose pods the operator sizes, as their Recommendations say."""
+
+from contextlib import suppress
+
+import msgspec
+
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.http import HttpError
+from trimtab.k8s.crds.automation import AutomationStatus
+from trimtab.k8s.crds.policies import GROUP_VERSION, Stored
+from trimtab.k8s.crds.recommendations import RecommendationSpec
+
+
+class _Status(Stored, frozen=True):
+    automation: msgspec.Raw = msgspec.Raw()
+
+
+class _Recommendation(Stored, frozen=True):
+    spec: RecommendationSpec
+    status: _Status = _Status()
+
+
+async def read_automated(client: Client, namespace: str = "") -> dict[str, AutomationStatus]:
+    """By the workload's UID. Empty where there is no operator, or no right to list them."""
+    scope, found = f"/namespaces/{namespace}" if namespace else "", {}
+    path = f"/apis/{GROUP_VERSION}{scope}/recommendations"
+    with suppress(HttpError):
+        async for page in client.pages(path, _Recommendation):
+            for each in page:
+                with suppress(msgspec.DecodeError):  # it is absent, or a newer trimtab's
+                    status = msgspec.json.decode(each.status.automation, type=AutomationStatus)
+                    if each.spec.workload.uid and not status.stands_back:
+                        found[each.spec.workload.uid] = status
+    return found

@@ -1,0 +1,257 @@
+"""Lists what the user may read, and says what was skipped and which right it needs."""
+
+import asyncio
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+import msgspec
+from msgspec import structs
+
+from trimtab.base.errors import InputError, SourceError
+from trimtab.base.notes import Note, some_of
+from trimtab.base.tasks import together
+from trimtab.base.values import check_namespace_names
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.failures import one_line
+from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.identity import read_cluster_uid
+from trimtab.cluster.snapshot import gaps
+from trimtab.cluster.snapshot.assemble import NamespaceBuilder
+from trimtab.cluster.snapshot.kinds import (
+    AUTOSCALERS,
+    IN_ORDER,
+    KINDS,
+    NAMESPACE_ANNOTATIONS,
+    NODE_SIZES,
+    PODS,
+    Kind,
+)
+from trimtab.k8s.snapshot import Node, Snapshot
+from trimtab.k8s.wire import autoscalers, convert
+from trimtab.k8s.wire import pod_status as troubles
+from trimtab.k8s.wire import schema as api
+from trimtab.k8s.workloads import Incident
+
+_CONCURRENT_LISTS = 6
+_EVICTED = "reason=Evicted,involvedObject.kind=Pod"
+_NAMESPACES = "/api/v1/namespaces"
+
+
+async def read_snapshot(
+    client: Client, namespaces: Sequence[str], job_label: str | None = None
+) -> Snapshot:
+    """Without `namespaces`, every namespace that the user may read."""
+    check_namespace_names(namespaces)
+    return await _Lister(client, job_label).read(namespaces)
+
+
+class _Lister:
+    def __init__(self, client: Client, job_label: str | None) -> None:
+        self._client = client
+        self._job_label = job_label
+        self._turns = asyncio.Semaphore(_CONCURRENT_LISTS)
+        self._builders: dict[str, NamespaceBuilder] = {}
+        self._annotations: dict[str, dict[str, str]] = {}
+        self._absent: set[str] = set()
+        self._refusals: dict[Kind, dict[str, HttpError]] = defaultdict(dict)  # by namespace
+        self._damaged: set[tuple[Kind, str]] = set()
+        self._notes: list[Note] = []
+        self._nodes: list[Node] = []
+        self._evictions: dict[str, list[Incident]] = defaultdict(list)  # by namespace
+        self._uid: str | None = None
+        self._saw_every_namespace = False
+
+    async def read(self, asked: Sequence[str]) -> Snapshot:
+        await together(self._read_workloads(asked), self._read_nodes(), self._read_uid())
+        names = sorted(self._builders.keys() - self._refusals[PODS].keys())
+        await together(*(self._read_annotations(n) for n in names if n not in self._annotations))
+        await together(*map(self._read_scaled_objects, names))
+        await self._read_evictions(names, everywhere=not asked)
+        missed = {kind: self._missed(kind) for kind in KINDS}
+        notes = [*self._notes, *(n for kind in KINDS for n in gaps.skipped(kind, missed[kind]))]
+        namespaces = tuple(
+            self._builders[name].build(
+                self._annotations.get(name, {}),
+                autoscalers_known=name not in missed[AUTOSCALERS]
+                and (AUTOSCALERS, name) not in self._damaged,
+            )
+            for name in names
+        )
+        namespaces = tuple(
+            structs.replace(each, evictions=tuple(self._evictions[each.name]))
+            for each in namespaces
+        )
+        empty = {each.name for each in namespaces if not each.workloads}
+        if absent := sorted(empty.intersection(self._absent, asked)):
+            raise InputError(f"there is no namespace {some_of(absent)}; check -n and --context")
+        if bare := [n.name for n in namespaces if n.workloads and n.name not in self._annotations]:
+            notes.append(
+                gaps.needs(f"{NAMESPACE_ANNOTATIONS} in {some_of(bare)}", "get", "namespaces")
+            )
+        failed = any(error.status >= 500 for each in missed.values() for error in each.values())
+        return Snapshot(
+            namespaces,
+            tuple(self._nodes),
+            self._uid,
+            tuple(sorted(notes, key=lambda note: note.message)),
+            not (failed or self._damaged or missed[PODS].keys() & asked),
+            has_every_pod=self._saw_every_namespace
+            and not missed[PODS]
+            and all(kind is not PODS for kind, _ in self._damaged),
+        )
+
+    async def _read_workloads(self, names: Sequence[str]) -> None:
+        kinds = list(KINDS)
+        if not names:
+            visible, refused = await self._read_namespaces(), await self._read_cluster()
+            kinds, names = [kind for kind in KINDS if kind in refused], list(self._builders)
+            self._saw_every_namespace = visible or PODS not in kinds
+            if PODS in kinds:
+                names = sorted(
+                    {*names, *(self._annotations if visible else [self._own_namespace()])}
+                )
+        await together(*(self._read_namespace(name, kinds) for name in names))
+        if names and len(self._refusals[PODS]) == len(names):
+            raise SourceError(
+                f"you may not list pods in {some_of(sorted(names))}; name a namespace that "
+                "you may read with -n, or run `trimtab doctor` for the RBAC rules"
+            )
+
+    async def _read_cluster(self) -> list[Kind]:
+        """Gives the kinds that were refused."""
+
+        async def in_turn(kinds: Sequence[Kind]) -> list[Kind]:
+            return [kind for kind in kinds if await self._list(kind, None)]
+
+        queues = [IN_ORDER, *([kind] for kind in KINDS if kind not in IN_ORDER)]
+        return [kind for refused in await together(*map(in_turn, queues)) for kind in refused]
+
+    async def _read_namespace(self, name: str, kinds: Sequence[Kind]) -> None:
+        async def read(kind: Kind) -> None:
+            if kind in kinds and (refusal := await self._list(kind, name)):
+                self._refusals[kind][name] = refusal
+
+        builder = self._builder(name)
+        for kind in IN_ORDER:
+            await read(kind)
+        if name not in self._refusals[PODS]:
+            await together(*(read(k) for k in KINDS if k not in IN_ORDER and not k.rare))
+            # Where only a rare kind is left, asking in each namespace would be most of the work.
+            everything = not all(kind.rare for kind in kinds)
+            await together(
+                *(read(k) for k in KINDS if k.rare and (everything or builder.lacks(k.name)))
+            )
+
+    def _own_namespace(self) -> str:
+        message = "Other namespaces were not looked for: it needs `list` on namespaces, or -n."
+        self._notes.append(Note("skipped-check", message))
+        return self._client.access.namespace or "default"
+
+    def _builder(self, name: str) -> NamespaceBuilder:
+        if name not in self._builders:
+            self._builders[name] = NamespaceBuilder(name, self._job_label)
+        return self._builders[name]
+
+    async def _list(self, kind: Kind, namespace: str | None) -> HttpError | None:
+        """Gives a refusal that the run can bear. Any other ends it: it would give wrong advice."""
+        try:
+            async with self._turns:
+                async for page in self._client.pages(kind.path(namespace), msgspec.Raw):
+                    for raw in page:
+                        self._add(kind, raw)
+        except HttpError as error:
+            if error.status == 404 and kind.rare:  # its CRD is not installed
+                return None
+            unserved = error.status == 404 and kind is not PODS
+            if error.status == 403 or unserved or (kind.rare and error.status >= 500):
+                return error
+            raise
+        return None
+
+    def _add(self, kind: Kind, raw: msgspec.Raw) -> None:
+        try:
+            item = _decoder(kind.item).decode(raw)
+            entry = kind.keep(item)
+            kind.add(self._builder(item.metadata.namespace), entry)
+        except (msgspec.ValidationError, InputError) as error:
+            metadata = api.Metadata(name="?", namespace="?")
+            with suppress(msgspec.ValidationError):
+                metadata = _decoder(api.Object).decode(raw).metadata
+            self._damaged.add((kind, metadata.namespace))
+            flaw = one_line(str(error))
+            self._notes.append(gaps.left_out(kind, metadata.namespace, metadata.name, flaw))
+
+    async def _read_namespaces(self) -> bool:
+        try:
+            async for page in self._client.pages(_NAMESPACES, api.Object):
+                self._annotations |= {n.metadata.name: convert.annotations(n) for n in page}
+        except HttpError as error:
+            if error.status not in (403, 404):
+                raise
+            return False
+        return True
+
+    async def _read_annotations(self, name: str) -> None:
+        try:
+            async with self._turns:
+                item = await self._client.get(f"{_NAMESPACES}/{name}", api.Object)
+        except HttpError as error:
+            if error.status not in (403, 404):
+                raise
+            if error.status == 404:
+                self._absent.add(name)
+        else:
+            self._annotations[name] = convert.annotations(item)
+
+    async def _read_scaled_objects(self, name: str) -> None:
+        """Without them a request stays as it is, and its note says why."""
+        builder = self._builders[name]
+        if builder.needs_scaled_objects:
+            path = f"/apis/{autoscalers.KEDA}/namespaces/{name}/scaledobjects"
+            with suppress(SourceError):
+                async with self._turns:
+                    for item in await self._client.list(path, autoscalers.ScaledObject):
+                        builder.add_triggers(item.metadata.name, autoscalers.triggers(item))
+
+    async def _read_evictions(self, names: Sequence[str], *, everywhere: bool) -> None:
+        """From Events, if the user may list them. A StatefulSet deletes an evicted pod at once."""
+
+        async def read(scope: str) -> bool:
+            with suppress(HttpError):
+                async with self._turns:
+                    path = f"/api/v1{scope}/events"
+                    for event in await self._client.list(path, api.Event, field_selector=_EVICTED):
+                        self._evictions[event.metadata.namespace] += troubles.eviction_in(event)
+                return True
+            return False
+
+        if not (everywhere and await read("")):
+            await together(*(read(f"/namespaces/{name}") for name in names))
+
+    async def _read_nodes(self) -> None:
+        try:
+            async for page in self._client.pages("/api/v1/nodes", api.Node):
+                self._nodes += map(convert.node, page)
+        except HttpError as error:
+            if error.status not in (403, 404):
+                raise
+            self._notes.append(gaps.needs(NODE_SIZES, "list", "nodes"))
+
+    async def _read_uid(self) -> None:
+        with suppress(HttpError):
+            self._uid = await read_cluster_uid(self._client)
+
+    def _missed(self, kind: Kind) -> dict[str, HttpError]:
+        return {
+            name: refusal
+            for name, refusal in sorted(self._refusals[kind].items())
+            if (kind is PODS or name not in self._refusals[PODS])
+            and (not kind.rare or self._builders[name].lacks(kind.name))
+        }
+
+
+@functools.cache
+def _decoder(item: type[api.Object]) -> msgspec.json.Decoder[api.Object]:
+    return msgspec.json.Decoder(item)

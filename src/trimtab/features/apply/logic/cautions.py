@@ -1,0 +1,139 @@
+"""What the user should know before agreeing: gaps, changes that wait, and rivals."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from trimtab.base.notes import some_of
+from trimtab.base.resources import describe, label
+from trimtab.cluster.guard.plan import Step
+from trimtab.features.apply.logic.desired import moves
+from trimtab.features.apply.model.status import Company, Document, Standing
+from trimtab.features.recommend.model.report import Recommendation
+from trimtab.k8s.workloads import Target, Workload
+
+_UNWATCHED = "trimtab will not be watching then"
+_BRAKES = {
+    "no-pods": f"It has no replicas: the size holds once it is scaled up, and {_UNWATCHED}.",
+    "next-run": f"The size holds from its next run, and {_UNWATCHED}.",
+    "paused": f"It is paused: its pods change when it is resumed, and {_UNWATCHED}.",
+    "on-delete": f"It does not replace its pods: each changes when you do, and {_UNWATCHED}.",
+    "partition": "Pods below its partition keep their size until you lower the partition.",
+    "steps": "It waits at a step of a rollout, which this change starts again.",
+}
+# A tool is known by the start of a label, an annotation or a field manager's name.
+_TOOLS = {
+    "Argo CD": ("argocd.argoproj.io/", "argocd-"),
+    "Flux": ("kustomize.toolkit.fluxcd.io/", "helm.toolkit.fluxcd.io/", "kustomize-controller"),
+    "Helm": ("meta.helm.sh/", "helm.sh/chart"),
+}
+_LASTING = (
+    "To make it last, write it to your repository with --files DIR, or to the chart's values."
+)
+
+
+class Caution(NamedTuple):
+    code: str
+    message: str
+    shortfall: bool = False
+
+
+def rollout_cautions(workload: Workload, standing: Standing) -> Iterator[Caution]:
+    progress = standing.progress
+    if workload.primary:
+        message = f"This starts a canary. Flagger may then promote it, and {_UNWATCHED}."
+        yield Caution("canary", message)
+        return
+    if progress.brake:
+        yield Caution(progress.brake, _BRAKES[progress.brake])
+    if not progress.rolls:
+        return
+    if progress.recreates:
+        yield Caution("gap", "There will be a gap: with Recreate, all of its pods stop first.")
+    elif workload.replicas == 1 and not workload.surges:
+        yield Caution("gap", "There will be a gap: its only pod stops before the new one starts.")
+    unready = [pod.ref.name for pod in standing.pods if not pod.ready]
+    if unready or not progress.finished:
+        yield Caution(
+            "unsettled",
+            "It is already unready or in a rollout, so a crash or a stall will not be put down to "
+            "this change.",
+        )
+    if unready and progress.ordered:
+        yield Caution(
+            "stuck",
+            f"It replaces no pod while one is unready. If that lasts for {some_of(unready)}, run "
+            f"`{delete_command(workload.namespace, unready[:5])}` after the change.",
+        )
+
+
+def delete_command(namespace: str, pods: Sequence[str]) -> str:
+    return f"kubectl delete pod -n {namespace} {' '.join(pods)}"
+
+
+def limit_cautions(rows: Mapping[str, Recommendation], steps: Sequence[Step]) -> Iterator[Caution]:
+    """Only an edited report asks for this."""
+    for name, side, resource, _, limit in (move for step in steps for move in moves(step)):
+        peak = rows[name].usage.memory_max
+        if (side, resource) == ("limits", "memory") and limit and peak and limit <= peak:
+            yield Caution(
+                "below-peak",
+                f"The new memory limit of {name} is below its peak of {describe('memory', peak)}, "
+                "so it may be killed.",
+            )
+
+
+def addition_cautions(resizes: Sequence[Step]) -> Iterator[Caution]:
+    for move in (move for step in resizes for move in moves(step) if move.old is None):
+        yield Caution(
+            "no-undo",
+            f"Container {move.container} gets its first {label(move.resource)} {move.side[:-1]}. A "
+            "running pod cannot lose one, so neither `undo` nor a rollback can take that back; "
+            "with --mode rollout they can.",
+        )
+
+
+def rival_cautions(
+    standing: Standing, steps: Sequence[Step], company: Company
+) -> Iterator[Caution]:
+    """Who would revert the change, or fight it."""
+    for ref in (standing.workload, standing.holder.ref):
+        if vpa := company.resizers.get((ref.kind, ref.name)):
+            yield Caution(
+                "vpa",
+                f"VerticalPodAutoscaler {vpa} also sets its requests, and will overrule these: set "
+                "its updateMode to Off.",
+            )
+            break
+    if standing.workload.uid in company.automated:
+        yield Caution(
+            "automated",
+            "A Policy automates it, so its pods will get the operator's sizes rather than these. "
+            "To keep these, set the Policy's mode to Recommend.",
+        )
+    if tool := _manager(standing.holder.body):
+        effect = "would revert the change"
+        if steps[-1].action == "resize":
+            effect = "keeps its manifest at the old size"
+        yield Caution("managed", f"{tool} manages it, and {effect}. {_LASTING}")
+    for ref in (step.target for step in steps):
+        scaler = company.scalers.get(Target(ref.api_version, ref.kind, ref.name))
+        if scaler and (tool := _manager(scaler.body)):
+            yield Caution(
+                "managed",
+                f"{tool} manages its {ref.kind}. If it brings the Utilization target back over the "
+                f"new request, the workload will scale at another load. {_LASTING}",
+            )
+
+
+def _manager(body: Document) -> str:
+    metadata = body["metadata"]
+    labels = metadata.get("labels") or {}
+    managers = (each.get("manager", "") for each in metadata.get("managedFields") or ())
+    marks = [*labels, *(metadata.get("annotations") or ()), *managers]
+    for tool, starts in _TOOLS.items():
+        if any(mark.startswith(starts) for mark in marks):
+            return tool
+    named = str(labels.get("app.kubernetes.io/managed-by", ""))
+    if "operator" in named.lower():
+        return f"The operator {named}"
+    return "Helm" if named == "Helm" else ""

@@ -1,0 +1,199 @@
+"""What a report wants of each workload, checked against the workload as it is now."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import structs
+
+from trimtab.base.errors import InputError
+from trimtab.base.resources import (
+    RESOURCES,
+    SIDES,
+    Amounts,
+    Resource,
+    Resources,
+    Side,
+    as_quantity,
+    label,
+    parse_amount,
+    spelled,
+)
+from trimtab.cluster.guard.plan import ABSENT, Change, FieldPath, Named, Step
+from trimtab.features.apply.model.status import Document
+from trimtab.features.recommend.logic.patches import changed_resources
+from trimtab.features.recommend.model.report import Cluster, Recommendation
+from trimtab.k8s.pods import with_defaults, with_resources
+from trimtab.k8s.snapshot import Namespace
+from trimtab.k8s.workloads import Container, Owner, PodSpec, Workload
+
+
+class Name(NamedTuple):
+    namespace: str
+    key: Owner
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.key}"
+
+
+class Remark(NamedTuple):
+    """Workloads with the same message are shown together."""
+
+    workload: Name
+    code: str
+    message: str
+    shortfall: bool = False  # something that the report asks of a cluster is not done
+
+
+class Left(Exception):
+    """Nothing is planned for a workload."""
+
+    def __init__(self, code: str, message: str, *, shortfall: bool = True) -> None:
+        super().__init__(message)
+        self.code, self.message, self.shortfall = code, message, shortfall
+
+
+class Wish(NamedTuple):
+    """One workload's rows, by container, at whole millicores and bytes."""
+
+    name: Name
+    rows: Mapping[str, Recommendation]
+
+    @property
+    def changes(self) -> bool:
+        return any(map(changed_resources, self.rows.values()))
+
+
+class Intent(NamedTuple):
+    """What is planned for one workload."""
+
+    name: Name
+    steps: tuple[Step, ...] = ()
+    remarks: tuple[Remark, ...] = ()
+
+
+def check_cluster(reported: Cluster, uid: str | None, server: str) -> None:
+    if reported.source in ("demo", "file"):
+        made = "the demo" if reported.source == "demo" else "a usage file"
+        raise InputError(
+            f"the report is of {made}, not of a cluster; run `trimtab recommend` on this cluster, "
+            "or write to manifests with --files"
+        )
+    if not (reported.uid == uid if reported.uid and uid else reported.server == server):
+        raise InputError(
+            f"the report is from another cluster ({reported.name[:80]!r}, not the one at "
+            f"{server}); choose that one with --context, or make a new report"
+        )
+
+
+def wishes(rows: Iterable[Recommendation]) -> list[Wish]:
+    """In the report's order, which is that of urgency."""
+    found: dict[Name, dict[str, Recommendation]] = {}
+    for row in rows:
+        exact = structs.replace(
+            row, current=_exact(row.current), recommended=_exact(row.recommended)
+        )
+        name = Name(row.namespace, Owner(row.kind, row.workload))
+        found.setdefault(name, {})[row.container] = exact
+    return [Wish(*each) for each in found.items()]
+
+
+def _exact(sizes: Resources) -> Resources:
+    def whole(amounts: Amounts) -> Amounts:
+        return Amounts.of(lambda r: (a := amounts[r]) and parse_amount(r, as_quantity(r, a)))
+
+    return Resources(whole(sizes.requests), whole(sizes.limits))
+
+
+def wanted_sizes(wish: Wish, workload: Workload, namespace: Namespace) -> dict[str, Resources]:
+    """By container of the template. Raises Left if the workload is not the one reported on."""
+    if any(row.uid and workload.uid and row.uid != workload.uid for row in wish.rows.values()):
+        raise Left("changed-since", "It was deleted and made again since the report.")
+    live = with_defaults(workload.spec, namespace.limit_ranges).containers
+    own = {each.name: each.resources for each in live if not each.injected}
+    wanted = {}
+    for name, row in wish.rows.items():
+        if row.role == "injected":
+            continue
+        if name not in own:
+            raise Left("changed-since", f"It has lost container {name} since the report.")
+        if difference := surprise(own[name], row):
+            raise Left("changed-since", f"Someone changed it since the report: {difference}.")
+        wanted[name] = row.recommended
+    return wanted
+
+
+def surprise(live: Resources, row: Recommendation) -> str:
+    """Names a value that is neither the report's current one nor its recommended one."""
+    for resource in RESOURCES:
+        for side in SIDES:
+            now, then = live[side][resource], row.current[side][resource]
+            if now not in (then, row.recommended[side][resource]):
+                return (
+                    f"the {label(resource)} {side[:-1]} of {row.container} is "
+                    f"{spelled(resource, now)}, not {spelled(resource, then)}"
+                )
+    return ""
+
+
+def resized(spec: PodSpec, sizes: Mapping[str, Resources]) -> PodSpec:
+    return with_resources(spec, [sizes.get(each.name, each.resources) for each in spec.containers])
+
+
+def differing(old: Resources, new: Resources) -> list[Resource]:
+    return [r for r in RESOURCES if any(old[side][r] != new[side][r] for side in SIDES)]
+
+
+def field_changes(
+    root: Sequence[str], container: Container, written: Document, new: Resources
+) -> Iterator[Change]:
+    """From the container's own resources, which `written` spells, to `new`."""
+    section = "containers" if container.role == "main" else "initContainers"
+    at: FieldPath = (*root, section, Named(container.name), "resources")
+    for side in SIDES:
+        for resource in RESOURCES:
+            if (amount := new[side][resource]) != container.resources[side][resource]:
+                old = (written.get(side) or {}).get(resource, ABSENT)
+                value = ABSENT if amount is None else as_quantity(resource, amount)
+                yield Change((*at, side, resource), old, value)
+
+
+class Move(NamedTuple):
+    """One figure that a step changes. None is unset."""
+
+    container: str
+    side: Side
+    resource: Resource
+    old: float | None
+    new: float | None
+
+    def amount_in(self, sizes: Mapping[str, Resources]) -> float | None:
+        return sizes.get(self.container, Resources())[self.side][self.resource]
+
+
+def moves(step: Step) -> Iterator[Move]:
+    """The reverse of `field_changes`. A conversion has none."""
+    for change in step.changes:
+        match change.path:
+            case (
+                *_,
+                Named(name),
+                "resources",
+                "requests" | "limits" as side,
+                "cpu" | "memory" as r,
+            ):
+                values = (change.old, change.new)
+                old, new = (
+                    None if v in (ABSENT, None) else parse_amount(r, str(v)) for v in values
+                )
+                yield Move(name, side, r, old, new)
+
+
+def marks(step: Step) -> list[Move]:
+    """The moves that tell a new pod from an old one. A first request may only repeat a default."""
+    made = list(moves(step))
+    return [move for move in made if move.side == "limits" or move.old is not None] or made
+
+
+def containers_of(template: Document) -> dict[str, Document]:
+    sections = (template["spec"].get(name) or () for name in ("initContainers", "containers"))
+    return {each["name"]: each for section in sections for each in section}

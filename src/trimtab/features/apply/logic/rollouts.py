@@ -1,0 +1,180 @@
+"""`--mode rollout`: an HPA's conversion, then a patch to the template."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from trimtab.base.resources import Resources, describe, label
+from trimtab.cluster.guard.plan import Change, Step
+from trimtab.features.apply.logic.cautions import Caution, rollout_cautions
+from trimtab.features.apply.logic.desired import (
+    Left,
+    Wish,
+    containers_of,
+    differing,
+    field_changes,
+    resized,
+)
+from trimtab.features.apply.model.status import Company, Standing
+from trimtab.features.recommend.logic.autoscaled import Autoscaled, describe_conversion
+from trimtab.features.recommend.logic.bounds.caps import (
+    NodeSizes,
+    QuotaLedger,
+    with_default_priority,
+)
+from trimtab.features.recommend.logic.conversions import Retarget
+from trimtab.k8s.admission import refusals
+from trimtab.k8s.pods import as_admitted, containers_total, qos_class
+from trimtab.k8s.snapshot import Namespace
+from trimtab.k8s.workloads import PodSpec, Target, Workload
+from trimtab.sizing.model import Conversion, Usage
+
+
+@dataclass(frozen=True)
+class TemplatePlanner:
+    """For one namespace, whose workloads share its quotas."""
+
+    namespace: Namespace
+    company: Company
+    nodes: NodeSizes
+    quotas: QuotaLedger
+    reported: int | None  # when a saved report was made
+
+    def plan(
+        self, wish: Wish, workload: Workload, standing: Standing, wanted: Mapping[str, Resources]
+    ) -> tuple[list[Step], list[Caution]]:
+        ranges = self.namespace.limit_ranges
+        template = with_default_priority(workload)
+        before = as_admitted(template, ranges)
+        declared = {
+            own.name: _declared(own.resources, now.resources, wanted[own.name])
+            for own, now in zip(template.containers, before.containers, strict=True)
+            if own.name in wanted
+        }
+        if not (changes := tuple(_changes(standing, declared))):
+            return [], []
+        after = as_admitted(resized(template, declared), ranges)
+        self._check_bounds(workload, before, after, wanted)
+        conversions, cautions = self._conversions(wish, workload, before, after)
+        self.quotas.book(workload, before, after)
+        patch = Step(
+            action="patch",
+            target=standing.holder.ref,
+            workload=standing.workload,
+            impact="restart" if standing.progress.rolls or workload.primary else "harmless",
+            changes=changes,
+            reason="to the recommended size",
+        )
+        cautions += rollout_cautions(workload, standing)
+        if (old := qos_class(before)) != (new := qos_class(after)):
+            cautions.append(Caution("qos-change", f"Its pods go from {old} to {new}."))
+        return [*self._retargets(standing, conversions), patch], cautions
+
+    def _check_bounds(
+        self, workload: Workload, before: PodSpec, after: PodSpec, wanted: Mapping[str, Resources]
+    ) -> None:
+        for code, reason in refusals(after, self.namespace.limit_ranges, self.namespace.quotas):
+            raise Left(code, f"A new pod would be refused: {reason}.")
+        for each in after.containers:
+            for resource in differing(each.resources, wanted.get(each.name, each.resources)):
+                raise Left(
+                    "limit-range",
+                    f"A default would fill in the {label(resource)} figure that the report "
+                    f"removes from {each.name}.",
+                )
+        caps = (
+            *self.nodes.caps(workload, before, after),
+            *self.quotas.caps(workload, before, after),
+        )
+        for cap in caps:
+            old, new = (
+                containers_total(pod, cap.side, cap.resource) or 0 for pod in (before, after)
+            )
+            if new > old and not cap.holds(after):
+                need = f"{describe(cap.resource, new)} of {cap.side}.{cap.resource}"
+                raise Left(cap.code, f"Each pod would need {need}, but {cap.reason}.")
+        if obstacle := self.quotas.obstacle(workload, after):
+            raise Left(obstacle.code, obstacle.message)
+
+    def _conversions(
+        self, wish: Wish, workload: Workload, before: PodSpec, after: PodSpec
+    ) -> tuple[list[Conversion], list[Caution]]:
+        """From the HPAs and pods as they are now: the report's own may be out of date."""
+        usage = [
+            row.usage if (row := wish.rows.get(c.name)) else Usage() for c in before.containers
+        ]
+        scaled = Autoscaled(workload, before, self.namespace, usage)
+        foreseen = {each.target for row in wish.rows.values() for each in row.conversions}
+        conversions: list[Conversion] = []
+        cautions = []
+        for old, new in zip(before.containers, after.containers, strict=True):
+            for resource, reason in scaled.pinned(old).items():
+                request, name = old.resources.requests[resource], label(resource)
+                if request == new.resources.requests[resource]:
+                    continue
+                if request:
+                    raise Left("hpa", f"The {name} request of {old.name} must stay: {reason}.")
+                message = f"A first {name} request may set off scaling: {reason}."
+                cautions.append(Caution("hpa-starts", message))
+            for resource, busy in scaled.busy(old).items():
+                request = new.resources.requests[resource] or 0
+                if request < min(busy, old.resources.requests[resource] or 0) * 0.99:
+                    message = (
+                        f"Before its HPA adds a pod, {old.name} may use {describe(resource, busy)} "
+                        f"of {label(resource)}, which is above its new request."
+                    )
+                    cautions.append(Caution("hpa-floor", message))
+            conversions += (
+                e for e in scaled.conversions(old, new.resources) if e not in conversions
+            )
+        for target in (each.target for each in conversions):
+            scaler = self.company.scalers.get(target)
+            if not scaler:
+                raise Left("hpa", f"{target.kind} {target.name} could not be read to convert it.")
+            if self.reported and scaler.created > self.reported and target not in foreseen:
+                raise Left(
+                    "changed-since", f"{target.kind} {target.name} is newer than the report."
+                )
+        return conversions, cautions
+
+    def _retargets(self, standing: Standing, conversions: list[Conversion]) -> Iterator[Step]:
+        by_target: dict[Target, list[Conversion]] = {}
+        for each in conversions:
+            by_target.setdefault(each.target, []).append(each)
+        for target, group in by_target.items():
+            yield Step(
+                action="patch",
+                target=self.company.scalers[target].ref,
+                workload=standing.workload,
+                impact="harmless",
+                changes=_as_changes(Retarget(self.namespace.name, target, tuple(group))),
+                reason="; ".join(f"converts {describe_conversion(each)}" for each in group),
+            )
+
+
+def _declared(own: Resources, now: Resources, new: Resources) -> Resources:
+    """A limit that stays is not written. The request is, or it would follow a new limit."""
+    for resource in differing(now, new):
+        source = own if new.limits[resource] == now.limits[resource] else new
+        own = own.replace(resource, new.requests[resource], source.limits[resource])
+    return own
+
+
+def _as_changes(retarget: Retarget) -> tuple[Change, ...]:
+    changes: dict[str, Change] = {}
+    for operation in retarget.operations():  # each replacement follows the test of its old value
+        pointer, value = operation["path"], operation["value"]
+        path = tuple(int(part) if part.isdigit() else part for part in pointer.split("/")[1:])
+        changes[pointer] = Change(
+            path, changes[pointer].old if pointer in changes else value, value
+        )
+    return tuple(changes.values())
+
+
+def _changes(standing: Standing, declared: Mapping[str, Resources]) -> Iterator[Change]:
+    job = ("spec", "jobTemplate") if standing.holder.ref.kind == "CronJob" else ()
+    root = (*job, "spec", "template", "spec")
+    written = containers_of(standing.template)
+    for each in standing.spec.containers:
+        if each.name in declared:
+            resources = written[each.name].get("resources") or {}
+            yield from field_changes(root, each, resources, declared[each.name])

@@ -1,0 +1,38 @@
+"""What `apply --files` would write, and what becomes of each workload."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from trimtab.features.recommend.model.report import Recommendation
+
+# `absent`: the folder lacks it. `elsewhere`: the report says that no template decides it.
+State = Literal["changed", "already", "left", "absent", "elsewhere"]
+
+
+class FileChange(Struct, frozen=True, kw_only=True):
+    path: str  # absolute, with symbolic links resolved
+    name: str  # within the folder
+    encoding: str
+    before: str  # with its BOM and line ends
+    after: str
+    edits: tuple[tuple[int, int, str], ...]  # in order: a span of `before`, and its new text
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """One workload, or those of its containers that no manifest holds."""
+
+    rows: tuple[Recommendation, ...]
+    state: State
+    files: tuple[str, ...] = ()  # by name
+    reason: str = ""  # why it stays as it is, and what to do
+    suggestion: str = ""  # entries for a kustomization's `patches` that would make the change
+
+
+class FilePlan(Struct, frozen=True):
+    files: tuple[FileChange, ...]
+    outcomes: tuple[Outcome, ...]
+
+    @property
+    def complete(self) -> bool:
+        return all(outcome.state not in ("left", "absent") for outcome in self.outcomes)

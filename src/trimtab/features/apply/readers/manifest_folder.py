@@ -1,0 +1,75 @@
+"""A folder of manifests on disk, and the kustomizations elsewhere in its Git repository."""
+
+import functools
+import os
+import stat
+from pathlib import Path
+
+from trimtab.base.documents import MAX_BYTES
+from trimtab.base.errors import InputError
+from trimtab.features.apply.logic.gitops.library import KUSTOMIZATIONS, TooMuch
+
+MAX_FILES = 1_000_000
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_SKIPPED = {".git", ".terraform", ".venv", "node_modules"}
+
+
+class ManifestFolder:
+    """Links to folders are followed only where a kustomization names them."""
+
+    def __init__(self, folder: Path) -> None:
+        if not os.path.isdir(folder):  # noqa: PTH112 (Path's own raises if it is forbidden)
+            raise InputError(f"{folder} is not a folder; give --files the folder of the manifests")
+        self.resolve = functools.cache(_resolve)
+        self.folder = self.resolve(str(folder))
+        own = Path(self.folder)
+        top = next((p for p in (own, *own.parents) if self.exists(str(p / ".git"))), own)
+        self.manifests: list[str] = []
+        self.kustomizations: list[str] = []
+        self.charts: list[str] = []
+        self._seen = 0
+        self._list(own, inside=True)
+        if top != own:
+            self._list(top, inside=False)
+
+    def _list(self, top: Path, *, inside: bool) -> None:
+        def refuse(error: OSError) -> None:
+            if inside:
+                raise InputError(
+                    f"cannot list {error.filename}: {error.strerror}; check its rights"
+                )
+
+        for place, folders, names in os.walk(top, onerror=refuse):
+            here = Path(place).as_posix().rstrip("/")
+            self._seen += len(names) + 1
+            if self._seen > MAX_FILES:
+                raise TooMuch(f"it or its repository has over {MAX_FILES:,} files")
+            folders[:] = sorted(
+                name for name in folders if name not in _SKIPPED and f"{here}/{name}" != self.folder
+            )
+            self.kustomizations += [f"{here}/{name}" for name in KUSTOMIZATIONS if name in names][
+                :1
+            ]
+            self.charts += [here] * ("Chart.yaml" in names)
+            if inside:
+                self.manifests += [f"{here}/{n}" for n in sorted(names) if n.endswith(_SUFFIXES)]
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(path)  # noqa: PTH110 (Path's own raises for a name that is too long)
+
+    def read(self, path: str) -> bytes:
+        try:
+            status = Path(path).stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise InputError("it is not a regular file")
+            if status.st_size > MAX_BYTES:
+                raise InputError(f"it is over {MAX_BYTES // 2**20} MiB")
+            return Path(path).read_bytes()
+        except OSError as error:
+            raise InputError(str(error.strerror).lower()) from None
+
+
+def _resolve(path: str) -> str:
+    """Unlike Path.resolve, this takes a loop of links for a file that is missing."""
+    return Path(os.path.realpath(path.replace("\0", "?"))).as_posix()

@@ -1,0 +1,166 @@
+"""The commands `undo`, `pause` and `resume`."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+from trimtab.base.errors import InputError, SourceError
+from trimtab.base.notes import some_of
+from trimtab.base.option_table import FilePath, Texts
+from trimtab.base.tasks import run as run_async
+from trimtab.base.values import Values
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.cluster.guard import pause as switches
+from trimtab.cluster.guard.guard import Guard
+from trimtab.cluster.guard.logic.runs import inverses, to_undo
+from trimtab.cluster.guard.logic.sequence import is_settled
+from trimtab.cluster.guard.logic.undoing import MemoryInUse, lowered_limits
+from trimtab.cluster.guard.model import Rules, Run
+from trimtab.cluster.guard.options import RuleOptions, take_rules
+from trimtab.cluster.guard.plan import Ref, Result
+from trimtab.features.apply.readers.memory import memory_in_use
+
+_LONGEST_REASON = 500
+
+
+class GuardOptions(RuleOptions, total=False):
+    kubeconfig: FilePath
+    context: str
+    namespace: Texts
+
+
+class _Values(Values):
+    known, page = GuardOptions, "guard"
+
+
+@asynccontextmanager
+async def _connected(options: Mapping[str, Any]) -> AsyncIterator[tuple[Client, list[str]]]:
+    values = _Values(options)
+    namespaces = values.namespaces()
+    async with Client(load_access(values.path("kubeconfig"), values.text("context"))) as client:
+        try:
+            yield client, namespaces
+        except HttpError as error:
+            if error.status != 403:
+                raise
+            advice = "ask for that right" if namespaces else "name your own namespace with -n"
+            raise SourceError(f"{error.detail}; {advice}") from None
+
+
+def list_runs(options: Mapping[str, Any]) -> list[Run]:
+    async def work() -> list[Run]:
+        async with _connected(options) as (client, namespaces):
+            return await Guard(client, Rules()).runs(namespaces)
+
+    return run_async(work())
+
+
+class Undo(NamedTuple):
+    run: Run | None
+    earlier: Run | None = None  # the newest before it that is still in effect
+    results: Sequence[Result] = ()
+    carried_out: bool = False  # otherwise the results are a preview
+
+
+def undo(
+    options: Mapping[str, Any],
+    name: str | None,
+    agreed: Callable[[Undo], bool],
+    waiting: Callable[[Ref], None],
+) -> Undo:
+    """`agreed` is given the preview, and is called outside the event loop, as it may prompt."""
+    rules = take_rules(rest := dict(options))
+
+    async def work(shown: Undo | None) -> Undo:
+        async with _connected(rest) as (client, namespaces):
+            guard = Guard(client, rules)
+            runs = await guard.runs(namespaces)
+            if not (run := _chosen(runs, shown.run.name if shown and shown.run else name)):
+                return Undo(None)
+            if shown and shown.run and not {r.id for r in run.records} <= _ids(shown.run):
+                raise SourceError(f"run {run.name} is still going; stop it, then undo it")
+            before = [each for each in runs[: runs.index(run)] if to_undo(each)]
+            memory = await _memory_for_undo(client, run)
+            results = await guard.undo(run, runs, memory=memory, dry_run=not shown, waiting=waiting)
+            return Undo(run, before[-1] if before else None, results, shown is not None)
+
+    preview = run_async(work(None))
+    return run_async(work(preview)) if agreed(preview) else preview
+
+
+async def _memory_for_undo(client: Client, run: Run) -> MemoryInUse:
+    nodes: dict[str, dict[str, str]] = defaultdict(dict)
+    for step in (step for record in to_undo(run) for step in inverses(record.step)):
+        if any(lowered_limits(step)):
+            nodes[step.target.namespace][step.target.name] = step.node
+    return {
+        (namespace, *container): used
+        for namespace, pods in nodes.items()
+        for container, used in (await memory_in_use(client, namespace, pods)).items()
+    }
+
+
+def _ids(run: Run) -> set[str]:
+    return {record.id for record in run.records}
+
+
+def _chosen(runs: Sequence[Run], name: str | None) -> Run | None:
+    """The last run stays the last once it is undone, so that a repeat walks no further back."""
+    if name is None:
+        found = [run for run in runs if run.damage or any(r.step.changes for r in run.records)]
+    elif not (found := [run for run in runs if run.name == name.strip()]):
+        raise InputError(f"there is no run {name[:80]!r}; see `trimtab undo --list`, and check -n")
+    if found and found[-1].damage:
+        raise SourceError(found[-1].damage)
+    return found[-1] if found else None
+
+
+def is_complete(results: Sequence[Result]) -> bool:
+    return all(map(is_settled, results))
+
+
+def would_write(results: Sequence[Result]) -> bool:
+    """If only to note in the record that a step needs no undoing."""
+    return any(map(is_settled, results))
+
+
+def pause(options: Mapping[str, Any], reason: str) -> str:
+    if len(reason) > _LONGEST_REASON:
+        raise InputError(f"--reason is over {_LONGEST_REASON} characters; shorten it")
+
+    async def work() -> str:
+        async with _connected(options) as (client, namespaces):
+            for scope in _scopes(namespaces):
+                await switches.pause(client, scope, reason.encode(errors="replace").decode())
+            flags = "".join(f" -n {each}" for each in namespaces)
+            return f"Paused in {_where(client, namespaces)}, until `trimtab resume{flags}`."
+
+    return run_async(work())
+
+
+def resume(options: Mapping[str, Any]) -> list[str]:
+    async def work() -> list[str]:
+        async with _connected(options) as (client, namespaces):
+            ended = [await switches.switch(client, each).delete() for each in _scopes(namespaces)]
+            verb = "Resumed in" if any(ended) else "There was no pause for"
+            lines = [f"{verb} {_where(client, namespaces)}."]
+            if namespaces:
+                if await switches.is_cluster_paused(client):
+                    lines.append("The whole cluster is still paused; `trimtab resume` ends that.")
+            elif still := await switches.paused_namespaces(client):
+                lines.append(f"Still paused: {some_of(still)}. Name them with -n to resume.")
+            return lines
+
+    return run_async(work())
+
+
+def _scopes(namespaces: Sequence[str]) -> Sequence[str | None]:
+    return namespaces or [None]
+
+
+def _where(client: Client, namespaces: Sequence[str]) -> str:
+    scope = ", ".join(namespaces) or "the whole cluster"
+    return f"{scope} (context {client.access.context})" if client.access.context else scope

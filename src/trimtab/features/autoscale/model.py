@@ -1,0 +1,97 @@
+"""The results of `autoscale` and `autoscale tune`. Their JSON is the `-o json` output."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from trimtab.base.notes import Note
+from trimtab.base.resources import Amounts
+from trimtab.features.recommend.model.report import Cluster, Window
+from trimtab.k8s.autoscaling import MetricType, TargetType
+
+State = Literal["scaling", "holding", "stuck", "unknown", "no-hpa"]
+
+
+class MetricVerdict(Struct, frozen=True, kw_only=True):
+    """`target` and `value` are percentages for Utilization, and else in the metric's own unit."""
+
+    type: MetricType
+    name: str
+    container: str | None
+    target_type: TargetType
+    target: float
+    value: float | None
+    replicas: int | None  # what this metric alone asks for
+
+
+class Scaling(Struct, frozen=True, kw_only=True):
+    """One HPA and its pods, or pods that have no HPA. The averages are in cores and bytes."""
+
+    namespace: str
+    name: str  # of the HPA, else of the workload, else the selector
+    workload: str | None  # KIND/NAME
+    state: State
+    utilization: Amounts = Amounts()  # whole percentages
+    average_usage: Amounts = Amounts()
+    average_request: Amounts = Amounts()
+    sampled_at: datetime | None = None  # the oldest sample used
+    current_replicas: int | None = None
+    desired_replicas: int | None = None  # the controller's next decision
+    recommended_replicas: int | None = None  # what the metrics ask for, before windows and limits
+    min_replicas: int | None = None
+    max_replicas: int | None = None
+    metrics: tuple[MetricVerdict, ...] = ()
+    explanation: tuple[str, ...] = ()
+    findings: tuple[Note, ...] = ()
+
+
+class AutoscaleReport(Struct, frozen=True, kw_only=True):
+    """`complete` is false if something that was asked for could not be measured."""
+
+    version: int = 1
+    context: str
+    source: str
+    time: datetime
+    complete: bool
+    notes: tuple[Note, ...]
+    autoscalers: tuple[Scaling, ...]
+
+
+class Replay(Struct, frozen=True, kw_only=True):
+    """One setting of a workload and its HPA, and how it would have fared."""
+
+    request: float  # cores, of what the HPA measures: the pod, or one container
+    requests: dict[str, float]  # the same, by container
+    target_type: TargetType
+    target: float  # a percentage, or cores per pod
+    min_replicas: int
+    max_replicas: int
+    core_hours: float  # of whole pods
+    overloaded: float  # the share of time
+    scalings: int
+    mean_pods: float
+    most_pods: int
+    reserved: tuple[float, ...]  # mean cores in each of the chart's steps
+
+
+class Tuning(Struct, frozen=True, kw_only=True):
+    namespace: str
+    name: str  # of the HPA
+    workload: str
+    replayed: Window  # its gaps are dropped
+    demand: tuple[float, ...]  # mean cores of all pods together, in the chart's equal steps
+    current: Replay
+    proposed: Replay  # equal to `current` where that is best
+    notes: tuple[Note, ...]
+
+
+class TuneReport(Struct, frozen=True, kw_only=True):
+    version: int = 1
+    cluster: Cluster
+    window: Window
+    risk: float
+    startup: str
+    complete: bool
+    notes: tuple[Note, ...]
+    autoscalers: tuple[Tuning, ...]

@@ -1,0 +1,126 @@
+"""Custom and external metrics: from their APIs or, where those are forbidden, the HPA's status."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec import field
+
+from trimtab.base.errors import InputError, SourceError
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.http import HttpError, read_body
+from trimtab.features.autoscale.readers.objects import Hpa, resource_of
+from trimtab.k8s.autoscaling import Metric
+from trimtab.k8s.wire import constraints
+from trimtab.k8s.wire import schema as api
+from trimtab.k8s.wire.autoscalers import MetricSource, milli, source_of
+from trimtab.sizing.hpa.decision import Supplied
+from trimtab.sizing.hpa.observed import PodState, Reading, Scale, Unmeasured
+
+_CUSTOM = ("/apis/custom.metrics.k8s.io/v1beta2", "/apis/custom.metrics.k8s.io/v1beta1")
+_EXTERNAL = ("/apis/external.metrics.k8s.io/v1beta1",)
+_PATIENCE = 30  # seconds
+_MAX_REPLY_BYTES = 64 * 2**20
+
+
+class _Value(api.Fields):
+    value: str
+    described_object: api.Reference = field(default_factory=api.Reference)
+
+
+class _Values(api.Fields):
+    items: list[_Value] | None = None
+
+
+class Found(NamedTuple):
+    value: Supplied
+    from_status: bool = False
+    unknown: str = ""  # why it cannot be told whether the controller has it
+
+
+async def read_supplied(
+    client: Client, hpa: Hpa, index: int, metric: Metric, scale: Scale, pods: Sequence[PodState]
+) -> Found:
+    try:
+        items = await _ask(client, hpa, index, metric, scale)
+        values = [(each.described_object.name, milli(each.value)) for each in items]
+    except (SourceError, InputError, ValueError, RecursionError) as error:
+        if isinstance(error, HttpError) and error.status != 403:
+            return Found(Unmeasured(f"its API answers {error.status} ({error.detail})"))
+        if (value := _in_status(hpa, index, metric, scale, pods)) is not None:
+            return Found(value, from_status=True)
+        why = error.detail if isinstance(error, HttpError) else str(error)
+        unknown = f"is not in the HPA's status and could not be read ({why})"
+        return Found(Unmeasured(unknown), unknown=unknown)
+    if not values:
+        return Found(Unmeasured("its API has no value for it"))
+    if metric.type == "Pods":
+        return Found({pod: Reading(value) for pod, value in values})
+    return Found(sum(value for _, value in values))
+
+
+async def _ask(client: Client, hpa: Hpa, index: int, metric: Metric, scale: Scale) -> list[_Value]:
+    source = source_of((hpa.spec.metrics or [])[index])
+    own = _selector_text(source.metric.selector)
+    roots: Sequence[str] = _CUSTOM
+    if metric.type == "External":
+        roots, path, query = _EXTERNAL, metric.name, {"labelSelector": own}
+    elif metric.type == "Pods":
+        path = f"pods/*/{metric.name}"
+        query = {"labelSelector": scale.selector, "metricLabelSelector": own}
+    else:
+        path, query = (
+            f"{await _described(client, source)}/{metric.name}",
+            {"metricLabelSelector": own},
+        )
+    params = [(key, value) for key, value in query.items() if value]
+
+    async def ask(root: str) -> list[_Value]:
+        url = f"{root}/namespaces/{hpa.metadata.namespace}/{path}"
+        async with client.request("GET", url, params=params, timeout=_PATIENCE) as response:
+            body = await read_body(response, _MAX_REPLY_BYTES)
+        return msgspec.json.decode(body, type=_Values).items or []
+
+    try:
+        return await ask(roots[0])
+    except HttpError as error:
+        if error.status != 404 or len(roots) == 1:
+            raise
+    return await ask(roots[1])
+
+
+def _selector_text(selector: api.LabelSelector | None) -> str:
+    def clause(key: str, operator: str, values: Sequence[str]) -> str:
+        if operator == "In" and len(values) == 1:  # some adapters know no other form
+            return f"{key}={values[0]}"
+        plain = {"Exists": key, "DoesNotExist": f"!{key}"}
+        return plain.get(operator) or f"{key} {operator.lower()} ({','.join(values)})"
+
+    requirements = constraints.label_requirements(selector) if selector else ()
+    return ",".join(clause(each.key, each.operator, each.values) for each in requirements)
+
+
+async def _described(client: Client, source: MetricSource) -> str:
+    target = source.described_object
+    group = target.api_version.rpartition("/")[0]
+    if (group, target.kind) == ("", "Namespace"):
+        return "metrics"
+    plural = (await resource_of(client, target)).plural
+    return f"{f'{plural}.{group}'.rstrip('.')}/{target.name}"
+
+
+def _in_status(
+    hpa: Hpa, index: int, metric: Metric, scale: Scale, pods: Sequence[PodState]
+) -> Supplied | None:
+    reported = hpa.status.current_metrics or []
+    if index >= len(reported) or (source := source_of(reported[index])).metric.name != metric.name:
+        return None
+    total, average = source.current.value, source.current.average_value
+    if metric.goal == "Value":
+        return milli(total) if total else None
+    if not average:
+        return None
+    if metric.type == "Pods":
+        return {pod.name: Reading(milli(average)) for pod in pods}
+    # The average is over the replicas that there were at the controller's last pass.
+    return milli(average) * (hpa.status.current_replicas or scale.running)

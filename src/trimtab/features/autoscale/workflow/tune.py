@@ -1,0 +1,101 @@
+"""`autoscale tune`: a scan that keeps each scaled workload's CPU, then a replay of it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from trimtab.base import values as read
+from trimtab.base.errors import InputError
+from trimtab.base.notes import Note
+from trimtab.base.shares import parse_share
+from trimtab.base.tasks import run
+from trimtab.base.times import format_duration
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.cluster.snapshot.kinds import AUTOSCALERS
+from trimtab.features.autoscale.logic.advice import Budget, Wishes, advise
+from trimtab.features.autoscale.model import TuneReport
+from trimtab.features.autoscale.options import AutoscaleOptions
+from trimtab.features.autoscale.readers.disruption import read_budgets
+from trimtab.features.autoscale.readers.targets import HPA_KINDS
+from trimtab.features.autoscale.settings import AutoscaleValues
+from trimtab.features.recommend.logic.subjects import spells
+from trimtab.features.recommend.workflow.recommend import Progress, answer
+from trimtab.features.recommend.workflow.request import read_request
+from trimtab.k8s.workloads import Owner, Workload
+from trimtab.sizing.estimates import Subject
+from trimtab.sizing.hpa.observed import Unmeasured
+from trimtab.sizing.settings import Settings
+from trimtab.usage.profile import SLOT, Load, Profile
+
+_MOST_REPLICAS = 100_000
+
+
+def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> TuneReport:
+    values = AutoscaleValues(options)
+    if values.given.get("from_file"):
+        raise InputError("a file has no HPAs to tune; read a cluster, or try --demo")
+    request = read_request(values)
+    for name in request.selection.names:
+        if any(spells(name, Owner(kind, name.name)) for kind in HPA_KINDS):
+            raise InputError(f"{name} is an HPA; name the workload that it scales, as KIND/NAME")
+    wishes = _wishes(values, request.settings)
+    selection = replace(request.selection, scaled_only=not request.selection.names, shard=None)
+    found: dict[tuple[str, Owner], tuple[Workload, dict[str, Load]]] = {}
+
+    def witness(subject: Subject, profile: Profile, _: Settings) -> None:
+        workload = subject.workload
+        loads = found.setdefault((workload.namespace, workload.key), (workload, {}))[1]
+        loads[subject.container.name] = profile.load
+
+    report = answer(values, replace(request, selection=selection, witness=witness), progress)
+    namespaces = {namespace for namespace, _ in found}
+    budgets = {} if values.on("demo") else run(_budgets(values, namespaces))
+    notes, tunings = list(report.notes), []
+    if unlisted := any(AUTOSCALERS.purpose in note.message for note in notes):
+        notes = [note for note in notes if note.code != "no-workloads"]
+    for (namespace, key), (workload, loads) in sorted(found.items()):
+        try:
+            if unlisted and not workload.autoscalers:
+                raise Unmeasured("not every HPA could be listed")
+            tunings.append(advise(workload, loads, budgets.get(namespace, []), wishes))
+        except Unmeasured as error:
+            notes.append(Note("not-tuned", f"{key} in {namespace} is not tuned: {error}."))
+    if tunings and wishes.controller.sync < SLOT:
+        notes.append(_coarse(wishes))
+    unanswered = len(tunings) < max(1, len(found)) if selection.names else unlisted
+    return TuneReport(
+        cluster=report.cluster,
+        window=report.window,
+        risk=wishes.risk,
+        startup=format_duration(wishes.startup),
+        complete=report.complete and not unanswered,
+        notes=tuple(notes),
+        autoscalers=tuple(tunings),
+    )
+
+
+def _wishes(values: AutoscaleValues, settings: Settings) -> Wishes:
+    return Wishes(
+        values.one("risk", parse_share),
+        values.one("startup", read.as_duration),
+        values.controller(),
+        settings.min_history,
+        values.optional("min_request", lambda text: read.as_amount("cpu", text)),
+        values.optional("min_replicas", lambda text: read.as_whole_number(text, 1, _MOST_REPLICAS)),
+    )
+
+
+async def _budgets(
+    values: AutoscaleValues, namespaces: Iterable[str]
+) -> dict[str, list[Budget] | None]:
+    async with Client(load_access(values.path("kubeconfig"), values.text("context"))) as client:
+        return {name: await read_budgets(client, name) for name in namespaces}
+
+
+def _coarse(wishes: Wishes) -> Note:
+    return Note(
+        "coarse-replay",
+        f"The replay is coarser than the HPA, which acts every "
+        f"{format_duration(wishes.controller.sync)}: demand is held for {format_duration(SLOT)} "
+        "at a time, so shorter bursts are not seen.",
+    )

@@ -1,0 +1,155 @@
+"""`doctor`'s verdicts on the server's version and on what the metrics store holds."""
+
+import re
+from collections.abc import Sequence
+
+from trimtab.base.notes import some_of
+from trimtab.base.times import HOUR, MINUTE, SECOND, Span, format_duration
+from trimtab.features.doctor.model import Check, Metric, PodContainer, Sample
+from trimtab.k8s.snapshot import Snapshot
+from trimtab.k8s.workloads import Workload
+from trimtab.usage.samples import LOOKBACK
+
+RECENT = 10 * MINUTE
+_OLDEST_KUBERNETES = (1, 29)
+_COARSE_INTERVAL = 2 * MINUTE
+_FIRST_SCRAPE = 2 * MINUTE  # a new container may take this long to show
+_SCRAPE_KUBELETS = "scrapes /metrics/cadvisor on every kubelet"
+
+
+def version_check(version: str | None) -> Check:
+    match = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", version or "")
+    if not match:
+        return Check("version", "skipped", "The server does not say.")
+    if (int(match[1]), int(match[2])) >= _OLDEST_KUBERNETES:
+        return Check("version", "ok", f"Kubernetes {version}.")
+    return Check(
+        "version",
+        "warning",
+        f"Kubernetes {version} is older than trimtab supports.",
+        fix="Upgrade to Kubernetes {}.{} or later.".format(*_OLDEST_KUBERNETES),
+    )
+
+
+def workloads_check(workloads: Sequence[Workload], snapshot: Snapshot) -> Check:
+    namespaces = some_of(sorted({each.namespace for each in workloads}))
+    message = f"{len(workloads):,} in {namespaces}." if workloads else "None was found."
+    if not snapshot.complete:
+        # Missing rights have their own checks.
+        faults = tuple(note.message for note in snapshot.notes if "it needs `" not in note.message)
+        fix = "Mend what is listed here or under required-rights, or choose others with -n."
+        return Check("workloads", "failed", f"{message} Not all could be read.", faults, fix)
+    if not workloads:
+        return Check("workloads", "warning", message, fix="Check -n, -l and --context.")
+    return Check("workloads", "ok", message)
+
+
+def metrics_check(metrics: Sequence[Metric], *, required: bool) -> Check:
+    name = "usage-metrics" if required else "other-metrics"
+    missing = [each for each in metrics if not each.found]
+    if not missing:
+        return Check(name, "ok", f"Found {', '.join(each.name for each in metrics)}.")
+    fixes = []
+    if any(each.name.startswith("container_") for each in missing):
+        fixes.append(f"Check that the store {_SCRAPE_KUBELETS}, and that no rule drops these.")
+    if any(each.name.startswith("kube_") for each in missing):
+        fixes.append("Run kube-state-metrics, and have the store scrape it and keep these.")
+    if any(each.name == "kube_job_labels" for each in missing):
+        fixes.append("Give it --metric-labels-allowlist=jobs=[LABEL].")
+    if required:
+        fixes.append("Or correct --prometheus, --tenant, --cluster-label or --at.")
+    return Check(
+        name,
+        "failed" if required else "warning",
+        f"{len(missing)} of {len(metrics)} are missing from the window:",
+        tuple(f"{each.name}: {each.purpose}" for each in missing),
+        " ".join(fixes),
+    )
+
+
+def duplicates_check(sample: Sample) -> Check:
+    if not sample.duplicated:
+        return Check("duplicates", "ok", "Each container is scraped once.")
+    if sample.duplicate_labels == ("metrics_path",):  # as kube-prometheus-stack has it
+        return Check("duplicates", "ok", "Two of the kubelet's paths give usage; it counts once.")
+    return Check(
+        "duplicates",
+        "warning",
+        f"{sample.duplicated:,} of {len(sample.last_seen):,} containers have several series, which "
+        f"differ in {some_of(sample.duplicate_labels)}. They are counted once, but take longer "
+        "to read.",
+        fix="Remove the second scrape, such as a kubelet Service left by an earlier install.",
+    )
+
+
+def interval_check(interval: int | None) -> Check:
+    if interval is None:
+        return Check("scrape-interval", "skipped", "No recent series has two samples.")
+    every = f"A sample every {format_duration(round(interval / SECOND) * SECOND or interval)}"
+    fix = "Scrape the kubelets at least once a minute."
+    if interval > LOOKBACK:
+        message = f"{every} gives no CPU rates; the most is {format_duration(LOOKBACK)}."
+        return Check("scrape-interval", "failed", message, fix=fix)
+    if interval > _COARSE_INTERVAL:
+        return Check("scrape-interval", "warning", f"{every} hides short peaks.", fix=fix)
+    return Check("scrape-interval", "ok", f"{every}.")
+
+
+def retention_check(oldest: int | None, window: Span) -> Check:
+    if oldest is None:
+        return Check("retention", "skipped", "No long-running workload has samples.")
+    wanted = format_duration(window.length - 1, terms=2)
+    if oldest <= window.start:
+        return Check("retention", "ok", f"Samples reach back the window's {wanted}.")
+    unit = HOUR if window.end - oldest > 6 * HOUR else MINUTE
+    have = format_duration(max(1, round((window.end - oldest) / unit)) * unit, terms=2)
+    return Check(
+        "retention",
+        "warning",
+        f"The oldest workloads have about {have} of the window's {wanted}.",
+        fix=f"Unless they are that new, keep {wanted} in the store (in Prometheus, see "
+        "--storage.tsdb.retention.time and .size). Until then, `recommend` uses what there is.",
+    )
+
+
+def coverage_check(workloads: Sequence[Workload], sample: Sample, end: int) -> Check:
+    running = {
+        PodContainer(workload.namespace, pod.name, container): pod
+        for workload in workloads
+        if workload.namespace in sample.namespaces
+        for pod in workload.pods
+        for container in pod.running
+    }
+    if not running:
+        return Check("coverage", "skipped", "No container is running.")
+    since = end - max(RECENT, 2 * (sample.interval or 0))
+    unseen = [key for key in sorted(running) if sample.last_seen.get(key, 0) < since]
+    young = end - max(_FIRST_SCRAPE, 2 * (sample.interval or 0))
+    overdue = [key for key in unseen if running[key].created < young]
+    seen = len(running) - len(unseen)
+    message = f"{seen:,} of {len(running):,} running containers have recent samples."
+    if others := {each.namespace for each in workloads}.difference(sample.namespaces):
+        message += f" To be quick, {some_of(sorted(others))} were left out; check them with -n."
+    new = sorted(set(unseen).difference(overdue))
+    details = [
+        f"{title}: {_listed(keys)}"
+        for title, keys in (("none", overdue), ("none yet, being new", new))
+        if keys
+    ]
+    if seen and not overdue:
+        return Check("coverage", "ok", message, tuple(details))
+    scraped = {running[key].node for key in running.keys() - set(unseen)}
+    if silent := sorted({running[key].node for key in overdue} - scraped):
+        details.append(f"nodes with none at all: {some_of(silent)}")
+    return Check(
+        "coverage",
+        "warning" if not overdue or running.keys() & sample.last_seen.keys() else "failed",
+        message,
+        tuple(details),
+        f"Check that this is the cluster's store, that it {_SCRAPE_KUBELETS}, and that no rule "
+        "drops these series.",
+    )
+
+
+def _listed(keys: Sequence[PodContainer]) -> str:
+    return some_of(["/".join(key) for key in keys])

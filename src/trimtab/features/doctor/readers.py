@@ -1,0 +1,220 @@
+"""A light look at a store, for `doctor`: minutes of samples, and never the whole window's."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack
+from typing import NamedTuple
+
+import numpy as np
+
+from trimtab.base.series import Scraped, within
+from trimtab.base.times import HOUR, MINUTE, Span
+from trimtab.cluster.client.http import read_body
+from trimtab.features.doctor.logic.checks import RECENT
+from trimtab.features.doctor.model import Metric, PodContainer, Sample
+from trimtab.k8s.workloads import Workload
+from trimtab.usage.profiling.duplicates import RUN_LABELS
+from trimtab.usage.samples import LOOKBACK
+from trimtab.usage.sources.prometheus import replies
+from trimtab.usage.sources.prometheus.client import Manners, Prometheus
+from trimtab.usage.sources.prometheus.connection import Connection
+from trimtab.usage.sources.prometheus.naming import CPU, MEMORY, POD_OWNER, START_TIME, Naming
+from trimtab.usage.sources.prometheus.routes import Login, open_url
+from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector, whole_series
+from trimtab.usage.sources.prometheus.usage import THROTTLED
+
+_MOST_CONTAINERS = 5000
+_NAMESPACES_PER_REQUEST = 15  # keeps the URL short
+_WITNESSES = 3  # the namespaces or workloads that speak for the whole store
+_PROBE_BYTES = 2**20
+# A container's runs and cores differ in these, without being copies of one another.
+_RUN_LABELS = RUN_LABELS | {"cpu"}
+
+
+class _Wanted(NamedTuple):
+    name: str
+    purpose: str
+    expected_of: Callable[[Workload], bool] = lambda _: True
+
+
+def _owned_by(kind: str) -> Callable[[Workload], bool]:
+    return lambda workload: any(p.owner and p.owner.kind == kind for p in workload.pods)
+
+
+def _limits(resource: str) -> Callable[[Workload], bool]:
+    return lambda workload: any(
+        getattr(each.resources.limits, resource) and each.name in pod.running
+        for pod in workload.pods
+        for each in pod.spec.containers
+    )
+
+
+_USAGE = (_Wanted(CPU, "CPU usage"), _Wanted(MEMORY, "memory usage"))
+_OTHERS = (
+    _Wanted(START_TIME, "restarts and start-up"),
+    _Wanted(THROTTLED, "CPU throttling", _limits("cpu")),
+    _Wanted(POD_OWNER, "the owners of deleted pods, otherwise matched by name"),
+    _Wanted("kube_replicaset_owner", "the owners of deleted ReplicaSets", _owned_by("ReplicaSet")),
+    _Wanted("kube_job_owner", "the owners of deleted Jobs", _owned_by("Job")),
+    _Wanted("kube_pod_container_status_restarts_total", "the count of past OOM kills"),
+    _Wanted("kube_pod_container_resource_limits", "the limit at a past kill", _limits("memory")),
+    _Wanted(
+        "kube_pod_container_status_last_terminated_reason",
+        "past OOM kills",
+        lambda workload: any(
+            pod.running and (pod.kills or pod.explained_since) for pod in workload.pods
+        ),
+    ),
+    _Wanted(
+        "kube_pod_container_status_terminated_reason",
+        "OOM kills of Jobs' pods, once those are deleted",
+        lambda workload: workload.kind == "CronJob" or (workload.batch and not workload.replicas),
+    ),
+    _Wanted(
+        "kube_job_labels",
+        "the group of deleted Jobs",
+        lambda workload: workload.kind == "Job" and "=" in workload.name,
+    ),
+)
+
+
+async def try_url(stack: AsyncExitStack, url: str, login: Login, manners: Manners) -> Connection:
+    """One attempt, so that a wrong address is reported at once."""
+    server = await open_url(stack, url, login)
+    async with server.request(
+        "GET", "/api/v1/query", params=[("query", "vector(1)")], timeout=manners.timeout
+    ) as response:
+        replies.has_result(await read_body(response, _PROBE_BYTES))
+    return Connection(Prometheus(server, manners), server.url)
+
+
+class Surveyor:
+    def __init__(
+        self, store: Prometheus, naming: Naming, workloads: Sequence[Workload], window: Span
+    ) -> None:
+        self._store = store
+        self._naming = naming
+        self._workloads = workloads
+        self._window = window
+        self.label_sets: list[Labels] = []  # of the sample
+        self._sizes: Counter[str] = Counter()
+        for workload in workloads:
+            self._sizes[workload.namespace] += sum(len(pod.running) for pod in workload.pods)
+
+    async def sample(self) -> Sample:
+        """Reads as a scan would, so afterwards the store knows whether remote read works."""
+        names: list[str] = []
+        total = 0
+        for name in self._smallest_first(self._sizes):
+            total += self._sizes[name]
+            if total <= _MOST_CONTAINERS or not names:
+                names.append(name)
+        for length in (RECENT, HOUR):
+            span, series = Span(self._window.end - length, self._window.end), []
+            for first in range(0, len(names), _NAMESPACES_PER_REQUEST):
+                matchers = self._containers_in(names[first : first + _NAMESPACES_PER_REQUEST])
+                selectors = [Selector(metric, matchers) for metric in (CPU, MEMORY)]
+                series += await self._series(selectors, span, few=False)
+            if any(len(each.readings.times) > 1 for each in series):
+                break
+        self.label_sets = [dict(each.labels) for each in series]
+        return self._summary(names, series)
+
+    async def metrics(self, sample: Sample, *, usage: bool) -> list[Metric]:
+        """Those that these workloads should have."""
+        wanted = {
+            each: self._selector(each.name, names)
+            for each in (_USAGE if usage else _OTHERS)
+            if (names := {w.namespace for w in self._workloads if each.expected_of(w)})
+        }
+        found, end = set(sample.metrics), self._window.end
+        for span in (Span(end - HOUR, end), self._window):
+            if selectors := [s for each, s in wanted.items() if each.name not in found]:
+                label_sets = await self._store.label_sets(selectors, span)
+                found.update(labels.get("__name__", "") for labels in label_sets)
+        return [Metric(each.name, each.purpose, each.name in found) for each in wanted]
+
+    async def oldest(self, sample: Sample) -> int | None:
+        """About when the oldest workloads' samples begin, or the window's start if they fill it."""
+        seen = {(key.namespace, key.container) for key in sample.last_seen}
+        witnesses = dict.fromkeys(
+            (workload.namespace, container.name)
+            for workload in sorted(self._workloads, key=lambda w: w.created or self._window.end)
+            for container in workload.spec.containers
+            if (workload.namespace, container.name) in seen and not workload.batch
+        )
+        if not witnesses:
+            return None
+        label, window = self._naming.usage.container, self._window
+        selectors = [
+            Selector(MEMORY, (*self._containers_in([namespace]), Matcher(label, "=", container)))
+            for namespace, container in list(witnesses)[:_WITNESSES]
+        ]
+
+        async def has_samples(end: int) -> bool:
+            span = Span(end - max(LOOKBACK, sample.interval or 0), end)
+            return bool(await self._series(selectors, span, few=True))
+
+        low, high = window.start + max(LOOKBACK, window.length // 20), window.end
+        if await has_samples(min(low, high)):
+            return window.start
+        while high - low > max(MINUTE, (window.end - high) // 20):
+            middle = (low + high) // 2
+            low, high = (low, middle) if await has_samples(middle) else (middle, high)
+        return (low + high) // 2
+
+    def _smallest_first(self, names: Iterable[str]) -> list[str]:
+        """Those where nothing runs come last."""
+        return sorted(names, key=lambda name: (not self._sizes[name], self._sizes[name], name))
+
+    def _containers_in(self, namespaces: Sequence[str]) -> tuple[Matcher, ...]:
+        names = self._naming.usage
+        return (
+            Matcher.any_of(names.namespace, namespaces),
+            *(Matcher(names.container, "!=", other) for other in ("", "POD")),
+            *self._naming.cluster,
+        )
+
+    def _selector(self, metric: str, namespaces: Iterable[str]) -> Selector:
+        few = self._smallest_first(namespaces)[:_WITNESSES]
+        if metric.startswith("container_"):
+            return Selector(metric, self._containers_in(few))
+        scope = Matcher.any_of(self._naming.state.namespace, few)
+        return Selector(metric, (scope, *self._naming.cluster))
+
+    async def _series(self, selectors: list[Selector], span: Span, *, few: bool) -> list[Scraped]:
+        pieces = await self._store.samples(selectors, span, few=few)
+        cut = (Scraped(each.labels, within(each.readings, span)) for each in whole_series(pieces))
+        return [each for each in cut if len(each.readings.times)]
+
+    def _summary(self, namespaces: Sequence[str], series: Sequence[Scraped]) -> Sample:
+        names = self._naming.usage
+        last_seen: dict[PodContainer, int] = {}
+        counters: dict[PodContainer, list[Scraped]] = defaultdict(list)
+        steps = []
+        for labels, readings in series:
+            roles = (names.namespace, names.pod, names.container)
+            key = PodContainer(*(labels.get(label, "") for label in roles))
+            last_seen[key] = max(last_seen.get(key, 0), int(readings.times[-1]))
+            if labels.get("__name__") == CPU:
+                counters[key].append(Scraped(labels, readings))
+            if len(readings.times) > 1:
+                steps.append(np.median(np.diff(readings.times)))
+        copies = [found for each in counters.values() if (found := set(_differences(each)))]
+        return Sample(
+            tuple(namespaces),
+            frozenset(each.labels.get("__name__", "") for each in series),
+            last_seen,
+            int(np.median(steps)) if steps else None,
+            len(copies),
+            tuple(sorted(set().union(*copies))),
+        )
+
+
+def _differences(series: Sequence[Scraped]) -> Iterator[str]:
+    """Between simultaneous series of one container. One that has ended is an earlier run."""
+    start = max(each.readings.times[0] for each in series)
+    current = [each.labels for each in series if each.readings.times[-1] >= start]
+    for label in {label for labels in current for label in labels} - _RUN_LABELS:
+        if len({labels.get(label) for labels in current}) > 1:
+            yield label

@@ -1,0 +1,96 @@
+"""The rights that `recommend` would use with these options, and which of them the user lacks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from trimtab.cluster.permissions import Reviewer
+from trimtab.cluster.snapshot.kinds import KINDS, NAMESPACE_ANNOTATIONS, NODE_SIZES, PODS, Kind
+from trimtab.k8s.rbac import Right
+from trimtab.k8s.snapshot import Snapshot
+from trimtab.k8s.wire.autoscalers import KEDA
+from trimtab.k8s.workloads import Workload
+from trimtab.usage.sources.prometheus.connection import Connection, NoStoreError
+from trimtab.usage.sources.prometheus.discovery import Address
+from trimtab.usage.sources.prometheus.options import StoreOptions
+
+
+@dataclass
+class Needs:
+    required: list[Right]
+    optional: list[Right]
+
+
+async def cluster_needs(
+    reviewer: Reviewer, asked: Sequence[str], snapshot: Snapshot | None, own: str | None
+) -> Needs:
+    """`own` is the context's namespace. A user who is kept to some is not offered the rest."""
+    scopes = list(asked) or [""]
+    needs = Needs([], [Right("list", "nodes", NODE_SIZES)])
+    if not asked and not await reviewer.allows(_listing(PODS, "")):
+        scopes = [each.name for each in snapshot.namespaces] if snapshot else [own or ""]
+    if not asked:
+        needs.optional.append(Right("list", "namespaces", "finding every namespace"))
+    read = {each.name: each for each in snapshot.namespaces} if snapshot else {}
+    for scope in scopes:
+        needs.required.append(_listing(PODS, scope))
+        # Until its pods can be listed, a namespace may hold any kind.
+        unknown = not snapshot or (scope and scope not in read)
+        workloads = [
+            w for each in read.values() if scope in ("", each.name) for w in each.workloads
+        ]
+        kinds = {workload.kind for workload in workloads}
+        needs.optional += (
+            _listing(kind, scope)
+            for kind in KINDS
+            if kind is not PODS and (unknown or not kind.rare or kind.name in kinds)
+        )
+        if any(map(_converts_through_keda, workloads)):
+            purpose = "changes to requests that KEDA scales on"
+            group = KEDA.partition("/")[0]
+            needs.optional.append(Right("list", "scaledobjects", purpose, group, scope))
+        if scope:
+            needs.optional.append(Right("get", "namespaces", NAMESPACE_ANNOTATIONS, "", scope))
+    identity = "the cluster's identity, in reports and the cache"
+    needs.optional.append(Right("get", "namespaces", identity, name="kube-system"))
+    return needs
+
+
+def _converts_through_keda(workload: Workload) -> bool:
+    scaled = (each for each in workload.autoscalers if each.scaled_object)
+    return any(metric.goal == "Utilization" for each in scaled for metric in each.metrics)
+
+
+def _listing(kind: Kind, namespace: str) -> Right:
+    return Right("list", kind.plural, kind.purpose, kind.group, namespace)
+
+
+def store_needs(options: StoreOptions, outcome: Connection | NoStoreError | None) -> Needs:
+    where = options.where
+    by_proxy = "proxy" in where.routes and where.login.survives_proxy
+    if isinstance(outcome, NoStoreError):
+        route = "proxy" if by_proxy else "port-forward"
+        address = next((each for each, way in outcome.refused if way == route), None)
+        if not address:
+            search = Right("list", "services", "finding the store, unless --prometheus names it")
+            return Needs([] if where.store or outcome.refused else [search], [])
+    elif outcome and outcome.route == "service proxy":
+        address = Address.parse(outcome.address)
+    else:
+        return Needs([], [])
+    if not by_proxy:
+        return Needs(list(_port_forward(address)), [])
+    name = f"{'https:' if address.scheme == 'https' else ''}{address.service}:{address.port}"
+    get = Right("get", "services/proxy", "reaching the store", "", address.namespace, name)
+    post = get._replace(verb="create", purpose="remote read, which is several times faster")
+    method = options.manners.method
+    return Needs(
+        [get, post] if method == "remote-read" else [get], [post] if method == "auto" else []
+    )
+
+
+def _port_forward(address: Address) -> Iterator[Right]:
+    purpose = "a port-forward to the store"
+    yield Right("get", "services", purpose, "", address.namespace, address.service)
+    yield Right("list", "pods", purpose, "", address.namespace)
+    for verb in ("get", "create"):  # from Kubernetes 1.35 it takes both
+        yield Right(verb, "pods/portforward", purpose, "", address.namespace)

@@ -1,0 +1,49 @@
+"""Which nodes and pods a gate samples, by clusterloader2's modes."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from trimtab.usage.live.model import Kubelet, PodSample
+
+MOST_NODES_SAMPLED_WHOLE = 1000
+_ROLES = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+_DAEMON_OWNERS = ("DaemonSet", "Node")
+
+
+class Placed(NamedTuple):
+    namespace: str
+    name: str
+    node: str
+    controller: str | None  # its kind
+
+
+@dataclass(frozen=True)
+class Scope:
+    masters: Sequence[Kubelet]
+    workers: Sequence[Kubelet]
+    namespaces: Collection[str]  # empty: all
+    worker_pods: Collection[tuple[str, str]] | None = None  # None: all
+
+    def wants(self, pod: PodSample, *, on_master: bool) -> bool:
+        if self.namespaces and pod.namespace not in self.namespaces:
+            return False
+        return (
+            on_master or self.worker_pods is None or (pod.namespace, pod.name) in self.worker_pods
+        )
+
+
+def is_master(node: Kubelet) -> bool:
+    return any(role in node.labels for role in _ROLES)
+
+
+def all_nodes(nodes: Sequence[Kubelet], namespaces: Collection[str]) -> Scope:
+    masters = [each for each in nodes if is_master(each)]
+    return Scope(masters, [each for each in nodes if not is_master(each)], namespaces)
+
+
+def masters_and_non_daemons(whole: Scope, pods: Iterable[Placed]) -> Scope:
+    kept = [pod for pod in pods if pod.controller not in _DAEMON_OWNERS]
+    hosts = {pod.node for pod in kept}
+    workers = [each for each in whole.workers if each.name in hosts]
+    return Scope(whole.masters, workers, whole.namespaces, {(p.namespace, p.name) for p in kept})

@@ -1,0 +1,27 @@
+"""`gate init`: budgets as a constraints file, in the plain numbers that clusterloader2 reads."""
+
+from trimtab.base.output.as_yaml import dump
+from trimtab.base.resources import RESOURCES
+from trimtab.features.gate.logic.constraints import FIELDS
+from trimtab.features.gate.logic.spelling import in_json
+from trimtab.features.gate.model import Budgets
+from trimtab.features.gate.output.wording import amount
+
+
+def render(budgets: Budgets, system: Budgets, headroom: float) -> str:
+    lines = [f"# The highest 99th percentile of each container, and {headroom:.0%} more."]
+    lines += _entries(budgets or system)
+    if budgets and system:
+        lines.append("\n# The nodes' own containers also work for other namespaces:")
+        lines += [f"# {line}" for line in _entries(system)]
+    return "\n".join(lines) + "\n"
+
+
+def _entries(budgets: Budgets) -> list[str]:
+    lines = []
+    for name, budget in budgets.items():
+        lines.append(dump({name: None}).rstrip().removesuffix(" null"))
+        for resource in RESOURCES:
+            if limit := budget[resource]:
+                lines.append(f"  {FIELDS[resource]}: {in_json(limit)} # {amount(resource, limit)}")
+    return lines

@@ -1,0 +1,110 @@
+"""Reads a gate's files: constraints, and summaries saved by trimtab or clusterloader2."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from trimtab.base.documents import MAX_BYTES, parse_documents, read_file
+from trimtab.base.errors import InputError
+from trimtab.cluster.client.failures import one_line
+from trimtab.features.gate.logic.constraints import read_budgets
+from trimtab.features.gate.model import (
+    PERCENTILES,
+    SUMMARY_VERSION,
+    Budgets,
+    Figure,
+    GateSummary,
+    Kind,
+    Measured,
+    Percentiles,
+)
+
+MAX_SUMMARY_BYTES = 256 * 2**20
+_UNREADABLE = "resource constraints reading error"  # clusterloader2's words
+_SYSTEM_CONTAINERS = ("kubelet", "runtime", "pods", "misc")
+
+
+class Constraints:
+    """Read at once, though a template may have to wait for the node count."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            self._text = _read_text(path, MAX_BYTES)
+        except InputError as error:
+            raise InputError(f"{_UNREADABLE}: {error}") from None
+        self.is_template = "{{" in self._text
+
+    def budgets(self, nodes: int | None) -> Budgets:
+        text, where = self._text, f"{_UNREADABLE}: {self._path}"
+        if self.is_template:
+            from trimtab.features.gate.logic.templates import render
+
+            try:
+                if nodes is None:
+                    raise InputError("its template needs the node count; give --nodes")
+                text = render(text, nodes)
+            except InputError as error:
+                raise InputError(f"{where}: {error}") from None
+            where += f", as rendered for {nodes} nodes"
+        documents = parse_documents(text, where)
+        try:
+            return read_budgets(documents)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+
+
+class _Entry(msgspec.Struct, rename={"name": "Name", "cpu": "CPU", "memory": "Mem"}):
+    name: str
+    cpu: Figure
+    memory: Figure
+
+
+def read_summary(path: Path) -> tuple[Measured, ...]:
+    """Its containers, of which there is at least one."""
+    advice = "give a file from `trimtab gate run --save`, or one of clusterloader2's"
+    try:
+        data = json.loads(_read_text(path, MAX_SUMMARY_BYTES))
+        if isinstance(data, dict) and "version" not in data:
+            containers = _from_clusterloader2(data)
+        elif isinstance(data, dict) and data["version"] != SUMMARY_VERSION:
+            found = repr(data["version"])[:20]
+            raise InputError(f"{path} has version {found}, not {SUMMARY_VERSION}; upgrade trimtab")
+        else:
+            containers = msgspec.convert(data, GateSummary).containers
+    except (ValueError, msgspec.ValidationError, RecursionError, OverflowError) as error:
+        raise InputError(f"{path} is not a summary ({one_line(str(error))}); {advice}") from None
+    if not containers:
+        raise InputError(f"{path} has no measurements; use the summary of a run that had some")
+    return containers
+
+
+def _from_clusterloader2(data: dict[str, Any]) -> tuple[Measured, ...]:
+    lists = msgspec.convert(data, dict[str, list[_Entry]])
+    if not lists:
+        return ()
+    if missing := [each for each in PERCENTILES if str(each) not in lists]:
+        raise ValueError(f'it has no list "{missing[0]}"')
+    by_name = [{entry.name: entry for entry in lists[str(each)]} for each in PERCENTILES]
+    containers = []
+    for name in sorted(set().union(*by_name)):
+        pod, _, container = name.partition("/")
+        entries = [each[name] for each in by_name if name in each]
+        if not container or len(entries) < len(PERCENTILES):
+            raise ValueError(f"{name[:80]!r} is not POD/CONTAINER, or not in every list")
+        kind: Kind = "system" if container in _SYSTEM_CONTAINERS else "container"
+        kind = "process" if pod == "etcd" and "/" in container else kind
+        cpu = Percentiles(None, *(each.cpu for each in entries))
+        memory = Percentiles(None, *(each.memory for each in entries))
+        containers.append(Measured(kind, "", pod, container, cpu, memory))
+    return tuple(containers)
+
+
+def _read_text(path: Path, most: int) -> str:
+    content = read_file(path, str(path), most)
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None

@@ -1,0 +1,51 @@
+"""A gate around a block of Python."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from trimtab.base.errors import SourceError, TrimtabError
+from trimtab.features.gate.logic.verdict import failure_text
+from trimtab.features.gate.model import GateSummary
+from trimtab.features.gate.options import GateOptions
+from trimtab.features.gate.settings import GateValues, read_probing
+from trimtab.features.gate.workflow.measurement import Measurement
+from trimtab.features.gate.workflow.review import Review
+
+_EXPECTED = ("unchecked", "node-mode", "kubemark")  # notes that follow from the options alone
+
+
+class BudgetError(TrimtabError, AssertionError):
+    """A budget or the baseline was exceeded. Test runners count it as a failure."""
+
+
+class Gate:
+    """`summary` is set when the block ends, also if it or the gate fails."""
+
+    summary: GateSummary | None = None
+
+
+@contextmanager
+def around_block(options: GateOptions) -> Iterator[Gate]:
+    values = GateValues(options)
+    probing, review, gate = read_probing(values), Review(values), Gate()
+    with Measurement(probing, review.constraints) as measurement:
+
+        def conclude(measured: GateSummary) -> GateSummary:
+            gate.summary = review.judge(measured, measurement.budgets)
+            review.save(gate.summary)
+            return gate.summary
+
+        try:
+            yield gate
+        except BaseException:
+            with suppress(TrimtabError):  # the block's own exception comes first
+                conclude(measurement.so_far())  # with no last round, so that Ctrl-C is quick
+            raise
+        summary = conclude(measurement.finish())
+    if summary.verdict == "failed":
+        raise BudgetError("\n".join([failure_text(summary), *(g.message for g in summary.gaps)]))
+    if summary.verdict == "incomplete":
+        raise SourceError("\n".join(gap.message for gap in summary.gaps))
+    for note in (*summary.gaps, *(n for n in summary.notes if n.code not in _EXPECTED)):
+        warnings.warn(f"trimtab: {note.message}", stacklevel=3)

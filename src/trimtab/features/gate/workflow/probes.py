@@ -1,0 +1,132 @@
+"""What a gate asks in each round, of kubelets or of a kubemark master."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from typing import Any
+
+from trimtab.base.errors import InputError, SourceError
+from trimtab.base.notes import Note
+from trimtab.base.tasks import together
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.features.gate.logic import scope
+from trimtab.features.gate.logic.tally import Tally
+from trimtab.features.gate.readers import cluster as census
+from trimtab.features.gate.readers import kubemark
+from trimtab.features.gate.settings import Probing
+from trimtab.usage.live.model import Kubelet
+from trimtab.usage.live.sampler import Sampler
+
+Lane = tuple[int, Callable[[], Coroutine[Any, Any, None]]]  # a period, and one round
+
+
+class Probes:
+    """`open` raises if there is nothing to sample. A round only records its failures."""
+
+    def __init__(self, probing: Probing) -> None:
+        self._probing = probing
+        self.tally = Tally()
+        self.answered = asyncio.Event()
+        self.node_count = probing.nodes
+        self.notes: dict[str, Note] = {}
+
+    async def open(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sequence[Lane]:
+        raise NotImplementedError
+
+    def now(self) -> int:
+        return time.time_ns() // 10**6
+
+    async def _connect(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sampler:
+        how = self._probing
+        client = await stack.enter_async_context(Client(load_access(how.kubeconfig, how.context)))
+        if count_nodes and self.node_count is None:
+            with _listing("nodes"):
+                self.node_count = await census.count_nodes(client)
+        return await stack.enter_async_context(Sampler(client, how.sampling))
+
+
+class KubeletProbes(Probes):
+    async def open(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sequence[Lane]:
+        self._sampler = await self._connect(stack, count_nodes=True)  # the mode depends on it
+        self._scope = await self._survey()
+        self._just_surveyed = True
+        return (self._probing.period, self._workers), (self._probing.master_period, self._masters)
+
+    def now(self) -> int:
+        return self._sampler.now()
+
+    async def _survey(self) -> scope.Scope:
+        namespaces = self._probing.namespaces
+        with _listing("nodes"):
+            whole = scope.all_nodes(await self._sampler.kubelets(), namespaces)
+        if (self.node_count or 0) <= scope.MOST_NODES_SAMPLED_WHOLE:
+            return whole
+        message = f"with {self.node_count:,} nodes, daemon pods were sampled only on masters"
+        self.notes["node-mode"] = Note("node-mode", message)
+        with _listing("pods"):
+            pods = await census.placed_pods(self._sampler.client, namespaces)
+        return scope.masters_and_non_daemons(whole, pods)
+
+    async def _workers(self) -> None:
+        try:
+            self._scope = self._scope if self._just_surveyed else await self._survey()
+        except SourceError as error:
+            self.notes["listing"] = Note("listing", f"new nodes may have been missed: {error}")
+        self._just_surveyed = False
+        nodes = sorted(self._scope.workers, key=lambda each: not each.ready)
+        await together(*(self._probe(each, on_master=False) for each in nodes))
+
+    async def _masters(self) -> None:
+        await together(*(self._probe(each, on_master=True) for each in self._scope.masters))
+
+    async def _probe(self, node: Kubelet, *, on_master: bool) -> None:
+        self.tally.expect(node.name)
+        try:
+            sample = await self._sampler.summary(node)
+        except SourceError as error:
+            self.tally.fail(node.name, str(error))
+        else:
+            self.tally.add_node(sample, lambda pod: self._scope.wants(pod, on_master=on_master))
+            self.answered.set()
+
+
+class KubemarkProbes(Probes):
+    async def open(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sequence[Lane]:
+        master = self._probing.host
+        if not master or (count_nodes and self.node_count is None):
+            sampler = await self._connect(stack, count_nodes=count_nodes)
+            master = master or await _first_master(sampler)
+        self._master = master
+        message = "kubemark's CPU is from ps: the average over each process's whole life"
+        self.notes["kubemark"] = Note("kubemark", message)
+        return [(self._probing.period, self._probe)]
+
+    async def _probe(self) -> None:
+        host = self._master.host
+        self.tally.expect(host)
+        try:
+            readings = await kubemark.read_processes(self._master, self._probing.ssh_config)
+        except SourceError as error:
+            self.tally.fail(host, str(error))
+        else:
+            self.tally.add_processes(host, readings)
+            self.answered.set()
+
+
+async def _first_master(sampler: Sampler) -> kubemark.Master:
+    with _listing("nodes"):
+        nodes = await sampler.kubelets()
+    for node in nodes:
+        if scope.is_master(node) and node.address:
+            return kubemark.parse_master(node.address)
+    raise InputError("no Node is labelled as a master; give the master's address with --host")
+
+
+@contextmanager
+def _listing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except SourceError as error:
+        raise SourceError(f"listing {what} error: {error}") from None

@@ -1,0 +1,51 @@
+"""From a measurement to a verdict and its files. Whatever can be wrong is found beforehand."""
+
+import os
+from pathlib import Path
+
+from trimtab.base.errors import InputError, SourceError
+from trimtab.features.gate import output as reports
+from trimtab.features.gate.logic.verdict import Standard, judge
+from trimtab.features.gate.model import Budgets, GateSummary
+from trimtab.features.gate.readers.files import Constraints, read_summary
+from trimtab.features.gate.settings import GateValues, as_extra
+
+_FORMATS = {"save": "json", "junit": "junit", "markdown": "markdown"}  # by option
+
+
+class Review:
+    def __init__(self, values: GateValues) -> None:
+        constraints, baseline = values.path("constraints"), values.path("baseline")
+        self.constraints = Constraints(constraints) if constraints else None
+        self._baseline = read_summary(baseline) if baseline else None
+        self._tolerance = values.one("tolerance", as_extra)
+        self._allow_partial = values.on("allow_partial")
+        self._files = {name: path for name in _FORMATS if (path := values.path(name))}
+        taken = [os.path.realpath(each) for each in (constraints, baseline) if each]
+        for name, path in self._files.items():
+            if os.path.realpath(path) in taken:
+                raise InputError(f"--{name}: {path} is given for something else too; use another")
+            taken.append(os.path.realpath(path))
+            _check_writable(name, path)
+
+    def judge(self, measured: GateSummary, budgets: Budgets) -> GateSummary:
+        standard = Standard(budgets, self._baseline, self._tolerance, self._allow_partial)
+        return judge(measured, standard)
+
+    def save(self, summary: GateSummary) -> None:
+        for name, path in self._files.items():
+            try:
+                path.write_text(reports.render(summary, _FORMATS[name]), encoding="utf-8")
+            except OSError as error:
+                message = f"cannot write {path}: {error.strerror}; give --{name} another path"
+                raise SourceError(message) from None
+
+
+def _check_writable(name: str, path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        usable = not path.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK)
+    except OSError:
+        usable = False
+    if not usable:
+        raise InputError(f"--{name}: cannot write {path}; give another path")

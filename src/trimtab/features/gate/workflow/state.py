@@ -1,0 +1,117 @@
+"""The folder through which `gate start`'s sampler and `gate gather` meet.
+
+The sampler holds a lock for as long as it lives, and ends when the file `keep-sampling` goes. So
+no process id is kept, and no stranger who inherited one can be signalled.
+"""
+
+import fcntl
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from trimtab.base.errors import InputError, SourceError
+from trimtab.base.resources import Amounts
+from trimtab.features.gate.model import GateSummary
+
+VERSION = 1
+
+Status = Literal["sampling", "expired", "done"]
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class State(_Versioned):
+    status: Status
+    budgets: dict[str, Amounts]
+    measured: GateSummary
+
+
+class StateFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock, self._wanted = path / "gate.lock", path / "keep-sampling"
+        self._state, self._draft = path / "gate.json", path / "gate.json.new"
+
+    def claim(self) -> int:
+        """The locked descriptor, for the sampler to inherit."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = self._take_lock(os.O_CREAT)
+            if lock is None:
+                raise InputError(
+                    f"a gate is already sampling into {self.path}; "
+                    "end it with `trimtab gate gather`, or give another --state"
+                )
+            self._wanted.touch()
+        except OSError as error:
+            raise InputError(f"--state: cannot use {self.path}: {error.strerror}") from None
+        return lock
+
+    def has_sampler(self) -> bool:
+        try:
+            lock = self._take_lock(0)
+        except OSError:
+            return False
+        if lock is not None:
+            os.close(lock)
+        return lock is None
+
+    def _take_lock(self, flags: int) -> int | None:
+        lock = os.open(self._lock, os.O_RDWR | flags, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(lock)
+            return None
+        return lock
+
+    def is_wanted_by(self, lock: int) -> bool:
+        """False too if the folder was deleted, and another gate has since made it anew."""
+        return self._wanted.exists() and self.belongs_to(lock)
+
+    def belongs_to(self, lock: int) -> bool:
+        try:
+            return os.path.samestat(os.fstat(lock), self._lock.stat())
+        except OSError:
+            return False
+
+    def ask_to_stop(self) -> None:
+        try:
+            self._wanted.unlink(missing_ok=True)
+        except OSError as error:
+            raise InputError(f"--state: cannot use {self.path}: {error.strerror}") from None
+
+    def has_state(self) -> bool:
+        return os.path.exists(self._state)  # noqa: PTH110 (this one never raises)
+
+    def write(self, state: State) -> None:
+        self._draft.write_bytes(msgspec.json.encode(state))
+        self._draft.replace(self._state)
+
+    def read(self) -> State:
+        try:
+            content = self._state.read_bytes()
+            if msgspec.json.decode(content, type=_Versioned).version != VERSION:
+                raise InputError(f"{self._state} is of another version; gather with that trimtab")
+            return msgspec.json.decode(content, type=State)
+        except FileNotFoundError:
+            raise SourceError(
+                f"gatherer not initialized: there is no gate in {self.path}; "
+                "run `trimtab gate start` first, in the same folder or with the same --state"
+            ) from None
+        except OSError as error:
+            raise InputError(f"--state: cannot read {self._state}: {error.strerror}") from None
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            raise SourceError(f"{self._state} is damaged; start the gate again") from None
+
+    def remove(self) -> None:
+        """Only our own files, since the folder may be the user's."""
+        with suppress(OSError):
+            for path in (self._state, self._draft, self._wanted, self._lock):
+                path.unlink(missing_ok=True)
+            self.path.rmdir()

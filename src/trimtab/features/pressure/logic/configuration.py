@@ -1,0 +1,134 @@
+"""Katalyst's AdminQoSConfiguration, from documents whose scalars are text."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from trimtab.base.errors import InputError
+from trimtab.features.pressure.logic.thresholds import parse_size, parse_threshold
+from trimtab.features.pressure.model import Settings
+from trimtab.k8s.selectors import matches, parse_selector
+from trimtab.k8s.workloads import Requirement
+
+_KIND = "AdminQoSConfiguration"
+_PLUGIN = "rootfs-pressure-eviction-plugin"
+_SECTION = "rootfsPressureEvictionConfig"
+_TRUE, _FALSE = ("true", "yes", "on"), ("false", "no", "off")
+
+
+class Configuration(NamedTuple):
+    selector: tuple[Requirement, ...]
+    priority: int
+    settings: Mapping[str, Any]  # those that it gives
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in _TRUE + _FALSE:
+        raise InputError(f"{text[:80]!r} is neither true nor false; write one of them")
+    return text.lower() in _TRUE
+
+
+def _whole(text: str) -> int:
+    if not re.fullmatch(r"-?(0|[1-9][0-9]{0,9})(\.0)?", text):
+        raise InputError(f"{text[:80]!r} is not a whole number; write it like 30")
+    return int(text.removesuffix(".0"))
+
+
+def _size_or_none(text: str) -> int | None:
+    return None if text == "0" else parse_size(text)
+
+
+_FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
+    "enableRootfsPressureEviction": ("enabled", _switch),
+    "minimumImageFsFreeThreshold": ("min_free", parse_threshold),
+    "minimumImageFsInodesFreeThreshold": ("min_inodes_free", parse_threshold),
+    "podMinimumUsedThreshold": ("min_pod_use", parse_threshold),
+    "podMinimumInodesUsedThreshold": ("min_pod_inodes", parse_threshold),
+    "reclaimedQoSPodUsedPriorityThreshold": ("reclaimed_use", parse_threshold),
+    "reclaimedQoSPodInodesUsedPriorityThreshold": ("reclaimed_inodes", parse_threshold),
+    "minimumImageFsDiskCapacityThreshold": ("min_disk", _size_or_none),
+    "gracePeriod": ("grace_period", lambda text: max(0, _whole(text)) or None),
+}
+
+
+def parse_configurations(documents: Iterable[Any]) -> list[Configuration]:
+    """Objects of other kinds may share the file."""
+    maps = [each for each in documents if isinstance(each, dict)]
+    listed = (item for m in maps if isinstance(m.get("items"), list) for item in m["items"])
+    ours = [e for e in (*maps, *listed) if isinstance(e, dict) and e.get("kind") == _KIND]
+    if not ours:
+        raise InputError(f"it has no object with `kind: {_KIND}`; check that it is the right file")
+    found = [_configuration(each) for each in ours]
+    if not any(each.settings.keys() - {"dry_run"} for each in found):
+        raise InputError(
+            f"it sets nothing under spec.config.evictionConfig.{_SECTION}; "
+            "check the spelling and the indentation"
+        )
+    return found
+
+
+def settings_for(
+    labels: Mapping[str, str], flags: Settings, configurations: Sequence[Configuration]
+) -> Settings:
+    """One with a selector goes before one without, then the higher priority, then the first."""
+    matching = [each for each in configurations if matches(labels, each.selector)]
+    best = max(matching, key=lambda each: (bool(each.selector), each.priority), default=None)
+    return replace(flags, **{"enabled": False, **(best.settings if best else {})})
+
+
+def _configuration(document: dict[str, Any]) -> Configuration:
+    spec = _inner(document, "spec", "nodeLabelSelector", "priority", "config")
+    eviction = _inner(
+        _inner(spec, "config", "evictionConfig"), "evictionConfig", "dryRun", _SECTION
+    )
+    if _inner(spec, "ephemeralSelector").get("nodeNames"):
+        raise InputError("ephemeralSelector is not read; use nodeLabelSelector, or --node")
+    settings: dict[str, Any] = {"dry_run": _is_dry(eviction.get("dryRun") or [])}
+    section = _inner(eviction, _SECTION)
+    for key in section:
+        if key not in _FIELDS:
+            close = get_close_matches(key, _FIELDS, 1)
+            hint = f"did you mean {close[0]}?" if close else "remove it, or check its indentation"
+            raise InputError(f"{key[:80]!r} is not a field of {_SECTION}; {hint}")
+        if section[key] not in (None, ""):
+            name, parse = _FIELDS[key]
+            settings[name] = _value(section, key, parse)
+    selector = _value(spec, "nodeLabelSelector", parse_selector)
+    return Configuration(selector or (), _value(spec, "priority", _whole) or 0, settings)
+
+
+def _inner(parent: dict[str, Any], name: str, *read: str) -> dict[str, Any]:
+    """Other plugins' fields pass. A slip in one that we `read` would widen what gets evicted."""
+    inner = parent.get(name) or {}
+    if not isinstance(inner, dict):
+        raise InputError(f"{name} must hold fields; check the lines below it")
+    for key in inner.keys() - set(read):
+        slip = get_close_matches(key.lower(), [each.lower() for each in read], 1, 0.9)
+        if slip:
+            meant = next(each for each in read if each.lower() == slip[0])
+            raise InputError(f"{key!r} is not a field of {name}; did you mean {meant}?")
+        if read and key in (*_FIELDS, "dryRun", "nodeLabelSelector", _SECTION):
+            raise InputError(f"{key} does not belong directly under {name}; check its indentation")
+    return inner
+
+
+def _value(parent: dict[str, Any], key: str, parse: Callable[[str], Any]) -> Any:
+    if (text := parent.get(key)) is None:
+        return None
+    if not isinstance(text, str):
+        raise InputError(f"{key} takes a single value; write it on one line")
+    try:
+        return parse(text.strip())
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
+
+
+def _is_dry(plugins: object) -> bool:
+    if not isinstance(plugins, list) or not all(isinstance(each, str) for each in plugins):
+        raise InputError(f'dryRun takes a list of plugins; write it like ["{_PLUGIN}"]')
+    names = [each.strip() for each in plugins]
+    named = [each for each in names if each in (_PLUGIN, f"-{_PLUGIN}")]
+    return named[0] == _PLUGIN if named else "*" in names

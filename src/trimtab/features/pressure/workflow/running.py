@@ -1,0 +1,122 @@
+"""`pressure` from the command line: once, or round after round."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from trimtab.base.errors import InputError, SourceError
+from trimtab.base.notes import Note, some_of
+from trimtab.base.tasks import run
+from trimtab.base.times import MINUTE, to_datetime
+from trimtab.base.values import as_positive_duration
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.cluster.guard.options import take_rules
+from trimtab.features.pressure.model import Eviction, Pressure
+from trimtab.features.pressure.output.metrics import Metrics
+from trimtab.features.pressure.settings import PressureValues
+from trimtab.features.pressure.workflow.relief import Relief
+from trimtab.usage.live.sampler import Sampler
+from trimtab.usage.live.schedule import ticks
+
+Say = Callable[[str], None]
+Show = Callable[[Pressure], bool]
+
+_PATIENCE = 5 * MINUTE  # of a single run, after its last eviction
+
+
+def pressure(options: Mapping[str, Any], show: Show, say: Say, *, apply: bool) -> Pressure | None:
+    """With `watch` it gives nothing, and goes on until a signal or until `show` gives False."""
+    rules = take_rules(rest := dict(options))
+    values = PressureValues(rest)
+    values.policy()  # wrong settings are named before anything is reached
+    for doubt in values.doubts():
+        say(doubt)
+    period = values.one("refresh", as_positive_duration)
+    most_tainted, names, sampling = values.most_tainted(), values.nodes(), values.sampling()
+    access = load_access(values.path("kubeconfig"), values.text("context"))
+
+    async def work() -> Pressure | None:
+        async with Client(access) as client, Sampler(client, sampling) as sampler:
+            relief = Relief(sampler, rules, most_tainted, names)
+            if not values.on("watch"):
+                show(result := await _once(relief, values, period, say, apply))
+                return result
+            with _metrics(values, say) as metrics:
+                async for result in _rounds(relief, values, period, sampler.now, apply):
+                    metrics.observe(result)
+                    if not show(result):
+                        break
+            return None
+
+    return run(work())
+
+
+async def _once(
+    relief: Relief, values: PressureValues, period: int, say: Say, apply: bool
+) -> Pressure:
+    """It stays for as long as its plan has evictions that wait for fresh figures."""
+    evictions: list[Eviction] = []
+    last_eviction = 0
+    async for tick in ticks(period):
+        result = await relief.round(values.policy(), apply=apply)
+        sent = [each for each in result.evictions if each.was_sent]
+        last_eviction = tick if sent else last_eviction
+        if not relief.unfinished:
+            break
+        waiting = some_of(sorted(relief.unfinished))
+        if (tick - last_eviction) * period > _PATIENCE:
+            note = Note("gave-up", f"Gave up waiting on {waiting}; run it again, or use --watch.")
+            result = replace(result, complete=False, notes=(*result.notes, note))
+            break
+        evictions += sent
+        for each in sent:
+            say(f"evicted {each.namespace}/{each.pod} from {each.node}")
+        if tick == last_eviction:
+            say(f"waiting for fresh figures from {waiting}")
+    return replace(result, evictions=(*evictions, *result.evictions))
+
+
+async def _rounds(
+    relief: Relief, values: PressureValues, period: int, now: Callable[[], int], apply: bool
+) -> AsyncIterator[Pressure]:
+    """Only the first round's failure ends it. A signal lets the present round finish."""
+    stop, policy = asyncio.Event(), values.policy()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        with suppress(NotImplementedError):  # on Windows
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async for tick in ticks(period, stop):
+        notes = []
+        try:
+            policy = values.policy()
+        except InputError as error:  # the edit may have been meant to stop the evictions
+            notes.append(Note("bad-configuration", f"Nothing is changed until mended: {error}."))
+        try:
+            result = await relief.round(policy, apply=apply and not notes)
+        except SourceError as error:
+            if not tick:
+                raise
+            result = Pressure(time=to_datetime(now()), applied=False, complete=False)
+            notes.append(Note("round-failed", f"The round failed: {error}."))
+        complete = result.complete and not notes
+        yield replace(result, complete=complete, notes=(*result.notes, *notes))
+
+
+@contextmanager
+def _metrics(values: PressureValues, say: Say) -> Iterator[Metrics]:
+    """Only an address that was asked for must be free, so that two watches can run side by side."""
+    metrics = Metrics()
+    with ExitStack() as stack:
+        try:
+            if where := values.metrics_address():
+                say(f"serving metrics at {stack.enter_context(metrics.served(*where))}")
+        except (OSError, UnicodeError) as error:
+            problem = f"cannot serve metrics ({error}); give another --metrics-address, or off"
+            if "metrics_address" in values.given:
+                raise InputError(problem) from None
+            say(problem)
+        yield metrics

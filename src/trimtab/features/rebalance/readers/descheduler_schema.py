@@ -1,0 +1,168 @@
+"""The fields of a DeschedulerPolicy, and of the arguments of the plugins that trimtab runs."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import field
+from msgspec.structs import astuple
+
+from trimtab.features.rebalance.model import report as rebalance
+from trimtab.k8s.pods import SYSTEM_PRIORITY
+from trimtab.k8s.workloads import Requirement, Selector, equalities
+
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+Source = Literal["KubernetesMetrics", "Prometheus"]
+_Name = Annotated[str, msgspec.Meta(pattern="^[a-z0-9][-a-z0-9.]*$")]
+
+
+class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen=True):
+    """A misspelt limit or protection would otherwise be no limit, without a word."""
+
+
+class _Typed(_Strict, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+
+
+class _Expression(_Strict, frozen=True):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: tuple[str, ...] = ()
+
+
+class _Selector(_Strict, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[_Expression, ...] = ()
+
+    def requirements(self) -> Selector:
+        expressions = (Requirement(*astuple(each)) for each in self.match_expressions)
+        return (*equalities(self.match_labels), *expressions)
+
+
+class _Namespaces(_Strict, frozen=True):
+    include: tuple[str, ...] = ()
+    exclude: tuple[_Name, ...] = ()
+
+
+class _Limits(_Strict, frozen=True):
+    node: _Count | None = None
+
+
+class _Query(_Strict, frozen=True):
+    query: str = ""
+
+
+class Utilization(_Strict, frozen=True):
+    source: Source | None = None
+    metrics_server: bool = False
+    prometheus: _Query | None = None
+
+
+class Balance(_Typed, frozen=True):
+    thresholds: dict[str, float] = {}
+    number_of_nodes: _Count = 0
+    evictable_namespaces: _Namespaces = _Namespaces()
+
+
+class Low(Balance, frozen=True):
+    target_thresholds: dict[str, float] = {}
+    use_deviation_thresholds: bool = False
+    eviction_limits: _Limits = _Limits()
+    metrics_utilization: Utilization = Utilization()
+
+
+class High(Balance, frozen=True):
+    eviction_modes: tuple[str, ...] = ()
+
+
+class _Priority(_Strict, frozen=True):
+    value: Annotated[int, msgspec.Meta(le=SYSTEM_PRIORITY)] | None = None
+    name: _Name | None = None
+
+
+class _Class(_Strict, frozen=True):
+    name: str
+
+
+class _Classes(_Strict, frozen=True):
+    protected_storage_classes: tuple[_Class, ...] = ()
+
+
+class _ProtectionConfig(_Strict, frozen=True):
+    claims: _Classes = field(default=_Classes(), name="PodsWithPVC")
+
+
+class _Protections(_Strict, frozen=True):
+    default_disabled: tuple[str, ...] = ()
+    extra_enabled: tuple[str, ...] = ()
+    config: _ProtectionConfig = _ProtectionConfig()
+
+
+class Evictor(_Typed, frozen=True):
+    node_selector: str = ""
+    node_fit: bool = False
+    label_selector: _Selector = field(default_factory=_Selector)
+    namespace_label_selector: _Selector = field(default_factory=_Selector)
+    priority_threshold: _Priority = _Priority()
+    min_replicas: _Count = rebalance.Evictor().min_replicas
+    min_pod_age: str | None = None
+    no_eviction_policy: Literal["", "Preferred", "Mandatory"] = ""
+    pod_protections: _Protections = _Protections()
+    evict_failed_bare_pods: bool = False
+    evict_system_critical_pods: bool = False
+    evict_local_storage_pods: bool = False
+    evict_daemon_set_pods: bool = False
+    ignore_pvc_pods: bool = False
+    ignore_pods_without_pdb: bool = field(default=False, name="ignorePodsWithoutPDB")
+
+
+class _PluginConfig(_Strict, frozen=True):
+    name: str
+    args: dict[str, Any] = {}
+
+
+class PluginSet(_Strict, frozen=True):
+    enabled: tuple[str, ...] = ()
+    disabled: tuple[str, ...] = ()
+
+
+class Profile(_Strict, frozen=True):
+    name: str = ""
+    plugin_config: tuple[_PluginConfig, ...] = ()
+    plugins: dict[str, PluginSet] = {}
+
+
+class _Secret(_Strict, frozen=True):
+    namespace: _Name
+    name: _Name
+
+
+class _Token(_Strict, frozen=True):
+    secret_reference: _Secret
+
+
+class Prometheus(_Strict, frozen=True):
+    url: str = ""
+    auth_token: _Token | None = None
+
+
+class _Provider(_Strict, frozen=True):
+    source: Source
+    prometheus: Prometheus = Prometheus()
+
+
+class _Collector(_Strict, frozen=True):
+    enabled: bool = False
+
+
+class Policy(_Typed, frozen=True):
+    metadata: Any = None
+    profiles: tuple[Profile, ...] = ()
+    node_selector: str = ""
+    max_no_of_pods_to_evict_total: _Count | None = None
+    max_no_of_pods_to_evict_per_node: _Count | None = None
+    max_no_of_pods_to_evict_per_namespace: _Count | None = None
+    grace_period_seconds: _Count | None = None
+    eviction_failure_event_notification: bool = False  # the guard always leaves these Events
+    metrics_providers: tuple[_Provider, ...] = ()
+    metrics_collector: _Collector = _Collector()

@@ -1,0 +1,131 @@
+"""One cycle of `rebalance`, and the loop of `--watch`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from trimtab.base.errors import InputError, SourceError
+from trimtab.base.notes import Note
+from trimtab.base.tasks import run
+from trimtab.base.times import DAY, format_duration, to_datetime
+from trimtab.cluster.guard.model import Refusal
+from trimtab.cluster.guard.moves import MoveLog
+from trimtab.cluster.guard.plan import Outcome
+from trimtab.features.rebalance.model.report import Left, Rebalancing
+from trimtab.features.rebalance.readers.cluster import take_census, whole_cluster
+from trimtab.features.rebalance.settings import Settings, read_settings
+from trimtab.features.rebalance.workflow.meter import Meter
+from trimtab.features.rebalance.workflow.moving import Guards, Mover, begin, eviction
+from trimtab.features.rebalance.workflow.proposal import Proposal, Proposer
+from trimtab.usage.live.feed import Feed
+from trimtab.usage.live.options import open_feed
+
+Say = Callable[[str], None]
+
+
+def rebalance(
+    options: Mapping[str, Any], show: Callable[[Rebalancing], bool], say: Say = lambda text: None
+) -> Rebalancing:
+    """With `watch`, it goes on while `show` gives True. Only a first cycle's failure ends it."""
+    return run(_rebalance(read_settings(options), show, say))
+
+
+async def _rebalance(
+    settings: Settings, show: Callable[[Rebalancing], bool], say: Say
+) -> Rebalancing:
+    async with open_feed(settings.live, ["metrics-api", "kubelets"]) as feed:
+        rebalancer = Rebalancer(feed, settings, say)
+        report = await rebalancer.cycle()
+        going = show(report)
+        while going and settings.interval:
+            await rebalancer.meter.follow(settings.interval)
+            try:
+                report = await rebalancer.cycle()
+            except (SourceError, InputError) as error:
+                say(f"this cycle failed: {error}")
+            else:
+                going = show(report)
+    return report
+
+
+class Rebalancer:
+    """For code that has its own event loop. Keep one, since it holds the averages."""
+
+    def __init__(self, feed: Feed, settings: Settings, say: Say) -> None:
+        self._feed, self._settings, self._say = feed, settings, say
+        self._guards: Guards | None = None
+        self.meter = Meter(feed)
+
+    async def cycle(self) -> Rebalancing:
+        settings, proposal = self._settings, await self._propose()
+        acts = settings.apply and proposal.balance.moves
+        if acts and proposal.goal.measure == "usage" and settings.smooth:
+            self._say(f"averaging usage for {format_duration(settings.smooth)} before any eviction")
+            sources = {move.node for move in proposal.balance.moves}
+            halfway = self._feed.sampler.now() + settings.smooth // 2
+            del proposal  # a large cluster is held in memory only once
+            await self.meter.follow(settings.smooth)
+            await self.meter.catch_up(sources, halfway)  # an older one may show pods that had left
+            proposal = await self._propose()
+        report = self._report(proposal)
+        if not (settings.apply and proposal.balance.moves):
+            return report
+        mover = Mover(self._feed.sampler, settings, proposal, self._say)
+        await mover.carry_out(await self._todays_guards())
+        departures = mover.notes()
+        whys = {each.name: each.why for each in report.nodes}
+        return replace(
+            report,
+            complete=report.complete and not departures,
+            nodes=tuple(replace(each, why=whys[each.name]) for each in mover.rehearsal.outcomes()),
+            evictions=tuple(mover.evictions),
+            left=(*mover.left, *report.left),
+            notes=(*report.notes, *departures),
+        )
+
+    async def _todays_guards(self) -> Guards:
+        """One run a day, as only so many stay on record for `undo`."""
+        if not self._guards or self._feed.sampler.now() > self._guards.run.started + DAY:
+            self._guards = await begin(self._feed.sampler.client, self._settings.rules)
+        return self._guards
+
+    async def _propose(self) -> Proposal:
+        """Of the first strategy with moves to make, which would outdate the others' figures."""
+        settings, client, notes = self._settings, self._feed.sampler.client, []
+        with whole_cluster():
+            await self._feed.sampler.node_identities()  # sets its clock by the API server's
+        try:
+            past = await MoveLog(client).read()
+        except Refusal as refusal:
+            if settings.apply or refusal.outcome != Outcome.FORBIDDEN:
+                raise SourceError(refusal.message) from None
+            past = ()
+            notes.append(Note("skipped-check", f"Earlier moves are unknown: {refusal.message}."))
+        census = await take_census(client, settings.policy.grace_seconds)
+        proposer, first = Proposer(self._feed, self.meter, settings, census, past), None
+        for strategy in settings.policy.strategies:
+            proposal = await proposer.propose(strategy)
+            proposal.notes.extend(notes)
+            if proposal.balance.moves:
+                return proposal
+            first = first or proposal
+        return first or proposal
+
+    def _report(self, proposal: Proposal) -> Rebalancing:
+        balance = proposal.balance
+        return Rebalancing(
+            time=to_datetime(self._feed.sampler.now()),
+            mode=proposal.goal.mode,
+            measure=proposal.goal.measure,
+            applied=self._settings.apply,
+            complete=proposal.complete,
+            low=balance.low,
+            high=balance.high,
+            nodes=balance.nodes,
+            evictions=tuple(map(eviction, balance.moves)),
+            left=tuple(
+                Left(s.namespace, s.pod, s.node, s.why.code, s.why.message) for s in balance.stays
+            ),
+            notes=(*self._settings.policy.notes, *proposal.notes, *balance.notes),
+        )

@@ -1,0 +1,178 @@
+"""The load of nodes and pods: smoothed readings, or a query's figures."""
+
+import asyncio
+import base64
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from trimtab.base.errors import InputError, SourceError
+from trimtab.base.notes import Note, some_of
+from trimtab.base.resources import Amounts
+from trimtab.base.times import SECOND
+from trimtab.base.values import Values
+from trimtab.cluster.client.http import BearerToken, HttpError
+from trimtab.features.rebalance.model.report import Policy
+from trimtab.features.rebalance.readers.cluster import Census, Key
+from trimtab.features.rebalance.workflow.churn import Figures, guesses
+from trimtab.k8s.wire.schema import Fields
+from trimtab.usage.live.averages import STEP, Averages
+from trimtab.usage.live.feed import Feed, failure_notes
+from trimtab.usage.live.model import EXPIRY, Identity, LiveUsage, PodSample, Reading, whole_pod
+from trimtab.usage.live.schedule import ticks
+from trimtab.usage.sources.prometheus.connection import connect
+from trimtab.usage.sources.prometheus.options import read_store_options
+
+_TOKEN_KEY = "prometheusAuthToken"
+
+
+class _Seen(NamedTuple):
+    node: str
+    usage: Amounts
+    time: int
+
+
+class Meter:
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self._members: dict[str, Identity] = {}
+        self._nodes: Averages[str] = Averages()
+        self._pods: Averages[Key] = Averages()
+        self._since: dict[str, int] = {}
+        self._latest: dict[str, Reading] = {}
+        self._present: dict[str, _Seen] = {}  # pods, by UID
+        self._departed: list[_Seen] = []  # with the time at which each was missed
+        self._usage: dict[Key, Amounts] = {}
+        self._guesses: dict[Key, Amounts] = {}
+
+    async def read(self, census: Census, settled_at: Mapping[str, int]) -> list[Note]:
+        """A node's average starts afresh with its first reading after `settled_at`."""
+        self._since = {n: max(self._since.get(n, 0), settled_at.get(n, 0)) for n in census.nodes}
+        self._members = {
+            name: Identity(f"{each.identity.uid} {since}", max(each.identity.created, since))
+            for name, each in census.nodes.items()
+            for since in [self._since[name]]
+        }
+        readings: dict[Key, Reading] = {}
+
+        def take(sample: PodSample) -> None:
+            if pod := census.pods.get(key := (sample.namespace, sample.name)):
+                expected = () if pod.terminating else pod.shape.containers
+                if reading := whole_pod(sample, expected):
+                    readings[key] = reading
+
+        failures = {**await self._read_nodes(), **await self._feed.pods((), take)}
+        self._pods = self._pods.updated({k: p.identity for k, p in census.pods.items()}, readings)
+        self._note_pods(census, self._feed.sampler.now())
+        return list(failure_notes(failures))
+
+    def _note_pods(self, census: Census, now: int) -> None:
+        known = ((key, _amounts(self._pods.usage(key, now))) for key in self._pods)
+        self._usage = {key: amounts for key, amounts in known if amounts != Amounts()}
+        self._guesses = guesses(census, self._usage)
+        before = self._present
+        self._present = {
+            pod.identity.uid: _Seen(pod.node, self._usage.get(key, Amounts()), now)
+            for key, pod in census.pods.items()
+        }
+        gone = (before[uid] for uid in before.keys() - self._present.keys())
+        self._departed += [each._replace(time=now) for each in gone if now < each.time + EXPIRY]
+        self._departed = [e for e in self._departed if not self._was_read(e.node, e.time, now)]
+
+    async def follow(self, duration: int) -> None:
+        """Waits, and meanwhile folds in the nodes' readings."""
+        over = asyncio.Event()
+        asyncio.get_running_loop().call_later(duration / SECOND, over.set)
+        async for tick in ticks(STEP, over):
+            if tick and self._members:
+                await self._poll()
+
+    async def catch_up(self, nodes: Collection[str], since: int) -> None:
+        """Waits until each has a reading from after `since`, or its last one has expired."""
+        async for _ in ticks(STEP):
+            await self._poll()
+            if all(self._was_read(name, since, self._feed.sampler.now()) for name in nodes):
+                return
+
+    def _was_read(self, node: str, since: int, now: int) -> bool:
+        """Or else no reading from before then still counts."""
+        latest = self._latest.get(node)
+        return not latest or latest.time > since or now > latest.time + EXPIRY
+
+    async def _poll(self) -> None:
+        with suppress(SourceError):  # if it lasts, the next `read` raises it
+            await self._read_nodes()
+
+    async def _read_nodes(self) -> Mapping[str, str]:
+        readings, failures = await self._feed.nodes()
+        self._nodes = self._nodes.updated(self._members, readings)
+        self._latest = {name: readings.get(name) or self._latest[name] for name in self._nodes}
+        return failures
+
+    def nodes(self, census: Census, young_since: int, now: int) -> dict[str, Figures]:
+        """An older pod that lacks a figure is taken to be in its node's."""
+        departed, arriving = defaultdict(list), defaultdict(list)
+        for each in self._departed:
+            departed[each.node].append(each.usage)
+        for key, guess in self._guesses.items():
+            pod = census.pods[key]
+            if not pod.terminating and (pod.started or pod.identity.created) > young_since:
+                arriving[pod.node].append(guess)
+        return {
+            name: Figures(
+                _amounts(self._nodes.usage(name, now)),
+                _amounts(self._latest.get(name)),
+                departed[name],
+                arriving[name],
+            )
+            for name in census.nodes
+        }
+
+    def pod(self, key: Key, terminating: bool) -> Amounts:
+        """A guess may excuse a node's load as leaving, but never justifies an eviction."""
+        guess = self._guesses.get(key) if terminating else None
+        return self._usage.get(key) or guess or Amounts()
+
+
+def _amounts(usage: LiveUsage | Reading | None) -> Amounts:
+    return Amounts(usage.cpu, usage.memory) if usage else Amounts()
+
+
+class _Secret(Fields):
+    data: dict[str, str] | None = None
+
+
+async def ask(
+    feed: Feed, values: Values, policy: Policy, query: str
+) -> tuple[dict[str, float], list[Note]]:
+    """By node. Flags that name a store replace the policy's, whose token then stays unread."""
+    client, from_policy = feed.sampler.client, not values.text("prometheus")
+    if from_policy and policy.prometheus:
+        values = Values({**values.given, "prometheus": policy.prometheus})
+    store = read_store_options(values)
+    where = store.where
+    if from_policy and policy.prometheus and policy.token_secret and not where.login.authorizer:
+        namespace, name = policy.token_secret
+        secret = await client.get(f"/api/v1/namespaces/{namespace}/secrets/{name}", _Secret)
+        if not secret.data or _TOKEN_KEY not in secret.data:
+            raise SourceError(f"the Secret {namespace}/{name} has no {_TOKEN_KEY}; add that key")
+        token = base64.b64decode(secret.data[_TOKEN_KEY]).decode(errors="replace").strip()
+        where = replace(where, login=replace(where.login, authorizer=BearerToken(token)))
+    async with AsyncExitStack() as stack:
+        connection = await connect(stack, client, where, store.manners, feed.sampler.now())
+        try:
+            samples = await connection.store.vector(query)
+        except HttpError as error:
+            if error.status != 400:
+                raise
+            raise InputError(f"the query is not valid: {error.detail}") from None
+    if samples is None:
+        raise InputError("the query must give an instant vector, with one series a node")
+    named = [(labels.get("instance", ""), value) for labels, value in samples]
+    counts = Counter(name for name, _ in named)
+    figures = {name: value for name, value in named if counts[name] == 1 and 0 <= value <= 1}
+    odd = [name or "a series without `instance`" for name in counts if name not in figures]
+    message = f"The query must give one value from 0 to 1, and does not for {some_of(odd)}."
+    return figures, [Note("bad-figure", message)] if odd else []

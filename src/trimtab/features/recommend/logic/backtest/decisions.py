@@ -1,0 +1,124 @@
+"""What each contender would have requested. A decision is handed only what came before it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from msgspec import structs
+
+from trimtab.base.errors import InputError
+from trimtab.base.resources import Amounts, Resource, Resources, round_up
+from trimtab.base.times import DAY, HOUR, Span, format_duration
+from trimtab.sizing.estimates import Subject
+from trimtab.sizing.evidence import gather
+from trimtab.sizing.model import Contender
+from trimtab.sizing.peers.approximate import PEERS
+from trimtab.sizing.risk.estimator import estimate_subject
+from trimtab.sizing.settings import Settings
+from trimtab.sizing.steps import Circumstances, size_container
+from trimtab.usage.profile import SLOTS_PER_HOUR, MemoryDetail, Profile
+
+MOST_DECISIONS = 1000
+
+
+class Decision(NamedTuple):
+    span: Span  # in which it is in force
+    requests: dict[Contender, Amounts]
+
+
+def default_warm_up(history: int) -> int:
+    third = history // 3
+    return third // DAY * DAY or third // HOUR * HOUR or HOUR
+
+
+def moments(window: Span, warm_up: int, horizon: int) -> range:
+    """When to decide, given history enough: on whole hours, where a Profile can be cut."""
+    starts = range(_next_hour(window.start + warm_up), window.end - 1, horizon // HOUR * HOUR)
+    if len(starts) > MOST_DECISIONS:
+        raise InputError(
+            f"a backtest makes at most {MOST_DECISIONS:,} decisions, and a horizon of "
+            f"{format_duration(horizon)} needs {len(starts):,}; shorten --history"
+        )
+    return starts
+
+
+def _next_hour(time: int) -> int:
+    return -(-time // HOUR) * HOUR
+
+
+def decide(
+    subject: Subject, profile: Profile, settings: Settings, warm_up: int
+) -> Iterator[Decision]:
+    """Nobody decides while trimtab finds the history too thin, so all are judged on equal terms."""
+    window = subject.window
+    start = window.start // HOUR * HOUR
+    # Today's settings and pods, and the window's memory detail, lie in every decision's future.
+    timeless = replace(
+        subject,
+        workload=structs.replace(subject.workload, pods=()),
+        container=structs.replace(subject.container, resources=Resources()),
+        memory=MemoryDetail(),
+    )
+    in_force: dict[Contender, Amounts] = dict.fromkeys(("trimtab", *PEERS), Amounts())
+    planned = moments(window, warm_up, settings.risk.horizon)
+    now = planned.start
+    while now < planned.stop:
+        span = Span(now, min(now + planned.step, _next_hour(window.end)))
+        past = profile.cut(Span(start, span.start))
+        then = _as_known_at(timeless, span.start)
+        ours = _recommended(then, past, settings, in_force["trimtab"])
+        if ours == Amounts():
+            # A young workload must not wait a whole horizon for its first decision.
+            now += min(planned.step, DAY)
+            continue
+        now = span.end
+        theirs = {
+            name: _worthwhile(in_force[name], rule(then, past), settings.min_change)
+            for name, rule in PEERS.items()
+        }
+        in_force = {"trimtab": ours, **theirs}
+        yield Decision(span, {"current": subject.container.resources.requests, **in_force})
+
+
+def _as_known_at(subject: Subject, time: int) -> Subject:
+    window = Span(subject.window.start, time)
+    sampled = {
+        pod: [stay.within(window) for stay in stays if stay.start < time]
+        for pod, stays in subject.sampled.items()
+        if stays[0].start < time
+    }
+    return replace(
+        subject,
+        window=window,
+        kills=tuple(each for each in subject.kills if each.time < time),
+        incidents=tuple(each for each in subject.incidents if each.time < time),
+        sampled=sampled,
+    )
+
+
+def _recommended(subject: Subject, past: Profile, settings: Settings, now: Amounts) -> Amounts:
+    """Every step of `recommend` but the bounds of the pod and the cluster, which have no past."""
+    if past.empty:
+        return now
+    evidence = replace(gather(subject, past), revision_peak=_revision_peak(past))
+    estimate = estimate_subject(subject, past, settings.risk)
+    circumstances = Circumstances(Resources(requests=now), guaranteed=False)
+    sized = size_container(subject, evidence, estimate, circumstances, settings)
+    return now if not sized.may_lower and now == Amounts() else sized.resources.requests
+
+
+def _revision_peak(past: Profile) -> float | None:
+    """Of the revisions that ran in its last hour."""
+    newest = max((peaks.slots[-1] for peaks in past.memory.values()), default=0)
+    running = (p for p in past.memory.values() if p.slots[-1] > newest - SLOTS_PER_HOUR)
+    return max((float(peaks.values.max()) for peaks in running), default=None)
+
+
+def _worthwhile(now: Amounts, wanted: Amounts, min_change: float) -> Amounts:
+    def settle(resource: Resource) -> float | None:
+        old, new = now[resource], wanted[resource]
+        if new is None or (old and abs(new - old) < min_change * old):
+            return old
+        return round_up(resource, new)
+
+    return Amounts.of(settle)

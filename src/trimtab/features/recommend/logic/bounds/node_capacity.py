@@ -1,0 +1,206 @@
+"""How far pods can grow on the nodes that they cannot leave, as a DaemonSet's pods cannot."""
+
+import copy
+import operator
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trimtab.base.resources import RESOURCES, Amounts, round_down
+from trimtab.base.series import Floats
+from trimtab.k8s.pods import pod_requests
+from trimtab.k8s.scheduling.node_filter import Indices, Mask, NodeIndex
+from trimtab.k8s.scheduling.nodes import takes_workloads
+from trimtab.k8s.scheduling.provisioning import is_made_to_fit, is_serverless
+from trimtab.k8s.snapshot import Snapshot
+from trimtab.k8s.workloads import HOSTNAME, Pod, PodSpec, Workload
+
+_BISECTIONS = 16
+_NOISE = 1e-6
+
+
+class _Neighbour(NamedTuple):
+    """A pod that takes room on a node."""
+
+    need: tuple[float, ...]  # of each resource
+    spec: PodSpec
+    movable: bool  # if it were preempted, any suitable node with room could take its replacement
+
+
+class _WorkloadNodes(NamedTuple):
+    """The nodes of one workload's pods."""
+
+    nodes: Indices
+    pods: Floats  # how many are on each
+    held: Floats  # what they request now, by resource and node
+    priority: int
+
+
+def is_daemon_set(workload: Workload) -> bool:
+    return workload.kind.partition(".")[0] == "DaemonSet"
+
+
+def is_tied_to_nodes(workload: Workload) -> bool:
+    """Whether its pods must run where they run now, so that adding a node would not help them."""
+    by_name = workload.spec.names_its_node or all(
+        any(each.key == HOSTNAME and each.operator == "In" for each in term)
+        for term in workload.spec.node_terms
+    )
+    return by_name or is_daemon_set(workload) or any(pod.static for pod in workload.pods[:1])
+
+
+def can_move(workload: Workload, pod: Pod) -> bool:
+    """Whether the pod would be made again on another node, by rules that trimtab models."""
+    bare = workload.kind == "Pod" and not pod.owner
+    pinned = pod.spec.names_its_node or workload.spec.names_its_node
+    return not (bare or pinned or pod.blocks_drain or pod.spec.has_other_rules)
+
+
+class NodeRoom:
+    """What the pods on each node leave free. Arrays are by resource, then node."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.nodes = [
+            node
+            for node in snapshot.nodes
+            if node.allocatable.cpu and node.allocatable.memory and not is_serverless(node)
+        ]
+        self._numbers = {node.name: number for number, node in enumerate(self.nodes)}
+        self.index = NodeIndex(self.nodes)
+        self._open = np.array([takes_workloads(node) for node in self.nodes], bool)
+        self._replaceable = np.array([is_made_to_fit(node) for node in self.nodes], bool)
+        self._neighbours: list[list[_Neighbour]] = [[] for _ in self.nodes]
+        daemons: list[list[_Neighbour]] = [[] for _ in self.nodes]
+        for workload in (each for namespace in snapshot.namespaces for each in namespace.workloads):
+            daemon, known = is_daemon_set(workload), dict[int, _Neighbour]()
+            for pod in workload.pods:
+                if pod.active and (number := self._numbers.get(pod.node)) is not None:
+                    if id(pod.spec) not in known:  # replicas share their spec
+                        known[id(pod.spec)] = _neighbour(workload, pod)
+                    self._neighbours[number].append(known[id(pod.spec)])
+                    if daemon:
+                        daemons[number].append(known[id(pod.spec)])
+        self._free = self._left_by(self._neighbours)
+        self._beside_daemons = self._left_by(daemons)
+        self._booked = np.zeros_like(self._free)
+
+    def _left_by(self, pods: Sequence[Sequence[_Neighbour]]) -> Floats:
+        left = [
+            [
+                (node.allocatable[resource] or 0) - sum(each.need[row] for each in there)
+                for node, there in zip(self.nodes, pods, strict=True)
+            ]
+            for row, resource in enumerate(RESOURCES)
+        ]
+        return np.array(left, float).round(6)
+
+    def beside_daemons(self) -> list[Amounts]:
+        """What each node would offer a pod if it held only its DaemonSets."""
+        return [Amounts(*each) for each in (self._beside_daemons - self._booked).T.tolist()]
+
+    def with_raise(self, workload: Workload, size: Amounts) -> "NodeRoom":
+        """A copy in which this workload's pods have grown to `size`."""
+        after = copy.copy(self)
+        if placed := self._nodes_of(workload):
+            after._booked = self._booked + self._growth(placed, np.array(_need(size)))
+        return after
+
+    def largest(self, workload: Workload, wanted: Amounts) -> Amounts | None:
+        """The most that each of its pods can request and leave no pod without a node.
+
+        Room that takes a preemption is counted only as far as `wanted`, and for memory first.
+        The answer is None if none of its pods has a node.
+        """
+        if not (placed := self._nodes_of(workload)):
+            return None
+        free = np.maximum(self._free - self._booked, 0)[:, placed.nodes]
+        most = ((free + placed.held) / placed.pods).min(axis=1)
+        goal = np.array(_need(wanted))
+        for row in reversed(range(len(RESOURCES))):
+            size, refused = np.minimum(most, goal), goal[row]
+            size[row] = refused
+            for _ in range(_BISECTIONS):
+                if size[row] <= most[row]:
+                    break
+                if self._all_find_a_node(placed, size):
+                    most[row] = size[row]
+                else:
+                    refused = size[row]
+                size[row] = round_down(RESOURCES[row], (most[row] + refused) / 2)
+        return Amounts(*most.tolist())
+
+    def _nodes_of(self, workload: Workload) -> _WorkloadNodes | None:
+        active = [pod for pod in workload.pods if pod.active]
+        pods, held = np.zeros(len(self.nodes)), np.zeros_like(self._free)
+        for pod in active:
+            if (number := self._numbers.get(pod.node)) is not None:
+                pods[number] += 1
+                held[:, number] += _need(pod_requests(pod.spec))
+        if self.nodes and is_daemon_set(workload) and not all(pod.node for pod in active):
+            # A pending pod waits for one of the suitable nodes that have none.
+            pods = np.maximum(pods, self.index.suitable(workload.spec))
+        if not len(nodes := np.flatnonzero(pods)):
+            return None
+        return _WorkloadNodes(
+            nodes, pods[nodes], held[:, nodes], min(p.spec.priority for p in active)
+        )
+
+    def _growth(self, placed: _WorkloadNodes, size: Floats) -> Floats:
+        growth = np.zeros_like(self._free)
+        growth[:, placed.nodes] = np.maximum(size[:, None] * placed.pods - placed.held, 0)
+        return growth
+
+    def _all_find_a_node(self, placed: _WorkloadNodes, size: Floats) -> bool:
+        """On a full node, a larger pod starts only by preempting pods of a lower priority."""
+        free = np.maximum(self._free, 0) - self._booked - self._growth(placed, size)
+        preempted = []
+        for node in np.flatnonzero((free < -_NOISE).any(axis=0)).tolist():
+            left = free[:, node].tolist()
+            for each in self._preemptible(node, placed.priority, left.index(min(left))):
+                preempted.append(each)
+                left = list(map(operator.add, left, each.need))
+                if min(left) >= -_NOISE:
+                    break
+            else:
+                return False
+            free[:, node] = left
+        alike = defaultdict(list)
+        for each in sorted(preempted, key=lambda each: each.need[::-1], reverse=True):
+            alike[each.need, each.spec.node_terms, each.spec.tolerations].append(each)
+        return all(self._place(pods[0], len(pods), free) for pods in alike.values())
+
+    def _preemptible(self, node: int, priority: int, scarce: int) -> list[_Neighbour]:
+        """The lowest priority goes first, and then the largest in the scarce resource."""
+        return sorted(
+            (
+                each
+                for each in self._neighbours[node]
+                if each.movable and each.spec.priority < priority and any(each.need)
+            ),
+            key=lambda each: (each.spec.priority, -each.need[scarce]),
+        )
+
+    def _place(self, pod: _Neighbour, count: int, free: Floats) -> bool:
+        """Takes room for `count` such pods out of `free`, unless nodes would be made for them."""
+        suitable: Mask = self.index.suitable(pod.spec) & self._open
+        if (suitable & self._replaceable).any():
+            return True
+        need = np.array(pod.need)[:, None]
+        asked = np.flatnonzero(need)
+        holds = ((free[asked] + _NOISE) // need[asked]).min(axis=0).clip(0) * suitable
+        placed = np.diff(np.minimum(holds.cumsum(), count), prepend=0)
+        free -= need * placed
+        return bool(placed.sum() == count)
+
+
+def _neighbour(workload: Workload, pod: Pod) -> _Neighbour:
+    spec = pod.spec
+    clashes = spec.host_ports or spec.aversions or spec.other_requests
+    movable = can_move(workload, pod) and not (clashes or is_tied_to_nodes(workload))
+    return _Neighbour(_need(pod_requests(spec)), spec, movable)
+
+
+def _need(requests: Amounts) -> tuple[float, ...]:
+    return tuple(float(requests[resource] or 0) for resource in RESOURCES)

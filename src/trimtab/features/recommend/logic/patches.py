@@ -1,0 +1,190 @@
+"""From one workload's recommendations to the patch that carries them out, and to its undoing."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from trimtab.base.resources import RESOURCES, SIDES, Resource, Side, as_quantity
+from trimtab.features.recommend.logic.conversions import Retarget, retargets
+from trimtab.features.recommend.model.report import Recommendation
+from trimtab.k8s.workloads import Target
+
+Document = dict[str, Any]
+Operations = list[Document]  # a JSON patch
+Fields = dict[Side, dict[Resource, str | None]]  # None removes the field
+
+_BUILT_IN_GROUPS = ("", "apps", "batch")
+
+
+class Edit(NamedTuple):
+    """One container of the template. `new` and `old` are empty where it is left alone."""
+
+    section: str  # containers or initContainers
+    slot: int  # its index in that list
+    row: Recommendation
+    new: Fields
+    old: Fields
+
+
+class Patch(NamedTuple):
+    namespace: str
+    target: Target
+    edits: tuple[Edit, ...]  # every container, in the template's order
+    first: tuple[Retarget, ...] = ()  # these must be in force before it is applied
+
+    @property
+    def custom(self) -> bool:
+        """The API server takes no strategic merge for a custom resource: use `operations`."""
+        return self.target.api_version.rpartition("/")[0] not in _BUILT_IN_GROUPS
+
+    @property
+    def template_path(self) -> tuple[str, ...]:
+        if self.target.kind == "CronJob":
+            return ("spec", "jobTemplate", "spec", "template", "spec")
+        return ("spec", "template", "spec")
+
+    def merge(self, *, undo: bool = False, placeholders: bool = False) -> Document:
+        """The strategic-merge patch.
+
+        Kustomize moves the containers that a patch names to the front of their list. With
+        `placeholders`, those ahead of a changed one are named too, so that nothing moves.
+        """
+        last = {edit.section: edit.slot for edit in self.edits if edit.new}
+        document: Document = {}
+        for edit in self.edits:
+            entry: Document = {"name": edit.row.container}
+            if edit.new:
+                entry["resources"] = edit.old if undo else edit.new
+            if edit.new or (placeholders and edit.slot < last.get(edit.section, 0)):
+                document.setdefault(edit.section, []).append(entry)
+        for key in reversed(self.template_path):
+            document = {key: document}
+        return document
+
+    def operations(self, *, undo: bool = False) -> Operations:
+        """The same change as a JSON patch, which is refused if a container has moved."""
+        operations: Operations = []
+        for edit in self.edits:
+            if edit.new:
+                operations.append(self._is_in_place(edit))
+            after, before = (edit.old, edit.new) if undo else (edit.new, edit.old)
+            for side, amounts in after.items():
+                for resource, amount in amounts.items():
+                    path = f"{self._pointer(edit)}/resources/{side}/{resource}"
+                    if amount is not None:
+                        operations.append({"op": "add", "path": path, "value": amount})
+                    elif before[side][resource] is not None:
+                        operations.append({"op": "remove", "path": path})
+        return operations
+
+    def preparations(self) -> list[Operations]:
+        """JSON patches to try before `operations`. Each is refused where it is not needed.
+
+        A JSON patch cannot write into a mapping that is absent, and a report cannot tell an absent
+        one from one that holds only a GPU. So each of these adds a mapping only if there is none.
+        """
+        return [
+            [
+                self._is_in_place(edit),
+                {"op": "test", "path": f"{self._pointer(edit)}/{mapping}", "value": None},
+                {"op": "add", "path": f"{self._pointer(edit)}/{mapping}", "value": {}},
+            ]
+            for edit in self.edits
+            for mapping in _perhaps_absent(edit)
+        ]
+
+    def _pointer(self, edit: Edit) -> str:
+        return "/".join(("", *self.template_path, edit.section, str(edit.slot)))
+
+    def _is_in_place(self, edit: Edit) -> Document:
+        return {"op": "test", "path": f"{self._pointer(edit)}/name", "value": edit.row.container}
+
+
+def by_workload(rows: Iterable[Recommendation]) -> list[list[Recommendation]]:
+    """Workloads in the order of their first row, and each one's rows in its pods' order."""
+    groups: dict[tuple[str, str, str], list[Recommendation]] = {}
+    for row in rows:
+        groups.setdefault((row.namespace, row.kind, row.workload), []).append(row)
+    return [sorted(group, key=lambda row: row.position) for group in groups.values()]
+
+
+def changes(row: Recommendation, side: Side, resource: Resource) -> bool:
+    """By amount as Kubernetes counts it, so float noise is no change."""
+    old, new = row.current[side][resource], row.recommended[side][resource]
+    if old is None or new is None or old == new:
+        return old != new
+    if resource == "cpu":
+        return round(old * 1000) != round(new * 1000)
+    return math.ceil(old) != math.ceil(new)
+
+
+def changed_resources(row: Recommendation) -> list[Resource]:
+    return [
+        resource
+        for resource in RESOURCES
+        if changes(row, "requests", resource) or changes(row, "limits", resource)
+    ]
+
+
+def patchable(row: Recommendation) -> bool:
+    return row.target is not None and row.role != "injected"
+
+
+def where_to_change(rows: Iterable[Recommendation]) -> list[str]:
+    """What to do about the changes that no patch can carry."""
+    codes = ("change-at", "injected", "quota-full")
+    notes = (note for row in rows for note in row.notes if note.code in codes)
+    return list(dict.fromkeys(note.message for note in notes))
+
+
+def plan_patch(
+    rows: Sequence[Recommendation],
+    written: Callable[[Recommendation], Sequence[Resource]] = changed_resources,
+) -> Patch | None:
+    """The patch for one workload, given all its rows; None if there is nothing to write."""
+    edits: list[Edit] = []
+    lengths = {"initContainers": 0, "containers": 0}
+    for row in sorted(rows, key=lambda row: row.position):
+        if row.role == "injected":
+            continue
+        section = "containers" if row.role == "main" else "initContainers"
+        edits.append(_edit(section, lengths[section], row, written(row) if patchable(row) else ()))
+        lengths[section] += 1
+    for edit in edits:
+        if edit.new and edit.row.target:
+            return Patch(edit.row.namespace, edit.row.target, tuple(edits), tuple(retargets(rows)))
+    return None
+
+
+def resize_patch(
+    rows: Sequence[Recommendation], written: Callable[[Recommendation], Sequence[Resource]]
+) -> Document | None:
+    """The strategic merge for a pod's resize subresource; None if there is nothing to write."""
+    spec: Document = {}
+    for row in rows:
+        section = {"main": "containers", "sidecar": "initContainers"}.get(row.role)
+        if section and (new := _edit(section, 0, row, written(row)).new):
+            spec.setdefault(section, []).append({"name": row.container, "resources": new})
+    return {"spec": spec} if spec else None
+
+
+def _edit(section: str, slot: int, row: Recommendation, resources: Sequence[Resource]) -> Edit:
+    edit = Edit(section, slot, row, {}, {})
+    for resource in resources:
+        # The request is always written: one that is not declared would follow the new limit.
+        sides: list[Side] = ["requests"]
+        if changes(row, "limits", resource):
+            sides.append("limits")
+        for side in sides:
+            for fields, source in ((edit.new, row.recommended), (edit.old, row.declared)):
+                amount = source[side][resource]
+                text = None if amount is None else as_quantity(resource, amount)
+                fields.setdefault(side, {})[resource] = text
+    return edit
+
+
+def _perhaps_absent(edit: Edit) -> list[str]:
+    declared = edit.row.declared
+    present = [side for side in SIDES if any(declared[side][r] is not None for r in RESOURCES)]
+    mappings = [f"resources/{side}" for side in edit.new if side not in present]
+    return ["resources", *mappings] if mappings and not present else mappings

@@ -1,0 +1,99 @@
+"""The status of a row, which sums up how its present size compares with its need."""
+
+from collections.abc import Iterator
+
+from trimtab.base.notes import Note
+from trimtab.base.resources import RESOURCES, SIDES, Resource, Resources, describe
+from trimtab.features.recommend.model.report import Status
+from trimtab.k8s.workloads import Workload
+from trimtab.sizing.estimates import Estimate
+from trimtab.sizing.evidence import Evidence, Findings
+from trimtab.sizing.settings import Settings
+from trimtab.sizing.steps import Sized
+from trimtab.sizing.trust import is_held
+
+_STARVED_CPU = 1.05  # of the request, at the 95th percentile
+
+
+def judge(
+    workload: Workload,
+    now: Resources,
+    recommended: Resources,
+    size: Sized,
+    found: Findings,
+    settings: Settings,
+) -> tuple[Status, list[Note]]:
+    """Gives the status, and the notes that explain it."""
+    starvation = list(_starvation(now, found, settings))
+    starved = bool(starvation) or _held_at_limit(now, size, found.estimate)
+    return _status(workload, now, recommended, size, starved=starved), starvation
+
+
+def _starvation(now: Resources, found: Findings, settings: Settings) -> Iterator[Note]:
+    """Usage above the request, unless the estimate says that it is over."""
+    evidence = found.evidence
+    p95, peak = evidence.usage.cpu_p95 or 0, evidence.needed(evidence.revision_peak)
+    used = evidence.memory_in_shortages
+    cpu, memory = now.requests.cpu, now.requests.memory
+    short = [r for r in settings.resources if _expects_over(found.estimate, r, now.requests[r])]
+    if "memory" in settings.resources and memory and used > memory:
+        message = f"It used {describe('memory', used)} of memory"
+        yield Note("starved", f"{message}, above its request of {describe('memory', memory)}.")
+    elif memory and peak > memory and ("memory" in short or evidence.memory.held_by_pod):
+        message = f"{_peak_name(evidence)} peaks at {describe('memory', peak)}"
+        yield Note("starved", f"{message}, above its request of {describe('memory', memory)}.")
+    if "cpu" in short and cpu and p95 > cpu * _STARVED_CPU:
+        message = f"CPU's 95th percentile is {describe('cpu', p95)}"
+        yield Note("starved", f"{message}, above its request of {describe('cpu', cpu)}.")
+
+
+def _peak_name(evidence: Evidence) -> str:
+    """Tells this peak from the working set's highest, which the row also shows."""
+    if evidence.memory.held_by_pod:
+        return "With what its pod holds, memory"
+    if evidence.needed(evidence.revision_peak) < (evidence.revision_peak or 0):
+        return "Without page cache, memory"
+    current = evidence.revision_peak != evidence.usage.memory_max
+    return "In the current revision, memory" if current else "Memory"
+
+
+def _held_at_limit(now: Resources, size: Sized, estimate: Estimate) -> bool:
+    """A request that equals the limit caps usage, and so an estimate can only come near it."""
+    nearly = (now.requests.cpu or 0) / _STARVED_CPU
+    at_limit = any(note.code == "at-cpu-limit" for note in size.notes)
+    return at_limit and _expects_over(estimate, "cpu", nearly)
+
+
+def _expects_over(estimate: Estimate, resource: Resource, amount: float | None) -> bool:
+    expected = estimate.amounts[resource]
+    return expected is None or expected > (amount or 0)
+
+
+def _status(
+    workload: Workload, now: Resources, recommended: Resources, size: Sized, *, starved: bool
+) -> Status:
+    if size.killed:
+        return "oom-killed"
+    if size.placeholder:
+        return "ok"
+    if starved:
+        return "starved"
+    needs = [now.requests[r] for r in RESOURCES if size.need[r] is not None]
+    if not needs or not workload.settings_known:
+        return "unknown"
+    if not all(needs):
+        return "unset"
+    if is_held(size.notes, "cpu"):
+        return "unknown"
+    changes = [
+        (new[side][r] or 0) - (now[side][r] or 0)
+        for new in (size.resources, recommended)
+        for side in SIDES
+        for r in RESOURCES
+    ]
+    # A row that needs more of one resource and less of the other goes by the one that can hurt.
+    if size.short or max(changes) > 0:
+        return "undersized"
+    if is_held(size.notes, "memory"):
+        return "unknown"
+    return "oversized" if size.spare or min(changes) < 0 else "ok"

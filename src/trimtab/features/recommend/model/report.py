@@ -1,0 +1,134 @@
+"""The result of `recommend`. These types are public, and their JSON is the `-o json` output."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from trimtab.base.notes import Note
+from trimtab.base.resources import Amounts, Resources
+from trimtab.k8s.workloads import Role, Target
+from trimtab.sizing.model import Conversion, Usage
+
+REPORT_VERSION = 1
+
+# In order of urgency.
+Status = Literal["oom-killed", "starved", "oversized", "undersized", "unset", "unknown", "ok"]
+
+
+class Recommendation(Struct, frozen=True, kw_only=True):
+    """One container of one workload."""
+
+    namespace: str
+    kind: str
+    workload: str
+    container: str
+    api_version: str | None
+    uid: str | None
+    role: Role
+    position: int  # among the pod's containers, init containers and sidecars first
+    status: Status
+    replicas: int | None  # how many pods it should have now
+    coverage: float | None  # the share of the window that has samples
+    provisional: bool  # the evidence does not allow the full cut; a note says what is missing
+    declared: Resources  # as the template has it
+    current: Resources  # what a new pod gets: `declared` with Kubernetes' defaults
+    usage: Usage
+    estimate: Amounts  # the strategy's own figure, before floors, bounds and rounding
+    recommended: Resources  # equal to `current` where nothing should change
+    target: Target | None  # the object to patch; None where a note says what to change instead
+    notes: tuple[Note, ...]
+    conversions: tuple[Conversion, ...] = ()  # to make before `recommended` is applied
+    cluster: str | None = None  # a member's name, in a report of several clusters
+
+
+class Totals(Struct, frozen=True):
+    """Requests summed over every replica."""
+
+    current: Amounts = Amounts()
+    recommended: Amounts = Amounts()
+    freed: Amounts = Amounts()  # by the workloads that shrink
+    added: Amounts = Amounts()  # by those that grow
+
+
+class NodeSavings(Struct, frozen=True, kw_only=True):
+    """The same pods packed onto the same nodes twice, so that only the requests differ."""
+
+    total: (
+        int  # in the cluster, less those that are cordoned, unready or only for its control plane
+    )
+    current: int  # needed with the current requests
+    recommended: int  # needed with the recommended ones; above `total` if some must be added
+    freed: int  # `current` less `recommended`
+    allocatable: Amounts  # of the nodes that are freed
+    monthly: float | None = None  # that, at the given prices
+
+
+class Savings(Struct, frozen=True, kw_only=True):
+    """What the recommendations give back. Each figure is negative where they take more."""
+
+    requests: Amounts = Amounts()  # freed less added
+    monthly: float | None = None  # those requests, at the given prices
+    nodes: NodeSavings | None = None
+    notes: tuple[Note, ...] = ()  # why `nodes` is unknown, or what it leaves out
+
+
+class Cluster(Struct, frozen=True, kw_only=True):
+    """What was read."""
+
+    source: Literal["prometheus", "recording", "file", "demo"]
+    name: str  # the kubeconfig context, or the file
+    uid: str | None = None  # of the kube-system namespace
+    server: str | None = None
+    metrics: str | None = None  # the store, and the route to it
+
+
+class Window(Struct, frozen=True):
+    """The history that was read, both ends included."""
+
+    start: datetime
+    end: datetime
+    # From the first sample of the selected workloads to their last. None if they have none, or if
+    # the report was saved without it.
+    seen: tuple[datetime, datetime] | None = None
+
+
+class Shard(Struct, frozen=True, kw_only=True):
+    """Which of a scan's shards a report holds, where it does not hold them all."""
+
+    indexes: tuple[int, ...]  # from 0
+    count: int
+    data: bytes = b""  # for `trimtab merge` alone
+
+
+class Member(Struct, frozen=True, kw_only=True):
+    """One of a report's several clusters: its own report, less the rows."""
+
+    name: str  # unique among the members
+    cluster: Cluster
+    window: Window
+    settings: dict[str, Any]
+    complete: bool
+    notes: tuple[Note, ...]
+    totals: Totals
+    savings: Savings
+    shard: Shard | None = None
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """Recommendations, most urgent first.
+
+    `complete` is false if something could not be read, or a workload could not be sized.
+    """
+
+    version: int = REPORT_VERSION
+    cluster: Cluster
+    window: Window
+    settings: dict[str, Any]  # by flag name, with underscores
+    complete: bool
+    notes: tuple[Note, ...]
+    totals: Totals
+    savings: Savings = Savings()
+    containers: tuple[Recommendation, ...]
+    shard: Shard | None = None
+    members: tuple[Member, ...] = ()  # empty in a report of one cluster

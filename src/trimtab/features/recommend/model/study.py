@@ -1,0 +1,43 @@
+"""A Report with the evidence behind each row: what `explain` and `-o html` show."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from trimtab.base.resources import Resource
+from trimtab.base.series import Floats
+from trimtab.features.recommend.model.backtest import Comparisons
+from trimtab.features.recommend.model.report import Recommendation, Report
+
+
+class RowKey(NamedTuple):
+    namespace: str
+    kind: str
+    workload: str
+    container: str
+
+    @classmethod
+    def of(cls, row: Recommendation) -> "RowKey":
+        return cls(row.namespace, row.kind, row.workload, row.container)
+
+
+class Chart(NamedTuple):
+    """One resource in equal steps through the report's window. NaN is a step without samples."""
+
+    usual: Floats  # CPU: the mean of the pods. Memory: the mean of the five-minute peaks.
+    peak: Floats  # the highest sample of any pod
+
+
+@dataclass(frozen=True)
+class Detail:
+    charts: Mapping[Resource, Chart] = field(default_factory=dict)  # of the resources with samples
+    kills: tuple[int, ...] = ()  # when it was OOM-killed, within the window
+    comparisons: Comparisons = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Study:
+    report: Report
+    details: Mapping[RowKey, Detail] = field(default_factory=dict)  # of the rows that were read
+    comparisons: Comparisons = field(default_factory=dict)  # the backtest over all containers
+    warm_up: int = 0  # how much history the backtest's first decision had

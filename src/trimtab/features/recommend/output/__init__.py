@@ -1,0 +1,32 @@
+"""A Report as text, in each output format. A format's module is imported when it is used."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from trimtab.base.errors import InputError
+from trimtab.base.output import check_format
+
+if TYPE_CHECKING:
+    from trimtab.features.recommend.model.report import Report
+
+_OF_ONE_CLUSTER = ("html", "patch", "crane")
+
+
+def render(report: "Report", format: str, *, width: int = 80, color: bool = False) -> str:
+    """The whole output, with its final newline. Only `table` and `wide` use width and colour."""
+    check_format(format)
+    if report.members and format in _OF_ONE_CLUSTER:
+        raise InputError(
+            f"-o {format} holds patches, which are for one cluster, and this report has "
+            f"{len(report.members)}; use one cluster's reports, or another format"
+        )
+    if format in ("table", "wide"):
+        from trimtab.features.recommend.output import as_table
+
+        return as_table.render(report, width=width, color=color, wide=format == "wide")
+    if format == "html":
+        from trimtab.features.recommend.output.html import page
+
+        return page.render(report)
+    text: str = import_module(f"{__name__}.as_{format}").render(report)
+    return text

@@ -1,0 +1,48 @@
+"""`-o csv`: one row per container, in cores and bytes."""
+
+import csv
+import io
+import re
+from operator import attrgetter
+
+from trimtab.base.output.text import printable
+from trimtab.base.resources import RESOURCES, SIDES
+from trimtab.features.recommend.logic.autoscaled import describe_conversion
+from trimtab.features.recommend.model.report import Report
+from trimtab.sizing.model import Usage
+
+_PLAIN = "namespace kind workload container role status replicas coverage provisional"
+_COLUMNS = {
+    **{field: field for field in _PLAIN.split()},
+    **{
+        f"{when}_{resource}_{side.removesuffix('s')}": f"{when}.{side}.{resource}"
+        for side in SIDES
+        for resource in RESOURCES
+        for when in ("current", "recommended")
+    },
+    **{field: f"usage.{field}" for field in Usage.__struct_fields__},
+}
+# After a semicolon too: in many locales a spreadsheet starts a new cell there.
+_FORMULA = re.compile(r'(^|;)(?=[ "]*[=+@-])')
+
+
+def render(report: Report) -> str:
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    columns = ({"cluster": "cluster"} if report.members else {}) | _COLUMNS
+    writer.writerow([*columns, "note_codes", "notes", "convert_first"])
+    values = attrgetter(*columns.values())
+    for row in report.containers:
+        codes = " ".join(note.code for note in row.notes)
+        messages = " | ".join(note.message for note in row.notes)
+        first = " | ".join(map(describe_conversion, row.conversions))
+        writer.writerow(map(_cell, (*values(row), codes, messages, first)))
+    return output.getvalue()
+
+
+def _cell(value: str | float | None) -> str | float | None:
+    if isinstance(value, str):
+        return _FORMULA.sub(r"\1'", printable(value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return int(value) if isinstance(value, float) and value.is_integer() else value

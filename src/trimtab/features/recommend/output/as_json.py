@@ -1,0 +1,37 @@
+"""`-o json`."""
+
+from typing import Any
+
+import msgspec
+
+from trimtab.base.output.as_json import dumps
+from trimtab.base.output.text import printable
+from trimtab.features.recommend.model.backtest import Backtest
+from trimtab.features.recommend.model.report import Report
+
+
+def render(report: Report) -> str:
+    return dumps(as_data(report))
+
+
+def render_backtest(backtest: Backtest) -> str:
+    data = msgspec.to_builtins(backtest)
+    data["cluster"]["name"] = printable(backtest.cluster.name)
+    return dumps(data)
+
+
+def as_data(report: Report) -> dict[str, Any]:
+    """The report in JSON's types, with whole numbers of bytes as integers."""
+    data: dict[str, Any] = msgspec.to_builtins(report)
+    data["cluster"]["name"] = printable(report.cluster.name)  # a path need not be Unicode
+    for part in (*(each["totals"] for each in (data, *data["members"])), *data["containers"]):
+        _make_bytes_whole(part)
+    return data
+
+
+def _make_bytes_whole(mapping: dict[str, Any]) -> None:
+    for key, value in mapping.items():
+        if type(value) is dict:
+            _make_bytes_whole(value)
+        elif type(value) is float and key.startswith("memory") and value.is_integer():
+            mapping[key] = int(value)

@@ -1,0 +1,161 @@
+"""`-o patch`: a YAML document for each workload that changes, under its kubectl command."""
+
+import json
+import shlex
+from collections.abc import Iterable, Sequence
+
+from trimtab.base.output.as_yaml import dump
+from trimtab.base.output.text import name, printable
+from trimtab.base.resources import RESOURCES, SIDES
+from trimtab.features.recommend.logic.autoscaled import describe_conversion
+from trimtab.features.recommend.logic.conversions import Retarget, retargets
+from trimtab.features.recommend.logic.patches import (
+    Patch,
+    by_workload,
+    changed_resources,
+    changes,
+    patchable,
+    plan_patch,
+    where_to_change,
+)
+from trimtab.features.recommend.model.report import Recommendation, Report
+from trimtab.features.recommend.output import wording
+from trimtab.k8s.workloads import Target
+
+_USAGE = (
+    "These are patches, not manifests: do not `kubectl apply` them. Run a document's command,",
+    "give the file to Kustomize, or save one document and `kubectl patch -f F --patch-file F`.",
+)
+
+
+def render(report: Report) -> str:
+    workloads = by_workload(report.containers)
+    patches = [patch for rows in workloads if (patch := plan_patch(rows))]
+    documents = [each for patch in patches if has_documents(patch) for each in _documents(patch)]
+    heading = [f"Patches for {wording.source(report)}", wording.basis(report)]
+    heading += wording.warnings(report)
+    if not report.complete:
+        heading += [note.message for note in report.notes]
+    if documents:
+        heading += _USAGE
+    elif not patches:
+        heading.append("There is nothing to patch.")
+    blocks = [
+        _comment(heading),
+        "---\n".join(documents),
+        *(_commands_only(patch) for patch in patches if not has_documents(patch)),
+        *(_by_hand(report, rows) for rows in workloads),
+    ]
+    return "\n".join(block for block in blocks if block)
+
+
+def compact(patch: object) -> str:
+    return json.dumps(patch, separators=(",", ":"))
+
+
+def commands(patch: Patch) -> list[str]:
+    """To run in this order. All but the last make room, and are refused where there is room.
+
+    The last changes the requests only if the conversions that they depend on have succeeded.
+    """
+    bodies = [*patch.preparations(), patch.operations()] if patch.custom else [patch.merge()]
+    *preparations, last = (_command(patch.namespace, patch.target, body) for body in bodies)
+    return [*preparations, " && ".join([*map(_conversion_command, patch.first), last])]
+
+
+def has_documents(patch: Patch) -> bool:
+    """In a custom resource, a document would be merged in place of a whole list."""
+    return not patch.custom and all(each.merge() for each in patch.first)
+
+
+def document(patch: Patch) -> str:
+    """For Kustomize or --patch-file, after those of its conversions. Only if it `has_documents`."""
+    return "---\n".join(_manifests(patch))
+
+
+def caution(patch: Patch) -> list[str]:
+    thin = [name(edit.row.container) for edit in patch.edits if edit.new and edit.row.provisional]
+    provisional = (
+        [f"Provisional, since the evidence is not complete: {', '.join(thin)}"] if thin else []
+    )
+    return provisional + _steps(patch.first)
+
+
+def _steps(first: Iterable[Retarget]) -> list[str]:
+    conversions = (conversion for each in first for conversion in each.conversions)
+    return [printable(f"First convert {describe_conversion(each)}.") for each in conversions]
+
+
+def _manifests(patch: Patch) -> list[str]:
+    bodies = [(each.target, each.merge() or {}) for each in patch.first]
+    return [
+        dump(
+            {
+                "apiVersion": target.api_version,
+                "kind": target.kind,
+                "metadata": {"name": target.name, "namespace": patch.namespace},
+                **body,
+            }
+        )
+        for target, body in (*bodies, (patch.target, patch.merge(placeholders=True)))
+    ]
+
+
+def _documents(patch: Patch) -> list[str]:
+    opening, *rest = _manifests(patch)
+    after = _comment(["Only after the document above, whose command also makes this change."])
+    return [_comment([*caution(patch), *commands(patch)]) + opening, *(after + d for d in rest)]
+
+
+def _commands_only(patch: Patch) -> str:
+    target = patch.target
+    why = "is a custom resource" if patch.custom else "is scaled through a custom resource"
+    lines = [f"{target.kind} {patch.namespace}/{target.name} {why}: no document."]
+    lines += caution(patch)
+    *preparations, last = commands(patch)
+    if preparations:
+        lines.append("First make room for the figures. Where there is room, these are refused:")
+        lines += [*preparations, "Then:"]
+    return _comment([*lines, last])
+
+
+def _conversion_command(retarget: Retarget) -> str:
+    return _command(retarget.namespace, retarget.target, retarget.operations())
+
+
+def _command(namespace: str, target: Target, body: object) -> str:
+    kind, options = target.kind.lower(), []
+    if isinstance(body, list):
+        # With its group, since several projects have a Rollout or a StatefulSet.
+        kind, options = f"{kind}.{target.api_version.partition('/')[0]}", ["--type", "json"]
+    where = [f"{kind}/{target.name}", "-n", namespace]
+    return printable(shlex.join(["kubectl", "patch", *where, *options, "-p", compact(body)]))
+
+
+def conversions_by_hand(rows: Sequence[Recommendation]) -> list[tuple[str, str]]:
+    """The steps, with their commands, for a workload that has no patch to carry them."""
+    first = () if plan_patch(rows) else retargets(rows)
+    return [(" ".join(_steps([each])), _conversion_command(each)) for each in first]
+
+
+def _by_hand(report: Report, rows: Sequence[Recommendation]) -> str:
+    first = [line for step in conversions_by_hand(rows) for line in step]
+    rows = [row for row in rows if not patchable(row) and changed_resources(row)]
+    if not rows:
+        return ""
+    lines = [f"No patch for {wording.kind_and_name(rows[0])} in {name(rows[0].namespace)}:"]
+    lines += [f"  {line}" for line in first or _steps(retargets(rows))]
+    for row in rows:
+        figures = [
+            f"{side}.{resource} {wording.change(report, row, side, resource)}".replace("→", "->")
+            for side in SIDES
+            for resource in RESOURCES
+            if changes(row, side, resource)
+        ]
+        lines.append(f"  {name(row.container)}: {', '.join(figures)}")
+    lines += [f"  {message}" for message in where_to_change(rows)]
+    return _comment(lines)
+
+
+def _comment(lines: Iterable[str]) -> str:
+    return "".join(f"# {printable(line)}\n" for line in lines)

@@ -1,0 +1,93 @@
+"""`explain`: for each container, its usage, the steps to its figures, and its backtest."""
+
+from collections.abc import Iterator
+
+from trimtab.base.output.layout import BOLD, DIM, GREEN, RED, YELLOW, Terminal, joined
+from trimtab.base.output.text import name, printable
+from trimtab.base.resources import RESOURCES, Resource, label
+from trimtab.base.times import Span, format_duration, to_millis
+from trimtab.features.recommend.model.report import Recommendation, Report
+from trimtab.features.recommend.model.study import Detail, RowKey, Study
+from trimtab.features.recommend.output import backtest, terminal_chart, wording
+from trimtab.features.recommend.output.terminal_chart import Line
+
+# Notes in the order in which their steps are taken. Any other comes last.
+_STEPS = (
+    *("annotated", "estimate", "startup", "throttled", "at-cpu-limit", "starved", "memory-peak"),
+    *("leak", "page-cache", "pod-memory"),
+    *("oom-floor", "oom-unsized", "oom-raises-capped", "hpa-floor", "minimum", "maximum"),
+    "specification",
+    *("thin-history", "stale-history", "unhealthy", "unseen-pods", "partial-week"),
+    *("memory-shortage", "memory-volume", "small-change", "guaranteed", "hpa"),
+)
+
+
+def render(study: Study, *, width: int, color: bool) -> str:
+    report, terminal = study.report, Terminal(width, color)
+    heading = terminal.wrap(f"{wording.basis(report)}, in {wording.source(report)}", DIM)
+    for warning in wording.warnings(report):
+        heading += terminal.wrap(warning, YELLOW)
+    sections = [heading]
+    for row in report.containers:
+        sections += _container(study, row, terminal)
+    if study.comparisons:
+        sections.append(terminal.wrap(backtest.APPROXIMATE, DIM))
+    sections += [terminal.notes([note]) for note in report.notes]
+    return joined(sections)
+
+
+def steps(row: Recommendation) -> list[str]:
+    order = {code: index for index, code in enumerate(_STEPS)}
+    notes = sorted(row.notes, key=lambda note: order.get(note.code, len(order)))
+    return [printable(note.message) for note in notes]
+
+
+def _container(study: Study, row: Recommendation, terminal: Terminal) -> Iterator[list[str]]:
+    report, detail = study.report, study.details.get(RowKey.of(row), Detail())
+    title = f"{name(row.namespace)}/{wording.kind_and_name(row)}, container {name(row.container)}"
+    yield terminal.wrap(f"{title}: {row.status}{' (first)' * bool(row.conversions)}", BOLD)
+    window = Span(to_millis(report.window.start), to_millis(report.window.end) + 1)
+    for resource, chart in detail.charts.items():
+        kills = detail.kills if resource == "memory" else ()
+        legend = terminal_chart.LEGEND + ", x OOM kill" * bool(kills)
+        lines = list(_lines(row, resource))
+        yield [
+            f"{terminal.paint(label(resource).upper(), BOLD)} of one pod: {legend}",
+            *terminal_chart.draw(resource, chart, lines, window, kills, terminal),
+        ]
+    header, *figures = terminal.table(_figures(report, row))
+    yield [terminal.paint(header, BOLD), *figures]
+    yield [
+        line
+        for number, step in enumerate(steps(row), 1)
+        for line in terminal.wrap(step, "", f"{number:>2}. ", "    ")
+    ]
+    after = f"Backtest, after the first {format_duration(study.warm_up)}"
+    if not detail.comparisons:
+        yield terminal.wrap(f"{after}: too little history; a shorter --horizon may help.", DIM)
+        return
+    yield [terminal.paint(after, BOLD)]
+    yield from backtest.comparison_sections(detail.comparisons, terminal)
+
+
+def _lines(row: Recommendation, resource: Resource) -> Iterator[Line]:
+    if wording.has_figure(row, resource) and (amount := row.recommended.requests[resource]):
+        yield Line("new", amount, "━", GREEN)
+    if amount := row.current.requests[resource]:
+        yield Line("now", amount, "╌", YELLOW)
+    if amount := row.current.limits[resource]:
+        yield Line("limit", amount, "·", RED)
+
+
+def _figures(report: Report, row: Recommendation) -> list[list[str]]:
+    return [
+        ["", "ESTIMATE", "REQUEST", "LIMIT"],
+        *(
+            [
+                label(resource),
+                wording.amount(resource, row.estimate[resource]),
+                *(str(wording.change(report, row, s, resource)) for s in ("requests", "limits")),
+            ]
+            for resource in RESOURCES
+        ),
+    ]

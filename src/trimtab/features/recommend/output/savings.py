@@ -1,0 +1,59 @@
+"""A report's savings in plain sentences, which each format escapes and lays out."""
+
+from trimtab.base.output.text import count, printable
+from trimtab.base.resources import GI
+from trimtab.features.recommend.model.report import NodeSavings, Report, Savings
+
+
+def sentences(report: Report) -> list[str]:
+    """The requests, then the nodes, then what qualifies them. Empty if nothing is known."""
+    savings = report.savings
+    if savings.requests.cpu is None or savings.requests.memory is None:
+        return []
+    lines = [_requests(savings)]
+    if savings.nodes:
+        lines.append(_nodes(savings.nodes))
+    return lines + [printable(note.message) for note in savings.notes]
+
+
+def money(amount: float) -> str:
+    """Without its sign, in the currency of the prices."""
+    return f"{abs(amount):,.0f}" if abs(amount) >= 100 else f"{abs(amount):.2f}"
+
+
+def _requests(savings: Savings) -> str:
+    cores, gib = savings.requests.cpu or 0, (savings.requests.memory or 0) / GI
+    moves = [
+        ("fall" if amount > 0 else "rise", f"{max(abs(amount), 0.01):,.2f} {unit}")
+        for amount, unit in ((cores, "cores"), (gib, "GiB"))
+        if amount
+    ]
+    if not moves:
+        text = "Requests stay the same in total"
+    elif moves[0][0] == moves[-1][0]:
+        text = f"Requests {moves[0][0]} by {' and '.join(size for _, size in moves)}"
+    else:
+        text = "Requests " + " and ".join(f"{verb} by {size}" for verb, size in moves)
+    if savings.monthly is None or not (moves or savings.monthly):
+        return f"{text}."
+    direction = "less" if savings.monthly >= 0 else "more"
+    price = f"{money(savings.monthly)} a month {direction} in reserved capacity."
+    if not moves:
+        text = f"{text} now. Counting the pods that run at other times"
+    return f"{text}: {price}"
+
+
+def _nodes(nodes: NodeSavings) -> str:
+    packed = f"the pods pack onto {nodes.current:,} of {nodes.total:,} now"
+    if nodes.current > nodes.total:
+        packed = f"there are {nodes.total:,}, and the pods need {nodes.current:,} now"
+    if nodes.freed > 0:
+        outcome = f"{count(nodes.freed, 'node')} could go"
+    elif nodes.freed < 0:
+        outcome = f"{count(-nodes.freed, 'more node')} needed"
+    else:
+        outcome = "No fewer nodes"
+    if nodes.monthly:
+        verb = "saving" if nodes.monthly > 0 else "costing"
+        outcome += f", {verb} {money(nodes.monthly)} a month"
+    return f"{outcome}: {packed}, and {nodes.recommended:,} after."

@@ -1,0 +1,236 @@
+"""One namespace's History: what the cache has, and the rest from its source.
+
+A store may be partly down without saying so. If it turns out to have more than it once gave, the
+namespace is read again. If it has less, the cache fills in what it lost.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from trimtab.base.errors import SourceError
+from trimtab.base.tasks import together
+from trimtab.base.times import HOUR, MINUTE, Span
+from trimtab.features.recommend.logic.namespaces import NamespacePlanner
+from trimtab.k8s.ownership import Ownership
+from trimtab.k8s.snapshot import Namespace
+from trimtab.usage.cache.database import Cache, Cached
+from trimtab.usage.cache.spool import Spool
+from trimtab.usage.profile import MemoryDetail, Peaks
+from trimtab.usage.profiling.history import (
+    Group,
+    History,
+    Observer,
+    overlap_before,
+    overlap_matches,
+    reduce_groups,
+)
+from trimtab.usage.profiling.losses import with_lost_hours
+from trimtab.usage.profiling.sample_counts import SampleCounts, StateCount
+from trimtab.usage.samples import LOOKAHEAD, ContainerKey
+from trimtab.usage.sources.prometheus.usage import running_containers
+
+# An hour is cached only once it ended this long ago, since its last samples may be on their way.
+SETTLING = LOOKAHEAD + 9 * MINUTE
+
+
+def whole_hours(span: Span) -> Span:
+    return Span(-(-span.start // HOUR) * HOUR, span.end // HOUR * HOUR)
+
+
+class Source(Protocol):
+    async def state(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
+        """The owners and kills in `span`, and the incidents in its `searched` parts."""
+
+    async def state_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
+        """How many samples it has of the state of these pods, and of any that restarted."""
+
+    def usage(
+        self,
+        namespace: Namespace,
+        ownership: Ownership,
+        counts: list[SampleCounts] | None,
+        span: Span,
+    ) -> AsyncIterator[tuple[Iterable[Group], Span]]:
+        """In stretches cut on whole hours, each container's oldest first.
+
+        A source whose answers may lack samples adds to `counts` how many it gave.
+        """
+
+    async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:
+        """Whether it now has usage in `span` that it did not give when `counts` were taken."""
+
+    async def lost(self, namespace: str, missing: History) -> History:
+        """Of the kills and incidents that it no longer reports, those that still hold."""
+
+    async def memory_details(
+        self, namespace: Namespace, history: History, window: Span
+    ) -> Mapping[ContainerKey, MemoryDetail]:
+        """They depend on today's requests, so they are read anew for each window."""
+
+
+@dataclass(frozen=True)
+class HistoryReader:
+    source: Source
+    cache: Cache | None
+    window: Span
+    now: int
+    advance: Callable[[float], None] = lambda _: None  # by container-milliseconds
+    keeps_window: bool = False  # caches the unsettled hours too, to be sized again as they are
+
+    async def read_for(self, planner: NamespacePlanner) -> History:
+        observer = planner.observer if planner.needs_samples else None
+        return await self.read(planner.namespace, observer)
+
+    async def read(
+        self, namespace: Namespace, observer: Callable[[History], Observer] | None = None
+    ) -> History:
+        """`observer` is given the owners and kills, and then sees every raw sample."""
+        name = namespace.name
+        cached = self.cache.load(name) if self.cache else None
+        middle, searched = await self._still_whole(name, cached) if cached else (None, None)
+        state = await self._state(name, cached, searched)
+        ownership = Ownership(namespace, state.links)
+        known = self._known(cached, ownership) if cached else None
+        usage = None
+        if known and middle and not observer:
+            usage = await self._around(namespace, ownership, known.history, middle)
+        extended = cached if usage else None
+        if not usage:
+            observe = observer(state) if observer else None
+            usage, _ = await self._usage(namespace, ownership, self.window, observe=observe)
+        if known:
+            usage = with_lost_hours(usage, known.history, self._shared(known), self.window)
+        history = History.join([state, usage])
+        details = await self.source.memory_details(namespace, history, self.window)
+        history = replace(history, memory_details=details)
+        if not (extended and searched and self._adds_nothing(extended, history)):
+            await self._save(name, history, extended)
+        return history
+
+    async def _still_whole(self, namespace: str, cached: Cached) -> tuple[Span | None, Span | None]:
+        """The hours whose cached usage can be used, and those whose cached incidents can."""
+        # An hour's first CPU rates need the hour before it, so that one must be checked too.
+        middle = Span(cached.span.start + HOUR, cached.span.end).within(whole_hours(self.window))
+        checked, count = Span(middle.start - HOUR, middle.end), cached.state_count
+        try:
+            samples = cached.history.samples
+            if not middle.length or await self.source.has_more(namespace, samples, checked):
+                return None, None
+            if not count or not (searched := middle.within(count.span)).length:
+                return middle, None
+            if await self.source.state_samples(namespace, count.pods, count.span) > count.samples:
+                return middle, None
+        except SourceError:  # a store that refuses to count may still be read
+            return None, None
+        return middle, searched
+
+    async def _state(self, namespace: str, cached: Cached | None, searched: Span | None) -> History:
+        """Reads the window's owners, kills and incidents, and adds those that the source lost.
+
+        The incidents of the hours that were `searched` before come from the cache.
+        """
+        window = self.window
+        ends = searched and [Span(window.start, searched.start), Span(searched.end, window.end)]
+        state = await self.source.state(namespace, window, ends or [window])
+        if not cached:
+            return state
+        old = replace(cached.history, samples=SampleCounts()).cut(window)
+        incidents = {*state.incidents, *(old.cut(searched).incidents if searched else ())}
+        kills, children = set(state.kills), {link.child for link in state.links}
+        missing = History(
+            kills=tuple(each for each in old.kills if each not in kills),
+            incidents=tuple(each for each in old.incidents if each not in incidents),
+        )
+        lost = await self.source.lost(namespace, missing)
+        return History(
+            links=state.links.union(link for link in old.links if link.child not in children),
+            kills=state.kills + lost.kills,
+            incidents=tuple(sorted(incidents.union(lost.incidents))),
+        )
+
+    def _shared(self, cached: Cached) -> Span:
+        """The whole hours in which the source should now have all that was cached."""
+        hours = whole_hours(self.window)
+        if cached.window and cached.window.end <= self.window.end:
+            return Span(max(hours.start, cached.span.start), -(-cached.window.end // HOUR) * HOUR)
+        return cached.span.within(hours)
+
+    def _known(self, cached: Cached, ownership: Ownership) -> Cached | None:
+        """The cached usage that bears on the window. None if one of its pods has changed hands."""
+        shared = self._shared(cached)
+        whole = cached.history
+        usage = History(whole.profiles, whole.pods).cut(shared).owned_as(ownership)
+        if not (usage and shared.length):
+            return None
+        return cached._replace(history=replace(usage, samples=whole.samples))
+
+    async def _around(
+        self, namespace: Namespace, ownership: Ownership, known: History, middle: Span
+    ) -> History | None:
+        """Reads the two ends of the window. None if they do not fit the cached middle."""
+        head, tail = Span(self.window.start, middle.start), Span(middle.end, self.window.end)
+        (before, _), (after, overlap) = await together(
+            self._usage(namespace, ownership, head),
+            self._usage(namespace, ownership, tail, overlap=True),
+        )
+        kept = known.cut(middle)
+        # A difference means late samples, an outage, or another server at the same address.
+        if not overlap_matches(kept, overlap, overlap_before(tail)):
+            return None
+        self.advance(middle.length * running_containers(namespace))
+        return History.join([before, kept, after])
+
+    async def _usage(
+        self,
+        namespace: Namespace,
+        ownership: Ownership,
+        span: Span,
+        *,
+        overlap: bool = False,
+        observe: Observer | None = None,
+    ) -> tuple[History, Mapping[ContainerKey, Peaks]]:
+        """With `overlap`, also the memory peaks just before `span`."""
+        spool = Spool(self.cache.folder if self.cache else None)
+        before: dict[ContainerKey, Peaks] = {}
+        counts: list[SampleCounts] | None = [] if self.cache else None
+        containers = running_containers(namespace)
+        async for groups, stretch in self.source.usage(namespace, ownership, counts, span):
+            first = overlap and stretch.start == span.start
+            reduced = reduce_groups(groups, stretch, observe=observe, overlap=first)
+            spool.add(reduced.history)
+            before.update(reduced.overlap)
+            self.advance(stretch.length * containers)
+        return replace(spool.history(), samples=SampleCounts.join(counts or ())), before
+
+    @property
+    def _settled(self) -> Span:
+        return whole_hours(Span(self.window.start, min(self.window.end, self.now - SETTLING)))
+
+    def _adds_nothing(self, old: Cached, history: History) -> bool:
+        settled = self._settled
+        if self.keeps_window or not old.state_count:
+            return False
+        kills = {kill for kill in history.kills if settled.holds(kill.time)}
+        return settled.within(old.state_count.span) == settled and kills <= {*old.history.kills}
+
+    async def _save(self, namespace: str, history: History, old: Cached | None) -> None:
+        settled, count = self._settled, None
+        if not (self.cache and (settled.length or self.keeps_window)):
+            return
+        with suppress(SourceError):
+            pods = history.pods_throughout() if settled.length else []
+            samples = await self.source.state_samples(namespace, pods, settled)
+            count = StateCount(pods, settled, samples)
+        if self.keeps_window:
+            self.cache.save(namespace, Cached(settled, history, self.window, count))
+            return
+        parts, span = [history.cut(settled)], settled
+        if old and old.history.attributes_like(history):
+            # Keep as many hours as before, so that a short run does not undo a long one.
+            end = max(settled.end, old.span.end)
+            span = Span(min(settled.start, max(old.span.start, end - old.span.length)), end)
+            older, newer = Span(span.start, settled.start), Span(settled.end, span.end)
+            parts = [old.history.cut(older), *parts, old.history.cut(newer)]
+        self.cache.save(namespace, Cached(span, History.join(parts), None, count))

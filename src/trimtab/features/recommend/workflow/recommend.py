@@ -1,0 +1,82 @@
+"""`recommend`: from a cluster, a file or the demo to a Report."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from trimtab.base.errors import InputError
+from trimtab.base.notes import Note
+from trimtab.base.option_table import Options
+from trimtab.base.values import Values
+from trimtab.features.recommend.model.report import Cluster, Report
+from trimtab.features.recommend.workflow.request import Request, read_request
+from trimtab.k8s.ownership import Attribution
+from trimtab.k8s.workloads import Owner
+from trimtab.usage.profiling.history import Group, History, reduce_groups
+from trimtab.usage.samples import ContainerKey, PodUsage, Recording
+
+Progress = Callable[[float], None]  # is told the share that is done
+
+_NO_CLUSTER = Note(
+    "no-cluster",
+    "A file cannot show OOM kills, HPAs, LimitRanges, quotas or node sizes, so these were not "
+    "checked, nor were any limits that it lacks.",
+)
+
+
+def recommend(options: Options, progress: Progress = lambda _: None) -> Report:
+    values = Values(options)
+    return answer(values, read_request(values), progress)
+
+
+def answer(values: Values, request: Request, progress: Progress) -> Report:
+    path = values.path("from_file")
+    if path and values.on("demo"):
+        raise InputError("--demo and --from are two sources; keep one")
+    if values.on("recorded") and (path or values.on("demo")):
+        raise InputError(
+            f"--recorded and {'--from' if path else '--demo'} are two sources; keep one"
+        )
+    # Each source has heavy imports of its own, which the others should not wait for.
+    if path:
+        from trimtab.usage.sources.files import read_usage
+
+        recording = read_usage(path, lambda share: progress(share / 2))
+        cluster = Cluster(source="file", name=path.name)
+        return from_recording(recording, cluster, request, lambda share: progress((1 + share) / 2))
+    if values.on("demo"):
+        from trimtab.usage.sources.demo.cluster import demo_recording
+
+        cluster = Cluster(source="demo", name="demo")
+        return from_recording(demo_recording(), cluster, request, progress)
+    from trimtab.features.recommend.workflow.scan import scan_cluster
+
+    return scan_cluster(values, request, progress)
+
+
+def from_recording(
+    recording: Recording, cluster: Cluster, request: Request, progress: Progress = lambda _: None
+) -> Report:
+    window = request.window(recording.span.end - 1)
+    builder = request.builder(recording.snapshot, window)
+    if cluster.source == "file":
+        builder.note(_NO_CLUSTER)
+    for done, planner in enumerate(builder.planners, 1):
+        usage = recording.usage.get(planner.namespace.name, {})
+        observe = planner.observer(History()) if planner.needs_samples else None
+        builder.add(planner, reduce_groups(_groups(usage), window, observe=observe).history)
+        progress(done / len(builder.planners))
+    return builder.report(cluster, request.described)
+
+
+def _groups(usage: Mapping[ContainerKey, Sequence[PodUsage]]) -> Iterator[Group]:
+    """Each container's usage, with the workload that the recording names as its pods' owner."""
+    owners: dict[str, Owner] = {}
+    for (owner, container), pods in usage.items():
+        # A file may use one pod name in several workloads, and a History knows pods by name alone.
+        named = [
+            pod
+            if owners.setdefault(pod.pod, owner) == owner
+            else pod._replace(pod=f"{owner.kind}/{owner.name}/{pod.pod}")
+            for pod in pods
+        ]
+        if named:
+            yield Group(container, named, [Attribution(owner, pod.revision) for pod in named])

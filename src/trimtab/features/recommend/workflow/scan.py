@@ -1,0 +1,195 @@
+"""A scan of a live cluster: its Snapshot, then each namespace's history, sized and let go."""
+
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Literal
+
+from trimtab.base.errors import InputError, SourceError
+from trimtab.base.notes import Note
+from trimtab.base.tasks import run, together
+from trimtab.base.times import SECOND, Span
+from trimtab.base.values import Values
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.cluster.snapshot.reader import read_snapshot
+from trimtab.features.recommend.logic.hints import hints
+from trimtab.features.recommend.logic.namespaces import NamespacePlanner
+from trimtab.features.recommend.logic.report import ReportBuilder
+from trimtab.features.recommend.model.report import Cluster, Report
+from trimtab.features.recommend.workflow.history import HistoryReader
+from trimtab.features.recommend.workflow.recorded import add_recorded
+from trimtab.features.recommend.workflow.request import Request
+from trimtab.k8s.snapshot import Snapshot
+from trimtab.usage.cache.database import Cache
+from trimtab.usage.sources.prometheus.connection import Connection, NoStoreError, connect
+from trimtab.usage.sources.prometheus.live_pods import LivePods
+from trimtab.usage.sources.prometheus.naming import Naming
+from trimtab.usage.sources.prometheus.options import StoreOptions, read_store_options
+from trimtab.usage.sources.prometheus.source import NO_USAGE, open_metrics
+from trimtab.usage.sources.prometheus.usage import running_containers
+from trimtab.usage.sources.prometheus.vetting import Vetting
+from trimtab.usage.sources.recording.layout import data_folder, recording_path
+
+
+def now() -> int:
+    """The next whole second, so that what has just happened is inside the window."""
+    return (int(time.time()) + 1) * SECOND
+
+
+def scan_cluster(values: Values, request: Request, progress: Callable[[float], None]) -> Report:
+    values.namespaces()  # refuses a wrong one
+    options = read_store_options(values)
+    recorded = values.on("recorded")
+    if recorded and options.where.store:
+        raise InputError("--recorded and --prometheus are two sources; keep one")
+    client = Client(load_access(values.path("kubeconfig"), values.text("context")))
+    return run(_scan(client, None if recorded else options, data_folder(values), request, progress))
+
+
+async def _scan(
+    client: Client,
+    options: StoreOptions | None,
+    recordings: Path,
+    request: Request,
+    progress: Callable[[float], None],
+) -> Report:
+    """Without `options`, no store is looked for."""
+    async with client, AsyncExitStack() as stack:
+        snapshot = await read_snapshot(client, request.selection.namespaces, request.job_label)
+        window = request.window(now())
+        builder = request.builder(snapshot, window)
+        for hint in hints(builder.workloads, request.job_label):
+            builder.note(hint)
+
+        def report(source: Literal["prometheus", "recording"], metrics: object) -> Report:
+            cluster = Cluster(
+                source=source,
+                name=client.access.context,
+                uid=snapshot.uid,
+                server=client.access.server,
+                metrics=str(metrics),
+            )
+            return builder.report(cluster, request.described)
+
+        async def from_recording(why: str, otherwise: str) -> Report:
+            path = recording_path(recordings, snapshot.uid, client.access.server)
+            if await add_recorded(builder, path, window, request.job_label, progress, why):
+                return report("recording", path)
+            raise SourceError(
+                f"{otherwise}{recordings} has no recording of this cluster in this window; "
+                "run `trimtab record` for a day or more to gather history without Prometheus"
+            ) from None
+
+        if not options:
+            return await from_recording("", "")
+        pods = LivePods.of(client, snapshot.namespaces)
+        vetting = Vetting(pods, window, now(), options.label_names)
+        try:
+            connection = await connect(
+                stack, client, options.where, options.manners, window.end, vetting=vetting
+            )
+        except NoStoreError as error:
+            if options.where.names_a_store:
+                raise
+            why = "No Prometheus was found or reached; `trimtab doctor` says why. "
+            return await from_recording(why, f"{error}.\n")
+        if builder.planners:
+            scan = _Scan(builder, connection, options, window, progress)
+            await scan.run(client, snapshot, pods, request.job_label)
+        return report("prometheus", connection)
+
+
+def explain(error: SourceError) -> str:
+    """A refusal must never read as a store that has no data."""
+    if isinstance(error, HttpError) and error.status in (401, 403):
+        return (
+            f"access to the metrics store was denied ({error.status}: {error.detail}); check the "
+            "credentials and --tenant, or run `trimtab doctor`"
+        )
+    if isinstance(error, HttpError) and error.status == 404:
+        return f"{error}; check the address and its path prefix"
+    return str(error)
+
+
+class _Scan:
+    def __init__(
+        self,
+        builder: ReportBuilder,
+        connection: Connection,
+        options: StoreOptions,
+        window: Span,
+        progress: Callable[[float], None],
+    ) -> None:
+        self._builder = builder
+        self._connection = connection
+        self._options = options
+        self._window = window
+        self._progress = progress
+        # The largest first, so that the scan does not end waiting on it alone.
+        self._planners = sorted(builder.planners, key=lambda p: -running_containers(p.namespace))
+        self._containers = sum(running_containers(each.namespace) for each in self._planners)
+        self._done = 0.0
+
+    async def run(
+        self, client: Client, snapshot: Snapshot, pods: LivePods, job_label: str | None
+    ) -> None:
+        options, window = self._options, self._window
+        cluster = client.access.server, snapshot.uid
+        namespaces = [planner.namespace for planner in self._planners]
+        try:
+            metrics, note = await open_metrics(
+                self._connection, options, cluster, namespaces, pods, window, job_label
+            )
+        except SourceError as error:
+            for planner in self._planners:
+                self._builder.add_unread(planner, explain(error))
+            return
+        if note:
+            self._builder.note(note)
+        cache = Cache(options.cache_dir, metrics.identity) if options.cache_dir else None
+        reader = HistoryReader(metrics, cache, window, now(), self._advance)
+        waiting = iter(self._planners)
+
+        async def work() -> None:
+            for planner in waiting:
+                await self._read(reader, planner)
+
+        await together(*(work() for _ in range(options.manners.concurrency)))
+        self._note_gaps(metrics.naming)
+        if cache:
+            cache.tidy()
+            if cache.problem:
+                self._builder.note(
+                    Note("cache", f"The cache was not used in full: {cache.problem}.")
+                )
+
+    async def _read(self, reader: HistoryReader, planner: NamespacePlanner) -> None:
+        try:
+            history = await reader.read_for(planner)
+        except SourceError as error:
+            self._builder.add_unread(planner, explain(error))
+        else:
+            self._builder.add(planner, history)
+
+    def _advance(self, work: float) -> None:
+        self._done += work
+        self._progress(min(1.0, self._done / self._containers / self._window.length))
+
+    def _note_gaps(self, naming: Naming) -> None:
+        workloads = (workload for planner in self._planners for workload in planner.workloads)
+        if not naming.usage.found:
+            message = (
+                f"{NO_USAGE}. Check --prometheus, --at and --cluster-label, and that it scrapes "
+                "the kubelets."
+            )
+            running = any(pod.active for workload in workloads for pod in workload.pods)
+            self._builder.note(Note("no-usage-metrics", message), incomplete=running)
+        elif not naming.state.found:
+            message = (
+                "The store has no kube-state-metrics, so pods that are gone are matched by name, "
+                "and only OOM kills still in a pod's status are known."
+            )
+            self._builder.note(Note("no-owner-metrics", message))

@@ -1,0 +1,227 @@
+"""`record`: samples, owners and OOM kills into the cluster's recording, until it is stopped."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing, suppress
+
+from trimtab.base.errors import InputError, SourceError
+from trimtab.base.notes import some_of
+from trimtab.base.option_table import LiveOptions
+from trimtab.base.resources import MI, describe
+from trimtab.base.tasks import together
+from trimtab.base.times import HOUR, MINUTE, SECOND, format_duration
+from trimtab.base.values import as_amount, as_positive_duration
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.identity import read_cluster_uid
+from trimtab.k8s.wire import convert
+from trimtab.k8s.wire import schema as api
+from trimtab.usage.live.feed import SOURCE_NAMES, Feed, failure_notes
+from trimtab.usage.live.model import EXPIRY, PodSample
+from trimtab.usage.live.options import LiveValues, open_feed
+from trimtab.usage.live.pods import OwnerReader, pod_pages
+from trimtab.usage.live.schedule import ticks
+from trimtab.usage.profiling.recorded import samples_of
+from trimtab.usage.sources.recording.layout import data_folder, recording_path
+from trimtab.usage.sources.recording.model import Sample, SeriesKey
+from trimtab.usage.sources.recording.writer import Writer
+
+Say = Callable[[str], None]
+Witness = Callable[[SourceError | None], None]  # hears how each round of samples ended
+
+_MOST_UNWRITTEN = 5000  # samples
+_LONGEST_UNWRITTEN = 5 * SECOND
+_SMALLEST_FILE = 16 * MI
+_NO_READING = "no container had a fresh reading; check -n, and that pods are running"
+
+
+def record(options: LiveOptions, say: Say) -> None:
+    """Returns after `duration`, SIGINT or SIGTERM. Only a failure at the start is raised."""
+    asyncio.run(keep_recording(LiveValues(options), say, _stopper))
+
+
+def _as_interval(text: str) -> int:
+    if (interval := as_positive_duration(text)) > MINUTE:
+        raise InputError("a longer one than 1m misses peaks; give a shorter one")
+    return interval
+
+
+def _as_retention(text: str) -> int:
+    if (retention := as_positive_duration(text)) < HOUR:
+        raise InputError("it must be at least 1h; `m` is minutes, so write a month as 30d")
+    return retention
+
+
+def _as_size(text: str) -> int:
+    if not _SMALLEST_FILE <= (size := as_amount("memory", text)) < 2**60:
+        raise InputError("give a size from 16Mi up, such as 2Gi")
+    return int(size)
+
+
+def read_bounds(values: LiveValues) -> tuple[int, int | None, int | None]:
+    """The interval, the retention and the largest size."""
+    interval = values.one("interval", _as_interval)
+    retention = values.optional("retention", _as_retention)
+    return interval, retention, values.optional("max_size", _as_size)
+
+
+async def keep_recording(
+    values: LiveValues,
+    say: Say,
+    stopper: Callable[[int | None], asyncio.Event] = lambda duration: asyncio.Event(),
+    witness: Witness = lambda error: None,
+) -> None:
+    """Until cancelled, or until the event that `stopper` gives is set."""
+    namespaces, (interval, *asked) = values.namespaces(), read_bounds(values)
+    duration = values.optional("duration", as_positive_duration)
+    async with open_feed(values, ["kubelets", "metrics-api"]) as feed:
+        client = feed.sampler.client
+        await _check_namespaces(client, namespaces)
+        uid = await read_cluster_uid(client)
+        with closing(
+            Writer(recording_path(data_folder(values), uid, client.access.server))
+        ) as file:
+            recorder = _Recorder(feed, file, namespaces, say)
+            await recorder.note_owners()
+            await recorder.sample()
+            retention, max_size = file.bounds(*asked)
+            stop = stopper(duration)
+            say(
+                f"recording {some_of(namespaces) or 'every namespace'} from "
+                f"{SOURCE_NAMES[feed.source]} every {format_duration(interval)} into {file.path}, "
+                f"keeping {format_duration(retention)} and at most {describe('memory', max_size)}"
+            )
+            # Apart, so that a slow list of pods costs no samples.
+            await together(
+                _repeat("usage", recorder.sample_and_tidy, interval, stop, say, witness),
+                _repeat("owners", recorder.note_owners, interval, stop, say),
+            )
+            if duration and duration <= interval:  # as from cron, with no second round
+                recorder.tidy()
+    if not recorder.seen:
+        raise SourceError(_NO_READING)
+    say(f"stopped; {recorder.added:,} samples were new")
+
+
+def _stopper(duration: int | None) -> asyncio.Event:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    if duration:
+        loop.call_later(duration / SECOND, stop.set)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        with suppress(NotImplementedError):  # on Windows
+            loop.add_signal_handler(number, stop.set)
+    return stop
+
+
+async def _repeat(
+    what: str,
+    step: Callable[[], Awaitable[None]],
+    interval: int,
+    stop: asyncio.Event,
+    say: Say,
+    witness: Witness = lambda error: None,
+) -> None:
+    async def rounds() -> None:
+        failing = False
+        async for tick in ticks(interval):
+            if not tick:  # that round was the start's
+                continue
+            try:
+                await step()
+            except SourceError as error:
+                witness(error)
+                if not failing:
+                    say(f"not recording {what} for now: {error}")
+                failing = True
+            else:
+                witness(None)
+                if failing:
+                    say(f"recording {what} again")
+                failing = False
+
+    working, stopping = asyncio.create_task(rounds()), asyncio.create_task(stop.wait())
+    try:
+        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        stopping.cancel()
+        working.cancel()
+        with suppress(asyncio.CancelledError):
+            await working
+
+
+async def _check_namespaces(client: Client, names: Sequence[str]) -> None:
+    """A misspelt one would otherwise come to light only when its history is wanted."""
+    for name in names:
+        try:
+            await client.get(f"/api/v1/namespaces/{name}", api.Object)
+        except HttpError as error:
+            if error.status == 404:
+                raise InputError(f"there is no namespace {name}; check -n and --context") from None
+            if error.status != 403:
+                raise
+
+
+class _Recorder:
+    def __init__(self, feed: Feed, file: Writer, namespaces: Sequence[str], say: Say) -> None:
+        self._feed = feed
+        self._file = file
+        self._namespaces = namespaces
+        self._say = say
+        self._owners = OwnerReader(feed.sampler.client)
+        self._unread: set[str] = set()  # nodes
+        self._squeezed = False
+        self._newest = 0  # the time of a sample, written or not
+        self.seen = self.added = 0
+
+    async def sample(self) -> None:
+        now = self._feed.sampler.now
+        waiting: list[tuple[SeriesKey, Sample]] = []
+        written = now()
+
+        def write() -> None:
+            nonlocal written
+            self._newest = max([self._newest, *(sample.time for _, sample in waiting)])
+            self.added += self._file.add_samples(waiting)
+            self.seen += len(waiting)
+            written = now()
+            waiting.clear()
+
+        def take(pod: PodSample) -> None:
+            # One from the future would shut out its series' true samples until then.
+            waiting.extend(e for e in samples_of(pod) if abs(now() - e[1].time) <= EXPIRY)
+            if len(waiting) > _MOST_UNWRITTEN or now() - written > _LONGEST_UNWRITTEN:
+                write()
+
+        try:
+            failures = await self._feed.pods(self._namespaces, take)
+        finally:
+            write()
+        for note in failure_notes({n: why for n, why in failures.items() if n not in self._unread}):
+            self._say(note.message)
+        if back := sorted(self._unread - failures.keys()):
+            self._say(f"no longer failing: {some_of(back)}")
+        self._unread = set(failures)
+
+    async def sample_and_tidy(self) -> None:
+        before = self.seen
+        try:
+            await self.sample()
+        finally:  # on a full disk, this is what makes room
+            self.tidy()
+        if self.seen == before:
+            raise SourceError(_NO_READING)
+
+    def tidy(self) -> None:
+        """Age goes by the samples too, so that one clock that jumps ahead deletes nothing."""
+        if self._file.tidy(min(self._feed.sampler.now(), self._newest)) and not self._squeezed:
+            self._squeezed = True
+            self._say("the oldest hours are being deleted to keep within --max-size")
+
+    async def note_owners(self) -> None:
+        sampler = self._feed.sampler
+        async for page in pod_pages(sampler.client, self._namespaces):
+            ties = [tie for pod in page for tie in await self._owners.ties(pod)]
+            kills = [(p.metadata.namespace, k) for p in page for k in convert.pod(p, None).kills]
+            self._file.add_owners(ties, kills, sampler.now())
+        self._owners.next_round()

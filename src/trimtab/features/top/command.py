@@ -1,0 +1,62 @@
+"""`trimtab top`."""
+
+import os
+import shutil
+import sys
+from typing import TYPE_CHECKING, Any, Literal, cast
+
+import click
+
+from trimtab.base.cli import flags, terminal
+from trimtab.base.cli.commands import command, finish, read_settings
+from trimtab.base.cli.flags import Flag
+from trimtab.base.errors import InputError
+from trimtab.base.option_table import LIVE_DEFAULTS, LiveOptions
+
+if TYPE_CHECKING:
+    from trimtab.usage.live.model import Top
+
+_KINDS: dict[str, Literal["nodes", "pods"]] = {
+    **{"nodes": "nodes", "node": "nodes", "no": "nodes"},
+    **{"pods": "pods", "pod": "pods", "po": "pods"},
+}
+_CLEAR = "\x1b[H\x1b[J"
+
+_OUTPUT = (
+    flags.output(("table", "json")),
+    Flag("--sort-by", None, "The order of the rows. Default: name."),
+    Flag("-w --watch", None, "Keep showing it, smoothed, until interrupted."),
+    Flag("--refresh", "DURATION", "How often, with --watch.", defaults=LIVE_DEFAULTS),
+    flags.CONFIG,
+)
+_SELECTOR = Flag("-l --selector", "SELECTOR", "Only nodes or pods with these labels.")
+
+
+@command(("Output", _OUTPUT), flags.CLUSTER, ("Selection", (_SELECTOR,)), flags.SOURCE)
+@click.argument("kind", metavar="nodes|pods", shell_complete=lambda *_: ["nodes", "pods"])
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+def top(kind: str, **given: Any) -> None:
+    """Show what nodes or pods use now, beside their requests. Changes nothing."""
+    from trimtab.base.output.as_json import dumps
+    from trimtab.features.top import output as text
+    from trimtab.features.top import workflow
+
+    if kind.lower() not in _KINDS:
+        raise InputError(f"{kind[:80]!r} cannot be shown; write `top nodes` or `top pods`")
+    settings, output = read_settings(given)
+    options = cast(LiveOptions, settings)
+    watch = bool(options.get("watch"))
+    redraws = watch and terminal.is_terminal(sys.stdout) and os.environ.get("TERM") != "dumb"
+
+    def show(result: "Top") -> bool:
+        if output == "json":
+            terminal.write(dumps(result, one_line=watch))
+        else:  # also where the config file has a format that only `recommend` knows
+            height = shutil.get_terminal_size().lines - 1 if redraws else None
+            width, color = terminal.width(), terminal.colored()
+            table = text.as_table(result, width=width, color=color, height=height)
+            terminal.write(_CLEAR + table if redraws else table + "\n" * watch)
+        return watch and terminal.has_reader()
+
+    result = workflow.top(_KINDS[kind.lower()], options, show)
+    finish(result.notes, complete=result.complete, notes_shown=output != "json")

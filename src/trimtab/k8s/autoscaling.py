@@ -1,0 +1,65 @@
+"""HorizontalPodAutoscalers as they are declared. Amounts are whole thousandths, as theirs are."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from trimtab.base.times import SECOND
+
+MetricType = Literal["Resource", "ContainerResource", "Pods", "Object", "External"]
+TargetType = Literal["Utilization", "AverageValue", "Value"]
+
+
+class Metric(Struct, frozen=True):
+    name: str  # the resource, or the metric
+    goal: TargetType
+    target: int  # a percentage for Utilization
+    type: MetricType = "Resource"
+    container: str | None = None
+
+    @property
+    def of_resource(self) -> bool:
+        return self.type in ("Resource", "ContainerResource")
+
+
+class Policy(Struct, frozen=True):
+    type: str  # Pods or Percent
+    value: int
+    period: int
+
+
+class Rules(Struct, frozen=True):
+    """One direction of `behavior`. What is None comes from the controller's flags."""
+
+    policies: tuple[Policy, ...]
+    window: int | None = None
+    select: str = "Max"  # or Min, or Disabled
+    tolerance: float | None = None
+
+
+class Behavior(Struct, frozen=True):
+    up: Rules = Rules((Policy("Pods", 4, 15 * SECOND), Policy("Percent", 100, 15 * SECOND)), 0)
+    down: Rules = Rules((Policy("Percent", 100, 15 * SECOND),))
+
+
+class Trigger(Struct, frozen=True):
+    """A ScaledObject's trigger on a share of a request."""
+
+    index: int
+    resource: str
+    container: str | None
+    percent: str
+    legacy: bool  # it has `metadata.type` in place of `metricType`
+
+
+class Autoscaler(Struct, frozen=True):
+    name: str
+    metrics: tuple[Metric, ...]
+    min_replicas: int = 1
+    max_replicas: int = 2**31 - 1
+    behavior: Behavior | None = None
+    declared: tuple[dict[str, Any], ...] = ()  # spec.metrics, as it was read
+    owner: str = ""  # KIND/NAME of what rewrites it
+    scaled_object: str = ""  # the owner's name, if that is KEDA's
+    triggers: tuple[Trigger, ...] | None = None  # the ScaledObject's, if it was read
+    replicas: int = 0  # the larger of the current and the desired number in its status

@@ -1,0 +1,86 @@
+"""A workload's incidents, each counted once, and whether its pods are healthy now."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import structs
+
+from trimtab.base.times import HOUR, MINUTE, Span
+from trimtab.k8s.workloads import Incident, Kill, Pod, Workload
+
+CRASH_LOOP_RESTARTS = 3
+SIGKILL_EXIT_CODE = 137
+# The first is a Kill. With the second, the kubelet makes up an exit code for a lost container.
+NOT_A_SIGKILL = ("OOMKilled", "ContainerStatusUnknown")
+SIGKILLED = "had a container exit with code 137, which may be an OOM kill that was not reported"
+EVICTED = "was evicted by its kubelet, perhaps for memory"
+
+_SAME_EVENT = 10 * MINUTE  # two sources may date it this far apart
+_LONGEST_START = 15 * MINUTE  # a pod that is not ready for longer is not merely starting
+_RECOVERY = 15 * MINUTE  # a crashing container that then runs this long has recovered
+
+
+def job_pods(job: str) -> str:
+    """Stands for the pods of a Job that failed, where the store does not say which of them did."""
+    return f"{job}-*"
+
+
+def incidents_of(
+    workload: Workload, recorded: Sequence[Incident], kills: Sequence[Kill], window: Span
+) -> list[Incident]:
+    """Joins the `recorded` incidents with those that the pods show. Oldest first.
+
+    A shortage that a pod shows counts even if it came after the window, since it is today's pods
+    that would be cut.
+    """
+    shown = [each for pod in workload.pods for each in pod.incidents]
+    if not (shown or recorded):
+        return []
+    explained = _explained_since(workload.pods)
+    found: dict[tuple[str, str, str, int], Incident] = {}
+    for each in sorted(recorded):
+        overruled = each.inferred and each.time >= explained.get(each.pod, window.end)
+        if each.time < window.end and not overruled:
+            shown.append(each)
+    kill_times: dict[str, list[int]] = {}
+    for kill in kills:
+        kill_times.setdefault(kill.pod, []).append(kill.time)
+    for each in shown:
+        is_a_kill = (
+            each.kind == "memory-shortage"
+            and not each.memory
+            and any(abs(time - each.time) < _SAME_EVENT for time in kill_times.get(each.pod, ()))
+        )
+        if each.time >= window.start and not is_a_kill:
+            key = (each.pod, each.container, each.kind, each.time // HOUR)
+            if key not in found or each.memory > found[key].memory:
+                found[key] = each
+    return sorted(found.values())
+
+
+def _explained_since(pods: Iterable[Pod]) -> dict[str, int]:
+    """By pod, and by the name that stands for all the pods of its Job."""
+    times: dict[str, int] = {}
+    for pod in pods:
+        if pod.explained_since is not None:
+            times[pod.name] = pod.explained_since
+            if pod.owner and pod.owner.kind == "Job":
+                times[job_pods(pod.owner.name)] = 0
+    return times
+
+
+def with_health(workload: Workload, now: int) -> Workload:
+    """Marks the pods that are unhealthy at `now` for a reason that depends on the time."""
+    if not any(pod.unready_since or pod.crashed_again for pod in workload.pods):
+        return workload
+    pods = (structs.replace(pod, unhealthy=_why_unhealthy(pod, now)) for pod in workload.pods)
+    return structs.replace(workload, pods=tuple(pods))
+
+
+def _why_unhealthy(pod: Pod, now: int) -> str:
+    if pod.unhealthy:
+        return pod.unhealthy
+    if pod.crashed_again and now - pod.crashed_again < _RECOVERY:
+        return "is restarting again and again"
+    if pod.unready_since and now - pod.unready_since > _LONGEST_START:
+        return f"has not been ready for over {_LONGEST_START // MINUTE} minutes"
+    return ""

@@ -1,0 +1,101 @@
+"""What a pod reserves, what admission fills in, and its QoS class."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import structs
+
+from trimtab.base.resources import RESOURCES, Amounts, Resource, Resources, Side
+from trimtab.k8s.snapshot import LimitRange
+from trimtab.k8s.workloads import PodSpec
+
+QosClass = Literal["Guaranteed", "Burstable", "BestEffort"]
+
+
+def containers_total(spec: PodSpec, side: Side, resource: Resource) -> float | None:
+    """The most that its containers need at once. None if none of them sets it."""
+    running = starting = 0.0
+    any_set = False
+    for container in spec.containers:
+        amount = container.resources[side][resource]
+        if amount is None:
+            continue
+        any_set = True
+        if container.role == "init":  # it runs beside the sidecars that come before it
+            starting = max(starting, running + amount)
+        else:
+            running += amount
+    return _exact(max(running, starting)) if any_set else None
+
+
+def pod_total(
+    spec: PodSpec, side: Side, resource: Resource, *, overhead: bool = True
+) -> float | None:
+    """What the scheduler and quotas count."""
+    total = spec.resources[side][resource]
+    if total is None:
+        total = containers_total(spec, side, resource)
+    extra = spec.overhead[resource] if overhead else None
+    if extra is None or (total is None and side == "limits"):
+        return total
+    return _exact((total or 0) + extra)
+
+
+def pod_requests(spec: PodSpec) -> Amounts:
+    return Amounts(pod_total(spec, "requests", "cpu"), pod_total(spec, "requests", "memory"))
+
+
+def _exact(amount: float) -> float:
+    """Sums of millicores, without float noise."""
+    return round(amount, 6)
+
+
+def with_resources(spec: PodSpec, resources: Sequence[Resources]) -> PodSpec:
+    containers = (
+        structs.replace(container, resources=each)
+        for container, each in zip(spec.containers, resources, strict=True)
+    )
+    return structs.replace(spec, containers=tuple(containers))
+
+
+def with_defaults(spec: PodSpec, limit_ranges: Sequence[LimitRange]) -> PodSpec:
+    """A missing request takes the declared limit. What is still missing comes from a LimitRange."""
+
+    def filled(declared: Resources) -> Resources:
+        requests, limits = declared.requests.otherwise(declared.limits), declared.limits
+        for limit_range in limit_ranges:
+            if limit_range.scope == "Container":
+                requests = requests.otherwise(limit_range.defaults.requests)
+                limits = limits.otherwise(limit_range.defaults.limits)
+        return Resources(requests, limits)
+
+    return with_resources(spec, [filled(container.resources) for container in spec.containers])
+
+
+def as_admitted(template: PodSpec, limit_ranges: Sequence[LimitRange]) -> PodSpec:
+    """With its defaults, and with the request that a pod-level limit implies.
+
+    That is the sum of what the containers declare, before any LimitRange, or else the limit.
+    """
+    own = template.resources
+    if own.limits != Amounts():
+        declared = with_defaults(template, ())
+        summed = Amounts.of(lambda resource: containers_total(declared, "requests", resource))
+        own = Resources(own.requests.otherwise(summed).otherwise(own.limits), own.limits)
+    return structs.replace(with_defaults(template, limit_ranges), resources=own)
+
+
+def qos_class(spec: PodSpec) -> QosClass:
+    """Of a spec as admitted. Pod-level resources, where set, decide alone."""
+    sets = [container.resources for container in spec.containers]
+    if spec.resources != Resources():
+        sets = [spec.resources]
+    pairs = [(each.requests[r], each.limits[r]) for each in sets for r in RESOURCES]
+    if not any(request or limit for request, limit in pairs):
+        return "BestEffort"
+    return (
+        "Guaranteed" if all(limit and request == limit for request, limit in pairs) else "Burstable"
+    )
+
+
+SYSTEM_PRIORITY = 2_000_000_000

@@ -1,0 +1,12 @@
+"""TODO"""
+
+from typing import NamedTuple
+
+
+class Right(NamedTuple):
+    verb: str
+    resource: str  # with any subresource, as in services/proxy
+    purpose: str
+    group: str = ""
+    namespace: str = ""  # empty for the whole cluster
+    name: str = ""  # empty for every object

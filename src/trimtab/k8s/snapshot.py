@@ -1,0 +1,64 @@
+"""A Snapshot: the cluster at one moment."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from trimtab.base.notes import Note
+from trimtab.base.resources import Amounts, Resources
+from trimtab.k8s.workloads import Incident, Owner, Requirement, Workload
+
+
+class Taint(Struct, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class Node(Struct, frozen=True):
+    name: str
+    allocatable: Amounts
+    labels: Mapping[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    other_allocatable: Mapping[str, float] = {}  # `pods`, GPUs and so on
+    schedulable: bool = True  # neither cordoned nor unready
+    kept: bool = False  # an annotation forbids autoscalers to remove it
+
+
+class LimitRange(Struct, frozen=True, kw_only=True):
+    """One item of a LimitRange object."""
+
+    name: str
+    scope: Literal["Container", "Pod"]
+    minimum: Amounts = Amounts()
+    maximum: Amounts = Amounts()
+    max_ratio: Amounts = Amounts()  # of limit to request
+    defaults: Resources = Resources()
+
+
+class Quota(Struct, frozen=True):
+    name: str
+    hard: Resources
+    used: Resources = Resources()
+    scopes: tuple[Requirement, ...] = ()
+
+
+class Namespace(Struct, frozen=True):
+    name: str
+    workloads: tuple[Workload, ...]
+    limit_ranges: tuple[LimitRange, ...] = ()
+    quotas: tuple[Quota, ...] = ()
+    # Live ReplicaSets and Jobs, each with what it belongs to.
+    parents: Mapping[Owner, Owner] = {}
+    autoscalers_known: bool = True
+    evictions: tuple[Incident, ...] = ()  # for memory, which still count once the pod is deleted
+
+
+class Snapshot(Struct, frozen=True):
+    namespaces: tuple[Namespace, ...]
+    nodes: tuple[Node, ...] = ()
+    uid: str | None = None  # of kube-system, the usual identity of a cluster
+    notes: tuple[Note, ...] = ()
+    complete: bool = True
+    has_every_pod: bool = True  # of the whole cluster

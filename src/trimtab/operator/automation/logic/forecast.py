@@ -1,0 +1,79 @@
+"""What automation keeps of a container's history between sizing passes, and what came true."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from trimtab.base.resources import Amounts, Resource
+from trimtab.base.times import DAY, HOUR, Span
+from trimtab.k8s.crds.automation import Outcomes
+from trimtab.k8s.workloads import Kill
+from trimtab.sizing.estimates import Subject
+from trimtab.sizing.evidence import Evidence, gather
+from trimtab.sizing.risk.choice import Risk
+from trimtab.sizing.risk.estimator import estimate_subject
+from trimtab.sizing.risk.series import Series, cpu_series
+from trimtab.usage.profile import SLOT, Profile
+
+
+class Outlook(NamedTuple):
+    window: Span
+    evidence: Evidence
+    kills: tuple[Kill, ...] = ()
+    daily: Amounts = Amounts()  # the estimate of the Policy's own strategy and horizon
+    hourly_cpu: float | None = None
+    lately: dict[Resource, Series] | None = None  # the use that no Outcomes has counted yet
+
+
+def look_ahead(
+    subject: Subject, profile: Profile, risk: Risk, *, hourly: bool, counted: Outcomes | None
+) -> Outlook:
+    """Without `daily`, which the pass itself gives."""
+    hourly_cpu = None
+    if hourly and not subject.runs_to_completion:
+        # An hour's horizon covers a peak that has come at this time on the last days.
+        coming = Risk(risk.cpu_risk, risk.memory_risk, HOUR)
+        hourly_cpu = estimate_subject(subject, profile, coming).amounts.cpu
+    lately = _use_since(counted.until, subject, profile) if counted else None
+    evidence = gather(subject, profile)
+    return Outlook(subject.window, evidence, subject.kills, Amounts(), hourly_cpu, lately)
+
+
+def _use_since(since: int, subject: Subject, profile: Profile) -> dict[Resource, Series]:
+    recent = profile.cut(Span(since // HOUR * HOUR, subject.window.end + HOUR))
+    found: dict[Resource, Series] = {"memory": Series(*recent.memory_peaks())}
+    if cpu := cpu_series(recent, batch=subject.runs_to_completion):
+        found["cpu"] = cpu
+    # Copies, since a view would keep the whole Profile alive.
+    return {r: Series(slots.copy(), values.copy()) for r, (slots, values) in found.items()}
+
+
+def tally(counted: Outcomes | None, outlook: Outlook, requests: Amounts) -> Outcomes:
+    """Adds the whole five-minute periods since the last count, judged against `requests`."""
+    until = outlook.window.end // SLOT * SLOT
+    if not counted:
+        return Outcomes(until + SLOT)  # the present one began at another size
+    if until <= counted.until or outlook.lately is None:
+        return counted
+    new = replace(counted, until=until)
+    for resource, (slots, values) in outlook.lately.items():
+        fresh = (slots >= counted.until // SLOT) & (slots < until // SLOT)
+        if (request := requests[resource]) and fresh.any():
+            over = values[fresh] > request
+            if resource == "cpu":
+                new = replace(
+                    new,
+                    cpu_periods=new.cpu_periods + len(over),
+                    cpu_periods_over=new.cpu_periods_over + int(over.sum()),
+                )
+            else:
+                days = slots[fresh] // (DAY // SLOT)
+                seen, bad = (set(each.tolist()) for each in (days, days[over]))
+                new = replace(
+                    new,
+                    memory_days=new.memory_days + len(seen - {new.last_day}),
+                    memory_days_over=new.memory_days_over + len(bad - {new.last_day_over}),
+                    last_day=max(seen),
+                    last_day_over=max(bad, default=new.last_day_over),
+                )
+    return new

@@ -1,0 +1,40 @@
+"""Whether any node could take one more pod now."""
+
+from collections import defaultdict
+from functools import cache
+from itertools import compress
+
+from trimtab.base.resources import RESOURCES
+from trimtab.k8s.pods import pod_requests
+from trimtab.k8s.scheduling.node_filter import NodeIndex
+from trimtab.k8s.scheduling.nodes import capacity_of
+from trimtab.k8s.snapshot import Node, Snapshot
+from trimtab.k8s.workloads import PodSpec
+
+
+class FreeCapacity:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._nodes = [node for node in snapshot.nodes if node.schedulable]
+        self._index = NodeIndex(self._nodes)
+        self._taken = defaultdict[tuple[str, str], float](float)
+        needs = cache(_needs)
+        for workload in (each for namespace in snapshot.namespaces for each in namespace.workloads):
+            for pod in (each for each in workload.pods if each.active):
+                for resource, amount in needs(pod.spec).items():
+                    self._taken[pod.node, resource] += amount
+
+    def fit(self, spec: PodSpec) -> bool:
+        """Whether some node passes the node filter and has enough free for one such pod."""
+        needs, suitable = _needs(spec), self._index.suitable(spec, now=True)
+        return any(self._holds(node, needs) for node in compress(self._nodes, suitable))
+
+    def _holds(self, node: Node, needs: dict[str, float]) -> bool:
+        return all(
+            self._taken[node.name, resource] + amount <= (capacity_of(node, resource) or 0)
+            for resource, amount in needs.items()
+        )
+
+
+def _needs(spec: PodSpec) -> dict[str, float]:
+    requests = pod_requests(spec)
+    return {"pods": 1, **{r: requests[r] or 0 for r in RESOURCES}, **dict(spec.other_requests)}

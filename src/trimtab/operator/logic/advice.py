@@ -1,0 +1,133 @@
+"""From a workload's rows to the body of its Recommendation."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from typing import get_args
+
+import msgspec
+
+from trimtab.base.resources import RESOURCES, SIDES, Resource, Resources, as_quantity, describe
+from trimtab.features.apply.logic.resizes import lowers_memory_limit
+from trimtab.features.recommend.logic.patches import (
+    Patch,
+    changed_resources,
+    plan_patch,
+    resize_patch,
+)
+from trimtab.features.recommend.model.report import Recommendation, Status
+from trimtab.k8s.crds.recommendations import (
+    Action,
+    Advice,
+    ContainerFigures,
+    EarlierPatch,
+    Patches,
+    Quantities,
+    Reference,
+    UsageFigures,
+)
+from trimtab.k8s.workloads import Owner, Target, Workload
+
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+_LONGEST_NAME = 253
+_NEEDS_A_RESTART = ("best-effort", "qos-change")
+
+
+def name_of(workload: Owner) -> str:
+    """A name that Kubernetes would refuse is made plain, and told from others by a hash."""
+    name = f"{workload.kind.lower()}-{workload.name}"
+    if len(name) <= _LONGEST_NAME and _NAME.fullmatch(name):
+        return name
+    plain = re.sub("[^a-z0-9]+", "-", name.lower())[:200].strip("-")
+    return f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:10]}"
+
+
+def reference_to(workload: Workload) -> Reference:
+    kind = workload.kind.partition(".")[0]
+    return Reference(kind, workload.name, workload.api_version or None, workload.uid or None)
+
+
+def advice_for(workload: Workload, rows: Sequence[Recommendation]) -> Advice:
+    """Without what comes from its policy and its pass."""
+    patch = plan_patch(rows)
+    return Advice(
+        state=min((row.status for row in rows), key=get_args(Status).index),
+        action=_action(rows, patch),
+        cpu=_summary(rows, "cpu"),
+        memory=_summary(rows, "memory"),
+        containers=tuple(map(_figures, rows)),
+        patches=_patches(patch, None if workload.batch else _resize(rows)),
+    )
+
+
+def _action(rows: Sequence[Recommendation], patch: Patch | None) -> Action:
+    if patch:
+        return "Convert" if patch.first else "Patch"
+    return "Manual" if any(map(changed_resources, rows)) else "None"
+
+
+def _summary(rows: Sequence[Recommendation], resource: Resource) -> str:
+    lasting = [row for row in rows if row.role != "init"]
+    now = sum(row.current.requests[resource] or 0 for row in lasting)
+    wanted = sum(row.recommended.requests[resource] or 0 for row in lasting)
+    texts = (describe(resource, amount) if amount else "none" for amount in (now, wanted))
+    return " -> ".join(dict.fromkeys(texts))
+
+
+def _figures(row: Recommendation) -> ContainerFigures:
+    usage = row.usage
+    cpu = (usage.cpu_p50, usage.cpu_p95, usage.cpu_max)
+    p50, p95, most = (None if each is None else describe("cpu", each) for each in cpu)
+    memory = None if usage.memory_max is None else describe("memory", usage.memory_max)
+    return ContainerFigures(
+        name=row.container,
+        role=row.role,
+        state=row.status,
+        provisional=row.provisional,
+        current=_quantities(row.current),
+        recommended=_quantities(row.recommended),
+        usage=UsageFigures(p50, p95, most, memory, usage.oom_kills),
+        notes=row.notes,
+    )
+
+
+def _quantities(sizes: Resources) -> Quantities:
+    found: Quantities = {}
+    for side, resource in ((side, resource) for side in SIDES for resource in RESOURCES):
+        if (amount := sizes[side][resource]) is not None:
+            found.setdefault(side, {})[resource] = as_quantity(resource, amount)
+    return found
+
+
+def _resize(rows: Sequence[Recommendation]) -> str | None:
+    if any(note.code in _NEEDS_A_RESTART for row in rows for note in row.notes):
+        return None
+    scaled = {conversion.resource for row in rows for conversion in row.conversions}
+
+    def in_place(row: Recommendation) -> list[Resource]:
+        # Nothing here knows what a pod holds at the moment when it is patched.
+        risky = {"memory"} if lowers_memory_limit(row.current, row.recommended) else set()
+        return [each for each in changed_resources(row) if each not in scaled | risky]
+
+    patch = resize_patch(rows, in_place)
+    return _json(patch) if patch else None
+
+
+def _patches(patch: Patch | None, resize: str | None) -> Patches | None:
+    if not patch:
+        return Patches(resize=resize) if resize else None
+    target = _reference(patch.target)
+    first = [EarlierPatch(_reference(e.target), _json(e.operations())) for e in patch.first]
+    if patch.custom:
+        first += (EarlierPatch(target, _json(each), True) for each in patch.preparations())
+    body = patch.operations if patch.custom else patch.merge
+    do, undo = _json(body()), _json(body(undo=True))
+    return Patches(target, "json" if patch.custom else "strategic", do, undo, resize, tuple(first))
+
+
+def _reference(target: Target) -> Reference:
+    return Reference(target.kind, target.name, target.api_version)
+
+
+def _json(patch: object) -> str:
+    return msgspec.json.encode(patch).decode()

@@ -1,0 +1,66 @@
+"""Which of a namespace's Policies governs a workload."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from trimtab.base.errors import InputError
+from trimtab.features.recommend.logic.subjects import is_named, parse_workload
+from trimtab.k8s.crds.policies import LabelSelector, PolicyObject, Scope
+from trimtab.k8s.selectors import matches
+from trimtab.k8s.workloads import Owner, Requirement, Workload, equalities
+
+_BUILT_IN = ("deployment", "statefulset", "daemonset", "cronjob", "replica", "rollout")
+
+
+class Claim(NamedTuple):
+    """The least wins: names before labels before the whole namespace, and then the oldest."""
+
+    breadth: int
+    created: str
+    policy: str
+    namespace: str
+    labels: tuple[Requirement, ...] = ()
+    names: tuple[Owner, ...] = ()
+    problem: str | None = None
+
+
+def requirements(selector: LabelSelector | None) -> tuple[Requirement, ...]:
+    if not selector:
+        return ()
+    return (
+        *equalities(selector.match_labels),
+        *(Requirement(e.key, e.operator, e.values) for e in selector.match_expressions),
+    )
+
+
+def claim_of(policy: PolicyObject) -> Claim:
+    """One whose scope cannot be read may have been meant for any workload, so it claims all."""
+    about = policy.metadata.creation_timestamp, policy.metadata.name, policy.metadata.namespace
+    try:
+        scope = msgspec.convert(policy.spec, Scope)
+        labels, names = requirements(scope.selector), tuple(map(_workload, scope.workloads))
+    except (msgspec.ValidationError, InputError) as error:
+        return Claim(-1, *about, problem=f"what it selects is unclear: {error}")
+    return Claim(0 if names else 1 if labels else 2, *about, labels, names)
+
+
+def claimants(claims: Iterable[Claim], workload: Workload) -> list[str]:
+    """The Policies that select it, the one that governs it first."""
+    own = (
+        each
+        for each in claims
+        if each.namespace == workload.namespace
+        and matches(workload.labels, each.labels)
+        and (not each.names or any(is_named(workload, name) for name in each.names))
+    )
+    return [each.policy for each in sorted(own, key=lambda each: each[:3])]
+
+
+def _workload(text: str) -> Owner:
+    """One that no workload could match would leave the one meant to a broader Policy."""
+    name = parse_workload(text)
+    if name.kind.startswith(_BUILT_IN) and name.name != name.name.lower():
+        raise InputError(f"names are in lower case; write {text[:80].lower()} in spec.workloads")
+    return name

@@ -1,0 +1,109 @@
+"""Brings one namespace's Recommendations into line with its sizing and its policies."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from trimtab.base.notes import Note
+from trimtab.base.times import format_time
+from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.guard.publishing import Publisher
+from trimtab.features.recommend.workflow.scan import now
+from trimtab.k8s.crds.drift import Published, is_news
+from trimtab.k8s.crds.policies import Condition
+from trimtab.k8s.crds.recommendations import Advice, ContainerFigures
+from trimtab.k8s.workloads import Workload
+from trimtab.operator.logic.advice import advice_for, name_of, reference_to
+from trimtab.operator.logic.statuses import condition
+from trimtab.operator.policies import Policies, Ruling, with_field_names
+from trimtab.operator.sizing.sizer import SizedNamespace
+
+_OF_ONE_OBJECT = (400, 409, 413, 422)
+_NO_HISTORY = "It is not renewed, since its history cannot be read; the operator's log says why."
+
+
+async def publish(
+    publisher: Publisher,
+    sized: SizedNamespace,
+    policies: Policies,
+    known: Mapping[str, Published],
+    *,
+    complete: bool,
+    stale: bool,
+) -> None:
+    """Raises SourceError if something is unwritten.
+
+    Only a `complete` view shows what is gone. `stale` is for a `problem` that has lasted.
+    """
+    workloads = {name_of(each.key): each for each in sized.namespace.workloads}
+    refusal, may_create = None, True
+    for name in sorted(workloads.keys() | known.keys()):
+        try:
+            if not (may_create or name in known):
+                continue
+            if workload := workloads.get(name):
+                ruling = policies.ruling(workload)
+                await _renew(publisher, sized, workload, ruling, known.get(name), stale=stale)
+            elif complete:
+                await publisher.delete(sized.namespace.name, name, known[name])
+        except HttpError as error:
+            if error.status == 404 or "being terminated" in error.detail:
+                continue  # it, or its namespace, is being deleted
+            if error.status == 403 and name not in known:  # as by a quota on their count
+                may_create = False
+            elif error.status not in _OF_ONE_OBJECT:
+                raise
+            refusal = refusal if refusal and error.status == 409 else error
+    if refusal:
+        raise refusal
+
+
+async def _renew(
+    publisher: Publisher,
+    sized: SizedNamespace,
+    workload: Workload,
+    ruling: Ruling,
+    old: Published | None,
+    *,
+    stale: bool,
+) -> None:
+    where = workload.namespace, name_of(workload.key)
+    if ruling.problem:
+        held = _ready(False, "InvalidPolicy", ruling.problem)
+        if old and old.held != held.message:
+            await publisher.mark(*where, old, held)
+    elif ruling.mode == "Ignore":
+        if old:
+            await publisher.delete(*where, old)
+    elif sized.problem:
+        if old and (stale or old.held) and old.held != _NO_HISTORY:
+            await publisher.mark(*where, old, _ready(False, "NoHistory", _NO_HISTORY))
+    elif rows := sized.rows.get(workload.key):
+        advice = replace(
+            advice_for(workload, rows),
+            updated=format_time(sized.window.end - 1),
+            source=sized.source,
+            policy=ruling.policy,
+            settings=ruling.given,
+            conditions=(_ready(True, "Sized", "It follows its policy."),),
+        )
+        if not old:
+            await publisher.create(*where, reference_to(workload), _in_fields(advice))
+        elif is_news(old, reference_to(workload), advice):
+            await publisher.update(*where, old, reference_to(workload), _in_fields(advice))
+
+
+def _in_fields(advice: Advice) -> Advice:
+    """Its reader has a Policy, and no flags."""
+
+    def reworded(each: ContainerFigures) -> ContainerFigures:
+        notes = (Note(n.code, with_field_names(n.message, "spec.")) for n in each.notes)
+        return replace(each, notes=tuple(notes))
+
+    return replace(advice, containers=tuple(map(reworded, advice.containers)))
+
+
+def _ready(holds: bool, reason: str, message: str) -> Condition:
+    return replace(
+        condition("Ready", holds, reason, message), last_transition_time=format_time(now())
+    )

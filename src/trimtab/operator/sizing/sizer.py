@@ -1,0 +1,162 @@
+"""One pass over a Snapshot, with settings for each workload."""
+
+from collections.abc import AsyncGenerator, Callable, Collection, Sequence
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass
+from pathlib import Path
+
+from trimtab.base.errors import InputError, SourceError
+from trimtab.base.tasks import as_finished
+from trimtab.base.times import Span
+from trimtab.cluster.client.kubeconfig import Access
+from trimtab.features.recommend.logic.bounds.caps import NodeSizes
+from trimtab.features.recommend.logic.namespaces import NamespacePlanner, Witness
+from trimtab.features.recommend.workflow.history import HistoryReader, Source
+from trimtab.features.recommend.workflow.request import Request
+from trimtab.features.recommend.workflow.scan import explain, now
+from trimtab.k8s.snapshot import Namespace, Snapshot
+from trimtab.k8s.workloads import Workload
+from trimtab.operator.sizing.sources import SourceName, Sources
+from trimtab.operator.sizing.stored import Rows, Stored, Task, rows_of
+from trimtab.sizing.settings import Settings
+from trimtab.usage.cache.database import Cache
+from trimtab.usage.sources.prometheus.options import StoreOptions
+from trimtab.usage.sources.prometheus.usage import running_containers
+
+SettingsFor = Callable[[Workload], Settings | None]  # None leaves the workload out
+WitnessFor = Callable[[Sequence[Workload]], Witness | None]  # for one namespace; it must pickle
+
+
+@dataclass(frozen=True)
+class SizedNamespace:
+    namespace: Namespace
+    rows: Rows
+    window: Span
+    source: SourceName
+    problem: str | None = None  # why there are no rows; what was known before still stands
+    warning: str | None = None  # the rows hold, but its Profiles could not be stored
+    witness: Witness | None = None  # that has seen its Profiles
+
+
+class Sizer:
+    """Is kept between passes. Only one at a time may ask the source."""
+
+    def __init__(
+        self,
+        access: Access,
+        options: StoreOptions,
+        recordings: Path,
+        request: Request,
+        *,
+        recorded: bool = False,
+    ) -> None:
+        self._options = options
+        self._request = request
+        self._sources = Sources(access, options, recordings, request.job_label, recorded=recorded)
+        self._behind: set[str] = set()  # namespaces whose last refresh could not be stored
+
+    async def source(self, snapshot: Snapshot) -> SourceName:
+        """While it is "recording", the caller must record."""
+        await self._sources.search(snapshot, self._request.window(now()))
+        return self._sources.name(snapshot)
+
+    async def size(
+        self,
+        snapshot: Snapshot,
+        settings_for: SettingsFor,
+        *,
+        refresh: bool,
+        only: Collection[str] | None = None,
+        witness_for: WitnessFor = lambda workloads: None,
+        stored_only: bool = False,
+    ) -> AsyncGenerator[SizedNamespace]:
+        """Each namespace once, in any order.
+
+        Without `refresh` the source is asked only where stored Profiles won't do: for a namespace
+        that has none, or has a workload whose strategy needs raw samples. `stored_only` leaves
+        those out.
+        """
+        nodes, window = NodeSizes(snapshot), self._request.window(now())
+        source, cache = self._sources.name(snapshot), self._cache(self._sources.identity(snapshot))
+        stored, unread = [], []
+        for namespace in snapshot.namespaces:
+            if only is not None and namespace.name not in only:
+                continue
+            selected = self._request.selection.of(namespace)
+            settings = {each.key: found for each in selected if (found := settings_for(each))}
+            workloads = [each for each in selected if each.key in settings]
+            task = Task(namespace, workloads, settings, witness_for(workloads))
+            planner = task.planner(nodes, window)
+            if not workloads:
+                yield SizedNamespace(namespace, {}, window, source)
+            elif refresh or not cache or planner.needs_samples or namespace.name in self._behind:
+                unread.append(planner)
+            else:
+                stored.append(task)
+        if cache:
+            async with aclosing(Stored(cache, nodes, window).size_all(stored)) as answers:
+                async for task, answer in answers:
+                    if answer:
+                        rows, held, witness = answer
+                        yield SizedNamespace(task.namespace, rows, held, source, witness=witness)
+                    else:
+                        unread.append(task.planner(nodes, window))
+        if unread and not stored_only:
+            async with aclosing(self._from_source(snapshot, unread, window)) as read:
+                async for sized in read:
+                    yield sized
+
+    async def _from_source(
+        self, snapshot: Snapshot, planners: list[NamespacePlanner], window: Span
+    ) -> AsyncGenerator[SizedNamespace]:
+        def failed(planner: NamespacePlanner, error: Exception) -> SizedNamespace:
+            source = self._sources.name(snapshot)
+            return SizedNamespace(planner.namespace, {}, window, source, problem_of(error))
+
+        async def read(planner: NamespacePlanner) -> SizedNamespace:
+            try:
+                if metrics:
+                    return await self._read(planner, metrics, "prometheus", metrics.identity)
+                identity = self._sources.recording_identity(snapshot)
+                with self._sources.recording(snapshot, window) as recorded:
+                    return await self._read(planner, recorded, "recording", identity)
+            except Exception as error:  # noqa: BLE001 (one odd namespace must not end the pass)
+                return failed(planner, error)
+
+        async with AsyncExitStack() as stack:
+            try:
+                metrics = await self._sources.metrics(stack, snapshot, window)
+            except (SourceError, InputError) as error:
+                for planner in planners:
+                    yield failed(planner, error)
+                return
+            planners.sort(key=lambda planner: -running_containers(planner.namespace))
+            at_once = self._options.manners.concurrency if metrics else 1
+            async with aclosing(as_finished(map(read, planners), at_once)) as finished:
+                async for sized in finished:
+                    yield sized
+        if cache := self._cache(""):
+            cache.tidy()
+
+    async def _read(
+        self, planner: NamespacePlanner, source: Source, name: SourceName, identity: str
+    ) -> SizedNamespace:
+        namespace, window, cache = planner.namespace, planner.window, self._cache(identity)
+        reader = HistoryReader(source, cache, window, now(), keeps_window=True)
+        history = await reader.read_for(planner)
+        warning = cache.problem if cache and not cache.writable else None
+        (self._behind.add if warning else self._behind.discard)(namespace.name)
+        rows = rows_of(planner, history)
+        return SizedNamespace(namespace, rows, window, name, None, warning, planner.witness)
+
+    def _cache(self, identity: str | None) -> Cache | None:
+        folder = self._options.cache_dir
+        return Cache(folder, identity) if folder and identity is not None else None
+
+
+def problem_of(error: Exception) -> str:
+    if isinstance(error, SourceError):
+        return explain(error)
+    if isinstance(error, InputError):
+        return str(error)
+    return f"{type(error).__name__}: {error}; please report this"

@@ -1,0 +1,106 @@
+"""What an HPA means for a container's request: a target to convert first, and a floor."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from trimtab.base.resources import Amounts, Resource
+from trimtab.k8s.autoscaling import Autoscaler, Metric
+from trimtab.k8s.workloads import PodSpec, Target, Workload
+from trimtab.sizing.hpa.observed import Controller, Unmeasured
+from trimtab.sizing.hpa.pods import as_resource, request_of
+from trimtab.sizing.hpa.proposals import band_of
+from trimtab.sizing.model import Conversion
+
+
+class Tie(NamedTuple):
+    """One HPA target on a resource of the pod, or of one container."""
+
+    autoscaler: str
+    resource: Resource
+    container: str | None
+    busy: float | None = None  # what a pod may use before the HPA adds another
+    conversion: Conversion | None = None
+    obstacle: str = ""  # why a Utilization target cannot be converted
+
+
+def ties(workload: Workload, admitted: PodSpec, shared: Collection[str] = ()) -> Iterator[Tie]:
+    """`shared` names the HPAs that scale other workloads too."""
+    for autoscaler in workload.autoscalers:
+        margin = band_of(autoscaler, Controller())[1]
+        for index, metric in enumerate(autoscaler.metrics):
+            if not (resource := metric.of_resource and as_resource(metric.name)):
+                continue
+            tie = Tie(autoscaler.name, resource, metric.container)
+            if metric.goal != "Utilization":
+                yield tie._replace(busy=margin * metric.target / 1000)
+                continue
+            try:
+                if autoscaler.name in shared:
+                    raise Unmeasured("its owner has other workloads, whose pods may count too")
+                request = _request(workload, admitted, resource, metric.container)
+                conversion = _conversion(autoscaler, index, resource, request)
+            except Unmeasured as error:
+                yield tie._replace(obstacle=str(error))
+            else:
+                yield tie._replace(busy=margin * conversion.average_value, conversion=conversion)
+
+
+def shares(tie: Tie, spec: PodSpec, used: Sequence[Amounts]) -> dict[str, float]:
+    """The part of the target that may fall to each container it measures, going by their use."""
+    weights = {
+        each.name: usage[tie.resource] or 0
+        for each, usage in zip(spec.containers, used, strict=True)
+        if each.role != "init" and tie.container in (None, each.name)
+    }
+    total = sum(weights.values())
+    return {name: weight / total if total else 1 for name, weight in weights.items()}
+
+
+def _request(
+    workload: Workload, admitted: PodSpec, resource: Resource, container: str | None
+) -> int:
+    """The HPA divides by what the live pods request, whatever the template says."""
+    specs = {pod.spec: pod.name for pod in workload.pods if pod.active}
+    if not specs and container is None:
+        raise Unmeasured("no pod is running to show whether a sidecar is injected")
+    specs = specs or {admitted: workload.name}
+    if container is None and any(spec.resources.requests != Amounts() for spec in specs):
+        raise Unmeasured("the pod has requests of its own")
+    requests = {request_of(name, spec, resource, container) for spec, name in specs.items()}
+    if len(requests) > 1:
+        raise Unmeasured("its pods' requests differ, as during a rollout")
+    if requests == {0}:
+        raise Unmeasured("its pods request nothing")
+    return requests.pop()
+
+
+def _conversion(autoscaler: Autoscaler, index: int, resource: Resource, request: int) -> Conversion:
+    metric = autoscaler.metrics[index]
+    value = request * metric.target
+    target, legacy = Target("autoscaling/v2", "HorizontalPodAutoscaler", autoscaler.name), False
+    if autoscaler.scaled_object:
+        target = Target("keda.sh/v1alpha1", "ScaledObject", autoscaler.scaled_object)
+        index, legacy = _trigger(autoscaler, metric)
+    elif autoscaler.owner:
+        raise Unmeasured(f"{autoscaler.owner} manages it, so set an AverageValue target there")
+    return Conversion(
+        target=target,
+        index=index,
+        resource=resource,
+        container=metric.container,
+        utilization=metric.target,
+        average_value=math.ceil(value / 100) / 1000 if resource == "cpu" else -(-value // 100_000),
+        legacy_type=legacy,
+        metrics=() if autoscaler.scaled_object else autoscaler.declared,
+    )
+
+
+def _trigger(autoscaler: Autoscaler, metric: Metric) -> tuple[int, bool]:
+    if autoscaler.triggers is None:
+        raise Unmeasured("its ScaledObject was not read; it needs `list` on scaledobjects.keda.sh")
+    wanted = (metric.name, metric.container, str(metric.target))
+    found = [t for t in autoscaler.triggers if (t.resource, t.container, t.percent) == wanted]
+    if len(found) != 1:
+        raise Unmeasured(f"no single trigger of {autoscaler.owner} has that target")
+    return found[0].index, found[0].legacy

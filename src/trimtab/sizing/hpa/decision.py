@@ -1,0 +1,91 @@
+"""One pass of the HPA controller."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from trimtab.k8s.autoscaling import Autoscaler, Metric
+from trimtab.sizing.hpa.observed import Controller, PodState, Reading, Sample, Scale, Unmeasured
+from trimtab.sizing.hpa.pacing import Paced, Pacer
+from trimtab.sizing.hpa.pods import Groups, group, readings_of
+from trimtab.sizing.hpa.proposals import Proposal, band_of, from_pods, from_total
+
+# A custom or external metric: by pod, or in total, or why the controller gets none.
+Supplied = Mapping[str, Reading] | int | Unmeasured
+Stop = Literal["zero", "out-of-bounds", "no-selector", "shared-pods", "failed"]
+
+
+class Situation(NamedTuple):
+    now: int
+    scale: Scale
+    pods: Sequence[PodState]
+    samples: Mapping[str, Sample] | Unmeasured
+    supplied: Mapping[int, Supplied] = {}  # by the metric's position
+    rivals: Sequence[str] = ()  # other HPAs that select some of its pods
+    scaled_to_zero: bool = False  # by the HPA itself
+
+
+class Outcome(NamedTuple):
+    metric: Metric
+    proposal: Proposal | None
+    groups: Groups | None = None
+    problem: str = ""
+
+
+class Decision(NamedTuple):
+    replicas: int
+    stop: Stop | None = None  # why no metric decided
+    outcomes: Sequence[Outcome] = ()
+    wish: int | None = None  # the largest proposal
+    paced: Paced | None = None
+
+
+def measures(autoscaler: Autoscaler, scale: Scale) -> bool:
+    """Whether the controller gets as far as the selector."""
+    return (
+        scale.replicas > 0 and autoscaler.min_replicas <= scale.replicas <= autoscaler.max_replicas
+    )
+
+
+def decide(
+    autoscaler: Autoscaler, seen: Situation, pacer: Pacer, controller: Controller
+) -> Decision:
+    current = seen.scale.replicas
+    if not current:
+        if autoscaler.min_replicas and not seen.scaled_to_zero:
+            return Decision(0, "zero")
+    elif not measures(autoscaler, seen.scale):
+        bound = min(max(current, autoscaler.min_replicas), autoscaler.max_replicas)
+        return Decision(bound, "out-of-bounds")
+    if not seen.scale.selector:
+        return Decision(current, "no-selector")
+    if seen.rivals:
+        return Decision(current, "shared-pods")
+    outcomes = [_outcome(autoscaler, i, seen, controller) for i in range(len(autoscaler.metrics))]
+    proposals = [each.proposal.replicas for each in outcomes if each.proposal]
+    if not proposals or (len(proposals) < len(outcomes) and max(proposals) < current):
+        return Decision(current, "failed", outcomes)
+    paced = pacer.pace(seen.now, current, max(proposals))
+    return Decision(paced.replicas, None, outcomes, max(proposals), paced)
+
+
+def _outcome(
+    autoscaler: Autoscaler, index: int, seen: Situation, controller: Controller
+) -> Outcome:
+    metric, band, groups = autoscaler.metrics[index], band_of(autoscaler, controller), None
+    try:
+        given = _of_resource(metric, seen) if metric.of_resource else seen.supplied[index]
+        if isinstance(given, Unmeasured):
+            raise given
+        if isinstance(given, int):
+            return Outcome(metric, from_total(metric, band, seen.scale, seen.pods, given))
+        cpu = metric.of_resource and metric.name == "cpu"
+        groups = group(seen.pods, given, seen.now, controller, cpu=cpu)
+        return Outcome(metric, from_pods(metric, band, seen.scale.replicas, groups, given), groups)
+    except Unmeasured as error:
+        return Outcome(metric, None, groups, str(error))
+
+
+def _of_resource(metric: Metric, seen: Situation) -> Supplied:
+    if isinstance(seen.samples, Unmeasured):
+        return seen.samples
+    return readings_of(seen.samples, metric.name, metric.container)

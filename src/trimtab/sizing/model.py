@@ -1,0 +1,38 @@
+"""TODO"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from trimtab.base.resources import Resource
+from trimtab.k8s.workloads import Target
+
+
+class Usage(Struct, frozen=True):
+    """What a container used in the window, over all its pods, in cores and bytes."""
+
+    cpu_p50: float | None = None
+    cpu_p95: float | None = None
+    cpu_p99: float | None = None
+    cpu_max: float | None = None
+    cpu_samples: int | None = None
+    memory_max: float | None = None
+    oom_kills: int | None = None
+    cpu_startup: float | None = None  # the peak of its first five minutes, in nine starts of ten
+    cpu_throttled: float | None = None  # the share of time that its limit held it back
+
+
+class Conversion(Struct, frozen=True, kw_only=True):
+    """An HPA's Utilization target, and the equal AverageValue to put in its place."""
+
+    target: Target  # the HPA, or the KEDA ScaledObject that owns it
+    index: int  # in its spec.metrics, or spec.triggers
+    resource: Resource
+    container: str | None  # None where it measures the whole pod
+    utilization: int  # percent
+    average_value: float  # cores or bytes
+    legacy_type: bool = False  # the trigger has `metadata.type` in place of `metricType`
+    metrics: tuple[dict[str, Any], ...] = ()  # an HPA's spec.metrics, as they are now
+
+
+Contender = Literal["current", "trimtab", "vpa", "krr", "crane"]

@@ -1,1 +1,0 @@
-"""Steady figures from noisy readings. Pure: time is an argument."""

@@ -1,1 +1,0 @@
-"""Where clusters, usage and settings are read from. Nothing here writes."""

@@ -1,1 +1,0 @@
-"""What an HPA goes by: its workload's scale and pods, their usage, and other metrics."""

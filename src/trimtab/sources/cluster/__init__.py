@@ -1,1 +1,0 @@
-"""A Snapshot from the Kubernetes API."""

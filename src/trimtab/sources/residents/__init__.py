@@ -1,1 +1,0 @@
-"""Nodes and the pods on them, as the scheduler sees them."""

@@ -1,1 +1,0 @@
-"""Reads how workloads stand just before a change, and while it is watched."""

@@ -1,1 +1,0 @@
-"""What trimtab keeps on disk between runs."""

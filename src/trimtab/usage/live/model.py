@@ -1,0 +1,147 @@
+"""What the cluster uses right now. Cores, bytes and Unix milliseconds; None is unknown."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from trimtab.base.notes import Note
+from trimtab.base.resources import RESOURCES, Amounts, Resource
+from trimtab.base.times import MINUTE
+
+# metrics-server scrapes once a minute by default, so this allows for one missed scrape.
+EXPIRY = 3 * MINUTE
+
+TOP_VERSION = 1
+
+KubeletRoute = Literal["auto", "proxy", "direct"]
+LiveSource = Literal["metrics-api", "kubelets"]
+
+
+class Reading(Struct, frozen=True, gc=False):
+    """`time` is when the node measured it. A poll that repeats a time brings nothing new."""
+
+    time: int
+    cpu: float | None = None
+    memory: float | None = None  # the working set
+    cpu_seconds: float | None = None  # since it started; only a kubelet gives this
+
+    def __getitem__(self, resource: Resource) -> float | None:
+        return self.cpu if resource == "cpu" else self.memory
+
+
+class Disk(Struct, frozen=True, gc=False):
+    """A filesystem, or something's share of one."""
+
+    time: int | None = None
+    used_bytes: int | None = None
+    available_bytes: int | None = None
+    capacity_bytes: int | None = None
+    inodes_used: int | None = None
+    inodes_free: int | None = None
+    inodes: int | None = None
+
+
+class ContainerSample(Struct, frozen=True):
+    name: str
+    usage: Reading | None = None
+    started: int | None = None
+    rootfs: Disk | None = None  # its writable layer
+    logs: Disk | None = None
+
+
+class PodSample(Struct, frozen=True):
+    """metrics.k8s.io gives no `uid`, disks or starts."""
+
+    namespace: str
+    name: str
+    containers: tuple[ContainerSample, ...] = ()
+    uid: str | None = None
+    ephemeral: Disk | None = None  # writable layers, logs and emptyDir volumes together
+    volumes: Mapping[str, Disk] = {}
+
+
+class NodeSample(Struct, frozen=True):
+    """One kubelet's summary."""
+
+    name: str
+    usage: Reading | None = None
+    system: tuple[ContainerSample, ...] = ()  # usually kubelet, runtime and pods
+    pods: tuple[PodSample, ...] = ()
+    fs: Disk | None = None
+    image_fs: Disk | None = None
+    container_fs: Disk | None = None  # where the writable layers are, if the kubelet says
+
+
+class Kubelet(Struct, frozen=True):
+    """A node, as far as is needed to choose it and to reach it."""
+
+    name: str
+    uid: str = ""
+    labels: Mapping[str, str] = {}
+    address: str | None = None
+    port: int = 10250
+    ready: bool = True
+
+
+class Round(Struct, frozen=True):
+    """One pass over some kubelets. Each is either in `nodes` or, with the reason, in `failures`."""
+
+    time: int
+    nodes: tuple[NodeSample, ...] = ()
+    failures: Mapping[str, str] = {}
+
+
+class Identity(NamedTuple):
+    """What tells a node or pod from an earlier one of the same name."""
+
+    uid: str
+    created: int = 0
+
+
+class LiveUsage(Struct, frozen=True):
+    """Smoothed cores and bytes. Both are None once the last reading, made at `time`, is `stale`."""
+
+    cpu: float | None
+    memory: int | None
+    time: datetime
+    stale: bool
+
+
+class TopRow(Struct, frozen=True, kw_only=True):
+    """A node, with `allocatable`, or a pod, with `namespace`, `node` and `limits`."""
+
+    name: str
+    namespace: str | None = None
+    node: str | None = None
+    usage: LiveUsage | None  # None before its first reading
+    requests: Amounts
+    limits: Amounts | None = None
+    allocatable: Amounts | None = None
+
+
+class Top(Struct, frozen=True, kw_only=True):
+    """The result of `top`. Its JSON is the `-o json` output."""
+
+    version: int = TOP_VERSION
+    kind: Literal["nodes", "pods"]
+    time: datetime
+    source: LiveSource
+    complete: bool
+    notes: tuple[Note, ...]
+    items: tuple[TopRow, ...]
+
+
+def whole_pod(pod: PodSample, running: Sequence[str]) -> Reading | None:
+    """A sum that lacks a running container would pass for the pod's usage, so there is none."""
+    found = {each.name: each.usage for each in pod.containers if each.usage}
+    if not found or not found.keys() >= set(running):
+        return None
+    parts = [found[name] for name in running or found]  # a kubelet may still list one that ended
+
+    def total(resource: Resource) -> float | None:
+        amounts = [amount for each in parts if (amount := each[resource]) is not None]
+        return sum(amounts) if len(amounts) == len(parts) else None
+
+    return Reading(max(each.time for each in parts), *map(total, RESOURCES))

@@ -1,0 +1,267 @@
+"""Single readings of a cluster. Each is tried once and briefly: the next round is the retry."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+import msgspec
+
+from trimtab.base.errors import InputError, SourceError
+from trimtab.base.tasks import together
+from trimtab.base.times import SECOND, format_duration
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.failures import http_date, one_line
+from trimtab.cluster.client.http import HttpError, Server, Unreachable, read_body
+from trimtab.cluster.client.kubelets import Kubelets
+from trimtab.usage.live import metrics, nodes
+from trimtab.usage.live.model import (
+    EXPIRY,
+    Identity,
+    Kubelet,
+    KubeletRoute,
+    NodeSample,
+    PodSample,
+    Reading,
+    Round,
+)
+from trimtab.usage.live.summary import Summary, node_sample
+from trimtab.usage.live.young import YoungRates
+
+_MAX_SUMMARY_BYTES = 32 * 2**20
+_MAX_LIST_BYTES = 512 * 2**20
+_LIST_TIMEOUTS = 3  # a list covers the whole cluster, so it gets this many times as long
+_CLOCK_NOISE = 5 * SECOND  # a Date header has whole seconds, and takes a while to arrive
+_JSON = "application/json"
+_ONLY_METADATA = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_JSON}"
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """`auto` goes straight to the kubelets from a pod, and else through the API server."""
+
+    route: KubeletRoute = "auto"
+    kubelet_port: int | None = None  # None: the one that each Node names
+    kubelet_ca_file: Path | None = None  # None: the cluster's CA
+    kubelet_insecure_tls: bool = False
+    timeout: int = 10 * SECOND  # for one kubelet's whole reply
+    concurrency: int = 32
+    expiry: int = EXPIRY
+
+
+class NoMetricsApi(SourceError):
+    """metrics.k8s.io is not installed, or is not answering."""
+
+
+class _List(msgspec.Struct, Generic[T]):
+    items: list[T] | None
+
+
+class Sampler:
+    """Lists raise SourceError. A kubelet that fails is only named in its Round."""
+
+    def __init__(self, client: Client, sampling: Sampling | None = None) -> None:
+        self.client = client
+        self.sampling = sampling or Sampling()
+        self._turns = asyncio.Semaphore(self.sampling.concurrency)
+        self._stack = AsyncExitStack()
+        self._direct: Kubelets | None = None
+        self._clock_offset = 0
+        self._young = YoungRates()
+
+    async def __aenter__(self) -> Self:
+        how, access = self.sampling, self.client.access
+        if how.route == "direct" or (how.route == "auto" and access.context == "in-cluster"):
+            direct = Kubelets(access, how.kubelet_ca_file, how.kubelet_insecure_tls)
+            self._direct = await self._stack.enter_async_context(direct)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._stack.aclose()
+
+    def now(self) -> int:
+        """By the API server's clock where ours differs, since readings bear the cluster's time."""
+        return time.time_ns() // 10**6 + self._clock_offset
+
+    async def kubelets(self, selector: str = "") -> list[Kubelet]:
+        """Of the nodes that match a label selector, ready or not."""
+        return [nodes.kubelet(each) for each in await self._nodes(nodes.Node, selector, _JSON)]
+
+    async def node_identities(self, selector: str = "") -> dict[str, Identity]:
+        """By name. It moves far fewer bytes than `kubelets`."""
+        listed = await self._nodes(nodes.Identified, selector, _ONLY_METADATA)
+        return {each.metadata.name: nodes.identity(each) for each in listed}
+
+    async def listed_nodes(self, item: type[T], name: str = "") -> list[T]:
+        """Every Node, or only the named one, with the fields of `item`."""
+        query = {"labelSelector": "", "fieldSelector": name and f"metadata.name={name}"}
+        return await self._list("/api/v1/nodes", query | {"resourceVersion": "0"}, item, _JSON)
+
+    async def node_metrics(self, selector: str = "") -> dict[str, Reading]:
+        """From metrics.k8s.io, in one call, however old they are."""
+        listed = await self._metrics("nodes", selector)
+        return {e.metadata.name: reading for e in listed if (reading := metrics.node_reading(e))}
+
+    async def pod_metrics(self, namespace: str | None, selector: str = "") -> list[PodSample]:
+        """Like `node_metrics`. None is every namespace."""
+        path = f"namespaces/{namespace}/pods" if namespace else "pods"
+        return [metrics.pod_sample(each) for each in await self._metrics(path, selector)]
+
+    async def summaries(
+        self,
+        kubelets: Iterable[Kubelet],
+        *,
+        disks: bool = False,
+        take: Callable[[NodeSample], None] | None = None,
+    ) -> Round:
+        """`disks` costs a kubelet more. `take` gets each sample as it comes, in the Round's place,
+        so that none is held in memory, or lost if the round is cancelled."""
+        began = self.now()
+        samples: list[NodeSample] = []
+        failures: dict[str, str] = {}
+
+        async def read(kubelet: Kubelet) -> None:
+            try:
+                sample = await self.summary(kubelet, disks=disks)
+            except SourceError as error:
+                failures[kubelet.name] = str(error)
+            else:
+                (take or samples.append)(sample)
+
+        # The unready go last: they are the likely ones to hold a turn until it times out.
+        await together(*map(read, sorted(kubelets, key=lambda each: not each.ready)))
+        samples.sort(key=lambda each: each.name)
+        return Round(began, tuple(samples), dict(sorted(failures.items())))
+
+    async def summary(self, kubelet: Kubelet, *, disks: bool = False) -> NodeSample:
+        query = {} if disks else {"only_cpu_and_memory": "true"}
+        async with self._turns:
+            summary = await self._by_route(kubelet, query)
+        if summary.node.node_name not in ("", kubelet.name):
+            other = one_line(summary.node.node_name)
+            raise SourceError(f"the kubelet of {other} answered; check the Node's address and port")
+        sample = node_sample(kubelet.name, summary, self.sampling.expiry)
+        if sample.usage and (age := self.now() - sample.usage.time) > self.sampling.expiry:
+            raise SourceError(
+                f"its readings are {format_duration(age, terms=2)} old; "
+                "check the node's clock and its kubelet"
+            )
+        return self._young.corrected(sample, self.now())
+
+    async def _by_route(self, kubelet: Kubelet, query: Mapping[str, str]) -> Summary:
+        if not self._direct:
+            return await self._by_proxy(kubelet, query)
+        try:
+            return await self._directly(self._direct, kubelet, query)
+        except SourceError as error:
+            if self.sampling.route == "direct":
+                raise
+            try:
+                return await self._by_proxy(kubelet, query)
+            except SourceError:
+                raise error from None
+
+    async def _by_proxy(self, kubelet: Kubelet, query: Mapping[str, str]) -> Summary:
+        port = f":{self.sampling.kubelet_port}" if self.sampling.kubelet_port else ""
+        path = f"/api/v1/nodes/{kubelet.name}{port}/proxy/stats/summary"
+        return await self._summary(self.client, path, query, "nodes/proxy")
+
+    async def _directly(self, all: Kubelets, kubelet: Kubelet, query: Mapping[str, str]) -> Summary:
+        if not kubelet.address:
+            raise SourceError("its Node has no address; use --kubelet-route proxy")
+        server = all.at(kubelet.address, self.sampling.kubelet_port or kubelet.port)
+        try:
+            return await self._summary(server, "/stats/summary", query, "nodes/stats")
+        except Unreachable as error:
+            if not error.lasting:
+                raise
+            raise SourceError(
+                f"{error} (--kubelet-ca-file), or use --kubelet-route proxy"
+            ) from None
+
+    async def _summary(
+        self, server: Server, path: str, query: Mapping[str, str], right: str
+    ) -> Summary:
+        try:
+            return await self._get(
+                server, path, query, Summary, _JSON, self.sampling.timeout, _MAX_SUMMARY_BYTES
+            )
+        except HttpError as error:
+            if error.status != 403:
+                raise
+            raise SourceError(f"reading a kubelet needs `get` on {right}") from None
+
+    async def _nodes(self, item: type[T], selector: str, accept: str) -> list[T]:
+        # Version 0 is answered from the API server's memory, and spares etcd.
+        query = {"labelSelector": selector, "resourceVersion": "0"}
+        return await self._list("/api/v1/nodes", query, item, accept)
+
+    async def _metrics(self, path: str, selector: str) -> list[metrics.Metrics]:
+        query = {"labelSelector": selector}
+        try:
+            return await self._list(f"{metrics.PATH}/{path}", query, metrics.Metrics, _JSON)
+        except HttpError as error:
+            if error.status not in (404, 503):
+                raise
+            raise NoMetricsApi(
+                f"metrics.k8s.io answered {error.status}; install or mend metrics-server"
+            ) from None
+
+    async def _list(
+        self, path: str, query: Mapping[str, str], item: type[T], accept: str
+    ) -> list[T]:
+        whole: Any = _List[item]  # type: ignore[valid-type]
+        timeout = _LIST_TIMEOUTS * self.sampling.timeout
+        try:
+            found = await self._get(
+                self.client, path, query, whole, accept, timeout, _MAX_LIST_BYTES
+            )
+        except HttpError as error:
+            if error.status == 400 and query["labelSelector"]:
+                raise InputError(f"the selector is not valid: {error.detail}") from None
+            raise
+        return found.items or []
+
+    async def _get(
+        self,
+        server: Server,
+        path: str,
+        query: Mapping[str, str],
+        type: type[T],
+        accept: str,
+        timeout: int,
+        limit: int,
+    ) -> T:
+        encoding = "gzip" if self.client.access.compression else "identity"
+        headers = {"Accept": accept, "Accept-Encoding": encoding}
+        params = [(name, value) for name, value in query.items() if value]
+        try:
+            async with (
+                asyncio.timeout(timeout / SECOND),
+                server.request("GET", path, params=params, headers=headers) as response,
+            ):
+                if path == "/api/v1/nodes" or path.startswith(metrics.PATH):
+                    self._set_clock(response.headers.get("Date", ""))
+                body = await read_body(response, limit)
+        except TimeoutError:
+            raise Unreachable(
+                f"{server.url}{path} gave no whole answer in {format_duration(timeout)}",
+                timed_out=True,
+            ) from None
+        try:
+            return msgspec.json.decode(body, type=type)
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            raise SourceError(
+                f"the reply from {server.url}{path} is not the expected JSON "
+                f"({one_line(str(error))})"
+            ) from None
+
+    def _set_clock(self, date: str) -> None:
+        if (seconds := http_date(date)) is not None:
+            offset = seconds * SECOND - time.time_ns() // 10**6
+            self._clock_offset = offset if abs(offset) > _CLOCK_NOISE else 0

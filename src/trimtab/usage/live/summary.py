@@ -1,0 +1,141 @@
+"""A kubelet's /stats/summary. Any field may be absent."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from msgspec import field
+
+from trimtab.k8s.wire.convert import instant
+from trimtab.k8s.wire.schema import Fields
+from trimtab.usage.live.model import ContainerSample, Disk, NodeSample, PodSample, Reading
+
+_NANO = 1e9
+
+
+class _Cpu(Fields):
+    time: datetime | None = None
+    usage_nano_cores: int | None = None
+    usage_core_nano_seconds: int | None = None
+
+
+class _Memory(Fields):
+    time: datetime | None = None
+    working_set_bytes: int | None = None
+
+
+class _Fs(Fields):
+    name: str = ""  # of a volume
+    time: datetime | None = None
+    used_bytes: int | None = None
+    available_bytes: int | None = None
+    capacity_bytes: int | None = None
+    inodes_used: int | None = None
+    inodes_free: int | None = None
+    inodes: int | None = None
+
+
+class _Measured(Fields):
+    start_time: datetime | None = None
+    cpu: _Cpu | None = None
+    memory: _Memory | None = None
+
+
+class _Container(_Measured):
+    name: str = ""
+    rootfs: _Fs | None = None
+    logs: _Fs | None = None
+
+
+class _PodRef(Fields):
+    name: str = ""
+    namespace: str = ""
+    uid: str | None = None
+
+
+class _Pod(Fields):
+    pod_ref: _PodRef = field(default_factory=_PodRef)
+    containers: list[_Container] | None = None
+    ephemeral: _Fs | None = field(default=None, name="ephemeral-storage")
+    volume: list[_Fs] | None = None
+
+
+class _Runtime(Fields):
+    image_fs: _Fs | None = None
+    container_fs: _Fs | None = None
+
+
+class _Node(_Measured):
+    node_name: str = ""
+    system_containers: list[_Container] | None = None
+    fs: _Fs | None = None
+    runtime: _Runtime | None = None
+
+
+class Summary(Fields):
+    node: _Node
+    pods: list[_Pod] | None = None
+
+
+def node_sample(name: str, summary: Summary, expiry: int) -> NodeSample:
+    """A container's reading that is over `expiry` older than the node's own is unknown."""
+    node, runtime = summary.node, summary.node.runtime or _Runtime()
+    usage = _reading(node, 0)
+    oldest = usage.time - expiry if usage else 0
+    return NodeSample(
+        name,
+        usage,
+        _containers(node.system_containers or (), oldest),
+        tuple(_pod(each, oldest) for each in summary.pods or ()),
+        _disk(node.fs),
+        _disk(runtime.image_fs),
+        _disk(runtime.container_fs),
+    )
+
+
+def _pod(pod: _Pod, oldest: int) -> PodSample:
+    return PodSample(
+        pod.pod_ref.namespace,
+        pod.pod_ref.name,
+        _containers(pod.containers or (), oldest),
+        pod.pod_ref.uid,
+        _disk(pod.ephemeral),
+        {each.name: disk for each in pod.volume or () if (disk := _disk(each))},
+    )
+
+
+def _containers(listed: Iterable[_Container], oldest: int) -> tuple[ContainerSample, ...]:
+    """Just after a restart a kubelet may list both runs. The later one stands."""
+    samples = (
+        ContainerSample(
+            c.name, _reading(c, oldest), instant(c.start_time), _disk(c.rootfs), _disk(c.logs)
+        )
+        for c in listed
+    )
+    return tuple({c.name: c for c in sorted(samples, key=lambda c: c.started or 0)}.values())
+
+
+def _reading(measured: _Measured, oldest: int) -> Reading | None:
+    cpu, memory = measured.cpu or _Cpu(), measured.memory or _Memory()
+    time = instant(cpu.time or memory.time)
+    # Nothing that runs has a working set of 0: it is what a kubelet writes when it has no figure.
+    working_set = memory.working_set_bytes or None
+    rate, total = cpu.usage_nano_cores, cpu.usage_core_nano_seconds or None
+    if time is None or time < oldest or not (working_set or rate or total):
+        return None
+    return Reading(
+        time, None if rate is None else rate / _NANO, working_set, total and total / _NANO
+    )
+
+
+def _disk(fs: _Fs | None) -> Disk | None:
+    if fs is None:
+        return None
+    return Disk(
+        instant(fs.time),
+        fs.used_bytes,
+        fs.available_bytes,
+        fs.capacity_bytes,
+        fs.inodes_used,
+        fs.inodes_free,
+        fs.inodes,
+    )

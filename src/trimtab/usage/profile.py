@@ -1,0 +1,195 @@
+"""The Profile: a small summary of one workload container's usage that can be cut and joined.
+
+Cuts fall on whole hours, and joined Profiles must not share an hour. Within those rules a Profile
+is the same however its history was split for reading, which is what makes the cache exact.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trimtab.base.series import Array, Floats
+from trimtab.base.times import HOUR, MINUTE, Span
+
+SLOT = 5 * MINUTE
+SLOTS_PER_HOUR = HOUR // SLOT
+
+# A bucket is the top of a float32: its exponent and six bits of mantissa. So its middle is within
+# 0.8% of what it holds. The offset makes buckets linear, 0.06 millicores wide, near zero.
+BUCKET_OFFSET = np.float32(2**-8)
+DROPPED_BITS = 17
+FIRST_BUCKET = int(BUCKET_OFFSET.view(np.int32)) >> DROPPED_BITS
+BUCKET_BITS = 11
+BUCKETS = 2**BUCKET_BITS
+
+_EDGES = ((np.arange(BUCKETS + 1, dtype=np.int32) + FIRST_BUCKET) << DROPPED_BITS).view(np.float32)
+BUCKET_CORES: Floats = (_EDGES[:-1].astype(np.float64) + _EDGES[1:]) / 2 - float(BUCKET_OFFSET)
+
+
+def bucket_of(cores: Floats) -> NDArray[np.int32]:
+    shifted = cores.astype(np.float32)
+    shifted += BUCKET_OFFSET
+    buckets = shifted.view(np.int32)
+    buckets >>= DROPPED_BITS
+    buckets -= FIRST_BUCKET
+    np.minimum(buckets, BUCKETS - 1, out=buckets)
+    return buckets
+
+
+class Histograms(NamedTuple):
+    """A sparse histogram of CPU rates for each hour that has any."""
+
+    hours: Array  # since 1970, ascending
+    peaks: Array  # each hour's exact maximum
+    sizes: Array  # how many of the entries below belong to each hour
+    buckets: Array
+    counts: Array
+
+    def cut(self, span: Span) -> "Histograms":
+        first, stop = np.searchsorted(self.hours, (span.start // HOUR, span.end // HOUR))
+        entries = slice(int(self.sizes[:first].sum()), int(self.sizes[:stop].sum()))
+        hourly = (column[first:stop] for column in (self.hours, self.peaks, self.sizes))
+        return Histograms._make((*hourly, self.buckets[entries], self.counts[entries]))
+
+    def totals(self, hour_weights: Floats | None = None) -> Floats:
+        """The weight in each bucket, over all hours."""
+        weights = self.counts
+        if hour_weights is not None:
+            weights = np.repeat(hour_weights, self.sizes) * weights
+        return np.asarray(np.bincount(self.buckets, weights, BUCKETS), np.float64)
+
+
+class Load(NamedTuple):
+    """CPU of all pods together, for each five minutes that has any."""
+
+    slots: Array  # since 1970, ascending
+    cores: Array
+    pods: Array
+    observed: Array  # milliseconds that a pod's samples cover, on average
+    top: Array  # the highest mean of any one pod, without start-up; NaN where that leaves none
+
+
+MIN_THROTTLED = 36  # periods in an hour: at the usual 100 ms, a thousandth of it
+
+
+class Throttling(NamedTuple):
+    """The scheduler's periods of each hour's most throttled pod, start-up included.
+
+    An hour is left out if nothing is known, or no pod had MIN_THROTTLED throttled periods.
+    """
+
+    hours: Array  # since 1970, ascending
+    periods: Array  # in which the container ran
+    throttled: Array  # in which it reached its limit
+
+    def cut(self, span: Span) -> "Throttling":
+        first, stop = np.searchsorted(self.hours, (span.start // HOUR, span.end // HOUR))
+        return Throttling._make(column[first:stop] for column in self)
+
+
+class Peaks(NamedTuple):
+    """The exact memory peak of any pod, for each five minutes that has one."""
+
+    slots: Array
+    values: Array
+
+
+_Slotted = TypeVar("_Slotted", Load, Peaks)
+_Columns = TypeVar("_Columns", Load, Peaks, Histograms, Throttling)
+
+_NONE = np.zeros(0, np.uint8)
+_NO_TIMES = np.zeros(0, np.int32)
+_NO_AMOUNTS = np.zeros(0, np.float32)
+NO_HISTOGRAMS = Histograms(_NO_TIMES, _NO_AMOUNTS, _NONE, _NONE, _NONE)
+NO_LOAD = Load(_NO_TIMES, _NO_AMOUNTS, _NONE, _NO_AMOUNTS, _NO_AMOUNTS)
+NO_THROTTLING = Throttling(_NO_TIMES, _NO_TIMES, _NO_TIMES)
+NO_PEAKS = Peaks(_NO_TIMES, _NO_AMOUNTS)
+
+
+def cut_slots(columns: _Slotted, span: Span) -> _Slotted:
+    first, stop = np.searchsorted(columns.slots, (span.start // SLOT, span.end // SLOT))
+    return type(columns)(*[column[first:stop] for column in columns])
+
+
+def _joined(parts: Sequence[_Columns]) -> _Columns:
+    filled = [part for part in parts if len(part[0])] or parts[:1]
+    if len(filled) == 1:
+        return filled[0]
+    return type(filled[0])(*[np.concatenate(column) for column in zip(*filled, strict=True)])
+
+
+class MemoryDetail(NamedTuple):
+    """What a container's working set hides. It is read only where it can change the advice."""
+
+    # The highest use in the window without page cache. It equals the working set's peak if there
+    # is little cache, and is None if that is not known.
+    peak_without_cache: float | None = None
+    # What its pod holds beyond its containers, as files that an init container left in a
+    # memory-backed volume. None if the pod's own cgroup was not seen.
+    held_by_pod: float | None = None
+
+
+class Profile(NamedTuple):
+    pooled: Histograms = NO_HISTOGRAMS  # every pod's rates
+    busiest: Histograms = NO_HISTOGRAMS  # each hour's hardest-working pod, without start-up
+    load: Load = NO_LOAD
+    memory: Mapping[str, Peaks] = {}  # by revision
+    duplicated: Array = _NO_TIMES  # hours in which a second scrape was left out
+    # The rates of intervals that begin within STARTUP of a container's start. Unlike `pooled`, it
+    # also has the interval from the start itself to the first sample.
+    startup: Histograms = NO_HISTOGRAMS
+    throttling: Throttling = NO_THROTTLING
+
+    @staticmethod
+    def join(parts: "Sequence[Profile]") -> "Profile":
+        """`parts` come oldest first."""
+        if len(parts) == 1:
+            return parts[0]
+        revisions = dict.fromkeys(revision for part in parts for revision in part.memory)
+        return Profile(
+            _joined([part.pooled for part in parts]),
+            _joined([part.busiest for part in parts]),
+            _joined([part.load for part in parts]),
+            {
+                revision: _joined([part.memory.get(revision, NO_PEAKS) for part in parts])
+                for revision in revisions
+            },
+            np.concatenate([part.duplicated for part in parts]),
+            _joined([part.startup for part in parts]),
+            _joined([part.throttling for part in parts]),
+        )
+
+    def cut(self, span: Span) -> "Profile":
+        memory = {revision: cut_slots(peaks, span) for revision, peaks in self.memory.items()}
+        hours = self.duplicated
+        return Profile(
+            self.pooled.cut(span),
+            self.busiest.cut(span),
+            cut_slots(self.load, span),
+            {revision: peaks for revision, peaks in memory.items() if len(peaks.slots)},
+            hours[(hours >= span.start // HOUR) & (hours < span.end // HOUR)],
+            self.startup.cut(span),
+            self.throttling.cut(span),
+        )
+
+    def memory_peaks(self) -> Peaks:
+        """Over all revisions."""
+        if len(self.memory) <= 1:
+            return next(iter(self.memory.values()), NO_PEAKS)
+        parts = self.memory.values()
+        first, last = min(p.slots.item(0) for p in parts), max(p.slots.item(-1) for p in parts)
+        highest = np.full(last - first + 1, -1.0)
+        for slots, values in parts:
+            start, stop = slots.item(0) - first, slots.item(-1) - first + 1
+            at = slice(start, stop) if stop - start == len(slots) else slots - first
+            highest[at] = np.maximum(highest[at], values)
+        every = np.arange(first, last + 1, dtype=np.int32)
+        if highest.item(highest.argmin()) >= 0:
+            return Peaks(every, highest)
+        return Peaks(every[highest >= 0], highest[highest >= 0])
+
+    @property
+    def empty(self) -> bool:
+        return not (len(self.load.slots) or self.memory or len(self.startup.hours))

@@ -1,0 +1,182 @@
+"""Reads what a working set hides: page cache, and memory that belongs to the pod as a whole.
+
+Few containers are affected, and only a peak is needed of each, so the store works those out.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from os.path import commonprefix
+
+from trimtab.base.tasks import together
+from trimtab.base.times import MINUTE, Span
+from trimtab.k8s.snapshot import Namespace
+from trimtab.k8s.workloads import Owner, Workload
+from trimtab.usage.profile import MemoryDetail
+from trimtab.usage.profiling.history import History
+from trimtab.usage.profiling.memory import Suspect, cache_suspects, pod_memory_details
+from trimtab.usage.samples import ContainerKey
+from trimtab.usage.sources.prometheus.client import Prometheus
+from trimtab.usage.sources.prometheus.naming import MEMORY, Naming
+from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector
+
+RSS = "container_memory_rss"
+ACTIVE_FILE = "container_memory_total_active_file_bytes"
+CACHE = "container_memory_cache"
+
+_LATELY = 30 * MINUTE
+_PROBED_PODS = 10  # are enough to tell which of these metrics the store keeps
+
+
+class MemoryReader:
+    def __init__(self, store: Prometheus, naming: Naming) -> None:
+        self._store = store
+        self._naming = naming
+
+    async def read(
+        self, namespace: Namespace, history: History, window: Span
+    ) -> dict[ContainerKey, MemoryDetail]:
+        queries = _Queries(self._store, self._naming, namespace.name, history, window)
+        details = {
+            key: MemoryDetail(peak_without_cache=peak)
+            for key, peak in (await queries.peaks_without_cache(namespace)).items()
+        }
+        with_volumes = [
+            each
+            for each in namespace.workloads
+            if each.spec.has_memory_volume and queries.saw(each)
+        ]
+        amounts = await together(*map(queries.held_by_pods, with_volumes))
+        for workload, held in zip(with_volumes, amounts, strict=True):
+            if held is not None:
+                details |= pod_memory_details(workload, held, history, details)
+        return details
+
+
+class _Queries:
+    """The queries about one namespace in one window."""
+
+    def __init__(
+        self, store: Prometheus, naming: Naming, namespace: str, history: History, window: Span
+    ) -> None:
+        self._store = store
+        self._names = naming.usage
+        self._scope = (Matcher(naming.usage.namespace, "=", namespace), *naming.cluster)
+        self._containers = tuple(Matcher(naming.usage.container, "!=", x) for x in ("", "POD"))
+        self._history = history
+        self._window = window
+        self._lately = Span(window.end - _LATELY, window.end).within(window)
+        self._pods: dict[Owner | None, list[str]] = defaultdict(list)
+        for pod, sighting in history.pods.items():
+            self._pods[sighting.attribution.workload].append(pod)
+
+    def saw(self, workload: Workload) -> bool:
+        return workload.key in self._pods
+
+    async def peaks_without_cache(self, namespace: Namespace) -> dict[ContainerKey, float]:
+        """Most containers are cleared by one look at the last minutes, or at their peak."""
+        suspects = [
+            each
+            for each in cache_suspects(namespace, self._history)
+            if each.key.workload in self._pods
+        ]
+        if not suspects or not (metrics := await self._metrics_kept(suspects)):
+            return {}
+        # Files in a memory-backed volume count as cache, but the kernel cannot take them back.
+        suspects = [
+            each for each in suspects if ACTIVE_FILE in metrics or not each.has_memory_volume
+        ]
+        lately = await self._without_cache(metrics, self._containers, self._lately)
+
+        async def peak_of(suspect: Suspect) -> float | None:
+            key, found = suspect.key, lately.get(suspect.key, 0)
+            own = (
+                self._named_like(key.workload),
+                Matcher(self._names.container, "=", key.container),
+            )
+            for span in (suspect.peak_time.within(self._window), self._window):
+                if not suspect.is_much_cache(found):
+                    break
+                if key not in (peaks := await self._without_cache(metrics, own, span)):
+                    return None
+                found = max(found, peaks[key])
+            return found if suspect.is_much_cache(found) else suspect.peak
+
+        peaks = zip(suspects, await together(*map(peak_of, suspects)), strict=True)
+        return {suspect.key: peak for suspect, peak in peaks if peak is not None}
+
+    async def held_by_pods(self, workload: Workload) -> float | None:
+        """The most that a pod's cgroup held beyond its containers. None if it has no series."""
+        pod, container = self._names.pod, self._names.container
+        own = (*self._scope, self._named_like(workload.key))
+        cgroup = Selector(MEMORY, (*own, Matcher(container, "=", "")))
+        parts = Selector(MEMORY, (*own, *self._containers))
+        beyond = (
+            f"max by ({pod}) ({cgroup}) - sum by ({pod}) (max by ({pod}, {container}) ({parts}))"
+        )
+
+        async def usual(span: Span, step: str) -> list[tuple[Labels, float]]:
+            """The two sides are sampled at different moments, so the highest gap is only noise."""
+            return await self._store.summaries(
+                lambda duration: f"quantile_over_time(0.9, ({beyond}){_every(duration, step)})",
+                span,
+            )
+
+        step = "1m" if workload.batch else "5m"
+        rows = await together(usual(self._window, step), usual(self._lately, "15s"))
+        pods = set(self._pods[workload.key])
+        return max(
+            (held for labels, held in rows[0] + rows[1] if labels.get(pod) in pods), default=None
+        )
+
+    async def _metrics_kept(self, suspects: Iterable[Suspect]) -> set[str]:
+        newest = {
+            max(self._pods[each.key.workload], key=lambda pod: self._history.pods[pod].stays[-1])
+            for each in suspects
+        }
+        matchers = (*self._scope, Matcher.any_of(self._names.pod, sorted(newest)[:_PROBED_PODS]))
+        selectors = [Selector(metric, matchers) for metric in (RSS, ACTIVE_FILE, CACHE)]
+        found = await self._store.label_sets(selectors, self._window)
+        return {labels.get("__name__", "") for labels in found}
+
+    async def _without_cache(
+        self, metrics: Collection[str], matchers: tuple[Matcher, ...], span: Span
+    ) -> dict[ContainerKey, float]:
+        """Each container's highest use in `span` that was not page cache."""
+        labels = f"{self._names.pod}, {self._names.container}"
+
+        def series(metric: str) -> Selector:
+            return Selector(metric, (*self._scope, *matchers))
+
+        def working_set_less(metric: str) -> Callable[[str], str]:
+            # The subtraction pairs series with equal labels, so both sides are from one scrape.
+            # Another job's working set may be newer, and cache read since then would count as used.
+            rest = f"max by ({labels}) ({series(MEMORY)} - {series(metric)})"
+            return lambda duration: f"max_over_time(({rest}){_every(duration, '1m')})"
+
+        queries = []
+        if RSS in metrics:
+            queries.append(
+                lambda duration: f"max by ({labels}) (max_over_time({series(RSS)}{duration}))"
+            )
+        # RSS leaves out shared memory, such as a database's buffers, which is no page cache.
+        if ACTIVE_FILE in metrics or RSS not in metrics:
+            queries.append(working_set_less(ACTIVE_FILE if ACTIVE_FILE in metrics else CACHE))
+        peaks: dict[ContainerKey, float] = {}
+        for rows in await together(*(self._store.summaries(query, span) for query in queries)):
+            for found, amount in rows:
+                sighting = self._history.pods.get(found.get(self._names.pod, ""))
+                if sighting and (workload := sighting.attribution.workload):
+                    key = ContainerKey(workload, found.get(self._names.container, ""))
+                    peaks[key] = max(amount, peaks.get(key, 0))
+        return peaks
+
+    def _named_like(self, workload: Owner) -> Matcher:
+        """Selects a workload's pods, and perhaps some others, without listing thousands."""
+        shared = commonprefix(self._pods[workload])  # noqa: RUF071 (these are not paths)
+        prefix = Matcher.any_of(self._names.pod, [shared])
+        return prefix._replace(value=f"{prefix.value}.*")
+
+
+def _every(duration: str, step: str) -> str:
+    """Turns a range such as `[3600s]` into a subquery's, `[3600s:1m]`."""
+    return f"{duration[:-1]}:{step}]"

@@ -1,0 +1,59 @@
+"""The compiled reader of a range vector's samples: `[[1700000000.5,"0.25"],...]`."""
+
+import numpy as np
+
+from trimtab.base.compiling import Bytes, compiled, inlined
+from trimtab.base.series import Floats, Ints
+
+_OPEN, _CLOSE, _COMMA, _QUOTE, _POINT, _ZERO = b'[],".0'
+_N, _A = b"Na"
+_MOST_DIGITS = 18  # what an int64 always holds
+_POWERS = 10 ** np.arange(_MOST_DIGITS + 1)
+_SHORTEST_PAIR = len('[0,"0"],')
+
+
+@inlined
+def _decimal(text: Bytes, at: int) -> tuple[int, int, int]:
+    """Its digits as an integer, how many of them follow the point, and where it ends, or -1."""
+    start, point, digits = at, -1, 0
+    while at < len(text):
+        byte = int(np.int64(text[np.uint64(at)]))
+        if _ZERO <= byte <= _ZERO + 9:
+            digits = digits * 10 + (byte - _ZERO)
+        elif byte == _POINT and point < 0:
+            point = at
+        else:
+            break
+        at += 1
+    if not 0 < at - start - (point >= 0) <= _MOST_DIGITS:
+        return 0, 0, -1
+    return digits, at - point - 1 if point >= 0 else 0, at
+
+
+@inlined
+def _follows(text: Bytes, at: int, first: int, second: int) -> bool:
+    return bool(0 <= at < len(text) - 1 and text[at] == first and text[at + 1] == second)
+
+
+@compiled
+def plain_pairs(text: Bytes) -> tuple[Ints, Floats, bool]:
+    """Milliseconds and values, or False unless all are plain decimals or NaN, which is dropped."""
+    most = len(text) // _SHORTEST_PAIR + 1
+    times, values = np.empty(most, np.int64), np.empty(most)
+    count, at, separator = 0, 0, _OPEN
+    while _follows(text, at, separator, _OPEN):
+        seconds, places, at = _decimal(text, at + 2)
+        if not _follows(text, at, _COMMA, _QUOTE) or places > 3:
+            return times, values, False
+        times[count] = seconds * _POWERS[3 - places]
+        start = at + 2
+        digits, places, at = _decimal(text, start)
+        if at >= 0:
+            values[count] = digits / _POWERS[places]
+            count += 1
+        elif _follows(text, start, _N, _A) and _follows(text, start + 1, _A, _N):
+            at = start + 3  # VictoriaMetrics shows staleness markers, which end most series
+        if not _follows(text, at, _QUOTE, _CLOSE):
+            return times, values, False
+        at, separator = at + 2, _COMMA
+    return times[:count], values[:count], at == len(text) - 1

@@ -1,0 +1,154 @@
+"""Reaching a store: by URL, by service proxy or port-forward, or over the cluster's own network."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import aiohttp
+from msgspec import Struct
+from yarl import URL
+
+from trimtab.base.errors import SourceError
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.failures import Secret
+from trimtab.cluster.client.http import Authorizer, Endpoint, Server, Tls
+from trimtab.cluster.client.portforward import forward
+from trimtab.usage.sources.prometheus.discovery import Address, Service, ServicePort
+
+Route = Literal["proxy", "port-forward", "direct"]
+
+
+@dataclass(frozen=True)
+class Login:
+    """What the store itself demands."""
+
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    authorizer: Authorizer | None = field(default=None, repr=False)
+    tls: Tls = field(default_factory=Tls)
+    account: str = ""  # who is asking, without the secret; part of the cache's key
+    tenant: str = ""
+
+    @property
+    def holds_secret(self) -> bool:
+        in_header = any(isinstance(value, Secret) for value in self.headers.values())
+        return bool(self.authorizer or self.tls.cert_file or in_header)
+
+    @property
+    def survives_proxy(self) -> bool:
+        """The service proxy drops `Authorization`, and makes its own TLS connection."""
+        authorized = self.authorizer or any(key.lower() == "authorization" for key in self.headers)
+        return not authorized and self.tls == Tls()
+
+
+@dataclass(frozen=True)
+class ServiceProxy:
+    client: Client
+    address: Address
+    headers: Mapping[str, str]
+
+    def request(
+        self, method: str, path: str, **options: Any
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        namespace, service, port, prefix, scheme = self.address
+        name = f"{'https:' if scheme == 'https' else ''}{service}:{port}"
+        options["headers"] = {**self.headers, **options.get("headers", {})}
+        base = f"/api/v1/namespaces/{namespace}/services/{name}/proxy{prefix}"
+        return self.client.request(method, base + path, **options)
+
+
+async def open_url(stack: AsyncExitStack, url: str, login: Login, **more: Any) -> Server:
+    server = Server(
+        url,
+        tls=login.tls,
+        headers=login.headers,
+        authorize=login.authorizer,
+        renew_on=(401, 403),  # AWS answers 403 to credentials that have expired
+        **more,
+    )
+    return await stack.enter_async_context(server)
+
+
+async def open_route(
+    stack: AsyncExitStack, client: Client, address: Address, route: Route, login: Login
+) -> Endpoint:
+    if route == "proxy":
+        return ServiceProxy(client, address, login.headers)
+    if login.tls != Tls():
+        address = address._replace(scheme="https")
+    elif not login.holds_secret:
+        # As with the service proxy, the API server says where the store is, and no secret is sent.
+        login = replace(login, tls=Tls(insecure=True))
+    name = f"{address.service}.{address.namespace}.svc"
+    service, port = await _service(client, address)
+    if route == "direct":
+        host, number = service.spec.cluster_ip, port.port
+        if host in ("", "None"):
+            pod, number = await _backend(client, service, port)
+            host = pod.status.pod_ip
+        # By address, so that the search domains of a pod's DNS cannot lead anywhere else.
+        url = URL.build(scheme=address.scheme, host=host, port=number, path=address.prefix)
+        login = replace(login, tls=replace(login.tls, server_name=name))
+        return await open_url(stack, str(url), login)
+    pod, number = await _backend(client, service, port)
+    opened = forward(client, address.namespace, pod.metadata.name, number)
+    tunnel = await stack.enter_async_context(opened)
+    base = f"{address.scheme}://{name}:{number}{address.prefix}"
+    return await open_url(stack, base, login, tunnel=tunnel)
+
+
+class _Port(Struct, rename="camel"):
+    container_port: int
+    name: str = ""
+
+
+class _Container(Struct):
+    ports: list[_Port] = []
+
+
+class _Condition(Struct):
+    type: str
+    status: str
+
+
+class _Pod(Struct):
+    class Metadata(Struct, rename="camel"):
+        name: str
+        deletion_timestamp: str | None = None
+
+    class Spec(Struct):
+        containers: list[_Container]
+
+    class Status(Struct, rename={"pod_ip": "podIP"}):
+        conditions: list[_Condition] = []
+        pod_ip: str = ""
+
+    metadata: Metadata
+    spec: Spec
+    status: Status
+
+
+async def _service(client: Client, address: Address) -> tuple[Service, ServicePort]:
+    path = f"/api/v1/namespaces/{address.namespace}/services/{address.service}"
+    service = await client.get(path, Service)
+    for port in service.spec.ports or []:
+        if address.port in (str(port.port), port.name):
+            return service, port
+    raise SourceError(f"the Service has no port {address.port}; check --prometheus")
+
+
+async def _backend(client: Client, service: Service, port: ServicePort) -> tuple[_Pod, int]:
+    """A ready pod behind the Service, and the port on it."""
+    selector = ",".join(f"{key}={value}" for key, value in (service.spec.selector or {}).items())
+    pods: Sequence[_Pod] = ()
+    if selector:
+        path = f"/api/v1/namespaces/{service.metadata.namespace}/pods"
+        pods = await client.list(path, _Pod, label_selector=selector)
+    for pod in pods:
+        named = {p.name: p.container_port for each in pod.spec.containers for p in each.ports}
+        target = port.target_port
+        number = named.get(target) if isinstance(target, str) else target or port.port
+        ready = _Condition("Ready", "True") in pod.status.conditions
+        if number and ready and not pod.metadata.deletion_timestamp:
+            return pod, number
+    raise SourceError("the Service has no ready pod; check it, or give --prometheus URL")

@@ -1,0 +1,104 @@
+"""How series are asked for, and how they come back."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trimtab.base.errors import SourceError
+from trimtab.base.series import NO_READINGS, Readings, Scraped, in_order
+
+Labels = dict[str, str]
+
+_NAME_CHARACTERS = 5000  # in one request, which keeps its URL under 8 KiB
+
+
+class BadReplyError(SourceError):
+    """The store's answer is damaged, partial, or not Prometheus's."""
+
+
+class UnsupportedError(SourceError):
+    """The store cannot answer in this way, but may in another."""
+
+
+class Matcher(NamedTuple):
+    label: str
+    operator: Literal["=", "!=", "=~", "!~"]
+    value: str
+
+    @staticmethod
+    def any_of(label: str, values: Iterable[str]) -> "Matcher":
+        escaped = (re.sub(r"([\\.+*?()|\[\]{}^$])", r"\\\1", value) for value in values)
+        return Matcher(label, "=~", "|".join(escaped))
+
+
+class Selector(NamedTuple):
+    metric: str
+    matchers: tuple[Matcher, ...] = ()
+
+    def __str__(self) -> str:
+        # A JSON string is also a valid PromQL string.
+        terms = (
+            f"{label}{operator}{json.dumps(value, ensure_ascii=False)}"
+            for label, operator, value in self.matchers
+        )
+        return f"{self.metric}{{{','.join(terms)}}}"
+
+
+class Piece(NamedTuple):
+    """Part of a series, left encoded until it is needed, since decoded it is larger."""
+
+    labels: Labels
+    decode: Callable[[], Readings]
+    size: int  # in bytes
+    chunks: NDArray[np.uint8] | None = None  # as remote read sent them, to be decoded with others
+
+
+def name_batches(pods: Iterable[str]) -> Iterator[list[str]]:
+    """Splits the names of pods into lists that each fit one request."""
+    names = sorted(pods)
+    step = max(1, _NAME_CHARACTERS // (max(map(len, names), default=0) + len("%7C")))
+    return (names[at : at + step] for at in range(0, len(names), step))
+
+
+def one_per_instant(readings: Readings) -> Readings:
+    times, values = readings
+    if (times[1:] > times[:-1]).all():
+        return readings
+    times, first = np.unique(times, return_index=True)
+    return Readings(times, values[first])
+
+
+def decoded(pieces: Sequence[Piece]) -> list[Scraped]:
+    """Decodes each piece. Those from remote read take one call together, which frees the GIL."""
+    chunks = [piece.chunks for piece in pieces if piece.chunks is not None]
+    if len(chunks) < max(2, len(pieces)):
+        return [Scraped(piece.labels, piece.decode()) for piece in pieces]
+    from trimtab.usage.sources.prometheus.frames import decode_together  # loads Numba
+
+    return list(map(Scraped, (piece.labels for piece in pieces), decode_together(chunks)))
+
+
+def whole_series(pieces: Sequence[Piece]) -> list[Scraped]:
+    """Decodes the pieces, and joins those that have the same labels."""
+    return joined(decoded(pieces))
+
+
+def joined(parts: list[Scraped]) -> list[Scraped]:
+    """Makes one series of the parts that have the same labels."""
+    if len(parts) <= 1:
+        return parts
+    series: dict[frozenset[tuple[str, str]], list[Scraped]] = {}
+    for part in parts:
+        series.setdefault(frozenset(part.labels.items()), []).append(part)
+    return [
+        own[0]
+        if len(own) == 1
+        else Scraped(
+            own[0].labels, one_per_instant(in_order([p.readings for p in own], NO_READINGS))
+        )
+        for own in series.values()
+    ]

@@ -1,0 +1,33 @@
+"""What `record` keeps: raw samples, and whose pods they came from."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from trimtab.k8s.workloads import Owner
+
+UNKNOWN = -1
+
+
+class Sample(NamedTuple):
+    """Whole numbers, UNKNOWN where the source gave none. The order is part of the stored format."""
+
+    time: int
+    nanocores: int  # the source's own rate, over the last 10 to 60 seconds
+    cpu_microseconds: int  # since the container started
+    memory: int
+    started: int
+
+
+class SeriesKey(NamedTuple):
+    namespace: str
+    pod: str
+    container: str
+
+
+class Tie(NamedTuple):
+    """An object and its owner. A Job's `labels` are kept for --group-jobs-by."""
+
+    namespace: str
+    child: Owner
+    parent: Owner
+    labels: Mapping[str, str] = {}

@@ -1,1 +1,0 @@
-"""`autoscale` and `autoscale tune`."""

@@ -1,0 +1,208 @@
+import random
+
+import numpy as np
+import pytest
+
+import trimtab
+from tests.features.autoscale.stage import Stage
+from tests.support.builders import container, hpa, workload
+from trimtab.base.series import Rates
+from trimtab.base.tasks import run as wait_for
+from trimtab.base.times import DAY, MINUTE, SECOND, Span
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.features.autoscale.logic.advice import Budget, Wishes, advise
+from trimtab.features.autoscale.logic.replay import Demand, Setup, replay
+from trimtab.features.autoscale.readers.disruption import read_budgets
+from trimtab.k8s.autoscaling import Behavior, Metric, Policy, Rules
+from trimtab.k8s.workloads import PodSpec
+from trimtab.sizing.hpa.decision import Situation, decide
+from trimtab.sizing.hpa.observed import Controller, PodState, Sample, Scale, Unmeasured
+from trimtab.sizing.hpa.pacing import Pacer
+from trimtab.usage.profile import SLOT, Load
+from trimtab.usage.profiling.reduce import reduce_usage
+from trimtab.usage.samples import PodUsage
+
+WISHES = Wishes(0.01, MINUTE, Controller(), DAY)
+SLOW = Behavior(
+    Rules((Policy("Pods", 2, 50 * SECOND),), 40 * SECOND),
+    Rules((Policy("Percent", 20, 2 * MINUTE),), 70 * SECOND, tolerance=0.02),
+)
+
+
+def pod_by_pod(demand, setup, first):
+    """Every sync, through the function that is checked against the real controller."""
+    controller, spec = demand.controller, PodSpec((container(f"{setup.request}m -"),))
+    pacer, ready_at = Pacer(setup.autoscaler, controller), [0] * first
+    pacer.wished(-controller.sync, first)
+    for now in range(0, len(demand.millicores) * demand.step, controller.sync):
+        load, ready = demand.millicores[now // demand.step], sum(at <= now for at in ready_at)
+        phases = ["Running" if at <= now else "Pending" for at in ready_at]
+        pods = [PodState(str(n), spec, phase=phase) for n, phase in enumerate(phases)]
+        samples = {str(n): Sample({"app": {"cpu": (load + n) // ready}}, now) for n in range(ready)}
+        seen = Situation(now, Scale(len(pods), len(pods), "app"), pods, samples)
+        count = decide(setup.autoscaler, seen, pacer, controller).replicas
+        pacer.rescaled(now, count - len(pods))
+        ready_at = (ready_at + [now + demand.startup] * count)[:count]
+        yield count, load > min(ready, count) * setup.request, count != len(pods)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_skipping_quiet_syncs_changes_nothing(seed):
+    draw = random.Random(seed)
+    loads = [1400, *(round(1400 * draw.lognormvariate(0, 0.2 + seed % 2)) for _ in range(40))]
+    behavior = [None, Behavior(), SLOW][seed % 3]
+    goal = draw.choice([70, "350m"])
+    (autoscaler,) = hpa("cpu", goal, min_replicas=2, max_replicas=20, behavior=behavior)
+    demand, setup = Demand(loads, SLOT, draw.choice([15, 60, 420]) * SECOND), Setup(500, autoscaler)
+    pods, short, changed = np.array(list(pod_by_pod(demand, setup, 4))).reshape(41, 20, 3).T
+    result = replay(demand, setup)
+    assert result.pods == pytest.approx(pods.mean(0))
+    assert result.overloaded == pytest.approx(short.mean(0))
+    assert result.scalings == changed.sum(0).tolist()
+    assert result.most_pods == pods.max() > 4
+
+
+def test_a_jump_overloads_until_the_new_pods_are_ready():
+    result = replay(Demand([1000, 3000, 3000], SLOT, 50 * SECOND), Setup(1000, hpa("cpu", 50)[0]))
+    assert result.overloaded == [0, 50 / 300, 0]
+
+
+def test_pods_that_start_at_once_still_wait_for_the_next_sync():
+    result = replay(Demand([1000, 16_000], SLOT, 0), Setup(1000, hpa("cpu", 50)[0]))
+    assert result.overloaded == [0, 30 / 300]  # from 2 pods to 4, 8 and 16, a sync apart
+
+
+def loads(cores, pods=4):
+    slots = np.arange(len(cores))
+    return Load(slots, np.array(cores), np.full(len(cores), pods), np.full(len(cores), SLOT), slots)
+
+
+def daily(days, noise, seed=1):
+    steps = np.arange(days * DAY // SLOT)
+    wave = 3 + 2 * np.sin(2 * np.pi * steps * SLOT / DAY)
+    return wave * np.random.default_rng(seed).lognormal(0, noise, len(steps))
+
+
+def tuned(cores, budgets=(), least=4, **wishes):
+    web = workload("2 1Gi", autoscalers=hpa("cpu", 50, min_replicas=least, max_replicas=12))
+    return advise(web, {"app": loads(cores)}, budgets, WISHES._replace(**wishes))
+
+
+def test_the_risk_holds_on_other_days_and_more_risk_reserves_less():
+    careful, lean = (tuned(daily(3, 0.2), risk=risk).proposed for risk in (0.005, 0.05))
+    assert careful.overloaded <= 0.005 < lean.overloaded <= 0.05
+    assert lean.core_hours < careful.core_hours
+    bounds = {"min_replicas": lean.min_replicas, "max_replicas": lean.max_replicas}
+    setup = Setup(round(lean.request * 1000), hpa("cpu", str(lean.target), **bounds)[0])
+    later = Demand((daily(3, 0.2, seed=2) * 1000).astype(int).tolist(), SLOT, MINUTE)
+    assert np.mean(replay(later, setup).overloaded) < 0.06
+    assert lean.max_replicas * lean.request >= 12 * 2
+
+
+def test_bursts_from_idle_are_met_by_replicas_that_wait():
+    proposed = tuned(np.tile([0.001] * 5 + [4], 48)).proposed
+    assert proposed.overloaded <= 0.01
+    assert proposed.min_replicas * proposed.request > 1
+
+
+@pytest.mark.parametrize(
+    ("given", "least"),
+    [
+        ({}, 2),
+        ({"least": 1}, 1),
+        ({"min_replicas": 1}, 1),
+        ({"budgets": None}, 4),
+        ({"budgets": [Budget("b", (), 2)]}, 3),
+        ({"budgets": [Budget("b", (), "75%")], "least": 6}, 4),
+        ({"budgets": [Budget("b", (), "100%")], "least": 6}, 6),
+        ({"budgets": [Budget("b", (), 2)], "min_replicas": 1}, 1),
+    ],
+)
+def test_min_replicas_stays_safe_unless_asked(given, least):
+    assert tuned([0.001] * 288, **given).proposed.min_replicas == least
+
+
+@pytest.mark.lab
+def test_budgets_are_read_from_the_cluster(plane):
+    stage = Stage(plane)
+    for name, rule in {"some": {"minAvailable": "75%"}, "any": {"maxUnavailable": 1}}.items():
+        stage.add("policy/v1", "PodDisruptionBudget", name, {"selector": {}, **rule})
+
+    async def read():
+        async with Client(load_access(plane.kubeconfig, None)) as client:
+            return await read_budgets(client, stage.name)
+
+    assert wait_for(read()) == [Budget("some", (), "75%")]
+
+
+def test_a_sidecar_shares_the_request_by_its_use_and_thin_history_is_refused():
+    web = workload("1 1Gi", container("1 1Gi", "mesh", role="sidecar"), autoscalers=hpa())
+    used = {"app": loads([3.0] * 288), "mesh": loads([1.0] * 288)}
+    proposed = advise(web, used, [], WISHES).proposed
+    assert sum(proposed.requests.values()) == pytest.approx(proposed.request)
+    assert proposed.requests["mesh"] == pytest.approx(proposed.request / 4, abs=0.001)
+    with pytest.raises(Unmeasured, match="has 1h of CPU history"):
+        advise(web, used | {"mesh": loads([1.0] * 12)}, [], WISHES)
+
+
+def said(tuning):
+    return " ".join(note.message for note in tuning.notes)
+
+
+def test_a_rollout_is_no_burst_and_a_missed_scrape_no_lull():
+    def pod(name, start, end):
+        times = np.arange(start, end, 30 * SECOND)
+        return PodUsage(
+            name, cpu=Rates(times, np.ones(len(times)), np.full(len(times), 30 * SECOND))
+        )
+
+    handover = 12 * SLOT + SLOT // 2
+    pods = [pod("old", SLOT // 2, handover), pod("new", handover, 24 * SLOT)]
+    used = {"app": reduce_usage(pods, Span(0, DAY)).load}
+    tuning = advise(workload("2 1Gi", autoscalers=hpa()), used, [], WISHES._replace(min_history=0))
+    assert set(tuning.demand) == {1}
+
+
+def test_a_container_target_pays_for_the_rest_of_each_pod():
+    web = workload("2 1Gi", container("4 1Gi", "mesh"), autoscalers=hpa("cpu", 50, "app"))
+    tuning = advise(web, {"app": loads(daily(1, 0))}, [], WISHES)
+    for each in (tuning.current, tuning.proposed):
+        assert each.core_hours == pytest.approx(24 * each.mean_pods * (each.request + 4), rel=0.01)
+    assert tuning.proposed.mean_pods < tuning.current.mean_pods
+
+
+def test_a_larger_request_comes_first_and_other_metrics_keep_their_room():
+    queue = Metric("queue", "AverageValue", 10_000, "External")
+    scaled = hpa("cpu", 50, None, queue, min_replicas=0, max_replicas=40)
+    used = {"app": loads([0.0] * 144 + [1.0] * 144)}
+    web = workload("500m 1Gi 1 -", autoscalers=scaled)
+    tuning = advise(web, used, [], WISHES._replace(min_request=2))
+    assert (tuning.proposed.request, tuning.proposed.max_replicas) == (2, 40)
+    assert "Raise the CPU limit" in said(tuning)
+    assert "the request first" in said(tuning)
+
+
+def test_what_else_a_new_request_touches_is_told():
+    second = Metric("cpu", "Utilization", 70, "ContainerResource", "app")
+    mesh = container("1 1Gi", "mesh", injected=True)
+    web = workload("2 1Gi", mesh, autoscalers=hpa("cpu", 50, None, second))
+    words = said(advise(web, dict.fromkeys(("app", "mesh"), loads([1.0] * 288)), [], WISHES))
+    assert "CPU of container app is a share of the request too" in words
+    assert "mesh is injected" in words
+    assert "the target and bounds first" in words
+
+
+def test_the_demo_shows_both_settings_and_says_that_the_replay_is_coarse(run):
+    text = run("autoscale", "tune", "--demo", "--history", "2d").out
+    for expected in (
+        "fewer core-hours",
+        "Time overloaded",
+        "Scalings",
+        "PROPOSED CPU",
+        "░",
+        "coarser",
+    ):
+        assert expected in text
+    (tuning,) = trimtab.tune(demo=True, history="2d").autoscalers
+    assert f"{tuning.proposed.core_hours:,.1f}" in text

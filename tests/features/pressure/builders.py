@@ -1,0 +1,64 @@
+"""Nodes, pods and readings, and the pure decisions about them."""
+
+from trimtab.base.documents import parse_documents
+from trimtab.cluster.guard.plan import Ref
+from trimtab.features.pressure.logic.configuration import parse_configurations, settings_for
+from trimtab.features.pressure.logic.disks import judge
+from trimtab.features.pressure.logic.thresholds import parse_threshold
+from trimtab.features.pressure.logic.victims import QOS, choose
+from trimtab.features.pressure.model import Settings, Tenant
+from trimtab.usage.live.model import ContainerSample, Disk, NodeSample, PodSample
+
+GI, NOW = 2**30, 1_800_000_000_000
+RECLAIMED, SYSTEM = {QOS: "reclaimed_cores"}, {QOS: "system_cores"}
+
+
+def settings(min_free="10%", **more):
+    given = {"min_free": min_free, **more}
+    return Settings(
+        **{k: parse_threshold(v) if isinstance(v, str) else v for k, v in given.items()}
+    )
+
+
+def configuration(fields, spec="", eviction=""):
+    lines = "".join(f"        {key}: {value}\n" for key, value in fields.items())
+    return (
+        "apiVersion: config.katalyst.kubewharf.io/v1alpha1\nkind: AdminQoSConfiguration\n"
+        f"spec:\n  {spec}\n  config:\n    evictionConfig:\n      {eviction}\n"
+        f"      rootfsPressureEvictionConfig:\n{lines}"
+    )
+
+
+def configured(text, labels=None, flags=None):
+    found = parse_configurations(parse_documents(text, "the file"))
+    return settings_for(labels or {}, flags or Settings(), found)
+
+
+def pod(name, used=None, inodes=None, time=NOW, **more):
+    layer = Disk(time, used_bytes=used, inodes_used=inodes)
+    return PodSample("shop", name, (ContainerSample("app", rootfs=layer),), name, **more)
+
+
+def sample(*pods, free=GI, size=100 * GI, inodes_free=900, inodes=1000, time=NOW, **more):
+    disk = Disk(time, more.pop("stored", None), free, size, None, inodes_free, inodes)
+    return NodeSample("one", pods=pods, image_fs=disk, **more)
+
+
+def tenants(reading, **special):
+    return {
+        p.uid: Tenant(
+            ref=Ref("v1", "Pod", "pods", p.namespace, p.name, p.uid), **special.get(p.name, {})
+        )
+        for p in reading.pods
+    }
+
+
+def choice(reading, given=None, refused=None, **special):
+    given = given or settings()
+    node = judge(reading, given, NOW)
+    assert node.verdict == "pressure"
+    return choose(node, tenants(reading, **special), given, refused or {})
+
+
+def names(evictions):
+    return [each.pod for each in evictions]

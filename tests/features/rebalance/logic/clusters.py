@@ -1,0 +1,71 @@
+"""Small clusters, written in shares of a node that has 10 cores and 10 GiB."""
+
+from trimtab.base.resources import GI, Amounts
+from trimtab.features.rebalance.logic.planner import plan
+from trimtab.features.rebalance.model.planning import Cluster, Goal, Host
+from trimtab.k8s.scheduling.interpod import ZONE
+from trimtab.k8s.scheduling.model import PodTerm, Resident, Rules
+from trimtab.k8s.snapshot import Node
+from trimtab.k8s.workloads import HOSTNAME, Requirement
+
+LIMITS = {"cpu": 0.7, "memory": 0.7}
+
+
+def node(name, zone="a", labels=(), slots=110, other=(), **fields):
+    labels = {HOSTNAME: name, **({ZONE: zone} if zone else {}), **dict(labels)}
+    other = {"pods": slots, **dict(other)}
+    return Node(name, Amounts(10, 10 * GI), labels, other_allocatable=other, **fields)
+
+
+def pod(name, on, cpu, memory=0.01, asks=None, app=None, rules=(), **fields):
+    """It asks for what it uses, or for the share `asks` of both resources."""
+    asked = (cpu, memory) if asks is None else (asks, asks)
+    defaults = {
+        "namespace": "shop",
+        "requests": {"cpu": asked[0] * 10, "memory": asked[1] * 10 * GI},
+        "usage": Amounts(cpu * 10, memory * 10 * GI),
+        "labels": {"app": app or name},
+    }
+    return Resident(name=name, node=on, rules=Rules(**dict(rules)), **defaults | fields)
+
+
+def fixed(on, cpu, memory=0.01, **fields):
+    """Load that cannot move."""
+    return pod(f"fixed-{on}", on, cpu, memory, stays_with_node=True, **fields)
+
+
+def cluster(nodes, *pods, budgets=()):
+    """A node uses what its pods use. A Host is taken as it is."""
+
+    def host(each):
+        if isinstance(each, Host):
+            return each
+        each = node(each) if isinstance(each, str) else each
+        usages = [one.usage for one in pods if one.node == each.name]
+        return Host(each, Amounts.of(lambda resource: sum(u[resource] or 0 for u in usages)))
+
+    return Cluster(tuple(map(host, nodes)), pods, dict(budgets))
+
+
+def goal(**fields):
+    return Goal(**{"low": LIMITS, "high": LIMITS} | fields)
+
+
+def planned(nodes, *pods, budgets=(), **fields):
+    return plan(cluster(nodes, *pods, budgets=budgets), goal(**fields))
+
+
+def moves(balance):
+    return [(move.pod, move.destination) for move in balance.moves]
+
+
+def why(balance, name):
+    return next(stay.why for stay in balance.stays if stay.pod == name)
+
+
+def having(key, *values):
+    return (Requirement(key, "In", values),)
+
+
+def term(app, key=HOSTNAME, namespaces=("shop",)):
+    return PodTerm(having("app", app), key, namespaces)

@@ -1,0 +1,174 @@
+"""Which pods may go, from the JSON of a pod; and what earlier moves forbid."""
+
+import msgspec
+import pytest
+
+from trimtab.base.resources import MI, Amounts
+from trimtab.base.times import DAY, HOUR, MINUTE
+from trimtab.cluster.guard.model import PastMove
+from trimtab.features.rebalance.logic.evictable import Candidate, why_held
+from trimtab.features.rebalance.logic.recent import back_offs, settled_at, worth_keeping
+from trimtab.features.rebalance.model.report import DEFAULT_PROTECTIONS, EXTRA_PROTECTIONS, Evictor
+from trimtab.features.rebalance.readers import objects
+from trimtab.features.rebalance.readers.references import Claim, Surroundings
+from trimtab.features.rebalance.readers.templates import shape_of
+from trimtab.k8s.scheduling.model import HostPort, PodTerm, Spread
+from trimtab.k8s.workloads import NODE_NAME, Requirement
+
+EVICT = {"descheduler.alpha.kubernetes.io/evict": ""}
+RELUCTANT = {"descheduler.alpha.kubernetes.io/prefer-no-eviction": ""}
+MIRROR = {"kubernetes.io/config.mirror": "x"}
+WEB = (Requirement("app", "In", ("web",)),)
+OTHER = (Requirement("app", "In", ("other",)),)
+NONE = Evictor(protections=frozenset())
+FAST = Evictor(protections=frozenset({"PodsWithPVC"}), storage_classes=frozenset({"fast"}))
+
+
+def shape(kind="ReplicaSet", annotations=None, budgets=(), **spec):
+    owners = [{"apiVersion": "apps/v1", "kind": kind, "name": "o", "uid": "u", "controller": True}]
+    metadata = {"namespace": "shop", "labels": {"app": "web"}, "annotations": annotations}
+    metadata["ownerReferences"] = owners if kind else None
+    pod = {"metadata": metadata, "spec": {"containers": [{"name": "app"}], **spec}}
+    around = Surroundings(None)
+    around.namespace_labels = {"shop": {"app": "web"}, "lab": {}}
+    around.budgets["shop"] = {f"shop/{number}": each for number, each in enumerate(budgets)}
+    around.claims = {("shop", name): Claim(name or None, ((),)) for name in ("fast", "slow", "")}
+    return shape_of(msgspec.convert(pod, objects.Pod), around, None)
+
+
+def held(evictor=None, ready=2, age=HOUR, terminating=False, **pod):
+    found = shape(**pod)
+    resident = msgspec.structs.replace(found.resident, terminating=terminating)
+    note = why_held(Candidate(resident, found.traits, ready, age, {}), evictor or Evictor())
+    return note and note.code
+
+
+def claim(name):
+    return [{"persistentVolumeClaim": {"claimName": name}}]
+
+
+def also(name):
+    assert name in EXTRA_PROTECTIONS
+    return Evictor(protections=DEFAULT_PROTECTIONS | {name})
+
+
+# Each is held for this reason, and freed by the `evict` annotation and by the last setting.
+@pytest.mark.parametrize(
+    ("code", "pod", "lifted"),
+    [
+        ("bare", {"kind": None, "evictor": NONE}, {"kind": "StatefulSet"}),
+        ("priority", {"priority": 2_000_000_000}, {"evictor": NONE}),
+        ("priority", {"priority": 5, "evictor": Evictor(priority_threshold=5)}, {"priority": 4}),
+        ("local-storage", {"volumes": [{"emptyDir": {}}]}, {"evictor": NONE}),
+        ("local-storage", {"volumes": [{"hostPath": {"path": "/"}}]}, {"evictor": NONE}),
+        ("daemon", {"kind": "DaemonSet"}, {"evictor": NONE}),
+        ("job", {"kind": "Job", "evictor": Evictor(spares_jobs=True)}, {"evictor": None}),
+        (
+            "volume-claim",
+            {"volumes": claim("slow"), "evictor": also("PodsWithPVC")},
+            {"evictor": None},
+        ),
+        ("volume-claim", {"volumes": claim("fast"), "evictor": FAST}, {"volumes": claim("slow")}),
+        ("volume-claim", {"volumes": claim(""), "evictor": FAST}, {"volumes": []}),
+        ("no-budget", {"budgets": [OTHER], "evictor": also("PodsWithoutPDB")}, {"budgets": [()]}),
+        (
+            "resource-claim",
+            {"resourceClaims": [{}], "evictor": also("PodsWithResourceClaims")},
+            {"evictor": None},
+        ),
+        ("not-selected", {"evictor": Evictor(selector=OTHER)}, {"evictor": Evictor(selector=WEB)}),
+        ("few-replicas", {"ready": 1}, {"evictor": Evictor(min_replicas=1)}),
+        ("young", {"age": 9, "evictor": Evictor(min_age=10)}, {"age": 10}),
+        ("young", {"age": None, "evictor": Evictor(min_age=0)}, {"evictor": None}),
+        (
+            "prefers-to-stay",
+            {"annotations": RELUCTANT, "evictor": Evictor(obeys_preference=True)},
+            {"evictor": None},
+        ),
+    ],
+)
+def test_each_protection_holds_a_pod_until_it_is_lifted(code, pod, lifted):
+    assert held(**pod) == code
+    assert held(**pod | lifted) is None
+    assert held(**pod | {"annotations": EVICT | pod.get("annotations", {})}) is None
+
+
+@pytest.mark.parametrize(
+    ("code", "pod"),
+    [
+        ("static", {"annotations": MIRROR}),
+        ("static", {"annotations": {"kubernetes.io/config.source": "file"}}),
+        ("terminating", {"terminating": True}),
+        ("not-selected", {"evictor": Evictor(excluded=frozenset({"shop"}))}),
+        ("not-selected", {"evictor": Evictor(namespaces=frozenset({"lab"}))}),
+        ("not-selected", {"evictor": Evictor(namespace_selector=WEB)}),
+        ("not-selected", {"evictor": Evictor(must_request=frozenset({"cpu"}))}),
+        ("not-selected", {"evictor": Evictor(only=OTHER)}),
+        ("opted-out", {"annotations": {"trimtab.dev/opt-out": "true"}}),
+        ("do-not-disrupt", {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}),
+        ("budget", {"budgets": [WEB, ()]}),
+        ("other-scheduler", {"schedulerName": "volcano"}),
+        ("unknown-volume", {"volumes": claim("missing")}),
+    ],
+)
+def test_the_evict_annotation_does_not_free_these(code, pod):
+    assert held(**pod | {"annotations": EVICT | pod.get("annotations", {})}) == code
+
+
+def test_the_priority_threshold_outlives_the_protection_of_critical_pods():
+    evictor = Evictor(protections=frozenset(), priority_threshold=100)
+    assert (held(evictor, priority=100), held(evictor)) == ("priority", None)
+
+
+def test_a_pods_rules_are_read_as_the_scheduler_reads_them():
+    selector = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "zone"}
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    preferred = "preferredDuringSchedulingIgnoredDuringExecution"
+    named = {"matchFields": [{"key": NODE_NAME, "operator": "In", "values": ["a"]}]}
+    chosen = selector | {"namespaces": ["x"], "namespaceSelector": selector["labelSelector"]}
+    ports = [{"hostPort": 80, "hostIP": "0.0.0.0"}, {"hostPort": 81, "hostIP": "10.0.0.1"}, {}]
+    pod = shape(
+        containers=[
+            {"name": "a", "ports": ports},
+            {"name": "b", "resources": {"requests": {"cpu": "1"}}},
+        ],
+        nodeSelector={"app": "web"},
+        affinity={
+            "nodeAffinity": {required: {"nodeSelectorTerms": [named]}},
+            "podAffinity": {required: [selector, chosen, {"topologyKey": "zone"}]},
+            "podAntiAffinity": {
+                preferred: [{"weight": 7, "podAffinityTerm": selector | {"namespaceSelector": {}}}]
+            },
+        },
+        topologySpreadConstraints=[
+            selector
+            | {"labelSelector": {}, "matchLabelKeys": ["app"], "maxSkew": 2}
+            | {"whenUnsatisfiable": "DoNotSchedule"}
+        ],
+    ).resident
+    assert (pod.requests, pod.assumed) == ({"cpu": 1}, Amounts(0.1, 400 * MI))
+    assert pod.rules.node_terms == ((*WEB, Requirement(NODE_NAME, "In", ("a",))),)
+    assert pod.rules.host_ports == (HostPort(80), HostPort(81, "TCP", "10.0.0.1"))
+    assert [each.namespaces for each in pod.rules.affinity] == [("shop",), ("shop", "x")]
+    assert pod.rules.preferred_pods == ((-7, PodTerm(WEB, "zone", None)),)
+    assert pod.rules.spreads == (Spread(WEB, "zone", 2),)
+
+
+def past(time, failed=True):
+    return PastMove(
+        id="", time=time, owner="u", node="a", destination="b", over=time, failed=failed
+    )
+
+
+def test_a_back_off_doubles_with_each_failure_up_to_a_day():
+    for failures, length in ((1, 30 * MINUTE), (2, HOUR), (20, DAY)):
+        moves = [past(0)] * failures
+        assert back_offs(moves, length - 1).keys() == {"u", "a"}
+        assert back_offs(moves, length) == {}
+    assert back_offs([past(0, failed=False)], 1) == {}
+
+
+def test_both_nodes_of_a_move_settle_and_old_moves_are_forgotten():
+    assert settled_at([past(9), past(5)], 10) == {"a": 19, "b": 19}
+    assert worth_keeping([past(0), past(0, failed=False)], DAY) == (past(0),)
+    assert worth_keeping([past(0)], 3 * DAY) == ()

@@ -1,0 +1,156 @@
+"""The operator itself, on a real API server and Prometheus. The tests play the kubelet."""
+
+import json
+import time
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+
+from tests.cli.conftest import run  # noqa: F401 (a fixture)
+from tests.cluster.snapshot.objects import install_crd
+from tests.features.apply.shop import READY, Shop, said, url
+from tests.operator.conftest import OURS, cluster  # noqa: F401 (a fixture)
+from tests.operator.replicas import Replica, eventually
+from tests.support import history
+from trimtab.base.times import HOUR, SECOND, format_time
+from trimtab.k8s.crds.automation import SIZED_ANNOTATION
+from trimtab.k8s.crds.drift import published
+from trimtab.k8s.crds.recommendations import RecommendationObject
+from trimtab.operator.automation.reconciler import Pilot
+
+pytestmark = pytest.mark.lab
+
+NAMES = ("steady", "killed", "hurt", "starting", "rival")
+
+
+@pytest.fixture(scope="module")
+def scene(cluster, _servers, tmp_path_factory):  # noqa: F811
+    """Deployments of one pod that uses 200m and 100Mi, each sized once."""
+    folder = tmp_path_factory.mktemp("automation")
+    shop = Shop(_servers.ApiServer(cluster.api, cluster.servers.root), None, folder)
+    approval = {"api-approved.kubernetes.io": "unapproved, test only"}
+    install_crd(shop.api, "autoscaling.k8s.io/v1", "VerticalPodAutoscaler", approval)
+    now = int(time.time()) * SECOND
+    times, series, pods = history.scrapes(now - 3 * HOUR, now - 10 * SECOND), [], {}
+    for name in NAMES:
+        _, pods[name] = shop.deploy("1 1Gi - 1Gi", name=name)
+        pod = pods[name]["metadata"]["name"]
+        series += history.container(shop.name, pod, times, cores=0.2, memory=100 * history.MI)
+    target = {"targetRef": {"kind": "Deployment", "name": "rival"}}
+    shop.add("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "rival", target)
+    cluster.cluster_policy()
+
+    def status(name):
+        return (cluster.advice(shop.name, name) or {}).get("automation", {})
+
+    def policy(**spec):
+        cluster._put(f"{OURS}/namespaces/{shop.name}/policies", "Policy", "own", spec)
+
+    policy(mode="InPlace")
+
+    scene = SimpleNamespace(shop=shop, pods=pods, status=status, policy=policy)
+    with _servers.prometheus_with(series) as prometheus:
+        flags = f"--prometheus={prometheus.url}", "--allow=automation", "--interval=1h"
+        scene.operator = Replica(cluster, folder / "replica", *flags)
+        try:
+            for name in NAMES[:4]:
+                eventually(lambda name=name: not shop.sizes(pods[name]).startswith("1 1Gi"))
+            yield scene
+        finally:
+            scene.operator.close()
+
+
+def crashed(reason, restarts):
+    ended = {"reason": reason, "exitCode": 137}
+    ended["finishedAt"] = format_time(int(time.time()) * SECOND)
+    container = {"name": "app", "image": "none", "imageID": "", "ready": False}
+    container |= {"restartCount": restarts, "lastState": {"terminated": ended}}
+    container["state"] = {"waiting": {"reason": "CrashLoopBackOff"}}
+    return {"conditions": [{"type": "Ready", "status": "False"}], "containerStatuses": [container]}
+
+
+def test_pods_are_resized_and_templates_and_undo_records_are_left_alone(scene, cluster):  # noqa: F811
+    shop, pod = scene.shop, scene.pods["steady"]
+    cores = scene.status("steady")["containers"][0]["running"]["requests"]["cpu"]
+    assert 0.2 <= cores < 0.4 and shop.sizes(pod).startswith(f"{round(cores * 1000)}m ")
+    assert shop.sizes(pod).endswith("- 1Gi")
+    eventually(lambda: scene.status("steady")["saved"]["cpu"] == round(1 - cores, 3))
+    assert "1 1Gi" in shop.sizes(shop.get(_deployment(shop, "steady")))
+    kept = cluster.find("/api/v1/configmaps?labelSelector=trimtab.dev/state")["items"]
+    assert [each["metadata"]["name"] for each in kept] == ["trimtab-ledger"]
+    eventually(lambda: scene.operator.metric("automation_saved_cpu_cores") > 2.4)
+
+
+def test_it_stands_back_from_a_vpa(scene):
+    eventually(lambda: scene.status("rival").get("standsBack", {}).get("code") == "vpa")
+    assert scene.shop.sizes(scene.pods["rival"]) == "1 1Gi - 1Gi"
+
+
+def test_apply_warns_of_automation(scene, run, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("KUBECONFIG", str(scene.operator.proxy.kubeconfig))
+    scene.shop.run = run
+    scene.shop.want({"steady": "250m 1Gi - 1Gi", "rival": "250m 1Gi - 1Gi"})
+    assert said(scene.shop.roll("--dry-run")).count("A Policy automates it") == 1
+
+
+def test_a_new_hpa_finds_its_pods_back_at_the_templates_request(scene):
+    scene.shop.hpa("steady")
+    eventually(lambda: scene.shop.sizes(scene.pods["steady"]).startswith("1 "))
+
+
+def test_start_up_cpu_goes_back_on_readiness_within_the_cool_down(scene):
+    shop = scene.shop
+    settled = shop.sizes(scene.pods["starting"])
+    pod = shop.spawn(_deployment(shop, "starting"), "new", {"conditions": []})
+    given = {"version": 1, "containers": {"app": {"original": {}, "startupCpu": 1}}}
+    shop.api.patch(url(pod), {"metadata": {"annotations": {SIZED_ANNOTATION: json.dumps(given)}}})
+    shop.status(pod, READY)
+    eventually(lambda: shop.sizes(pod) == settled)
+    assert scene.operator.metric(
+        "automation_steps_total", action="resize", haste="give-back", outcome="done"
+    )
+
+
+def test_a_change_that_hurts_is_rolled_back(scene):
+    pod = scene.pods["hurt"]
+    scene.shop.status(pod, crashed("Error", 2))
+    eventually(lambda: scene.shop.sizes(pod) == "1 1Gi - 1Gi")
+    assert scene.status("hurt")["counts"] == {"rollbacks": 1}
+
+
+def test_a_kill_is_answered_once_and_past_the_caps(scene, cluster):  # noqa: F811
+    shop, pod = scene.shop, scene.pods["killed"]
+    cluster.cluster_policy(guard={"maxResizes": 1})
+    time.sleep(1)  # a kill is dated to the second, and this one must follow the last pass
+    shop.status(pod, crashed("OOMKilled", 1))
+    eventually(lambda: shop.sizes(pod).endswith("1229Mi - 1229Mi"))
+    eventually(
+        lambda: cluster.advice(shop.name, "killed")["containers"][0]["usage"].get("oomKills")
+    )
+    new = shop.spawn(_deployment(shop, "killed"), "new")
+    eventually(lambda: shop.sizes(new).endswith("1229Mi - 1229Mi"))
+    assert shop.sizes(pod).endswith("1229Mi - 1229Mi")
+    assert scene.status("killed")["counts"]["oomKills"] == 1
+    eventually(lambda: scene.operator.metric("automated_workloads", state="InPlace") == 4)
+
+
+def test_a_new_leader_reads_the_state_as_the_server_has_it(scene, cluster):  # noqa: F811
+    path = f"{OURS}/namespaces/{scene.shop.name}/recommendations/deployment-killed"
+    found = msgspec.json.decode(cluster.api.client.get(path).content, type=RecommendationObject)
+    assert Pilot(None, published(found), None).status.containers[0].killed.size == 2**30
+
+
+def test_an_invalid_policy_stops_it_and_turning_it_off_leaves_the_pods(scene):
+    before = {name: scene.shop.sizes(pod) for name, pod in scene.pods.items()}
+    scene.policy(mode="InPlace", automation={"timeZone": "Europe/Atlantis"})
+    eventually(lambda: scene.status("killed").get("standsBack", {}).get("code") == "invalid-policy")
+    assert scene.status("killed")["containers"][0]["killed"]["raises"] == 1
+    scene.policy(mode="Recommend")
+    eventually(lambda: not any(map(scene.status, NAMES)))
+    assert before == {name: scene.shop.sizes(pod) for name, pod in scene.pods.items()}
+
+
+def _deployment(shop, name):
+    metadata = {"namespace": shop.name, "name": name}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata}

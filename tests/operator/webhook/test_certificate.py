@@ -1,0 +1,121 @@
+"""The Secret and the caBundle: shared, mended and renewed."""
+
+import json
+import ssl
+import subprocess
+import time
+from base64 import b64decode, b64encode
+
+import pytest
+
+from benchmarks.fleet.servers import free_ports, program
+from tests.operator.webhook.site import CONFIGURATION, NAME, NEW_POD, SECRET, eventually
+from trimtab.base.times import DAY, HOUR, SECOND
+from trimtab.cluster.guard.registration import KEYS
+from trimtab.operator.webhook import keys
+
+HOST = "127.0.0.1"
+NOW = 1_800_000_000_000
+
+
+def stored(site):
+    return keys.decode(b64decode(site.send("GET", SECRET).get("data", {}).get(KEYS, "")))
+
+
+def trusted(site):
+    address = site.send("GET", CONFIGURATION)["webhooks"][0]["clientConfig"]
+    return b64decode(address.get("caBundle", ""))
+
+
+def shown(process):
+    return ssl.get_server_certificate((HOST, process.tls_port)).encode()
+
+
+def store(site, content):
+    site.api.patch(SECRET, {"data": {KEYS: content and b64encode(content).decode()}})
+
+
+def test_through_three_years_what_is_shown_was_already_trusted_a_day_before():
+    pairs, trusted_before, seen = [], None, set()
+    for now in range(NOW, NOW + 3 * 365 * DAY, DAY):
+        pairs = keys.to_keep(pairs, [], HOST, now)
+        pair = keys.to_show(pairs, now)
+        assert pair in (trusted_before or pairs) and pair.expires - now > 30 * DAY
+        assert len(pairs) <= 2
+        trusted_before = pairs
+        seen.add(pair)
+    assert len(seen) == 4
+
+
+@pytest.mark.parametrize(
+    ("host", "made"), [("other.svc", NOW), (HOST, NOW - 400 * DAY), (HOST, NOW + 2 * HOUR)]
+)
+def test_a_certificate_for_another_name_or_time_is_replaced(host, made):
+    unfit = keys.issue(host, made)
+    (pair,) = keys.to_keep([unfit], [unfit], HOST, NOW)
+    assert pair != unfit and pair.serves(HOST, NOW)
+
+
+def test_keys_that_are_damaged_or_do_not_belong_together_are_not_read():
+    one, other = keys.issue(HOST, NOW), keys.issue(HOST, NOW)
+    mixed = keys.bundle([one]).decode() + other.pem[len(keys.bundle([other])) :]
+    good = keys.encode([one])
+    assert keys.decode(good) == [one] and "KEY" not in repr(one)
+    for damaged in (b"", b"\xff", b"[1]", good[:-30] + b'"]', good.replace(b"PRIVATE", b"OTHER")):
+        assert keys.decode(damaged) == []
+    assert keys.decode(json.dumps([mixed]).encode()) == []
+
+
+@pytest.mark.lab
+def test_a_damaged_secret_and_a_lost_bundle_are_mended_with_the_same_certificate(site, tenant):
+    workload, pairs = tenant.sized_workload(), stored(site)
+    for damage in (b"not keys", None):
+        store(site, damage)
+        eventually(lambda: stored(site), pairs)
+    site.send("PUT", CONFIGURATION, site.configuration | _version(site))  # as a forced upgrade does
+    eventually(lambda: trusted(site), keys.bundle(pairs))
+    eventually(lambda: tenant.size(workload), NEW_POD)
+
+
+def _version(site):
+    return {"metadata": site.send("GET", CONFIGURATION)["metadata"]}
+
+
+@pytest.mark.lab
+def test_its_account_can_change_nothing_but_the_bundle_and_read_no_other_secret(site):
+    def attempt(*words):
+        argv = [program("kubectl"), f"--kubeconfig={site.kubeconfig}", *words]
+        return subprocess.run(argv, capture_output=True, text=True, check=False).stderr
+
+    widened = '[{"op":"add","path":"/webhooks/0/rules/0/resources/-","value":"secrets"}]'
+    patch = ("patch", "mutatingwebhookconfiguration", f"zz-{NAME}", "--type=json", "-p", widened)
+    eventually(lambda: "sets only its caBundle" in attempt(*patch, "--dry-run=server"))
+    assert "forbidden" in attempt("get", "--raw", SECRET.removesuffix(f"/{NAME}"))
+
+
+@pytest.mark.lab
+def test_two_replicas_renew_one_certificate_and_no_pod_goes_unsized(site, tenant):
+    second = site.start(free_ports(2))
+    workload, (first,) = tenant.sized_workload(), stored(site)
+    eventually(lambda: second.status("/readyz"), 200)
+    assert shown(second) == shown(site.webhook) == keys.bundle([first])
+
+    brief = keys.issue(HOST, int(time.time() * SECOND), 5 * SECOND)
+    store(site, keys.encode([brief]))
+    eventually(lambda: len(stored(site)), 2)
+    pairs = stored(site)
+    eventually(lambda: trusted(site), keys.bundle(pairs))
+    eventually(lambda: tenant.size(workload), NEW_POD)
+    certificates = set()
+    while time.time() * SECOND < brief.expires + SECOND / 2:
+        assert tenant.size(workload) == NEW_POD
+        certificates.add(shown(site.webhook))
+        time.sleep(0.1)
+    assert pairs[0] == brief and stored(site)[-1] == pairs[1]
+    assert shown(second) == shown(site.webhook) == keys.bundle(pairs[1:])
+    assert certificates <= {keys.bundle([each]) for each in pairs}
+    assert second.stop() == 0
+    for process in (second, site.webhook):
+        log = process.log.read_text()
+        assert not any(line in log for pair in pairs for line in pair.pem.splitlines()[1:3])
+        assert "PRIVATE" not in log

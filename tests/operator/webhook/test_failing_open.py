@@ -1,0 +1,171 @@
+"""With the webhook down, slow, distrusted or behind, a pod is what it would be without it."""
+
+import json
+import os
+import signal
+import socket
+import ssl
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+from benchmarks.fleet.api import ApiError
+from benchmarks.fleet.servers import free_ports
+from tests.operator.webhook.site import (
+    CONFIGURATION,
+    NAME,
+    NEW_POD,
+    TEMPLATE,
+    container,
+    eventually,
+    reference,
+)
+from trimtab.operator.logs import MOST_WAITING_LINES
+from trimtab.operator.webhook import keys
+from trimtab.operator.webhook.server import MOST_BODY_BYTES
+
+pytestmark = pytest.mark.lab
+
+
+def assert_created_as_before(tenant, workload):
+    pod, plain = tenant.pod(workload, dry_run=False), tenant.pod(workload, owned=False)
+    assert pod["spec"] == plain["spec"]
+    assert "annotations" not in pod["metadata"]
+
+
+def reconfigure(site, seconds=30, **address):
+    hooks = [{"name": "size.trimtab.dev", "clientConfig": address, "timeoutSeconds": seconds}]
+    site.api.patch(CONFIGURATION, {"webhooks": hooks})
+
+
+def test_down(site, tenant):
+    workload = tenant.sized_workload()
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        reconfigure(site, url=f"https://127.0.0.1:{closed.getsockname()[1]}/size")
+        try:
+            eventually(lambda: tenant.size(workload), TEMPLATE)
+            assert_created_as_before(tenant, workload)
+        finally:
+            reconfigure(site, **site.configuration["webhooks"][0]["clientConfig"])
+    eventually(lambda: tenant.size(workload), NEW_POD)
+
+
+def test_slow(site, tenant):
+    workload = tenant.sized_workload()
+    reconfigure(site, seconds=1)
+    plain = tenant.pod(workload, owned=False)
+    site.webhook.child.send_signal(signal.SIGSTOP)
+    try:
+        pod = tenant.pod(workload, dry_run=False)
+    finally:
+        site.webhook.child.send_signal(signal.SIGCONT)
+        reconfigure(site)
+    assert pod["spec"] == plain["spec"] and "annotations" not in pod["metadata"]
+    eventually(lambda: tenant.size(workload), NEW_POD)
+
+
+def test_holding_a_certificate_that_is_not_trusted_until_it_may_mend_that(site, tenant):
+    workload = tenant.sized_workload()
+    path = f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{NAME}"
+    rules = site.send("GET", path)["rules"]
+    lesser = [r | {"verbs": [v for v in r["verbs"] if v != "patch"]} for r in rules]
+    site.api.patch(path, {"rules": lesser})
+    try:
+        stranger = b64encode(keys.bundle([keys.issue("127.0.0.1", 1_700_000_000_000)])).decode()
+
+        def is_stuck():
+            reconfigure(site, caBundle=stranger)
+            return "certificate-failing" in site.webhook.log.read_text()
+
+        eventually(is_stuck)
+        eventually(lambda: tenant.size(workload), TEMPLATE)
+        assert_created_as_before(tenant, workload)
+    finally:
+        site.api.patch(path, {"rules": rules})
+    site.api.patch(CONFIGURATION, {"metadata": {"labels": {"wake": "up"}}})
+    eventually(lambda: tenant.size(workload), NEW_POD)
+
+
+def test_with_a_watch_that_fails(site, tenant):
+    workload = tenant.sized_workload()
+    path = f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{NAME}"
+    rules = site.send("GET", path)["rules"]
+    site.api.patch(path, {"rules": [r for r in rules if "rollouts" not in r["resources"]]})
+    try:
+        # A change to a definition ends the watches of its kind.
+        definition = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/rollouts.argoproj.io"
+        item = site.send("GET", definition)
+        item["spec"]["names"]["shortNames"] = ["ro"]
+        site.send("PUT", definition, item)
+        eventually(lambda: site.webhook.metric("watches_fresh"), 0)
+        assert_created_as_before(tenant, workload)
+        assert site.webhook.status("/healthz") == site.webhook.status("/readyz") == 200
+    finally:
+        site.api.patch(path, {"rules": rules})
+    eventually(lambda: tenant.size(workload), NEW_POD)
+
+
+def test_a_pod_that_is_wrong_gets_the_servers_own_answer(tenant):
+    workload = tenant.sized_workload()
+    with pytest.raises(ApiError, match=r"spec.containers\[1\].name: Duplicate"):
+        tenant.pod(workload, spec={"containers": [container(), container()]})
+    for note in ("{", '{"version":1,"containers":{"app":{"original":{"limits":7}}}}'):
+        assert tenant.size(workload, annotations={"trimtab.dev/sized": note}) == TEMPLATE
+
+
+def caller(site, webhook):
+    bundle = site.send("GET", CONFIGURATION)["webhooks"][0]["clientConfig"]["caBundle"]
+    trust = ssl.create_default_context(cadata=b64decode(bundle).decode())
+    return httpx.Client(verify=trust, base_url=f"https://127.0.0.1:{webhook.tls_port}", timeout=30)
+
+
+def test_a_log_that_nobody_reads_holds_up_no_pod(site, tenant):
+    workload, ports = tenant.sized_workload(), free_ports(2)
+    pod = {"metadata": {"ownerReferences": [reference(workload)]}}
+    pod["spec"] = workload["spec"]["template"]["spec"]
+    request = {"uid": "1", "operation": "CREATE", "resource": {"resource": "pods"}}
+    request |= {"namespace": tenant.name, "object": pod}
+    os.mkfifo(path := site.webhook.log.with_name(f"{ports[0]}.log"))
+    pipe = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+    webhook = site.start(ports)
+    try:
+        eventually(lambda: webhook.status("/readyz"), 200)
+        seen = bytearray()
+
+        def has_logged_its_start():
+            with suppress(BlockingIOError):
+                seen.extend(os.read(pipe, 2**16))
+            return b'"started"' in seen and b'"fresh"' in seen
+
+        eventually(has_logged_its_start)
+        with suppress(BlockingIOError):
+            while os.write(pipe, b"\n"):
+                pass
+        with caller(site, webhook) as http:
+            for _ in range(MOST_WAITING_LINES + 10):
+                assert "patch" in http.post("/size", json={"request": request}).json()["response"]
+    finally:
+        os.close(pipe)
+        webhook.stop()
+
+
+def test_bodies_that_are_not_reviews_are_refused_and_odd_reviews_allowed(site):
+    with caller(site, site.webhook) as http:
+        bodies = {b"": 400, b"\xff": 400, b"{}": 400, b" " * (MOST_BODY_BYTES + 1): 413}
+        bodies[b'{"request":{"uid":"1","object":' + b"[" * 100_000] = 400
+        assert [http.post("/size", content=b).status_code for b in bodies] == [*bodies.values()]
+        create = {"uid": "1", "operation": "CREATE", "resource": {"resource": "pods"}}
+        for request in ({"uid": "1"}, create, create | {"object": {"spec": {"containers": 3}}}):
+            reply = http.post("/size", content=json.dumps({"request": request}))
+            assert reply.json()["response"] == {"uid": "1", "allowed": True}
+
+
+def test_it_has_loaded_no_compiler_and_logged_only_json_without_faults(site, tenant):
+    tenant.sized_workload()
+    libraries = Path(f"/proc/{site.webhook.child.pid}/maps").read_text()
+    assert "msgspec" in libraries and "llvmlite" not in libraries
+    assert "error" not in {line["level"] for line in site.webhook.logged()}

@@ -1,2 +1,0 @@
-from tests.apply.conftest import new_shop, plain_kubeconfig, shop  # noqa: F401 (fixtures)
-from tests.cli.conftest import run  # noqa: F401 (a fixture)

@@ -1,0 +1,285 @@
+"""`top` and `record` on real kubelets. They share one set of pods, and so the waiting."""
+
+import asyncio
+import contextlib
+import json
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+import trimtab as package
+from tests.lab.kubelab.check import python_pod_spec
+from tests.lab.kubelab.common import wait_for
+from tests.support.lab_prometheus import IMAGE
+from tests.usage.live.fake import trimtab
+from trimtab.base.resources import MI, parse_amount
+from trimtab.base.times import Span
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.features.top.workflow import top
+from trimtab.usage.live.collector import Collector
+from trimtab.usage.live.sampler import Sampler
+from trimtab.usage.sources.recording.model import Sample
+from trimtab.usage.sources.recording.reader import read_recording
+
+NAMESPACE = "live"
+EVER = Span(0, 2**60)
+BURN_UNTIL = "until [ -e /tmp/turn ]; do :; done; sleep inf"
+BURN_AFTER = "until [ -e /tmp/turn ]; do sleep 1; done; while :; do :; done"
+HOG = "sleep 2; exec dd if=/dev/zero of=/dev/null bs=64M count=1"
+BUSY, IDLE = 0.04, 0.02  # a busy machine may grant a burner much less than its 200m
+
+
+def manifest(kind, name, version="v1", **fields):
+    metadata = {"namespace": NAMESPACE, "name": name}
+    return {"apiVersion": version, "kind": kind, "metadata": metadata, **fields}
+
+
+def deployment(name, script, **limits):
+    container = {"name": "main", "image": IMAGE, "command": ["sh", "-c", script]}
+    container["resources"] = {"requests": {"cpu": "100m"}, "limits": limits}
+    container["volumeMounts"] = [{"name": "tmp", "mountPath": "/tmp"}]
+    pod = {"terminationGracePeriodSeconds": 0, "containers": [container]}
+    pod["volumes"] = [{"name": "tmp", "emptyDir": {}}]
+    template = {"metadata": {"labels": {"app": name}}, "spec": pod}
+    spec = {"selector": {"matchLabels": {"app": name}}, "template": template}
+    return manifest("Deployment", name, "apps/v1", spec=spec)
+
+
+def account(name, **verbs):
+    rules = [
+        {"apiGroups": ["", "apps", "batch", "autoscaling"], "resources": what, "verbs": [verb]}
+        for verb, what in verbs.items()
+    ]
+    role, version = f"{NAMESPACE}-{name}", "rbac.authorization.k8s.io/v1"
+    binding = {
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+        "subjects": [{"kind": "ServiceAccount", "namespace": NAMESPACE, "name": name}],
+    }
+    return (
+        manifest("ServiceAccount", name),
+        manifest("ClusterRole", role, version, rules=rules),
+        manifest("ClusterRoleBinding", role, version, **binding),
+    )
+
+
+def top_from_inside():
+    spec = python_pod_spec("-m", "trimtab", "top", "nodes", "--source=kubelets", "-ojson")
+    folders = [str(Path(package.__file__).parents[1]), sysconfig.get_path("purelib")]
+    container = spec["containers"][0]
+    container["env"] = [{"name": "PYTHONPATH", "value": ":".join(dict.fromkeys(folders))}]
+    for number, path in enumerate(dict.fromkeys(folders)):
+        name = f"code-{number}"
+        spec["volumes"].append({"name": name, "hostPath": {"path": path}})
+        container["volumeMounts"].append({"name": name, "mountPath": path, "readOnly": True})
+    spec |= {"serviceAccountName": "stats", "restartPolicy": "Never"}
+    return manifest("Pod", "inside", spec=spec | {"automountServiceAccountToken": True})
+
+
+class Scene:
+    def __init__(self, lab, folder, stack):
+        self.lab, self.folder, self.stack = lab, folder, stack
+        self.data = folder / "data"
+
+    def start(self, *words):
+        command = [sys.executable, "-m", "trimtab", *map(str, words), "-n", NAMESPACE]
+        out = self.stack.enter_context((self.folder / f"{words[0]}.out").open("a"))
+        process = subprocess.Popen(
+            [*command, "--kubeconfig", self.lab.kubeconfig], stdout=out, stderr=subprocess.STDOUT
+        )
+        self.stack.callback(process.wait)
+        self.stack.callback(process.kill)
+        return process
+
+    def record(self):
+        return self.start("record", "--interval=2s", "--data-dir", self.data)
+
+    def recording(self):
+        return read_recording(next(self.data.glob("*.sqlite"), self.data / "none"))
+
+    def samples(self, name):
+        with self.recording() as reader:
+            found = [s for s in reader.series(NAMESPACE, EVER) if name in s.pod] if reader else []
+            return [Sample(*row) for each in found for row in reader.samples(each, EVER).tolist()]
+
+    def has_recorded_burning(self, name):
+        return any(sample.nanocores > BUSY * 1e9 for sample in self.samples(name)[1:])
+
+    def has_recorded_a_kill(self):
+        with self.recording() as reader:
+            return reader.kills(NAMESPACE, EVER)
+
+    def top(self, kind, **options):
+        options |= {"kubeconfig": self.lab.kubeconfig, "namespace": NAMESPACE}
+        return top(kind, options, lambda _: False)
+
+    def cores(self, **options):
+        rows = self.top("pods", **options).items
+        return {
+            r.name.split("-")[0]: r.usage.cpu for r in rows if r.usage and r.usage.cpu is not None
+        }
+
+    def wait_until(self, busy, idle):
+        def reached():
+            cores = self.cores()
+            return cores[busy] > BUSY and cores[idle] < IDLE
+
+        wait_for(f"{busy} to burn and {idle} to rest", reached, 180, 1)
+
+    def without_services(self):
+        """A kubeconfig that finds no Prometheus, whatever other tests have published."""
+        config = json.loads(self.lab.kubeconfig.read_text())
+        token = self.lab.kubectl("create", "token", "-n", NAMESPACE, "reader").strip()
+        config["users"][0]["user"] = {"token": token}
+        (self.folder / "reader").write_text(json.dumps(config))
+        return self.folder / "reader"
+
+
+@pytest.fixture(scope="module")
+def scene(lab, tmp_path_factory):
+    """Two burners change places, while a recorder is killed and two more take over."""
+    kinds = "pods nodes deployments replicasets statefulsets daemonsets jobs cronjobs"
+    kinds += " horizontalpodautoscalers limitranges resourcequotas"
+    lab.apply(
+        manifest("Namespace", NAMESPACE),
+        *account("stats", list=["nodes"], get=["nodes/stats"]),
+        *account("reader", list=kinds.split(), get=["namespaces"]),
+        deployment("early", BURN_UNTIL, cpu="200m"),
+        deployment("late", BURN_AFTER, cpu="200m"),
+        deployment("hog", HOG, memory="32Mi"),
+    )
+    with contextlib.ExitStack() as stack:
+        stack.callback(lab.kubectl, "delete", "namespace", NAMESPACE, "--wait=false")
+        scene = Scene(lab, tmp_path_factory.mktemp("live"), stack)
+        first = scene.record()
+        scene.start("top", "pods", "-l", "app in (early,late)", "-w", "--refresh=1s", "-ojson")
+        scene.wait_until(busy="early", idle="late")
+        wait_for("the burner to be recorded", lambda: scene.has_recorded_burning("early"))
+        wait_for("the kill to be recorded", scene.has_recorded_a_kill)
+        first.kill()
+        first.wait()
+        scene.survivors = scene.samples("early")
+        recorders = [scene.record(), scene.record()]
+        for name in ("early", "late"):
+            lab.kubectl("exec", "-n", NAMESPACE, f"deploy/{name}", "--", "touch", "/tmp/turn")
+        # The killed pod goes, so that only the recording knows of it.
+        lab.kubectl("scale", "-n", NAMESPACE, "deploy/hog", "--replicas=0")
+        lab.apply(top_from_inside())
+        scene.wait_until(busy="late", idle="early")
+        wait_for("the other to be recorded", lambda: scene.has_recorded_burning("late"))
+        log = scene.folder / "record.out"
+        wait_for("both recorders", lambda: log.read_text().count(" from the kubelets ") == 3)
+        for recorder in recorders:
+            recorder.terminate()
+        scene.statuses = [recorder.wait(30) for recorder in recorders]
+        yield scene
+
+
+def test_a_watch_follows_burners_starting_and_stopping_smoothly(scene):
+    def followed():
+        *lines, _ = (scene.folder / "top.out").read_text().split("\n")
+        rows = [json.loads(line)["items"] for line in lines]
+        read = [both for both in rows if both and all(row["usage"] for row in both)]
+        early, late = ([both[n]["usage"]["cpu"] for both in read] for n in (0, 1))
+        return early[-1] < 0.9 * max(early) and late[-1] > min(late) + 0.005 and early[-1]
+
+    assert wait_for("the watch to follow", followed, 60) > scene.cores()["early"]
+
+
+@pytest.mark.parametrize("kind", ["nodes", "pods"])
+def test_top_agrees_with_kubectl_top(scene, kind):
+    def kubectl():
+        lines = scene.lab.kubectl("top", kind, "-n", NAMESPACE, "--no-headers").splitlines()
+        return {words[0]: words[1:] for words in map(str.split, lines)}
+
+    def same_reading():
+        before, ours, after = kubectl(), scene.top(kind), kubectl()
+        return before == after and (before, {row.name: row for row in ours.items})
+
+    theirs, ours = wait_for("no new reading between the calls", same_reading)
+    assert len(theirs) >= 2
+    for name, words in theirs.items():
+        cpu, memory = words if kind == "pods" else words[::2]
+        assert ours[name].usage.cpu == pytest.approx(parse_amount("cpu", cpu), abs=0.00101)
+        assert ours[name].usage.memory == pytest.approx(parse_amount("memory", memory), abs=MI)
+
+
+def test_a_nodes_requests_are_those_that_kubectl_describes(scene):
+    for row in scene.top("nodes").items:
+        text = scene.lab.kubectl("describe", "node", row.name).partition("Allocated resources")[2]
+        words = text.split()
+        assert row.requests.cpu == parse_amount("cpu", words[words.index("cpu") + 1])
+
+
+def test_the_collector_follows_its_selector(scene):
+    name = scene.top("nodes").items[0].name
+    selector = f"kubernetes.io/hostname={name}"
+    with Collector(kubeconfig=scene.lab.kubeconfig, selector=selector) as collector:
+        collector.wait_until_synced()
+        assert list(collector.nodes()) == [name]
+        assert collector.node(name).memory > MI
+
+
+def test_a_summary_has_system_containers_and_disks(scene):
+    async def read():
+        async with Client(load_access(scene.lab.kubeconfig, None)) as client:
+            sampler = Sampler(client)
+            return await sampler.summaries(await sampler.kubelets(), disks=True)
+
+    nodes = asyncio.run(read()).nodes
+    assert len(nodes) == 2
+    for node in nodes:
+        assert next(c for c in node.system if c.name == "kubelet").usage.memory > MI
+        assert 0 < node.image_fs.available_bytes < node.image_fs.capacity_bytes <= 512 * MI
+        assert 0 < node.image_fs.inodes_free < node.image_fs.inodes
+    [pod] = (pod for node in nodes for pod in node.pods if pod.name.startswith("late-"))
+    assert pod.uid and pod.ephemeral.used_bytes > 0 and pod.containers[0].rootfs.inodes_used > 0
+
+
+def test_a_pod_reads_the_kubelets_directly_with_only_nodes_stats(scene):
+    def phase():
+        return scene.lab.kubectl("get", "pod/inside", "-n", NAMESPACE, "-ojsonpath={.status.phase}")
+
+    wait_for("the pod to end", lambda: phase() in ("Succeeded", "Failed"))
+    log = scene.lab.kubectl("logs", "inside", "-n", NAMESPACE)
+    assert phase() == "Succeeded", log
+    result = json.loads("\n".join(e for e in log.splitlines() if not e.startswith("trimtab:")))
+    assert result["source"] == "kubelets"
+    assert [row["usage"]["memory"] > MI for row in result["items"]] == [True, True]
+
+
+def test_an_unreachable_kubelet_is_named_and_the_others_stand(scene):
+    real = json.loads(scene.lab.kubectl("get", "nodes", "-ojson"))["items"][0]["status"]
+    status = {"addresses": real["addresses"], "daemonEndpoints": {"kubeletEndpoint": {"Port": 1}}}
+    ghost = manifest("Node", "ghost", spec={"unschedulable": True}, status=status)
+    scene.lab.kubectl("create", "-f", "-", stdin=json.dumps(ghost))
+    try:
+        options = ["--source=kubelets", "-ojson", "--kubeconfig", scene.lab.kubeconfig]
+        done = trimtab("top", "nodes", *options)
+    finally:
+        scene.lab.kubectl("delete", "node", "ghost")
+    assert done.returncode == 3 and "Could not read ghost" in done.stderr
+    assert [bool(row["usage"]) for row in json.loads(done.stdout)["items"]] == [False, True, True]
+
+
+def test_recommend_works_from_a_recording_that_was_killed_and_resumed(scene):
+    assert scene.statuses == [0, 0], (scene.folder / "record.out").read_text()
+    options = {"kubeconfig": scene.without_services(), "namespace": NAMESPACE}
+    with pytest.raises(package.SourceError, match=r"(?s)found no Prometheus.*`trimtab record`"):
+        package.recommend(**options)
+    report = package.recommend(**options, data_dir=scene.data)
+    rows = {row.workload: row for row in report.containers}
+    assert (report.cluster.source, report.complete) == ("recording", True)
+    assert "No Prometheus was found" in next(
+        n.message for n in report.notes if n.code == "recording"
+    )
+    for name in ("early", "late"):  # one burnt before the kill, and the other after it
+        assert BUSY / 2 < rows[name].usage.cpu_max < 0.3
+    samples = scene.samples("early")
+    assert samples[: len(scene.survivors)] == scene.survivors
+    assert len({sample.time for sample in samples}) == len(samples)
+    assert rows["hog"].usage.oom_kills
+    assert rows["hog"].recommended.limits.memory > 32 * MI

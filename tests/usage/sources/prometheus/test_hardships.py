@@ -1,0 +1,77 @@
+"""A store that asks for a long wait, and a disk that cannot keep compiled code."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.faults import error
+from tests.usage.sources.prometheus.shop import END, NAMESPACE, why_unread
+from trimtab.usage.sources.prometheus import throttle
+
+pytestmark = pytest.mark.lab
+
+PROGRAM = """
+from trimtab.base.compiling import compiled
+
+@compiled
+def double(number):
+    return 2 * number
+
+print(double(21), sum(double.stats.cache_hits.values()))
+"""
+# Writes fail as on a full disk, though empty files can still be created.
+NO_ROOM = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))\n"
+
+
+def first_line_of(*arguments):
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            return process.stderr.readline()
+        finally:
+            process.kill()
+
+
+def test_a_long_wait_is_announced_on_stderr(scan, api_server, relay):
+    busy = relay(lambda _: error(429, "slow down", Retry_After="3600"))
+    flags = [f"--kubeconfig={api_server.kubeconfig}", f"--prometheus={busy.url}"]
+    line = first_line_of(
+        "-m", "trimtab", "recommend", "-n", NAMESPACE, f"--at={END // 1000}", *flags
+    )
+    assert line.startswith("trimtab: the metrics store answered 429 with Retry-After: 3600; wait")
+
+
+def test_a_long_wait_is_announced_in_the_operators_log():
+    program = """
+from trimtab.cluster.client.failures import HttpError
+from trimtab.cluster.client.waiting import announce_wait
+from trimtab.operator.logs import relay_libraries
+relay_libraries()
+announce_wait(15, HttpError(429, "", 3600), "the metrics store")
+"""
+    assert json.loads(first_line_of("-c", program))["event"] == "waiting"
+
+
+def test_a_store_that_asks_for_an_hour_gets_one_more_try(scan, relay, monkeypatch):
+    monkeypatch.setattr(throttle, "LAST_WAIT_SECONDS", 0.05)
+    busy = relay(lambda _: error(429, "slow down", Retry_After="3600"))
+    assert "429" in why_unread(scan(busy.url))
+    assert len(busy.requests) <= 4  # two at once, twice
+
+
+def test_compiled_code_runs_whatever_becomes_of_its_cache(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+
+    def run(before=""):
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "numba")}
+        command = [sys.executable, "-B", "-c", f"{before}import program"]
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).strip()
+
+    assert run(NO_ROOM) == "42 0"
+    assert run() == "42 0"
+    (index,) = tmp_path.rglob("*.nbi")
+    index.write_bytes(index.read_bytes()[:40])
+    assert [run(), run()] == ["42 0", "42 1"]
