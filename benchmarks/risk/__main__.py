@@ -31,7 +31,7 @@ def main() -> None:
             unseen = busy_rows(args.traces / name)[1::2]
             pq.write_table(pq.read_table(args.traces / name).take(unseen), args.hold_out / name)
     models = {}
-    for model in get_args(blend.Model):
+    for model in get_args(blend.ModelName):
         print(f"fitting {model}", file=sys.stderr)
         cases = draw_cases(args.traces, model)
         weights = fit(cases.only(cases.series % 2 == 0) if args.hold_out else cases, model)

@@ -1,4 +1,4 @@
-"""Decisions drawn from real traces: the history before each, and what followed."""
+"""Draws training cases from real traces: the history before a decision, and what followed."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 
 from trimtab.base.resources import MI, RESOURCES, Resource
 from trimtab.base.series import Floats, Ints
-from trimtab.sizing.risk.blend import Model
-from trimtab.sizing.risk.forecast import pose
-from trimtab.sizing.risk.past import DAY, HOUR
+from trimtab.sizing.risk.blend import ModelName
+from trimtab.sizing.risk.forecast import prepare
+from trimtab.sizing.risk.history import DAY, HOUR
+from trimtab.sizing.risk.series import Series
 
 RISKS = np.array([0.005, 0.02, 0.05, 0.10, 0.20])
 VMS, JOBS, FLATTENED = range(3)  # the groups, each of which is held to the risk by itself
@@ -19,22 +20,22 @@ FILES = {VMS: "bitbrains_rnd.parquet", JOBS: "google2011_jobs.parquet"}
 
 _DRAWS = {VMS: 70, JOBS: 110, FLATTENED: 12}
 _HISTORY = 14 * DAY
-_SHORT_HISTORIES = 0.25
+_SHORT_HISTORIES = 0.25  # the share of cases whose history is cut short
 _POINTS = 32
 _EDGES = np.concatenate([[0], np.geomspace(0.002, 1, _POINTS)])  # finest among the highest values
 
 
 class Cases(NamedTuple):
-    """An array each, with a row a case. Amounts are logarithms."""
+    """The training cases, as arrays with one row for each case. Amounts are logarithms."""
 
     forecasts: Floats
-    traits: Floats
+    features: Floats
     spread: Floats
-    stretch: Floats
+    relative_horizon: Floats
     history_days: Floats
     floor: Floats
-    demand: Floats  # points of what followed
-    demand_shares: Floats  # how much of it each point stands for
+    demand: Floats  # quantiles of the usage that followed
+    demand_shares: Floats  # the share of that usage that each quantile stands for
     group: Ints
     series: Ints
 
@@ -48,11 +49,12 @@ def _series(path: Path, resource: Resource) -> list[Floats]:
 
 
 def busy_rows(path: Path) -> list[int]:
+    """Returns the rows of a trace file whose series are not idle."""
     means = zip(*(map(np.nanmean, _series(path, each)) for each in RESOURCES), strict=True)
     return [row for row, (cpu, memory) in enumerate(means) if cpu >= 0.01 and memory >= 32 * MI]
 
 
-def draw_cases(traces: Path, model: Model) -> Cases:
+def draw_cases(traces: Path, model: ModelName) -> Cases:
     random = np.random.default_rng(0)
     resource: Resource = "memory" if model == "memory_for_days" else "cpu"
     rows = []
@@ -72,7 +74,7 @@ def draw_cases(traces: Path, model: Model) -> Cases:
 
 
 def _decisions(
-    values: Floats, model: Model, draws: int, random: np.random.Generator
+    values: Floats, model: ModelName, draws: int, random: np.random.Generator
 ) -> Iterator[tuple[Floats, Floats]]:
     hourly = model == "cpu_for_hours"
     horizons = np.array([1, 1, 1, 1, 1, 2, 4, 8, 16]) * HOUR
@@ -95,8 +97,8 @@ def _decisions(
 
 def _case(resource: Resource, past: Floats, future: Floats) -> tuple[Floats | float, ...]:
     slots = np.flatnonzero(np.isfinite(past))
-    asked = pose(resource, slots, past[slots], len(future), RISKS)
-    floor = np.max([np.full(len(RISKS), -99.0), *asked.floors().values()], axis=0)
+    prepared = prepare(resource, Series(slots, past[slots]), len(future), RISKS)
+    floor = np.max([np.full(len(RISKS), -99.0), *prepared.floors().values()], axis=0)
     if resource == "memory":
         future = np.fmax.reduce(future.reshape(-1, DAY), axis=1)
     descending = np.sort(future[np.isfinite(future)])[::-1]
@@ -107,4 +109,11 @@ def _case(resource: Resource, past: Floats, future: Floats) -> tuple[Floats | fl
     else:
         points, shares = np.resize(descending, _POINTS), (np.arange(_POINTS) < count) / count
     demand = np.log(np.maximum(points, 1e-9))
-    return (*asked.panel, asked.stretch, asked.past.length_days, floor, demand, shares)
+    return (
+        *prepared.inputs,
+        prepared.relative_horizon,
+        prepared.past.length_days,
+        floor,
+        demand,
+        shares,
+    )

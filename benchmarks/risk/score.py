@@ -90,7 +90,7 @@ PEERS = {"krr": krr, "vpa": vpa, "crane": crane}
 
 
 def cases(path: Path, task: Task, max_series: int) -> Iterator[Case]:
-    """Evenly spaced days of each series that is not idle, where the data is nearly complete."""
+    """Yields evenly spaced days of each series that is not idle and has nearly all its data."""
     table = pq.read_table(path, columns=["cpu", "memory"])
     pairs = [
         (cpu.values.to_numpy().astype(float), memory.values.to_numpy().astype(float))
@@ -127,7 +127,7 @@ def ask(size: Callable[..., Any], case: Case, task: Task, risk: float) -> float:
 
 
 def score(size: Callable[..., Any], sample: list[Case], task: Task) -> dict[str, float]:
-    """Mean reservation as a ratio to each peer's, and the range of realised over asked risk."""
+    """Returns the reservation as a ratio to each peer's, and the range of realised / asked risk."""
     series = np.unique([case.series for case in sample], return_inverse=True)[1]
     usage = np.array([getattr(case, f"next_{task.resource}") for case in sample])
     demand = usage

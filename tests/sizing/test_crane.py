@@ -127,7 +127,7 @@ def test_a_workload_gets_no_answer_during_its_cooldown(age, answered):
     assert codes(result) == ([] if answered else ["crane-cooldown"])
 
 
-def test_a_reading_is_still_seen_in_a_stretch_that_is_left_out():
+def test_a_reading_is_still_seen_in_a_chunk_that_is_left_out():
     times = CRANE_NOW - HOUR + np.arange(4) * MINUTE
     pods = [pod_usage("web-0", memory=(times, [MI, MI, MI, 950 * MI]))]
     config = {"mem-sample-weight": "equal", "mem-request-percentile": "0.5"}
@@ -137,7 +137,7 @@ def test_a_reading_is_still_seen_in_a_stretch_that_is_left_out():
 
 @settings(max_examples=40)
 @given(st.integers(0, 99), st.floats(0.01, 1), st.sampled_from(["0", "2m"]), st.data())
-def test_the_answer_does_not_depend_on_the_cuts(seed, percentile, half_life, data):
+def test_the_answer_does_not_depend_on_the_chunks(seed, percentile, half_life, data):
     _, pods = scraped(seed, Span(SHORT_WINDOW.start - HOUR, CRANE_NOW - HOUR), 30 * SECOND)
     config = {"cpu-histogram-bucket-size": "1m", "mem-histogram-bucket-size": "128Ki"}
     for prefix in ("cpu", "mem"):

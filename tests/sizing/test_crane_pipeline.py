@@ -1,4 +1,4 @@
-"""crane's vectors, from samples and kills to the Recommendation that `-o crane` prints."""
+"""Runs crane's vectors from samples and OOM kills to the Recommendation of `-o crane`."""
 
 import json
 

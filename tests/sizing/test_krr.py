@@ -94,7 +94,7 @@ def test_a_pod_that_fills_the_window_gets_its_exact_quantile_from_a_small_summar
 
 @settings(max_examples=40)
 @given(st.integers(0, 99), st.sampled_from([HOUR, 8 * HOUR]), st.data())
-def test_the_answer_does_not_depend_on_the_cuts(seed, length, data):
+def test_the_answer_does_not_depend_on_the_chunks(seed, length, data):
     start = WINDOW.start - 10 * MINUTE
     _, pods = scraped(seed, Span(start, start + length), 20 * SECOND)
     assert estimate(pods, cuts=data.draw(cuts_of(WINDOW, pods))) == estimate(pods)

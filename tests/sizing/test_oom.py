@@ -20,7 +20,7 @@ def killed(now, *kills, estimate="1 50Mi", **options):
         ("1 4Gi - 4Gi", [kill("1000Mi")], "1 1200Mi - 4Gi"),
     ],
 )
-def test_the_floor_comes_from_the_largest_limit_among_recent_kills(now, kills, then):
+def test_the_floor_comes_from_the_largest_limit_among_recent_oom_kills(now, kills, then):
     row = killed(now, *kills)
     assert (spelled(row.recommended), row.status) == (then, "oom-killed")
     assert "oom-floor" in codes(row)
@@ -32,7 +32,7 @@ def test_a_repeat_at_the_same_size_renews_the_floor():
     assert spelled(killed("1 200Mi", old, new, oom_history="1d").recommended) == "1 300Mi"
 
 
-def test_without_samples_a_kill_from_before_the_window_still_counts():
+def test_without_samples_an_oom_kill_from_before_the_window_still_counts():
     row = killed("1 32Mi - 32Mi", kill("32Mi", ago=60 * DAY), estimate="- -")
     assert spelled(row.recommended) == "1 132Mi - 132Mi"
 
@@ -49,7 +49,7 @@ def test_three_raises_that_did_not_help_are_the_last():
     assert "oom-floor" in codes(killed("1 3Gi - 3Gi", *kills[:3]))
 
 
-def test_a_kill_of_unrecorded_size_raises_once_and_not_at_every_plan():
+def test_an_oom_kill_of_unrecorded_size_raises_once_and_not_at_every_plan():
     first = killed("1 500Mi - 500Mi", kill())
     assert spelled(first.recommended) == "1 600Mi - 600Mi"
     after = workload("1 600Mi - 600Mi")

@@ -1,4 +1,4 @@
-"""From an estimate to one container's requests, limits and status."""
+"""Tests the steps from an estimate to one container's requests, limits and status."""
 
 import pytest
 
@@ -76,12 +76,12 @@ def test_a_specification_above_the_maximum_is_not_taken():
 
 
 @pytest.mark.parametrize("now", ["1 256Mi - 512Mi", "1 512Mi 1 512Mi"])
-def test_a_raised_memory_limit_has_room_above_the_peak(now):
+def test_a_raised_memory_limit_has_headroom_above_the_peak(now):
     row = plan_one(now, Seen("1 500Mi", "500m 800Mi"))
     assert row.recommended.limits.memory == 920 * 2**20
 
 
-def test_a_raised_memory_limit_clears_a_kill_that_sets_no_floor():
+def test_a_raised_memory_limit_clears_an_oom_kill_that_sets_no_floor():
     row = plan_one("1 256Mi - 256Mi", Seen("1 300Mi", kills=[kill("1000Mi")]), oom_protection=False)
     assert spelled(row.recommended) == "1 300Mi - 1150Mi"
 
@@ -98,7 +98,7 @@ def test_a_request_that_an_hpa_scales_on_stays_and_its_status_is_still_told(cpu,
     assert cpu in message(row, "hpa")
 
 
-def test_a_first_request_warns_that_it_may_wake_an_hpa():
+def test_a_first_request_warns_that_it_may_make_an_hpa_scale():
     scaled = workload("- 1Gi", autoscalers=hpa("cpu", owner="Kafka/web"))
     assert "hpa-starts" in codes(plan_one(scaled, "200m 1Gi"))
 

@@ -77,35 +77,35 @@ def test_only_main_containers_share_the_pod_minimum():
     assert memory_target([0], [MI], containers=containers) == 125 * MI
 
 
-def test_a_kill_raises_the_peak_so_far_and_not_a_later_one():
+def test_an_oom_kill_raises_the_peak_so_far_and_not_a_later_one():
     times, values = [0, 2 * HOUR], [GI, 1.1 * GI]
     assert memory_target(times, values, kills=(kill(HOUR),)) == memory_target([0], [1.2 * GI])
 
 
-def test_repeated_kills_do_not_compound():
+def test_repeated_oom_kills_do_not_compound():
     kills = tuple(kill(n * MINUTE) for n in range(1, 50))
     assert memory_target([0], [GI], kills=kills) == memory_target([0], [1.2 * GI])
 
 
-def test_a_kill_counts_for_a_pod_that_was_never_sampled():
+def test_an_oom_kill_counts_for_a_pod_that_was_never_sampled():
     kills = (kill(HOUR, 2 * GI, "web-1"),)
     assert memory_target([0], [GI], kills=kills) == memory_target([0], [2.4 * GI])
 
 
-def test_a_kill_whose_request_is_unknown_takes_todays_request():
+def test_an_oom_kill_whose_request_is_unknown_takes_todays_request():
     containers = [Container("app", Resources(Amounts(memory=2 * GI)))]
     found = memory_target([0], [GI], kills=(kill(HOUR),), containers=containers)
     assert found == memory_target([0], [2.4 * GI])
 
 
-def test_a_kill_outside_the_window_is_ignored():
+def test_an_oom_kill_outside_the_window_is_ignored():
     kills = (kill(-HOUR, 8 * GI), kill(5 * DAY, 8 * GI))
     assert memory_target([0], [GI], kills=kills) == memory_target([0], [GI])
 
 
 @settings(max_examples=25)
 @given(st.integers(0, 99), st.lists(st.integers(0, 4 * DAY - 1), max_size=4), st.data())
-def test_the_answer_does_not_depend_on_the_cuts(seed, kill_times, data):
+def test_the_answer_does_not_depend_on_the_chunks(seed, kill_times, data):
     _, pods = scraped(seed, Span(START - HOUR, START + 3 * DAY), 45 * SECOND)
     kills = tuple(kill(after, GI, f"web-{after % 3}") for after in sorted(kill_times))
     subject = subject_for(WINDOW, kills=kills)

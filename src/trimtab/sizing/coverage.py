@@ -19,47 +19,47 @@ from trimtab.usage.profile import SLOT, SLOTS_PER_HOUR
 WEEK = 7 * DAY
 
 _WEEK_HOURS = WEEK // HOUR
-_TOLERATED_HOURS = 8  # of the week, so that one short outage of the metrics holds nothing back
+_TOLERATED_HOURS = 8  # of the week, so that one short outage of the metrics delays no cut
 _FIRST_SAMPLE_DELAY = 15 * MINUTE  # a pod may take this long to pull its image and be scraped
-_LONGEST_SILENCE = 30 * MINUTE  # after which a running pod counts as unseen
+_MAX_SCRAPE_GAP = 30 * MINUTE  # after which a running pod counts as unseen
 _LONGEST_WEEKEND = 3 * DAY + 12 * HOUR  # a longer gap might as well be an outage
 _SCHEDULE_SLACK = 6 * HOUR
 
 
 class Coverage(NamedTuple):
-    """The defaults describe a history from which nothing is missing."""
+    """What is missing from a container's history. The defaults mean that nothing is."""
 
     unseen_pods: tuple[str, ...] = ()  # they run now, and have no recent samples
     week_complete_at: int | None = None  # when every part of the week will have been seen
-    rests_by_habit: bool = False  # it is scaled to zero now, as it was a week ago
-    crash_looping: int = 0  # the time that its samples show a crash loop rather than its work
+    usually_at_zero: bool = False  # it is scaled to zero now, as it was a week ago
+    crash_loop_time: int = 0  # the time that its samples show a crash loop rather than its work
 
 
 def coverage_of(subject: Subject, slots: Ints) -> Coverage:
-    """`slots` are the five-minute periods that have samples, of which there is at least one."""
+    """Works out what is missing, given the five-minute slots that have samples (at least one)."""
     seen = Span(slots.item(0) * SLOT, (slots.item(-1) + 1) * SLOT)
     running = [pod for pod in subject.workload.pods if subject.container.name in pod.running]
-    looping = {each.time // HOUR for each in subject.incidents if each.kind == "crash-loop"}
-    missed = [Span(hour * HOUR, (hour + 1) * HOUR) for hour in looping]
-    rests = []
+    crash_hours = {each.time // HOUR for each in subject.incidents if each.kind == "crash-loop"}
+    missed = [Span(hour * HOUR, (hour + 1) * HOUR) for hour in crash_hours]
+    idle_gaps = []
     if not subject.runs_to_completion:  # the time between a job's runs is no gap
         now = subject.window.end
         for gap in _gaps(slots, now):
-            if at_rest := not _had_a_pod(subject, running, gap):
-                rests.append(gap)
-            if not at_rest or gap.length > _LONGEST_WEEKEND:
+            if no_pods := not _had_a_pod(subject, running, gap):
+                idle_gaps.append(gap)
+            if not no_pods or gap.length > _LONGEST_WEEKEND:
                 missed.append(gap)
         missed += (span for pod in running for span in _unscraped(subject, pod, seen))
     return Coverage(
         tuple(sorted(pod.name for pod in running if _is_unseen(subject, pod, seen))),
         _week_complete_at(Span(seen.start, subject.window.end), missed),
-        _rests_by_habit(rests, subject.window.end),
-        len(looping) * HOUR,
+        _usually_at_zero(idle_gaps, subject.window.end),
+        len(crash_hours) * HOUR,
     )
 
 
 def _gaps(slots: Ints, now: int) -> Iterator[Span]:
-    """Yields the long stretches without samples, including one that lasts until now."""
+    """Yields the long periods without samples, including one that lasts until now."""
     longest = SLOTS_PER_HOUR
     if slots.item(-1) - slots.item(0) - len(slots) >= longest:
         steps = np.diff(slots)
@@ -79,33 +79,33 @@ def _had_a_pod(subject: Subject, running: list[Pod], gap: Span) -> bool:
         return False
     newer = {pod.name for pod in running if pod.started}
     return any(
-        stays[0].start < gap.start and gap.end < stays[-1].end
-        for name, stays in subject.sampled.items()
+        spans[0].start < gap.start and gap.end < spans[-1].end
+        for name, spans in subject.sampled.items()
         if name not in newer
     )
 
 
 def _is_unseen(subject: Subject, pod: Pod, seen: Span) -> bool:
-    """Judged at the container's newest sample, so that history that merely lags names no pod."""
+    """Whether a pod lacks samples near the container's newest one. Mere lag blames no pod."""
     if pod.running_since > seen.end - _FIRST_SAMPLE_DELAY:
         return False
-    stays = subject.sampled.get(pod.name)
-    return not stays or stays[-1].end < seen.end - _LONGEST_SILENCE
+    spans = subject.sampled.get(pod.name)
+    return not spans or spans[-1].end < seen.end - _MAX_SCRAPE_GAP
 
 
 def _unscraped(subject: Subject, pod: Pod, seen: Span) -> Iterator[Span]:
     """Yields the times at which a pod that runs now was already running, but had no samples."""
     life = Span(pod.running_since, seen.end).within(seen)
-    stays = (Span(seen.start, seen.start), *subject.sampled.get(pod.name, ()))
-    for before, after in pairwise(stays):
+    spans = (Span(seen.start, seen.start), *subject.sampled.get(pod.name, ()))
+    for before, after in pairwise(spans):
         if (gap := Span(before.end, after.start).within(life)).length > HOUR:
             yield gap
 
 
 def _week_complete_at(known: Span, missed: list[Span]) -> int | None:
-    """None if the history is a week long, and has shown nearly every hour of the week."""
-    a_week_on = known.start + WEEK
-    waits = [a_week_on] if a_week_on > known.end + HOUR else []
+    """Returns when nearly every hour of a week will have been seen, or None if it has been."""
+    week_later = known.start + WEEK
+    times = [week_later] if week_later > known.end + HOUR else []
     if missed:
         first, last = known.start // HOUR, (known.end - 1) // HOUR
         shown = np.ones(last - first + 1, np.bool_)
@@ -114,17 +114,17 @@ def _week_complete_at(known: Span, missed: list[Span]) -> int | None:
         hours_ahead = (np.flatnonzero(shown) + first - last - 1) % _WEEK_HOURS
         lacking = np.setdiff1d(np.arange(_WEEK_HOURS), hours_ahead)
         if len(lacking) > _TOLERATED_HOURS:
-            waits.append((last + 2 + int(lacking[-_TOLERATED_HOURS - 1])) * HOUR)
-    return max(waits, default=None)
+            times.append((last + 2 + int(lacking[-_TOLERATED_HOURS - 1])) * HOUR)
+    return max(times, default=None)
 
 
-def _rests_by_habit(rests: list[Span], now: int) -> bool:
-    """Whether it came back from a rest at this time last week that was about as long, or longer."""
-    if not rests or rests[-1].end != now:
+def _usually_at_zero(idle_gaps: list[Span], now: int) -> bool:
+    """Whether it is scaled to zero now, and was for about as long at this time last week."""
+    if not idle_gaps or idle_gaps[-1].end != now:
         return False
-    *earlier, present = rests
+    *earlier, present = idle_gaps
     return any(
-        rest.start - _SCHEDULE_SLACK <= now - WEEK <= rest.end + _SCHEDULE_SLACK
-        and present.length <= rest.length + _SCHEDULE_SLACK
-        for rest in earlier
+        gap.start - _SCHEDULE_SLACK <= now - WEEK <= gap.end + _SCHEDULE_SLACK
+        and present.length <= gap.length + _SCHEDULE_SLACK
+        for gap in earlier
     )

@@ -1,4 +1,4 @@
-"""What a strategy is given, and what it answers."""
+"""Defines what every strategy is given, and what it returns."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from trimtab.usage.samples import PodUsage
 
 @dataclass(frozen=True)
 class Subject:
-    """The container being sized."""
+    """The container being sized, with all that is known about it apart from its usage."""
 
     workload: Workload
     container: Container
@@ -32,7 +32,7 @@ class Subject:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure before floors, bounds and rounding; None for a resource without an answer."""
+    """A strategy's figures, before floors, bounds and rounding. None means no answer."""
 
     amounts: Amounts
     notes: tuple[Note, ...] = ()
@@ -42,10 +42,10 @@ class SampleEstimator(Protocol):
     """A strategy that needs raw samples. It keeps a bounded summary of them, never the samples."""
 
     def add(self, pods: Sequence[PodUsage], span: Span) -> None:
-        """Take one stretch of the window. Stretches come oldest first and do not overlap.
+        """Takes one chunk of the window. Chunks come oldest first and do not overlap.
 
         `pods` may also hold samples from outside `span`, and does hold the LOOKBACK before it. A
-        stretch in which the container has no samples may be left out.
+        chunk in which the container has no samples may be left out.
         """
 
     def estimate(self) -> Estimate: ...

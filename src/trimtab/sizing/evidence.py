@@ -1,4 +1,4 @@
-"""What a Profile says about a container: its usage figures, and how far they can be trusted."""
+"""Summarises a container's Profile as usage figures, and as how much history is behind them."""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +9,11 @@ import numpy as np
 
 from trimtab.base.resources import Resource
 from trimtab.base.series import Array, Ints
-from trimtab.base.times import Span
+from trimtab.base.times import HOUR, Span
 from trimtab.k8s.workloads import Incident
 from trimtab.sizing.coverage import Coverage, coverage_of
 from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.model import Usage
-from trimtab.sizing.observations import startup_cores, throttled_share
 from trimtab.usage.profile import (
     BUCKET_CORES,
     BUCKETS,
@@ -26,7 +25,9 @@ from trimtab.usage.profile import (
     Profile,
 )
 
-_NEAR_LIMIT = 0.9
+AT_LIMIT = 0.95  # CPU usage at this share of its limit is taken to be throttled
+_NEAR_MEMORY_LIMIT = 0.9
+_CFS_PERIOD = 100  # milliseconds, the kubelet's default
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,16 @@ class Extent:
 
     observed: int  # the time that its samples cover
     span: Span  # from the first sample to the last
-    slots: int
+    slots: int  # how many five-minute periods have samples
     coverage: Coverage = field(default_factory=Coverage)
 
 
 @dataclass(frozen=True)
-class Replicas:
+class ReplicaStats:
     """How many pods ran the container, and how evenly they shared the work."""
 
     pod_time: int  # milliseconds, summed over its pods
-    most: int  # in any hour, the number that it kept for at least half of that hour
+    most: int  # the most pods that ran for at least half of any one hour
     mean_cpu: float  # of an average pod
     busiest_cpu: float  # of the busiest pod at each moment, on average
     longest_rest: int = 0  # the longest time between two samples in which no pod ran
@@ -52,12 +53,14 @@ class Replicas:
 
 @dataclass(frozen=True)
 class Evidence:
+    """What a container's history shows, whichever strategy makes the estimate."""
+
     usage: Usage
     extents: dict[Resource, Extent]  # without the resources that have no samples
     revision_peak: float | None  # of memory, in the revisions that run now
-    coverage: float
-    duplicated: bool
-    replicas: Replicas | None = None  # None without CPU samples
+    coverage: float  # the share of the window that has samples
+    duplicated: bool  # it is scraped more than once
+    replicas: ReplicaStats | None = None  # None without CPU samples
     shortages: tuple[Incident, ...] = ()  # signs of too little memory, other than OOM kills
     memory: MemoryDetail = field(default_factory=MemoryDetail)
     near_memory_limit: int = 0  # for how long its working set was within a tenth of the limit
@@ -68,7 +71,7 @@ class Evidence:
         return max((each.memory for each in self.shortages), default=0)
 
     def needed(self, peak: float | None) -> float:
-        """How much of a working-set peak a request or limit has to cover.
+        """Returns how much of a working-set peak a request or limit has to cover.
 
         Page cache is left out, and what its pod holds outside the containers is added.
         """
@@ -77,7 +80,7 @@ class Evidence:
 
 
 class Findings(NamedTuple):
-    """What the history says about one container."""
+    """One container with its evidence and its estimate, ready for `size_container`."""
 
     subject: Subject
     evidence: Evidence
@@ -90,16 +93,16 @@ def gather(subject: Subject, profile: Profile) -> Evidence:
     cpu_max = memory_max = revision_peak = None
     samples = near_limit = 0
     if len(profile.load.slots):
-        below = _totals(profile.pooled).cumsum()
-        samples, cpu_max = below.item(-1), _highest(profile.pooled.peaks)
-        quantiles = [round(min(cpu_max, _quantile(below, q)), 6) for q in (0.5, 0.95, 0.99)]
+        cumulative = _totals(profile.pooled).cumsum()
+        samples, cpu_max = cumulative.item(-1), _highest(profile.pooled.peaks)
+        quantiles = [round(min(cpu_max, _quantile(cumulative, q)), 6) for q in (0.5, 0.95, 0.99)]
         cpu_max = round(cpu_max, 6)
         observed = round(float(profile.load.observed.sum(dtype=np.float64)))
         extents["cpu"] = _extent(subject, profile.load.slots, observed)
     if profile.memory:
         slots, values = profile.memory_peaks()
         if limit := subject.container.resources.limits.memory:
-            near_limit = int(np.count_nonzero(values >= _NEAR_LIMIT * limit)) * SLOT
+            near_limit = int(np.count_nonzero(values >= _NEAR_MEMORY_LIMIT * limit)) * SLOT
         extents["memory"] = _extent(subject, slots, _time_between(slots))
         peaks = {name: math.ceil(_highest(each.values)) for name, each in profile.memory.items()}
         memory_max = max(peaks.values())
@@ -108,11 +111,11 @@ def gather(subject: Subject, profile: Profile) -> Evidence:
         current = running & peaks.keys() and (running | {""}) & peaks.keys()
         revision_peak = max((peaks[name] for name in current), default=memory_max)
     p50, p95, p99 = quantiles
-    kills = sum(subject.window.holds(kill.time) for kill in subject.kills)
+    oom_kills = sum(subject.window.holds(each.time) for each in subject.kills)
     observed = next((extent.observed for extent in extents.values()), 0)
-    startup, throttled = startup_cores(profile), throttled_share(profile, observed)
+    startup, throttled = _startup_cores(profile), _throttled_share(profile, observed)
     return Evidence(
-        Usage(p50, p95, p99, cpu_max, samples, memory_max, kills, startup, throttled),
+        Usage(p50, p95, p99, cpu_max, samples, memory_max, oom_kills, startup, throttled),
         extents,
         revision_peak,
         round(min(1.0, observed / subject.window.length), 4),
@@ -124,13 +127,13 @@ def gather(subject: Subject, profile: Profile) -> Evidence:
     )
 
 
-def _replicas(load: Load) -> Replicas:
+def _replicas(load: Load) -> ReplicaStats:
     pods = load.pods.astype(np.float64)
     # A rollout has old and new pods in the same few slots, which is no need for more replicas.
     hours = np.resize(pods, (-(-len(pods) // SLOTS_PER_HOUR), SLOTS_PER_HOUR))
     hours.sort()
     top = np.fmax(load.top, load.cores / pods)
-    return Replicas(
+    return ReplicaStats(
         round(float(pods @ load.observed)),
         int(hours[:, SLOTS_PER_HOUR // 2].max()),
         float(load.cores.sum() / pods.sum()),
@@ -140,22 +143,22 @@ def _replicas(load: Load) -> Replicas:
 
 
 def _highest(values: Array) -> float:
-    return float(values.item(values.argmax()))  # a third of the time of `max`
+    return float(values.item(values.argmax()))  # three times as fast as `max`
 
 
 def _totals(histograms: Histograms) -> Ints:
-    from trimtab.sizing.risk.loops import add_up  # Numba, which users of Evidence need not load
+    from trimtab.sizing.risk.history import add_counts  # deferred, since it loads Numba
 
     totals = np.zeros(BUCKETS, np.int64)
-    add_up(histograms.buckets.astype(np.uint16), histograms.counts.astype(np.uint32), totals)
+    add_counts(histograms.buckets.astype(np.uint16), histograms.counts.astype(np.uint32), totals)
     return totals
 
 
-def _quantile(below: Ints, share: float) -> float:
-    """Interpolated between neighbouring samples, as NumPy and Prometheus do."""
-    rank = share * (below.item(-1) - 1)
-    low = BUCKET_CORES.item(below.searchsorted(math.floor(rank), "right"))
-    high = BUCKET_CORES.item(below.searchsorted(math.ceil(rank), "right"))
+def _quantile(cumulative: Ints, share: float) -> float:
+    """Returns a quantile of a histogram, interpolated between samples as Prometheus does."""
+    rank = share * (cumulative.item(-1) - 1)
+    low = BUCKET_CORES.item(cumulative.searchsorted(math.floor(rank), "right"))
+    high = BUCKET_CORES.item(cumulative.searchsorted(math.ceil(rank), "right"))
     return low + (high - low) * (rank % 1)
 
 
@@ -165,9 +168,25 @@ def _extent(subject: Subject, slots: Array, observed: int) -> Extent:
 
 
 def _time_between(slots: Array) -> int:
-    """Gaps longer than the usual step between samples are not history."""
+    """Returns the time that the slots cover, without gaps beyond the usual step between them."""
     if slots.item(-1) - slots.item(0) == len(slots) - 1:  # no gap at all
         return max(1, len(slots) - 1) * SLOT
     steps = slots[1:] - slots[:-1]
     usual = min(int(np.partition(steps, len(steps) // 2)[len(steps) // 2]), SLOTS_PER_HOUR)
     return int(np.minimum(steps, usual).sum()) * SLOT
+
+
+def _startup_cores(profile: Profile) -> float | None:
+    """Returns the CPU peak that nine starts in ten stay within."""
+    peaks = np.sort(profile.startup.peaks)
+    return round(float(peaks[len(peaks) * 9 // 10]), 6) if len(peaks) else None
+
+
+def _throttled_share(profile: Profile, observed: int) -> float | None:
+    """Returns the share of time that the most throttled pod was throttled, if any is shown."""
+    hours, periods, throttled = profile.throttling
+    if not len(hours) or not observed:
+        return None
+    # A shorter period than the default shows as more of them than an hour holds.
+    time = throttled * np.minimum(_CFS_PERIOD, HOUR / np.maximum(periods, 1))
+    return round(min(1.0, float(time.sum()) / observed), 4)

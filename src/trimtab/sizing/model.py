@@ -1,4 +1,4 @@
-"""TODO"""
+"""Defines the sizing types that appear in reports and in the Python API."""
 
 from typing import Any, Literal
 
@@ -18,8 +18,8 @@ class Usage(Struct, frozen=True):
     cpu_samples: int | None = None
     memory_max: float | None = None
     oom_kills: int | None = None
-    cpu_startup: float | None = None  # the peak of its first five minutes, in nine starts of ten
-    cpu_throttled: float | None = None  # the share of time that its limit held it back
+    cpu_startup: float | None = None  # the 90th percentile of the peaks in the first five minutes
+    cpu_throttled: float | None = None  # the share of time in which its limit throttled it
 
 
 class Conversion(Struct, frozen=True, kw_only=True):
@@ -35,4 +35,5 @@ class Conversion(Struct, frozen=True, kw_only=True):
     metrics: tuple[dict[str, Any], ...] = ()  # an HPA's spec.metrics, as they are now
 
 
+# The sources of a request that a backtest compares.
 Contender = Literal["current", "trimtab", "vpa", "krr", "crane"]

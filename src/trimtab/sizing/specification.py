@@ -1,4 +1,4 @@
-"""Lists of allowed CPU and memory pairs, in crane's spelling: `0.5c1g,1c2g`."""
+"""Rounds figures up to one of a list of allowed sizes, written as crane does: `0.5c1g,1c2g`."""
 
 import math
 import re
@@ -9,19 +9,10 @@ from typing import NamedTuple
 from trimtab.base.errors import InputError
 from trimtab.base.resources import GI
 
-_DEFAULT_GIB_BY_CORES = {
-    0.25: (0.25, 0.5, 1),
-    0.5: (0.5, 1),
-    1: (1, 2, 4, 8),
-    2: (2, 4, 8, 16),
-    4: (4, 8, 16, 32),
-    8: (8, 16, 32, 64),
-    16: (32, 64, 128),
-    32: (64, 128, 256),
-    64: (128, 256),
-}
-DEFAULT_SPECIFICATIONS = ",".join(
-    f"{cores}c{gib}g" for cores, sizes in _DEFAULT_GIB_BY_CORES.items() for gib in sizes
+DEFAULT_SPECIFICATIONS = (
+    "0.25c0.25g,0.25c0.5g,0.25c1g,0.5c0.5g,0.5c1g,1c1g,1c2g,1c4g,1c8g,2c2g,2c4g,2c8g,2c16g,"
+    "4c4g,4c8g,4c16g,4c32g,8c8g,8c16g,8c32g,8c64g,16c32g,16c64g,16c128g,"
+    "32c64g,32c128g,32c256g,64c128g,64c256g"
 )
 
 _NUMBER = r"([0-9]{1,6}(?:\.[0-9]{1,12})?|\.[0-9]{1,12})"
@@ -35,7 +26,7 @@ class Specification(NamedTuple):
 
 
 def parse_specifications(text: str) -> tuple[Specification, ...]:
-    """Sorted by CPU, then memory. `default` stands for crane's own list."""
+    """Parses a list and sorts it by CPU, then memory. `default` stands for crane's own list."""
     if text.strip().lower() == "default":
         text = DEFAULT_SPECIFICATIONS
     return tuple(sorted({_parse_entry(entry.strip()) for entry in text.split(",")}))
@@ -44,11 +35,10 @@ def parse_specifications(text: str) -> tuple[Specification, ...]:
 def smallest_fit(
     specifications: Iterable[Specification], cpu: float, memory: float
 ) -> Specification | None:
-    """Of the entries that hold both amounts, the one with the least CPU, then the least memory."""
+    """Returns the entry that holds both amounts with the least CPU, and then the least memory."""
     cpu, memory = cpu * _WITHOUT_FLOAT_NOISE, memory * _WITHOUT_FLOAT_NOISE
-    return min(
-        (each for each in specifications if each.cpu >= cpu and each.memory >= memory), default=None
-    )
+    large_enough = (each for each in specifications if each.cpu >= cpu and each.memory >= memory)
+    return min(large_enough, default=None)
 
 
 def _parse_entry(entry: str) -> Specification:

@@ -1,4 +1,4 @@
-"""From an estimate to one container's requests and limits. A step that decides leaves a note."""
+"""Turns an estimate into one container's requests and limits. A deciding step leaves a note."""
 
 import math
 from dataclasses import dataclass, field
@@ -15,164 +15,154 @@ from trimtab.base.resources import (
     round_down,
     round_up,
 )
-from trimtab.sizing import oom, trust
+from trimtab.base.times import format_duration
 from trimtab.sizing.estimates import Estimate, Subject
-from trimtab.sizing.evidence import Evidence
+from trimtab.sizing.evidence import AT_LIMIT, Evidence
 from trimtab.sizing.limits import NAMES, Limiter
-from trimtab.sizing.memory import memory_need
-from trimtab.sizing.observations import AT_LIMIT
-from trimtab.sizing.placeholders import is_placeholder
+from trimtab.sizing.model import Usage
+from trimtab.sizing.oom import memory_need, oom_floor, recorded_size, relevant_oom_kills
 from trimtab.sizing.settings import Settings
 from trimtab.sizing.specification import smallest_fit
+from trimtab.sizing.trust import PARTIAL_WEEK, is_held, lowest_allowed, missing_evidence
 
-_LEAST_CHANGE: dict[Resource, float] = {"cpu": 0.005, "memory": 8 * MI}
-_RAISE_FOR_A_LIMIT = 0.25  # as a share of the raised request
+_MIN_CHANGE: dict[Resource, float] = {"cpu": 0.005, "memory": 8 * MI}
+_AT_LIMIT_MIN_CUT = 0.25  # a CPU request at its limit is not cut by less than this share
+
+_IDLE_CORES, _IDLE_MEMORY = 0.005, 16 * MI
+_PLACEHOLDER_NOTE = Note(
+    "placeholder",
+    "It does no work, and seems to hold room for other pods, as in cluster overprovisioning. "
+    "Its requests are its purpose, so they stay.",
+)
 
 
 @dataclass(frozen=True)
 class Circumstances:
-    """What the rest of the pod and the cluster mean for one container."""
+    """What the container's present size, its pod and any HPA impose on its sizing."""
 
     current: Resources
-    guaranteed: bool
-    pinned: dict[Resource, str] = field(default_factory=dict)  # requests to leave, and why
-    busy: dict[Resource, float] = field(default_factory=dict)  # its use when an HPA adds a pod
+    guaranteed: bool  # the pod must stay in the Guaranteed QoS class
+    pinned: dict[Resource, str] = field(default_factory=dict)  # what must stay, and why
+    busy: dict[Resource, float] = field(default_factory=dict)  # under an HPA
 
 
 @dataclass(frozen=True)
 class Sized:
+    """A container's new requests and limits, before the whole pod is fitted into its bounds."""
+
     resources: Resources
-    need: Amounts  # the request that it would get if nothing held it back
-    memory_seen: float  # the highest peak or kill; a new limit must be above it
-    may_lower: frozenset[Resource]
-    pinned: frozenset[Resource]  # the requests that must stay as they are
-    killed: bool
-    spare: bool  # it requests more than it needs, even if that has to stay
-    short: bool  # it requests less, likewise
-    provisional: bool  # the evidence does not allow the full cut
+    need: Amounts  # the requests that it would get if nothing prevented the change
     notes: tuple[Note, ...]
-    placeholder: bool = False  # it runs only to reserve room
+    memory_seen: float = 0  # the highest peak or size at an OOM kill; a new limit must be above it
+    may_lower: frozenset[Resource] = frozenset()
+    pinned: frozenset[Resource] = frozenset()  # the requests that must stay as they are
+    killed: bool = False
+    spare: bool = False  # it requests more than it needs, even if the request has to stay
+    short: bool = False  # it requests less than it needs, even if the request has to stay
+    provisional: bool = False  # the evidence does not allow the full cut
+    placeholder: bool = False  # it runs only to reserve capacity
 
 
-def least_change(resource: Resource, now: float, settings: Settings) -> float:
-    """A smaller step is not worth a rollout."""
-    return settings.min_change and max(settings.min_change * now, _LEAST_CHANGE[resource])
+def least_change(resource: Resource, old: float, settings: Settings) -> float:
+    """Returns the smallest change of a request that is worth a rollout."""
+    return settings.min_change and max(settings.min_change * old, _MIN_CHANGE[resource])
 
 
 def size_container(
     subject: Subject,
     evidence: Evidence,
     estimate: Estimate,
-    circumstances: Circumstances,
+    context: Circumstances,
     settings: Settings,
 ) -> Sized:
-    if is_placeholder(subject, evidence.usage):
-        return _placeholder(circumstances.current)
-    return _Sizer(subject, evidence, circumstances, settings).size(estimate)
-
-
-def _placeholder(current: Resources) -> Sized:
-    message = (
-        "It does no work, and seems to hold room for other pods, as in cluster overprovisioning. "
-        "Its requests are its purpose, so they stay."
-    )
-    return Sized(
-        current,
-        current.requests,
-        memory_seen=0,
-        may_lower=frozenset(),
-        pinned=frozenset(RESOURCES),
-        killed=False,
-        spare=False,
-        short=False,
-        provisional=False,
-        notes=(Note("placeholder", message),),
-        placeholder=True,
-    )
+    """Runs steps 3 and 4 of this package for one container. `_Sizer.size` has the sequence."""
+    if _is_placeholder(subject, evidence.usage):
+        old, notes = context.current, (_PLACEHOLDER_NOTE,)
+        return Sized(old, old.requests, notes, pinned=frozenset(RESOURCES), placeholder=True)
+    return _Sizer(subject, evidence, context, settings).size(estimate)
 
 
 class _Sizer:
     def __init__(
-        self, subject: Subject, evidence: Evidence, circumstances: Circumstances, settings: Settings
+        self, subject: Subject, evidence: Evidence, context: Circumstances, settings: Settings
     ) -> None:
         self._evidence = evidence
-        self._circumstances = circumstances
-        self._current = circumstances.current
+        self._context = context
+        self._current = context.current
         self._settings = settings
-        self._doubts = trust.missing_evidence(subject, evidence, settings)
+        self._missing = missing_evidence(subject, evidence, settings)
         self._notes: list[Note] = []
-        self._waiting: dict[Resource, tuple[float, float]] = {}  # the need, and how far it may go
-        self._spare = self._short = self._leaking = False
+        self._deferred: dict[Resource, tuple[float, float]] = {}  # the need, and the cut for now
+        self._oversized = self._undersized = self._leaking = False
         peak = evidence.usage.memory_max
-        thin = peak is None or trust.is_held(self._doubts, "cpu")
-        self._kills = oom.relevant_kills(subject, settings, history_is_thin=thin)
+        thin = peak is None or is_held(self._missing, "cpu")
+        self._oom_kills = relevant_oom_kills(subject, settings, thin_history=thin)
         self._oom = None
         if settings.oom_protection:
-            self._oom = oom.oom_floor(self._kills, subject, peak, settings.oom_bump_ratio)
-            if "memory" in settings.resources and not all(map(oom.recorded_size, self._kills)):
+            self._oom = oom_floor(self._oom_kills, subject, peak, settings.oom_bump_ratio)
+            if "memory" in settings.resources and not all(map(recorded_size, self._oom_kills)):
                 message = "Its use at the OOM kill is not known, so memory is not lowered."
-                self._doubts.append(Note("oom-unsized", message))
-        seen = max([evidence.needed(peak), *map(oom.recorded_size, subject.kills)])
+                self._missing.append(Note("oom-unsized", message))
+        seen = max([evidence.needed(peak), *map(recorded_size, subject.kills)])
         floor = self._oom.amount if self._oom else 0
-        self._limiter = Limiter(evidence, self._doubts, floor, seen, settings, self._notes)
+        self._limiter = Limiter(evidence, self._missing, floor, seen, settings, self._notes)
 
     def size(self, estimate: Estimate) -> Sized:
         managed = self._settings.resources
         self._leaking = any(note.code == "leak" for note in estimate.notes)
         need = Amounts.of(lambda r: self._need(r, estimate.amounts[r]) if r in managed else None)
-        need = self._specified(need)
+        need = self._to_specification(need)
         may_lower = {
-            r
-            for r in managed
-            if estimate.amounts[r] is not None and not trust.is_held(self._doubts, r)
+            r for r in managed if estimate.amounts[r] is not None and not is_held(self._missing, r)
         }
-        doubts_at = len(self._notes)
+        missing_at = len(self._notes)
         resources = self._current
         for resource in managed:
             if (amount := need[resource]) is not None:
-                settled = self._settle(resource, amount, resource in may_lower)
-                resources = resources.replace(resource, *settled)
-        self._notes[doubts_at:doubts_at] = map(self._with_what_waits, self._doubts)
+                decided = self._request_and_limit(resource, amount, resource in may_lower)
+                resources = resources.replace(resource, *decided)
+        self._notes[missing_at:missing_at] = map(self._with_deferred_cuts, self._missing)
         self._describe_evidence()
         notes = [*self._notes, *estimate.notes]
-        # A kill already explains why memory is not lowered.
-        doubted = any(note.code != "oom-unsized" for note in self._doubts)
+        # An OOM kill already explains why memory is not lowered.
+        lacks_evidence = any(note.code != "oom-unsized" for note in self._missing)
         return Sized(
             resources,
             need,
+            tuple(dict.fromkeys(notes)),
             self._limiter.memory_seen,
             frozenset(r for r in may_lower if need[r] is not None),
-            frozenset(r for r in self._circumstances.pinned if self._current.requests[r]),
-            killed=bool(self._kills),
-            spare=self._spare,
-            short=self._short,
-            provisional=doubted or not any(r in self._evidence.extents for r in managed),
-            notes=tuple(dict.fromkeys(notes)),
+            frozenset(r for r in self._context.pinned if self._current.requests[r]),
+            killed=bool(self._oom_kills),
+            spare=self._oversized,
+            short=self._undersized,
+            provisional=lacks_evidence or not any(r in self._evidence.extents for r in managed),
         )
 
     def _note(self, code: str, message: str) -> None:
         self._notes.append(Note(code, message))
 
-    def _with_what_waits(self, doubt: Note) -> Note:
-        """Adds the cuts that only the rest of the week holds back to the note about that."""
-        if doubt.code != trust.PARTIAL_WEEK or not self._waiting:
-            return doubt
-        ends = (f"{describe(r, need)} of {label(r)}" for r, (need, _) in self._waiting.items())
-        text = f"{doubt.message} On what was seen so far, it would come to {' and '.join(ends)}."
-        for resource, (_, step) in self._waiting.items():
-            now = self._current.requests[resource] or 0
-            if step < now and self._too_small(resource, now, step):
+    def _with_deferred_cuts(self, note: Note) -> Note:
+        """Adds to the `partial-week` note what the requests would be cut to after that week."""
+        if note.code != PARTIAL_WEEK or not self._deferred:
+            return note
+        ends = (f"{describe(r, need)} of {label(r)}" for r, (need, _) in self._deferred.items())
+        text = f"{note.message} On what was seen so far, it would come to {' and '.join(ends)}."
+        for resource, (_, step) in self._deferred.items():
+            old = self._current.requests[resource] or 0
+            if step < old and self._too_small(resource, old, step):
                 text += (
                     f" {NAMES[resource]} stays until then, as a step to "
                     f"{describe(resource, step)} is too small to be worth a rollout."
                 )
-        return Note(doubt.code, text)
+        return Note(note.code, text)
 
     def _describe_evidence(self) -> None:
-        missing = [r for r in self._settings.resources if r not in self._evidence.extents]
-        if missing:
-            what = "usage" if len(missing) > 1 else label(missing[0])
-            needed = trust.describe_needed(self._settings.min_history)
+        unsampled = [r for r in self._settings.resources if r not in self._evidence.extents]
+        if unsampled:
+            what = "usage" if len(unsampled) > 1 else label(unsampled[0])
+            age = self._settings.min_history
+            needed = f"{format_duration(age)} of history is needed" if age else "some are needed"
             self._note("no-data", f"No {what} samples in the window; {needed}.")
         if self._evidence.duplicated:
             self._note("duplicate-series", "It is scraped more than once; usage is counted once.")
@@ -183,43 +173,38 @@ class _Sizer:
             self._note("at-cpu-limit", f"{message}, so it may need more than it can show.")
 
     def _need(self, resource: Resource, estimate: float | None) -> float | None:
+        """Applies the floors, the minimum and the maximum to an estimate, and rounds it."""
         amount = estimate
         if resource == "memory":
             amount = memory_need(
-                estimate,
-                self._evidence,
-                self._current,
-                self._oom,
-                self._notes,
-                leaking=self._leaking,
+                estimate, self._evidence, self._current, self._oom, self._notes, self._leaking
             )
         if amount is None:
             return None
-        amount = self._autoscaler_floor(resource, amount)
+        amount = self._hpa_floor(resource, amount)
         least, most = self._settings.minimum[resource], self._settings.maximum[resource]
         amount = max(round_up(resource, amount), round_up(resource, 1e-3))
         if least is not None and amount < least:
             amount = round_up(resource, least)
-            self._note(
-                "minimum", f"{NAMES[resource]} is at the minimum, {describe(resource, least)}."
-            )
+            message = f"{NAMES[resource]} is at the minimum, {describe(resource, least)}."
+            self._note("minimum", message)
         if most is not None and amount > most:
             message = f"{NAMES[resource]} needs {describe(resource, amount)}, but the maximum is"
             amount = round_down(resource, most) or most
             self._note("maximum", f"{message} {describe(resource, amount)}.")
         return amount
 
-    def _autoscaler_floor(self, resource: Resource, amount: float) -> float:
-        """However quiet its history, under load a pod runs at the HPA's target."""
-        busy = self._circumstances.busy.get(resource, 0)
-        floor = min(busy, self._current.requests[resource] or busy)
+    def _hpa_floor(self, resource: Resource, amount: float) -> float:
+        """Blocks a cut below the HPA's scale-out usage, which any pod reaches under load."""
+        usage = self._context.busy.get(resource, 0)
+        floor = min(usage, self._current.requests[resource] or usage)
         if floor <= amount:
             return amount
         message = f"{NAMES[resource]} is no lower than {describe(resource, floor)}"
         self._note("hpa-floor", f"{message}: it can use that much before the HPA adds a pod.")
         return floor
 
-    def _specified(self, need: Amounts) -> Amounts:
+    def _to_specification(self, need: Amounts) -> Amounts:
         choices = self._settings.specification
         if not choices or need == Amounts():
             return need
@@ -236,73 +221,89 @@ class _Sizer:
         self._note("specification", f"The smallest specification that fits is {message}.")
         return Amounts.of(lambda resource: None if need[resource] is None else sizes[resource])
 
-    def _settle(
+    def _request_and_limit(
         self, resource: Resource, need: float, may_lower: bool
     ) -> tuple[float | None, float | None]:
-        """The request and the limit."""
-        now, limit = self._current.requests[resource], self._current.limits[resource]
+        """Moves the request as near to the need as is allowed, and decides the limit."""
+        old, limit = self._current.requests[resource], self._current.limits[resource]
         request = need
-        if now and need != now:
-            if need < now and not may_lower:
-                request = now
-            elif self._too_small(resource, now, need):
-                request = now
+        if old and need != old:
+            if need < old and not may_lower:
+                request = old
+            elif self._too_small(resource, old, need):
+                request = old
                 message = f"{NAMES[resource]} is close enough to {describe(resource, need)}"
                 self._note("small-change", f"{message} to leave as it is.")
-        self._spare |= request < (now or 0)
-        self._short |= request > (now or 0)
-        if now and request < (least := self._lowest_allowed(resource, now)):
-            if not self._circumstances.guaranteed and resource not in self._circumstances.pinned:
-                self._waiting[resource] = request, least
-            request = now if self._too_small(resource, now, least) else least
-        guaranteed = self._circumstances.guaranteed
+        self._oversized |= request < (old or 0)
+        self._undersized |= request > (old or 0)
+        if old and request < (least := self._lowest_allowed(resource, old)):
+            if not self._context.guaranteed and resource not in self._context.pinned:
+                self._deferred[resource] = request, least
+            request = old if self._too_small(resource, old, least) else least
+        guaranteed = self._context.guaranteed
         # A lower limit could keep usage from ever reaching an HPA's target.
-        may_fit = may_lower and resource not in self._circumstances.busy
-        if guaranteed and now:
-            request = self._limiter.guaranteed(resource, now, request, may_fit)
-        request = self._under_autoscaler(resource, now, request)
+        may_fit = may_lower and resource not in self._context.busy
+        if guaranteed and old:
+            request = self._limiter.guaranteed(resource, old, request, may_fit)
+        request = self._unless_hpa_depends(resource, old, request)
         if guaranteed:
             return request, request
         if limit is None:
             return request, None
         limit = self._limiter.limit(resource, limit, request, may_fit)
-        if now and request > limit:
-            held = not may_lower or resource in self._circumstances.pinned
-            stays = self._too_small(resource, now, limit) if now < limit else held
-            return now if stays else limit, limit
+        if old and request > limit:
+            held = not may_lower or resource in self._context.pinned
+            stays = self._too_small(resource, old, limit) if old < limit else held
+            return old if stays else limit, limit
         return min(request, limit), limit
 
-    def _lowest_allowed(self, resource: Resource, now: float) -> float:
-        """A maximum that the user set outranks the wait for a whole week."""
-        least = trust.lowest_allowed(self._doubts, resource, now)
+    def _lowest_allowed(self, resource: Resource, old: float) -> float:
+        """Returns how far the request may fall. `--max-*` outranks the wait for a whole week."""
+        least = lowest_allowed(self._missing, resource, old)
         most = self._settings.maximum[resource]
-        if most is None or trust.is_held(self._doubts, resource):
+        if most is None or is_held(self._missing, resource):
             return least
         return min(least, round_down(resource, most))
 
-    def _under_autoscaler(self, resource: Resource, now: float | None, request: float) -> float:
-        reason = self._circumstances.pinned.get(resource)
-        if not reason or request == now:
+    def _unless_hpa_depends(self, resource: Resource, old: float | None, request: float) -> float:
+        reason = self._context.pinned.get(resource)
+        if not reason or request == old:
             return request
         name = NAMES[resource]
-        if not now:
+        if not old:
             self._note("hpa-starts", f"{name} gets a request, which may set off scaling: {reason}.")
             return request
         self._note("hpa", f"{name} would be {describe(resource, request)}, but stays: {reason}.")
-        return now
+        return old
 
-    def _too_small(self, resource: Resource, now: float, need: float) -> bool:
+    def _too_small(self, resource: Resource, old: float, need: float) -> bool:
+        """Whether a change is not worth making. One that meets a floor or maximum always is."""
         settings = self._settings
         floors = [settings.minimum[resource]]
         if resource == "memory":
             peak = self._evidence.needed(self._evidence.revision_peak)
             floors += [peak, self._oom and self._oom.amount]
-        allowed = all(now >= floor for floor in floors if floor) and now <= (
-            settings.maximum[resource] or now
-        )
-        exact = not allowed or settings.specification
-        least = least_change(resource, now, settings)
-        if least and resource == "cpu" and need < now == self._current.limits.cpu:
+        too_low = any(old < floor for floor in floors if floor)
+        too_high = old > (settings.maximum[resource] or old)
+        exact = too_low or too_high or settings.specification
+        least = least_change(resource, old, settings)
+        if least and resource == "cpu" and need < old == self._current.limits.cpu:
             # Both may have been raised for what an earlier limit hid, and the history is the same.
-            least = max(least, _RAISE_FOR_A_LIMIT * now)
-        return not exact and abs(need - now) < least
+            least = max(least, _AT_LIMIT_MIN_CUT * old)
+        return not exact and abs(need - old) < least
+
+
+def _is_placeholder(subject: Subject, usage: Usage) -> bool:
+    """Recognises an overprovisioning pod, which reserves capacity to keep spare nodes running.
+
+    Two of these must hold: a negative priority, next to no usage, and the pause image. One is not
+    enough, since real work may have a negative priority too.
+    """
+    preemptible = any(pod.spec.priority < 0 for pod in subject.workload.pods)
+    idle = (
+        usage.memory_max is not None
+        and usage.memory_max <= _IDLE_MEMORY
+        and (usage.cpu_p99 or 0) <= _IDLE_CORES
+    )
+    signs = (preemptible, idle, subject.container.pause_image)
+    return subject.container.role == "main" and not subject.kills and sum(signs) >= 2

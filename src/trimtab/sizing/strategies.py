@@ -1,4 +1,4 @@
-"""The strategies that read raw samples, by name."""
+"""Chooses a strategy that reads raw samples."""
 
 from trimtab.sizing.estimates import SampleEstimator, Subject
 from trimtab.sizing.peers.crane import CraneEstimator
@@ -8,6 +8,7 @@ from trimtab.sizing.settings import Settings
 
 
 def sample_estimator(subject: Subject, settings: Settings) -> SampleEstimator:
+    """Returns the estimator that gives the chosen tool's exact figure from raw samples."""
     if settings.crane:
         return CraneEstimator(subject, settings.crane.settings_for(subject.workload))
     return VpaEstimator(subject) if settings.strategy == "vpa" else KrrEstimator(subject)

@@ -1,4 +1,4 @@
-"""The one rule for how far the evidence allows a request or a limit to fall.
+"""Decides how far the evidence allows a request or a limit to be cut.
 
 A raise that proves needless wastes some money, but a wrong cut harms the workload. So the full cut
 is advised only once a whole week has been seen, on every running pod, while the workload was
@@ -19,7 +19,7 @@ from trimtab.sizing.settings import Settings
 
 PARTIAL_WEEK = "partial-week"
 # By note code, the resources that may not fall at all.
-_HOLDS: dict[str, tuple[Resource, ...]] = {
+_BLOCKED_BY: dict[str, tuple[Resource, ...]] = {
     "thin-history": RESOURCES,
     "stale-history": RESOURCES,
     "unseen-pods": RESOURCES,
@@ -31,50 +31,44 @@ _HOLDS: dict[str, tuple[Resource, ...]] = {
 # Until a week has been seen, a figure falls only to the next of these sizes, doubled or halved any
 # number of times. That takes at most half, and a second run takes nothing, with no record kept of
 # the first. They lie just above the round figures that people write, so those lose nearly half.
-_STEPS: dict[Resource, float] = {"cpu": 1.024, "memory": 1040 * MI}
+_STEP_SIZES: dict[Resource, float] = {"cpu": 1.024, "memory": 1040 * MI}
 
 # Rollouts and missed scrapes leave small holes, which must not make a full day count as less.
-_TOLERATED_HOLES = 0.9
+_ENOUGH_SHARE = 0.9
 _BATCH_SLOTS = 10
 _STALE_AFTER = DAY
 
 
 def is_held(notes: Iterable[Note], resource: Resource) -> bool:
     """Whether these notes forbid any cut of the resource."""
-    return any(resource in _HOLDS.get(note.code, ()) for note in notes)
+    return any(resource in _BLOCKED_BY.get(note.code, ()) for note in notes)
 
 
-def lowest_allowed(notes: Iterable[Note], resource: Resource, now: float) -> float:
-    """How far these notes let a request or limit of `now` fall. It is 0 if they set no floor."""
+def lowest_allowed(notes: Iterable[Note], resource: Resource, old: float) -> float:
+    """Returns how far these notes let a request or limit fall, or 0 if they set no floor."""
     notes = tuple(notes)
-    if not now or is_held(notes, resource):
-        return now
+    if not old or is_held(notes, resource):
+        return old
     if all(note.code != PARTIAL_WEEK for note in notes):
         return 0
-    halvings = math.floor(math.log2(now / _STEPS[resource]))
-    return min(now, round_up(resource, math.ldexp(_STEPS[resource], halvings)))
+    halvings = math.floor(math.log2(old / _STEP_SIZES[resource]))
+    return min(old, round_up(resource, math.ldexp(_STEP_SIZES[resource], halvings)))
 
 
 def missing_evidence(subject: Subject, evidence: Evidence, settings: Settings) -> list[Note]:
-    """Says what stands in the way of the full cut. A resource without samples casts no doubt."""
+    """Returns a note for each thing that prevents the full cut, for resources with samples."""
     extents = [found for each in settings.resources if (found := evidence.extents.get(each))]
-    doubts = [*_about_pods(subject, extents)]
+    missing = [*_pod_problems(subject, extents)]
     thin = (_too_little_history(subject, extent, settings.min_history) for extent in extents)
-    doubts += [note for note in thin if note][:1]
-    if not doubts and "min_history" not in settings.explicit:
-        doubts += _partial_week(subject, extents)
+    missing += [note for note in thin if note][:1]
+    if not missing and "min_history" not in settings.explicit:
+        missing += _partial_week(subject, extents)
     if "memory" in settings.resources:
-        doubts += _about_memory(subject, evidence)
-    return doubts
+        missing += _memory_problems(subject, evidence)
+    return missing
 
 
-def describe_needed(min_history: int) -> str:
-    return (
-        f"{format_duration(min_history)} of history is needed" if min_history else "some are needed"
-    )
-
-
-def _about_pods(subject: Subject, extents: list[Extent]) -> Iterator[Note]:
+def _pod_problems(subject: Subject, extents: list[Extent]) -> Iterator[Note]:
     if pod := next((pod for pod in subject.workload.pods if pod.active and pod.unhealthy), None):
         yield Note(
             "unhealthy",
@@ -93,37 +87,39 @@ def _too_little_history(subject: Subject, extent: Extent, min_history: int) -> N
     needed = format_duration(min_history)
     if subject.runs_to_completion:
         # It runs only now and then, so what counts is several runs, spread over enough time.
-        spread = extent.span.length >= min_history * _TOLERATED_HOLES
+        spread = extent.span.length >= min_history * _ENOUGH_SHARE
         if (spread and extent.slots >= _BATCH_SLOTS) or not min_history:
             return None
-        have = f"{_about(extent.observed)} of samples over {_about(extent.span.length)}"
-        return _thin(have, f"{_BATCH_SLOTS} five-minute periods with samples, over {needed}, are")
-    looping = extent.coverage.crash_looping
-    if (working := max(0, extent.observed - looping)) < min_history * _TOLERATED_HOLES:
-        kind = "history outside a crash loop" if looping else "history"
-        return _thin(f"{_about(working)} of {kind}", f"{needed} is")
+        have = f"{_roughly(extent.observed)} of samples over {_roughly(extent.span.length)}"
+        return _thin_history(
+            have, f"{_BATCH_SLOTS} five-minute periods with samples, over {needed}, are"
+        )
+    crash_time = extent.coverage.crash_loop_time
+    if (working := max(0, extent.observed - crash_time)) < min_history * _ENOUGH_SHARE:
+        kind = "history outside a crash loop" if crash_time else "history"
+        return _thin_history(f"{_roughly(working)} of {kind}", f"{needed} is")
     age = subject.window.end - extent.span.end
-    if age > _STALE_AFTER and not extent.coverage.rests_by_habit:
-        message = f"The newest sample is {_about(age)} old, so nothing is lowered."
+    if age > _STALE_AFTER and not extent.coverage.usually_at_zero:
+        message = f"The newest sample is {_roughly(age)} old, so nothing is lowered."
         return Note("stale-history", message)
     return None
 
 
 def _partial_week(subject: Subject, extents: list[Extent]) -> Iterator[Note]:
-    if not (waits := [time for each in extents if (time := each.coverage.week_complete_at)]):
+    if not (ends := [time for each in extents if (time := each.coverage.week_complete_at)]):
         return
-    seen = min(extent.observed - extent.coverage.crash_looping for extent in extents)
-    aside = " outside a crash loop" * any(each.coverage.crash_looping for each in extents)
-    have = f"Its {_about(seen)} of history{aside} has not shown a whole week"
+    seen = min(extent.observed - extent.coverage.crash_loop_time for extent in extents)
+    aside = " outside a crash loop" * any(each.coverage.crash_loop_time for each in extents)
+    have = f"Its {_roughly(seen)} of history{aside} has not shown a whole week"
     if subject.runs_to_completion:
         have = "Its runs have not been seen for a whole week"
-    when = f"The full cut will be advised from {format_time(max(waits))[:10]}"
+    when = f"The full cut will be advised from {format_time(max(ends))[:10]}"
     if subject.window.length < WEEK:
         when = "For the full cut, give --history 7d or more, or set --min-history"
     yield Note(PARTIAL_WEEK, f"{have}, so no request falls by more than half. {when}.")
 
 
-def _about_memory(subject: Subject, evidence: Evidence) -> Iterator[Note]:
+def _memory_problems(subject: Subject, evidence: Evidence) -> Iterator[Note]:
     if signs := evidence.shortages:
         worst = max(signs, key=lambda each: (each.memory, each.time))
         others = len({each.pod for each in signs}) - 1
@@ -144,13 +140,11 @@ def _about_memory(subject: Subject, evidence: Evidence) -> Iterator[Note]:
         )
 
 
-def _about(duration: int) -> str:
+def _roughly(duration: int) -> str:
     unit = 60_000 if duration >= 60_000 else 1000
     return format_duration(round(max(0, duration) / unit) * unit, terms=2)
 
 
-def _thin(have: str, needed: str) -> Note:
-    return Note(
-        "thin-history",
-        f"Only {have}; {needed} needed. Figures are provisional and none is lowered.",
-    )
+def _thin_history(have: str, needed: str) -> Note:
+    message = f"Only {have}; {needed} needed. Figures are provisional and none is lowered."
+    return Note("thin-history", message)

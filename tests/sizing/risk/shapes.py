@@ -1,4 +1,4 @@
-"""Seeded series at a five-minute step, and the pods that would show them."""
+"""Generates seeded series at a five-minute step, and the pods that would show them."""
 
 import numpy as np
 
@@ -22,7 +22,7 @@ def hours_of_day(days):
 
 
 def wild(seed, days=None):
-    """Any mix of cycle, trend, shift, bursts, idleness and gaps."""
+    """Returns a random mix of cycle, trend, shift, bursts, idleness and gaps."""
     random = np.random.default_rng(seed)
     count = int((days or random.choice([0.01, 0.2, 1, 3, 8, 14])) * DAY)
     age = np.arange(count) / DAY
@@ -47,7 +47,7 @@ def memory(values, **options):
 
 
 def pod(cores=(), gibibytes=(), *, name="web-0", step=STEP, **fields):
-    """Its last sample is at NOW."""
+    """Returns a pod with this usage, whose last sample is at NOW."""
 
     def known(values):
         values = np.asarray(values, float)

@@ -1,4 +1,4 @@
-"""The backtest's decisions and arithmetic."""
+"""Tests the backtest's decisions and arithmetic."""
 
 from dataclasses import replace
 
@@ -70,7 +70,7 @@ def test_memory_alone_at_a_coarse_step_is_reserved_all_the_time():
     assert found.outcomes["current"].reserved == pytest.approx(GI, rel=0.01)
 
 
-def test_a_kill_counts_as_a_day_over():
+def test_an_oom_kill_counts_as_a_day_over():
     killed = subject(kills=[kill("1Gi", ago=DAY // 2)])
     found = backtest([pod((), 0.5 * noise(14))], killed, horizon="1d")
     assert {each.over.value for each in found["memory"].outcomes.values()} == {0.1}

@@ -1,4 +1,4 @@
-"""`backtest` and `explain` as commands, on the demo."""
+"""Runs the `backtest` and `explain` commands on the demo."""
 
 import json
 import subprocess

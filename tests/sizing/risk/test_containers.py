@@ -1,4 +1,4 @@
-"""From pods to recommendations: replicas, starts, throttling, rollouts and annotations."""
+"""Tests how replicas, starts, throttling, rollouts and annotations affect a recommendation."""
 
 import numpy as np
 import pytest
@@ -72,7 +72,7 @@ def test_use_at_the_limit_is_a_lower_bound_even_without_throttling_metrics():
     assert row.recommended.limits.cpu >= row.recommended.requests.cpu > 0.6
 
 
-def test_a_kill_is_a_lower_bound_on_memory():
+def test_an_oom_kill_is_a_lower_bound_on_memory():
     row = row_of([pod((), 0.1 * noise(7))], "1 512Mi - 1Gi", {"kills": [kill("1Gi", "512Mi")]})
     assert row.recommended.requests.memory > GI
 
@@ -118,7 +118,7 @@ def test_a_wrong_annotation_changes_nothing(annotations, said):
     assert row.recommended == row.current
 
 
-def test_old_history_cannot_vouch_for_the_next_hour():
+def test_old_history_does_not_forecast_the_next_hour():
     values = np.concatenate([noise(10, 0.3), np.full(6 * HOUR, np.nan)])
     assert pod(values).cpu.times[-1] < NOW
     assert (

@@ -1,4 +1,4 @@
-"""Series and risks far from those that the weights were fitted on, and what the note then says."""
+"""Tests series and risks far from those that the weights were fitted on, and their notes."""
 
 import re
 

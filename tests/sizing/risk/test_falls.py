@@ -1,4 +1,4 @@
-"""When lower use lowers the estimate, and how low it may go."""
+"""Tests when a fall in usage lowers the estimate, and how far."""
 
 import numpy as np
 import pytest
@@ -65,7 +65,7 @@ def test_days_without_samples_do_not_make_a_fall_older():
     assert cpu(values) > 1.45
 
 
-def test_a_fall_that_has_outlasted_a_week_is_believed():
+def test_a_fall_that_has_outlasted_a_week_counts():
     row = row_of([pod(fallen(8), fallen(8))])
     assert row.estimate.cpu < 0.2
     assert row.estimate.memory < 0.25 * GI
@@ -73,7 +73,7 @@ def test_a_fall_that_has_outlasted_a_week_is_believed():
     assert "peaked" not in message(row, "estimate")
 
 
-def test_a_fall_that_came_with_a_healthy_rollout_is_believed():
+def test_a_fall_that_came_with_a_healthy_rollout_counts():
     row = row_of(rolled_out(fallen(3), 3))
     assert 0.145 < row.estimate.cpu < 0.2
     assert "fell 90% with the rollout of 2023-11-11" in message(row, "estimate")
@@ -91,24 +91,24 @@ def test_a_rollout_just_as_the_weekend_begins_is_no_proof(days):
     assert row_of(rolled_out(values, days)).estimate.cpu > 1.45
 
 
-def ailing(**fields):
+def with_pod(**fields):
     web = workload("2 2Gi")
     return replace(web, pods=(replace(web.pods[0], **fields),))
 
 
-UNHEALTHY = ailing(unhealthy="is in CrashLoopBackOff")
+UNHEALTHY = with_pod(unhealthy="is in CrashLoopBackOff")
 
 
-@pytest.mark.parametrize("web", [UNHEALTHY, ailing(kills=(kill("1Gi"),))])
-def test_a_fall_after_a_rollout_that_is_not_healthy_is_not_believed(web):
+@pytest.mark.parametrize("web", [UNHEALTHY, with_pod(kills=(kill("1Gi"),))])
+def test_a_fall_after_a_rollout_that_is_not_healthy_does_not_count(web):
     assert row_of(rolled_out(fallen(5), 5), web).estimate.cpu > 1.45
 
 
-def test_no_fall_is_believed_while_a_pod_is_unhealthy():
+def test_no_fall_counts_while_a_pod_is_unhealthy():
     assert row_of([pod(fallen(9))], UNHEALTHY).estimate.cpu > 1.45
 
 
-def test_no_fall_is_believed_within_a_week_of_a_crash_loop():
+def test_no_fall_counts_within_a_week_of_a_crash_loop():
     looped = Incident(NOW - times.DAY, "web-0", "app", "crash-loop", "kept crashing")
     web = workload("2 2Gi")
     subject = Subject(web, web.spec.containers[0], WINDOW, incidents=(looped,))
@@ -157,7 +157,7 @@ def test_a_weeks_request_covers_work_that_comes_on_many_days_but_not_the_last(bu
 
 
 @pytest.mark.parametrize("quiet_days", [9, 11, 12])
-def test_a_fall_stays_believed_as_the_earlier_level_leaves_the_window(quiet_days):
+def test_a_fall_still_counts_as_the_earlier_level_leaves_the_window(quiet_days):
     days = np.arange(14 * 288)[::-1] / 288
     cpu = np.where(days < quiet_days, 0.2, 2) * np.random.default_rng(1).lognormal(
         0, 0.1, len(days)

@@ -1,4 +1,4 @@
-"""Growth that is extended, growth that is not, and leaks."""
+"""Tests which growth the estimate extends, and which it reports as a leak."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""What holds for any generated fortnight of holidays, plateaus, bursts and gaps."""
+"""Tests what must hold for any two weeks of generated holidays, plateaus, bursts and gaps."""
 
 import numpy as np
 import pytest
@@ -56,7 +56,7 @@ def test_a_rise_with_a_rollout_does_not_pass_it_either():
 
 
 @pytest.mark.parametrize("horizon", ["2d", "7d", "30d"])
-def test_a_fall_shorter_than_a_week_is_not_believed(horizon):
+def test_a_fall_shorter_than_a_week_does_not_count(horizon):
     for seed in SEEDS:
         random = np.random.default_rng(seed)
         values, fallen = ordinary(random), random.uniform(7.1, 13.5) < DAYS

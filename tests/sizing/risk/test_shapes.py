@@ -1,4 +1,4 @@
-"""The estimate on series whose future is plain to see."""
+"""Tests the estimate on series whose future is plain to see."""
 
 import numpy as np
 import pytest

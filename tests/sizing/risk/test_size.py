@@ -1,4 +1,4 @@
-"""`trimtab.size`: what holds for any series, and what it refuses."""
+"""Tests what `trimtab.size` guarantees for any series, and what it refuses."""
 
 from datetime import timedelta
 from itertools import pairwise

@@ -1,4 +1,8 @@
-"""What an HPA means for a container's request: a target to convert first, and a floor."""
+"""Works out what an HPA means for a container's request.
+
+A Utilization target is a share of the request, so it must be converted to an AverageValue before
+the request changes. The usage at which the HPA scales out is also a floor under the request.
+"""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -14,7 +18,7 @@ from trimtab.sizing.model import Conversion
 
 
 class Tie(NamedTuple):
-    """One HPA target on a resource of the pod, or of one container."""
+    """One HPA target on the CPU or memory of a pod, or of one container."""
 
     autoscaler: str
     resource: Resource
@@ -25,15 +29,15 @@ class Tie(NamedTuple):
 
 
 def ties(workload: Workload, admitted: PodSpec, shared: Collection[str] = ()) -> Iterator[Tie]:
-    """`shared` names the HPAs that scale other workloads too."""
+    """Yields the targets of a workload's HPAs. `shared` names those that also scale others."""
     for autoscaler in workload.autoscalers:
         margin = band_of(autoscaler, Controller())[1]
         for index, metric in enumerate(autoscaler.metrics):
             if not (resource := metric.of_resource and as_resource(metric.name)):
                 continue
-            tie = Tie(autoscaler.name, resource, metric.container)
+            target = Tie(autoscaler.name, resource, metric.container)
             if metric.goal != "Utilization":
-                yield tie._replace(busy=margin * metric.target / 1000)
+                yield target._replace(busy=margin * metric.target / 1000)
                 continue
             try:
                 if autoscaler.name in shared:
@@ -41,17 +45,18 @@ def ties(workload: Workload, admitted: PodSpec, shared: Collection[str] = ()) ->
                 request = _request(workload, admitted, resource, metric.container)
                 conversion = _conversion(autoscaler, index, resource, request)
             except Unmeasured as error:
-                yield tie._replace(obstacle=str(error))
+                yield target._replace(obstacle=str(error))
             else:
-                yield tie._replace(busy=margin * conversion.average_value, conversion=conversion)
+                usage = margin * conversion.average_value
+                yield target._replace(busy=usage, conversion=conversion)
 
 
-def shares(tie: Tie, spec: PodSpec, used: Sequence[Amounts]) -> dict[str, float]:
-    """The part of the target that may fall to each container it measures, going by their use."""
+def shares(target: Tie, spec: PodSpec, used: Sequence[Amounts]) -> dict[str, float]:
+    """Divides a target among the containers that it measures, in proportion to their usage."""
     weights = {
-        each.name: usage[tie.resource] or 0
+        each.name: usage[target.resource] or 0
         for each, usage in zip(spec.containers, used, strict=True)
-        if each.role != "init" and tie.container in (None, each.name)
+        if each.role != "init" and target.container in (None, each.name)
     }
     total = sum(weights.values())
     return {name: weight / total if total else 1 for name, weight in weights.items()}
@@ -60,7 +65,7 @@ def shares(tie: Tie, spec: PodSpec, used: Sequence[Amounts]) -> dict[str, float]
 def _request(
     workload: Workload, admitted: PodSpec, resource: Resource, container: str | None
 ) -> int:
-    """The HPA divides by what the live pods request, whatever the template says."""
+    """Returns the request that the HPA divides by, which is the live pods', not the template's."""
     specs = {pod.spec: pod.name for pod in workload.pods if pod.active}
     if not specs and container is None:
         raise Unmeasured("no pod is running to show whether a sidecar is injected")
@@ -97,6 +102,7 @@ def _conversion(autoscaler: Autoscaler, index: int, resource: Resource, request:
 
 
 def _trigger(autoscaler: Autoscaler, metric: Metric) -> tuple[int, bool]:
+    """Returns the index of the KEDA trigger behind a metric, and whether it has the legacy form."""
     if autoscaler.triggers is None:
         raise Unmeasured("its ScaledObject was not read; it needs `list` on scaledobjects.keda.sh")
     wanted = (metric.name, metric.container, str(metric.target))

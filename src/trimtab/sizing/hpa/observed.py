@@ -1,4 +1,7 @@
-"""What the controller sees at one moment. Amounts are whole thousandths of a core or a byte."""
+"""Defines what the HPA controller reads, and computes the replicas that one metric asks for.
+
+Amounts are whole thousandths of a core or byte. Floats appear only where the controller has them.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -6,11 +9,11 @@ from typing import NamedTuple
 from trimtab.base.times import MINUTE, SECOND
 from trimtab.k8s.workloads import PodSpec
 
-WHOLE_POD = ""  # in place of a container's name, from a source that tells none
+WHOLE_POD = ""  # in place of a container's name, where the source gives none
 
 
 class Controller(NamedTuple):
-    """kube-controller-manager's flags, which no API shows."""
+    """The HPA flags of kube-controller-manager, which no API shows."""
 
     tolerance: float = 0.1
     downscale_window: int = 5 * MINUTE
@@ -20,6 +23,8 @@ class Controller(NamedTuple):
 
 
 class PodState(NamedTuple):
+    """What the controller reads from a pod."""
+
     name: str
     spec: PodSpec
     labels: Mapping[str, str] = {}
@@ -31,7 +36,7 @@ class PodState(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """One pod's usage."""
+    """One pod's usage, as the metrics API reports it."""
 
     containers: Mapping[str, Mapping[str, int]]  # each one's usage, by resource
     time: int
@@ -40,16 +45,20 @@ class Sample(NamedTuple):
 
 
 class Reading(NamedTuple):
+    """One pod's value of one metric, measured over `window` up to `time`."""
+
     value: int
     time: int = 0
     window: int = 0
 
 
 class Scale(NamedTuple):
-    replicas: int
+    """A workload's scale subresource."""
+
+    replicas: int  # spec.replicas
     running: int  # status.replicas
     selector: str = ""
 
 
 class Unmeasured(Exception):
-    """Why the controller gets no value for a metric."""
+    """The controller can get no value for a metric. The message says why."""

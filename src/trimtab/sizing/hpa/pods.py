@@ -1,4 +1,4 @@
-"""Which pods the controller counts, what each uses and what each requests."""
+"""Decides which pods the controller counts, and what each uses and requests."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from trimtab.k8s.workloads import PodSpec
 from trimtab.sizing.hpa.observed import Controller, PodState, Reading, Sample, Unmeasured
 
 
-class Groups(NamedTuple):
+class PodGroups(NamedTuple):
     ready: list[PodState]
     unready: list[PodState]
     missing: list[PodState]
@@ -23,7 +23,7 @@ def as_resource(name: str) -> Resource | None:
 def readings_of(
     samples: Mapping[str, Sample], resource: str, container: str | None = None
 ) -> dict[str, Reading]:
-    """A pod has none unless each container that counts has one."""
+    """Sums each pod's usage. A pod is left out unless each container that counts has a value."""
     found = {}
     for pod, sample in samples.items():
         usage = [each for name, each in sample.containers.items() if container in (None, name)]
@@ -33,6 +33,7 @@ def readings_of(
 
 
 def request_of(pod: str, spec: PodSpec, resource: Resource, container: str | None = None) -> int:
+    """Returns the request that the controller divides a pod's or a container's usage by."""
     if container is None and spec.resources.requests != Amounts():
         if (total := pod_total(spec, "requests", resource)) is None:
             raise Unmeasured(f"pod {pod} has no pod-level {label(resource)} request")
@@ -52,11 +53,12 @@ def group(
     pods: Sequence[PodState],
     readings: Mapping[str, Reading],
     now: int,
-    controller: Controller,
+    flags: Controller,
     *,
     cpu: bool,
-) -> Groups:
-    groups = Groups([], [], [], [])
+) -> PodGroups:
+    """Sorts pods into ready, unready, missing metrics and ignored, as the controller does."""
+    groups = PodGroups([], [], [], [])
     for pod in pods:
         if pod.deleted or pod.phase == "Failed":
             groups.ignored.append(pod)
@@ -64,16 +66,16 @@ def group(
             groups.unready.append(pod)
         elif pod.name not in readings:
             groups.missing.append(pod)
-        elif cpu and _warming(pod, readings[pod.name], now, controller):
+        elif cpu and _is_initializing(pod, readings[pod.name], now, flags):
             groups.unready.append(pod)
         else:
             groups.ready.append(pod)
     return groups
 
 
-def _warming(pod: PodState, reading: Reading, now: int, controller: Controller) -> bool:
+def _is_initializing(pod: PodState, reading: Reading, now: int, flags: Controller) -> bool:
     if pod.ready is None or pod.started is None:
         return True
-    if now < pod.started + controller.cpu_initialization:
+    if now < pod.started + flags.cpu_initialization:
         return pod.ready == "False" or reading.time < pod.ready_changed + reading.window
-    return pod.ready == "False" and pod.ready_changed < pod.started + controller.readiness_delay
+    return pod.ready == "False" and pod.ready_changed < pod.started + flags.readiness_delay

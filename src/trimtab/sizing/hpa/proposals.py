@@ -1,4 +1,4 @@
-"""How many replicas one metric asks for. Floats are used where the controller uses them."""
+"""Computes how many replicas one metric asks for."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,42 +6,47 @@ from typing import Literal, NamedTuple
 
 from trimtab.k8s.autoscaling import Autoscaler, Metric
 from trimtab.sizing.hpa.observed import Controller, PodState, Reading, Scale, Unmeasured
-from trimtab.sizing.hpa.pods import Groups, as_resource, request_of
+from trimtab.sizing.hpa.pods import PodGroups, as_resource, request_of
 
-# `filled`: missing or unready pods were given stand-ins. `damped`: that cancelled the change.
+# How a proposal came about. `tolerated`: the ratio is within the tolerance. `filled`: a usage was
+# assumed for missing or unready pods. `damped`: that assumption cancelled the change.
 Branch = Literal["tolerated", "plain", "filled", "damped"]
-Band = tuple[float, float]  # the ratios that change nothing
+Band = tuple[float, float]  # the ratios of value to target that are within the tolerance
 
 
 class Sum(NamedTuple):
+    """The totals of a group of pods."""
+
     pods: int = 0
     usage: int = 0
     request: int = 0
 
 
 class Proposal(NamedTuple):
+    """The replicas that one metric asks for."""
+
     replicas: int
-    value: int  # in the target's unit, before any stand-in
+    value: int  # in the target's unit, before any usage is assumed
     branch: Branch
 
 
 NO_PODS = Sum()
 
 
-def band_of(autoscaler: Autoscaler, controller: Controller) -> Band:
+def band_of(autoscaler: Autoscaler, flags: Controller) -> Band:
     behavior = autoscaler.behavior
     own = (behavior.down.tolerance, behavior.up.tolerance) if behavior else (None, None)
-    down, up = (controller.tolerance if each is None else each for each in own)
+    down, up = (flags.tolerance if each is None else each for each in own)
     return 1.0 - down, 1.0 + up
 
 
 def from_sums(
     metric: Metric, band: Band, current: int, ready: int, read: Sum, missing: Sum, unready: Sum
 ) -> Proposal:
-    """`missing.usage` is what those pods are taken to use on the way down."""
-    share = metric.goal == "Utilization"
+    """Proposes replicas from totals. `missing.usage` is assumed only when scaling down."""
+    utilization = metric.goal == "Utilization"
     pods, usage, request = read
-    value = usage * 100 // request if share else usage // pods
+    value = usage * 100 // request if utilization else usage // pods
     ratio = value / metric.target
     if not missing.pods and not (unready.pods and ratio > 1):
         if band[0] <= ratio <= band[1]:
@@ -52,19 +57,19 @@ def from_sums(
     elif ratio > 1:
         pods += missing.pods + unready.pods
         request += missing.request + unready.request
-    filled = (usage * 100 // request if share else usage // pods) / metric.target
+    filled = (usage * 100 // request if utilization else usage // pods) / metric.target
     replicas = math.ceil(filled * pods)
-    turned = ratio < 1 < filled or filled < 1 < ratio
+    flipped = ratio < 1 < filled or filled < 1 < ratio
     backwards = replicas > current if filled < 1 else replicas < current
-    if band[0] <= filled <= band[1] or turned or backwards:
+    if band[0] <= filled <= band[1] or flipped or backwards:
         return Proposal(current, value, "tolerated" if filled == ratio else "damped")
     return Proposal(replicas, value, "filled")
 
 
 def from_pods(
-    metric: Metric, band: Band, current: int, groups: Groups, readings: Mapping[str, Reading]
+    metric: Metric, band: Band, current: int, groups: PodGroups, readings: Mapping[str, Reading]
 ) -> Proposal:
-    """`readings` may have pods that are no longer listed, and the controller counts them."""
+    """Proposes replicas for a per-pod metric. Readings of unlisted pods count, as upstream."""
     if not any(groups):
         raise Unmeasured("no pod matches the selector")
     dropped = {pod.name for pod in (*groups.unready, *groups.ignored)}
@@ -81,22 +86,23 @@ def from_pods(
     if not (resource := as_resource(metric.name)):
         raise Unmeasured(f"no usage of {metric.name} is reported")
     # Even an ignored pod must have a request.
-    counted, warming, silent, _ = (
+    counted, initializing, unmeasured, _ = (
         [request_of(pod.name, pod.spec, resource, metric.container) for pod in pods]
         for pods in groups
     )
     if not sum(counted):
         raise Unmeasured("the pods that have metrics request nothing")
     read = Sum(len(kept), sum(readings[pod.name].value for pod in groups.ready), sum(counted))
-    stand_ins = sum(request * max(100, metric.target) // 100 for request in silent)
-    missing, unready = Sum(absent, stand_ins, sum(silent)), Sum(len(warming), 0, sum(warming))
+    assumed = sum(request * max(100, metric.target) // 100 for request in unmeasured)
+    missing = Sum(absent, assumed, sum(unmeasured))
+    unready = Sum(len(initializing), 0, sum(initializing))
     return from_sums(metric, band, current, ready, read, missing, unready)
 
 
 def from_total(
     metric: Metric, band: Band, scale: Scale, pods: Sequence[PodState], total: int
 ) -> Proposal:
-    """For an Object or External metric."""
+    """Proposes replicas for an Object or External metric."""
     if metric.goal == "AverageValue":
         wanted = math.ceil(total / metric.target)
         if not scale.running:

@@ -1,1 +1,1 @@
-"""Strategies that give other tools' own estimates, from raw samples."""
+"""This package reproduces the estimates of crane, VPA and KRR. strategies.py is the way in."""

@@ -1,14 +1,14 @@
-"""The other tools' default estimates from a Profile, for backtests.
+"""Offers the other tools' estimates: exact ones from raw samples, and approximate ones in PEERS.
 
-A Profile has no raw samples, so these are approximate: CPU comes from hourly histograms and memory
-from the five-minute peaks of the largest pod.
+Backtests use PEERS, which apply each tool's defaults to a Profile. That has no raw samples, so CPU
+comes from hourly histograms and memory from the five-minute peaks of the largest pod.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 
-from trimtab.base.resources import Amounts
+from trimtab.base.resources import Amounts, Resource
 from trimtab.base.series import Floats
 from trimtab.base.times import DAY, HOUR, MINUTE
 from trimtab.sizing.estimates import Subject
@@ -46,20 +46,19 @@ def _vpa(subject: Subject, profile: Profile) -> Amounts:
     slots, values = profile.memory_peaks()
     days, starts = np.unique((slots * np.int64(SLOT) - now) // DAY, return_index=True)
     peaks = np.maximum.reduceat(values, starts) if len(starts) else values
-    for kill in subject.kills:
-        for day in np.flatnonzero(days == (kill.time - now) // DAY):
-            peaks[day] = max(peaks[day], vpa.after_kill(max(kill.request or 0, peaks[day])))
+    for each in subject.kills:
+        for day in np.flatnonzero(days == (each.time - now) // DAY):
+            peaks[day] = max(peaks[day], vpa.after_oom_kill(max(each.request or 0, peaks[day])))
     raw = Amounts(
         _quantile(BUCKET_CORES, profile.pooled.totals(weights), vpa.TARGET),
         _quantile(peaks, np.exp2(days * (DAY / vpa.HALF_LIFE)), vpa.TARGET),
     )
-    return Amounts.of(
-        lambda r: (
-            None
-            if (x := raw[r]) is None
-            else max(_bucket_end(vpa.BUCKETS[r], x) * (1 + vpa.MARGIN), vpa.minimum(subject, r))
-        )
-    )
+
+    def target(resource: Resource, percentile: float) -> float:
+        edge = _bucket_end(vpa.BUCKETS[resource], percentile)
+        return max(edge * (1 + vpa.MARGIN), vpa.minimum(subject, resource))
+
+    return Amounts.of(lambda r: None if (x := raw[r]) is None else target(r, x))
 
 
 def _crane(subject: Subject, profile: Profile) -> Amounts:

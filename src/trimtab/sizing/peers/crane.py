@@ -1,4 +1,4 @@
-"""crane's estimate: a percentile of every pod's points pooled, plus a margin."""
+"""Reproduces crane's estimate: a percentile of the points of all pods, plus a margin."""
 
 import copy
 from collections.abc import Sequence
@@ -13,30 +13,31 @@ from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.peers import promql
 from trimtab.sizing.peers.crane_settings import KEY_PREFIXES, CraneSettings, ResourceSettings
 from trimtab.sizing.peers.histogram import Histogram
-from trimtab.sizing.peers.stretches import Joiner, Stretch, pooled
 from trimtab.usage.samples import PodUsage
 
 IRATE_RANGE = 3 * MINUTE
 
 _EPSILON = 1e-10
-_LEAST_WEIGHT = 1e-5
+_MIN_WEIGHT = 1e-5
 
 
 class CraneEstimator:
+    """The SampleEstimator of `--strategy crane`."""
+
     def __init__(self, subject: Subject, settings: CraneSettings) -> None:
         self._now = subject.window.end - 1
         self._created = subject.workload.created
         self._cooldown = settings.creation_cooldown
-        self._joiner = Joiner(subject.window, promql.INSTANT_LOOKBACK)
+        self._joiner = promql.ChunkJoiner(subject.window)
         self._models = (
             _Model("cpu", settings.cpu, self._now),
             _Model("memory", settings.memory, self._now),
         )
 
     def add(self, pods: Sequence[PodUsage], span: Span) -> None:
-        stretch = self._joiner.take(pods, span)
+        chunk = self._joiner.take(pods, span)
         for model in self._models:
-            model.add(stretch)
+            model.add(chunk)
 
     def estimate(self) -> Estimate:
         if self._created is not None and 0 <= self._now - self._created < self._cooldown:
@@ -55,7 +56,7 @@ class CraneEstimator:
 
 
 class _Model:
-    """One resource's range query and its histogram."""
+    """Runs one resource's range query, and collects its points in a histogram."""
 
     def __init__(self, resource: Resource, settings: ResourceSettings, now: int) -> None:
         self._resource = resource
@@ -67,11 +68,11 @@ class _Model:
         self._peak = 0.0
         self._has_samples = False
 
-    def add(self, stretch: Stretch) -> None:
-        grid = self._grid.within(stretch.span)
-        times, values = pooled([self._query(pod, grid) for pod in stretch.pods])
+    def add(self, chunk: promql.SampleChunk) -> None:
+        grid = self._grid.within(chunk.span)
+        times, values = promql.pooled([self._query(pod, grid) for pod in chunk.pods])
         equal = self._settings.equal_weights
-        weights = np.ones(len(values)) if equal else np.maximum(values, _LEAST_WEIGHT)
+        weights = np.ones(len(values)) if equal else np.maximum(values, _MIN_WEIGHT)
         self._histogram.add(values, weights, times)
         self._peak = float(values.max(initial=self._peak))
 

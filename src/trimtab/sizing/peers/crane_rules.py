@@ -1,4 +1,4 @@
-"""Which workloads a RecommendationRule of crane selects."""
+"""Parses the settings of crane's Resource recommender, and matches the rules that override them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,9 +25,11 @@ class ResourceSelector:
 
 @dataclass(frozen=True)
 class CraneRule:
+    """A RecommendationRule of crane: the workloads that it selects, and their settings."""
+
     name: str
     selectors: tuple[ResourceSelector, ...]
-    namespaces: frozenset[str] | None  # None is all of them
+    namespaces: frozenset[str] | None  # None means all namespaces
     settings: Mapping[str, str]
 
     def matches(self, workload: Workload) -> bool:
@@ -36,5 +38,5 @@ class CraneRule:
 
 
 def _same_group(one: str, other: str | None) -> bool:
-    """Every version of an API group serves the same objects."""
+    """Compares only the API groups, since every version of a group serves the same objects."""
     return not one or not other or one.rpartition("/")[0] == other.rpartition("/")[0]

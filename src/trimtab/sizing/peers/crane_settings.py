@@ -1,4 +1,4 @@
-"""crane's settings for its Resource recommender, and the rules that override them."""
+"""Parses the settings of crane's Resource recommender."""
 
 import difflib
 import functools
@@ -102,7 +102,7 @@ _UNUSED_KEYS = {"history-completion-check"}
 
 
 def parse_setting(key: str, text: str) -> Any:
-    """One setting's value, or an InputError that names the key."""
+    """Parses one setting's value, or raises an InputError that names the key."""
     if key in _UNUSED_KEYS:
         return None
     if key not in _KEYS:
@@ -129,7 +129,7 @@ class ResourceSettings:
 
 @dataclass(frozen=True)
 class CraneSettings:
-    """Durations are in milliseconds."""
+    """The parsed settings that apply to one workload. Durations are in milliseconds."""
 
     cpu: ResourceSettings
     memory: ResourceSettings
@@ -141,7 +141,7 @@ class CraneSettings:
 
     @classmethod
     def parse(cls, settings: Mapping[str, str]) -> "CraneSettings":
-        """From crane's flat map. A key that is left out has crane's default."""
+        """Parses crane's flat map of settings. A key that is left out has crane's default."""
         values = {key: parse_setting(key, text) for key, text in {**_DEFAULTS, **settings}.items()}
         return cls(
             cpu=_resource_settings(KEY_PREFIXES["cpu"], values),
@@ -189,7 +189,7 @@ def _resource_settings(prefix: str, values: Mapping[str, Any]) -> ResourceSettin
 
 @dataclass(frozen=True)
 class CraneConfig:
-    """Three layers of settings, each overriding the one before, key by key."""
+    """All of crane's settings. A matching rule overrides `configuration`, and `overrides` both."""
 
     configuration: Mapping[str, str] = field(default_factory=dict)
     rules: tuple[CraneRule, ...] = ()
@@ -206,7 +206,7 @@ class CraneConfig:
         return max([self._base.history, *(each.history for _, each in self._by_rule)])
 
     def describe(self) -> dict[str, str]:
-        """The settings of a workload that no rule matches."""
+        """Returns the settings of a workload that no rule matches, as text."""
         merged = {**_DEFAULTS, **self.configuration, **self.overrides}
         return {key: merged[key].strip() for key in _KEYS}
 

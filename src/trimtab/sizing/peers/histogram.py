@@ -1,4 +1,4 @@
-"""The histogram that crane and VPA share. Its arithmetic follows theirs step for step."""
+"""Implements the histogram that crane and VPA share, following their arithmetic step for step."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _HALF_LIVES_BEFORE_RESCALING = 100
 
 @dataclass(frozen=True)
 class Buckets:
-    """Each is `ratio` times as wide as the one before. The last has no upper edge."""
+    """A histogram's buckets, each `ratio` times as wide as the last. The top one has no end."""
 
     maximum: float
     size: float  # of the first
@@ -44,13 +44,13 @@ class Buckets:
 
 
 class Histogram:
-    """Weights are summed strictly in order, so batches of any size give the same bits."""
+    """A decaying histogram. It sums weights strictly in order, so batching changes no result."""
 
     def __init__(self, buckets: Buckets, epsilon: float, half_life: int | None = None) -> None:
         self._buckets = buckets
         self._epsilon = epsilon  # a bucket that weighs less counts as empty
         self._half_life = half_life
-        self._reference: int | None = None  # when a sample has just its own weight
+        self._reference: int | None = None  # a sample from this time has no decay applied
         self._weights: Floats = np.zeros(0)  # up to the highest bucket used
         self._total = 0.0
 
@@ -67,7 +67,7 @@ class Histogram:
             values, weights, times = values[stop:], weights[stop:], times[stop:]
 
     def percentile(self, share: float) -> float | None:
-        """The upper edge of the bucket that reaches this share of the weight; None if empty."""
+        """Returns the upper edge of the bucket that reaches this share of the weight, if any."""
         live = np.flatnonzero(self._weights >= self._epsilon)
         if not len(live):
             return None

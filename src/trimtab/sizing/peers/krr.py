@@ -1,4 +1,4 @@
-"""KRR's `simple` estimate: the busiest pod's 95th percentile of CPU, and peak memory plus 15%."""
+"""Reproduces KRR's `simple` strategy: the highest pod's p95 of CPU, and peak memory plus 15%."""
 
 import copy
 import math
@@ -12,7 +12,6 @@ from trimtab.base.series import Floats, Rates
 from trimtab.base.times import SECOND, Span
 from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.peers import promql
-from trimtab.sizing.peers.stretches import Joiner, Stretch
 from trimtab.usage.samples import PodUsage
 
 STEP = 75 * SECOND
@@ -24,8 +23,10 @@ MINIMUMS: dict[Resource, float] = {"cpu": 0.01, "memory": 100 * MI}
 
 
 class KrrEstimator:
+    """The SampleEstimator of `--strategy krr`."""
+
     def __init__(self, subject: Subject) -> None:
-        self._joiner = Joiner(subject.window, promql.INSTANT_LOOKBACK)
+        self._joiner = promql.ChunkJoiner(subject.window)
         self._queries = _Queries(subject.window)
         # KRR reads an HPA's Resource metrics only, not its ContainerResource ones.
         self._autoscalers = {
@@ -71,7 +72,7 @@ class KrrEstimator:
 
 
 class _Queries:
-    """KRR's four subqueries, whose grid is the multiples of the step."""
+    """Accumulates KRR's four subqueries, which are evaluated at the multiples of the step."""
 
     def __init__(self, window: Span) -> None:
         self._grid = promql.Grid(window, STEP)
@@ -79,9 +80,9 @@ class _Queries:
         self._memory_peak = 0.0
         self._memory_points = 0
 
-    def add(self, stretch: Stretch) -> None:
-        grid = self._grid.within(stretch.span)
-        for pod in stretch.pods:
+    def add(self, chunk: promql.SampleChunk) -> None:
+        grid = self._grid.within(chunk.span)
+        for pod in chunk.pods:
             if len(pod.cpu.times):
                 cpu = self._cpu.setdefault(pod.pod, _PodCpu(self._grid.span))
                 cpu.add_rates(promql.rate(pod.cpu, grid).values)
@@ -91,7 +92,7 @@ class _Queries:
             self._memory_points += len(memory)
 
     def result(self, resource: Resource) -> tuple[float | None, int]:
-        """The amount, and the number of points that KRR counts behind it."""
+        """Returns the amount, and the number of points that KRR counts behind it."""
         if resource == "memory":
             amount = self._memory_peak * MEMORY_FACTOR if self._memory_points else None
             return amount, self._memory_points
@@ -101,7 +102,7 @@ class _Queries:
 
 
 class _PodCpu:
-    """An exact 95th percentile needs only the highest twentieth of the window's points."""
+    """Computes one pod's exact 95th percentile, keeping only the highest 5% of its points."""
 
     def __init__(self, window: Span) -> None:
         self._kept = math.ceil(window.length / STEP * (1 - QUANTILE)) + 2
@@ -116,7 +117,7 @@ class _PodCpu:
         self._highest = np.sort(np.concatenate([self._highest, values]))[-self._kept :].copy()
 
     def count_counter_points(self, rates: Rates) -> None:
-        """KRR counts the steps at which the counter itself is seen, not those with a rate."""
+        """Counts the steps at which the counter is seen, as KRR does, even without a rate."""
         samples = np.column_stack([rates.times - rates.lengths, rates.times]).ravel()
         seen_until = np.minimum((samples + promql.INSTANT_LOOKBACK) // STEP, self._last_step)
         counted = np.maximum.accumulate(np.concatenate([[self._counted_step], seen_until]))

@@ -1,4 +1,4 @@
-"""The Vertical Pod Autoscaler's target: a decaying 90th percentile, plus 15%."""
+"""Reproduces the Vertical Pod Autoscaler's target: a decaying 90th percentile, plus 15%."""
 
 import copy
 from collections import defaultdict, deque
@@ -13,7 +13,7 @@ from trimtab.base.series import NO_READINGS, Floats, Ints, Readings
 from trimtab.base.times import DAY, MINUTE, Span
 from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.peers.histogram import Buckets, Histogram
-from trimtab.sizing.peers.stretches import pods_within, pooled
+from trimtab.sizing.peers.promql import pods_within, pooled
 from trimtab.usage.samples import PodUsage
 
 UNBOUNDED = 10**14
@@ -29,14 +29,14 @@ MARGIN = 0.15
 _EPSILON = 1e-4
 _CPU_WEIGHT = 0.1
 _OOM_RATIO = 1.2
-_OOM_LEAST_RAISE = 100 * MI
+_OOM_MIN_BUMP = 100 * MI
 # VPA counts in whole millicores and bytes.
 _UNITS: dict[Resource, int] = {"cpu": 1000, "memory": 1}
 _POD_MINIMUMS: dict[Resource, int] = {"cpu": 25, "memory": 250 * MI}
 
 
-class Recommendation(NamedTuple):
-    """In millicores or bytes."""
+class VpaRecommendation(NamedTuple):
+    """What VPA recommends for one resource, in millicores or bytes."""
 
     lower_bound: int
     target: int
@@ -44,22 +44,25 @@ class Recommendation(NamedTuple):
 
 
 def minimum(subject: Subject, resource: Resource) -> float:
-    return _least_units(subject, resource) / _UNITS[resource]
+    """Returns the container's share of VPA's minimum for a whole pod, in cores or bytes."""
+    return _minimum_units(subject, resource) / _UNITS[resource]
 
 
-def _least_units(subject: Subject, resource: Resource) -> int:
+def _minimum_units(subject: Subject, resource: Resource) -> int:
     mains = sum(each.role == "main" for each in subject.workload.spec.containers)
     return int(_POD_MINIMUMS[resource] * (1 / max(mains, 1)))
 
 
-def after_kill(used: float) -> float:
-    return max(used + _OOM_LEAST_RAISE, int(used * _OOM_RATIO))
+def after_oom_kill(used: float) -> float:
+    return max(used + _OOM_MIN_BUMP, int(used * _OOM_RATIO))
 
 
 class VpaEstimator:
+    """The SampleEstimator of `--strategy vpa`."""
+
     def __init__(self, subject: Subject) -> None:
         self._window = subject.window
-        self._minimums = {each: _least_units(subject, each) for each in _UNITS}
+        self._minimums = {each: _minimum_units(subject, each) for each in _UNITS}
         self._cpu = Histogram(BUCKETS["cpu"], _EPSILON, HALF_LIFE)
         self._cpu_samples = 0
         self._cpu_first = self._cpu_last = 0
@@ -67,9 +70,9 @@ class VpaEstimator:
         self._last_minutes: dict[tuple[str, Resource], int] = {}
         self._peaks: defaultdict[str, _DailyPeaks] = defaultdict(_DailyPeaks)
         request_now = subject.container.resources.requests.memory
-        for kill in subject.kills:
-            if subject.window.holds(kill.time):
-                self._peaks[kill.pod].expect_kill(kill.time, kill.request or request_now or 0)
+        for each in subject.kills:
+            if subject.window.holds(each.time):
+                self._peaks[each.pod].queue_oom_kill(each.time, each.request or request_now or 0)
 
     def add(self, pods: Sequence[PodUsage], span: Span) -> None:
         cpu = []
@@ -91,8 +94,8 @@ class VpaEstimator:
         bounds = ", ".join(_describe_bounds(*each) for each in found.items())
         return Estimate(amounts, (Note("vpa-bounds", f"VPA's bounds: {bounds}"),))
 
-    def recommendations(self) -> dict[Resource, Recommendation]:
-        """For each resource that has samples."""
+    def recommendations(self) -> dict[Resource, VpaRecommendation]:
+        """Returns VPA's target and bounds for each resource that has samples."""
         histograms: dict[Resource, Histogram] = {}
         if self._cpu_samples:
             histograms["cpu"] = self._cpu
@@ -123,7 +126,7 @@ class VpaEstimator:
         self._cpu_last = int(times[-1])
         self._cpu_samples += len(times)
 
-    def _recommend(self, resource: Resource, histogram: Histogram) -> Recommendation:
+    def _recommend(self, resource: Resource, histogram: Histogram) -> VpaRecommendation:
         def with_margin(share: float) -> int:
             base = int((histogram.percentile(share) or 0) * _UNITS[resource])
             return base + int(MARGIN * base)
@@ -134,10 +137,12 @@ class VpaEstimator:
             lower = int(with_margin(0.5) * (1 + 0.001 / days) ** -2)
             upper = min(int(with_margin(0.95) * (1 + 1 / days)), UNBOUNDED)
         least = self._minimums[resource]
-        return Recommendation(*(max(each, least) for each in (lower, with_margin(TARGET), upper)))
+        return VpaRecommendation(
+            *(max(each, least) for each in (lower, with_margin(TARGET), upper))
+        )
 
 
-def _describe_bounds(resource: Resource, found: Recommendation) -> str:
+def _describe_bounds(resource: Resource, found: VpaRecommendation) -> str:
     lower = describe(resource, found.lower_bound / _UNITS[resource])
     if found.upper_bound == UNBOUNDED:
         return f"{resource} {lower} or more"
@@ -145,44 +150,43 @@ def _describe_bounds(resource: Resource, found: Recommendation) -> str:
 
 
 class _DailyPeaks:
-    """One pod's memory peak for each 24 hours since its first sample or kill."""
+    """Tracks one pod's memory peak for each 24 hours since its first sample or OOM kill."""
 
     def __init__(self) -> None:
-        self._kills: deque[tuple[int, float]] = deque()  # times and requests, yet to come
+        self._oom_kills: deque[tuple[int, float]] = deque()  # times and requests, yet to come
         self._peaks: dict[int, float] = {}  # by the end of their day
         self._day_end: int | None = None
-        self._usage_peak = 0.0  # of the current day, without its kills
+        self._usage_peak = 0.0  # of the current day, without its OOM kills
 
-    def expect_kill(self, time: int, request: float) -> None:
-        self._kills.append((time, request))
+    def queue_oom_kill(self, time: int, request: float) -> None:
+        self._oom_kills.append((time, request))
 
     def add(self, readings: Readings) -> None:
         times, values = readings.times, np.ceil(readings.values)
         while len(times):
             time = int(times[0])
-            while self._kills and self._kills[0][0] < time:
-                self._take_kill()
+            while self._oom_kills and self._oom_kills[0][0] < time:
+                self._apply_oom_kill()
             end = self._enter_day(time)
-            until = min(end, self._kills[0][0] + 1) if self._kills else end
+            until = min(end, self._oom_kills[0][0] + 1) if self._oom_kills else end
             stop = np.searchsorted(times, until)
             self._usage_peak = float(values[:stop].max(initial=self._usage_peak))
             self._peaks[end] = max(self._peaks[end], self._usage_peak)
             times, values = times[stop:], values[stop:]
 
     def finished(self) -> Readings:
-        """The peaks, with the kills that came after the last sample."""
-        final = copy.deepcopy(self) if self._kills else self
-        while final._kills:
-            final._take_kill()
-        return Readings(
-            np.array(list(final._peaks), np.int64), np.array(list(final._peaks.values()))
-        )
+        """Returns the peaks, counting the OOM kills that came after the last sample too."""
+        final = copy.deepcopy(self) if self._oom_kills else self
+        while final._oom_kills:
+            final._apply_oom_kill()
+        day_ends, peaks = list(final._peaks), list(final._peaks.values())
+        return Readings(np.array(day_ends, np.int64), np.array(peaks))
 
-    def _take_kill(self) -> None:
-        time, request = self._kills.popleft()
+    def _apply_oom_kill(self) -> None:
+        time, request = self._oom_kills.popleft()
         used = max(request, self._usage_peak)
         end = self._enter_day(time)
-        self._peaks[end] = max(self._peaks[end], after_kill(used))
+        self._peaks[end] = max(self._peaks[end], after_oom_kill(used))
 
     def _enter_day(self, time: int) -> int:
         end = time if self._day_end is None else self._day_end

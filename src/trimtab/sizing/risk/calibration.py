@@ -15,72 +15,73 @@ from typing import NamedTuple
 import numpy as np
 
 from trimtab.base.series import Floats
-from trimtab.sizing.risk.blend import USUAL_RISK
-from trimtab.sizing.risk.past import DAY, HOUR, WEEK_DAYS, Past, quantiles
+from trimtab.sizing.risk.blend import BASE_RISK
+from trimtab.sizing.risk.history import DAY, HOUR, WEEK_DAYS, LogHistory, quantiles
 
-_DAILY_LEVELS = np.array([0.9, 0.98])
+_DAILY_QUANTILES = np.array([0.9, 0.98])
 _PEAK = np.ones(1)
 _REFERENCE_DAYS = 3  # more than a weekend
 _LATEST_SLOTS = 4
 _PERIODS = [hours * HOUR for hours in (1, 2, 3, 4, 6, 8, 12, 24)]  # those that divide a day
-_LARGE_MISS = 0.98  # as a quantile
-_MOST_ADDED, _MOST_TAKEN = 0.2, 0.03
-# The earlier days are few, so their misses understate those to come by a part of their error.
+_LARGE_ERROR = 0.98  # as a quantile
+_MAX_RAISE, _MAX_CUT = 0.2, 0.03
+# Few days understate the errors to come, so this many standard errors are added.
 _STANDARD_ERRORS = 0.5
-# A day ahead, the floors already lift an erratic series, and its blend has this much to spare.
-_SPARE_IF_ERRATIC = 0.12
+# A day ahead, the floors already lift an erratic series, so its blend is lowered by this much.
+_ERRATIC_DISCOUNT = 0.12
 _STEADY_SPREAD = 0.2
-_STEADY_HEADROOM = 0.035  # for one day at the usual risk
-_HEADROOM_GROWTH = 0.35  # as a power of the horizon over the risk
+_STEADY_HEADROOM = 0.035  # for one day at BASE_RISK
+_HEADROOM_GROWTH = 0.35  # headroom grows with horizon / risk to this power
 
 
-class Replay(NamedTuple):
+class _Replay(NamedTuple):
     need: float  # today's reference level, plus the margin that would have met the risk
-    miss: float  # how far use typically rose above the reference
+    error: float  # how far use typically rose above the reference
 
 
-def calibrated_cpu(blended: float, past: Past, horizon: int, risk: float) -> float:
-    """The blend, moved towards what its replay needed."""
+def calibrated_cpu(blended: float, past: LogHistory, horizon: int, risk: float) -> float:
+    """Moves the blend towards the request that a replay of the container's past calls for."""
     if horizon < DAY:
         replay = _replay_hours(past, horizon, risk)
-        return _moved(blended, replay, erratic=0.3, up=0.7, down=0.5)
-    spare = _SPARE_IF_ERRATIC if horizon < 2 * DAY else 0
+        return _corrected(blended, replay, erratic=0.3, up=0.7, down=0.5)
+    discount = _ERRATIC_DISCOUNT if horizon < 2 * DAY else 0
     replay = _replay_days(past, horizon, risk)
-    return _moved(blended, replay, erratic=0.25, up=1, down=0.3, spare=spare)
+    return _corrected(blended, replay, erratic=0.25, up=1, down=0.3, cut=discount)
 
 
 def calibrated_memory(
-    blended: float, past: Past, spread: float, horizon: int, risk: float
+    blended: float, past: LogHistory, spread: float, horizon: int, risk: float
 ) -> float:
-    """The blend, with at least some headroom over the recent peak where memory is steady.
+    """Raises the blend to leave some headroom over the recent peak, where memory is steady.
 
     Such memory moves in rare steps, which two weeks of daily peaks are too few to replay.
     """
     days = max(horizon / DAY, 1)
     peaks = past.days.quantiles(_PEAK).ravel().tolist()
     peak = max(peaks[: _REFERENCE_DAYS if days < 2 else WEEK_DAYS])
-    need = peak + _STEADY_HEADROOM * math.pow(days * USUAL_RISK / risk, _HEADROOM_GROWTH)
-    return _moved(blended, Replay(need, spread), erratic=_STEADY_SPREAD, up=1, down=0)
+    need = peak + _STEADY_HEADROOM * math.pow(days * BASE_RISK / risk, _HEADROOM_GROWTH)
+    return _corrected(blended, _Replay(need, spread), erratic=_STEADY_SPREAD, up=1, down=0)
 
 
-def _moved(
-    blended: float, replay: Replay | None, erratic: float, up: float, down: float, spare: float = 0
+def _corrected(
+    blended: float, replay: _Replay | None, erratic: float, up: float, down: float, cut: float = 0
 ) -> float:
-    """`up` and `down` are the shares of the gap to close, for a series whose past is a good guide.
+    """Closes the share `up` or `down` of the gap between the blend and the replay's need.
 
-    The past is no guide where the misses are well over `erratic`, as a few bursts then decide.
+    Where the replay's error is well over `erratic`, a few bursts decide it. The correction then
+    fades out, and `cut` is taken off instead.
     """
     if not replay:
         return blended
-    trust = 1 / (1 + (replay.miss / erratic) ** 4)
+    confidence = 1 / (1 + (replay.error / erratic) ** 4)
     gap = replay.need - blended
-    step = min(up * gap, _MOST_ADDED) if gap > 0 else max(down * gap, -_MOST_TAKEN)
-    return blended + trust * step - (1 - trust) * spare
+    step = min(up * gap, _MAX_RAISE) if gap > 0 else max(down * gap, -_MAX_CUT)
+    return blended + confidence * step - (1 - confidence) * cut
 
 
-def _replay_days(past: Past, horizon: int, risk: float) -> Replay | None:
-    """The reference is the highest level of three days, half a horizon before the day judged."""
-    levels = past.days.quantiles(_DAILY_LEVELS)[: 2 * WEEK_DAYS]
+def _replay_days(past: LogHistory, horizon: int, risk: float) -> _Replay | None:
+    """Replays each day against the highest level of three days, half a horizon before it."""
+    levels = past.days.quantiles(_DAILY_QUANTILES)[: 2 * WEEK_DAYS]
     lag = max(1, min((horizon // DAY + 1) // 2, len(levels) // 3))
     if (count := len(levels) - lag) < 2:
         return None
@@ -88,14 +89,14 @@ def _replay_days(past: Past, horizon: int, risk: float) -> Replay | None:
     for older in range(1, _REFERENCE_DAYS):
         np.maximum(references[:-older], levels[older:], out=references[:-older])
     rises = np.maximum(levels[:count] - references[lag:], 0).ravel()
-    miss = math.sqrt(rises @ rises / count)
-    errors = past.days.ascending[:count] - references[lag:, :1]
-    margin = quantiles(errors, np.array([1 - risk])).item()
-    return Replay(references.item(0) + margin + _STANDARD_ERRORS * miss / math.sqrt(count), miss)
+    error = math.sqrt(rises @ rises / count)
+    residuals = past.days.ascending[:count] - references[lag:, :1]
+    margin = quantiles(residuals, np.array([1 - risk])).item()
+    return _Replay(references.item(0) + margin + _STANDARD_ERRORS * error / math.sqrt(count), error)
 
 
-def _replay_hours(past: Past, horizon: int, risk: float) -> Replay | None:
-    """The reference is the level just before, plus the usual step at that time on other days."""
+def _replay_hours(past: LogHistory, horizon: int, risk: float) -> _Replay | None:
+    """Replays each period against the level before it, plus the mean step on other days."""
     period = next(each for each in _PERIODS if each >= horizon)
     periods = past.grid[: WEEK_DAYS + 1].reshape(-1, period)  # newest first, both ways
     with np.errstate(invalid="ignore"):
@@ -105,12 +106,12 @@ def _replay_hours(past: Past, horizon: int, risk: float) -> Replay | None:
         steps[~known] = 0
         totals, days = steps.sum(axis=0), known.sum(axis=0)
         usual = ((totals - steps) / (days - known)).ravel()
-        errors = periods[:-1] - (levels[1:] + usual[:-1])[:, None]
-    errors = errors[np.isfinite(errors)]
-    if len(errors) < DAY or not days[-1]:
+        residuals = periods[:-1] - (levels[1:] + usual[:-1])[:, None]
+    residuals = residuals[np.isfinite(residuals)]
+    if len(residuals) < DAY or not days[-1]:
         return None
-    margin, miss = quantiles(errors, np.array([1 - risk, _LARGE_MISS])).ravel().tolist()
-    return Replay(levels.item(0) + totals.item(-1) / days.item(-1) + margin, miss)
+    margin, error = quantiles(residuals, np.array([1 - risk, _LARGE_ERROR])).ravel().tolist()
+    return _Replay(levels.item(0) + totals.item(-1) / days.item(-1) + margin, error)
 
 
 def _means(rows: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""The risk that the user chose, by preset, option or annotation."""
+"""Parses the risk that the user chose, by preset, option or annotation."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -10,14 +10,16 @@ from trimtab.base.shares import format_share, parse_share
 from trimtab.base.times import DAY, HOUR, format_duration, parse_duration
 from trimtab.k8s.workloads import ANNOTATION_PREFIX
 
-LEAST_RISK = 0.0001
-LONGEST_HORIZON = 90 * DAY
+MIN_RISK = 0.0001
+MAX_HORIZON = 90 * DAY
 
 
 @dataclass(frozen=True)
 class Risk:
-    cpu_risk: float  # the share of time above the request
-    memory_risk: float  # the share of days whose peak is above the request
+    """How often usage may exceed a request, and for how long that must hold."""
+
+    cpu_risk: float  # the share of time in which usage may exceed the request
+    memory_risk: float  # the share of days on which the peak may exceed the request
     horizon: int  # how long the request must hold
 
     def __str__(self) -> str:
@@ -41,18 +43,18 @@ def parse_preset(text: str) -> Risk:
 
 
 def parse_risk(text: str) -> float:
-    if (risk := parse_share(text)) < LEAST_RISK:
-        raise InputError(f"no history can show so low a risk; give {LEAST_RISK:.2%} or more")
+    if (risk := parse_share(text)) < MIN_RISK:
+        raise InputError(f"no history can show so low a risk; give {MIN_RISK:.2%} or more")
     return risk
 
 
 def parse_horizon(text: str) -> int:
-    if not HOUR <= (horizon := parse_duration(text.strip())) <= LONGEST_HORIZON:
-        raise InputError(f"give a horizon from 1h to {format_duration(LONGEST_HORIZON)}")
+    if not HOUR <= (horizon := parse_duration(text.strip())) <= MAX_HORIZON:
+        raise InputError(f"give a horizon from 1h to {format_duration(MAX_HORIZON)}")
     return horizon
 
 
-# By field of Risk, which is also the option's name.
+# The parser for each field of Risk. The field's name is also the option's.
 PARSERS: dict[str, Callable[[str], Any]] = {
     "cpu_risk": parse_risk,
     "memory_risk": parse_risk,
@@ -61,8 +63,8 @@ PARSERS: dict[str, Callable[[str], Any]] = {
 _ANNOTATIONS = {name.replace("_", "-"): name for name in ("preset", *PARSERS)}
 
 
-def annotated(risk: Risk, annotations: Mapping[str, str]) -> Risk:
-    """Raises InputError for a value that cannot be read, or a key that looks misspelt."""
+def annotated_risk(risk: Risk, annotations: Mapping[str, str]) -> Risk:
+    """Overrides a risk by annotations. A bad value or a misspelt key raises InputError."""
     chosen: dict[str, Any] = {}
     for key, text in annotations.items():
         name = key.removeprefix(ANNOTATION_PREFIX)

@@ -1,118 +1,222 @@
-"""The request that one series needs at a risk, and what decided it."""
+"""Forecasts the request that one series needs at a risk: steps 3 to 7 of this package."""
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from trimtab.base.resources import Resource
-from trimtab.base.series import Floats, Ints
-from trimtab.sizing.risk import panels
-from trimtab.sizing.risk.blend import Model, blend, fitted
+from trimtab.base.series import Floats
+from trimtab.sizing.risk import base_forecasts
+from trimtab.sizing.risk.blend import ModelName, blend, fitted_weights
 from trimtab.sizing.risk.calibration import calibrated_cpu, calibrated_memory
-from trimtab.sizing.risk.levels import days_since_shift
-from trimtab.sizing.risk.past import DAY, HOUR, WEEK_DAYS, Past, quantiles
-from trimtab.sizing.risk.patterns import Pattern, floors, memory_ceiling
+from trimtab.sizing.risk.growth import growth_per_day
+from trimtab.sizing.risk.history import (
+    DAY,
+    HOUR,
+    WEEK_DAYS,
+    LogHistory,
+    ascending_rows,
+    median,
+    quantiles,
+    row_quantiles,
+)
+from trimtab.sizing.risk.series import Series
+from trimtab.sizing.risk.shifts import days_since_shift, earlier_level
 
 _HIGHEST_FITTED_RISK = 0.2
-_ONE_DAY_IN_TWENTY = 0.05  # below this memory risk, a peak of the last week is too likely to recur
-_NEXT_TO_NOTHING = 1e-9
+_LOW_MEMORY_RISK = 0.05  # below this risk, the last week's peak is too likely to recur
+_EPSILON = 1e-9
+
+# The floors come from plain patterns in the series, and overrule the blend.
+Floor = Literal[
+    "level",  # usage has not been lower for six hours, or for the horizon if that is shorter
+    "daily",  # the coming hours needed this much on each recent day
+    "weekly",  # the coming weekdays needed this much in both of the last two weeks
+    "last week",  # both the last week and the whole history needed this much
+    "most days",  # four days in five needed this much (for CPU beyond a day, half of the days)
+    "earlier level",  # usage fell, but too recently for the fall to count
+    "growth",  # a trend reaches this by the end of the horizon
+    "mean",  # the mean usage, which estimator.py applies
+]
+
+_P95_AND_PEAK = np.array([0.95, 1])
+_NEARLY_ALL = 5  # that is, all but one day in five
+_SUSTAINED = 6 * HOUR
+_RECENT_DAYS = 3
+_RISK_FACTOR = 1.5  # one period's quantile is noisy, so some floors use a higher risk
+_DAILY_JUMP = np.log(1.5)
+_MIN_HEADROOM = 0.04
+_HEADROOM_WITHOUT_SPIKES, _SPIKE_WEIGHT = 0.18, 4
+_HEADROOM_RISK = 0.02  # the ceiling's headroom is scaled from this risk
+_QUARTER = DAY // 4
 
 
 @dataclass(frozen=True)
-class Forecast:
+class RiskForecast:
+    """The request that a series needs, in cores or bytes, and what decided it."""
+
     amount: float
-    past: Past  # the history that counts
-    pattern: Pattern | None = None  # the rule that decided, if one did
+    past: LogHistory  # the history since the last level shift
+    floor: Floor | None = None  # the floor that decided the amount, if one did
     shifted: bool = False  # its level changed, so older history does not count
-    capped: bool = False  # held to a multiple of the peak
+    capped: bool = False  # it was cut to 1.5 times the peak
 
 
-class Question(NamedTuple):
-    """Everything about a series that does not depend on fitted weights."""
+class PreparedSeries(NamedTuple):
+    """All that is known of a series before the weights are applied. Fitting starts from it too."""
 
-    model: Model
-    values: Floats  # the history that counts
-    past: Past  # the same, arranged
+    model: ModelName
+    values: Floats  # the history since the last level shift
+    past: LogHistory  # the same values, as logarithms
     horizon: int
-    panel: panels.Panel
+    inputs: base_forecasts.BlendInputs
     tolerated: Floats  # for each risk, the share of a day's values that may pass the request
     healthy: bool
 
     @property
-    def stretch(self) -> float:
+    def relative_horizon(self) -> float:
         return self.horizon / (HOUR if self.horizon < DAY else DAY)
 
-    def floors(self, above: float = -math.inf) -> dict[Pattern, Floats]:
-        """Those that cannot pass `above` may be left out."""
-        return floors(self.past, self.horizon, self.tolerated, above, healthy=self.healthy)
+    def floors(self, above: float = -math.inf) -> dict[Floor, Floats]:
+        """Returns the floors by name. Those that cannot exceed `above` may be left out."""
+        return _floors(self.past, self.horizon, self.tolerated, above, healthy=self.healthy)
 
 
-def pose(
-    resource: Resource,
-    slots: Ints,
-    values: Floats,
-    horizon: int,
-    risks: Floats,
-    *,
-    healthy: bool = True,
-) -> Question:
-    past = Past.of(slots, values)
+def prepare(
+    resource: Resource, series: Series, horizon: int, risks: Floats, *, healthy: bool = True
+) -> PreparedSeries:
+    """Drops the history before a level shift, picks the model and makes its base forecasts."""
+    slots, values = series
+    past = LogHistory.of(slots, values)
     if shift_days := days_since_shift(resource, past, healthy=healthy):
         count = past.ages.searchsorted(shift_days * DAY)
         slots, values = slots[-count:], values[-count:]
-        # What now uses nothing at all has no scale of its own.
-        past = Past.of(slots, values if values.any() else values + _NEXT_TO_NOTHING)
-    model: Model = "cpu_for_hours" if horizon < DAY else "cpu_for_days"
+        # If usage has fallen to zero, it has no logarithm.
+        past = LogHistory.of(slots, values if values.any() else values + _EPSILON)
+    model: ModelName = "cpu_for_hours" if horizon < DAY else "cpu_for_days"
     tolerated = risks
     if resource == "memory":
         # Its risk is a share of days, so no horizon is shorter than one.
         model, horizon, tolerated = "memory_for_days", max(horizon, DAY), np.zeros(len(risks))
-    panel = getattr(panels, model)(past, horizon, risks)
-    return Question(model, values, past, horizon, panel, tolerated, healthy)
+    inputs = getattr(base_forecasts, model)(past, horizon, risks)
+    return PreparedSeries(model, values, past, horizon, inputs, tolerated, healthy)
 
 
 def forecast(
-    resource: Resource,
-    slots: Ints,
-    values: Floats,
-    horizon: int,
-    risk: float,
-    *,
-    healthy: bool = True,
-) -> Forecast:
-    """`values` are CPU samples or memory peaks, one for each of the ascending `slots`.
+    resource: Resource, series: Series, horizon: int, risk: float, *, healthy: bool = True
+) -> RiskForecast:
+    """Blends, calibrates and bounds the forecasts of a series that has some value above zero.
 
-    Some value is above zero. No fall is believed of a container that is not `healthy`.
+    If the container is not `healthy`, a fall in its usage is not taken for a level shift.
     """
-    asked = pose(resource, slots, values, horizon, np.array([risk]), healthy=healthy)
-    past, counted = asked.past, asked.values
-    level = blend(fitted()[asked.model], asked.panel, risk, asked.stretch, past.length_days)
+    prepared = prepare(resource, series, horizon, np.array([risk]), healthy=healthy)
+    past, counted = prepared.past, prepared.values
+    weights = fitted_weights()[prepared.model]
+    level = blend(weights, prepared.inputs, risk, prepared.relative_horizon, past.length_days)
     if resource == "memory":
-        level = calibrated_memory(level, past, asked.panel.spread, asked.horizon, risk)
-        level = min(level, memory_ceiling(past, asked.horizon, risk))
+        level = calibrated_memory(level, past, prepared.inputs.spread, prepared.horizon, risk)
+        level = min(level, _memory_ceiling(past, prepared.horizon, risk))
     else:
         level = calibrated_cpu(level, past, horizon, risk)
+    # The blend is not fitted for so high a risk, so the plain quantile is a floor.
     if resource == "cpu" and horizon >= DAY and risk > _HIGHEST_FITTED_RISK:
-        at_most = forecast(resource, slots, values, horizon, _HIGHEST_FITTED_RISK, healthy=healthy)
-        if seen := min(just_enough(resource, counted, risk), at_most.amount):
+        at_most = forecast(resource, series, horizon, _HIGHEST_FITTED_RISK, healthy=healthy)
+        if seen := min(hindsight_request(resource, counted, risk), at_most.amount):
             level = max(level, math.log(seen))
-    pattern = None
-    for name, floor in asked.floors(above=level).items():
+    floor_name = None
+    for name, floor in prepared.floors(above=level).items():
         if floor.item() > level:
-            level, pattern = floor.item(), name
+            level, floor_name = floor.item(), name
     amount = math.exp(level)
     if resource == "memory":
-        amount = max(amount, min(counted[-HOUR:].tolist()))
-        if horizon >= 2 * DAY and risk < _ONE_DAY_IN_TWENTY:
+        amount = max(amount, min(counted[-HOUR:].tolist()))  # what is in use now
+        if horizon >= 2 * DAY and risk < _LOW_MEMORY_RISK:
             last_week = counted[-past.ages.searchsorted(WEEK_DAYS * DAY) :]
             amount = max(amount, last_week.item(last_week.argmax()))
-    return Forecast(float(amount), past, pattern, len(counted) < len(values))
+    return RiskForecast(float(amount), past, floor_name, len(counted) < len(series.values))
 
 
-def just_enough(resource: Resource, values: Floats, risk: float) -> float:
-    """The request that would just have met the risk."""
+def hindsight_request(resource: Resource, values: Floats, risk: float) -> float:
+    """Returns the request that would just have met the risk on these values."""
     if resource == "memory":
         return float(values.item(values.argmax()))
     return quantiles(values, np.array([1.0 - risk])).item()
+
+
+def _floors(
+    past: LogHistory, horizon: int, risks: Floats, above: float, *, healthy: bool
+) -> dict[Floor, Floats]:
+    """Returns what the horizon needs at each risk if the series carries on as it has.
+
+    A risk of 0 asks for the peak. Floors that cannot exceed `above` may be left out, to save time.
+    """
+    q = np.array([max(1 - _RISK_FACTOR * risk, 0.0) for risk in risks.tolist()])
+    found: dict[Floor, Floats | None] = {}
+    if len(past.values) >= _SUSTAINED:
+        found["level"] = np.array(
+            [min(past.values[: min(_SUSTAINED, horizon)].tolist())] * len(risks)
+        )
+    if horizon >= DAY:
+        needs = past.days.quantiles(1 - risks)
+        if needs.item(needs.argmax()) > above:
+            fortnight = ascending_rows(needs[: 2 * WEEK_DAYS].T)
+            one_in = _NEARLY_ALL
+            if horizon >= 2 * DAY and risks.any():  # a quiet last day says little about those days
+                one_in = 2
+                last_week = quantiles(past.grid[:WEEK_DAYS].ravel(), q)
+                found["last week"] = np.minimum(last_week, quantiles(past.values, q))
+            found["most days"] = fortnight[:, fortnight.shape[1] // one_in]
+            found["earlier level"] = earlier_level(past, needs, horizon, risks, healthy)
+            found["weekly"] = _lowest_need(_same_weekdays(past, -(-horizon // DAY)), 2, q)
+        if growth := growth_per_day(past):
+            ahead = past.days.ages[:_RECENT_DAYS, None] + horizon / DAY
+            grown = np.exp(needs[:_RECENT_DAYS]) + growth * ahead
+            found["growth"] = np.log([median(each) for each in grown.T])
+    elif _jumps_daily(past, coming := past.grid[:WEEK_DAYS, DAY - horizon :]):
+        found["daily"] = _lowest_need(ascending_rows(coming), _RECENT_DAYS, q)
+    return {name: floor for name, floor in found.items() if floor is not None}
+
+
+def _same_weekdays(past: LogHistory, days: int) -> Floats:
+    """Returns the coming weekdays' values of one and two weeks ago, as two sorted rows."""
+    if days == 1:
+        return past.sorted_grid[WEEK_DAYS - 1 : 2 * WEEK_DAYS : WEEK_DAYS].copy()
+    weeks = np.full((2, WEEK_DAYS, DAY), np.inf)
+    weeks.reshape(-1, DAY)[: len(past.grid)] = past.grid[: 2 * WEEK_DAYS]
+    return ascending_rows(weeks[:, -days:].reshape(2, -1))
+
+
+def _memory_ceiling(past: LogHistory, horizon: int, risk: float) -> float:
+    """Caps memory at its peak, plus headroom that grows with how much its peaks differ.
+
+    It compares the peaks of all days, or of each quarter of the last day once memory has levelled
+    off. How low memory falls between the peaks does not matter.
+    """
+    highs, peaks = past.days.quantiles(_P95_AND_PEAK).T.tolist()
+    lowest = min(peaks)
+    if past.days.counts[0] == DAY and past.peak - lowest > _MIN_HEADROOM:
+        quarters = past.grid[0].reshape(-1, _QUARTER).max(axis=1).tolist()
+        lowest = max(lowest, min(quarters) - _MIN_HEADROOM)
+    uncertainty = (horizon / DAY) ** 0.25 * max(2 * WEEK_DAYS / past.length_days, 1) ** 0.5
+    headroom = (_MIN_HEADROOM + past.peak - lowest) * uncertainty
+    # Quiet days, such as a weekend's, are no reason to expect much more than the busy ones needed.
+    headroom = min(headroom, _HEADROOM_WITHOUT_SPIKES + _SPIKE_WEIGHT * (past.peak - max(highs)))
+    return float(past.peak + headroom * math.sqrt(_HEADROOM_RISK / risk))
+
+
+def _jumps_daily(past: LogHistory, coming: Floats) -> bool:
+    """Whether the coming hours rose well above the hour before them, on each recent day."""
+    before = past.grid[1 : len(coming) + 1, :HOUR].min(axis=1)
+    peaks = np.max(coming, axis=1, initial=-np.inf, where=coming < np.inf)[: len(before)]
+    seen = np.isfinite(peaks) & np.isfinite(before)
+    return bool((peaks[seen] > before[seen] + _DAILY_JUMP).all())
+
+
+def _lowest_need(ascending: Floats, min_rows: int, q: Floats) -> Floats | None:
+    """Returns the lowest of the rows' quantiles, or None if under `min_rows` have values."""
+    needs = [row for row in row_quantiles(ascending, q).tolist() if row[0] < np.inf]
+    if len(needs) < min_rows:
+        return None
+    return np.array([min(each) for each in zip(*needs, strict=True)])

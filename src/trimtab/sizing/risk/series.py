@@ -1,27 +1,25 @@
-"""From a Profile to the one value every five minutes that a request must cover."""
+"""Reduces a Profile to the series that a request must cover: one value every five minutes."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from trimtab.base.compiling import compiled
+from trimtab.base.resources import Resource
 from trimtab.base.series import Array, Floats, Ints
-from trimtab.sizing.observations import AT_LIMIT
-from trimtab.usage.profile import (
-    BUCKET_CORES,
-    BUCKETS,
-    SLOTS_PER_HOUR,
-    Histograms,
-    Profile,
-    Throttling,
-)
+from trimtab.sizing.evidence import AT_LIMIT
+from trimtab.sizing.risk.history import HOUR
+from trimtab.usage.profile import BUCKET_CORES, BUCKETS, Histograms, Profile, Throttling
 
-_MOSTLY_STARTING = 0.2  # of its samples; such a container restarts too often to set them apart
+_MAX_STARTUP_SHARE = 0.2  # a container with more start-up samples is sized on them too
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
-_HIDDEN_BY_LIMIT = 1.25
+_AT_LIMIT_FACTOR = 1.25  # usage at the CPU limit is raised by at least this factor
 
 
 class Series(NamedTuple):
+    """Usage in cores or bytes, for each five-minute slot that has any, oldest first."""
+
     slots: Ints
     values: Floats
 
@@ -30,20 +28,33 @@ class Series(NamedTuple):
         return self.values[first:end]
 
 
+def usage_series(profile: Profile, batch: bool) -> Iterator[tuple[Resource, Series, Series]]:
+    """Yields each resource's series and its five-minute means, which miss no burst of CPU."""
+    if cpu := cpu_series(profile, batch=batch):
+        yield "cpu", cpu, cpu_means(profile, sized_histograms(profile, batch=batch))
+    if profile.memory:
+        memory = Series(*profile.memory_peaks())
+        yield "memory", memory, memory
+
+
 def sized_histograms(profile: Profile, *, batch: bool) -> Histograms:
-    """The busiest pod's steady running. For a job, start-up is part of the work."""
+    """Chooses the CPU samples to size on: as a rule the busiest pod's, without start-up.
+
+    For a job, or a container that restarts very often, start-up is part of the work. So these are
+    sized on all samples of all pods.
+    """
     starts = int(profile.startup.counts.sum())
-    starting = _has_under(profile.pooled, starts / _MOSTLY_STARTING)
+    starting = _has_fewer_samples(profile.pooled, starts / _MAX_STARTUP_SHARE)
     return profile.pooled if batch or starting else profile.busiest
 
 
-def _has_under(histograms: Histograms, samples: float) -> bool:
-    """Each entry counts at least one, so there is seldom a need to add them up."""
+def _has_fewer_samples(histograms: Histograms, samples: float) -> bool:
+    """Compares the number of samples. Each entry holds at least one, so a sum is seldom needed."""
     return bool(len(histograms.counts) < samples and histograms.counts.sum() < samples)
 
 
 def cpu_means(profile: Profile, histograms: Histograms) -> Series:
-    """The exact five-minute means of the use that `sized_histograms` chose."""
+    """Returns the exact five-minute means of the usage that these histograms hold."""
     load = profile.load
     slots, means = load.slots, load.top
     if histograms is not profile.busiest:
@@ -54,12 +65,13 @@ def cpu_means(profile: Profile, histograms: Histograms) -> Series:
 
 
 def cpu_series(profile: Profile, *, batch: bool) -> Series | None:
+    """Returns one CPU sample for each five minutes, or None if there are no samples."""
     histograms = sized_histograms(profile, batch=batch)
     slots, means = cpu_means(profile, histograms)
     if not len(slots):
         return None
     slots, means = slots.astype(np.int64), means.astype(np.float64)
-    if _has_under(histograms, len(slots) + 1):
+    if _has_fewer_samples(histograms, len(slots) + 1):
         return Series(slots, means)
     # Copies, each of one type, so that the loop is compiled only once.
     kinds = (np.int64, np.float64, np.int64, np.uint16, np.uint32)
@@ -77,12 +89,12 @@ def _samples(
     buckets: Array,
     counts: Array,
 ) -> Floats:
-    """A real sample for each slot, since means would hide short bursts.
+    """Picks a real sample for each slot from its hour's histogram, as means would hide bursts.
 
     An hour's slots take evenly spaced ranks of its samples, in the order of their means. The ranks
     start elsewhere each hour, so that over many hours every rank is taken equally often.
     """
-    values, ranked, own = means.copy(), np.empty(SLOTS_PER_HOUR), np.empty(SLOTS_PER_HOUR)
+    values, ranked, slot_means = means.copy(), np.empty(HOUR), np.empty(HOUR)
     first = end = 0
     for row, hour in enumerate(hours):
         start, end = end, end + sizes[row]
@@ -90,12 +102,12 @@ def _samples(
         total = 0
         for entry in range(len(entries)):
             total += entries[entry]
-        while first < len(slots) and slots[first] < hour * SLOTS_PER_HOUR:
+        while first < len(slots) and slots[first] < hour * HOUR:
             first += 1
         filled = 0
-        for at in range(SLOTS_PER_HOUR):
-            inside = first + at < len(slots) and slots[first + at] < (hour + 1) * SLOTS_PER_HOUR
-            own[at] = means[first + at] if inside else np.inf
+        for at in range(HOUR):
+            inside = first + at < len(slots) and slots[first + at] < (hour + 1) * HOUR
+            slot_means[at] = means[first + at] if inside else np.inf
             filled += inside
         offset, entry, below = hour * _GOLDEN_RATIO - int(hour * _GOLDEN_RATIO), 0, 0
         for rank in range(filled if total else 0):
@@ -105,27 +117,27 @@ def _samples(
                 entry += 1
             ranked[rank] = min(BUCKET_CORES[buckets[start + entry - 1] % BUCKETS], peaks[row])
         for at in range(filled if total else 0):
-            rank, mean = 0, own[at]
-            for other in range(SLOTS_PER_HOUR):  # a fixed count, which is much the fastest
-                rank += (own[other] < mean) | ((own[other] == mean) & (other < at))
+            rank, mean = 0, slot_means[at]
+            for other in range(HOUR):  # a fixed count, which is much the fastest
+                rank += (slot_means[other] < mean) | ((slot_means[other] == mean) & (other < at))
             values[first + at] = ranked[rank]
     return values
 
 
 def unthrottled(series: Series, profile: Profile, limit: float | None) -> Series:
-    """Use that a limit held back is only a lower bound on need."""
+    """Raises CPU usage that a limit throttled, since it is only a lower bound on demand."""
     slots, values = series
     if not len(profile.throttling.hours) and not (limit and values.max() >= AT_LIMIT * limit):
         return series
-    factors = need_over_use(profile.throttling, slots // SLOTS_PER_HOUR)
+    factors = need_over_use(profile.throttling, slots // HOUR)
     if limit:
         at_limit = (values >= AT_LIMIT * limit) & (values <= limit / AT_LIMIT)
-        factors[at_limit] = np.maximum(factors[at_limit], _HIDDEN_BY_LIMIT)
+        factors[at_limit] = np.maximum(factors[at_limit], _AT_LIMIT_FACTOR)
     return Series(slots, values * factors)
 
 
 def need_over_use(throttling: Throttling, hours: Ints) -> Floats:
-    """For each of `hours`: a throttled period is taken to have wanted as much again."""
+    """Returns demand over usage for each hour, taking a throttled period to need twice as much."""
     if not len(throttling.hours):
         return np.ones(len(hours))
     shares = np.minimum(throttling.throttled / np.maximum(throttling.periods, 1), 1)

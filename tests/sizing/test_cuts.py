@@ -1,4 +1,4 @@
-"""How much history it takes to lower a figure, from samples to the report."""
+"""Tests how much history it takes to lower a figure, from the samples to the report."""
 
 import numpy as np
 import pytest
