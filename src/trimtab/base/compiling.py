@@ -1,4 +1,4 @@
-"""How loops are compiled. Importing this loads Numba, which takes a third of a second."""
+"""Compiles loops with Numba. Importing this loads Numba, which takes a third of a second."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +16,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _OptionalCache(FunctionCache):  # type: ignore[misc]
-    """Numba's cache of machine code, for which a full disk or a damaged file is only a miss."""
+    """Caches machine code as Numba does, but treats a full disk or a damaged file as a miss."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
@@ -35,6 +35,7 @@ class _OptionalCache(FunctionCache):  # type: ignore[misc]
 
 
 def compiled(function: _Function, *, checked: bool = False, threaded: bool = False) -> _Function:
+    """Compiles a function on its first call, and caches the machine code on disk."""
     dispatcher: Any = njit(boundscheck=checked, nogil=threaded)(function)
     # There may be nowhere to keep the machine code, as on a read-only filesystem.
     with suppress(RuntimeError, OSError):
@@ -44,15 +45,15 @@ def compiled(function: _Function, *, checked: bool = False, threaded: bool = Fal
 
 
 def bounds_checked(function: _Function) -> _Function:
-    """For loops whose indices come from their data."""
+    """Compiles with bounds checks, for loops whose indices come from their data."""
     return compiled(function, checked=True)
 
 
 def threaded(function: _Function) -> _Function:
-    """For long loops, which release the GIL so that they can run beside the main thread."""
+    """Compiles a long loop to release the GIL, so that it can run beside the main thread."""
     return compiled(function, threaded=True)
 
 
 def inlined(function: _Function) -> _Function:
-    """For use within compiled code. It must allocate nothing, and so counts no references."""
+    """Inlines a helper into compiled code. It must not allocate, as it counts no references."""
     return cast(_Function, register_jitable(_nrt=False, forceinline=True)(function))

@@ -1,4 +1,4 @@
-"""The one place that reads YAML and JSON files: kubeconfigs, settings and other tools' files."""
+"""Reads YAML and JSON files, such as kubeconfigs and settings, with limits on size and nesting."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,8 +12,9 @@ MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000  # with aliases expanded
 
+_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = {"", "~", "null", "Null", "NULL"}
-# By the parser's words, for slips that are hard to see.
+# Advice for mistakes that are hard to see, keyed by a phrase in the parser's error.
 _FIXES = {
     "tab character": "indent with spaces",
     "cannot start any token": "remove any tab or ```, and quote a value that starts with @ or %",
@@ -24,32 +25,35 @@ _FIXES = {
 }
 
 
-def read_file(path: Path, name: str, most: int) -> bytes:
-    """`name` stands for the file in errors."""
+def read_file(path: Path, name: str, max_bytes: int) -> bytes:
+    """Reads a file of at most `max_bytes`. Errors call the file `name`."""
     try:
         with path.open("rb") as file:
-            content = file.read(most + 1)
+            content = file.read(max_bytes + 1)
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}; check the path") from None
-    _check_size(content, name, most)
+    _check_size(content, name, max_bytes)
     return content
 
 
-def _check_size(content: bytes | str, name: str, most: int) -> None:
-    if len(content) > most:
-        raise InputError(f"{name} is over {most // 2**20} MiB; check that it is the right file")
+def _check_size(content: bytes | str, name: str, max_bytes: int) -> None:
+    if len(content) > max_bytes:
+        raise InputError(
+            f"{name} is over {max_bytes // 2**20} MiB; check that it is the right file"
+        )
 
 
 def read_documents(path: Path, what: str) -> list[Any]:
-    """The file's documents that are not empty. `what` names the file in errors."""
+    """Reads the non-empty YAML documents of a file. `what` describes the file in errors."""
     name = f"{what} {path}"
     return parse_documents(read_file(path, name, MAX_BYTES), name)
 
 
 def parse_documents(content: bytes | str, what: str) -> list[Any]:
-    """Scalars stay text, or None, so that `no`, `1e3` and `010` mean what their reader needs.
+    """Parses YAML or JSON into dicts, lists, strings and None, and skips empty documents.
 
-    Errors give a line but never quote the content, which may hold credentials.
+    Scalars stay text, so that the caller decides what `no`, `1e3` and `010` mean. Errors give a
+    line number but never quote the content, which may hold credentials.
     """
     _check_size(content, what, MAX_BYTES)
     try:
@@ -65,11 +69,8 @@ def parse_documents(content: bytes | str, what: str) -> list[Any]:
     return [document for node in nodes if (document := builder.build(node, 0)) is not None]
 
 
-_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-
-
 def _check_depth(events: Iterable[yaml.Event], what: str) -> None:
-    """Before composing, which recurses in C and would crash on deep nesting."""
+    """Refuses deep nesting before the composer, which recurses in C, can crash on it."""
     depth = 0
     for event in events:
         depth += isinstance(event, yaml.CollectionStartEvent)

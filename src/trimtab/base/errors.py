@@ -1,8 +1,8 @@
-"""Failures that are shown to the user. A message names the cause and the next step."""
+"""Defines the errors that users see. Each message names the cause and the next step."""
 
 
 class TrimtabError(Exception):
-    """Base of every error that trimtab raises on purpose."""
+    """This is the base class of every error that trimtab raises on purpose."""
 
 
 class InputError(TrimtabError):

@@ -1,4 +1,4 @@
-"""Kubernetes quantities such as `250m` and `1.5Gi`, read and printed as apimachinery does."""
+"""Parses and prints Kubernetes quantities, such as `250m` and `1.5Gi`, as apimachinery does."""
 
 import math
 import re
@@ -27,6 +27,8 @@ def _away_from_zero(amount: Fraction) -> int:
 
 
 class Quantity(NamedTuple):
+    """Holds an exact amount and its suffix style, like apimachinery's `resource.Quantity`."""
+
     amount: Fraction
     format: Format = "DecimalSI"
 

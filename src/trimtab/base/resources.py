@@ -1,4 +1,4 @@
-"""Amounts of CPU, in cores, and of memory, in bytes. None is unknown or absent, never zero."""
+"""Holds, rounds and prints CPU in cores and memory in bytes. None is unknown or unset, not 0."""
 
 import functools
 import math
@@ -22,7 +22,7 @@ _FLOAT_NOISE_DIGITS = 6
 
 
 class Amounts(Struct, frozen=True):
-    """CPU in cores and memory in bytes."""
+    """Holds an amount of CPU, in cores, and one of memory, in bytes."""
 
     cpu: float | None = None
     memory: float | None = None
@@ -46,6 +46,7 @@ class Amounts(Struct, frozen=True):
         raise KeyError(resource)
 
     def otherwise(self, fallback: "Amounts") -> "Amounts":
+        """Returns these amounts, with each missing one taken from `fallback`."""
         return Amounts(
             fallback.cpu if self.cpu is None else self.cpu,
             fallback.memory if self.memory is None else self.memory,
@@ -53,7 +54,7 @@ class Amounts(Struct, frozen=True):
 
 
 class Resources(Struct, frozen=True):
-    """A container's requests and limits."""
+    """Holds a container's requests and limits."""
 
     requests: Amounts = Amounts()
     limits: Amounts = Amounts()
@@ -71,28 +72,28 @@ class Resources(Struct, frozen=True):
 
 @functools.lru_cache(maxsize=4096)
 def parse_amount(resource: Resource, text: str) -> float:
-    """A quantity as the scheduler counts it: whole millicores, or whole bytes."""
+    """Parses a quantity into cores or bytes. Like the scheduler, it rounds up to 1m or 1 byte."""
     quantity = Quantity.parse(text)
     return quantity.milli_value / 1000 if resource == "cpu" else quantity.value
 
 
-def _in_steps(resource: Resource, amount: float, whole: Callable[[float], int]) -> float:
+def _rounded(resource: Resource, amount: float, whole: Callable[[float], int]) -> float:
     if resource == "cpu":
         return whole(round(amount * 1000, _FLOAT_NOISE_DIGITS)) / 1000
     return whole(round(amount / MI, _FLOAT_NOISE_DIGITS + 1)) * MI
 
 
 def round_up(resource: Resource, amount: float) -> float:
-    """To a whole millicore or MiB, after removing float noise."""
-    return _in_steps(resource, amount, math.ceil)
+    """Rounds up to a whole millicore or MiB, ignoring floating-point noise."""
+    return _rounded(resource, amount, math.ceil)
 
 
 def round_down(resource: Resource, amount: float) -> float:
-    return _in_steps(resource, amount, math.floor)
+    return _rounded(resource, amount, math.floor)
 
 
 def as_quantity(resource: Resource, amount: float) -> str:
-    """The exact quantity for a manifest."""
+    """Formats an amount as a quantity for a manifest, exact to the millicore or byte."""
     if resource == "cpu":
         millis = round(amount * 1000)
         return f"{millis}m" if millis % 1000 else str(Quantity(Fraction(millis // 1000)))
@@ -108,10 +109,10 @@ def spelled(resource: Resource, amount: float | None) -> str:
 
 
 def describe(resource: Resource, amount: float) -> str:
-    """For people: rounded up to a whole millicore or MiB."""
+    """Formats an amount for people, rounded up to a whole millicore or MiB."""
     return as_quantity(resource, round_up(resource, amount))
 
 
 def label(resource: Resource) -> str:
-    """The resource's name within a sentence."""
+    """Returns the resource's name as it is written within a sentence."""
     return "CPU" if resource == "cpu" else resource

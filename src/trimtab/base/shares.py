@@ -1,4 +1,4 @@
-"""Shares of a whole, as users write and read them."""
+"""Parses and prints shares of a whole, such as `5%`."""
 
 import math
 
@@ -6,7 +6,7 @@ from trimtab.base.errors import InputError
 
 
 def parse_share(text: str) -> float:
-    """`5%` or `0.05`. A bare 5 is refused, since it could mean either."""
+    """Parses `5%` or `0.05`. A bare 5 is refused, since it could mean 5% or 500%."""
     text = text.strip()
     try:
         share = float(text[:-1]) / 100 if text.endswith("%") else float(text)

@@ -1,4 +1,4 @@
-"""Running coroutines side by side."""
+"""Runs coroutines and threads concurrently, and leaves nothing running after a failure."""
 
 import asyncio
 from collections import deque
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 async def together(*work: Coroutine[Any, Any, T]) -> list[T]:
-    """Like a TaskGroup, it leaves nothing running; like gather, it raises the first error as is."""
+    """Runs coroutines like `asyncio.gather`, but cancels the others when one of them fails."""
     tasks = [asyncio.create_task(each) for each in work]
     try:
         return await asyncio.gather(*tasks)
@@ -24,7 +24,10 @@ async def together(*work: Coroutine[Any, Any, T]) -> list[T]:
 
 
 async def as_finished(work: Iterator[Coroutine[Any, Any, T]], at_once: int) -> AsyncGenerator[T]:
-    """Starts more only as results are taken. Once closed, it leaves nothing running."""
+    """Runs `at_once` coroutines at a time, and yields their results as they finish.
+
+    More start only as results are taken. Closing the generator cancels those that still run.
+    """
     tasks: set[asyncio.Task[T]] = set()
     try:
         while True:
@@ -42,7 +45,7 @@ async def as_finished(work: Iterator[Coroutine[Any, Any, T]], at_once: int) -> A
 
 
 def map_ahead(work: Callable[[S], T], items: Iterable[S], ahead: int) -> Iterator[T]:
-    """Like `map`, but a thread works up to `ahead` items ahead of the caller."""
+    """Maps `work` over `items` in a thread that stays up to `ahead` items ahead of the caller."""
     with ThreadPoolExecutor(1) as thread:
         begun: deque[Future[T]] = deque()
         for item in items:
@@ -53,7 +56,7 @@ def map_ahead(work: Callable[[S], T], items: Iterable[S], ahead: int) -> Iterato
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
-    """Also from a thread whose event loop is running, as in a notebook."""
+    """Runs a coroutine to its end, even if this thread already runs a loop, as in a notebook."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:

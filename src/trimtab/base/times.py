@@ -1,4 +1,4 @@
-"""Durations, instants and spans. Inside trimtab they are whole milliseconds, instants Unix ones."""
+"""Parses and prints durations and times. Both are whole milliseconds, and times are Unix times."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -10,10 +10,12 @@ SECOND = 1000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+WEEK = 7 * DAY
+HOURS_A_MONTH = 730
 
 _UNITS = {
     **{"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": SECOND, "m": MINUTE, "h": HOUR},
-    **{"d": DAY, "w": 7 * DAY, "y": 365 * DAY},
+    **{"d": DAY, "w": WEEK, "y": 365 * DAY},
 }
 _TERM = re.compile(r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})(ns|us|µs|ms|[smhdwy])")
 _LONGEST = 100 * 365 * DAY
@@ -22,7 +24,7 @@ _LATEST = 2**33 * SECOND  # the year 2242; a larger number is Unix milliseconds 
 
 
 class Span(NamedTuple):
-    """From `start`, included, to `end`, excluded."""
+    """Covers the time from `start`, which is included, to `end`, which is not."""
 
     start: int
     end: int
@@ -35,11 +37,12 @@ class Span(NamedTuple):
         return self.start <= time < self.end
 
     def within(self, other: "Span") -> "Span":
+        """Returns the overlap of two spans, whose length is 0 if they do not meet."""
         return Span(max(self.start, other.start), min(self.end, other.end))
 
 
 def parse_duration(text: str) -> int:
-    """As Prometheus and Go write them: `14d`, `1h30m`, `1.5h`."""
+    """Parses a duration as Prometheus and Go write it: `14d`, `1h30m` or `1.5h`."""
     if text != "0" and (not text or _TERM.sub("", text)):
         raise InputError(f"{text[:80]!r} is not a duration; write it like 14d, 36h or 1h30m")
     total = round(sum(float(number) * _UNITS[unit] for number, unit in _TERM.findall(text)))
@@ -49,7 +52,7 @@ def parse_duration(text: str) -> int:
 
 
 def format_duration(duration: int, *, terms: int = 5) -> str:
-    """Exact by default; `terms=2` keeps the two largest units, for people."""
+    """Formats a duration exactly or, with `terms=2`, in its two largest units."""
     parts: list[str] = []
     if terms < 5 and duration >= SECOND:
         duration -= duration % SECOND
@@ -61,7 +64,7 @@ def format_duration(duration: int, *, terms: int = 5) -> str:
 
 
 def parse_time(text: str) -> int:
-    """RFC 3339, or Unix seconds."""
+    """Parses an RFC 3339 time, or Unix seconds, into Unix milliseconds."""
     if re.fullmatch(r"[0-9]{1,20}(\.[0-9]*)?", text):
         time = round(float(text) * SECOND)
     else:
@@ -89,6 +92,3 @@ def to_datetime(time: int) -> datetime:
 
 def format_time(time: int) -> str:
     return to_datetime(time).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-HOURS_A_MONTH = 730

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from tests.cluster.client.helpers import in_loop, server_tls, serving, unused_port
 from trimtab.base.errors import SourceError
-from trimtab.cluster.client import api as client_module
+from trimtab.cluster.client import api
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.http import HttpError, Unreachable
 from trimtab.cluster.client.kubeconfig import Access, load_access
@@ -30,7 +30,7 @@ def waits(monkeypatch):
         asked.append(seconds)
         await asyncio.sleep(0)
 
-    monkeypatch.setattr(client_module, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(api, "asyncio", SimpleNamespace(sleep=sleep))
     return asked
 
 
@@ -57,7 +57,7 @@ def page(items, token=None, status=200):
 
 @in_loop
 async def test_a_real_list_is_paged_and_filtered(api_server, monkeypatch):
-    monkeypatch.setattr(client_module, "PAGE_SIZE", 3)
+    monkeypatch.setattr(api, "PAGE_SIZE", 3)
     names = [f"paged-{number}" for number in range(8)]
     metadata = [{"name": name, "labels": {"suite": "paging"}} for name in names]
     api_server.apply(*({"apiVersion": "v1", "kind": "ConfigMap", "metadata": m} for m in metadata))
@@ -73,7 +73,7 @@ async def test_a_real_list_is_paged_and_filtered(api_server, monkeypatch):
 
 
 @in_loop
-async def test_a_real_refusal_names_the_missing_right_at_once(api_server, waits):
+async def test_a_real_refusal_names_the_missing_permission_at_once(api_server, waits):
     async with Client(load_access(api_server.kubeconfig_for("default", "nobody"), None)) as client:
         with pytest.raises(HttpError) as caught:
             await client.list("/api/v1/nodes", Named)
@@ -106,7 +106,7 @@ async def test_a_server_that_repeats_a_page_cannot_loop_for_ever():
 
 
 @in_loop
-async def test_passing_faults_repeat_only_the_page_that_failed(waits):
+async def test_transient_faults_repeat_only_the_page_that_failed(waits):
     busy = web.Response(status=429, headers={"Retry-After": "9"})
     replies = page([1], "a"), busy, web.Response(status=503), None, page([2])
     async with scripted(*replies) as (client, tokens):

@@ -22,9 +22,8 @@ from tests.cluster.client.helpers import (
     username,
 )
 from trimtab.base.errors import InputError, SourceError, TrimtabError
-from trimtab.cluster.client.exec_plugin import ExecPlugin
+from trimtab.cluster.client.credentials import ExecPlugin, ExecSection
 from trimtab.cluster.client.http import HttpError, TokenFile
-from trimtab.cluster.client.kubeconfig_files import Exec
 
 ACCOUNT = "system:serviceaccount:default:"
 
@@ -65,7 +64,9 @@ async def test_a_two_second_token_is_replaced_before_it_expires(tmp_path):
 
     plugin = Plugin(tmp_path, status("a", 1002), status("b", 1004))
     now = 1000
-    authorizer = ExecPlugin(Exec(str(plugin.path), V1, interactive_mode="Never"), None, lambda: now)
+    authorizer = ExecPlugin(
+        ExecSection(str(plugin.path), V1, interactive_mode="Never"), None, lambda: now
+    )
     assert await header(authorizer) == "Bearer a"
     now = 1001
     assert await header(authorizer) == "Bearer a"
@@ -201,7 +202,7 @@ async def test_a_plugins_fault_is_named_without_its_output(tmp_path, status, set
 @in_loop
 async def test_waiting_requests_share_one_failed_login(tmp_path):
     plugin = Plugin(tmp_path, {}, exit_status=1)
-    authorizer = ExecPlugin(Exec(str(plugin.path), V1, interactive_mode="Never"), None)
+    authorizer = ExecPlugin(ExecSection(str(plugin.path), V1, interactive_mode="Never"), None)
     results = await asyncio.gather(*(header(authorizer) for _ in range(5)), return_exceptions=True)
     assert [type(result) for result in results] == [SourceError] * 5
     assert len(plugin.runs) == 1
@@ -213,7 +214,7 @@ async def test_a_plugin_is_interactive_only_on_a_terminal(tmp_path, monkeypatch)
 
     async def told(mode, terminal):
         monkeypatch.setattr(os, "isatty", lambda _: terminal)
-        await header(ExecPlugin(Exec(str(plugin.path), V1, interactive_mode=mode), None))
+        await header(ExecPlugin(ExecSection(str(plugin.path), V1, interactive_mode=mode), None))
         return plugin.runs[-1][0]["spec"]
 
     assert await told("IfAvailable", True) == {"interactive": True}

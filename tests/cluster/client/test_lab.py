@@ -1,4 +1,4 @@
-"""`recommend` on a cluster with real kubelets, for users with different rights."""
+"""`recommend` on a cluster with real kubelets, for users with different RBAC permissions."""
 
 import json
 import subprocess
@@ -26,9 +26,9 @@ class Guard(http.server.BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.headers["Authorization"] != "Bearer {TOKEN}":
             return self.send_error(401)
-        store = http.client.HTTPConnection("{HUB_IP}", {PROMETHEUS_PORT})
-        store.request(self.command, self.path, body)
-        reply = store.getresponse()
+        backend = http.client.HTTPConnection("{HUB_IP}", {PROMETHEUS_PORT})
+        backend.request(self.command, self.path, body)
+        reply = backend.getresponse()
         self.send_response(reply.status)
         self.send_header("Content-Type", reply.headers["Content-Type"])
         self.end_headers()
@@ -133,7 +133,7 @@ def test_only_get_on_the_service_proxy(cluster, tmp_path):
     )
 
 
-def test_a_port_forward_to_a_store_that_demands_a_token(cluster, tmp_path):
+def test_a_port_forward_to_a_metrics_backend_that_demands_a_token(cluster, tmp_path):
     rule = {"resources": ["pods/portforward"], "verbs": ["get", "create"]}
     kubeconfig = user(cluster, tmp_path, "forwarder", rule, where=TEAM)
     report = scan(kubeconfig, prometheus=GUARDED, prometheus_token=TOKEN)

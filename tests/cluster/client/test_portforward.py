@@ -91,9 +91,9 @@ async def test_a_closed_port_in_the_pod_is_unreachable(site):
 
 
 @in_loop
-async def test_a_missing_right_is_a_403_and_get_with_create_suffices(site, tmp_path):
-    rights = ["--verb=get,create", "--resource=pods/portforward"]
-    site.kubectl("-n", "tunnel", "create", "role", "forward", *rights)
+async def test_a_missing_permission_is_a_403_and_get_with_create_suffices(site, tmp_path):
+    verbs = ["--verb=get,create", "--resource=pods/portforward"]
+    site.kubectl("-n", "tunnel", "create", "role", "forward", *verbs)
     site.kubectl("-n", "tunnel", "create", "rolebinding", "ann", "--role=forward", "--user=ann")
     cluster, user = sections(site.kubeconfig)
     for section in (cluster, user):

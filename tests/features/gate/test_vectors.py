@@ -6,7 +6,7 @@ from tests.features.gate.helpers import budgets, judged, measured
 from tests.support.vectors import load_vectors
 from trimtab import InputError
 from trimtab.base.resources import MI, Amounts
-from trimtab.features.gate.logic import spelling, templates
+from trimtab.features.gate.logic import clusterloader2, templates
 from trimtab.features.gate.logic.tally import Tally
 from trimtab.features.gate.logic.verdict import failure_text
 from trimtab.features.gate.output import render
@@ -69,4 +69,4 @@ def test_templates(case):
     ],
 )
 def test_where_numbers_take_an_exponent(number, text, json):
-    assert (spelling.in_text(number), spelling.in_json(number)) == (text, json)
+    assert (clusterloader2.in_text(number), clusterloader2.in_json(number)) == (text, json)

@@ -1,4 +1,4 @@
-"""TODO"""
+"""This package writes JSON, YAML, Markdown and terminal text, and lists the formats of a report."""
 
 from trimtab.base.errors import InputError
 

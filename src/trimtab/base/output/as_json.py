@@ -1,4 +1,4 @@
-"""TODO"""
+"""Writes JSON in ASCII, so that it is safe to print to a terminal."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""TODO"""
+"""Writes YAML as events for libyaml, since `yaml.dump` takes seconds on a large report."""
 
 import functools
 import re
@@ -20,25 +20,25 @@ _STREAM = yaml.StreamStartEvent(), yaml.StreamEndEvent()
 
 
 def dump(document: Any) -> str:
-    """One document in block style and in ASCII, with its keys in their order."""
+    """Returns one YAML document, in block style and in ASCII, with its keys in the given order."""
     events: list[yaml.Event] = [_STREAM[0], _DOCUMENT[0]]
-    _add(document, events)
+    _add_events(document, events)
     events += [_DOCUMENT[1], _STREAM[1]]
     text: str = yaml.emit(events, Dumper=_Dumper, width=_NEVER_FOLD)
     return text
 
 
-def _add(value: Any, events: list[yaml.Event]) -> None:
+def _add_events(value: Any, events: list[yaml.Event]) -> None:
     if type(value) is dict:
         events.append(_MAPPING[0])
         for key, item in value.items():
             events.append(_scalar(key))
-            _add(item, events)
+            _add_events(item, events)
         events.append(_MAPPING[1])
     elif type(value) in (list, tuple):
         events.append(_SEQUENCE[0])
         for item in value:
-            _add(item, events)
+            _add_events(item, events)
         events.append(_SEQUENCE[1])
     else:
         events.append(_scalar(value))

@@ -1,4 +1,4 @@
-"""Padding, wrapping and colour. Rich's Table does these too, but takes seconds on a large fleet."""
+"""Pads, wraps and colours terminal text. Rich's Table would take seconds on a large cluster."""
 
 from collections.abc import Iterable, Sequence
 
@@ -15,11 +15,13 @@ def width_of(text: str) -> int:
 
 
 def joined(sections: Iterable[Sequence[str]]) -> str:
-    """A blank line between those that have any lines."""
+    """Joins sections of lines with a blank line between them, and leaves out empty sections."""
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
 class Terminal:
+    """Lays out text for a terminal of a given width, with or without colour."""
+
     def __init__(self, width: int, color: bool) -> None:
         self.width = width
         self._color = color
@@ -28,11 +30,11 @@ class Terminal:
         return f"\x1b[{style}m{text}\x1b[0m" if self._color and style and text else text
 
     def wrap(self, text: str, style: str = "", first: str = "", rest: str = "") -> list[str]:
-        """Lines that start with `first`, then with `rest`. Words are never broken."""
+        """Wraps text between words. `first` prefixes the first line, and `rest` the others."""
         return self._fill(text.split(" "), style, first, rest)
 
     def series(self, items: Sequence[str], style: str = "", indent: str = "") -> list[str]:
-        """Items with commas between them. Items are never broken."""
+        """Joins items with commas, and wraps the result only between items."""
         return self._fill([*(f"{item}," for item in items[:-1]), items[-1]], style, indent, indent)
 
     def notes(self, notes: Iterable[Note]) -> list[str]:
@@ -40,7 +42,7 @@ class Terminal:
         return [line for lines in wrapped for line in lines]
 
     def table(self, rows: Sequence[Sequence[str]]) -> list[str]:
-        """A short table of labels and figures."""
+        """Aligns rows of a label, on the left, and figures, on the right."""
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         return [
             "  ".join([label.ljust(first), *map(str.rjust, figures, widths)])
@@ -48,13 +50,13 @@ class Terminal:
         ]
 
     def _fill(self, pieces: Sequence[str], style: str, first: str, rest: str) -> list[str]:
-        room = self.width - max(len(first), len(rest))
+        available = self.width - max(len(first), len(rest))
         measure = len if "".join(pieces).isascii() else cell_len
         lines: list[list[str]] = [[]]
         used = -1
         for piece in pieces:
             size = 1 + measure(piece)
-            if used + size > room and lines[-1]:
+            if used + size > available and lines[-1]:
                 lines.append([])
                 used = -1
             lines[-1].append(piece)

@@ -1,4 +1,4 @@
-"""TODO"""
+"""Writes GitHub Markdown in which users' text cannot become markup, a link or a mention."""
 
 import re
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ _REFERENCE = re.compile(r"[@#](?=\w)")  # would notify a person or link an issue
 
 
 def table(lines: Sequence[Sequence[str]], alignment: str) -> str:
+    """Formats a header and rows as a table. `alignment` applies to all columns but the first."""
     rule = ["---", *[alignment] * (len(lines[0]) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (lines[0], rule, *lines[1:]))
 
@@ -19,7 +20,7 @@ def folded(summary: str, body: str) -> str:
 
 
 def code(text: str) -> str:
-    """A code span has no escapes, so the two characters that could end it are spelled out."""
+    """Formats text as a code span, spelling out the two characters that could end the span."""
     return "`" + text.replace("`", r"\x60").replace("|", r"\x7c") + "`"
 
 

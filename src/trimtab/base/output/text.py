@@ -1,4 +1,4 @@
-"""Users' text made safe to print."""
+"""Makes users' text safe to print, and formats names and counts for messages."""
 
 import re
 
@@ -6,14 +6,14 @@ _PLAIN_NAME = re.compile(r"[^ /'\"\\]+")
 
 
 def printable(text: str) -> str:
-    """One line, with control and invisible characters spelled out as escapes."""
+    """Returns the text on one line, with control and invisible characters written as escapes."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def name(text: str) -> str:
-    """Quoted unless it is plain, so that different names, and paths made of them, differ."""
+    """Quotes a name unless it is plain, so that different names or paths never print alike."""
     return text if text.isprintable() and _PLAIN_NAME.fullmatch(text) else repr(text)
 
 

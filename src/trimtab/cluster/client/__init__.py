@@ -1,1 +1,1 @@
-"""Transport to a Kubernetes API server: credentials, requests, paged lists and tunnels."""
+"""This package talks to a Kubernetes API server: credentials, requests, watches and tunnels."""

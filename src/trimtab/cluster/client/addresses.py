@@ -1,12 +1,20 @@
-"""Server and proxy URLs, and Go's rules for which proxy the environment selects."""
+"""Connects to a server: checks its URL, picks a proxy by Go's rules, and dials through tunnels."""
 
+import asyncio
 import ipaddress
 import re
-from collections.abc import Mapping
+import socket
+import ssl
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
+import aiohttp
+from aiohttp.client_proto import ResponseHandler
 from yarl import URL
 
 from trimtab.base.errors import InputError
+from trimtab.cluster.client.failures import Unreachable, one_line
 
 _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -20,12 +28,12 @@ def proxy_url(text: str, what: str = "the proxy's URL") -> URL:
 
 
 def _parse(text: str, what: str, schemes: tuple[str, ...]) -> URL:
-    """The error leaves the text out, because it may hold a password."""
+    """Parses a URL. The error does not quote the text, because it may hold a password."""
     try:
         url = URL(text.strip())
         # An unescaped / ? or # in a password moves the rest of it, and the @, out of the host.
-        spilt = url.user is None and re.match(r"[^/]*//[^/]*:[0-9]*[/?#][^/]*@", text)
-        if url.scheme in schemes and re.fullmatch(r"[\w.:%-]+", url.raw_host or "") and not spilt:
+        broken = url.user is None and re.match(r"[^/]*//[^/]*:[0-9]*[/?#][^/]*@", text)
+        if url.scheme in schemes and re.fullmatch(r"[\w.:%-]+", url.raw_host or "") and not broken:
             (url.raw_host or "").encode("idna")  # as the resolver will
             return url
     except ValueError:
@@ -37,26 +45,27 @@ def _parse(text: str, what: str, schemes: tuple[str, ...]) -> URL:
 
 
 def environment_proxy(url: URL, environment: Mapping[str, str]) -> URL | None:
+    """Returns the proxy that HTTP_PROXY, HTTPS_PROXY and NO_PROXY select for this URL, if any."""
     name = f"{url.scheme.upper()}_PROXY"
     proxy = environment.get(name) or environment.get(name.lower())
     host = (url.raw_host or "").lower()
-    address = _address(host)
+    address = _ip_address(host)
     if not proxy or host == "localhost" or (address and address.is_loopback):
         return None
-    exceptions = environment.get("NO_PROXY") or environment.get("no_proxy") or ""
-    if any(_covers(entry.strip(), host, url.port) for entry in exceptions.lower().split(",")):
+    no_proxy = environment.get("NO_PROXY") or environment.get("no_proxy") or ""
+    if any(_matches(entry.strip(), host, url.port) for entry in no_proxy.lower().split(",")):
         return None
     return proxy_url(proxy if "://" in proxy else f"http://{proxy}", name)
 
 
-def _covers(entry: str, host: str, port: int | None) -> bool:
+def _matches(entry: str, host: str, port: int | None) -> bool:
     if entry == "*":
         return True
     if with_port := re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]+)", entry):
         if with_port[3] != str(port):
             return False
         entry = with_port[1] or with_port[2]
-    if address := _address(host):
+    if address := _ip_address(host):
         try:
             return address in ipaddress.ip_network(entry, strict=False)
         except ValueError:
@@ -66,9 +75,89 @@ def _covers(entry: str, host: str, port: int | None) -> bool:
     return bool(entry) and (host == entry or host.endswith(f".{entry}"))
 
 
-def _address(host: str) -> _Address | None:
+def _ip_address(host: str) -> _Address | None:
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
         return None
     return getattr(address, "ipv4_mapped", None) or address
+
+
+@dataclass(slots=True)
+class DialedSocket:
+    """Holds a connected socket. The code at its far end sets `failure` before closing it early."""
+
+    socket: socket.socket
+    failure: str | None = None
+
+
+class Dialer(Protocol):
+    """Opens connections in place of aiohttp's own TCP connector."""
+
+    async def dial(self, host: str, port: int) -> DialedSocket: ...
+
+
+class SocksDialer:
+    def __init__(self, proxy: URL) -> None:
+        self._proxy = proxy
+
+    async def dial(self, host: str, port: int) -> DialedSocket:
+        from python_socks import ProxyError, ProxyType
+        from python_socks.async_.asyncio import Proxy
+
+        url = self._proxy
+        # As in Go, the proxy resolves names, whether the scheme is socks5 or socks5h.
+        proxy = Proxy(
+            ProxyType.SOCKS5, url.host or "", url.port or 1080, url.user, url.password, rdns=True
+        )
+        try:
+            return DialedSocket(await proxy.connect(host, port))
+        except (ProxyError, OSError) as error:
+            raise Unreachable(
+                f"cannot reach {host}:{port} through the proxy {url.origin()}: "
+                f"{one_line(str(error))}; check the proxy and its credentials",
+                connecting=True,
+            ) from None
+
+
+class DialingConnector(aiohttp.BaseConnector):
+    def __init__(self, dialer: Dialer) -> None:
+        super().__init__(limit=0)
+        self._dialer = dialer
+
+    async def _create_connection(
+        self, req: aiohttp.ClientRequest, traces: Sequence[object], timeout: aiohttp.ClientTimeout
+    ) -> ResponseHandler:
+        host = req.url.raw_host or ""
+        dialed = await self._dialer.dial(host, req.port or 0)
+        context = req.ssl if isinstance(req.ssl, ssl.SSLContext) else None
+        try:
+            _, handler = await asyncio.get_running_loop().create_connection(
+                lambda: _DialedHandler(dialed),
+                sock=dialed.socket,
+                ssl=context,
+                server_hostname=(req.server_hostname or host) if context else None,
+            )
+        except OSError:
+            if dialed.failure:
+                raise Unreachable(dialed.failure, connecting=True) from None
+            raise
+        return handler
+
+
+class _DialedHandler(ResponseHandler):
+    """Reports a broken tunnel, which could otherwise pass for the end of a reply with no length."""
+
+    def __init__(self, dialed: DialedSocket) -> None:
+        super().__init__(asyncio.get_running_loop())
+        self._dialed = dialed
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        if self._dialed.failure:
+            error = Unreachable(self._dialed.failure)
+            if self._payload is not None and not self._payload.is_eof():
+                self._payload.set_exception(error)
+                self._parser = None  # or it would finish the body, or replace the error
+            self.set_exception(error)
+            self.feed_eof()
+        super().connection_lost(exc)

@@ -1,4 +1,4 @@
-"""Reading from the API server: typed objects and paged lists, with retries."""
+"""Reads typed objects and paged lists from the API server or a kubelet, and retries failures."""
 
 import asyncio
 import builtins
@@ -11,7 +11,7 @@ import msgspec
 from multidict import CIMultiDict
 
 from trimtab.base.errors import SourceError
-from trimtab.cluster.client.exec_plugin import ExecPlugin
+from trimtab.cluster.client.credentials import ExecPlugin
 from trimtab.cluster.client.failures import one_line
 from trimtab.cluster.client.fence import Fence
 from trimtab.cluster.client.http import HttpError, Server, Tls, Unreachable, read_body
@@ -20,9 +20,9 @@ from trimtab.cluster.client.waiting import announce_wait
 
 PAGE_SIZE = 500
 BACKOFF_SECONDS = (0.25, 0.5, 1, 2)
-_MAX_WAIT_SECONDS = 30
+_MAX_RETRY_AFTER_SECONDS = 30
 _MAX_REPLY_BYTES = 512 * 2**20  # aggregated APIs may ignore the page size
-_PASSING_STATUSES = {429, 500, 502, 503, 504}
+_TRANSIENT_STATUSES = {429, 500, 502, 503, 504}
 
 T = TypeVar("T")
 
@@ -41,12 +41,13 @@ class _Status(msgspec.Struct):
 
 
 class _ListExpired(SourceError):
-    pass
+    """A list's continue token expired, and the server offered no new one."""
 
 
 class Client(Server):
+    """Reads from an API server. A `fence` stops writes through it once leadership is lost."""
+
     def __init__(self, access: Access, fence: Fence | None = None) -> None:
-        """With a `fence`, no write is sent once that has ended."""
         super().__init__(
             access.server,
             tls=access.tls,
@@ -58,27 +59,35 @@ class Client(Server):
         self._has_answered = False
 
     async def get(self, path: str, type: type[T], params: Sequence[tuple[str, str]] = ()) -> T:
-        return await self._read(path, params, type)
+        body = await self._read_with_retries(path, params)
+        try:
+            return msgspec.json.decode(body, type=type)
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            raise SourceError(
+                f"the reply from {self.url}{path} is not the expected JSON "
+                f"({one_line(str(error))}); check that this is a Kubernetes API server"
+            ) from None
 
     async def list(
         self, path: str, item: type[T], *, label_selector: str = "", field_selector: str = ""
     ) -> builtins.list[T]:
+        """Lists all objects at a path. It starts again, once, if an expired list cannot resume."""
         selectors = {"label_selector": label_selector, "field_selector": field_selector}
 
-        async def whole() -> builtins.list[T]:
+        async def read_all() -> builtins.list[T]:
             return [each async for page in self.pages(path, item, **selectors) for each in page]
 
         try:
-            return await whole()
+            return await read_all()
         except _ListExpired:
-            return await whole()
+            return await read_all()
 
     async def pages(
         self, path: str, item: type[T], *, label_selector: str = "", field_selector: str = ""
     ) -> AsyncIterator[builtins.list[T]]:
-        """Gives each object that exists throughout the listing exactly once.
+        """Yields a list page by page. Each object that exists throughout appears exactly once.
 
-        If the list's snapshot expires midway, the remaining keys come from a newer one.
+        If the list's snapshot expires midway, the remaining objects come from a newer one.
         """
         page_type: Any = _Page[item]  # type: ignore[valid-type]
         query = {"labelSelector": label_selector, "fieldSelector": field_selector}
@@ -87,7 +96,7 @@ class Client(Server):
         just_resumed = False
         while True:
             try:
-                page = await self._read(path, [(k, v) for k, v in query.items() if v], page_type)
+                page = await self.get(path, page_type, [(k, v) for k, v in query.items() if v])
             except HttpError as error:
                 if error.status != 410 or not tokens:
                     raise
@@ -106,31 +115,20 @@ class Client(Server):
                 just_resumed = False
             query["continue"] = token
 
-    async def _read(self, path: str, params: Sequence[tuple[str, str]], type: type[T]) -> T:
-        body = await self._read_patiently(path, params)
-        try:
-            return msgspec.json.decode(body, type=type)
-        except (ValueError, msgspec.DecodeError, RecursionError) as error:
-            raise SourceError(
-                f"the reply from {self.url}{path} is not the expected JSON "
-                f"({one_line(str(error))}); check that this is a Kubernetes API server"
-            ) from None
-
-    async def _read_patiently(self, path: str, params: Sequence[tuple[str, str]]) -> bytes:
+    async def _read_with_retries(self, path: str, params: Sequence[tuple[str, str]]) -> bytes:
         for attempt, backoff in enumerate(BACKOFF_SECONDS):
-            wait = backoff * random.uniform(1, 1.5)
             try:
                 return await self._read_once(path, params)
             except HttpError as error:
                 self._has_answered = True
-                if error.status not in _PASSING_STATUSES:
+                if error.status not in _TRANSIENT_STATUSES:
                     raise
-                wait = max(wait, min(error.retry_after or 0, _MAX_WAIT_SECONDS))
-                announce_wait(wait, error, "the API server")
+                wait = retry_delay(backoff, error)
             except Unreachable as error:
-                never_there = error.connecting and not self._has_answered
-                if error.lasting or never_there or (error.timed_out and attempt > 0):
+                never_reached = error.connecting and not self._has_answered
+                if error.lasting or never_reached or (error.timed_out and attempt > 0):
                     raise
+                wait = retry_delay(backoff, error)
             await asyncio.sleep(wait)
         return await self._read_once(path, params)
 
@@ -148,7 +146,16 @@ class Client(Server):
         return self._tls
 
 
+def retry_delay(backoff: float, error: SourceError) -> float:
+    """Returns the seconds to wait: `backoff` with jitter, or Retry-After if that is longer."""
+    asked = min(getattr(error, "retry_after", None) or 0, _MAX_RETRY_AFTER_SECONDS)
+    wait = max(asked, backoff * random.uniform(1, 1.5))
+    announce_wait(wait, error, "the API server")
+    return wait
+
+
 def _resume_token(expired: HttpError) -> str | None:
+    """Returns the new continue token that the API server may offer in a 410 reply."""
     try:
         return msgspec.json.decode(expired.body, type=_Status).metadata.next
     except (ValueError, msgspec.DecodeError, RecursionError):

@@ -1,4 +1,4 @@
-"""Finds the API path of a kind. A custom kind's plural is whatever its CRD says, so it is asked."""
+"""Finds the API path of a kind. Only the API server knows the plural of a custom kind."""
 
 from typing import NamedTuple
 from urllib.parse import quote
@@ -22,26 +22,28 @@ class _ResourceList(Struct):
 
 
 class ApiResource(NamedTuple):
+    """Says where the API server serves the objects of one kind."""
+
     api_version: str
     plural: str
     namespaced: bool = True
 
     def path(self, namespace: str, name: str = "") -> str:
-        """The path of one object or, without a name, of the list."""
+        """Returns the path of one object or, without a name, of the list."""
         scope = f"/namespaces/{namespace}" if self.namespaced else ""
         listed = f"{_group_path(self.api_version)}{scope}/{self.plural}"
         return f"{listed}/{quote(name, safe='')}" if name else listed
 
 
 class Discovery:
-    """Remembers the kinds that it has found. One that is missing may be installed later."""
+    """Looks kinds up and caches them. A missing kind is not cached: it may be installed later."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._found: dict[tuple[str, str], ApiResource] = {}
 
     async def find(self, api_version: str, kind: str) -> ApiResource | None:
-        """Gives None if the API server does not serve this kind."""
+        """Returns where a kind is served, or None if the API server does not serve it."""
         if is_well_known(api_version, kind):  # a reference may name a version that is gone
             return ApiResource(API_VERSIONS[kind], plural_of(kind))
         if (api_version, kind) not in self._found and is_path_segment(*api_version.split("/", 1)):
@@ -59,7 +61,7 @@ class Discovery:
 
 
 def is_path_segment(*names: str) -> bool:
-    """The API server does not check the names in an owner reference, so they may be anything."""
+    """Checks that names are safe in a URL path. Those in an owner reference may be anything."""
     return all(name not in ("", ".", "..") and "/" not in name for name in names)
 
 

@@ -1,4 +1,4 @@
-"""How a request can fail, in words that are safe to show."""
+"""Turns failed HTTP requests into errors and retry warnings that never show credentials."""
 
 import base64
 import errno
@@ -18,7 +18,7 @@ import msgspec
 
 from trimtab.base.errors import SourceError
 
-# Of a header or a query parameter.
+# Matches the names of headers and query parameters that may hold a credential.
 SECRET_NAME = re.compile("auth|token|key|secret|cookie|pass|credential|sig|session|jwt", re.I)
 
 _DETAIL_CHARACTERS = 500
@@ -33,13 +33,13 @@ _sent: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("sent", default=())
 
 
 class Secret(str):
-    """A header's value that the user gave. It is a credential, whatever the header's name."""
+    """Marks a header value that the user gave as a credential, whatever the header's name."""
 
     __slots__ = ()
 
 
 class HttpError(SourceError):
-    """The server answered with a status outside 2xx. `detail` is its own message."""
+    """The server answered with a status outside 2xx. `detail` is the server's own message."""
 
     def __init__(
         self,
@@ -59,9 +59,9 @@ class HttpError(SourceError):
 
 
 class Unreachable(SourceError):
-    """No whole answer came.
+    """The request got no complete reply.
 
-    `connecting` means that no connection was made; `lasting`, that trying again cannot help.
+    `connecting` means that no connection was made, and `permanent` that a retry cannot help.
     """
 
     def __init__(
@@ -70,38 +70,38 @@ class Unreachable(SourceError):
         *,
         timed_out: bool = False,
         connecting: bool = False,
-        lasting: bool = False,
+        permanent: bool = False,
     ) -> None:
         super().__init__(message)
         self.timed_out = timed_out
         self.connecting = connecting
-        self.lasting = lasting
+        self.lasting = permanent
 
 
 class TooLarge(SourceError):
-    """The reply is longer than its reader allows."""
+    """A reply is longer than its reader allows."""
 
 
 def one_line(text: str) -> str:
-    """Other people's text, made fit for a terminal and cleared of the credentials just sent."""
+    """Makes a server's text safe to show: one short, printable line without our credentials."""
     text = _without_secrets(text)
     words = "".join(c if c.isprintable() else " " for c in text[: 8 * _DETAIL_CHARACTERS]).split()
     line = " ".join(words)
     return line if len(line) <= _DETAIL_CHARACTERS else line[: _DETAIL_CHARACTERS - 3] + "..."
 
 
-class _Complaint(msgspec.Struct):
+class _ErrorBody(msgspec.Struct):
     message: str = ""  # a Kubernetes Status
     error: str = ""  # Prometheus
 
 
-def refusal(response: aiohttp.ClientResponse, body: bytes) -> HttpError:
-    """The error for a reply whose status is outside 2xx."""
+def http_error(response: aiohttp.ClientResponse, body: bytes) -> HttpError:
+    """Builds the error for a reply whose status is outside 2xx."""
     try:
-        complaint = msgspec.json.decode(body, type=_Complaint)
+        parsed = msgspec.json.decode(body, type=_ErrorBody)
     except (ValueError, msgspec.DecodeError, RecursionError):
-        complaint = _Complaint()
-    detail = complaint.message or complaint.error or body.decode(errors="replace").strip()
+        parsed = _ErrorBody()
+    detail = parsed.message or parsed.error or body.decode(errors="replace").strip()
     if response.status < 400 and "Location" in response.headers:
         target = re.sub(r"[?#].*|(?<=//)[^/]*@", "", response.headers["Location"])
         detail = f"a redirect to {target}, which is not followed; use the final URL, or log in"
@@ -122,9 +122,9 @@ def _unless_long(quoted: re.Match[str]) -> str:
 
 
 def hide_credentials(fields: Iterable[tuple[str, str]]) -> None:
-    """Given a request's headers and parameters, keeps its credentials out of this task's messages.
+    """Hides the credentials among a request's headers and parameters from this task's messages.
 
-    Some gateways quote the credentials that they refuse, and VictoriaMetrics the whole URL.
+    Some gateways quote the credentials that they refuse, and VictoriaMetrics quotes the whole URL.
     """
     _sent.set(tuple(f for f in fields if isinstance(f[1], Secret) or SECRET_NAME.search(f[0])))
 
@@ -142,7 +142,7 @@ def _without_secrets(text: str) -> str:
 
 
 def _parts_of(value: str) -> Iterator[str]:
-    """A server may quote a credential without its scheme, or one cookie of several."""
+    """Yields the parts of a credential that a server may quote, such as one cookie of several."""
     bare = re.sub(r"^[\w-]+ +", "", value)
     yield from (value, bare, *re.findall(r'="?([^;,"\s]+)', value))
     if value.startswith("Basic "):
@@ -158,13 +158,13 @@ def _seconds_to_wait(retry_after: str) -> float | None:
 
 
 def http_date(text: str) -> int | None:
-    """In seconds since 1970."""
+    """Parses the date of an HTTP header into Unix seconds, or returns None."""
     date = parsedate_tz(text)
     return mktime_tz(date) if date and date[0] <= 9999 else None
 
 
-def unreachable(error: Exception, where: str) -> Unreachable:
-    """Never quotes aiohttp's own text for a reply, which can hold the request's headers."""
+def connection_error(error: Exception, where: str) -> Unreachable:
+    """Explains a connection error without aiohttp's own text, which can hold request headers."""
     if isinstance(error, TimeoutError):
         connecting = not isinstance(error, aiohttp.SocketTimeoutError)
         what = "connecting to" if connecting else "waiting for"
@@ -178,10 +178,10 @@ def unreachable(error: Exception, where: str) -> Unreachable:
         return Unreachable(
             f"cannot reach {where}: the proxy answered {error.status}; check {advice}",
             connecting=True,
-            lasting=error.status < 500,
+            permanent=error.status < 500,
         )
     if tls_error := _tls_cause(error):
-        return Unreachable(f"TLS with {where} failed: {_tls_advice(tls_error)}", lasting=True)
+        return Unreachable(f"TLS with {where} failed: {_tls_advice(tls_error)}", permanent=True)
     if isinstance(error, aiohttp.ClientConnectorError):
         return Unreachable(
             f"cannot connect to {where}: {_os_reason(error.os_error)}; "

@@ -1,4 +1,4 @@
-"""A deadline past which a Client sends no write, so that a deposed leader does no harm."""
+"""Stops a replica from writing to the cluster once its leader election Lease may have expired."""
 
 import time
 
@@ -6,21 +6,21 @@ from trimtab.cluster.client.failures import Unreachable
 
 
 def uptime() -> float:
-    """In seconds. It runs while the process is frozen and, on Linux, while the machine sleeps."""
+    """Returns monotonic seconds that count a frozen process and, on Linux, a suspended machine."""
     clock = getattr(time, "CLOCK_BOOTTIME", None)
     return time.monotonic() if clock is None else time.clock_gettime(clock)
 
 
 class Fenced(Unreachable):
-    """The write was not sent."""
+    """A write was not sent, because this replica is no longer the leader."""
 
     def __init__(self) -> None:
         message = "this replica no longer holds the Lease; the leader will do what is left"
-        super().__init__(message, connecting=True, lasting=True)
+        super().__init__(message, connecting=True, permanent=True)
 
 
 class Fence:
-    """One term of a leader. Once over, it stays over. Any thread may check it."""
+    """Holds the `uptime` at which a leader's term ends, for good. Any thread may check it."""
 
     def __init__(self, deadline: float = 0) -> None:
         self._deadline = deadline

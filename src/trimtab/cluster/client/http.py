@@ -1,4 +1,4 @@
-"""Streamed HTTP requests to one server, shared by the API client and the metrics clients."""
+"""Sends streamed HTTP requests to one server, for the API client and the metrics clients."""
 
 import asyncio
 import os
@@ -16,16 +16,22 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from trimtab.base.errors import InputError
-from trimtab.cluster.client.addresses import environment_proxy, proxy_url, server_url
-from trimtab.cluster.client.credentials import Authorizer, BasicAuth, BearerToken, TokenFile, basic
-from trimtab.cluster.client.dialing import Dialer, DialingConnector, SocksDialer
+from trimtab.cluster.client.addresses import (
+    Dialer,
+    DialingConnector,
+    SocksDialer,
+    environment_proxy,
+    proxy_url,
+    server_url,
+)
+from trimtab.cluster.client.credentials import Authorizer, BasicAuth, BearerToken, TokenFile
 from trimtab.cluster.client.failures import (
     HttpError,
     TooLarge,
     Unreachable,
+    connection_error,
     hide_credentials,
-    refusal,
-    unreachable,
+    http_error,
 )
 from trimtab.cluster.client.tls import Tls, ssl_context
 
@@ -33,14 +39,11 @@ __all__ = [
     "Authorizer",
     "BasicAuth",
     "BearerToken",
-    "Endpoint",
     "HttpError",
-    "Server",
     "Tls",
     "TokenFile",
     "TooLarge",
     "Unreachable",
-    "read_body",
 ]
 
 _READ_BUFFER_BYTES = 4 * 2**20
@@ -54,6 +57,8 @@ _Reply = TypeVar("_Reply")
 
 
 class Endpoint(Protocol):
+    """Sends HTTP requests to one server, directly or through the API server's proxy."""
+
     def request(
         self,
         method: str,
@@ -64,15 +69,15 @@ class Endpoint(Protocol):
         body: bytes | None = None,
         timeout: float = 120,
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        """One attempt, and one more if a refusal led to new credentials.
+        """Sends a request, and repeats it only if refused credentials could be renewed.
 
-        Raises HttpError or Unreachable, also while the body is read inside the block.
-        `timeout` is the longest silence, not the total.
+        It raises HttpError or Unreachable, also while the body is read inside the block. `timeout`
+        limits each silence, not the total time.
         """
 
 
 async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    """`limit` counts bytes after decompression."""
+    """Reads a whole reply, or raises TooLarge if it decompresses to over `limit` bytes."""
     chunks = []
     size = 0
     async for chunk in response.content.iter_any():
@@ -87,7 +92,7 @@ async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:
 
 
 class Server:
-    """An Endpoint for a base URL. With `tunnel`, its host only names the server to TLS and HTTP."""
+    """Sends requests to a base URL. With a `tunnel`, the URL's host serves only TLS and `Host`."""
 
     def __init__(
         self,
@@ -107,14 +112,15 @@ class Server:
         self._tls = tls
         self._context: tuple[Tls, ssl.SSLContext] | None = None
         self._headers = CIMultiDict({"Accept-Encoding": "identity", "User-Agent": "trimtab"})
-        self._headers.update(_checked(headers))
+        self._headers.update(_valid_headers(headers))
         if base.user or base.password:
-            self._headers.setdefault("Authorization", basic(base.user or "", base.password or ""))
+            login = BasicAuth(base.user or "", base.password or "")
+            self._headers.setdefault("Authorization", login.header)
         self._authorizer = authorize
         self._renew_on = renew_on
         self._dialer = tunnel
         self._where = self.url
-        self._route: dict[str, Any] = {}
+        self._proxy_options: dict[str, Any] = {}
         if not tunnel:
             self._use_proxy(proxy_url(proxy) if proxy else environment_proxy(base, os.environ))
 
@@ -125,23 +131,25 @@ class Server:
         if proxy.scheme.startswith("socks"):
             self._dialer = SocksDialer(proxy)
             return
-        self._route["proxy"] = proxy.origin()
+        self._proxy_options["proxy"] = proxy.origin()
         if proxy.user or proxy.password:
-            login = {"Proxy-Authorization": basic(proxy.user or "", proxy.password or "")}
+            login = {
+                "Proxy-Authorization": BasicAuth(proxy.user or "", proxy.password or "").header
+            }
             if self._secure:
-                self._route["proxy_headers"] = login
+                self._proxy_options["proxy_headers"] = login
             else:  # there is no CONNECT, so the proxy reads it from each request
                 self._headers.update(login)
 
     async def __aenter__(self) -> Self:
         hooks = aiohttp.TraceConfig()
-        hooks.on_request_headers_sent.append(_check)  # despite its name, it comes first
+        hooks.on_request_headers_sent.append(_run_check)  # despite its name, before sending
         self._session = aiohttp.ClientSession(
             connector=(
                 DialingConnector(self._dialer) if self._dialer else aiohttp.TCPConnector(limit=0)
             ),
             cookie_jar=aiohttp.DummyCookieJar(),
-            middlewares=(_raise_refusals,),
+            middlewares=(_raise_for_status,),
             read_bufsize=_READ_BUFFER_BYTES,
             timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
             trace_configs=[hooks],
@@ -164,7 +172,7 @@ class Server:
         timeout: float = 120,
         check: Callable[[], None] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """`check` may raise to stop each send, when its credentials and connection are ready."""
+        """Implements HttpEndpoint. `check` runs just before each send, and may raise to stop it."""
         url = self._url_of(path, params)
         limits = aiohttp.ClientTimeout(connect=min(timeout, _CONNECT_SECONDS), sock_read=timeout)
 
@@ -185,7 +193,7 @@ class Server:
     async def websocket(
         self, path: str, params: Sequence[tuple[str, str]], protocol: str
     ) -> aiohttp.ClientWebSocketResponse:
-        """An open WebSocket, which the caller closes."""
+        """Opens a WebSocket, which the caller must close."""
         url = self._url_of(path, params)
 
         async def send(options: dict[str, Any]) -> aiohttp.ClientWebSocketResponse:
@@ -214,11 +222,11 @@ class Server:
         may_refresh = True
         while True:
             merged = self._headers.copy()
-            merged.update(_checked(headers))
-            proof = await authorizer.authorize(method, str(url), merged, body) if authorizer else {}
-            merged.update(proof)
+            merged.update(_valid_headers(headers))
+            auth = await authorizer.authorize(method, str(url), merged, body) if authorizer else {}
+            merged.update(auth)
             hide_credentials((*merged.items(), *self._base_params))
-            options = {"headers": merged, **self._route, **self._tls_options()}
+            options = {"headers": merged, **self._proxy_options, **self._tls_options()}
             try:
                 with self._as_unreachable(*_BROKEN_REPLY, OSError):
                     return await send(options)
@@ -228,7 +236,7 @@ class Server:
                 raise
             except HttpError as error:
                 refreshable = error.status in self._renew_on and may_refresh
-                if not (refreshable and authorizer and await authorizer.rejected(proof)):
+                if not (refreshable and authorizer and await authorizer.rejected(auth)):
                     raise
             may_refresh = False
 
@@ -236,7 +244,7 @@ class Server:
         return self._tls
 
     def _tls_options(self) -> dict[str, Any]:
-        """Connections are pooled by context, so a new certificate gets new connections."""
+        """Returns aiohttp's TLS options. A new certificate gets a new context and connections."""
         if not self._secure:
             return {}
         tls = self._current_tls()
@@ -249,18 +257,18 @@ class Server:
         try:
             yield
         except kinds as error:
-            raise unreachable(error, self._where) from None
+            raise connection_error(error, self._where) from None
 
 
-async def _check(session: object, context: Any, headers: object) -> None:
+async def _run_check(session: object, context: Any, headers: object) -> None:
     if check := (context.trace_request_ctx or {}).get("check"):
         check()
 
 
-async def _raise_refusals(
+async def _raise_for_status(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """As middleware, it stops redirects and keeps the body in WebSocket handshakes too."""
+    """Raises HttpError. As middleware, it also stops redirects and sees WebSocket handshakes."""
     response = await send(request)
     if 200 <= response.status < 300 or (response.status == 101 and "Upgrade" in request.headers):
         return response
@@ -269,10 +277,10 @@ async def _raise_refusals(
         with suppress(*_BROKEN_REPLY, Unreachable):  # the status matters more than its reason
             while chunk := await response.content.read(_ERROR_BODY_BYTES - len(body)):
                 body += chunk
-    raise refusal(response, body)
+    raise http_error(response, body)
 
 
-def _checked(headers: Mapping[str, str]) -> Mapping[str, str]:
+def _valid_headers(headers: Mapping[str, str]) -> Mapping[str, str]:
     for name, value in headers.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise InputError("a header's name is not valid; use letters, digits and hyphens")

@@ -1,4 +1,4 @@
-"""Straight to the kubelets, with the API server's credentials and one TLS set-up for them all."""
+"""Connects straight to kubelets, with the API server's credentials."""
 
 import copy
 from dataclasses import replace
@@ -13,7 +13,10 @@ from trimtab.cluster.client.kubeconfig import Access
 
 
 class Kubelets(Client):
-    """A kubelet sees the credentials only once its certificate has passed, unless `insecure`."""
+    """Reads from kubelets directly, with the API server's credentials and one TLS context.
+
+    Unless `insecure` is set, a kubelet gets the credentials only after its certificate is verified.
+    """
 
     def __init__(self, access: Access, ca_file: Path | None, insecure: bool) -> None:
         if access.impersonation:
@@ -30,7 +33,7 @@ class Kubelets(Client):
         self._headers["Connection"] = "close"
 
     def at(self, address: str, port: int) -> Self:
-        """A view of one kubelet, good while this is open."""
+        """Returns a client for one kubelet, which works for as long as this one is open."""
         try:
             url = str(URL.build(scheme="https", host=address, port=port))
         except ValueError:
@@ -41,4 +44,4 @@ class Kubelets(Client):
         return one
 
     def _use_proxy(self, proxy: URL | None) -> None:
-        """A proxy for the way out of a cluster does not lead to its nodes."""
+        """Uses no proxy, since one that leads out of a cluster does not reach its nodes."""

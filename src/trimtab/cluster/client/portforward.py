@@ -1,7 +1,7 @@
-"""HTTP to a pod's port through the API server, which then passes every header on.
+"""Tunnels HTTP to a pod's port. Unlike the service proxy, this passes every header on.
 
-Each connection is one WebSocket, joined to a socket pair inside this process, so nothing listens
-on this machine. It takes `get` on `pods/portforward`, and from Kubernetes 1.35 also `create`.
+Each connection is one WebSocket, joined to a socket pair inside this process, so nothing listens on
+this machine. It needs `get` on `pods/portforward`, and from Kubernetes 1.35 also `create`.
 """
 
 import asyncio
@@ -12,8 +12,8 @@ from urllib.parse import quote
 
 import aiohttp
 
+from trimtab.cluster.client.addresses import DialedSocket, Dialer
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.dialing import Link
 from trimtab.cluster.client.failures import HttpError, Unreachable, one_line
 
 # Each message starts with its channel's number, and each channel with the port's two bytes.
@@ -24,9 +24,9 @@ _SEND_BYTES = 2**15
 
 
 @asynccontextmanager
-async def forward(client: Client, namespace: str, pod: str, port: int) -> AsyncIterator["Tunnel"]:
-    """For `Server(url, tunnel=...)`. A missing right or pod raises HttpError on entry."""
-    tunnel = Tunnel(client, namespace, pod, port)
+async def forward(client: Client, namespace: str, pod: str, port: int) -> AsyncIterator[Dialer]:
+    """Opens a tunnel for an HttpClient. A missing pod or RBAC permission raises HttpError."""
+    tunnel = _Tunnel(client, namespace, pod, port)
     await tunnel.check()
     try:
         yield tunnel
@@ -34,7 +34,9 @@ async def forward(client: Client, namespace: str, pod: str, port: int) -> AsyncI
         await tunnel.close()
 
 
-class Tunnel:
+class _Tunnel:
+    """Dials each connection to the pod over a WebSocket of its own."""
+
     def __init__(self, client: Client, namespace: str, pod: str, port: int) -> None:
         self._client = client
         self._path = f"/api/v1/namespaces/{quote(namespace, '')}/pods/{quote(pod, '')}/portforward"
@@ -45,7 +47,7 @@ class Tunnel:
     async def check(self) -> None:
         await (await self._open()).close()
 
-    async def dial(self, host: str, port: int) -> Link:
+    async def dial(self, host: str, port: int) -> DialedSocket:
         try:
             websocket = await self._open()
         except HttpError as error:
@@ -55,11 +57,11 @@ class Tunnel:
             raise Unreachable(f"{self._name} failed: {error.detail}; try again") from None
         near, far = socket.socketpair()
         far.setblocking(False)
-        link = Link(near)
-        relay = asyncio.create_task(self._relay(websocket, far, link))
+        dialed = DialedSocket(near)
+        relay = asyncio.create_task(self._relay(websocket, far, dialed))
         self._relays.add(relay)
         relay.add_done_callback(self._relays.discard)
-        return link
+        return dialed
 
     async def close(self) -> None:
         await asyncio.sleep(0)  # a task that is cancelled before it starts never cleans up
@@ -71,7 +73,7 @@ class Tunnel:
         return await self._client.websocket(self._path, [("ports", str(self._port))], _PROTOCOL)
 
     async def _relay(
-        self, websocket: aiohttp.ClientWebSocketResponse, far: socket.socket, link: Link
+        self, websocket: aiohttp.ClientWebSocketResponse, far: socket.socket, dialed: DialedSocket
     ) -> None:
         sending = asyncio.create_task(_send(far, websocket))
         problem: str | None = "it was closed"
@@ -80,7 +82,7 @@ class Tunnel:
                 problem = await _receive(websocket, far)
         finally:
             if problem:
-                link.failure = f"{self._name} broke: {problem}; check the pod and its port"
+                dialed.failure = f"{self._name} broke: {problem}; check the pod and its port"
             sending.cancel()
             try:
                 await asyncio.wait([sending])
@@ -98,7 +100,7 @@ async def _send(far: socket.socket, websocket: aiohttp.ClientWebSocketResponse) 
 
 
 async def _receive(websocket: aiohttp.ClientWebSocketResponse, far: socket.socket) -> str | None:
-    """Returns what went wrong, or None if the pod ended the connection itself."""
+    """Copies the pod's bytes to the socket, and returns why that broke, or None on a clean end."""
     loop = asyncio.get_running_loop()
     to_skip = {_DATA: _PORT_BYTES, _ERROR: _PORT_BYTES}
     while (message := await websocket.receive()).type is aiohttp.WSMsgType.BINARY:

@@ -1,4 +1,4 @@
-"""Whom to trust, and which certificate to show."""
+"""Builds TLS contexts from certificate authorities and client certificates."""
 
 import os
 import ssl
@@ -18,7 +18,7 @@ _MAX_FILE_BYTES = 4 * 2**20
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Tls:
-    """Everything is PEM. Data wins over a file. Without a key, the certificate must hold it."""
+    """Holds TLS settings in PEM. Data wins over a file, and a certificate may include its key."""
 
     ca_file: Path | None = None
     ca_data: bytes | None = field(default=None, repr=False)
@@ -86,7 +86,7 @@ def _refuse_password() -> NoReturn:
 
 @contextmanager
 def as_file(content: bytes) -> Iterator[Path]:
-    """The ssl module loads keys only from paths. On Linux this one never touches a disk."""
+    """Gives a key a temporary path, which `ssl` requires. On Linux it never touches a disk."""
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         with os.fdopen(os.memfd_create("key"), "wb", buffering=0) as file:
             file.write(content)

@@ -1,7 +1,7 @@
-"""One collection followed for ever: a paged list and watches, and a new list when they expire.
+"""Lists and watches one collection for ever, and lists it again when the watch expires.
 
 The server remembers changes for little more than a minute, and a large list can take longer. So the
-watch opens after the first page, and its events are taken between the pages.
+watch opens after the first page, and its events are read between the pages.
 """
 
 import asyncio
@@ -24,18 +24,22 @@ WATCH_SECONDS = 60
 SILENCE_FACTOR = 1.25
 _LONGEST_BACKOFF_SECONDS = 10
 _LONGEST_EVENT_BYTES = 32 * 2**20
-_OBJECTS_A_TURN = 100  # of the event loop
+_EVENTS_PER_BATCH = 100  # before other tasks get to run
 
 T = TypeVar("T")
 
 
 class Change(NamedTuple):
+    """Reports an object that was listed, added, modified or deleted."""
+
     namespace: str
     name: str
     json: msgspec.Raw | None  # None if it was deleted. It pins its whole page, so do not keep it.
 
 
 class Mark(Enum):
+    """Tells the informer how far the list and the watch have come."""
+
     LISTING = auto()  # every object follows
     LISTED = auto()  # whatever has not come since LISTING is gone
     ALIVE = auto()  # the list is whole, a watch is open, and the server has just been heard
@@ -69,35 +73,35 @@ class _Status(msgspec.Struct):
 def follow(
     client: Client, path: str, watch_seconds: int = WATCH_SECONDS, named: str = ""
 ) -> AsyncGenerator[Change | Mark | TrimtabError]:
-    """Never ends or raises. It yields each failure, backs off and tries again."""
-    return _Follower(client, path, watch_seconds, named).news()
+    """Lists and watches a path for ever. A failure is yielded, and retried after a backoff."""
+    return _ListWatcher(client, path, watch_seconds, named).events()
 
 
-class _Follower:
+class _ListWatcher:
     def __init__(self, client: Client, path: str, watch_seconds: int, named: str) -> None:
-        self._only = {"fieldSelector": f"metadata.name={named}"} if named else {}
+        self._selector = {"fieldSelector": f"metadata.name={named}"} if named else {}
         self._client, self._path, self._seconds = client, path, watch_seconds
-        self._version = ""  # up to which everything has been told; empty if a list is needed
+        self._version = ""  # the resourceVersion to watch from; empty if a list is needed
         self._next_page = ""  # the token for the rest of the list under way
-        self._newer: set[tuple[str, str]] = set()  # the objects that changed since that list began
-        self._fruitless = 0  # attempts in a row
+        self._changed: set[tuple[str, str]] = set()  # the objects changed since that list began
+        self._failures = 0  # attempts in a row that made no progress
 
-    async def news(self) -> AsyncGenerator[Change | Mark | TrimtabError]:
-        told = 0
+    async def events(self) -> AsyncGenerator[Change | Mark | TrimtabError]:
+        yielded = 0
         while True:
-            self._fruitless += 1
+            self._failures += 1
             try:
                 async with aclosing(self._attempt()) as attempt:
                     async for each in attempt:
                         yield each
-                        if not (told := (told + 1) % _OBJECTS_A_TURN):
+                        if not (yielded := (yielded + 1) % _EVENTS_PER_BATCH):
                             await asyncio.sleep(0)
             except TrimtabError as error:
                 if isinstance(error, HttpError) and error.status in (404, 410):
                     self._version = ""
                 yield error.with_traceback(None)
-            if self._fruitless:
-                wait = min(0.1 * 2 ** min(self._fruitless, 10), _LONGEST_BACKOFF_SECONDS)
+            if self._failures:
+                wait = min(0.1 * 2 ** min(self._failures, 10), _LONGEST_BACKOFF_SECONDS)
                 await asyncio.sleep(wait * random.uniform(0.5, 1))
 
     async def _attempt(self) -> AsyncGenerator[Change | Mark]:
@@ -107,7 +111,7 @@ class _Follower:
             async for each in self._page():
                 yield each
         seconds = random.randint(-(-self._seconds * 3 // 4), self._seconds)
-        params = {"watch": "true", "allowWatchBookmarks": "true", **self._only}
+        params = {"watch": "true", "allowWatchBookmarks": "true", **self._selector}
         params |= {"resourceVersion": self._version, "timeoutSeconds": str(seconds)}
         async with self._client.request(
             "GET",
@@ -133,31 +137,36 @@ class _Follower:
                     self._version = ""
                     raise TooLarge(f"an event of {self._path} has no end; check any proxy")
                 for line in filter(None, lines):
-                    if told := self._told_by(line):
-                        yield told
+                    if event := self._handle_event(line):
+                        yield event
         if time.monotonic() - opened > seconds / 2:
-            self._fruitless = 0
+            self._failures = 0
 
     async def _page(self) -> AsyncIterator[Change | Mark]:
         token, version = self._next_page, self._version
         self._version = ""  # if this fails, the list starts again
         if not token:
-            self._newer.clear()
-        params = {"limit": str(PAGE_SIZE), **self._only, **({"continue": token} if token else {})}
+            self._changed.clear()
+        params = {
+            "limit": str(PAGE_SIZE),
+            **self._selector,
+            **({"continue": token} if token else {}),
+        }
         page = await self._client.get(self._path, _Page, list(params.items()))
         if token and page.metadata.next == token:
             raise SourceError(f"{self._path} gave the same page twice; check any proxy")
         for raw in page.items or ():
             metadata = self._decode(raw, _Object).metadata
-            if (metadata.namespace, metadata.name) not in self._newer:
+            if (metadata.namespace, metadata.name) not in self._changed:
                 yield Change(metadata.namespace, metadata.name, raw)
         self._version = version or page.metadata.resource_version
         self._next_page = page.metadata.next or ""
         if not self._next_page:
-            self._newer.clear()
+            self._changed.clear()
             yield Mark.LISTED
 
-    def _told_by(self, line: bytes) -> Change | Mark | None:
+    def _handle_event(self, line: bytes) -> Change | Mark | None:
+        """Handles one line of the watch, and returns what to yield for it, if anything."""
         event = self._decode(line, _Event)
         if event.type == "ERROR":
             status = self._decode(event.object, _Status)
@@ -167,9 +176,9 @@ class _Follower:
         metadata = self._decode(event.object, _Object).metadata
         self._version = metadata.resource_version
         if self._next_page:
-            self._newer.add((metadata.namespace, metadata.name))
+            self._changed.add((metadata.namespace, metadata.name))
         else:
-            self._fruitless = 0
+            self._failures = 0
         if event.type == "BOOKMARK":
             return None if self._next_page else Mark.ALIVE
         deleted = event.type == "DELETED"

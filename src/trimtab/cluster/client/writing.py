@@ -1,4 +1,4 @@
-"""Single writes to the API server, and its clock. Only `actions` may import this."""
+"""Writes to the API server, and decides which failures to retry. Only the guard may import this."""
 
 import asyncio
 import random
@@ -9,19 +9,17 @@ import msgspec
 
 from trimtab.base.errors import SourceError
 from trimtab.base.times import to_millis
-from trimtab.cluster.client.api import BACKOFF_SECONDS, Client
+from trimtab.cluster.client.api import BACKOFF_SECONDS, Client, retry_delay
 from trimtab.cluster.client.http import HttpError, Unreachable, read_body
-from trimtab.cluster.client.waiting import announce_wait
 
 _MAX_REPLY_BYTES = 16 * 2**20
-_MAX_WAIT_SECONDS = 30
 _MOST_CONFLICTS = 30
 
 
 async def write(
     client: Client, method: str, path: str, body: object, *, dry_run: bool = False
 ) -> dict[str, Any]:
-    """One attempt. A PATCH is a JSON patch."""
+    """Sends one write, without retries, and returns the reply. A PATCH is a JSON patch."""
     media = "application/json-patch+json" if method == "PATCH" else "application/json"
     params = [("dryRun", "All")] * dry_run + [("fieldManager", "trimtab")] * (method != "DELETE")
     headers = {"Content-Type": media, "Accept": "application/json"}
@@ -39,8 +37,8 @@ async def write(
 
 
 async def server_time(client: Client) -> int:
-    """To the second. Every copy of trimtab goes by this clock, whatever its own says."""
-    patience = Patience()
+    """Reads the API server's clock, to the second, so that all copies of trimtab agree on time."""
+    backoff = Patience()
     while True:
         try:
             async with client.request("GET", "/version") as response:
@@ -49,7 +47,7 @@ async def server_time(client: Client) -> int:
         except (ValueError, TypeError):
             raise SourceError(f"{client.url} sends no Date header; check any proxy") from None
         except SourceError as error:
-            await patience.wait_out(error)
+            await backoff.wait_out(error)
 
 
 def has_status(error: SourceError, *statuses: int) -> bool:
@@ -57,6 +55,7 @@ def has_status(error: SourceError, *statuses: int) -> bool:
 
 
 def may_have_landed(error: SourceError) -> bool:
+    """Says whether the server may have carried out a write despite this error."""
     if isinstance(error, HttpError):
         return error.status >= 500
     return not (isinstance(error, Unreachable) and error.connecting)
@@ -69,21 +68,18 @@ def is_passing(error: SourceError) -> bool:
 
 
 class Patience:
-    """The retries of one operation. A conflict means progress by someone, so more are allowed."""
+    """Paces the retries of one operation. Conflicts get more, since they mean others progress."""
 
     def __init__(self) -> None:
         self._conflicts = iter(range(_MOST_CONFLICTS))
         self._waits = iter(BACKOFF_SECONDS)
 
     async def wait_out(self, error: SourceError) -> None:
-        """Raises the error if trying again is no use."""
+        """Sleeps until the next attempt, or raises the error if no retry is left or can help."""
         if has_status(error, 409) and (count := next(self._conflicts, None)) is not None:
             await asyncio.sleep(random.uniform(0, 0.01 * count))
             return
         wait = next(self._waits, None)
         if wait is None or has_status(error, 409) or not is_passing(error):
             raise error
-        asked = min(getattr(error, "retry_after", None) or 0, _MAX_WAIT_SECONDS)
-        wait = max(asked, wait * random.uniform(1, 1.5))
-        announce_wait(wait, error, "the API server")
-        await asyncio.sleep(wait)
+        await asyncio.sleep(retry_delay(wait, error))

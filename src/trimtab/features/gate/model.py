@@ -1,4 +1,4 @@
-"""What a gate measured and what it made of that. A GateSummary is also the saved format."""
+"""Defines what a gate measured and its verdict. A GateSummary is also what `--save` writes."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -19,6 +19,8 @@ Figure = int | float  # bytes stay whole, and exact
 
 
 class Percentiles(Struct, frozen=True):
+    """Holds the percentiles of one container's CPU or memory over a run."""
+
     samples: int | None  # clusterloader2's summaries do not say
     p50: Figure
     p90: Figure
@@ -35,11 +37,11 @@ class Percentiles(Struct, frozen=True):
 
 
 class Measured(Struct, frozen=True):
-    """A pod's container, a node's system container (`pod` is the node) or a kubemark process."""
+    """Holds the usage of a container, a node's system container or a kubemark process."""
 
     kind: Kind
     namespace: str
-    pod: str
+    pod: str  # the node's name, for a system container
     container: str
     cpu: Percentiles | None
     memory: Percentiles | None
@@ -53,14 +55,14 @@ class Measured(Struct, frozen=True):
 
     @property
     def budget_names(self) -> tuple[str, ...]:
-        """Those that it answers to in a constraints file, the usual one first."""
+        """Lists the names that select this container in a constraints file, the usual first."""
         if self.kind != "process":
             return (self.container,)
         return ("etcd",) if self.pod == "etcd" else (self.container, f"kube-{self.container}")
 
 
 class Comparison(Struct, frozen=True):
-    """One 99th percentile beside the most that is allowed."""
+    """Compares one 99th percentile with the limit that a usage budget or the baseline sets."""
 
     against: Literal["budget", "baseline"]
     namespace: str
@@ -68,11 +70,11 @@ class Comparison(Struct, frozen=True):
     resource: Resource
     used: float
     limit: float
-    violation: str | None
+    violation: str | None  # the message, if `used` is over `limit`
 
 
 class GateSummary(Struct, frozen=True, kw_only=True):
-    """CPU is in cores and memory in bytes."""
+    """Holds the measurements and verdict of one run. CPU is in cores and memory in bytes."""
 
     version: int = SUMMARY_VERSION
     verdict: Verdict = "incomplete"
@@ -82,7 +84,7 @@ class GateSummary(Struct, frozen=True, kw_only=True):
     command_status: int | None = None
     containers: tuple[Measured, ...]
     comparisons: tuple[Comparison, ...] = ()
-    unreached: Mapping[str, str] = {}  # the reason, by node
+    unreached: Mapping[str, str] = {}  # why each of these nodes could not be sampled
     gaps: tuple[Note, ...] = ()  # what could not be measured or checked
     notes: tuple[Note, ...] = ()
 

@@ -206,7 +206,7 @@ replacements:
     fieldPaths: ["spec.template.spec.containers.[name=app].resources.requests.cpu"]
 """
 WITH_WEB = BASE | {"base/api.yaml": f"{deployment()}---\n{deployment(name='web')}"}
-DOUBTS = {
+UNEDITABLE = {
     "a base outside the folder": (
         BASE | {f"eu/prod/{K}": "resources: [../../base]\n"},
         "eu",
@@ -241,8 +241,8 @@ DOUBTS = {
 }
 
 
-@pytest.mark.parametrize(("files", "at", "reason"), DOUBTS.values(), ids=DOUBTS)
-def test_a_doubt_changes_nothing_and_says_why(folder, files, at, reason):
+@pytest.mark.parametrize(("files", "at", "reason"), UNEDITABLE.values(), ids=UNEDITABLE)
+def test_what_cannot_be_edited_safely_changes_nothing_and_says_why(folder, files, at, reason):
     said = folder.write(files).refusal(row(), at=at)
     assert reason in said
     assert "secret" not in said

@@ -1,4 +1,4 @@
-"""Plain manifests: every byte but the values survives, and a doubt changes nothing."""
+"""Plain manifests: every byte but the values survives, and an unclear case changes nothing."""
 
 import json
 
@@ -8,7 +8,6 @@ import yaml
 from tests.features.apply.gitops.folders import NOW, THEN, container, deployment, patch, resized
 from tests.features.recommend.output.samples import resources, row
 from trimtab.base.errors import InputError
-from trimtab.features.apply.logic.gitops import library
 from trimtab.features.recommend.model.report import Cluster
 from trimtab.k8s.workloads import Target
 
@@ -189,7 +188,7 @@ def test_lookalikes_are_passed_over(folder):
 
 SHARED = NOW.replace("resources:", "resources: &shared")
 BOMB = "".join(f"x{n + 1}: &x{n + 1} [{f'*x{n}, ' * 9}]\n" for n in range(9))
-DOUBTS = {
+UNEDITABLE = {
     "twice": ({"a.yaml": deployment(), "b.yaml": deployment()}, "2 times: a.yaml:1, b.yaml:1"),
     "another namespace": (deployment(namespace="staging"), "There is one for staging"),
     "another kind": (deployment(kind="DEPLOYMENT"), "apiVersion 'apps/v1' and kind 'DEPLOYMENT'"),
@@ -218,8 +217,8 @@ DOUBTS = {
 }
 
 
-@pytest.mark.parametrize(("files", "reason"), DOUBTS.values(), ids=DOUBTS)
-def test_a_doubt_changes_nothing_and_says_why(folder, files, reason):
+@pytest.mark.parametrize(("files", "reason"), UNEDITABLE.values(), ids=UNEDITABLE)
+def test_what_cannot_be_edited_safely_changes_nothing_and_says_why(folder, files, reason):
     folder.write(files if isinstance(files, dict) else {"api.yaml": files})
     assert reason in folder.refusal(row())
 
@@ -256,7 +255,7 @@ def test_nothing_outside_the_folder_is_written(folder):
 def test_a_folder_that_is_missing_or_too_large_is_refused(folder, monkeypatch):
     with pytest.raises(InputError, match="is not a folder"):
         folder.plan(row(), at="missing")
-    monkeypatch.setattr(library, "MAX_VALUES", 10)
+    monkeypatch.setattr("trimtab.features.apply.logic.gitops.library.MAX_VALUES", 10)
     with pytest.raises(InputError, match="over 10 values; give --files a smaller folder"):
         folder.write({"api.yaml": deployment()}).plan(row())
 
@@ -277,6 +276,6 @@ class TestAUsageFileWithoutRequests:
             ("{}", {"provisional": True}, "would be lowered on too little history"),
         ],
     )
-    def test_what_sizing_would_have_held_back_is_left(self, folder, limits, fields, reason):
+    def test_what_sizing_would_have_held_back_is_skipped(self, folder, limits, fields, reason):
         folder.write({"api.yaml": deployment(container(f"{NOW}  limits: {limits}\n"))})
         assert reason in folder.refusal(row(now="- -", **fields), cluster=self.cluster)

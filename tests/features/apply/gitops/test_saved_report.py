@@ -88,7 +88,7 @@ def test_a_deleted_limit_is_not_taken_for_a_removal(read):
         read(data)
 
 
-SLIPS = {
+TYPOS = {
     "it is empty": "",
     "it is not JSON": "version: 1",
     "it ends too early": TEXT[:-1],
@@ -111,8 +111,8 @@ SLIPS = {
 }
 
 
-@pytest.mark.parametrize(("cause", "text"), SLIPS.items(), ids=list(SLIPS))
-def test_a_slip_is_named(read, cause, text):
+@pytest.mark.parametrize(("cause", "text"), TYPOS.items(), ids=list(TYPOS))
+def test_a_typo_is_named(read, cause, text):
     with pytest.raises(InputError, match=cause):
         read(text)
 

@@ -1,1 +1,1 @@
-"""Usage budgets: from readings to percentiles, and from those to a verdict. All of it is pure."""
+"""This package turns a gate's readings into percentiles, and checks them against usage budgets."""

@@ -1,4 +1,4 @@
-"""A constraints file's content as budgets, and budgets proposed from a summary."""
+"""Reads usage budgets from a parsed constraints file, and proposes them from a saved run."""
 
 import re
 from collections.abc import Sequence
@@ -25,34 +25,35 @@ _AMOUNT = re.compile(
 
 
 def read_budgets(documents: Sequence[Any]) -> Budgets:
+    """Validates the documents of a constraints file, and returns the limits by container name."""
     if len(documents) != 1 or not isinstance(documents[0], dict) or not documents[0]:
         raise InputError(
             "it must be one mapping from container names to limits, "
             "such as `dns: {cpuConstraint: 50m}`"
         )
     budgets: dict[str, Amounts] = {}
-    for spelling, entry in documents[0].items():
-        name = spelling.strip()
+    for key, entry in documents[0].items():
+        name = key.strip()
         if name.lower() in _RESOURCE_OF:
             raise InputError(f"{name} is not under a container's name; indent it with spaces")
         if not _NAME.fullmatch(name):
             raise InputError(f"{name[:80]!r} is not a container's name; give it without its pod")
         if name in budgets:
             raise InputError(f"{name} is set twice; keep one")
-        budgets[name] = _budget(name, entry)
+        budgets[name] = _read_limits(name, entry)
     if all(each == Amounts() for each in budgets.values()):
         raise InputError("every limit is 0, which means no limit; set at least one")
     return budgets
 
 
-def _budget(name: str, entry: Any) -> Amounts:
+def _read_limits(name: str, entry: Any) -> Amounts:
     if not isinstance(entry, dict) or not entry:
         raise InputError(f"{name} has no limits; indent {' or '.join(FIELDS.values())} under it")
     limits: dict[Resource, float] = {}
     for field, value in entry.items():
-        spelling = field.strip().lower()
-        if not (resource := _RESOURCE_OF.get(spelling)):
-            close = get_close_matches(spelling[:80], _RESOURCE_OF, 1)
+        key = field.strip().lower()
+        if not (resource := _RESOURCE_OF.get(key)):
+            close = get_close_matches(key[:80], _RESOURCE_OF, 1)
             hint = f"use {' or '.join(FIELDS.values())}"
             hint = f"did you mean {FIELDS[_RESOURCE_OF[close[0]]]}?" if close else hint
             raise InputError(f"{name}: {field[:80]!r} is not a limit; {hint}")
@@ -66,7 +67,7 @@ def _budget(name: str, entry: Any) -> Amounts:
 
 
 def _amount(resource: Resource, value: Any) -> float | None:
-    """A unit of the other resource is refused: 50M of CPU would be a limit that never binds."""
+    """Parses a limit, or returns None. A unit of the other resource, as in 50M CPU, is refused."""
     match = isinstance(value, str) and _AMOUNT.fullmatch(value.strip().replace("_", ""))
     if not match:
         return None
@@ -82,7 +83,7 @@ def _amount(resource: Resource, value: Any) -> float | None:
 
 
 def propose(containers: Sequence[Measured], headroom: float) -> Budgets:
-    """For each name, room above the highest 99th percentile among those that bear it."""
+    """Proposes a usage budget for each container name: its highest p99 plus the headroom."""
     budgets: dict[str, Amounts] = {}
     for each in containers:
         name = each.budget_names[0]

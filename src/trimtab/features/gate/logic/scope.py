@@ -1,4 +1,4 @@
-"""Which nodes and pods a gate samples, by clusterloader2's modes."""
+"""Decides which nodes and pods a gate samples, following clusterloader2's node modes."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,14 +12,18 @@ _DAEMON_OWNERS = ("DaemonSet", "Node")
 
 
 class Placed(NamedTuple):
+    """Says on which node a pod runs, and what kind of controller owns it."""
+
     namespace: str
     name: str
     node: str
-    controller: str | None  # its kind
+    controller: str | None
 
 
 @dataclass(frozen=True)
 class Scope:
+    """Lists the kubelets to sample, and selects which of their pods to keep."""
+
     masters: Sequence[Kubelet]
     workers: Sequence[Kubelet]
     namespaces: Collection[str]  # empty: all
@@ -43,7 +47,8 @@ def all_nodes(nodes: Sequence[Kubelet], namespaces: Collection[str]) -> Scope:
 
 
 def masters_and_non_daemons(whole: Scope, pods: Iterable[Placed]) -> Scope:
+    """Narrows a large cluster's scope: on workers, it drops DaemonSet pods and static pods."""
     kept = [pod for pod in pods if pod.controller not in _DAEMON_OWNERS]
-    hosts = {pod.node for pod in kept}
-    workers = [each for each in whole.workers if each.name in hosts]
+    node_names = {pod.node for pod in kept}
+    workers = [each for each in whole.workers if each.name in node_names]
     return Scope(whole.masters, workers, whole.namespaces, {(p.namespace, p.name) for p in kept})

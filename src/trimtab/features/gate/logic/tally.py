@@ -1,4 +1,4 @@
-"""Gathers a run's readings, and gives their percentiles and what is missing from them."""
+"""Collects the readings of a run, and reduces them to percentiles."""
 
 from array import array
 from collections import Counter, defaultdict
@@ -9,11 +9,11 @@ from trimtab.base.times import to_datetime
 from trimtab.features.gate.model import PERCENTILES, GateSummary, Kind, Measured, Percentiles
 from trimtab.usage.live.model import NodeSample, PodSample, Reading
 
-Identity = tuple[Kind, str, str, str]  # with the namespace, pod and container
+_SeriesKey = tuple[Kind, str, str, str]  # kind, namespace, pod and container
 
 
 def percentiles(samples: Iterable[float]) -> Percentiles | None:
-    """By nearest rank, so up to 99 samples the 99th is the maximum."""
+    """Computes percentiles by nearest rank, so that below 100 samples the 99th is the maximum."""
     ordered = sorted(samples)
     count = len(ordered)
     if not count:
@@ -29,15 +29,17 @@ class _Series:
 
 
 class Tally:
+    """Accumulates each container's readings, and each node's successful and failed probes."""
+
     def __init__(self) -> None:
-        self._series: defaultdict[Identity, _Series] = defaultdict(_Series)
-        self._listed: set[Identity] = set()  # containers, with a reading or not
+        self._series: defaultdict[_SeriesKey, _Series] = defaultdict(_Series)
+        self._listed: set[_SeriesKey] = set()  # containers, with a reading or not
         self._answers: Counter[str] = Counter()
         self._failures: Counter[str] = Counter()
         self._reasons: dict[str, str] = {}
 
     def expect(self, node: str) -> None:
-        """Before a probe, so that a node is missed even if the run ends before its turn."""
+        """Records that a probe starts, so that the node is reported if it never answers."""
         self._reasons.setdefault(node, "the run ended before it answered")
 
     def fail(self, node: str, reason: str) -> None:
@@ -51,9 +53,9 @@ class Tally:
             self._add(("system", "", node, each.name), node, each.usage)
         for pod in filter(wanted, sample.pods):
             for each in pod.containers:
-                identity: Identity = "container", pod.namespace, pod.name, each.name
-                self._listed.add(identity)
-                self._add(identity, node, each.usage)
+                key: _SeriesKey = "container", pod.namespace, pod.name, each.name
+                self._listed.add(key)
+                self._add(key, node, each.usage)
 
     def add_processes(self, host: str, readings: dict[str, Reading]) -> None:
         self._answers[host] += 1
@@ -61,10 +63,10 @@ class Tally:
             pod, _, container = name.partition("/")
             self._add(("process", "", pod, container), host, reading)
 
-    def _add(self, identity: Identity, node: str, reading: Reading | None) -> None:
+    def _add(self, key: _SeriesKey, node: str, reading: Reading | None) -> None:
         if reading is None or not (_is_known(reading.cpu) or _is_known(reading.memory)):
             return
-        series = self._series[identity]
+        series = self._series[key]
         if reading.time <= series.latest.get(node, -1):  # polled faster than the kubelet measures
             return
         series.latest[node] = reading.time
@@ -74,22 +76,22 @@ class Tally:
             series.memory.append(int(reading.memory))
 
     def summary(self, start: int, end: int) -> GateSummary:
-        """Not yet judged. A node counts as unreached if it missed most of its probes."""
+        """Returns a summary with no verdict yet. A node that failed most probes is unreached."""
         ordered = sorted(self._series.items())
         unreached = {
             node: reason
             for node, reason in sorted(self._reasons.items())
             if self._answers[node] < max(1, self._failures[node])
         }
-        patchy = sorted(self._failures.keys() - unreached.keys())
+        flaky = sorted(self._failures.keys() - unreached.keys())
         early = [
-            "/".join(identity[2:])
-            for identity, series in ordered
-            if identity[0] == "container" and max(series.latest.values()) < start
+            "/".join(key[2:])
+            for key, series in ordered
+            if key[0] == "container" and max(series.latest.values()) < start
         ]
         notes = []
-        if patchy:
-            message = f"some probes of {some_of(patchy)} failed: {self._reasons[patchy[0]]}"
+        if flaky:
+            message = f"some probes of {some_of(flaky)} failed: {self._reasons[flaky[0]]}"
             notes.append(Note("missed-probes", message))
         if unread := ["/".join(each[2:]) for each in sorted(self._listed - self._series.keys())]:
             message = f"the kubelets listed {some_of(unread)} with no usage, so none was checked"
@@ -104,8 +106,8 @@ class Tally:
             start=to_datetime(start),
             end=to_datetime(end),
             containers=tuple(
-                Measured(*identity, percentiles(series.cpu), percentiles(series.memory))
-                for identity, series in ordered
+                Measured(*key, percentiles(series.cpu), percentiles(series.memory))
+                for key, series in ordered
             ),
             unreached=unreached,
             notes=tuple(notes),

@@ -1,7 +1,7 @@
-"""Go templates over `.Nodes`, with clusterloader2's functions.
+"""Renders a constraints file that is a Go template over `.Nodes`, with clusterloader2's functions.
 
-gotpl bounds loops, calls and output, but neither a loop's body nor a value's size. So the loop
-budget shrinks as the text grows, and every function that can make a large value is ours.
+gotpl limits iterations, calls and output, but not a loop's body or a value's size. So a longer
+template gets fewer iterations, and every function that can make a large value is defined here.
 """
 
 import math
@@ -33,7 +33,7 @@ _GROWING_VERB = re.compile(r"%[^a-zA-Z%]*?(?:[*\[]|[0-9]{3})")
 
 class _Data(dict[str, int]):
     def __contains__(self, key: object) -> bool:
-        """To `if` and DefaultParam a missing key is no error, so a slip would change a limit."""
+        """Refuses a misspelt `.Nodes`, which `if` and DefaultParam would silently take as unset."""
         if key != "Nodes" and str(key).lower() in ("node", "nodes"):
             raise InputError(f"there is no .{key}; did you mean .Nodes?")
         return super().__contains__(key)
@@ -68,15 +68,15 @@ def _number(value: object) -> float:
     return number
 
 
-def _small(value: Any) -> Any:
+def _check_size(value: Any) -> Any:
     if len(value) > MAX_VALUE:
         raise ValueError(f"its result is longer than {MAX_VALUE}")
     return value
 
 
-def _fitting(values: tuple[object, ...]) -> tuple[object, ...]:
-    """Checked before they are joined, so that no call does much work."""
-    _small(range(sum(len(each) if isinstance(each, str | list) else 1 for each in values)))
+def _check_total_size(values: tuple[object, ...]) -> tuple[object, ...]:
+    """Checks the total size of values before they are joined, so that no call does much work."""
+    _check_size(range(sum(len(each) if isinstance(each, str | list) else 1 for each in values)))
     return values
 
 
@@ -95,10 +95,10 @@ def _print(*values: object) -> str:
 
 
 def _printf(format: object, *values: object) -> str:
-    _fitting((format, *values))
+    _check_total_size((format, *values))
     if _GROWING_VERB.search(_text(format).replace("%%", "")):
         raise ValueError("widths must be written out and below 100, and arguments in order")
-    return str(_small(sprintf(format, *values)))
+    return str(_check_size(sprintf(format, *values)))
 
 
 def _if_then_else(condition: object, then: object, otherwise: object) -> object:
@@ -108,7 +108,7 @@ def _if_then_else(condition: object, then: object, otherwise: object) -> object:
 
 
 def _indexes(count: object) -> list[int]:
-    return list(_small(range(min(int(_number(count)), MAX_VALUE + 1))))
+    return list(_check_size(range(min(int(_number(count)), MAX_VALUE + 1))))
 
 
 def _refuse(*_: object) -> NoReturn:
@@ -147,9 +147,9 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
     "Loop": _indexes,
     "Seq": lambda count: [0] * len(_indexes(count)),
     "SliceOfZeros": lambda count: [0] * len(_indexes(count)),
-    "Lowercase": lambda text: _small(_text(text)).lower(),
-    "StringSplit": lambda text: _small(_text(text)).split(","),
-    "Concat": lambda *texts: "".join(map(_text, _fitting(texts))),
+    "Lowercase": lambda text: _check_size(_text(text)).lower(),
+    "StringSplit": lambda text: _check_size(_text(text)).split(","),
+    "Concat": lambda *texts: "".join(map(_text, _check_total_size(texts))),
     "print": _print,
     "printf": _printf,
     "println": lambda *values: _printf(" ".join(["%v"] * len(values)) + "\n", *values),

@@ -1,5 +1,6 @@
-"""Judges a measurement. What could not be measured or checked never counts as within budget."""
+"""Checks a run against usage budgets and a baseline, and reports what it could not check."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -7,30 +8,37 @@ from difflib import get_close_matches
 from msgspec import structs
 
 from trimtab.base.notes import Note, some_of
-from trimtab.base.resources import MI, RESOURCES, Resource, label
-from trimtab.features.gate.logic import baseline
+from trimtab.base.resources import MI, RESOURCES, Resource, describe, label
+from trimtab.features.gate.logic.clusterloader2 import in_text, unique_names
 from trimtab.features.gate.logic.constraints import FIELDS
-from trimtab.features.gate.logic.spelling import in_text, unique_names
 from trimtab.features.gate.model import Budgets, Comparison, GateSummary, Measured, Verdict
 
-_FORGIVABLE = ("unreached", "unmatched", "empty-namespace")  # by `allow_partial`
-_MOST_HINTS = 20  # each compares a name with all the others
+_PARTIAL_GAPS = ("unreached", "unmatched", "empty-namespace")  # gaps that --allow-partial accepts
+_MAX_HINTS = 20  # each "did you mean" compares a name with all the others
+
+# An idle container doubles from one run to the next, and that is no regression.
+_BASELINE_NOISE: dict[Resource, float] = {"cpu": 0.01, "memory": 4 * MI}
+# Controllers end a pod's name with an ordinal, a time, or hashes that have no vowels.
+_GENERATED_SUFFIX = re.compile(r"(?:-(?:[0-9]+|[bcdfghjklmnpqrstvwxz2456789]{5,10})){1,2}$")
 
 
 @dataclass(frozen=True)
 class Standard:
+    """Holds what a run is checked against: usage budgets, an earlier run, or both."""
+
     budgets: Budgets = field(default_factory=dict)
     baseline: Sequence[Measured] | None = None
     tolerance: float = 0.2
     allow_partial: bool = False
 
 
-def judge(measured: GateSummary, standard: Standard) -> GateSummary:
+def judge(measured: GateSummary, criteria: Standard) -> GateSummary:
+    """Returns the summary with its comparisons, gaps, notes and verdict filled in."""
     if measured.verdict == "skipped":
         return measured
-    budgets, containers = standard.budgets, measured.containers
+    budgets, containers = criteria.budgets, measured.containers
     pairs = zip(unique_names(containers), containers, strict=True)
-    # System containers are there whatever the namespace, so they count only where a budget asks.
+    # System containers belong to no namespace, so they count only if a usage budget names them.
     named = {
         name: each
         for name, each in sorted(pairs, key=lambda pair: pair[0])
@@ -38,23 +46,23 @@ def judge(measured: GateSummary, standard: Standard) -> GateSummary:
     }
     comparisons = list(_against_budgets(named, budgets))
     gaps = [*measured.gaps, *_unreached(measured.unreached), *_unmatched(named, budgets)]
-    notes = [*measured.notes, *_half_measured(named, budgets)]
+    notes = [*measured.notes, *_missing_readings(named, budgets)]
     if not named:
         advice = "check the namespace, and that its pods ran for 30 s or more"
         gaps.insert(0, Note("no-data", f"no container was measured; {advice}"))
-    elif standard.baseline is not None:
-        compared, differences = baseline.compare(named, standard.baseline, standard.tolerance)
+    elif criteria.baseline is not None:
+        compared, differences = _against_baseline(named, criteria.baseline, criteria.tolerance)
         comparisons += compared
         notes += differences
         if not compared:
             message = "the baseline has none of these containers; check that it is the right file"
             gaps.append(Note("unrelated-baseline", message))
-    if not budgets and standard.baseline is None:
+    if not budgets and criteria.baseline is None:
         notes.append(Note("unchecked", "nothing was checked; give --constraints or --baseline"))
     verdict: Verdict = "passed"
     if any(each.violation for each in comparisons):
         verdict = "failed"
-    elif not all(standard.allow_partial and comparisons and g.code in _FORGIVABLE for g in gaps):
+    elif not all(criteria.allow_partial and comparisons and g.code in _PARTIAL_GAPS for g in gaps):
         verdict = "incomplete"
     return structs.replace(
         measured,
@@ -66,7 +74,7 @@ def judge(measured: GateSummary, standard: Standard) -> GateSummary:
 
 
 def empty_namespaces(names: Sequence[str], containers: Sequence[Measured]) -> Iterator[Note]:
-    """Those that the others' containers would hide. If all are empty, `judge` says so."""
+    """Reports the namespaces with no measured container. `judge` reports it if all are empty."""
     found = {each.namespace for each in containers if each.kind == "container"}
     if found and (empty := sorted(set(names) - found)):
         message = f"no container was measured in the namespace {some_of(empty)}; check -n"
@@ -74,7 +82,7 @@ def empty_namespaces(names: Sequence[str], containers: Sequence[Measured]) -> It
 
 
 def failure_text(summary: GateSummary) -> str:
-    """clusterloader2's error."""
+    """Returns the violations in the words of clusterloader2's error."""
     texts = summary.violations
     return f"resource constraints: {len(texts)} constraints violated: [{' '.join(texts)}]"
 
@@ -96,13 +104,14 @@ def _against_budgets(named: Mapping[str, Measured], budgets: Budgets) -> Iterato
 
 
 def _unmatched(named: Mapping[str, Measured], budgets: Budgets) -> Iterator[Note]:
+    """Reports the usage budgets that match no container, or none with readings."""
     seen = {(n, r) for e in named.values() for n in e.budget_names for r in RESOURCES if e[r]}
     names = {name for name, _ in seen}
     hints = 0
     for name, budget in budgets.items():
         if name not in names:
             hints += 1
-            close = get_close_matches(name.lower(), names, 1) if hints <= _MOST_HINTS else []
+            close = get_close_matches(name.lower(), names, 1) if hints <= _MAX_HINTS else []
             advice = f"did you mean {close[0]}?" if close else "check its name, or remove it"
             yield Note("unmatched", f"the budget of {name} matches no container; {advice}")
             continue
@@ -112,11 +121,10 @@ def _unmatched(named: Mapping[str, Measured], budgets: Budgets) -> Iterator[Note
                 yield Note("unmatched", message)
 
 
-def _half_measured(named: Mapping[str, Measured], budgets: Budgets) -> Iterator[Note]:
+def _missing_readings(named: Mapping[str, Measured], budgets: Budgets) -> Iterator[Note]:
     for resource in RESOURCES:
-        if names := [
-            n for n, e in named.items() if not e[resource] and _limit(e, budgets, resource)
-        ]:
+        names = [n for n, e in named.items() if not e[resource] and _limit(e, budgets, resource)]
+        if names:
             yield Note("no-readings", f"no {label(resource)} readings of {some_of(names)}")
 
 
@@ -124,3 +132,54 @@ def _unreached(reasons: Mapping[str, str]) -> Iterator[Note]:
     if nodes := list(reasons):
         message = f"could not sample {some_of(nodes, 20)}. {nodes[0]}: {reasons[nodes[0]]}"
         yield Note("unreached", message)
+
+
+def _match_keys(each: Measured) -> list[tuple[str, ...]]:
+    """Lists the keys that match a container to one in the baseline, the most specific first.
+
+    Pods and namespaces may have had other names in that run. The order keeps one workload's large
+    `app` container from hiding the growth of another workload's small one.
+    """
+    stem = _GENERATED_SUFFIX.sub("", each.pod)
+    return [(each.namespace, stem, each.container), (stem, each.container), (each.container,)]
+
+
+def _against_baseline(
+    named: Mapping[str, Measured], baseline: Sequence[Measured], tolerance: float
+) -> tuple[list[Comparison], list[Note]]:
+    """Compares each 99th percentile with the highest one of its matches in the baseline."""
+    highest: dict[tuple[str, ...], float] = {}
+    for old in baseline:
+        for resource in RESOURCES:
+            if figures := old[resource]:
+                for key in ((resource, *match) for match in _match_keys(old)):
+                    highest[key] = max(highest.get(key, 0), figures.p99)
+    comparisons = []
+    for name, each in named.items():
+        candidates = _match_keys(each)
+        for resource in RESOURCES:
+            keys = ((resource, *match) for match in candidates)
+            before = next((highest[key] for key in keys if key in highest), None)
+            if before is None or not (figures := each[resource]):
+                continue
+            used = figures.p99
+            limit = max(before * (1 + tolerance), before + _BASELINE_NOISE[resource])
+            text = (
+                f"container {name} is using {describe(resource, used)} of "
+                f"{label(resource)}, up from {describe(resource, before)} in the baseline"
+            )
+            violation = text if used > limit else None
+            comparisons.append(
+                Comparison("baseline", each.namespace, name, resource, used, limit, violation)
+            )
+    return comparisons, _baseline_differences(list(named.values()), baseline)
+
+
+def _baseline_differences(now: Sequence[Measured], before: Sequence[Measured]) -> list[Note]:
+    present, past = ({e.container for e in side if e.kind != "system"} for side in (now, before))
+    notes = []
+    if new := sorted(present - past):
+        notes.append(Note("not-in-baseline", f"not in the baseline: {some_of(new)}"))
+    if gone := sorted(past - present):
+        notes.append(Note("only-in-baseline", f"only in the baseline: {some_of(gone)}"))
+    return notes

@@ -1,6 +1,5 @@
-"""A GateSummary as text, in each output format. A format's module is imported when it is used."""
+"""This package formats a GateSummary. It imports the formats late, so that `--help` is quick."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -10,8 +9,10 @@ FORMATS = ("table", "json", "clusterloader2", "junit", "markdown")
 
 
 def render(summary: "GateSummary", format: str, *, width: int = 80, color: bool = False) -> str:
-    module = import_module(f"{__name__}.as_{format}")
-    text: str = (
-        module.render(summary, width, color) if format == "table" else module.render(summary)
-    )
+    from trimtab.base.output.as_json import dumps
+    from trimtab.features.gate.output import formats
+
+    if format == "table":
+        return formats.as_table(summary, width, color)
+    text: str = dumps(summary) if format == "json" else getattr(formats, f"as_{format}")(summary)
     return text

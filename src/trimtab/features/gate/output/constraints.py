@@ -1,14 +1,15 @@
-"""`gate init`: budgets as a constraints file, in the plain numbers that clusterloader2 reads."""
+"""Writes the constraints file of `gate init`, in the plain numbers that clusterloader2 reads."""
 
 from trimtab.base.output.as_yaml import dump
 from trimtab.base.resources import RESOURCES
+from trimtab.features.gate.logic.clusterloader2 import in_json
 from trimtab.features.gate.logic.constraints import FIELDS
-from trimtab.features.gate.logic.spelling import in_json
 from trimtab.features.gate.model import Budgets
-from trimtab.features.gate.output.wording import amount
+from trimtab.features.gate.output.formats import format_amount
 
 
 def render(budgets: Budgets, system: Budgets, headroom: float) -> str:
+    """Formats the usage budgets. Those of `system` containers are comments, if there are others."""
     lines = [f"# The highest 99th percentile of each container, and {headroom:.0%} more."]
     lines += _entries(budgets or system)
     if budgets and system:
@@ -23,5 +24,7 @@ def _entries(budgets: Budgets) -> list[str]:
         lines.append(dump({name: None}).rstrip().removesuffix(" null"))
         for resource in RESOURCES:
             if limit := budget[resource]:
-                lines.append(f"  {FIELDS[resource]}: {in_json(limit)} # {amount(resource, limit)}")
+                lines.append(
+                    f"  {FIELDS[resource]}: {in_json(limit)} # {format_amount(resource, limit)}"
+                )
     return lines

@@ -1,4 +1,4 @@
-"""Everything that the folder deploys, and which of it is a given object of the cluster."""
+"""Builds everything that the folder deploys, and finds the manifest of an object in the cluster."""
 
 import posixpath
 import re
@@ -8,17 +8,22 @@ from typing import NamedTuple
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import some_of
-from trimtab.features.apply.logic.gitops.kustomize import Build, Kustomize, references, settings
-from trimtab.features.apply.logic.gitops.library import KUSTOMIZATIONS, Library
-from trimtab.features.apply.logic.gitops.nodes import Absent, Left
-from trimtab.features.apply.logic.gitops.objects import HPA, SCALED_OBJECT, Manifest
+from trimtab.features.apply.logic.gitops.kustomize import Build, Kustomize, plain_build, references
+from trimtab.features.apply.logic.gitops.library import KUSTOMIZATIONS, FileCache
+from trimtab.features.apply.logic.gitops.manifests import HPA, SCALED_OBJECT, CannotEdit, Manifest
 from trimtab.k8s.workloads import Target
 
 _WORDS = re.compile(r"[\w.-]+")
 _WORTH_READING = re.compile(r"\bkind\b")
 
 
-class Found(NamedTuple):
+class NotInFolder(CannotEdit):
+    """The folder does not hold the workload."""
+
+
+class BuiltObject(NamedTuple):
+    """Identifies one object in one build. A base's object appears once for each overlay."""
+
     build: Build
     index_in_build: int
 
@@ -26,156 +31,160 @@ class Found(NamedTuple):
     def manifest(self) -> Manifest:
         return self.build.manifests[self.index_in_build]
 
-
-def plain_build(library: Library, path: str) -> Build:
-    return Build(path, kustomized=False, manifests=[*map(Manifest.of, library.objects(path))])
+    def deployed_with(self, other: "BuiltObject") -> bool:
+        return self.build is other.build or not (self.build.kustomized or other.build.kustomized)
 
 
 class Catalog:
-    def __init__(self, library: Library, names: Collection[str]) -> None:
-        """A plain file is read only if it holds one of these `names`."""
-        self._library = library
-        self.own = library.kustomization_in(library.files.folder)
+    """Indexes the folder's builds. A plain file is parsed only if it mentions one of `names`."""
+
+    def __init__(self, cache: FileCache, names: Collection[str]) -> None:
+        self._cache = cache
+        self.folder_kustomization = cache.kustomization_in(cache.files.folder)
         self._unread: dict[str, list[str]] = defaultdict(list)  # by a name that they hold
         self._helm = False
-        listed = self._listed()
+        listed = self._references()
         below = {each for paths in listed.values() for each in paths}
-        kustomize = Kustomize(library)
+        kustomize = Kustomize(cache)
         self.builds = [
             kustomize.build(path)
             for path in self._reaching_the_folder(listed)
-            if settings(library, path).at("kind").text != "Component"
+            if cache.kustomization(path).at("kind").text != "Component"
         ]
-        for path in dict.fromkeys(map(library.files.resolve, library.files.manifests)):
+        for path in dict.fromkeys(map(cache.files.resolve, cache.files.manifests)):
             if path not in below and posixpath.basename(path) not in KUSTOMIZATIONS:
                 self._add_plain(path, names)
-        self.tops = {each for each in self.builds if each.path not in below}
-        self._named: dict[str, list[Found]] = defaultdict(list)
-        self._scalers: dict[str, list[Found]] = defaultdict(list)
+        self.top_level = {each for each in self.builds if each.path not in below}
+        self._named: dict[str, list[BuiltObject]] = defaultdict(list)
+        self._scalers: dict[str, list[BuiltObject]] = defaultdict(list)
         for build in self.builds:
             for index, each in enumerate(build.manifests):
-                self._named[each.name].append(Found(build, index))
+                self._named[each.name].append(BuiltObject(build, index))
                 if each.kind in (HPA, SCALED_OBJECT):
                     scaled = each.tree.at("spec", "scaleTargetRef", "name").text
-                    self._scalers[scaled].append(Found(build, index))
+                    self._scalers[scaled].append(BuiltObject(build, index))
 
-    def _listed(self) -> dict[str, set[str]]:
+    def _references(self) -> dict[str, set[str]]:
+        """Maps each kustomization to the files and kustomizations that it lists."""
         listed: dict[str, set[str]] = {}
-        waiting = list(self._library.files.kustomizations)
-        while waiting:
-            if (path := waiting.pop()) not in listed:
-                listed[path] = set(references(self._library, path)) - {path}
-                waiting += [p for p in listed[path] if posixpath.basename(p) in KUSTOMIZATIONS]
+        pending = list(self._cache.files.kustomizations)
+        while pending:
+            if (path := pending.pop()) not in listed:
+                listed[path] = set(references(self._cache, path)) - {path}
+                pending += [p for p in listed[path] if posixpath.basename(p) in KUSTOMIZATIONS]
         return listed
 
     def _reaching_the_folder(self, listed: dict[str, set[str]]) -> list[str]:
-        """An overlay outside the folder counts too, since an edit within may change it."""
+        """Lists the kustomizations that an edit in the folder may affect, also from outside it."""
         users = defaultdict(list)
         for path, paths in listed.items():
             for each in paths:
                 users[each].append(path)
         found: set[str] = set()
-        waiting = list(filter(self._library.holds, [*listed, *users]))
-        while waiting:
-            if (path := waiting.pop()) not in found:
+        pending = list(filter(self._cache.is_in_folder, [*listed, *users]))
+        while pending:
+            if (path := pending.pop()) not in found:
                 found.add(path)
-                waiting += users[path]
+                pending += users[path]
         return sorted(found & listed.keys())
 
     def _add_plain(self, path: str, names: Collection[str]) -> None:
-        library, held = self._library, []
+        cache, mentioned = self._cache, []
         try:
-            text = library.peek(path).text
+            text = cache.peek(path).text
             if _WORTH_READING.search(text):
-                held = [word for word in set(_WORDS.findall(text)) if word in names]
-            if any(path.startswith(f"{chart}/templates/") for chart in library.files.charts):
+                mentioned = [word for word in set(_WORDS.findall(text)) if word in names]
+            if any(path.startswith(f"{chart}/templates/") for chart in cache.files.charts):
                 self._helm = True
-            elif held:
-                self.builds.append(plain_build(library, path))
+            elif mentioned:
+                self.builds.append(plain_build(cache, path))
         except InputError as error:
-            for name in held or [""]:
-                self._unread[name].append(f"{library.name(path)} ({error})")
+            for name in mentioned or [""]:
+                self._unread[name].append(f"{cache.name(path)} ({error})")
 
-    def find(self, namespace: str, target: Target, beside: Found | None = None) -> list[Found]:
-        """The best matches. An autoscaler is sought `beside` its workload."""
+    def find(
+        self, namespace: str, target: Target, beside: BuiltObject | None = None
+    ) -> list[BuiltObject]:
+        """Returns the best matches. An autoscaler must be deployed `beside` its workload."""
         matches = [
             each
             for each in self._named[target.name]
             if each.manifest.is_a(target)
             and each.manifest.namespace in ("", namespace)
-            and (self._together(each, beside) if beside else self._is_ours(each))
+            and (each.deployed_with(beside) if beside else self._is_in_folder(each))
         ]
         ranks = [self._rank(each, beside) for each in matches]
         best = max(ranks, default=None)
         return [each for each, rank in zip(matches, ranks, strict=True) if rank == best]
 
-    def _is_ours(self, found: Found) -> bool:
+    def _is_in_folder(self, found: BuiltObject) -> bool:
         build, manifest = found.build, found.manifest
         if not build.kustomized:  # Without images it is a patch that nothing here lists.
             return any(each.key and each.key.value == "image" for each in manifest.tree.walk())
         paths = [each.source.path for each in (manifest.written, *manifest.patches) if each.source]
-        return any(map(self._library.holds, [*paths, *build.layers]))
+        return any(map(self._cache.is_in_folder, [*paths, *build.layers]))
 
-    @staticmethod
-    def _together(one: Found, other: Found) -> bool:
-        return one.build is other.build or not (one.build.kustomized or other.build.kustomized)
-
-    def _rank(self, found: Found, beside: Found | None) -> tuple[bool, ...]:
+    def _rank(self, found: BuiltObject, beside: BuiltObject | None) -> tuple[bool, ...]:
         build = found.build
         return (
-            self.own in build.layers,
+            self.folder_kustomization in build.layers,
             bool(found.manifest.namespace),
-            build in self.tops,
+            build in self.top_level,
             bool(beside and posixpath.dirname(build.path) == posixpath.dirname(beside.build.path)),
         )
 
-    def one(self, namespace: str, target: Target, beside: Found | None = None) -> Found:
+    def one(self, namespace: str, target: Target, beside: BuiltObject | None = None) -> BuiltObject:
+        """Returns the only match, or raises CannotEdit to say why there is none to edit."""
         matches, what = self.find(namespace, target, beside), f"{target.kind} {target.name}"
         if len(matches) > 1:
-            raise Left(
+            raise CannotEdit(
                 f"{what} is defined {len(matches)} times: {some_of(self.names(matches))}. Give "
                 "--files the folder or overlay that this cluster deploys, with one definition."
             )
         if not matches:
-            raise (Left if beside else Absent)(self._missing(what, namespace, target, beside))
-        if doubt := matches[0].manifest.doubt:
-            raise Left(f"{what} may not be built as it is written: {doubt}. Change it by hand.")
+            raise self._not_found(namespace, target, beside)
+        if cause := matches[0].manifest.uncertainty:
+            raise CannotEdit(
+                f"{what} may not be built as it is written: {cause}. Change it by hand."
+            )
         return matches[0]
 
-    def names(self, found: Iterable[Found]) -> list[str]:
+    def names(self, found: Iterable[BuiltObject]) -> list[str]:
         return [
-            self._library.name(each.build.path)
+            self._cache.name(each.build.path)
             if each.build.kustomized
-            else self._library.place(each.manifest.written)
+            else self._cache.location(each.manifest.written)
             for each in found
         ]
 
-    def _missing(self, what: str, namespace: str, target: Target, beside: Found | None) -> str:
+    def _not_found(self, namespace: str, target: Target, beside: BuiltObject | None) -> CannotEdit:
         where = f"with its workload, in {self.names([beside])[0]}" if beside else "in the folder"
-        parts = [f"There is no {what} for namespace {namespace} {where}."]
+        parts = [f"There is no {target.kind} {target.name} for namespace {namespace} {where}."]
         named = [each.manifest for each in self._named[target.name]]
-        others = {each.namespace for each in named if each.is_a(target)}
-        if others := others - {"", namespace}:
+        if others := {each.namespace for each in named if each.is_a(target)} - {"", namespace}:
             parts.append(f"There is one for {some_of(sorted(others))}.")
-        unlike = (e for e in named if not e.is_a(target) and e.tree.at("spec", "template").mapping)
-        if not beside and (other := next(unlike, None)):
+        similar = (e for e in named if not e.is_a(target) and e.tree.at("spec", "template").mapping)
+        if not beside and (other := next(similar, None)):
             parts.append(
-                f"The one at {self._library.place(other.written)} has apiVersion "
+                f"The one at {self._cache.location(other.written)} has apiVersion "
                 f"{other.api_version[:80]!r} and kind {other.kind[:80]!r}."
             )
         builds = [beside.build] if beside else self.builds
-        gaps = [*self._unread[target.name], *(gap for each in builds for gap in each.gaps)]
-        if gaps := list(dict.fromkeys([*gaps, *self._unread[""]])):
-            parts.append(f"Not read: {some_of(gaps, 3)}.")
+        in_builds = [source for each in builds for source in each.unread]
+        if unread := [*dict.fromkeys([*self._unread[target.name], *in_builds, *self._unread[""]])]:
+            parts.append(f"Not read: {some_of(unread, 3)}.")
         if self._helm:
             parts.append("Helm templates are not edited: set the figures in the chart's values.")
-        return " ".join([*parts, "Give --files the folder that holds it, or change it by hand."])
+        parts.append("Give --files the folder that holds it, or change it by hand.")
+        return (CannotEdit if beside else NotInFolder)(" ".join(parts))
 
-    def scalers(self, workload: Found, namespace: str, names: Iterable[str]) -> list[Found]:
-        """The HPAs and ScaledObjects that are deployed with it, and aim at one of these names."""
+    def scalers(
+        self, workload: BuiltObject, namespace: str, names: Iterable[str]
+    ) -> list[BuiltObject]:
+        """Finds the HPAs and ScaledObjects deployed with a workload that target one of `names`."""
         return [
             each
             for name in dict.fromkeys(names)
             for each in self._scalers[name]
-            if self._together(each, workload) and each.manifest.namespace in ("", namespace)
+            if each.deployed_with(workload) and each.manifest.namespace in ("", namespace)
         ]

@@ -1,4 +1,4 @@
-"""The values that a workload's manifests should have, once they prove to be the cluster's."""
+"""Lists the values to change in a manifest, after checking that it matches the report."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,65 +14,68 @@ from trimtab.base.resources import (
     parse_amount,
     spelled,
 )
-from trimtab.features.apply.logic.gitops.library import Library
-from trimtab.features.apply.logic.gitops.nodes import Left, Node, Route
-from trimtab.features.apply.logic.gitops.objects import SCALED_OBJECT, Manifest
+from trimtab.features.apply.logic.gitops.library import FileCache
+from trimtab.features.apply.logic.gitops.manifests import SCALED_OBJECT, CannotEdit, Manifest
+from trimtab.features.apply.logic.gitops.parsing import FieldPath, YamlNode
 from trimtab.features.recommend.logic.patches import Edit, Patch
 from trimtab.features.recommend.model.report import Recommendation
 from trimtab.sizing.model import Conversion
 from trimtab.sizing.trust import lowest_allowed
 
-Wishes = dict[Route, str | None]  # only what differs; None removes the field
+DesiredValues = dict[FieldPath, str | None]  # only what differs; None removes the field
 
-_STALE = "Deploy or pull what differs, then make a new report."
+_IF_STALE = "Deploy or pull what differs, then make a new report."
 
 
-class Metric(NamedTuple):
-    """A CPU or memory target of an HPA or a ScaledObject."""
+class ManifestMetric(NamedTuple):
+    """Describes one metric of an HPA, or one trigger of a ScaledObject."""
 
     resource: str
     container: str | None
-    goal: str
-    at: Route | None = None  # None where it is implied, or has no form for an AverageValue
+    target_type: str
+    at: FieldPath | None = None  # None where it is implied, or has no form for an AverageValue
 
 
-def _amount(library: Library, resource: Resource, node: Node) -> float | None:
+def _amount(cache: FileCache, resource: Resource, node: YamlNode) -> float | None:
     try:
         return None if node.value is None else parse_amount(resource, node.text.strip())
     except InputError:
-        where = library.place(node.parts[-1])
-        raise Left(
+        where = cache.location(node.parts[-1])
+        raise CannotEdit(
             f"The {label(resource)} value at {where} is not a quantity. If something fills it in, "
             "change it there."
         ) from None
 
 
-def for_workload(library: Library, manifest: Manifest, patch: Patch, *, blind: bool) -> Wishes:
-    wishes: Wishes = {}
+def for_workload(
+    cache: FileCache, manifest: Manifest, patch: Patch, *, from_file: bool
+) -> DesiredValues:
+    """Lists the requests and limits to change. It raises CannotEdit if the manifest is stale."""
+    desired: DesiredValues = {}
     for edit in patch.edits:
         if not edit.new:
             continue
         section = (*patch.template_path, edit.section)
         names = [each.at("name").text for each in manifest.tree.at(*section).items]
         if (count := names.count(edit.row.container)) != 1:
-            raise Left(
-                f"{library.place(manifest.written)} has {count or 'no'} {edit.section} named "
-                f"{edit.row.container}, where the cluster has one. {_STALE}"
+            raise CannotEdit(
+                f"{cache.location(manifest.written)} has {count or 'no'} {edit.section} named "
+                f"{edit.row.container}, where the cluster has one. {_IF_STALE}"
             )
-        at: Route = (*section, names.index(edit.row.container), "resources")
-        wishes |= _for_container(library, manifest, edit, at, blind=blind)
-    return wishes
+        at: FieldPath = (*section, names.index(edit.row.container), "resources")
+        desired |= _for_container(cache, manifest, edit, at, from_file=from_file)
+    return desired
 
 
 def _for_container(
-    library: Library, manifest: Manifest, edit: Edit, at: Route, *, blind: bool
-) -> Wishes:
-    wishes: Wishes = {}
+    cache: FileCache, manifest: Manifest, edit: Edit, at: FieldPath, *, from_file: bool
+) -> DesiredValues:
+    desired: DesiredValues = {}
     row = edit.row
     for resource in RESOURCES:
         nodes = {side: manifest.tree.at(*at, side, resource) for side in SIDES}
-        amounts = {side: _amount(library, resource, node) for side, node in nodes.items()}
-        unknown = [side for side in SIDES if blind and row.current[side][resource] is None]
+        amounts = {side: _amount(cache, resource, node) for side, node in nodes.items()}
+        unknown = [side for side in SIDES if from_file and row.current[side][resource] is None]
         for side, node in nodes.items():
             written = spelled(resource, amounts[side])
             known = [
@@ -80,24 +83,24 @@ def _for_container(
                 for each in (row.declared, row.current, row.recommended)
             ]
             if written not in known and side not in unknown:
-                place = library.place(node if node.source else manifest.written)
-                raise Left(
+                place = cache.location(node if node.source else manifest.written)
+                raise CannotEdit(
                     f"The {label(resource)} {side[:-1]} of {row.container} is {written} at "
-                    f"{place}, but {known[0]} in the report. {_STALE}"
+                    f"{place}, but {known[0]} in the report. {_IF_STALE}"
                 )
             if resource in edit.new.get(side, {}) and written != known[2]:
-                wishes[*at, side, resource] = edit.new[side][resource]
-        moves = any((*at, side, resource) in wishes for side in SIDES)
-        if unknown and moves and (harm := _harm(row, resource, amounts)):
-            raise Left(
-                f"The {label(resource)} request of {row.container} would {harm}. Give the usage "
+                desired[*at, side, resource] = edit.new[side][resource]
+        changed = any((*at, side, resource) in desired for side in SIDES)
+        if unknown and changed and (risk := _risk_of(row, resource, amounts)):
+            raise CannotEdit(
+                f"The {label(resource)} request of {row.container} would {risk}. Give the usage "
                 f"file the columns {resource}_request and {resource}_limit, and size it again."
             )
-    return wishes
+    return desired
 
 
-def _harm(row: Recommendation, resource: Resource, written: dict[Side, float | None]) -> str:
-    """What sizing would have avoided, had a usage file told it of these amounts."""
+def _risk_of(row: Recommendation, resource: Resource, written: dict[Side, float | None]) -> str:
+    """Names what is unsafe about a request that was sized without knowing the manifest's values."""
     limit = written["limits"]
     request = written["requests"] or limit
     new_request = row.recommended.requests[resource] or 0
@@ -113,51 +116,56 @@ def _harm(row: Recommendation, resource: Resource, written: dict[Side, float | N
     return ""
 
 
-def metrics(scaler: Manifest) -> Iterator[Metric]:
+def metrics(scaler: Manifest) -> Iterator[ManifestMetric]:
     spec = scaler.tree.at("spec")
     if scaler.kind == SCALED_OBJECT:
         for index, trigger in enumerate(spec.at("triggers").items):
-            goal = trigger.at("metadata", "type").text or trigger.at("metricType").text
+            target_type = trigger.at("metadata", "type").text or trigger.at("metricType").text
             container = trigger.at("metadata", "containerName").text or None
-            yield Metric(trigger.at("type").text, container, goal, ("spec", "triggers", index))
+            path = ("spec", "triggers", index)
+            yield ManifestMetric(trigger.at("type").text, container, target_type, path)
         return
     if not spec.at("metrics").items:  # autoscaling/v1, or the default of 80%
-        yield Metric("cpu", None, "Utilization")
+        yield ManifestMetric("cpu", None, "Utilization")
     for index, metric in enumerate(spec.at("metrics").items):
         for key in ("resource", "containerResource"):
             if (of := metric.at(key)).mapping:
                 old = "targetAverageUtilization" in of.mapping
-                goal = "Utilization" if old else of.at("target", "type").text
+                target_type = "Utilization" if old else of.at("target", "type").text
                 at = None if old else ("spec", "metrics", index, key, "target")
-                yield Metric(of.at("name").text, of.at("container").text or None, goal, at)
+                container = of.at("container").text or None
+                yield ManifestMetric(of.at("name").text, container, target_type, at)
 
 
-def for_scaler(library: Library, scaler: Manifest, conversion: Conversion) -> Wishes:
+def for_scaler(cache: FileCache, scaler: Manifest, conversion: Conversion) -> DesiredValues:
+    """Lists the changes that turn an autoscaler's Utilization target into an AverageValue."""
     resource, percent = conversion.resource, str(conversion.utilization)
     new = as_quantity(resource, conversion.average_value)
-    what = f"{scaler.kind} {scaler.name} at {library.place(scaler.written)}"
-    done, wishes = False, list[Wishes]()
+    what = f"{scaler.kind} {scaler.name} at {cache.location(scaler.written)}"
+    done, desired = False, list[DesiredValues]()
     for metric in metrics(scaler):
         if (metric.resource, metric.container) != (resource, conversion.container):
             continue
         if not metric.at:
-            raise Left(
+            raise CannotEdit(
                 f"{what} has no metrics in the form of autoscaling/v2, so it cannot take an "
                 "AverageValue. Rewrite it in that form, with the same target, and run this again."
             )
-        goal, share, average = _fields(scaler, metric.at)
-        if metric.goal == "Utilization" and scaler.tree.at(*share).text == percent:
-            wishes.append({goal: "AverageValue", share: None} | {average: new})
-        elif metric.goal == "AverageValue":
-            written = _amount(library, resource, scaler.tree.at(*average))
+        target_type, share, average = _target_fields(scaler, metric.at)
+        if metric.target_type == "Utilization" and scaler.tree.at(*share).text == percent:
+            desired.append({target_type: "AverageValue", share: None} | {average: new})
+        elif metric.target_type == "AverageValue":
+            written = _amount(cache, resource, scaler.tree.at(*average))
             done |= spelled(resource, written) == new
-    if not wishes and not done:
-        raise Left(f"{what} lacks the cluster's {label(resource)} target of {percent}%. {_STALE}")
-    return {route: value for each in wishes for route, value in each.items()}
+    if not desired and not done:
+        raise CannotEdit(
+            f"{what} lacks the cluster's {label(resource)} target of {percent}%. {_IF_STALE}"
+        )
+    return {field: value for each in desired for field, value in each.items()}
 
 
-def _fields(scaler: Manifest, at: Route) -> tuple[Route, Route, Route]:
-    """Where the kind of target is, its percentage, and its average value."""
+def _target_fields(scaler: Manifest, at: FieldPath) -> tuple[FieldPath, FieldPath, FieldPath]:
+    """Returns the paths of a target's type, its percentage and its average value."""
     if scaler.kind != SCALED_OBJECT:
         return (*at, "type"), (*at, "averageUtilization"), (*at, "averageValue")
     legacy, value = (*at, "metadata", "type"), (*at, "metadata", "value")

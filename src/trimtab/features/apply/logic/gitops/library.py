@@ -1,4 +1,4 @@
-"""The files of one run, each read and parsed once, and the limits on them all together."""
+"""Reads and parses each file once, and limits the work that one run may do on them all."""
 
 import posixpath
 import re
@@ -6,9 +6,14 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from trimtab.base.errors import InputError, TrimtabError
-from trimtab.features.apply.logic.gitops.nodes import Node, Source
-from trimtab.features.apply.logic.gitops.objects import objects_in
-from trimtab.features.apply.logic.gitops.parsing import decode, parse, parse_inline
+from trimtab.features.apply.logic.gitops.manifests import objects_in
+from trimtab.features.apply.logic.gitops.parsing import (
+    SourceFile,
+    YamlNode,
+    decode,
+    parse,
+    parse_inline,
+)
 
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 MAX_VALUES = 5_000_000  # parsed, or passed through a kustomization
@@ -18,11 +23,11 @@ _KIND = re.compile(r"^kind: *(\S+)", re.MULTILINE)
 
 
 class TooMuch(TrimtabError):
-    """Ends the run, where an InputError only sets one file aside."""
+    """The folder is past a limit. This ends the run, whereas an InputError skips one file."""
 
 
-class Files(Protocol):
-    """Paths are absolute, with forward slashes."""
+class ManifestFiles(Protocol):
+    """Gives access to the folder and its repository. Paths are absolute, with forward slashes."""
 
     folder: str  # only files within it may change
     manifests: list[str]  # the YAML and JSON files within it
@@ -34,17 +39,19 @@ class Files(Protocol):
     def read(self, path: str) -> bytes: ...
 
 
-class Library:
-    def __init__(self, files: Files) -> None:
+class FileCache:
+    """Caches the text and the YAML documents of each file."""
+
+    def __init__(self, files: ManifestFiles) -> None:
         self.files = files
-        self._sources: dict[str, Source] = {}
-        self._documents: dict[str, list[Node] | str] = {}
-        self._inline: dict[Node, list[Node]] = {}
+        self._sources: dict[str, SourceFile] = {}
+        self._documents: dict[str, list[YamlNode] | str] = {}
+        self._inline: dict[YamlNode, list[YamlNode]] = {}
         self._values = 0
 
-    def edited(self, texts: Mapping[str, str]) -> "Library":
-        """The same files, as they would be with these texts."""
-        other = Library(self.files)
+    def edited(self, texts: Mapping[str, str]) -> "FileCache":
+        """Returns a cache of the same files, with these texts in place of their own."""
+        other = FileCache(self.files)
         other._sources = {
             path: source._replace(text=texts.get(path, source.text))
             for path, source in self._sources.items()
@@ -53,60 +60,73 @@ class Library:
         other._inline = self._inline
         return other
 
-    def spend(self, values: int) -> None:
+    def count_values(self, values: int) -> None:
         self._values += values
         if self._values > MAX_VALUES:
             raise TooMuch(f"its manifests come to over {MAX_VALUES:,} values")
 
-    def holds(self, path: str) -> bool:
+    def is_in_folder(self, path: str) -> bool:
         return path.startswith(self.files.folder.rstrip("/") + "/")
 
     def name(self, path: str) -> str:
         return posixpath.relpath(path, self.files.folder)
 
-    def place(self, node: Node) -> str:
+    def location(self, node: YamlNode) -> str:
         assert node.source
         line = node.source.text.count("\n", 0, node.start) + 1
         return f"{self.name(node.source.path)}:{line}"
 
-    def beside(self, kustomization: str, reference: str) -> str:
+    def resolve_from(self, kustomization: str, reference: str) -> str:
         return self.files.resolve(posixpath.join(posixpath.dirname(kustomization), reference))
 
     def kustomization_in(self, folder: str) -> str | None:
         paths = (posixpath.join(folder, name) for name in KUSTOMIZATIONS)
         return next(filter(self.files.exists, paths), None)
 
-    def peek(self, path: str) -> Source:
-        """Without keeping it."""
+    def peek(self, path: str) -> SourceFile:
+        """Reads a file without caching it."""
         path = self.files.resolve(path)
         return self._sources.get(path) or decode(path, self.files.read(path))
 
-    def source(self, path: str) -> Source:
+    def source(self, path: str) -> SourceFile:
         source = self.peek(path)
         return self._sources.setdefault(source.path, source)
 
-    def documents(self, path: str) -> list[Node]:
+    def documents(self, path: str) -> list[YamlNode]:
         path = self.files.resolve(path)
         if path not in self._documents:
             try:
                 documents = self._documents[path] = parse(self.source(path))
-                self.spend(sum(each.size for each in documents))
+                self.count_values(sum(each.size for each in documents))
             except InputError as error:
                 self._documents[path] = str(error)
         if isinstance(found := self._documents[path], str):
             raise InputError(found)
         return found
 
-    def inline(self, scalar: Node) -> list[Node]:
+    def kustomization(self, path: str) -> YamlNode:
+        """Parses a kustomization. Paths in a broken one count as bases, so sharing still shows."""
+        try:
+            return next(iter(self.documents(path)), YamlNode({}))
+        except InputError as error:
+            try:
+                words = dict.fromkeys(re.findall(r"[\w./-]+", self.source(path).text)[:10_000])
+            except InputError:
+                words = {}
+            bases = [YamlNode(w) for w in words if self.files.exists(self.resolve_from(path, w))]
+            return YamlNode({"resources": YamlNode(bases), "<broken>": YamlNode(str(error))})
+
+    def inline(self, scalar: YamlNode) -> list[YamlNode]:
         if scalar not in self._inline:
             self._inline[scalar] = parse_inline(scalar)
-            self.spend(sum(each.size for each in self._inline[scalar]))
+            self.count_values(sum(each.size for each in self._inline[scalar]))
         return self._inline[scalar]
 
-    def objects(self, path: str) -> list[Node]:
-        """Most of a repository is CRDs and configuration, which need no parsing."""
+    def objects(self, path: str) -> list[YamlNode]:
+        """Returns a file's objects, or none if its text shows no workload or autoscaler."""
         if self.files.resolve(path) not in self._documents:
             text = self.peek(path).text
+            # Most of a repository is CRDs and configuration, which need no parsing.
             only_schemas = set(_KIND.findall(text)) == {"CustomResourceDefinition"}
             if only_schemas or not _MAY_MATTER.search(text):
                 return []

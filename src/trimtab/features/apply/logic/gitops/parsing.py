@@ -1,15 +1,16 @@
-"""From a file's bytes to Nodes. Errors never quote the content, which may hold credentials."""
+"""Parses YAML into nodes that remember their place in the text, through aliases and patches."""
 
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import yaml
 from yaml.reader import Reader, ReaderError
 
 from trimtab.base.errors import InputError
-from trimtab.features.apply.logic.gitops.nodes import Entry, Node, Source
 
+FieldPath = tuple[str | int, ...]  # keys and indexes, from a document's top
 MAX_DEPTH = 100  # schemas in CRDs reach about 40
 MAX_ALIASED = 100_000  # values that a file's aliases may add
 
@@ -18,27 +19,140 @@ _NULLS = {"", "~", "null", "Null", "NULL"}
 _BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _BOM = "\ufeff"
 
-Locate = Callable[[int, int], int]  # from a line and a column to an offset in the file
+_Locate = Callable[[int, int], int]  # from a line and a column to an offset in the file
 
 
-def decode(path: str, content: bytes) -> Source:
-    """The BOM stays in the text, so that encoding it again gives the same bytes."""
+class SourceFile(NamedTuple):
+    path: str  # absolute, with symbolic links resolved
+    text: str
+    encoding: str = "utf-8"
+
+
+class MappingEntry(NamedTuple):
+    """Holds one key of a mapping and its value, as they are written."""
+
+    key: "YamlNode"
+    value: "YamlNode"
+    end: int  # of the value, or of the alias that stands for it
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class YamlNode:
+    """Holds a YAML value and its position. Scalars stay text, and an alias is the anchor's node."""
+
+    value: "str | dict[str, YamlNode] | list[YamlNode] | None"
+    source: SourceFile | None = None  # None where a patch put it together
+    start: int = 0
+    end: int = 0
+    style: str = ""  # a quote, | or >, or { for any flow collection
+    read_only: bool = False  # its exact position is unknown, or a tag sets its type
+    parent: "YamlNode | None" = None
+    key: "YamlNode | None" = None
+    entries: tuple[MappingEntry, ...] = ()  # a mapping's own, as written
+    inherits: tuple["YamlNode", ...] = ()  # through <<
+    merged_from: tuple["YamlNode", ...] = ()  # the collections that patches merged into it
+    size: int = 1  # with aliases expanded
+    height: int = 0
+
+    @property
+    def parts(self) -> tuple["YamlNode", ...]:
+        """Lists the nodes in files that this value comes from: itself, or those merged into it."""
+        return (self,) if self.source else self.merged_from
+
+    @property
+    def mapping(self) -> dict[str, "YamlNode"]:
+        return self.value if isinstance(self.value, dict) else {}
+
+    @property
+    def items(self) -> list["YamlNode"]:
+        return self.value if isinstance(self.value, list) else []
+
+    @property
+    def text(self) -> str:
+        return self.value if isinstance(self.value, str) else ""
+
+    def at(self, *field: str | int) -> "YamlNode":
+        """Returns the node at a path of keys and indexes, or ABSENT if there is none."""
+        node = self
+        for step in field:
+            if isinstance(step, int):
+                node = node.items[step] if step < len(node.items) else ABSENT
+            else:
+                node = node.mapping.get(step, ABSENT)
+        return node
+
+    def entry(self, key: str) -> MappingEntry | None:
+        return next((each for each in self.entries if each.key.value == key), None)
+
+    def walk(self) -> Iterator["YamlNode"]:
+        """Yields every node in a file that this value is made of, once for each use."""
+        stack = [self]
+        while stack:
+            node = stack.pop()
+            written = list(node.parts)
+            while written:
+                yield (part := written.pop())
+                written += part.inherits
+            stack += node.mapping.values() or node.items
+
+    def with_values(self, values: dict[FieldPath, str | None]) -> "YamlNode":
+        """Returns a copy with these scalars set, or removed where they are None."""
+        tree = self
+        for field, value in values.items():
+            tree = put(tree, field, None if value is None else YamlNode(value))
+        return tree
+
+
+ABSENT = YamlNode(None)
+
+
+def put(
+    tree: YamlNode, field: FieldPath, value: YamlNode | None, *, insert: bool = False
+) -> YamlNode:
+    """Returns a copy of the tree with a value set or removed, and adds any missing mappings."""
+    step, rest = field[0], field[1:]
+    if rest:
+        value, insert = put(tree.at(step), rest, value, insert=insert), False
+    if isinstance(step, int):
+        items = list(tree.items)
+        items[step : step + (not insert)] = [value] if value else []
+        return YamlNode(items, merged_from=tree.parts)
+    mapping = {**tree.mapping, step: value or ABSENT}
+    if not value:
+        del mapping[step]
+    return YamlNode(mapping, merged_from=tree.parts)
+
+
+def same(one: YamlNode, other: YamlNode) -> bool:
+    """Compares two trees. An empty value equals an absent one, as it does for Kubernetes."""
+    if one is other:
+        return True
+    if one.text != other.text or len(one.items) != len(other.items):
+        return False
+    keys = one.mapping.keys() | other.mapping.keys()
+    return all(map(same, one.items, other.items)) and all(
+        same(one.at(key), other.at(key)) for key in keys
+    )
+
+
+def decode(path: str, content: bytes) -> SourceFile:
+    """Decodes a file. Any BOM stays in the text, so that encoding it again gives the same bytes."""
     try:
         reader = Reader(content)
     except ReaderError:
         raise InputError("it is not UTF-8 text") from None
-    return Source(path, reader.buffer.removesuffix("\0"), str(reader.encoding))
+    return SourceFile(path, reader.buffer.removesuffix("\0"), str(reader.encoding))
 
 
-def parse(source: Source) -> list[Node]:
-    """The documents that are not empty."""
+def parse(source: SourceFile) -> list[YamlNode]:
+    """Parses a file, and returns its documents that are not empty."""
     starts = _line_starts(source.text)
     text = source.text.removeprefix(_BOM)
     return _Composer(source, lambda line, column: starts[line] + column).documents(text)
 
 
-def parse_inline(scalar: Node) -> list[Node]:
-    """A patch within a kustomization, with positions in that file."""
+def parse_inline(scalar: YamlNode) -> list[YamlNode]:
+    """Parses a patch that is written inside a kustomization, with positions in that file."""
     assert scalar.source
     source, text = scalar.source, scalar.text
     if scalar.style == "|":
@@ -51,12 +165,12 @@ def parse_inline(scalar: Node) -> list[Node]:
     offset = source.text.find(text.rstrip("\n"), scalar.start, scalar.end)
     starts = _line_starts(text)
     if offset < 0:  # It is folded or has escapes.
-        return _Composer(source, lambda *_: scalar.start, fixed=True).documents(text)
+        return _Composer(source, lambda *_: scalar.start, read_only=True).documents(text)
     return _Composer(source, lambda line, column: offset + starts[line] + column).documents(text)
 
 
 def _line_starts(text: str) -> list[int]:
-    """With one more, since the parser ends a last line that has no break."""
+    """Lists the offset of each line, and of the text's end, where the parser may add a line."""
     return [int(text.startswith(_BOM)), *(m.end() for m in _BREAK.finditer(text)), len(text)]
 
 
@@ -65,13 +179,15 @@ def _indent(text: str, start: int) -> int:
 
 
 class _Composer:
-    def __init__(self, source: Source, locate: Locate, *, fixed: bool = False) -> None:
-        self._source, self._locate, self._fixed = source, locate, fixed
-        self._anchors: dict[str, Node] = {}
+    """Builds nodes from the parser's events. Errors never quote the text: it may hold secrets."""
+
+    def __init__(self, source: SourceFile, locate: _Locate, *, read_only: bool = False) -> None:
+        self._source, self._locate, self._read_only = source, locate, read_only
+        self._anchors: dict[str, YamlNode] = {}
         self._aliased = 0
         self._events: Iterator[Any] = iter(())
 
-    def documents(self, text: str) -> list[Node]:
+    def documents(self, text: str) -> list[YamlNode]:
         try:
             self._events = iter(yaml.parse(text, _Loader))
             found = [
@@ -92,14 +208,14 @@ class _Composer:
     def _at(self, mark: Any) -> int:
         return self._locate(mark.line, mark.column)
 
-    def _node(self, event: Any, depth: int) -> tuple[Node, int]:
-        """With the offset at which it, or its alias, ends."""
+    def _node(self, event: Any, depth: int) -> tuple[YamlNode, int]:
+        """Builds a node, and returns it with the offset at which it, or its alias, ends."""
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, depth), self._at(event.end_mark)
         if depth > MAX_DEPTH:
             raise self._error(event.start_mark, f"it nests over {MAX_DEPTH} levels deep")
-        node = Node(None, self._source, self._at(event.start_mark), self._at(event.end_mark))
-        node.fixed = self._fixed or event.tag not in (None, "tag:yaml.org,2002:str")
+        node = YamlNode(None, self._source, self._at(event.start_mark), self._at(event.end_mark))
+        node.read_only = self._read_only or event.tag not in (None, "tag:yaml.org,2002:str")
         if isinstance(event, yaml.ScalarEvent):
             node.style = event.style or ""
             node.value = event.value if node.style or event.value not in _NULLS else None
@@ -109,7 +225,7 @@ class _Composer:
             self._anchors[event.anchor] = node
         return node, node.end
 
-    def _alias(self, event: Any, depth: int) -> Node:
+    def _alias(self, event: Any, depth: int) -> YamlNode:
         if not (node := self._anchors.get(event.anchor)):
             raise self._error(event.start_mark, "an alias names no finished anchor")
         self._aliased += node.size
@@ -117,7 +233,7 @@ class _Composer:
             raise self._error(event.start_mark, "its aliases expand to too many values")
         return node
 
-    def _fill(self, node: Node, opening: Any, depth: int) -> None:
+    def _fill(self, node: YamlNode, opening: Any, depth: int) -> None:
         children = []
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             child, end = self._node(event, depth + 1)
@@ -131,7 +247,7 @@ class _Composer:
             node.value = [child for child, _ in children]
             return
         pairs = zip(children[::2], children[1::2], strict=True)
-        node.entries = tuple(Entry(key, *value) for (key, _), value in pairs)
+        node.entries = tuple(MappingEntry(key, *value) for (key, _), value in pairs)
         if any(key.height or key.style == "{" for key, _, _ in node.entries):
             raise self._error(opening.start_mark, "a key is not plain text, as in a template")
         own = {}

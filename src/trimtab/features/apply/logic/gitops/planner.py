@@ -1,21 +1,25 @@
-"""From a report and a folder's files to the edits, each workload's all or nothing."""
+"""Plans the edits that carry a report into a folder, and checks them by building it again."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
+from trimtab.base.errors import InputError
 from trimtab.base.notes import some_of
 from trimtab.base.resources import RESOURCES, label
-from trimtab.features.apply.logic.gitops import desired as wishing
-from trimtab.features.apply.logic.gitops.catalog import Catalog, Found
-from trimtab.features.apply.logic.gitops.checking import Change, faulty, splices_by_path
-from trimtab.features.apply.logic.gitops.desired import Wishes
-from trimtab.features.apply.logic.gitops.editing import Edits, Splice, new_patch, spliced
-from trimtab.features.apply.logic.gitops.kustomize import Build, settings
-from trimtab.features.apply.logic.gitops.library import Files, Library
-from trimtab.features.apply.logic.gitops.nodes import Absent, Left, Node
-from trimtab.features.apply.logic.gitops.objects import HPA
-from trimtab.features.apply.logic.gitops.overrides import as_entry
-from trimtab.features.apply.logic.gitops.placing import Misplaced, Placer, Users
+from trimtab.features.apply.logic.gitops.catalog import BuiltObject, Catalog, NotInFolder
+from trimtab.features.apply.logic.gitops.desired import (
+    DesiredValues,
+    for_scaler,
+    for_workload,
+    metrics,
+)
+from trimtab.features.apply.logic.gitops.edit_sites import ManifestEditor, SharingIndex, patch_entry
+from trimtab.features.apply.logic.gitops.kustomize import Build, Kustomize, plain_build
+from trimtab.features.apply.logic.gitops.library import FileCache, ManifestFiles
+from trimtab.features.apply.logic.gitops.manifests import HPA, CannotEdit, NeedsPatch
+from trimtab.features.apply.logic.gitops.parsing import YamlNode, same
+from trimtab.features.apply.logic.gitops.yaml_edits import Splice, new_patch, spliced
 from trimtab.features.apply.model.file_plan import FileChange, FilePlan, Outcome, State
 from trimtab.features.recommend.logic.patches import (
     Patch,
@@ -26,58 +30,120 @@ from trimtab.features.recommend.logic.patches import (
     plan_patch,
     where_to_change,
 )
-from trimtab.features.recommend.model.report import Recommendation, Report
+from trimtab.features.recommend.model.report import Report
 
-_UNPROVEN = (
+_ByObject = dict[BuiltObject, DesiredValues]
+
+_NO_MANIFEST = "The report names no object to change for it."
+_CHECK_FAILED = (
     "A trial of the edit changed something else too, or did not take effect. Change it by hand."
 )
 
 
-def plan(report: Report, files: Files) -> FilePlan:
+class _WorkloadEdit(NamedTuple):
+    """Holds the desired values of a workload and its autoscalers, and the splices that set them."""
+
+    desired: _ByObject
+    splices: Sequence[Splice]
+
+    @property
+    def paths(self) -> set[str]:
+        return {each.path for each in self.splices}
+
+
+def _splices_by_path(edits: Iterable[_WorkloadEdit]) -> dict[str, list[Splice]]:
+    splices = defaultdict(set)
+    for edit in edits:
+        for each in edit.splices:
+            splices[each.path].add(each)
+    return {path: sorted(splices[path]) for path in sorted(splices)}
+
+
+def _faulty_edits(
+    cache: FileCache, builds: Iterable[Build], edits: Mapping[int, _WorkloadEdit]
+) -> set[int]:
+    """Rebuilds everything with the edits, and returns those that may cause an unexpected result."""
+    edited = _splices_by_path(edits.values())
+    texts = {path: spliced(cache.source(path).text, each) for path, each in edited.items()}
+    after = cache.edited(texts)
+    if broken := {path for path in texts if not _parses(after, path)}:
+        return {key for key, edit in edits.items() if edit.paths & broken}
+    owners = {found: key for key, edit in edits.items() for found in edit.desired}
+    kustomize, wrong = Kustomize(after), []
+    for old in builds:
+        new = kustomize.build(old.path) if old.kustomized else plain_build(after, old.path)
+        for index, before in enumerate(old.manifests):
+            found = BuiltObject(old, index)
+            desired = edits[owners[found]].desired[found] if found in owners else {}
+            if len(new.manifests) != len(old.manifests) or not (
+                (now := new.manifests[index]).names == before.names
+                and now.uncertainty == before.uncertainty
+                and same(now.tree, before.tree.with_values(desired))
+            ):
+                wrong.append(found)
+    if blamed := {owners[found] for found in wrong if found in owners}:
+        return blamed
+    nodes = [node for each in wrong for node in (each.manifest.written, *each.manifest.patches)]
+    paths = {node.source.path for node in nodes if node.source}
+    paths |= {layer for each in wrong for layer in each.build.layers}
+    blamed = {key for key, edit in edits.items() if edit.paths & paths}
+    return blamed or (set(edits) if wrong else set())
+
+
+def _parses(cache: FileCache, path: str) -> bool:
+    try:
+        cache.documents(path)
+    except InputError:
+        return False
+    return True
+
+
+def plan(report: Report, files: ManifestFiles) -> FilePlan:
+    """Plans the edits for a report. Each workload gets all of its edits, or a reason and none."""
     workloads = by_workload(report.containers)
     patches = {n: patch for n, rows in enumerate(workloads) if (patch := plan_patch(rows))}
-    planner = _Planner(Library(files), report)
-    made: dict[int, Change] = {}
-    left: dict[int, tuple[State, str, str]] = {}
+    planner = _Planner(FileCache(files), report)
+    planned: dict[int, _WorkloadEdit] = {}
+    skipped: dict[int, tuple[State, str, str]] = {}
     for number, patch in patches.items():
-        wishes: dict[Found, Wishes] = {}
+        desired: _ByObject = {}
         try:
-            wishes = planner.wishes(patch)
-            made[number] = planner.change(wishes)
-        except Misplaced as error:
-            left[number] = "left", *planner.advice(str(error), wishes)
-        except Left as error:
-            left[number] = "absent" if isinstance(error, Absent) else "left", str(error), ""
-    library = planner.library
-    while any(each.splices for each in made.values()) and (
-        blamed := faulty(library, planner.deployed, made)
+            desired = planner.desired_values(patch)
+            planned[number] = planner.edit(desired)
+        except NeedsPatch as error:
+            skipped[number] = "left", *planner.advice(str(error), desired)
+        except CannotEdit as error:
+            skipped[number] = "absent" if isinstance(error, NotInFolder) else "left", str(error), ""
+    cache = planner.cache
+    while any(each.splices for each in planned.values()) and (
+        blamed := _faulty_edits(cache, planner.deployed, planned)
     ):
         for number in blamed:
-            left[number] = "left", _UNPROVEN, ""
-            del made[number]
+            skipped[number] = "left", _CHECK_FAILED, ""
+            del planned[number]
     outcomes = []
     for number, rows in enumerate(workloads):
         changing = [row for row in rows if changed_resources(row)]
-        ours = tuple(filter(patchable, changing))
-        if number in made:
-            names = tuple(sorted(map(library.name, made[number].paths)))
-            outcomes.append(
-                Outcome(rows=ours, state="changed" if names else "already", files=names)
-            )
-        elif number in left:
-            state, reason, advice = left[number]
-            outcomes.append(Outcome(rows=ours, state=state, reason=reason, suggestion=advice))
+        editable = tuple(filter(patchable, changing))
+        if number in planned:
+            names = tuple(sorted(map(cache.name, planned[number].paths)))
+            state: State = "changed" if names else "already"
+            outcomes.append(Outcome(rows=editable, state=state, files=names))
+        elif number in skipped:
+            state, reason, advice = skipped[number]
+            outcomes.append(Outcome(rows=editable, state=state, reason=reason, suggestion=advice))
         if others := tuple(row for row in changing if not patchable(row)):
-            outcomes.append(Outcome(rows=others, state="elsewhere", reason=_no_manifest(others)))
-    edited = splices_by_path(made.values())
-    return FilePlan(tuple(_file(library, *each) for each in edited.items()), tuple(outcomes))
+            reason = " ".join(where_to_change(others)) or _NO_MANIFEST
+            outcomes.append(Outcome(rows=others, state="elsewhere", reason=reason))
+    edited = _splices_by_path(planned.values())
+    return FilePlan(tuple(_file(cache, *each) for each in edited.items()), tuple(outcomes))
 
 
-def _file(library: Library, path: str, splices: Sequence[Splice]) -> FileChange:
-    _, before, encoding = library.source(path)
+def _file(cache: FileCache, path: str, splices: Sequence[Splice]) -> FileChange:
+    _, before, encoding = cache.source(path)
     return FileChange(
         path=path,
-        name=library.name(path),
+        name=cache.name(path),
         encoding=encoding,
         before=before,
         after=spliced(before, splices),
@@ -85,106 +151,105 @@ def _file(library: Library, path: str, splices: Sequence[Splice]) -> FileChange:
     )
 
 
-def _no_manifest(rows: Sequence[Recommendation]) -> str:
-    return " ".join(where_to_change(rows)) or "The report names no object to change for it."
-
-
 class _Planner:
-    def __init__(self, library: Library, report: Report) -> None:
-        self.library, rows = library, report.containers
-        self._blind = report.cluster.source == "file"  # An amount that it lacks may be set.
+    def __init__(self, cache: FileCache, report: Report) -> None:
+        self.cache, rows = cache, report.containers
+        self._from_file = report.cluster.source == "file"  # It may omit requests.
         targets = {(row.namespace, row.target): None for row in rows if row.target}
         names = {target.name for _, target in targets} | {row.workload for row in rows}
         names |= {each.target.name for row in rows for each in row.conversions}
-        catalog = self._catalog = Catalog(library, names)
+        catalog = self._catalog = Catalog(cache, names)
         # The report shows what else is deployed: a base by itself, or one file in two namespaces.
-        self._namespaces: dict[Found, list[str]] = defaultdict(list)
+        self._namespaces: dict[BuiltObject, list[str]] = defaultdict(list)
         for namespace, target in targets:
             for found in catalog.find(namespace, target):
                 self._namespaces[found].append(namespace)
-        direct = catalog.tops | {found.build for found in self._namespaces}
+        direct = catalog.top_level | {found.build for found in self._namespaces}
         self.deployed = [build for build in catalog.builds if build in direct]
-        found_all = (Found(b, n) for b in self.deployed for n in range(len(b.manifests)))
-        self._users = Users(library, catalog, found_all)
+        found_all = (BuiltObject(b, n) for b in self.deployed for n in range(len(b.manifests)))
+        self._users = SharingIndex(cache, catalog, found_all)
 
-    def wishes(self, patch: Patch) -> dict[Found, Wishes]:
+    def desired_values(self, patch: Patch) -> _ByObject:
+        """Lists the values to change in a workload and in its autoscalers."""
         workload = self._catalog.one(patch.namespace, patch.target)
-        wishes: dict[Found, Wishes] = defaultdict(dict)
-        wishes[workload] = wishing.for_workload(
-            self.library, workload.manifest, patch, blind=self._blind
+        desired: _ByObject = defaultdict(dict)
+        desired[workload] = for_workload(
+            self.cache, workload.manifest, patch, from_file=self._from_file
         )
         for retarget in patch.first:
             scaler = self._catalog.one(patch.namespace, retarget.target, beside=workload)
             for conversion in retarget.conversions:
-                wishes[scaler] |= wishing.for_scaler(self.library, scaler.manifest, conversion)
-        if any(wishes.values()):
+                desired[scaler] |= for_scaler(self.cache, scaler.manifest, conversion)
+        if any(desired.values()):
             if len(namespaces := self._namespaces[workload]) > 1:
-                raise Left(
+                raise CannotEdit(
                     f"{self._catalog.names([workload])[0]} names no namespace, and fits a workload "
                     f"in each of {some_of(sorted(namespaces))}. Name one, or give each an overlay."
                 )
-            self._check_scalers(patch, workload, wishes)
-        return {found: each for found, each in wishes.items() if each}
+            self._check_scalers(patch, workload, desired)
+        return {found: each for found, each in desired.items() if each}
 
-    def _check_scalers(self, patch: Patch, workload: Found, wishes: dict[Found, Wishes]) -> None:
-        """An edited report, or a newer HPA, may lack the conversion that a request needs."""
+    def _check_scalers(self, patch: Patch, workload: BuiltObject, desired: _ByObject) -> None:
+        """Refuses to change a request under a Utilization target that is not converted too."""
         rows = [edit.row for edit in patch.edits if edit.new]
         names = [rows[0].workload, *(each.name for each in workload.manifest.names)]
         for found in self._catalog.scalers(workload, patch.namespace, names):
-            scaler, converted = found.manifest, wishes.get(found, {})
+            # An edited report, or an HPA that is newer than the report, may lack the conversion.
+            scaler, converted = found.manifest, desired.get(found, {})
             kind = scaler.tree.at("spec", "scaleTargetRef", "kind").text or "Deployment"
-            for metric in wishing.metrics(scaler) if kind == rows[0].kind else ():
+            for metric in metrics(scaler) if kind == rows[0].kind else ():
                 at = metric.at
-                if metric.goal != "Utilization" or any(
-                    at and r[: len(at)] == at for r in converted
-                ):
+                is_converted = any(at and path[: len(at)] == at for path in converted)
+                if metric.target_type != "Utilization" or is_converted:
                     continue
                 for resource in RESOURCES:
                     if resource == metric.resource and any(
                         changes(row, "requests", resource)
-                        and (self._blind or row.current.requests[resource])
+                        and (self._from_file or row.current.requests[resource])
                         for row in rows
                         if row.role != "init" and metric.container in (None, row.container)
                     ):
-                        raise Left(
+                        raise CannotEdit(
                             f"{scaler.kind.replace(HPA, 'HPA')} {scaler.name} at "
-                            f"{self.library.place(scaler.written)} scales on a share of the "
+                            f"{self.cache.location(scaler.written)} scales on a share of the "
                             f"{label(resource)} request, and the report has no conversion for it. "
                             "Give it an AverageValue target first, or leave that request as it is."
                         )
 
-    def change(self, wishes: dict[Found, Wishes]) -> Change:
+    def edit(self, desired: _ByObject) -> _WorkloadEdit:
+        """Edits the values where they are written or, failing that, adds a patch to the overlay."""
         splices: list[Splice] = []
-        for found, each in wishes.items():
-            edits = Edits()
+        for found, each in desired.items():
             try:
-                Placer(self.library, self._users, found, edits).place(each)
-                splices += edits.splices()
-            except Misplaced:
-                if not (overlay := self._chosen_overlay(found.build)):
+                splices += ManifestEditor(self.cache, self._users, found).set_values(each).splices()
+            except NeedsPatch:
+                if not (overlay := self._patchable_overlay(found.build)):
                     raise
-                splices += new_patch(overlay, as_entry(found.manifest, each))
-        return Change(wishes, splices)
+                splices += new_patch(overlay, patch_entry(found.manifest, each))
+        return _WorkloadEdit(desired, splices)
 
-    def _chosen_overlay(self, build: Build) -> Node | None:
-        """Only the overlay that is the folder itself gets new patches, and only in block style."""
-        if build.path != self._catalog.own or build not in self._catalog.tops:
+    def _patchable_overlay(self, build: Build) -> YamlNode | None:
+        """Returns the folder's own overlay, if it is in block style and may get a new patch."""
+        if build.path != self._catalog.folder_kustomization or build not in self._catalog.top_level:
             return None
-        own = settings(self.library, build.path)
-        in_flow = own.style or (own.at("patches").style and own.at("patches").items)
-        writable = own.source and self.library.holds(own.source.path)
-        return own if len(build.layers) > 1 and writable and not in_flow else None
+        config = self.cache.kustomization(build.path)
+        in_flow = config.style or (config.at("patches").style and config.at("patches").items)
+        writable = config.source and self.cache.is_in_folder(config.source.path)
+        return config if len(build.layers) > 1 and writable and not in_flow else None
 
-    def advice(self, cause: str, wishes: dict[Found, Wishes]) -> tuple[str, str]:
-        build = next(iter(wishes)).build
+    def advice(self, cause: str, desired: _ByObject) -> tuple[str, str]:
+        """Returns what to tell the user who must add a patch by hand, and that patch if any."""
+        build = next(iter(desired)).build
         if not build.kustomized:
             return f"{cause} Give it a value of its own there, or change it by hand.", ""
-        if build not in self._catalog.tops:
+        if build not in self._catalog.top_level:
             return f"{cause} Give this cluster an overlay of its own, or change it by hand.", ""
-        other = len(build.layers) > 1 and build.path != self._catalog.own
-        lines = [line for found, each in wishes.items() for line in as_entry(found.manifest, each)]
+        other = len(build.layers) > 1 and build.path != self._catalog.folder_kustomization
+        lines = [
+            line for found, each in desired.items() for line in patch_entry(found.manifest, each)
+        ]
         return (
-            f"{cause} Add this as the last of the patches in {self.library.name(build.path)}"
+            f"{cause} Add this as the last of the patches in {self.cache.name(build.path)}"
             + (", or give --files that overlay's folder to have it added." if other else "."),
             "".join(f"{line}\n" for line in lines),
         )

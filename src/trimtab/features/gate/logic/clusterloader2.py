@@ -1,4 +1,4 @@
-"""Names and numbers as clusterloader2 prints them, for the tools that match its output."""
+"""Formats names and numbers as clusterloader2 does, for the tools that parse its output."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from trimtab.features.gate.model import Measured
 
 
 def unique_names(containers: Sequence[Measured]) -> list[str]:
-    """POD/CONTAINER, or POD.NAMESPACE/CONTAINER where that would be ambiguous."""
+    """Names each container POD/CONTAINER, or POD.NAMESPACE/CONTAINER where that is ambiguous."""
     uses = Counter(each.name for each in containers)
     return [
         f"{each.pod}.{each.namespace}/{each.container}"
@@ -19,12 +19,12 @@ def unique_names(containers: Sequence[Measured]) -> list[str]:
 
 
 def in_text(number: float) -> str:
-    """As Go's %v."""
+    """Formats a number as Go's %v does."""
     return _shortest(number, range(-4, 6), "+03d")
 
 
 def in_json(number: float) -> str:
-    """As Go's encoding/json."""
+    """Formats a number as Go's encoding/json does."""
     return _shortest(number, range(-6, 21), "+d")
 
 

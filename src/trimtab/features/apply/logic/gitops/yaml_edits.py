@@ -1,0 +1,328 @@
+"""Edits YAML by splicing its text in the file's own style, so that nothing else in it changes."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from trimtab.base.resources import RESOURCES
+from trimtab.features.apply.logic.gitops.parsing import MappingEntry, YamlNode
+
+Data: TypeAlias = "str | dict[str, Data] | list[Data] | None"
+
+_WORD = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z/][\w./-]*", re.ASCII)
+_QUANTITY = re.compile(r"[0-9]+([mkMGT]|[KMGT]i)")
+_AMOUNTS = (*RESOURCES, "averageValue", "value")
+_LINE_END = re.compile(r"\r\n?|\n")
+
+
+class _PlainScalar(str):
+    """Marks text copied from an unquoted scalar, so that a number is written as a number again."""
+
+
+class YamlStyle(NamedTuple):
+    """Formats new values with a document's indentation and quotes."""
+
+    step: int = 2  # from a key to the keys below it
+    dash: int = 0  # from a key to the dashes below it
+    quote: str = ""  # around quantities
+    json: bool = False
+
+    def scalar(self, text: str | None, key: str = "") -> str:
+        if text is None:
+            return "null"
+        if isinstance(text, _PlainScalar) and (not self.json or text.isdigit()):
+            return text
+        amount = key in _AMOUNTS and (text.isdigit() or _QUANTITY.fullmatch(text))
+        if amount and self.quote and not self.json:
+            return f"{self.quote}{text}{self.quote}"
+        plain = not self.json and (_WORD.fullmatch(text) or _QUANTITY.fullmatch(text))
+        return text if plain else json.dumps(text)
+
+    def block(self, data: Data) -> list[str]:
+        """Formats a mapping or a list as lines in block style."""
+        lines = []
+        for item in data if isinstance(data, list) else ():
+            first, *rest = self.block(item) if _nests(item) else [self.flow(item)]
+            lines += [f"- {first}", *indented(rest, 2)]
+        for key, value in data.items() if isinstance(data, dict) else ():
+            if _nests(value):
+                inset = self.dash if isinstance(value, list) else self.step
+                lines += [f"{self.scalar(key)}:", *indented(self.block(value), inset)]
+            else:
+                lines.append(f"{self.scalar(key)}: {self.flow(value, key)}")
+        return lines
+
+    def flow(self, data: Data, key: str = "", margin: str = "") -> str:
+        """Formats data in flow style: on one line, or with `margin` (a line break and indent)."""
+        if not isinstance(data, dict | list):
+            return self.scalar(data, key)
+        opening, closing = "{}" if isinstance(data, dict) else "[]"
+        inner = margin + ("\t" if "\t" in margin else " ") * self.step if margin and data else ""
+        return f"{opening}{inner}{self.join_items(data, inner)}{inner and margin}{closing}"
+
+    def join_items(self, data: "dict[str, Data] | list[Data]", margin: str) -> str:
+        if isinstance(data, dict):
+            each = [f"{self.scalar(k)}: {self.flow(v, k, margin)}" for k, v in data.items()]
+        else:
+            each = [self.flow(item, "", margin) for item in data]
+        return f",{margin or ' '}".join(each)
+
+
+def _nests(data: Data) -> bool:
+    return bool(data) and not isinstance(data, str)
+
+
+def indented(lines: list[str], spaces: int) -> list[str]:
+    return [" " * spaces + line for line in lines]
+
+
+def as_data(node: YamlNode) -> Data:
+    if isinstance(node.value, dict):
+        return {key: as_data(value) for key, value in node.value.items()}
+    if isinstance(node.value, list):
+        return [as_data(item) for item in node.value]
+    return _PlainScalar(node.value) if node.source and node.value and not node.style else node.value
+
+
+def _column(node: YamlNode, offset: int | None = None) -> int:
+    assert node.source
+    offset = node.start if offset is None else offset
+    text = node.source.text
+    start = text.rfind("\n", 0, offset) + 1
+    return offset - max(start, text.rfind("\r", start, offset) + 1, text[0] == "\ufeff")
+
+
+def _dash_column(sequence: YamlNode) -> int:
+    """Returns the column of a list's dashes. The list's own start may be an anchor above them."""
+    assert sequence.source
+    dash = re.compile(r"(?:[&!]\S*|#.*|\s)*").match(sequence.source.text, sequence.start)
+    return _column(sequence, dash.end() if dash else None)
+
+
+def _style_around(node: YamlNode) -> YamlStyle:
+    """Infers the indentation and quotes for a new value from the nearest nodes that show them."""
+    step = dash = quote = None
+    around: YamlNode | None = node
+    while around:
+        for each in around.walk() if quote is None else ():
+            if each.text and each.key and each.key.value in RESOURCES and not each.text.isdigit():
+                quote = each.style if each.style in "'\"" else ""
+                break
+        if around.key and around.entries and step is None:
+            first = around.entries[0].key
+            if first.start - _column(first) > around.key.start:  # It is on a later line.
+                step = _column(first) - _column(around.key)
+        if around.key and around.items and not around.style and dash is None:
+            dash = _dash_column(around) - _column(around.key)
+        around = around.parent
+    keys = [*(entry.key for entry in node.entries), node.key]
+    keys += [entry.key for item in node.items for entry in item.entries]
+    within_flow = "{" in (node.style, node.parent and node.parent.style)
+    as_json = within_flow and next((key.style == '"' for key in keys if key), False)
+    return YamlStyle(step if step and step > 0 else 2, dash or 0, quote or "", as_json)
+
+
+class Splice(NamedTuple):
+    """Replaces a span of a file's text. Splices sort by position, then deepest insertion first."""
+
+    path: str
+    start: int
+    end: int
+    shallowness: int  # the negated indentation
+    text: str
+
+
+@dataclass
+class YamlEdits:
+    """Collects edits to YAML nodes, and turns them into splices."""
+
+    values: dict[YamlNode, str | None] = field(default_factory=dict)  # of scalars
+    added: dict[YamlNode, dict[str, Data]] = field(default_factory=dict)  # to mappings
+    removed: dict[YamlNode, list[str]] = field(default_factory=dict)
+    appended: dict[YamlNode, list[Data]] = field(default_factory=dict)  # to lists
+
+    def splices(self) -> Iterator[Splice]:
+        for scalar, value in self.values.items():
+            yield _set(scalar, value)
+        for sequence, items in self.appended.items():
+            yield _append(sequence, items)
+        for mapping in dict.fromkeys([*self.added, *self.removed]):
+            yield from _change(mapping, self.added.get(mapping, {}), self.removed.get(mapping, []))
+
+
+def new_patch(kustomization: YamlNode, lines: list[str]) -> list[Splice]:
+    """Appends an entry to `patches`. Several entries share the one splice that adds that key."""
+    patches, entry = kustomization.at("patches"), kustomization.entry("patches")
+    if patches.items:
+        return [_lines_after(patches, patches.end, lines, _dash_column(patches))]
+    key, _, end = entry or _last_entry(kustomization)
+    if entry:
+        opening = _splice(key, _after_colon(key), end, "")
+    else:
+        opening = _lines_after(key, end, ["patches:"], _column(key))
+    inset = _column(key) + _style_around(kustomization.at("resources")).dash
+    return [opening, _lines_after(key, end, lines, inset)._replace(shallowness=1)]
+
+
+def spliced(text: str, splices: Iterable[Splice]) -> str:
+    pieces, at = [], 0
+    for each in sorted(set(splices)):
+        pieces += [text[at : each.start], each.text]
+        at = each.end
+    return "".join([*pieces, text[at:]])
+
+
+def is_rewritable(scalar: YamlNode) -> bool:
+    """Says whether a scalar is written literally on one line, so that it can be replaced."""
+    written = f"{scalar.style}{scalar.text}{scalar.style}"
+    return not scalar.read_only and _text(scalar).endswith(written, scalar.start, scalar.end)
+
+
+def _text(node: YamlNode) -> str:
+    assert node.source
+    return node.source.text
+
+
+def _splice(node: YamlNode, start: int, end: int, text: str, depth: int = 0) -> Splice:
+    assert node.source
+    return Splice(node.source.path, start, end, -depth, text)
+
+
+def _end_of_line(node: YamlNode, offset: int) -> int:
+    match = _LINE_END.search(_text(node), offset)
+    return match.start() if match else len(_text(node))
+
+
+def _after_colon(key: YamlNode) -> int:
+    return _text(key).find(":", key.end) + 1 or key.end
+
+
+def _line_end(node: YamlNode, offset: int) -> str:
+    match = _LINE_END.search(_text(node), offset) or _LINE_END.search(_text(node))
+    return match[0] if match else "\n"
+
+
+def _set(scalar: YamlNode, value: str | None) -> Splice:
+    """Replaces a scalar's value, and keeps its quotes and any anchor or tag in front of it."""
+    quote = scalar.style
+    start = scalar.end - len(scalar.text) - 2 * len(quote)
+    if not quote and _style_around(scalar).json:
+        quote = '"'
+    return _splice(scalar, start, scalar.end, "null" if value is None else quote + value + quote)
+
+
+def _lines_after(node: YamlNode, offset: int, lines: list[str], indent: int) -> Splice:
+    while _text(node)[offset - 1].isspace():  # A block scalar ends at the start of a later line.
+        offset -= 1
+    at = _end_of_line(node, offset)
+    text = "".join(_line_end(node, at) + line for line in indented(lines, indent))
+    return _splice(node, at, at, text, indent)
+
+
+def _change(mapping: YamlNode, added: dict[str, Data], removed: list[str]) -> Iterator[Splice]:
+    added, removals = dict(added), [each for each in mapping.entries if each.key.value in removed]
+    new = [key for key, value in added.items() if isinstance(value, str) and not mapping.entry(key)]
+    if new and removals and is_rewritable(removals[0].key) and removals[0].value.parent is mapping:
+        entry = removals.pop(0)  # One key takes the other's place.
+        yield _set(entry.key, new[0])
+        yield _set(entry.value, str(added.pop(new[0])))
+    for entry in mapping.entries:
+        if entry.key.text in added:
+            yield from _fill(entry.value, added.pop(entry.key.text))
+    if removals:
+        yield from (_remove_from_flow if mapping.style else _remove_from_block)(mapping, removals)
+    if added:
+        yield from _add(mapping, added)
+
+
+def _add(mapping: YamlNode, added: dict[str, Data]) -> Iterator[Splice]:
+    if not mapping.entries:
+        yield from _fill(mapping, added)
+    elif mapping.style:
+        last = mapping.entries[-1]
+        yield _join_flow(mapping, last.key.start, last.end, added)
+    else:
+        last, lines = _last_entry(mapping), _style_around(mapping).block(added)
+        yield _lines_after(mapping, last.end, lines, _column(last.key))
+
+
+def _last_entry(mapping: YamlNode) -> MappingEntry:
+    """Picks the entry to add lines after. They could change a block scalar, so that is avoided."""
+    safe = [each for each in mapping.entries if not _ends_in_block(each.value)]
+    return (safe or mapping.entries)[-1]
+
+
+def _ends_in_block(node: YamlNode) -> bool:
+    while children := node.items or [entry.value for entry in node.entries]:
+        node = children[-1]
+    return node.style in ("|", ">")
+
+
+def _fill(empty: YamlNode, data: Data) -> Iterator[Splice]:
+    """Writes data in place of `{}`, `null` or an omitted value."""
+    style, key, parent = _style_around(empty), empty.key, empty.parent
+    if not (key and parent):
+        yield _splice(empty, empty.start, empty.end, style.flow(data))
+        return
+    after_colon = _after_colon(key)
+    if isinstance(data, dict | list) and not parent.style and not style.json:
+        inset = style.dash if isinstance(data, list) else style.step
+        yield _splice(empty, after_colon, empty.end, "")
+        yield _lines_after(empty, empty.end, style.block(data), _column(key) + inset)
+    else:
+        text = style.flow(data, key.text, _margin(key, key.start) if parent.style else "")
+        yield _splice(empty, after_colon, empty.end, f" {text}")
+
+
+def _margin(node: YamlNode, offset: int) -> str:
+    """Returns the line break and indentation of the item at `offset`, if it begins its line."""
+    before = _text(node)[offset - _column(node, offset) : offset]
+    return "" if before.strip() else _line_end(node, offset) + before
+
+
+def _join_flow(node: YamlNode, start: int, end: int, data: dict[str, Data] | list[Data]) -> Splice:
+    margin = _margin(node, start)
+    text = f",{margin or ' '}{_style_around(node).join_items(data, margin)}"
+    return _splice(node, end, end, text, _column(node, start))
+
+
+def _append(sequence: YamlNode, items: list[Data]) -> Splice:
+    if not sequence.style:
+        lines = _style_around(sequence).block(items)
+        return _lines_after(sequence, sequence.end, lines, _dash_column(sequence))
+    if sequence.items:
+        return _join_flow(sequence, sequence.items[-1].start, sequence.items[-1].end, items)
+    return _splice(sequence, sequence.start, sequence.end, _style_around(sequence).flow(items))
+
+
+def _remove_from_block(mapping: YamlNode, removals: list[MappingEntry]) -> Iterator[Splice]:
+    text = _text(mapping)
+    for key, _, end in removals:
+        rest = text[end : _end_of_line(mapping, end)]
+        if rest.strip():  # The comment stays.
+            yield _splice(mapping, key.start, end + len(rest) - len(rest.lstrip()), "")
+        else:
+            line = key.start - _column(key)
+            start = line - (2 if text.endswith("\r\n", 0, line) else 1)
+            yield _splice(mapping, start, end + len(rest), "")
+    if len(removals) == len(mapping.entries) and mapping.key:
+        at = _after_colon(mapping.key)
+        yield _splice(mapping, at, at, " {}")
+
+
+def _remove_from_flow(mapping: YamlNode, removals: list[MappingEntry]) -> Iterator[Splice]:
+    """Removes entries with the comma after them or, at the end, with the comma before them."""
+    entries = mapping.entries
+    last = max((n for n, each in enumerate(entries) if each not in removals), default=-1)
+    spans = [
+        (each.key.start, entries[n + 1].key.start)
+        for n, each in enumerate(entries)
+        if each in removals and n < last
+    ]
+    if last < len(entries) - 1:
+        spans.append((entries[last].end if last >= 0 else entries[0].key.start, entries[-1].end))
+    for start, end in spans:
+        comments = re.findall(r"\s#[^\n]*\n[ ]*", _text(mapping)[start:end])
+        yield _splice(mapping, start, end, "".join(comments))
