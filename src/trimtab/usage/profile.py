@@ -1,4 +1,4 @@
-"""The Profile: a small summary of one workload container's usage that can be cut and joined.
+"""Defines the Profile: a summary of one workload container's usage that can be cut and joined.
 
 Cuts fall on whole hours, and joined Profiles must not share an hour. Within those rules a Profile
 is the same however its history was split for reading, which is what makes the cache exact.
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from trimtab.base.series import Array, Floats
 from trimtab.base.times import HOUR, MINUTE, Span
 
-SLOT = 5 * MINUTE
+SLOT = 5 * MINUTE  # the step in which CPU totals and memory peaks are kept
 SLOTS_PER_HOUR = HOUR // SLOT
 
 # A bucket is the top of a float32: its exponent and six bits of mantissa. So its middle is within
@@ -29,6 +29,7 @@ BUCKET_CORES: Floats = (_EDGES[:-1].astype(np.float64) + _EDGES[1:]) / 2 - float
 
 
 def bucket_of(cores: Floats) -> NDArray[np.int32]:
+    """Returns the histogram bucket of each CPU rate."""
     shifted = cores.astype(np.float32)
     shifted += BUCKET_OFFSET
     buckets = shifted.view(np.int32)
@@ -54,7 +55,7 @@ class Histograms(NamedTuple):
         return Histograms._make((*hourly, self.buckets[entries], self.counts[entries]))
 
     def totals(self, hour_weights: Floats | None = None) -> Floats:
-        """The weight in each bucket, over all hours."""
+        """Sums each bucket over all hours. `hour_weights` scales each hour's counts first."""
         weights = self.counts
         if hour_weights is not None:
             weights = np.repeat(hour_weights, self.sizes) * weights
@@ -62,11 +63,11 @@ class Histograms(NamedTuple):
 
 
 class Load(NamedTuple):
-    """CPU of all pods together, for each five minutes that has any."""
+    """The CPU use of all of a workload's pods together, for each five-minute slot that has any."""
 
     slots: Array  # since 1970, ascending
-    cores: Array
-    pods: Array
+    cores: Array  # the sum of the pods' means
+    pods: Array  # how many pods had samples
     observed: Array  # milliseconds that a pod's samples cover, on average
     top: Array  # the highest mean of any one pod, without start-up; NaN where that leaves none
 
@@ -75,7 +76,7 @@ MIN_THROTTLED = 36  # periods in an hour: at the usual 100 ms, a thousandth of i
 
 
 class Throttling(NamedTuple):
-    """The scheduler's periods of each hour's most throttled pod, start-up included.
+    """The CFS periods of each hour's most throttled pod, start-up included.
 
     An hour is left out if nothing is known, or no pod had MIN_THROTTLED throttled periods.
     """
@@ -84,32 +85,29 @@ class Throttling(NamedTuple):
     periods: Array  # in which the container ran
     throttled: Array  # in which it reached its limit
 
-    def cut(self, span: Span) -> "Throttling":
-        first, stop = np.searchsorted(self.hours, (span.start // HOUR, span.end // HOUR))
-        return Throttling._make(column[first:stop] for column in self)
-
 
 class Peaks(NamedTuple):
-    """The exact memory peak of any pod, for each five minutes that has one."""
+    """The highest working set of any pod, for each five-minute slot that has a sample."""
 
     slots: Array
     values: Array
 
 
-_Slotted = TypeVar("_Slotted", Load, Peaks)
+_Slotted = TypeVar("_Slotted", Load, Peaks, Throttling)
 _Columns = TypeVar("_Columns", Load, Peaks, Histograms, Throttling)
 
 _NONE = np.zeros(0, np.uint8)
 _NO_TIMES = np.zeros(0, np.int32)
 _NO_AMOUNTS = np.zeros(0, np.float32)
 NO_HISTOGRAMS = Histograms(_NO_TIMES, _NO_AMOUNTS, _NONE, _NONE, _NONE)
-NO_LOAD = Load(_NO_TIMES, _NO_AMOUNTS, _NONE, _NO_AMOUNTS, _NO_AMOUNTS)
+NO_SLOT_TOTALS = Load(_NO_TIMES, _NO_AMOUNTS, _NONE, _NO_AMOUNTS, _NO_AMOUNTS)
 NO_THROTTLING = Throttling(_NO_TIMES, _NO_TIMES, _NO_TIMES)
 NO_PEAKS = Peaks(_NO_TIMES, _NO_AMOUNTS)
 
 
-def cut_slots(columns: _Slotted, span: Span) -> _Slotted:
-    first, stop = np.searchsorted(columns.slots, (span.start // SLOT, span.end // SLOT))
+def cut_slots(columns: _Slotted, span: Span, step: int = SLOT) -> _Slotted:
+    """Returns the rows in `span`. The first column has their times, counted in `step`s."""
+    first, stop = np.searchsorted(columns[0], (span.start // step, span.end // step))
     return type(columns)(*[column[first:stop] for column in columns])
 
 
@@ -121,22 +119,24 @@ def _joined(parts: Sequence[_Columns]) -> _Columns:
 
 
 class MemoryDetail(NamedTuple):
-    """What a container's working set hides. It is read only where it can change the advice."""
+    """The facts about a container's memory that its working set does not show."""
 
     # The highest use in the window without page cache. It equals the working set's peak if there
     # is little cache, and is None if that is not known.
     peak_without_cache: float | None = None
-    # What its pod holds beyond its containers, as files that an init container left in a
+    # What its pod holds beyond its containers, such as files that an init container left in a
     # memory-backed volume. None if the pod's own cgroup was not seen.
     held_by_pod: float | None = None
 
 
 class Profile(NamedTuple):
+    """The usage of one container over all of a workload's pods, past and present."""
+
     pooled: Histograms = NO_HISTOGRAMS  # every pod's rates
-    busiest: Histograms = NO_HISTOGRAMS  # each hour's hardest-working pod, without start-up
-    load: Load = NO_LOAD
-    memory: Mapping[str, Peaks] = {}  # by revision
-    duplicated: Array = _NO_TIMES  # hours in which a second scrape was left out
+    busiest: Histograms = NO_HISTOGRAMS  # the rates of each hour's busiest pod, without start-up
+    load: Load = NO_SLOT_TOTALS
+    memory: Mapping[str, Peaks] = {}  # by revision, which is the pod's ReplicaSet
+    duplicated: Array = _NO_TIMES  # hours in which a duplicate scrape was left out
     # The rates of intervals that begin within STARTUP of a container's start. Unlike `pooled`, it
     # also has the interval from the start itself to the first sample.
     startup: Histograms = NO_HISTOGRAMS
@@ -144,7 +144,7 @@ class Profile(NamedTuple):
 
     @staticmethod
     def join(parts: "Sequence[Profile]") -> "Profile":
-        """`parts` come oldest first."""
+        """Joins Profiles that share no hour, given oldest first."""
         if len(parts) == 1:
             return parts[0]
         revisions = dict.fromkeys(revision for part in parts for revision in part.memory)
@@ -171,11 +171,11 @@ class Profile(NamedTuple):
             {revision: peaks for revision, peaks in memory.items() if len(peaks.slots)},
             hours[(hours >= span.start // HOUR) & (hours < span.end // HOUR)],
             self.startup.cut(span),
-            self.throttling.cut(span),
+            cut_slots(self.throttling, span, HOUR),
         )
 
     def memory_peaks(self) -> Peaks:
-        """Over all revisions."""
+        """Returns the highest memory peak of any revision in each slot."""
         if len(self.memory) <= 1:
             return next(iter(self.memory.values()), NO_PEAKS)
         parts = self.memory.values()

@@ -12,9 +12,8 @@ import pytest
 from tests.support.profiles import WINDOW, assert_same, messy_series, profile_of, usage_of
 from trimtab.k8s.ownership import Attribution, Link
 from trimtab.k8s.workloads import Kill, Owner
-from trimtab.usage.cache import codec
 from trimtab.usage.cache import database as cache_module
-from trimtab.usage.cache.database import Cache, Cached
+from trimtab.usage.cache.database import Cache, Cached, decode_profile, encode_profile
 from trimtab.usage.profile import Profile
 from trimtab.usage.profiling.history import Group, History, reduce_groups
 
@@ -32,7 +31,7 @@ def cached():
     return Cached(WINDOW, History.join([state, reduce_groups(groups, WINDOW).history]))
 
 
-def assert_intact(found, wanted):
+def assert_intact(found: Cached, wanted: Cached):
     ours, theirs = found.history, wanted.history
     assert (found.span, ours.pods) == (wanted.span, theirs.pods)
     assert (ours.links, ours.kills) == (theirs.links, theirs.kills)
@@ -42,7 +41,7 @@ def assert_intact(found, wanted):
 
 
 def saved(folder, cached):
-    Cache(folder, "store").save("shop", cached)
+    Cache(folder, "backend").save("shop", cached)
     [path] = folder.iterdir()
     return path
 
@@ -50,29 +49,29 @@ def saved(folder, cached):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_codec_round_trips(seed):
     profile = profile_of(messy_series(seed, pods=("web-a0", "web-b0")[: seed % 2 + 1]))
-    assert_same(codec.decode_profile(codec.encode_profile(profile)), profile)
+    assert_same(decode_profile(encode_profile(profile)), profile)
 
 
 def test_the_codec_round_trips_an_empty_profile():
-    assert_same(codec.decode_profile(codec.encode_profile(Profile())), Profile())
+    assert_same(decode_profile(encode_profile(Profile())), Profile())
 
 
-def test_history_comes_back_only_for_its_own_store_and_namespace(tmp_path, cached):
+def test_history_comes_back_only_for_its_own_backend_and_namespace(tmp_path, cached):
     saved(tmp_path, cached)
-    assert_intact(Cache(tmp_path, "store").load("shop"), cached)
-    assert Cache(tmp_path, "store").load("mail") is None
+    assert_intact(Cache(tmp_path, "backend").load("shop"), cached)
+    assert Cache(tmp_path, "backend").load("mail") is None
     assert Cache(tmp_path, "other").load("shop") is None
 
 
-def test_sizing_is_given_every_sighting_of_a_pod(tmp_path, cached):
+def test_sizing_is_given_the_presence_of_every_pod(tmp_path, cached):
     saved(tmp_path, cached)
     assert cached.history.pods
-    assert Cache(tmp_path, "store").load("shop", to_size=True).history.pods == cached.history.pods
+    assert Cache(tmp_path, "backend").load("shop", to_size=True).history.pods == cached.history.pods
 
 
 def test_a_file_under_the_name_of_another_is_refused(tmp_path, cached):
     shop = saved(tmp_path, cached)
-    cache = Cache(tmp_path, "store")
+    cache = Cache(tmp_path, "backend")
     cache.save("mail", cached)
     [mail] = set(tmp_path.iterdir()) - {shop}
     shop.replace(mail)
@@ -86,7 +85,7 @@ def test_damage_never_changes_what_is_loaded(tmp_path, cached):
     damaged = [good[:at] + bytes([good[at] ^ 1 << at % 8]) + good[at + 1 :] for at in flipped]
     for data in (*damaged, *(good[:size] for size in range(0, len(good), 4096))):
         path.write_bytes(data)
-        cache = Cache(tmp_path, "store")
+        cache = Cache(tmp_path, "backend")
         if found := cache.load("shop"):
             assert_intact(found, cached)
         else:
@@ -99,7 +98,7 @@ def test_two_versions_keep_their_own_files(tmp_path, cached, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(cache_module, "FORMAT_VERSION", cache_module.FORMAT_VERSION + 1)
         newer = saved(tmp_path, cached)
-    before, cache = newer.read_bytes(), Cache(tmp_path, "store")
+    before, cache = newer.read_bytes(), Cache(tmp_path, "backend")
     assert cache.load("shop") is None
     cache.save("shop", cached)
     assert (newer.read_bytes(), cache.problem) == (before, "")
@@ -108,7 +107,7 @@ def test_two_versions_keep_their_own_files(tmp_path, cached, monkeypatch):
 def test_a_file_of_a_newer_version_is_not_read(tmp_path, cached):
     with closing(sqlite3.connect(saved(tmp_path, cached))) as database:
         database.execute(f"PRAGMA user_version = {cache_module.FORMAT_VERSION + 1}")
-    assert Cache(tmp_path, "store").load("shop") is None
+    assert Cache(tmp_path, "backend").load("shop") is None
 
 
 @contextmanager
@@ -126,7 +125,7 @@ def test_a_read_only_cache_is_read_and_says_that_it_cannot_be_written(cached):
         folder = Path(name)
         saved(folder, cached).chmod(0o444)
         folder.chmod(0o555)
-        cache = Cache(folder, "store")
+        cache = Cache(folder, "backend")
         with bound_by_permissions():
             cache.save("shop", Cached(WINDOW, History()))
             cache.tidy()
@@ -141,5 +140,5 @@ def test_only_our_own_old_files_are_tidied_away(tmp_path):
         (tmp_path / name).touch()
     for name in names[:3]:
         os.utime(tmp_path / name, (0, 0))
-    Cache(tmp_path, "store").tidy()
+    Cache(tmp_path, "backend").tidy()
     assert {path.name for path in tmp_path.iterdir()} == set(names[2:])

@@ -1,4 +1,4 @@
-"""Series that gave other tools wrong numbers, each in a namespace of real servers."""
+"""Series that gave other tools wrong numbers give right ones. Each has its own namespace."""
 
 import contextlib
 
@@ -142,7 +142,7 @@ def _(namespace):
 
 
 @pytest.fixture(scope="module")
-def stores(_servers, api_server):
+def backends(_servers, api_server):
     series = []
     for name, (workloads, build) in CASES.items():
         namespace = f"history-{name}"
@@ -166,9 +166,9 @@ def stores(_servers, api_server):
 
 
 @pytest.fixture(params=["remote-read", "query", "victoria"])
-def run(request, stores, api_server, scan):
+def run(request, backends, api_server, scan):
     def run(*names, **more):
-        given = {"history": "6h", "at": END // SECOND, "cache": False} | stores[request.param]
+        given = {"history": "6h", "at": END // SECOND, "cache": False} | backends[request.param]
         namespaces = [f"history-{name}" for name in names]
         report = scan(kubeconfig=api_server.kubeconfig, namespace=namespaces, **given | more)
         assert report["complete"]
@@ -208,7 +208,7 @@ def test_a_restart_is_never_subtracted_across(run, scan, name):
     assert scan.profile(f"history-{name}", "StatefulSet", "web", "app").busiest.counts.sum() == 353
 
 
-def test_kills_count_for_each_pod_of_a_name_but_not_for_each_exporter(run):
+def test_oom_kills_count_for_each_pod_of_a_name_but_not_for_each_exporter(run):
     rows = run("name-reused", "state-replicas")["containers"]
     kills = {row["namespace"]: row["usage"]["oom_kills"] for row in rows}
     assert kills == {"history-name-reused": 2, "history-state-replicas": 1}
@@ -230,7 +230,7 @@ def test_a_gap_is_unknown_and_not_idle(run):
     assert row["coverage"] == pytest.approx(0.5, abs=0.01)
 
 
-def test_an_old_kill_that_shows_again_after_a_gap_is_not_new(run):
+def test_an_old_oom_kill_that_shows_again_after_a_gap_is_not_new(run):
     [row] = run("gap", history="4h")["containers"]
     assert row["usage"]["oom_kills"] == 0
 
@@ -263,7 +263,7 @@ def test_periods_are_read_only_for_pods_that_are_throttled(run, scan, monkeypatc
 
 
 def test_the_cache_agrees_wherever_it_ends(run, scan):
-    """The last windows start within the gap, and after a kill that shows again when it is over."""
+    """The last windows start within the gap, and after an OOM kill that shows again later."""
     names = ("messy", "gap", "throttled", "new-start", "by-replica")
     for hours in (Span(0, 3), Span(0.5, 4.2), Span(0.5, 6), Span(2, 6)):
         at = (START + hours.end * HOUR) // SECOND

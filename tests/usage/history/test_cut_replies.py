@@ -14,7 +14,7 @@ from tests.support import faults, history
 from tests.support.faults import Reply, frames_of
 from tests.support.history import END, MI, container, owners, restarts, scrapes
 from trimtab.base.times import HOUR, SECOND
-from trimtab.usage.sources.prometheus import replies, throttle
+from trimtab.usage.sources.prometheus import replies, retries
 
 pytestmark = pytest.mark.lab
 
@@ -31,7 +31,7 @@ http {{
 
 
 @pytest.fixture(scope="module")
-def store(_servers, api_server):
+def backend(_servers, api_server):
     """Its frames are so small that each series spans several, and it adds an external label."""
     api_server.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
     api_server.create(history.manifest(NAMESPACE, "StatefulSet/db"))
@@ -49,7 +49,7 @@ def store(_servers, api_server):
 
 @pytest.fixture
 def run(api_server, monkeypatch):
-    monkeypatch.setattr(throttle, "BACKOFF_SECONDS", [0.001] * 5)
+    monkeypatch.setattr(retries, "BACKOFF_SECONDS", [0.001] * 5)
     given = {"kubeconfig": api_server.kubeconfig, "namespace": NAMESPACE, "cache": False}
     given |= {"history": "4h", "at": END // SECOND, "read_method": "remote-read"}
     return lambda url, **more: trimtab.recommend(prometheus=url, **given | more)
@@ -68,7 +68,7 @@ def cutting(is_cut, frames, **how):
     return answer
 
 
-def test_a_cut_between_any_two_frames_of_any_read_is_retried(store, run):
+def test_a_cut_between_any_two_frames_of_any_read_is_retried(backend, run):
     sizes = []
 
     def measured(request):
@@ -76,7 +76,7 @@ def test_a_cut_between_any_two_frames_of_any_read_is_retried(store, run):
         sizes.extend([len(frames_of(reply.body))] if request.route == "read" else [])
         return reply
 
-    with faults.relay(store, measured) as relay:
+    with faults.relay(backend, measured) as relay:
         [wanted] = run(relay.url).containers
         assert wanted.usage.oom_kills == 1 and len(sizes) >= 3 and max(sizes) >= 6
         for number, size in enumerate(sizes):
@@ -87,14 +87,14 @@ def test_a_cut_between_any_two_frames_of_any_read_is_retried(store, run):
 
 
 @pytest.mark.parametrize("frames", [0, 2])
-def test_replies_that_are_always_cut_are_neither_used_nor_cached(store, run, tmp_path, frames):
-    with faults.relay(store, cutting(lambda _: True, frames)) as relay:
+def test_replies_that_are_always_cut_are_neither_used_nor_cached(backend, run, tmp_path, frames):
+    with faults.relay(backend, cutting(lambda _: True, frames)) as relay:
         report = run(relay.url, cache=True, cache_dir=tmp_path)
         assert not report.complete
         assert [row.usage.memory_max for row in report.containers] == [None]
         assert not list(tmp_path.iterdir())
         by_queries = run(relay.url, read_method="auto")
-    assert by_queries.containers == run(store).containers
+    assert by_queries.containers == run(backend).containers
     assert "ended early" in by_queries.cluster.metrics
 
 
@@ -114,7 +114,9 @@ def nginx(program, folder, upstream):
             process.kill()
 
 
-def test_a_store_that_dies_behind_nginx_gives_an_incomplete_report(store, run, tmp_path, _servers):
+def test_a_backend_that_dies_behind_nginx_gives_an_incomplete_report(
+    backend, run, tmp_path, _servers
+):
     """nginx asks in HTTP/1.0, where a closed connection is the normal end of a reply.
 
     The relay closes it where a test needs that, which killing Prometheus can't be timed to do.
@@ -129,8 +131,8 @@ def test_a_store_that_dies_behind_nginx_gives_an_incomplete_report(store, run, t
         return reply
 
     program = _servers.require_program("nginx")
-    with faults.relay(store) as relay, nginx(program, tmp_path, relay.url) as url:
-        assert run(url).containers == run(store).containers
+    with faults.relay(backend) as relay, nginx(program, tmp_path, relay.url) as url:
+        assert run(url).containers == run(backend).containers
         relay.answer = dies_in_the_usage
         report = run(url, read_method="auto")
     assert died and not report.complete

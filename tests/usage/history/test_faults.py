@@ -154,7 +154,7 @@ def test_two_runs_at_once_share_a_cache(fleet, scan, tmp_path):
     assert_true(fleet, scan(**given))
 
 
-def test_a_damaged_cache_is_noted_and_mended(fleet, scan, tmp_path):
+def test_a_damaged_cache_is_noted_and_rebuilt(fleet, scan, tmp_path):
     given = options(fleet, tmp_path) | {"namespace": "shop"}
     wanted = scan(**given)
     [path] = tmp_path.iterdir()

@@ -1,4 +1,4 @@
-"""`recommend` against the fleet's known answers, by every way that history can arrive."""
+"""`recommend` gives the synthetic cluster's known answers, by every way that history can arrive."""
 
 import httpx
 import numpy as np

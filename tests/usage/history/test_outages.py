@@ -1,7 +1,7 @@
-"""A store that answers with less than it has, and says nothing, does no lasting harm.
+"""A backend that answers with less than it has, and says nothing, does no lasting harm.
 
-Each state of the store is a real Prometheus, and a relay puts them at one address in turn. Every
-namespace has the same application, and outages of its own.
+Each state of the backend is a real Prometheus, and a relay puts them at one address, one by one.
+Every namespace has the same application, and outages of its own.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ from tests.operator.sizing.conftest import Passes, by_name, snapshot_of
 from tests.support import faults, history, profiles
 from tests.support.history import END, MI, container, owners, restarts, scrapes
 from trimtab.base.times import HOUR, MINUTE, SECOND
+from trimtab.usage.sources.prometheus.history import Metrics
 
 pytestmark = pytest.mark.lab
 
@@ -30,7 +31,7 @@ def at(hours):
 
 
 def application(namespace):
-    """A database that peaks and is killed, a rollout that crashes, and two brief pods."""
+    """A database that peaks and is OOM-killed, a rollout that crashes, and two brief pods."""
 
     def runs(pod, workload, first, last, peak=None, **more):
         times = scrapes(at(first), at(last))
@@ -114,8 +115,8 @@ def served(outage):
             yield metric, labels, times[shown], values[shown]
 
 
-class Store:
-    """`outage` is the number of the present one, or None while the store is whole."""
+class FlakyBackend:
+    """`outage` is the number of the present one, or None while the backend is whole."""
 
     def __init__(self, stack, urls, kubeconfig):
         self.outage = None
@@ -132,7 +133,7 @@ class Store:
 
 
 @pytest.fixture(scope="module")
-def store(_servers, api_server):
+def backend(_servers, api_server):
     for name in HOLES:
         api_server.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
         api_server.create(history.manifest(name, "StatefulSet/db", containers=("app", "sidecar")))
@@ -143,7 +144,7 @@ def store(_servers, api_server):
             outage: stack.enter_context(_servers.prometheus_with(served(outage))).url
             for outage in (None, *range(OUTAGES))
         }
-        yield Store(stack, urls, api_server.kubeconfig)
+        yield FlakyBackend(stack, urls, api_server.kubeconfig)
 
 
 def differing(found, wanted):
@@ -151,9 +152,9 @@ def differing(found, wanted):
     return sorted({name[0] for name in wanted if found[name] != wanted[name]})
 
 
-def assert_as_uncached(store, scan, namespaces, **more):
-    wanted, fresh = store.rows(None, namespaces, **more, cache=False), dict(scan.histories)
-    assert differing(store.rows(None, namespaces, **more), wanted) == []
+def assert_as_uncached(backend, scan, namespaces, **more):
+    wanted, fresh = backend.rows(None, namespaces, **more, cache=False), dict(scan.histories)
+    assert differing(backend.rows(None, namespaces, **more), wanted) == []
     for namespace, known in fresh.items():
         assert scan.histories[namespace].incidents == known.incidents, namespace
         for key, profile in known.profiles.items():
@@ -162,9 +163,9 @@ def assert_as_uncached(store, scan, namespaces, **more):
 
 
 @pytest.mark.parametrize("method", ["remote-read", "query"])
-def test_a_cached_run_equals_an_uncached_one_once_the_store_is_back(store, scan, method):
-    during = store.rows(0, OF_NAMED, read_method=method)
-    wanted = assert_as_uncached(store, scan, OF_NAMED, read_method=method)
+def test_a_cached_run_equals_an_uncached_one_once_the_backend_is_back(backend, scan, method):
+    during = backend.rows(0, OF_NAMED, read_method=method)
+    wanted = assert_as_uncached(backend, scan, OF_NAMED, read_method=method)
     assert {*OF_NAMED} - {*differing(during, wanted)} <= {"outage-state-of-a-crash-loop"}
     assert scan.histories["outage-state-of-a-crash-loop"].incidents
     database = wanted["outage-oldest-part", "StatefulSet", "db", "app"].usage
@@ -172,19 +173,19 @@ def test_a_cached_run_equals_an_uncached_one_once_the_store_is_back(store, scan,
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_a_cached_run_equals_an_uncached_one_after_any_sequence_of_outages(store, scan, seed):
+def test_a_cached_run_equals_an_uncached_one_after_any_sequence_of_outages(backend, scan, seed):
     draw, end = random.Random(seed), 19.0
     for outage in draw.sample([None, *range(OUTAGES)], 4):
         end += draw.choice([0, 0.4, 1])
-        store.rows(outage, OF_RANDOM, at=at(end) // SECOND, history=draw.choice(["15h", "19h"]))
-    assert_as_uncached(store, scan, OF_RANDOM, at=at(end + 1) // SECOND, history="19h")
+        backend.rows(outage, OF_RANDOM, at=at(end) // SECOND, history=draw.choice(["15h", "19h"]))
+    assert_as_uncached(backend, scan, OF_RANDOM, at=at(end + 1) // SECOND, history="19h")
 
 
-def test_what_the_store_has_lost_is_taken_from_the_cache(store):
-    wanted = store.rows(None, OF_NAMED)
+def test_what_the_backend_has_lost_is_taken_from_the_cache(backend):
+    wanted = backend.rows(None, OF_NAMED)
     for _ in range(2):
-        assert_no_lower(store.rows(0, OF_NAMED), wanted)
-    assert differing(store.rows(None, OF_NAMED), wanted) == []
+        assert_no_lower(backend.rows(0, OF_NAMED), wanted)
+    assert differing(backend.rows(None, OF_NAMED), wanted) == []
 
 
 def assert_no_lower(found, wanted):
@@ -194,37 +195,34 @@ def assert_no_lower(found, wanted):
         assert found[name].usage.cpu_samples >= row.usage.cpu_samples - 2, name
 
 
-def test_gaps_that_are_real_are_not_read_again(store, monkeypatch):
-    store.rows(0, OF_NAMED)
-    spans, real = [], trimtab.usage.sources.prometheus.source.Metrics.usage
-    monkeypatch.setattr(
-        "trimtab.usage.sources.prometheus.source.Metrics.usage",
-        lambda *asked: spans.append(asked[-1]) or real(*asked),
-    )
-    store.rows(0, OF_NAMED)
+def test_gaps_that_are_real_are_not_read_again(backend, monkeypatch):
+    backend.rows(0, OF_NAMED)
+    spans, real = [], Metrics.usage
+    monkeypatch.setattr(Metrics, "usage", lambda *asked: spans.append(asked[-1]) or real(*asked))
+    backend.rows(0, OF_NAMED)
     assert 0 < max(span.length for span in spans) <= HOUR
 
 
-def test_the_operators_stored_windows_recover_from_an_outage_and_outlast_one(store):
-    snapshot = snapshot_of(store.options["kubeconfig"], OF_NAMED)
-    operator, store.outage = Passes(snapshot, **store.options, namespace=OF_NAMED), None
+def test_the_operators_stored_windows_recover_from_an_outage_and_outlast_one(backend):
+    snapshot = snapshot_of(backend.options["kubeconfig"], OF_NAMED)
+    operator, backend.outage = Passes(snapshot, **backend.options, namespace=OF_NAMED), None
     wanted = operator.recommended()
-    store.outage = 0
+    backend.outage = 0
     assert operator.rows(refresh=True) != wanted
-    store.outage = None
+    backend.outage = None
     for refresh in (True, False):
         assert differing(operator.rows(refresh=refresh), wanted) == []
-    store.outage = 0
+    backend.outage = 0
     for refresh in (True, False):
         assert_no_lower(operator.rows(refresh=refresh), wanted)
 
 
-def test_another_store_at_the_same_address_replaces_the_cached_hours(store, prometheus_with):
+def test_another_backend_at_the_same_address_replaces_the_cached_hours(backend, prometheus_with):
     namespace, times = OF_NAMED[0], scrapes(at(12), END)
     other = prometheus_with(container(namespace, "db-0", times, cores=1, memory=900 * MI))
-    urls = [store.relay.url]
+    urls = [backend.relay.url]
     with faults.relay(urls[0], lambda request: request.forward(to=urls[-1])) as relay:
-        store.rows(None, [namespace], prometheus=relay.url)
+        backend.rows(None, [namespace], prometheus=relay.url)
         urls.append(other.url)
-        found = store.rows(None, [namespace], prometheus=relay.url)
+        found = backend.rows(None, [namespace], prometheus=relay.url)
     assert found[namespace, "StatefulSet", "db", "app"].usage.cpu_samples == len(times) - 1

@@ -1,4 +1,4 @@
-"""From scraped series to one pod's rates."""
+"""A pod's scraped series give the right rates, with each sample counted once."""
 
 import numpy as np
 import pytest
@@ -129,7 +129,7 @@ def test_only_a_short_gap_gives_a_rate(minutes, lost):
     assert pod.cpu.lengths.sum() == TIMES[-1] - TIMES[0] - lost * MINUTE
 
 
-def test_what_was_burnt_before_the_first_sample_is_an_opening_counted_once():
+def test_cpu_used_before_the_first_sample_is_counted_once():
     started = int(TIMES[0]) - 30 * SECOND
     first = web(TIMES, seconds=counter(TIMES, 0.02, 60), started=started)
     later = web(TIMES + 9_000, seconds=61, started=started, labels={"service": "other"})
@@ -140,7 +140,7 @@ def test_what_was_burnt_before_the_first_sample_is_an_opening_counted_once():
     ]
 
 
-def test_a_start_time_that_moves_under_a_running_counter_gives_no_opening():
+def test_a_start_time_that_moves_under_a_running_counter_gives_no_first_rate():
     pod = usage(web(TIMES, seconds=counter(TIMES, 0.2, 90_000), started=STARTED))
     assert not len(pod.opening.times)
     assert pod.cpu.values == pytest.approx(0.2)

@@ -1,4 +1,4 @@
-"""What a Profile says about start-up, the busiest pod and throttling."""
+"""A Profile keeps start-up, the busiest pod and throttling apart."""
 
 import numpy as np
 import pytest

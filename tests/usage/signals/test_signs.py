@@ -12,12 +12,12 @@ from tests.cluster.snapshot.objects import Space
 from tests.features.doctor.helpers import diagnose
 from tests.support import faults
 from tests.support.history import MI, once, state
-from tests.usage.signals.scenes import (
+from tests.usage.signals.scenarios import (
     END,
     OPTIONS,
     THEN,
     TIMES,
-    Scene,
+    Scenario,
     condition,
     container_status,
     ending,
@@ -48,8 +48,8 @@ def evicted(message):
     return {"reason": "Evicted", "message": message, **lost}
 
 
-def job_failed(scene, metric="kube_job_failed", **labels):
-    return scene.flag(metric, job_name=scene.job, **labels or {"condition": "true"})
+def job_failed(scenario, metric="kube_job_failed", **labels):
+    return scenario.flag(metric, job_name=scenario.job, **labels or {"condition": "true"})
 
 
 # Each has the words that its row must have.
@@ -183,17 +183,17 @@ CRASH_LOOPS = {
 }
 
 
-class Stage:
+class Scanner:
     def __init__(self, space, url):
         self.space, self.url = space, url
 
     def scan(self, **options):
         """The rows, and what sizing was told of each container. Both are by workload."""
-        told, subjects = {}, namespaces.subjects
+        given, subjects = {}, namespaces.subjects
 
         def watched(*args):
             found = subjects(*args)
-            told.update({key.workload.name: subject for key, subject in found.items()})
+            given.update({key.workload.name: subject for key, subject in found.items()})
             return found
 
         where = {"kubeconfig": self.space.api.kubeconfig, "namespace": self.space.name}
@@ -201,32 +201,32 @@ class Stage:
             patch.setattr(namespaces, "subjects", watched)
             options = {"prometheus": self.url, "at": END // 1000} | where | OPTIONS | options
             report = trimtab.recommend(**options)
-        return {row.workload: row for row in report.containers}, told
+        return {row.workload: row for row in report.containers}, given
 
 
 @pytest.fixture(scope="module")
-def stage(api_server, _servers):
+def scanner(api_server, _servers):
     space = Space(api_server)
     builders = {name: build for name, (build, _) in SHORTAGES.items()} | HARMLESS | CRASH_LOOPS
     for name, build in builders.items():
-        build(Scene(space, name))
+        build(Scenario(space, name))
     for name, (status, _) in UNHEALTHY.items():
-        Scene(space, name).deployment(status)
+        Scenario(space, name).deployment(status)
     with _servers.prometheus_with(once(space.series)) as prometheus:
-        yield Stage(space, prometheus.url)
+        yield Scanner(space, prometheus.url)
 
 
 @pytest.fixture(scope="module")
-def scanned(stage):
-    return stage.scan()
+def scanned(scanner):
+    return scanner.scan()
 
 
 def text_of(row):
     return " ".join(note.message for note in row.notes)
 
 
-def incidents(told):
-    return {name: subject.incidents for name, subject in told.items()}
+def incidents(given):
+    return {name: subject.incidents for name, subject in given.items()}
 
 
 @pytest.mark.parametrize("name", SHORTAGES)
@@ -246,16 +246,16 @@ def test_a_shortage_is_counted_once_and_when_it_happened(scanned, name):
 
 @pytest.mark.parametrize("name", HARMLESS)
 def test_what_is_no_sign_leaves_the_cut_alone(scanned, name):
-    rows, told = scanned
-    assert told[name].incidents == ()
-    assert not any(pod.unhealthy for pod in told[name].workload.pods)
+    rows, given = scanned
+    assert given[name].incidents == ()
+    assert not any(pod.unhealthy for pod in given[name].workload.pods)
     assert rows[name].recommended.requests.memory < GI
 
 
 @pytest.mark.parametrize("name", UNHEALTHY)
 def test_nothing_is_lowered_while_a_pod_is_unhealthy(scanned, name):
-    rows, told = scanned
-    [pod] = told[name].workload.pods
+    rows, given = scanned
+    [pod] = given[name].workload.pods
     assert pod.unhealthy.startswith(UNHEALTHY[name][1])
     assert rows[name].recommended == rows[name].current
 
@@ -267,37 +267,39 @@ def test_a_crash_loop_marks_each_of_its_hours(scanned, name):
 
 
 @pytest.mark.parametrize("hours", [0, 1])
-def test_incidents_are_the_same_wherever_the_cache_ends(stage, scanned, hours):
-    stage.scan(cache=True, at=(THEN + MINUTE + hours * HOUR) // 1000)
-    assert incidents(stage.scan(cache=True)[1]) == incidents(scanned[1])
+def test_incidents_are_the_same_wherever_the_cache_ends(scanner, scanned, hours):
+    scanner.scan(cache=True, at=(THEN + MINUTE + hours * HOUR) // 1000)
+    assert incidents(scanner.scan(cache=True)[1]) == incidents(scanned[1])
 
 
-def test_victoriametrics_gives_the_same_incidents(stage, scanned, victoria_with):
-    url = victoria_with(once(stage.space.series)).url
-    assert incidents(stage.scan(prometheus=url)[1]) == incidents(scanned[1])
+def test_victoriametrics_gives_the_same_incidents(scanner, scanned, victoria_with):
+    url = victoria_with(once(scanner.space.series)).url
+    assert incidents(scanner.scan(prometheus=url)[1]) == incidents(scanned[1])
 
 
-def test_the_restart_of_a_deleted_pod_counts_where_the_store_keeps_no_reasons(
+def test_the_restart_of_a_deleted_pod_counts_where_the_backend_keeps_no_reasons(
     api_server, prometheus_with
 ):
     space = Space(api_server)
-    Scene(space, "web").deployment().flag(RESTARTS, container="app")
-    rows, _ = Stage(space, prometheus_with(once(space.series)).url).scan()
+    Scenario(space, "web").deployment().flag(RESTARTS, container="app")
+    rows, _ = Scanner(space, prometheus_with(once(space.series)).url).scan()
     assert rows["web"].recommended.requests.memory == 2 * GI and LAST_REASON in text_of(rows["web"])
 
 
-def test_events_need_no_right(stage, scanned):
-    kubeconfig = stage.space.user("pods", "deployments", "replicasets", "cronjobs", "jobs")
-    assert incidents(stage.scan(kubeconfig=kubeconfig)[1]) == incidents(scanned[1]) | {"event": ()}
+def test_events_need_no_permission(scanner, scanned):
+    kubeconfig = scanner.space.user("pods", "deployments", "replicasets", "cronjobs", "jobs")
+    assert incidents(scanner.scan(kubeconfig=kubeconfig)[1]) == incidents(scanned[1]) | {
+        "event": ()
+    }
 
 
-def test_a_store_that_refuses_the_search_does_not_look_healthy(stage):
+def test_a_backend_that_refuses_the_search_does_not_look_healthy(scanner):
     def answer(request):
         searches = "max_over_time" in request.param("query")
         return faults.error(400, "this function is not allowed") if searches else request.forward()
 
-    with faults.relay(stage.url, answer) as relay:
-        rows, _ = stage.scan(prometheus=relay.url)
+    with faults.relay(scanner.url, answer) as relay:
+        rows, _ = scanner.scan(prometheus=relay.url)
     assert rows["swap"].recommended == rows["swap"].current
     assert "could not be read" in text_of(rows["swap"])
 
@@ -306,10 +308,10 @@ def test_a_restart_between_two_parts_of_a_split_search_is_found(api_server, prom
     space = Space(api_server)
     # The search covers the window, an hour before it and six minutes after, in two halves.
     middle = END - DAY - 27 * MINUTE
-    scene = Scene(space, "web").deployment()
+    scenario = Scenario(space, "web").deployment()
     times = TIMES[(abs(TIMES - middle) < HOUR) & (abs(TIMES - middle) > 2 * MINUTE)]
     space.series += state(
-        RESTARTS, space.name, times, times > middle, pod=scene.gone, container="app"
+        RESTARTS, space.name, times, times > middle, pod=scenario.gone, container="app"
     )
 
     def answer(request):
@@ -318,13 +320,13 @@ def test_a_restart_between_two_parts_of_a_split_search_is_found(api_server, prom
         return faults.error(422, "would load too many samples") if too_long else request.forward()
 
     with faults.relay(prometheus_with(once(space.series)).url, answer) as relay:
-        rows, _ = Stage(space, relay.url).scan()
+        rows, _ = Scanner(space, relay.url).scan()
     assert LAST_REASON in text_of(rows["web"])
 
 
-def test_doctor_names_the_metrics_that_would_show_kills(stage):
-    flags = ("-n", stage.space.name, "--prometheus", stage.url, "--at", END // 1000 - 12 * 3600)
-    check = diagnose(stage.space.api.kubeconfig, *flags)["other-metrics"]
+def test_doctor_names_the_metrics_that_would_show_oom_kills(scanner):
+    flags = ("-n", scanner.space.name, "--prometheus", scanner.url, "--at", END // 1000 - 12 * 3600)
+    check = diagnose(scanner.space.api.kubeconfig, *flags)["other-metrics"]
     missing = {each.partition(":")[0] for each in check["details"]}
     assert check["status"] == "warning" and {REASON, LAST_REASON} <= missing
 

@@ -1,1 +1,1 @@
-"""TODO"""
+"""This package keeps each namespace's History on disk, so that a run reads only the new hours."""

@@ -1,7 +1,7 @@
-"""The disposable cache of History: one SQLite file for each store and namespace.
+"""Keeps History in a disposable cache, with one SQLite file for each backend and namespace.
 
-A file is written whole under a temporary name and then renamed, so a killed run or two runs at
-once can never leave half of one. SQLite does not notice changed bytes, hence the checksums.
+A file is written whole under a temporary name and then renamed, so a killed run or two runs at once
+can never leave half of one. SQLite does not notice changed bytes, hence the checksums.
 """
 
 import hashlib
@@ -12,19 +12,30 @@ import time
 import weakref
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from functools import cache
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import google_crc32c
+import msgspec
+import numpy as np
 
 from trimtab.base.errors import SourceError
+from trimtab.base.series import Array
 from trimtab.base.times import Span
-from trimtab.usage.cache import codec
-from trimtab.usage.profile import Profile
-from trimtab.usage.profiling.history import History
-from trimtab.usage.profiling.lazy import LazyProfiles
-from trimtab.usage.profiling.sample_counts import StateCount
+from trimtab.k8s.ownership import Link
+from trimtab.k8s.workloads import Incident, Kill
+from trimtab.usage.profile import Histograms, Load, MemoryDetail, Peaks, Profile, Throttling
+from trimtab.usage.profiling.history import History, LazyProfiles, Sighting
+from trimtab.usage.profiling.sample_counts import SampleCounts, SeriesName, StateCount
 from trimtab.usage.samples import ContainerKey
+
+_ALIGNMENT = 8
+_HEADER_SIZE_BYTES = 8
+_ARRAY_BYTES = 150  # the overhead of one NumPy array
+
+_Columns = TypeVar("_Columns", Load, Peaks, Histograms, Throttling)
 
 # Raise it whenever the layout changes, or the same samples would give another History.
 FORMAT_VERSION = 11
@@ -35,15 +46,125 @@ _ABANDONED_SECONDS = 3600
 _COUNTS_ROW, _INDEX_ROW = -1, 0
 
 
+class _Index(msgspec.Struct, array_like=True):
+    """The part of a cache file that lists its Profiles' checksums and holds the rest of History."""
+
+    span: Span
+    profiles: list[tuple[ContainerKey, int]]
+    oom_kills: tuple[Kill, ...]
+    incidents: tuple[Incident, ...]
+    memory_details: list[tuple[ContainerKey, MemoryDetail]]
+    incident_links: frozenset[Link]
+    window: Span | None
+    pods: dict[str, Sighting]
+    links: msgspec.Raw  # slow to decode, and needed only to add to the History
+    counts_checksum: int
+    state_count: StateCount | None
+
+
+class _Counts(NamedTuple):
+    """SampleCounts as they are stored, with their cells as runs of consecutive hours."""
+
+    series: list[SeriesName]
+    starts: bytes  # where in `counts` each run begins
+    first_cells: bytes
+    count_type: str
+    counts: bytes
+
+
+class _Header(NamedTuple):
+    one_pod: bool  # if so, `busiest` equals `pooled` and is not stored
+    revisions: list[str]
+    columns: list[tuple[str, int]]  # each column's NumPy type and length
+
+
+_INDEX = msgspec.msgpack.Decoder(_Index)
+_LINKS = msgspec.msgpack.Decoder(frozenset[Link])
+_COUNTS = msgspec.msgpack.Decoder(_Counts)
+_HEADER = msgspec.msgpack.Decoder(_Header)
+
+
+def _encode_counts(samples: SampleCounts) -> bytes:
+    starts = np.flatnonzero(np.diff(samples.cells, prepend=-2) != 1).astype(np.int64)
+    counts = samples.counts.astype(np.min_scalar_type(samples.counts.max(initial=0)))
+    runs = starts.tobytes(), samples.cells[starts].tobytes()
+    return msgspec.msgpack.encode(
+        _Counts(list(samples.series), *runs, counts.dtype.str, counts.tobytes())
+    )
+
+
+def _decode_counts(data: bytes) -> SampleCounts:
+    stored = _COUNTS.decode(data)
+    counts = np.frombuffer(stored.counts, stored.count_type).astype(np.int64)
+    starts, firsts = (np.frombuffer(each, np.int64) for each in (stored.starts, stored.first_cells))
+    cells = np.repeat(firsts - starts, np.diff(starts, append=len(counts))) + np.arange(len(counts))
+    return SampleCounts(stored.series, cells, counts)
+
+
+def _columns(profile: Profile, *, one_pod: bool) -> list[Array]:
+    columns: list[Array] = [profile.duplicated, *profile.load, *profile.pooled]
+    columns += [*profile.startup, *profile.throttling]
+    if not one_pod:
+        columns += profile.busiest
+    for peaks in profile.memory.values():
+        columns += peaks
+    return columns
+
+
+def bytes_in_memory(profile: Profile) -> int:
+    columns = _columns(profile, one_pod=profile.busiest is profile.pooled)
+    return sum(column.nbytes + _ARRAY_BYTES for column in columns)
+
+
+def encode_profile(profile: Profile) -> bytes:
+    """Writes a header and then each column's raw bytes, aligned so that decoding copies nothing."""
+    one_pod = all(map(np.array_equal, profile.pooled, profile.busiest))
+    columns = _columns(profile, one_pod=one_pod)
+    shapes = [(column.dtype.str, len(column)) for column in columns]
+    header = msgspec.msgpack.encode(_Header(one_pod, list(profile.memory), shapes))
+    parts: list[bytes | memoryview] = [len(header).to_bytes(_HEADER_SIZE_BYTES)]
+    for part in (memoryview(header), *(np.ascontiguousarray(column).data for column in columns)):
+        parts += (part, bytes(-part.nbytes % _ALIGNMENT))
+    return b"".join(parts)
+
+
+def decode_profile(data: bytes) -> Profile:
+    at = _HEADER_SIZE_BYTES + int.from_bytes(data[:_HEADER_SIZE_BYTES])
+    header = _HEADER.decode(data[_HEADER_SIZE_BYTES:at])
+    columns = []
+    for name, length in header.columns:
+        kind = _type_named(name)
+        at += -at % _ALIGNMENT
+        columns.append(np.ndarray(length, kind, data, at))
+        at += length * kind.itemsize
+    rest = iter(columns)
+
+    def take(kind: type[_Columns]) -> _Columns:
+        return kind(*islice(rest, len(kind._fields)))
+
+    duplicated, load, pooled = next(rest), take(Load), take(Histograms)
+    startup, throttling = take(Histograms), take(Throttling)
+    busiest = pooled if header.one_pod else take(Histograms)
+    memory = {name: take(Peaks) for name in header.revisions}
+    return Profile(pooled, busiest, load, memory, duplicated, startup, throttling)
+
+
+@cache
+def _type_named(name: str) -> np.dtype[Any]:
+    return np.dtype(name)
+
+
 class Cached(NamedTuple):
-    span: Span  # whole hours, with all that the store gave for them
+    """One namespace's entry in the cache."""
+
+    span: Span  # whole hours, for which `history` has all that the backend returned
     history: History
-    window: Span | None = None  # if `history` also has the unsettled hours of a whole window
+    window: Span | None = None  # set if `history` also has the newest, unsettled hours
     state_count: StateCount | None = None  # without it, incidents are searched for again
 
 
 def identity_of(*parts: object) -> str:
-    """`parts` are all that decides which samples are read. Only their hash is kept."""
+    """Returns a cache key: a hash of everything that decides which samples are read."""
     return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:32]
 
 
@@ -52,7 +173,7 @@ class _DamagedError(Exception):
 
 
 class Cache:
-    """Never fails a run. What went wrong is left in `problem`."""
+    """Loads and saves the History of one backend. A failure is noted in `problem`, not raised."""
 
     def __init__(self, folder: Path, identity: str) -> None:
         self.folder = folder
@@ -64,16 +185,17 @@ class Cache:
         return os.path.exists(self._path(namespace))  # noqa: PTH110 (this one never raises)
 
     def load(self, namespace: str, *, to_size: bool = False) -> Cached | None:
-        """`to_size` leaves out the owners that sizing does not need.
+        """Returns a namespace's entry, or None if it is missing or damaged.
 
-        It also loads each Profile only when it is asked for, which raises SourceError on damage.
+        `to_size` leaves out the owners that sizing does not need. It also loads each Profile only
+        when it is asked for, which raises SourceError if that Profile is damaged.
         """
         path = self._path(namespace)
         if not self.holds(namespace):
             return None
         try:
             file = _File(path)
-            cached = file.to_size() if to_size else file.checked_whole()
+            cached = file.load_for_sizing() if to_size else file.load_verified()
         except (sqlite3.Error, _DamagedError, UnicodeDecodeError, MemoryError):
             self.problem = f"{path} was damaged, so its history was read again"
             return None
@@ -99,6 +221,7 @@ class Cache:
             self.problem = f"cannot write to {self.folder} ({reason}); choose another --cache-dir"
 
     def tidy(self) -> None:
+        """Deletes the files that were not used for UNUSED_DAYS, and those left by a crash."""
         now = time.time()
         for suffix, age in (("sqlite", UNUSED_DAYS * 86400), ("partial", _ABANDONED_SECONDS)):
             with suppress(OSError):
@@ -126,25 +249,25 @@ def _write(database: sqlite3.Connection, name: str, cached: Cached) -> None:
     def rows() -> Iterator[tuple[int, int, bytes]]:
         checksums = []
         for number, (key, profile) in enumerate(history.profiles.items(), _INDEX_ROW + 1):
-            data = codec.encode_profile(profile)
+            data = encode_profile(profile)
             checksums.append((key, google_crc32c.value(data)))
             yield number, checksums[-1][1], data
-        counts = codec.encode_counts(history.samples)
-        index = codec.Index(
+        counts = _encode_counts(history.samples)
+        index = _Index(
             cached.span,
             checksums,
             history.kills,
             history.incidents,
             list(history.memory_details.items()),
-            history.links_of_troubled,
+            history.incident_links,
             cached.window,
             dict(history.pods),
-            codec.encode_links(history.links),
+            msgspec.Raw(msgspec.msgpack.encode(history.links)),
             google_crc32c.value(counts),
             cached.state_count,
         )
         yield _COUNTS_ROW, index.counts_checksum, counts
-        data = codec.encode_index(index)
+        data = msgspec.msgpack.encode(index)
         yield _INDEX_ROW, _index_checksum(name, data), data
 
     with database:
@@ -152,53 +275,55 @@ def _write(database: sqlite3.Connection, name: str, cached: Cached) -> None:
 
 
 class _File:
-    """Stays open while its Profiles may be asked for, so that they outlast its replacement."""
+    """An open cache file. Its Profiles can still be loaded after another run has replaced it."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
         self._database = sqlite3.connect(uri, uri=True, check_same_thread=False)
         self._close = weakref.finalize(self, self._database.close)
-        self._held: dict[ContainerKey, Profile] = {}
+        self._loaded: dict[ContainerKey, Profile] = {}
         self._index = self._read_index()
         numbered = enumerate(self._index.profiles, _INDEX_ROW + 1)
         self._rows = {key: (number, checksum) for number, (key, checksum) in numbered}
 
-    def to_size(self) -> Cached:
+    def load_for_sizing(self) -> Cached:
         index, profiles = self._index, LazyProfiles(self._rows, self._profile)
         history = History(
             profiles,
             index.pods,
-            index.links_of_troubled,
-            index.kills,
+            index.incident_links,
+            index.oom_kills,
             index.incidents,
             dict(index.memory_details),
         )
         return Cached(index.span, history, index.window)
 
-    def checked_whole(self) -> Cached:
-        """Damage is easy to get over only before any of it is used."""
-        index, room = self._index, HELD_BYTES
-        counts = codec.decode_counts(self._checked(_COUNTS_ROW, index.counts_checksum))
+    def load_verified(self) -> Cached:
+        """Checks every checksum first, since recovery is easy only before any Profile is used."""
+        index, free_bytes = self._index, HELD_BYTES
+        counts = _decode_counts(self._checked(_COUNTS_ROW, index.counts_checksum))
         for key, row in self._rows.items():
             data = self._checked(*row)
-            if (room := room - len(data)) >= 0:
-                self._held[key] = codec.decode_profile(data)
-        if room >= 0:
+            if (free_bytes := free_bytes - len(data)) >= 0:
+                self._loaded[key] = decode_profile(data)
+        if free_bytes >= 0:
             self._close()
-        profiles = self._held if room >= 0 else LazyProfiles(self._rows, self._profile)
-        links = codec.decode_links(index)
-        history = History(profiles, index.pods, links, index.kills, index.incidents, samples=counts)
+        profiles = self._loaded if free_bytes >= 0 else LazyProfiles(self._rows, self._profile)
+        links = _LINKS.decode(index.links)
+        history = History(
+            profiles, index.pods, links, index.oom_kills, index.incidents, samples=counts
+        )
         return Cached(index.span, history, index.window, index.state_count)
 
-    def _read_index(self) -> codec.Index:
+    def _read_index(self) -> _Index:
         if self._database.execute("PRAGMA user_version").fetchone() != (FORMAT_VERSION,):
             raise _DamagedError
         query = "SELECT checksum, data FROM parts WHERE number = ?"
         checksum, data = self._database.execute(query, (_INDEX_ROW,)).fetchone() or (None, None)
         if not isinstance(data, bytes) or checksum != _index_checksum(self._path.name, data):
             raise _DamagedError
-        return codec.decode_index(data)
+        return _INDEX.decode(data)
 
     def _checked(self, number: int, checksum: int) -> bytes:
         with self._database.blobopen("parts", "data", number, readonly=True) as blob:
@@ -209,6 +334,6 @@ class _File:
 
     def _profile(self, key: ContainerKey) -> Profile:
         try:
-            return self._held.get(key) or codec.decode_profile(self._checked(*self._rows[key]))
+            return self._loaded.get(key) or decode_profile(self._checked(*self._rows[key]))
         except (sqlite3.Error, _DamagedError):
             raise SourceError(f"{self._path} went bad while it was read; check its disk") from None

@@ -1,4 +1,4 @@
-"""Gathers a History stretch by stretch, and moves to disk what would crowd memory."""
+"""Collects a History as it is read, and moves Profiles to disk when they take too much memory."""
 
 import os
 import tempfile
@@ -9,17 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from trimtab.usage.cache import codec
+from trimtab.usage.cache.database import bytes_in_memory, decode_profile, encode_profile
 from trimtab.usage.profile import Profile
-from trimtab.usage.profiling.history import History, Sighting, add_sightings
-from trimtab.usage.profiling.lazy import LazyProfiles
+from trimtab.usage.profiling.history import History, LazyProfiles, Sighting, add_presence
 from trimtab.usage.samples import ContainerKey
 
 HELD_BYTES = 32 * 2**20
 
 
 class Spool:
-    """Its file has no name, so nothing outlasts it. Without room on disk, all stays in memory."""
+    """Joins the parts of a History in a temporary file, or in memory if the disk is full."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
@@ -27,15 +26,15 @@ class Spool:
         self._pods: dict[str, Sighting] = {}
         self._held: dict[ContainerKey, list[Profile]] = defaultdict(list)
         self._held_bytes = 0
-        # The offset and length of each part in the file, in turn. They precede those still held.
-        self._places: dict[ContainerKey, array[int]] = defaultdict(lambda: array("q"))
+        # Each part's offset and length in the file. These parts are older than those in memory.
+        self._offsets: dict[ContainerKey, array[int]] = defaultdict(lambda: array("q"))
 
     def add(self, part: History) -> None:
-        """Each container's stretches come oldest first."""
-        add_sightings(self._pods, part.pods)
+        """Adds the History of one stretch of time. Each container's must come oldest first."""
+        add_presence(self._pods, part.pods)
         for key, profile in part.profiles.items():
             self._held[key].append(profile)
-            self._held_bytes += codec.bytes_in_memory(profile)
+            self._held_bytes += bytes_in_memory(profile)
         if self._folder and self._held_bytes > HELD_BYTES:
             self._held_bytes = 0
             with suppress(OSError):
@@ -51,17 +50,17 @@ class Spool:
             weakref.finalize(self, self._file.close)
         for key, parts in self._held.items():
             if parts:
-                data = codec.encode_profile(Profile.join(parts))
+                data = encode_profile(Profile.join(parts))
                 offset = self._file.seek(0, os.SEEK_END)
                 if self._file.write(data) != len(data):
                     return
-                self._places[key].extend((offset, len(data)))
+                self._offsets[key].extend((offset, len(data)))
                 parts.clear()
 
     def _joined(self, key: ContainerKey) -> Profile:
         parts = []
-        if self._file and (places := self._places.get(key)):
-            for offset, length in zip(places[::2], places[1::2], strict=True):
+        if self._file and (offsets := self._offsets.get(key)):
+            for offset, length in zip(offsets[::2], offsets[1::2], strict=True):
                 self._file.seek(offset)
-                parts.append(codec.decode_profile(self._file.read(length)))
+                parts.append(decode_profile(self._file.read(length)))
         return Profile.join([*parts, *self._held[key]])

@@ -1,24 +1,21 @@
-"""Series that say the same thing twice: several scrape jobs, or the replicas of an HA pair.
+"""Finds samples that were scraped twice, by several scrape jobs or the replicas of an HA pair.
 
-Of series that overlap, the preferred one counts, and the others only fill its gaps.
+Where series overlap, the preferred one counts, and the others only fill its gaps.
 """
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from trimtab.base.series import NO_READINGS, Ints, Rates, Readings, Scraped, in_order, picked
+from trimtab.base.series import NO_READINGS, Ints, Mask, Rates, Readings, Scraped, in_order, select
 from trimtab.usage.samples import LONGEST_SCRAPE
 
-Mask = NDArray[np.bool_]
-
-# These labels change when a container restarts. The others say who scraped it.
+# These labels change from one run of a container to the next. The others say who scraped it.
 RUN_LABELS = frozenset({"id", "name", "image", "container_id"})
 
 
 def by_preference(series: Iterable[Scraped]) -> list[Scraped]:
-    """Those with samples. A series with an id goes first, since it tells restarts apart."""
+    """Sorts the non-empty series, with those first whose `id` label tells restarts apart."""
     filled = [each for each in series if len(each.readings.times)]
     if len(filled) > 1:
         filled.sort(key=lambda each: ("id" not in each.labels, sorted(each.labels.items())))
@@ -26,7 +23,7 @@ def by_preference(series: Iterable[Scraped]) -> list[Scraped]:
 
 
 def neighbours(series: Sequence[Scraped]) -> list[list[int]]:
-    """For each series, which others are alive within a scrape of it."""
+    """Lists, for each series, the others whose time range comes within one scrape of its own."""
     if len(series) == 1:
         return [[]]
     firsts = [each.readings.times.item(0) for each in series]
@@ -48,22 +45,23 @@ def overlap(one: Scraped, other: Scraped) -> bool:
 
 
 def another_run(one: Scraped, other: Scraped) -> bool:
+    """Whether the series have different ids, and so belong to different runs of the container."""
     ids = {one.labels.get("id"), other.labels.get("id")}
     return len(ids) == 2 and None not in ids
 
 
 def samples_during(rates: Rates, times: Ints) -> Ints:
-    """How many of `times` each interval holds."""
+    """Counts how many of `times` fall in each interval of `rates`."""
     begins = rates.times - rates.lengths
     return times.searchsorted(rates.times, "right") - times.searchsorted(begins, "right")
 
 
 def repeated(rates: Rates, preferred: Sequence[Ints], others: Sequence[Ints]) -> Mask:
-    """Which intervals another series covers, given the times of the other series' samples."""
+    """Marks the intervals that another series covers, given the other series' sample times."""
     found = _covered(rates.times - rates.lengths, rates.times, preferred)
     gaps = np.flatnonzero(rates.lengths > LONGEST_SCRAPE)
     if len(gaps):  # a mean over a gap also gives way to any series that saw more of that time
-        long = picked(rates, gaps)
+        long = select(rates, gaps)
         found[gaps] = False
         for series, enough in ((preferred, 1), (others, 2)):
             for times in series:
@@ -72,7 +70,7 @@ def repeated(rates: Rates, preferred: Sequence[Ints], others: Sequence[Ints]) ->
 
 
 def _covered(begins: Ints, ends: Ints, series: Sequence[Ints]) -> Mask:
-    """Which intervals overlap the time between two successive scrapes of any of `series`."""
+    """Marks the intervals that overlap the time between two successive scrapes in `series`."""
     if not series:
         return np.zeros(len(ends), np.bool_)
     earlier = np.concatenate([times[:-1] for times in series])
@@ -83,25 +81,27 @@ def _covered(begins: Ints, ends: Ints, series: Sequence[Ints]) -> Mask:
 
 
 def scraped_twice(series: Iterable[Scraped]) -> Ints:
-    """The times of the samples of a gauge that another scraper also reports."""
+    """Returns the times of a gauge's samples that another scraper also reports."""
     ranked = by_preference(series)
     if len(ranked) < 2:
         return NO_READINGS.times
     scrapers = [{pair for pair in s.labels.items() if pair[0] not in RUN_LABELS} for s in ranked]
     found = [NO_READINGS.times]
     for at, near in enumerate(neighbours(ranked)):
-        rivals = [ranked[i].readings.times for i in near if i < at and scrapers[i] != scrapers[at]]
-        if rivals:
+        preferred = [
+            ranked[i].readings.times for i in near if i < at and scrapers[i] != scrapers[at]
+        ]
+        if preferred:
             times = ranked[at].readings.times
-            found.append(times[_covered(times - 1, times + 1, rivals)])
+            found.append(times[_covered(times - 1, times + 1, preferred)])
     return np.concatenate(found)
 
 
-def one_at_a_time(series: Iterable[Scraped]) -> Readings:
-    """One gauge from several. Interleaved, a replica that lags would look like a change."""
+def merge_gauges(series: Iterable[Scraped]) -> Readings:
+    """Merges the copies of a gauge without interleaving, where lag would look like a change."""
     parts = [each.readings for each in by_preference(series)]
     kept = [
-        picked(part, ~_covered(part.times - 1, part.times + 1, [p.times for p in parts[:at]]))
+        select(part, ~_covered(part.times - 1, part.times + 1, [p.times for p in parts[:at]]))
         for at, part in enumerate(parts)
     ]
     return in_order(kept, NO_READINGS)

@@ -1,6 +1,6 @@
-"""Everything that is known about one namespace's past, in reduced form."""
+"""Defines History, which is all that is known of a namespace's past, and builds it from usage."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,18 +12,50 @@ from trimtab.base.times import HOUR, Span
 from trimtab.k8s.ownership import Attribution, Link, Ownership
 from trimtab.k8s.workloads import Incident, Kill, Owner
 from trimtab.usage.profile import SLOT, MemoryDetail, Peaks, Profile, cut_slots
-from trimtab.usage.profiling.lazy import LazyProfiles, candidates
 from trimtab.usage.profiling.reduce import memory_by_revision, reduce_usage
 from trimtab.usage.profiling.sample_counts import SampleCounts
 from trimtab.usage.samples import LOOKBACK, ContainerKey, PodUsage
 
-_ABSENCE = HOUR  # a shorter one cannot empty a window of whole hours
+Profiles = Mapping[ContainerKey, Profile]
 
+_ABSENCE = HOUR  # a pod's shorter absences are ignored: they cannot empty a whole hour
+
+# Sees each container's raw samples before they are reduced, for the strategies that need them.
 Observer = Callable[[ContainerKey, Sequence[PodUsage], Span], None]
 
 
+class LazyProfiles(Profiles):
+    """Makes each Profile when it is asked for, since a namespace's may not all fit in memory."""
+
+    def __init__(
+        self, candidates: Collection[ContainerKey], make: Callable[[ContainerKey], Profile | None]
+    ) -> None:
+        """`make` returns None for a candidate key that turns out to have no Profile."""
+        self.candidates = candidates
+        self._make = make
+        self._latest: tuple[ContainerKey | None, Profile | None] = (None, None)
+
+    def __getitem__(self, key: ContainerKey) -> Profile:
+        if key != self._latest[0]:  # `items` asks for each twice
+            self._latest = key, self._make(key) if key in self.candidates else None
+        if (profile := self._latest[1]) is None:
+            raise KeyError(key)
+        return profile
+
+    def __iter__(self) -> Iterator[ContainerKey]:
+        return (key for key in self.candidates if key in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _candidate_keys(profiles: Profiles) -> Collection[ContainerKey]:
+    """Returns the keys that may have a Profile, without making any."""
+    return profiles.candidates if isinstance(profiles, LazyProfiles) else profiles.keys()
+
+
 class Group(NamedTuple):
-    """The raw usage of one container in the pods of one workload, or of none."""
+    """The raw usage of one container in a workload's pods, or in pods that have no workload."""
 
     container: str
     pods: Sequence[PodUsage]
@@ -31,9 +63,9 @@ class Group(NamedTuple):
 
 
 class Sighting(NamedTuple):
-    """When a pod had samples, and whose they were taken to be."""
+    """The times at which a pod had samples, and the workload that they were attributed to."""
 
-    stays: tuple[Span, ...]  # in order; a StatefulSet's pod may be away for days between them
+    stays: tuple[Span, ...]  # in order; a StatefulSet's pod may be absent for days between them
     attribution: Attribution
 
     @property
@@ -43,12 +75,14 @@ class Sighting(NamedTuple):
     def cut(self, span: Span) -> "Sighting":
         if span.start <= self.stays[0].start and self.stays[-1].end <= span.end:
             return self
-        stays = (stay.within(span) for stay in self.stays)
-        return Sighting(tuple(stay for stay in stays if stay.length), self.attribution)
+        spans = (period.within(span) for period in self.stays)
+        return Sighting(tuple(period for period in spans if period.length), self.attribution)
 
 
 @dataclass(frozen=True)
 class History:
+    """One namespace's Profiles, pods, owner links, OOM kills and incidents over a span of time."""
+
     profiles: Mapping[ContainerKey, Profile] = field(default_factory=dict)
     pods: Mapping[str, Sighting] = field(default_factory=dict)
     links: frozenset[Link] = frozenset()
@@ -60,7 +94,7 @@ class History:
 
     @staticmethod
     def join(parts: "Sequence[History]") -> "History":
-        """`parts` come oldest first, and no two have usage in the same hour."""
+        """Joins Histories, given oldest first. No two of them may have usage in the same hour."""
         sources = [part.profiles for part in parts]
 
         def joined(key: ContainerKey) -> Profile | None:
@@ -69,9 +103,9 @@ class History:
 
         pods: dict[str, Sighting] = {}
         for part in parts:
-            add_sightings(pods, part.pods)
+            add_presence(pods, part.pods)
         return History(
-            LazyProfiles({key: None for each in sources for key in candidates(each)}, joined),
+            LazyProfiles({key: None for each in sources for key in _candidate_keys(each)}, joined),
             pods,
             frozenset().union(*(part.links for part in parts)),
             tuple(kill for part in parts for kill in part.kills),
@@ -80,7 +114,7 @@ class History:
         )
 
     def cut(self, span: Span) -> "History":
-        """`span` is whole hours."""
+        """Returns the part that lies in `span`, which must be whole hours."""
         whole = self.profiles
 
         def within_span(key: ContainerKey) -> Profile | None:
@@ -88,37 +122,41 @@ class History:
             return None if profile.empty else profile
 
         pods = {pod: cut for pod, seen in self.pods.items() if (cut := seen.cut(span)).stays}
-        kills = tuple(kill for kill in self.kills if span.holds(kill.time))
+        oom_kills = tuple(kill for kill in self.kills if span.holds(kill.time))
         incidents = tuple(each for each in self.incidents if span.holds(each.time))
-        named = {*pods, *(kill.pod for kill in kills), *(each.pod for each in incidents)}
+        named = {*pods, *(kill.pod for kill in oom_kills), *(each.pod for each in incidents)}
         return History(
-            LazyProfiles(candidates(whole), within_span),
+            LazyProfiles(_candidate_keys(whole), within_span),
             pods,
             _links_above(named, self.links),
-            kills,
+            oom_kills,
             incidents,
             samples=self.samples.cut(span),
         )
 
     @property
-    def links_of_troubled(self) -> frozenset[Link]:
-        """The owners of the pods that had an OOM kill or an Incident."""
+    def incident_links(self) -> frozenset[Link]:
+        """The owner links of the pods that had an OOM kill or an incident."""
         pods = {kill.pod for kill in self.kills} | {each.pod for each in self.incidents}
         return _links_above(pods, self.links)
 
     def pods_throughout(self) -> list[str]:
-        """A few pods, of which one was running whenever any was."""
+        """Picks a few pods so that, whenever any pod was running, one of them was."""
         chosen: list[tuple[Span, str]] = []
-        for stay, pod in sorted((s, pod) for pod, seen in self.pods.items() for s in seen.stays):
-            if chosen and stay.end <= chosen[-1][0].end:
+        for period, pod in sorted((s, pod) for pod, seen in self.pods.items() for s in seen.stays):
+            if chosen and period.end <= chosen[-1][0].end:
                 continue
-            if chosen and stay.start <= (chosen[-2][0].end if chosen[1:] else chosen[0][0].start):
+            if chosen and period.start <= (chosen[-2][0].end if chosen[1:] else chosen[0][0].start):
                 chosen.pop()
-            chosen.append((stay, pod))
+            chosen.append((period, pod))
         return sorted({pod for _, pod in chosen})
 
     def owned_as(self, ownership: Ownership) -> "History | None":
-        """Without the workloads that are gone. None if a pod has changed hands in another way."""
+        """Applies today's owners, and drops the Profiles of workloads that no longer exist.
+
+        Returns None if a pod's owner has changed in any other way, since its samples are already
+        part of a Profile and must be read again.
+        """
         owners = {pod: ownership.of(pod) for pod in self.pods}
         changed = {pod for pod, seen in self.pods.items() if owners[pod] != seen.attribution}
         if not changed:
@@ -128,36 +166,35 @@ class History:
             owner.workload in gone for owner in owners.values()
         ):
             return None
-        kept = {key: None for key in candidates(self.profiles) if key.workload not in gone}
+        kept = {key: None for key in _candidate_keys(self.profiles) if key.workload not in gone}
         pods = {pod: Sighting(seen.stays, owners[pod]) for pod, seen in self.pods.items()}
         return replace(self, profiles=LazyProfiles(kept, self.profiles.get), pods=pods)
 
     def attributes_like(self, other: "History") -> bool:
-        """Whether the pods that both have went to the same workloads."""
+        """Whether the pods that both Histories have were attributed to the same workloads."""
         shared = self.pods.keys() & other.pods.keys()
         return all(self.pods[pod].attribution == other.pods[pod].attribution for pod in shared)
 
 
-def add_sightings(pods: dict[str, Sighting], later: Mapping[str, Sighting]) -> None:
-    for pod, sighting in later.items():
-        pods[pod] = _widened(pods.get(pod), sighting)
+def add_presence(pods: dict[str, Sighting], later: Mapping[str, Sighting]) -> None:
+    """Extends `pods` in place with the times at which pods were seen in a later stretch."""
+    for pod, presence in later.items():
+        pods[pod] = _joined_presence(pods.get(pod), presence)
 
 
-def _widened(earlier: Sighting | None, later: Sighting) -> Sighting:
-    if not earlier:
+def _joined_presence(earlier: Sighting | None, later: Sighting) -> Sighting:
+    if not earlier or earlier.stays == later.stays:
         return later
-    if earlier.stays == later.stays:
-        return later
-    stays: list[Span] = []
-    for stay in sorted((*earlier.stays, *later.stays)):
-        if stays and stay.start - stays[-1].end < _ABSENCE:
-            stays[-1] = Span(stays[-1].start, max(stays[-1].end, stay.end))
+    spans: list[Span] = []
+    for period in sorted((*earlier.stays, *later.stays)):
+        if spans and period.start - spans[-1].end < _ABSENCE:
+            spans[-1] = Span(spans[-1].start, max(spans[-1].end, period.end))
         else:
-            stays.append(stay)
-    return Sighting(tuple(stays), later.attribution)
+            spans.append(period)
+    return Sighting(tuple(spans), later.attribution)
 
 
-def _stays(pod: PodUsage, span: Span) -> tuple[Span, ...]:
+def _sampled_spans(pod: PodUsage, span: Span) -> tuple[Span, ...]:
     times = (within(pod.memory, span) if len(pod.memory.times) else within(pod.cpu, span)).times
     if not len(times):
         return ()
@@ -169,30 +206,34 @@ def _stays(pod: PodUsage, span: Span) -> tuple[Span, ...]:
 
 
 def _links_above(pods: set[str], links: frozenset[Link]) -> frozenset[Link]:
+    """Returns the links from these pods to their owners, and from those owners to theirs."""
     direct = {link for link in links if link.child.kind == "Pod" and link.child.name in pods}
     owners: set[Owner] = {link.parent for link in direct}
     return frozenset(direct.union(link for link in links if link.child in owners))
 
 
 class Reduced(NamedTuple):
+    """What `reduce_groups` returns for one stretch of time."""
+
     history: History
-    overlap: Mapping[ContainerKey, Peaks]  # memory in `overlap_before(span)`
+    overlap: Mapping[ContainerKey, Peaks]  # the memory peaks in `overlap_before(span)`
 
 
 def overlap_before(span: Span) -> Span:
-    """The whole slots of the LOOKBACK, which were read along with `span`."""
+    """Returns the whole slots of the LOOKBACK before `span`, which are read along with it."""
     return Span(span.start - LOOKBACK // SLOT * SLOT, span.start)
 
 
 def reduce_groups(
     groups: Iterable[Group], span: Span, *, observe: Observer | None = None, overlap: bool = False
 ) -> Reduced:
+    """Reduces raw usage to a History. With `overlap`, it also keeps the peaks before `span`."""
     profiles, before = {}, {}
     pods: dict[str, Sighting] = {}
     for container, usage, attributions in groups:
         for pod, attribution in zip(usage, attributions, strict=True):
-            if stays := _stays(pod, span):
-                pods[pod.pod] = _widened(pods.get(pod.pod), Sighting(stays, attribution))
+            if spans := _sampled_spans(pod, span):
+                pods[pod.pod] = _joined_presence(pods.get(pod.pod), Sighting(spans, attribution))
         if not (workload := attributions[0].workload):
             continue
         key = ContainerKey(workload, container)

@@ -1,4 +1,4 @@
-"""Keeps the cached hours that a store has lost, so that its outage cannot lower a size."""
+"""Keeps the cached hours that the metrics backend has lost, so that no outage lowers a size."""
 
 from itertools import groupby
 
@@ -13,7 +13,7 @@ _REPLICAS_DIFFER_BY = 0.2  # at most, in an hour's memory peak, since they scrap
 
 
 def with_lost_hours(fresh: History, cached: History, span: Span, window: Span) -> History:
-    """Returns the usage of `fresh`, with that of `cached` in the hours where the store has less.
+    """Returns the usage of `fresh`, with that of `cached` in the hours where the backend has less.
 
     `span` is the whole hours in which the two may be compared.
     """
@@ -22,7 +22,7 @@ def with_lost_hours(fresh: History, cached: History, span: Span, window: Span) -
         return fresh
     gained = hours_with_less(new, old)
     shared = set(np.intersect1d(old.hours, new.hours).tolist())
-    if _is_another_store(fresh, cached, shared, lost, gained):
+    if _is_another_backend(fresh, cached, shared, lost, gained):
         return fresh
     # An hour's figures also depend on the samples just before and after it.
     kept = {hour + step for hour in lost for step in (-1, 0, 1)}
@@ -35,17 +35,17 @@ def with_lost_hours(fresh: History, cached: History, span: Span, window: Span) -
     joined = History.join(parts)
     samples = joined.samples
     if span.end // HOUR - 1 in lost:
-        # The next hour was read without it. Counted as the gap that it is in the store, it will
+        # The next hour was read without it. Counted as the gap that it is in the backend, it will
         # have both hours read again when that gap is filled.
         older, newer = Span(0, span.end - HOUR), Span(span.end - HOUR, window.end + HOUR)
         samples = SampleCounts.join([samples.cut(older), fresh.samples.cut(newer)])
     return History(joined.profiles, joined.pods, samples=samples)
 
 
-def _is_another_store(
+def _is_another_backend(
     fresh: History, cached: History, shared: set[int], lost: set[int], gained: set[int]
 ) -> bool:
-    """Whether the store has other pods or other values for the same hours, rather than a gap."""
+    """Whether other pods or values show that this is another backend, and not one with a gap."""
     if len(lost & gained) > len(shared) / 2:
         return True
     if not (comparable := shared - lost - gained or shared - gained):

@@ -18,8 +18,8 @@ _LEAST_CACHE, _LEAST_CACHE_SHARE = 64 * MI, 0.13
 _LEAST_HELD = 16 * MI  # a sandbox and a few mounted secrets take less
 
 
-class Suspect(NamedTuple):
-    """A container whose working set could raise its request, and so should be checked for cache."""
+class CacheSuspect(NamedTuple):
+    """A container whose working set could raise its request, and so is checked for page cache."""
 
     key: ContainerKey
     peak: float
@@ -30,7 +30,8 @@ class Suspect(NamedTuple):
         return self.peak - without_cache >= max(_LEAST_CACHE, _LEAST_CACHE_SHARE * self.peak)
 
 
-def cache_suspects(namespace: Namespace, history: History) -> Iterator[Suspect]:
+def cache_suspects(namespace: Namespace, history: History) -> Iterator[CacheSuspect]:
+    """Yields the containers whose memory peak is large, and near or above their request."""
     for workload in namespace.workloads:
         spec = with_defaults(workload.spec, namespace.limit_ranges)
         for container in spec.containers:
@@ -38,7 +39,7 @@ def cache_suspects(namespace: Namespace, history: History) -> Iterator[Suspect]:
             peak, slot = _highest(history, key)
             request = container.resources.requests.memory or 0
             if peak >= max(_LEAST_CACHE, _MAY_BE_RAISED * request):
-                yield Suspect(
+                yield CacheSuspect(
                     key, peak, Span(slot * SLOT, (slot + 1) * SLOT), spec.has_memory_volume
                 )
 
@@ -46,7 +47,7 @@ def cache_suspects(namespace: Namespace, history: History) -> Iterator[Suspect]:
 def pod_memory_details(
     workload: Workload, held: float, history: History, known: Mapping[ContainerKey, MemoryDetail]
 ) -> dict[ContainerKey, MemoryDetail]:
-    """Gives what a pod holds itself to its largest container, which most likely uses the files."""
+    """Attributes a pod's own memory to its largest container, which most likely uses the files."""
     containers = (each for each in workload.spec.containers if each.role == "main")
     keys = {ContainerKey(workload.key, each.name): not each.injected for each in containers}
     largest = max(keys, key=lambda key: (keys[key], _highest(history, key)), default=None)
@@ -59,7 +60,7 @@ def pod_memory_details(
 
 
 def _highest(history: History, key: ContainerKey) -> tuple[float, int]:
-    """A container's memory peak and its five-minute slot, or zeros if it has no samples."""
+    """Returns a container's memory peak and its five-minute slot, or zeros if it has no samples."""
 
     def of(peaks: Peaks) -> tuple[float, int]:
         at = peaks.values.argmax()

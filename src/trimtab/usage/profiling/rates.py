@@ -1,14 +1,18 @@
-"""From the scraped series of one container in one pod to its usage, counted once.
+"""Turns the scraped series of one container in one pod into its usage, counting each sample once.
 
-Whatever is said here about a time rests only on samples from LOOKBACK before it to LOOKAHEAD after.
+A run is the life of a container from one start to the next. Starts are taken from cAdvisor's start
+times, or inferred from the CPU counter, and no rate spans one. The result for any time depends only
+on the samples from LOOKBACK before it to LOOKAHEAD after it.
 """
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from trimtab.base.compiling import compiled
 from trimtab.base.series import (
     NO_RATES,
     NO_READINGS,
@@ -17,19 +21,121 @@ from trimtab.base.series import (
     Rates,
     Readings,
     Scraped,
-    end_to_end,
+    concat,
     in_order,
-    picked,
     run_starts,
+    select,
 )
-from trimtab.base.times import SECOND
-from trimtab.usage.profiling import duplicates, loops
-from trimtab.usage.profiling.starts import Opening, StartTimes, first_of_each_run, restarts
-from trimtab.usage.samples import LONGEST_SCRAPE, LOOKBACK, PodUsage
+from trimtab.base.times import SECOND, Span
+from trimtab.usage.profiling import duplicates
+from trimtab.usage.samples import LONGEST_SCRAPE, LOOKAHEAD, LOOKBACK, PodUsage
 
 # The kubelet's cAdvisor reads a container's counters again after 10 to 20 seconds.
 _SOONEST_REFRESH, _LATEST_REFRESH = 10 * SECOND, 20 * SECOND
-_NO_START_TIMES = StartTimes()
+
+
+class _Start(NamedTuple):
+    time: int
+    seen: int  # the first scrape that reported it
+
+
+class _FirstRate(NamedTuple):
+    """The rate up to a run's first sample, whose counter holds the CPU used since the start."""
+
+    time: int
+    cores: float
+    length: int
+
+
+class _StartTimes:
+    """The start times that cAdvisor reports for one container in one pod, by container id."""
+
+    def __init__(self, series: Sequence[Scraped] = ()) -> None:
+        self._starts: dict[str, list[_Start]] = {}
+        self._changes: dict[str, list[Span]] = {}  # the two scrapes around each new start time
+        for labels, readings in series:
+            if len(readings.times):
+                self._add(labels.get("id", ""), readings)
+
+    def _add(self, run: str, readings: Readings) -> None:
+        times, values = readings
+        starts, changes = self._starts.setdefault(run, []), self._changes.setdefault(run, [])
+        first = 0
+        for last in (*(values[1:] != values[:-1]).nonzero()[0].tolist(), len(times) - 1):
+            seen, time = times.item(first), values.item(first) * SECOND
+            if first and seen - times.item(first - 1) <= LONGEST_SCRAPE:
+                changes.append(Span(times.item(first - 1), seen))
+            if 0 < time <= times.item(last):
+                if seen < time:  # the node's clock is ahead
+                    seen = times.item(times.searchsorted(time))
+                starts.append(_Start(int(time), seen))
+            first = last + 1
+
+    def _runs(self, run: str) -> Iterable[str]:
+        """Returns the ids whose start times apply. A series with no id may be about any run."""
+        return (run, "") if run else self._starts
+
+    def known(self, run: str = "") -> list[int]:
+        """Returns the starts that were reported promptly. Others may lie beyond what was read."""
+        return sorted(
+            time
+            for each in self._runs(run)
+            for time, seen in self._starts.get(each, ())
+            if seen - time <= LOOKAHEAD
+        )
+
+    def crossings(self, run: str, times: Ints) -> Iterator[int]:
+        """Yields the indices of a counter's intervals that have a start within them."""
+        for each in self._runs(run):
+            for time, seen in self._starts.get(each, ()):
+                if times.item(0) < time <= times.item(-1):
+                    at = int(times.searchsorted(time))
+                    if seen - times[at] <= LOOKAHEAD:
+                        yield at - 1
+            # This also holds where the node's clock differs from the scraper's.
+            for before, after in self._changes.get(each, ()):
+                at = int(times.searchsorted(after, "right")) - 1
+                if at > 0 and times[at] > before:
+                    yield at - 1
+
+    def first_rates(self, run: str, counter: Readings) -> Iterator[_FirstRate]:
+        times, values = counter
+        first, last = times.item(0), times.item(-1)
+        latest = {
+            int(times.searchsorted(start)) if start > first else 0: start
+            for start in self.known(run)
+            if start <= last
+        }
+        for at, start in latest.items():
+            time, used = times.item(at), values.item(at)
+            # cAdvisor can move a start time while the counter runs on, with days of work in it.
+            recent = at and time - times[at - 1] <= LOOKBACK - LONGEST_SCRAPE
+            ran_on = recent and used >= values[at - 1]
+            if SECOND <= time - start <= LONGEST_SCRAPE and used >= 0 and not ran_on:
+                yield _FirstRate(time, used * SECOND / (time - start), time - start)
+
+
+def _first_of_each_run(first_rates: Sequence[_FirstRate]) -> list[_FirstRate]:
+    """Keeps the earliest rate of each run, since every scraper has a first sample of its own."""
+    ordered = sorted(first_rates)
+    return [
+        rate
+        for at, rate in enumerate(ordered)
+        if not at or ordered[at - 1].time <= rate.time - rate.length
+    ]
+
+
+def _restarts(counter: Readings, other_runs: Sequence[Ints]) -> list[int]:
+    """Returns the times at which a counter has just fallen, or has taken over from another run."""
+    times, values = counter
+    drops = (values[1:] < values[:-1]).nonzero()[0].tolist()
+    found = [int(times[at + 1]) for at in drops if times[at + 1] - times[at] <= LONGEST_SCRAPE]
+    if other_runs:
+        fresh = times[np.append(True, times[1:] - times[:-1] > LONGEST_SCRAPE)]
+        for other in other_runs:
+            follows = other.searchsorted(fresh) > other.searchsorted(fresh - LONGEST_SCRAPE)
+            found += fresh[follows].tolist()
+    return found
 
 
 def pod_usage(
@@ -42,7 +148,8 @@ def pod_usage(
     periods: Sequence[Scraped] = (),
     throttled: Sequence[Scraped] = (),
 ) -> PodUsage:
-    reported = StartTimes(start_times)
+    """Builds a container's usage from its series, which may come from several scrapers and runs."""
+    reported = _StartTimes(start_times)
     counters = duplicates.by_preference(_over_all_cores(cpu))
     rates, duplicated = _count_once(counters, reported)
     if len(memory) > 1:
@@ -55,18 +162,19 @@ def pod_usage(
         revision,
         duplicated,
         _starts(counters, reported, rates),
-        _openings(counters, reported),
+        _first_rates(counters, reported),
         rates_of(periods) if periods else NO_RATES,
         rates_of(throttled) if throttled else NO_RATES,
     )
 
 
 def rates_of(counters: Sequence[Scraped]) -> Rates:
-    return _count_once(duplicates.by_preference(counters), _NO_START_TIMES)[0]
+    """Returns the rates of a counter that may have been scraped more than once."""
+    return _count_once(duplicates.by_preference(counters), _StartTimes())[0]
 
 
 def _over_all_cores(series: Sequence[Scraped]) -> list[Scraped]:
-    """cAdvisor can give one counter per core, and then leaves out the cores not yet used."""
+    """Adds up the counters that cAdvisor gives for each core. It omits cores not yet used."""
     whole = []
     split: dict[frozenset[tuple[str, str]], list[Readings]] = defaultdict(list)
     for each in series:
@@ -76,7 +184,7 @@ def _over_all_cores(series: Sequence[Scraped]) -> list[Scraped]:
             split[frozenset({**each.labels, "cpu": "total"}.items())].append(each.readings)
     for labels, cores in split.items():
         # In a fixed order, so that the sums round alike however the series arrived.
-        times, values = end_to_end(cores)
+        times, values = concat(cores)
         order = values.argsort()
         times, instants = np.unique(times[order], return_inverse=True)
         sums = np.bincount(instants, values[order]).astype(np.float64)
@@ -84,8 +192,8 @@ def _over_all_cores(series: Sequence[Scraped]) -> list[Scraped]:
     return whole
 
 
-def _count_once(counters: Sequence[Scraped], reported: StartTimes) -> tuple[Rates, Ints]:
-    """The rates, and the times of those that were left out as repeats."""
+def _count_once(counters: Sequence[Scraped], reported: _StartTimes) -> tuple[Rates, Ints]:
+    """Returns the rates of the counters, and the times of those left out as duplicates."""
     if not counters:
         return NO_RATES, NO_READINGS.times
     if len(counters) == 1:
@@ -105,16 +213,17 @@ def _count_once(counters: Sequence[Scraped], reported: StartTimes) -> tuple[Rate
             if duplicates.another_run(counter, counters[index]):
                 # cAdvisor may list a dead container beside its successor, with a frozen counter.
                 beside = duplicates.samples_during(rates, times) > 0
-                rates = picked(rates, ~beside | (rates.values > 0))
+                rates = select(rates, ~beside | (rates.values > 0))
                 times = _without_frozen(times, values)
             (preferred if index < at else others).append(times)
         repeats = duplicates.repeated(rates, preferred, others)
-        kept.append(picked(rates, ~repeats))
+        kept.append(select(rates, ~repeats))
         dropped.append(rates.times[repeats])
     return in_order(kept, NO_RATES), np.concatenate(dropped)
 
 
 def _without_frozen(times: Ints, values: Floats) -> Ints:
+    """Leaves out the times at which a counter only repeats its recent value."""
     moved = np.ones(len(times), np.bool_)
     moved[1:] = (values[1:] != values[:-1]) | (
         times[1:] - times[:-1] > LOOKBACK - 2 * LONGEST_SCRAPE
@@ -122,26 +231,39 @@ def _without_frozen(times: Ints, values: Floats) -> Ints:
     return times[moved]
 
 
-def _rates(counter: Scraped, reported: StartTimes) -> Rates:
-    """Growth per second between consecutive samples, never across a restart or a long gap."""
+def _rates(counter: Scraped, reported: _StartTimes) -> Rates:
+    """Returns the growth per second between samples, never across a restart or a long gap."""
     times, values = counter.readings
     if len(times) < 2:
         return NO_RATES
-    cores, lengths, void, shortest = loops.counter_rates(times, values)
+    cores, lengths, invalid, shortest = _counter_rates(times, values)
     if shortest < _SOONEST_REFRESH:
-        times, values = _refreshed(counter.readings)
-        cores, lengths, void, _ = loops.counter_rates(times, values)
+        times, values = _without_copies(counter.readings)
+        cores, lengths, invalid, _ = _counter_rates(times, values)
     rates = Rates(times[1:], cores, lengths)
     crossings = list(reported.crossings(counter.labels.get("id", ""), times))
-    if not (crossings or void):
+    if not (crossings or invalid):
         return rates
     valid = (cores >= 0) & (lengths <= LOOKBACK)
     valid[crossings] = False
-    return picked(rates, valid)
+    return select(rates, valid)
 
 
-def _refreshed(counter: Readings) -> Readings:
-    """A quick scrape that ignores cAdvisor's timestamps gets one reading several times.
+@compiled
+def _counter_rates(times: Ints, values: Floats) -> tuple[Floats, Ints, int, int]:
+    """Returns each interval's rate and length, the count of resets and gaps, and the shortest."""
+    size = max(len(times) - 1, 0)
+    rates, lengths = np.empty(size), np.empty(size, np.int64)
+    invalid, shortest = 0, LOOKBACK
+    for at in range(size):
+        length, growth = times[at + 1] - times[at], values[at + 1] - values[at]
+        rates[at], lengths[at] = growth * SECOND / max(length, 1), length
+        invalid, shortest = invalid + ((growth < 0) | (length > LOOKBACK)), min(shortest, length)
+    return rates, lengths, invalid, shortest
+
+
+def _without_copies(counter: Readings) -> Readings:
+    """Drops the copies of a reading that a quick scrape gets if it ignores cAdvisor's timestamps.
 
     Left in, the copies would turn steady work into zeros and spikes.
     """
@@ -150,27 +272,29 @@ def _refreshed(counter: Readings) -> Readings:
     age = times - np.repeat(times[changes], np.diff(changes, append=len(times)))
     quick = times[1:] - times[:-1] < _SOONEST_REFRESH
     copies = (age > 0) & (age < _LATEST_REFRESH) & np.append(False, quick) & np.append(quick, False)
-    return picked(counter, ~copies)
+    return select(counter, ~copies)
 
 
-def _starts(counters: Sequence[Scraped], reported: StartTimes, rates: Rates) -> tuple[int, ...]:
+def _starts(counters: Sequence[Scraped], reported: _StartTimes, rates: Rates) -> tuple[int, ...]:
+    """Returns the reported starts, and the restarts that only the counters show."""
     known = reported.known()
     starts = set(known)
     if len(counters) == 1 and len(rates.times) == len(counters[0].readings.times) - 1:
         return tuple(sorted(starts))  # every interval gave a rate, so the counter never fell
     for counter, near in zip(counters, duplicates.neighbours(counters), strict=True):
         others = (counters[i] for i in near if duplicates.another_run(counter, counters[i]))
-        for time in restarts(counter.readings, [other.readings.times for other in others]):
+        for time in _restarts(counter.readings, [other.readings.times for other in others]):
             if bisect_right(known, time) == bisect_right(known, time - LONGEST_SCRAPE):
                 starts.add(time)
     return tuple(sorted(starts))
 
 
-def _openings(counters: Sequence[Scraped], reported: StartTimes) -> Rates:
-    found: list[Opening] = []
+def _first_rates(counters: Sequence[Scraped], reported: _StartTimes) -> Rates:
+    """Returns the CPU rate from each start to the first sample after it."""
+    found: list[_FirstRate] = []
     for labels, readings in counters:
-        found += reported.openings(labels.get("id", ""), readings)
+        found += reported.first_rates(labels.get("id", ""), readings)
     if not found:
         return NO_RATES
-    times, cores, lengths = zip(*first_of_each_run(found) if found[1:] else found, strict=True)
+    times, cores, lengths = zip(*_first_of_each_run(found) if found[1:] else found, strict=True)
     return Rates(np.array(times), np.array(cores), np.array(lengths))

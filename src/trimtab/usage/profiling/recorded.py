@@ -1,10 +1,10 @@
-"""From a recording's samples and ties to the usage and owners that sizing reads."""
+"""Converts live readings to the rows of a recording, and those rows to usage and owner links."""
 
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from trimtab.base.series import Ints, Rates, Readings, picked
+from trimtab.base.series import Ints, Rates, Readings, select
 from trimtab.base.times import SECOND
 from trimtab.k8s.ownership import Link, job_group
 from trimtab.usage.live.model import PodSample
@@ -20,6 +20,8 @@ _MOST = 2**62
 
 
 def samples_of(pod: PodSample) -> Iterator[tuple[SeriesKey, Sample]]:
+    """Yields a row for each of the pod's containers that has a reading."""
+
     def whole(amount: float | None, scale: float = 1) -> int:
         if amount is None or not 0 <= amount * scale < _MOST:
             return UNKNOWN
@@ -33,7 +35,7 @@ def samples_of(pod: PodSample) -> Iterator[tuple[SeriesKey, Sample]]:
 
 
 def pod_usage(pod: str, revision: str, samples: Ints) -> PodUsage:
-    """`samples` has a row for each Sample, at rising times."""
+    """Builds a container's usage from its RecordedSample rows, which come oldest first."""
     times, nanocores, counter, memory, started = samples.T
     gaps = np.diff(times, prepend=0)
     growth = np.diff(counter, prepend=0)
@@ -49,22 +51,24 @@ def pod_usage(pod: str, revision: str, samples: Ints) -> PodUsage:
     )
     ages = times - started
     first = (started != UNKNOWN) & has_counter & ~continues & (ages <= LOOKAHEAD)
-    opening = Rates(times, counter / 1000 / np.maximum(ages, 1), ages)
+    first_rates = Rates(times, counter / 1000 / np.maximum(ages, 1), ages)
     return PodUsage(
         pod,
-        picked(rates, continues | (has_rate & ~has_counter)),
-        picked(Readings(times, memory.astype(np.float64)), memory != UNKNOWN),
+        select(rates, continues | (has_rate & ~has_counter)),
+        select(Readings(times, memory.astype(np.float64)), memory != UNKNOWN),
         revision,
         starts=tuple(np.unique(started[(started != UNKNOWN) & (ages <= LOOKAHEAD)]).tolist()),
-        opening=picked(opening, first & (ages >= SECOND)),
+        opening=select(first_rates, first & (ages >= SECOND)),
     )
 
 
-def links_of(ties: Iterable[Tie], job_label: str | None) -> frozenset[Link]:
-    def parent(tie: Tie) -> Link:
-        value = tie.labels.get(job_label or "")
-        if job_label and value and tie.parent.kind != "CronJob":
-            return Link(tie.child, job_group(job_label, value))
-        return Link(tie.child, tie.parent)
+def links_of(records: Iterable[Tie], job_label: str | None) -> frozenset[Link]:
+    """Returns the owner links. Jobs without a CronJob are grouped by `job_label`, if it is set."""
 
-    return frozenset(map(parent, ties))
+    def parent(record: Tie) -> Link:
+        value = record.labels.get(job_label or "")
+        if job_label and value and record.parent.kind != "CronJob":
+            return Link(record.child, job_group(job_label, value))
+        return Link(record.child, record.parent)
+
+    return frozenset(map(parent, records))

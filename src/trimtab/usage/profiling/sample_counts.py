@@ -1,7 +1,8 @@
-"""How many samples each container's series had in each hour.
+"""Counts the samples that each container's series had in each hour.
 
-A store that is partly down may answer with less than it has, and give no warning. The cache keeps
-these counts, so that a later run can tell whether the store has gained or lost samples since.
+A metrics backend that is partly down may answer with less than it has, and give no warning. The
+cache keeps these counts, so that a later run can tell whether the backend has gained or lost
+samples.
 """
 
 from collections import defaultdict
@@ -13,13 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trimtab.base.compiling import bounds_checked
-from trimtab.base.series import Ints
+from trimtab.base.series import Ints, Mask
 from trimtab.base.times import HOUR, Span
 
 _HOUR_BITS = 32
 _HOUR_MASK = 2**_HOUR_BITS - 1
 _JITTER = 0.03  # cAdvisor's timestamps are irregular, so whole hours differ by this share
-_PERIODS = 7  # more would have the store count fewer samples, but in more queries
+_PERIODS = 7  # a span is recounted in this many parts; more would take more queries
 _NOTHING = np.zeros(0, np.int64)
 
 # A metric, pod and container. It stands for all their series, across restarts and scrapers.
@@ -27,8 +28,12 @@ SeriesName = tuple[str, str, str]
 
 
 class SampleCounts(NamedTuple):
+    """A sparse table of sample counts, with a row for each series and a column for each hour."""
+
     series: Sequence[SeriesName] = ()
-    cells: Ints = _NOTHING  # ascending: a position in `series`, and below it an hour since 1970
+    cells: Ints = (
+        _NOTHING  # ascending; the high bits are a row, and the low ones an hour since 1970
+    )
     counts: Ints = _NOTHING  # of each cell, and never zero
 
     @property
@@ -54,7 +59,7 @@ class SampleCounts(NamedTuple):
         return self.cells + (np.array(moves, np.int64) << _HOUR_BITS)[self.rows]
 
     def cut(self, span: Span) -> "SampleCounts":
-        """`span` is whole hours."""
+        """Returns the counts in `span`, which must be whole hours."""
         hours = self.hours
         inside = (hours >= span.start // HOUR) & (hours < span.end // HOUR)
         if inside.all():
@@ -107,23 +112,23 @@ class SampleCounter:
         return _summed(list(self._rows), cells, counts) if self._rows else SampleCounts()
 
 
-def _differ_much(ours: Ints, theirs: Ints) -> NDArray[np.bool_]:
+def _differ_much(ours: Ints, theirs: Ints) -> Mask:
     return np.asarray(abs(ours - theirs) > np.maximum(1, _JITTER * ours))
 
 
 def hours_with_less(old: SampleCounts, new: SampleCounts) -> set[int]:
-    """The hours in which some series has clearly fewer samples in `new` than in `old`."""
+    """Returns the hours in which some series has clearly fewer samples in `new` than in `old`."""
     if not (old.series and new.series):
         return set(np.unique(old.hours).tolist())
     cells = old.renumbered({name: row for row, name in enumerate(new.series)})
     at = new.cells.searchsorted(cells).clip(max=len(new.cells) - 1)
-    left = np.where(new.cells[at] == cells, new.counts[at], 0)
-    fewer = (left == 0) | ((left < old.counts) & _differ_much(old.counts, left))
+    remaining = np.where(new.cells[at] == cells, new.counts[at], 0)
+    fewer = (remaining == 0) | ((remaining < old.counts) & _differ_much(old.counts, remaining))
     return set(np.unique(old.hours[fewer]).tolist())
 
 
 class StateCount(NamedTuple):
-    """How many samples of a few pods' state the store had. More means that a gap was filled."""
+    """The number of kube-state-metrics samples of a few pods. If it grows, a gap was filled."""
 
     pods: Sequence[str]
     span: Span
@@ -131,18 +136,18 @@ class StateCount(NamedTuple):
 
 
 class Recount(NamedTuple):
-    """Series whose samples the store is asked to count again."""
+    """A set of series whose samples the backend is asked to count again."""
 
     metric: str
     container: str | None  # None for all containers of the pods
     span: Span
 
 
-class Gaps:
+class GapFinder:
     """Finds where samples could be missing from a span of whole hours.
 
-    A series is whole where each hour has about as many samples as the next. Anywhere else it
-    starts, ends, pauses or is absent, and only the store can say whether that is real.
+    A series is complete where each hour has about as many samples as the next. Anywhere else it
+    starts, ends, pauses or is absent, and only the backend can say whether that is real.
     """
 
     def __init__(self, counts: SampleCounts, span: Span, leading_metric: str) -> None:
@@ -157,8 +162,8 @@ class Gaps:
 
         def by_period(amounts: NDArray[np.generic]) -> Ints:
             shape = len(self._rows), len(offsets) - 1
-            places = counts.rows * shape[1] + hours // step
-            return np.bincount(places, amounts, shape[0] * shape[1]).astype(np.int64).reshape(shape)
+            cells = counts.rows * shape[1] + hours // step
+            return np.bincount(cells, amounts, shape[0] * shape[1]).astype(np.int64).reshape(shape)
 
         even = (np.diff(counts.cells) == 1) & ~_differ_much(counts.counts[:-1], counts.counts[1:])
         follows, is_followed = hours == 0, hours == length - 1
@@ -168,7 +173,7 @@ class Gaps:
         self._uneven = by_period(follows & is_followed) < np.diff(offsets)
 
     def counted(self, name: SeriesName, span: Span) -> int:
-        """`span` is that of a Recount."""
+        """Returns how many samples of a series were read in `span`, which is that of a Recount."""
         if name not in self._rows:
             return 0
         periods = slice(self._edges.index(span.start), self._edges.index(span.end))
@@ -180,17 +185,17 @@ class Gaps:
         return any((metric, *rest) not in self._rows for rest in own)
 
     def recounts(self, listed: Iterable[SeriesName]) -> dict[Recount, set[str]]:
-        """The pods for each Recount. `listed` are the series that the store says it has."""
+        """Returns the pods to recount for each Recount. `listed` are the backend's series."""
         pods: dict[Recount, set[str]] = defaultdict(set)
         for metric, pod, container in set(listed) - self._rows.keys():
             pods[Recount(metric, container, self._span)].add(pod)
-        names, doubts = list(self._rows), self._doubted()
+        names, suspect = list(self._rows), self._suspect_periods()
         by_pod: dict[tuple[str, str], dict[str, list[bool]]] = {
-            name[:2]: {} for name in compress(names, doubts.sum(axis=1).tolist())
+            name[:2]: {} for name in compress(names, suspect.sum(axis=1).tolist())
         }
         for row, (metric, pod, container) in enumerate(names):
             if (metric, pod) in by_pod:
-                by_pod[metric, pod][container] = doubts[row].tolist()
+                by_pod[metric, pod][container] = suspect[row].tolist()
         for (metric, pod), containers in by_pod.items():
             first, *others = containers.values()
             alike = all(each == first for each in others)
@@ -199,7 +204,8 @@ class Gaps:
                     pods[Recount(metric, which, span)].add(pod)
         return pods
 
-    def _doubted(self) -> NDArray[np.bool_]:
+    def _suspect_periods(self) -> Mask:
+        """Marks the periods of each series that may have a gap, and need a recount of their own."""
         rows, lead = self._rows, self._leading_metric
         leaders = np.array(
             [rows.get((lead, name[1], name[2]), row) for name, row in rows.items()], int
@@ -209,7 +215,7 @@ class Gaps:
 
     def _spans(self, periods: list[bool]) -> Iterator[Span]:
         end = 0
-        for doubted, run in groupby(periods):
+        for is_suspect, run in groupby(periods):
             start, end = end, end + len(list(run))
-            if doubted:
+            if is_suspect:
                 yield Span(self._edges[start], self._edges[end])

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from trimtab.base.resources import MI
-from trimtab.base.series import NO_READINGS, Floats, Ints, Readings, Scraped
+from trimtab.base.series import NO_READINGS, Floats, Ints, Mask, Readings, Scraped
 from trimtab.base.times import HOUR, MINUTE, SECOND, Span
 from trimtab.k8s.incidents import CRASH_LOOP_RESTARTS
 from trimtab.usage.samples import LONGEST_SCRAPE
@@ -26,11 +26,11 @@ _CRASH_LOOP_PERIOD = 30 * MINUTE
 _LASTING = 5 * MINUTE
 _STATE_GAP = 30 * MINUTE  # a state that shows again after a shorter gap is the same one
 
-Series = Sequence[Scraped]  # of one container or pod, from every scraper and every run
+_Series = Sequence[Scraped]  # of one container or pod, from every scraper and every run
 
 
 class Symptom(NamedTuple):
-    """The samples that show one kind of incident."""
+    """The times of the samples that show one kind of incident. `sign` describes it to the user."""
 
     times: Ints
     sign: str
@@ -38,7 +38,7 @@ class Symptom(NamedTuple):
     inferred: bool = False
 
     def hourly(self, span: Span) -> list[int]:
-        """The first of them in each hour of `span`."""
+        """Returns the first of the times in each hour of `span`."""
         if not len(self.times):
             return []
         times = self.times[(span.start <= self.times) & (self.times < span.end)]
@@ -46,12 +46,12 @@ class Symptom(NamedTuple):
         return firsts
 
 
-def when(series: Series, test: Callable[[Floats], Floats | np.typing.NDArray[np.bool_]]) -> Ints:
-    """The times of the samples whose values pass the test."""
+def when(series: _Series, test: Callable[[Floats], Floats | Mask]) -> Ints:
+    """Returns the times of the samples whose values pass the test."""
     return merged(each.readings.times[test(each.readings.values) > 0] for each in series)
 
 
-def when_set(series: Series) -> Ints:
+def when_set(series: _Series) -> Ints:
     return when(series, lambda values: values > 0)
 
 
@@ -62,7 +62,7 @@ def merged(times: Iterable[Ints]) -> Ints:
 
 
 def onsets(times: Ints) -> Ints:
-    """Where a state begins. A pod's status keeps showing how it ended for as long as it exists."""
+    """Returns the times at which a state begins. A pod's status keeps showing how it ended."""
     if not len(times):
         return times
     firsts: Ints = times[np.diff(times, prepend=times[:1] - 2 * _STATE_GAP) > _STATE_GAP]
@@ -70,7 +70,7 @@ def onsets(times: Ints) -> Ints:
 
 
 def lasting_onsets(times: Ints) -> Ints:
-    """Where a state has first lasted for some minutes."""
+    """Returns the times at which a state has first lasted for five minutes."""
     starts = onsets(times)
     later = times.searchsorted(starts + _LASTING)
     reached = times[later[later < len(times)]]
@@ -78,33 +78,36 @@ def lasting_onsets(times: Ints) -> Ints:
     return lasted
 
 
-def near(times: Ints, others: Ints) -> np.typing.NDArray[np.bool_]:
-    """Which of `times` have one of `others` within a scrape."""
+def near(times: Ints, others: Ints) -> Mask:
+    """Marks which of `times` have one of `others` within one scrape interval."""
     before = others.searchsorted(times - LONGEST_SCRAPE)
     return others.searchsorted(times + LONGEST_SCRAPE, "right") > before
 
 
-def rises(counters: Series) -> Ints:
-    """The samples that are higher than the one before."""
+def rises(counters: _Series) -> Ints:
+    """Returns the times of the samples that are higher than the one before."""
     return merged(_grown_by(each.readings, 1, 0) for each in counters)
 
 
-def restart_loops(restarts: Series) -> Ints:
+def crash_loops(restarts: _Series) -> Ints:
+    """Returns the times at which a container has restarted often enough for a crash loop."""
     return merged(
         _grown_by(each.readings, CRASH_LOOP_RESTARTS, _CRASH_LOOP_PERIOD) for each in restarts
     )
 
 
-def stalls(seconds: Series) -> Ints:
+def stalls(seconds: _Series) -> Ints:
+    """Returns the times at which all threads were stalled on memory for too long (PSI `full`)."""
     return merged(_grown_by(each.readings, LEAST_STALL_SECONDS, _STALL_PERIOD) for each in seconds)
 
 
-def waits(seconds: Series) -> Ints:
+def waits(seconds: _Series) -> Ints:
+    """Returns the times at which some threads waited for memory for too long (PSI `some`)."""
     return merged(_grown_by(each.readings, LEAST_WAIT_SECONDS, _STALL_PERIOD) for each in seconds)
 
 
 def _grown_by(counter: Readings, amount: float, period: int) -> Ints:
-    """The samples that raise it by that much within `period`, or since the last sample."""
+    """Returns the times at which a counter has risen by `amount` within `period` or one scrape."""
     times, values = counter
     risen = (values[1:] > values[:-1]).nonzero()[0] + 1
     at = times[risen]
@@ -113,8 +116,8 @@ def _grown_by(counter: Readings, amount: float, period: int) -> Ints:
     return found
 
 
-def oom_events(counters: Series) -> Ints:
-    """Each run has a counter of its own, which may have risen before it was first scraped."""
+def oom_events(counters: _Series) -> Ints:
+    """Returns the times of OOM events. A run's counter may have risen before its first scrape."""
 
     def of(counter: Scraped) -> Iterator[Ints]:
         yield rises([counter])

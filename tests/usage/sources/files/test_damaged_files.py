@@ -1,4 +1,4 @@
-"""Usage files that were cut off, hold a wrongly dated row, or join exports of different times."""
+"""A usage file that was cut off or has a wrongly dated row is refused. Joined exports are read."""
 
 import io
 
@@ -143,17 +143,17 @@ def test_a_line_break_shows_that_a_shorter_last_setting_is_meant(save):
 
 @pytest.mark.parametrize("length", [3 * HOUR, 14 * DAY])
 @pytest.mark.parametrize("shift", [30 * DAY, -30 * DAY, 365 * DAY, 17 * DAY])
-@pytest.mark.parametrize("strays", [1, 3])
-def test_a_row_dated_far_from_the_rest_is_named(save, length, shift, strays):
+@pytest.mark.parametrize("outliers", [1, 3])
+def test_a_row_dated_far_from_the_rest_is_named(save, length, shift, outliers):
     rows = samples(length, 5 * MINUTE)
-    for row in rows[5 : 5 + strays]:
+    for row in rows[5 : 5 + outliers]:
         row["time"] += shift
     side = "after" if shift > 0 else "before"
     with pytest.raises(InputError, match=rf"line [789]: time .* {side} the rest"):
         trimtab.recommend(from_file=save(text(rows)))
 
 
-def test_one_stray_row_does_not_hide_another(save):
+def test_one_outlier_does_not_hide_another(save):
     rows = samples()
     rows[5]["time"] += 30 * DAY
     rows[9]["time"] -= 300 * DAY
@@ -171,7 +171,7 @@ def test_one_stray_row_does_not_hide_another(save):
         [(8 * HOUR, MINUTE, 0), (8 * HOUR, MINUTE, 30)],
     ],
 )
-def test_sparse_or_interrupted_usage_is_not_stray(save, parts):
+def test_sparse_or_interrupted_usage_is_no_outlier(save, parts):
     rows = [row for length, step, days in parts for row in samples(length, step, END - days * DAY)]
     assert replicas(save(text(rows))) == {"shop/api": 1}
 

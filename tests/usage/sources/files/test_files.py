@@ -1,3 +1,5 @@
+"""A usage file reads the same however it was saved, or is refused with its cause."""
+
 import gzip
 import os
 import random
@@ -14,7 +16,8 @@ from trimtab.base.errors import InputError
 from trimtab.base.resources import GI, MI, Amounts, Resources
 from trimtab.base.times import DAY, MINUTE, Span
 from trimtab.k8s.workloads import Target
-from trimtab.usage.sources.files import names, read_usage, table
+from trimtab.usage.sources import files
+from trimtab.usage.sources.files import read_usage
 
 START = 1_773_446_400  # 2026-03-14T00:00:00Z
 HEADER = "time,namespace,workload,container,pod,cpu,memory"
@@ -169,8 +172,8 @@ def test_a_parquet_null_is_a_missing_sample(read):
         (HEADER, "no rows"),
         (CLEAN.removeprefix(HEADER), "has no header"),
         (CLEAN.encode("utf-16"), "UTF-8"),
-        (CLEAN.replace("shop", "café").encode("latin-1"), "line 2: not UTF-8"),
-        ((CLEAN + "café\n").encode("latin-1"), "line 4: not UTF-8"),
+        (CLEAN.replace("shop", "café").encode("latin-1"), "is not UTF-8 text"),
+        ((CLEAN + "café\n").encode("latin-1"), "is not UTF-8 text"),
         (CLEAN.replace("namespace", "ns"), "line 1: no column named namespace"),
         (CLEAN.replace("pod", "cpu (m)"), "'cpu (m)' and 'cpu' both give cpu"),
         (CLEAN.replace("cpu", "cpu (%)"), "unit of column 'cpu (%)'"),
@@ -199,7 +202,7 @@ def test_a_missing_or_cut_file_is_refused(read, tmp_path):
 
 
 def test_lines_are_counted_across_titles_blanks_and_blocks(read, monkeypatch):
-    monkeypatch.setattr(table, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(files.table, "_BLOCK_BYTES", 256)
     chance = random.Random(1)
     lines = ["Title", ""]
     for line in csv(cpu=["0.5"] * 60).splitlines():
@@ -213,9 +216,9 @@ def test_lines_are_counted_across_titles_blanks_and_blocks(read, monkeypatch):
 @pytest.mark.parametrize(
     ("module", "limit", "value", "message"),
     [
-        (table, "MAX_BYTES", 2000, "GiB; split it"),
-        (table, "MAX_ROWS", 50, "over 50 rows"),
-        (names, "MAX_SERIES", 3, "over 3 containers"),
+        (files.table, "MAX_BYTES", 2000, "GiB; split it"),
+        (files.table, "MAX_ROWS", 50, "over 50 rows"),
+        (files.cells, "MAX_SERIES", 3, "over 3 containers"),
     ],
 )
 def test_a_file_past_a_limit_is_refused(read, monkeypatch, module, limit, value, message):

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import faults
 from tests.usage.sources.prometheus import shop
-from trimtab.usage.sources.prometheus import throttle
+from trimtab.usage.sources.prometheus import retries
 
 
 @pytest.fixture(scope="session")
@@ -15,18 +15,18 @@ def scan(api_server):
 
 
 @pytest.fixture(scope="module")
-def store(_servers):
+def backend(_servers):
     """The URL of a Prometheus with the shop's six hours."""
     with _servers.prometheus_with(shop.series()) as server:
         yield server.url
 
 
 @pytest.fixture
-def relay(store):
+def relay(backend):
     with contextlib.ExitStack() as stack:
-        yield lambda *answer, to=store: stack.enter_context(faults.relay(to, *answer))
+        yield lambda *answer, to=backend: stack.enter_context(faults.relay(to, *answer))
 
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    monkeypatch.setattr(throttle, "BACKOFF_SECONDS", [s / 50 for s in throttle.BACKOFF_SECONDS])
+    monkeypatch.setattr(retries, "BACKOFF_SECONDS", [s / 50 for s in retries.BACKOFF_SECONDS])

@@ -1,4 +1,4 @@
-"""A busy database on a real API server, and the series that a store might hold about it."""
+"""Builds a busy database on a real API server, and the series that a backend may hold about it."""
 
 import hashlib
 import uuid
@@ -52,7 +52,7 @@ def publish(api, namespace, workload="StatefulSet/db", pod="db-0", since=START):
 
 
 def usage(namespace, amounts, *, pod="db-0", uid=None, start=START, end=END, **labels):
-    """With no `id` unless a `uid` is given."""
+    """Returns a container's series. They have no `id` label unless a `uid` is given."""
     cgroup = uid and f"/kubepods.slice/kubepods-pod{uid.replace('-', '_')}.slice/{digest(uid)}"
     cores, memory = amounts
     labels = {"id": cgroup, "name": ""} | labels

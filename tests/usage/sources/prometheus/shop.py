@@ -1,4 +1,4 @@
-"""One small application, as objects and as series, with known answers."""
+"""Builds one small application, as objects and as series, with known answers."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ import trimtab
 MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
 END = 1_700_006_400_000
 MI = 2**20
-NAMESPACE = "rate-limit-queue"  # words that stores also use in their errors
+NAMESPACE = "rate-limit-queue"  # words that backends also use in their errors
 LIVE_POD, OLD_POD = "api-7d9f8b6c5d-x2k4q", "api-5c6b7f9d84-m8z7w"
 STEP = 30_000
 PEAK = 700 * MI  # one sample of the old pod, on a whole hour, where ranges are cut

@@ -1,4 +1,4 @@
-"""One store that holds several clusters, told apart by any label. Each namespace is one case."""
+"""Only this cluster's series are read from a shared backend. Each namespace is one case."""
 
 import pytest
 
@@ -28,17 +28,17 @@ HALF = END - 3 * HOUR
 REGION = "topology_kubernetes_io_region"
 
 
-def twins(ns, ours, theirs):
+def same_pod_twice(ns, ours, theirs):
     return [*usage(ns, BUSY, **ours), *usage(ns, IDLE, **theirs)]
 
 
 def by_uid(ours, theirs):
-    return lambda ns, uid: twins(ns, {"uid": uid} | ours, {"uid": THEIRS} | theirs)
+    return lambda ns, uid: same_pod_twice(ns, {"uid": uid} | ours, {"uid": THEIRS} | theirs)
 
 
 def workloads(**theirs):
     ours = {"pod": OUR_WEB, "site": "z"}
-    return lambda ns, uid: twins(
+    return lambda ns, uid: same_pod_twice(
         ns, ours | {"uid": uid}, {"pod": THEIR_WEB, "uid": THEIRS, "site": "a"} | theirs
     )
 
@@ -53,7 +53,9 @@ MIXED = {
     "web": (workloads(), 'site="z"'),
     "web-ended": (workloads(end=HALF), 'site="z"'),
     "nodes": (
-        lambda ns, _: twins(ns, {"env": "p", "node": NODE}, {"env": "d", "node": "elsewhere"}),
+        lambda ns, _: same_pod_twice(
+            ns, {"env": "p", "node": NODE}, {"env": "d", "node": "elsewhere"}
+        ),
         'env="p"',
     ),
     "alike": (
@@ -64,12 +66,14 @@ MIXED = {
         'site="z"',
     ),
     "container-ids": (
-        lambda ns, _: twins(ns, {"env": "p", "name": digest(ns)}, {"env": "d", "name": digest("")}),
+        lambda ns, _: same_pod_twice(
+            ns, {"env": "p", "name": digest(ns)}, {"env": "d", "name": digest("")}
+        ),
         'env="p"',
     ),
     "state-uids": (
         lambda ns, uid: [
-            *twins(ns, {"env": "p"}, {"env": "d"}),
+            *same_pod_twice(ns, {"env": "p"}, {"env": "d"}),
             *owner(ns, uid, env="p"),
             *owner(ns, THEIRS, env="d"),
         ],
@@ -117,15 +121,18 @@ OURS_ALONE = {
     ],
 }
 REFUSED = {
-    "no-evidence": (lambda ns, _: twins(ns, {"env": "p"}, {"env": "d"}), "env is one of 'd', 'p'"),
+    "no-evidence": (
+        lambda ns, _: same_pod_twice(ns, {"env": "p"}, {"env": "d"}),
+        "env is one of 'd', 'p'",
+    ),
     "no-label": (by_uid({}, {"instance": "elsewhere"}), "two pods .* differ only in instance"),
     "instances": (
-        lambda ns, _: twins(ns, {"instance": NODE}, {"instance": "elsewhere"}),
+        lambda ns, _: same_pod_twice(ns, {"instance": NODE}, {"instance": "elsewhere"}),
         "two pods .* differ only in instance",
     ),
     "new-regions": (by_uid({REGION: "eu"}, {REGION: "us"}), f"two pods .* only in {REGION}"),
     "new-nodes": (
-        lambda ns, _: twins(ns, {"node": NODE}, {"node": "elsewhere"}),
+        lambda ns, _: same_pod_twice(ns, {"node": NODE}, {"node": "elsewhere"}),
         "two pods .* differ only in node",
     ),
     "only-theirs": (lambda ns, _: usage(ns, IDLE, uid=THEIRS), "another cluster.* another UID"),
@@ -181,11 +188,13 @@ def scan(_servers, api_server):
         api_server.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
         api_server.create(history.manifest(name, "Deployment/db"))
         series += finished_pods(name, spans)
-    with _servers.prometheus_with(series) as store:
+    with _servers.prometheus_with(series) as backend:
 
         def scan(*names, **options):
             namespaces = [f"mix-{name}" for name in names]
-            return database.scan(api_server, prometheus=store.url, namespace=namespaces, **options)
+            return database.scan(
+                api_server, prometheus=backend.url, namespace=namespaces, **options
+            )
 
         yield scan
 

@@ -1,11 +1,11 @@
-"""The Services that the usual charts and operators create, and the choice among them."""
+"""The search recognises the Services of the usual charts and operators, and ranks them."""
 
 import msgspec
 import pytest
 
 import trimtab
 from trimtab import InputError, SourceError
-from trimtab.usage.sources.prometheus.discovery import Address, Service, candidates
+from trimtab.usage.sources.prometheus.discovery import Address, BackendService, candidates
 
 
 def service(name, ports, app="", component="", namespace="monitoring"):
@@ -16,7 +16,9 @@ def service(name, ports, app="", component="", namespace="monitoring"):
 
 
 def found(services, tenant=""):
-    return [str(each) for each in candidates(msgspec.convert(services, list[Service]), tenant)]
+    return [
+        str(each) for each in candidates(msgspec.convert(services, list[BackendService]), tenant)
+    ]
 
 
 def mimir(release, component, ports):
@@ -133,7 +135,7 @@ def decoy(fleet):
     fleet.api.kubectl("-n", "default", "delete", "service", "prometheus")
 
 
-def test_a_store_that_does_not_answer_is_passed_over(fleet, decoy):
+def test_a_backend_that_does_not_answer_is_passed_over(fleet, decoy):
     window = {"at": fleet.truth["end"], "history": "1h"}
     report = trimtab.recommend(kubeconfig=fleet.kubeconfig, cache=False, **window)
     assert report.cluster.metrics == "monitoring/prometheus-operated:9090 by service proxy"

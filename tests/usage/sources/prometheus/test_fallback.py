@@ -48,7 +48,7 @@ def test_victorias_staleness_markers_are_not_samples(scan, victoria_with):
     assert_right(scan(victoria_with(series).url))
 
 
-def test_a_store_that_streams_gets_no_range_query(scan, relay):
+def test_a_backend_that_streams_gets_no_range_query(scan, relay):
     watched = relay()
     report = scan(watched.url)
     assert_right(report)
@@ -112,7 +112,7 @@ def test_whole_and_raw_answers_are_asked_for(scan, relay):
         assert request.param("max_source_resolution") == "0s"
 
 
-def test_a_store_that_refuses_unknown_parameters_is_asked_without_them(scan, relay):
+def test_a_backend_that_refuses_unknown_parameters_is_asked_without_them(scan, relay):
     message = 'Unknown name "partial_response": Cannot bind query parameter.'
     refusal = Reply(400, json.dumps({"error": {"code": 400, "message": message}}).encode())
     strict = relay(lambda r: refusal if r.param("partial_response") else r.forward())
@@ -143,19 +143,19 @@ def test_a_login_page_is_not_taken_for_no_data(scan, relay):
     assert "not Prometheus's JSON" in why_unread(scan(url))
 
 
-def test_compressed_replies_give_the_same_answer(scan, store):
-    assert_right(scan(store, read_method="query", compress=True))
+def test_compressed_replies_give_the_same_answer(scan, backend):
+    assert_right(scan(backend, read_method="query", compress=True))
 
 
 @pytest.mark.parametrize("method", ["remote-read", "query"])
-def test_short_retention_is_pointed_out(scan, store, method):
-    report = scan(store, history="14d", read_method=method)
+def test_short_retention_is_pointed_out(scan, backend, method):
+    report = scan(backend, history="14d", read_method=method)
     assert_right(report)
     assert "only 6h of history" in shop.notes(report)["short-retention"]
-    assert "short-retention" not in shop.notes(scan(store, read_method=method))
+    assert "short-retention" not in shop.notes(scan(backend, read_method=method))
 
 
-def test_a_window_without_series_is_said_to_be_empty(scan, store):
-    report = scan(store, at=(END - 48 * HOUR) / 1000)
+def test_a_window_without_series_is_said_to_be_empty(scan, backend):
+    report = scan(backend, at=(END - 48 * HOUR) / 1000)
     assert not report.complete
     assert "no-usage-metrics" in shop.notes(report)

@@ -1,4 +1,4 @@
-"""The remote-read decoder, on good frames and under fuzzing.
+"""The remote-read decoder reads good frames exactly, and survives fuzzing.
 
 Frames are built here, since no real server sends damaged ones; tests/usage/history reads real ones.
 NUMBA_BOUNDSCHECK=1, with an empty NUMBA_CACHE_DIR, also catches any stray read or write.
@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from benchmarks.fleet.blocks import STALE, uvarint
 from benchmarks.fleet.chunks import _xor_chunk
-from trimtab.usage.sources.prometheus.frames import MAX_FRAME_BYTES, MAX_LABEL_BYTES, FrameReader
+from trimtab.usage.sources.prometheus.chunks import MAX_FRAME_BYTES, MAX_LABEL_BYTES, FrameReader
 from trimtab.usage.sources.prometheus.series import BadReplyError, UnsupportedError, whole_series
 
 LABELS = {"__name__": "memory", "pod": "wéb-0"}

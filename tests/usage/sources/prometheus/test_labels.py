@@ -1,4 +1,4 @@
-"""Other label names, several clusters, external labels and missing owner metrics."""
+"""A scan copes with other label names, several clusters, external labels and missing owners."""
 
 import numpy as np
 import pytest
@@ -33,7 +33,7 @@ SPELLINGS = {
 
 
 def everything():
-    """Each cluster of this store is one situation."""
+    """Each cluster of this backend is one situation."""
     yield from shop.series(cluster="a")
     yield from shop.series(cluster="b", cores=2)
     yield from shop.series(cluster=ODD, cores=0.3)
@@ -64,7 +64,7 @@ def everything():
 
 
 @pytest.fixture(scope="module")
-def store(_servers):
+def backend(_servers):
     """Its own external label equals one cluster's, as on a Prometheus that federates others."""
     config = {"global": {"external_labels": {"cluster": "a", "replica": "0"}}}
     with _servers.prometheus_with(everything(), config=config) as server:
@@ -73,35 +73,37 @@ def store(_servers):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("cluster", ["old", "otel", "cadvisor", "exported"])
-def test_usual_label_names_are_detected(scan, store, cluster, method):
-    assert_right(scan(store, cluster_label=f"cluster={cluster}", read_method=method))
+def test_usual_label_names_are_detected(scan, backend, cluster, method):
+    assert_right(scan(backend, cluster_label=f"cluster={cluster}", read_method=method))
 
 
-def test_other_names_are_listed_and_can_be_mapped(scan, store):
+def test_other_names_are_listed_and_can_be_mapped(scan, backend):
     with pytest.raises(InputError, match=r"it has: cluster, namespace, part, unit\. Name them"):
-        scan(store, cluster_label="cluster=own")
+        scan(backend, cluster_label="cluster=own")
     mapping = ["pod=unit", "container=part"]
-    assert_right(scan(store, cluster_label="cluster=own", label_name=mapping))
+    assert_right(scan(backend, cluster_label="cluster=own", label_name=mapping))
 
 
-def test_a_namespace_whose_containers_have_not_started_is_no_error(scan, store):
-    (row,) = scan(store, cluster_label="cluster=starting").containers
+def test_a_namespace_whose_containers_have_not_started_is_no_error(scan, backend):
+    (row,) = scan(backend, cluster_label="cluster=starting").containers
     assert row.usage.memory_max is None
 
 
-def test_a_mapping_to_a_label_that_is_not_there_is_refused(scan, store):
+def test_a_mapping_to_a_label_that_is_not_there_is_refused(scan, backend):
     with pytest.raises(InputError, match="it has: cluster, container, namespace, pod"):
-        scan(store, cluster_label="cluster=a", label_name="pod=unit")
+        scan(backend, cluster_label="cluster=a", label_name="pod=unit")
 
 
-def test_a_mapping_also_finds_oom_kills(scan, store):
-    report = scan(store, cluster_label="cluster=renamed", label_name=["pod=unit", "container=part"])
+def test_a_mapping_also_finds_oom_kills(scan, backend):
+    report = scan(
+        backend, cluster_label="cluster=renamed", label_name=["pod=unit", "container=part"]
+    )
     assert report.containers[0].usage.oom_kills == 1
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_without_owner_metrics_pods_are_matched_or_named(scan, store, method):
-    report = scan(store, cluster_label="cluster=no-owners", read_method=method)
+def test_without_owner_metrics_pods_are_matched_or_named(scan, backend, method):
+    report = scan(backend, cluster_label="cluster=no-owners", read_method=method)
     assert_right(report)
     assert "kube-state-metrics" in notes(report)["no-owner-metrics"]
     assert f"{NAMESPACE}/api-x" in notes(report)["unattributed"]
@@ -109,8 +111,8 @@ def test_without_owner_metrics_pods_are_matched_or_named(scan, store, method):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("cluster", "cores"), [("a", 0.1), ("b", 2), ("a.", 0.4), (ODD, 0.3)])
-def test_one_cluster_is_chosen_by_its_exact_text(scan, store, cluster, cores, method):
-    assert_right(scan(store, cluster_label=f"cluster={cluster}", read_method=method), cores=cores)
+def test_one_cluster_is_chosen_by_its_exact_text(scan, backend, cluster, cores, method):
+    assert_right(scan(backend, cluster_label=f"cluster={cluster}", read_method=method), cores=cores)
 
 
 def test_odd_text_stays_text_on_victoria(scan, victoria_with):
@@ -157,14 +159,14 @@ def test_many_clusters_behind_a_gateway_with_a_prefix_and_tenants(scan, relay):
     ("choice", "message"),
     [("cluster=c", "cluster is one of .*'b'"), ("site=a", "no label site, only cluster, ")],
 )
-def test_a_cluster_that_is_not_there_lists_the_choices(scan, store, choice, message):
+def test_a_cluster_that_is_not_there_lists_the_choices(scan, backend, choice, message):
     with pytest.raises(InputError, match=message):
-        scan(store, cluster_label=choice)
+        scan(backend, cluster_label=choice)
 
 
-def test_clusters_are_cached_apart(scan, store, tmp_path):
+def test_clusters_are_cached_apart(scan, backend, tmp_path):
     for cluster, cores in (("a", 0.1), ("b", 2), ("a", 0.1)):
-        report = scan(store, cluster_label=f"cluster={cluster}", cache=True, cache_dir=tmp_path)
+        report = scan(backend, cluster_label=f"cluster={cluster}", cache=True, cache_dir=tmp_path)
         assert_right(report, cores=cores)
 
 

@@ -1,4 +1,4 @@
-"""Stores that refuse large queries, or too many at once."""
+"""A scan copes with a backend that refuses large queries, or too many at once."""
 
 import itertools
 import time
@@ -10,8 +10,8 @@ from tests.support.faults import Reply, error
 from tests.usage.sources.prometheus import shop
 from tests.usage.sources.prometheus.shop import DAY, STEP, assert_right, why_unread
 from trimtab.cluster.client.http import HttpError
-from trimtab.usage.sources.prometheus import throttle
-from trimtab.usage.sources.prometheus.refusals import Refusal, meaning
+from trimtab.usage.sources.prometheus import retries
+from trimtab.usage.sources.prometheus.retries import ErrorKind, classify
 
 TOO_MANY_SAMPLES = "query processing would load too many samples into memory in query execution"
 
@@ -26,14 +26,14 @@ def assert_nothing_resent(relay):
     assert len(set(queries)) == len(queries)
 
 
-def test_prometheus_with_a_sample_budget(scan, relay, prometheus_with):
+def test_prometheus_with_a_sample_limit(scan, relay, prometheus_with):
     watched = relay(to=prometheus_with(shop.series(), ["--query.max-samples=100"]).url)
     assert_right(scan(watched.url, read_method="query"))
     assert_nothing_resent(watched)
     assert len(refused(watched)) <= 8
 
 
-def test_victoria_with_a_sample_budget(scan, relay, victoria_with):
+def test_victoria_with_a_sample_limit(scan, relay, victoria_with):
     # It counts whole blocks of up to 8,192 samples, so the history must fill several.
     victoria = victoria_with(shop.series(8 * DAY), ["-search.maxSamplesPerQuery=20000"])
     watched = relay(to=victoria.url)
@@ -99,15 +99,15 @@ def test_victorias_limit_on_series_is_an_error_and_not_a_short_list(scan, victor
 
 
 @pytest.fixture(scope="module")
-def crowd(api_server, scan):
+def namespaces(api_server, scan):
     """Enough namespaces to keep every connection busy."""
-    names = [f"crowd-{number}" for number in range(5)]
+    names = [f"many-{number}" for number in range(5)]
     for name in names:
         shop.publish(api_server, name)
     return [shop.NAMESPACE, *names]
 
 
-def assert_right_in_a_crowd(report):
+def assert_right_among_many(report):
     assert report.complete, report.notes
     (row,) = (row for row in report.containers if row.namespace == shop.NAMESPACE)
     assert (row.usage.cpu_samples, row.usage.memory_max) == (720, shop.PEAK)
@@ -121,33 +121,33 @@ def slowly(request):
 @pytest.mark.parametrize(
     "refusal", [Reply(503), error(503, "too many queries"), error(429, "rate limit exceeded")]
 )
-def test_a_store_that_bears_two_small_queries_at_once(scan, relay, crowd, refusal):
+def test_a_backend_that_bears_two_small_queries_at_once(scan, relay, namespaces, refusal):
     def fragile(request):
         if request.running > 2:
             return refusal
         too_large = request.route == "query" and request.seconds > 15_000
         return error(422, TOO_MANY_SAMPLES) if too_large else slowly(request)
 
-    store = relay(fragile)
-    assert_right_in_a_crowd(scan(store.url, namespace=crowd, read_method="query"))
-    assert max(request.running for request in store.requests) <= 4
-    assert 1 <= sum(request.status == refusal.status for request in store.requests) <= 4
+    backend = relay(fragile)
+    assert_right_among_many(scan(backend.url, namespace=namespaces, read_method="query"))
+    assert max(request.running for request in backend.requests) <= 4
+    assert 1 <= sum(request.status == refusal.status for request in backend.requests) <= 4
 
 
-def test_a_store_that_goes_silent_above_two_queries(scan, relay, crowd):
-    store = relay(lambda r: r.hang(1.2) if r.running > 2 else slowly(r))
+def test_a_backend_that_goes_silent_above_two_queries(scan, relay, namespaces):
+    backend = relay(lambda r: r.hang(1.2) if r.running > 2 else slowly(r))
     options = {"read_method": "query", "prometheus_timeout": "1s"}
-    assert_right_in_a_crowd(scan(store.url, namespace=crowd, **options))
-    assert 1 <= len(refused(store)) <= 6
+    assert_right_among_many(scan(backend.url, namespace=namespaces, **options))
+    assert 1 <= len(refused(backend)) <= 6
 
 
 @pytest.mark.parametrize(
     ("options", "most"), [({}, 4), ({"concurrency": 2}, 2), ({"gentle": True}, 1)]
 )
-def test_concurrency_is_bounded(scan, relay, crowd, options, most):
-    store = relay(slowly)
-    assert_right_in_a_crowd(scan(store.url, namespace=crowd, read_method="query", **options))
-    assert max(request.running for request in store.requests) <= most
+def test_concurrency_is_bounded(scan, relay, namespaces, options, most):
+    backend = relay(slowly)
+    assert_right_among_many(scan(backend.url, namespace=namespaces, read_method="query", **options))
+    assert max(request.running for request in backend.requests) <= most
 
 
 def test_going_gently_rests_as_long_as_a_request_took(scan, relay):
@@ -182,61 +182,61 @@ def test_retry_after_is_obeyed(scan, relay):
 )
 def test_a_bad_moment_neither_ends_the_scan_nor_leaves_it_crawling(scan, relay, fault):
     count = itertools.count()
-    store = relay(lambda r: fault if r.route == "query" and next(count) < 5 else r.forward())
-    assert_right(scan(store.url, read_method="query", concurrency=1))
-    assert len(store.requests) < 70
+    backend = relay(lambda r: fault if r.route == "query" and next(count) < 5 else r.forward())
+    assert_right(scan(backend.url, read_method="query", concurrency=1))
+    assert len(backend.requests) < 70
 
 
-def test_a_store_that_stays_down_is_soon_left_alone(scan, relay, crowd):
+def test_a_backend_that_stays_down_is_soon_left_alone(scan, relay, namespaces):
     count = itertools.count()
-    store = relay(lambda request: request.forward() if next(count) < 3 else Reply(503))
-    assert "503" in why_unread(scan(store.url, namespace=crowd, read_method="query"))
-    assert len(refused(store)) < 50
+    backend = relay(lambda request: request.forward() if next(count) < 3 else Reply(503))
+    assert "503" in why_unread(scan(backend.url, namespace=namespaces, read_method="query"))
+    assert len(refused(backend)) < 50
 
 
-def test_a_store_that_stays_silent_is_given_up(scan, relay, monkeypatch):
-    monkeypatch.setattr(throttle, "_SILENCES_TO_GIVE_UP", 2)
-    store = relay(lambda request: request.hang(60))
-    assert "stopped answering" in why_unread(scan(store.url, prometheus_timeout="1s"))
-    assert len(store.requests) <= 3
+def test_a_backend_that_stays_silent_is_given_up(scan, relay, monkeypatch):
+    monkeypatch.setattr(retries, "_TIMEOUTS_TO_GIVE_UP", 2)
+    backend = relay(lambda request: request.hang(60))
+    assert "stopped answering" in why_unread(scan(backend.url, prometheus_timeout="1s"))
+    assert len(backend.requests) <= 3
 
 
-def test_only_the_namespace_that_failed_is_marked(scan, relay, crowd):
+def test_only_the_namespace_that_failed_is_marked(scan, relay, namespaces):
     def damaged(request):
-        bad = request.route == "query" and crowd[1] in request.query
+        bad = request.route == "query" and namespaces[1] in request.query
         return error(500, "a bad block") if bad else request.forward()
 
-    report = scan(relay(damaged).url, namespace=crowd[:2], read_method="query")
+    report = scan(relay(damaged).url, namespace=namespaces[:2], read_method="query")
     peaks = {row.namespace: row.usage.memory_max for row in report.containers}
-    assert peaks == {shop.NAMESPACE: shop.PEAK, crowd[1]: None}
+    assert peaks == {shop.NAMESPACE: shop.PEAK, namespaces[1]: None}
     assert not report.complete
-    assert f"history of {crowd[1]} was not read" in shop.notes(report)["not-read"]
+    assert f"history of {namespaces[1]} was not read" in shop.notes(report)["not-read"]
 
 
 def test_a_wrong_port_is_not_retried(scan, monkeypatch):
-    monkeypatch.setattr(throttle, "BACKOFF_SECONDS", ["no time to wait for"])
+    monkeypatch.setattr(retries, "BACKOFF_SECONDS", ["no time to wait for"])
     assert "connection refused" in why_unread(scan(f"http://127.0.0.1:{unused_port()}"))
 
 
 @pytest.mark.parametrize(
     ("status", "text", "expected"),
     [
-        (503, "query timed out in query queue", Refusal.BUSY),
-        (503, "cannot handle more than 8 concurrent search requests during 10s", Refusal.BUSY),
-        (429, "too many outstanding requests", Refusal.BUSY),
-        (400, "Rate exceeded", Refusal.BUSY),
-        (422, "timeout exceeded during query execution: 30.000 seconds", Refusal.TOO_SLOW),
-        (500, "context deadline exceeded", Refusal.TOO_SLOW),
-        (422, "the number of matching timeseries exceeds 30000", Refusal.TOO_LARGE),
-        (500, "code = ResourceExhausted desc = limit 10 violated (got 12)", Refusal.TOO_LARGE),
-        (400, "the query exceeded the aggregated chunks size limit", Refusal.TOO_LARGE),
-        (422, r'query="m{namespace=\"throttler\"}": cannot select more than', Refusal.TOO_LARGE),
-        (422, "No StoreAPIs available", Refusal.PASSING),
-        (400, r'cannot parse "m{namespace=\"timeout\"}"', Refusal.FINAL),
-        (414, "Request-URI Too Large", Refusal.FINAL),
-        (401, "no org id", Refusal.FINAL),
-        (302, "a redirect to /timeout", Refusal.FINAL),
+        (503, "query timed out in query queue", ErrorKind.BUSY),
+        (503, "cannot handle more than 8 concurrent search requests during 10s", ErrorKind.BUSY),
+        (429, "too many outstanding requests", ErrorKind.BUSY),
+        (400, "Rate exceeded", ErrorKind.BUSY),
+        (422, "timeout exceeded during query execution: 30.000 seconds", ErrorKind.TOO_SLOW),
+        (500, "context deadline exceeded", ErrorKind.TOO_SLOW),
+        (422, "the number of matching timeseries exceeds 30000", ErrorKind.TOO_LARGE),
+        (500, "code = ResourceExhausted desc = limit 10 violated (got 12)", ErrorKind.TOO_LARGE),
+        (400, "the query exceeded the aggregated chunks size limit", ErrorKind.TOO_LARGE),
+        (422, r'query="m{namespace=\"throttler\"}": cannot select more than', ErrorKind.TOO_LARGE),
+        (422, "No StoreAPIs available", ErrorKind.TRANSIENT),
+        (400, r'cannot parse "m{namespace=\"timeout\"}"', ErrorKind.PERMANENT),
+        (414, "Request-URI Too Large", ErrorKind.PERMANENT),
+        (401, "no org id", ErrorKind.PERMANENT),
+        (302, "a redirect to /timeout", ErrorKind.PERMANENT),
     ],
 )
-def test_what_the_stores_errors_mean(status, text, expected):
-    assert meaning(HttpError(status, text)) is expected
+def test_what_the_backends_errors_mean(status, text, expected):
+    assert classify(HttpError(status, text)) is expected

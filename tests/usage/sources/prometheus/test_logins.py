@@ -1,4 +1,4 @@
-"""Passwords, tokens, certificates and signatures, none of which may ever be shown."""
+"""Passwords, tokens, certificates and signatures are sent, and are never shown."""
 
 import base64
 import hashlib
@@ -193,9 +193,9 @@ def test_no_credential_reaches_a_report_or_the_cache(
         {"prometheus_password": SECRET},
     ],
 )
-def test_no_credential_reaches_an_error(scan, store, options):
+def test_no_credential_reaches_an_error(scan, backend, options):
     with pytest.raises(InputError) as raised:
-        scan(**{"url": store} | options)
+        scan(**{"url": backend} | options)
     assert "secret" not in str(raised.value)
 
 

@@ -1,4 +1,4 @@
-"""Exporters such as OpenCost, which repeat a few of kube-state-metrics' series."""
+"""Exporters such as OpenCost, which repeat a few series of kube-state-metrics, hide nothing."""
 
 import pytest
 
@@ -57,7 +57,7 @@ CASES = {
 
 
 @pytest.fixture(scope="module")
-def store(_servers, api_server):
+def backend(_servers, api_server):
     series = []
     for name, case in CASES.items():
         namespace = f"repeats-{name}"
@@ -68,7 +68,7 @@ def store(_servers, api_server):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_repeated_series_hide_no_kill_and_no_usage(api_server, store, name):
-    report = database.scan(api_server, prometheus=store, namespace=f"repeats-{name}")
+def test_repeated_series_hide_no_oom_kill_and_no_usage(api_server, backend, name):
+    report = database.scan(api_server, prometheus=backend, namespace=f"repeats-{name}")
     assert_busy(report, f"repeats-{name}")
     assert report.containers[0].usage.oom_kills == 1

@@ -1,8 +1,9 @@
-"""A column of a table, which can say where in the file each of its cells stands."""
+"""Defines the columns of a usage file: the known headings, and access to their cells."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +11,99 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trimtab.base.errors import InputError
-from trimtab.base.series import Ints
-from trimtab.usage.sources.files.header import Heading
+from trimtab.base.quantity import BINARY_POWERS, DECIMAL_POWERS
+from trimtab.base.resources import Resource
+from trimtab.base.series import Ints, Mask
+
+REQUIRED = ("time", "namespace", "workload", "container", "cpu", "memory")
+NAMES = ("namespace", "workload", "container", "pod", "kind")
+SETTINGS = ("cpu_request", "memory_request", "cpu_limit", "memory_limit")
+AMOUNTS = ("cpu", "memory", *SETTINGS)
+
+_DECIMAL = {suffix: 10.0**power for suffix, power in DECIMAL_POWERS.items()}
+_BYTE_PREFIXES = {
+    **{suffix: _DECIMAL[suffix] for suffix in "kMGT"},
+    **{suffix: 2.0**power for suffix, power in BINARY_POWERS.items()},
+    "K": 1e3,
+}
+# Cores or bytes in each unit that a cell or a heading may give.
+UNITS: dict[Resource, dict[str, float]] = {
+    "cpu": {
+        **{suffix: _DECIMAL[suffix] for suffix in "num"},
+        **{"core": 1, "cores": 1, "millicores": 1e-3, "nanocores": 1e-9},
+    },
+    "memory": {
+        **_BYTE_PREFIXES,
+        **{f"{prefix}B": size for prefix, size in _BYTE_PREFIXES.items()},
+        **{"B": 1, "bytes": 1},
+    },
+}
 
 Cells = Any  # a pyarrow array, of trimmed text or of numbers
-Mask = NDArray[np.bool_]
+
+
+class Heading(NamedTuple):
+    """A known column: its standard name, and its position in the file."""
+
+    name: str
+    position: int
+    scale: float | None = None  # the cores or bytes in its unit, if the heading gives one
+
+    @property
+    def resource(self) -> Resource:
+        return "cpu" if self.name.startswith("cpu") else "memory"
+
+
+def _normalize(text: str) -> str:
+    return re.sub(r"[\s_.()\[\]-]", "", text).lower()
+
+
+def _spellings() -> dict[str, tuple[str, float | None]]:
+    """Maps each accepted heading, as `_normalize` writes it, to its column and unit."""
+    known: dict[str, tuple[str, float | None]] = {}
+    for word in ("time", "timestamp"):
+        known |= {word + unit: ("time", None) for unit in ("", "utc", "s", "ms")}
+    for name in NAMES:
+        known |= {name: (name, None), f"{name}name": (name, None)}
+    for name in AMOUNTS:
+        units = {"": None, **UNITS[Heading(name, 0).resource]}
+        for word in (name, name.replace("memory", "mem")):
+            for ending in ("", "s" if name in SETTINGS else "usage"):
+                known |= {_normalize(word + ending + unit): (name, units[unit]) for unit in units}
+    return known
+
+
+_SPELLINGS = _spellings()
+
+
+def count_known(cells: Sequence[str]) -> int:
+    """Counts the cells that are known headings."""
+    return sum(_normalize(cell) in _SPELLINGS for cell in cells)
+
+
+def read_header(cells: Sequence[str], where: str) -> list[Heading]:
+    """Returns the headings that trimtab knows, and ignores the others."""
+    found: dict[str, Heading] = {}
+    for position, cell in enumerate(cells):
+        if _normalize(cell) in _SPELLINGS:
+            name, scale = _SPELLINGS[_normalize(cell)]
+            if name in found:
+                first = cells[found[name].position]
+                raise InputError(f"{where}: {first!r} and {cell!r} both give {name}; keep one")
+            found[name] = Heading(name, position, scale)
+    for cell in cells:
+        name, _ = _SPELLINGS.get(_normalize(re.split(r"[(\[%]", cell)[0]), ("", None))
+        if name and name not in found:
+            raise InputError(
+                f"{where}: cannot read the unit of column {cell[:80]!r}; "
+                "convert it to one like time (UTC), cpu (cores) or memory (MiB)"
+            )
+    if missing := [name for name in REQUIRED if name not in found]:
+        raise InputError(
+            f"{where}: no column named {', '.join(missing)} among {', '.join(cells)[:200]!r}; "
+            f"the header needs {', '.join(REQUIRED)}"
+        )
+    return list(found.values())
 
 
 class _BadCellError(Exception):
@@ -23,7 +112,7 @@ class _BadCellError(Exception):
 
 
 def reject(bad: Mask, problem: str) -> None:
-    """For a parser under `Column.parse`: refuse the first bad cell, if there is one."""
+    """Refuses the first bad cell, if any. `Column.parse` adds its line to the message."""
     if bad.any():
         raise _BadCellError(int(bad.argmax()), problem)
 
@@ -37,7 +126,7 @@ def matches(cells: Cells, pattern: str) -> Mask:
 
 
 def try_cast(cells: Cells, to: Any) -> NDArray[Any] | None:
-    """The quick way, for when every cell is written plainly. Otherwise None."""
+    """Converts cells quickly if all of them are written plainly, and otherwise returns None."""
     try:
         cells[:16].cast(to, safe=False)  # Arrow is slow to fail, so try a few first
         return as_numpy(cells.cast(to, safe=False))
@@ -46,8 +135,11 @@ def try_cast(cells: Cells, to: Any) -> NDArray[Any] | None:
 
 
 @dataclass(frozen=True)
-class Column:
-    """Text is held in dictionary-encoded chunks, so a repeated cell is parsed once a chunk."""
+class FileColumn:
+    """The cells of one column, and the line of each, so that an error can point at it.
+
+    Text is held in dictionary-encoded chunks, so a repeated cell is parsed once for each chunk.
+    """
 
     heading: Heading
     cells: Cells
@@ -61,6 +153,7 @@ class Column:
         return bool(pa.types.is_dictionary(self.cells.type))
 
     def parse(self, parser: Callable[[Cells], NDArray[Any]]) -> NDArray[Any]:
+        """Applies `parser` to the distinct cells, and returns its result for every row."""
         parts: list[NDArray[Any]] = []
         for chunk in self.cells.chunks:
             distinct = chunk.dictionary if self.is_text else chunk
@@ -73,7 +166,7 @@ class Column:
         return np.concatenate(parts)
 
     def find(self, pattern: str) -> int | None:
-        """The first row whose whole text matches."""
+        """Returns the first row whose whole text matches, if there is one."""
         start = 0
         for chunk in self.cells.chunks if self.is_text else ():
             found = matches(chunk.dictionary, pattern)
@@ -86,16 +179,16 @@ class Column:
         value = self.cells[row].as_py()
         return repr(value[:80] if isinstance(value, str) else value)
 
-    def place(self, row: int) -> str:
+    def line_of(self, row: int) -> str:
         return f"{self.row_word} {self.row_numbers[row]}"
 
     def cite(self, row: int) -> str:
-        return f"{self.quote(row)} on {self.place(row)}"
+        return f"{self.quote(row)} on {self.line_of(row)}"
 
     def error(self, row: int, problem: str) -> InputError:
         return InputError(
-            f"{self.file}, {self.place(row)}: {self.heading.name} {self.quote(row)} {problem}"
+            f"{self.file}, {self.line_of(row)}: {self.heading.name} {self.quote(row)} {problem}"
         )
 
 
-Table = dict[str, Column]
+Table = dict[str, FileColumn]

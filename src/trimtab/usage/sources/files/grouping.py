@@ -1,22 +1,24 @@
-"""Samples grouped into pods, containers and workloads."""
+"""Sorts a usage file's rows into series, and groups those into pods, containers and workloads."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note, some_of
 from trimtab.base.resources import Amounts, Resources
-from trimtab.base.series import Ints, Rates, Readings
+from trimtab.base.series import Floats, Ints, Rates, Readings
 from trimtab.base.times import DAY, MINUTE, Span
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.workloads import Container, PodSpec, Target, Workload
 from trimtab.usage.samples import ContainerKey, PodUsage, Recording
-from trimtab.usage.sources.files.header import SETTINGS
-from trimtab.usage.sources.files.names import Series
-from trimtab.usage.sources.files.samples import Samples
+from trimtab.usage.sources.files.cells import FileSeries
+from trimtab.usage.sources.files.columns import SETTINGS, Table
+
+_TIME_BITS = 42  # enough for milliseconds until 2109
 
 _API_VERSIONS = {
     **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"), "apps/v1"),
@@ -30,14 +32,55 @@ _EXPORTS_APART = DAY  # a file may join exports that end this far apart
 _SHORT_LIVED = ("CronJob", "Job", "Pod", "ReplicaSet")  # an early end is normal for these kinds
 
 
+class ColumnSamples(NamedTuple):
+    """The values of one column that are not missing, in order of series and then of time."""
+
+    bounds: Ints  # series i runs from bounds[i] to bounds[i + 1]
+    times: Ints
+    values: Floats
+    rows: Ints
+
+    def part(self, series: int) -> slice:
+        return slice(self.bounds[series], self.bounds[series + 1])
+
+
+def collect_samples(
+    table: Table, series: Ints, times: Ints, amounts: Mapping[str, Floats]
+) -> dict[str, ColumnSamples]:
+    """Sorts each column's values. It drops repeated rows, and refuses rows that conflict."""
+    keys = series << _TIME_BITS | times
+    order = np.argsort(keys, kind="stable")
+    starts = np.arange(series.max() + 2) << _TIME_BITS
+    samples = {}
+    for name, amount in amounts.items():
+        rows = order[~np.isnan(amount)[order]]
+        repeats = np.flatnonzero(np.diff(keys[rows]) == 0) + 1
+        conflicts = repeats[amount[rows[repeats]] != amount[rows[repeats - 1]]]
+        if len(conflicts):
+            first, second = rows[conflicts[0] - 1], rows[conflicts[0]]
+            fix = "remove one" if "pod" in table else "remove one, or add a pod column"
+            raise table[name].error(
+                second,
+                f"conflicts with {table[name].cite(first)}, which has the same container, pod "
+                f"and time ({table['time'].quote(first)}); {fix}",
+            )
+        rows = np.delete(rows, repeats) if len(repeats) else rows
+        rows = order if len(rows) == len(order) else rows  # full columns share one array
+        samples[name] = ColumnSamples(
+            np.searchsorted(keys[rows], starts), times[rows], amount[rows], rows
+        )
+    return samples
+
+
 def build_recording(
-    path: Path, series: Sequence[Series], samples: Mapping[str, Samples]
+    path: Path, series: Sequence[FileSeries], samples: Mapping[str, ColumnSamples]
 ) -> Recording:
+    """Builds a Snapshot of the workloads that the file describes, together with their usage."""
     grouper = _Grouper(path, series, samples)
     usage: dict[str, dict[ContainerKey, list[PodUsage]]] = {}
     workloads: dict[str, list[Workload]] = {}
-    for (namespace, _), members in groupby(range(len(series)), lambda at: series[at][:2]):
-        workloads.setdefault(namespace, []).append(grouper.workload(list(members)))
+    for (namespace, _), indices in groupby(range(len(series)), lambda at: series[at][:2]):
+        workloads.setdefault(namespace, []).append(grouper.workload(list(indices)))
     for at, each in enumerate(series):
         key = ContainerKey(each.workload, each.container)
         usage.setdefault(each.namespace, {}).setdefault(key, []).append(grouper.pod(at))
@@ -47,6 +90,7 @@ def build_recording(
 
 
 def _ended_early(workloads: Sequence[Workload]) -> tuple[Note, ...]:
+    """Returns a note that names the long-running workloads whose usage stops early, if any."""
     ended = [
         f"{each.namespace}/{each.name}"
         for each in workloads
@@ -60,19 +104,23 @@ def _ended_early(workloads: Sequence[Workload]) -> tuple[Note, ...]:
 
 
 def _last_regular(times: Ints, step: int) -> int:
-    """A pod's last sample, or the one before if the last stands alone after a gap."""
+    """Returns a pod's last sample time, or the one before if the last stands alone after a gap."""
     is_alone = len(times) > 2 and times[-1] - times[-2] > _GONE_STEPS * step
     return int(times[-2] if is_alone else times[-1])
 
 
 def _usual(intervals: Ints, otherwise: int) -> int:
-    """The lower median, so that a gap between few samples is not taken for the step."""
+    """Returns the lower median, so that a gap between few samples is not taken for the step."""
     middle = (len(intervals) - 1) // 2
     return int(np.partition(intervals, middle)[middle]) if len(intervals) else otherwise
 
 
 class _Grouper:
-    def __init__(self, path: Path, series: Sequence[Series], samples: Mapping[str, Samples]):
+    """Builds pods and workloads from the series, which its methods are given by index."""
+
+    def __init__(
+        self, path: Path, series: Sequence[FileSeries], samples: Mapping[str, ColumnSamples]
+    ):
         self._series, self._samples = series, samples
         self._cpu, self._memory = samples["cpu"], samples["memory"]
         known = [each for each in (self._cpu, self._memory) if len(each.times)]
@@ -103,11 +151,11 @@ class _Grouper:
             Readings(self._memory.times[memory], self._memory.values[memory]),
         )
 
-    def workload(self, members: list[int]) -> Workload:
-        namespace, (kind, name), *_ = self._series[members[0]]
+    def workload(self, indices: list[int]) -> Workload:
+        namespace, (kind, name), *_ = self._series[indices[0]]
         containers = (
             Container(container, self._resources(list(pods)))
-            for container, pods in groupby(members, lambda at: self._series[at].container)
+            for container, pods in groupby(indices, lambda at: self._series[at].container)
         )
         api_version = _API_VERSIONS.get(kind)
         return Workload(
@@ -117,31 +165,31 @@ class _Grouper:
             spec=PodSpec(tuple(containers)),
             api_version=api_version,
             target=Target(api_version, kind, name) if api_version else None,
-            replicas=self._replicas(members),
+            replicas=self._replicas(indices),
             batch=kind in ("CronJob", "Job"),
             settings_known=any(setting in self._samples for setting in SETTINGS),
         )
 
-    def _resources(self, members: list[int]) -> Resources:
+    def _resources(self, indices: list[int]) -> Resources:
         return Resources(
-            Amounts.of(lambda resource: self._latest(f"{resource}_request", members)),
+            Amounts.of(lambda resource: self._latest(f"{resource}_request", indices)),
             # To Kubernetes, a limit of zero is no limit.
-            Amounts.of(lambda resource: self._latest(f"{resource}_limit", members) or None),
+            Amounts.of(lambda resource: self._latest(f"{resource}_limit", indices) or None),
         )
 
-    def _latest(self, setting: str, members: list[int]) -> float | None:
-        """Where pods disagree at that time, as in a rollout, the largest."""
+    def _latest(self, setting: str, indices: list[int]) -> float | None:
+        """Returns a setting's latest value, or the largest if pods disagree, as in a rollout."""
         if setting not in self._samples:
             return None
         bounds, times, values, _ = self._samples[setting]
-        lasts = [bounds[at + 1] - 1 for at in members if bounds[at + 1] > bounds[at]]
+        lasts = [bounds[at + 1] - 1 for at in indices if bounds[at + 1] > bounds[at]]
         return float(max((times[last], values[last]) for last in lasts)[1]) if lasts else None
 
-    def _replicas(self, members: list[int]) -> int | None:
-        """The pods in the last round of samples, or 0 if the workload has ended."""
+    def _replicas(self, indices: list[int]) -> int | None:
+        """Counts the pods in the last round of samples. Returns None if no pods are named."""
         reports = [
             (self._series[at].pod, times)
-            for at in members
+            for at in indices
             for each in (self._cpu, self._memory)
             if len(times := each.times[each.part(at)])
         ]
@@ -149,12 +197,12 @@ class _Grouper:
             return None
         step = _usual(np.concatenate([np.diff(times) for _, times in reports]), self._step)
         seen = Span(min(t.item(0) for _, t in reports), max(t.item(-1) for _, t in reports))
-        if self._has_ended(self._series[members[0]], seen, step):
+        if self._has_ended(self._series[indices[0]], seen, step):
             return 0
         last = max(_last_regular(times, step) for _, times in reports)
         return len({pod for pod, times in reports if last - times[-1] < step})
 
-    def _has_ended(self, series: Series, seen: Span, step: int) -> bool:
+    def _has_ended(self, series: FileSeries, seen: Span, step: int) -> bool:
         """Whether a workload's samples stop because it did, and not because its export did."""
         allowed = max(_GONE_STEPS * step, _GONE_AT_LEAST)
         if self.span.end - seen.end > max(allowed, _EXPORTS_APART):

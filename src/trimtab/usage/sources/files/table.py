@@ -1,4 +1,4 @@
-"""Finding the table in a CSV or Parquet file, and reading the columns that trimtab knows."""
+"""Finds the table in a CSV or Parquet file, and loads the columns that trimtab knows."""
 
 import codecs
 import csv
@@ -17,8 +17,17 @@ import pyarrow.parquet
 
 from trimtab.base.errors import InputError
 from trimtab.base.series import Ints
-from trimtab.usage.sources.files.columns import Cells, Column, Table, as_numpy
-from trimtab.usage.sources.files.header import NAMES, REQUIRED, Heading, count_known, read_header
+from trimtab.usage.sources.files.columns import (
+    NAMES,
+    REQUIRED,
+    Cells,
+    FileColumn,
+    Heading,
+    Table,
+    as_numpy,
+    count_known,
+    read_header,
+)
 
 MAX_BYTES = 4 * 2**30  # after decompression
 MAX_ROWS = 25_000_000
@@ -30,11 +39,12 @@ _BLOCK_ROWS = 2**16
 _SEPARATORS = ",;\t|"
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
-# Some rows with every column of the file, and the number that each has in it.
+# Batches of rows, each with the numbers that its rows have in the file.
 Batches = Iterator[tuple[Any, Ints]]
 
 
 def read_table(path: Path) -> Table:
+    """Loads a file, which may be compressed or a pipe. Returns its columns by standard name."""
     try:
         with _on_disk(path) as source:
             _check_size(path, source.stat().st_size, 0)
@@ -49,6 +59,8 @@ def read_table(path: Path) -> Table:
                 # Without a line break after it, the last cell may be only the start of one.
                 is_open = last_line.strip(f' `"{_SEPARATORS}'.encode())
                 return _gather(path, "line", headings, batches, width - 1 if is_open else None)
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8 CSV") from None
     except (OSError, UnicodeError, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or repr(str(error)[:200])
         raise InputError(
@@ -58,7 +70,7 @@ def read_table(path: Path) -> Table:
 
 @contextmanager
 def _on_disk(path: Path) -> Iterator[Path]:
-    """A pipe is copied, since the header is read twice and Parquet is read from its end."""
+    """Copies a pipe to disk, since the header is read twice and Parquet is read from its end."""
     if path.is_file():
         yield path
         return
@@ -84,19 +96,12 @@ def _check_size(path: Path, size: int, rows: int) -> None:
 
 
 def _check_text(path: Path, block: bytes, rest: Any) -> bytes:
-    """A quick pass before parsing, for the limits and for bytes that Arrow could not report.
-
-    Returns the end of whatever follows the last line break.
-    """
+    """Checks the size and encoding before Arrow parses. Returns what follows the last newline."""
     decoder = codecs.getincrementaldecoder("utf-8")()
     size = lines = 0
     tail = b""
     while block:
-        try:
-            decoder.decode(block)
-        except UnicodeDecodeError as error:
-            line = lines + error.object.count(b"\n", 0, error.start) + 1
-            raise InputError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8 CSV") from None
+        decoder.decode(block)
         size, lines = size + len(block), lines + block.count(b"\n")
         _check_size(path, size, lines - _HEAD_LINES)
         tail = (tail + block[-_HEAD_BYTES:])[-_HEAD_BYTES:]
@@ -120,7 +125,7 @@ def _parquet(path: Path, stream: Any) -> tuple[list[Heading], Batches]:
 
 
 def _find_header(path: Path, head: bytes) -> tuple[int, str, list[str]]:
-    """The line, separator and cells that name the most columns; a title may stand above."""
+    """Finds the line and separator that give the most headings, since a title may come first."""
     candidates = [
         (number, separator, next(csv.reader([text], delimiter=separator, skipinitialspace=True)))
         for number, line in enumerate(head.splitlines()[:_HEAD_LINES], 1)
@@ -137,14 +142,14 @@ def _find_header(path: Path, head: bytes) -> tuple[int, str, list[str]]:
 
 
 def _csv(path: Path, stream: Any, head: bytes) -> tuple[list[Heading], Batches, int]:
-    """The headings, the rows, and the number of columns."""
+    """Returns the headings, the rows, and the number of columns."""
     line, separator, cells = _find_header(path, head)
     headings = read_header(cells, f"{path}, line {line}")
     return headings, _csv_batches(path, stream, line, separator, len(cells)), len(cells)
 
 
 def _csv_batches(path: Path, stream: Any, header: int, separator: str, width: int) -> Batches:
-    """The header comes through as a row, so that a file with no other is not a parse error."""
+    """Yields the rows. The header is read as a row too, so that Arrow accepts it on its own."""
     skipped: list[int] = []
     ragged: list[Any] = []
 
@@ -190,7 +195,7 @@ def _csv_batches(path: Path, stream: Any, header: int, separator: str, width: in
 
 
 def _check_quotes(path: Path, batch: Any, lines: Ints) -> None:
-    """A quote left open would swallow the rows below it, even in a column that is ignored."""
+    """Refuses an open quote, which would swallow the rows below it even in an ignored column."""
     for cells in batch.columns:
         text = cells.buffers()[2].to_pybytes()
         if b"\n" in text or b"\r" in text:
@@ -201,8 +206,8 @@ def _check_quotes(path: Path, batch: Any, lines: Ints) -> None:
             )
 
 
-def _tidy(heading: Heading, cells: Cells) -> Cells:
-    """Numbers, or trimmed text in which null is empty. A timestamp becomes Unix milliseconds."""
+def _normalize_cells(heading: Heading, cells: Cells) -> Cells:
+    """Keeps numbers, turns timestamps into Unix milliseconds, and the rest into trimmed text."""
     if heading.name == "time" and pa.types.is_timestamp(cells.type):
         return cells.cast(pa.timestamp("ms", cells.type.tz), safe=False).cast(pa.int64())
     is_number = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
@@ -218,12 +223,14 @@ def _gather(
     batches: Batches,
     unterminated: int | None = None,
 ) -> Table:
-    """`unterminated` is the position of the column in whose last cell the file ends."""
+    """Joins the batches, without empty rows. The file ends inside the `unterminated` column."""
     chunks: list[list[Cells]] = [[] for _ in headings]
     numbers: list[Ints] = []
     size = rows = 0
     for batch, batch_numbers in batches:
-        columns = [_tidy(heading, batch.column(heading.position)) for heading in headings]
+        columns = [
+            _normalize_cells(heading, batch.column(heading.position)) for heading in headings
+        ]
         size += max(batch.nbytes, sum(cells.nbytes for cells in columns))
         rows = int(batch_numbers.max(initial=rows))
         _check_size(path, size, rows)
@@ -241,7 +248,7 @@ def _gather(
         raise InputError(f"{path} has a header but no rows; export the usage again")
     row_numbers = np.concatenate(numbers)
     return {
-        heading.name: Column(
+        heading.name: FileColumn(
             heading,
             pa.chunked_array(kept),
             str(path),

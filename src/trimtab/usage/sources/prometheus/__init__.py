@@ -1,1 +1,15 @@
-"""Prometheus, and the stores that speak its API."""
+"""This package reads history from Prometheus, or from a metrics backend with the same API.
+
+A scan takes these steps, with the settings that `options` reads:
+
+1. Connect. `discovery` finds Services that look like a backend, and checks that one is this
+   cluster's. `connection` opens a route to it, and `sigv4` signs requests for AWS.
+2. Learn the labels. `naming` finds the labels that name a namespace, pod and container.
+3. Keep other clusters out. `cluster_filter` compares series with the `live_pods`, by the rules in
+   `matching` and with the requests in `cluster_queries`.
+4. Read each namespace. `source` calls `kube_state` for owners and OOM kills, `incidents` for other
+   trouble, `usage` for CPU and memory, and `memory` for page cache.
+
+The last three steps ask through `client`, under the limits in `retries` and with the types in
+`series`. It uses `remote_read` (decoded by `chunks`) or the query API (`replies`, `json_samples`).
+"""

@@ -1,13 +1,32 @@
-"""The compiled decoder of remote-read frames: protobuf around Prometheus's XOR chunks.
+"""Decodes a streamed remote-read reply: checksummed protobuf frames that hold XOR chunks.
 
-Compiled code checks no bounds by itself. Here every length is checked against the end of its
-message before use, and bits are read from a padded copy. Damage raises ValueError.
+Importing this loads Numba. Compiled code checks no bounds by itself, so every length is checked
+against the end of its message before use, and bits are read from a padded copy. The compiled
+functions raise ValueError for damage, which their callers turn into BadReplyError.
 """
 
+import functools
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import google_crc32c
 import numpy as np
 
 from trimtab.base.compiling import Bytes, compiled, inlined, threaded
-from trimtab.base.series import Ints
+from trimtab.base.series import Ints, Readings
+from trimtab.usage.sources.prometheus.remote_read import query_index_field
+from trimtab.usage.sources.prometheus.series import (
+    BadReplyError,
+    Piece,
+    UnsupportedError,
+    one_per_instant,
+)
+
+MAX_FRAME_BYTES = 50_000_000  # what Prometheus's own client accepts
+MAX_LABEL_BYTES = 2**20  # of all the labels of one series
+
+_CHECKSUM_BYTES = 4
+_LONGEST_LENGTH = 5
 
 MAX_FRAME_SAMPLES = 2**23  # a frame of the usual 1 MiB holds at most half as many
 
@@ -22,8 +41,109 @@ _RUN = 8  # repeats that are decoded at once
 _LATEST = 2**46  # milliseconds; far off, and no chunk of such gaps can overflow
 
 
-class UnknownEncodingError(ValueError):
-    pass
+def _damaged(problem: object) -> BadReplyError:
+    return BadReplyError(
+        f"the remote-read reply is damaged: {problem}; "
+        "check any proxy on the way, or use --read-method query"
+    )
+
+
+class FrameReader:
+    """Takes a reply in parts of any size, and returns the series of each frame as it completes."""
+
+    def __init__(self, end_marker: int | None = None) -> None:
+        """`end_marker` is the index of a last query, whose answer shows that the reply is whole."""
+        self.saw_end_marker = False
+        self._marker_field = None if end_marker is None else query_index_field(end_marker)
+        self._pending: list[bytes] = []
+        self._missing = 0
+        self._text = np.empty(MAX_LABEL_BYTES, np.uint8)
+
+    def feed(self, data: bytes) -> list[Piece]:
+        self._pending.append(data)
+        self._missing -= len(data)
+        if self._missing > 0:
+            return []
+        data, at = b"".join(self._pending), 0
+        pieces: list[Piece] = []
+        while True:
+            start, end = self._bounds(data, at)
+            if end > len(data):
+                self._pending, self._missing = [data[at:]], end - len(data)
+                return pieces
+            frame = data[start:end]
+            if google_crc32c.value(frame) != int.from_bytes(data[start - _CHECKSUM_BYTES : start]):
+                raise _damaged("a frame's checksum is wrong")
+            series, rest = _series(frame, self._text)
+            if rest == self._marker_field:
+                self.saw_end_marker = True
+            elif self.saw_end_marker:
+                raise UnsupportedError("the store does not answer a request's queries in order")
+            else:
+                pieces += series
+            at = end
+
+    def finish(self) -> None:
+        if any(self._pending):
+            raise _damaged("it ends in the middle of a frame")
+
+    @staticmethod
+    def _bounds(data: bytes, at: int) -> tuple[int, int]:
+        """Returns where the frame at `at` starts and ends. The end may lie beyond `data`."""
+        size = 0
+        for index, byte in enumerate(data[at : at + _LONGEST_LENGTH]):
+            size |= (byte & 0x7F) << 7 * index
+            if size > MAX_FRAME_BYTES or index == _LONGEST_LENGTH - 1:
+                raise _damaged(f"a frame claims over {MAX_FRAME_BYTES:,} bytes")
+            if byte < 0x80:
+                if not size:
+                    raise _damaged("a frame is empty")
+                start = at + index + 1 + _CHECKSUM_BYTES
+                return start, start + size
+        return at, len(data) + 1
+
+
+def _series(frame: bytes, text: Bytes) -> tuple[list[Piece], bytes]:
+    """Returns a frame's series, and the bytes after them, which say which query they answer."""
+    data, end = np.frombuffer(frame, np.uint8), 0
+    pieces: list[Piece] = []
+    while end < len(frame):
+        try:
+            start, stop, length = next_series(data, end, text)
+        except _UnknownEncodingError:
+            raise UnsupportedError("its chunks have an encoding unknown to trimtab") from None
+        except ValueError as error:
+            raise _damaged(error) from None
+        if start < 0:
+            break
+        end = stop
+        words = iter(text[:length].tobytes().decode(errors="replace").split("\0"))
+        labels = dict(zip(words, words, strict=False))
+        encoded = data[start:end]
+        pieces.append(Piece(labels, functools.partial(_decode, encoded), end - start, encoded))
+    return pieces, frame[end:]
+
+
+def _decode(encoded: Bytes) -> Readings:
+    return decode_together([encoded])[0]
+
+
+def decode_together(encoded: Sequence[Bytes]) -> list[Readings]:
+    """Decodes several series in one call, for most of which other threads can run."""
+    edges = np.array([0, *accumulate(map(len, encoded))], np.int64)
+    try:
+        times, words, starts, overlaps = series_samples(np.concatenate(encoded), edges)
+    except ValueError as error:
+        raise _damaged(error) from None
+    values = words.view(np.float64)
+    found = [Readings(times[a:b], values[a:b]) for a, b in pairwise(starts.tolist())]
+    for index in overlaps.nonzero()[0].tolist():
+        found[index] = one_per_instant(found[index])
+    return found
+
+
+class _UnknownEncodingError(ValueError):
+    """A chunk is not XOR-encoded, as that of a native histogram is not."""
 
 
 @inlined
@@ -42,7 +162,7 @@ def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
 
 @inlined
 def _field(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
-    """The tag; a number's value or where the bytes start; and where the field ends."""
+    """Reads a protobuf field. Returns its tag, its value or where its bytes start, and its end."""
     tag, at = _varint(data, at, end)
     kind = tag & 7
     if kind == _NUMBER:
@@ -61,10 +181,11 @@ def _field(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
 
 @compiled
 def next_series(frame: Bytes, at: int, text: Bytes) -> tuple[int, int, int]:
-    """The next series' start and end, or -1, and the length of its labels, written to `text`.
+    """Finds the next series in a frame, and writes its labels to `text`.
 
-    Each name and value is followed by a zero byte. A series with a chunk that cannot be decoded
-    is refused here already, while the caller can still ask for it in another way.
+    Returns the series' start and end, or -1 if there is none, and the length of the text. Each name
+    and value is followed by a zero byte. A series with a chunk that cannot be decoded is refused
+    here already, while the caller can still ask for it in another way.
     """
     while at < len(frame):
         tag, start, at = _field(frame, at, len(frame))
@@ -100,7 +221,7 @@ def _copy_text(data: Bytes, at: int, end: int, wanted: int, text: Bytes, length:
 
 @inlined
 def _chunk(data: Bytes, at: int, end: int) -> tuple[int, int, int, int, int]:
-    """Where a chunk's bits start and end, how many samples it has, and their stated time range."""
+    """Returns where a chunk's bits start and end, its sample count, and its stated time range."""
     first = stop = encoding = earliest = latest = 0
     while at < end:
         tag, value, at = _field(data, at, end)
@@ -113,7 +234,7 @@ def _chunk(data: Bytes, at: int, end: int) -> tuple[int, int, int, int, int]:
         elif tag == _MAX_TIME:
             latest = value
     if encoding != _XOR_ENCODING:
-        raise UnknownEncodingError("a chunk has an unknown encoding")
+        raise _UnknownEncodingError("a chunk has an unknown encoding")
     if stop - first < 2:
         raise ValueError("a chunk has no header")
     count = int(np.int64(data[first])) << 8 | int(np.int64(data[first + 1]))
@@ -126,8 +247,8 @@ def _chunk(data: Bytes, at: int, end: int) -> tuple[int, int, int, int, int]:
 def series_samples(data: Bytes, edges: Ints) -> tuple[Ints, Ints, Ints, Ints]:
     """Decodes the series that lie between `edges`, without staleness markers and infinities.
 
-    Gives the times and the values' bit patterns of all series, end to end; where each series
-    begins in those; and for each, how many of its chunks do not follow the one before in time.
+    Returns the times and the values' bit patterns of all series, end to end; where each series
+    begins in those; and for each, how many of its chunks overlap the one before in time.
     """
     total = longest = 0
     for series in range(len(edges) - 1):
@@ -165,7 +286,7 @@ def series_samples(data: Bytes, edges: Ints) -> tuple[Ints, Ints, Ints, Ints]:
 
 @inlined
 def _bits(data: Bytes, bit: int, width: int) -> int:
-    """1 to 57 bits, through one big-endian load."""
+    """Reads 1 to 57 bits, with one big-endian load."""
     at = np.uint64(bit >> 3)
     word = np.uint64(0)
     for offset in range(8):
@@ -187,6 +308,7 @@ def _is_zeros(data: Bytes, bit: int, size: int) -> bool:
 
 @inlined
 def _gap_change(data: Bytes, bit: int) -> tuple[int, int]:
+    """Reads a timestamp's delta of deltas. Returns it, and the position of the next bit."""
     head = _bits(data, bit, 24)
     if head < 0b1 << 23:
         return 0, bit + 1
@@ -201,6 +323,7 @@ def _gap_change(data: Bytes, bit: int) -> tuple[int, int]:
 
 @inlined
 def _decode_xor(data: Bytes, size: int, count: int, times: Ints, words: Ints, filled: int) -> int:
+    """Decodes one chunk into `times` and `words` from `filled` on, and returns their new length."""
     if count == 0:
         return filled
     zigzag, at = _varint(data, 0, size)

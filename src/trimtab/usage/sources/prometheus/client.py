@@ -1,9 +1,9 @@
-"""Label sets and raw samples from a store, by remote read or, failing that, by range selectors."""
+"""Asks a metrics backend for labels, summaries and samples, by remote read or the query API."""
 
-from collections.abc import Callable, Coroutine, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
 from trimtab.base.errors import SourceError
 from trimtab.base.tasks import together
@@ -11,7 +11,14 @@ from trimtab.base.times import SECOND, Span
 from trimtab.cluster.client.http import Endpoint, HttpError, Unreachable, read_body
 from trimtab.usage.samples import LOOKBACK
 from trimtab.usage.sources.prometheus import replies
-from trimtab.usage.sources.prometheus.refusals import Refusal, meaning
+from trimtab.usage.sources.prometheus.remote_read import MAX_REPLY_BYTES, StreamReader
+from trimtab.usage.sources.prometheus.retries import (
+    ErrorKind,
+    OverLimitError,
+    RangeSplitter,
+    RequestLimiter,
+    classify,
+)
 from trimtab.usage.sources.prometheus.series import (
     BadReplyError,
     Labels,
@@ -19,11 +26,6 @@ from trimtab.usage.sources.prometheus.series import (
     Selector,
     UnsupportedError,
 )
-from trimtab.usage.sources.prometheus.splitting import OverLimitError, Splitter
-from trimtab.usage.sources.prometheus.streams import MAX_REPLY_BYTES, StreamReader
-from trimtab.usage.sources.prometheus.throttle import Throttle
-
-T = TypeVar("T")
 
 # Thanos and VictoriaMetrics may otherwise answer with whatever part of the data they can reach,
 # and Thanos with averages, which hide memory peaks.
@@ -38,27 +40,31 @@ _STREAM_FAILURES = (HttpError, Unreachable, UnsupportedError, BadReplyError, Ove
 
 @dataclass(frozen=True)
 class Manners:
-    """How the store is asked."""
+    """The options that say how the backend is queried."""
 
     method: Literal["auto", "remote-read", "query"]
     concurrency: int
     gentle: bool
-    timeout: float  # seconds of silence
+    timeout: float  # seconds without any data
     compress: bool
 
 
 class Prometheus:
-    def __init__(self, endpoint: Endpoint, manners: Manners) -> None:
-        self.manners = manners
-        self.streams = manners.method != "query"
-        self.fallback_reason = ""
-        self._endpoint = endpoint
+    """A client for one backend. Its reads of history are retried, and split if too large."""
+
+    def __init__(self, endpoint: Endpoint, settings: Manners) -> None:
+        self.settings = settings
+        self.streams = settings.method != "query"  # whether remote read is in use
+        self.fallback_reason = ""  # why remote read was given up
+        self.endpoint = endpoint
         self._extra_params: Sequence[tuple[str, str]] = _WHOLE_AND_RAW
-        self._streams = StreamReader(endpoint, manners.timeout, self._has_samples)
-        throttle = Throttle(manners.concurrency, rest=manners.gentle)
-        self._lists, self._reads, self._queries = (Splitter(throttle) for _ in range(3))
+        self._streams = StreamReader(endpoint, settings.timeout, self._has_samples)
+        limiter = RequestLimiter(settings.concurrency, rest=settings.gentle)
+        self._lists, self._reads, self._queries = (RangeSplitter(limiter) for _ in range(3))
 
     async def label_sets(self, selectors: Sequence[Selector], span: Span) -> list[Labels]:
+        """Lists the labels of the series that the selectors match in `span`."""
+
         async def ask(part: Span) -> list[Labels]:
             params = [("match[]", str(selector)) for selector in selectors]
             params += [
@@ -70,15 +76,15 @@ class Prometheus:
         return await self._lists.read(ask, span, tuple(selectors))
 
     async def vector(self, query: str) -> list[tuple[Labels, float]] | None:
-        """A user's own query, as of now."""
+        """Runs a user's own instant query at the present time."""
         return replies.vector(await self._get("query", [("query", query)]))
 
     async def summaries(
         self, query: Callable[[str], str], span: Span, *, overlap: int = 0
     ) -> list[tuple[Labels, float]]:
-        """Has the store summarise `span`. `query` is given a range, such as `[3600s]`.
+        """Has the backend summarise `span`. `query` is given a range, such as `[3600s]`.
 
-        A span that is too much for the store is asked in parts, and each part gives its own rows.
+        A span that is too much for the backend is asked in parts, and each part gives its own rows.
         Each reaches back by `overlap`, so that a counter's rise between two parts is not lost.
         """
 
@@ -92,13 +98,13 @@ class Prometheus:
     async def counts(
         self, selector: Selector, by: Sequence[str], span: Span
     ) -> list[tuple[Labels, float]]:
-        """Has the store count the samples in `span`. As with `summaries`, labels may repeat."""
+        """Has the backend count the samples in `span`. As with `summaries`, labels may repeat."""
         return await self._queries.read(lambda part: self._count(selector, by, part), span, "count")
 
     async def _count(
         self, selector: Selector, by: Sequence[str], span: Span
     ) -> list[tuple[Labels, float]]:
-        """Stores differ on whether a range holds its first instant. None counts beyond `span`."""
+        """Counts no sample outside `span`, whether or not a range holds its first instant."""
         period, last = f"[{max(1, span.length - 1)}ms]", (span.end - 1) / SECOND
         query = f"sum by ({','.join(by)}) (count_over_time({selector}{period}))"
         body = await self._get("query", [("query", query), ("time", f"{last:.3f}")])
@@ -108,7 +114,7 @@ class Prometheus:
         return bool(await self._count(selector, (), span))
 
     async def external_labels(self) -> Labels:
-        """Those that Prometheus adds to what it sends elsewhere. Empty if it will not say."""
+        """Returns the backend's external labels, or none if it does not show its configuration."""
         try:
             return replies.external_labels(await self._get("status/config", ()))
         except SourceError:
@@ -117,18 +123,19 @@ class Prometheus:
     async def samples(
         self, selectors: Sequence[Selector], span: Span, *, few: bool = False
     ) -> list[Piece]:
-        """With `few`, loading the compiled decoder would cost more than it saves."""
-        if self.streams and not (few and self.manners.method == "auto"):
+        """Reads raw samples. With `few`, the compiled decoder is not worth loading."""
+        if self.streams and not (few and self.settings.method == "auto"):
             try:
                 return await self._streamed(selectors, span)
             except _STREAM_FAILURES as error:
-                if self.manners.method != "auto":
+                if self.settings.method != "auto":
                     raise SourceError(
                         f"remote read failed: {error}; try --read-method query"
                     ) from None
                 if self.streams:
                     self.streams, self.fallback_reason = False, _why_no_stream(error)
-        return await _flattened(self._range(selector, span, few) for selector in selectors)
+        found = await together(*(self._range(selector, span, few) for selector in selectors))
+        return [piece for pieces in found for piece in pieces]
 
     async def _streamed(self, selectors: Sequence[Selector], span: Span) -> list[Piece]:
         streams, series = self._streams, tuple(selectors)
@@ -147,15 +154,15 @@ class Prometheus:
         return await self._queries.read(ask, span, series)
 
     async def _get(self, route: str, params: Sequence[tuple[str, str]]) -> bytes:
-        """GET, not POST, because the service proxy demands a further right for that."""
+        """Uses GET, since a POST through the service proxy needs another RBAC permission."""
         extra = self._extra_params
         try:
-            async with self._endpoint.request(
+            async with self.endpoint.request(
                 "GET",
                 f"/api/v1/{route}",
                 params=[*params, *extra],
-                headers={"Accept-Encoding": "gzip"} if self.manners.compress else {},
-                timeout=self.manners.timeout,
+                headers={"Accept-Encoding": "gzip"} if self.settings.compress else {},
+                timeout=self.settings.timeout,
             ) as response:
                 return await read_body(response, MAX_REPLY_BYTES)
         except HttpError as error:
@@ -167,20 +174,16 @@ class Prometheus:
 
 
 def _why_no_stream(error: SourceError) -> str:
-    if isinstance(error, HttpError) and meaning(error) is Refusal.FINAL:
+    if isinstance(error, HttpError) and classify(error) is ErrorKind.PERMANENT:
         verdict = "is not permitted" if error.status in (401, 403) else "is not offered"
         return f"remote read {verdict} ({error.status})"
     return f"remote read failed: {error}"
 
 
 def _range_of(span: Span) -> str:
-    """Stores differ on whether a range holds its first instant, so this asks for a little more."""
+    """Returns a range a little longer than `span`, since some backends omit its first instant."""
     return f"[{span.length // SECOND + 3}s]"
 
 
 def _ceil_seconds(time: int) -> str:
     return str(-(-time // SECOND))
-
-
-async def _flattened(lists: Iterable[Coroutine[Any, Any, list[T]]]) -> list[T]:
-    return [item for each in await together(*lists) for item in each]

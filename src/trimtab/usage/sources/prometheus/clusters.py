@@ -1,7 +1,8 @@
-"""Checks a store's series against the cluster's pods, and keeps other clusters' series out.
+"""Checks a backend's series against the cluster's pods, and keeps other clusters' series out.
 
-A few namespaces are examined before the scan, and what they show decides which series are read.
-Any other namespace is examined only if its usage comes from a scraper that is not yet known.
+A few namespaces are examined before the scan, and what they show decides which series are read. Any
+other namespace is examined only if its usage comes from a scraper that is not yet known. A conflict
+is a series that has the name of a live pod, but describes another pod.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,25 +12,32 @@ from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note
 from trimtab.base.times import Span
 from trimtab.cluster.client.failures import one_line
-from trimtab.usage.sources.prometheus import origins
+from trimtab.usage.sources.prometheus import matching
 from trimtab.usage.sources.prometheus.client import Prometheus
+from trimtab.usage.sources.prometheus.cluster_queries import (
+    COMPARED_PODS,
+    CONTRADICTIONS,
+    STALENESS,
+    ClusterQueries,
+)
 from trimtab.usage.sources.prometheus.live_pods import (
     NODE_LABELS,
     LivePods,
     Match,
     cannot_be_guessed,
     has_random_name,
-    host_of,
     pod_uid,
+    without_port,
 )
-from trimtab.usage.sources.prometheus.lookups import (
-    COMPARED_PODS,
-    CONTRADICTIONS,
-    LINGERING,
-    Lookups,
+from trimtab.usage.sources.prometheus.matching import PodSeries, Proof, target_of
+from trimtab.usage.sources.prometheus.naming import (
+    MEMORY,
+    LabelNames,
+    Naming,
+    fitting_a_url,
+    quoted_list,
 )
-from trimtab.usage.sources.prometheus.naming import MEMORY, Names, Naming, fitting_a_url, listed
-from trimtab.usage.sources.prometheus.origins import CLUSTER_LABELS, Proof, Series, origin_of
+from trimtab.usage.sources.prometheus.origins import CLUSTER_LABELS
 from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector
 
 _SAMPLED_PODS = 30
@@ -37,28 +45,29 @@ _COMPARED_GROUPS = 3
 
 
 class Clusters:
-    """Which of a store's series are this cluster's, for one scan."""
+    """Decides, for one scan, which of the backend's series are this cluster's."""
 
     def __init__(
-        self, store: Prometheus, naming: Naming, pods: LivePods, window: Span, *, trusted: bool
+        self, backend: Prometheus, naming: Naming, pods: LivePods, window: Span, *, trusted: bool
     ) -> None:
-        """A store that is not `trusted` must show that it knows each namespace that it sizes."""
+        """A backend that is not `trusted` must show that it knows each namespace that it sizes."""
         self.naming = naming
         self.chosen: list[Matcher] = []  # what tells this cluster's series from the others'
-        self._store = store
+        self._backend = backend
         self._pods = pods
         self._window = window
         self._usage: list[Labels] = []  # of the namespaces that were examined first
         self._state: list[Labels] = []
-        self._unproven = set() if trusted else set(pods.by_namespace)
+        self._unverified = set() if trusted else set(pods.by_namespace)
         self._examined: set[str] = set()
-        self._known: set[frozenset[tuple[str, str]]] = set()  # origins that are this cluster's
+        self._known: set[frozenset[tuple[str, str]]] = set()  # our scrapers' target labels
 
     @property
-    def _lookups(self) -> Lookups:
-        return Lookups(self._store, self.naming, self._pods, self._window)
+    def _queries(self) -> ClusterQueries:
+        return ClusterQueries(self._backend, self.naming, self._pods, self._window)
 
     def note(self) -> Note | None:
+        """Returns a note for the report if the series of other clusters were left out."""
         if not self.chosen:
             return None
         message = (
@@ -74,7 +83,7 @@ class Clusters:
             return
         namespaces = self._sampled_namespaces()
         while True:
-            self._usage, self._state = await self._lookups.series(namespaces)
+            self._usage, self._state = await self._queries.series(namespaces)
             matcher = await self._examine(self._usage, self._state)
             if not matcher or matcher in self.chosen:
                 break
@@ -89,19 +98,19 @@ class Clusters:
         """Raises InputError if one namespace's usage holds another cluster's series."""
         names, label_sets = self.naming.usage, list(label_sets)
         usage = self._matched((s for s in label_sets if s.get("__name__") == MEMORY), names)
-        if self._unproven:
-            self._unproven -= {s.namespace for s in usage if cannot_be_guessed(s.pod, s.match)}
-            for namespace in self._unproven & {names.place_of(each)[0] for each in label_sets}:
-                await self._demand_proof(namespace)
+        if self._unverified:
+            self._unverified -= {s.namespace for s in usage if cannot_be_guessed(s.pod, s.match)}
+            for namespace in self._unverified & {names.subject_of(each)[0] for each in label_sets}:
+                await self._require_known_pods(namespace)
         self._remember(each for each in usage if each.match is Match.SAME_ID)
         unknown = {
             each.namespace
             for each in usage
             if each.match is not Match.SAME_ID
-            and origin_of(each.labels, with_node=each.match in CONTRADICTIONS) not in self._known
+            and target_of(each.labels, with_node=each.match in CONTRADICTIONS) not in self._known
         }
         for namespace in unknown - self._examined:
-            more, state = await self._lookups.series([namespace])
+            more, state = await self._queries.series([namespace])
             if matcher := await self._examine([*self._usage, *more], [*self._state, *state]):
                 value = matcher.value if matcher.operator == "=" else "VALUE"
                 raise InputError(
@@ -110,13 +119,14 @@ class Clusters:
                     + one_line(f"--cluster-label {matcher.label}={value}")
                 )
             self._examined.add(namespace)
-            # Remote read adds external labels, so these origins differ from the listed ones.
-            self._remember(each for each in usage if origins.proof_of([each]))
+            # Remote read adds external labels, so these differ from the listed series' labels.
+            self._remember(each for each in usage if matching.proof_of([each]))
 
-    async def _demand_proof(self, namespace: str) -> None:
+    async def _require_known_pods(self, namespace: str) -> None:
+        """Raises SourceError unless the backend shows that it knows this namespace's pods."""
         pods = self._pods.by_namespace[namespace].values()
-        if any(pod.running and pod.running_since < self._window.end - LINGERING for pod in pods):
-            usage, state = await self._lookups.series([namespace])
+        if any(pod.running and pod.running_since < self._window.end - STALENESS for pod in pods):
+            usage, state = await self._queries.series([namespace])
             running = [(namespace, pod.name) for pod in pods if pod.running]
             await self._pods.look_up(running[:COMPARED_PODS])
             series = self._matched(usage, self.naming.usage)
@@ -126,149 +136,154 @@ class Clusters:
                     "the store that the search found does not show that it knows this namespace's "
                     "pods; if it is the right one, name it with --prometheus"
                 )
-        self._unproven.discard(namespace)
+        self._unverified.discard(namespace)
 
     def _sampled_namespaces(self) -> list[str]:
-        """The namespaces to examine first: the busiest of those whose series are quick to list."""
+        """Picks the namespaces to examine first: the busiest of those that are quick to list."""
         sizes = {name: len(pods) for name, pods in self._pods.by_namespace.items()}
-        names, room = [], _SAMPLED_PODS
+        names, remaining = [], _SAMPLED_PODS
         for name in sorted(sizes, key=lambda name: (name != "kube-system", -sizes[name], name)):
-            if sizes[name] <= room:
+            if sizes[name] <= remaining:
                 names.append(name)
-                room -= sizes[name]
-        if room == _SAMPLED_PODS and any(sizes.values()):
+                remaining -= sizes[name]
+        if remaining == _SAMPLED_PODS and any(sizes.values()):
             names.insert(0, min((size, name) for name, size in sizes.items() if size)[1])
-        # The series that showed the label names cost nothing more, and may hint at a rival.
+        # The series that showed the label names cost nothing more, and may show another cluster.
         seen = self._matched(self.naming.sample, self.naming.usage)
-        if len({origin_of(each.labels) for each in seen if each.container}) > 1:
+        if len({target_of(each.labels) for each in seen if each.container}) > 1:
             names = [*sorted({each.namespace for each in seen} & sizes.keys())[:1], *names]
         return list(fitting_a_url(list(dict.fromkeys(names))))
 
-    def _matched(self, label_sets: Iterable[Labels], names: Names) -> list[Series]:
-        places = ((names.place_of(labels), labels) for labels in label_sets)
-        return [Series(*at, labels, self._pods.match(*at[:2], labels)) for at, labels in places]
+    def _matched(self, label_sets: Iterable[Labels], names: LabelNames) -> list[PodSeries]:
+        subjects = ((names.subject_of(labels), labels) for labels in label_sets)
+        return [
+            PodSeries(*at, labels, self._pods.match(*at[:2], labels)) for at, labels in subjects
+        ]
 
-    def _remember(self, ours: Iterable[Series]) -> None:
+    def _remember(self, ours: Iterable[PodSeries]) -> None:
         for each in ours:
-            if (origin := origin_of(each.labels, with_node=True)) not in self._known:
-                self._known |= {origin, origin_of(each.labels)}
+            if (target := target_of(each.labels, with_node=True)) not in self._known:
+                self._known |= {target, target_of(each.labels)}
 
     async def _examine(self, listed_usage: list[Labels], owners: list[Labels]) -> Matcher | None:
-        """What selects this cluster's series, or None if there are no others."""
+        """Returns the matcher for this cluster's series, or None if there are no others."""
         names = self.naming.usage
         usage, state = self._matched(listed_usage, names), self._matched(owners, self.naming.state)
         own = (names.namespace, names.pod, names.container)
         labels = [
             label
-            for label in origins.varying_labels(usage, state, self._pods.nodes())
+            for label in matching.varying_labels(usage, state, self._pods.nodes())
             if label not in own
         ]
-        twins = any(each.match in CONTRADICTIONS for each in usage)
-        if (labels or twins) and origins.proof_of(usage) < Proof.ID:
+        conflicts = any(each.match in CONTRADICTIONS for each in usage)
+        if (labels or conflicts) and matching.proof_of(usage) < Proof.ID:
             live = sorted({each[:2] for each in usage if each.match is not Match.NO_SUCH_POD})
             await self._pods.look_up(live[: 2 * COMPARED_PODS])
             usage = self._matched(listed_usage, names)
         other_uids = self._has_own_uids(usage)
-        twin = None if other_uids else await self._lookups.running_twin(usage)
+        conflict = None if other_uids else await self._queries.running_conflict(usage)
         for label in labels:
-            if matcher := await self._separate(label, usage, state, twin):
+            if matcher := await self._separate(label, usage, state, conflict):
                 return matcher
-        if not (twin or other_uids):
-            twin = await self._lookups.overlapping_twin(usage)
-        if twin:
-            self._refuse_twin(twin, usage)
-        self._remember(each for each in usage if origins.proof_of([each]))
+        if not (conflict or other_uids):
+            conflict = await self._queries.overlapping_conflict(usage)
+        if conflict:
+            self._refuse_conflict(conflict, usage)
+        self._remember(each for each in usage if matching.proof_of([each]))
         return None
 
     async def _separate(
-        self, label: str, usage: list[Series], state: list[Series], twin: Series | None
+        self, label: str, usage: list[PodSeries], state: list[PodSeries], conflict: PodSeries | None
     ) -> Matcher | None:
-        """What selects this cluster's series by this label, if it tells clusters apart."""
-        groups = origins.groups_by(label, usage, state)
+        """Returns a matcher on this label for this cluster's series, if it tells clusters apart."""
+        groups = matching.groups_by(label, usage, state)
         best, *rest = groups
-        rivals = sorted(
+        suspects = sorted(
             (group for group in rest if group.proof < Proof.ID),
-            key=lambda group: twin not in group.usage,
+            key=lambda group: conflict not in group.usage,
         )
         is_cluster_wide = sum(bool(group.proof) for group in groups) == 1
         others = []
-        for group in rivals if label in CLUSTER_LABELS else rivals[:_COMPARED_GROUPS]:
-            if label in CLUSTER_LABELS or (not group.proof and twin in group.usage):
+        for group in suspects if label in CLUSTER_LABELS else suspects[:_COMPARED_GROUPS]:
+            if label in CLUSTER_LABELS or (not group.proof and conflict in group.usage):
                 differs: bool | None = True
             else:
-                differs = await self._lookups.differ(label, best, group)
+                differs = await self._queries.differ(label, best, group)
             if differs is None and is_cluster_wide:
-                explained = origins.may_be_gone_pods(label, group, state)
-                differs = not explained and await self._lookups.ran_beside(label, best, group)
+                explained = matching.may_be_gone_pods(label, group, state)
+                differs = not explained and await self._queries.ran_beside(label, best, group)
             if (
                 differs is None
                 and not best.proof
-                and origins.listed_apart(label, best, group, state)
+                and matching.listed_separately(label, best, group, state)
             ):
-                differs = await self._lookups.ran_in_same_period(label, best, group)
+                differs = await self._queries.ran_in_same_period(label, best, group)
             if differs:
                 others.append(group)
         if not others:
             return None
         values = {value for group in groups for value in group.values}
         dropped = {
-            v for group in rivals if group in others or not group.proof for v in group.values
+            v for group in suspects if group in others or not group.proof for v in group.values
         }
         on_state = {s.labels.get(label, "") for s in state if s.match is Match.SAME_ID}
         is_tie = any(group.proof == best.proof for group in others)
         if best.proof < Proof.LIKELY or is_tie or on_state & dropped:
             raise _several(label, values)
-        on_state |= {s.labels.get(label, "") for s in state if origins.proof_of([s])}
-        return origins.selecting(label, (values | on_state) - dropped, dropped)
+        on_state |= {s.labels.get(label, "") for s in state if matching.proof_of([s])}
+        return matching.cluster_matcher(label, (values | on_state) - dropped, dropped)
 
-    def _has_own_uids(self, usage: Sequence[Series]) -> bool:
-        """Whether the store knows our pods under other UIDs, which then prove nothing."""
+    def _has_own_uids(self, usage: Sequence[PodSeries]) -> bool:
+        """Whether the backend knows our pods under other UIDs, which then prove nothing."""
         live = [(s, pod) for s in usage if (pod := self._pods.get(s.namespace, s.pod))]
         return not any(pod_uid(each.labels) == pod.uid for each, pod in live) and any(
             pod_uid(each.labels) and has_random_name(pod.name) and pod.node in each.labels.values()
             for each, pod in live
         )
 
-    def _refuse_twin(self, twin: Series, usage: Sequence[Series]) -> None:
-        pod = one_line(f"{twin.namespace}/{twin.pod}")
+    def _refuse_conflict(self, conflict: PodSeries, usage: Sequence[PodSeries]) -> None:
+        """Raises InputError for a conflict that no label resolves, unless it is harmless."""
+        pod = one_line(f"{conflict.namespace}/{conflict.pod}")
         nodes = self._pods.nodes()
-        on_our_node = nodes & {host_of(twin.labels.get(label, "")) for label in NODE_LABELS}
-        if on_our_node and (twin.match is Match.OTHER_NODE or origins.proof_of(usage)):
+        on_our_node = nodes & {
+            without_port(conflict.labels.get(label, "")) for label in NODE_LABELS
+        }
+        if on_our_node and (conflict.match is Match.OTHER_NODE or matching.proof_of(usage)):
             # A pod deleted by force can run on, and a scraper may give its own node's name.
             return
-        namesakes = (each for each in usage if each[:2] == twin[:2])
-        if ours := [s for s in namesakes if origins.proof_of([s]) > origins.proof_of([twin])]:
-            one, other = (origin_of(each.labels, with_node=True) for each in (twin, ours[0]))
+        same_name = (each for each in usage if each[:2] == conflict[:2])
+        if ours := [s for s in same_name if matching.proof_of([s]) > matching.proof_of([conflict])]:
+            one, other = (target_of(each.labels, with_node=True) for each in (conflict, ours[0]))
             labels = one_line(", ".join(sorted({label for label, _ in one ^ other}))) or "id"
             raise InputError(
                 f"the metrics store holds several clusters: two pods {pod} run at once, and their "
                 f"series differ only in {labels}; give each cluster an external label, and choose "
                 "with --cluster-label NAME=VALUE"
             )
-        if twin.match is Match.OTHER_UID or not origins.proof_of(usage):
-            what = "UID" if twin.match is Match.OTHER_UID else "node"
+        if conflict.match is Match.OTHER_UID or not matching.proof_of(usage):
+            what = "UID" if conflict.match is Match.OTHER_UID else "node"
             raise _another_cluster(f"its pod {pod} has another {what} than the one that runs here")
 
     async def _refuse_unrelated_pods(self) -> None:
-        """Refuses a store that has only other pods, on other nodes, at a time when ours ran."""
+        """Refuses a backend that has only other pods, on other nodes, at a time when ours ran."""
         usage, nodes = self._matched(self._usage, self.naming.usage), self._pods.nodes()
-        placed = [s for s in usage if pod_uid(s.labels) or s.labels.keys() & NODE_LABELS]
-        if not placed or any(each.match is not Match.NO_SUCH_POD for each in usage):
+        identified = [s for s in usage if pod_uid(s.labels) or s.labels.keys() & NODE_LABELS]
+        if not identified or any(each.match is not Match.NO_SUCH_POD for each in usage):
             return
-        if origins.proof_of(self._matched(self._state, self.naming.state)):
+        if matching.proof_of(self._matched(self._state, self.naming.state)):
             return
-        if any(nodes.intersection(map(host_of, each.labels.values())) for each in usage):
+        if any(nodes.intersection(map(without_port, each.labels.values())) for each in usage):
             return
-        lately = Span(self._window.end - LINGERING, self._window.end)
+        lately = Span(self._window.end - STALENESS, self._window.end)
         namespaces = sorted({each.namespace for each in usage})
         pods = (pod for name in namespaces for pod in self._pods.by_namespace[name].values())
         scope = Matcher.any_of(self.naming.usage.namespace, namespaces)
-        ran = any(pod.active and pod.running_since < lately.start - LINGERING for pod in pods)
-        if ran and await self._lookups.has_samples(lately, scope):
+        ran = any(pod.active and pod.running_since < lately.start - STALENESS for pod in pods)
+        if ran and await self._queries.has_samples(lately, scope):
             raise _another_cluster("it has other pods, and none of our pods or nodes")
 
     def _refuse_other_spellings(self) -> None:
-        """Refuses a store in which another cluster uses other label names, such as `pod_name`.
+        """Refuses a backend in which another cluster uses other label names, such as `pod_name`.
 
         Its series are missing from those that were examined, so it could be ours.
         """
@@ -281,7 +296,7 @@ class Clusters:
 
 def _several(label: str, values: set[str]) -> InputError:
     return InputError(
-        f"the metrics store holds several clusters: {label} is one of {listed(values)}; "
+        f"the metrics store holds several clusters: {label} is one of {quoted_list(values)}; "
         f"choose with --cluster-label {label}=VALUE"
     )
 

@@ -1,4 +1,4 @@
-"""A metrics store as a source of History: owners, OOM kills and usage, namespace by namespace."""
+"""Opens a metrics backend as a source of History for one cluster."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 
@@ -10,34 +10,29 @@ from trimtab.usage.profiling.history import Group, History
 from trimtab.usage.profiling.sample_counts import SampleCounter, SampleCounts
 from trimtab.usage.samples import ContainerKey
 from trimtab.usage.sources.prometheus.client import Prometheus
-from trimtab.usage.sources.prometheus.memory import MemoryReader
-from trimtab.usage.sources.prometheus.naming import ClusterCheck, Naming
-from trimtab.usage.sources.prometheus.recount import Recounter
-from trimtab.usage.sources.prometheus.state import StateReader
+from trimtab.usage.sources.prometheus.clusters import Clusters
+from trimtab.usage.sources.prometheus.kube_state import StateReader
+from trimtab.usage.sources.prometheus.memory import read_memory_details
 from trimtab.usage.sources.prometheus.usage import UsageReader
 
 
 class Metrics:
+    """Reads History from a metrics backend. A scan's `Source` protocol describes the methods."""
+
     def __init__(
-        self,
-        store: Prometheus,
-        naming: Naming,
-        check: ClusterCheck,
-        identity: str,
-        job_label: str | None,
+        self, backend: Prometheus, clusters: Clusters, identity: str, job_label: str | None
     ) -> None:
-        self.naming = naming
-        self.identity = identity  # for the cache
-        self._state = StateReader(store, naming, job_label)
-        self._usage = UsageReader(store, naming, check)
-        self._recounter = Recounter(store, naming)
-        self._memory = MemoryReader(store, naming)
+        self.naming = clusters.naming
+        self.identity = identity  # the cache's key
+        self._backend = backend
+        self._state = StateReader(backend, self.naming, job_label)
+        self._usage = UsageReader(backend, clusters)
 
     async def state(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
         return await self._state.read(namespace, span, searched)
 
     async def state_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
-        return await self._recounter.state_samples(namespace, pods, span)
+        return await self._state.count_samples(namespace, pods, span)
 
     async def usage(
         self,
@@ -53,12 +48,12 @@ class Metrics:
             counts.append(counter.counts())
 
     async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:
-        return await self._recounter.has_more(self._usage.selectors(namespace), counts, span)
+        return await self._usage.has_more(namespace, counts, span)
 
     async def lost(self, namespace: str, missing: History) -> History:
-        return await self._recounter.lost(namespace, missing)
+        return await self._state.lost(namespace, missing)
 
     async def memory_details(
         self, namespace: Namespace, history: History, window: Span
     ) -> Mapping[ContainerKey, MemoryDetail]:
-        return await self._memory.read(namespace, history, window)
+        return await read_memory_details(self._backend, self.naming, namespace, history, window)

@@ -1,4 +1,4 @@
-"""What the API server knows of its pods, and whether a series describes one of them."""
+"""Holds the cluster's present pods, and decides whether a series describes one of them."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,7 +28,7 @@ _LISTED_PODS = 100
 
 
 class Match(Enum):
-    """How a series compares with the live pod whose name it has."""
+    """How a series compares with the live pod of the same name."""
 
     SAME_ID = auto()  # the pod's UID, or one of its container ids
     SAME_NODE = auto()
@@ -40,6 +40,7 @@ class Match(Enum):
 
 
 def pod_uid(labels: Mapping[str, str]) -> str | None:
+    """Returns the pod UID in a series' cgroup path or labels, if it has one."""
     if found := _UID_IN_CGROUP.search(labels.get("id", "")):
         return found[1].replace("_", "-")
     return next((labels[k] for k in _UID_LABELS if _WHOLE_UID.fullmatch(labels.get(k, ""))), None)
@@ -59,8 +60,8 @@ def cannot_be_guessed(pod: str, match: Match) -> bool:
     return match is Match.SAME_ID or (match is not Match.NO_SUCH_POD and has_random_name(pod))
 
 
-def host_of(value: str) -> str:
-    """A label's value without the port that `instance` has."""
+def without_port(value: str) -> str:
+    """Returns a label's value without the port that `instance` has."""
     return value.rsplit(":", 1)[0].strip("[]")
 
 
@@ -74,6 +75,8 @@ class _Status(Struct):
 
 
 class _PodStatus(Struct):
+    """A pod's container ids and node address, which the shared schema leaves out."""
+
     status: _Status = field(default_factory=_Status)
 
 
@@ -82,7 +85,7 @@ class _Page(Struct):
 
 
 class LivePods:
-    """The pods that have been given to a node, by namespace and name."""
+    """The pods that are scheduled or active, by namespace and name."""
 
     def __init__(self, client: Client | None, pods: Mapping[str, Iterable[Pod]]) -> None:
         self._client = client
@@ -94,12 +97,13 @@ class LivePods:
 
     @classmethod
     def of(cls, client: Client | None, namespaces: Iterable[Namespace]) -> "LivePods":
+        """Takes the pods from the namespaces of a Snapshot."""
         pods = {n.name: [pod for w in n.workloads for pod in w.pods] for n in namespaces}
         return cls(client, pods)
 
     @classmethod
     async def listed(cls, client: Client, namespaces: Sequence[str] = ()) -> "LivePods":
-        """For commands that have no Snapshot: some pods of these namespaces, or of any."""
+        """Lists some pods of these namespaces, or of any, for commands that have no Snapshot."""
         pods: dict[str, list[Pod]] = {name: [] for name in namespaces}
 
         async def read(scope: str) -> None:
@@ -122,7 +126,7 @@ class LivePods:
         """Learns these pods' container ids and node addresses, which a Snapshot leaves out."""
 
         async def read(client: Client, namespace: str, pod: Pod) -> None:
-            # A list, because `get` on pods is a right that nothing else needs.
+            # A list, since nothing else needs the RBAC permission to `get` pods.
             path, only = f"/api/v1/namespaces/{namespace}/pods", f"metadata.name={pod.name}"
             self._statuses[pod.uid] = _Status()
             with suppress(HttpError):
@@ -134,6 +138,7 @@ class LivePods:
             await together(*(read(client, n, p) for n, p in live if p.uid not in self._statuses))
 
     def match(self, namespace: str, name: str, labels: Mapping[str, str]) -> Match:
+        """Compares a series' labels with the live pod of this name."""
         if not (pod := self.get(namespace, name)):
             return Match.NO_SUCH_POD
         uid, status = pod_uid(labels), self._statuses.get(pod.uid, _Status())
@@ -141,9 +146,9 @@ class LivePods:
             return Match.SAME_ID
         if (own := container_id(labels)) and any(c.id.endswith(own) for c in status.containers):
             return Match.SAME_ID
-        if uid and not pod.static:  # a static pod's UID is not its mirror's
+        if uid and not pod.static:  # a static pod's UID differs from its mirror pod's
             return Match.OTHER_UID
-        if {pod.node, status.host_ip} & set(map(host_of, labels.values())) - {""}:
+        if {pod.node, status.host_ip} & set(map(without_port, labels.values())) - {""}:
             return Match.SAME_NODE
         if pod.node and (nodes := [labels[label] for label in NODE_LABELS if label in labels]):
             # One of the two may be the node's host name, and the other its full domain name.

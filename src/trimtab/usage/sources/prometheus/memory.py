@@ -1,6 +1,6 @@
 """Reads what a working set hides: page cache, and memory that belongs to the pod as a whole.
 
-Few containers are affected, and only a peak is needed of each, so the store works those out.
+Few containers are affected, and only a peak is needed of each, so the backend computes those.
 """
 
 from collections import defaultdict
@@ -13,7 +13,7 @@ from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Owner, Workload
 from trimtab.usage.profile import MemoryDetail
 from trimtab.usage.profiling.history import History
-from trimtab.usage.profiling.memory import Suspect, cache_suspects, pod_memory_details
+from trimtab.usage.profiling.memory import CacheSuspect, cache_suspects, pod_memory_details
 from trimtab.usage.samples import ContainerKey
 from trimtab.usage.sources.prometheus.client import Prometheus
 from trimtab.usage.sources.prometheus.naming import MEMORY, Naming
@@ -24,56 +24,43 @@ ACTIVE_FILE = "container_memory_total_active_file_bytes"
 CACHE = "container_memory_cache"
 
 _LATELY = 30 * MINUTE
-_PROBED_PODS = 10  # are enough to tell which of these metrics the store keeps
+_PROBED_PODS = 10  # are enough to tell which of these metrics the backend keeps
 
 
-class MemoryReader:
-    def __init__(self, store: Prometheus, naming: Naming) -> None:
-        self._store = store
-        self._naming = naming
-
-    async def read(
-        self, namespace: Namespace, history: History, window: Span
-    ) -> dict[ContainerKey, MemoryDetail]:
-        queries = _Queries(self._store, self._naming, namespace.name, history, window)
-        details = {
-            key: MemoryDetail(peak_without_cache=peak)
-            for key, peak in (await queries.peaks_without_cache(namespace)).items()
-        }
-        with_volumes = [
-            each
-            for each in namespace.workloads
-            if each.spec.has_memory_volume and queries.saw(each)
-        ]
-        amounts = await together(*map(queries.held_by_pods, with_volumes))
-        for workload, held in zip(with_volumes, amounts, strict=True):
-            if held is not None:
-                details |= pod_memory_details(workload, held, history, details)
-        return details
+async def read_memory_details(
+    backend: Prometheus, naming: Naming, namespace: Namespace, history: History, window: Span
+) -> dict[ContainerKey, MemoryDetail]:
+    """Returns a MemoryDetail for each container whose advice it could change."""
+    queries = _Queries(backend, naming, namespace.name, history, window)
+    peaks = await queries.peaks_without_cache(namespace)
+    details = {key: MemoryDetail(peak_without_cache=peak) for key, peak in peaks.items()}
+    with_volumes = [w for w in namespace.workloads if w.spec.has_memory_volume]
+    amounts = await together(*map(queries.held_by_pods, with_volumes))
+    for workload, held in zip(with_volumes, amounts, strict=True):
+        if held is not None:
+            details |= pod_memory_details(workload, held, history, details)
+    return details
 
 
 class _Queries:
-    """The queries about one namespace in one window."""
+    """Runs the queries about one namespace in one window."""
 
     def __init__(
-        self, store: Prometheus, naming: Naming, namespace: str, history: History, window: Span
+        self, backend: Prometheus, naming: Naming, namespace: str, history: History, window: Span
     ) -> None:
-        self._store = store
+        self._backend = backend
         self._names = naming.usage
-        self._scope = (Matcher(naming.usage.namespace, "=", namespace), *naming.cluster)
-        self._containers = tuple(Matcher(naming.usage.container, "!=", x) for x in ("", "POD"))
+        self._scope = naming.scope(naming.usage, namespace)
+        self._containers = naming.usage.only_containers
         self._history = history
         self._window = window
         self._lately = Span(window.end - _LATELY, window.end).within(window)
         self._pods: dict[Owner | None, list[str]] = defaultdict(list)
-        for pod, sighting in history.pods.items():
-            self._pods[sighting.attribution.workload].append(pod)
-
-    def saw(self, workload: Workload) -> bool:
-        return workload.key in self._pods
+        for pod, presence in history.pods.items():
+            self._pods[presence.attribution.workload].append(pod)
 
     async def peaks_without_cache(self, namespace: Namespace) -> dict[ContainerKey, float]:
-        """Most containers are cleared by one look at the last minutes, or at their peak."""
+        """Returns each suspect's peak without page cache. One short query clears most suspects."""
         suspects = [
             each
             for each in cache_suspects(namespace, self._history)
@@ -87,7 +74,7 @@ class _Queries:
         ]
         lately = await self._without_cache(metrics, self._containers, self._lately)
 
-        async def peak_of(suspect: Suspect) -> float | None:
+        async def peak_of(suspect: CacheSuspect) -> float | None:
             key, found = suspect.key, lately.get(suspect.key, 0)
             own = (
                 self._named_like(key.workload),
@@ -105,7 +92,9 @@ class _Queries:
         return {suspect.key: peak for suspect, peak in peaks if peak is not None}
 
     async def held_by_pods(self, workload: Workload) -> float | None:
-        """The most that a pod's cgroup held beyond its containers. None if it has no series."""
+        """Returns the most that a pod's cgroup held beyond its containers, if it has a series."""
+        if workload.key not in self._pods:
+            return None
         pod, container = self._names.pod, self._names.container
         own = (*self._scope, self._named_like(workload.key))
         cgroup = Selector(MEMORY, (*own, Matcher(container, "=", "")))
@@ -115,8 +104,8 @@ class _Queries:
         )
 
         async def usual(span: Span, step: str) -> list[tuple[Labels, float]]:
-            """The two sides are sampled at different moments, so the highest gap is only noise."""
-            return await self._store.summaries(
+            """Takes a quantile, since the two sides are sampled apart and their gap is noisy."""
+            return await self._backend.summaries(
                 lambda duration: f"quantile_over_time(0.9, ({beyond}){_every(duration, step)})",
                 span,
             )
@@ -128,20 +117,21 @@ class _Queries:
             (held for labels, held in rows[0] + rows[1] if labels.get(pod) in pods), default=None
         )
 
-    async def _metrics_kept(self, suspects: Iterable[Suspect]) -> set[str]:
+    async def _metrics_kept(self, suspects: Iterable[CacheSuspect]) -> set[str]:
+        """Returns those of the page cache metrics that the backend has."""
         newest = {
             max(self._pods[each.key.workload], key=lambda pod: self._history.pods[pod].stays[-1])
             for each in suspects
         }
         matchers = (*self._scope, Matcher.any_of(self._names.pod, sorted(newest)[:_PROBED_PODS]))
         selectors = [Selector(metric, matchers) for metric in (RSS, ACTIVE_FILE, CACHE)]
-        found = await self._store.label_sets(selectors, self._window)
+        found = await self._backend.label_sets(selectors, self._window)
         return {labels.get("__name__", "") for labels in found}
 
     async def _without_cache(
         self, metrics: Collection[str], matchers: tuple[Matcher, ...], span: Span
     ) -> dict[ContainerKey, float]:
-        """Each container's highest use in `span` that was not page cache."""
+        """Returns each container's highest use in `span` that was not page cache."""
         labels = f"{self._names.pod}, {self._names.container}"
 
         def series(metric: str) -> Selector:
@@ -162,10 +152,10 @@ class _Queries:
         if ACTIVE_FILE in metrics or RSS not in metrics:
             queries.append(working_set_less(ACTIVE_FILE if ACTIVE_FILE in metrics else CACHE))
         peaks: dict[ContainerKey, float] = {}
-        for rows in await together(*(self._store.summaries(query, span) for query in queries)):
+        for rows in await together(*(self._backend.summaries(query, span) for query in queries)):
             for found, amount in rows:
-                sighting = self._history.pods.get(found.get(self._names.pod, ""))
-                if sighting and (workload := sighting.attribution.workload):
+                presence = self._history.pods.get(found.get(self._names.pod, ""))
+                if presence and (workload := presence.attribution.workload):
                     key = ContainerKey(workload, found.get(self._names.container, ""))
                     peaks[key] = max(amount, peaks.get(key, 0))
         return peaks

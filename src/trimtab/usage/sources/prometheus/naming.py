@@ -1,10 +1,9 @@
-"""Finds out which labels name a series' namespace, pod and container in this store."""
+"""Finds out which labels name a series' namespace, pod and container in this metrics backend."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Protocol
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import some_of
@@ -38,7 +37,7 @@ _SPELLINGS = {
 }
 ROLES = tuple(_SPELLINGS)
 _STATE_ROLES = ("namespace", "pod")
-PLACE_LABELS = frozenset(label for labels in _SPELLINGS.values() for label in labels)
+SUBJECT_LABELS = frozenset(label for labels in _SPELLINGS.values() for label in labels)
 _EXPORTED = frozenset({"exported_namespace", "exported_pod"})
 _NOT_EXPORTED = Matcher("exported_namespace", "=", "")
 # kube-state-metrics has these, and the exporters that repeat some of its series do not.
@@ -50,18 +49,23 @@ _SAMPLED_CHARACTERS = 600  # of namespaces' names; with each spelling, the URL s
 
 
 @dataclass(frozen=True)
-class Names:
-    """The label names of one exporter."""
+class LabelNames:
+    """The labels that name a namespace, pod and container in the series of one exporter."""
 
     namespace: str = "namespace"
     pod: str = "pod"
     container: str = "container"
-    found: bool = False  # whether the store has its series at all
+    found: bool = False  # whether the backend has its series at all
 
-    def place_of(self, labels: Mapping[str, str]) -> tuple[str, str, str]:
-        """The namespace, pod and container that a series is about."""
+    def subject_of(self, labels: Mapping[str, str]) -> tuple[str, str, str]:
+        """Returns the namespace, pod and container that a series is about."""
         get = labels.get
         return get(self.namespace, ""), get(self.pod, ""), get(self.container, "")
+
+    @property
+    def only_containers(self) -> tuple[Matcher, ...]:
+        """The matchers that leave out the pod's own cgroup and the pause container."""
+        return Matcher(self.container, "!=", ""), Matcher(self.container, "!=", "POD")
 
     def container_of(self, labels: Mapping[str, str]) -> str:
         # Owner series, from which these names are learnt, have no container of their own.
@@ -71,42 +75,45 @@ class Names:
 
 @dataclass(frozen=True)
 class Naming:
-    usage: Names = Names()
-    state: Names = Names()
+    """How to select this cluster's series: the label names of each exporter, and fixed matchers."""
+
+    usage: LabelNames = LabelNames()  # cAdvisor's
+    state: LabelNames = LabelNames()  # kube-state-metrics'
     cluster: tuple[Matcher, ...] = ()  # every selector has these
-    sample: Sequence[Labels] = field(default=(), compare=False)  # the usage that was looked at
+    sample: Sequence[Labels] = field(
+        default=(), compare=False
+    )  # the usage series that were examined
 
     @property
     def identity(self) -> object:
-        """All that decides which series are read."""
+        """Everything here that decides which series are read, for the cache's key."""
         names = [(each.namespace, each.pod, each.container) for each in (self.usage, self.state)]
         return names, sorted(self.cluster)
 
+    def scope(self, names: LabelNames, namespace: str) -> tuple[Matcher, ...]:
+        """Returns the matchers for one exporter's series of a namespace in this cluster."""
+        return Matcher(names.namespace, "=", namespace), *self.cluster
 
-class ClusterCheck(Protocol):
-    async def ensure_ours(self, label_sets: Iterable[Labels]) -> None:
-        """Raises InputError if these series of usage include another cluster's."""
 
-
-def listed(values: Iterable[str]) -> str:
+def quoted_list(values: Iterable[str]) -> str:
     return some_of([repr(value) for value in sorted(values)], 50)
 
 
 async def detect_naming(
-    store: Prometheus,
+    backend: Prometheus,
     namespaces: Sequence[str],
     window: Span,
     *,
     chosen: Mapping[str, str],
     cluster: tuple[Matcher, ...],
 ) -> Naming:
-    """Looks at a few series. `namespaces` come busiest first; `chosen` is the user's mapping."""
+    """Learns the label names. `namespaces` come busiest first, and `chosen` is --label-name."""
 
     async def sample(metric: str, matchers: tuple[Matcher, ...]) -> list[Labels]:
-        return await _sample(store, metric, namespaces, window, chosen, matchers)
+        return await _sample(backend, metric, namespaces, window, chosen, matchers)
 
     usage, state = await together(sample(MEMORY, cluster), sample(POD_OWNER, cluster))
-    if cluster and not usage and (stored := _as_stored(cluster, await store.external_labels())):
+    if cluster and not usage and (stored := _as_stored(cluster, await backend.external_labels())):
         cluster = stored
         usage, state = await together(sample(MEMORY, cluster), sample(POD_OWNER, cluster))
     if cluster and not usage and (others := await sample(MEMORY, ())):
@@ -114,10 +121,10 @@ async def detect_naming(
     every_series = usage
     usage = _without_repeats(usage, namespaces, chosen, ())
     if any(labels.keys() & _EXPORTED for labels in state):
-        telling = await _only_state_metrics(store, namespaces, window, cluster)
-        if any(not labels.keys() & _EXPORTED for labels in telling):
+        exclusive = await _only_state_metrics(backend, namespaces, window, cluster)
+        if any(not labels.keys() & _EXPORTED for labels in exclusive):
             state = [*state, *await sample(POD_OWNER, (*cluster, _NOT_EXPORTED))]
-        state = _without_repeats(state, namespaces, chosen, telling)
+        state = _without_repeats(state, namespaces, chosen, exclusive)
     names = _names(usage, chosen, ROLES)
     if usage and not (names.found and all(getattr(names, r) == chosen[r] for r in chosen)):
         raise InputError(
@@ -135,12 +142,12 @@ def _without_repeats(
     series: list[Labels],
     namespaces: Sequence[str],
     chosen: Mapping[str, str],
-    telling: Sequence[Labels],
+    exclusive: Sequence[Labels],
 ) -> list[Labels]:
     """Keeps the real exporter's series, where some have `exported_*` labels and some do not.
 
     OpenCost, for one, repeats a few series of kube-state-metrics, and either may be scraped without
-    honor_labels. `telling` has series that only the real exporter gives.
+    honor_labels. `exclusive` has series that only the real exporter gives.
     """
 
     def target(labels: Labels) -> tuple[str | None, ...]:
@@ -153,26 +160,30 @@ def _without_repeats(
 
     def weight(own: list[Labels]) -> tuple[bool, int, int]:
         is_exported = own is exported
-        metrics = {s.get("__name__") for s in telling if bool(s.keys() & _EXPORTED) == is_exported}
-        places = (place_in(labels, chosen) for labels in own)
-        return bool(own), len(metrics), len({at[:2] for at in places if at[0] in namespaces})
+        metrics = {
+            s.get("__name__") for s in exclusive if bool(s.keys() & _EXPORTED) == is_exported
+        }
+        subjects = (guess_subject(labels, chosen) for labels in own)
+        return bool(own), len(metrics), len({at[:2] for at in subjects if at[0] in namespaces})
 
     return max(plain, exported, key=weight) if exported else series
 
 
 async def _only_state_metrics(
-    store: Prometheus, namespaces: Sequence[str], window: Span, cluster: tuple[Matcher, ...]
+    backend: Prometheus, namespaces: Sequence[str], window: Span, cluster: tuple[Matcher, ...]
 ) -> list[Labels]:
     selectors = [
         Selector(metric, (Matcher.any_of(label, namespaces[:3]), *cluster))
         for metric in _ONLY_STATE_METRICS
         for label in ("namespace", "exported_namespace")
     ]
-    return await store.label_sets(selectors, Span(max(window.start, window.end - HOUR), window.end))
+    return await backend.label_sets(
+        selectors, Span(max(window.start, window.end - HOUR), window.end)
+    )
 
 
 def _as_stored(cluster: tuple[Matcher, ...], external: Labels) -> tuple[Matcher, ...] | None:
-    """An external label stands for the series that lack it. None if no matcher names one."""
+    """Rewrites the matchers on external labels, which stored series lack, if there are any."""
     stored = tuple(
         each._replace(value="") if external.get(each.label) == each.value else each
         for each in cluster
@@ -184,7 +195,7 @@ def _no_such_cluster(cluster: Sequence[Matcher], series: Sequence[Labels]) -> In
     def choices(label: str) -> str:
         values = {labels.get(label, "") for labels in series}
         if any(values):
-            return f"{label} is one of {listed(values)}"
+            return f"{label} is one of {quoted_list(values)}"
         return f"there is no label {label}, only {_labels_of(series)}"
 
     found = "; ".join(choices(each.label) for each in cluster)
@@ -197,11 +208,12 @@ def _labels_of(series: Iterable[Labels]) -> str:
 
 
 def spellings(role: str, chosen: Mapping[str, str]) -> tuple[str, ...]:
+    """Returns the labels that may name a namespace, pod or container, the user's choice first."""
     return (chosen[role], *_SPELLINGS[role]) if role in chosen else _SPELLINGS[role]
 
 
-def place_in(labels: Labels, chosen: Mapping[str, str]) -> tuple[str, str, str]:
-    """A series' namespace, pod and container, before the store's names for them are known."""
+def guess_subject(labels: Labels, chosen: Mapping[str, str]) -> tuple[str, str, str]:
+    """Returns a series' namespace, pod and container, before the label names are known."""
     namespace, pod, container = (
         next((labels[each] for each in spellings(role, chosen) if each in labels), "")
         for role in ROLES
@@ -210,12 +222,14 @@ def place_in(labels: Labels, chosen: Mapping[str, str]) -> tuple[str, str, str]:
 
 
 def fitting_a_url(namespaces: Sequence[str]) -> Sequence[str]:
-    """As many of the first as one request can name."""
+    """Returns as many of the first namespaces as one request can name."""
     lengths = accumulate(len(name) + 3 for name in namespaces)
     return namespaces[: sum(length <= _SAMPLED_CHARACTERS for length in lengths)]
 
 
-def _names(series: Sequence[Labels], chosen: Mapping[str, str], needed: Sequence[str]) -> Names:
+def _names(
+    series: Sequence[Labels], chosen: Mapping[str, str], needed: Sequence[str]
+) -> LabelNames:
     present = {label for labels in series for label in labels}
     names = {
         role: label
@@ -224,18 +238,18 @@ def _names(series: Sequence[Labels], chosen: Mapping[str, str], needed: Sequence
     }
     if "container" not in needed:
         names["container"] = chosen.get("container", "container")
-    return Names(**names, found=all(role in names for role in needed))
+    return LabelNames(**names, found=all(role in names for role in needed))
 
 
 async def _sample(
-    store: Prometheus,
+    backend: Prometheus,
     metric: str,
     namespaces: Sequence[str],
     window: Span,
     chosen: Mapping[str, str],
     cluster: tuple[Matcher, ...],
 ) -> list[Labels]:
-    """Widens the search only while it must, since a whole store's list can be huge."""
+    """Lists some series of a metric. It widens the search only as needed, as lists can be huge."""
 
     def within(names: Sequence[str]) -> list[Selector]:
         return [
@@ -253,8 +267,8 @@ async def _sample(
         (within(fitting_a_url(namespaces)), window),
         (anywhere, lately),
     ):
-        found = await store.label_sets(selectors, span) or found
+        found = await backend.label_sets(selectors, span) or found
         # A pod that has not started has series, but none with a container.
         if _names(found, chosen, needed).found:
             break
-    return found or await store.label_sets(anywhere, window)
+    return found or await backend.label_sets(anywhere, window)

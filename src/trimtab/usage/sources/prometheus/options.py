@@ -1,4 +1,4 @@
-"""Where the metrics store is and how to speak to it, from the options."""
+"""Reads the options that say where the metrics backend is, and how to query it."""
 
 import re
 from dataclasses import dataclass, replace
@@ -22,13 +22,15 @@ from trimtab.usage.sources.prometheus.series import Matcher
 
 MAX_CONCURRENCY = 64
 _TENANT_HEADERS = ("X-Scope-OrgID", "THANOS-TENANT")
-# Consoles show the address of one endpoint, or of the store's own page.
+# Consoles show the address of one endpoint, or of the backend's own page.
 _PAST_THE_PREFIX = re.compile(r"/(api/v1(/(query|query_range|read|write|remote_write))?|graph)/?$")
 _CHOOSES_DATA = re.compile("tenant|org-?id|account-?id|project-?id|cluster", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class StoreOptions:
+    """All the options about the metrics backend and the cache, checked and parsed."""
+
     where: Whereabouts
     manners: Manners
     cluster: tuple[Matcher, ...]
@@ -44,13 +46,15 @@ def read_store_options(values: Values) -> StoreOptions:
             "the service proxy passes on neither credentials nor TLS settings; "
             "use --route port-forward"
         )
-    store = _store(text) if text else None
-    if isinstance(store, str):
-        login = replace(login, account=login.account + _account_in(store))
-    where = Whereabouts(store, ("proxy", "port-forward") if route == "auto" else (route,), login)
+    address = _address(text) if text else None
+    if isinstance(address, str):
+        login = replace(login, account=login.account + _account_in(address))
+    location = Whereabouts(
+        address, ("proxy", "port-forward") if route == "auto" else (route,), login
+    )
     gentle = values.on("gentle")
     concurrency = values.one("concurrency", lambda t: read.as_whole_number(t, 1, MAX_CONCURRENCY))
-    manners = Manners(
+    settings = Manners(
         values.choice("read_method"),
         1 if gentle else concurrency,
         gentle,
@@ -70,15 +74,15 @@ def read_store_options(values: Values) -> StoreOptions:
         raise InputError("--cluster-label holds a line break or control code; remove it")
     cache_dir = values.path("cache_dir") or platformdirs.user_cache_path("trimtab")
     return StoreOptions(
-        where,
-        manners,
+        location,
+        settings,
         tuple(Matcher(name, "=", value) for name, value in sorted(cluster.items())),
         names,
         cache_dir if values.on("cache") else None,
     )
 
 
-def _store(text: str) -> str | Address:
+def _address(text: str) -> str | Address:
     if "://" not in text:
         return Address.parse(_PAST_THE_PREFIX.sub("", text.strip()))
     url = server_url(text, "--prometheus")
@@ -87,7 +91,7 @@ def _store(text: str) -> str | Address:
 
 
 def _account_in(text: str) -> str:
-    """A URL's user and parameters may choose the data, as VictoriaMetrics' extra_label does."""
+    """Returns a URL's user and parameters, for the cache's key, since they may choose the data."""
     url = server_url(text)
     # A token may stand in the user's place.
     user = url.user if url.password else None

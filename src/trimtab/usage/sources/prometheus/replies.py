@@ -1,4 +1,4 @@
-"""The JSON replies of the query API."""
+"""Decodes the JSON replies of Prometheus's query API, and refuses those that are partial."""
 
 import functools
 import re
@@ -64,11 +64,12 @@ _VECTOR = msgspec.json.Decoder(_Reply[_Vector], strict=False)
 _NUMBERS = msgspec.json.Decoder(list[float])
 _PAIRS = msgspec.json.Decoder(list[tuple[float, str]])
 _BEGUN = re.compile(rb'\s*\{\s*"status"\s*:\s*"success"')
-# Older Thanos warns of a range that no store has, and hints on PromQL say nothing about the data.
+# Older Thanos warns of a range that no backend has, and hints on PromQL say nothing about the data.
 _HARMLESS = re.compile("PromQL (info|warning)|No StoreAPIs matched")
 
 
 def _data(body: bytes, decoder: msgspec.json.Decoder[_Reply[T]]) -> T | None:
+    """Returns a reply's `data`, or raises TooLarge if it is truncated, or else BadReplyError."""
     try:
         reply = decoder.decode(body)
     except (ValueError, RecursionError) as error:
@@ -89,6 +90,7 @@ def _data(body: bytes, decoder: msgspec.json.Decoder[_Reply[T]]) -> T | None:
 
 
 def external_labels(body: bytes) -> Labels:
+    """Returns the external labels in a reply from /api/v1/status/config."""
     config = _data(body, _CONFIG)
     with suppress(InputError, msgspec.ValidationError):
         for document in parse_documents(config.yaml if config else "", "its configuration"):
@@ -101,7 +103,7 @@ def label_sets(body: bytes) -> list[Labels]:
 
 
 def pieces(body: bytes, span: Span, *, few: bool) -> list[Piece]:
-    """The series of an instant query, with their samples in `span`."""
+    """Returns the series of a range vector, each of which decodes to its samples in `span`."""
     data = _data(body, _RESULT)
     return [
         Piece(each.metric, functools.partial(_samples, each.values, span, few), len(each.values))
@@ -111,7 +113,7 @@ def pieces(body: bytes, span: Span, *, few: bool) -> list[Piece]:
 
 def _samples(pairs: msgspec.Raw, span: Span, few: bool) -> Readings:
     if not few:
-        from trimtab.usage.sources.prometheus.pairs import plain_pairs  # loads Numba
+        from trimtab.usage.sources.prometheus.json_samples import plain_pairs  # loads Numba
 
         times, values, plain = plain_pairs(np.frombuffer(memoryview(pairs), np.uint8))
         if plain:
@@ -127,6 +129,7 @@ def _samples(pairs: msgspec.Raw, span: Span, few: bool) -> Readings:
 
 
 def _with_special_values(pairs: msgspec.Raw) -> np.typing.NDArray[np.float64]:
+    """Decodes samples the slow way, which accepts NaN and infinities and then drops them."""
     try:
         table = np.array([(time, float(text)) for time, text in _PAIRS.decode(pairs)]).reshape(
             -1, 2
@@ -137,7 +140,7 @@ def _with_special_values(pairs: msgspec.Raw) -> np.typing.NDArray[np.float64]:
 
 
 def vector(body: bytes) -> list[tuple[Labels, float]] | None:
-    """None if the query gave something else, such as a scalar."""
+    """Returns the rows of an instant vector, or None for another result, such as a scalar."""
     if not re.search(rb'"resultType"\s*:\s*"vector"', body):
         _data(body, _ANY)  # raises if the reply is cut off or partial
         return None

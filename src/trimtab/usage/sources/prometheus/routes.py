@@ -1,4 +1,4 @@
-"""Reaching a store: by URL, by service proxy or port-forward, or over the cluster's own network."""
+"""Connects to the metrics backend that the user named, or searches the cluster for one."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import aiohttp
-from msgspec import Struct
+import msgspec
 from yarl import URL
 
 from trimtab.base.errors import SourceError
@@ -14,14 +14,15 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import Secret
 from trimtab.cluster.client.http import Authorizer, Endpoint, Server, Tls
 from trimtab.cluster.client.portforward import forward
-from trimtab.usage.sources.prometheus.discovery import Address, Service, ServicePort
+from trimtab.k8s.wire import schema as api
+from trimtab.usage.sources.prometheus.discovery import Address, BackendService, ServicePort
 
 Route = Literal["proxy", "port-forward", "direct"]
 
 
 @dataclass(frozen=True)
 class Login:
-    """What the store itself demands."""
+    """The credentials, headers and TLS settings that the backend itself requires."""
 
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     authorizer: Authorizer | None = field(default=None, repr=False)
@@ -36,13 +37,15 @@ class Login:
 
     @property
     def survives_proxy(self) -> bool:
-        """The service proxy drops `Authorization`, and makes its own TLS connection."""
+        """Whether it works by the service proxy, which drops `Authorization` and TLS settings."""
         authorized = self.authorizer or any(key.lower() == "authorization" for key in self.headers)
         return not authorized and self.tls == Tls()
 
 
 @dataclass(frozen=True)
 class ServiceProxy:
+    """Sends requests to a Service through the API server's proxy."""
+
     client: Client
     address: Address
     headers: Mapping[str, str]
@@ -72,73 +75,68 @@ async def open_url(stack: AsyncExitStack, url: str, login: Login, **more: Any) -
 async def open_route(
     stack: AsyncExitStack, client: Client, address: Address, route: Route, login: Login
 ) -> Endpoint:
+    """Reaches a Service by the API server's proxy, by port-forward or over the pod network."""
     if route == "proxy":
         return ServiceProxy(client, address, login.headers)
     if login.tls != Tls():
         address = address._replace(scheme="https")
     elif not login.holds_secret:
-        # As with the service proxy, the API server says where the store is, and no secret is sent.
+        # As with the service proxy, the API server gives the address, and no secret is sent.
         login = replace(login, tls=Tls(insecure=True))
     name = f"{address.service}.{address.namespace}.svc"
     service, port = await _service(client, address)
     if route == "direct":
         host, number = service.spec.cluster_ip, port.port
         if host in ("", "None"):
-            pod, number = await _backend(client, service, port)
+            pod, number = await _ready_pod(client, service, port)
             host = pod.status.pod_ip
         # By address, so that the search domains of a pod's DNS cannot lead anywhere else.
         url = URL.build(scheme=address.scheme, host=host, port=number, path=address.prefix)
         login = replace(login, tls=replace(login.tls, server_name=name))
         return await open_url(stack, str(url), login)
-    pod, number = await _backend(client, service, port)
+    pod, number = await _ready_pod(client, service, port)
     opened = forward(client, address.namespace, pod.metadata.name, number)
     tunnel = await stack.enter_async_context(opened)
     base = f"{address.scheme}://{name}:{number}{address.prefix}"
     return await open_url(stack, base, login, tunnel=tunnel)
 
 
-class _Port(Struct, rename="camel"):
-    container_port: int
+class _NamedPort(api.Port):
     name: str = ""
 
 
-class _Container(Struct):
-    ports: list[_Port] = []
+class _Container(api.Fields):
+    ports: Sequence[_NamedPort] = ()
 
 
-class _Condition(Struct):
-    type: str
-    status: str
+class _Pod(api.Fields):
+    """A pod with its IP address and the names of its ports, which the shared schema leaves out."""
 
-
-class _Pod(Struct):
-    class Metadata(Struct, rename="camel"):
-        name: str
-        deletion_timestamp: str | None = None
-
-    class Spec(Struct):
+    class Spec(api.Fields):
         containers: list[_Container]
 
-    class Status(Struct, rename={"pod_ip": "podIP"}):
-        conditions: list[_Condition] = []
-        pod_ip: str = ""
+    class Status(api.Fields):
+        conditions: Sequence[api.Condition] = ()
+        pod_ip: str = msgspec.field(default="", name="podIP")
 
-    metadata: Metadata
+    metadata: api.PodMetadata
     spec: Spec
     status: Status
 
 
-async def _service(client: Client, address: Address) -> tuple[Service, ServicePort]:
+async def _service(client: Client, address: Address) -> tuple[BackendService, ServicePort]:
     path = f"/api/v1/namespaces/{address.namespace}/services/{address.service}"
-    service = await client.get(path, Service)
+    service = await client.get(path, BackendService)
     for port in service.spec.ports or []:
         if address.port in (str(port.port), port.name):
             return service, port
     raise SourceError(f"the Service has no port {address.port}; check --prometheus")
 
 
-async def _backend(client: Client, service: Service, port: ServicePort) -> tuple[_Pod, int]:
-    """A ready pod behind the Service, and the port on it."""
+async def _ready_pod(
+    client: Client, service: BackendService, port: ServicePort
+) -> tuple[_Pod, int]:
+    """Returns a ready pod behind the Service, and the port on it."""
     selector = ",".join(f"{key}={value}" for key, value in (service.spec.selector or {}).items())
     pods: Sequence[_Pod] = ()
     if selector:
@@ -148,7 +146,7 @@ async def _backend(client: Client, service: Service, port: ServicePort) -> tuple
         named = {p.name: p.container_port for each in pod.spec.containers for p in each.ports}
         target = port.target_port
         number = named.get(target) if isinstance(target, str) else target or port.port
-        ready = _Condition("Ready", "True") in pod.status.conditions
+        ready = api.Condition("Ready", "True") in pod.status.conditions
         if number and ready and not pod.metadata.deletion_timestamp:
             return pod, number
     raise SourceError("the Service has no ready pod; check it, or give --prometheus URL")

@@ -1,4 +1,4 @@
-"""How series are asked for, and how they come back."""
+"""Defines how series are selected, and how those that come back are decoded and joined."""
 
 import json
 import re
@@ -13,18 +13,21 @@ from trimtab.base.series import NO_READINGS, Readings, Scraped, in_order
 
 Labels = dict[str, str]
 
+NAMES_PER_REQUEST = 25  # in one matcher, which keeps the URL short
 _NAME_CHARACTERS = 5000  # in one request, which keeps its URL under 8 KiB
 
 
 class BadReplyError(SourceError):
-    """The store's answer is damaged, partial, or not Prometheus's."""
+    """The backend's answer is damaged, partial, or not in Prometheus's format."""
 
 
 class UnsupportedError(SourceError):
-    """The store cannot answer in this way, but may in another."""
+    """The backend cannot answer by this read method, but may by another."""
 
 
 class Matcher(NamedTuple):
+    """A PromQL label matcher."""
+
     label: str
     operator: Literal["=", "!=", "=~", "!~"]
     value: str
@@ -36,6 +39,8 @@ class Matcher(NamedTuple):
 
 
 class Selector(NamedTuple):
+    """A PromQL series selector. `str` gives its text."""
+
     metric: str
     matchers: tuple[Matcher, ...] = ()
 
@@ -47,9 +52,12 @@ class Selector(NamedTuple):
         )
         return f"{self.metric}{{{','.join(terms)}}}"
 
+    def narrowed(self, *matchers: Matcher) -> "Selector":
+        return Selector(self.metric, (*self.matchers, *matchers))
+
 
 class Piece(NamedTuple):
-    """Part of a series, left encoded until it is needed, since decoded it is larger."""
+    """A series, or part of one, that is left encoded until it is needed, to save memory."""
 
     labels: Labels
     decode: Callable[[], Readings]
@@ -65,6 +73,7 @@ def name_batches(pods: Iterable[str]) -> Iterator[list[str]]:
 
 
 def one_per_instant(readings: Readings) -> Readings:
+    """Sorts samples by time, and keeps the first of those that share a timestamp."""
     times, values = readings
     if (times[1:] > times[:-1]).all():
         return readings
@@ -77,7 +86,7 @@ def decoded(pieces: Sequence[Piece]) -> list[Scraped]:
     chunks = [piece.chunks for piece in pieces if piece.chunks is not None]
     if len(chunks) < max(2, len(pieces)):
         return [Scraped(piece.labels, piece.decode()) for piece in pieces]
-    from trimtab.usage.sources.prometheus.frames import decode_together  # loads Numba
+    from trimtab.usage.sources.prometheus.chunks import decode_together  # loads Numba
 
     return list(map(Scraped, (piece.labels for piece in pieces), decode_together(chunks)))
 

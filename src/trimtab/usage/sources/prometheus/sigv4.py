@@ -19,7 +19,7 @@ _SERVICE = "aps"
 
 
 class SigV4:
-    """Uses AWS's usual chain of credentials, which refreshes those that expire."""
+    """Signs with AWS's usual chain of credentials, which refreshes those that expire."""
 
     def __init__(self, region: str) -> None:
         self._region = region

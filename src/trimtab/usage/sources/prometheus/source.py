@@ -1,4 +1,4 @@
-"""Opens a metrics store for one cluster, once it is known how the store names its series."""
+"""Opens a metrics backend for one cluster, once it is known how the backend names its series."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,7 @@ async def find_series(
     pods: LivePods,
     window: Span,
 ) -> Clusters:
-    """Learns the store's label names, and which of its series are this cluster's."""
+    """Learns the backend's label names, and which of its series are this cluster's."""
     naming = await detect_naming(
         connection.store, namespaces, window, chosen=options.label_names, cluster=options.cluster
     )
@@ -42,9 +42,9 @@ async def open_metrics(
     window: Span,
     job_label: str | None,
 ) -> tuple[Metrics, Note | None]:
-    """`cluster` is its API server and its UID. The note says if other clusters are left out."""
+    """Returns the source, and any note on other clusters. `cluster` is an API server and a UID."""
     names = [each.name for each in sorted(namespaces, key=running_containers, reverse=True)]
     clusters = await find_series(connection, options, names, pods, window)
     naming, account = clusters.naming, options.where.login.account
     identity = identity_of(cluster, connection.address, account, naming.identity, job_label)
-    return Metrics(connection.store, naming, clusters, identity, job_label), clusters.note()
+    return Metrics(connection.store, clusters, identity, job_label), clusters.note()

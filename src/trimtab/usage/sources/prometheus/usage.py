@@ -1,4 +1,4 @@
-"""A namespace's usage from cAdvisor's series, one stretch of bounded size at a time."""
+"""Reads a namespace's usage from cAdvisor's series, in stretches of time that fit in memory."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
@@ -6,25 +6,27 @@ from dataclasses import dataclass
 from itertools import islice
 
 from trimtab.base.series import Scraped
-from trimtab.base.tasks import map_ahead
+from trimtab.base.tasks import map_ahead, together
 from trimtab.base.times import HOUR, Span
 from trimtab.k8s.ownership import Attribution, Ownership
 from trimtab.k8s.snapshot import Namespace
 from trimtab.usage.profiling.history import Group
 from trimtab.usage.profiling.rates import pod_usage, rates_of
-from trimtab.usage.profiling.sample_counts import SampleCounter
-from trimtab.usage.profiling.throttling import is_throttled
+from trimtab.usage.profiling.reduce import is_throttled
+from trimtab.usage.profiling.sample_counts import GapFinder, Recount, SampleCounter, SampleCounts
 from trimtab.usage.samples import LOOKAHEAD, LOOKBACK, PodUsage
 from trimtab.usage.sources.prometheus.client import Prometheus
-from trimtab.usage.sources.prometheus.naming import (
-    CPU,
-    MEMORY,
-    START_TIME,
-    ClusterCheck,
-    Names,
-    Naming,
+from trimtab.usage.sources.prometheus.clusters import Clusters
+from trimtab.usage.sources.prometheus.naming import CPU, MEMORY, START_TIME, LabelNames
+from trimtab.usage.sources.prometheus.series import (
+    NAMES_PER_REQUEST,
+    Matcher,
+    Piece,
+    Selector,
+    decoded,
+    joined,
+    name_batches,
 )
-from trimtab.usage.sources.prometheus.series import Matcher, Piece, Selector, decoded, joined
 
 PERIODS = "container_cpu_cfs_periods_total"
 THROTTLED = "container_cpu_cfs_throttled_periods_total"
@@ -35,14 +37,15 @@ _GENTLE_STRETCH_BYTES = 4 * 2**20
 _ASSUMED_BYTES = 5000
 _JSON_FACTOR = 4
 _DECODED_AHEAD = 4  # containers; they differ so much in size that with fewer a thread sits idle
-_MOST_NAMES = 25  # in one matcher, which keeps the URL short
 
 
 @dataclass(frozen=True)
 class Stretch:
+    """A namespace's series for one part of the window, still encoded."""
+
     span: Span
     pieces: list[Piece]
-    names: Names
+    names: LabelNames
     counter: SampleCounter | None
 
     def groups(self, ownership: Ownership) -> Iterator[Group]:
@@ -52,17 +55,17 @@ class Stretch:
         """
         by_pod = _by_container(self.pieces, self.names)
         attributions = {pod: ownership.of(pod) for pod in {pod for pod, _ in by_pod} if pod}
-        members = defaultdict(list)
+        pods_by_group = defaultdict(list)
         for pod, container in sorted(by_pod):
             if pod:
                 # Pods of no workload are kept apart: together they could be the whole namespace.
-                members[attributions[pod].workload or pod, container].append(pod)
+                pods_by_group[attributions[pod].workload or pod, container].append(pod)
         batches = (
             [piece for pod in pods for piece in by_pod[pod, container]]
-            for (_, container), pods in members.items()
+            for (_, container), pods in pods_by_group.items()
         )
         for ((_, container), pods), parts in zip(
-            members.items(), map_ahead(decoded, batches, _DECODED_AHEAD), strict=True
+            pods_by_group.items(), map_ahead(decoded, batches, _DECODED_AHEAD), strict=True
         ):
             _count(self.counter, parts, self.names, self.span)
             rest = iter(parts)
@@ -74,7 +77,7 @@ class Stretch:
 
 
 def _count(
-    counter: SampleCounter | None, parts: Iterable[Scraped], names: Names, span: Span
+    counter: SampleCounter | None, parts: Iterable[Scraped], names: LabelNames, span: Span
 ) -> None:
     if not counter:
         return
@@ -84,8 +87,8 @@ def _count(
             counter.add(name, readings.times, span)
 
 
-def _by_container(pieces: Iterable[Piece], names: Names) -> dict[tuple[str, str], list[Piece]]:
-    """By the names of the pod and the container."""
+def _by_container(pieces: Iterable[Piece], names: LabelNames) -> dict[tuple[str, str], list[Piece]]:
+    """Groups pieces by the names of their pod and container."""
     found = defaultdict(list)
     for piece in pieces:
         labels = piece.labels
@@ -94,12 +97,12 @@ def _by_container(pieces: Iterable[Piece], names: Names) -> dict[tuple[str, str]
 
 
 def _where_throttled(
-    pieces: Sequence[Piece], names: Names, span: Span, counter: SampleCounter | None
+    pieces: Sequence[Piece], names: LabelNames, span: Span, counter: SampleCounter | None
 ) -> tuple[list[Piece], list[tuple[str, str]]]:
-    """The pieces without the throttling counters that hardly move, and whose those are that do.
+    """Drops the throttling counters that hardly grow, and lists the containers of the others.
 
-    A counter that stands still is small to send. That of all periods never stands still, so it is
-    read only where it is needed.
+    A counter that stands still is small to send. The counter of all CFS periods never stands still,
+    so it is read only for the containers that are listed.
     """
     kept = [piece for piece in pieces if piece.labels.get("__name__") != THROTTLED]
     counters = (piece for piece in pieces if piece.labels.get("__name__") == THROTTLED)
@@ -115,11 +118,12 @@ def _where_throttled(
     return kept, throttled
 
 
-def _narrowed_to(containers: Sequence[tuple[str, str]], names: Names) -> Iterator[Matcher]:
+def _narrowed_to(containers: Sequence[tuple[str, str]], names: LabelNames) -> Iterator[Matcher]:
+    """Yields matchers for these containers, as far as their names fit in a request."""
     for label, values in zip(
         (names.pod, names.container), zip(*containers, strict=True), strict=True
     ):
-        if len(distinct := set(values)) <= _MOST_NAMES:
+        if len(distinct := set(values)) <= NAMES_PER_REQUEST:
             yield Matcher.any_of(label, sorted(distinct))
 
 
@@ -140,46 +144,41 @@ def _usage(pod: str, attribution: Attribution, parts: Iterable[Scraped]) -> PodU
 
 
 class UsageReader:
-    def __init__(self, store: Prometheus, naming: Naming, check: ClusterCheck) -> None:
-        self._store = store
-        self._naming = naming
-        self._check = check
-        self._budget = _GENTLE_STRETCH_BYTES if store.manners.gentle else STRETCH_BYTES
+    """Reads usage, and learns from each reply how long the next stretch can be."""
+
+    def __init__(self, backend: Prometheus, clusters: Clusters) -> None:
+        self._backend = backend
+        self._naming = clusters.naming
+        self._clusters = clusters
+        self._stretch_bytes = _GENTLE_STRETCH_BYTES if backend.settings.gentle else STRETCH_BYTES
         self._density: float | None = None  # the latest reply's bytes per container and hour
 
     def selectors(self, namespace: str) -> list[Selector]:
-        """The series that are read of every container."""
+        """Returns the selectors of the series that are read for every container."""
         names = self._naming.usage
-        matchers = (
-            Matcher(names.namespace, "=", namespace),
-            Matcher(names.container, "!=", ""),  # the pod's own cgroup
-            Matcher(names.container, "!=", "POD"),  # the pause container
-            *self._naming.cluster,
-        )
+        matchers = (*self._naming.scope(names, namespace), *names.only_containers)
         return [Selector(metric, matchers) for metric in (CPU, MEMORY, START_TIME, THROTTLED)]
 
     async def stretches(
-        self,
-        namespace: Namespace,
-        span: Span,
-        counter: SampleCounter | None = None,
+        self, namespace: Namespace, span: Span, counter: SampleCounter | None
     ) -> AsyncIterator[Stretch]:
-        """Oldest first, cut on whole hours. Each also holds LOOKBACK and LOOKAHEAD.
+        """Reads `span` in stretches, oldest first and cut on whole hours.
 
-        `counter` is given the samples of each series in `selectors` as they are decoded.
+        Each also holds the LOOKBACK before it and the LOOKAHEAD after it. `counter` is given the
+        samples of each series as they are decoded.
         """
         names, selectors = self._naming.usage, self.selectors(namespace.name)
         matchers = selectors[0].matchers
         containers = running_containers(namespace)
         density = None
         while span.length:
-            assumed = _ASSUMED_BYTES * (1 if self._store.streams else _JSON_FACTOR)
+            assumed = _ASSUMED_BYTES * (1 if self._backend.streams else _JSON_FACTOR)
             per_hour = containers * (density or self._density or assumed)
-            hours = max(1, int(self._budget / per_hour))
+            hours = max(1, int(self._stretch_bytes / per_hour))
             part = Span(span.start, min(span.end, (span.start // HOUR + hours) * HOUR))
             extended = Span(part.start - LOOKBACK, part.end + LOOKAHEAD)
-            pieces = await self._store.samples(selectors, extended)
-            await self._check.ensure_ours(piece.labels for piece in pieces)
+            pieces = await self._backend.samples(selectors, extended)
+            await self._clusters.ensure_ours(piece.labels for piece in pieces)
             if pieces:
                 measured = sum(piece.size for piece in pieces) / containers / extended.length * HOUR
                 # Usage may have begun late in the stretch, so the estimate falls only by steps.
@@ -189,14 +188,38 @@ class UsageReader:
             pieces, throttled = _where_throttled(pieces, names, part, counter)
             if throttled:
                 periods = Selector(PERIODS, (*matchers, *_narrowed_to(throttled, names)))
-                pieces += await self._store.samples([periods], extended)
+                pieces += await self._backend.samples([periods], extended)
             yield Stretch(part, pieces, names, counter)
             del pieces
             span = Span(part.end, span.end)
 
+    async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:
+        """Whether the backend now has more samples in `span` than `counts`, by counting alone."""
+        names, by_metric = self._naming.usage, {s.metric: s for s in self.selectors(namespace)}
+        gaps = GapFinder(counts, span, MEMORY)
+        # The backend's index names the series of which nothing at all was read.
+        wanted = [s for s in by_metric.values() if s.metric == MEMORY or gaps.is_lacking(s.metric)]
+        found = await self._backend.label_sets(wanted, span)
+        listed = ((each.get("__name__", ""), *names.subject_of(each)[1:]) for each in found)
+
+        async def finds_more(recount: Recount, pods: list[str]) -> bool:
+            metric, container, part = recount
+            selector = by_metric[metric].narrowed(Matcher.any_of(names.pod, pods))
+            if container is not None:
+                selector = selector.narrowed(Matcher(names.container, "=", container))
+            by = (names.pod, names.container)
+            totals: dict[tuple[str, str], float] = defaultdict(float)
+            for labels, count in await self._backend.counts(selector, by, part):
+                totals[names.subject_of(labels)[1:]] += count
+            return any(total > gaps.counted((metric, *key), part) for key, total in totals.items())
+
+        recounts = gaps.recounts(name for name in listed if all(name)).items()
+        asked = (finds_more(each, batch) for each, pods in recounts for batch in name_batches(pods))
+        return any(await together(*asked))
+
 
 def running_containers(namespace: Namespace) -> int:
-    """A measure of how much there is to read."""
+    """Estimates how many containers a namespace runs, as a measure of how much there is to read."""
     return max(
         1, sum(len(w.spec.containers) * max(1, w.replicas or 0) for w in namespace.workloads)
     )

@@ -1,9 +1,4 @@
-"""Decides whether a store that the search found is this cluster's.
-
-Anyone who may create a Service can call it "prometheus", and knows the pods of their own namespace.
-So a store must show what only the cluster's monitoring knows: the UIDs, container ids or random
-names of pods in other namespaces. It is never told a pod's name before it has.
-"""
+"""Checks that a metrics backend which the search found is this cluster's."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -15,25 +10,25 @@ from trimtab.cluster.client.http import Endpoint, Unreachable, read_body
 from trimtab.usage.sources.prometheus import replies
 from trimtab.usage.sources.prometheus.discovery import MONITORING_NAMESPACES
 from trimtab.usage.sources.prometheus.live_pods import LivePods, Match, cannot_be_guessed
+from trimtab.usage.sources.prometheus.matching import disagree
 from trimtab.usage.sources.prometheus.naming import (
     CPU,
     MEMORY,
     POD_OWNER,
     fitting_a_url,
-    place_in,
+    guess_subject,
     spellings,
 )
-from trimtab.usage.sources.prometheus.origins import disagree
 from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector
 
 _PROBE_SECONDS = 10
 _REPLY_BYTES = 32 * 2**20
-_NAMESPACES = 4
-_SMALL = 30  # pods in a namespace
+_NAMESPACES_ASKED = 4
+_SMALL_NAMESPACE = 30  # pods in a namespace
 
 
-class Knowledge(NamedTuple):
-    """What a store has shown of this cluster."""
+class KnownPods(NamedTuple):
+    """The namespaces whose pods a backend has shown that it knows, and the time asked about."""
 
     has_usage: bool
     namespaces: Sequence[str]
@@ -42,75 +37,81 @@ class Knowledge(NamedTuple):
 
 @dataclass(frozen=True)
 class Vetting:
+    """Checks that a backend which the search found knows this cluster's pods."""
+
     pods: LivePods
     window: Span
     now: int
     label_names: Mapping[str, str]
-    names_suffice: bool = False  # in a monitoring namespace, if no series contradicts them
+    names_suffice: bool = False  # accepts bare pod names from a monitoring namespace's backend
 
-    async def knowledge(self, store: Endpoint, home: str) -> Knowledge | None:
-        """Asks a store about our pods, and gives None if it does not know enough of them.
+    async def verify(self, endpoint: Endpoint, home: str) -> KnownPods | None:
+        """Asks a backend about our pods, and returns None if it does not know enough of them.
 
         `home` is the namespace of its Service.
         """
         trusted = home in MONITORING_NAMESPACES
         only_home = self.pods.by_namespace.keys() == {home}
-        others = self._witnesses(home)
+        others = self._namespaces_to_ask(home)
         if not (others or trusted or only_home):
             return None
         if not self.has_running_pods:
-            return Knowledge(True, (), self.now)  # there is no pod to ask it about
+            return KnownPods(True, (), self.now)  # there is no pod to ask it about
         if not trusted:
-            return await self._shown(store, others[:_NAMESPACES] or [home], trusted=False)
+            return await self._find_pods(
+                endpoint, others[:_NAMESPACES_ASKED] or [home], trusted=False
+            )
         others = others or [home]
-        for some in (others[:_NAMESPACES], fitting_a_url(others[_NAMESPACES:])):
-            if some and (shown := await self._shown(store, some, trusted=True)):
-                return shown
+        for some in (others[:_NAMESPACES_ASKED], fitting_a_url(others[_NAMESPACES_ASKED:])):
+            if some and (found_pods := await self._find_pods(endpoint, some, trusted=True)):
+                return found_pods
         return None
 
-    async def _shown(
-        self, store: Endpoint, namespaces: Sequence[str], *, trusted: bool
-    ) -> Knowledge | None:
-        """Looks at the window's end, then at the present, then at all the time between."""
+    async def _find_pods(
+        self, endpoint: Endpoint, namespaces: Sequence[str], *, trusted: bool
+    ) -> KnownPods | None:
+        """Looks for our pods at the window's end, then at the present, then in all that time."""
         end, latest = self.window.end, max(self.now, self.window.end)
         spans = (
             Span(end - HOUR, end),
             Span(latest - HOUR, latest),
             Span(self.window.start, latest),
         )
-        shown = None
+        found_pods = None
         for span in dict.fromkeys(spans):
-            series = await self._series(store, namespaces, span)
+            series = await self._series(endpoint, namespaces, span)
             known = self._known(series, by_node=trusted)
             if not _is_enough(known, namespaces, self._named(series), trusted=trusted):
                 await self.pods.look_up(self._named(series).items())
                 known = self._known(series, by_node=trusted)
             if _is_enough(known, namespaces, self._named(series), trusted=trusted):
                 has_usage = any(labels.get("__name__") == MEMORY for labels in series)
-                shown = Knowledge(has_usage, sorted(known), span.end)
+                found_pods = KnownPods(has_usage, sorted(known), span.end)
                 if has_usage:
                     break
-        return shown
+        return found_pods
 
     @property
     def has_running_pods(self) -> bool:
-        return bool(self._witnesses(""))
+        return bool(self._namespaces_to_ask(""))
 
-    async def agree(self, one: Endpoint, other: Endpoint, shown: Knowledge) -> bool:
-        """Whether two stores tell the same story, as a Prometheus and the Thanos above it do."""
+    async def agree(self, one: Endpoint, other: Endpoint, found_pods: KnownPods) -> bool:
+        """Whether two backends report the same usage, as a Prometheus and its Thanos do."""
         for metric, query in ((CPU, "rate({}[1h])"), (MEMORY, "avg_over_time({}[1h])")):
-            selectors = self._selectors(metric, shown.namespaces)
+            selectors = self._selectors(metric, found_pods.namespaces)
             whole = " or ".join(query.format(selector) for selector in selectors)
-            ours, theirs = [await self._usage(each, whole, shown.time) for each in (one, other)]
+            ours, theirs = [
+                await self._usage(each, whole, found_pods.time) for each in (one, other)
+            ]
             shared = ours.keys() & theirs.keys()
             if not shared or any(disagree(ours[key], theirs[key]) for key in shared):
                 return False
         return True
 
-    def _witnesses(self, home: str) -> list[str]:
-        """The namespaces to ask about, except `home`: small ones first, then by the oldest pod."""
+    def _namespaces_to_ask(self, home: str) -> list[str]:
+        """Returns the namespaces to ask about: small ones first, then by their oldest pod."""
         ranked = sorted(
-            (len(pods) if len(pods) > _SMALL else 0, min(since), name)
+            (len(pods) if len(pods) > _SMALL_NAMESPACE else 0, min(since), name)
             for name, pods in self.pods.by_namespace.items()
             if name != home and (since := [p.running_since for p in pods.values() if p.active])
         )
@@ -120,18 +121,20 @@ class Vetting:
         labels = spellings("namespace", self.label_names)
         return [Selector(metric, (Matcher.any_of(label, namespaces),)) for label in labels]
 
-    async def _series(self, store: Endpoint, namespaces: Sequence[str], span: Span) -> list[Labels]:
+    async def _series(
+        self, endpoint: Endpoint, namespaces: Sequence[str], span: Span
+    ) -> list[Labels]:
         selectors = [s for m in (MEMORY, POD_OWNER) for s in self._selectors(m, namespaces)]
         params = [("match[]", str(selector)) for selector in selectors]
         params += [("start", str(max(0, span.start) // SECOND)), ("end", str(span.end // SECOND))]
-        series = replies.label_sets(await probe(store, "series", params))
-        return [each for each in series if place_in(each, self.label_names)[0] in namespaces]
+        series = replies.label_sets(await probe(endpoint, "series", params))
+        return [each for each in series if guess_subject(each, self.label_names)[0] in namespaces]
 
     def _known(self, series: Sequence[Labels], *, by_node: bool) -> set[str]:
-        """The namespaces of which the series show a pod."""
+        """Returns the namespaces in which the series prove that they know a pod."""
         known, named, contradicted = set(), set(), False
         for labels in series:
-            namespace, pod, _ = place_in(labels, self.label_names)
+            namespace, pod, _ = guess_subject(labels, self.label_names)
             match = self.pods.match(namespace, pod, labels)
             if cannot_be_guessed(pod, match) or (match is Match.SAME_NODE and by_node):
                 known.add(namespace)
@@ -141,35 +144,35 @@ class Vetting:
         return known | named if by_node and self.names_suffice and not contradicted else known
 
     def _named(self, series: Sequence[Labels]) -> dict[str, str]:
-        """By namespace, one live pod whose name the series have."""
-        named = (place_in(labels, self.label_names)[:2] for labels in series)
+        """Returns, for each namespace, one live pod whose name is in the series."""
+        named = (guess_subject(labels, self.label_names)[:2] for labels in series)
         return dict(key for key in named if self.pods.get(*key))
 
-    async def _usage(self, store: Endpoint, query: str, time: int) -> dict[object, float]:
+    async def _usage(self, endpoint: Endpoint, query: str, time: int) -> dict[object, float]:
         params = [("query", query), ("time", str(time // SECOND))]
         found: dict[object, float] = {}
-        for labels, value in replies.vector(await probe(store, "query", params)) or ():
-            place = place_in(labels, self.label_names)
-            match = self.pods.match(*place[:2], labels)
-            if place[2] and match not in (Match.NO_SUCH_POD, Match.OTHER_UID, Match.OTHER_NODE):
-                found[place] = max(value, found.get(place, 0))
+        for labels, value in replies.vector(await probe(endpoint, "query", params)) or ():
+            names = guess_subject(labels, self.label_names)
+            match = self.pods.match(*names[:2], labels)
+            if names[2] and match not in (Match.NO_SUCH_POD, Match.OTHER_UID, Match.OTHER_NODE):
+                found[names] = max(value, found.get(names, 0))
         return found
 
 
 def _is_enough(
     known: set[str], asked: Sequence[str], named: Mapping[str, str], *, trusted: bool
 ) -> bool:
-    """A Service's owner may have several namespaces, so one proves little of an untrusted store."""
+    """Whether enough namespaces are known. An untrusted Service's owner may have several."""
     return bool(known) and (trusted or (2 * len(known) >= len(asked) and named.keys() <= known))
 
 
-async def probe(store: Endpoint, route: str, params: Sequence[tuple[str, str]]) -> bytes:
-    """One attempt, with a short wait, since what answers may be no store at all."""
+async def probe(endpoint: Endpoint, route: str, params: Sequence[tuple[str, str]]) -> bytes:
+    """Sends one request with a short timeout, since what answers may be no backend at all."""
     path = f"/api/v1/{route}"
     try:
         async with (
             asyncio.timeout(3 * _PROBE_SECONDS),  # a reply that trickles in is never silent
-            store.request("GET", path, params=params, timeout=_PROBE_SECONDS) as response,
+            endpoint.request("GET", path, params=params, timeout=_PROBE_SECONDS) as response,
         ):
             return await read_body(response, _REPLY_BYTES)
     except TimeoutError:

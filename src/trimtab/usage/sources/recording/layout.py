@@ -1,4 +1,8 @@
-"""Where a recording is, and its format. docs/record.md describes both."""
+"""Reads and writes the SQLite file of a recording. docs/record.md describes its format.
+
+A read sees the file as it was at one moment, whatever a recorder does meanwhile. Each step of a
+write is one transaction.
+"""
 
 import hashlib
 import re
@@ -44,21 +48,21 @@ _WORD = np.dtype("<i8")
 
 
 def recording_path(folder: Path, uid: str | None, server: str) -> Path:
-    """By kube-system's UID, which outlasts addresses. By the address where that may not be read."""
+    """Names a recording by kube-system's UID, which outlasts addresses, or else by the address."""
 
     def named(key: str) -> Path:
         plain = re.fullmatch(r"[-0-9a-f]{36}", key)
         name = key if plain else hashlib.sha256(key.encode(errors="replace")).hexdigest()[:32]
         return folder / f"recording-{name}.sqlite"
 
-    with explained(folder):
+    with explaining_errors(folder):
         if uid and (named(uid).exists() or not named(server).exists()):
             return named(uid)
     return named(server)
 
 
 def is_blank(database: sqlite3.Connection, path: Path) -> bool:
-    """Whether nothing was ever written to it. Refuses a file that is not ours to read."""
+    """Whether the file is still empty. Raises InputError unless it is a recording we can read."""
     application, version, tables = database.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
@@ -76,7 +80,8 @@ def is_blank(database: sqlite3.Connection, path: Path) -> bool:
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def explaining_errors(path: Path) -> Iterator[None]:
+    """Turns the errors of the disk and of SQLite into a SourceError that names the next step."""
     try:
         yield
     except (OSError, sqlite3.OperationalError) as error:
@@ -92,7 +97,7 @@ def explained(path: Path) -> Iterator[None]:
 
 
 def pack(samples: Ints) -> bytes:
-    """Differences, with bytes of like weight side by side, compress far better than rows."""
+    """Compresses a chunk as deltas with bytes grouped by significance, which shrink the most."""
     steps = np.diff(samples, axis=0, prepend=0).astype(_WORD)
     return zlib.compress(steps.view(np.uint8).T.tobytes())
 

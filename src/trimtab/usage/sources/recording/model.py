@@ -1,4 +1,4 @@
-"""What `record` keeps: raw samples, and whose pods they came from."""
+"""Defines the rows of a recording: raw samples, and the owners of the pods that they came from."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,7 +9,7 @@ UNKNOWN = -1
 
 
 class Sample(NamedTuple):
-    """Whole numbers, UNKNOWN where the source gave none. The order is part of the stored format."""
+    """One reading of a container, with UNKNOWN for what is missing. The fields' order is stored."""
 
     time: int
     nanocores: int  # the source's own rate, over the last 10 to 60 seconds
@@ -19,6 +19,8 @@ class Sample(NamedTuple):
 
 
 class SeriesKey(NamedTuple):
+    """Identifies the container that a sample belongs to."""
+
     namespace: str
     pod: str
     container: str

@@ -1,4 +1,4 @@
-"""Adds to a recording and keeps it within its bounds. Every step is one transaction."""
+"""Adds to a recording, and keeps it within its retention and size. Each step is a transaction."""
 
 import sqlite3
 import time
@@ -13,8 +13,16 @@ import numpy as np
 from trimtab.base.resources import GI, MI
 from trimtab.base.times import DAY, HOUR
 from trimtab.k8s.workloads import Kill
-from trimtab.usage.sources.recording import layout
-from trimtab.usage.sources.recording.layout import SAMPLE_COLUMNS, explained
+from trimtab.usage.sources.recording.layout import (
+    APPLICATION_ID,
+    BUSY_SECONDS,
+    FORMAT_VERSION,
+    SAMPLE_COLUMNS,
+    TABLES,
+    explaining_errors,
+    is_blank,
+    pack,
+)
 from trimtab.usage.sources.recording.model import Sample, SeriesKey, Tie
 
 _PACKING_BATCH = 200  # series in one transaction
@@ -22,18 +30,20 @@ _PACKING_SECONDS = 2  # in one call; the rest waits for the next
 
 
 class Bounds(NamedTuple):
+    """How long samples are kept, and how many bytes the file may take."""
+
     retention: int = 30 * DAY
     max_size: int = 2 * GI
 
 
 class Writer:
-    """Several may have one file open at once."""
+    """Creates a recording or adds to it. Several writers may have one file open at once."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with explained(path):
+        with explaining_errors(path):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._database = sqlite3.connect(path, layout.BUSY_SECONDS, isolation_level=None)
+            self._database = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None)
             try:
                 self._prepare()
             except BaseException:
@@ -42,14 +52,14 @@ class Writer:
 
     def _prepare(self) -> None:
         database = self._database
-        if layout.is_blank(database, self.path):
+        if is_blank(database, self.path):
             database.execute("PRAGMA auto_vacuum = FULL")
         with self._writing():
-            if layout.is_blank(database, self.path):
-                for table in layout.TABLES:
+            if is_blank(database, self.path):
+                for table in TABLES:
                     database.execute(f"CREATE TABLE {table}")
-                database.execute(f"PRAGMA application_id = {layout.APPLICATION_ID}")
-                database.execute(f"PRAGMA user_version = {layout.FORMAT_VERSION}")
+                database.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         # This does not wait for a lock, but whoever holds one is about to set the same.
         with suppress(sqlite3.OperationalError):
             database.execute("PRAGMA journal_mode = WAL")
@@ -61,13 +71,13 @@ class Writer:
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
-        with explained(self.path), self._database as database:
+        with explaining_errors(self.path), self._database as database:
             database.execute("BEGIN IMMEDIATE")
-            layout.is_blank(database, self.path)  # a newer trimtab may have migrated it meanwhile
+            is_blank(database, self.path)  # a newer trimtab may have migrated it meanwhile
             yield database
 
     def bounds(self, retention: int | None = None, max_size: int | None = None) -> Bounds:
-        """Those given are kept in the file, so that a run without them deletes no more."""
+        """Saves the bounds that are given, so that later runs keep to them, and returns both."""
         given = zip(Bounds._fields, (retention, max_size), strict=True)
         with self._writing() as database:
             database.executemany(
@@ -79,7 +89,7 @@ class Writer:
             return _bounds(database)
 
     def add_samples(self, samples: Iterable[tuple[SeriesKey, Sample]]) -> int:
-        """Gives how many were new: later than all in their series, whoever wrote those."""
+        """Adds the samples that are later than all others in their series, and counts them."""
         added = 0
         with self._writing() as database:
             for key, sample in samples:
@@ -95,8 +105,10 @@ class Writer:
                     added += 1
         return added
 
-    def add_owners(self, ties: Iterable[Tie], kills: Iterable[tuple[str, Kill]], now: int) -> None:
-        """Each kill comes with its namespace. Its first sighting stands: a resize may follow."""
+    def add_owners(
+        self, owners: Iterable[Tie], oom_kills: Iterable[tuple[str, Kill]], now: int
+    ) -> None:
+        """Saves owners and OOM kills. An OOM kill's first record stands, as a resize may follow."""
         until = (now // HOUR + 2) * HOUR  # coarse, so that most rounds have nothing to write
         with self._writing() as database:
             database.executemany(
@@ -104,31 +116,31 @@ class Writer:
                 "ON CONFLICT DO UPDATE SET until = excluded.until WHERE until < excluded.until",
                 (
                     (namespace, *child, *parent, msgspec.json.encode(labels).decode(), until)
-                    for namespace, child, parent, labels in ties
+                    for namespace, child, parent, labels in owners
                 ),
             )
             database.executemany(
                 "INSERT OR IGNORE INTO kills VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                 (
                     (namespace, k.pod, k.pod_uid, k.container, k.run, k.time, k.limit, k.request)
-                    for namespace, k in kills
+                    for namespace, k in oom_kills
                 ),
             )
 
     def tidy(self, now: int) -> bool:
-        """Packs past hours and deletes the oldest. True if size, and not age, took any."""
+        """Compresses past hours and deletes the oldest. Returns True if the size limit took any."""
         self._pack(now // HOUR * HOUR)
         with self._writing() as database:
             retention, max_size = _bounds(database)
             _delete_before(database, now - retention)
-            squeezed = False
+            over_size = False
             while _used_bytes(database) > max_size:
                 [oldest] = database.execute("SELECT min(last) FROM chunks").fetchone()
                 if oldest is None:
                     break
                 _delete_before(database, (oldest // HOUR + 1) * HOUR)
-                squeezed = True
-        return squeezed
+                over_size = True
+        return over_size
 
     def _pack(self, before: int) -> None:
         deadline = time.monotonic() + _PACKING_SECONDS
@@ -158,13 +170,13 @@ def _pack_series(database: sqlite3.Connection, series: int, before: int) -> None
     for hour in np.split(samples, np.flatnonzero(np.diff(samples[:, 0] // HOUR)) + 1):
         database.execute(
             "INSERT INTO chunks VALUES (?, ?, ?, ?)",
-            (series, int(hour[0, 0]), int(hour[-1, 0]), layout.pack(hour)),
+            (series, int(hour[0, 0]), int(hour[-1, 0]), pack(hour)),
         )
     database.execute(f"DELETE {where}", (series, before))
 
 
 def _delete_before(database: sqlite3.Connection, cutoff: int) -> None:
-    """Whole hours, so that a series that is deleted has no chunk left."""
+    """Deletes all that is older. It cuts on whole hours, so a deleted series leaves no chunk."""
     cutoff = cutoff // HOUR * HOUR
     for statement in (
         "DELETE FROM chunks WHERE last < ?",

@@ -1,4 +1,4 @@
-"""A kill raises memory once, and from a size that the container can have had."""
+"""An OOM kill raises memory once, and from a size that the container can have had."""
 
 import json
 import time
@@ -10,8 +10,16 @@ from tests.cluster.snapshot.objects import Space
 from tests.features.apply.shop import READY, app, url
 from tests.support import history
 from tests.support.history import MI, once
-from tests.usage.signals import scenes
-from tests.usage.signals.scenes import END, OPTIONS, THEN, TIMES, Scene, container_status, ending
+from tests.usage.signals import scenarios
+from tests.usage.signals.scenarios import (
+    END,
+    OPTIONS,
+    THEN,
+    TIMES,
+    Scenario,
+    container_status,
+    ending,
+)
 from trimtab.base.times import HOUR, MINUTE, format_time
 
 GI = 1024 * MI
@@ -49,7 +57,7 @@ def resize(shop, pod, resources):
     )
 
 
-def test_one_kill_gives_one_raise_however_often_it_is_applied(shop, killed_pod):
+def test_one_oom_kill_gives_one_raise_however_often_it_is_applied(shop, killed_pod):
     sizes = []
     for _ in range(4):
         advice(shop)
@@ -62,7 +70,7 @@ def test_one_kill_gives_one_raise_however_often_it_is_applied(shop, killed_pod):
     assert sizes == ["100m 615Mi - 615Mi"] * 4
 
 
-def test_a_resize_by_someone_else_does_not_move_the_kill(shop, killed_pod):
+def test_a_resize_by_someone_else_does_not_move_the_oom_kill(shop, killed_pod):
     resize(shop, killed_pod, memory("4Gi"))
     assert advice(shop) == 615
 
@@ -85,9 +93,9 @@ def test_a_template_that_catches_up_is_not_raised_again(shop, killed_pod):
 
 
 @pytest.mark.parametrize(("had", "raised"), [("615Mi", 738), ("512Mi", 615)])
-def test_a_later_kill_raises_from_what_the_kubelet_had_given(shop, killed_pod, had, raised):
+def test_a_later_oom_kill_raises_from_what_the_kubelet_had_given(shop, killed_pod, had, raised):
     resize(shop, killed_pod, memory("615Mi"))
-    # The resize is dated a day back, since the kill must come between it and the report.
+    # The resize is dated a day back, since the OOM kill must come between it and the report.
     entries = shop.get(killed_pod)["metadata"]["managedFields"]
     for entry in entries:
         entry["time"] = format_time(END - 20 * HOUR)
@@ -101,7 +109,7 @@ def test_a_later_kill_raises_from_what_the_kubelet_had_given(shop, killed_pod, h
 
 @pytest.fixture(scope="module")
 def rows(api_server, _servers):
-    """Each uses a flat 600Mi, and was killed once."""
+    """Each uses a flat 600Mi, and was OOM-killed once."""
     space = Space(api_server)
     nodes = {size: f"{space.name}-{size}" for size in ("7", "64")}
     for size, name in nodes.items():
@@ -110,18 +118,23 @@ def rows(api_server, _servers):
         api_server.create(node)
 
     def add(name, request="640Mi", limit="8Gi", status=KILLED, node=nodes["7"]):
-        return Scene(space, name).deployment(status, scenes.app(request, limit), 600, node)
+        return Scenario(space, name).deployment(status, scenarios.app(request, limit), 600, node)
 
     add("small-node")
-    add("roomy-request", request="2Gi")
+    add("large-request", request="2Gi")
     add("limit-of-the-node", limit="7Gi")
     add("nearly-the-node", limit="6900Mi")
     add("reachable", limit="4Gi")
     add("large-node", node=nodes["64"])
     for name, node in (("pod-gone", nodes["7"]), ("node-gone", "gone"), ("moved", nodes["64"])):
-        scene, times = add(name, status=None), TIMES[abs(TIMES - THEN) < HOUR]
+        scenario, times = add(name, status=None), TIMES[abs(TIMES - THEN) < HOUR]
         space.series += history.restarts(
-            space.name, scene.gone, times, {THEN: "OOMKilled"}, limit=8 * GI, labels={"node": node}
+            space.name,
+            scenario.gone,
+            times,
+            {THEN: "OOMKilled"},
+            limit=8 * GI,
+            labels={"node": node},
         )
     with _servers.prometheus_with(once(space.series)) as prometheus:
         where = {"kubeconfig": api_server.kubeconfig, "namespace": space.name}
@@ -141,8 +154,8 @@ def test_a_limit_that_the_node_could_not_give_is_not_raised_from(rows, name):
     assert any("its node ran short" in note.message for note in row.notes)
 
 
-def test_such_a_kill_lowers_nothing(rows):
-    assert rows["roomy-request"].recommended.requests.memory == 2 * GI
+def test_such_an_oom_kill_lowers_nothing(rows):
+    assert rows["large-request"].recommended.requests.memory == 2 * GI
 
 
 @pytest.mark.parametrize(("name", "limit"), [("reachable", 4), ("large-node", 8), ("moved", 8)])

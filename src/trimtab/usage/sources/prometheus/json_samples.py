@@ -1,4 +1,4 @@
-"""The compiled reader of a range vector's samples: `[[1700000000.5,"0.25"],...]`."""
+"""Parses a range vector's JSON samples, such as `[[1700000000.5,"0.25"],...]`, in compiled code."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _SHORTEST_PAIR = len('[0,"0"],')
 
 @inlined
 def _decimal(text: Bytes, at: int) -> tuple[int, int, int]:
-    """Its digits as an integer, how many of them follow the point, and where it ends, or -1."""
+    """Reads a decimal. Returns its digits as an integer, its decimal places, and its end or -1."""
     start, point, digits = at, -1, 0
     while at < len(text):
         byte = int(np.int64(text[np.uint64(at)]))
@@ -37,7 +37,7 @@ def _follows(text: Bytes, at: int, first: int, second: int) -> bool:
 
 @compiled
 def plain_pairs(text: Bytes) -> tuple[Ints, Floats, bool]:
-    """Milliseconds and values, or False unless all are plain decimals or NaN, which is dropped."""
+    """Returns the times in milliseconds, the values without NaN, and whether all were plain."""
     most = len(text) // _SHORTEST_PAIR + 1
     times, values = np.empty(most, np.int64), np.empty(most)
     count, at, separator = 0, 0, _OPEN

@@ -1,4 +1,4 @@
-"""Workloads that request 2Gi and were seen to use 700Mi, each with one thing that went wrong.
+"""Builds workloads that request 2Gi and were seen to use 700Mi, each with one thing gone wrong.
 
 The real API server and Prometheus hold them. No kubelet runs, so the tests write the statuses and
 series that a kubelet, cAdvisor and kube-state-metrics would.
@@ -44,7 +44,7 @@ def condition(kind, status, at=THEN, **more):
     }
 
 
-class Scene:
+class Scenario:
     """One workload. `pod` runs now, and `gone` is a name for one that no longer does."""
 
     def __init__(self, space: Space, name):

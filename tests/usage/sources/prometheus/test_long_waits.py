@@ -1,4 +1,4 @@
-"""A store that asks for a long wait, and a disk that cannot keep compiled code."""
+"""A scan copes with a backend that asks for a long wait, and a disk that is full."""
 
 import json
 import os
@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.faults import error
 from tests.usage.sources.prometheus.shop import END, NAMESPACE, why_unread
-from trimtab.usage.sources.prometheus import throttle
+from trimtab.usage.sources.prometheus import retries
 
 pytestmark = pytest.mark.lab
 
@@ -23,7 +23,7 @@ def double(number):
 print(double(21), sum(double.stats.cache_hits.values()))
 """
 # Writes fail as on a full disk, though empty files can still be created.
-NO_ROOM = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))\n"
+DISK_FULL = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))\n"
 
 
 def first_line_of(*arguments):
@@ -55,8 +55,8 @@ announce_wait(15, HttpError(429, "", 3600), "the metrics store")
     assert json.loads(first_line_of("-c", program))["event"] == "waiting"
 
 
-def test_a_store_that_asks_for_an_hour_gets_one_more_try(scan, relay, monkeypatch):
-    monkeypatch.setattr(throttle, "LAST_WAIT_SECONDS", 0.05)
+def test_a_backend_that_asks_for_an_hour_gets_one_more_try(scan, relay, monkeypatch):
+    monkeypatch.setattr(retries, "LAST_WAIT_SECONDS", 0.05)
     busy = relay(lambda _: error(429, "slow down", Retry_After="3600"))
     assert "429" in why_unread(scan(busy.url))
     assert len(busy.requests) <= 4  # two at once, twice
@@ -70,7 +70,7 @@ def test_compiled_code_runs_whatever_becomes_of_its_cache(tmp_path):
         command = [sys.executable, "-B", "-c", f"{before}import program"]
         return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).strip()
 
-    assert run(NO_ROOM) == "42 0"
+    assert run(DISK_FULL) == "42 0"
     assert run() == "42 0"
     (index,) = tmp_path.rglob("*.nbi")
     index.write_bytes(index.read_bytes()[:40])

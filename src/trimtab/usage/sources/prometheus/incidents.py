@@ -1,7 +1,7 @@
-"""Reads the signs of memory shortages and crash loops that a store holds.
+"""Reads the signs of memory shortages and crash loops that docs/signals.md lists.
 
-Most of these series exist for every pod and never move. So one query has the store name the pods
-whose series did, and only theirs are read.
+Most of these series exist for every pod and never change. So one query has the backend name the
+pods whose series did, and only theirs are read.
 """
 
 import re
@@ -30,6 +30,7 @@ from trimtab.usage.samples import LOOKAHEAD, LOOKBACK
 from trimtab.usage.sources.prometheus.client import Prometheus
 from trimtab.usage.sources.prometheus.naming import Naming
 from trimtab.usage.sources.prometheus.series import (
+    NAMES_PER_REQUEST,
     Labels,
     Matcher,
     Selector,
@@ -40,7 +41,6 @@ from trimtab.usage.sources.prometheus.series import (
 CONTAINER_PREFIXES = ("kube_pod_container_", "kube_pod_init_container_")
 TERMINATED_REASON = "status_terminated_reason"
 LAST_REASON = "status_last_terminated_reason"
-NAMES_PER_REQUEST = 25  # keeps the URL short
 _RESTARTS = "status_restarts_total"
 _EXIT_CODE = "status_last_terminated_exitcode"
 _WAITING_REASON = "status_waiting_reason"
@@ -51,18 +51,18 @@ _SWAP = ("container_memory_swap", "container_swap_usage_bytes")
 _STALLED = "container_pressure_memory_stalled_seconds_total"
 _WAITED = "container_pressure_memory_waiting_seconds_total"
 _JOB = "job_name"
-_SIGNAL = "trimtab_signal"  # the label in which the query says which signal moved
+_SIGNAL = "trimtab_signal"  # the label in which the query says which signal it found
 _NOT_FOR_MEMORY = re.compile("deadline|suspended", re.IGNORECASE)  # of a failed Job's reasons
 _GENERATED_ENDING = re.compile(r"(-[0-9]+)*-[a-z0-9]{5}$")
-# Their pods restart a container that is killed, and so do not fail for that.
+# Their pods restart a container after an OOM kill, and so do not fail because of it.
 _RESTARTING_KINDS = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
 
 
 class _Signal(NamedTuple):
-    """A metric to watch. `moved` is PromQL, in which {} stands for a range of its samples."""
+    """A metric that can show an incident. `condition` is PromQL, with {} for a range of samples."""
 
     metric: str
-    moved: str = "max_over_time({}) > 0"
+    condition: str = "max_over_time({}) > 0"
     matchers: tuple[Matcher, ...] = ()
     context: tuple[str, ...] = ()  # other metrics that are needed to tell what happened
 
@@ -94,19 +94,19 @@ _SIGNALS = {
 _ByMetric = Mapping[str, list[Scraped]]  # gives an empty list for a metric that is missing
 
 
-class SignalReader:
-    """For one namespace and span. `endings` are the series that say why a container ended."""
+class IncidentReader:
+    """Finds one namespace's incidents in a span. `endings` are its termination reason series."""
 
     def __init__(
         self,
-        store: Prometheus,
+        backend: Prometheus,
         naming: Naming,
         namespace: str,
         span: Span,
         links: frozenset[Link],
         endings: Sequence[Labels],
     ) -> None:
-        self._store = store
+        self._backend = backend
         self._naming = naming
         self._namespace = namespace
         self._span = span
@@ -115,15 +115,15 @@ class SignalReader:
         self._endings = endings
 
     async def read(self, *, restarts_have_reasons: bool) -> History:
-        """The incidents, and the owners of the names that stand for a Job's pods."""
+        """Returns the incidents, and the owners of the placeholder names for a Job's pods."""
         found: dict[tuple[str, str, bool], _ByMetric] = {}
         for metrics, names in self._unexplained(
-            await self._suspects(restarts_have_reasons)
+            await self._candidates(restarts_have_reasons)
         ).items():
             for first in range(0, len(names), NAMES_PER_REQUEST):
                 await self._read(metrics, names[first : first + NAMES_PER_REQUEST], found)
 
-        incidents, stand_ins = [], set()
+        incidents, placeholders = [], set()
         for (name, container, is_job), series in found.items():
             pod = job_pods(name) if is_job else name
             own = [
@@ -133,19 +133,20 @@ class SignalReader:
             ]
             incidents += own
             if own and is_job:
-                stand_ins.add(Link(Owner("Pod", pod), Owner("Job", name)))
-        return History(links=frozenset(stand_ins), incidents=tuple(sorted(incidents)))
+                placeholders.add(Link(Owner("Pod", pod), Owner("Job", name)))
+        return History(links=frozenset(placeholders), incidents=tuple(sorted(incidents)))
 
-    async def _suspects(self, restarts_have_reasons: bool) -> list[Labels]:
-        """The pods and Jobs that may have had an incident, with the signal that suggests it.
+    async def _candidates(self, restarts_have_reasons: bool) -> list[Labels]:
+        """Finds the pods and Jobs that may have had an incident, with the metric that suggests it.
 
-        Searching a metric costs the store about as much as sending a usage metric, so the two that
-        nearly every store has are searched only for the pods in which they can matter.
+        Searching a metric costs the backend about as much as sending a usage metric, so the two
+        that nearly every backend has are searched only for the pods in which they can matter.
         """
         pod = self._naming.state.pod
         restarts, reason = (CONTAINER_PREFIXES[0] + each for each in (_RESTARTS, LAST_REASON))
         searched = {
-            metric: (signal.moved, self._selector(metric)) for metric, signal in _SIGNALS.items()
+            metric: (signal.condition, self._selector(metric))
+            for metric, signal in _SIGNALS.items()
         }
         may_fail = (n for n in self._owners if self._kind_of_owner(n) not in _RESTARTING_KINDS)
         stems = sorted({_GENERATED_ENDING.sub("", name) for name in may_fail})
@@ -153,19 +154,22 @@ class SignalReader:
             del searched[_PHASE]
         elif self._owners and len(stems) <= NAMES_PER_REQUEST:
             which = Matcher(pod, "=~", f"({Matcher.any_of(pod, stems).value}).*")
-            searched[_PHASE] = _SIGNALS[_PHASE].moved, self._selector(_PHASE, which)
+            searched[_PHASE] = _SIGNALS[_PHASE].condition, self._selector(_PHASE, which)
         searches = [searched]
         if restarts_have_reasons:  # so only a crash loop matters, in the pods that show a reason
             del searched[restarts]
             restarted = {e.get(pod, "") for e in self._endings if e["__name__"] == reason}
-            looping = f"increase({{}}) > {CRASH_LOOP_RESTARTS - 1}"
+            crash_loop = f"increase({{}}) > {CRASH_LOOP_RESTARTS - 1}"
             searches += (
-                {restarts: (looping, self._selector(restarts, Matcher.any_of(pod, names)))}
+                {restarts: (crash_loop, self._selector(restarts, Matcher.any_of(pod, names)))}
                 for names in name_batches(restarted)
             )
 
         def query(search: Mapping[str, tuple[str, Selector]], period: str) -> str:
-            terms = [(m, moved.format(f"{which}{period}")) for m, (moved, which) in search.items()]
+            terms = [
+                (m, condition.format(f"{which}{period}"))
+                for m, (condition, which) in search.items()
+            ]
             if search is searched:  # the kubelet forgets the reason if the container is removed
                 count, cause = (
                     f"max_over_time({self._selector(m)}[20m])" for m in (restarts, reason)
@@ -176,13 +180,13 @@ class SignalReader:
             return f"max by ({','.join(sorted(labels))}) ({' or '.join(named)})"
 
         asked = (
-            self._store.summaries(partial(query, each), self._extended, overlap=LOOKBACK)
+            self._backend.summaries(partial(query, each), self._extended, overlap=LOOKBACK)
             for each in searches
         )
         return [labels for rows in await together(*asked) for labels, _ in rows]
 
-    def _unexplained(self, suspects: Sequence[Labels]) -> dict[tuple[str, ...], list[str]]:
-        """The pods or Jobs to read each set of metrics for, less the failures of known cause."""
+    def _unexplained(self, candidates: Sequence[Labels]) -> dict[tuple[str, ...], list[str]]:
+        """Groups the pods and Jobs by the metrics to read, without failures of known cause."""
         pod = self._naming.state.pod
         ended = {
             (each.get(pod, ""), each.get("uid"))
@@ -191,16 +195,18 @@ class SignalReader:
             # A Job's pod that restarts its containers fails only because they did.
             or self._kind_of_owner(each.get(pod, "")) == "Job"
         }
-        failed = {each.get(pod, "") for each in suspects if each.get(_SIGNAL) == _PHASE}
-        told_by_pods = {self._owners.get(name) for name in failed.union(name for name, _ in ended)}
+        failed = {each.get(pod, "") for each in candidates if each.get(_SIGNAL) == _PHASE}
+        explained_jobs = {
+            self._owners.get(name) for name in failed.union(name for name, _ in ended)
+        }
         by_name: dict[tuple[str, str], set[str]] = defaultdict(set)
-        for labels in suspects:
+        for labels in candidates:
             signal = _SIGNALS[labels[_SIGNAL]]
             label = self._name_label(signal.metric)
             name = labels.get(label, "")
             if signal.metric == _PHASE and (name, labels.get("uid")) in ended:
                 continue
-            if name and not (label == _JOB and Owner("Job", name) in told_by_pods):
+            if name and not (label == _JOB and Owner("Job", name) in explained_jobs):
                 by_name[label, name].update((signal.metric, *signal.context))
         wanted = defaultdict(list)
         for (_, name), metrics in sorted(by_name.items()):
@@ -216,12 +222,12 @@ class SignalReader:
         names: Sequence[str],
         found: dict[tuple[str, str, bool], _ByMetric],
     ) -> None:
-        """Adds to `found`, by the pod or Job, its container, and whether it is a Job."""
+        """Reads series into `found`, keyed by pod or Job, container, and whether it is a Job."""
         selectors = [
             self._selector(metric, Matcher.any_of(self._name_label(metric), names))
             for metric in metrics
         ]
-        for series in whole_series(await self._store.samples(selectors, self._extended)):
+        for series in whole_series(await self._backend.samples(selectors, self._extended)):
             metric = series.labels.get("__name__", "")
             label, container = self._name_label(metric), ""
             if metric.startswith(CONTAINER_PREFIXES):
@@ -238,9 +244,9 @@ class SignalReader:
 
     def _selector(self, metric: str, *more: Matcher) -> Selector:
         names = self._naming.usage if _is_cadvisors(metric) else self._naming.state
-        matchers = [Matcher(names.namespace, "=", self._namespace), *self._naming.cluster, *more]
+        matchers = [*self._naming.scope(names, self._namespace), *more]
         if _is_cadvisors(metric):
-            matchers += (Matcher(names.container, "!=", other) for other in ("", "POD"))
+            matchers += names.only_containers
         if metric in _SIGNALS:
             matchers += _SIGNALS[metric].matchers
         return Selector(metric, tuple(matchers))
@@ -251,7 +257,7 @@ def _is_cadvisors(metric: str) -> bool:
 
 
 def _symptoms(series: _ByMetric, owner_kind: str) -> Iterator[Symptom]:
-    """`series` are those of one container, of one pod as a whole, or of one Job."""
+    """Yields every symptom in the series of one container, one pod as a whole, or one Job."""
     for prefix in CONTAINER_PREFIXES:
         if any(metric.startswith(prefix) and found for metric, found in series.items()):
             yield from _restart_symptoms(series, prefix)
@@ -271,8 +277,8 @@ def _restart_symptoms(series: _ByMetric, prefix: str) -> Iterator[Symptom]:
         series[prefix + each] for each in (_RESTARTS, LAST_REASON, _EXIT_CODE)
     )
     restarts = symptoms.rises(counts)
-    looping = merged([when_set(series[prefix + _WAITING_REASON]), symptoms.restart_loops(counts)])
-    yield Symptom(looping, "was in a crash loop", "crash-loop")
+    crashing = merged([when_set(series[prefix + _WAITING_REASON]), symptoms.crash_loops(counts)])
+    yield Symptom(crashing, "was in a crash loop", "crash-loop")
 
     otherwise = when_set([each for each in reasons if each.labels.get("reason") in NOT_A_SIGKILL])
     sigkilled = when(codes, lambda code: code == SIGKILL_EXIT_CODE)

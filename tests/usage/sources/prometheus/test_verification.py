@@ -1,4 +1,4 @@
-"""Services that only look like the cluster's store. Each leads to a real Prometheus."""
+"""The search is not misled by Services that look like a backend. Each is a real Prometheus."""
 
 import contextlib
 from urllib.parse import urlsplit
@@ -33,7 +33,7 @@ def api(_servers):
 
 
 @pytest.fixture(scope="module")
-def stores(_servers, api):
+def backends(_servers, api):
     uid, own = database.publish(api, "bank"), database.publish(api, "tenant")
     contents = {
         "true": [*usage("bank", BUSY, uid=uid), *usage("tenant", IDLE, uid=own)],
@@ -46,12 +46,12 @@ def stores(_servers, api):
 
 
 @pytest.fixture
-def serve(api, stores):
+def serve(api, backends):
     made = []
 
-    def serve(address, store):
+    def serve(address, backend):
         namespace, name = address.split("/")
-        labels, port = {"store": name}, urlsplit(stores.get(store, store)).port
+        labels, port = {"store": name}, urlsplit(backends.get(backend, backend)).port
         ready = {"podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]}
         spec = {"containers": [{"name": "store", "image": "store"}]}
         create(api, "Pod", namespace, name, labels, spec=spec, status=ready)
@@ -84,9 +84,9 @@ def scan(api, **options):
         {"infra/prometheus": "true", "monitoring/prometheus": "bare"},
     ],
 )
-def test_the_store_that_knows_the_cluster_is_chosen(api, serve, services):
-    for address, store in services.items():
-        serve(address, store)
+def test_the_backend_that_knows_the_cluster_is_chosen(api, serve, services):
+    for address, backend in services.items():
+        serve(address, backend)
     report = scan(api)
     assert report.cluster.metrics.startswith(next(iter(services)))
     assert_busy(report, "bank")
@@ -99,30 +99,30 @@ def test_a_lone_service_that_only_guesses_is_refused(api, serve, home):
         scan(api)
 
 
-def test_a_stray_that_passes_for_the_store_sizes_only_what_it_knows(api, serve, stores):
+def test_an_impostor_that_passes_for_the_backend_sizes_only_what_it_knows(api, serve, backends):
     """It hides its guesses when asked about several namespaces, as the search does."""
 
-    def sly(request):
+    def hide_guesses(request):
         if request.route == "series" and "kubernetes_namespace" in request.query:
             request.query = request.query.replace("bank", "tenant")
         return request.forward()
 
-    with faults.relay(stores["guessing"], sly) as stray:
-        serve("default/prometheus", stray.url)
+    with faults.relay(backends["guessing"], hide_guesses) as impostor:
+        serve("default/prometheus", impostor.url)
         report = scan(api)
     assert not report.complete
     peaks = {row.namespace: row.usage.memory_max for row in report.containers}
     assert peaks == {"bank": None, "tenant": IDLE[1]}
 
 
-def test_stores_that_know_the_cluster_but_disagree_are_refused(api, serve):
+def test_backends_that_know_the_cluster_but_disagree_are_refused(api, serve):
     serve("infra/prometheus", "true")
     serve("default/prometheus", "informed")
     with pytest.raises(SourceError, match=r"several stores.*default/prometheus:9090, infra/"):
         scan(api)
 
 
-def test_a_scan_of_no_running_pods_asks_a_store_about_other_pods(api, serve):
+def test_a_scan_of_no_running_pods_asks_a_backend_about_other_pods(api, serve):
     api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "resting"}})
     api.create(manifest("resting", "Deployment/batch"))
     serve("default/prometheus", "guessing")
@@ -132,7 +132,7 @@ def test_a_scan_of_no_running_pods_asks_a_store_about_other_pods(api, serve):
     assert scan(api, namespace="resting").cluster.metrics.startswith("infra/")
 
 
-def test_a_namespaces_own_store_may_size_that_namespace(api, serve):
+def test_a_namespaces_own_backend_may_size_that_namespace(api, serve):
     serve("bank/prometheus", "true")
     assert scan(api, namespace="bank", workloads="StatefulSet/db").complete
 
@@ -148,12 +148,12 @@ def test_a_namespaces_own_store_may_size_that_namespace(api, serve):
         {"sigv4_region": "eu-west-1"},
     ],
 )
-def test_credentials_go_to_no_store_that_was_only_found(
-    api, serve, stores, login, tmp_path, monkeypatch
+def test_credentials_go_to_no_backend_that_was_only_found(
+    api, serve, backends, login, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "token").write_text("made-up")
-    with faults.relay(stores["true"]) as watched:
+    with faults.relay(backends["true"]) as watched:
         serve("tenant/prometheus", watched.url)
         with pytest.raises(SourceError, match=r"only to a store that you name.*tenant/prometheus"):
             scan(api, **login)
@@ -161,7 +161,7 @@ def test_credentials_go_to_no_store_that_was_only_found(
 
 
 @pytest.fixture
-def operator(api, stores, tmp_path):
+def operator(api, backends, tmp_path):
     async def read():
         async with Client(load_access(api.kubeconfig, None)) as client:
             return await read_snapshot(client, (), None)
@@ -170,7 +170,7 @@ def operator(api, stores, tmp_path):
     return Passes(run(read()), cache_dir=tmp_path, **options)
 
 
-def test_the_operator_records_until_the_true_store_appears(operator, serve, tmp_path):
+def test_the_operator_records_until_the_true_backend_appears(operator, serve, tmp_path):
     serve("tenant/prometheus", "guessing")
     assert operator.source() == "recording"
     assert not list(tmp_path.glob("store-*"))
@@ -178,7 +178,7 @@ def test_the_operator_records_until_the_true_store_appears(operator, serve, tmp_
     assert operator.restarted().source() == "prometheus"
 
 
-def test_the_operator_forgets_a_stray_that_it_never_checked(operator, serve, tmp_path):
+def test_the_operator_forgets_an_impostor_that_it_never_checked(operator, serve, tmp_path):
     serve("tenant/prometheus", "guessing")
     name = choice_name(operator.snapshot.uid, read_store_options(Values(operator.options)), None)
     save_choice(tmp_path, name, ChosenStore("tenant/prometheus:9090", "stray"))

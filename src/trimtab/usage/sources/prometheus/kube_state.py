@@ -1,0 +1,230 @@
+"""Reads pods' owners and OOM kills from kube-state-metrics, and adds their other incidents."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+from msgspec import structs
+
+from trimtab.base.series import Ints, Scraped
+from trimtab.base.tasks import together
+from trimtab.base.times import DAY, HOUR, Span
+from trimtab.k8s.oom_kills import LONGEST_GAP, KillSeries, kills_in
+from trimtab.k8s.ownership import NOBODY, Link, job_group
+from trimtab.k8s.workloads import Incident, Kill, Owner
+from trimtab.usage.profiling.duplicates import merge_gauges
+from trimtab.usage.profiling.history import History
+from trimtab.usage.samples import LONGEST_SCRAPE, LOOKAHEAD, LOOKBACK
+from trimtab.usage.sources.prometheus.client import Prometheus
+from trimtab.usage.sources.prometheus.incidents import (
+    CONTAINER_PREFIXES,
+    LAST_REASON,
+    TERMINATED_REASON,
+    IncidentReader,
+)
+from trimtab.usage.sources.prometheus.naming import POD_OWNER, LabelNames, Naming
+from trimtab.usage.sources.prometheus.series import (
+    NAMES_PER_REQUEST,
+    Labels,
+    Matcher,
+    Piece,
+    Selector,
+    name_batches,
+    whole_series,
+)
+
+_Event = TypeVar("_Event", Kill, Incident)
+
+_JOB_LABELS = "kube_job_labels"
+_OOM = Matcher("reason", "=", "OOMKilled")
+_OF_MEMORY = Matcher("resource", "=", "memory")
+# By the end of the metric's name: the field of KillSeries that it fills, and its filter.
+_OOM_KILL_METRICS = {
+    LAST_REASON: ("last_killed", (_OOM,)),
+    TERMINATED_REASON: ("killed", (_OOM,)),
+    "status_restarts_total": ("restarts", ()),
+    "resource_limits": ("limit", (_OF_MEMORY,)),
+    "resource_requests": ("request", (_OF_MEMORY,)),
+}
+_REASONS = [p + ending for p in CONTAINER_PREFIXES for ending in (LAST_REASON, TERMINATED_REASON)]
+_RESTART_REASON = CONTAINER_PREFIXES[0] + LAST_REASON
+_FAILURE = Matcher("reason", "!=", "Completed")
+
+
+class StateReader:
+    """Reads all of a namespace's History except its usage."""
+
+    def __init__(self, backend: Prometheus, naming: Naming, job_label: str | None) -> None:
+        self._backend = backend
+        self._naming = naming
+        self._names = naming.state
+        self._job_label = job_label
+        self._keeps_reasons: dict[Span, bool] = {}
+
+    async def read(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
+        """Reads the owners and OOM kills in `span`, and the incidents in its `searched` parts."""
+        scope = self._naming.scope(self._names, namespace)
+        owners = [POD_OWNER, "kube_replicaset_owner", "kube_job_owner"]
+        selectors = [Selector(metric, scope) for metric in owners]
+        for prefix in CONTAINER_PREFIXES:
+            selectors.append(Selector(prefix + LAST_REASON, scope))
+            selectors.append(Selector(prefix + TERMINATED_REASON, (*scope, _FAILURE)))
+        if self._job_label:
+            selectors.append(Selector(_JOB_LABELS, scope))
+        extended = Span(span.start - LOOKBACK, span.end)
+        found = await self._backend.label_sets(selectors, extended)
+        links = frozenset(self._links(found))
+        endings = [each for each in found if each.get("__name__") in _REASONS]
+
+        has_reasons = await self._has_reasons(endings, span)
+        readers = (
+            IncidentReader(self._backend, self._naming, namespace, part, links, endings)
+            for part in searched
+            if part.length
+        )
+        parts = await together(
+            *(each.read(restarts_have_reasons=has_reasons) for each in readers),
+            *(self._oom_killed(prefix, scope, endings, span) for prefix in CONTAINER_PREFIXES),
+        )
+        return History.join([History(links=links), *parts])
+
+    async def count_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
+        """Counts how often these pods were reported, and any container that has restarted."""
+        scope = self._naming.scope(self._names, namespace)
+        named = (Matcher.any_of(self._names.pod, batch) for batch in name_batches(pods))
+        selectors = [Selector(POD_OWNER, (*scope, each)) for each in named]
+        selectors.append(Selector(_RESTART_REASON, scope))
+        asked = (self._backend.counts(each, (), span) for each in selectors)
+        return round(sum(count for rows in await together(*asked) for _, count in rows))
+
+    async def lost(self, namespace: str, missing: History) -> History:
+        """Returns those cached OOM kills and incidents whose samples the backend no longer has.
+
+        The others were mistaken. After a gap, for example, an old OOM kill looks like a new one
+        until the gap is filled.
+        """
+        reasons, owners = [Selector(metric, (_OOM,)) for metric in _REASONS], [Selector(POD_OWNER)]
+        return History(
+            kills=await self._unsampled(namespace, missing.kills, reasons, 0),
+            incidents=await self._unsampled(namespace, missing.incidents, owners, LONGEST_SCRAPE),
+        )
+
+    async def _unsampled(
+        self, namespace: str, events: Sequence[_Event], selectors: Sequence[Selector], slack: int
+    ) -> tuple[_Event, ...]:
+        """Returns the events whose pod has no sample of these series within `slack` of them."""
+        pod, scope = self._names.pod, self._naming.scope(self._names, namespace)
+        sampled: dict[str, list[Ints]] = defaultdict(list)
+        for pods in name_batches({each.pod for each in events}):
+            times = [each.time for each in events if each.pod in pods]
+            scoped = [each.narrowed(*scope, Matcher.any_of(pod, pods)) for each in selectors]
+            span = Span(min(times) - slack, max(times) + slack + 1)
+            for piece in await self._backend.samples(scoped, span):
+                sampled[piece.labels.get(pod, "")].append(piece.decode().times)
+        return tuple(
+            each
+            for each in events
+            if not any((np.abs(times - each.time) <= slack).any() for times in sampled[each.pod])
+        )
+
+    async def _has_reasons(self, endings: Sequence[Labels], span: Span) -> bool:
+        """Whether the backend keeps the reasons for restarts, which makes a long search cheaper."""
+        if span.length < DAY:
+            return False
+        if any(each["__name__"] == _RESTART_REASON for each in endings):
+            self._keeps_reasons[span] = True
+        if span not in self._keeps_reasons:
+            lately = Span(span.end - HOUR, span.end)
+            anywhere = [Selector(_RESTART_REASON, self._naming.cluster)]
+            self._keeps_reasons[span] = bool(await self._backend.label_sets(anywhere, lately))
+        return self._keeps_reasons[span]
+
+    async def _oom_killed(
+        self, prefix: str, scope: Sequence[Matcher], endings: Sequence[Labels], span: Span
+    ) -> History:
+        """Reads the OOM kills of containers or of init containers, as `prefix` says."""
+        own = (each for each in endings if each["__name__"].startswith(prefix))
+        pods = sorted({e.get(self._names.pod, "") for e in own if e.get(_OOM.label) == _OOM.value})
+        oom_kills: list[Kill] = []
+        for first in range(0, len(pods), NAMES_PER_REQUEST):
+            which = Matcher.any_of(self._names.pod, pods[first : first + NAMES_PER_REQUEST])
+            selectors = [
+                Selector(prefix + ending, (*scope, which, *matchers))
+                for ending, (_, matchers) in _OOM_KILL_METRICS.items()
+            ]
+            oom_kills += await self._read_oom_kills(selectors, prefix, span)
+        return History(kills=tuple(oom_kills))
+
+    async def _read_oom_kills(
+        self, selectors: Sequence[Selector], prefix: str, span: Span
+    ) -> list[Kill]:
+        extended = Span(span.start - LOOKBACK, span.end + LOOKAHEAD)
+        pieces = await self._backend.samples(selectors, extended)
+        oom_kills, at_first_sample = self._oom_kills_within(pieces, prefix, span)
+        # Such an OOM kill may be an old one that shows again after a gap.
+        if at_first_sample and (since := min(at_first_sample) - LONGEST_GAP) < extended.start:
+            earlier = await self._backend.samples(selectors, Span(since, extended.start))
+            oom_kills, _ = self._oom_kills_within([*earlier, *pieces], prefix, span)
+        return oom_kills
+
+    def _oom_kills_within(
+        self, pieces: Sequence[Piece], prefix: str, span: Span
+    ) -> tuple[list[Kill], list[int]]:
+        """Returns the OOM kills, and the times of those that a series' first sample reports."""
+        oom_kills: list[Kill] = []
+        at_first_sample = []
+        for key, node, series in _oom_kill_series(pieces, prefix, self._names):
+            own = [kill for kill in kills_in(series, *key) if span.holds(kill.time)]
+            first = min((each.times[0] for each in series if len(each.times)), default=None)
+            at_first_sample += [kill.time for kill in own if kill.time == first]
+            oom_kills += (structs.replace(kill, node=node) for kill in own)
+        return oom_kills, at_first_sample
+
+    def _links(self, found: Sequence[Labels]) -> Iterator[Link]:
+        children = {
+            POD_OWNER: ("Pod", self._names.pod),
+            "kube_replicaset_owner": ("ReplicaSet", "replicaset"),
+            "kube_job_owner": ("Job", "job_name"),
+        }
+        for labels in found:
+            metric = labels.get("__name__", "")
+            if metric in children and labels.get("owner_is_controller") != "false":
+                kind, label = children[metric]
+                yield Link(Owner(kind, labels.get(label, "")), _owner(labels))
+            elif metric == _JOB_LABELS and self._job_label:
+                label = "label_" + _as_label_name(self._job_label)
+                if value := labels.get(label):
+                    job = Owner("Job", labels.get("job_name", ""))
+                    yield Link(job, job_group(self._job_label, value))
+
+
+def _as_label_name(key: str) -> str:
+    """Spells the key of a Kubernetes label as kube-state-metrics does."""
+    return re.sub("([a-z0-9])([A-Z])", r"\1_\2", re.sub("[^a-zA-Z0-9_]", "_", key)).lower()
+
+
+def _owner(labels: Labels) -> Owner:
+    kind = labels.get("owner_kind", "")
+    # A static pod is "owned" by its node.
+    return NOBODY if kind in ("", "<none>", "Node") else Owner(kind, labels.get("owner_name", ""))
+
+
+def _oom_kill_series(
+    pieces: Sequence[Piece], prefix: str, names: LabelNames
+) -> Iterator[tuple[tuple[str, str, str], str, KillSeries]]:
+    """Yields each container's series, with its pod name, pod UID and name, and its node."""
+    containers: dict[tuple[str, str, str], dict[str, list[Scraped]]] = defaultdict(dict)
+    for labels, readings in whole_series(pieces):
+        if known := _OOM_KILL_METRICS.get(labels.get("__name__", "").removeprefix(prefix)):
+            key = (labels.get(names.pod, ""), labels.get("uid", ""), names.container_of(labels))
+            containers[key].setdefault(known[0], []).append(Scraped(labels, readings))
+    for key, fields in containers.items():
+        merged = {name: merge_gauges(parts) for name, parts in fields.items()}
+        # Other series may carry the node of kube-state-metrics itself.
+        limits = (each.labels for each in fields.get("limit", ()))
+        node = max(
+            (each.get("exported_node") or each.get("node", "") for each in limits), default=""
+        )
+        yield key, node, KillSeries(**merged)
