@@ -155,7 +155,8 @@ def test_old_runs_are_pruned(space, proxy, monkeypatch):
 
 
 def documented_rules():
-    page = (PROJECT / "docs" / "guard.md").read_text(encoding="utf-8")
+    page = (PROJECT / "docs" / "permissions.md").read_text(encoding="utf-8")
+    page = page.partition("## Changing workloads")[2].partition("\n## ")[0]
     return [yaml.safe_load(block)["rules"] for block in re.findall("```yaml(.*?)```", page, re.S)]
 
 

@@ -394,12 +394,12 @@ def test_a_pause_shows_in_the_plan_and_stops_evictions(crowded, run, rebalance):
 
 
 def test_the_documented_rights_are_enough(crowded, run, rebalance):  # noqa: F811
-    def grant(page, heading=""):
-        rules = yaml.safe_load(example(page, "yaml", heading))
-        role, version = {"kind": "ClusterRole", "name": page}, "rbac.authorization.k8s.io/v1"
-        crowded.create(version, "ClusterRole", page, **rules)
+    def grant(name, heading):
+        rules = yaml.safe_load(example("permissions", "yaml", heading))
+        role, version = {"kind": "ClusterRole", "name": name}, "rbac.authorization.k8s.io/v1"
+        crowded.create(version, "ClusterRole", name, **rules)
         user = [{"kind": "User", "name": "user"}]
-        crowded.create(version, "ClusterRoleBinding", page, roleRef=role, subjects=user)
+        crowded.create(version, "ClusterRoleBinding", name, roleRef=role, subjects=user)
 
     admin = crowded.api.client
     trust = ssl.create_default_context(cafile=crowded.api.certificate)
@@ -409,11 +409,11 @@ def test_the_documented_rights_are_enough(crowded, run, rebalance):  # noqa: F81
         refused = run("rebalance")
         assert refused.status == 3 and 'cannot list resource "nodes"' in refused.err
         assert "ask for that right" in refused.err
-        grant("permissions", "## Rebalance")
+        grant("rebalance", "## Rebalance")
         report = rebalance()
         assert report["evictions"] and codes(report, "notes") == {"skipped-check", "forbidden"}
         assert run("rebalance", *APPLY).status == 3 and not crowded.evicted
-        grant("guard")
+        grant("guard", "## Changing workloads")
         assert len(rebalance(*APPLY)["evictions"]) == 2
 
 
