@@ -1,4 +1,4 @@
-"""The results of `autoscale` and `autoscale tune`. Their JSON is the `-o json` output."""
+"""Defines the results of `autoscale` and `autoscale tune`, whose JSON is the `-o json` output."""
 
 from datetime import datetime
 from typing import Literal
@@ -14,13 +14,13 @@ State = Literal["scaling", "holding", "stuck", "unknown", "no-hpa"]
 
 
 class MetricVerdict(Struct, frozen=True, kw_only=True):
-    """`target` and `value` are percentages for Utilization, and else in the metric's own unit."""
+    """One metric of an HPA: its target, its value and the replicas that it asks for."""
 
     type: MetricType
     name: str
     container: str | None
     target_type: TargetType
-    target: float
+    target: float  # this and `value` are percentages for Utilization, else in the metric's unit
     value: float | None
     replicas: int | None  # what this metric alone asks for
 
@@ -47,13 +47,13 @@ class Scaling(Struct, frozen=True, kw_only=True):
 
 
 class AutoscaleReport(Struct, frozen=True, kw_only=True):
-    """`complete` is false if something that was asked for could not be measured."""
+    """The result of `autoscale`: the state of each HPA at one moment."""
 
     version: int = 1
     context: str
     source: str
     time: datetime
-    complete: bool
+    complete: bool  # false if something that was asked for could not be measured
     notes: tuple[Note, ...]
     autoscalers: tuple[Scaling, ...]
 
@@ -76,6 +76,8 @@ class Replay(Struct, frozen=True, kw_only=True):
 
 
 class Tuning(Struct, frozen=True, kw_only=True):
+    """One HPA's current settings and the proposed ones, each replayed on past demand."""
+
     namespace: str
     name: str  # of the HPA
     workload: str

@@ -1,4 +1,4 @@
-"""The result of `doctor`, whose JSON is its `-o json` output, and the facts that it rests on."""
+"""Defines the result of `doctor`, whose JSON is `-o json`, and the facts that its checks use."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
@@ -11,7 +11,7 @@ Verdict = Literal["ok", "warning", "failed", "skipped"]
 
 
 class Check(Struct, frozen=True):
-    """Programs may rely on `name`, `status` and `rbac`; the rest is for people."""
+    """The result of one check. Programs may rely only on `name`, `status` and `rbac`."""
 
     name: str
     status: Verdict
@@ -27,7 +27,9 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     checks: tuple[Check, ...]
 
 
-class Metric(NamedTuple):
+class ExpectedMetric(NamedTuple):
+    """A metric that the workloads should have, and whether the metrics backend has it."""
+
     name: str
     purpose: str
     found: bool
@@ -39,12 +41,12 @@ class PodContainer(NamedTuple):
     container: str
 
 
-class Sample(NamedTuple):
-    """The latest usage series of some namespaces."""
+class RecentUsage(NamedTuple):
+    """A summary of the latest usage series of some namespaces."""
 
     namespaces: tuple[str, ...]
     metrics: frozenset[str]
     last_seen: Mapping[PodContainer, int]
     interval: int | None  # the median time between samples
-    duplicated: int  # containers
-    duplicate_labels: tuple[str, ...]  # those in which the copies differ
+    duplicated: int  # how many containers are scraped more than once
+    duplicate_labels: tuple[str, ...]  # the labels in which their series differ

@@ -1,4 +1,4 @@
-"""A Diagnosis as text."""
+"""Renders a Diagnosis as a table, followed by the commands that grant missing RBAC permissions."""
 
 from collections import Counter
 

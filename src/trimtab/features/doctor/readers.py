@@ -1,4 +1,4 @@
-"""A light look at a store, for `doctor`: minutes of samples, and never the whole window's."""
+"""Probes the metrics backend for `doctor`. It reads recent samples, never the whole window's."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +11,7 @@ from trimtab.base.series import Scraped, within
 from trimtab.base.times import HOUR, MINUTE, Span
 from trimtab.cluster.client.http import read_body
 from trimtab.features.doctor.logic.checks import RECENT
-from trimtab.features.doctor.model import Metric, PodContainer, Sample
+from trimtab.features.doctor.model import ExpectedMetric, PodContainer, RecentUsage
 from trimtab.k8s.workloads import Workload
 from trimtab.usage.profiling.duplicates import RUN_LABELS
 from trimtab.usage.samples import LOOKBACK
@@ -23,15 +23,15 @@ from trimtab.usage.sources.prometheus.routes import Login, open_url
 from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector, whole_series
 from trimtab.usage.sources.prometheus.usage import THROTTLED
 
-_MOST_CONTAINERS = 5000
+_MAX_CONTAINERS = 5000
 _NAMESPACES_PER_REQUEST = 15  # keeps the URL short
-_WITNESSES = 3  # the namespaces or workloads that speak for the whole store
+_PROBED = 3  # how many namespaces or workloads are queried to judge the whole backend
 _PROBE_BYTES = 2**20
-# A container's runs and cores differ in these, without being copies of one another.
+# These labels tell a container's restarts and CPU cores apart, so they don't indicate duplicates.
 _RUN_LABELS = RUN_LABELS | {"cpu"}
 
 
-class _Wanted(NamedTuple):
+class _MetricSpec(NamedTuple):
     name: str
     purpose: str
     expected_of: Callable[[Workload], bool] = lambda _: True
@@ -49,28 +49,32 @@ def _limits(resource: str) -> Callable[[Workload], bool]:
     )
 
 
-_USAGE = (_Wanted(CPU, "CPU usage"), _Wanted(MEMORY, "memory usage"))
+_USAGE = (_MetricSpec(CPU, "CPU usage"), _MetricSpec(MEMORY, "memory usage"))
 _OTHERS = (
-    _Wanted(START_TIME, "restarts and start-up"),
-    _Wanted(THROTTLED, "CPU throttling", _limits("cpu")),
-    _Wanted(POD_OWNER, "the owners of deleted pods, otherwise matched by name"),
-    _Wanted("kube_replicaset_owner", "the owners of deleted ReplicaSets", _owned_by("ReplicaSet")),
-    _Wanted("kube_job_owner", "the owners of deleted Jobs", _owned_by("Job")),
-    _Wanted("kube_pod_container_status_restarts_total", "the count of past OOM kills"),
-    _Wanted("kube_pod_container_resource_limits", "the limit at a past kill", _limits("memory")),
-    _Wanted(
+    _MetricSpec(START_TIME, "restarts and start-up"),
+    _MetricSpec(THROTTLED, "CPU throttling", _limits("cpu")),
+    _MetricSpec(POD_OWNER, "the owners of deleted pods, otherwise matched by name"),
+    _MetricSpec(
+        "kube_replicaset_owner", "the owners of deleted ReplicaSets", _owned_by("ReplicaSet")
+    ),
+    _MetricSpec("kube_job_owner", "the owners of deleted Jobs", _owned_by("Job")),
+    _MetricSpec("kube_pod_container_status_restarts_total", "the count of past OOM kills"),
+    _MetricSpec(
+        "kube_pod_container_resource_limits", "the limit at a past OOM kill", _limits("memory")
+    ),
+    _MetricSpec(
         "kube_pod_container_status_last_terminated_reason",
         "past OOM kills",
         lambda workload: any(
             pod.running and (pod.kills or pod.explained_since) for pod in workload.pods
         ),
     ),
-    _Wanted(
+    _MetricSpec(
         "kube_pod_container_status_terminated_reason",
         "OOM kills of Jobs' pods, once those are deleted",
         lambda workload: workload.kind == "CronJob" or (workload.batch and not workload.replicas),
     ),
-    _Wanted(
+    _MetricSpec(
         "kube_job_labels",
         "the group of deleted Jobs",
         lambda workload: workload.kind == "Job" and "=" in workload.name,
@@ -78,21 +82,23 @@ _OTHERS = (
 )
 
 
-async def try_url(stack: AsyncExitStack, url: str, login: Login, manners: Manners) -> Connection:
-    """One attempt, so that a wrong address is reported at once."""
+async def try_url(stack: AsyncExitStack, url: str, login: Login, settings: Manners) -> Connection:
+    """Connects to a URL without retrying, so that a wrong address is reported at once."""
     server = await open_url(stack, url, login)
     async with server.request(
-        "GET", "/api/v1/query", params=[("query", "vector(1)")], timeout=manners.timeout
+        "GET", "/api/v1/query", params=[("query", "vector(1)")], timeout=settings.timeout
     ) as response:
         replies.has_result(await read_body(response, _PROBE_BYTES))
-    return Connection(Prometheus(server, manners), server.url)
+    return Connection(Prometheus(server, settings), server.url)
 
 
-class Surveyor:
+class BackendProbe:
+    """Finds out, with a few small queries, what the backend holds for these workloads."""
+
     def __init__(
-        self, store: Prometheus, naming: Naming, workloads: Sequence[Workload], window: Span
+        self, backend: Prometheus, naming: Naming, workloads: Sequence[Workload], window: Span
     ) -> None:
-        self._store = store
+        self._backend = backend
         self._naming = naming
         self._workloads = workloads
         self._window = window
@@ -101,13 +107,13 @@ class Surveyor:
         for workload in workloads:
             self._sizes[workload.namespace] += sum(len(pod.running) for pod in workload.pods)
 
-    async def sample(self) -> Sample:
-        """Reads as a scan would, so afterwards the store knows whether remote read works."""
+    async def sample(self) -> RecentUsage:
+        """Reads recent usage as a scan would, which also shows whether remote read works."""
         names: list[str] = []
         total = 0
         for name in self._smallest_first(self._sizes):
             total += self._sizes[name]
-            if total <= _MOST_CONTAINERS or not names:
+            if total <= _MAX_CONTAINERS or not names:
                 names.append(name)
         for length in (RECENT, HOUR):
             span, series = Span(self._window.end - length, self._window.end), []
@@ -120,8 +126,8 @@ class Surveyor:
         self.label_sets = [dict(each.labels) for each in series]
         return self._summary(names, series)
 
-    async def metrics(self, sample: Sample, *, usage: bool) -> list[Metric]:
-        """Those that these workloads should have."""
+    async def metrics(self, sample: RecentUsage, *, usage: bool) -> list[ExpectedMetric]:
+        """Looks for each usage metric, or each other metric, that the workloads should have."""
         wanted = {
             each: self._selector(each.name, names)
             for each in (_USAGE if usage else _OTHERS)
@@ -130,25 +136,25 @@ class Surveyor:
         found, end = set(sample.metrics), self._window.end
         for span in (Span(end - HOUR, end), self._window):
             if selectors := [s for each, s in wanted.items() if each.name not in found]:
-                label_sets = await self._store.label_sets(selectors, span)
+                label_sets = await self._backend.label_sets(selectors, span)
                 found.update(labels.get("__name__", "") for labels in label_sets)
-        return [Metric(each.name, each.purpose, each.name in found) for each in wanted]
+        return [ExpectedMetric(each.name, each.purpose, each.name in found) for each in wanted]
 
-    async def oldest(self, sample: Sample) -> int | None:
-        """About when the oldest workloads' samples begin, or the window's start if they fill it."""
+    async def oldest(self, sample: RecentUsage) -> int | None:
+        """Estimates when the oldest workloads' samples begin, no earlier than the window."""
         seen = {(key.namespace, key.container) for key in sample.last_seen}
-        witnesses = dict.fromkeys(
+        candidates = dict.fromkeys(
             (workload.namespace, container.name)
             for workload in sorted(self._workloads, key=lambda w: w.created or self._window.end)
             for container in workload.spec.containers
             if (workload.namespace, container.name) in seen and not workload.batch
         )
-        if not witnesses:
+        if not candidates:
             return None
         label, window = self._naming.usage.container, self._window
         selectors = [
             Selector(MEMORY, (*self._containers_in([namespace]), Matcher(label, "=", container)))
-            for namespace, container in list(witnesses)[:_WITNESSES]
+            for namespace, container in list(candidates)[:_PROBED]
         ]
 
         async def has_samples(end: int) -> bool:
@@ -164,7 +170,7 @@ class Surveyor:
         return (low + high) // 2
 
     def _smallest_first(self, names: Iterable[str]) -> list[str]:
-        """Those where nothing runs come last."""
+        """Sorts namespaces by their running containers, fewest first, but empty ones last."""
         return sorted(names, key=lambda name: (not self._sizes[name], self._sizes[name], name))
 
     def _containers_in(self, namespaces: Sequence[str]) -> tuple[Matcher, ...]:
@@ -176,18 +182,18 @@ class Surveyor:
         )
 
     def _selector(self, metric: str, namespaces: Iterable[str]) -> Selector:
-        few = self._smallest_first(namespaces)[:_WITNESSES]
+        few = self._smallest_first(namespaces)[:_PROBED]
         if metric.startswith("container_"):
             return Selector(metric, self._containers_in(few))
         scope = Matcher.any_of(self._naming.state.namespace, few)
         return Selector(metric, (scope, *self._naming.cluster))
 
     async def _series(self, selectors: list[Selector], span: Span, *, few: bool) -> list[Scraped]:
-        pieces = await self._store.samples(selectors, span, few=few)
+        pieces = await self._backend.samples(selectors, span, few=few)
         cut = (Scraped(each.labels, within(each.readings, span)) for each in whole_series(pieces))
         return [each for each in cut if len(each.readings.times)]
 
-    def _summary(self, namespaces: Sequence[str], series: Sequence[Scraped]) -> Sample:
+    def _summary(self, namespaces: Sequence[str], series: Sequence[Scraped]) -> RecentUsage:
         names = self._naming.usage
         last_seen: dict[PodContainer, int] = {}
         counters: dict[PodContainer, list[Scraped]] = defaultdict(list)
@@ -201,7 +207,7 @@ class Surveyor:
             if len(readings.times) > 1:
                 steps.append(np.median(np.diff(readings.times)))
         copies = [found for each in counters.values() if (found := set(_differences(each)))]
-        return Sample(
+        return RecentUsage(
             tuple(namespaces),
             frozenset(each.labels.get("__name__", "") for each in series),
             last_seen,
@@ -212,7 +218,7 @@ class Surveyor:
 
 
 def _differences(series: Sequence[Scraped]) -> Iterator[str]:
-    """Between simultaneous series of one container. One that has ended is an earlier run."""
+    """Yields the labels that differ among a container's concurrent series, ignoring ended ones."""
     start = max(each.readings.times[0] for each in series)
     current = [each.labels for each in series if each.readings.times[-1] >= start]
     for label in {label for labels in current for label in labels} - _RUN_LABELS:

@@ -91,12 +91,6 @@ def test_a_deleted_limit_is_not_taken_for_a_removal(read):
 TYPOS = {
     "it is empty": "",
     "it is not JSON": "version: 1",
-    "it ends too early": TEXT[:-1],
-    'in quotes, as in "300Mi"': TEXT.replace(MEMORY, '"memory": 300Mi'),
-    "remove the comma": TEXT.replace(MEMORY, f"{MEMORY},"),
-    "remove the comment": TEXT.replace(MEMORY, f"{MEMORY} // mine"),
-    'use plain " quotes': TEXT.replace(CPU, '"cpu": “250m”'),
-    "line 1 .* remove the comment": f"// mine\n{TEXT}",
     "is set twice": TEXT.replace(CPU, f'{CPU}, "cpu": 0.5'),
     "NaN is not a usable number": TEXT.replace(CPU, '"cpu": NaN'),
     "not a usable number": TEXT.replace(CPU, '"cpu": ' + "9" * 5000),
@@ -115,6 +109,13 @@ TYPOS = {
 def test_a_typo_is_named(read, cause, text):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize("typo", ['"memory": 300Mi', f"{MEMORY} // mine", '"memory": “300Mi”'])
+def test_invalid_json_is_refused_with_its_line_and_the_next_step(read, typo):
+    line = TEXT[: TEXT.index(MEMORY)].count("\n") + 1
+    with pytest.raises(InputError, match=f"not JSON .* line {line} column .*; correct it there"):
+        read(TEXT.replace(MEMORY, typo))
 
 
 def test_a_missing_or_oversized_file_is_refused(read, tmp_path, monkeypatch):

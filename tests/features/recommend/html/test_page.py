@@ -108,8 +108,8 @@ def test_a_row_opens_on_its_own_usage_and_only_then_loads_the_library(show, demo
     assert drawn["new"][0] == checkout.recommended.requests.memory / MI
     assert drawn["now"][0] == checkout.current.requests.memory / MI
     assert drawn["limit"][0] == checkout.current.limits.memory / MI
-    assert found.kills
-    expect(detail.locator(".tracekill .point")).to_have_count(len(found.kills))
+    assert found.oom_kills
+    expect(detail.locator(".tracekill .point")).to_have_count(len(found.oom_kills))
     assert detail.locator("ol li").count() == len(checkout.notes)
     shown = detail.locator(".ours").last.locator("td").all_inner_texts()
     assert shown == backtest.cells("memory", found.comparisons["memory"].outcomes["trimtab"])
@@ -272,4 +272,4 @@ def test_3000_rows_show_a_page_at_a_time_and_all_can_be_reached(show, demo):
     assert len(workloads(page)) == 50
     page.emulate_media(media="print")
     assert len(workloads(page)) == len(checkouts) > 50
-    expect(page.locator("#census")).to_contain_text(f"Only {len(checkouts)} shown: checkout")
+    expect(page.locator("#summary")).to_contain_text(f"Only {len(checkouts)} shown: checkout")

@@ -162,7 +162,7 @@ def test_merge_names_the_cause(demo, run, save):
         "only the message 'trimtab: no store'": "trimtab: no store\n",
         "--tail=-1": text + text[text.rindex('\n  "shard"') + 1 :],
         "without --prefix": "[pod/scan-0/trimtab] {\n",
-        "ends too early": text[: text.index('  "totals"')] + '  "totals": {',
+        "correct it there, or save one": text[: text.index('  "totals"')] + '  "totals": {',
     }  # fmt: skip
     for cause, other in wrong.items():
         message = run("merge", save("first.json", first), save("other.json", other)).refusal

@@ -148,7 +148,7 @@ def test_no_other_tag_hides_a_conversion(demo, code):
     (row,) = demo.containers
     row = structs.replace(row, notes=(Note(code, "It is held."), *row.notes))
     report = structs.replace(demo, containers=(row,))
-    tag, meaning = wording.HOLDS[code]
+    tag, meaning = wording.CONSTRAINT_TAGS[code]
     assert f"{row.status} (first) ({tag})" in trimtab.render(report, "table")
     for output in ("markdown", "html"):
         assert f"target first; {meaning}" in trimtab.render(report, output)

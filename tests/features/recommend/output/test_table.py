@@ -105,7 +105,7 @@ def test_colour_changes_nothing_but_colour():
     assert re.sub(r"\x1b\[[0-9;]*m", "", painted) == render(varied(), "table")
 
 
-def test_one_long_name_does_not_cost_a_fleet_its_usage_columns():
+def test_one_long_name_does_not_cost_a_large_report_its_usage_columns():
     rows = [row(LONG, container="metrics-exporter"), *(row(f"w{n}") for n in range(40))]
     text = render(report(*rows), "table", width=120)
     assert "CPU P95" in text

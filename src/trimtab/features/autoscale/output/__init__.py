@@ -1,4 +1,4 @@
-"""The results of `autoscale` and `autoscale tune` as text."""
+"""Renders the results of `autoscale` and `autoscale tune`. This module has what both share."""
 
 from collections.abc import Sequence
 
@@ -19,11 +19,11 @@ def as_text(report: AutoscaleReport | TuneReport, format: str) -> str:
 
 
 def fitted(rows: Sequence[Sequence[str]], terminal: Terminal) -> list[list[str]]:
-    """Each row's lines. A label that would push the table past the edge gets a line of its own."""
+    """Lays out a table, as each row's lines. A label that does not fit gets a line of its own."""
     taken = len(terminal.table([("", *figures) for _, *figures in rows])[0])
-    room = max(terminal.width - taken, len(rows[0][0]))
-    short = [(label if len(label) <= room else "", *figures) for label, *figures in rows]
+    label_width = max(terminal.width - taken, len(rows[0][0]))
+    short = [(label if len(label) <= label_width else "", *figures) for label, *figures in rows]
     return [
-        [line] if len(row[0]) <= room else [row[0], line]
+        [line] if len(row[0]) <= label_width else [row[0], line]
         for row, line in zip(rows, terminal.table(short), strict=True)
     ]

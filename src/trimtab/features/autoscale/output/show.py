@@ -1,4 +1,4 @@
-"""`autoscale`: a line for each HPA, or each in detail."""
+"""Renders `autoscale`: one line for each HPA, or each HPA in detail."""
 
 from collections.abc import Iterator, Sequence
 
@@ -22,8 +22,8 @@ def render(report: AutoscaleReport, *, width: int, color: bool, detailed: bool) 
     elif detailed:
         sections += [lines for entry in entries for lines in _detail(entry, terminal)]
     else:
-        troubled = sum(bool(entry.findings) for entry in entries)
-        summary = f"{count(len(entries), 'HPA')}, {troubled:,} with findings."
+        with_findings = sum(bool(entry.findings) for entry in entries)
+        summary = f"{count(len(entries), 'HPA')}, {with_findings:,} with findings."
         advice = "Next: `trimtab autoscale hpa/NAME` or -o wide, for the reasons."
         sections += [list(_rows(entries, terminal)), terminal.wrap(f"{summary} {advice}")]
     shown = {f"{e.namespace}/{e.name}: {note.message}" for e in entries for note in e.findings}

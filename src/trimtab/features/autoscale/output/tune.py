@@ -1,4 +1,4 @@
-"""`autoscale tune`: current against proposed, in figures and as charts."""
+"""Renders `autoscale tune`: the current and proposed settings, as a table and as charts."""
 
 from collections.abc import Iterator
 

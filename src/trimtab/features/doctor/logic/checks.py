@@ -1,11 +1,15 @@
-"""`doctor`'s verdicts on the server's version and on what the metrics store holds."""
+"""Turns facts about the cluster, RBAC and the metrics backend into the results of checks."""
 
+import hashlib
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from trimtab.base.notes import some_of
 from trimtab.base.times import HOUR, MINUTE, SECOND, Span, format_duration
-from trimtab.features.doctor.model import Check, Metric, PodContainer, Sample
+from trimtab.features.doctor.model import Check, ExpectedMetric, PodContainer, RecentUsage
+from trimtab.k8s.rbac import Right
 from trimtab.k8s.snapshot import Snapshot
 from trimtab.k8s.workloads import Workload
 from trimtab.usage.samples import LOOKBACK
@@ -15,6 +19,10 @@ _OLDEST_KUBERNETES = (1, 29)
 _COARSE_INTERVAL = 2 * MINUTE
 _FIRST_SCRAPE = 2 * MINUTE  # a new container may take this long to show
 _SCRAPE_KUBELETS = "scrapes /metrics/cadvisor on every kubelet"
+_GROUP = "rbac.authorization.k8s.io"
+_UNKNOWN_USER = "YOUR-USER-NAME"
+
+_Json = dict[str, Any]
 
 
 def version_check(version: str | None) -> Check:
@@ -35,16 +43,16 @@ def workloads_check(workloads: Sequence[Workload], snapshot: Snapshot) -> Check:
     namespaces = some_of(sorted({each.namespace for each in workloads}))
     message = f"{len(workloads):,} in {namespaces}." if workloads else "None was found."
     if not snapshot.complete:
-        # Missing rights have their own checks.
+        # Missing RBAC permissions have their own checks.
         faults = tuple(note.message for note in snapshot.notes if "it needs `" not in note.message)
-        fix = "Mend what is listed here or under required-rights, or choose others with -n."
+        fix = "Fix what is listed here or under required-rights, or choose others with -n."
         return Check("workloads", "failed", f"{message} Not all could be read.", faults, fix)
     if not workloads:
         return Check("workloads", "warning", message, fix="Check -n, -l and --context.")
     return Check("workloads", "ok", message)
 
 
-def metrics_check(metrics: Sequence[Metric], *, required: bool) -> Check:
+def metrics_check(metrics: Sequence[ExpectedMetric], *, required: bool) -> Check:
     name = "usage-metrics" if required else "other-metrics"
     missing = [each for each in metrics if not each.found]
     if not missing:
@@ -67,7 +75,7 @@ def metrics_check(metrics: Sequence[Metric], *, required: bool) -> Check:
     )
 
 
-def duplicates_check(sample: Sample) -> Check:
+def duplicates_check(sample: RecentUsage) -> Check:
     if not sample.duplicated:
         return Check("duplicates", "ok", "Each container is scraped once.")
     if sample.duplicate_labels == ("metrics_path",):  # as kube-prometheus-stack has it
@@ -112,7 +120,8 @@ def retention_check(oldest: int | None, window: Span) -> Check:
     )
 
 
-def coverage_check(workloads: Sequence[Workload], sample: Sample, end: int) -> Check:
+def coverage_check(workloads: Sequence[Workload], sample: RecentUsage, end: int) -> Check:
+    """Checks that every running container has recent samples, unless it is too new."""
     running = {
         PodContainer(workload.namespace, pod.name, container): pod
         for workload in workloads
@@ -153,3 +162,69 @@ def coverage_check(workloads: Sequence[Workload], sample: Sample, end: int) -> C
 
 def _listed(keys: Sequence[PodContainer]) -> str:
     return some_of(["/".join(key) for key in keys])
+
+
+def permissions_check(missing: Sequence[Right], user: str | None, *, required: bool) -> Check:
+    name = "required-rights" if required else "optional-rights"
+    if not missing:
+        return Check(name, "ok", "None is missing.")
+    fix = "Have an administrator apply this check's RBAC objects."
+    if not user:
+        fix += f" The server does not say who you are, so replace {_UNKNOWN_USER} first."
+    return Check(
+        name,
+        "failed" if required else "warning",
+        "`recommend` cannot work without:" if required else "These would add to the report:",
+        tuple(_described(missing)),
+        fix,
+        rbac_objects(missing, user or _UNKNOWN_USER),
+    )
+
+
+def _described(permissions: Sequence[Right]) -> Iterator[str]:
+    namespaces: dict[Right, list[str]] = defaultdict(list)
+    for permission in permissions:
+        namespaces[permission._replace(namespace="")] += filter(None, [permission.namespace])
+    for permission, names in namespaces.items():
+        what = f"{permission.verb} {permission.resource}.{permission.group}".rstrip(".")
+        where = f" in {some_of(names)}" if names else ""
+        yield f"{what} {permission.name}".rstrip() + f"{where}: {permission.purpose}"
+
+
+def rbac_objects(permissions: Sequence[Right], user: str) -> _Json:
+    """Returns a List of the roles and bindings that grant a user exactly these permissions."""
+    subject = {"apiGroup": _GROUP, "kind": "User", "name": user}
+    match user.split(":"):
+        case ["system", "serviceaccount", namespace, name]:
+            subject = {"kind": "ServiceAccount", "namespace": namespace, "name": name}
+    by_namespace: dict[str, list[Right]] = defaultdict(list)
+    for permission in permissions:
+        by_namespace[permission.namespace].append(permission)
+    items = []
+    for namespace, wanted in sorted(by_namespace.items()):
+        kind, rules = "Role" if namespace else "ClusterRole", _rules(wanted)
+        # Named by content, so that applying one fix never replaces another, or another user's.
+        name = f"trimtab-{hashlib.sha256(repr((user, rules)).encode()).hexdigest()[:8]}"
+        metadata = {"name": name, **({"namespace": namespace} if namespace else {})}
+        head = {"apiVersion": f"{_GROUP}/v1", "kind": kind, "metadata": metadata}
+        role = {"apiGroup": _GROUP, "kind": kind, "name": name}
+        items += [
+            {**head, "rules": rules},
+            {**head, "kind": f"{kind}Binding", "roleRef": role, "subjects": [subject]},
+        ]
+    return {"apiVersion": "v1", "kind": "List", "items": items}
+
+
+def _rules(permissions: Sequence[Right]) -> list[_Json]:
+    resources: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for permission in permissions:
+        resources[permission.group, permission.verb, permission.name].append(permission.resource)
+    return [
+        {
+            "apiGroups": [group],
+            "resources": sorted(set(names)),
+            **({"resourceNames": [name]} if name else {}),
+            "verbs": [verb],
+        }
+        for (group, verb, name), names in sorted(resources.items())
+    ]

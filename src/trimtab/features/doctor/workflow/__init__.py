@@ -1,1 +1,1 @@
-"""TODO"""
+"""This package runs `doctor`'s checks against the cluster and the metrics backend."""

@@ -1,4 +1,4 @@
-"""The rights that `recommend` would use with these options, and which of them the user lacks."""
+"""Lists the RBAC permissions that `recommend` would use with the given options."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,17 +15,20 @@ from trimtab.usage.sources.prometheus.options import StoreOptions
 
 
 @dataclass
-class Needs:
+class NeededPermissions:
     required: list[Right]
     optional: list[Right]
 
 
-async def cluster_needs(
+async def cluster_permissions(
     reviewer: Reviewer, asked: Sequence[str], snapshot: Snapshot | None, own: str | None
-) -> Needs:
-    """`own` is the context's namespace. A user who is kept to some is not offered the rest."""
+) -> NeededPermissions:
+    """Lists the permissions for reading the cluster. `own` is the context's namespace.
+
+    A user who can list pods in only some namespaces is not told to ask for the others.
+    """
     scopes = list(asked) or [""]
-    needs = Needs([], [Right("list", "nodes", NODE_SIZES)])
+    needs = NeededPermissions([], [Right("list", "nodes", NODE_SIZES)])
     if not asked and not await reviewer.allows(_listing(PODS, "")):
         scopes = [each.name for each in snapshot.namespaces] if snapshot else [own or ""]
     if not asked:
@@ -64,7 +67,10 @@ def _listing(kind: Kind, namespace: str) -> Right:
     return Right("list", kind.plural, kind.purpose, kind.group, namespace)
 
 
-def store_needs(options: StoreOptions, outcome: Connection | NoStoreError | None) -> Needs:
+def backend_permissions(
+    options: StoreOptions, outcome: Connection | NoStoreError | None
+) -> NeededPermissions:
+    """Lists the permissions for finding the metrics backend and reaching it in the cluster."""
     where = options.where
     by_proxy = "proxy" in where.routes and where.login.survives_proxy
     if isinstance(outcome, NoStoreError):
@@ -72,18 +78,18 @@ def store_needs(options: StoreOptions, outcome: Connection | NoStoreError | None
         address = next((each for each, way in outcome.refused if way == route), None)
         if not address:
             search = Right("list", "services", "finding the store, unless --prometheus names it")
-            return Needs([] if where.store or outcome.refused else [search], [])
+            return NeededPermissions([] if where.store or outcome.refused else [search], [])
     elif outcome and outcome.route == "service proxy":
         address = Address.parse(outcome.address)
     else:
-        return Needs([], [])
+        return NeededPermissions([], [])
     if not by_proxy:
-        return Needs(list(_port_forward(address)), [])
+        return NeededPermissions(list(_port_forward(address)), [])
     name = f"{'https:' if address.scheme == 'https' else ''}{address.service}:{address.port}"
     get = Right("get", "services/proxy", "reaching the store", "", address.namespace, name)
     post = get._replace(verb="create", purpose="remote read, which is several times faster")
     method = options.manners.method
-    return Needs(
+    return NeededPermissions(
         [get, post] if method == "remote-read" else [get], [post] if method == "auto" else []
     )
 

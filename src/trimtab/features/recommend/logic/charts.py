@@ -1,4 +1,4 @@
-"""A Profile in few enough steps to draw. No peak is lost."""
+"""Downsamples a Profile to few enough steps to draw, without losing any peak."""
 
 import numpy as np
 

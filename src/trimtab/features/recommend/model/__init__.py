@@ -1,1 +1,1 @@
-"""TODO"""
+"""This package holds the results of `recommend`, `explain` and `backtest`."""

@@ -1,4 +1,4 @@
-"""The result of `backtest`. Its JSON is the `-o json` output."""
+"""Defines the result of `backtest`, whose JSON is the `-o json` output."""
 
 from typing import Literal
 
@@ -11,8 +11,8 @@ from trimtab.sizing.model import Contender
 
 BACKTEST_VERSION = 1
 
-CONTENDERS: tuple[Contender, ...] = ("current", "trimtab", "vpa", "krr", "crane")
-# Against the risk asked: at or below it; above it, but within the interval; clearly above it.
+COMPARED_STRATEGIES: tuple[Contender, ...] = ("current", "trimtab", "vpa", "krr", "crane")
+# The rate was at or below the risk; above it, but within the interval; or clearly above it.
 Verdict = Literal["held", "unclear", "missed"]
 
 
@@ -25,8 +25,8 @@ class Rate(Struct, frozen=True):
     cases: int  # each is one container for one horizon, or for a day if that is longer
 
 
-class Outcome(Struct, frozen=True):
-    """How one contender's requests fared, in cores or bytes."""
+class StrategyOutcome(Struct, frozen=True):
+    """How one strategy's requests would have fared, in cores or bytes."""
 
     containers: int
     reserved: float  # over all pods, on average
@@ -36,15 +36,15 @@ class Outcome(Struct, frozen=True):
 
 
 class Comparison(Struct, frozen=True):
-    """All contenders, for one resource."""
+    """The outcomes of all strategies for one resource, and the verdict on trimtab's."""
 
-    risk: float  # that trimtab was asked for
+    risk: float  # the risk that trimtab was asked to hold
     verdict: Verdict
     beaten_by: tuple[Contender, ...]
-    outcomes: dict[Contender, Outcome]  # `current` only where there is a request
+    outcomes: dict[Contender, StrategyOutcome]  # `current` only where there is a request
 
 
-Comparisons = dict[Resource, Comparison]  # without a resource that could not be judged
+Comparisons = dict[Resource, Comparison]  # omits a resource that could not be judged
 
 
 class ContainerBacktest(Struct, frozen=True):
@@ -56,13 +56,13 @@ class ContainerBacktest(Struct, frozen=True):
 
 
 class Backtest(Struct, frozen=True, kw_only=True):
-    """`complete` is false if something could not be read, or a workload could not be sized."""
+    """The comparison of strategies over all containers, and for each one."""
 
     version: int = BACKTEST_VERSION
     cluster: Cluster
     window: Window
     settings: dict[str, object]
-    complete: bool
+    complete: bool  # false if something could not be read, or a workload could not be sized
     notes: tuple[Note, ...]
     comparisons: Comparisons  # over all containers
     containers: tuple[ContainerBacktest, ...]

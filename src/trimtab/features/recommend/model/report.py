@@ -1,4 +1,4 @@
-"""The result of `recommend`. These types are public, and their JSON is the `-o json` output."""
+"""Defines the result of `recommend`. These types are public, and their JSON is `-o json`."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -17,7 +17,7 @@ Status = Literal["oom-killed", "starved", "oversized", "undersized", "unset", "u
 
 
 class Recommendation(Struct, frozen=True, kw_only=True):
-    """One container of one workload."""
+    """The current and recommended resources of one container of one workload."""
 
     namespace: str
     kind: str
@@ -38,7 +38,7 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     recommended: Resources  # equal to `current` where nothing should change
     target: Target | None  # the object to patch; None where a note says what to change instead
     notes: tuple[Note, ...]
-    conversions: tuple[Conversion, ...] = ()  # to make before `recommended` is applied
+    conversions: tuple[Conversion, ...] = ()  # HPA changes to make before applying `recommended`
     cluster: str | None = None  # a member's name, in a report of several clusters
 
 
@@ -52,35 +52,33 @@ class Totals(Struct, frozen=True):
 
 
 class NodeSavings(Struct, frozen=True, kw_only=True):
-    """The same pods packed onto the same nodes twice, so that only the requests differ."""
+    """How many nodes the same pods need, with their current and their recommended requests."""
 
-    total: (
-        int  # in the cluster, less those that are cordoned, unready or only for its control plane
-    )
+    total: int  # all nodes, except cordoned, unready and control-plane-only ones
     current: int  # needed with the current requests
     recommended: int  # needed with the recommended ones; above `total` if some must be added
     freed: int  # `current` less `recommended`
     allocatable: Amounts  # of the nodes that are freed
-    monthly: float | None = None  # that, at the given prices
+    monthly: float | None = None  # the monthly cost of those nodes, at the given prices
 
 
 class Savings(Struct, frozen=True, kw_only=True):
-    """What the recommendations give back. Each figure is negative where they take more."""
+    """What the recommendations save. Each figure is negative where they reserve more."""
 
     requests: Amounts = Amounts()  # freed less added
-    monthly: float | None = None  # those requests, at the given prices
+    monthly: float | None = None  # the monthly cost of those requests, at the given prices
     nodes: NodeSavings | None = None
     notes: tuple[Note, ...] = ()  # why `nodes` is unknown, or what it leaves out
 
 
 class Cluster(Struct, frozen=True, kw_only=True):
-    """What was read."""
+    """The cluster or file that the report was made from."""
 
     source: Literal["prometheus", "recording", "file", "demo"]
     name: str  # the kubeconfig context, or the file
     uid: str | None = None  # of the kube-system namespace
     server: str | None = None
-    metrics: str | None = None  # the store, and the route to it
+    metrics: str | None = None  # the metrics backend, and the route to it
 
 
 class Window(Struct, frozen=True):
@@ -98,11 +96,11 @@ class Shard(Struct, frozen=True, kw_only=True):
 
     indexes: tuple[int, ...]  # from 0
     count: int
-    data: bytes = b""  # for `trimtab merge` alone
+    data: bytes = b""  # opaque; only `trimtab merge` reads it
 
 
 class Member(Struct, frozen=True, kw_only=True):
-    """One of a report's several clusters: its own report, less the rows."""
+    """One cluster of a merged report: that cluster's own report, without its rows."""
 
     name: str  # unique among the members
     cluster: Cluster

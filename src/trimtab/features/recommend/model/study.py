@@ -1,4 +1,4 @@
-"""A Report with the evidence behind each row: what `explain` and `-o html` show."""
+"""Defines the Study: a Report with the charts and backtests that `explain` and `-o html` show."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class RowKey(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """One resource in equal steps through the report's window. NaN is a step without samples."""
+    """One resource's usage in equal steps over the window. NaN marks a step without samples."""
 
     usual: Floats  # CPU: the mean of the pods. Memory: the mean of the five-minute peaks.
     peak: Floats  # the highest sample of any pod
@@ -30,8 +30,10 @@ class Chart(NamedTuple):
 
 @dataclass(frozen=True)
 class Detail:
+    """The evidence behind one row of a report."""
+
     charts: Mapping[Resource, Chart] = field(default_factory=dict)  # of the resources with samples
-    kills: tuple[int, ...] = ()  # when it was OOM-killed, within the window
+    oom_kills: tuple[int, ...] = ()  # their times, within the window
     comparisons: Comparisons = field(default_factory=dict)
 
 

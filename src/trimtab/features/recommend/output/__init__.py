@@ -1,4 +1,4 @@
-"""A Report as text, in each output format. A format's module is imported when it is used."""
+"""Renders a Report in each output format. A format's module is imported only when it is used."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -9,13 +9,13 @@ from trimtab.base.output import check_format
 if TYPE_CHECKING:
     from trimtab.features.recommend.model.report import Report
 
-_OF_ONE_CLUSTER = ("html", "patch", "crane")
+_SINGLE_CLUSTER_FORMATS = ("html", "patch", "crane")
 
 
 def render(report: "Report", format: str, *, width: int = 80, color: bool = False) -> str:
-    """The whole output, with its final newline. Only `table` and `wide` use width and colour."""
+    """Returns the output, with its final newline. Only `table` and `wide` use width and colour."""
     check_format(format)
-    if report.members and format in _OF_ONE_CLUSTER:
+    if report.members and format in _SINGLE_CLUSTER_FORMATS:
         raise InputError(
             f"-o {format} holds patches, which are for one cluster, and this report has "
             f"{len(report.members)}; use one cluster's reports, or another format"
@@ -24,6 +24,11 @@ def render(report: "Report", format: str, *, width: int = 80, color: bool = Fals
         from trimtab.features.recommend.output import as_table
 
         return as_table.render(report, width=width, color=color, wide=format == "wide")
+    if format == "yaml":
+        from trimtab.base.output.as_yaml import dump
+        from trimtab.features.recommend.output.as_json import as_data
+
+        return dump(as_data(report))
     if format == "html":
         from trimtab.features.recommend.output.html import page
 

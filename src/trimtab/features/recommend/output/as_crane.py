@@ -1,4 +1,4 @@
-"""`-o crane`: a Recommendation object of crane's for each workload."""
+"""Renders `-o crane`: one Recommendation object of crane's API for each workload."""
 
 import re
 from collections.abc import Sequence
@@ -74,12 +74,12 @@ def _recommendation(rows: Sequence[Recommendation], time: str) -> dict[str, Any]
 
 
 def _without_conversions(rows: Sequence[Recommendation]) -> list[Recommendation]:
-    """crane would adopt a request and leave the HPA's target, so such a request is not offered."""
-    tied = {conversion.resource for row in rows for conversion in row.conversions}
+    """Drops the changes that need an HPA's target converted, since crane would not convert it."""
+    hpa_resources = {conversion.resource for row in rows for conversion in row.conversions}
     kept = []
     for row in rows:
         sizes, now = row.recommended, row.current
-        for resource in tied:
+        for resource in hpa_resources:
             sizes = sizes.replace(resource, now.requests[resource], now.limits[resource])
         kept.append(structs.replace(row, recommended=sizes, conversions=()))
     return kept

@@ -1,4 +1,4 @@
-"""`-o csv`: one row per container, in cores and bytes."""
+"""Renders `-o csv`: one row for each container, in cores and bytes."""
 
 import csv
 import io
@@ -22,7 +22,7 @@ _COLUMNS = {
     },
     **{field: f"usage.{field}" for field in Usage.__struct_fields__},
 }
-# After a semicolon too: in many locales a spreadsheet starts a new cell there.
+# Finds where a formula could start. In many locales a semicolon also starts a spreadsheet cell.
 _FORMULA = re.compile(r'(^|;)(?=[ "]*[=+@-])')
 
 

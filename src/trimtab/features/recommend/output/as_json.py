@@ -1,4 +1,4 @@
-"""`-o json`."""
+"""Renders `-o json`, whose data `-o yaml` shares, and generates its JSON Schema."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def render_backtest(backtest: Backtest) -> str:
 
 
 def as_data(report: Report) -> dict[str, Any]:
-    """The report in JSON's types, with whole numbers of bytes as integers."""
+    """Converts the report to JSON's types, with whole numbers of bytes as integers."""
     data: dict[str, Any] = msgspec.to_builtins(report)
     data["cluster"]["name"] = printable(report.cluster.name)  # a path need not be Unicode
     for part in (*(each["totals"] for each in (data, *data["members"])), *data["containers"]):

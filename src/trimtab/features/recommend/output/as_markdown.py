@@ -1,4 +1,4 @@
-"""`-o markdown`, for a pull request."""
+"""Renders `-o markdown`, for use in a pull request."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,41 +12,43 @@ from trimtab.features.recommend.output import savings, wording
 _LABELS = {"cpu": "CPU", "memory": "memory"}
 _HEADER = ["Container", "Status", "CPU request", "Memory request", "Limit changes"]
 
-Named = tuple[str, Recommendation]
+_NamedRow = tuple[str, Recommendation]
 
 
 def render(report: Report) -> str:
     rows = report.containers
     named = [
-        (code(f"{wording.place(row)}/{workload}/{name(row.container)}"), row)
+        (code(f"{wording.qualified_namespace(row)}/{workload}/{name(row.container)}"), row)
         for row, workload in zip(rows, wording.workload_names(rows), strict=True)
     ]
-    settled = [each for each in named if _is_settled(each[1])]
-    open_rows = [each for each in named if not _is_settled(each[1])]
+    unchanged = [each for each in named if _is_unchanged(each[1])]
+    to_review = [each for each in named if not _is_unchanged(each[1])]
     urgent = [each for each in named if each[1].status in wording.URGENT]
     others = [each for each in named if each[1].status not in wording.URGENT]
     blocks = [
         f"## Recommended requests for {escape(wording.source(report))}",
         *(f"> **{warning}**" for warning in wording.warnings(report)),
-        f"{escape(wording.basis(report))}. {wording.census(rows)}.",
+        f"{escape(wording.basis(report))}. {wording.status_summary(rows)}.",
         table(wording.totals(report), "--:") if rows else "",
         " ".join(map(escape, savings.sentences(report))),
-        _containers(report, open_rows),
+        _containers(report, to_review),
         ", ".join(f"`{mark}` {meaning}" for mark, meaning in wording.MARKS.items()) if rows else "",
         _conversions(rows),
         _reasons(urgent),
         *(f"**Note:** {escape(note.message)}" for note in report.notes),
-        folded(f"{count(len(settled), 'container')} to leave alone", _containers(report, settled)),
+        folded(
+            f"{count(len(unchanged), 'container')} to leave alone", _containers(report, unchanged)
+        ),
         folded("Reasons for the other figures" if urgent else "Reasons", _reasons(others)),
     ]
     return "\n\n".join(block for block in blocks if block) + "\n"
 
 
-def _is_settled(row: Recommendation) -> bool:
+def _is_unchanged(row: Recommendation) -> bool:
     return row.status == "ok" and not changed_resources(row)
 
 
-def _containers(report: Report, named: Sequence[Named]) -> str:
+def _containers(report: Report, named: Sequence[_NamedRow]) -> str:
     lines = [_HEADER]
     for label, row in named:
         status = f"**{row.status}**" if row.status in wording.URGENT else row.status
@@ -57,7 +59,7 @@ def _containers(report: Report, named: Sequence[Named]) -> str:
 
 
 def figures(report: Report, row: Recommendation) -> list[str]:
-    """The cells for the CPU request, the memory request and the limits."""
+    """Returns the table cells for the CPU request, the memory request and the limits."""
     requests = [str(wording.change(report, row, "requests", each)) for each in RESOURCES]
     limits = ", ".join(
         f"{_LABELS[each]} {wording.change(report, row, 'limits', each)}"
@@ -72,7 +74,7 @@ def _conversions(rows: Sequence[Recommendation]) -> str:
     return "\n".join([f"**{wording.CONVERT_FIRST}**\n", *steps]) if steps else ""
 
 
-def _reasons(named: Iterable[Named]) -> str:
+def _reasons(named: Iterable[_NamedRow]) -> str:
     return "\n".join(
         "\n  - ".join([f"- {label}", *(escape(note.message) for note in row.notes)])
         for label, row in named

@@ -1,4 +1,4 @@
-"""`-o patch`: a YAML document for each workload that changes, under its kubectl command."""
+"""Renders `-o patch`: a YAML document and a kubectl command for each workload that changes."""
 
 import json
 import shlex
@@ -44,7 +44,7 @@ def render(report: Report) -> str:
         _comment(heading),
         "---\n".join(documents),
         *(_commands_only(patch) for patch in patches if not has_documents(patch)),
-        *(_by_hand(report, rows) for rows in workloads),
+        *(_manual_changes(report, rows) for rows in workloads),
     ]
     return "\n".join(block for block in blocks if block)
 
@@ -54,9 +54,10 @@ def compact(patch: object) -> str:
 
 
 def commands(patch: Patch) -> list[str]:
-    """To run in this order. All but the last make room, and are refused where there is room.
+    """Returns the kubectl commands that apply a patch, in the order in which to run them.
 
-    The last changes the requests only if the conversions that they depend on have succeeded.
+    All but the last add a mapping that a JSON patch needs, and fail harmlessly if it exists. The
+    last changes the requests only if the HPA conversions that they depend on succeed.
     """
     bodies = [*patch.preparations(), patch.operations()] if patch.custom else [patch.merge()]
     *preparations, last = (_command(patch.namespace, patch.target, body) for body in bodies)
@@ -64,24 +65,25 @@ def commands(patch: Patch) -> list[str]:
 
 
 def has_documents(patch: Patch) -> bool:
-    """In a custom resource, a document would be merged in place of a whole list."""
+    """Tells whether YAML is safe. In a custom resource, a merge would replace a whole list."""
     return not patch.custom and all(each.merge() for each in patch.first)
 
 
 def document(patch: Patch) -> str:
-    """For Kustomize or --patch-file, after those of its conversions. Only if it `has_documents`."""
+    """Returns a patch that `has_documents` as YAML, after the documents of its conversions."""
     return "---\n".join(_manifests(patch))
 
 
-def caution(patch: Patch) -> list[str]:
+def cautions(patch: Patch) -> list[str]:
+    """Returns the warnings to show above a patch: provisional figures and HPA conversions."""
     thin = [name(edit.row.container) for edit in patch.edits if edit.new and edit.row.provisional]
     provisional = (
         [f"Provisional, since the evidence is not complete: {', '.join(thin)}"] if thin else []
     )
-    return provisional + _steps(patch.first)
+    return provisional + _conversion_steps(patch.first)
 
 
-def _steps(first: Iterable[Retarget]) -> list[str]:
+def _conversion_steps(first: Iterable[Retarget]) -> list[str]:
     conversions = (conversion for each in first for conversion in each.conversions)
     return [printable(f"First convert {describe_conversion(each)}.") for each in conversions]
 
@@ -104,14 +106,14 @@ def _manifests(patch: Patch) -> list[str]:
 def _documents(patch: Patch) -> list[str]:
     opening, *rest = _manifests(patch)
     after = _comment(["Only after the document above, whose command also makes this change."])
-    return [_comment([*caution(patch), *commands(patch)]) + opening, *(after + d for d in rest)]
+    return [_comment([*cautions(patch), *commands(patch)]) + opening, *(after + d for d in rest)]
 
 
 def _commands_only(patch: Patch) -> str:
     target = patch.target
     why = "is a custom resource" if patch.custom else "is scaled through a custom resource"
     lines = [f"{target.kind} {patch.namespace}/{target.name} {why}: no document."]
-    lines += caution(patch)
+    lines += cautions(patch)
     *preparations, last = commands(patch)
     if preparations:
         lines.append("First make room for the figures. Where there is room, these are refused:")
@@ -132,19 +134,19 @@ def _command(namespace: str, target: Target, body: object) -> str:
     return printable(shlex.join(["kubectl", "patch", *where, *options, "-p", compact(body)]))
 
 
-def conversions_by_hand(rows: Sequence[Recommendation]) -> list[tuple[str, str]]:
-    """The steps, with their commands, for a workload that has no patch to carry them."""
+def manual_conversions(rows: Sequence[Recommendation]) -> list[tuple[str, str]]:
+    """Returns each HPA conversion and its command, if the workload has no patch to include it."""
     first = () if plan_patch(rows) else retargets(rows)
-    return [(" ".join(_steps([each])), _conversion_command(each)) for each in first]
+    return [(" ".join(_conversion_steps([each])), _conversion_command(each)) for each in first]
 
 
-def _by_hand(report: Report, rows: Sequence[Recommendation]) -> str:
-    first = [line for step in conversions_by_hand(rows) for line in step]
+def _manual_changes(report: Report, rows: Sequence[Recommendation]) -> str:
+    first = [line for step in manual_conversions(rows) for line in step]
     rows = [row for row in rows if not patchable(row) and changed_resources(row)]
     if not rows:
         return ""
     lines = [f"No patch for {wording.kind_and_name(rows[0])} in {name(rows[0].namespace)}:"]
-    lines += [f"  {line}" for line in first or _steps(retargets(rows))]
+    lines += [f"  {line}" for line in first or _conversion_steps(retargets(rows))]
     for row in rows:
         figures = [
             f"{side}.{resource} {wording.change(report, row, side, resource)}".replace("→", "->")

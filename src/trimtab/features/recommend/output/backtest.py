@@ -1,4 +1,4 @@
-"""A backtest for people: each contender's outcome, and where trimtab missed or lost."""
+"""Renders a backtest as text: each strategy's outcome, and where trimtab missed or lost."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from trimtab.features.recommend.model.backtest import (
     Comparison,
     Comparisons,
     ContainerBacktest,
-    Outcome,
+    StrategyOutcome,
 )
 from trimtab.features.recommend.output import wording
 
@@ -77,7 +77,7 @@ def titles(resource: Resource) -> list[str]:
     return ["reserved", "slack", _OVER[resource], "95% interval", "cases", "changes"]
 
 
-def cells(resource: Resource, outcome: Outcome) -> list[str]:
+def cells(resource: Resource, outcome: StrategyOutcome) -> list[str]:
     over = outcome.over
     return [
         _reserved(resource, outcome.reserved),
@@ -96,7 +96,7 @@ def _reserved(resource: Resource, amount: float) -> str:
 
 
 def verdict(resource: Resource, comparison: Comparison, *, brief: bool = False) -> str:
-    """`brief` leaves out what only makes sense under the table."""
+    """Says whether the risk held, and who beat trimtab. `brief` omits remarks about the table."""
     outcomes = comparison.outcomes
     ours = outcomes["trimtab"]
     risk = f"The {label(resource)} risk of {format_share(comparison.risk)}"
@@ -114,7 +114,7 @@ def verdict(resource: Resource, comparison: Comparison, *, brief: bool = False) 
 def _winners(comparison: Comparison) -> str:
     ours = comparison.outcomes["trimtab"]
 
-    def how(theirs: Outcome) -> str:
+    def how(theirs: StrategyOutcome) -> str:
         if theirs.reserved < ours.reserved:
             return f"as safe with {1 - theirs.reserved / ours.reserved:.0%} less"
         return f"safer with {theirs.reserved / (ours.reserved or 1):.1f} times as much"
@@ -131,7 +131,7 @@ class Shortcoming(NamedTuple):
 
 
 def shortcomings(rows: Sequence[ContainerBacktest]) -> tuple[Shortcoming, Shortcoming]:
-    """The misses and the losses. Each counts only where the interval shows it."""
+    """Lists the missed risks and the losses to other strategies that the 95% intervals confirm."""
     judged = [
         (f"{_path(row)}, {label(resource)}", resource, comparison)
         for row in rows
@@ -174,7 +174,7 @@ def _listed(found: Shortcoming, terminal: Terminal, wide: bool) -> Iterator[str]
 
 
 def _severity(comparison: Comparison) -> tuple[float, float]:
-    """The risk exceeded by most comes first, then the most reserved for nothing."""
+    """Sorts by how far the risk was exceeded, and then by how much more trimtab reserved."""
     outcomes = comparison.outcomes
     ours = outcomes["trimtab"]
     least = min((outcomes[each].reserved for each in comparison.beaten_by), default=ours.reserved)

@@ -1,4 +1,4 @@
-"""`explain`: for each container, its usage, the steps to its figures, and its backtest."""
+"""Renders `explain`: each container's usage, the steps to its figures, and its backtest."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from trimtab.features.recommend.model.study import Detail, RowKey, Study
 from trimtab.features.recommend.output import backtest, terminal_chart, wording
 from trimtab.features.recommend.output.terminal_chart import Line
 
-# Notes in the order in which their steps are taken. Any other comes last.
+# Note codes in the order of the sizing steps that add them. Any other note comes last.
 _STEPS = (
     *("annotated", "estimate", "startup", "throttled", "at-cpu-limit", "starved", "memory-peak"),
     *("leak", "page-cache", "pod-memory"),
@@ -37,6 +37,7 @@ def render(study: Study, *, width: int, color: bool) -> str:
 
 
 def steps(row: Recommendation) -> list[str]:
+    """Returns the row's notes in the order in which sizing applied them."""
     order = {code: index for index, code in enumerate(_STEPS)}
     notes = sorted(row.notes, key=lambda note: order.get(note.code, len(order)))
     return [printable(note.message) for note in notes]
@@ -48,12 +49,12 @@ def _container(study: Study, row: Recommendation, terminal: Terminal) -> Iterato
     yield terminal.wrap(f"{title}: {row.status}{' (first)' * bool(row.conversions)}", BOLD)
     window = Span(to_millis(report.window.start), to_millis(report.window.end) + 1)
     for resource, chart in detail.charts.items():
-        kills = detail.kills if resource == "memory" else ()
-        legend = terminal_chart.LEGEND + ", x OOM kill" * bool(kills)
+        oom_kills = detail.oom_kills if resource == "memory" else ()
+        legend = terminal_chart.LEGEND + ", x OOM kill" * bool(oom_kills)
         lines = list(_lines(row, resource))
         yield [
             f"{terminal.paint(label(resource).upper(), BOLD)} of one pod: {legend}",
-            *terminal_chart.draw(resource, chart, lines, window, kills, terminal),
+            *terminal_chart.draw(resource, chart, lines, window, oom_kills, terminal),
         ]
     header, *figures = terminal.table(_figures(report, row))
     yield [terminal.paint(header, BOLD), *figures]

@@ -1,4 +1,4 @@
-"""A report's savings in plain sentences, which each format escapes and lays out."""
+"""Describes a report's savings in plain sentences, which each format escapes and lays out."""
 
 from trimtab.base.output.text import count, printable
 from trimtab.base.resources import GI
@@ -6,7 +6,7 @@ from trimtab.features.recommend.model.report import NodeSavings, Report, Savings
 
 
 def sentences(report: Report) -> list[str]:
-    """The requests, then the nodes, then what qualifies them. Empty if nothing is known."""
+    """Describes the requests saved, the nodes saved and any caveats, or nothing if unknown."""
     savings = report.savings
     if savings.requests.cpu is None or savings.requests.memory is None:
         return []
@@ -17,7 +17,7 @@ def sentences(report: Report) -> list[str]:
 
 
 def money(amount: float) -> str:
-    """Without its sign, in the currency of the prices."""
+    """Formats an amount of money without a sign or a currency symbol."""
     return f"{abs(amount):,.0f}" if abs(amount) >= 100 else f"{abs(amount):.2f}"
 
 

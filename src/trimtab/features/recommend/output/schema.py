@@ -8,6 +8,6 @@ from trimtab.features.recommend.model.report import Report
 
 
 def report_schema() -> dict[str, Any]:
-    """Generated from the types. It allows keys that it does not name, as more may be added."""
+    """Generates the schema from the types. It allows unknown keys, since more may be added."""
     dialect = "https://json-schema.org/draft/2020-12/schema"
     return {"$schema": dialect, **msgspec.json.schema(Report)}

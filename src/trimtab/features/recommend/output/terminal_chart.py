@@ -1,4 +1,4 @@
-"""Usage as columns of blocks, with requests and limits as lines across them."""
+"""Draws usage in the terminal as columns of blocks, with requests and limits as lines."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,10 +16,12 @@ LEGEND = "█ usual, ░ peak"
 _HEIGHT = 10
 _WIDEST = 140
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
-_FARTHEST = 2.5  # times the peak; a line above that would flatten the usage
+_HIGHEST_LINE = 2.5  # times the peak; a line above that would flatten the usage
 
 
 class Line(NamedTuple):
+    """A horizontal line that marks a request or a limit."""
+
     name: str
     amount: float
     mark: str
@@ -31,11 +33,11 @@ def draw(
     chart: Chart,
     lines: Sequence[Line],
     window: Span,
-    kills: Sequence[int],
+    oom_kills: Sequence[int],
     terminal: Terminal,
 ) -> list[str]:
     peak = float(np.nanmax(chart.peak))
-    near = [line.amount for line in lines if line.amount <= _FARTHEST * peak]
+    near = [line.amount for line in lines if line.amount <= _HIGHEST_LINE * peak]
     top = 1.02 * max(peak, *near, 1e-3)
     rows: dict[int, list[Line]] = {}
     for line in sorted(lines, key=lambda line: -line.amount):
@@ -44,8 +46,8 @@ def draw(
     beyond = labels.pop(_HEIGHT, None)
     axis = {_HEIGHT - 1: describe(resource, top), 0: "0"}
     left = max(map(len, axis.values()))
-    room = terminal.width - left - 3 - max(map(len, labels.values()), default=0)
-    width = min(max(room, 20), _WIDEST)
+    free = terminal.width - left - 3 - max(map(len, labels.values()), default=0)
+    width = min(max(free, 20), _WIDEST)
     usual, peaks = (_columns(values, width) / top * _HEIGHT for values in chart)
 
     text = [" " * (left + 2) + terminal.paint(f"↑ above the chart: {beyond}", DIM)] * bool(beyond)
@@ -55,9 +57,9 @@ def draw(
         tick = f"{axis[row]:>{left}} ┤" if row in axis else f"{'':>{left}} │"
         label = terminal.paint(labels.get(row, ""), line.style)
         text.append(f"{tick}{''.join(cells)} {label}".rstrip())
-    killed = {(time - window.start) * width // window.length for time in kills}
-    floor = (terminal.paint("x", RED) if column in killed else "─" for column in range(width))
-    return [*text, f"{'':>{left}} └{''.join(floor)}", " " * (left + 2) + _dates(window, width)]
+    oom_columns = {(time - window.start) * width // window.length for time in oom_kills}
+    x_axis = (terminal.paint("x", RED) if column in oom_columns else "─" for column in range(width))
+    return [*text, f"{'':>{left}} └{''.join(x_axis)}", " " * (left + 2) + _dates(window, width)]
 
 
 def _label(resource: Resource, lines: Sequence[Line]) -> str:
@@ -72,7 +74,7 @@ def _columns(values: Floats, width: int) -> Floats:
 
 
 def _cell(usual: float, peak: float, line: Line, terminal: Terminal) -> str:
-    """`usual` and `peak` are in rows above this one's floor."""
+    """Picks one cell's character. `usual` and `peak` are heights, in rows, above its bottom."""
     if usual >= 1 or (usual > 0 and (usual >= 0.5 or peak < 1)):
         return terminal.paint(_EIGHTHS[min(8, max(1, round(usual * 8)))], CYAN)
     if peak >= 0.5:

@@ -1,4 +1,4 @@
-"""How the formats for people spell a report's heading, names, figures and totals."""
+"""Words a report's heading, names, figures and totals for all the human-readable formats."""
 
 import functools
 from collections import Counter, defaultdict
@@ -26,9 +26,9 @@ FILE = "FILE: no cluster was read, so its bounds and HPAs are unchecked."
 CONVERT_FIRST = "Before these requests change, convert:"
 
 _WITHOUT_LONG_GAPS = 0.75  # of the span from the first sample to the last
-_ALL_OF_IT = 0.97  # of the window
+_FULL_COVERAGE = 0.97  # of the window
 
-# Why a row is urgent, and what may stand in the way of its cure: note codes, the weightiest first.
+# The note codes that say why a row is urgent, and what may block its fix, most important first.
 _CAUSES = ("oom-raises-capped", "oom-floor", "oom-unsized", "at-cpu-limit", "starved")
 _OBSTACLES = (
     *("quota-full", "node-size", "quota", "limit-range", "pod-resources", "limit-binding"),
@@ -36,11 +36,11 @@ _OBSTACLES = (
     *("unhealthy", "unseen-pods", "memory-shortage", "pod-memory", "page-cache"),
 )
 
-FIRST = ("first", "convert its HPA's target first")  # shown beside any other tag
-# Why a figure was held back, by note code: a tag and its meaning. The first that applies is shown.
-HOLDS = {
+_CONVERSION_TAG = ("first", "convert its HPA's target first")  # shown beside any other tag
+# What constrained a figure, by note code: a tag and its meaning. The first that applies is shown.
+CONSTRAINT_TAGS = {
     "error": ("error", "could not be sized"),
-    "bad-annotation": ("typo", "left as it is until an annotation is mended"),
+    "bad-annotation": ("typo", "left as it is until an annotation is fixed"),
     "quota-full": ("full", "no patch, since a ResourceQuota has no room for a new pod"),
     "not-read": ("unread", "usage could not be read"),
     "no-data": ("empty", "no usage in the window"),
@@ -72,7 +72,9 @@ HOLDS = {
 }
 
 
-class Change(NamedTuple):
+class FigureChange(NamedTuple):
+    """A request or limit as text, before and after the recommendation."""
+
     now: str
     then: str = ""  # empty where the figure stays
 
@@ -80,7 +82,7 @@ class Change(NamedTuple):
         return f"{self.now} → {self.then}" if self.then else self.now
 
 
-class Result(Protocol):
+class HistoryResult(Protocol):
     """The result of any command that reads history: a report, a backtest or a tuning."""
 
     @property
@@ -91,7 +93,8 @@ class Result(Protocol):
     def complete(self) -> bool: ...
 
 
-def source(report: Result) -> str:
+def source(report: HistoryResult) -> str:
+    """Names what was read: a cluster, a file, the demo, or several clusters or files."""
     cluster = report.cluster
     if isinstance(report, Report) and (members := report.members):
         kind = "file" if cluster.source == "file" else "cluster"
@@ -101,8 +104,8 @@ def source(report: Result) -> str:
     return f"{'file' if cluster.source == 'file' else 'cluster'} {printable(cluster.name)}"
 
 
-def history(report: Result) -> str:
-    """How much usage was seen, which may be far less than the window that was asked for."""
+def history(report: HistoryResult) -> str:
+    """Says how much usage was seen, which may be far less than the window that was asked for."""
     window = report.window
     first, last = window.seen or (window.start, window.end)
     span = to_millis(last) - to_millis(first)
@@ -114,19 +117,19 @@ def history(report: Result) -> str:
         return f"no usage seen in the {length} {until}"
     if window.seen and 0 < covered < _WITHOUT_LONG_GAPS * span:
         return f"about {_rounded(covered)} of usage within the {length} {until}"
-    if not window.seen and share < _ALL_OF_IT:  # only the rows say how much was seen
+    if not window.seen and share < _FULL_COVERAGE:  # only the rows say how much was seen
         return f"about {_rounded(covered)} of usage {until}"
     return f"{length} of usage {until}"
 
 
 def _rounded(duration: int) -> str:
-    units = {DAY: HOUR, HOUR: 5 * MINUTE, MINUTE: MINUTE}  # by the least duration that each is for
+    units = {DAY: HOUR, HOUR: 5 * MINUTE, MINUTE: MINUTE}  # least duration: its rounding
     unit = next((unit for least, unit in units.items() if duration >= least), SECOND)
     return format_duration(round(duration / unit) * unit, terms=2)
 
 
 def basis(report: Report) -> str:
-    """The window, and the risk or the strategy."""
+    """Says what the figures are based on: the history, and the risk or the strategy."""
     settings = report.settings
     strategy = settings.get("strategy")
     if strategy == "trimtab" and "horizon" in settings:
@@ -136,24 +139,24 @@ def basis(report: Report) -> str:
     return history(report) + (f", strategy {printable(str(strategy))}" if strategy else "")
 
 
-def warnings(report: Result) -> list[str]:
+def warnings(report: HistoryResult) -> list[str]:
     origin = {"demo": [DEMO], "file": [FILE]}.get(report.cluster.source, [])
     return origin + [INCOMPLETE] * (not report.complete)
 
 
-def census(rows: Sequence[Recommendation]) -> str:
+def status_summary(rows: Sequence[Recommendation]) -> str:
     counts = Counter(row.status for row in rows)
     parts = [f"{counts[status]:,} {status}" for status in get_args(Status) if counts[status]]
     return f"{count(len(rows), 'container')}: {', '.join(parts)}" if rows else "No containers found"
 
 
-def place(row: Recommendation) -> str:
-    """Its namespace, after its cluster where a report has several."""
+def qualified_namespace(row: Recommendation) -> str:
+    """Returns the row's namespace, after its cluster if the report has several."""
     return "/".join(name(each) for each in (row.cluster, row.namespace) if each is not None)
 
 
 def workload_names(rows: Sequence[Recommendation]) -> list[str]:
-    """Each row's workload, with its kind where two kinds share the name."""
+    """Names each row's workload, with its kind where two kinds share the name."""
     workloads = {(row.namespace, row.workload, row.kind) for row in rows}
     kinds = Counter(workload[:2] for workload in workloads)
     return [
@@ -166,25 +169,27 @@ def kind_and_name(row: Recommendation) -> str:
     return f"{name(row.kind)}/{name(row.workload)}"
 
 
-def tags(row: Recommendation, *, with_hold: bool = True) -> list[tuple[str, str]]:
-    """Each with its meaning: that a conversion must come first, and what held its figures back."""
+def tags(row: Recommendation, *, with_constraint: bool = True) -> list[tuple[str, str]]:
+    """Returns (tag, meaning) pairs for a needed HPA conversion and the row's main constraint."""
     codes = {note.code for note in row.notes} - ({"change-at"} if row.target else set())
     if row.conversions:  # nearly every such row has this floor, and two tags crowd the table
         codes.discard("hpa-floor")
     now, then = row.current.requests, row.recommended.requests
     if row.status != "oversized" and all((then[r] or 0) >= (now[r] or 0) for r in RESOURCES):
-        codes.discard("partial-week")  # it has no cut to hold back
-    holds = [reason for code, reason in HOLDS.items() if with_hold and code in codes]
-    return [FIRST] * bool(row.conversions) + holds[:1]
+        codes.discard("partial-week")  # nothing is lowered, so this rule limited nothing
+    constraints = [
+        reason for code, reason in CONSTRAINT_TAGS.items() if with_constraint and code in codes
+    ]
+    return [_CONVERSION_TAG] * bool(row.conversions) + constraints[:1]
 
 
 def caveats(row: Recommendation) -> str:
-    """The row's tags, spelled out for the formats that have no legend."""
+    """Spells out the row's tags, for the formats that have no legend."""
     return "; ".join(meaning for _, meaning in tags(row))
 
 
-def essentials(row: Recommendation) -> list[Note]:
-    """For an urgent row: what is wrong, and what held its figures back."""
+def key_notes(row: Recommendation) -> list[Note]:
+    """Picks the notes to show under an urgent row: the cause, and what blocks its fix."""
     by_code = {note.code: note for note in reversed(row.notes)}
     cause, obstacle = (
         [by_code[code] for code in codes if code in by_code][:1] for codes in (_CAUSES, _OBSTACLES)
@@ -194,6 +199,7 @@ def essentials(row: Recommendation) -> list[Note]:
 
 
 def conversions(rows: Sequence[Recommendation]) -> list[str]:
+    """Describes each HPA conversion that must be made before these requests change."""
     clusters = defaultdict(list)
     for row in rows:
         clusters["" if row.cluster is None else f"{name(row.cluster)}/"].append(row)
@@ -206,7 +212,7 @@ def conversions(rows: Sequence[Recommendation]) -> list[str]:
 
 
 def has_figure(row: Recommendation, resource: Resource) -> bool:
-    """False where `recommended` only repeats `current` for want of data."""
+    """Tells whether a request was sized. Without data, `recommended` only repeats `current`."""
     return row.estimate[resource] is not None or changes(row, "requests", resource)
 
 
@@ -217,7 +223,8 @@ def amount(resource: Resource, value: float | None, absent: str = UNKNOWN) -> st
     return absent if value is None else _quantity(resource, round_up(resource, value))
 
 
-def change(report: Report, row: Recommendation, side: Side, resource: Resource) -> Change:
+def change(report: Report, row: Recommendation, side: Side, resource: Resource) -> FigureChange:
+    """Formats a request or limit before and after, marked if it is unknown or provisional."""
     old, new = row.current[side][resource], row.recommended[side][resource]
     now = amount(resource, old, UNKNOWN if report.cluster.source == "file" else UNSET)
     mark = PROVISIONAL if row.provisional and new is not None else ""
@@ -225,16 +232,16 @@ def change(report: Report, row: Recommendation, side: Side, resource: Resource) 
         then = amount(resource, new, UNSET)
         if then == now and old is not None and new is not None:
             now, then = _quantity(resource, old), _quantity(resource, new)
-        return Change(now, mark + then)
+        return FigureChange(now, mark + then)
     if side == "limits":
-        return Change(now)
+        return FigureChange(now)
     if not has_figure(row, resource):
-        return Change(now, UNKNOWN)
-    return Change(now, mark + now if mark else "")
+        return FigureChange(now, UNKNOWN)
+    return FigureChange(now, mark + now if mark else "")
 
 
 def totals(report: Report) -> list[list[str]]:
-    """A table, with its header."""
+    """Returns the total requests as the rows of a table, header first."""
     sums = report.totals
     columns = (sums.current, sums.recommended, sums.freed, sums.added)
     return [

@@ -1,4 +1,4 @@
-"""Reads crane's own configuration files, as they are."""
+"""Reads crane's own configuration files, unmodified, for the crane strategy."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,15 +14,15 @@ from trimtab.sizing.peers.crane_settings import CraneConfig, parse_setting
 
 MAX_RULES = 10_000
 
-_Shape = TypeVar("_Shape")
+_Schema = TypeVar("_Schema")
 _Settings = dict[str, str]
 _RECOMMENDERS = ("Resource", "Replicas", "HPA", "IdleNode", "Volume", "Service")
-_TRUE = {"true", "yes", "y", "on"}  # as the YAML reader of kubectl has them
+_TRUE = {"true", "yes", "y", "on"}  # the spellings that kubectl's YAML parser accepts
 _FALSE = {"false", "no", "n", "off"}
 
 
 class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
-    """A misspelt field would otherwise change the figures without a word."""
+    """Refuses unknown fields, since a misspelt one would silently change the figures."""
 
 
 class _Expression(_Strict):
@@ -83,7 +83,7 @@ class _List(msgspec.Struct):
 
 
 def load_crane_config(files: Sequence[Path], overrides: Mapping[str, str]) -> CraneConfig:
-    """Later configurations override earlier ones key by key. Rules keep their order."""
+    """Reads the files in order. Later settings override earlier ones; rules keep their order."""
     configuration: _Settings = {}
     rules: list[CraneRule] = []
     for path in files:
@@ -112,7 +112,7 @@ def _read(path: Path) -> list[_Settings | CraneRule]:
 
 
 def _parts(document: Any) -> Iterator[_Settings | CraneRule]:
-    """Other kinds are passed over: crane's install manifest holds many."""
+    """Yields a document's settings and rules, skipping the other kinds in crane's manifests."""
     if isinstance(document, list):
         for item in document:
             yield from _parts(item)
@@ -121,37 +121,39 @@ def _parts(document: Any) -> Iterator[_Settings | CraneRule]:
         raise InputError("expected a Kubernetes object or settings; write lines of `key: value`")
     kind = str(document.get("kind") or "")
     if kind.lower() == "recommendationrule":
-        yield _rule(_shaped(document, _Rule, kind))
+        yield _rule(_convert(document, _Rule, kind))
     elif kind.lower() == "recommendationconfiguration" or "recommenders" in document:
-        recommenders = _shaped(document, _Configuration, "RecommendationConfiguration").recommenders
+        recommenders = _convert(
+            document, _Configuration, "RecommendationConfiguration"
+        ).recommenders
         yield _resource_settings(recommenders) or {}
     elif kind.lower() == "configmap":
-        yield from _wrapped(_shaped(document, _ConfigMap, kind))
+        yield from _config_map_parts(_convert(document, _ConfigMap, kind))
     elif kind.lower().endswith("list") and "items" in document:
-        yield from _parts(_shaped(document, _List, "List").items or [])
+        yield from _parts(_convert(document, _List, "List").items or [])
     elif not kind:
         yield _checked(document)
     elif isinstance(spec := document.get("spec"), dict) and "resourceSelectors" in spec:
         raise InputError(f"kind {kind[:80]!r} is not read; write it as a RecommendationRule")
 
 
-def _wrapped(config_map: _ConfigMap) -> Iterator[_Settings | CraneRule]:
+def _config_map_parts(config_map: _ConfigMap) -> Iterator[_Settings | CraneRule]:
     for key, text in (config_map.data or {}).items():
         if text and "recommenders" in text:  # other entries need not be YAML
             for document in parse_documents(text, f"ConfigMap entry {key[:80]!r}"):
-                recommenders = _shaped(document, _Configuration, "ConfigMap entry").recommenders
+                recommenders = _convert(document, _Configuration, "ConfigMap entry").recommenders
                 yield _resource_settings(recommenders) or {}
 
 
-def _shaped(document: Any, shape: type[_Shape], what: str) -> _Shape:
+def _convert(document: Any, schema: type[_Schema], what: str) -> _Schema:
     try:
-        return msgspec.convert(document, shape)
+        return msgspec.convert(document, schema)
     except msgspec.ValidationError as error:
         raise InputError(f"not a valid {what}: {str(error)[:200]!r}; fix that field") from None
 
 
 def _resource_settings(recommenders: Sequence[_Recommender]) -> _Settings | None:
-    """None where the Resource recommender is not listed."""
+    """Returns the settings of the Resource recommender, or None if it is not listed."""
     for each in recommenders:
         if each.config and each.name.lower() not in map(str.lower, _RECOMMENDERS):
             raise InputError(
@@ -170,7 +172,7 @@ def _checked(settings: dict[str, Any]) -> _Settings:
 
 
 def _rule(rule: _Rule) -> _Settings | CraneRule:
-    """A rule for other recommenders sets nothing, and must not hide a later rule."""
+    """Converts a rule. One for other recommenders sets nothing, so it can't hide a later rule."""
     settings = _resource_settings(rule.spec.recommenders)
     if settings is None:
         return {}

@@ -1,22 +1,35 @@
-"""A saved `recommend -o json`, which a person may have edited."""
+"""Reads and validates a saved `recommend -o json`, which a person may have edited."""
 
+import functools
 import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import MAXYEAR
+from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import structs
+from msgspec import Struct, inspect, structs
 
 from trimtab.base.errors import InputError
-from trimtab.features.recommend.logic.patches import changes
+from trimtab.base.resources import (
+    MI,
+    RESOURCES,
+    SIDES,
+    Amounts,
+    Resource,
+    Resources,
+    Side,
+    as_quantity,
+    label,
+    parse_amount,
+)
+from trimtab.features.recommend.logic.patches import changed_resources, changes
 from trimtab.features.recommend.model.report import REPORT_VERSION, Member, Recommendation, Report
-from trimtab.features.recommend.readers.saved_rows import check_keys, explain, read_row, row_name
 from trimtab.sizing.model import Conversion
 
 MAX_BYTES = 256 * 2**20  # about 100,000 containers
@@ -25,22 +38,23 @@ MAX_REPORTS = 10_000  # in one file
 
 _AGAIN = "save one with `trimtab recommend -o json > FILE`"
 _STDIN = "on standard input"
-# A message of ours, with the lines after it that are not JSON.
+# A message that trimtab logged, with the lines after it that are not JSON.
 _MESSAGE = re.compile(r'^trimtab: .*(?:\n(?![{}]| +["{}\]0-9]).*)*', re.MULTILINE)
-_HEADLESS = re.compile(r'(?:\A|^\}\r?\n) +["}\]]', re.MULTILINE)
+_MISSING_START = re.compile(r'(?:\A|^\}\r?\n) +["}\]]', re.MULTILINE)
 # The end of a report, indented or on one line, that the start of another follows.
 _BETWEEN_REPORTS = re.compile(r"^(?:\{.*)?\}[ \t\r]*\n\s*(?=\{)", re.MULTILINE)
-_LARGEST = 2**64
-_BARE_QUANTITY = re.compile(r":\s*([0-9.]+ ?[A-Za-z]{1,3})\s*,?\s*$")
+_MAX_NUMBER = 2**64
+_MAX_AMOUNT: dict[Resource, float] = {"cpu": 4096, "memory": 2**47}  # beyond any node
+_EXAMPLES = {"cpu": '"250m", or 0.25 for cores', "memory": '"512Mi", or a number of bytes'}
 
 
 def read_report(path: Path) -> Report:
-    """Its rows are distinct, and no request that it changes is above its limit.
+    """Reads one cluster's report, with distinct rows and no changed request above its limit.
 
-    Rows may have been deleted, and `totals`, `savings` and `status` are as they were saved.
+    Rows may have been deleted, so `totals`, `savings` and `status` are as they were saved.
     """
     content = _read(path)
-    with _blaming(path):
+    with _errors_from(path):
         report = _report(_decode(content))
         if report.members or any(row.cluster is not None for row in report.containers):
             raise InputError("it is of several clusters; give the report of the one to change")
@@ -48,23 +62,23 @@ def read_report(path: Path) -> Report:
 
 
 def read_reports(path: Path | None) -> Iterator[tuple[str, Report]]:
-    """Each report in a file or on the standard input, with a name for messages."""
+    """Yields each report in a file or on the standard input, with a name for error messages."""
     content, label = _read(path), str(path or _STDIN)
-    with _blaming(label):
+    with _errors_from(label):
         documents = _documents(content.decode(json.detect_encoding(content)))
     for number, document in enumerate(documents, 1):
         origin = f"{number} {'of ' * bool(path)}{label}" if len(documents) > 1 else label
-        with _blaming(origin):
+        with _errors_from(origin):
             yield f"report {origin}", _report(_decode(document))
 
 
 def _documents(text: str) -> list[str]:
-    """The reports in a log, without trimtab's messages."""
+    """Splits a pod's log into its reports, and drops the messages that trimtab logged."""
     if re.match(r"\[pod/|\d{4}-\d\d-\d\dT", text):
         raise InputError(
             "its lines have prefixes; use kubectl logs without --prefix or --timestamps"
         )
-    if _HEADLESS.search(text):
+    if _MISSING_START.search(text):
         raise InputError(
             "a report in it lacks its start; give kubectl logs --tail=-1, or use more shards"
         )
@@ -92,7 +106,7 @@ def _read(path: Path | None) -> bytes:
 
 
 @contextmanager
-def _blaming(origin: object) -> Iterator[None]:
+def _errors_from(origin: object) -> Iterator[None]:
     try:
         yield
     except UnicodeError:  # in its bytes, or in half of a surrogate pair
@@ -102,6 +116,7 @@ def _blaming(origin: object) -> Iterator[None]:
 
 
 def _decode(content: bytes | str) -> Any:
+    """Parses JSON with the standard library, which can report a key that is set twice."""
     too_deep = InputError(f"it nests over {MAX_DEPTH} levels deep; {_AGAIN}")
     try:
         data = json.loads(
@@ -112,7 +127,9 @@ def _decode(content: bytes | str) -> Any:
             parse_int=_whole_number,
         )
     except json.JSONDecodeError as error:
-        raise InputError(_syntax(error)) from None
+        if not error.doc.strip():
+            raise InputError(f"it is empty; {_AGAIN}") from None
+        raise InputError(f"it is not JSON ({error}); correct it there, or {_AGAIN}") from None
     except RecursionError:
         raise too_deep from None
     level = [data]
@@ -128,10 +145,10 @@ def _collections_in(value: Any) -> list[Any]:
     return [child for child in children if isinstance(child, dict | list)]
 
 
-class _Doubled(dict[str, Any]):
-    """A mapping in which `doubled` is set twice. It is refused once its row is known."""
+class _WithDuplicateKey(dict[str, Any]):
+    """A mapping that sets a key twice. It is refused later, when the error can name its row."""
 
-    doubled: str
+    duplicate_key: str
 
 
 def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -140,14 +157,14 @@ def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         counts = Counter(key for key, _ in pairs)
         for key, value in pairs:
             if counts[key] > 1 and value != mapping[key]:
-                mapping = _Doubled(mapping)
-                mapping.doubled = key
+                mapping = _WithDuplicateKey(mapping)
+                mapping.duplicate_key = key
                 break
     return mapping
 
 
 def _number(text: str) -> float:
-    if not abs(number := float(text)) < _LARGEST:
+    if not abs(number := float(text)) < _MAX_NUMBER:
         raise InputError(f"{text[:40]} is not a usable number; correct it")
     return number
 
@@ -157,48 +174,24 @@ def _whole_number(text: str) -> int:
     return int(text)
 
 
-def _syntax(error: json.JSONDecodeError) -> str:
-    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
-    remark = after.startswith(("//", "/*", "#", "```"))
-    if not before and not remark:
-        return f"it is {'not JSON' if after.strip() else 'empty'}; {_AGAIN}"
-    line = before[-80:].rpartition("\n")[2] + after[:80].partition("\n")[0]
-    number = error.lineno
-    if bare := _BARE_QUANTITY.search(line):
-        fix = f'put the quantity in quotes, as in "{bare[1].replace(" ", "")}"'
-    elif (before.endswith(",") and after.startswith(("]", "}"))) or "trailing comma" in error.msg:
-        fix, number = "remove the comma after the last entry", before.count("\n") + 1
-    elif remark:
-        fix = "remove the comment or ``` line"
-    elif after.startswith(("'", "\u201c", "\u201d", "\u2018")):
-        fix = 'use plain " quotes'
-    elif after.startswith("\xa0"):
-        fix = "replace the no-break spaces with plain ones"
-    elif not after:
-        fix = f"it ends too early, so close its brackets or {_AGAIN}"
-    else:
-        fix = "check the commas, quotes and brackets there and on the line above"
-    return f"line {number} is not valid JSON ({error.msg}); {fix}"
-
-
 def _report(data: Any) -> Report:
     version = data.get("version") if isinstance(data, dict) else None
     if type(version) is int and version > REPORT_VERSION:
         raise InputError(f"it has version {version}, from a newer trimtab; upgrade trimtab")
     if isinstance(data, dict) and data.keys() & {"version", "containers"}:
-        check_keys({**data, "containers": []} if "containers" in data else data, Report)
+        _check_keys({**data, "containers": []} if "containers" in data else data, Report)
     if version != REPORT_VERSION or not isinstance(data.get("containers"), list):
         raise InputError(f'it lacks "version": {REPORT_VERSION} or a list "containers"; {_AGAIN}')
-    if isinstance(data, _Doubled):
-        raise InputError(f"{data.doubled[:80]!r} is set twice; keep one")
+    if isinstance(data, _WithDuplicateKey):
+        raise InputError(f"{data.duplicate_key[:80]!r} is set twice; keep one")
     try:
         report = msgspec.convert({**data, "containers": []}, Report)
     except msgspec.ValidationError as error:
-        raise InputError(explain(error)) from None
+        raise InputError(_describe_invalid(error)) from None
     _check_heading(report)
     for member in report.members:
         _check_heading(member)
-    rows = _distinct([read_row(row, index) for index, row in enumerate(data["containers"])])
+    rows = _distinct([_read_row(row, index) for index, row in enumerate(data["containers"])])
     return structs.replace(report, containers=_with_needed_conversions(rows))
 
 
@@ -214,7 +207,7 @@ def _check_heading(report: Report | Member) -> None:
 
 
 def _distinct(rows: list[Recommendation]) -> list[Recommendation]:
-    """An exact copy is dropped. Two rows that would write to one container are refused."""
+    """Drops exact copies of a row, and refuses two different rows for one container."""
     first: dict[object, int] = {}
     kept = []
     for index, row in enumerate(rows):
@@ -226,14 +219,14 @@ def _distinct(rows: list[Recommendation]) -> list[Recommendation]:
             kept.append(row)
         elif rows[earlier] != row:
             raise InputError(
-                f"{row_name(structs.asdict(row), index)} is for the same container as row "
+                f"{_row_name(structs.asdict(row), index)} is for the same container as row "
                 f"{earlier + 1}, and differs from it; delete one"
             )
     return kept
 
 
 def _with_needed_conversions(rows: list[Recommendation]) -> tuple[Recommendation, ...]:
-    """An HPA is left alone once the edits have taken back every request that it scales on."""
+    """Drops an HPA's conversion if the edits have reverted every request that it scales on."""
     workloads = defaultdict(list)
     for row in rows:
         workloads[_workload(row)].append(row)
@@ -253,3 +246,160 @@ def _with_needed_conversions(rows: list[Recommendation]) -> tuple[Recommendation
 
 def _workload(row: Recommendation) -> tuple[str | None, str, str, str]:
     return row.cluster, row.namespace, row.kind, row.workload
+
+
+def _read_row(data: Any, index: int) -> Recommendation:
+    try:
+        if not isinstance(data, dict):
+            raise InputError("it is not a {...} object; delete it")
+        _check_keys(data, Recommendation)
+        blank: dict[str, Any] = {"recommended": {}} if "recommended" in data else {}
+        row = msgspec.convert(data | blank, Recommendation)
+        row = structs.replace(row, recommended=_recommended(data, row))
+        _check_limits(row)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{_row_name(data, index)}: {_describe_invalid(error)}") from None
+    except InputError as error:
+        raise InputError(f"{_row_name(data, index)}: {error}") from None
+    return row
+
+
+def _row_name(data: Any, index: int) -> str:
+    keys = ("namespace", "workload", "container") if isinstance(data, dict) else ()
+    name = "/".join(str(data.get(key, "?"))[:253] for key in keys)
+    return f"row {index + 1}" + (f" ({json.dumps(name)[1:-1]})" if name else "")
+
+
+def _describe_invalid(error: msgspec.ValidationError) -> str:
+    cause = str(error)[:300].replace("`$.", "`")
+    return f"{cause}; put it back as it was, and edit only `recommended`"
+
+
+def _check_keys(data: dict[str, Any], schema: type[Struct], at: str = "") -> None:
+    """Refuses duplicate and misspelt keys. Other unknown keys may be from a later release."""
+    fields = _fields(schema)
+    if duplicate_key := getattr(data, "duplicate_key", None):
+        raise InputError(f"{at + duplicate_key[:80]!r} is set twice; keep one")
+    for key, value in data.items():
+        if key not in fields:
+            absent = tuple(name for name in fields if name not in data)
+            if meant := _closest_key(key, absent, 0.6) or _closest_key(key, tuple(fields), 0.9):
+                raise InputError(f"unknown key {at + key[:80]!r}; did you mean {meant!r}?")
+        elif inner := fields[key]:
+            for each in value if isinstance(value, list) else [value]:
+                if isinstance(each, dict):
+                    _check_keys(each, inner, f"{at}{key}.")
+
+
+@functools.lru_cache(maxsize=256)
+def _closest_key(key: str, known: tuple[str, ...], cutoff: float) -> str | None:
+    return next(iter(get_close_matches(key[:80].strip().lower(), known, 1, cutoff)), None)
+
+
+@functools.cache
+def _fields(schema: type[Struct]) -> dict[str, type[Struct] | None]:
+    info = inspect.type_info(schema)
+    assert isinstance(info, inspect.StructType)
+    return {field.name: _struct_in(field.type) for field in info.fields}
+
+
+def _struct_in(info: inspect.Type) -> type[Struct] | None:
+    if isinstance(info, inspect.UnionType):
+        return _struct_in(info.types[0])
+    if isinstance(info, inspect.VarTupleType):
+        return _struct_in(info.item_type)
+    return info.cls if isinstance(info, inspect.StructType) else None
+
+
+def _recommended(data: dict[str, Any], row: Recommendation) -> Resources:
+    given = data["recommended"]
+    if not isinstance(given, dict):
+        raise InputError("`recommended` has no figures; to leave a container alone, delete its row")
+    for key in given:
+        if key not in SIDES and _closest_key(key, (*SIDES, *RESOURCES), 0.6):
+            raise InputError(f"`recommended` takes requests and limits, not {key[:80]!r}; move it")
+    return Resources(
+        *(_side(row, side, given.get(side, {}), data["current"].get(side, {})) for side in SIDES)
+    )
+
+
+def _side(row: Recommendation, side: Side, given: Any, current: dict[str, Any]) -> Amounts:
+    if not isinstance(given, dict):
+        raise InputError(f'recommended.{side} must be like {{"cpu": ..., "memory": ...}}; fix it')
+    for key in given:
+        # A later release that sizes another resource also says what it is now.
+        if key not in RESOURCES and key not in current:
+            raise InputError(f"recommended.{side} takes cpu and memory, not {key[:80]!r}; fix it")
+
+    def figure(resource: Resource) -> float | None:
+        try:
+            return _figure(row, side, resource, given)
+        except InputError as error:
+            raise InputError(f"recommended.{side}.{resource} {error}") from None
+
+    return Amounts.of(figure)
+
+
+def _figure(
+    row: Recommendation, side: Side, resource: Resource, given: dict[str, Any]
+) -> float | None:
+    now, value = row.current[side][resource], given.get(resource)
+    if value is None:
+        if now is None or (side == "limits" and resource in given):
+            return None
+        keep = f'write "{as_quantity(resource, now)}" to keep it'
+        if side == "requests":
+            raise InputError(f"is missing, and a request is never removed; {keep}")
+        raise InputError(f"is missing; {keep}, or null to remove the limit")
+    if type(value) in (int, float) and value == now:
+        return now
+    said = f"is {json.dumps(value)[:80]}"
+    try:
+        amount = parse_amount(resource, str(value).strip())
+    except InputError:
+        raise InputError(f"{said}, not a quantity; write it like {_EXAMPLES[resource]}") from None
+    if amount != now and (reason := _why_implausible(row, resource, value, amount)):
+        raise InputError(f"{said}, {reason}")
+    # Float noise in a computed figure must not be rounded up.
+    return round(value, 3) or amount if resource == "cpu" and type(value) is float else amount
+
+
+def _why_implausible(
+    row: Recommendation, resource: Resource, value: Any, amount: float
+) -> str | None:
+    if amount <= 0:
+        return f"which is not above zero; write it like {_EXAMPLES[resource]}"
+    if resource == "memory" and amount < MI / 2:
+        return f'which is only {amount:,.0f} in bytes; write it with its unit, like "512Mi"'
+    if (
+        resource == "cpu"
+        and str(value).strip()[-1].isdigit()
+        and _looks_like_millicores(row, value, amount)
+    ):
+        cores = f', or "{amount * 1000:.0f}m" if you do mean cores' * (amount <= _MAX_AMOUNT["cpu"])
+        return f'which is {amount:g} cores; write "{amount:g}m" for millicores{cores}'
+    if amount > _MAX_AMOUNT[resource]:
+        return f"which is more than any node has; write it like {_EXAMPLES[resource]}"
+    return None
+
+
+def _looks_like_millicores(row: Recommendation, value: Any, amount: float) -> bool:
+    """Detects a forgotten "m". trimtab writes cores as floats, so an integer is more suspect."""
+    known = (row.current.requests.cpu, row.current.limits.cpu, row.estimate.cpu, row.usage.cpu_max)
+    least, factor = (100, 10) if type(value) is float else (5, 2)
+    return amount >= least and amount > factor * max(each or 0 for each in known)
+
+
+def _check_limits(row: Recommendation) -> None:
+    for resource in changed_resources(row):
+        request, limit = (row.recommended[side][resource] for side in SIDES)
+        if limit is None:
+            continue
+        name, top = label(resource), as_quantity(resource, limit)
+        if request is None:
+            raise InputError(f"the {name} limit of {top} would also be its request; set both")
+        if request > limit:
+            raise InputError(
+                f"the {name} request of {as_quantity(resource, request)} is above its limit of "
+                f"{top}; lower the request or raise the limit"
+            )

@@ -1,4 +1,4 @@
-"""From tallies to rates with intervals, and to who did better."""
+"""Scores each strategy's decisions against later usage, and compares the strategies."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,48 +7,72 @@ from typing import NamedTuple
 import numpy as np
 
 from trimtab.base.resources import RESOURCES, Resource
-from trimtab.base.series import Floats
-from trimtab.features.recommend.logic.backtest.decisions import decide
-from trimtab.features.recommend.logic.backtest.tallies import Tally, tally
+from trimtab.base.series import Array, Floats, Ints
+from trimtab.base.times import DAY, HOUR, Span
+from trimtab.features.recommend.logic.backtest.decisions import BacktestDecision, decide
 from trimtab.features.recommend.model.backtest import (
-    CONTENDERS,
+    COMPARED_STRATEGIES,
     Comparison,
     Comparisons,
-    Outcome,
     Rate,
+    StrategyOutcome,
     Verdict,
 )
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.model import Contender
+from trimtab.sizing.risk.series import need_over_use, sized_histograms
 from trimtab.sizing.settings import Settings
-from trimtab.usage.profile import Profile
+from trimtab.usage.profile import BUCKET_CORES, SLOT, Profile
 
 _Z = 1.96
 _CASES_FOR_A_VARIANCE = 10
 _CLEARLY_LESS = 0.95
 
 
-class Replayed(NamedTuple):
-    """One resource of one container."""
+class _Score(NamedTuple):
+    """What one strategy reserved, and how often usage exceeded it, for one container's resource."""
+
+    reserved: float  # this and `unused` are means over all the time that could have been judged
+    unused: float
+    over: Floats  # by case: hours for CPU, days for memory
+    judged: Floats
+    changes: int
+
+
+class _Usage(NamedTuple):
+    """The usage that requests are scored against: three fields for cost, then three for risk."""
+
+    times: Ints
+    pod_time: Floats
+    per_pod: Floats
+    demand_times: Ints
+    demand: Floats
+    hours: Floats | None  # the hours that each demand lasted; None for memory, which counts days
+
+
+class ResourceReplay(NamedTuple):
+    """Each strategy's score for one resource of one container."""
 
     risk: float
-    tallies: Mapping[Contender, Tally]
+    scores: Mapping[Contender, _Score]
 
 
-Replay = Mapping[Resource, Replayed]
+Replay = Mapping[Resource, ResourceReplay]
 
 
 def replay(subject: Subject, profile: Profile, settings: Settings, warm_up: int) -> Replay:
+    """Backtests every strategy on one container's history."""
     decisions = list(decide(subject, profile, settings, warm_up))
     risks = {"cpu": settings.risk.cpu_risk, "memory": settings.risk.memory_risk}
     return {
-        resource: Replayed(risks[resource], tallies)
+        resource: ResourceReplay(risks[resource], scores)
         for resource in settings.resources
-        if (tallies := tally(subject, profile, decisions, resource))
+        if (scores := _score(subject, profile, decisions, resource))
     }
 
 
 def compare(replays: Sequence[Replay]) -> Comparisons:
+    """Combines the replays of one or more containers into a Comparison for each resource."""
     return {
         resource: _comparison(resource, parts)
         for resource in RESOURCES
@@ -56,13 +80,13 @@ def compare(replays: Sequence[Replay]) -> Comparisons:
     }
 
 
-def _comparison(resource: Resource, parts: Sequence[Replayed]) -> Comparison:
+def _comparison(resource: Resource, parts: Sequence[ResourceReplay]) -> Comparison:
     outcomes = {
-        name: _outcome(resource, tallies)
-        for name in CONTENDERS
-        if (tallies := [part.tallies[name] for part in parts if name in part.tallies])
+        name: _outcome(resource, scores)
+        for name in COMPARED_STRATEGIES
+        if (scores := [part.scores[name] for part in parts if name in part.scores])
     }
-    weights = [part.tallies["trimtab"].judged.sum() for part in parts]
+    weights = [part.scores["trimtab"].judged.sum() for part in parts]
     risk = round(float(np.average([part.risk for part in parts], weights=weights)), 6)
     ours = outcomes["trimtab"]
     verdict: Verdict = "missed" if ours.over.low > risk else "unclear"
@@ -74,30 +98,30 @@ def _comparison(resource: Resource, parts: Sequence[Replayed]) -> Comparison:
     return Comparison(risk, "held" if ours.over.value <= risk else verdict, beaten_by, outcomes)
 
 
-def _beats(theirs: Outcome, ours: Outcome, risk: float) -> bool:
-    """Whether the intervals show that they were safer where we missed, or as safe for less."""
+def _beats(theirs: StrategyOutcome, ours: StrategyOutcome, risk: float) -> bool:
+    """Tells whether the intervals show a strategy safer where we missed, or as safe for less."""
     if theirs.over.value <= risk < ours.over.low and theirs.over.high < ours.over.low:
         return True
     as_safe = theirs.over.high <= max(risk, ours.over.low)
     return as_safe and theirs.reserved < _CLEARLY_LESS * ours.reserved
 
 
-def _outcome(resource: Resource, tallies: Sequence[Tally]) -> Outcome:
-    reserved = sum(each.reserved for each in tallies)
-    return Outcome(
-        containers=len(tallies),
+def _outcome(resource: Resource, scores: Sequence[_Score]) -> StrategyOutcome:
+    reserved = sum(each.reserved for each in scores)
+    return StrategyOutcome(
+        containers=len(scores),
         reserved=round(reserved, 6) if resource == "cpu" else round(reserved),
-        slack=round(sum(each.unused for each in tallies) / reserved, 4) if reserved else 0,
+        slack=round(sum(each.unused for each in scores) / reserved, 4) if reserved else 0,
         over=rate(
-            np.concatenate([each.over for each in tallies]),
-            np.concatenate([each.judged for each in tallies]),
+            np.concatenate([each.over for each in scores]),
+            np.concatenate([each.judged for each in scores]),
         ),
-        changes=sum(each.changes for each in tallies),
+        changes=sum(each.changes for each in scores),
     )
 
 
 def rate(over: Floats, judged: Floats) -> Rate:
-    """Wilson's interval, for as many independent trials as the cases are worth.
+    """Computes the share of `judged` that was `over`, with Wilson's 95% interval.
 
     Time within a case is far from independent, so a case counts as one trial unless there are
     enough cases to show that they differ less than single trials would.
@@ -109,6 +133,90 @@ def rate(over: Floats, judged: Floats) -> Rate:
         variance = cases / (cases - 1) * float(((over - share * judged) ** 2).sum()) / total**2
         trials = max(trials, min(total, share * (1 - share) / (variance or 1e-300)))
     middle = share + _Z**2 / (2 * trials)
-    reach = _Z * math.sqrt(share * (1 - share) / trials + _Z**2 / (4 * trials**2))
-    low, high = ((middle + side * reach) / (1 + _Z**2 / trials) for side in (-1, 1))
+    margin = _Z * math.sqrt(share * (1 - share) / trials + _Z**2 / (4 * trials**2))
+    low, high = ((middle + side * margin) / (1 + _Z**2 / trials) for side in (-1, 1))
     return Rate(round(share, 6), round(max(0.0, low), 6), round(min(1.0, high), 6), cases)
+
+
+def _score(
+    subject: Subject, profile: Profile, decisions: Sequence[BacktestDecision], resource: Resource
+) -> dict[Contender, _Score]:
+    """Scores each strategy's requests against the usage that followed them."""
+    decisions = [each for each in decisions if each.requests["trimtab"][resource]]
+    if not decisions:
+        return {}
+    starts = np.array([each.span.start for each in decisions])
+    span = Span(int(starts[0]), decisions[-1].span.end)
+    usage = (_cpu if resource == "cpu" else _memory)(subject, profile.cut(span), span)
+    if not len(usage.demand):
+        return {}
+    at, demand_at = (starts.searchsorted(t, "right") - 1 for t in (usage.times, usage.demand_times))
+    days = (usage.demand_times - span.start) // DAY
+    # Neighbouring hours are strongly correlated, so a case is never shorter than a day.
+    case_days = -(-decisions[0].span.length // DAY)
+    length = min(span.end, subject.window.end) - span.start
+    scores = {}
+    for name in COMPARED_STRATEGIES:
+        requests = np.array([each.requests[name][resource] or 0 for each in decisions], float)
+        if requests.all():
+            exceeded = usage.demand > requests[demand_at]
+            scores[name] = _Score(
+                float(requests[at] @ usage.pod_time) / length,
+                float(np.maximum(requests[at] - usage.per_pod, 0) @ usage.pod_time) / length,
+                *_by_case(exceeded, usage.hours, days, case_days),
+                int(np.count_nonzero(np.diff(requests))),
+            )
+    return scores
+
+
+def _by_case(
+    exceeded: Array, hours: Floats | None, days: Ints, case_days: int
+) -> tuple[Floats, Floats]:
+    over, judged = (
+        np.bincount(days, exceeded * (1 if hours is None else hours)),
+        np.bincount(days, hours),
+    )
+    if hours is None:
+        over, judged = np.sign(over), np.sign(judged)
+    cases = np.arange(len(judged)) // case_days
+    sums = np.array([np.bincount(cases, over), np.bincount(cases, judged)])
+    return sums[0, sums[1] > 0], sums[1, sums[1] > 0]
+
+
+def _cpu(subject: Subject, profile: Profile, _: Span) -> _Usage:
+    load = profile.load
+    times = load.slots * np.int64(SLOT)
+    histograms = sized_histograms(profile, batch=subject.runs_to_completion)
+    hour = np.repeat(np.arange(len(histograms.hours)), histograms.sizes)
+    # Each hour weighs the time that it was observed, however many pods and scrapes it had.
+    slot_hours = times // HOUR
+    observed = np.concatenate([[0], load.observed.cumsum(dtype=np.float64)])
+    lengths = np.diff(observed[slot_hours.searchsorted([histograms.hours, histograms.hours + 1])].T)
+    per_sample = lengths[:, 0] / HOUR / np.bincount(hour, histograms.counts, len(lengths))
+    used = np.minimum(BUCKET_CORES[histograms.buckets], histograms.peaks[hour])
+    return _Usage(
+        times,
+        load.pods * load.observed.astype(np.float64),
+        load.cores / load.pods,
+        histograms.hours[hour] * np.int64(HOUR),
+        used * need_over_use(profile.throttling, histograms.hours)[hour],
+        histograms.counts * per_sample[hour],
+    )
+
+
+def _memory(subject: Subject, profile: Profile, span: Span) -> _Usage:
+    slots, peaks = profile.memory_peaks()
+    times = slots * np.int64(SLOT)
+    load = profile.load
+    if len(load.slots):
+        pod_time = np.interp(slots, load.slots, load.pods * load.observed.astype(np.float64))
+    else:  # pods are counted by their CPU samples; without any, assume one pod
+        step = np.median(np.diff(times)) if len(times) > 1 else SLOT
+        pod_time = np.full(len(slots), float(step))
+    # An OOM-killed container needed more than its limit, whatever its samples show.
+    oom_kills = [kill for kill in subject.kills if span.holds(kill.time) and kill.limit]
+    kill_times = np.array([kill.time for kill in oom_kills], np.int64)
+    wanted = np.array([kill.limit for kill in oom_kills], float) + 1
+    return _Usage(
+        times, pod_time, peaks, np.append(times, kill_times), np.append(peaks, wanted), None
+    )

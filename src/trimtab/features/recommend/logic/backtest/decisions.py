@@ -1,4 +1,4 @@
-"""What each contender would have requested. A decision is handed only what came before it."""
+"""Works out what each strategy would have requested, from only the history before each decision."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,11 +18,11 @@ from trimtab.sizing.settings import Settings
 from trimtab.sizing.steps import Circumstances, size_container
 from trimtab.usage.profile import SLOTS_PER_HOUR, MemoryDetail, Profile
 
-MOST_DECISIONS = 1000
+MAX_DECISIONS = 1000
 
 
-class Decision(NamedTuple):
-    span: Span  # in which it is in force
+class BacktestDecision(NamedTuple):
+    span: Span  # while these requests apply
     requests: dict[Contender, Amounts]
 
 
@@ -32,11 +32,11 @@ def default_warm_up(history: int) -> int:
 
 
 def moments(window: Span, warm_up: int, horizon: int) -> range:
-    """When to decide, given history enough: on whole hours, where a Profile can be cut."""
+    """Returns the times of the decisions: whole hours, since a Profile can be cut only there."""
     starts = range(_next_hour(window.start + warm_up), window.end - 1, horizon // HOUR * HOUR)
-    if len(starts) > MOST_DECISIONS:
+    if len(starts) > MAX_DECISIONS:
         raise InputError(
-            f"a backtest makes at most {MOST_DECISIONS:,} decisions, and a horizon of "
+            f"a backtest makes at most {MAX_DECISIONS:,} decisions, and a horizon of "
             f"{format_duration(horizon)} needs {len(starts):,}; shorten --history"
         )
     return starts
@@ -48,12 +48,12 @@ def _next_hour(time: int) -> int:
 
 def decide(
     subject: Subject, profile: Profile, settings: Settings, warm_up: int
-) -> Iterator[Decision]:
-    """Nobody decides while trimtab finds the history too thin, so all are judged on equal terms."""
+) -> Iterator[BacktestDecision]:
+    """Yields each decision in turn. For fairness, all strategies wait until trimtab can decide."""
     window = subject.window
     start = window.start // HOUR * HOUR
-    # Today's settings and pods, and the window's memory detail, lie in every decision's future.
-    timeless = replace(
+    # No past decision may see today's resources and pods, or the whole window's memory detail.
+    without_present = replace(
         subject,
         workload=structs.replace(subject.workload, pods=()),
         container=structs.replace(subject.container, resources=Resources()),
@@ -65,7 +65,7 @@ def decide(
     while now < planned.stop:
         span = Span(now, min(now + planned.step, _next_hour(window.end)))
         past = profile.cut(Span(start, span.start))
-        then = _as_known_at(timeless, span.start)
+        then = _as_known_at(without_present, span.start)
         ours = _recommended(then, past, settings, in_force["trimtab"])
         if ours == Amounts():
             # A young workload must not wait a whole horizon for its first decision.
@@ -73,19 +73,19 @@ def decide(
             continue
         now = span.end
         theirs = {
-            name: _worthwhile(in_force[name], rule(then, past), settings.min_change)
+            name: _apply_min_change(in_force[name], rule(then, past), settings.min_change)
             for name, rule in PEERS.items()
         }
         in_force = {"trimtab": ours, **theirs}
-        yield Decision(span, {"current": subject.container.resources.requests, **in_force})
+        yield BacktestDecision(span, {"current": subject.container.resources.requests, **in_force})
 
 
 def _as_known_at(subject: Subject, time: int) -> Subject:
     window = Span(subject.window.start, time)
     sampled = {
-        pod: [stay.within(window) for stay in stays if stay.start < time]
-        for pod, stays in subject.sampled.items()
-        if stays[0].start < time
+        pod: [span.within(window) for span in spans if span.start < time]
+        for pod, spans in subject.sampled.items()
+        if spans[0].start < time
     }
     return replace(
         subject,
@@ -97,24 +97,24 @@ def _as_known_at(subject: Subject, time: int) -> Subject:
 
 
 def _recommended(subject: Subject, past: Profile, settings: Settings, now: Amounts) -> Amounts:
-    """Every step of `recommend` but the bounds of the pod and the cluster, which have no past."""
+    """Sizes as `recommend` does, without the pod's and cluster's bounds, which have no history."""
     if past.empty:
         return now
     evidence = replace(gather(subject, past), revision_peak=_revision_peak(past))
     estimate = estimate_subject(subject, past, settings.risk)
-    circumstances = Circumstances(Resources(requests=now), guaranteed=False)
-    sized = size_container(subject, evidence, estimate, circumstances, settings)
+    context = Circumstances(Resources(requests=now), guaranteed=False)
+    sized = size_container(subject, evidence, estimate, context, settings)
     return now if not sized.may_lower and now == Amounts() else sized.resources.requests
 
 
 def _revision_peak(past: Profile) -> float | None:
-    """Of the revisions that ran in its last hour."""
+    """Returns the peak memory of the revisions that ran in the profile's last hour."""
     newest = max((peaks.slots[-1] for peaks in past.memory.values()), default=0)
     running = (p for p in past.memory.values() if p.slots[-1] > newest - SLOTS_PER_HOUR)
     return max((float(peaks.values.max()) for peaks in running), default=None)
 
 
-def _worthwhile(now: Amounts, wanted: Amounts, min_change: float) -> Amounts:
+def _apply_min_change(now: Amounts, wanted: Amounts, min_change: float) -> Amounts:
     def settle(resource: Resource) -> float | None:
         old, new = now[resource], wanted[resource]
         if new is None or (old and abs(new - old) < min_change * old):

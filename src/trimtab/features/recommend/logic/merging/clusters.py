@@ -1,4 +1,4 @@
-"""A report of several clusters, from the report of each."""
+"""Merges saved reports, which may be of several clusters, into one report."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,14 +8,26 @@ from msgspec import structs
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note, some_of
 from trimtab.base.times import HOUR
-from trimtab.features.recommend.logic.merging.parts import Part, check_settings, join_parts
-from trimtab.features.recommend.logic.merging.sums import sum_savings, sum_totals
+from trimtab.features.recommend.logic.merging.parts import (
+    Part,
+    check_settings,
+    join_parts,
+    sum_savings,
+    sum_totals,
+)
 from trimtab.features.recommend.logic.summary import most_urgent_first
 from trimtab.features.recommend.logic.tally import joined_window, windows_differ
 from trimtab.features.recommend.model.report import Cluster, Member, Report
 
 # Clusters may differ in what was selected and what it costs, but not in how it was sized.
-_LOCAL = ("namespace", "selector", "workloads", "group_jobs_by", "cpu_price", "memory_price")
+_PER_CLUSTER_SETTINGS = (
+    "namespace",
+    "selector",
+    "workloads",
+    "group_jobs_by",
+    "cpu_price",
+    "memory_price",
+)
 _SHARED_FIELDS = [field for field in Member.__struct_fields__ if field != "name"]
 
 
@@ -28,12 +40,12 @@ def merge(given: Iterable[Part]) -> Report:
     clusters = [Part(group[0].origin, join_parts(group)) for _, group in sorted(groups.items())]
     if len(clusters) == 1:
         return clusters[0].report
-    check_settings(clusters, but=_LOCAL)
+    check_settings(clusters, ignore=_PER_CLUSTER_SETTINGS)
     return _join_clusters(clusters)
 
 
 def _identity(cluster: Cluster) -> str:
-    """Names and addresses come last: in a pod, every cluster has the same ones."""
+    """Identifies a cluster, by UID if known: from inside a pod, names and addresses are alike."""
     return cluster.uid or cluster.server or cluster.name
 
 
@@ -57,7 +69,7 @@ def _check_sources(parts: Sequence[Part]) -> None:
 
 
 def _by_cluster(part: Part) -> Iterator[Part]:
-    """Takes an earlier merge apart."""
+    """Splits an already merged report into one report for each cluster."""
     report = part.report
     names = [member.name for member in report.members]
     known: set[str | None] = {*names} or {None}
@@ -109,7 +121,7 @@ def _join_clusters(parts: Sequence[Part]) -> Report:
 
 
 def _named(reports: Sequence[Report]) -> dict[str, Report]:
-    """In order of name. Clusters that share a name are told apart by their identity."""
+    """Gives each report a unique name, and sorts them. A shared name gets a UID or address."""
     uses = Counter(report.cluster.name for report in reports)
     named: dict[str, Report] = {}
     for report in reports:
@@ -124,9 +136,9 @@ def _named(reports: Sequence[Report]) -> dict[str, Report]:
 
 
 def _labelled(notes: Mapping[str, Sequence[Note]]) -> tuple[Note, ...]:
-    """Each note once, after the names of the clusters that have it."""
-    holders = defaultdict(list)
+    """Returns each distinct note once, prefixed with the names of the clusters that have it."""
+    clusters = defaultdict(list)
     for name, own in notes.items():
         for note in own:
-            holders[note].append(name)
-    return tuple(Note(n.code, f"{some_of(names)}: {n.message}") for n, names in holders.items())
+            clusters[note].append(name)
+    return tuple(Note(n.code, f"{some_of(names)}: {n.message}") for n, names in clusters.items())

@@ -1,15 +1,16 @@
-"""One cluster's report, from its shards or from reports of different namespaces."""
+"""Joins one cluster's shards, or its reports of different namespaces, into one report."""
 
 import json
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import structs
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note, some_of
+from trimtab.base.resources import Amounts
 from trimtab.base.times import DAY, format_duration, to_millis
-from trimtab.features.recommend.logic.merging.sums import sum_savings, sum_totals
 from trimtab.features.recommend.logic.shards import MOST_SHARDS, shard_of
 from trimtab.features.recommend.logic.summary import most_urgent_first
 from trimtab.features.recommend.logic.tally import (
@@ -20,11 +21,20 @@ from trimtab.features.recommend.logic.tally import (
     tally_of,
     windows_differ,
 )
-from trimtab.features.recommend.model.report import Cluster, Report, Savings, Shard
+from trimtab.features.recommend.model.report import (
+    Cluster,
+    NodeSavings,
+    Report,
+    Savings,
+    Shard,
+    Totals,
+)
 
 
 class Part(NamedTuple):
-    origin: str  # for messages: its file
+    """One of the reports that `merge` was given."""
+
+    origin: str  # its file, for error messages
     report: Report
 
     @property
@@ -39,6 +49,7 @@ class _Sharded(NamedTuple):
 
 
 def join_parts(parts: Sequence[Part]) -> Report:
+    """Joins the reports of one cluster. Refuses any that overlap or end over a day apart."""
     first, last = min(parts, key=lambda p: p.end), max(parts, key=lambda p: p.end)
     shards = [part for part in parts if part.report.shard]
     if shards and (whole := next((part for part in parts if not part.report.shard), None)):
@@ -56,12 +67,12 @@ def join_parts(parts: Sequence[Part]) -> Report:
     return _join_namespaces(parts, first, last) if len(parts) > 1 else first.report
 
 
-def check_settings(parts: Sequence[Part], but: Collection[str] = ()) -> None:
+def check_settings(parts: Sequence[Part], ignore: Collection[str] = ()) -> None:
     first = parts[0]
     for part in parts[1:]:
         ours, theirs = first.report.settings, part.report.settings
         for key in ours | theirs:
-            if key not in but and ours.get(key) != theirs.get(key):
+            if key not in ignore and ours.get(key) != theirs.get(key):
                 one, other = (json.dumps(each.get(key))[:80] for each in (ours, theirs))
                 raise InputError(
                     f"--{key[:80].replace('_', '-')} is {one} in {first.origin} but {other} in "
@@ -73,7 +84,7 @@ def _join_shards(parts: Sequence[Part]) -> Report:
     check_settings(parts)
     found = [_sharded(part, part.report.shard) for part in parts if part.report.shard]
     count = found[0].shard.count
-    holders: dict[int, str] = {}
+    origins: dict[int, str] = {}
     for origin, shard, _ in found:
         if shard.count != count:
             raise InputError(
@@ -81,20 +92,20 @@ def _join_shards(parts: Sequence[Part]) -> Report:
                 "give the shards of one scan"
             )
         for index in shard.indexes:
-            if index in holders:
+            if index in origins:
                 raise InputError(
-                    f"shard {index}/{count} is given twice, in {holders[index]} and in {origin}; "
+                    f"shard {index}/{count} is given twice, in {origins[index]} and in {origin}; "
                     "leave one out"
                 )
-            holders[index] = origin
+            origins[index] = origin
     report = draw_up(
         join([each.tally for each in sorted(found, key=lambda each: each.shard.indexes)]),
         (row for part in parts for row in part.report.containers),
         _cluster(parts),
         parts[0].report.settings,
-        Shard(indexes=tuple(sorted(holders)), count=count),
+        Shard(indexes=tuple(sorted(origins)), count=count),
     )
-    if not (missing := [f"{index}/{count}" for index in range(count) if index not in holders]):
+    if not (missing := [f"{index}/{count}" for index in range(count) if index not in origins]):
         return report
     note = Note("missing-shards", f"Missing: shard {some_of(missing)}. Merge this with the rest.")
     others = (each for each in report.notes if each.code != "shard")
@@ -118,7 +129,7 @@ def _sharded(part: Part, shard: Shard) -> _Sharded:
 
 
 def _join_namespaces(parts: Sequence[Part], first: Part, last: Part) -> Report:
-    holders: dict[str, str] = {}
+    origins: dict[str, str] = {}
     for part in parts:
         asked = part.report.settings.get("namespace")
         if not (asked and isinstance(asked, list)):
@@ -128,13 +139,13 @@ def _join_namespaces(parts: Sequence[Part], first: Part, last: Part) -> Report:
                 f"{other.origin}; leave one out"
             )
         for name in sorted({*map(str, asked), *(row.namespace for row in part.report.containers)}):
-            if name in holders:
+            if name in origins:
                 raise InputError(
-                    f"{holders[name]} and {part.origin} overlap: both have the namespace "
+                    f"{origins[name]} and {part.origin} overlap: both have the namespace "
                     f"{name[:80]}; leave one out"
                 )
-            holders[name] = part.origin
-    check_settings(parts, but=["namespace"])
+            origins[name] = part.origin
+    check_settings(parts, ignore=["namespace"])
     reports = [part.report for part in parts]
     notes = [note for report in reports for note in report.notes]
     if first.end != last.end:
@@ -147,7 +158,7 @@ def _join_namespaces(parts: Sequence[Part], first: Part, last: Part) -> Report:
     return Report(
         cluster=_cluster(parts),
         window=joined_window(first.report.window, reports),
-        settings=first.report.settings | {"namespace": sorted(holders)},
+        settings=first.report.settings | {"namespace": sorted(origins)},
         complete=all(report.complete for report in reports),
         notes=tuple(dict.fromkeys(notes)),
         totals=sum_totals(reports),
@@ -157,5 +168,51 @@ def _join_namespaces(parts: Sequence[Part], first: Part, last: Part) -> Report:
 
 
 def _cluster(parts: Sequence[Part]) -> Cluster:
-    """As the largest part has it: an empty one has not learnt how the store can be read."""
+    """Takes the largest part's Cluster, since an empty part never learnt how to read metrics."""
     return max(parts, key=lambda part: len(part.report.containers)).report.cluster
+
+
+def sum_totals(reports: Sequence[Report]) -> Totals:
+    """Adds the totals of reports that share no pod. A sum with an unknown part is unknown."""
+    totals = [report.totals for report in _not_empty(reports)]
+    fields = Totals.__struct_fields__
+    return Totals(*(_amounts([getattr(each, field) for each in totals]) for field in fields))
+
+
+def sum_savings(reports: Sequence[Report]) -> Savings:
+    """Adds the savings of reports that share no pod, and leaves out their notes."""
+    savings = [report.savings for report in _not_empty(reports)]
+    nodes = [report.savings.nodes for report in reports if report.savings.nodes]
+    return Savings(
+        requests=_amounts([each.requests for each in savings]),
+        monthly=_sum((each.monthly for each in savings), 2),
+        nodes=_nodes(nodes) if len(nodes) == len(reports) else None,
+    )
+
+
+def _not_empty(reports: Sequence[Report]) -> list[Report]:
+    return [report for report in reports if report.containers or report.totals != Totals()]
+
+
+def _nodes(nodes: Sequence[NodeSavings]) -> NodeSavings:
+    return NodeSavings(
+        total=sum(each.total for each in nodes),
+        current=sum(each.current for each in nodes),
+        recommended=sum(each.recommended for each in nodes),
+        freed=sum(each.freed for each in nodes),
+        allocatable=_amounts([each.allocatable for each in nodes]),
+        monthly=_sum((each.monthly for each in nodes), 2),
+    )
+
+
+def _amounts(amounts: Sequence[Amounts]) -> Amounts:
+    return Amounts(_sum((a.cpu for a in amounts), 3), _sum((a.memory for a in amounts), None))
+
+
+def _sum(figures: Iterable[float | None], digits: int | None) -> float | None:
+    known = []
+    for figure in figures:
+        if figure is None:
+            return None
+        known.append(figure)
+    return round(math.fsum(known), digits) if known else None

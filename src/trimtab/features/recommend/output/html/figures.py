@@ -1,16 +1,25 @@
-"""The figures that only the page shows."""
+"""Computes what only the HTML page shows: trends, changes over all pods, and chart.js's data."""
 
 from typing import NamedTuple
 
-from trimtab.base.resources import GI, RESOURCES, Resource, Side
+import msgspec
+import numpy as np
+
+from trimtab.base.resources import GI, MI, RESOURCES, Resource, Side
+from trimtab.base.series import Floats
 from trimtab.features.recommend.logic.patches import changes
 from trimtab.features.recommend.model.report import Recommendation, Report
+from trimtab.features.recommend.model.study import Detail
 from trimtab.features.recommend.output import wording
 
 _UNITS = {"cpu": "cores", "memory": "GiB"}
+_CHART_UNITS: dict[Resource, tuple[str, float]] = {"cpu": ("m", 0.001), "memory": ("Mi", MI)}
+_HIGHEST_LINE = 6  # times the peak; a line above that would flatten the usage
 
 
 class Total(NamedTuple):
+    """One resource's total requests, as text for its card."""
+
     resource: Resource
     unit: str
     now: str
@@ -21,6 +30,8 @@ class Total(NamedTuple):
 
 
 class Difference(NamedTuple):
+    """A change over all of a container's pods: a number to sort by, and the text to show."""
+
     value: float | None
     text: str
 
@@ -41,16 +52,18 @@ def _trend(share: float) -> str:
     return f"{abs(share):,.0%} {'less' if share < 0 else 'more'}"
 
 
-def change(report: Report, row: Recommendation, side: Side, resource: Resource) -> wording.Change:
-    """With a word for "not set", since a dash beside an arrow reads as part of it."""
+def change(
+    report: Report, row: Recommendation, side: Side, resource: Resource
+) -> wording.FigureChange:
+    """Formats a change with "none" for an unset value, since a dash blends into the arrow."""
     ends = wording.change(report, row, side, resource)
-    return wording.Change(*("none" if end == wording.UNSET else end for end in ends))
+    return wording.FigureChange(*("none" if end == wording.UNSET else end for end in ends))
 
 
 def difference(report: Report, row: Recommendation, resource: Resource) -> Difference:
-    """How much more all of a container's pods would request."""
+    """Computes how much more all of a container's pods would request."""
     old, new = row.current.requests[resource], row.recommended.requests[resource]
-    if row.role == "init":  # a pod reserves for it only what its other containers do not
+    if row.role == "init":  # it counts only where it exceeds the other containers' sum
         return Difference(None, "init")
     if not wording.has_figure(row, resource):
         return Difference(None, wording.UNKNOWN)
@@ -62,3 +75,54 @@ def difference(report: Report, row: Recommendation, resource: Resource) -> Diffe
     size = abs(value) / (1 if resource == "cpu" else GI)
     text = f"{size:,.2f} {_UNITS[resource]}" if size >= 1 else wording.amount(resource, abs(value))
     return Difference(round(value, 3), ("+" if value > 0 else "\N{MINUS SIGN}") + text)
+
+
+class Level(NamedTuple):
+    """A horizontal line that marks a request or a limit."""
+
+    key: str
+    title: str
+    amount: str
+    drawn: bool
+
+
+class Plot(NamedTuple):
+    """The chart of one resource of one container: its legend, and the data for chart.js."""
+
+    peak: str
+    levels: list[Level]
+    oom_kills: int
+    data: str  # JSON, in whole millicores or MiB, with null for a step without samples
+
+
+def plot(row: Recommendation, resource: Resource, detail: Detail) -> Plot:
+    chart, (suffix, unit) = detail.charts[resource], _CHART_UNITS[resource]
+    peak = float(np.nanmax(chart.peak))
+    recommended = row.recommended.requests[resource] if wording.has_figure(row, resource) else None
+    candidates = (
+        ("new", "recommended", recommended),
+        ("now", "request now", row.current.requests[resource]),
+        ("limit", "limit now", row.current.limits[resource]),
+    )
+    lines = [(key, title, amount) for key, title, amount in candidates if amount]
+    drawn = {key: amount / unit for key, _, amount in lines if amount <= _HIGHEST_LINE * peak}
+    oom_kills = detail.oom_kills if resource == "memory" else ()
+    data = {
+        "suffix": suffix,
+        "usual": _whole(chart.usual / unit),
+        "peak": _whole(chart.peak / unit),
+        "levels": drawn,
+        "oomKills": oom_kills,
+    }
+    return Plot(
+        wording.amount(resource, peak),
+        [Level(key, title, wording.amount(resource, at), key in drawn) for key, title, at in lines],
+        len(oom_kills),
+        msgspec.json.encode(data).decode(),
+    )
+
+
+def _whole(values: Floats) -> list[int | None]:
+    rounded = np.ceil(np.nan_to_num(values).round(6)).astype(np.int64)
+    steps: list[int | None] = np.where(np.isnan(values), np.array(None), rounded).tolist()
+    return steps

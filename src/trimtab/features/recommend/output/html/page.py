@@ -1,9 +1,13 @@
-"""A Report, with its Study if there is one, through the templates."""
+"""Renders a Report or a Study as one HTML file, with its styles and scripts inlined."""
 
+import base64
 import functools
+import gzip
+import hashlib
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, get_args
+from importlib.resources import files
+from typing import Any, NamedTuple, get_args
 
 import jinja2
 import msgspec
@@ -16,18 +20,20 @@ from trimtab.features.recommend.model.backtest import ContainerBacktest
 from trimtab.features.recommend.model.report import Report, Status
 from trimtab.features.recommend.model.study import Detail, RowKey, Study
 from trimtab.features.recommend.output import as_patch, backtest, explain, savings, wording
-from trimtab.features.recommend.output.html import figures, packing, plots
+from trimtab.features.recommend.output.html import figures
 
 ROWS_AT_FIRST = 50
-_DETAILS_PER_PACK = 100  # opening a row unpacks only its neighbours
+_DETAILS_PER_PACK = 100  # opening a row decompresses only this many
 _LOSSES_AT_FIRST = 10
+_STYLES = ("page.css", "table.css", "detail.css", "print.css")
+_SCRIPTS = ("unpack.js", "chart.js", "detail.js", "table.js", "theme.js")
 
 
 def render(source: Report | Study) -> str:
     study = source if isinstance(source, Study) else None
     report = source.report if isinstance(source, Study) else source
     charted = study and any(detail.charts for detail in study.details.values())
-    library = packing.chart_library() if charted else None
+    library = _chart_library() if charted else None
     counts = Counter(row.status for row in report.containers)
     template = _templates().get_template("page.html")
     return template.render(
@@ -38,6 +44,9 @@ def render(source: Report | Study) -> str:
         window=[to_millis(report.window.start), to_millis(report.window.end)],
         packs=_packs(report, study),
         library=library,
+        policy=_policy(library),
+        style=_static(*_STYLES),
+        script=_static(*_SCRIPTS),
     )
 
 
@@ -50,7 +59,7 @@ def _backtested(study: Study) -> list[ContainerBacktest]:
 
 
 def _packs(report: Report, study: Study | None) -> Iterator[str]:
-    """What each row shows when it is open, as packed JSON lists of markup."""
+    """Renders the markup of each opened row, in compressed JSON lists."""
     macros: Any = _templates().get_template("detail.html").module
     patch_of: dict[RowKey, str] = {}
     for rows in patches.by_workload(report.containers):
@@ -63,7 +72,7 @@ def _packs(report: Report, study: Study | None) -> Iterator[str]:
             for row in report.containers[start : start + _DETAILS_PER_PACK]
             for key in [RowKey.of(row)]
         ]
-        yield packing.pack(msgspec.json.encode(pack))
+        yield _pack(msgspec.json.encode(pack))
 
 
 @functools.cache
@@ -89,9 +98,7 @@ def _templates() -> jinja2.Environment:
         backtest=backtest,
         explain=explain,
         figures=figures,
-        packing=packing,
         patches=patches,
-        plots=plots,
         savings=savings,
         wording=wording,
         RESOURCES=RESOURCES,
@@ -100,3 +107,41 @@ def _templates() -> jinja2.Environment:
         LOSSES_AT_FIRST=_LOSSES_AT_FIRST,
     )
     return templates
+
+
+class _ChartLibrary(NamedTuple):
+    """Plotly's script, packed for the page, with its hash for the Content-Security-Policy."""
+
+    packed: str
+    digest: str
+
+
+def _pack(data: bytes) -> str:
+    """Compresses data into text that the browser ignores until unpack.js asks for it."""
+    return base64.b64encode(gzip.compress(data, compresslevel=6, mtime=0)).decode()
+
+
+@functools.cache
+def _chart_library() -> _ChartLibrary:
+    source = (files("plotly") / "package_data" / "plotly.min.js").read_bytes()
+    return _ChartLibrary(_pack(source), _digest(source))
+
+
+def _policy(library: _ChartLibrary | None) -> str:
+    """Returns a Content-Security-Policy that allows only the page's own scripts and styles."""
+    scripts = [_digest(_static(*_SCRIPTS).encode()), *([library.digest] if library else [])]
+    # Plotly adds its rules to an empty element. Its style for maps, which we lack, is refused.
+    styles = [_digest(_static(*_STYLES).encode()), _digest(b"")]
+    return (
+        f"default-src 'none'; script-src {' '.join(scripts)}; style-src {' '.join(styles)}; "
+        "base-uri 'none'; form-action 'none'"
+    )
+
+
+def _static(*names: str) -> str:
+    folder = files(__package__) / "static"
+    return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
+
+
+def _digest(source: bytes) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source).digest()).decode()}'"

@@ -1,4 +1,4 @@
-// Draws what plots.py prepared. Colours come from detail.css, by each trace's uid, so that a
+// Draws what figures.py prepared. Colours come from detail.css, by each trace's uid, so that a
 // chart follows the theme and the printer without being drawn again.
 
 const [windowStart, windowEnd] = JSON.parse(document.body.dataset.window);
@@ -15,9 +15,9 @@ function loadChartLibrary() {
 // Plotly shows a time as it is written, so this keeps it in UTC.
 const utc = (time) => new Date(time).toISOString().slice(0, 19);
 
-function traces({ suffix, usual, peak, levels, kills }, top) {
+function traces({ suffix, usual, peak, levels, oomKills }, top) {
   const step = (windowEnd - windowStart) / peak.length;
-  // Both ends of each step, so that one between two gaps is still seen.
+  // Each step has a point at both ends, so that a single step between two gaps is visible.
   const x = peak.flatMap((_, i) => [utc(windowStart + i * step), utc(windowStart + (i + 1) * step)]);
   const area = (uid, values) => [
     {
@@ -38,12 +38,12 @@ function traces({ suffix, usual, peak, levels, kills }, top) {
     uid, x: [utc(windowStart), utc(windowEnd)], y: [amount, amount],
     mode: "lines", line: { width: 2, dash: DASHES[uid] }, hoverinfo: "skip",
   }));
-  const killed = {
-    uid: "kill", x: kills.map(utc), y: kills.map(() => 0.96 * top),
+  const oomMarkers = {
+    uid: "kill", x: oomKills.map(utc), y: oomKills.map(() => 0.96 * top),
     mode: "markers", marker: { symbol: "x", size: 10 }, cliponaxis: false,
     hovertemplate: "%{x|%b %d %H:%M} UTC: OOM kill<extra></extra>",
   };
-  return [...area("peak", peak), ...area("usual", usual), ...lines, readout, killed];
+  return [...area("peak", peak), ...area("usual", usual), ...lines, readout, oomMarkers];
 }
 
 async function drawChart(element) {
@@ -75,11 +75,11 @@ async function drawChart(element) {
   };
   await loadChartLibrary();
   await Plotly.react(element, traces(plot, top), layout, { displayModeBar: false });
-  // Lets print.css scale it to the paper.
+  // A viewBox lets print.css scale the chart to the paper.
   element.querySelector("svg").setAttribute("viewBox", `0 0 ${layout.width} ${layout.height}`);
 }
 
-// Also reports an element's first size, and a size of nothing when it is hidden or removed.
+// Draws a chart when it first appears and when it is resized. A hidden or removed one has no width.
 const chartSizes = new ResizeObserver((entries) => {
   for (const { target } of entries) if (target.clientWidth) drawChart(target);
 });

@@ -51,7 +51,7 @@ function runTable() {
     for (const row of rows) {
       row.key = column ? row.element.cells[column].dataset.sort : row.button.textContent;
     }
-    // What is unknown comes last in both directions.
+    // Unknown values come last in both directions.
     rows.sort(
       (a, b) =>
         (a.key === undefined) - (b.key === undefined) ||

@@ -1,4 +1,4 @@
-// Reads what packing.py packed.
+// Decodes, on first use, the gzipped base64 that page.py embedded in the page.
 
 const unpacked = new Map();
 

@@ -99,18 +99,18 @@ def test_a_flaw_that_recommend_can_bear_is_a_warning(examine, name, check, words
 
 
 @pytest.mark.parametrize(
-    ("name", "check", "words", "cure"),
+    ("name", "check", "words", "fix"),
     [
         ("mixed", "clusters", "'a', 'b'.*--cluster-label", ("--cluster-label", "cluster=b")),
         ("sparse", "scrape-interval", "every 20m gives no CPU rates", None),
     ],
 )
-def test_a_fault_that_stops_recommend_fails(examine, name, check, words, cure):
+def test_a_fault_that_stops_recommend_fails(examine, name, check, words, fix):
     checks = examine(name)
     assert with_status(checks, "failed") == {check}
     assert re.search(words, text_of(checks[check]))
-    if cure:
-        assert not with_status(examine(name, *cure), "failed")
+    if fix:
+        assert not with_status(examine(name, *fix), "failed")
 
 
 def test_unknown_labels_are_listed_until_they_are_named(examine, prometheus_with):
@@ -124,7 +124,7 @@ def test_unknown_labels_are_listed_until_they_are_named(examine, prometheus_with
     assert {"labels", "coverage"} <= with_status(named, "ok")
 
 
-def test_a_store_without_usage_fails(api_server, spaces, prometheus_with):
+def test_a_backend_without_usage_fails(api_server, spaces, prometheus_with):
     flags = ("-n", "doctor-unscraped", "--at", END, "--prometheus", prometheus_with([]).url)
     checks = diagnose(api_server.kubeconfig, *flags)
     assert with_status(checks, "failed") == {"usage-metrics", "coverage"}
@@ -136,14 +136,14 @@ def test_a_pod_too_new_to_have_samples_is_named_but_no_fault(examine):
     assert coverage["status"] == "ok" and "being new: doctor-partial/lost" in text_of(coverage)
 
 
-def test_a_wrong_address_fails_the_store_alone(examine, url):
+def test_a_wrong_address_fails_the_backend_alone(examine, url):
     for address in (f"{url}/wrong", f"http://127.0.0.1:{unused_port()}"):
         checks = examine("healthy", "--prometheus", address)
         assert with_status(checks, "failed") == {"store"}
         assert "Check the address" in checks["store"]["fix"]
 
 
-def test_the_store_is_checked_without_a_cluster(url, tmp_path):
+def test_the_backend_is_checked_without_a_cluster(url, tmp_path):
     flags = ("--prometheus", url, "--at", END, "-n", "doctor-healthy")
     closed = {"server": f"http://127.0.0.1:{unused_port()}"}
     for name, path in (

@@ -9,7 +9,7 @@ import trimtab
 from tests.cluster.client.helpers import sections, write_kubeconfig
 from tests.cluster.snapshot.objects import Space, said, unlisted
 from tests.features.doctor.helpers import apply_fix, diagnose, run_doctor, text_of, with_status
-from trimtab.features.doctor.logic.rbac import grants
+from trimtab.features.doctor.logic.checks import rbac_objects
 from trimtab.k8s.rbac import Right
 
 
@@ -27,7 +27,7 @@ def rules(check):
     ]
 
 
-def test_the_printed_rules_cure_a_user_with_no_rights(fleet):
+def test_the_printed_rules_fix_a_user_with_no_permissions(fleet):
     user = fleet.api.kubeconfig_for("default", "newcomer")
     namespace = fleet.truth["containers"][0]["namespace"]
     options = {
@@ -63,7 +63,7 @@ def test_the_printed_rules_cure_a_user_with_no_rights(fleet):
     assert report.complete and report.cluster.uid and not said(report, "skipped-check")
 
 
-def test_without_flags_it_leads_to_the_whole_cluster_and_its_store(fleet):
+def test_without_flags_it_leads_to_the_whole_cluster_and_its_backend(fleet):
     user = fleet.api.kubeconfig_for("default", "surveyor")
     flags = ("--at", fleet.truth["end"], "--history", "1d")
     checks = diagnose(user, *flags)
@@ -107,7 +107,7 @@ def test_scaled_objects_are_asked_for_where_keda_owns_an_hpa(api_server):
     assert "list scaledobjects.keda.sh" in text_of(check)
 
 
-def test_a_store_with_a_login_needs_a_port_forward(api_server):
+def test_a_backend_with_a_login_needs_a_port_forward(api_server):
     space = Space(api_server)
     flags = (
         "-n",
@@ -145,7 +145,9 @@ def test_a_missing_namespace_fails_and_an_impossible_one_is_wrong_usage(api_serv
 
 
 def test_two_users_fixes_do_not_replace_each_other():
-    right = Right("list", "pods", "")
-    first, second = (grants([right], user)["items"][1] for user in ("oidc:one", "oidc:two"))
+    permission = Right("list", "pods", "")
+    first, second = (
+        rbac_objects([permission], user)["items"][1] for user in ("oidc:one", "oidc:two")
+    )
     assert first["metadata"] != second["metadata"]
     assert (first["subjects"][0]["kind"], first["subjects"][0]["name"]) == ("User", "oidc:one")
