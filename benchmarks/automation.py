@@ -20,17 +20,16 @@ from trimtab.cluster.guard.model import Rules
 from trimtab.cluster.guard.plan import Ref
 from trimtab.features.apply.logic.desired import moves
 from trimtab.features.apply.model.status import (
-    ContainerStanding,
-    Held,
-    PodStanding,
+    ApiObject,
+    LiveWorkload,
     Progress,
-    Standing,
+    ResizablePod,
 )
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.k8s.crds.automation import AutomationSpec
 from trimtab.k8s.snapshot import Namespace, Snapshot
-from trimtab.k8s.workloads import Container, Pod, PodSpec, Target, Workload
+from trimtab.k8s.workloads import Container, ContainerState, Pod, PodSpec, Target, Workload
 from trimtab.operator.automation.logic.decisions import decide
 from trimtab.operator.automation.logic.forecast import Outlook, look_ahead
 from trimtab.operator.automation.logic.inputs import Case
@@ -50,7 +49,7 @@ WARM_UP = SLOTS_A_DAY // 4  # replayed but not scored, so that no damper starts 
 EPOCH = 20_000 * DAY
 
 WEB = Ref("apps/v1", "Deployment", "deployments", "shop", "web", "1")
-POD = Ref("v1", "Pod", "pods", "shop", "web-0", "2")
+POD = "web-0"
 
 
 def spec_of(cores: float) -> PodSpec:
@@ -66,12 +65,12 @@ class Loop:
         self._terms = read_terms("InPlace", AutomationSpec(hourly_cpu=True))
 
     def workload(self) -> Workload:
-        pods, target = (Pod(POD.name, spec_of(self.cores)),), Target("apps/v1", WEB.kind, WEB.name)
+        pods, target = (Pod(POD, spec_of(self.cores)),), Target("apps/v1", WEB.kind, WEB.name)
         names = {"namespace": WEB.namespace, "kind": WEB.kind, "name": WEB.name}
         return Workload(spec=self._template, replicas=1, pods=pods, target=target, **names)
 
     def turn(self, outlook: Outlook, now: int) -> float:
-        workload, containers = self.workload(), {"app": ContainerStanding(written={})}
+        workload, containers = self.workload(), {"app": ContainerState(written={})}
         case = Case(
             workload=workload,
             namespace=Namespace(WEB.namespace, (workload,)),
@@ -81,13 +80,13 @@ class Loop:
             rules=Rules(),
             outlooks={"app": outlook},
         )
-        standing = Standing(
+        standing = LiveWorkload(
             workload=WEB,
-            holder=Held(WEB, {}),
+            holder=ApiObject(WEB, {}),
             template={},
             spec=self._template,
             progress=Progress(),
-            pods=(PodStanding(ref=POD, spec=spec_of(self.cores), containers=containers, node="n"),),
+            pods=(ResizablePod(POD, spec_of(self.cores), containers=containers, node="n"),),
         )
         self._status, steps, _ = decide(case, self._status, standing, now)
         for move in (move for _, step in steps for move in moves(step)):

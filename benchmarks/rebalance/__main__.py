@@ -78,7 +78,7 @@ def contest(world: World, name: str, cycle) -> Counter:
             break
         over = overloaded(world.cluster)
         tally[f"{name} evictions"] += len(landings)
-        tally[f"{name} good"] += sum(node not in {*over, pod.node} for pod, node in landings)
+        tally[f"{name} good"] += sum(node not in {*over, old.pod.node} for old, node in landings)
     tally[f"{name} excess"] = excess(world.cluster)
     return tally
 

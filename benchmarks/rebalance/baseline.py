@@ -1,14 +1,13 @@
 """One cycle of the descheduler's LowNodeUtilization (v0.36), by real usage, with its flaws."""
 
 from trimtab.base.resources import RESOURCES
-from trimtab.features.rebalance.model.planning import Cluster
-from trimtab.k8s.scheduling.model import Resident
+from trimtab.features.rebalance.model.planning import Cluster, EvictionCandidate
 from trimtab.k8s.scheduling.nodes import tolerates
 
 from .clusters import HIGH, LOW, loads
 
 
-def victims(cluster: Cluster) -> list[Resident]:
+def victims(cluster: Cluster) -> list[EvictionCandidate]:
     shares = loads(cluster)
     under = [host for host in cluster.hosts if max(shares[host.node.name]) <= LOW]
     over = [host for host in cluster.hosts if max(shares[host.node.name]) > HIGH]
@@ -20,8 +19,8 @@ def victims(cluster: Cluster) -> list[Resident]:
     chosen = []
     for host in sorted(over, key=lambda each: -(each.usage.cpu * 1000 + each.usage.memory)):
         excess = {each: host.usage[each] - host.node.allocatable[each] * HIGH for each in RESOURCES}
-        tenants = [pod for pod in cluster.pods if pod.node == host.node.name]
-        for pod in sorted(tenants, key=lambda each: each.priority):  # all are Burstable
+        here = [each for each in cluster.pods if each.pod.node == host.node.name]
+        for pod in sorted(here, key=lambda each: each.pod.spec.priority):  # all are Burstable
             if max(excess.values()) <= 0 or min(room.values()) <= 0:
                 break
             if any(_tolerates(pod, each.node.taints) for each in under):
@@ -32,6 +31,6 @@ def victims(cluster: Cluster) -> list[Resident]:
     return chosen
 
 
-def _tolerates(pod: Resident, taints) -> bool:
-    tolerations = pod.rules.tolerations
+def _tolerates(candidate: EvictionCandidate, taints) -> bool:
+    tolerations = candidate.pod.spec.tolerations
     return len(taints) <= len(tolerations) and all(tolerates(tolerations, each) for each in taints)

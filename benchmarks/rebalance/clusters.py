@@ -6,11 +6,24 @@ from typing import NamedTuple
 from msgspec import structs
 
 from trimtab.base.resources import GI, MI, RESOURCES, Amounts
-from trimtab.features.rebalance.model.planning import Cluster, Host
+from trimtab.features.rebalance.model.planning import (
+    Cluster,
+    EvictionCandidate,
+    MeasuredNode,
+    PodTraits,
+)
 from trimtab.k8s.scheduling.interpod import ZONE
-from trimtab.k8s.scheduling.model import HostPort, PodTerm, Resident, Rules, Spread
 from trimtab.k8s.snapshot import Node, Taint
-from trimtab.k8s.workloads import HOSTNAME, Requirement, Toleration
+from trimtab.k8s.workloads import (
+    HOSTNAME,
+    Pod,
+    PodSpec,
+    PodTerm,
+    Requirement,
+    SharedMetadata,
+    Spread,
+    Toleration,
+)
 
 LOW, HIGH = 0.4, 0.7
 # Of every 50 nodes, how many are not ordinary. See _Builder.fill for the roles.
@@ -49,16 +62,28 @@ def loads(cluster: Cluster) -> dict[str, list[float]]:
     }
 
 
-def with_pods(cluster: Cluster, pods: list[Resident]) -> Cluster:
+def changed(
+    candidate: EvictionCandidate, usage: Amounts | None = None, **fields: str
+) -> EvictionCandidate:
+    """Gives a copy with another usage, or whose pod has another name or node."""
+    pod = structs.replace(candidate.pod, **fields)
+    return structs.replace(candidate, pod=pod, usage=usage or candidate.usage)
+
+
+def _requesting(candidate: EvictionCandidate, requests: dict[str, float]) -> EvictionCandidate:
+    return structs.replace(candidate, traits=structs.replace(candidate.traits, requests=requests))
+
+
+def with_pods(cluster: Cluster, pods: list[EvictionCandidate]) -> Cluster:
     """A node uses what its pods use."""
-    tenants = {host.node.name: [] for host in cluster.hosts}
-    for pod in pods:
-        tenants[pod.node].append(pod)
-    hosts = (Host(host.node, _usage(tenants[host.node.name])) for host in cluster.hosts)
+    by_node = {host.node.name: [] for host in cluster.hosts}
+    for each in pods:
+        by_node[each.pod.node].append(each)
+    hosts = (MeasuredNode(host.node, _usage(by_node[host.node.name])) for host in cluster.hosts)
     return Cluster(tuple(hosts), tuple(pods), cluster.budgets)
 
 
-def _usage(pods: list[Resident]) -> Amounts:
+def _usage(pods: list[EvictionCandidate]) -> Amounts:
     return Amounts.of(lambda each: sum(pod.usage[each] for pod in pods))
 
 
@@ -87,9 +112,9 @@ class _Builder:
             taints = (Taint("spot", "PreferNoSchedule"),)
         return Node(name, Amounts(cores, cores * 4 * GI), labels, taints, {"pods": 110})
 
-    def fill(self, node: Node, role: str) -> Host:
+    def fill(self, node: Node, role: str) -> MeasuredNode:
         """Hungry nodes are busy but little requested, hoarding ones idle but much requested."""
-        here: dict[str, Resident] = {}
+        here: dict[str, EvictionCandidate] = {}
         span = self.random.uniform
         if role == "planted":
             self._add(node, here, "ordinary", requests=0.8, usage=span(0.55, 0.68))
@@ -99,7 +124,7 @@ class _Builder:
             giant = self._template(1, plain=True)
             usage = Amounts(node.allocatable.cpu * 0.75, 2 * GI)
             requests = {"cpu": usage.cpu, "memory": usage.memory}
-            here["giant"] = structs.replace(giant, node=node.name, requests=requests, usage=usage)
+            here["giant"] = changed(_requesting(giant, requests), usage, node=node.name)
         else:
             requests, usage = {
                 "ordinary": (span(0.35, 0.65), 1),
@@ -109,77 +134,80 @@ class _Builder:
                 "hoarding": (span(0.55, 0.8), 1),
             }[role]
             self._add(node, here, role if role in _APPETITES else "ordinary", requests, usage)
-        for pod in here.values():
-            self.pods.append(structs.replace(pod, name=f"{pod.labels['app']}-{len(self.pods)}"))
-        return Host(node, _usage(list(here.values())))
+        for each in here.values():
+            self.pods.append(changed(each, name=f"{each.pod.labels['app']}-{len(self.pods)}"))
+        return MeasuredNode(node, _usage(list(here.values())))
 
-    def _plant(self, node: Node, here: dict[str, Resident]) -> None:
+    def _plant(self, node: Node, here: dict[str, EvictionCandidate]) -> None:
         """Taking these away again clears the node."""
         used = _usage(list(here.values())).cpu
         lacking = node.allocatable.cpu * (HIGH + self.random.uniform(0.02, 0.12)) - used
         count = self.random.choice((1, 2))
-        free = node.allocatable.cpu - sum(pod.requests["cpu"] for pod in here.values())
+        free = node.allocatable.cpu - sum(each.traits.requests["cpu"] for each in here.values())
         for _ in range(count):
-            pod = self._template(1, plain=True)
+            each = self._template(1, plain=True)
             requests = {"cpu": round(min(lacking, free - 0.01) / count, 3), "memory": GI}
             usage = Amounts(round(lacking / count, 3), GI)
-            here[pod.name] = structs.replace(pod, node=node.name, requests=requests, usage=usage)
+            here[each.pod.name] = changed(_requesting(each, requests), usage, node=node.name)
 
     def _add(
-        self, node: Node, here: dict[str, Resident], pool: str, requests: float, usage: float
+        self,
+        node: Node,
+        here: dict[str, EvictionCandidate],
+        pool: str,
+        requests: float,
+        usage: float,
     ) -> None:
         """Pods of different workloads, until several in all have not fitted these shares."""
         cpu, memory = node.allocatable.cpu, node.allocatable.memory
         room = [cpu * requests, memory * requests, cpu * usage, memory * usage]
-        for pod in here.values():
-            room = [left - taken for left, taken in zip(room, _needs(pod), strict=True)]
+        for each in here.values():
+            room = [left - taken for left, taken in zip(room, _needs(each), strict=True)]
         misses = 0
         while misses < 8 and len(here) < 100:
-            pod = self.random.choice(self._templates[pool])
+            each = self.random.choice(self._templates[pool])
             scale = self.random.uniform(0.85, 1.15)
-            used = Amounts(round(pod.usage.cpu * scale, 3), pod.usage.memory * scale // MI * MI)
-            pod = structs.replace(pod, node=node.name, usage=used)
-            after = [left - taken for left, taken in zip(room, _needs(pod), strict=True)]
-            if pod.name in here or min(after) < 0:
+            used = Amounts(round(each.usage.cpu * scale, 3), each.usage.memory * scale // MI * MI)
+            each = changed(each, used, node=node.name)
+            after = [left - taken for left, taken in zip(room, _needs(each), strict=True)]
+            if each.pod.name in here or min(after) < 0:
                 misses += 1
             else:
-                here[pod.name], room = pod, after
+                here[each.pod.name], room = each, after
 
-    def _template(self, appetite: float, plain: bool) -> Resident:
+    def _template(self, appetite: float, plain: bool) -> EvictionCandidate:
         draw, app = self.random, f"app{self._apps}"
         self._apps += 1
         cpu = draw.choice((0.25, 0.5, 0.5, 1, 1, 1.5)) * self._size / max(appetite, 1)
         memory = cpu * draw.choice((2, 3, 4)) * GI // MI * MI
         error = [appetite * draw.lognormvariate(0, self._error) for _ in RESOURCES]
         namespace = f"team-{self._apps % max(3, self._apps // 40)}"
-        return Resident(
-            namespace=namespace,
-            name=app,
-            node="",
-            requests={"cpu": round(cpu, 3), "memory": memory},
-            usage=Amounts(cpu * error[0], memory * error[1]),
-            labels={"app": app},
-            rules=self._rules(namespace, app, plain),
-            priority=draw.choice((0, 0, 0, 1000)),
-            overlaps=draw.random() < 0.7,
+        own = (Requirement("app", "In", (app,)),)
+        spec = PodSpec(
+            (), **self._rules(namespace, own, plain), priority=draw.choice((0, 0, 0, 1000))
+        )
+        requests = {"cpu": round(cpu, 3), "memory": memory}
+        return EvictionCandidate(
+            Pod(app, spec, metadata=SharedMetadata(namespace, {"app": app})),
+            PodTraits(requests=requests, siblings=own, overlaps=draw.random() < 0.7),
+            Amounts(cpu * error[0], memory * error[1]),
         )
 
-    def _rules(self, namespace: str, app: str, plain: bool) -> Rules:
-        own = (Requirement("app", "In", (app,)),)
+    def _rules(self, namespace: str, own: tuple[Requirement, ...], plain: bool) -> dict:
         ssd = (Requirement("disk", "In", ("ssd",)),)
         special = [
-            {"anti_affinity": (PodTerm(own, HOSTNAME, (namespace,)),)},
-            {"preferred_pods": ((-50, PodTerm(own, ZONE, (namespace,))),)},
+            {"anti_affinity": (PodTerm(own, (namespace,), HOSTNAME),)},
+            {"preferred_pods": ((-50, PodTerm(own, (namespace,), ZONE)),)},
             {"spreads": (Spread(own, ZONE),)},
             {"spreads": (Spread(own, ZONE, required=False),)},
             {"preferred_nodes": ((10, ssd),)},
             {"node_terms": (ssd,)},
-            {"host_ports": (HostPort(1024 + self._apps),)},
+            {"host_ports": (f"{1024 + self._apps}/TCP",)},
             {"tolerations": (Toleration("spot", "Exists"),)},
         ]
-        chosen = {} if plain or self.random.random() < 0.6 else self.random.choice(special)
-        return Rules(siblings=own, **chosen)
+        return {} if plain or self.random.random() < 0.6 else self.random.choice(special)
 
 
-def _needs(pod: Resident) -> tuple[float, ...]:
-    return pod.requests["cpu"], pod.requests["memory"], pod.usage.cpu, pod.usage.memory
+def _needs(candidate: EvictionCandidate) -> tuple[float, ...]:
+    requests, usage = candidate.traits.requests, candidate.usage
+    return requests["cpu"], requests["memory"], usage.cpu, usage.memory

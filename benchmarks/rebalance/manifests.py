@@ -2,10 +2,9 @@
 
 from datetime import UTC, datetime
 
-from trimtab.features.rebalance.model.planning import Host
-from trimtab.k8s.scheduling.model import PodTerm, Resident, Rules
+from trimtab.features.rebalance.model.planning import EvictionCandidate, MeasuredNode
 from trimtab.k8s.snapshot import Node
-from trimtab.k8s.workloads import Selector
+from trimtab.k8s.workloads import PodSpec, PodTerm, Selector
 
 from ..fleet.common import Json
 
@@ -50,14 +49,14 @@ def _metrics(kind: str, metadata: Json, **fields: object) -> Json:
     return head | {"timestamp": _now(), "window": "15s", **fields}
 
 
-def node_metrics(host: Host) -> Json:
+def node_metrics(host: MeasuredNode) -> Json:
     usage = _quantities(host.usage.cpu, host.usage.memory)
     return _metrics("NodeMetrics", {"name": host.node.name}, usage=usage)
 
 
-def pod_metrics(pod: Resident) -> Json:
-    containers = [{"name": "app", "usage": _quantities(pod.usage.cpu, pod.usage.memory)}]
-    metadata = {"namespace": pod.namespace, "name": pod.name}
+def pod_metrics(item: EvictionCandidate) -> Json:
+    containers = [{"name": "app", "usage": _quantities(item.usage.cpu, item.usage.memory)}]
+    metadata = {"namespace": item.pod.namespace, "name": item.pod.name}
     return _metrics("PodMetrics", metadata, containers=containers)
 
 
@@ -73,29 +72,29 @@ def node(item: Node) -> Json:
     }
 
 
-def replica_set(pod: Resident, replicas: int) -> Json:
-    template = {"metadata": {"labels": dict(pod.labels)}, "spec": _spec(pod)}
-    selector = {"matchLabels": dict(pod.labels)}
+def replica_set(item: EvictionCandidate, replicas: int) -> Json:
+    template = {"metadata": {"labels": dict(item.pod.labels)}, "spec": _spec(item)}
+    selector = {"matchLabels": dict(item.pod.labels)}
     return {
         "apiVersion": "apps/v1",
         "kind": "ReplicaSet",
-        "metadata": {"namespace": pod.namespace, "name": pod.labels["app"]},
+        "metadata": {"namespace": item.pod.namespace, "name": item.pod.labels["app"]},
         "spec": {"replicas": replicas, "selector": selector, "template": template},
     }
 
 
-def pod(item: Resident, owner_uid: str) -> Json:
-    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": item.labels["app"]}
+def pod(item: EvictionCandidate, owner_uid: str) -> Json:
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": item.pod.labels["app"]}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {
-            "namespace": item.namespace,
-            "name": item.name,
-            "labels": dict(item.labels),
+            "namespace": item.pod.namespace,
+            "name": item.pod.name,
+            "labels": dict(item.pod.labels),
             "ownerReferences": [owner | {"uid": owner_uid, "controller": True}],
         },
-        "spec": _spec(item) | {"nodeName": item.node},
+        "spec": _spec(item) | {"nodeName": item.pod.node},
     }
 
 
@@ -104,18 +103,19 @@ def running() -> Json:
     return {"phase": "Running", "startTime": _now(), "conditions": ready}
 
 
-def _spec(item: Resident) -> Json:
-    rules = item.rules
+def _spec(item: EvictionCandidate) -> Json:
+    rules = item.pod.spec
+    ports = [int(each.partition("/")[0]) for each in rules.host_ports]
     container = {
         "name": "app",
         "image": "localhost/none",
-        "resources": {"requests": _quantities(**item.requests)},
-        "ports": [{"containerPort": each.port, "hostPort": each.port} for each in rules.host_ports],
+        "resources": {"requests": _quantities(**item.traits.requests)},
+        "ports": [{"containerPort": each, "hostPort": each} for each in ports],
     }
     return {
         "containers": [container],
-        "terminationGracePeriodSeconds": 30 if item.overlaps else 0,
-        "priorityClassName": "high" if item.priority else "",
+        "terminationGracePeriodSeconds": 30 if item.traits.overlaps else 0,
+        "priorityClassName": "high" if rules.priority else "",
         "tolerations": [{"key": each.key, "operator": each.operator} for each in rules.tolerations],
         "affinity": _affinity(rules),
         "topologySpreadConstraints": [
@@ -130,7 +130,7 @@ def _spec(item: Resident) -> Json:
     }
 
 
-def _affinity(rules: Rules) -> Json:
+def _affinity(rules: PodSpec) -> Json:
     required, preferred = (
         f"{strength}DuringSchedulingIgnoredDuringExecution"
         for strength in ("required", "preferred")

@@ -14,22 +14,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 import httpx
-from msgspec import structs
 
-from trimtab.features.rebalance.model.planning import Cluster
-from trimtab.k8s.scheduling.model import Resident
+from trimtab.features.rebalance.model.planning import Cluster, EvictionCandidate
 
 from ..fleet.api import Api
 from ..fleet.common import FleetError, Json
 from ..fleet.servers import Servers, free_ports, program
 from . import manifests
-from .clusters import with_pods
+from .clusters import changed, with_pods
 
 _METRICS = f"/apis/{manifests.METRICS}/v1beta1"
 
 
 class Landing(NamedTuple):
-    evicted: Resident
+    evicted: EvictionCandidate
     node: str
 
 
@@ -57,8 +55,8 @@ class World:
     def __init__(self, api: Api, kubeconfig: Path) -> None:
         self.kubeconfig, self._api = kubeconfig, api
         self._start = Cluster((), ())
-        self._pods: dict[str, Resident] = {}  # the live ones; an unbound one has no node
-        self._replaces: dict[str, Resident] = {}
+        self._pods: dict[str, EvictionCandidate] = {}  # the live ones; an unbound one has no node
+        self._replaces: dict[str, EvictionCandidate] = {}
         self._uids: dict[str, str] = {}  # of pods and ReplicaSets
         self._landings: list[Landing] = []
         self._serial = itertools.count()
@@ -71,12 +69,12 @@ class World:
     @property
     def cluster(self) -> Cluster:
         with self._lock:
-            return with_pods(self._start, [pod for pod in self._pods.values() if pod.node])
+            return with_pods(self._start, [each for each in self._pods.values() if each.pod.node])
 
     def load(self, cluster: Cluster) -> None:
         with self._lock:
             old, self._pods, self._uids = self._pods, {}, {}
-        for namespace in {pod.namespace for pod in old.values()}:
+        for namespace in {each.pod.namespace for each in old.values()}:
             for group, plural in (
                 ("/api/v1", "pods"),
                 ("/apis/apps/v1", "replicasets"),
@@ -85,11 +83,11 @@ class World:
                 self._delete(f"{group}/namespaces/{namespace}/{plural}")
         self._delete("/api/v1/nodes")
         self._start = cluster
-        for name in {pod.namespace for pod in cluster.pods}:
+        for name in {each.pod.namespace for each in cluster.pods}:
             self._api.ensure({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
-        replicas = Counter(pod.labels["app"] for pod in cluster.pods)
-        for app, pod in {pod.labels["app"]: pod for pod in cluster.pods}.items():
-            created = self._api.create(manifests.replica_set(pod, replicas[app]))
+        replicas = Counter(each.pod.labels["app"] for each in cluster.pods)
+        for app, each in {each.pod.labels["app"]: each for each in cluster.pods}.items():
+            created = self._api.create(manifests.replica_set(each, replicas[app]))
             self._uids[app] = created["metadata"]["uid"]
         for host in cluster.hosts:
             self._api.send("POST", "/api/v1/nodes", manifests.node(host.node))
@@ -97,7 +95,7 @@ class World:
 
     def restore(self) -> None:
         """Every pod is back where it began."""
-        wanted = {pod.name: pod for pod in self._start.pods}
+        wanted = {each.pod.name: each for each in self._start.pods}
         with self._lock:
             present, self._pods = self._pods, dict(wanted)
         for name in present.keys() - wanted:
@@ -113,9 +111,13 @@ class World:
         for name in ("trimtab-rebalance", "trimtab-ledger"):
             self._delete(f"/api/v1/namespaces/kube-system/configmaps/{name}")
 
-    def evict(self, pod: Resident) -> None:
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
-        self._api.send("POST", f"{_path(pod)}/eviction", eviction)
+    def evict(self, candidate: EvictionCandidate) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": candidate.pod.name},
+        }
+        self._api.send("POST", f"{_path(candidate)}/eviction", eviction)
 
     def landings(self, count: int) -> list[Landing]:
         """Those since the last call, once there are so many."""
@@ -128,22 +130,24 @@ class World:
             found, self._landings = self._landings, []
         return found
 
-    def _place(self, pod: Resident) -> None:
-        self._create(pod)
-        self._run(pod)
+    def _place(self, candidate: EvictionCandidate) -> None:
+        self._create(candidate)
+        self._run(candidate)
 
-    def _create(self, pod: Resident) -> None:
-        manifest = manifests.pod(pod, self._uids[pod.labels["app"]])
-        created = self._api.send("POST", f"/api/v1/namespaces/{pod.namespace}/pods", manifest)
-        self._uids[pod.name] = created["metadata"]["uid"]
+    def _create(self, candidate: EvictionCandidate) -> None:
+        manifest = manifests.pod(candidate, self._uids[candidate.pod.labels["app"]])
+        created = self._api.send(
+            "POST", f"/api/v1/namespaces/{candidate.pod.namespace}/pods", manifest
+        )
+        self._uids[candidate.pod.name] = created["metadata"]["uid"]
 
-    def _run(self, pod: Resident) -> None:
-        self._api.create(manifests.pod_metrics(pod))
-        self._api.patch(f"{_path(pod)}/status", {"status": manifests.running()})
+    def _run(self, candidate: EvictionCandidate) -> None:
+        self._api.create(manifests.pod_metrics(candidate))
+        self._api.patch(f"{_path(candidate)}/status", {"status": manifests.running()})
 
-    def _remove(self, pod: Resident) -> None:
-        self._delete(_path(pod))
-        self._delete(f"{_METRICS}/namespaces/{pod.namespace}/pods/{pod.name}")
+    def _remove(self, candidate: EvictionCandidate) -> None:
+        self._delete(_path(candidate))
+        self._delete(f"{_METRICS}/namespaces/{candidate.pod.namespace}/pods/{candidate.pod.name}")
 
     def _delete(self, path: str) -> None:
         response = self._api.client.delete(path, params={"gracePeriodSeconds": 0})
@@ -160,27 +164,30 @@ class World:
                 event = json.loads(line)
                 metadata = event["object"]["metadata"]
                 with self._lock:
-                    pod = self._pods.get(metadata["name"])
-                    if pod and metadata["uid"] == self._uids.get(pod.name):
-                        self._react(pod, event["object"], event["type"])
+                    candidate = self._pods.get(metadata["name"])
+                    if candidate and metadata["uid"] == self._uids.get(candidate.pod.name):
+                        self._react(candidate, event["object"], event["type"])
 
-    def _react(self, pod: Resident, item: Json, change: str) -> None:
+    def _react(self, candidate: EvictionCandidate, item: Json, change: str) -> None:
         """An evicted pod with a grace period goes once the scheduler has tried its replacement."""
         node = item["spec"].get("nodeName")
         if change == "DELETED" or "deletionTimestamp" in item["metadata"]:
-            del self._pods[pod.name], self._uids[pod.name]
-            name = f"{pod.labels['app']}-r{next(self._serial)}"
-            self._pods[name], self._replaces[name] = structs.replace(pod, name=name, node=""), pod
+            del self._pods[candidate.pod.name], self._uids[candidate.pod.name]
+            name = f"{candidate.pod.labels['app']}-r{next(self._serial)}"
+            self._pods[name], self._replaces[name] = (
+                changed(candidate, name=name, node=""),
+                candidate,
+            )
             self._create(self._pods[name])
-        elif node and not pod.node:
-            old = self._replaces.pop(pod.name)
-            self._pods[pod.name] = structs.replace(pod, node=node)
+        elif node and not candidate.pod.node:
+            old = self._replaces.pop(candidate.pod.name)
+            self._pods[candidate.pod.name] = changed(candidate, node=node)
             self._remove(old)
-            self._run(pod)
+            self._run(candidate)
             self._landings.append(Landing(old, node))
         elif not node and item["status"].get("conditions"):
-            self._remove(self._replaces[pod.name])
+            self._remove(self._replaces[candidate.pod.name])
 
 
-def _path(pod: Resident) -> str:
-    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+def _path(candidate: EvictionCandidate) -> str:
+    return f"/api/v1/namespaces/{candidate.pod.namespace}/pods/{candidate.pod.name}"

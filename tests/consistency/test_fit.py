@@ -13,11 +13,11 @@ from tests.support.builders import codes, quota, resources
 from trimtab.base.resources import GI
 from trimtab.features.apply.logic.desired import Left
 from trimtab.features.apply.logic.rollouts import TemplatePlanner
-from trimtab.features.apply.model.status import Company
+from trimtab.features.apply.model.status import OtherControllers
 from trimtab.features.rebalance.logic.scheduler import Scheduler
-from trimtab.features.rebalance.readers import objects
-from trimtab.features.rebalance.readers.references import Surroundings
-from trimtab.features.rebalance.readers.templates import shape_of
+from trimtab.features.rebalance.model.planning import EvictionCandidate
+from trimtab.features.rebalance.readers.related import RelatedObjects
+from trimtab.features.rebalance.readers.traits import traits_of
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes, QuotaLedger
 from trimtab.features.recommend.logic.bounds.node_capacity import can_move
 from trimtab.features.recommend.logic.savings.occupancy import BEFORE, Occupancy, lay_out
@@ -25,7 +25,7 @@ from trimtab.k8s.admission import quota_covers
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.wire import controllers, convert
 from trimtab.k8s.wire import schema as api
-from trimtab.k8s.workloads import Owner, Requirement, Workload
+from trimtab.k8s.workloads import Requirement, Workload
 from trimtab.operator.automation.logic.free_capacity import FreeCapacity
 from trimtab.operator.webhook.logic.quotas import Room
 
@@ -37,7 +37,7 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 def node(name, labels=None, taints=(), **allocatable):
     status = {"allocatable": {"cpu": "8", "memory": "64Gi", "pods": "110"} | allocatable}
     body = {"metadata": {"name": name, "labels": labels}, "spec": {"taints": list(taints)}}
-    return convert.node(msgspec.convert(body | {"status": status}, api.Node))
+    return convert.node(api.from_json(body | {"status": status}, api.Node))
 
 
 def container(name="app", limits=None, **requests):
@@ -55,11 +55,13 @@ def manifest(spec, kind="ReplicaSet", annotations=None):
 
 
 def as_scanned(spec, **more):
-    return convert.pod(msgspec.convert(manifest(spec, **more), api.Pod), Owner("ReplicaSet", "web"))
+    return convert.pod(msgspec.convert(manifest(spec, **more), api.Pod))
 
 
 def as_rebalanced(spec, **more):
-    return shape_of(msgspec.convert(manifest(spec, **more), objects.Pod), Surroundings(None), None)
+    item = msgspec.convert(manifest(spec, **more), api.Pod)
+    pod = convert.pod(item)
+    return EvictionCandidate(pod, traits_of(pod, item, RelatedObjects(None)))
 
 
 def workload(spec):
@@ -79,7 +81,7 @@ def packer_accepts(spec, candidate):
 
 
 def rebalance_accepts(spec, candidate):
-    pod = replace(as_rebalanced(spec).resident, node="full")
+    pod = as_rebalanced(spec | {"nodeName": "full"})
     return 1 in Scheduler([node("full", pods="0"), candidate], [pod], False).forecast(0).nodes
 
 
@@ -198,9 +200,7 @@ def test_a_toleration_that_the_template_has_lost_does_not_raise_the_cap():
 @pytest.mark.parametrize("taints", [[], [{"key": "dedicated", "effect": "NoSchedule"}]])
 def test_a_template_that_sets_node_name_is_pinned_to_that_node(taints):
     body = {"spec": {"template": manifest({"nodeName": "small"})}}
-    web = controllers.of_controller(
-        "apps/v1", "Deployment", msgspec.convert(body, api.Controller), None
-    )
+    web = controllers.of_controller("Deployment", msgspec.convert(body, controllers.Controller))
     sizes = NodeSizes(Snapshot((), (node("small", taints=taints, memory="2Gi"), node("large"))))
     assert [cap.amount for cap in sizes.caps(web, web.spec, web.spec)] == [8, 2 * GI]
     assert not can_move(web, as_scanned({"nodeName": "small"}))
@@ -209,6 +209,20 @@ def test_a_template_that_sets_node_name_is_pinned_to_that_node(taints):
 def test_a_daemon_sets_pods_share_one_spec_though_each_names_its_node():
     one, other = (as_scanned(affinity(named("In", name)), kind="DaemonSet") for name in "ab")
     assert one.spec is other.spec
+
+
+def test_replicas_share_their_spec_and_metadata_and_other_pods_do_not():
+    def replica(token, node="a", **more):
+        volumes = [{"name": f"kube-api-access-{token}", "projected": {}}]
+        return as_scanned({"nodeName": node, "volumes": volumes}, **more)
+
+    one, other = replica("bcdfg"), replica("hjklm", "b", annotations={"cni.example.com/ip": "1"})
+    assert one.spec is other.spec and one.metadata is other.metadata
+    assert (one.node, other.node) == ("a", "b")
+    assert replica(
+        "bcdfg", annotations={"karpenter.sh/do-not-disrupt": "true"}
+    ).metadata.blocks_drain
+    assert not one.metadata.blocks_drain
 
 
 @pytest.mark.parametrize(
@@ -222,7 +236,6 @@ def test_a_daemon_sets_pods_share_one_spec_though_each_names_its_node():
 )
 def test_host_ports_are_those_of_the_containers_that_keep_running(spec, ports):
     assert as_scanned(spec).spec.host_ports == tuple(f"{port}/TCP" for port in ports)
-    assert [each.port for each in as_rebalanced(spec).resident.rules.host_ports] == ports
 
 
 @pytest.mark.parametrize(
@@ -235,7 +248,7 @@ def test_host_ports_are_those_of_the_containers_that_keep_running(spec, ports):
 )
 def test_a_static_pod_is_one_for_every_feature(annotations, static):
     assert as_scanned({}, annotations=annotations).static == static
-    assert as_rebalanced({}, annotations=annotations).traits.static == static
+    assert as_rebalanced({}, annotations=annotations).traits.stays_with_node == static
 
 
 @pytest.mark.parametrize(
@@ -265,6 +278,8 @@ def test_apply_takes_the_default_priority_class_from_the_newest_pod_as_advice_do
     web = replace(web, pods=(old, new))
     scoped = quota("2 -", scopes=[Requirement("PriorityClass", "In", ("usual",))])
     space = Namespace("shop", (web,), quotas=(scoped,))
-    planner = TemplatePlanner(space, Company(), NodeSizes(Snapshot(())), QuotaLedger(space), None)
+    planner = TemplatePlanner(
+        space, OtherControllers(), NodeSizes(Snapshot(())), QuotaLedger(space), None
+    )
     with pytest.raises(Left, match="ResourceQuota"):
         planner.plan(None, web, world.standing(), {"app": resources("9 1Gi")})

@@ -1,6 +1,6 @@
-"""Follows owner references through the API server, for the guard and for commands that evict."""
+"""Follows owner references through the API server, for the guard, evictions and the recorder."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
 import msgspec
@@ -8,78 +8,96 @@ import msgspec
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import ApiResource, Discovery, is_path_segment
 from trimtab.cluster.client.http import HttpError
-from trimtab.cluster.guard.model import Json
 from trimtab.cluster.guard.plan import Ref
-from trimtab.k8s.owners import (
-    INTERMEDIATE,
-    LONGEST_CHAIN,
-    OwnerReference,
-    is_part_of,
-    key_of,
-    managing_owner,
-)
-from trimtab.k8s.workloads import Owner
+from trimtab.cluster.lookups import tolerating
+from trimtab.k8s.owners import INTERMEDIATE, is_part_of, key_of, managing_owner, owner_chain
+from trimtab.k8s.wire.schema import Json
+from trimtab.k8s.workloads import ObjectReference
+
+_Key = tuple[str, str, str, str]  # namespace, kind, name and UID
 
 
 class OwnerChains:
     """Reads each owner once. A chain ends at an owner that is gone, or that may not be read."""
 
-    def __init__(self, client: Client) -> None:
-        self._client, self._discovery = client, Discovery(client)
-        self._objects: dict[tuple[str, Owner], Json | None] = {}
-        # The owners of objects that the caller has listed, by UID. Those objects need no GET.
-        self.listed: dict[str, OwnerReference | None] = {}
+    def __init__(self, client: Client, keep: Callable[[Json], Json] = lambda item: item) -> None:
+        """Of each object that it reads, it caches only what `keep` gives."""
+        self._client, self._discovery, self._keep = client, Discovery(client), keep
+        self._read: dict[
+            _Key, tuple[ObjectReference | None, Json | None]
+        ] = {}  # each with its owner
+        self._read_earlier = self._read
 
-    def add(self, item: Json) -> None:
-        """Takes an object that the caller has already read."""
-        key = key_of(OwnerReference(item["kind"], item["metadata"]["name"], item["apiVersion"]))
-        self._objects[item["metadata"].get("namespace", ""), key] = item
+    def add_listed(
+        self, namespace: str, child: ObjectReference, owner: ObjectReference | None
+    ) -> None:
+        """Notes the owner of an object that the caller has listed, so that it needs no GET."""
+        self._read[_key(namespace, child)] = owner, None
+
+    def next_round(self) -> None:
+        """Forgets the objects that nothing has asked about since the last call."""
+        self._read_earlier, self._read = self._read, {}
+
+    async def get(
+        self, namespace: str, reference: ObjectReference, *, required: bool = False
+    ) -> Json | None:
+        """Reads one object. If it is `required`, a 403 is an error and not an absence."""
+        key = _key(namespace, reference)
+        known = self._read.get(key) or self._read_earlier.get(key)
+        if known is None or (required and known[1] is None):
+            item = await self._fetch(namespace, reference, required)
+            known = (_owner_of(item), self._keep(item)) if item else (None, None)
+        self._read[key] = known
+        return known[1]
+
+    def owner_of(self, namespace: str, child: ObjectReference) -> ObjectReference | None:
+        """Gives the owner of an object that has been read or listed."""
+        return self._read[_key(namespace, child)][0]
 
     async def above(self, item: Json) -> AsyncIterator[Json]:
         """Yields the object's owner, that one's owner, and so on."""
         namespace = item["metadata"].get("namespace", "")
-        for _ in range(LONGEST_CHAIN):
-            reference = _owner_of(item)
-            if not (reference and (owner := await self._get(namespace, reference))):
-                return
-            yield owner
-            item = owner
+        for each in owner_chain(_owner_of(item), lambda child: self.owner_of(namespace, child)):
+            if owner := await self.get(namespace, each):
+                yield owner
 
-    async def workload(self, namespace: str, owner: OwnerReference) -> Ref:
+    async def to_workload(self, namespace: str, owner: ObjectReference) -> list[ObjectReference]:
+        """Gives the chain from a pod's direct owner up to its workload."""
+
+        def part_of(child: ObjectReference) -> ObjectReference | None:
+            kind = key_of(child).kind
+            parent = self.owner_of(namespace, child) if kind in INTERMEDIATE else None
+            return parent if parent and is_part_of(kind, key_of(parent).kind) else None
+
+        chain = []
+        for each in owner_chain(owner, part_of):
+            chain.append(each)
+            if key_of(each).kind in INTERMEDIATE:
+                await self.get(namespace, each)
+        return chain
+
+    async def workload(self, namespace: str, owner: ObjectReference) -> Ref:
         """Gives the workload of a pod that has this owner."""
-        for _ in range(LONGEST_CHAIN):
-            kind = key_of(owner).kind
-            parent = await self._parent(namespace, owner) if kind in INTERMEDIATE else None
-            if not (parent and is_part_of(kind, key_of(parent).kind)):
-                break
-            owner = parent
-        found = None
+        top, found = (await self.to_workload(namespace, owner))[-1], None
         with suppress(HttpError):  # the guard asks again, and refuses only that workload's steps
-            found = await self._discovery.find(owner.api_version, owner.kind)
-        version, plural, _ = found or ApiResource(owner.api_version, "")
-        return Ref(version, owner.kind, plural, namespace, owner.name, owner.uid)
+            found = await self._discovery.find(top.api_version, top.kind)
+        version, plural, _ = found or ApiResource(top.api_version, "")
+        return Ref(version, top.kind, plural, namespace, top.name, top.uid)
 
-    async def _parent(self, namespace: str, child: OwnerReference) -> OwnerReference | None:
-        if child.uid in self.listed:
-            return self.listed[child.uid]
-        item = await self._get(namespace, child)
-        return _owner_of(item) if item else None
-
-    async def _get(self, namespace: str, reference: OwnerReference) -> Json | None:
-        key = namespace, key_of(reference)
-        if key not in self._objects:
-            item = None
-            try:
-                found = await self._discovery.find(reference.api_version, reference.kind)
-                if found and is_path_segment(reference.name):
-                    item = await self._client.get(found.path(namespace, reference.name), Json)
-            except HttpError as error:
-                if error.status not in (403, 404):
-                    raise
-            self._objects[key] = item
-        return self._objects[key]
+    async def _fetch(
+        self, namespace: str, reference: ObjectReference, required: bool
+    ) -> Json | None:
+        with tolerating(404) if required else tolerating(403, 404):
+            found = await self._discovery.find(reference.api_version, reference.kind)
+            if found and is_path_segment(reference.name):
+                return await self._client.get(found.path(namespace, reference.name), Json)
+        return None
 
 
-def _owner_of(item: Json) -> OwnerReference | None:
+def _key(namespace: str, reference: ObjectReference) -> _Key:
+    return namespace, *key_of(reference), reference.uid
+
+
+def _owner_of(item: Json) -> ObjectReference | None:
     references = item["metadata"].get("ownerReferences") or []
-    return managing_owner(msgspec.convert(references, list[OwnerReference]))
+    return managing_owner(msgspec.convert(references, list[ObjectReference]))

@@ -1,4 +1,4 @@
-"""Who the API server takes the user for, and what it allows them. Reviews change nothing."""
+"""Asks the API server for its version, who the user is, and what RBAC lets the user do."""
 
 import asyncio
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from trimtab.base.errors import SourceError
 from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.http import HttpError, read_body
+from trimtab.cluster.lookups import tolerating
 from trimtab.k8s.rbac import Right
 from trimtab.k8s.workloads import plural_of
 
@@ -31,17 +32,14 @@ class _Review(msgspec.Struct):
 
 
 async def server_version(client: Client) -> str | None:
-    """None if the server answers, but will not say."""
-    try:
+    """Reads the server's version. It is None if the server answers, but will not say."""
+    with tolerating(403, 404):
         return (await client.get("/version", _Version)).git_version
-    except HttpError as error:
-        if error.status not in (403, 404):
-            raise
-        return None
+    return None
 
 
 async def user_name(client: Client) -> str | None:
-    """None before Kubernetes 1.28."""
+    """Asks who the user is. Before Kubernetes 1.28 there is no answer."""
     try:
         status = await _review(client, "authentication.k8s.io/v1", "SelfSubjectReview")
     except HttpError as error:
@@ -52,26 +50,29 @@ async def user_name(client: Client) -> str | None:
 
 
 class Reviewer:
+    """Checks permissions with SelfSubjectAccessReviews, which change nothing."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._turns = asyncio.Semaphore(_CONCURRENT_REVIEWS)
+        self._slots = asyncio.Semaphore(_CONCURRENT_REVIEWS)
 
-    async def missing(self, rights: Sequence[Right]) -> list[Right]:
+    async def missing(self, needed: Sequence[Right]) -> list[Right]:
+        """Gives the permissions that the user lacks."""
         # One question about the whole cluster usually settles every namespace.
-        broad = list({right._replace(namespace="") for right in rights})
+        broad = list({each._replace(namespace="") for each in needed})
         everywhere = dict(zip(broad, await together(*map(self.allows, broad)), strict=True))
-        doubtful = [right for right in rights if not everywhere[right._replace(namespace="")]]
-        narrow = [right for right in doubtful if right.namespace]
+        doubtful = [each for each in needed if not everywhere[each._replace(namespace="")]]
+        narrow = [each for each in doubtful if each.namespace]
         locally = dict(zip(narrow, await together(*map(self.allows, narrow)), strict=True))
-        return [right for right in doubtful if not locally.get(right)]
+        return [each for each in doubtful if not locally.get(each)]
 
-    async def allows(self, right: Right) -> bool:
-        resource, _, subresource = right.resource.partition("/")
+    async def allows(self, wanted: Right) -> bool:
+        resource, _, subresource = wanted.resource.partition("/")
         attributes = {
-            **{"verb": right.verb, "group": right.group, "namespace": right.namespace},
-            **{"resource": resource, "subresource": subresource, "name": right.name},
+            **{"verb": wanted.verb, "group": wanted.group, "namespace": wanted.namespace},
+            **{"resource": resource, "subresource": subresource, "name": wanted.name},
         }
-        async with self._turns:
+        async with self._slots:
             status = await _review(
                 self._client,
                 "authorization.k8s.io/v1",

@@ -1,4 +1,4 @@
-"""Whether the API server would admit a pod: its own rules, LimitRanges and the scope of quotas."""
+"""Predicts whether the API server would admit a pod, by its own rules, LimitRanges and quotas."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from trimtab.k8s.workloads import PodSpec
 _STEP: dict[Resource, float] = {"cpu": 0.001, "memory": MI}
 
 
-class Refusal(NamedTuple):
+class AdmissionFailure(NamedTuple):
     code: str  # for a note
     reason: str
 
@@ -34,6 +34,7 @@ def ratio_holds(request: float | None, limit: float | None, ratio: float) -> boo
 
 
 def smallest_request(resource: Resource, limit: float, ratio: float) -> float:
+    """Gives the smallest request that a maxLimitRequestRatio allows with this limit."""
     request = round_up(resource, limit / ratio)
     if not ratio_holds(request, limit, ratio):
         request = round_up(resource, request + _STEP[resource])
@@ -41,6 +42,7 @@ def smallest_request(resource: Resource, limit: float, ratio: float) -> float:
 
 
 def largest_limit(resource: Resource, request: float, ratio: float) -> float:
+    """Gives the largest limit that a maxLimitRequestRatio allows with this request."""
     limit = round_down(resource, request * ratio)
     if not ratio_holds(request, limit, ratio):
         limit = round_down(resource, limit - _STEP[resource])
@@ -48,20 +50,21 @@ def largest_limit(resource: Resource, request: float, ratio: float) -> float:
 
 
 def quota_covers(quota: Quota, spec: PodSpec) -> bool:
-    traits = {
+    """Whether the pod is within the scopes of the quota, and so counts against it."""
+    scopes = {
         "Terminating" if spec.has_deadline else "NotTerminating": "",
         "BestEffort" if qos_class(spec) == "BestEffort" else "NotBestEffort": "",
     }
     if spec.priority_class:
-        traits["PriorityClass"] = spec.priority_class
+        scopes["PriorityClass"] = spec.priority_class
     if spec.cross_namespace_affinity:
-        traits["CrossNamespacePodAffinity"] = ""
-    return matches(traits, quota.scopes)
+        scopes["CrossNamespacePodAffinity"] = ""
+    return matches(scopes, quota.scopes)
 
 
 def refusals(
     spec: PodSpec, limit_ranges: Sequence[LimitRange], quotas: Sequence[Quota]
-) -> Iterator[Refusal]:
+) -> Iterator[AdmissionFailure]:
     """Yields why a pod with this admitted spec would be refused, however much quota is left."""
     for resource in RESOURCES:
         yield from _inconsistencies(spec, resource)
@@ -77,29 +80,33 @@ def refusals(
             for who, (request, limit) in pairs.items():
                 if rule := _broken_rule(limit_range, resource, request, limit):
                     reason = f"{who} is outside LimitRange {limit_range.name}'s {rule}"
-                    yield Refusal("limit-range", reason)
+                    yield AdmissionFailure("limit-range", reason)
 
 
-def _inconsistencies(spec: PodSpec, resource: Resource) -> Iterator[Refusal]:
+def _inconsistencies(spec: PodSpec, resource: Resource) -> Iterator[AdmissionFailure]:
     pod_request, pod_limit = (spec.resources[side][resource] for side in SIDES)
     for container in spec.containers:
         request, limit = (container.resources[side][resource] for side in SIDES)
         who = f"container {container.name} has a {resource}"
         if _above(request, limit):
-            yield Refusal("limit-binding", f"{who} request above its limit")
+            yield AdmissionFailure("limit-binding", f"{who} request above its limit")
         if container.role == "main" and _above(limit, pod_limit):
-            yield Refusal("pod-resources", f"{who} limit above the pod's")
+            yield AdmissionFailure("pod-resources", f"{who} limit above the pod's")
     if _above(containers_total(spec, "requests", resource), pod_request):
-        yield Refusal("pod-resources", f"the containers request more {resource} than the pod")
+        yield AdmissionFailure(
+            "pod-resources", f"the containers request more {resource} than the pod"
+        )
     if _above(pod_request, pod_limit):
-        yield Refusal("pod-resources", f"the pod's {resource} request is above its limit")
+        yield AdmissionFailure("pod-resources", f"the pod's {resource} request is above its limit")
 
 
 def _above(amount: float | None, most: float | None) -> bool:
     return amount is not None and most is not None and amount > most
 
 
-def _unspecified(spec: PodSpec, resource: Resource, quotas: Sequence[Quota]) -> Iterator[Refusal]:
+def _unspecified(
+    spec: PodSpec, resource: Resource, quotas: Sequence[Quota]
+) -> Iterator[AdmissionFailure]:
     """Every container must set what a quota counts, unless the pod has pod-level resources."""
     if spec.resources != Resources():
         return
@@ -110,7 +117,7 @@ def _unspecified(spec: PodSpec, resource: Resource, quotas: Sequence[Quota]) -> 
             ]
             if unset and quota.hard[side][resource] is not None and quota_covers(quota, spec):
                 reason = f"ResourceQuota {quota.name} demands {side}.{resource} of {unset[0]}"
-                yield Refusal("quota", reason)
+                yield AdmissionFailure("quota", reason)
 
 
 def _broken_rule(

@@ -1,14 +1,19 @@
-"""TODO"""
+"""Reads the annotations that protect a pod or node, and those that hold trimtab's settings."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from trimtab.k8s.workloads import ANNOTATION_PREFIX
+from trimtab.k8s.workloads import ANNOTATION_PREFIX, Labels
 
 OPT_OUT = f"{ANNOTATION_PREFIX}opt-out"
+MIRROR = "kubernetes.io/config.mirror"  # holds the UID by which the kubelet knows a static pod
+DESCHEDULER = "descheduler.alpha.kubernetes.io/"
+_AUTOSCALER = "cluster-autoscaler.kubernetes.io/"
+# A Pod keeps only these. Others, such as a network plugin's, differ between replicas.
+READ_PREFIXES = (ANNOTATION_PREFIX, DESCHEDULER, _AUTOSCALER, "karpenter.", "kubernetes.io/config.")
 
 
 def opts_out(annotations: Mapping[str, object]) -> bool:
-    """Any value but "false" opts out, so that a typing mistake still protects."""
+    """Whether the object opts out. Any value but "false" does, so a typing mistake protects."""
     return str(annotations.get(OPT_OUT, "false")).strip().lower() != "false"
 
 
@@ -16,26 +21,43 @@ def opts_out(annotations: Mapping[str, object]) -> bool:
 _DO_NOT_DISRUPT = {
     "karpenter.sh/do-not-disrupt": "false",
     "karpenter.sh/do-not-evict": "false",
-    "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
+    f"{_AUTOSCALER}safe-to-evict": "true",
 }
 
 
-def forbids_disruption(annotations: Mapping[str, str]) -> bool:
-    return bool(do_not_disrupt_key(annotations))
-
-
-def do_not_disrupt_key(annotations: Mapping[str, str]) -> str:
+def do_not_disrupt_key(annotations: Labels) -> str:
+    """Names the annotation that forbids a disruption, if there is one."""
     for key, allowed in _DO_NOT_DISRUPT.items():
         if str(annotations.get(key, allowed)).strip().lower() != allowed:
             return key
     return ""
 
 
+def blocks_drain(annotations: Labels, host_path_volumes: Iterable[str]) -> bool:
+    """Whether the Cluster Autoscaler or Karpenter would keep a node for this pod's sake."""
+    if do_not_disrupt_key(annotations):
+        return True
+    disposable = annotations.get(f"{_AUTOSCALER}safe-to-evict-local-volumes", "").split(",")
+    has_local_data = any(name not in disposable for name in host_path_volumes)
+    return has_local_data and f"{_AUTOSCALER}safe-to-evict" not in annotations
+
+
+def forbids_scale_down(annotations: Labels) -> bool:
+    """Whether a node's own annotations forbid an autoscaler to remove it."""
+    disabled = annotations.get(f"{_AUTOSCALER}scale-down-disabled") == "true"
+    return disabled or bool(do_not_disrupt_key(annotations))
+
+
+def is_static(annotations: Labels) -> bool:
+    """Whether the kubelet runs this pod from a file or URL, so that no eviction can move it."""
+    return MIRROR in annotations or annotations.get("kubernetes.io/config.source", "api") != "api"
+
+
 _PRESET = f"{ANNOTATION_PREFIX}preset"
 _IN_PRESET = {ANNOTATION_PREFIX + name for name in ("preset", "cpu-risk", "memory-risk", "horizon")}
 
 
-def layered(*layers: Mapping[str, str]) -> dict[str, str]:
+def layered(*layers: Labels) -> dict[str, str]:
     """Merges the annotations of a Namespace, a template and a workload, or any part of that order.
 
     Later annotations replace earlier ones, and a later preset replaces the earlier risks. An
@@ -47,3 +69,9 @@ def layered(*layers: Mapping[str, str]) -> dict[str, str]:
             merged = {key: text for key, text in merged.items() if key not in _IN_PRESET}
         merged |= {**layer, OPT_OUT: merged[OPT_OUT]} if opts_out(merged) else layer
     return merged
+
+
+def own_annotations(*layers: Labels | None) -> dict[str, str]:
+    """Merges annotations as `layered` does, and keeps only trimtab's."""
+    merged = layered(*filter(None, layers))
+    return {key: text for key, text in merged.items() if key.startswith(ANNOTATION_PREFIX)}

@@ -1,4 +1,4 @@
-"""HorizontalPodAutoscalers as they are declared. Amounts are whole thousandths, as theirs are."""
+"""Defines a HorizontalPodAutoscaler's settings. Amounts are whole thousandths, as in an HPA."""
 
 from typing import Any, Literal
 
@@ -29,7 +29,7 @@ class Policy(Struct, frozen=True):
 
 
 class Rules(Struct, frozen=True):
-    """One direction of `behavior`. What is None comes from the controller's flags."""
+    """The scaleUp or scaleDown rules. A field that is None comes from the controller's flags."""
 
     policies: tuple[Policy, ...]
     window: int | None = None
@@ -43,7 +43,7 @@ class Behavior(Struct, frozen=True):
 
 
 class Trigger(Struct, frozen=True):
-    """A ScaledObject's trigger on a share of a request."""
+    """A ScaledObject's trigger that scales on the utilization of a request."""
 
     index: int
     resource: str
@@ -53,13 +53,15 @@ class Trigger(Struct, frozen=True):
 
 
 class Autoscaler(Struct, frozen=True):
+    """An HPA, with the triggers of the KEDA ScaledObject that manages it, if one does."""
+
     name: str
     metrics: tuple[Metric, ...]
     min_replicas: int = 1
     max_replicas: int = 2**31 - 1
     behavior: Behavior | None = None
     declared: tuple[dict[str, Any], ...] = ()  # spec.metrics, as it was read
-    owner: str = ""  # KIND/NAME of what rewrites it
+    owner: str = ""  # KIND/NAME of the object that manages it
     scaled_object: str = ""  # the owner's name, if that is KEDA's
     triggers: tuple[Trigger, ...] | None = None  # the ScaledObject's, if it was read
     replicas: int = 0  # the larger of the current and the desired number in its status

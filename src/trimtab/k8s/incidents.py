@@ -1,4 +1,4 @@
-"""A workload's incidents, each counted once, and whether its pods are healthy now."""
+"""Counts each of a workload's incidents once, and decides whether its pods are healthy now."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,7 +9,7 @@ from trimtab.k8s.workloads import Incident, Kill, Pod, Workload
 
 CRASH_LOOP_RESTARTS = 3
 SIGKILL_EXIT_CODE = 137
-# The first is a Kill. With the second, the kubelet makes up an exit code for a lost container.
+# The first is an OOM kill. With the second, the kubelet invents a lost container's exit code.
 NOT_A_SIGKILL = ("OOMKilled", "ContainerStatusUnknown")
 SIGKILLED = "had a container exit with code 137, which may be an OOM kill that was not reported"
 EVICTED = "was evicted by its kubelet, perhaps for memory"
@@ -20,17 +20,17 @@ _RECOVERY = 15 * MINUTE  # a crashing container that then runs this long has rec
 
 
 def job_pods(job: str) -> str:
-    """Stands for the pods of a Job that failed, where the store does not say which of them did."""
+    """Names all the pods of a failed Job, for when the metrics do not say which of them failed."""
     return f"{job}-*"
 
 
 def incidents_of(
-    workload: Workload, recorded: Sequence[Incident], kills: Sequence[Kill], window: Span
+    workload: Workload, recorded: Sequence[Incident], oom_kills: Sequence[Kill], window: Span
 ) -> list[Incident]:
-    """Joins the `recorded` incidents with those that the pods show. Oldest first.
+    """Joins the `recorded` incidents with those that the pods show, oldest first.
 
     A shortage that a pod shows counts even if it came after the window, since it is today's pods
-    that would be cut.
+    whose requests would be lowered.
     """
     shown = [each for pod in workload.pods for each in pod.incidents]
     if not (shown or recorded):
@@ -41,16 +41,16 @@ def incidents_of(
         overruled = each.inferred and each.time >= explained.get(each.pod, window.end)
         if each.time < window.end and not overruled:
             shown.append(each)
-    kill_times: dict[str, list[int]] = {}
-    for kill in kills:
-        kill_times.setdefault(kill.pod, []).append(kill.time)
+    oom_times: dict[str, list[int]] = {}
+    for oom_kill in oom_kills:
+        oom_times.setdefault(oom_kill.pod, []).append(oom_kill.time)
     for each in shown:
-        is_a_kill = (
+        is_oom_kill = (
             each.kind == "memory-shortage"
             and not each.memory
-            and any(abs(time - each.time) < _SAME_EVENT for time in kill_times.get(each.pod, ()))
+            and any(abs(time - each.time) < _SAME_EVENT for time in oom_times.get(each.pod, ()))
         )
-        if each.time >= window.start and not is_a_kill:
+        if each.time >= window.start and not is_oom_kill:
             key = (each.pod, each.container, each.kind, each.time // HOUR)
             if key not in found or each.memory > found[key].memory:
                 found[key] = each
@@ -58,7 +58,7 @@ def incidents_of(
 
 
 def _explained_since(pods: Iterable[Pod]) -> dict[str, int]:
-    """By pod, and by the name that stands for all the pods of its Job."""
+    """Gives `explained_since` by pod name, and by the `job_pods` name of each pod's Job."""
     times: dict[str, int] = {}
     for pod in pods:
         if pod.explained_since is not None:

@@ -1,4 +1,4 @@
-"""OOM kills, from kube-state-metrics and from pod status, each counted once."""
+"""Finds OOM kills in kube-state-metrics' series, and merges them with those in pods' statuses."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -12,26 +12,27 @@ from trimtab.base.series import NO_READINGS, Readings, within
 from trimtab.base.times import DAY, MINUTE, SECOND, Span
 from trimtab.k8s.workloads import Kill
 
-# A pod's status keeps its last kill, so after a gap in the metrics an old kill looks new. We look
+# A pod's status keeps its last OOM kill, so after a gap in metrics an old one looks new. We look
 # back across a gap of this length and no more, so that no answer depends on where a window starts.
 LONGEST_GAP = 7 * DAY
 _MOST_PER_SCRAPE = 16  # the kubelet's back-off allows far fewer
 _KUBELET_LAG = 5 * SECOND  # from a resize to the container's having it
 _REACHABLE = 0.9  # of a node's allocatable memory, since its other pods use some too
-_SEEN_LATE = 10 * MINUTE  # a store that first shows a kill this late was not watching at the time
+_SEEN_LATE = 10 * MINUTE  # metrics that first show an OOM kill this late had a gap at the time
 
 
 class KillSeries(NamedTuple):
     """What kube-state-metrics reported about one container of one pod."""
 
     last_killed: Readings = NO_READINGS  # 1 while its previous run's end is an OOM kill
-    killed: Readings = NO_READINGS  # 1 while it lies killed and has not been restarted
+    killed: Readings = NO_READINGS  # 1 after an OOM kill, until it is restarted
     restarts: Readings = NO_READINGS
     limit: Readings = NO_READINGS
     request: Readings = NO_READINGS
 
 
 def kills_in(series: KillSeries, pod: str, pod_uid: str, container: str) -> list[Kill]:
+    """Finds the OOM kills of one container, each with its memory size at the time."""
     times = np.sort(np.concatenate([each.times for each in series]))
     if not len(times):
         return []
@@ -40,15 +41,17 @@ def kills_in(series: KillSeries, pod: str, pod_uid: str, container: str) -> list
         KillSeries(*(within(each, Span(start, end)) for each in series))
         for start, end in pairwise(edges)
     )
-    return [kill for part in stretches for kill in _kills_in(part, pod, pod_uid, container)]
+    return [
+        oom_kill for part in stretches for oom_kill in _in_stretch(part, pod, pod_uid, container)
+    ]
 
 
-def _kills_in(series: KillSeries, pod: str, pod_uid: str, container: str) -> list[Kill]:
+def _in_stretch(series: KillSeries, pod: str, pod_uid: str, container: str) -> list[Kill]:
     first_seen: dict[int, int] = {}
     for time, run in sorted([*_before_restarts(series), *_without_restart(series)]):
         first_seen.setdefault(run, time)
     return [
-        # The moment before, because a resize that follows a kill may show in the same scrape.
+        # Read just before, because a resize after an OOM kill may show in the same scrape.
         Kill(
             pod,
             pod_uid,
@@ -69,6 +72,7 @@ def _value_at(readings: Readings, time: int) -> float | None:
 
 
 def _without_restart(series: KillSeries) -> Iterator[tuple[int, int]]:
+    """Yields the time and run of each OOM kill after which the container stayed down."""
     times = series.killed.times[series.killed.values > 0]
     if not len(series.restarts.times):
         yield from ((time, 0) for time in times[:1].tolist())
@@ -79,7 +83,10 @@ def _without_restart(series: KillSeries) -> Iterator[tuple[int, int]]:
 
 
 def _before_restarts(series: KillSeries) -> Iterator[tuple[int, int]]:
-    """The reason only says how the latest run ended, so the restart count tells kills apart."""
+    """Yields the time and run of each OOM kill that a restart followed.
+
+    The reason only says how the latest run ended, so the restart count tells OOM kills apart.
+    """
     flagged = series.last_killed.times[series.last_killed.values > 0]
     times, counts = series.restarts
     if not len(times):
@@ -90,8 +97,8 @@ def _before_restarts(series: KillSeries) -> Iterator[tuple[int, int]]:
         active[np.minimum(times.searchsorted(flagged), len(times) - 1)] = True
     if active[0]:
         yield int(times[0]), max(0, int(counts[0]) - 1)
-    news = active[1:] & ((counts[1:] > counts[:-1]) | ~active[:-1])
-    for index in (np.flatnonzero(news) + 1).tolist():
+    changed = active[1:] & ((counts[1:] > counts[:-1]) | ~active[:-1])
+    for index in (np.flatnonzero(changed) + 1).tolist():
         before, after = int(counts[index - 1]), int(counts[index])
         if after <= before:  # killed, and waiting to be restarted
             runs = range(after, after + 1)
@@ -103,74 +110,76 @@ def _before_restarts(series: KillSeries) -> Iterator[tuple[int, int]]:
 
 
 def distinct(recorded: Iterable[Kill], in_status: Iterable[Kill] = ()) -> tuple[Kill, ...]:
-    """Oldest first, each at the time of its earliest sighting.
+    """Counts each OOM kill once, at the earliest time reported for it, and sorts them by time.
 
     A recorded size goes before one from a pod's status, unless it was recorded long after the
-    kill and the pod has been resized.
+    OOM kill and the pod has been resized.
     """
     runs: dict[tuple[str, str, int], list[Kill]] = {}
-    for kill in (*sorted(recorded, key=_order), *sorted(in_status, key=_order)):
-        seen = runs.setdefault((kill.pod, kill.container, kill.run), [])
+    for oom_kill in (*sorted(recorded, key=_order), *sorted(in_status, key=_order)):
+        seen = runs.setdefault((oom_kill.pod, oom_kill.container, oom_kill.run), [])
         for index, other in enumerate(seen):
-            if kill.pod_uid == other.pod_uid or not (kill.pod_uid and other.pod_uid):
-                late = kill.resizes and other.time - kill.time > _SEEN_LATE
-                sized = kill if late or not (other.limit or other.request) else other
+            if oom_kill.pod_uid == other.pod_uid or not (oom_kill.pod_uid and other.pod_uid):
+                late = oom_kill.resizes and other.time - oom_kill.time > _SEEN_LATE
+                sized = oom_kill if late or not (other.limit or other.request) else other
                 seen[index] = structs.replace(
                     sized,
                     pod_uid=other.pod_uid,
-                    time=min(other.time, kill.time),
-                    limit=sized.limit or kill.limit,
-                    request=sized.request or kill.request,
-                    node=other.node or kill.node,
+                    time=min(other.time, oom_kill.time),
+                    limit=sized.limit or oom_kill.limit,
+                    request=sized.request or oom_kill.request,
+                    node=other.node or oom_kill.node,
                 )
                 break
         else:
-            seen.append(kill)
-    return tuple(sorted((kill for seen in runs.values() for kill in seen), key=_order))
+            seen.append(oom_kill)
+    return tuple(sorted((oom_kill for seen in runs.values() for oom_kill in seen), key=_order))
 
 
-def resized_since(kill: Kill, resized: int | None) -> bool:
+def resized_since(oom_kill: Kill, resized: int | None) -> bool:
     """Whether a resize at that time hides the size at which the container was killed.
 
-    A pod's status gives a kill no size. Taken at the pod's new limit, each raise would justify
-    the next.
+    A pod's status gives an OOM kill no size. If it were taken to be at the pod's new limit, each
+    raise would justify the next.
     """
-    return resized is not None and kill.time <= resized + _KUBELET_LAG
+    return resized is not None and oom_kill.time <= resized + _KUBELET_LAG
 
 
-def before_resize(kill: Kill, now: Resources, template: Resources | None) -> Kill:
-    """Gives a kill whose size a resize has hidden the size of its template, as its pod began.
+def before_resize(oom_kill: Kill, now: Resources, template: Resources | None) -> Kill:
+    """Assumes the template's size for an OOM kill whose real size a resize has hidden.
 
     After several resizes it may have been killed at a size in between. What the pod requests `now`
-    then stands as the raise, so that the kill neither raises it again nor lets it fall back.
+    then counts as the raise, so that the OOM kill neither raises it again nor lets it fall back.
     """
-    if not kill.resizes:
-        return kill
+    if not oom_kill.resizes:
+        return oom_kill
     if template and (
-        kill.resizes > 1
+        oom_kill.resizes > 1
         # Otherwise the template has been edited to match the pod.
         or (template.requests.memory, template.limits.memory)
         != (now.requests.memory, now.limits.memory)
     ):
-        kill = structs.replace(kill, limit=template.limits.memory, request=template.requests.memory)
-        if kill.resizes == 1:
-            return kill
-    return structs.replace(kill, raised_to=now.requests.memory or 0)
+        oom_kill = structs.replace(
+            oom_kill, limit=template.limits.memory, request=template.requests.memory
+        )
+        if oom_kill.resizes == 1:
+            return oom_kill
+    return structs.replace(oom_kill, raised_to=now.requests.memory or 0)
 
 
-def within_node(kill: Kill, node_memory: float | None) -> Kill:
+def within_node(oom_kill: Kill, node_memory: float | None) -> Kill:
     """Drops a limit that the container cannot have reached, since its node had little more.
 
     A request above `node_memory` shows that the pod ran on some larger node.
     """
     if (
         node_memory
-        and (kill.request or 0) < node_memory
-        and _REACHABLE * node_memory <= (kill.limit or 0)
+        and (oom_kill.request or 0) < node_memory
+        and _REACHABLE * node_memory <= (oom_kill.limit or 0)
     ):
-        return structs.replace(kill, limit=None, node_memory=node_memory)
-    return kill
+        return structs.replace(oom_kill, limit=None, node_memory=node_memory)
+    return oom_kill
 
 
-def _order(kill: Kill) -> tuple[int, str, str, int]:
-    return kill.time, kill.pod, kill.container, kill.run
+def _order(oom_kill: Kill) -> tuple[int, str, str, int]:
+    return oom_kill.time, oom_kill.pod, oom_kill.container, oom_kill.run

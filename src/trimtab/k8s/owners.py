@@ -1,75 +1,73 @@
-"""The rules of ownership: which owner manages an object, and which one is a pod's workload.
+"""Decides which owner manages an object, and walks from a pod's owner up to its workload.
 
-They are the same whether the objects come from a snapshot, an informer or a GET.
+The rules and the walk are the same whether the objects come from a snapshot, an informer or a GET.
 """
 
-from collections.abc import Iterable
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
-from msgspec import Struct
+from trimtab.k8s.workloads import ObjectReference, Owner
 
-from trimtab.k8s.workloads import Owner
+T = TypeVar("T")
 
-API_VERSIONS = {
+API_VERSIONS = {  # of the kinds that trimtab lists
     **dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"), "apps/v1"),
     **dict.fromkeys(("Job", "CronJob"), "batch/v1"),
     **dict.fromkeys(("Pod", "ReplicationController"), "v1"),
     "Rollout": "argoproj.io/v1alpha1",
 }
-INTERMEDIATE = ("ReplicaSet", "ReplicationController", "Job")  # between a pod and its workload
-LONGEST_CHAIN = 8  # objects can own each other, so every walk needs a bound
+REPLICA_SETS = ("ReplicaSet", "ReplicationController")
+INTERMEDIATE = (*REPLICA_SETS, "Job")  # between a pod and its workload
+_LONGEST_CHAIN = 8  # objects can own each other, so the walk needs a bound
 
 
-class OwnerReference(Struct, rename="camel", gc=False):
-    kind: str
-    name: str
-    api_version: str = ""
-    uid: str = ""
-    controller: bool | None = None
+def owner_chain(start: T | None, owner_of: Callable[[T], T | None]) -> Iterator[T]:
+    """Yields `start`, its owner, that one's owner, and so on.
 
-
-class _Reference(Protocol):
-    kind: str
-    name: str
-    api_version: str
-
-
-def is_read(kind: str) -> bool:
-    """Whether trimtab lists objects of this kind."""
-    return kind in API_VERSIONS
+    It asks for an object's owner only after yielding the object, so the caller can fetch it first.
+    """
+    for _ in range(_LONGEST_CHAIN):
+        if start is None:
+            return
+        yield start
+        start = owner_of(start)
 
 
 def is_well_known(api_version: str, kind: str) -> bool:
-    """Whether this is a kind that trimtab lists, and not its namesake in another API group."""
+    """Whether trimtab lists this kind. A kind of the same name in another API group is not it."""
     group = api_version.rpartition("/")[0]
     # A custom group has a dot. Without one it is a built-in, perhaps by an old name.
-    return is_read(kind) and ("." not in group or API_VERSIONS[kind].startswith(f"{group}/"))
+    return kind in API_VERSIONS and ("." not in group or API_VERSIONS[kind].startswith(f"{group}/"))
 
 
-def key_of(reference: _Reference) -> Owner:
+def key_of(reference: ObjectReference) -> Owner:
     """Names the object, and keeps apart kinds of one name in different API groups.
 
     OpenKruise's StatefulSet, for example, gets the kind `StatefulSet.apps.kruise.io`.
     """
     kind, group = reference.kind, reference.api_version.rpartition("/")[0]
-    foreign = is_read(kind) and not is_well_known(reference.api_version, kind)
+    foreign = kind in API_VERSIONS and not is_well_known(reference.api_version, kind)
     return Owner(f"{kind}.{group}" if foreign else kind, reference.name)
 
 
-def managing_owner(references: Iterable[OwnerReference] | None) -> OwnerReference | None:
+def without_group(key: Owner) -> Owner:
+    return Owner(key.kind.partition(".")[0], key.name)
+
+
+def managing_owner(references: Iterable[ObjectReference] | None) -> ObjectReference | None:
     """Picks the controller, or else the first likely owner: not every operator marks itself."""
     likely = filter(_may_manage, references or ())
     return max(likely, key=lambda each: bool(each.controller), default=None)
 
 
-def _may_manage(reference: OwnerReference) -> bool:
+def _may_manage(reference: ObjectReference) -> bool:
     """A node "owns" its static pods, and a ConfigMap or the like owns things only for clean-up."""
     group = reference.api_version.rpartition("/")[0]
     if "." in group and not group.endswith(".k8s.io"):
         return True
     if reference.controller:
         return reference.kind != "Node"
-    return is_read(reference.kind) and reference.kind != "Pod"
+    return reference.kind in API_VERSIONS and reference.kind != "Pod"
 
 
 def is_part_of(kind: str, owner_kind: str) -> bool:
@@ -79,5 +77,5 @@ def is_part_of(kind: str, owner_kind: str) -> bool:
     Deployment owns, such as a migration.
     """
     if kind == "Job":
-        return owner_kind == "CronJob" or not is_read(owner_kind)
+        return owner_kind == "CronJob" or owner_kind not in API_VERSIONS
     return kind in INTERMEDIATE

@@ -1,41 +1,61 @@
-"""Which workload a pod belonged to, even if the pod and its ReplicaSet or Job are gone."""
+"""Finds the workload of a pod in the metrics, even if it and its ReplicaSet or Job are gone."""
 
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from trimtab.k8s.owners import owner_chain, without_group
 from trimtab.k8s.snapshot import Namespace
-from trimtab.k8s.workloads import Owner
+from trimtab.k8s.workloads import Labels, Owner
 
 NOBODY = Owner("", "")
 
 # Kubernetes draws hashes from an alphabet without vowels, which keeps words from passing as one.
 _HASH = "(?:[b-df-hj-np-tv-xz24-9]{1,10}|[0-9a-f]{1,10})"
 _REPLICA_SET = re.compile(rf"(.+)-(?=[^-]{{5}}){_HASH}")
-SCHEDULED_JOB = re.compile(r"(.+)-[0-9]{8,10}")
+_SCHEDULED_JOB = re.compile(r"(.+)-[0-9]{8,10}")
 _GENERATED_POD = re.compile(r"(.+)-[a-z0-9]{5}")
 _ORDINAL_POD = re.compile(r"(.+)-[0-9]+")
 _CUT_HASH = re.compile(rf"{_HASH}?")
 _LONGEST_NAME, _LONGEST_PREFIX = 63, 58
-_DEEPEST_CHAIN = 8
+_HASH_LABELS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
+_RANDOM_SUFFIX = re.compile(r"-[bcdfghjklmnpqrstvwxz2456789]{5}")
 
 
 class Link(NamedTuple):
-    """What the metrics say owned an object. `parent` is NOBODY for one that had no owner."""
+    """An object and its owner, as metrics report them. `parent` is NOBODY if it had none."""
 
     child: Owner
     parent: Owner
 
 
 def job_group(label: str, value: str) -> Owner:
-    """The workload of all Jobs with this label. No real Job can have such a name."""
+    """Names the workload of all Jobs with this label. No real Job can have such a name."""
     return Owner("Job", f"{label}={value}")
 
 
+def likely_parent(child: Owner, pod_labels: Labels) -> Owner | None:
+    """Guesses the owner of a ReplicaSet or Job that was not listed, from its name."""
+    if child.kind == "ReplicaSet":
+        stem, _, suffix = child.name.rpartition("-")
+        for label, kind in _HASH_LABELS.items():
+            if pod_labels.get(label) == suffix:
+                return Owner(kind, stem)
+    if child.kind == "Job" and (match := _SCHEDULED_JOB.fullmatch(child.name)):
+        return Owner("CronJob", match[1])
+    return None
+
+
+def is_named_after(pod: str, owner: Owner) -> bool:
+    return pod.startswith(owner.name) and bool(_RANDOM_SUFFIX.fullmatch(pod, len(owner.name)))
+
+
 class Attribution(NamedTuple):
+    """The workload that a pod's usage counts for. It is None if that workload no longer exists."""
+
     workload: Owner | None = None
-    revision: str = ""
+    revision: str = ""  # the name of its ReplicaSet
     explained: bool = True  # False where we cannot even say that its workload is gone
 
 
@@ -43,7 +63,7 @@ UNEXPLAINED = Attribution(explained=False)
 
 
 class Ownership:
-    """Live owner references first, then the metrics'. Names are a last resort, if only one fits."""
+    """Attributes pods by live owner references, then by the metrics', and last by their names."""
 
     def __init__(self, namespace: Namespace, links: Iterable[Link] = ()) -> None:
         self._workloads = {workload.key for workload in namespace.workloads}
@@ -61,8 +81,8 @@ class Ownership:
         for child, parent in set(links):
             self._parents[child] = (*self._parents.get(child, ()), parent)
         # Neither metrics nor names tell `StatefulSet` from `StatefulSet.apps.kruise.io`.
-        self._namesakes = {
-            Owner(key.kind.partition(".")[0], key.name)
+        self._ambiguous = {
+            without_group(key)
             for key in chain(self._workloads, namespace.parents)
             if "." in key.kind
         }
@@ -94,20 +114,21 @@ class Ownership:
         return max(candidates, key=lambda candidate: candidate.revision)
 
     def _through_name(self, owner: Owner) -> Attribution:
-        """For an owner whose API group is not known."""
-        return UNEXPLAINED if owner in self._namesakes else self._through(owner)
+        """Follows an owner whose API group is not known."""
+        return UNEXPLAINED if owner in self._ambiguous else self._through(owner)
 
     def _through(self, owner: Owner) -> Attribution:
         revision = owner.name if owner.kind == "ReplicaSet" else ""
-        for _ in range(_DEEPEST_CHAIN):
-            if owner in self._workloads:
-                return Attribution(owner, revision)
-            parents = self._parents_of(owner)
+        traced: dict[Owner, Owner] = {}
+        for each in owner_chain(owner, traced.get):
+            if each in self._workloads:
+                return Attribution(each, revision)
+            parents = self._parents_of(each)
             if len(parents) > 1:  # a CronJob's Job may also carry the label that groups Jobs
-                parents = [each for each in parents if each.kind != "Job"] or parents
+                parents = [parent for parent in parents if parent.kind != "Job"] or parents
             if len(parents) != 1:
                 return UNEXPLAINED if parents else Attribution()
-            owner = parents[0]
+            traced[each] = parents[0]
         return UNEXPLAINED
 
     def _parents_of(self, owner: Owner) -> list[Owner]:
@@ -118,7 +139,7 @@ class Ownership:
         guesses = []
         if owner.kind == "ReplicaSet" and (match := _REPLICA_SET.fullmatch(owner.name)):
             guesses = [Owner("Deployment", match[1]), Owner("Rollout", match[1])]
-        elif owner.kind == "Job" and (match := SCHEDULED_JOB.fullmatch(owner.name)):
+        elif owner.kind == "Job" and (match := _SCHEDULED_JOB.fullmatch(owner.name)):
             guesses = [Owner("CronJob", match[1])]
         return [guess for guess in guesses if guess in self._workloads]
 
@@ -132,7 +153,7 @@ class Ownership:
             yield from self._by_cut_name(pod[:_LONGEST_PREFIX])
 
     def _by_cut_name(self, prefix: str) -> Iterator[Attribution]:
-        """A long generated name loses the end of its hash, or even of its workload's name."""
+        """Matches a name that was cut to 63 characters, and lost part of its hash or even more."""
         for workload in self._workloads:
             stem = f"{workload.name}-"
             hashed = workload.kind in ("Deployment", "Rollout", "CronJob")

@@ -1,4 +1,4 @@
-"""What a pod reserves, what admission fills in, and its QoS class."""
+"""Works out what a pod reserves, what admission fills in, and its QoS class."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -11,9 +11,12 @@ from trimtab.k8s.workloads import PodSpec
 
 QosClass = Literal["Guaranteed", "Burstable", "BestEffort"]
 
+SYSTEM_PRIORITY = 2_000_000_000  # that of system-cluster-critical
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"  # a field selector
+
 
 def containers_total(spec: PodSpec, side: Side, resource: Resource) -> float | None:
-    """The most that its containers need at once. None if none of them sets it."""
+    """Gives the most that the pod's containers need at once, or None if none of them sets it."""
     running = starting = 0.0
     any_set = False
     for container in spec.containers:
@@ -31,7 +34,7 @@ def containers_total(spec: PodSpec, side: Side, resource: Resource) -> float | N
 def pod_total(
     spec: PodSpec, side: Side, resource: Resource, *, overhead: bool = True
 ) -> float | None:
-    """What the scheduler and quotas count."""
+    """Gives the pod's effective request or limit, which the scheduler and quotas count."""
     total = spec.resources[side][resource]
     if total is None:
         total = containers_total(spec, side, resource)
@@ -45,8 +48,16 @@ def pod_requests(spec: PodSpec) -> Amounts:
     return Amounts(pod_total(spec, "requests", "cpu"), pod_total(spec, "requests", "memory"))
 
 
+def all_requests(spec: PodSpec) -> dict[str, float]:
+    """Gives the pod's effective request of every resource that it requests, by name."""
+    usual = pod_requests(spec)
+    return {each: amount for each in RESOURCES if (amount := usual[each])} | dict(
+        spec.other_requests
+    )
+
+
 def _exact(amount: float) -> float:
-    """Sums of millicores, without float noise."""
+    """Removes the float noise from a sum of millicores."""
     return round(amount, 6)
 
 
@@ -59,7 +70,7 @@ def with_resources(spec: PodSpec, resources: Sequence[Resources]) -> PodSpec:
 
 
 def with_defaults(spec: PodSpec, limit_ranges: Sequence[LimitRange]) -> PodSpec:
-    """A missing request takes the declared limit. What is still missing comes from a LimitRange."""
+    """Fills in a missing request from its limit, and what is still missing from LimitRanges."""
 
     def filled(declared: Resources) -> Resources:
         requests, limits = declared.requests.otherwise(declared.limits), declared.limits
@@ -73,7 +84,7 @@ def with_defaults(spec: PodSpec, limit_ranges: Sequence[LimitRange]) -> PodSpec:
 
 
 def as_admitted(template: PodSpec, limit_ranges: Sequence[LimitRange]) -> PodSpec:
-    """With its defaults, and with the request that a pod-level limit implies.
+    """Adds a template's defaults, and the request that a pod-level limit implies.
 
     That is the sum of what the containers declare, before any LimitRange, or else the limit.
     """
@@ -86,7 +97,7 @@ def as_admitted(template: PodSpec, limit_ranges: Sequence[LimitRange]) -> PodSpe
 
 
 def qos_class(spec: PodSpec) -> QosClass:
-    """Of a spec as admitted. Pod-level resources, where set, decide alone."""
+    """Gives an admitted spec's QoS class. Pod-level resources, where set, decide alone."""
     sets = [container.resources for container in spec.containers]
     if spec.resources != Resources():
         sets = [spec.resources]
@@ -96,6 +107,3 @@ def qos_class(spec: PodSpec) -> QosClass:
     return (
         "Guaranteed" if all(limit and request == limit for request, limit in pairs) else "Burstable"
     )
-
-
-SYSTEM_PRIORITY = 2_000_000_000

@@ -1,4 +1,4 @@
-"""TODO"""
+"""Defines an RBAC permission, for the commands that check whether the user has it."""
 
 from typing import NamedTuple
 

@@ -1,10 +1,15 @@
-"""Label selectors, as kubectl reads them."""
+"""Parses, prints and evaluates label selectors."""
 
+import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
 
 from trimtab.base.errors import InputError
-from trimtab.k8s.workloads import Requirement
+from trimtab.k8s.workloads import Labels, Requirement, Selector
 
 _KEY = r"[A-Za-z0-9][-A-Za-z0-9_./]*"
 _VALUE = r"[-A-Za-z0-9_.]*"
@@ -16,8 +21,35 @@ _CLAUSE = re.compile(
 _OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn"}
 _OPERATORS |= {">": "Gt", "<": "Lt"}
 
+Label = tuple[str | None, str | None]  # a key and a value
+ANY_LABEL: Label = (None, None)  # every object counts as having this one
 
-def parse_selector(text: str) -> tuple[Requirement, ...]:
+
+class LabelSelector(msgspec.Struct, rename="camel", gc=False):
+    """A label selector as the API spells it."""
+
+    match_labels: dict[str, str] | None = None
+    match_expressions: Selector | None = None
+
+    @property
+    def requirements(self) -> Selector:
+        return equalities(self.match_labels) + (self.match_expressions or ())
+
+
+def equalities(labels: Labels | None) -> Selector:
+    """Turns a `matchLabels` or a `nodeSelector` into requirements."""
+    return tuple(Requirement(key, "In", (value,)) for key, value in (labels or {}).items())
+
+
+def selector_of(written: Mapping[str, Any] | None) -> Selector:
+    """Reads a controller's `spec.selector`, which in a ReplicationController is plain labels."""
+    if all(isinstance(each, str) for each in (written or {}).values()):
+        return equalities(written)
+    return msgspec.convert(written, LabelSelector).requirements
+
+
+def parse_selector(text: str) -> Selector:
+    """Reads a selector in the syntax of kubectl's -l."""
     requirements, at = [], 0
     while at < len(text):
         if not (match := _CLAUSE.match(text, at)):
@@ -36,7 +68,19 @@ def parse_selector(text: str) -> tuple[Requirement, ...]:
     return tuple(requirements)
 
 
-def matches(labels: Mapping[str, str], requirements: Iterable[Requirement]) -> bool:
+def selector_text(selector: Selector) -> str:
+    """Prints a selector for a `labelSelector` query parameter."""
+
+    def clause(key: str, operator: str, values: Sequence[str]) -> str:
+        if operator == "In" and len(values) == 1:  # some metrics adapters know no other form
+            return f"{key}={values[0]}"
+        plain = {"Exists": key, "DoesNotExist": f"!{key}"}
+        return plain.get(operator) or f"{key} {operator.lower()} ({','.join(values)})"
+
+    return ",".join(clause(each.key, each.operator, each.values) for each in selector)
+
+
+def matches(labels: Labels, requirements: Iterable[Requirement]) -> bool:
     return all(_meets(labels.get(each.key), each) for each in requirements)
 
 
@@ -51,3 +95,38 @@ def _meets(value: str | None, requirement: Requirement) -> bool:
     except (ValueError, IndexError):
         return False
     return difference > 0 if requirement.operator == "Gt" else difference < 0
+
+
+def required_labels(selector: Sequence[Requirement]) -> list[set[Label]]:
+    """Gives sets of labels such that a selected object has one label from each set."""
+    listing = [clause for clause in selector if clause.operator == "In"]
+    return [{(each.key, value) for value in each.values} for each in listing] or [{ANY_LABEL}]
+
+
+class LabelIndex:
+    """Finds the objects that a selector matches, trying only those with its rarest label."""
+
+    def __init__(self, labels: Sequence[Labels], namespaces: Iterable[str] = ()) -> None:
+        """Both arguments are by object, and `select` answers with positions in them."""
+        self._labels = labels
+        self._in_namespace: dict[str, list[int]] = defaultdict(list)
+        for number, namespace in enumerate(namespaces):
+            self._in_namespace[namespace].append(number)
+        self._grouped = functools.cache(self._group_by_value)
+
+    def select(
+        self, selector: Sequence[Requirement], namespaces: Iterable[str] | None = None
+    ) -> list[int]:
+        scopes = {None} if namespaces is None else {*namespaces}
+        choices = (
+            [self._grouped(each, key).get(value, []) for each in scopes for key, value in labels]
+            for labels in required_labels(selector)
+        )
+        fewest = min(choices, key=lambda parts: sum(map(len, parts)))
+        return sorted(i for part in fewest for i in part if matches(self._labels[i], selector))
+
+    def _group_by_value(self, scope: str | None, key: str | None) -> dict[str | None, list[int]]:
+        found: dict[str | None, list[int]] = defaultdict(list)
+        for number in range(len(self._labels)) if scope is None else self._in_namespace[scope]:
+            found[self._labels[number].get(key) if key else None].append(number)
+        return found

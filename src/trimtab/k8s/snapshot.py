@@ -1,4 +1,4 @@
-"""A Snapshot: the cluster at one moment."""
+"""Defines the Snapshot, which is the cluster at one moment, with its Nodes and Namespaces."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -16,7 +16,9 @@ class Taint(Struct, frozen=True):
     value: str = ""
 
 
-class Node(Struct, frozen=True):
+class Node(Struct, frozen=True, omit_defaults=True):
+    """One node, for every feature. Shards store it, so keep its field names."""
+
     name: str
     allocatable: Amounts
     labels: Mapping[str, str] = {}
@@ -24,6 +26,9 @@ class Node(Struct, frozen=True):
     other_allocatable: Mapping[str, float] = {}  # `pods`, GPUs and so on
     schedulable: bool = True  # neither cordoned nor unready
     kept: bool = False  # an annotation forbids autoscalers to remove it
+    ready: bool = True
+    uid: str = ""
+    created: int = 0
 
 
 class LimitRange(Struct, frozen=True, kw_only=True):

@@ -1,29 +1,43 @@
-"""Workloads and their pods, cut down to what trimtab decides on."""
+"""Defines the Pod and Workload that every feature uses. `k8s/wire` makes them from API objects.
+
+Amounts are cores and bytes, and times are Unix milliseconds.
+"""
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from trimtab.base.resources import Amounts, Resources
+from trimtab.base.resources import Amounts, Resource, Resources
+from trimtab.base.times import Span
 from trimtab.k8s.autoscaling import Autoscaler
 
 Role = Literal["main", "sidecar", "init", "injected"]
+Labels = Mapping[str, str]
 
 ANNOTATION_PREFIX = "trimtab.dev/"
-MIRROR = "kubernetes.io/config.mirror"  # holds the UID by which the kubelet knows a static pod
 HOSTNAME = "kubernetes.io/hostname"
 NODE_NAME = "metadata.name"  # as the key of a node Requirement, it stands for matchFields
 
 
 class Owner(NamedTuple):
-    """An object of one namespace, by kind and name."""
+    """Names an object within one namespace."""
 
     kind: str
     name: str
 
     def __str__(self) -> str:
         return f"{self.kind}/{self.name}"
+
+
+class ObjectReference(Struct, frozen=True, rename="camel", gc=False):
+    """Points from one API object to another, as an ownerReference or a scaleTargetRef does."""
+
+    kind: str = ""
+    name: str = ""
+    api_version: str = ""
+    uid: str = ""
+    controller: bool | None = None
 
 
 class Container(Struct, frozen=True):
@@ -45,11 +59,6 @@ class Requirement(Struct, frozen=True):
 Selector = tuple[Requirement, ...]  # all must hold, so an empty one selects everything
 
 
-def equalities(labels: Mapping[str, str] | None) -> Selector:
-    """Turns a `matchLabels` or a `nodeSelector` into requirements."""
-    return tuple(Requirement(key, "In", (value,)) for key, value in (labels or {}).items())
-
-
 class Toleration(Struct, frozen=True):
     key: str = ""
     operator: str = "Equal"
@@ -57,34 +66,56 @@ class Toleration(Struct, frozen=True):
     effect: str = ""
 
 
-class AntiAffinityTerm(Struct, frozen=True):
-    """Selects the pods that a pod must not share a node with."""
+class PodTerm(Struct, frozen=True, omit_defaults=True):
+    """A term of pod affinity or anti-affinity, which selects pods to be near to or away from."""
 
     selector: Selector
     namespaces: tuple[str, ...] | None = ()  # empty means the pod's own, and None means all
+    topology_key: str = HOSTNAME
+    namespace_selector: Selector = ()  # if set, it selects more namespaces by their labels
 
 
-class PodSpec(Struct, frozen=True):
+class Spread(Struct, frozen=True, omit_defaults=True):
+    """A topology spread constraint."""
+
+    selector: Selector
+    topology_key: str
+    max_skew: int = 1
+    required: bool = True  # DoNotSchedule
+    min_domains: int = 1
+    honors_affinity: bool = True
+    honors_taints: bool = False
+    match_label_keys: tuple[str, ...] = ()
+
+
+class PodSpec(Struct, frozen=True, omit_defaults=True, cache_hash=True, weakref=True):
+    """What a pod requests and where it may run. Shards store it, so keep the stored field names."""
+
     containers: tuple[Container, ...]  # init containers and sidecars first, in their order
     resources: Resources = Resources()  # pod-level
     overhead: Amounts = Amounts()
-    # A node must meet every requirement of at least one term.
-    node_terms: tuple[Selector, ...] = ((),)
-    tolerations: tuple[Toleration, ...] = ()
-    priority_class: str = ""
-    has_deadline: bool = False
     other_requests: tuple[tuple[str, float], ...] = ()  # GPUs, huge pages and ephemeral storage
-    host_ports: tuple[str, ...] = ()  # such as 80/TCP
-    aversions: tuple[AntiAffinityTerm, ...] = ()  # required ones; shards store this name
-    names_its_node: bool = False  # it is pinned to a node by name
-    has_other_rules: bool = False  # volume claims, pod affinity, or a spread that it must keep
+    priority_class: str = ""
     priority: int = 0  # admission fills this in, so only a pod has it and a template does not
+    has_deadline: bool = False
+    runs_to_completion: bool = False  # its restartPolicy is not Always
     has_memory_volume: bool = False  # an emptyDir whose medium is Memory
+
+    node_terms: tuple[Selector, ...] = ((),)  # a node must match at least one
+    tolerations: tuple[Toleration, ...] = ()
+    host_ports: tuple[str, ...] = ()  # such as 80/TCP, or 10.0.0.1:80/TCP on one address
+    affinity: tuple[PodTerm, ...] = ()  # the required terms
+    anti_affinity: tuple[PodTerm, ...] = field(default=(), name="aversions")  # likewise
+    spreads: tuple[Spread, ...] = ()
+    preferred_nodes: tuple[tuple[int, Selector], ...] = ()  # each with its weight
+    preferred_pods: tuple[tuple[int, PodTerm], ...] = ()  # anti-affinity has a negative weight
+    names_its_node: bool = False  # it is pinned to a node by name
+    has_other_rules: bool = False  # it has rules that the packer cannot check, like volume claims
     cross_namespace_affinity: bool = False  # for the quota scope CrossNamespacePodAffinity
 
 
 class Kill(Struct, frozen=True):
-    """One OOM kill. `run` counts the container's lives in its pod from 0."""
+    """One OOM kill. `run` numbers the container's runs in its pod from 0."""
 
     pod: str
     pod_uid: str
@@ -95,7 +126,7 @@ class Kill(Struct, frozen=True):
     request: float | None = None
     node: str = ""
     # Set if the container's memory has since been resized, so that the pod no longer shows the size
-    # above. It counts all of the pod's resizes, some of which may have come before the kill.
+    # above. It counts all of the pod's resizes, some of which may have come before the OOM kill.
     resizes: int = 0
     raised_to: float = 0  # the request that a resize gave it since, where the size is uncertain
     node_memory: float = 0  # set if its node had too little for the limit, which then is None
@@ -117,31 +148,76 @@ class Incident(Struct, frozen=True, order=True):
     inferred: bool = False  # from metrics that omit the cause, so the pod's status overrules it
 
 
-class Pod(Struct, frozen=True):
+class SharedMetadata(Struct, frozen=True, weakref=True):
+    """The metadata that replicas have in common, of which they share one copy."""
+
+    namespace: str = ""
+    labels: Labels = {}  # without those that number a replica
+    annotations: Labels = {}  # only trimtab's, the descheduler's, autoscalers' and the kubelet's
+    reference: ObjectReference | None = None  # to the owner that manages it
+    owner: Owner | None = None  # the same owner, by kind and name
+    static: bool = False  # the kubelet runs it from a file
+    blocks_drain: bool = False  # an annotation or a hostPath keeps autoscalers from evicting it
+
+
+class Pod(Struct, frozen=True, gc=False):
+    """One pod. The operator holds 150,000, so replicas share their `spec` and `metadata`.
+
+    A feature that needs to know more about a pod extends or wraps this type.
+    """
+
     name: str
     spec: PodSpec
-    owner: Owner | None = None  # its direct controller
+    owner: Owner | None = None  # its direct controller, under the name that its Snapshot uses
     node: str = ""
-    active: bool = True  # has not finished, so it holds its requests
+    active: bool = True  # it has not finished, so it holds its requests
     created: int = 0
-    kills: tuple[Kill, ...] = ()
-    running: tuple[str, ...] = ()  # the containers that run now
-    labels: Mapping[str, str] = {}  # without those that number it among its replicas
-    static: bool = False  # the kubelet runs it from a file
-    blocks_drain: bool = False  # by an annotation or local storage, it keeps its node from going
     uid: str = ""
+    metadata: SharedMetadata = SharedMetadata()
+    ordinals: Labels | None = None  # the labels that number it among its replicas
+
     started: int | None = None  # when its kubelet took it on
+    running: tuple[str, ...] = ()  # the containers that run now
+    ready: bool = True
+    terminating: bool = False
+    resize_pending: bool = False
+    resized: bool = False  # its memory is no longer what it was created with
+    kills: tuple[Kill, ...] = ()
     incidents: tuple[Incident, ...] = ()  # those that its status shows
     unhealthy: str = ""  # why it does not work now, such as "is in CrashLoopBackOff"
-    # These two make it `unhealthy` for a time; see `profiling.incidents.with_health`.
+    # These two make it `unhealthy` for a time; see `incidents.with_health`.
     unready_since: int | None = None
     crashed_again: int | None = None  # its latest restart, if that is one of many after short runs
     explained_since: int | None = None  # its status gives the cause of every failure since then
-    resized: bool = False  # its memory is no longer what it was made with
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def labels(self) -> Labels:
+        return {**self.metadata.labels, **self.ordinals} if self.ordinals else self.metadata.labels
+
+    @property
+    def static(self) -> bool:
+        return self.metadata.static
 
     @property
     def running_since(self) -> int:
         return self.created if self.started is None else self.started
+
+
+class ContainerState(Struct, frozen=True, kw_only=True):
+    """The details of one container that only matter while its pod is being resized or watched."""
+
+    written: dict[str, Any]  # its `resources`, in the pod's own spelling
+    restarts_for: tuple[Resource, ...] = ()  # by its resizePolicy
+    actual: Resources | None = None  # what its kubelet has given it, if the status says
+    restarts: int = 0
+    failed: int | None = None  # when it last ended with an error
+    running: bool = True
+    last_run: Span | None = None  # the latest that has ended
+    not_started: str = ""  # the runtime's reason
 
 
 class Target(Struct, frozen=True):
@@ -153,20 +229,22 @@ class Target(Struct, frozen=True):
 
 
 class Workload(Struct, frozen=True, kw_only=True):
+    """A set of pods that are sized together, such as a Deployment, a CronJob or a bare pod."""
+
     namespace: str
     kind: str
     name: str
     spec: PodSpec
     api_version: str | None = None
     uid: str | None = None
-    labels: Mapping[str, str] = {}
+    labels: Labels = {}
     # Only ours, with their prefix: the workload's, over its pod template's, over its Namespace's.
-    annotations: Mapping[str, str] = {}
+    annotations: Labels = {}
     created: int | None = None
     replicas: int | None = None  # how many pods it should have now
     batch: bool = False  # its pods run to completion
     surges: bool = False  # a new pod must start before an old one goes
-    pods: tuple[Pod, ...] = ()  # of finished Jobs, the latest and those that were killed
+    pods: tuple[Pod, ...] = ()  # of finished Jobs, only the latest and those that had trouble
     autoscalers: tuple[Autoscaler, ...] = ()
     target: Target | None = None  # None where no patch can carry a change
     change_at: str = ""  # where to make a change that is not a patch to the workload itself
@@ -179,11 +257,12 @@ class Workload(Struct, frozen=True, kw_only=True):
         return Owner(self.kind, self.name)
 
 
-def is_static(annotations: Mapping[str, str]) -> bool:
-    """Whether the kubelet runs this pod from a file or URL, so that no eviction can move it."""
-    return MIRROR in annotations or annotations.get("kubernetes.io/config.source", "api") != "api"
+def template_path(kind: str) -> tuple[str, ...]:
+    """Gives the fields that lead from an object to its pod template. A Pod is its own template."""
+    job = ("spec", "jobTemplate") if kind == "CronJob" else ()
+    return () if kind == "Pod" else (*job, "spec", "template")
 
 
 def plural_of(kind: str) -> str:
-    """The API's name for a kind's resource. It holds for the built-in kinds and most others."""
+    """Gives the API's resource name for a kind. It holds for the built-in kinds and most others."""
     return f"{kind.lower()}s"

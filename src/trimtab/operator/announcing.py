@@ -1,7 +1,7 @@
 """Logs a state when it changes, and not each time that it is looked at."""
 
 from trimtab.cluster.client.failures import HttpError
-from trimtab.cluster.informers.group import Watches
+from trimtab.cluster.informers.informer import InformerGroup
 from trimtab.operator.logs import log
 
 
@@ -10,7 +10,7 @@ class Announcer:
         self._fresh = False
         self._troubles: dict[str, str | None] = {}
 
-    def watches(self, watches: Watches, **facts: object) -> None:
+    def watches(self, watches: InformerGroup, **facts: object) -> None:
         if self._fresh != watches.fresh:
             self._fresh = not self._fresh
             event, state = ("fresh", "current") if self._fresh else ("stale", "stale")

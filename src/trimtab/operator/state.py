@@ -6,8 +6,7 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.guard.leadership import Leadership
 from trimtab.cluster.guard.publishing import path_of
 from trimtab.cluster.informers.cluster_cache import Mirror
-from trimtab.cluster.informers.group import Watches
-from trimtab.cluster.informers.informer import Watched
+from trimtab.cluster.informers.informer import Informer, InformerGroup
 from trimtab.k8s.crds.drift import Published, published
 from trimtab.k8s.crds.policies import CLUSTER_POLICY, PolicyObject
 from trimtab.k8s.crds.recommendations import RecommendationObject
@@ -37,7 +36,7 @@ class Inbox:
         return names
 
 
-class State(Watches):
+class State(InformerGroup):
     def __init__(self, configuration: Configuration, watcher: Client, contender: Client) -> None:
         self.configuration, self.metrics = configuration, Metrics()
         self.stopping = False
@@ -54,12 +53,12 @@ class State(Watches):
         )
         self.mirror = Mirror(watcher, configuration.request.job_label, changed=self._touch)
         self.policy_objects, self._cluster_policies = (
-            Watched[PolicyObject](
+            Informer[PolicyObject](
                 watcher, path_of(plural), PolicyObject, lambda it: it, changed=self._policy_changed
             )
             for plural in ("policies", "clusterpolicies")
         )
-        self.published = Watched[Published](
+        self.published = Informer[Published](
             watcher, path_of("recommendations"), RecommendationObject, published, changed=self._gone
         )
         super().__init__((self.policy_objects, self._cluster_policies, self.published, self.mirror))

@@ -18,7 +18,7 @@ from trimtab.cluster.guard.model import Caps, Refusal, Rules
 from trimtab.cluster.guard.options import take_rules
 from trimtab.cluster.guard.plan import ABSENT, Change, Named, Outcome, Plan, Ref, Result, Step
 from trimtab.features.apply.output.plan import render_plan
-from trimtab.k8s.pdb import Pdb
+from trimtab.k8s.wire.pdb import Pdb
 
 
 def step(*changes, name="web", impact="restart", node=""):

@@ -11,7 +11,7 @@ from tests.cluster.informers.support import running, until
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import Access
 from trimtab.cluster.informers.cluster_cache import Mirror
-from trimtab.cluster.informers.informer import Watched
+from trimtab.cluster.informers.informer import Informer
 from trimtab.k8s.wire import schema as api
 
 EXPIRED = (410, '{"message": "too old"}')
@@ -45,7 +45,7 @@ def play(*replies):
         return web.Response(status=status, text=text if len(asked) <= len(replies) else "")
 
     async def work(client):
-        async with running(Watched(client, "/things", api.Object, bool)) as things:
+        async with running(Informer(client, "/things", api.Object, bool)) as things:
             await until(lambda: len(asked) > len(replies))
             return asked[: len(replies) + 1], sorted(things.within(""))
 
@@ -77,7 +77,7 @@ def during_a_list(events, *later_pages):
         await asyncio.Future()
 
     async def work(client):
-        async with running(Watched(client, "/things", api.Object, bool)) as things:
+        async with running(Informer(client, "/things", api.Object, bool)) as things:
             await until(lambda: things.fresh)
             assert not pages
             return sorted(things.within(""))
@@ -103,7 +103,9 @@ def test_only_a_rare_kind_may_be_forbidden(refused, synced):
 
     async def work(client):
         async with running(Mirror(client)) as mirror:
-            await until(lambda: all(each.synced or each.error for each in mirror.watches.values()))
+            await until(
+                lambda: all(each.synced or each.error for each in mirror.informers.values())
+            )
             assert mirror.synced == mirror.snapshot().complete == synced
             assert synced or f"{refused} answered 403" in str(mirror.error)
 

@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from trimtab.cluster.snapshot import entries
-from trimtab.cluster.snapshot.assemble import NamespaceBuilder
-from trimtab.k8s.wire import schema as api
+from trimtab.cluster.snapshot.builder import NamespaceBuilder
+from trimtab.k8s.wire.controllers import Controller
 
 PRESET, RISK = {"trimtab.dev/preset": "careful"}, {"trimtab.dev/cpu-risk": "15%"}
 OTHER = {"trimtab.dev/opt-out": "true"}
@@ -26,7 +26,7 @@ def test_it_replaces_only_the_risks_that_it_outranks(own, template, namespace, i
         "metadata": {"name": "api", "namespace": "shop", "annotations": own},
         "spec": {"template": {"metadata": {"annotations": template}}},
     }
-    item = msgspec.convert(deployment, api.Controller)
+    item = msgspec.convert(deployment, Controller)
     builder = NamespaceBuilder("shop", None)
     builder.add_controller(entries.of_controller("Deployment", item))
     [workload] = builder.build(namespace, autoscalers_known=True).workloads

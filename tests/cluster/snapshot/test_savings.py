@@ -5,7 +5,7 @@ import pytest
 import trimtab
 from tests.cluster.snapshot.objects import WINDOW, Space, container, grant, snapshot, template
 from tests.support.builders import codes
-from trimtab.k8s.workloads import AntiAffinityTerm, Requirement
+from trimtab.k8s.workloads import PodTerm, Requirement
 
 pytestmark = pytest.mark.lab
 
@@ -58,8 +58,8 @@ def test_a_scan_counts_the_nodes_that_could_go(own_server, prometheus_with):
     assert (partial.nodes, codes(partial)) == (None, {"nodes-unknown"})
     assert partial.requests.cpu > 0
     rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}]
-    grant(api, "default", "tenant", rules, "default")
-    assert not snapshot(api.kubeconfig_for("default", "tenant"), []).has_every_pod
+    grant(api, "default", "pod", rules, "default")
+    assert not snapshot(api.kubeconfig_for("default", "pod"), []).has_every_pod
 
 
 def test_a_node_that_something_holds_is_not_freed(own_server, prometheus_with):
@@ -127,9 +127,9 @@ def test_a_pods_rules_of_placement_are_read(api_server):
 
     picky, tied = (each.pods[0] for each in space.workloads().values())
     selector = (Requirement("a", "In", ("b",)),)
-    assert picky.spec.aversions == (AntiAffinityTerm(selector), AntiAffinityTerm(selector, None))
+    assert picky.spec.anti_affinity == (PodTerm(selector), PodTerm(selector, None))
     assert picky.spec.other_requests == (("example.com/gpu", 2),)
-    assert (picky.spec.host_ports, picky.labels) == (("80/TCP",), {"a": "b"})
+    assert (picky.spec.host_ports, picky.metadata.labels) == (("80/TCP",), {"a": "b"})
     assert (picky.spec.names_its_node, picky.spec.has_other_rules) == (False, False)
     assert (tied.spec.names_its_node, tied.spec.has_other_rules) == (True, True)
 

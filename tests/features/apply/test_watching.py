@@ -9,13 +9,12 @@ from trimtab.cluster.guard.plan import Ref, Step
 from trimtab.features.apply.logic.desired import field_changes
 from trimtab.features.apply.logic.health import Watch
 from trimtab.features.apply.model.status import (
-    ContainerStanding,
-    Held,
-    PodStanding,
+    ApiObject,
+    LiveWorkload,
     Progress,
-    Standing,
+    ResizablePod,
 )
-from trimtab.k8s.workloads import Kill, PodSpec
+from trimtab.k8s.workloads import ContainerState, Kill, PodSpec
 
 WEB = Ref("apps/v1", "Deployment", "deployments", "shop", "web", "uid")
 NOW, OLD = 100 * DAY, "1 1Gi 2 2Gi"
@@ -23,10 +22,11 @@ ROLLING = Progress(finished=False)
 
 
 def pod(name, size, restarts=0, failed=None, killed=None, **fields):
-    return PodStanding(
-        ref=Ref("v1", "Pod", "pods", "shop", name, name),
+    return ResizablePod(
+        name=name,
+        uid=name,
         spec=PodSpec((container(size),)),
-        containers={"app": ContainerStanding(written={}, restarts=restarts, failed=failed)},
+        containers={"app": ContainerState(written={}, restarts=restarts, failed=failed)},
         kills=(Kill(name, name, "app", 0, killed),) if killed else (),
         **fields,
     )
@@ -35,9 +35,9 @@ def pod(name, size, restarts=0, failed=None, killed=None, **fields):
 def standing(size, *pods, progress=Progress(), image="one"):  # noqa: B008
     template = {"spec": {"containers": [{"name": "app", "image": image}]}}
     spec = PodSpec((container(size),))
-    return Standing(
+    return LiveWorkload(
         workload=WEB,
-        holder=Held(WEB, {}),
+        holder=ApiObject(WEB, {}),
         template=template,
         spec=spec,
         progress=progress,

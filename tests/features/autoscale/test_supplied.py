@@ -6,8 +6,8 @@ from aiohttp import web
 
 from tests.cluster.client.helpers import client_for, in_loop, serving
 from trimtab.features.autoscale.readers.custom_metrics import read_supplied
-from trimtab.features.autoscale.readers.objects import Hpa
 from trimtab.k8s.autoscaling import Metric
+from trimtab.k8s.wire.autoscalers import Hpa
 from trimtab.sizing.hpa.observed import Scale
 
 

@@ -13,7 +13,7 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.features.autoscale.logic.advice import Budget, Wishes, advise
 from trimtab.features.autoscale.logic.replay import Demand, Setup, replay
-from trimtab.features.autoscale.readers.disruption import read_budgets
+from trimtab.features.autoscale.readers.objects import read_pdbs
 from trimtab.k8s.autoscaling import Behavior, Metric, Policy, Rules
 from trimtab.k8s.workloads import PodSpec
 from trimtab.sizing.hpa.decision import Situation, decide
@@ -131,7 +131,7 @@ def test_budgets_are_read_from_the_cluster(plane):
 
     async def read():
         async with Client(load_access(plane.kubeconfig, None)) as client:
-            return await read_budgets(client, stage.name)
+            return await read_pdbs(client, stage.name)
 
     assert wait_for(read()) == [Budget("some", (), "75%")]
 

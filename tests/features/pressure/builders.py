@@ -1,12 +1,13 @@
 """Nodes, pods and readings, and the pure decisions about them."""
 
 from trimtab.base.documents import parse_documents
-from trimtab.cluster.guard.plan import Ref
 from trimtab.features.pressure.logic.configuration import parse_configurations, settings_for
 from trimtab.features.pressure.logic.disks import judge
 from trimtab.features.pressure.logic.thresholds import parse_threshold
 from trimtab.features.pressure.logic.victims import QOS, choose
-from trimtab.features.pressure.model import Settings, Tenant
+from trimtab.features.pressure.model import DiskUser, Settings
+from trimtab.k8s.annotations import is_static
+from trimtab.k8s.workloads import PodSpec, SharedMetadata
 from trimtab.usage.live.model import ContainerSample, Disk, NodeSample, PodSample
 
 GI, NOW = 2**30, 1_800_000_000_000
@@ -44,20 +45,21 @@ def sample(*pods, free=GI, size=100 * GI, inodes_free=900, inodes=1000, time=NOW
     return NodeSample("one", pods=pods, image_fs=disk, **more)
 
 
-def tenants(reading, **special):
-    return {
-        p.uid: Tenant(
-            ref=Ref("v1", "Pod", "pods", p.namespace, p.name, p.uid), **special.get(p.name, {})
-        )
-        for p in reading.pods
-    }
+def disk_user(name, namespace="shop", labels=(), annotations=(), priority=0, **fields):
+    annotations, spec = dict(annotations), PodSpec((), priority=priority)
+    metadata = SharedMetadata(namespace, dict(labels), static=is_static(annotations))
+    return DiskUser(name, spec, uid=name, metadata=metadata, annotations=annotations, **fields)
+
+
+def disk_users(reading, **special):
+    return {p.uid: disk_user(p.name, p.namespace, **special.get(p.name, {})) for p in reading.pods}
 
 
 def choice(reading, given=None, refused=None, **special):
     given = given or settings()
     node = judge(reading, given, NOW)
     assert node.verdict == "pressure"
-    return choose(node, tenants(reading, **special), given, refused or {})
+    return choose(node, disk_users(reading, **special), given, refused or {})
 
 
 def names(evictions):

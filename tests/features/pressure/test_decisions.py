@@ -13,23 +13,25 @@ from tests.features.pressure.builders import (
     choice,
     configuration,
     configured,
+    disk_user,
+    disk_users,
     names,
     pod,
     sample,
     settings,
-    tenants,
 )
 from trimtab.base.errors import InputError
+from trimtab.base.resources import Amounts
 from trimtab.base.times import MINUTE, SECOND
 from trimtab.cluster.guard.logic.runs import Page, expired
 from trimtab.cluster.guard.model import Record
-from trimtab.cluster.guard.plan import Step
+from trimtab.cluster.guard.plan import Step, pod_ref
 from trimtab.features.pressure.logic import marks
 from trimtab.features.pressure.logic.departures import between, may_return
 from trimtab.features.pressure.logic.disks import breakdown, holds_layers, judge
 from trimtab.features.pressure.logic.growth import with_growth
 from trimtab.features.pressure.logic.victims import figures_lag, still_needed
-from trimtab.features.pressure.model import Host
+from trimtab.features.pressure.model import NodeWithMarks
 from trimtab.features.pressure.settings import PressureValues
 from trimtab.usage.live.model import ContainerSample, Disk
 
@@ -180,8 +182,8 @@ def test_the_containers_that_are_reported_are_summed():
 
 def test_pods_that_are_being_deleted_count_towards_the_shortfall():
     reading = sample(pod("going", 5 * GI), pod("a", 4 * GI), pod("b", 3 * GI))
-    assert names(choice(reading, going={"leaving": True}).victims) == ["a"]
-    assert choice(sample(pod("a", 9 * GI), pod("b", 9 * GI)), a={"leaving": True}).victims == []
+    assert names(choice(reading, going={"terminating": True}).victims) == ["a"]
+    assert choice(sample(pod("a", 9 * GI), pod("b", 9 * GI)), a={"terminating": True}).victims == []
 
 
 @pytest.mark.parametrize(
@@ -205,13 +207,16 @@ def test_files_that_a_pod_deleted_are_awaited_until_the_disk_is_read_again():
     node, later = (judge(r, BOTH, NOW) for r in (reading, replace(reading, fs=Disk(NOW + 5))))
     departures = list(between(before, node, NOW))
     assert [may_return(departures, each, "bytes") for each in (node, later)] == [49 * GI, 0]
-    assert [figures_lag(e, tenants(reading), NOW + 5, NOW) for e in (node, later)] == [True, False]
+    assert [figures_lag(e, disk_users(reading), NOW + 5, NOW) for e in (node, later)] == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(("age", "lags"), [(5, True), (60, False), (-1, False)])
 def test_only_a_pod_that_started_just_before_the_pressure_is_awaited_unmeasured(age, lags):
     reading = sample(pod("new", 0, time=0))
-    pods = tenants(reading, new={"started": NOW - age * SECOND})
+    pods = disk_users(reading, new={"last_start": NOW - age * SECOND})
     assert figures_lag(judge(reading, BOTH, NOW), pods, NOW, NOW) == lags
 
 
@@ -220,9 +225,10 @@ def test_version_1_of_the_annotation_stays_as_it_is():
         '{"version":1,"last_met":5,"awaited":{"uids":["a"],"time":6,"due":7,"measure":"inodes",'
         '"free":8,"outside_pods":9},"foreign_taint":true}'
     )
-    ref = tenants(sample(pod("a")))["a"].ref
-    mark = marks.mark_of(Host(ref, annotations={"trimtab.dev/rootfs-pressure": text}))
-    assert marks.annotate(Host(ref), mark).changes[0].new == text
+    mark = marks.mark_of(
+        NodeWithMarks("one", Amounts(), annotations={"trimtab.dev/rootfs-pressure": text})
+    )
+    assert marks.annotate(NodeWithMarks("one", Amounts()), mark).changes[0].new == text
 
 
 def test_the_flags_defaults_are_those_of_the_settings():
@@ -277,12 +283,12 @@ def test_layers_on_another_filesystem_free_nothing():
 )
 def test_an_eviction_is_awaited_until_the_figures_show_it(seconds, state, free, waits):
     before = sample(pod("big", 9 * GI))
-    victims, pods = choice(before).victims, tenants(before, big={"grace_period": 30})
+    victims, pods = choice(before).victims, disk_users(before, big={"grace_period": 30})
     mark = marks.awaiting(marks.renewed(None, 0, NOW), judge(before, BOTH, NOW), victims, pods, NOW)
     now = NOW + seconds * SECOND
     left = {"gone": (), "refilled": (pod("other", 9 * GI),)}.get(state, before.pods)
     after = sample(*left, free=free * GI, time=now)
-    pods = tenants(after, big={"leaving": state == "leaving"})
+    pods = disk_users(after, big={"terminating": state == "leaving"})
     assert bool(marks.settled(mark, judge(after, BOTH, now), pods, now).awaited) == waits
 
 
@@ -306,7 +312,7 @@ def test_growth_follows_the_last_minutes():
 
 def test_runs_that_only_evicted_do_not_crowd_out_the_last_apply():
     def page(number, action):
-        ref = tenants(sample(pod("a")))["a"].ref
+        ref = pod_ref(disk_user("a"))
         step = Step(action=action, target=ref, workload=ref, impact="emergency")
         return Page(1, f"run-{number}", number, (Record("id", step),))
 

@@ -9,11 +9,12 @@ from trimtab.cluster.guard.model import PastMove
 from trimtab.features.rebalance.logic.evictable import Candidate, why_held
 from trimtab.features.rebalance.logic.recent import back_offs, settled_at, worth_keeping
 from trimtab.features.rebalance.model.report import DEFAULT_PROTECTIONS, EXTRA_PROTECTIONS, Evictor
-from trimtab.features.rebalance.readers import objects
-from trimtab.features.rebalance.readers.references import Claim, Surroundings
-from trimtab.features.rebalance.readers.templates import shape_of
-from trimtab.k8s.scheduling.model import HostPort, PodTerm, Spread
-from trimtab.k8s.workloads import NODE_NAME, Requirement
+from trimtab.features.rebalance.readers.related import RelatedObjects, VolumeClaim
+from trimtab.features.rebalance.readers.traits import traits_of
+from trimtab.k8s.scheduling.interpod import resolved_spec
+from trimtab.k8s.wire import convert
+from trimtab.k8s.wire import schema as api
+from trimtab.k8s.workloads import NODE_NAME, PodTerm, Requirement, Spread
 
 EVICT = {"descheduler.alpha.kubernetes.io/evict": ""}
 RELUCTANT = {"descheduler.alpha.kubernetes.io/prefer-no-eviction": ""}
@@ -24,22 +25,27 @@ NONE = Evictor(protections=frozenset())
 FAST = Evictor(protections=frozenset({"PodsWithPVC"}), storage_classes=frozenset({"fast"}))
 
 
-def shape(kind="ReplicaSet", annotations=None, budgets=(), **spec):
+def read(kind="ReplicaSet", annotations=None, budgets=(), **spec):
     owners = [{"apiVersion": "apps/v1", "kind": kind, "name": "o", "uid": "u", "controller": True}]
     metadata = {"namespace": "shop", "labels": {"app": "web"}, "annotations": annotations}
     metadata["ownerReferences"] = owners if kind else None
     pod = {"metadata": metadata, "spec": {"containers": [{"name": "app"}], **spec}}
-    around = Surroundings(None)
-    around.namespace_labels = {"shop": {"app": "web"}, "lab": {}}
-    around.budgets["shop"] = {f"shop/{number}": each for number, each in enumerate(budgets)}
-    around.claims = {("shop", name): Claim(name or None, ((),)) for name in ("fast", "slow", "")}
-    return shape_of(msgspec.convert(pod, objects.Pod), around, None)
+    related = RelatedObjects(None)
+    related.namespace_labels = {"shop": {"app": "web"}, "lab": {}}
+    related.pdbs["shop"] = {f"shop/{number}": each for number, each in enumerate(budgets)}
+    related.claims = {
+        ("shop", name): VolumeClaim(name or None, ((),)) for name in ("fast", "slow", "")
+    }
+    item = msgspec.convert(pod, api.Pod)
+    pod = convert.pod(item)
+    resolved = msgspec.structs.replace(pod, spec=resolved_spec(pod, related.namespace_labels))
+    return resolved, traits_of(pod, item, related)
 
 
-def held(evictor=None, ready=2, age=HOUR, terminating=False, **pod):
-    found = shape(**pod)
-    resident = msgspec.structs.replace(found.resident, terminating=terminating)
-    note = why_held(Candidate(resident, found.traits, ready, age, {}), evictor or Evictor())
+def held(evictor=None, ready=2, age=HOUR, terminating=False, **fields):
+    pod, traits = read(**fields)
+    pod = msgspec.structs.replace(pod, terminating=terminating)
+    note = why_held(Candidate(pod, traits, ready, age, {}), evictor or Evictor())
     return note and note.code
 
 
@@ -127,7 +133,7 @@ def test_a_pods_rules_are_read_as_the_scheduler_reads_them():
     named = {"matchFields": [{"key": NODE_NAME, "operator": "In", "values": ["a"]}]}
     chosen = selector | {"namespaces": ["x"], "namespaceSelector": selector["labelSelector"]}
     ports = [{"hostPort": 80, "hostIP": "0.0.0.0"}, {"hostPort": 81, "hostIP": "10.0.0.1"}, {}]
-    pod = shape(
+    pod, traits = read(
         containers=[
             {"name": "a", "ports": ports},
             {"name": "b", "resources": {"requests": {"cpu": "1"}}},
@@ -145,13 +151,13 @@ def test_a_pods_rules_are_read_as_the_scheduler_reads_them():
             | {"labelSelector": {}, "matchLabelKeys": ["app"], "maxSkew": 2}
             | {"whenUnsatisfiable": "DoNotSchedule"}
         ],
-    ).resident
-    assert (pod.requests, pod.assumed) == ({"cpu": 1}, Amounts(0.1, 400 * MI))
-    assert pod.rules.node_terms == ((*WEB, Requirement(NODE_NAME, "In", ("a",))),)
-    assert pod.rules.host_ports == (HostPort(80), HostPort(81, "TCP", "10.0.0.1"))
-    assert [each.namespaces for each in pod.rules.affinity] == [("shop",), ("shop", "x")]
-    assert pod.rules.preferred_pods == ((-7, PodTerm(WEB, "zone", None)),)
-    assert pod.rules.spreads == (Spread(WEB, "zone", 2),)
+    )
+    assert (traits.requests, traits.assumed) == ({"cpu": 1}, Amounts(0.1, 400 * MI))
+    assert pod.spec.node_terms == ((*WEB, Requirement(NODE_NAME, "In", ("a",))),)
+    assert pod.spec.host_ports == ("80/TCP", "10.0.0.1:81/TCP")
+    assert [each.namespaces for each in pod.spec.affinity] == [("shop",), ("shop", "x")]
+    assert pod.spec.preferred_pods == ((-7, PodTerm(WEB, None, "zone")),)
+    assert pod.spec.spreads == (Spread(WEB, "zone", 2),)
 
 
 def past(time, failed=True):

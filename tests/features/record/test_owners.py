@@ -5,6 +5,7 @@ import msgspec
 from tests.usage.live import fake
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import Access
+from trimtab.k8s.wire import convert
 from trimtab.k8s.wire.schema import Pod
 from trimtab.usage.live.pods import OwnerReader
 
@@ -23,8 +24,8 @@ def owners_by_round(api, *rounds):
         async with Client(Access("fake", api.url)) as client:
             reader, found = OwnerReader(client), []
             for jobs in rounds:
-                pods = [msgspec.convert(owned("pod", "Job", job), Pod) for job in jobs]
-                found.append([(await reader.ties(pod))[-1].parent.name for pod in pods])
+                pods = [convert.pod(msgspec.convert(owned("pod", "Job", job), Pod)) for job in jobs]
+                found.append([(await reader.owner_rows(pod))[-1].parent.name for pod in pods])
                 reader.next_round()
             return found
 

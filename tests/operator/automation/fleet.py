@@ -75,14 +75,7 @@ class Played:
     def snapshot(self):
         return Snapshot(())
 
-    def pods(self, name):
-        world = self.worlds[name]
-        return {
-            pod.name: SimpleNamespace(uid=p.ref.uid, ready=p.ready, resize_pending=False, pod=pod)
-            for pod, p in zip(world.case().workload.pods, world.pods, strict=True)
-        }
-
-    async def standings(self, namespace, workloads):
+    async def read_workloads(self, namespace, workloads):
         self.calls["reads"] += 1
         self._read = self.worlds[namespace.name]
         return {workloads[0].key: self._read.standing()}

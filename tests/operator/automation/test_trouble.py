@@ -227,7 +227,7 @@ def test_an_init_container_is_replaced_only_while_it_is_still_killed(has_passed,
     (container,) = world.template.spec.containers
     spec = replace(world.template.spec, containers=(replace(container, role="init"),))
     world.template = replace(world.template, spec=spec)
-    world.change(spec=spec, running=False)
+    world.change(spec=spec, pending=True)
     for _ in range(2):
         world.kill(lasted=0)
     if has_passed:
@@ -329,7 +329,7 @@ def test_the_webhook_is_blamed_for_crashes_only_if_a_larger_pod_is_well(others_a
 def test_a_pod_that_start_up_cpu_keeps_from_being_scheduled_gets_its_templates_size():
     world = World("200m 1Gi")
     world.see("100m 1Gi", startup=2)
-    world.spawn(node="", running=False, ready=False, unschedulable="no room")
+    world.spawn(node="", pending=True, ready=False, unschedulable="no room")
     assert (world.turn(), world.turn(3 * MINUTE)) == ([], ["harm"])
     assert (world.sizes[1], world.held.startup_cpu) == ("200m 1Gi", None)
 
@@ -340,7 +340,7 @@ def test_a_pod_that_start_up_cpu_keeps_from_being_scheduled_gets_its_templates_s
 def test_an_enlarged_pod_that_no_node_takes_gives_up_what_it_can_and_is_noted(template, size):
     world = World(template, mode="AtCreation")
     world.see("1 6Gi")
-    world.spawn(node="", running=False, ready=False, unschedulable="no room")
+    world.spawn(node="", pending=True, ready=False, unschedulable="no room")
     world.turn(4 * MINUTE)
     assert (world.sizes[1], world.codes) == (size, {"unschedulable"})
 
@@ -385,7 +385,7 @@ def test_it_stops_after_one_eviction_that_achieved_nothing(fate):
     world.turn()
     assert world.turn() == ["evict"]
     if fate == "pending":
-        world.spawn(node="", running=False, ready=False, unschedulable="no room")
+        world.spawn(node="", pending=True, ready=False, unschedulable="no room")
     else:  # the webhook is down
         status, world.status = world.status, None
         world.retemplate("100m 1Gi")

@@ -17,14 +17,13 @@ from trimtab.cluster.guard.model import Rules
 from trimtab.cluster.guard.plan import Ref
 from trimtab.features.apply.logic.desired import moves, resized
 from trimtab.features.apply.model.status import (
-    ContainerStanding,
-    Held,
-    PodStanding,
+    ApiObject,
+    LiveWorkload,
     Progress,
-    Standing,
+    ResizablePod,
 )
 from trimtab.k8s.crds.automation import AutomationSpec, AutomationStatus, Sized, SizedContainer
-from trimtab.k8s.workloads import Kill, Pod
+from trimtab.k8s.workloads import ContainerState, Kill, SharedMetadata
 from trimtab.operator.automation.logic.decisions import decide, is_worth_writing
 from trimtab.operator.automation.logic.forecast import Outlook
 from trimtab.operator.automation.logic.inputs import Case
@@ -67,10 +66,10 @@ class World:
             size = size.replace("cpu", held.startup_cpu or size.requests.cpu, size.limits.cpu)
             spec = resized(spec, {"app": size})
             sized = Sized(1, {"app": SizedContainer({}, held.startup_cpu)})
-        container = ContainerStanding(written={}, actual=spec.containers[0].resources)
+        container = ContainerState(written={}, actual=spec.containers[0].resources)
         fields = {"node": "node-1", "created": self.now, "sized": sized} | fields
-        ref = Ref("v1", "Pod", "pods", "shop", name, name)
-        self.pods.append(PodStanding(ref=ref, spec=spec, containers={"app": container}, **fields))
+        fields |= {"uid": name, "metadata": SharedMetadata("shop")}
+        self.pods.append(ResizablePod(name, spec, containers={"app": container}, **fields))
 
     def change(self, index=-1, container=None, **fields):
         pod = self.pods[index]
@@ -84,7 +83,7 @@ class World:
             self.change(index, {"running": False, "last_run": Span(self.now - lasted, self.now)})
         pod = self.pods[index]
         runs = pod.containers["app"].restarts
-        kill = Kill(pod.ref.name, pod.ref.uid, "app", runs, self.now)
+        kill = Kill(pod.name, pod.uid, "app", runs, self.now)
         self.change(index, {"restarts": runs + 1, "failed": self.now}, kills=(kill,), ready=False)
 
     def _as_read(self, pod):
@@ -97,8 +96,8 @@ class World:
 
     def standing(self):
         pods, spec = tuple(map(self._as_read, self.pods)), self.template.spec
-        holder, template = Held(WEB, {}), {"spec": self.pod_fields}
-        return Standing(
+        holder, template = ApiObject(WEB, {}), {"spec": self.pod_fields}
+        return LiveWorkload(
             workload=WEB,
             holder=holder,
             template=template,
@@ -108,9 +107,7 @@ class World:
         )
 
     def case(self):
-        pods = [
-            Pod(p.ref.name, p.spec, kills=p.kills, running=("app",)) for p in self.standing().pods
-        ]
+        pods = [replace(pod, running=("app",)) for pod in self.standing().pods]
         workload = replace(self.template, pods=tuple(pods))
         around = builders.surroundings(workload, **self.around)
         return Case(

@@ -12,7 +12,7 @@ from trimtab.k8s.snapshot import LimitRange, Quota
 from trimtab.k8s.workloads import Container, PodSpec, Requirement
 from trimtab.operator.webhook.logic.patch import patch_for
 from trimtab.operator.webhook.logic.quotas import Bookings, Room
-from trimtab.operator.webhook.logic.sizes import Choice, NewPod, Offer, choose
+from trimtab.operator.webhook.logic.sizes import Choice, IncomingSpec, Offer, choose
 
 GUARANTEED = dict.fromkeys(("requests", "limits"), {"cpu": "1", "memory": "1Gi"})  # noqa: RUF024
 LOWERED = GUARANTEED | {"requests": {"cpu": "100m", "memory": "1Gi"}}
@@ -23,7 +23,7 @@ def spec(written):
 
 
 def pod(written=TEMPLATE, **more):
-    return NewPod(spec(written), {"app": written}, **more)
+    return IncomingSpec(spec(written), {"app": written}, **more)
 
 
 def chosen(template=TEMPLATE, new_pod=NEW_POD, startup=None, **offer):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,7 +17,10 @@ from trimtab.cluster.guard.model import Json, Purpose, Refusal, Rules
 from trimtab.cluster.guard.plan import Outcome, Step
 from trimtab.cluster.owners import OwnerChains
 from trimtab.k8s.owners import is_well_known
-from trimtab.k8s.pdb import Pdb, pdbs_path, selector_of
+from trimtab.k8s.pods import UNFINISHED
+from trimtab.k8s.selectors import selector_text
+from trimtab.k8s.wire.pdb import Pdb, pdbs_path
+from trimtab.k8s.workloads import ObjectReference
 
 
 class Checked(NamedTuple):
@@ -43,7 +46,7 @@ class Inspection:
             protections.check_namespace(namespace, self._rules)
             await self._check_pause(namespace)
             step, live = still_to_do(step, await find(self._client, path))
-            space = await self._find(f"/api/v1/namespaces/{namespace}", or_forbidden=True)
+            space = await self._find(f"/api/v1/namespaces/{namespace}")
             owner = await self._owner(step)
             protections.check_opt_out(filter(None, [live, space, owner]))
             await self._check_owners(step, filter(None, [live, owner]))
@@ -106,9 +109,8 @@ class Inspection:
         # No role can name every custom kind, and a node's disk must not fill up for that reason.
         optional = step.impact == "emergency" and not is_well_known(ref.api_version, ref.kind)
         with self._reading_owners(step) if optional else nullcontext():
-            if item := await self._find(url_of(ref), or_forbidden=optional):
-                self._chains.add(item)
-                return item
+            reference = ObjectReference(ref.kind, ref.name, ref.api_version, ref.uid)
+            return await self._chains.get(ref.namespace, reference, required=not optional)
         return None
 
     def _minds_disruption(self, step: Step) -> bool:
@@ -117,7 +119,7 @@ class Inspection:
 
     async def _check_pause(self, namespace: str) -> None:
         for scope in (None, namespace):
-            if item := await self._find(pause.switch(self._client, scope).path, or_forbidden=True):
+            if item := await self._find(pause.switch(self._client, scope).path):
                 raise pause.refusal(item, scope)
 
     async def _disruption(
@@ -138,22 +140,18 @@ class Inspection:
         return disruption.draws(live, pods, budgets, self._purpose)
 
     async def _pods_of(self, workload: Json) -> list[Json]:
-        selector = disruption.pod_selector(workload)
-        if not any(selector.values()):
+        if not (selector := disruption.pod_selector(workload)):
             return []
-        labels = fields.map_at(selector, "matchLabels")
-        pods = await self._client.list(
+        return await self._client.list(
             f"/api/v1/namespaces/{workload['metadata']['namespace']}/pods",
-            dict[str, Any],
-            label_selector=",".join(f"{key}={value}" for key, value in labels.items()),
-            field_selector="status.phase!=Succeeded,status.phase!=Failed",
+            Json,
+            label_selector=selector_text(selector),
+            field_selector=UNFINISHED,
         )
-        wanted = selector_of(selector)
-        return [pod for pod in pods if disruption.selects(wanted, pod)]
 
-    async def _find(self, path: str, *, or_forbidden: bool = False) -> Json | None:
+    async def _find(self, path: str) -> Json | None:
         if path not in self._seen:
-            self._seen[path] = await find(self._client, path, or_forbidden=or_forbidden)
+            self._seen[path] = await find(self._client, path, or_forbidden=True)
         return self._seen[path]
 
 

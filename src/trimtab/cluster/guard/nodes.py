@@ -23,6 +23,7 @@ from trimtab.cluster.guard.logic.protections import check_opt_out
 from trimtab.cluster.guard.model import STATE_NAMESPACE, Json, Refusal, Run
 from trimtab.cluster.guard.plan import Outcome, Result, Step
 from trimtab.cluster.guard.state import VERSION, Stored
+from trimtab.k8s.wire import schema as api
 
 _CLAIM_LIFE = MINUTE  # by then its taint has landed, and counts by itself
 
@@ -38,19 +39,6 @@ class _Claims(Struct, frozen=True):
     claims: tuple[_Claim, ...]
 
 
-class _Name(Struct):
-    name: str
-
-
-class _Spec(Struct):
-    taints: list[Json] | None = None
-
-
-class _Node(Struct):
-    metadata: _Name
-    spec: _Spec
-
-
 class NodeGuard:
     """Steps never raise. Previewed taints add up, so make a new one for each round."""
 
@@ -62,7 +50,7 @@ class NodeGuard:
         self._client, self._run, self._share = client, run, most_tainted
         self._claims = Stored(client, STATE_NAMESPACE, "trimtab-taints", "taints", _Claims)
         self._on_paper: list[_Claim] = []
-        self._listed: tuple[int, list[_Node]] | None = None  # claims cover the taints since then
+        self._listed: tuple[int, dict[str, list[Json]]] | None = None  # claims cover later taints
 
     async def make(self, step: Step, *, dry_run: bool) -> Result:
         """A step with a `reason` leaves an Event."""
@@ -98,10 +86,12 @@ class NodeGuard:
         """By compare-and-swap, so that copies of trimtab on many nodes cannot all go at once."""
         claim = _Claim(node, key, await server_time(self._client))
         if not self._listed or claim.time - self._listed[0] > _CLAIM_LIFE // 3:
-            self._listed = claim.time, await self._client.list("/api/v1/nodes", _Node)
+            pages = self._client.pages("/api/v1/nodes", api.Node)
+            taints = {n.metadata.name: n.spec.taints or [] async for page in pages for n in page}
+            self._listed = claim.time, taints
         nodes = self._listed[1]
         most = max(math.floor(self._share * len(nodes)), 1 if self._share else 0)
-        tainted = {n.metadata.name for n in nodes for t in n.spec.taints or () if t["key"] == key}
+        tainted = {name for name in nodes for taint in nodes[name] if taint["key"] == key}
 
         def edit(before: _Claims | None) -> _Claims:
             known = [*(before.claims if before else ()), *self._on_paper]

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct
 
+from trimtab.k8s.workloads import Pod
+
 PLAN_VERSION = 1
 ABSENT: Any = UNSET  # the value of a field that is not there, as distinct from null
 
@@ -23,6 +25,10 @@ class Ref(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.kind}/{self.name}"
+
+
+def pod_ref(pod: Pod) -> Ref:
+    return Ref("v1", "Pod", "pods", pod.namespace, pod.name, pod.uid)
 
 
 class Named(Struct, frozen=True):

@@ -1,1 +1,1 @@
-"""TODO"""
+"""This package keeps compact copies of API objects current, by listing and watching them."""

@@ -1,32 +1,35 @@
-"""Everything that a Snapshot is made of, watched. Only changed namespaces are built again."""
+"""Keeps the operator's Snapshot current, rebuilding only changed namespaces."""
 
 import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from msgspec import structs
-
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.client.watching import WATCH_SECONDS
-from trimtab.cluster.informers.group import Watches
-from trimtab.cluster.informers.informer import Watched
-from trimtab.cluster.snapshot import gaps
-from trimtab.cluster.snapshot.assemble import NamespaceBuilder
-from trimtab.cluster.snapshot.entries import PodEntry
-from trimtab.cluster.snapshot.kinds import AUTOSCALERS, IN_ORDER, KINDS, PODS, Kind
+from trimtab.cluster.informers.informer import Informer, InformerGroup
+from trimtab.cluster.snapshot.builder import NamespaceBuilder
+from trimtab.cluster.snapshot.kinds import (
+    AUTOSCALERS,
+    IN_ORDER,
+    KINDS,
+    PODS,
+    Kind,
+    unlisted_notes,
+    unreadable_note,
+)
+from trimtab.k8s.annotations import own_annotations
 from trimtab.k8s.snapshot import Namespace, Snapshot
-from trimtab.k8s.wire import autoscalers, convert
-from trimtab.k8s.wire import pod_status as troubles
+from trimtab.k8s.wire import autoscalers, convert, pod_status
 from trimtab.k8s.wire import schema as api
-from trimtab.k8s.workloads import Incident
+from trimtab.k8s.workloads import Incident, Pod
 
 _KINDS = (*IN_ORDER, *(kind for kind in KINDS if kind not in IN_ORDER))
 _MOST_EVICTIONS = 200  # that are remembered for each namespace
 
 
-class _Space(NamedTuple):
+class _NamespaceEntry(NamedTuple):
     uid: str
     annotations: dict[str, str]
 
@@ -36,11 +39,11 @@ class _Built(NamedTuple):
     lacks: tuple[Kind, ...]  # rare kinds that something here belongs to, but that were not seen
 
 
-class Mirror(Watches):
-    """Any thread may read it. The callbacks run on the event loop, also during the first list.
+class Mirror(InformerGroup):
+    """Watches everything that a Snapshot is made of. Any thread may read it.
 
-    `changed(kind, namespace)` hears of every change that a Snapshot could show. The namespace of a
-    Node is "". `pod_changed(namespace, old, new)` has None for a pod that is absent.
+    `changed(kind, namespace)` is called on the event loop for every change that a Snapshot could
+    show, also during the first list. The namespace of a Node is "".
     """
 
     def __init__(
@@ -49,13 +52,12 @@ class Mirror(Watches):
         job_label: str | None = None,
         *,
         changed: Callable[[str, str], None] = lambda *change: None,
-        pod_changed: Callable[[str, PodEntry | None, PodEntry | None], None] = lambda *change: None,
         watch_seconds: int = WATCH_SECONDS,
     ) -> None:
-        def watched(
+        def informer(
             kind: str, path: str, item: type, keep: Callable[[Any], Any], optional: bool = False
-        ) -> Watched[Any]:
-            self.watches[kind] = Watched(
+        ) -> Informer[Any]:
+            self.informers[kind] = Informer(
                 client,
                 path,
                 item,
@@ -65,35 +67,35 @@ class Mirror(Watches):
                 watch_seconds=watch_seconds,
             )
             if optional:
-                self._dispensable.add(kind)
-            return self.watches[kind]
+                self._optional.add(kind)
+            return self.informers[kind]
 
-        self._job_label, self._changed, self._pod_changed = job_label, changed, pod_changed
-        self.watches: dict[str, Watched[Any]] = {}  # by kind
-        self._dispensable: set[str] = set()
-        self._kinds = {k: watched(k.name, k.path(None), k.item, k.keep, k.rare) for k in _KINDS}
-        self._nodes = watched("Node", "/api/v1/nodes", api.Node, convert.node)
-        self._spaces = watched("Namespace", "/api/v1/namespaces", api.Object, _space)
+        self._job_label, self._changed = job_label, changed
+        self.informers: dict[str, Informer[Any]] = {}  # by kind
+        self._optional: set[str] = set()
+        self._kinds = {k: informer(k.name, k.path(None), k.item, k.keep, k.rare) for k in _KINDS}
+        self._nodes = informer("Node", "/api/v1/nodes", api.Node, convert.node)
+        self._namespaces = informer("Namespace", "/api/v1/namespaces", api.Object, _namespace_entry)
         path = f"/apis/{autoscalers.KEDA}/scaledobjects"
-        self._triggers = watched(
+        self._triggers = informer(
             "ScaledObject", path, autoscalers.ScaledObject, autoscalers.triggers, optional=True
         )
         self._evictions: dict[str, tuple[Incident, ...]] = {}  # by namespace
         self._built: dict[str, _Built] = {}
         self._outdated: set[str] = set()
         self._building = threading.Lock()
-        super().__init__(self.watches.values())
+        super().__init__(self.informers.values())
 
-    def pods(self, namespace: str) -> dict[str, PodEntry]:
-        """By name."""
+    def pods(self, namespace: str) -> dict[str, Pod]:
+        """Gives the namespace's pods by name."""
         return self._kinds[PODS].within(namespace)
 
     def namespace(self, name: str) -> Namespace:
-        """It has no workloads if it does not exist."""
+        """Gives one namespace, which has no workloads if it does not exist."""
         return self._current(name).namespace
 
     def snapshot(self) -> Snapshot:
-        """It may take seconds, so call it off the event loop."""
+        """Gives the whole cluster. This may take seconds, so call it off the event loop."""
         names = {name for each in self._kinds.values() for name in each.namespaces()}
         built = {name: self._current(name) for name in sorted(names)}
         with self._building:
@@ -101,17 +103,17 @@ class Mirror(Watches):
             self._outdated -= self._outdated - self._built.keys()
         damaged = {kind: each.unreadable() for kind, each in self._kinds.items()}
         notes = [
-            gaps.left_out(kind, *key, flaw)
+            unreadable_note(kind, *key, problem)
             for kind in _KINDS
-            for key, flaw in damaged[kind].items()
+            for key, problem in damaged[kind].items()
         ]
         complete = self.synced and not notes
         for kind in _KINDS:
             if refusal := self._refusal(kind.name):
                 missed = {name: refusal for name, each in built.items() if kind in each.lacks}
-                notes += gaps.skipped(kind, missed)
+                notes += unlisted_notes(kind, missed)
                 complete &= not missed or refusal.status < 500
-        nodes, system = self._nodes.within(""), self._spaces.get("", "kube-system")
+        nodes, system = self._nodes.within(""), self._namespaces.get("", "kube-system")
         return Snapshot(
             tuple(each.namespace for each in built.values()),
             tuple(nodes[name] for name in sorted(nodes)),
@@ -122,14 +124,14 @@ class Mirror(Watches):
         )
 
     def _refusal(self, kind: str) -> HttpError | None:
-        """One that a scan would bear, too."""
-        error = self.watches[kind].error
-        if kind in self._dispensable and isinstance(error, HttpError):
+        """Gives the informer's error, if it is one that a scan would also tolerate."""
+        error = self.informers[kind].error
+        if kind in self._optional and isinstance(error, HttpError):
             return error if error.status == 403 or error.status >= 500 else None
         return None
 
-    def _needed(self) -> list[Watched[Any]]:
-        return [each for kind, each in self.watches.items() if not self._refusal(kind)]
+    def _needed(self) -> list[Informer[Any]]:
+        return [each for kind, each in self.informers.items() if not self._refusal(kind)]
 
     def _note_change(self, kind: str, namespace: str, name: str, old: Any, new: Any) -> None:
         namespace = name if kind == "Namespace" else namespace
@@ -138,13 +140,11 @@ class Mirror(Watches):
         elif kind == PODS.name and old and (new is None or new.uid != old.uid):
             self._remember_evictions(namespace, old)
         self._outdated.add(namespace)
-        if kind == PODS.name:
-            self._pod_changed(namespace, old, new)
         self._changed(kind, namespace)
 
-    def _remember_evictions(self, namespace: str, deleted: PodEntry) -> None:
-        """A StatefulSet deletes an evicted pod at once, and a mirror does not watch Events."""
-        if evictions := [each for each in deleted.pod.incidents if troubles.is_eviction(each)]:
+    def _remember_evictions(self, namespace: str, deleted: Pod) -> None:
+        """A StatefulSet deletes an evicted pod at once, and this cache does not watch Events."""
+        if evictions := [each for each in deleted.incidents if pod_status.is_eviction(each)]:
             known = (*self._evictions.get(namespace, ()), *evictions)
             self._evictions[namespace] = known[-_MOST_EVICTIONS:]
 
@@ -158,19 +158,19 @@ class Mirror(Watches):
 
     def _build(self, name: str) -> _Built:
         builder = NamespaceBuilder(name, self._job_label)
-        for kind, watched in self._kinds.items():
-            entries = watched.within(name)
+        for kind, informer in self._kinds.items():
+            entries = informer.within(name)
             for key in sorted(entries):  # as the API server lists them
                 kind.add(builder, entries[key])
         if builder.needs_scaled_objects:
             for key, triggers in self._triggers.within(name).items():
                 builder.add_triggers(key, triggers)
         lacks = tuple(kind for kind in _KINDS if kind.rare and builder.lacks(kind.name))
-        space = self._spaces.get("", name)
+        entry = self._namespaces.get("", name)
         known = all(namespace != name for namespace, _ in self._kinds[AUTOSCALERS].unreadable())
-        namespace = builder.build(space.annotations if space else {}, autoscalers_known=known)
-        return _Built(structs.replace(namespace, evictions=self._evictions.get(name, ())), lacks)
+        annotations, evictions = entry.annotations if entry else {}, self._evictions.get(name, ())
+        return _Built(builder.build(annotations, evictions, autoscalers_known=known), lacks)
 
 
-def _space(item: api.Object) -> _Space:
-    return _Space(item.metadata.uid, convert.annotations(item))
+def _namespace_entry(item: api.Object) -> _NamespaceEntry:
+    return _NamespaceEntry(item.metadata.uid, own_annotations(item.metadata.annotations))

@@ -1,12 +1,13 @@
-"""One collection of the API server as compact values, by namespace and name."""
+"""Defines the informer, which lists and watches one collection and caches compact values."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from trimtab.base.errors import InputError, TrimtabError
+from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError, one_line
 from trimtab.cluster.client.fence import uptime
@@ -15,8 +16,8 @@ from trimtab.cluster.client.watching import SILENCE_FACTOR, WATCH_SECONDS, Chang
 T = TypeVar("T")
 
 
-class Watched(Generic[T]):
-    """Each object is decoded as `item`, and only what `convert` makes of that is kept.
+class Informer(Generic[T]):
+    """Caches a collection. It decodes each object as `item`, and keeps what `convert` gives.
 
     `changed(namespace, name, old, new)` is called on the event loop when that value differs, also
     during the first list, and when an object becomes or ceases to be unreadable. None stands for
@@ -31,7 +32,7 @@ class Watched(Generic[T]):
         convert: Callable[[Any], T],
         *,
         optional: bool = False,
-        named: str = "",  # only objects of this name, which a right by name allows
+        named: str = "",  # only objects of this name, for RBAC rules with resourceNames
         changed: Callable[[str, str, T | None, T | None], None] = lambda *change: None,
         watch_seconds: int = WATCH_SECONDS,
     ) -> None:
@@ -43,15 +44,15 @@ class Watched(Generic[T]):
         self._values: dict[str, dict[str, T]] = {}
         self._unreadable: dict[tuple[str, str], str] = {}
         self._unlisted: dict[str, set[str]] = {}  # what the list under way has yet to confirm
-        self._heard = 0.0
+        self._last_event = 0.0
         self.synced = False  # it has been listed whole
         self.error: TrimtabError | None = None  # why it is not being followed now
         self.lists = 0
 
     @property
     def fresh(self) -> bool:
-        """It is synced, and there is no sign that changes are being missed."""
-        recent = uptime() - self._heard < self._watch_seconds * SILENCE_FACTOR
+        """Whether it is synced, and there is no sign that changes are being missed."""
+        recent = uptime() - self._last_event < self._watch_seconds * SILENCE_FACTOR
         return self.synced and recent and not self.error
 
     def __len__(self) -> int:
@@ -64,20 +65,20 @@ class Watched(Generic[T]):
         return list(self._values.copy())
 
     def within(self, namespace: str) -> dict[str, T]:
-        """A copy, by name."""
+        """Gives a copy of one namespace's values, by name."""
         return self._values.get(namespace, {}).copy()
 
     def unreadable(self) -> Mapping[tuple[str, str], str]:
-        """What is wrong with each object that is left out, by its namespace and name."""
+        """Says what is wrong with each object that could not be decoded, by namespace and name."""
         return self._unreadable.copy()
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Lists and watches until it is cancelled."""
         following = follow(self._client, self.path, self._watch_seconds, self._named)
-        async with aclosing(following) as news:
-            async for each in news:
+        async with aclosing(following) as events:
+            async for each in events:
                 if isinstance(each, Change):
-                    self._take(*each)
+                    self._update(*each)
                 elif each is Mark.LISTING:
                     self._begin_list()
                     continue
@@ -92,10 +93,10 @@ class Watched(Generic[T]):
                     self.error = None
                 else:
                     self.error = each
-                self._heard = uptime()
+                self._last_event = uptime()
 
     def _begin_list(self) -> None:
-        """Values are replaced one by one, so that there are never two copies of everything."""
+        """Notes what is cached. Values are replaced one by one, to avoid a second copy of all."""
         self._unlisted = {namespace: set(names) for namespace, names in self._values.items()}
         for namespace, name in self._unreadable:
             self._unlisted.setdefault(namespace, set()).add(name)
@@ -104,29 +105,55 @@ class Watched(Generic[T]):
         unlisted, self._unlisted = self._unlisted, {}
         for namespace, names in unlisted.items():
             for name in names:
-                self._take(namespace, name, None)
+                self._update(namespace, name, None)
         self.synced = True
 
-    def _take(self, namespace: str, name: str, json: msgspec.Raw | None) -> None:
+    def _update(self, namespace: str, name: str, json: msgspec.Raw | None) -> None:
         if unlisted := self._unlisted.get(namespace):
             unlisted.discard(name)
-        new, flaw = None, None
+        new, problem = None, None
         try:
             new = None if json is None else self._convert(self._decode(json))
         except (msgspec.DecodeError, ValueError, RecursionError, InputError) as error:
-            flaw = one_line(str(error))
+            problem = one_line(str(error))
         old = self.get(namespace, name)
-        if new == old and flaw == self._unreadable.get((namespace, name)):
+        if new == old and problem == self._unreadable.get((namespace, name)):
             return
         # Another thread must never find it in neither place.
-        if flaw is not None:
-            self._unreadable[namespace, name] = flaw
+        if problem is not None:
+            self._unreadable[namespace, name] = problem
         if new is not None:
             self._values.setdefault(namespace, {})[name] = new
         elif old is not None:
             del self._values[namespace][name]
             if not self._values[namespace]:
                 del self._values[namespace]
-        if flaw is None:
+        if problem is None:
             self._unreadable.pop((namespace, name), None)
         self._changed(namespace, name, old, new)
+
+
+class InformerGroup:
+    """Runs several informers as one, which is synced or fresh only if they all are."""
+
+    def __init__(self, informers: "Iterable[Informer[Any] | InformerGroup]") -> None:
+        self._informers = tuple(informers)
+
+    async def run(self) -> None:
+        await together(*(each.run() for each in self._informers))
+
+    @property
+    def synced(self) -> bool:
+        return all(each.synced for each in self._needed())
+
+    @property
+    def fresh(self) -> bool:
+        return all(each.fresh for each in self._needed())
+
+    @property
+    def error(self) -> TrimtabError | None:
+        """Says why it is not fresh, if something has failed."""
+        return next(filter(None, (each.error for each in self._needed())), None)
+
+    def _needed(self) -> "Iterable[Informer[Any] | InformerGroup]":
+        return self._informers

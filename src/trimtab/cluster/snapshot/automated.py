@@ -1,4 +1,4 @@
-"""The workloads whose pods the operator sizes, as their Recommendations say."""
+"""Finds the workloads whose pods the operator sizes, by reading their Recommendations."""
 
 from contextlib import suppress
 
@@ -21,7 +21,7 @@ class _Recommendation(Stored, frozen=True):
 
 
 async def read_automated(client: Client, namespace: str = "") -> dict[str, AutomationStatus]:
-    """By the workload's UID. Empty where there is no operator, or no right to list them."""
+    """Gives each one's status by workload UID, or nothing if Recommendations cannot be listed."""
     scope, found = f"/namespaces/{namespace}" if namespace else "", {}
     path = f"/apis/{GROUP_VERSION}{scope}/recommendations"
     with suppress(HttpError):

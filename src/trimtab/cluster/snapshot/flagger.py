@@ -1,4 +1,4 @@
-"""Workloads under Flagger, which runs production in a copy of the object that people edit.
+"""Handles Flagger, which runs production in a copy of the object that people edit.
 
 A Canary owns that copy, NAME-primary, and overwrites its template at each promotion. The edited
 object has pods only while a canary is being analysed.
@@ -9,14 +9,13 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from trimtab.k8s.autoscaling import Autoscaler
-from trimtab.k8s.wire import schema as api
-from trimtab.k8s.workloads import Owner, Workload
+from trimtab.k8s.workloads import ObjectReference, Owner, Workload
 
 _SUFFIX = "-primary"
 
 
-def original_of(key: Owner, owner: api.OwnerReference | None) -> Owner | None:
-    """The object that this one is Flagger's primary of, if it is one."""
+def original_of(key: Owner, owner: ObjectReference | None) -> Owner | None:
+    """Gives the object that Flagger copied, if this one is a primary."""
     by_flagger = owner and owner.kind == "Canary" and owner.api_version.startswith("flagger.app/")
     if by_flagger and key.name.endswith(_SUFFIX):
         return Owner(key.kind, key.name.removesuffix(_SUFFIX))
@@ -24,14 +23,14 @@ def original_of(key: Owner, owner: api.OwnerReference | None) -> Owner | None:
 
 
 def with_primary(original: Workload, primary: Workload) -> Workload:
-    """The edited object's template, with the replicas and placement of its primary."""
+    """Combines the edited object's template with the replicas and placement of its primary."""
     remark = (
         f"Flagger copies its template to {primary.key}, whose pods serve production and give "
         "these figures. A change starts a canary."
     )
     # Flagger parks a DaemonSet with a node selector, and relabels the primary's anti-affinity.
     spec = structs.replace(
-        original.spec, node_terms=primary.spec.node_terms, aversions=primary.spec.aversions
+        original.spec, node_terms=primary.spec.node_terms, anti_affinity=primary.spec.anti_affinity
     )
     return structs.replace(
         original,

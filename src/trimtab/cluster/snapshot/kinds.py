@@ -1,25 +1,29 @@
-"""The kinds that are listed in each namespace, and what is lost without each."""
+"""Lists the kinds that a Snapshot is built from, and words the notes on what it lacks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from trimtab.base.notes import Note, some_of
+from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.snapshot import entries
-from trimtab.cluster.snapshot.assemble import NamespaceBuilder
+from trimtab.cluster.snapshot.builder import NamespaceBuilder
 from trimtab.k8s.owners import API_VERSIONS
-from trimtab.k8s.wire import autoscalers, convert
+from trimtab.k8s.wire import autoscalers, controllers, convert, quantities
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import plural_of
 
 
 class Kind(NamedTuple):
+    """Says how to list, decode and add the objects of one kind."""
+
     api_version: str
     name: str
-    purpose: str  # what it buys
+    purpose: str  # what is skipped if it cannot be listed
     item: type[api.Object]
     keep: Callable[[Any], Any]  # from an item to what `add` takes
     add: Callable[[NamespaceBuilder, Any], None]
-    rare: bool = False  # it is missed only where something belongs to one
+    rare: bool = False  # its absence matters only where something belongs to one
 
     @property
     def group(self) -> str:
@@ -41,41 +45,67 @@ class Kind(NamedTuple):
 def _controllers(name: str, purpose: str = "", *, rare: bool = False) -> Kind:
     keep, add = partial(entries.of_controller, name), NamespaceBuilder.add_controller
     purpose = purpose or f"the templates of {name}s"
-    return Kind(API_VERSIONS[name], name, purpose, api.Controller, keep, add, rare)
+    return Kind(API_VERSIONS[name], name, purpose, controllers.Controller, keep, add, rare)
 
 
-PODS = Kind("v1", "Pod", "the workloads", api.Pod, entries.of_pod, NamespaceBuilder.add_pod)
+PODS = Kind("v1", "Pod", "the workloads", api.Pod, convert.pod, NamespaceBuilder.add_pod)
 JOBS = _controllers("Job", "the owners and templates of Jobs")
 AUTOSCALERS = Kind(
     "autoscaling/v2",
     "HorizontalPodAutoscaler",
     "the check for HPAs (without it, a request that an HPA could scale on is not changed)",
-    autoscalers.Item,
+    autoscalers.Hpa,
     entries.of_autoscaler,
     NamespaceBuilder.add_autoscaler,
 )
-KINDS = (
-    PODS,
+LIMIT_RANGES = Kind(
+    "v1",
+    "LimitRange",
+    "LimitRange bounds",
+    quantities.LimitRangeObject,
+    quantities.limit_ranges,
+    NamespaceBuilder.add_limit_ranges,
+)
+QUOTAS = Kind(
+    "v1",
+    "ResourceQuota",
+    "quota bounds",
+    quantities.ResourceQuota,
+    quantities.quota,
+    NamespaceBuilder.add_quota,
+)
+CONTROLLERS = (
     *map(_controllers, ("Deployment", "StatefulSet", "DaemonSet")),
     _controllers("ReplicaSet", "the owners of ReplicaSets"),
     JOBS,
     _controllers("CronJob"),
     _controllers("Rollout", rare=True),
     _controllers("ReplicationController", rare=True),
-    AUTOSCALERS,
-    Kind(
-        "v1",
-        "LimitRange",
-        "LimitRange bounds",
-        api.LimitRange,
-        lambda item: tuple(convert.limit_ranges(item)),
-        NamespaceBuilder.add_limit_ranges,
-    ),
-    Kind(
-        "v1", "ResourceQuota", "quota bounds", api.Quota, convert.quota, NamespaceBuilder.add_quota
-    ),
 )
+KINDS = (PODS, *CONTROLLERS, AUTOSCALERS, LIMIT_RANGES, QUOTAS)
 IN_ORDER = (JOBS, PODS)  # so that the pods of finished Jobs need not be kept
 
 NODE_SIZES = "the check of node sizes"
 NAMESPACE_ANNOTATIONS = "the settings in Namespace annotations"
+
+
+def unreadable_note(kind: Kind, namespace: str, name: str, problem: str) -> Note:
+    return Note("unreadable-object", f"{kind.name} {namespace}/{name} was left out: {problem}.")
+
+
+def forbidden_note(what: str, verb: str, resource: str) -> Note:
+    return Note("skipped-check", f"Skipped {what}: it needs `{verb}` on {resource}.")
+
+
+def unlisted_notes(kind: Kind, refusals: Mapping[str, HttpError]) -> Iterator[Note]:
+    """Says where a kind could not be listed. `refusals` are by namespace."""
+    for status in {error.status for error in refusals.values()}:
+        names = [name for name, error in refusals.items() if error.status == status]
+        what = f"{kind.purpose} in {some_of(names)}"
+        if status == 403:
+            yield forbidden_note(what, "list", kind.resource)
+        else:
+            why = (
+                f"{kind.api_version} {kind.plural} answered {status} ({refusals[names[0]].detail})"
+            )
+            yield Note("skipped-check", f"Skipped {what}: {why}.")

@@ -1,4 +1,4 @@
-"""Lists what the user may read, and says what was skipped and which right it needs."""
+"""Reads a Snapshot of what the user may list, and notes the permissions that are missing."""
 
 import asyncio
 import functools
@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
-from msgspec import structs
 
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note, some_of
@@ -16,9 +15,8 @@ from trimtab.base.values import check_namespace_names
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import one_line
 from trimtab.cluster.client.http import HttpError
-from trimtab.cluster.identity import read_cluster_uid
-from trimtab.cluster.snapshot import gaps
-from trimtab.cluster.snapshot.assemble import NamespaceBuilder
+from trimtab.cluster.lookups import read_cluster_uid, tolerating
+from trimtab.cluster.snapshot.builder import NamespaceBuilder
 from trimtab.cluster.snapshot.kinds import (
     AUTOSCALERS,
     IN_ORDER,
@@ -27,10 +25,13 @@ from trimtab.cluster.snapshot.kinds import (
     NODE_SIZES,
     PODS,
     Kind,
+    forbidden_note,
+    unlisted_notes,
+    unreadable_note,
 )
+from trimtab.k8s.annotations import own_annotations
 from trimtab.k8s.snapshot import Node, Snapshot
-from trimtab.k8s.wire import autoscalers, convert
-from trimtab.k8s.wire import pod_status as troubles
+from trimtab.k8s.wire import autoscalers, convert, pod_status
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Incident
 
@@ -42,7 +43,7 @@ _NAMESPACES = "/api/v1/namespaces"
 async def read_snapshot(
     client: Client, namespaces: Sequence[str], job_label: str | None = None
 ) -> Snapshot:
-    """Without `namespaces`, every namespace that the user may read."""
+    """Reads these namespaces or, without any, every namespace that the user may read."""
     check_namespace_names(namespaces)
     return await _Lister(client, job_label).read(namespaces)
 
@@ -51,7 +52,7 @@ class _Lister:
     def __init__(self, client: Client, job_label: str | None) -> None:
         self._client = client
         self._job_label = job_label
-        self._turns = asyncio.Semaphore(_CONCURRENT_LISTS)
+        self._slots = asyncio.Semaphore(_CONCURRENT_LISTS)
         self._builders: dict[str, NamespaceBuilder] = {}
         self._annotations: dict[str, dict[str, str]] = {}
         self._absent: set[str] = set()
@@ -70,26 +71,22 @@ class _Lister:
         await together(*map(self._read_scaled_objects, names))
         await self._read_evictions(names, everywhere=not asked)
         missed = {kind: self._missed(kind) for kind in KINDS}
-        notes = [*self._notes, *(n for kind in KINDS for n in gaps.skipped(kind, missed[kind]))]
+        notes = [*self._notes, *(n for kind in KINDS for n in unlisted_notes(kind, missed[kind]))]
         namespaces = tuple(
             self._builders[name].build(
                 self._annotations.get(name, {}),
+                self._evictions[name],
                 autoscalers_known=name not in missed[AUTOSCALERS]
                 and (AUTOSCALERS, name) not in self._damaged,
             )
             for name in names
         )
-        namespaces = tuple(
-            structs.replace(each, evictions=tuple(self._evictions[each.name]))
-            for each in namespaces
-        )
         empty = {each.name for each in namespaces if not each.workloads}
         if absent := sorted(empty.intersection(self._absent, asked)):
             raise InputError(f"there is no namespace {some_of(absent)}; check -n and --context")
         if bare := [n.name for n in namespaces if n.workloads and n.name not in self._annotations]:
-            notes.append(
-                gaps.needs(f"{NAMESPACE_ANNOTATIONS} in {some_of(bare)}", "get", "namespaces")
-            )
+            what = f"{NAMESPACE_ANNOTATIONS} in {some_of(bare)}"
+            notes.append(forbidden_note(what, "get", "namespaces"))
         failed = any(error.status >= 500 for each in missed.values() for error in each.values())
         return Snapshot(
             namespaces,
@@ -120,13 +117,13 @@ class _Lister:
             )
 
     async def _read_cluster(self) -> list[Kind]:
-        """Gives the kinds that were refused."""
+        """Lists each kind across all namespaces, and gives the kinds that were refused."""
 
-        async def in_turn(kinds: Sequence[Kind]) -> list[Kind]:
+        async def in_order(kinds: Sequence[Kind]) -> list[Kind]:
             return [kind for kind in kinds if await self._list(kind, None)]
 
         queues = [IN_ORDER, *([kind] for kind in KINDS if kind not in IN_ORDER)]
-        return [kind for refused in await together(*map(in_turn, queues)) for kind in refused]
+        return [kind for refused in await together(*map(in_order, queues)) for kind in refused]
 
     async def _read_namespace(self, name: str, kinds: Sequence[Kind]) -> None:
         async def read(kind: Kind) -> None:
@@ -155,9 +152,9 @@ class _Lister:
         return self._builders[name]
 
     async def _list(self, kind: Kind, namespace: str | None) -> HttpError | None:
-        """Gives a refusal that the run can bear. Any other ends it: it would give wrong advice."""
+        """Lists a kind, and gives any harmless refusal. Others raise, or advice would be wrong."""
         try:
-            async with self._turns:
+            async with self._slots:
                 async for page in self._client.pages(kind.path(namespace), msgspec.Raw):
                     for raw in page:
                         self._add(kind, raw)
@@ -180,22 +177,19 @@ class _Lister:
             with suppress(msgspec.ValidationError):
                 metadata = _decoder(api.Object).decode(raw).metadata
             self._damaged.add((kind, metadata.namespace))
-            flaw = one_line(str(error))
-            self._notes.append(gaps.left_out(kind, metadata.namespace, metadata.name, flaw))
+            problem = one_line(str(error))
+            self._notes.append(unreadable_note(kind, metadata.namespace, metadata.name, problem))
 
     async def _read_namespaces(self) -> bool:
-        try:
-            async for page in self._client.pages(_NAMESPACES, api.Object):
-                self._annotations |= {n.metadata.name: convert.annotations(n) for n in page}
-        except HttpError as error:
-            if error.status not in (403, 404):
-                raise
-            return False
-        return True
+        with tolerating(403, 404):
+            for each in await self._client.list(_NAMESPACES, api.Object):
+                self._annotations[each.metadata.name] = own_annotations(each.metadata.annotations)
+            return True
+        return False
 
     async def _read_annotations(self, name: str) -> None:
         try:
-            async with self._turns:
+            async with self._slots:
                 item = await self._client.get(f"{_NAMESPACES}/{name}", api.Object)
         except HttpError as error:
             if error.status not in (403, 404):
@@ -203,27 +197,27 @@ class _Lister:
             if error.status == 404:
                 self._absent.add(name)
         else:
-            self._annotations[name] = convert.annotations(item)
+            self._annotations[name] = own_annotations(item.metadata.annotations)
 
     async def _read_scaled_objects(self, name: str) -> None:
-        """Without them a request stays as it is, and its note says why."""
+        """Reads KEDA's triggers. Without them a request stays as it is, and its note says why."""
         builder = self._builders[name]
         if builder.needs_scaled_objects:
             path = f"/apis/{autoscalers.KEDA}/namespaces/{name}/scaledobjects"
             with suppress(SourceError):
-                async with self._turns:
+                async with self._slots:
                     for item in await self._client.list(path, autoscalers.ScaledObject):
                         builder.add_triggers(item.metadata.name, autoscalers.triggers(item))
 
     async def _read_evictions(self, names: Sequence[str], *, everywhere: bool) -> None:
-        """From Events, if the user may list them. A StatefulSet deletes an evicted pod at once."""
+        """Reads evictions from Events, since a StatefulSet deletes an evicted pod at once."""
 
         async def read(scope: str) -> bool:
             with suppress(HttpError):
-                async with self._turns:
+                async with self._slots:
                     path = f"/api/v1{scope}/events"
                     for event in await self._client.list(path, api.Event, field_selector=_EVICTED):
-                        self._evictions[event.metadata.namespace] += troubles.eviction_in(event)
+                        self._evictions[event.metadata.namespace] += pod_status.eviction_in(event)
                 return True
             return False
 
@@ -231,13 +225,11 @@ class _Lister:
             await together(*(read(f"/namespaces/{name}") for name in names))
 
     async def _read_nodes(self) -> None:
-        try:
+        with tolerating(403, 404):
             async for page in self._client.pages("/api/v1/nodes", api.Node):
                 self._nodes += map(convert.node, page)
-        except HttpError as error:
-            if error.status not in (403, 404):
-                raise
-            self._notes.append(gaps.needs(NODE_SIZES, "list", "nodes"))
+            return
+        self._notes.append(forbidden_note(NODE_SIZES, "list", "nodes"))
 
     async def _read_uid(self) -> None:
         with suppress(HttpError):

@@ -10,7 +10,8 @@ from msgspec import Struct
 from trimtab.base.notes import Note
 from trimtab.base.times import MINUTE
 from trimtab.cluster.guard.plan import Outcome, Ref
-from trimtab.k8s.owners import OwnerReference
+from trimtab.k8s.snapshot import Node
+from trimtab.k8s.workloads import Pod
 
 PRESSURE_VERSION = 1
 
@@ -60,33 +61,29 @@ class Settings(Struct, frozen=True, kw_only=True):
         return Limits(self.min_inodes_free, self.min_pod_inodes, self.reclaimed_inodes)
 
 
-class Host(Struct, frozen=True):
-    """A Node. Its taints and conditions are as the API server gave them, to be written back."""
+class NodeWithMarks(Node, frozen=True, kw_only=True):
+    """A node with the fields that `pressure` writes to, exactly as the API server gave them."""
 
-    ref: Ref
-    labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}
-    taints: tuple[dict[str, Any], ...] = ()
+    written_taints: tuple[dict[str, Any], ...] = ()
     conditions: tuple[dict[str, Any], ...] = ()
 
+    @property
+    def ref(self) -> Ref:
+        return Ref("v1", "Node", "nodes", "", self.name, self.uid)
 
-class Tenant(Struct, frozen=True, kw_only=True):
-    """A pod on the node."""
 
-    ref: Ref
-    owner: OwnerReference | None = None
-    labels: Mapping[str, str] = {}
-    annotations: Mapping[str, str] = {}
-    priority: int = 0
+class DiskUser(Pod, frozen=True, kw_only=True):
+    """A pod with what decides whether it is evicted to free its node's disk."""
+
+    annotations: Mapping[str, str] = {}  # all of them, since --skip-annotation may name any
     grace_period: int = 0  # seconds
-    leaving: bool = False
-    finished: bool = False
-    started: int | None = None  # when the last of its running containers did
+    last_start: int | None = None  # when the last of its running containers started
     host_paths: tuple[str, ...] = ()  # those that it may write to
 
     @property
     def stays(self) -> bool:
-        return not (self.leaving or self.finished)
+        return self.active and not self.terminating
 
 
 class Stop(NamedTuple):

@@ -14,8 +14,7 @@ from trimtab.base.times import HOUR, MINUTE, SECOND, format_duration
 from trimtab.base.values import as_amount, as_positive_duration
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.http import HttpError
-from trimtab.cluster.identity import read_cluster_uid
-from trimtab.k8s.wire import convert
+from trimtab.cluster.lookups import read_cluster_uid
 from trimtab.k8s.wire import schema as api
 from trimtab.usage.live.feed import SOURCE_NAMES, Feed, failure_notes
 from trimtab.usage.live.model import EXPIRY, PodSample
@@ -221,7 +220,7 @@ class _Recorder:
     async def note_owners(self) -> None:
         sampler = self._feed.sampler
         async for page in pod_pages(sampler.client, self._namespaces):
-            ties = [tie for pod in page for tie in await self._owners.ties(pod)]
-            kills = [(p.metadata.namespace, k) for p in page for k in convert.pod(p, None).kills]
-            self._file.add_owners(ties, kills, sampler.now())
+            rows = [row for pod in page for row in await self._owners.owner_rows(pod)]
+            kills = [(pod.namespace, each) for pod in page for each in pod.kills]
+            self._file.add_owners(rows, kills, sampler.now())
         self._owners.next_round()

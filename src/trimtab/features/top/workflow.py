@@ -13,7 +13,7 @@ from trimtab.base.resources import Amounts, Resource
 from trimtab.base.tasks import run
 from trimtab.base.times import SECOND, to_datetime
 from trimtab.base.values import as_positive_duration
-from trimtab.k8s.pods import pod_requests, pod_total
+from trimtab.k8s.pods import UNFINISHED, pod_requests, pod_total
 from trimtab.k8s.wire import convert
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import PodSpec
@@ -21,7 +21,7 @@ from trimtab.usage.live.averages import Averages
 from trimtab.usage.live.feed import Feed, failure_notes
 from trimtab.usage.live.model import Identity, PodSample, Reading, Top, TopRow, whole_pod
 from trimtab.usage.live.options import LiveValues, open_feed
-from trimtab.usage.live.pods import UNFINISHED, PodsForbidden, pod_pages
+from trimtab.usage.live.pods import PodsForbidden, pod_pages
 from trimtab.usage.live.schedule import ticks
 
 Kind = Literal["nodes", "pods"]
@@ -99,10 +99,6 @@ def _gaps(kind: Kind, rows: Sequence[TopRow]) -> Iterator[Note]:
         yield Note("no-reading", f"There is no reading of {some_of(unread)}.")
 
 
-def _identity(item: api.Object) -> Identity:
-    return Identity(item.metadata.uid, convert.instant(item.metadata.creation_timestamp) or 0)
-
-
 class _Nodes:
     def __init__(self, feed: Feed, values: LiveValues) -> None:
         self._feed = feed
@@ -113,22 +109,22 @@ class _Nodes:
     async def read(self) -> _Seen:
         client = self._feed.sampler.client
         seen = _Seen({}, {}, {}, [])
-        nodes = await client.list("/api/v1/nodes", api.Node, label_selector=self._selector)
+        pages = client.pages("/api/v1/nodes", api.Node, label_selector=self._selector)
+        nodes = [convert.node(item) async for page in pages for item in page]
         await self._refresh_requests()
         if self._requests is None:
             message = (
                 "Requests are unknown: adding them up needs `list` on pods in every namespace."
             )
             seen.notes.append(Note("skipped-check", message))
-        for item in nodes:
-            name = item.metadata.name
+        for node in nodes:
+            name = node.name
             if self._names and name not in self._names:
                 continue
             requests = Amounts() if self._requests is None else self._requests[name]
-            allocatable = convert.node(item).allocatable
-            seen.members["", name] = _identity(item)
+            seen.members["", name] = Identity(node.uid, node.created)
             seen.rows["", name] = TopRow(
-                name=name, usage=None, requests=requests, allocatable=allocatable
+                name=name, usage=None, requests=requests, allocatable=node.allocatable
             )
         readings, failures = await self._feed.nodes(self._selector)
         seen.readings.update({("", name): reading for name, reading in readings.items()})
@@ -145,8 +141,7 @@ class _Nodes:
         try:
             async for page in pod_pages(sampler.client, (), fields=UNFINISHED):
                 for pod in page:
-                    node = pod.spec.node_name
-                    totals[node] = _sum(totals[node], pod_requests(convert.pod_spec(pod.spec)))
+                    totals[pod.node] = _sum(totals[pod.node], pod_requests(pod.spec))
         except PodsForbidden:
             self._requests = None
         else:
@@ -169,15 +164,14 @@ class _Pods:
         running: dict[Key, tuple[str, ...]] = {}
         client, selector = self._feed.sampler.client, self._selector
         async for page in pod_pages(client, self._namespaces, labels=selector, fields=UNFINISHED):
-            for item in page:
-                if self._names and item.metadata.name not in self._names:
+            for pod in page:
+                if self._names and pod.name not in self._names:
                     continue
-                pod, namespace = convert.pod(item, None), item.metadata.namespace
-                running[namespace, pod.name] = pod.running
-                seen.members[namespace, pod.name] = _identity(item)
-                seen.rows[namespace, pod.name] = TopRow(
+                key = pod.namespace, pod.name
+                running[key], seen.members[key] = pod.running, Identity(pod.uid, pod.created)
+                seen.rows[key] = TopRow(
                     name=pod.name,
-                    namespace=namespace,
+                    namespace=pod.namespace,
                     node=pod.node or None,
                     usage=None,
                     requests=pod_requests(pod.spec),

@@ -1,20 +1,145 @@
-"""The scheduler's filters and scores that depend on the other pods: ports, affinity, spread."""
+"""Models the scheduler's filters and scores that depend on other pods: ports, affinity, spread."""
 
 import functools
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from trimtab.base.series import Floats
-from trimtab.k8s.scheduling.model import Resident, Spread
-from trimtab.k8s.scheduling.node_filter import Mask, NodeIndex
-from trimtab.k8s.scheduling.pod_index import Neighbours, selects
-from trimtab.k8s.selectors import matches
-from trimtab.k8s.workloads import HOSTNAME, Selector
+from trimtab.k8s.scheduling.node_filter import Indices, Mask, NodeIndex
+from trimtab.k8s.selectors import ANY_LABEL, Label, LabelIndex, equalities, matches, required_labels
+from trimtab.k8s.workloads import HOSTNAME, Labels, Pod, PodSpec, PodTerm, Selector, Spread
 
 ZONE = "topology.kubernetes.io/zone"
 _DEFAULT_SKEWS = {HOSTNAME: 3, ZONE: 5}
+_NO_PODS: Indices = np.array([], np.intp)
+
+
+def with_namespaces(term: PodTerm, own: str, labels: Mapping[str, Labels] | None = None) -> PodTerm:
+    """Spells out a term's namespaces. Without their `labels`, a selector is taken to match all."""
+    names, selector = term.namespaces, term.namespace_selector
+    if names is None or (selector and labels is None):
+        names = None
+    elif selector and labels is not None:
+        names = tuple(sorted({*names, *(n for n in labels if matches(labels[n], selector))}))
+    else:
+        names = names or (own,)
+    return PodTerm(term.selector, names, term.topology_key)
+
+
+def resolved_spec(pod: Pod, namespace_labels: Mapping[str, Labels]) -> PodSpec:
+    """Spells out the namespaces and matchLabelKeys in a pod's rules, as `PodIndex` needs them."""
+    spec, labels = pod.spec, pod.labels
+    if not (spec.affinity or spec.anti_affinity or spec.preferred_pods or spec.spreads):
+        return spec
+
+    def with_labels(spread: Spread) -> Spread:
+        own = {key: labels[key] for key in spread.match_label_keys if key in labels}
+        return replace(spread, selector=spread.selector + equalities(own), match_label_keys=())
+
+    resolve = functools.partial(with_namespaces, own=pod.namespace, labels=namespace_labels)
+    return replace(
+        spec,
+        affinity=tuple(map(resolve, spec.affinity)),
+        anti_affinity=tuple(map(resolve, spec.anti_affinity)),
+        preferred_pods=tuple((weight, resolve(term)) for weight, term in spec.preferred_pods),
+        spreads=tuple(map(with_labels, spec.spreads)),
+    )
+
+
+class _TermUsers(NamedTuple):
+    """One term of pod affinity or anti-affinity, and the pods that have it."""
+
+    term: PodTerm
+    weight: int  # below 0 for anti-affinity
+    required: bool
+    pods: Indices
+
+
+class PodIndex:
+    """Finds the pods that a selector matches, the terms that select a pod, and their nodes.
+
+    Pods and nodes are known by their numbers. `at` holds each pod's node, and may be changed.
+    """
+
+    def __init__(self, index: NodeIndex, pods: Sequence[Pod], at: Indices, nodes: int) -> None:
+        self.index, self.pods, self.at, self._nodes = index, pods, at, nodes
+        self._live = np.array([not pod.terminating for pod in pods], bool)
+        labels = LabelIndex([pod.labels for pod in pods], [pod.metadata.namespace for pod in pods])
+        self.selected = functools.cache(lambda *query: np.array(labels.select(*query), np.intp))
+        self._ports: dict[str, list[tuple[str, list[int]]]] = defaultdict(list)
+        self._terms: dict[tuple[str | None, Label], list[_TermUsers]] = defaultdict(list)
+        self._index_rules()
+
+    def per_node(self, pods: Indices, gone: int | None) -> Floats:
+        """Counts these pods on each node, except for the pod `gone`."""
+        present = pods if gone is None else pods[pods != gone]
+        counts = np.zeros(self._nodes)
+        np.add.at(counts, self.at[present], 1.0)
+        return counts
+
+    def around(self, per_node: Floats, key: str) -> Floats:
+        """Gives each node the sum over its topology domain, or 0 if it is in none."""
+        domains, size, labelled = self.index.topology(key)
+        counted = per_node * labelled
+        if size == self._nodes:
+            return counted
+        return np.asarray(np.bincount(domains, counted, size)[domains], np.float64)
+
+    def near(self, term: PodTerm, gone: int | None) -> Floats:
+        """Counts the pods that the term selects in each node's topology domain."""
+        pods = self.selected(term.selector, term.namespaces)
+        return self.around(self.per_node(pods, gone), term.topology_key)
+
+    def peers(self, selector: Selector, number: int) -> Floats:
+        """Counts live matching pods by node. For topology spread, an empty selector has none."""
+        pods = self.selected(selector, (self.pods[number].namespace,)) if selector else _NO_PODS
+        return self.per_node(pods[self._live[pods]], number)
+
+    def terms_selecting(self, pod: Pod) -> list[_TermUsers]:
+        labels = pod.labels
+        return [
+            each
+            for scope in (pod.namespace, None)
+            for label in (ANY_LABEL, *labels.items())
+            for each in self._terms.get((scope, label), ())
+            if matches(labels, each.term.selector)
+        ]
+
+    def port_conflicts(self, host_port: str) -> Indices:
+        """Gives the pods that use this port on the same address, or on every address."""
+        wanted, _, port = host_port.rpartition(":")
+        found = [p for address, p in self._ports[port] if not wanted or address in ("", wanted)]
+        return np.concatenate([_NO_PODS, *found])
+
+    def _index_rules(self) -> None:
+        by_spec: dict[PodSpec, list[int]] = defaultdict(list)
+        for number, pod in enumerate(self.pods):
+            by_spec[pod.spec].append(number)
+        users: dict[tuple[int, PodTerm, bool], list[int]] = defaultdict(list)
+        for spec, pods in by_spec.items():
+            for address, _, port in (each.rpartition(":") for each in spec.host_ports):
+                self._ports[port].append((address, pods))
+            for term in spec.affinity:
+                users[1, term, True] += pods  # 1 is the scheduler's hardPodAffinityWeight
+            for term in spec.anti_affinity:
+                users[-1, term, True] += pods
+            for weight, term in spec.preferred_pods:
+                users[weight, term, False] += pods
+        for (weight, term, required), pods in users.items():
+            entry = _TermUsers(term, weight, required, np.array(pods, np.intp))
+            for scope in (None,) if term.namespaces is None else set(term.namespaces):
+                for label in required_labels(term.selector)[0]:
+                    self._terms[scope, label].append(entry)
+
+
+def _selects(term: PodTerm, pod: Pod) -> bool:
+    in_scope = term.namespaces is None or pod.namespace in term.namespaces
+    return in_scope and matches(pod.labels, term.selector)
 
 
 class InterPodRules:
@@ -23,74 +148,76 @@ class InterPodRules:
     If the old pod `lingers` while it terminates, every rule but topology spread still counts it.
     """
 
-    def __init__(
-        self, index: NodeIndex, others: Neighbours, pod: Resident, number: int, lingers: bool
-    ) -> None:
-        self._index, self._others, self._pod, self._number = index, others, pod, number
-        self._rules = pod.rules
+    def __init__(self, others: PodIndex, number: int, *, lingers: bool) -> None:
+        self._index, self._others, self._number = others.index, others, number
+        self._pod = others.pods[number]
+        self._spec = self._pod.spec
         self._gone = None if lingers else number
-        self._terms = others.terms_selecting(pod)
+        self._terms = others.terms_selecting(self._pod)
         self._peers: dict[Selector, Floats] = {}
 
     def allowed(self, among: Mask) -> Mask:
         others, mask = self._others, among.copy()
-        for port in self._rules.host_ports:
+        for port in self._spec.host_ports:
             mask &= others.per_node(others.port_conflicts(port), self._gone) == 0
-        for term in self._rules.anti_affinity:
+        for term in self._spec.anti_affinity:
             mask &= others.near(term, self._gone) == 0
-        for term, weight, required, holders in self._terms:
+        for term, weight, required, users in self._terms:
             if required and weight < 0:
-                mask &= others.around(others.per_node(holders, self._gone), term.topology_key) == 0
-        if self._rules.affinity:
+                mask &= others.around(others.per_node(users, self._gone), term.topology_key) == 0
+        if self._spec.affinity:
             mask &= self._meeting_affinity()
-        spreads = [each for each in self._rules.spreads if each.required]
+        spreads = [each for each in self._spec.spreads if each.required]
         for spread in spreads:
             mask &= self._within_skew(spread, self._with_keys(spreads))
         return mask
 
     def keeping_affinity(self, among: Mask) -> Mask:
-        """The nodes where other pods' required affinity to it holds. The scheduler ignores this."""
-        others, home = self._others, self._others.at[self._number]
-        for term, weight, required, holders in self._terms:
+        """Keeps the nodes where other pods' required affinity to this one would still hold.
+
+        The scheduler does not check this, but an eviction should not break it.
+        """
+        others, current = self._others, self._others.at[self._number]
+        for term, weight, required, users in self._terms:
             if required and weight > 0:
                 key = term.topology_key
-                needed = others.around(others.per_node(holders, self._number), key)[home]
-                if needed and not others.near(term, self._number)[home]:
+                needed = others.around(others.per_node(users, self._number), key)[current]
+                if needed and not others.near(term, self._number)[current]:
                     domains = self._index.topology(key).domains
-                    among = among & (domains == domains[home])
+                    among = among & (domains == domains[current])
         return among
 
     def affinity_score(self, feasible: Mask) -> Floats | float:
         others = self._others
-        pulls = [
-            weight * others.near(term, self._gone) for weight, term in self._rules.preferred_pods
+        weights = [
+            weight * others.near(term, self._gone) for weight, term in self._spec.preferred_pods
         ]
-        pulls += [
-            weight * others.around(others.per_node(holders, self._gone), term.topology_key)
-            for term, weight, required, holders in self._terms
+        weights += [
+            weight * others.around(others.per_node(users, self._gone), term.topology_key)
+            for term, weight, required, users in self._terms
             if weight > 0 or not required
         ]
-        if not pulls:
+        if not weights:
             return 0
-        pull: Floats = np.sum(pulls, axis=0)
-        least, most = pull[feasible].min(), pull[feasible].max()
-        return np.floor(100 * ((pull - least) / (most - least))) if most > least else 0
+        total: Floats = np.sum(weights, axis=0)
+        least, most = total[feasible].min(), total[feasible].max()
+        return np.floor(100 * ((total - least) / (most - least))) if most > least else 0
 
-    def spread_score(self, feasible: Mask) -> Floats | float:
-        rules = self._rules
-        spreads = [each for each in rules.spreads if not each.required]
+    def spread_score(self, feasible: Mask, default_selector: Selector) -> Floats | float:
+        """Scores topology spread. A pod without constraints spreads by `default_selector`."""
+        spreads = [each for each in self._spec.spreads if not each.required]
         keyed = self._with_keys(spreads)
-        if not rules.spreads and rules.siblings:
-            spreads = [Spread(rules.siblings, key, skew) for key, skew in _DEFAULT_SKEWS.items()]
+        if not self._spec.spreads and default_selector:
+            spreads = [Spread(default_selector, key, skew) for key, skew in _DEFAULT_SKEWS.items()]
         scored = feasible & keyed
         if not spreads or not scored.any():
             return 0
-        crowding = np.rint(sum(self._crowding(each, keyed, scored) for each in spreads))
-        least, most = crowding[scored].min(), crowding[scored].max()
-        score: Floats = np.floor(100 * (most + least - crowding) / most) if most else crowding + 100
+        penalty = np.rint(sum(self._spread_penalty(each, keyed, scored) for each in spreads))
+        least, most = penalty[scored].min(), penalty[scored].max()
+        score: Floats = np.floor(100 * (most + least - penalty) / most) if most else penalty + 100
         return score * scored
 
-    def _crowding(self, spread: Spread, keyed: Mask | bool, scored: Mask) -> Floats:
+    def _spread_penalty(self, spread: Spread, keyed: Mask | bool, scored: Mask) -> Floats:
         domains, _, labelled = self._index.topology(spread.topology_key)
         peers = self._peers_of(spread)
         if spread.topology_key == HOSTNAME:
@@ -102,11 +229,11 @@ class InterPodRules:
 
     def _meeting_affinity(self) -> Mask:
         """Required affinity needs a pod that meets every term, except for a group's first pod."""
-        others, terms = self._others, self._rules.affinity
-        meant = [others.selected(term.selector, term.namespaces) for term in terms]
-        per_node = others.per_node(functools.reduce(np.intersect1d, meant), self._gone)
+        others, terms = self._others, self._spec.affinity
+        selected = [others.selected(term.selector, term.namespaces) for term in terms]
+        per_node = others.per_node(functools.reduce(np.intersect1d, selected), self._gone)
         near = np.array([others.around(per_node, term.topology_key) > 0 for term in terms])
-        if not near.any() and all(selects(term, self._pod) for term in terms):
+        if not near.any() and all(_selects(term, self._pod) for term in terms):
             near = np.array([self._index.topology(term.topology_key).labelled for term in terms])
         mask: Mask = np.logical_and.reduce(near)
         return mask
@@ -134,8 +261,8 @@ class InterPodRules:
         return mask
 
     def _counted(self, spread: Spread, keyed: Mask | bool) -> Mask:
-        terms = self._rules.node_terms if spread.honors_affinity else ((),)
+        terms = self._spec.node_terms if spread.honors_affinity else ((),)
         mask = self._index.selected(terms) & keyed
         if spread.honors_taints:
-            mask &= self._index.tolerated(self._rules.tolerations, True)
+            mask &= self._index.tolerated(self._spec.tolerations, True)
         return mask

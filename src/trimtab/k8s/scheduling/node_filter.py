@@ -1,4 +1,4 @@
-"""The node filter: which nodes a pod may run on, whatever other pods they hold.
+"""Filters the nodes that a pod may run on, whatever other pods they hold.
 
 The size cap, the packer, the scheduler's simulation and automation all ask `NodeIndex`.
 """
@@ -50,29 +50,20 @@ class NodeIndex:
         return NodeIndex, (self._nodes,)
 
     def suitable(self, spec: PodSpec, *, now: bool = False) -> Mask:
-        return self.filter(spec.node_terms, spec.tolerations, spec.other_requests, now=now)
+        """Gives the nodes that match the pod's node affinity, taints and extended resources.
 
-    def filter(
-        self,
-        terms: tuple[Selector, ...],
-        tolerations: tuple[Toleration, ...],
-        other_requests: tuple[tuple[str, float], ...],
-        *,
-        now: bool,
-    ) -> Mask:
-        """The nodes that match a term, whose taints are tolerated, and that have the GPUs or
-        other resources. Temporary taints count only with `now`. Equal results are one array.
+        Temporary taints count only with `now`. Equal results are the same array.
         """
-        key = (terms, tolerations, other_requests, now)
+        key = (spec.node_terms, spec.tolerations, spec.other_requests, now)
         if (mask := self._answers.get(key)) is None:
-            mask = self.selected(terms) & self.tolerated(tolerations, now)
-            for name, amount in other_requests:
+            mask = self.selected(spec.node_terms) & self.tolerated(spec.tolerations, now)
+            for name, amount in spec.other_requests:
                 mask &= self._allocatable(name) >= amount
             mask = self._answers[key] = self._distinct.setdefault(mask.tobytes(), mask)
         return mask
 
     def _selected(self, terms: tuple[Selector, ...]) -> Mask:
-        """The nodes that meet every clause of at least one term."""
+        """Gives the nodes that meet every clause of at least one term."""
         mask = np.zeros(len(self._nodes), bool)
         for term in terms:
             mask |= functools.reduce(np.logical_and, map(self._meeting, term), np.ones_like(mask))
@@ -96,13 +87,11 @@ class NodeIndex:
         return np.array([tolerates_all(tolerations, each, now=now) for each in sets], bool)[numbers]
 
     def _soft_taints(self, tolerations: tuple[Toleration, ...]) -> Floats:
-        """How many PreferNoSchedule taints each node has that are not tolerated."""
+        """Counts each node's PreferNoSchedule taints that are not tolerated."""
         sets, numbers = self._taints
         counts = [
-            sum(
-                each.effect == "PreferNoSchedule" and not tolerates(tolerations, each) for each in s
-            )
-            for s in sets
+            sum(t.effect == "PreferNoSchedule" and not tolerates(tolerations, t) for t in each)
+            for each in sets
         ]
         return np.array(counts, float)[numbers]
 

@@ -1,16 +1,35 @@
-"""Facts about one node: its taints, its capacity and whether it takes workloads."""
+"""Answers questions about one node: its taints, its capacity, and how it is provisioned."""
 
 from collections.abc import Sequence
 
-from trimtab.base.resources import RESOURCES
+from trimtab.base.resources import GI, RESOURCES, Amounts
 from trimtab.k8s.snapshot import Node, Taint
-from trimtab.k8s.workloads import Toleration
+from trimtab.k8s.workloads import HOSTNAME, NODE_NAME, Pod, PodSpec, Toleration
 
 # Kubernetes sets these for temporary states, such as a cordon, that say nothing of a node's size.
 _TEMPORARY_TAINTS = "node.kubernetes.io/"
 _CONTROL_PLANE = tuple(
     f"node-role.kubernetes.io/{role}"
     for role in ("control-plane", "controlplane", "master", "etcd")
+)
+# Fargate's largest size is 16 vCPU and 120 GB, of which it adds 256 MB to the pod's request.
+LARGEST_FARGATE_POD = Amounts(16, 119.75 * GI)
+
+_COMPUTE_TYPE = "eks.amazonaws.com/compute-type"
+_GKE_POOL = "cloud.google.com/gke-nodepool"
+# EKS Auto Mode and AKS's node auto-provisioning are Karpenter too.
+_KARPENTER = ("karpenter.sh/nodepool", "karpenter.sh/provisioner-name")
+_SIZE_LABELS = (
+    "/instance-type",
+    "/instance-size",
+    "/instance-cpu",
+    "/instance-memory",
+    "/sku-name",
+    "/sku-cpu",
+    "/sku-memory",
+    _GKE_POOL,
+    HOSTNAME,
+    NODE_NAME,
 )
 
 
@@ -43,12 +62,48 @@ def takes_workloads(node: Node) -> bool:
 
 
 def tolerates(tolerations: Sequence[Toleration], taint: Taint) -> bool:
-    return any(_covers(each, taint) for each in tolerations)
+    return any(
+        each.effect in ("", taint.effect)
+        and each.key in ("", taint.key)
+        and (each.operator == "Exists" or each.value == taint.value)
+        for each in tolerations
+    )
 
 
-def _covers(toleration: Toleration, taint: Taint) -> bool:
+def is_fargate(node: Node) -> bool:
+    return node.labels.get(_COMPUTE_TYPE) == "fargate" or any(
+        (taint.key, taint.value) == (_COMPUTE_TYPE, "fargate") for taint in node.taints
+    )
+
+
+def is_for_fargate(pod: Pod) -> bool:
+    """Whether the pod runs on Fargate. The label says so even while the pod has no node."""
+    return "eks.amazonaws.com/fargate-profile" in pod.metadata.labels
+
+
+def is_serverless(node: Node) -> bool:
+    """Whether its pods are billed and the node is not: Fargate, virtual-kubelet and Autopilot."""
     return (
-        toleration.effect in ("", taint.effect)
-        and toleration.key in ("", taint.key)
-        and (toleration.operator == "Exists" or toleration.value == taint.value)
+        is_fargate(node)
+        or node.labels.get("type") == "virtual-kubelet"
+        or any(taint.key == "virtual-kubelet.io/provider" for taint in node.taints)
+        or node.name.startswith("gk3-")  # the nodes of a standard GKE cluster start with gke-
+    )
+
+
+def is_made_to_fit(node: Node) -> bool:
+    """Whether this node's provisioner would create a larger node for a larger pod."""
+    return (
+        is_serverless(node)
+        or any(label in node.labels for label in _KARPENTER)
+        or node.labels.get(_COMPUTE_TYPE) == "auto"
+        or node.labels.get(_GKE_POOL, "").startswith("nap-")
+    )
+
+
+def selects_a_size(spec: PodSpec) -> bool:
+    """Whether the pod names the types of node that it accepts, so that no larger one would do."""
+    return all(
+        any(each.operator == "In" and each.key.endswith(_SIZE_LABELS) for each in term)
+        for term in spec.node_terms
     )

@@ -1,6 +1,6 @@
-"""HorizontalPodAutoscalers and KEDA's ScaledObjects, from the API's fields to trimtab's values."""
+"""Declares and converts HPAs, KEDA's ScaledObjects and VerticalPodAutoscalers."""
 
-from typing import Any
+from datetime import datetime
 
 import msgspec
 from msgspec import field
@@ -9,14 +9,17 @@ from trimtab.base.errors import InputError
 from trimtab.base.quantity import Quantity
 from trimtab.base.times import SECOND
 from trimtab.k8s import autoscaling as model
-from trimtab.k8s.wire import owners
+from trimtab.k8s.selectors import LabelSelector
 from trimtab.k8s.wire import schema as api
+from trimtab.k8s.workloads import ObjectReference, Owner
 
 KEDA = "keda.sh/v1alpha1"
+VPA_VERSION = "autoscaling.k8s.io/v1"
+VPA_PATH = f"/apis/{VPA_VERSION}/verticalpodautoscalers"
 _DEFAULT_METRIC = model.Metric("cpu", "Utilization", 80)
 
 
-class Amount(api.Fields):
+class _MetricValue(api.Fields):
     """A target, or a metric's value in the status."""
 
     type: str = ""
@@ -25,18 +28,18 @@ class Amount(api.Fields):
     average_utilization: int | None = None
 
 
-class Identifier(api.Fields):
+class _MetricIdentifier(api.Fields):
     name: str = ""
-    selector: api.LabelSelector | None = None
+    selector: LabelSelector | None = None
 
 
 class MetricSource(api.Fields):
     name: str = ""
     container: str | None = None
-    metric: Identifier = field(default_factory=Identifier)
-    described_object: api.Reference = field(default_factory=api.Reference)
-    target: Amount = field(default_factory=Amount)
-    current: Amount = field(default_factory=Amount)
+    metric: _MetricIdentifier = field(default_factory=_MetricIdentifier)
+    described_object: ObjectReference = ObjectReference()
+    target: _MetricValue = field(default_factory=_MetricValue)
+    current: _MetricValue = field(default_factory=_MetricValue)
 
 
 class _Policy(api.Fields):
@@ -58,21 +61,33 @@ class _Behavior(api.Fields):
 
 
 class _Spec(api.Fields):
-    scale_target_ref: api.Reference = field(default_factory=api.Reference)
+    scale_target_ref: ObjectReference = ObjectReference()
     min_replicas: int = 1
     max_replicas: int = 1
-    metrics: list[dict[str, Any]] | None = None
+    metrics: list[api.Json] | None = None
     behavior: _Behavior | None = None
 
 
-class Status(api.Fields):
+class _Status(api.WithConditions):
     current_replicas: int = 0
     desired_replicas: int = 0
+    current_metrics: list[api.Json] | None = None
+    last_scale_time: datetime | None = None
 
 
-class Item(api.Object):
+class Hpa(api.Object):
     spec: _Spec = field(default_factory=_Spec)
-    status: Status = field(default_factory=Status)
+    status: _Status = field(default_factory=_Status)
+
+
+class _Replicas(api.Fields):
+    replicas: int = 0
+    selector: str = ""
+
+
+class ScaleSubresource(api.Fields):
+    spec: _Replicas = field(default_factory=_Replicas)
+    status: _Replicas = field(default_factory=_Replicas)
 
 
 class _Trigger(api.Fields):
@@ -89,8 +104,8 @@ class ScaledObject(api.Object):
     spec: _ScaledSpec = field(default_factory=_ScaledSpec)
 
 
-def autoscaler(item: Item) -> model.Autoscaler:
-    spec, owner = item.spec, owners.owner_reference(item.metadata)
+def autoscaler(item: Hpa) -> model.Autoscaler:
+    spec, owner = item.spec, item.metadata.owner
     behavior, usual = spec.behavior, model.Behavior()
     return model.Autoscaler(
         item.metadata.name,
@@ -107,8 +122,8 @@ def autoscaler(item: Item) -> model.Autoscaler:
     )
 
 
-def source_of(metric: dict[str, Any]) -> MetricSource:
-    """The part of a metric's spec or status that its type names."""
+def source_of(metric: api.Json) -> MetricSource:
+    """Gives the part of a metric's spec or status that its type names."""
     kind = str(metric.get("type", ""))
     return msgspec.convert(metric.get(kind[:1].lower() + kind[1:], {}), MetricSource)
 
@@ -117,7 +132,7 @@ def milli(text: str) -> int:
     return Quantity.parse(text).milli_value
 
 
-def _metric(declared: dict[str, Any]) -> model.Metric:
+def _metric(declared: api.Json) -> model.Metric:
     source, kind = source_of(declared), declared.get("type", "")
     name, target = source.name or source.metric.name, source.target
     # Except for an Object, the controller goes by the field that is set, and not by `type`.
@@ -150,6 +165,7 @@ def _rules(rules: _Rules | None, usual: model.Rules) -> model.Rules:
 
 
 def triggers(item: ScaledObject) -> tuple[model.Trigger, ...]:
+    """Gives the triggers that scale on the utilization of a request."""
     return tuple(
         model.Trigger(
             index,
@@ -162,3 +178,12 @@ def triggers(item: ScaledObject) -> tuple[model.Trigger, ...]:
         for more in [each.metadata or {}]
         if each.type in ("cpu", "memory") and "Utilization" in (each.metric_type, more.get("type"))
     )
+
+
+def vpa_target(vpa: api.Json) -> Owner | None:
+    """Gives the workload whose requests a VPA sets, or None if the VPA only recommends."""
+    spec = vpa.get("spec") or {}
+    if (spec.get("updatePolicy") or {}).get("updateMode") == "Off":
+        return None
+    target = spec.get("targetRef") or {}
+    return Owner(target.get("kind", ""), target.get("name", ""))

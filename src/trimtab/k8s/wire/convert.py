@@ -1,35 +1,38 @@
-"""From single API objects to trimtab's values."""
+"""Converts Pods, pod specs and Nodes from the API. This is the only place that does so."""
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
-from msgspec import json, structs
+import msgspec
+from msgspec import structs
 
-from trimtab.base.quantity import Quantity
-from trimtab.base.resources import Amounts, Resource, Resources, parse_amount
-from trimtab.base.times import to_millis
-from trimtab.k8s import workloads
-from trimtab.k8s.annotations import layered
-from trimtab.k8s.crds.automation import SIZED_ANNOTATION
-from trimtab.k8s.oom_kills import resized_since
-from trimtab.k8s.snapshot import LimitRange, Node, Quota, Taint
-from trimtab.k8s.wire import constraints
-from trimtab.k8s.wire import pod_status as troubles
+from trimtab.k8s.annotations import READ_PREFIXES, blocks_drain, forbids_scale_down, is_static
+from trimtab.k8s.owners import key_of
+from trimtab.k8s.selectors import equalities
+from trimtab.k8s.snapshot import Node, Taint
+from trimtab.k8s.wire import pod_status
 from trimtab.k8s.wire import schema as api
+from trimtab.k8s.wire.quantities import amounts, other_amounts, resources
 from trimtab.k8s.workloads import (
-    ANNOTATION_PREFIX,
+    HOSTNAME,
     NODE_NAME,
     Container,
-    Kill,
-    Owner,
+    Labels,
     Pod,
     PodSpec,
+    PodTerm,
     Requirement,
+    Selector,
+    SharedMetadata,
+    Spread,
     Toleration,
 )
+
+_T = TypeVar("_T")
 
 _ORDINALS = (
     "statefulset.kubernetes.io/pod-name",
@@ -37,88 +40,139 @@ _ORDINALS = (
     "batch.kubernetes.io/job-completion-index",
 )
 _PAUSE_IMAGE = re.compile(r"(.*/)?(mirrored-)?pause(-[a-z0-9]+)?([:@][^/]*)?")
+_TOKEN_VOLUME = re.compile(rb"kube-api-access-[a-z0-9]{5}")  # admission names it at random
+_NO_NODE = (Requirement(NODE_NAME, "In"),)
+_MOST_RECENT = 256
+
+_recent: dict[bytes, tuple[PodSpec, SharedMetadata, tuple[str, ...]]] = {}
+_copies: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
-def instant(moment: datetime | None) -> int | None:
-    return to_millis(moment) if moment and moment.tzinfo else None
+def _interned(value: _T, key: Hashable) -> _T:
+    """Gives an equal value that is already in use, if there is one, so that only one is kept."""
+    known: _T | None = _copies.get(hash(key))
+    if known is not None and known == value:
+        return known
+    _copies[hash(key)] = value
+    return value
 
 
-def annotations(*layers: api.Object | None) -> dict[str, str]:
-    """Only ours. A later object's replace an earlier one's."""
-    given = [layer.metadata.annotations or {} for layer in layers if layer]
-    return {key: text for key, text in layered(*given).items() if key.startswith(ANNOTATION_PREFIX)}
+@functools.lru_cache(maxsize=8192)
+def _recent_copy(value: _T) -> _T:
+    """Does the same for strings and tuples, which allow no weak references."""
+    return value
 
 
-def _amounts(quantities: api.Quantities | None, prefix: str = "") -> Amounts:
-    def amount(resource: Resource) -> float | None:
-        text = (quantities or {}).get(prefix + resource)
-        return None if text is None else parse_amount(resource, str(text))
+def pod(item: api.Pod, _unused: None = None) -> Pod:
+    """Converts a pod. The result refers to no part of the JSON, so it is safe to keep."""
+    metadata, status = item.metadata, item.status
+    labels = metadata.labels or {}
+    ordinals = None
+    if not labels.keys().isdisjoint(_ORDINALS):
+        ordinals = {key: labels[key] for key in _ORDINALS if key in labels}
+        labels = {key: value for key, value in labels.items() if key not in _ORDINALS}
+    spec, shared, running = _shared_parts(item, labels)
+    conditions = [each.type for each in status.conditions or () if each.status == "True"]
+    converted = Pod(
+        metadata.name,
+        spec,
+        shared.owner,
+        _recent_copy(item.spec.node_name),
+        status.phase not in ("Succeeded", "Failed"),
+        metadata.created,
+        metadata.uid,
+        shared,
+        ordinals,
+        started=api.millis(status.start_time),
+        running=running if status.phase == "Running" else (),
+        ready="Ready" in conditions,
+        terminating=metadata.deletion_timestamp is not None,
+        resize_pending="PodResizePending" in conditions,
+    )
+    undisturbed = converted.ready and "DisruptionTarget" not in conditions
+    if undisturbed and pod_status.is_uneventful(converted, item):
+        return converted  # most pods have no history, and reading it is the costly part
+    return pod_status.with_history(converted, item)
 
-    return Amounts.of(amount)
 
+def _shared_parts(item: api.Pod, labels: Labels) -> tuple[PodSpec, SharedMetadata, tuple[str, ...]]:
+    """Gives the spec, the metadata and the names of the containers that keep running.
 
-def _resources(requirements: api.Requirements | None) -> Resources:
-    if not requirements:
-        return Resources()
-    return Resources(_amounts(requirements.requests), _amounts(requirements.limits))
-
-
-@functools.lru_cache(maxsize=1024)
-def _shared(spec: PodSpec) -> PodSpec:
-    """Replicas have equal specs, and need only one copy."""
-    return spec
-
-
-@functools.lru_cache(maxsize=1024)
-def _shared_labels(items: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
-    return dict(items)
-
-
-def _is_pause_image(image: str) -> bool:
-    return "pause" in image and bool(_PAUSE_IMAGE.fullmatch(image))
+    Replicas follow each other in a list, so recent answers are cached by the pod's encoded fields.
+    """
+    metadata, references = item.metadata, item.metadata.owner_references or ()
+    given = (metadata.annotations or {}).items()
+    annotations = {key: text for key, text in given if key.startswith(READ_PREFIXES)}
+    fields = metadata.namespace, labels, annotations, references, structs.astuple(item.spec)[1:]
+    key = _TOKEN_VOLUME.sub(b"", msgspec.msgpack.encode(fields))
+    if parts := _recent.get(key):
+        return parts
+    spec = pod_spec(item.spec, daemon=any(each.kind == "DaemonSet" for each in references))
+    owner = metadata.owner
+    shared = SharedMetadata(
+        _recent_copy(metadata.namespace),
+        labels,
+        annotations,
+        owner,
+        key_of(owner) if owner else None,
+        is_static(annotations),
+        blocks_drain(annotations, (v.name for v in item.spec.volumes or () if v.host_path)),
+    )
+    shared = _interned(shared, (shared.namespace, owner, *labels.values(), *annotations.values()))
+    running = _recent_copy(tuple(each.name for each in spec.containers if each.role != "init"))
+    if len(_recent) >= _MOST_RECENT:
+        _recent.clear()
+    parts = _recent[key] = spec, shared, running
+    return parts
 
 
 def pod_spec(spec: api.PodSpec, *, daemon: bool = False) -> PodSpec:
-    """A DaemonSet's pods each name their node. `daemon` drops the name, so they share a spec."""
-    terms = constraints.node_terms(spec)
+    """Converts a spec. With `daemon` it drops the node's name, so a DaemonSet's pods share one."""
+    both = spec.affinity or api.Affinity()
+    nodes = both.node_affinity or api.NodeAffinity()
+    near, away = both.pod_affinity or api.PodAffinity(), both.pod_anti_affinity or api.PodAffinity()
+    terms = node_terms(nodes.required, equalities(spec.node_selector))
     pinned = all(any(c.key == NODE_NAME and c.operator == "In" for c in term) for term in terms)
     if daemon:
         terms = tuple(tuple(c for c in term if c.key != NODE_NAME) for term in terms)
-    containers = [
-        Container(
-            each.name,
-            _resources(each.resources),
-            "sidecar" if each.restart_policy == "Always" else "init",
-        )
-        for each in spec.init_containers or ()
+    preferred = [
+        (sign * each.weight, each.pod_affinity_term)
+        for sign, side in ((1, near), (-1, away))
+        for each in side.preferred or ()
     ]
-    containers += [
-        Container(each.name, _resources(each.resources), pause_image=_is_pause_image(each.image))
-        for each in spec.containers or ()
-    ]
-    return _shared(
-        PodSpec(
-            tuple(containers),
-            _resources(spec.resources),
-            _amounts(spec.overhead),
-            terms,
-            constraints.tolerations(spec),
-            spec.priority_class_name,
-            spec.active_deadline_seconds is not None,
-            constraints.other_requests(spec),
-            tuple(f"{each.port}/{each.protocol}" for each in constraints.host_ports(spec)),
-            tuple(constraints.anti_affinity(spec)),
-            pinned,
-            constraints.has_other_rules(spec),
-            spec.priority or 0,
-            any(v.empty_dir and v.empty_dir.medium == "Memory" for v in spec.volumes or ()),
-            constraints.has_cross_namespace_affinity(spec),
-        )
+    every_term = (*(near.required or ()), *(away.required or ()), *(t for _, t in preferred))
+    spreads, volumes = spec.topology_spread_constraints or (), spec.volumes or ()
+    converted = PodSpec(
+        tuple(_containers(spec)),
+        resources(spec.resources),
+        amounts(spec.overhead),
+        _other_requests(spec),
+        priority_class=spec.priority_class_name,
+        priority=spec.priority or 0,
+        has_deadline=spec.active_deadline_seconds is not None,
+        runs_to_completion=spec.restart_policy != "Always",
+        has_memory_volume=any(v.empty_dir and v.empty_dir.medium == "Memory" for v in volumes),
+        node_terms=terms,
+        tolerations=spec.tolerations or (),
+        host_ports=tuple(_host_ports(spec)),
+        affinity=tuple(_pod_terms(near.required or ())),
+        anti_affinity=tuple(_pod_terms(away.required or ())),
+        spreads=tuple(_spreads(spreads)),
+        preferred_nodes=tuple((e.weight, _node_term(e.preference)) for e in nodes.preferred or ()),
+        preferred_pods=tuple((weight, t) for weight, each in preferred for t in _pod_terms([each])),
+        names_its_node=pinned,
+        has_other_rules=bool(near.required or spec.resource_claims)
+        or any(term.topology_key != HOSTNAME for term in away.required or ())
+        or any(each.when_unsatisfiable == "DoNotSchedule" for each in spreads)
+        or any(each.persistent_volume_claim or each.ephemeral for each in volumes)
+        or spec.scheduler_name not in ("", "default-scheduler"),
+        cross_namespace_affinity=any(t.namespaces or t.namespace_selector for t in every_term),
     )
+    return _interned(converted, converted)
 
 
 def template_spec(spec: api.PodSpec) -> PodSpec:
-    """In a template, `nodeName` pins every pod to that node, whatever its NoSchedule taints."""
+    """Converts a template's spec, where `nodeName` pins every pod despite NoSchedule taints."""
     converted = pod_spec(spec)
     if not spec.node_name:
         return converted
@@ -129,140 +183,94 @@ def template_spec(spec: api.PodSpec) -> PodSpec:
     )
 
 
-def is_active(item: api.Pod) -> bool:
-    return item.status.phase not in ("Succeeded", "Failed")
+def _containers(spec: api.PodSpec) -> Iterator[Container]:
+    for each in spec.init_containers or ():
+        is_sidecar = each.restart_policy == "Always"
+        yield Container(each.name, resources(each.resources), "sidecar" if is_sidecar else "init")
+    for each in spec.containers or ():
+        is_pause = "pause" in each.image and bool(_PAUSE_IMAGE.fullmatch(each.image))
+        yield Container(each.name, resources(each.resources), pause_image=is_pause)
 
 
-def is_static(item: api.Pod) -> bool:
-    return workloads.is_static(item.metadata.annotations or {})
+def _other_requests(spec: api.PodSpec) -> tuple[tuple[str, float], ...]:
+    """Adds up what the pod reserves of resources other than CPU and memory."""
+
+    def requested(written: api.Json | None) -> dict[str, float]:
+        """A limit stands for a missing request, and templates usually give a GPU only a limit."""
+        sides = written or {}
+        return other_amounts((sides.get("limits") or {}) | (sides.get("requests") or {}))
+
+    running: dict[str, float] = defaultdict(float)
+    most: dict[str, float] = {}
+    for containers, starting in ((spec.init_containers, True), (spec.containers, False)):
+        for each in containers or ():
+            for name, amount in requested(each.resources).items():
+                most[name] = max(most.get(name, 0), running[name] + amount)
+                if not starting or each.restart_policy == "Always":
+                    running[name] += amount
+    most |= requested(spec.resources)
+    for name, amount in other_amounts(spec.overhead).items():
+        most[name] = most.get(name, 0) + amount
+    return tuple(sorted(item for item in most.items() if item[1]))
 
 
-def pod(item: api.Pod, owner: Owner | None) -> Pod:
-    daemon = any(each.kind == "DaemonSet" for each in item.metadata.owner_references or ())
-    spec = pod_spec(item.spec, daemon=daemon)
-    labels = (item.metadata.labels or {}).items()
-    resized = _memory_resizes(item)
-    return Pod(
-        item.metadata.name,
-        spec,
-        owner,
-        item.spec.node_name,
-        active=is_active(item),
-        created=instant(item.metadata.creation_timestamp) or 0,
-        kills=tuple(_kills(item, spec, resized)),
-        running=_running(item, spec),
-        labels=_shared_labels(tuple(each for each in labels if each[0] not in _ORDINALS)),
-        static=is_static(item),
-        blocks_drain=constraints.blocks_drain(item),
-        uid=item.metadata.uid,
-        started=instant(item.status.start_time),
-        incidents=tuple(troubles.memory_shortages(item)),
-        unhealthy=troubles.back_off(item),
-        unready_since=troubles.unready_since(item),
-        crashed_again=troubles.crashed_again(item),
-        explained_since=troubles.explained_since(item),
-        resized=bool(resized),
-    )
+def _host_ports(spec: api.PodSpec) -> Iterator[str]:
+    """Yields the host ports of containers and sidecars. With hostNetwork, every port is one."""
+    sidecars = (each for each in spec.init_containers or () if each.restart_policy == "Always")
+    for container in (*sidecars, *(spec.containers or ())):
+        for port in container.ports or ():
+            if number := port.host_port or (spec.host_network and port.container_port):
+                address = "" if port.ip in ("", "0.0.0.0") else f"{port.ip}:"
+                yield f"{address}{number}/{port.protocol}"
 
 
-def _running(item: api.Pod, spec: PodSpec) -> tuple[str, ...]:
-    if item.status.phase != "Running":
-        return ()
-    stopped = {
-        status.name
-        for status in troubles.statuses(item)
-        if status.state and (status.state.waiting or status.state.terminated)
-    }
-    return tuple(c.name for c in spec.containers if c.role != "init" and c.name not in stopped)
+def node_terms(selector: api.NodeSelector | None, also: Selector) -> tuple[Selector, ...]:
+    """Gives the terms of a node selector, each with the requirements in `also` added."""
+    terms = (selector and selector.node_selector_terms) or ()
+    return tuple(also + _node_term(each) for each in terms) or (also,)
 
 
-def _kills(item: api.Pod, spec: PodSpec, resized: Mapping[str, int]) -> Iterator[Kill]:
-    """`resized` has the time of each container's latest resize of memory."""
-    metadata = item.metadata
-    for status in troubles.statuses(item):
-        # While it waits to be restarted, its last state belongs to the run that is being counted.
-        waiting = bool(status.state and status.state.waiting)
-        previous = max(0, status.restart_count - (not waiting))
-        for state, run in ((status.last_state, previous), (status.state, status.restart_count)):
-            if not (state and state.terminated and state.terminated.reason == "OOMKilled"):
-                continue
-            time = instant(state.terminated.finished_at or metadata.creation_timestamp) or 0
-            kill = Kill(metadata.name, metadata.uid, status.name, run, time)
-            if resized_since(kill, resized.get(status.name)):
-                by_webhook = SIZED_ANNOTATION in (metadata.annotations or {})
-                kill = structs.replace(kill, resizes=max(1, metadata.generation - 1) + by_webhook)
-            else:
-                own = (each.resources for each in spec.containers if each.name == status.name)
-                sizes = next(own, Resources())
-                if status.resources and status.name in resized:  # the resize may still be pending
-                    sizes = _resources(status.resources)
-                limit = sizes.limits.memory or spec.resources.limits.memory
-                kill = structs.replace(kill, limit=limit, request=sizes.requests.memory)
-            yield structs.replace(kill, node=item.spec.node_name)
+def _node_term(term: api.NodeTerm) -> Selector:
+    """Joins matchExpressions and matchFields. An empty term matches no node."""
+    names = (Requirement(NODE_NAME, e.operator, e.values) for e in term.match_fields or ())
+    return (*(term.match_expressions or ()), *names) or _NO_NODE
 
 
-def _memory_resizes(item: api.Pod) -> dict[str, int]:
-    """When each container's memory was last resized in place, by whomever, or soon before."""
-    times: dict[str, int] = {}
-    if item.metadata.generation == 1 or b'"resize"' not in bytes(item.metadata.managed_fields):
-        return times
-    for entry in json.decode(item.metadata.managed_fields, type=list[api.Manager]):
-        if entry.subresource != "resize":
-            continue
-        owned = json.decode(entry.fields_v1).get("f:spec", {})
-        containers = owned.get("f:containers", {}) | owned.get("f:initContainers", {})
-        for key, fields in containers.items():
-            if b'"f:memory"' in json.encode(fields):
-                name = json.decode(key.removeprefix("k:"))["name"]
-                times[name] = max(times.get(name, 0), instant(entry.time) or 0)
-    return times
+def _pod_terms(terms: Iterable[api.PodAffinityTerm]) -> Iterator[PodTerm]:
+    for term in terms:
+        if selector := term.label_selector:  # without one it selects no pod
+            by_label = term.namespace_selector.requirements if term.namespace_selector else ()
+            everywhere = term.namespace_selector and not by_label
+            named = None if everywhere else tuple(term.namespaces or ())
+            yield PodTerm(selector.requirements, named, term.topology_key, by_label)
 
 
-def limit_ranges(item: api.LimitRange) -> Iterable[LimitRange]:
-    for limit in item.spec.limits or ():
-        if limit.type in ("Container", "Pod"):
-            scope: Literal["Container", "Pod"] = "Pod" if limit.type == "Pod" else "Container"
-            ratios = {
-                resource: Quantity.parse(str(text)).milli_value / 1000
-                for resource, text in (limit.max_limit_request_ratio or {}).items()
-            }
-            yield LimitRange(
-                name=item.metadata.name,
-                scope=scope,
-                minimum=_amounts(limit.min),
-                maximum=_amounts(limit.max),
-                max_ratio=Amounts.of(ratios.get),
-                defaults=Resources(_amounts(limit.default_request), _amounts(limit.default)),
+def _spreads(constraints: Iterable[api.TopologySpreadConstraint]) -> Iterator[Spread]:
+    for each in constraints:
+        if each.label_selector:
+            yield Spread(
+                each.label_selector.requirements,
+                each.topology_key,
+                each.max_skew,
+                each.when_unsatisfiable == "DoNotSchedule",
+                each.min_domains or 1,
+                each.node_affinity_policy != "Ignore",
+                each.node_taints_policy == "Honor",
+                tuple(each.match_label_keys or ()),
             )
-
-
-def quota(item: api.Quota) -> Quota:
-    def sides(quantities: api.Quantities | None) -> Resources:
-        # `cpu` is another name for `requests.cpu`, and a quota may have both.
-        named = (_amounts(quantities), _amounts(quantities, "requests."))
-        requests = Amounts.of(
-            lambda resource: min(
-                (amount for each in named if (amount := each[resource]) is not None), default=None
-            )
-        )
-        return Resources(requests, _amounts(quantities, "limits."))
-
-    scopes = tuple(Requirement(scope, "Exists") for scope in item.spec.scopes or ())
-    return Quota(
-        item.metadata.name,
-        sides(item.spec.hard),
-        sides(item.status.used),
-        scopes + constraints.requirements(item.spec.scope_selector),
-    )
 
 
 def node(item: api.Node) -> Node:
+    metadata, ready = item.metadata, item.ready
     return Node(
-        item.metadata.name,
-        _amounts(item.status.allocatable),
-        item.metadata.labels or {},
-        tuple(Taint(each.key, each.effect, each.value) for each in item.spec.taints or ()),
-        constraints.others(item.status.allocatable),
-        schedulable=not item.spec.unschedulable and api.node_is_ready(item.status.conditions),
-        kept=constraints.is_kept(item),
+        metadata.name,
+        amounts(item.status.allocatable),
+        metadata.labels or {},
+        msgspec.convert(item.spec.taints or (), tuple[Taint, ...]),
+        other_amounts(item.status.allocatable),
+        schedulable=ready and not item.spec.unschedulable,
+        kept=forbids_scale_down(metadata.annotations or {}),
+        ready=ready,
+        uid=metadata.uid,
+        created=metadata.created,
     )

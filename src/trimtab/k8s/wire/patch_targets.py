@@ -1,21 +1,19 @@
-"""Where a workload's requests are set, when a patch to its own template is not the whole answer."""
+"""Tells the user where to change a workload's requests, when a plain patch is not enough."""
 
 from collections.abc import Sequence
 
 from trimtab.base.notes import some_of
-from trimtab.k8s.owners import is_read
+from trimtab.k8s.owners import API_VERSIONS, REPLICA_SETS, without_group
 from trimtab.k8s.wire import schema as api
-from trimtab.k8s.wire.convert import is_static
-from trimtab.k8s.wire.owners import without_group
-from trimtab.k8s.workloads import Owner
+from trimtab.k8s.workloads import Owner, Pod
 
 POD_LEVEL = "The pod's own spec.resources decide what it reserves."
 
 
-def of_pod(item: api.Pod) -> str:
-    if is_static(item):
+def of_pod(pod: Pod) -> str:
+    if pod.static:
         return (
-            f"It is a static pod: change its manifest on node {item.spec.node_name}, "
+            f"It is a static pod: change its manifest on node {pod.node}, "
             "usually in /etc/kubernetes/manifests."
         )
     return (
@@ -24,24 +22,20 @@ def of_pod(item: api.Pod) -> str:
     )
 
 
-def against_patching(kind: str, metadata: api.Metadata, owner: api.OwnerReference | None) -> str:
-    """Empty where a patch would hold."""
+def against_patching(kind: str, metadata: api.Metadata) -> str:
+    """Says why a patch to the template would not hold. It is empty where a patch would."""
+    owner = f"{each.kind}/{each.name} ({each.api_version})" if (each := metadata.owner) else ""
     if kind == "Job":
-        maker = (
-            _full_name(owner.kind, owner.name, owner.api_version) if owner else "what creates it"
-        )
-        return f"A Job's template cannot be changed: change {maker}."
+        return f"A Job's template cannot be changed: change {owner or 'what creates it'}."
     if owner:
-        operator = _full_name(owner.kind, owner.name, owner.api_version)
-        return f"{operator} owns this {kind} and would revert a patch: change it there."
+        return f"{owner} owns this {kind} and would revert a patch: change it there."
     if (metadata.labels or {}).get("addonmanager.kubernetes.io/mode") == "Reconcile":
         return "The add-on manager would revert a patch: change the cluster's add-on settings."
     return ""
 
 
-def after_patching(kind: str, spec: api.ControllerSpec) -> str:
-    on_delete = spec.update_strategy and spec.update_strategy.type == "OnDelete"
-    if on_delete or kind in ("ReplicaSet", "ReplicationController"):
+def after_patching(kind: str, *, on_delete: bool) -> str:
+    if on_delete or kind in REPLICA_SETS:
         return f"Patch this {kind}, then replace its pods: it does not do so itself."
     return ""
 
@@ -60,14 +54,10 @@ def of_job_group(group: Owner) -> str:
 def of_unread_owner(owner: Owner, api_version: str) -> str:
     if owner.kind == "Pod":
         return f"{owner} starts these pods: change the settings that it starts them with."
-    if is_read(owner.kind):
+    if owner.kind in API_VERSIONS:
         return f"{owner} could not be read, so there is no patch: change its template."
-    return f"{_full_name(*without_group(owner), api_version)} makes these pods: change it there."
+    return f"{without_group(owner)} ({api_version}) makes these pods: change it there."
 
 
 def of_other_containers(names: Sequence[str]) -> str:
     return f"Its pods differ, and the containers {some_of(names)} of the others are not sized."
-
-
-def _full_name(kind: str, name: str, api_version: str) -> str:
-    return f"{kind}/{name} ({api_version})"

@@ -1,25 +1,28 @@
-"""What a pod's status says of memory shortages and of its health. docs/signals.md has the rules."""
+"""Reads OOM kills, memory shortages, crash loops and resizes from a pod's status.
+
+Every feature learns of these here. docs/signals.md explains the rules.
+"""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
-from trimtab.base.resources import describe, parse_amount
-from trimtab.base.times import MINUTE, to_millis
-from trimtab.k8s.incidents import (
-    CRASH_LOOP_RESTARTS,
-    EVICTED,
-    NOT_A_SIGKILL,
-    SIGKILL_EXIT_CODE,
-    SIGKILLED,
-)
-from trimtab.k8s.wire import schema as api
-from trimtab.k8s.workloads import Incident
+from msgspec import json
+from msgspec.structs import replace
 
-# The kubelet's words, in pkg/kubelet/eviction/helpers.go.
+from trimtab.base.resources import Resources, describe, parse_amount
+from trimtab.base.times import MINUTE, Span
+from trimtab.k8s import incidents
+from trimtab.k8s.crds.automation import SIZED_ANNOTATION
+from trimtab.k8s.oom_kills import resized_since
+from trimtab.k8s.wire import schema as api
+from trimtab.k8s.wire.quantities import resources
+from trimtab.k8s.workloads import ContainerState, Incident, Kill, Pod
+
+# These match the kubelet's messages, in pkg/kubelet/eviction/helpers.go.
 _LOW_ON_MEMORY = re.compile(r"low on resource: \[?memory")
 _WAS_USING = re.compile(r"Container (\S+) was using ([0-9]{1,18}(?:\.[0-9]+)?(?:[KMGT]i|[kMGT])?),")
-# What runc, crun and CRI-O say when a container has too little memory to start.
+# This matches what runc, crun and CRI-O say when a container has too little memory to start.
 _TOO_SMALL_TO_START = re.compile(
     r"OOM-killed|memory limit (\S+ |could be )?too low|cannot allocate memory", re.IGNORECASE
 )
@@ -28,57 +31,144 @@ _EVICTED_FOR_MEMORY = "was evicted when its node ran short of memory"
 _SHORT_RUN = 10 * MINUTE  # after a longer one, the kubelet resets its back-off
 
 
-def statuses(item: api.Pod) -> list[api.ContainerStatus]:
-    return [*(item.status.init_container_statuses or ()), *(item.status.container_statuses or ())]
+def is_uneventful(pod: Pod, item: api.Pod) -> bool:
+    """Whether the pod is running, and has never had a restart, a failure or a resize."""
+    for each in item.status.all_containers:
+        last, end = each.last_state, each.state.terminated
+        if last.terminated or last.waiting or each.state.waiting:
+            return False
+        if end and (end.reason != "Completed" or each.name in pod.running):
+            return False
+    return bool(pod.running) and not (item.status.reason or resizes(item))
 
 
-def memory_shortages(item: api.Pod) -> Iterator[Incident]:
-    """Yields every sign of a memory shortage except an OOMKilled status, which is a Kill."""
-    name, status = item.metadata.name, item.status
-    disruption = _condition(item, "DisruptionTarget", "True")
+def with_history(pod: Pod, item: api.Pod) -> Pod:
+    """Adds what the status says of stopped containers, OOM kills, incidents and health."""
+    statuses, resized = item.status.all_containers, _memory_resizes(item)
+    stopped = {each.name for each in statuses if each.state.waiting or each.state.terminated}
+    if not stopped.isdisjoint(pod.running):
+        pod = replace(pod, running=tuple(name for name in pod.running if name not in stopped))
+    pod = replace(
+        pod,
+        resized=bool(resized),
+        kills=tuple(_oom_kills(pod, item, resized)),
+        incidents=tuple(_memory_shortages(pod, item)),
+        explained_since=_explained_since(item),
+    )
+    if not pod.active or pod.terminating:  # it is not expected to work
+        return pod
+    reasons = [each.state.waiting.reason for each in statuses if each.state.waiting]
+    return replace(
+        pod,
+        unhealthy="is in CrashLoopBackOff" if "CrashLoopBackOff" in reasons else "",
+        unready_since=_unready_since(pod, item),
+        crashed_again=_crashed_again(statuses),
+    )
+
+
+def container_state(spec: api.Container, status: api.ContainerStatus) -> ContainerState:
+    ends = [end for state in (status.state, status.last_state) if (end := state.terminated)]
+    runs = ((api.millis(end.started_at), api.millis(end.finished_at)) for end in ends)
+    states = () if status.state.running else (status.state, status.last_state)
+    reasons = (each.reason for s in states for each in (s.waiting, s.terminated) if each)
+    actual = json.decode(status.resources)
+    return ContainerState(
+        written=spec.resources or {},
+        restarts_for=spec.restarts_for,
+        actual=resources(actual) if actual else None,
+        restarts=status.restart_count,
+        failed=next((api.millis(end.finished_at) for end in ends if end.exit_code), None),
+        running=not (status.state.waiting or status.state.terminated),
+        last_run=next((Span(start, end) for start, end in runs if start and end), None),
+        not_started=next((each for each in reasons if each in _START_FAILURES), ""),
+    )
+
+
+def resizes(item: api.Pod) -> list[api.ManagedFieldsEntry]:
+    """Gives the entries of managedFields that in-place resizes have written."""
+    written = item.metadata.managed_fields
+    if item.metadata.generation == 1 or b'"resize"' not in bytes(written):
+        return []
+    entries = json.decode(written, type=list[api.ManagedFieldsEntry])
+    return [each for each in entries if each.subresource == "resize"]
+
+
+def _memory_resizes(item: api.Pod) -> dict[str, int]:
+    """Gives the time of each container's latest memory resize, or a time soon after it."""
+    times: dict[str, int] = {}
+    for entry in resizes(item):
+        owned = json.decode(entry.fields_v1).get("f:spec", {})
+        containers = owned.get("f:containers", {}) | owned.get("f:initContainers", {})
+        for key, fields in containers.items():
+            if b'"f:memory"' in json.encode(fields):
+                name = json.decode(key.removeprefix("k:"))["name"]
+                times[name] = max(times.get(name, 0), api.millis(entry.time) or 0)
+    return times
+
+
+def _oom_kills(pod: Pod, item: api.Pod, resized: Mapping[str, int]) -> Iterator[Kill]:
+    for status in item.status.all_containers:
+        # While it waits to be restarted, its last state belongs to the run that is being counted.
+        previous = max(0, status.restart_count - (not status.state.waiting))
+        for state, run in ((status.last_state, previous), (status.state, status.restart_count)):
+            if not (state.terminated and state.terminated.reason == "OOMKilled"):
+                continue
+            time = api.millis(state.terminated.finished_at or item.metadata.creation_timestamp)
+            oom_kill = Kill(pod.name, pod.uid, status.name, run, time or 0, node=pod.node)
+            if resized_since(oom_kill, resized.get(status.name)):
+                by_webhook = SIZED_ANNOTATION in pod.metadata.annotations
+                yield replace(oom_kill, resizes=max(1, item.metadata.generation - 1) + by_webhook)
+                continue
+            own = (each.resources for each in pod.spec.containers if each.name == status.name)
+            sizes = next(own, Resources())
+            if status.name in resized and (actual := json.decode(status.resources)) is not None:
+                sizes = resources(actual)  # the resize may still be pending
+            limit = sizes.limits.memory or pod.spec.resources.limits.memory
+            yield replace(oom_kill, limit=limit, request=sizes.requests.memory)
+
+
+def _memory_shortages(pod: Pod, item: api.Pod) -> Iterator[Incident]:
+    """Yields every sign of a memory shortage except an OOMKilled status."""
+    status, disruption = item.status, item.status.condition("DisruptionTarget")
+    disruption = disruption if disruption and disruption.status == "True" else None
     if status.reason == "Evicted" or disruption:
-        words = f"{status.message} {disruption.message if disruption else ''}"
+        message = f"{status.message} {disruption.message if disruption else ''}"
         time = _when(item, disruption.last_transition_time if disruption else None)
-        yield from eviction(name, time, words)
-        if status.reason == "Evicted" and not words.strip():
-            yield Incident(time, name, "", "memory-shortage", EVICTED)
+        yield from _eviction(pod.name, time, message)
+        if status.reason == "Evicted" and not message.strip():
+            yield Incident(time, pod.name, "", "memory-shortage", incidents.EVICTED)
     # A container that is slow to stop gets SIGKILL when its pod is stopped, and so does a sidecar.
-    stopped = status.reason or disruption or item.metadata.deletion_timestamp
-    sidecars = {c.name for c in item.spec.init_containers or () if c.restart_policy == "Always"}
-    for each in statuses(item):
+    stopped = status.reason or disruption or pod.terminating
+    sidecars = {each.name for each in pod.spec.containers if each.role == "sidecar"}
+    for each in status.all_containers:
         ends_by_itself = not (stopped or each.name in sidecars)
-        for state in filter(None, (each.last_state, each.state)):
+        for state in (each.last_state, each.state):
             if sign := _sign(state, may_be_stopped=state is each.state and not ends_by_itself):
                 time = _when(item, state.terminated.finished_at if state.terminated else None)
-                yield Incident(time, name, each.name, "memory-shortage", sign)
+                yield Incident(time, pod.name, each.name, "memory-shortage", sign)
 
 
-def _sign(state: api.State, *, may_be_stopped: bool) -> str:
+def _sign(state: api.RunState, *, may_be_stopped: bool) -> str:
     said = state.terminated or state.waiting
     if said and said.reason in _START_FAILURES and _TOO_SMALL_TO_START.search(said.message):
         return "could not start a container for lack of memory"
-    end = state.terminated
-    if end and end.exit_code == SIGKILL_EXIT_CODE and end.reason not in NOT_A_SIGKILL:
-        return "" if may_be_stopped else SIGKILLED
+    if (end := state.terminated) and end.exit_code == incidents.SIGKILL_EXIT_CODE:
+        return (
+            "" if may_be_stopped or end.reason in incidents.NOT_A_SIGKILL else incidents.SIGKILLED
+        )
     return ""
 
 
-def eviction(pod: str, time: int, message: str) -> list[Incident]:
+def _eviction(pod: str, time: int, message: str) -> list[Incident]:
     """Reads the kubelet's message, which names the containers that were over their requests."""
     if not _LOW_ON_MEMORY.search(message):
         return []
-    used = {name: parse_amount("memory", text) for name, text in _WAS_USING.findall(message)}
-    return [
-        Incident(
-            time,
-            pod,
-            container,
-            "memory-shortage",
-            f"{_EVICTED_FOR_MEMORY}, while using {describe('memory', amount)}",
-            int(amount),
-        )
-        for container, amount in used.items()
-    ] or [Incident(time, pod, "", "memory-shortage", _EVICTED_FOR_MEMORY)]
+    found = []
+    for container, text in dict(_WAS_USING.findall(message)).items():
+        used = parse_amount("memory", text)
+        sign = f"{_EVICTED_FOR_MEMORY}, while using {describe('memory', used)}"
+        found.append(Incident(time, pod, container, "memory-shortage", sign, int(used)))
+    return found or [Incident(time, pod, "", "memory-shortage", _EVICTED_FOR_MEMORY)]
 
 
 def is_eviction(incident: Incident) -> bool:
@@ -86,82 +176,60 @@ def is_eviction(incident: Incident) -> bool:
 
 
 def eviction_in(event: api.Event) -> list[Incident]:
+    """Reads an Evicted Event. One that is not about memory gives nothing."""
     time = _latest([event.last_timestamp or event.metadata.creation_timestamp])
-    return eviction(event.involved_object.name, time or 0, event.message)
+    return _eviction(event.involved_object.name, time or 0, event.message)
 
 
-def explained_since(item: api.Pod) -> int | None:
-    """From when the status gives the cause of every failure. None if it tells of no failure."""
-    every = statuses(item)
-    restarted = _latest(end.finished_at for each in every if (end := _end(each.last_state)))
+def _explained_since(item: api.Pod) -> int | None:
+    """Gives the time from which the status explains every failure, or None if it shows none."""
+    statuses = item.status.all_containers
+    restarted = _latest(end.finished_at for e in statuses if (end := e.last_state.terminated))
+    ends = [end for each in statuses if (end := each.state.terminated)]
     if item.status.phase != "Failed":
         return restarted
-    if item.status.reason or any(_end(each.state) for each in every):
-        return restarted or _earliest_date(item)
-    return None
+    if not (item.status.reason or ends):
+        return None
+    dates = [item.metadata.creation_timestamp, item.status.start_time]
+    dates += (date for end in ends for date in (end.started_at, end.finished_at))
+    return restarted or min(_real_times(dates), default=0)
 
 
-def back_off(item: api.Pod) -> str:
-    waiting = (each.state.waiting for each in statuses(item) if each.state and each.state.waiting)
-    looping = any(each.reason == "CrashLoopBackOff" for each in waiting)
-    return "is in CrashLoopBackOff" if looping and _should_work(item) else ""
-
-
-def crashed_again(item: api.Pod) -> int | None:
-    """Between two back-offs a crashing container runs, and its pod may even be ready."""
-    times = [
+def _crashed_again(statuses: Iterable[api.ContainerStatus]) -> int | None:
+    """Finds a crash loop between its back-offs, when the container runs and may even be ready."""
+    times = (
         time
-        for each in statuses(item)
-        if each.restart_count >= CRASH_LOOP_RESTARTS and (end := _end(each.last_state))
-        if (time := _latest([end.finished_at]))
+        for each in statuses
+        if each.restart_count >= incidents.CRASH_LOOP_RESTARTS
+        if (end := each.last_state.terminated) and (time := _latest([end.finished_at]))
         if time - (_latest([end.started_at]) or time) < _SHORT_RUN
-    ]
-    return max(times) if times and _should_work(item) else None
+    )
+    return max(times, default=None)
 
 
-def unready_since(item: api.Pod) -> int | None:
+def _unready_since(pod: Pod, item: api.Pod) -> int | None:
     """Gives the time at which a long-running pod stopped being ready.
 
     A Job's pod gives None, because it is not ready as soon as any of its containers finishes.
     """
-    serves = item.status.phase == "Running" and item.spec.restart_policy == "Always"
-    if serves and _should_work(item) and (unready := _condition(item, "Ready", "False")):
+    serves = item.status.phase == "Running" and not pod.spec.runs_to_completion
+    if serves and (ready := item.status.condition("Ready")) and ready.status == "False":
         started = item.status.start_time or item.metadata.creation_timestamp
-        return _latest([unready.last_transition_time or started])
+        return _latest([ready.last_transition_time or started])
     return None
-
-
-def _should_work(item: api.Pod) -> bool:
-    return item.status.phase not in ("Succeeded", "Failed") and not item.metadata.deletion_timestamp
-
-
-def _condition(item: api.Pod, kind: str, status: str) -> api.PodCondition | None:
-    conditions = item.status.conditions or ()
-    return next((each for each in conditions if each.type == kind and each.status == status), None)
-
-
-def _end(state: api.State | None) -> api.Terminated | None:
-    return state.terminated if state else None
 
 
 def _when(item: api.Pod, date: datetime | None) -> int:
     """Gives the date in milliseconds or, without one, the time of the last status change."""
     dates = [each.last_transition_time for each in item.status.conditions or ()]
-    dates += (end.finished_at for each in statuses(item) if (end := _end(each.state)))
+    dates += (end.finished_at for e in item.status.all_containers if (end := e.state.terminated))
     return _latest([date]) or _latest(dates) or _latest([item.metadata.creation_timestamp]) or 0
 
 
-def _earliest_date(item: api.Pod) -> int:
-    dates = [item.metadata.creation_timestamp, item.status.start_time]
-    for end in filter(None, (_end(each.state) for each in statuses(item))):
-        dates += (end.started_at, end.finished_at)
-    return min(_instants(dates), default=0)
-
-
 def _latest(dates: Iterable[datetime | None]) -> int | None:
-    return max(_instants(dates), default=None)
+    return max(_real_times(dates), default=None)
 
 
-def _instants(dates: Iterable[datetime | None]) -> list[int]:
-    # A container that never started is dated 1970.
-    return [time for each in dates if each and each.tzinfo and (time := to_millis(each)) > 0]
+def _real_times(dates: Iterable[datetime | None]) -> list[int]:
+    """Converts the dates, except for 1970, which marks a container that never started."""
+    return [time for each in dates if (time := api.millis(each)) and time > 0]

@@ -1,32 +1,95 @@
-"""The fields of API objects that trimtab reads. Everything else is skipped while decoding."""
+"""Declares the fields that trimtab reads of Pods, Nodes and the smaller built-in objects.
 
-from collections.abc import Sequence
+A `Raw` field is decoded only when it is needed. It keeps its whole page of JSON in memory, so
+convert these objects and do not keep them.
+"""
+
 from datetime import datetime
+from typing import Any, TypeVar
 
-from msgspec import Raw, Struct, field
+from msgspec import Raw, Struct, field, json
 
-from trimtab.k8s.owners import OwnerReference as OwnerReference
+from trimtab.base.resources import RESOURCES, Resource
+from trimtab.base.times import to_millis
+from trimtab.k8s.owners import managing_owner
+from trimtab.k8s.selectors import LabelSelector
+from trimtab.k8s.workloads import ObjectReference, Selector, Toleration
 
+T = TypeVar("T")
+Json = dict[str, Any]
 # Custom resources may hold numbers where built-in objects always hold text.
 Quantities = dict[str, str | int | float]
 
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
-class Fields(Struct, rename="camel", gc=False):
-    pass
+
+def from_json(document: Json, type: type[T]) -> T:
+    """Gives the struct for parsed JSON. Unlike `msgspec.convert`, this can fill `Raw` fields."""
+    return json.decode(json.encode(document), type=type)
+
+
+def millis(moment: datetime | None) -> int | None:
+    """Converts a timestamp to Unix milliseconds. One without a time zone is unknown."""
+    return to_millis(moment) if moment and moment.tzinfo else None
+
+
+class Fields(Struct, rename="camel", omit_defaults=True, gc=False):
+    """The base of every struct that is decoded from the API."""
 
 
 class Metadata(Fields):
     name: str = ""
     namespace: str = ""
     uid: str = ""
+    generation: int = 0
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
-    owner_references: list[OwnerReference] | None = None
+    owner_references: list[ObjectReference] | None = None
     creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+    @property
+    def owner(self) -> ObjectReference | None:
+        return managing_owner(self.owner_references)
+
+    @property
+    def created(self) -> int:
+        return millis(self.creation_timestamp) or 0
+
+
+class PodMetadata(Metadata):
+    managed_fields: Raw = Raw(b"[]")  # a long list of ManagedFieldsEntry, which is seldom needed
+
+
+class ManagedFieldsEntry(Fields):
+    manager: str = ""
+    subresource: str = ""
+    time: datetime | None = None
+    fields_v1: Raw = Raw(b"{}")
 
 
 class Object(Fields):
     metadata: Metadata = field(default_factory=Metadata)
+
+
+class Condition(Fields):
+    type: str = ""
+    status: str = ""
+
+
+class DetailedCondition(Condition):
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+    observed_generation: int = 0
+
+
+class WithConditions(Fields):
+    conditions: list[DetailedCondition] | None = None
+
+    def condition(self, type: str) -> DetailedCondition | None:
+        return next((each for each in self.conditions or () if each.type == type), None)
 
 
 class Requirements(Fields):
@@ -41,27 +104,30 @@ class Port(Fields):
     ip: str = field(default="", name="hostIP")
 
 
+class VolumeMount(Fields):
+    name: str = ""
+    read_only: bool = False
+
+
 class Container(Fields):
     name: str
     image: str = ""
-    resources: Requirements | None = None
+    resources: Json | None = None  # kept whole, since a patch must preserve what else it holds
     restart_policy: str | None = None
+    resize_policy: list[dict[str, str]] | None = None
     ports: list[Port] | None = None
+    volume_mounts: list[VolumeMount] | None = None
+
+    @property
+    def restarts_for(self) -> tuple[Resource, ...]:
+        """The resources that cannot be resized without restarting the container."""
+        policies = {e.get("resourceName"): e.get("restartPolicy") for e in self.resize_policy or ()}
+        return tuple(each for each in RESOURCES if policies.get(each) == "RestartContainer")
 
 
-class Expression(Fields):
-    operator: str
-    key: str = ""
-    scope_name: str = ""  # a quota's word for the key
-    values: list[str] | None = None
-
-
-class Expressions(Fields):
-    match_expressions: list[Expression] | None = None
-
-
-class NodeTerm(Expressions):
-    match_fields: list[Expression] | None = None
+class NodeTerm(Fields):
+    match_expressions: Selector | None = None
+    match_fields: Selector | None = None
 
 
 class NodeSelector(Fields):
@@ -73,35 +139,25 @@ class NodePreference(Fields):
     preference: NodeTerm = field(default_factory=NodeTerm)
 
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-
-
 class NodeAffinity(Fields):
     required: NodeSelector | None = field(default=None, name=_REQUIRED)
     preferred: list[NodePreference] | None = field(default=None, name=_PREFERRED)
 
 
-class LabelSelector(Expressions):
-    match_labels: dict[str, str] | None = None
-
-
-class PodTerm(Fields):
-    """In a pod, the API server has merged matchLabelKeys into the selector."""
-
+class PodAffinityTerm(Fields):
     topology_key: str = ""
-    label_selector: LabelSelector | None = None
+    label_selector: LabelSelector | None = None  # in a pod, it includes the matchLabelKeys
     namespaces: list[str] | None = None
     namespace_selector: LabelSelector | None = None
 
 
 class PodPreference(Fields):
     weight: int = 0
-    pod_affinity_term: PodTerm = field(default_factory=PodTerm)
+    pod_affinity_term: PodAffinityTerm = field(default_factory=PodAffinityTerm)
 
 
 class PodAffinity(Fields):
-    required: list[PodTerm] | None = field(default=None, name=_REQUIRED)
+    required: list[PodAffinityTerm] | None = field(default=None, name=_REQUIRED)
     preferred: list[PodPreference] | None = field(default=None, name=_PREFERRED)
 
 
@@ -111,7 +167,7 @@ class Affinity(Fields):
     pod_anti_affinity: PodAffinity | None = None
 
 
-class Spread(Fields):
+class TopologySpreadConstraint(Fields):
     topology_key: str = ""
     max_skew: int = 1
     when_unsatisfiable: str = ""
@@ -122,59 +178,47 @@ class Spread(Fields):
     node_taints_policy: str | None = None
 
 
-class EmptyDir(Fields):
-    medium: str = ""
-
-
-class ClaimName(Fields):
-    claim_name: str = ""
-
-
 class VolumeSource(Fields):
-    empty_dir: EmptyDir | None = None
-    persistent_volume_claim: ClaimName | None = None
-    ephemeral: Fields | None = None
-    host_path: Fields | None = None
+    medium: str = ""  # of an emptyDir
+    path: str = ""  # of a hostPath
+    claim_name: str = ""  # of a persistentVolumeClaim
 
 
-class Volume(VolumeSource):
+class Volume(Fields):
     name: str = ""
+    empty_dir: VolumeSource | None = None
+    host_path: VolumeSource | None = None
+    persistent_volume_claim: VolumeSource | None = None
+    ephemeral: VolumeSource | None = None
 
 
-class Toleration(Fields):
-    key: str = ""
-    operator: str = "Equal"
-    value: str = ""
-    effect: str = ""
-
-
-class SchedulingSpec(Fields):
-    """The part of a pod's spec that the scheduler reads."""
-
+class PodSpec(Fields):
+    node_name: str = ""  # `convert` relies on this being the first field
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
-    resources: Requirements | None = None
+    resources: Json | None = None
     overhead: Quantities | None = None
-    node_name: str = ""
     node_selector: dict[str, str] | None = None
     affinity: Affinity | None = None
-    tolerations: list[Toleration] | None = None
-    topology_spread_constraints: list[Spread] | None = None
-    volumes: Sequence[VolumeSource] | None = None
+    tolerations: tuple[Toleration, ...] | None = None
+    topology_spread_constraints: list[TopologySpreadConstraint] | None = None
+    volumes: list[Volume] | None = None
     host_network: bool | None = None
     resource_claims: list[Fields] | None = None
     scheduler_name: str = ""
     priority: int | None = None
-
-
-class PodSpec(SchedulingSpec):
-    volumes: Sequence[Volume] | None = None
     priority_class_name: str = ""
     restart_policy: str = "Always"
     active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int | None = 30
+    os: dict[str, str] | None = None
+
+    @property
+    def all_containers(self) -> list[Container]:
+        return [*(self.init_containers or ()), *(self.containers or ())]
 
 
-class Terminated(Fields):
+class StateDetails(Fields):
     reason: str = ""
     message: str = ""
     exit_code: int = 0
@@ -182,62 +226,32 @@ class Terminated(Fields):
     finished_at: datetime | None = None
 
 
-class Waiting(Fields):
-    reason: str = ""
-    message: str = ""
-
-
-class State(Fields):
-    terminated: Terminated | None = None
-    waiting: Waiting | None = None
+class RunState(Fields):
+    waiting: StateDetails | None = None
+    running: StateDetails | None = None
+    terminated: StateDetails | None = None
 
 
 class ContainerStatus(Fields):
     name: str
     restart_count: int = 0
-    state: State | None = None
-    last_state: State | None = None
-    resources: Requirements | None = None  # what it really has, which lags behind a resize
+    state: RunState = field(default_factory=RunState)
+    last_state: RunState = field(default_factory=RunState)
+    resources: Raw = Raw(b"null")  # what it really has, which lags behind a resize
 
 
-class Condition(Fields):
-    type: str = ""
-    status: str = ""
-
-
-def node_is_ready(conditions: list[Condition] | None) -> bool:
-    return all(each.status == "True" for each in conditions or () if each.type == "Ready")
-
-
-class PodCondition(Condition):
-    reason: str = ""
-    message: str = ""
-    last_transition_time: datetime | None = None
-
-
-class PodStatus(Fields):
+class PodStatus(WithConditions):
     phase: str = ""
     reason: str = ""
     message: str = ""
+    resize: str = ""  # before Kubernetes 1.33, which uses conditions for this
     start_time: datetime | None = None
-    conditions: list[PodCondition] | None = None
     container_statuses: list[ContainerStatus] | None = None
     init_container_statuses: list[ContainerStatus] | None = None
 
-
-class Manager(Fields):
-    """An entry of managedFields."""
-
-    manager: str = ""
-    subresource: str = ""
-    time: datetime | None = None
-    fields_v1: Raw = Raw(b"{}")
-
-
-class PodMetadata(Metadata):
-    generation: int = 0
-    deletion_timestamp: datetime | None = None
-    managed_fields: Raw = Raw(b"[]")  # a list of Manager, which few pods need decoded
+    @property
+    def all_containers(self) -> list[ContainerStatus]:
+        return [*(self.init_container_statuses or ()), *(self.container_statuses or ())]
 
 
 class Pod(Object):
@@ -246,110 +260,65 @@ class Pod(Object):
     status: PodStatus = field(default_factory=PodStatus)
 
 
-class Template(Object):
-    spec: PodSpec = field(default_factory=PodSpec)
-
-
-class JobSpec(Fields):
-    template: Template | None = None
-
-
-class JobTemplate(Object):
-    spec: JobSpec | None = None
-
-
-class RollingUpdate(Fields):
-    max_surge: int | str | None = None
-    max_unavailable: int | str | None = None
-
-
-class Strategy(Fields):
-    type: str = ""
-    rolling_update: RollingUpdate | None = None
-
-
-class Reference(Fields):
-    kind: str = ""
-    name: str = ""
-    api_version: str = ""
-
-
-class ControllerSpec(Fields):
-    replicas: int | None = None
-    template: Template | None = None
-    job_template: JobTemplate | None = None
-    strategy: Strategy | None = None
-    update_strategy: Strategy | None = None
-    workload_ref: Reference | None = None
-
-
-class Controller(Object):
-    """Any object that makes pods from a template."""
-
-    spec: ControllerSpec = field(default_factory=ControllerSpec)
-
-
-class LimitRangeItem(Fields):
-    type: str
-    min: Quantities | None = None
-    max: Quantities | None = None
-    default: Quantities | None = None
-    default_request: Quantities | None = None
-    max_limit_request_ratio: Quantities | None = None
-
-
-class LimitRangeSpec(Fields):
-    limits: list[LimitRangeItem] | None = None
-
-
-class LimitRange(Object):
-    spec: LimitRangeSpec = field(default_factory=LimitRangeSpec)
-
-
-class QuotaSpec(Fields):
-    hard: Quantities | None = None
-    scopes: list[str] | None = None
-    scope_selector: Expressions | None = None
-
-
-class QuotaStatus(Fields):
-    used: Quantities | None = None
-
-
-class Quota(Object):
-    spec: QuotaSpec = field(default_factory=QuotaSpec)
-    status: QuotaStatus = field(default_factory=QuotaStatus)
-
-
-class EventSource(Fields):
-    host: str = ""
-
-
-class Event(Object):
-    involved_object: Metadata = field(default_factory=Metadata)
-    source: EventSource = field(default_factory=EventSource)
-    message: str = ""
-    count: int = 1
-    first_timestamp: datetime | None = None
-    last_timestamp: datetime | None = None
-
-
-class Taint(Fields):
-    key: str
-    effect: str
-    value: str = ""
-
-
 class NodeSpec(Fields):
-    taints: list[Taint] | None = None
+    taints: list[Json] | None = None  # kept whole, since `pressure` writes them back
     unschedulable: bool = False
 
 
 class NodeStatus(Fields):
-    conditions: list[Condition] | None = None
+    conditions: Raw = Raw(b"null")  # likewise
     allocatable: Quantities | None = None
+    addresses: list[dict[str, str]] | None = None
+    daemon_endpoints: dict[str, dict[str, int]] | None = None
 
 
 class Node(Object):
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
+
+    @property
+    def conditions(self) -> list[Json]:
+        return json.decode(self.status.conditions) or []
+
+    @property
+    def ready(self) -> bool:
+        return all(e.get("status") == "True" for e in self.conditions if e.get("type") == "Ready")
+
+
+class _ServiceSpec(Fields):
+    selector: dict[str, str] | None = None
+
+
+class Service(Object):
+    spec: _ServiceSpec = field(default_factory=_ServiceSpec)
+
+
+class _StorageSpec(Fields):
+    volume_name: str = ""
+    storage_class_name: str | None = None
+    node_affinity: dict[str, NodeSelector] = field(default_factory=dict)
+
+
+class PersistentVolume(Object):
+    spec: _StorageSpec = field(default_factory=_StorageSpec)
+
+
+class PersistentVolumeClaim(Object):
+    spec: _StorageSpec = field(default_factory=_StorageSpec)
+
+
+class PriorityClass(Fields):
+    value: int
+
+
+class Secret(Fields):
+    data: dict[str, str] | None = None
+
+
+class Event(Object):
+    involved_object: ObjectReference = ObjectReference()
+    source: dict[str, str] | None = None
+    message: str = ""
+    count: int = 1
+    first_timestamp: datetime | None = None
+    last_timestamp: datetime | None = None

@@ -16,11 +16,12 @@ from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.model import Haste
 from trimtab.cluster.guard.plan import Result
 from trimtab.cluster.guard.publishing import Publisher
-from trimtab.cluster.informers.informer import Watched
+from trimtab.cluster.informers.informer import Informer
 from trimtab.features.apply.logic.desired import Name, moves
-from trimtab.features.apply.readers.status import StandingReader
+from trimtab.features.apply.readers.status import LiveWorkloadReader
 from trimtab.k8s.crds.automation import AutomationStatus, Counts
-from trimtab.k8s.wire.vpa import VPA_PATH, VerticalAutoscaler, resized_by
+from trimtab.k8s.wire.autoscalers import VPA_PATH, vpa_target
+from trimtab.k8s.wire.schema import Json
 from trimtab.k8s.workloads import Owner
 from trimtab.operator.automation.reconciler import Crew
 from trimtab.operator.automation.work_queue import Fleet, View
@@ -46,11 +47,11 @@ class _Automating:
     def __init__(self, state: State, client: Client) -> None:
         self._state, self._client, self._inbox = state, client, state.inbox("automation")
         self._allowed = "automation" in state.configuration.allowed
-        self._resizers = Watched[Owner | None](
+        self._resizers = Informer[Owner | None](
             client,
             VPA_PATH,
-            VerticalAutoscaler,
-            resized_by,
+            Json,
+            vpa_target,
             optional=True,
             changed=lambda namespace, *_: self._inbox.add(namespace),
         )
@@ -58,7 +59,7 @@ class _Automating:
         publisher = Publisher(client, lambda verb: state.metrics.writes.labels(verb).inc())
         guard = Guard(client, self._rules)
         self._crew = Crew(
-            client, StandingReader(client), publisher, guard, self._stored, self._acted
+            client, LiveWorkloadReader(client), publisher, guard, self._stored, self._acted
         )
         view = View(
             state.mirror,

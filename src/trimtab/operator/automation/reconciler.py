@@ -16,9 +16,9 @@ from trimtab.cluster.guard.publishing import Publisher
 from trimtab.features.apply.logic.desired import Move, Name, moves
 from trimtab.features.apply.logic.health import Watch, lowers
 from trimtab.features.apply.logic.resizes import lowers_memory_limit
-from trimtab.features.apply.model.status import Standing
+from trimtab.features.apply.model.status import LiveWorkload
 from trimtab.features.apply.readers.memory import memory_in_use
-from trimtab.features.apply.readers.status import StandingReader
+from trimtab.features.apply.readers.status import LiveWorkloadReader
 from trimtab.features.recommend.workflow.scan import now
 from trimtab.k8s.crds.automation import AUTOMATION_VERSION, AutomationStatus
 from trimtab.k8s.crds.drift import Published
@@ -52,7 +52,7 @@ class Crew:
     """What all the workloads share."""
 
     client: Client
-    reader: StandingReader
+    reader: LiveWorkloadReader
     publisher: Publisher
     guard: Guard
     stored: Callable[[Name, AutomationStatus | None, AutomationStatus], None]
@@ -84,7 +84,7 @@ class Pilot:
         """False while that has to be tried again."""
         if not self.status or (status := at_daily_cpu(self.status)) == self.status:
             return True
-        found = await self._crew.reader.standings(namespace, [workload])
+        found = await self._crew.reader.read_workloads(namespace, [workload])
         if standing := found.get(self.name.key):
             steps = list(parting_steps(status, workload, namespace, standing))
             results = await self._act(steps, "harm", standing)
@@ -120,7 +120,7 @@ class Pilot:
         await self._act(taken, "routine", standing)
         return _lane_of(routine[len(taken)]) if len(routine) > len(taken) else None
 
-    async def _decide(self, case: Case, *, unsettled: bool) -> tuple[Standing | None, Decision]:
+    async def _decide(self, case: Case, *, unsettled: bool) -> tuple[LiveWorkload | None, Decision]:
         decision = decide(case, self.status, None, now())
         if decision.status.stands_back:
             self._watches = []
@@ -128,7 +128,7 @@ class Pilot:
         called = unsettled or (self.due is not None and self.due <= now())
         if not (called or needs_a_look(case, self.status, decision.status)):
             return None, decision._replace(again=self.due or decision.again)
-        found = await self._crew.reader.standings(case.namespace, [case.workload])
+        found = await self._crew.reader.read_workloads(case.namespace, [case.workload])
         standing = found.get(self.name.key)
         declared = tuple(each for each in case.workload.spec.containers if not each.injected)
         if not standing or standing.spec.containers != declared:  # the watch will soon show that
@@ -137,14 +137,14 @@ class Pilot:
         if case.resizes and case.settings.limits == "fit":
             aims = {each.name: each.running for each in decision.status.containers}
             shrinking = {
-                pod.ref.name: pod.node
+                pod.name: pod.node
                 for pod in standing.pods
                 if any(lowers_memory_limit(s, aims.get(n, s)) for n, s in pod.sizes().items())
             }
             used = await memory_in_use(self._crew.client, self.name.namespace, shrinking)
         return standing, decide(case, self.status, standing, now(), harmful=harmful, used=used)
 
-    def _harm(self, standing: Standing) -> list[Move]:
+    def _harm(self, standing: LiveWorkload) -> list[Move]:
         if self._inherited:
             self._watches += inherited_watches(self._inherited, standing, now())
             self._inherited = None
@@ -152,7 +152,7 @@ class Pilot:
         self._watches = [watch for watch, harm in verdicts if harm is None]
         return [move for _, harm in verdicts for move in harm or ()]
 
-    async def _act(self, steps: Sequence[Step], haste: Haste, before: Standing) -> list[Result]:
+    async def _act(self, steps: Sequence[Step], haste: Haste, before: LiveWorkload) -> list[Result]:
         if not steps:
             return []
         began = now()

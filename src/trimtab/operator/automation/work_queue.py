@@ -9,7 +9,7 @@ from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
 from trimtab.base.times import MINUTE, SECOND
 from trimtab.cluster.informers.cluster_cache import Mirror
-from trimtab.cluster.informers.informer import Watched
+from trimtab.cluster.informers.informer import Informer
 from trimtab.features.apply.logic.desired import Name
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
 from trimtab.features.recommend.workflow.scan import now
@@ -39,8 +39,8 @@ class View:
 
     mirror: Mirror
     policies: Callable[[], Policies]
-    published: Watched[Published]
-    resizers: Watched[Owner | None]  # what each VPA manages
+    published: Informer[Published]
+    resizers: Informer[Owner | None]  # what each VPA manages
     outlooks: Outlooks
     has_history: Callable[[], bool]
 
@@ -122,16 +122,14 @@ class Fleet:
 
     def _shapes_in(self, name: str, policies: Policies) -> Iterator[tuple[Owner, _Shape]]:
         view = self._view
-        namespace, pods = view.mirror.namespace(name), view.mirror.pods(name)
+        namespace = view.mirror.namespace(name)
         around = namespace.limit_ranges, namespace.autoscalers_known, view.has_history()
         resized = frozenset(view.resizers.within(name).values())
         for w in namespace.workloads:
             published = view.published.get(name, name_of(w.key))
             if published and (published.automation or policies.terms(w)):
-                entries = filter(None, (pods.get(pod.name) for pod in w.pods))
                 health = [
-                    (e.uid, e.ready, e.resize_pending, e.pod.spec, e.pod.kills, e.pod.running)
-                    for e in entries
+                    (p.uid, p.ready, p.resize_pending, p.spec, p.kills, p.running) for p in w.pods
                 ]
                 outlooks = view.outlooks.of(Name(name, w.key)).values()
                 seen = [(each.window, each.daily, each.hourly_cpu) for each in outlooks]
@@ -183,9 +181,7 @@ class Fleet:
             vpa=vpa,
             has_room=self._has_room,
         )
-        pods = view.mirror.pods(name.namespace)
-        entries = filter(None, (pods.get(pod.name) for pod in workload.pods if pod.active))
-        unsettled = any(each.resize_pending or not each.ready for each in entries)
+        unsettled = any(p.active and (p.resize_pending or not p.ready) for p in workload.pods)
         try:
             return await pilot.turn(case, lane, unsettled=unsettled)
         finally:

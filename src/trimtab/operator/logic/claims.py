@@ -8,8 +8,8 @@ import msgspec
 from trimtab.base.errors import InputError
 from trimtab.features.recommend.logic.subjects import is_named, parse_workload
 from trimtab.k8s.crds.policies import LabelSelector, PolicyObject, Scope
-from trimtab.k8s.selectors import matches
-from trimtab.k8s.workloads import Owner, Requirement, Workload, equalities
+from trimtab.k8s.selectors import equalities, matches
+from trimtab.k8s.workloads import Owner, Requirement, Workload
 
 _BUILT_IN = ("deployment", "statefulset", "daemonset", "cronjob", "replica", "rollout")
 

@@ -12,8 +12,8 @@ from trimtab.features.apply.logic.desired import resized
 from trimtab.features.apply.model.status import Document
 from trimtab.k8s.crds.automation import AUTOMATION_VERSION
 from trimtab.k8s.owners import key_of
+from trimtab.k8s.ownership import likely_parent
 from trimtab.k8s.pods import with_defaults
-from trimtab.k8s.wire import owners
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Owner, Workload
 from trimtab.operator.webhook import review
@@ -21,7 +21,7 @@ from trimtab.operator.webhook.cache import Memory
 from trimtab.operator.webhook.logic.patch import patch_for
 from trimtab.operator.webhook.logic.quotas import Bookings, Room
 from trimtab.operator.webhook.logic.sizes import Offer, choose
-from trimtab.operator.webhook.owners import Maker
+from trimtab.operator.webhook.owners import PodController
 
 _NEWS_SECONDS, _POLL_SECONDS = 0.25, 0.005
 
@@ -39,8 +39,8 @@ class Admitter:
     async def admit(self, request: review.Request) -> Verdict:
         memory, namespace = self._memory, request.namespace
         metadata, pod = review.read_pod(request)
-        maker = await self._maker(namespace, metadata)
-        found = maker and memory.makers.workload(namespace, maker)
+        controller = await self._controller(namespace, metadata)
+        found = controller and memory.controller_informers.workload(namespace, controller)
         now, spec, verdict = int(time.monotonic() * 1000), pod.spec, Verdict("not-automated")
         ranges = [
             each for items in memory.limit_ranges.within(namespace).values() for each in items
@@ -48,8 +48,8 @@ class Admitter:
         quotas = list(memory.quotas.within(namespace).values())
         if not memory.fresh:
             verdict = Verdict("stale")
-        elif maker and found:
-            room = Room(quotas, self._bookings.booked(namespace, now), maker.unborn)
+        elif controller and found:
+            room = Room(quotas, self._bookings.booked(namespace, now), controller.pods_to_create)
             offer = self._offer(*found, metadata, Offer(limit_ranges=ranges, room=room))
             choice = offer if isinstance(offer, str) else choose(pod, offer)
             if isinstance(choice, str):
@@ -61,18 +61,20 @@ class Admitter:
             self._bookings.book(namespace, with_defaults(spec, ranges), now)
         return verdict
 
-    async def _maker(self, namespace: str, metadata: api.Metadata) -> Maker | None:
+    async def _controller(self, namespace: str, metadata: api.Metadata) -> PodController | None:
         """A new ReplicaSet's first pods may outrun its own news. Its name decides only the wait."""
-        if not (reference := owners.owner_reference(metadata)):
+        if not (reference := metadata.owner):
             return None
-        makers = self._memory.makers
-        likely = owners.likely_parent(key_of(reference), metadata.labels or {})
+        controller_informers = self._memory.controller_informers
+        likely = likely_parent(key_of(reference), metadata.labels or {})
         if likely and self._memory.automates(namespace, likely):
             with suppress(TimeoutError):
                 async with asyncio.timeout(_NEWS_SECONDS):
-                    while not makers.find(namespace, reference) and self._memory.fresh:
+                    while (
+                        not controller_informers.find(namespace, reference) and self._memory.fresh
+                    ):
                         await asyncio.sleep(_POLL_SECONDS)
-        return makers.find(namespace, reference)
+        return controller_informers.find(namespace, reference)
 
     def _offer(
         self, workload: Workload, names: set[Owner], pod: api.Metadata, bounds: Offer

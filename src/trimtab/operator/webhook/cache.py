@@ -9,25 +9,23 @@ import msgspec
 from trimtab.base.resources import Resource
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.guard import pause
-from trimtab.cluster.informers.group import Watches
-from trimtab.cluster.informers.informer import Watched
+from trimtab.cluster.informers.informer import Informer, InformerGroup
 from trimtab.cluster.snapshot import entries
-from trimtab.cluster.snapshot.kinds import AUTOSCALERS, KINDS
+from trimtab.cluster.snapshot.kinds import AUTOSCALERS, LIMIT_RANGES, QUOTAS, Kind
 from trimtab.features.apply.logic.resizes import scaled_resources
+from trimtab.k8s.annotations import own_annotations
 from trimtab.k8s.crds.automation import AutomationStatus
 from trimtab.k8s.crds.policies import CLUSTER_POLICY, GROUP_VERSION, PolicyObject, Stored
 from trimtab.k8s.crds.recommendations import RecommendationSpec
 from trimtab.k8s.snapshot import Namespace
-from trimtab.k8s.wire import autoscalers, convert
+from trimtab.k8s.wire import autoscalers
 from trimtab.k8s.wire import schema as api
-from trimtab.k8s.wire import vpa as resizers
 from trimtab.k8s.workloads import Owner, PodSpec, Workload
 from trimtab.operator.logic.claims import Claim, claim_of, claimants
 from trimtab.operator.policies import Policies
-from trimtab.operator.webhook.owners import Makers
+from trimtab.operator.webhook.owners import ControllerInformers
 
 _OURS = f"/apis/{GROUP_VERSION}"
-_KINDS = {kind.name: kind for kind in KINDS}
 
 
 class Orders(Stored, frozen=True):
@@ -78,7 +76,7 @@ def _parsed(cluster: _Policy | None, own: _Policy | None) -> Policies:
     return Policies(item(cluster) if cluster else None, [item(own)] if own else [], {"automation"})
 
 
-def _pins(item: autoscalers.Item) -> Pins | None:
+def _pins(item: autoscalers.Hpa) -> Pins | None:
     """Which resources an HPA holds still depends on nothing but the HPA."""
     entry = entries.of_autoscaler(item)
     kind, name = entry.scaled
@@ -89,32 +87,36 @@ def _pins(item: autoscalers.Item) -> Pins | None:
     return Pins(entry.scaled, tuple(scaled)) if scaled else None
 
 
-class Memory(Watches):
+class Memory(InformerGroup):
     def __init__(self, client: Client) -> None:
-        def watched(path: str, item: type, keep: Any, **more: Any) -> Watched[Any]:
-            watches.append(each := Watched(client, path, item, keep, **more))
+        def watched(path: str, item: type, keep: Any, **more: Any) -> Informer[Any]:
+            watches.append(each := Informer(client, path, item, keep, **more))
             return each
 
-        def of_kind(name: str) -> Watched[Any]:
-            return watched(_KINDS[name].path(None), _KINDS[name].item, _KINDS[name].keep)
+        def of_kind(kind: Kind) -> Informer[Any]:
+            return watched(kind.path(None), kind.item, kind.keep)
 
         def switch(path: str, name: str, namespace: str | None) -> Callable[[str], bool]:
             found = watched(path, api.Object, lambda _: True, named=name)
             return lambda asked: bool(found.get(namespace or asked, name))
 
-        self.makers = Makers(client)
-        watches: list[Watched[Any]] = list(self.makers.watches.values())
+        self.controller_informers = ControllerInformers(client)
+        watches: list[Informer[Any]] = list(self.controller_informers.informers.values())
         self._orders: dict[tuple[str, str], _Kept] = {}  # by namespace and the workload's UID
         self.recommendations = watched(
             f"{_OURS}/recommendations", _Recommendation, _kept, changed=self._index
         )
         self._policies = watched(f"{_OURS}/policies", PolicyObject, _policy)
         self._cluster = watched(f"{_OURS}/clusterpolicies", PolicyObject, _policy)
-        self._spaces = watched("/api/v1/namespaces", api.Object, convert.annotations)
-        self.limit_ranges, self.quotas = of_kind("LimitRange"), of_kind("ResourceQuota")
-        self.hpas: Watched[Pins] = watched(AUTOSCALERS.path(None), autoscalers.Item, _pins)
-        self.vpas: Watched[Owner] = watched(
-            resizers.VPA_PATH, resizers.VerticalAutoscaler, resizers.resized_by, optional=True
+        self._spaces = watched(
+            "/api/v1/namespaces",
+            api.Object,
+            lambda item: own_annotations(item.metadata.annotations),
+        )
+        self.limit_ranges, self.quotas = of_kind(LIMIT_RANGES), of_kind(QUOTAS)
+        self.hpas: Informer[Pins] = watched(AUTOSCALERS.path(None), autoscalers.Hpa, _pins)
+        self.vpas: Informer[Owner] = watched(
+            autoscalers.VPA_PATH, api.Json, autoscalers.vpa_target, optional=True
         )
         self._pauses = [switch(*each) for each in pause.SWITCHES]
         super().__init__(watches)
@@ -139,8 +141,8 @@ class Memory(Watches):
         return annotations
 
     def automates(self, namespace: str, key: Owner) -> bool:
-        maker = self.makers.named(namespace, key)
-        return bool(maker and (namespace, maker.uid) in self._orders)
+        controller = self.controller_informers.named(namespace, key)
+        return bool(controller and (namespace, controller.uid) in self._orders)
 
     def orders(self, namespace: str, workload_uid: str) -> Orders | None:
         kept = self._orders.get((namespace, workload_uid))

@@ -9,7 +9,7 @@ from trimtab.base.tasks import together
 from trimtab.base.times import SECOND, format_time
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.guard.registration import CONFIGURATIONS, Identity, Registration
-from trimtab.cluster.informers.informer import Watched
+from trimtab.cluster.informers.informer import Informer
 from trimtab.operator.logs import log
 from trimtab.operator.webhook import keys
 
@@ -23,7 +23,7 @@ class Keeper:
         self._registration = Registration(client, *secret, configuration)
         self._changed = asyncio.Event()
         self._watches = [
-            Watched(
+            Informer(
                 client, path, dict, _version, named=name, changed=lambda *_: self._changed.set()
             )
             for path, name in (

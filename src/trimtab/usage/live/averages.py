@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import Generic, TypeVar
 
 from trimtab.base.times import SECOND, to_datetime
-from trimtab.usage.live.model import EXPIRY, Identity, LiveUsage, Reading
+from trimtab.usage.live.model import EXPIRY, LiveUsage, Reading
 
 KEPT, STEP = 0.9, 5 * SECOND  # the share of the old average that is left after each step
 
@@ -37,9 +37,12 @@ class Averages(Generic[Key]):
         return iter(self._entries)
 
     def updated(
-        self, members: Mapping[Key, Identity], readings: Mapping[Key, Reading]
+        self, members: Mapping[Key, tuple[str, int]], readings: Mapping[Key, Reading]
     ) -> "Averages[Key]":
-        """Only `members` stay. One without a reading keeps its average, which goes stale."""
+        """Folds in the readings, and keeps only `members`, each with its UID and creation time.
+
+        A member without a reading keeps its average, which goes stale.
+        """
         entries = {}
         for key, (uid, created) in members.items():
             known = self._entries.get(key)

@@ -6,8 +6,7 @@ from msgspec import field
 
 from trimtab.base.errors import InputError
 from trimtab.base.quantity import Quantity
-from trimtab.k8s.wire.convert import instant
-from trimtab.k8s.wire.schema import Fields
+from trimtab.k8s.wire.schema import Fields, millis
 from trimtab.usage.live.model import ContainerSample, PodSample, Reading
 
 PATH = "/apis/metrics.k8s.io/v1beta1"
@@ -38,11 +37,11 @@ class Metrics(Fields):
 
 
 def node_reading(item: Metrics) -> Reading | None:
-    return _reading(instant(item.timestamp), item.usage)
+    return _reading(millis(item.timestamp), item.usage)
 
 
 def pod_sample(item: Metrics) -> PodSample:
-    time = instant(item.timestamp)
+    time = millis(item.timestamp)
     containers = (ContainerSample(c.name, _reading(time, c.usage)) for c in item.containers or ())
     return PodSample(item.metadata.namespace, item.metadata.name, tuple(containers))
 

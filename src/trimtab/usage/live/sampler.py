@@ -17,7 +17,8 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import http_date, one_line
 from trimtab.cluster.client.http import HttpError, Server, Unreachable, read_body
 from trimtab.cluster.client.kubelets import Kubelets
-from trimtab.usage.live import metrics, nodes
+from trimtab.k8s.wire import schema as api
+from trimtab.usage.live import metrics
 from trimtab.usage.live.model import (
     EXPIRY,
     Identity,
@@ -37,6 +38,9 @@ _LIST_TIMEOUTS = 3  # a list covers the whole cluster, so it gets this many time
 _CLOCK_NOISE = 5 * SECOND  # a Date header has whole seconds, and takes a while to arrive
 _JSON = "application/json"
 _ONLY_METADATA = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_JSON}"
+
+_ADDRESS_TYPES = ("InternalIP", "InternalDNS", "Hostname", "ExternalDNS", "ExternalIP")
+_USUAL_PORT = 10250
 
 T = TypeVar("T")
 
@@ -60,6 +64,19 @@ class NoMetricsApi(SourceError):
 
 class _List(msgspec.Struct, Generic[T]):
     items: list[T] | None
+
+
+def kubelet_of(node: api.Node) -> Kubelet:
+    """Finds the address and port of a node's kubelet."""
+    metadata, known = node.metadata, node.status.addresses or ()
+    addresses = (
+        a.get("address") for kind in _ADDRESS_TYPES for a in known if a.get("type") == kind
+    )
+    port = (node.status.daemon_endpoints or {}).get("kubeletEndpoint", {}).get(
+        "Port"
+    ) or _USUAL_PORT
+    labels = metadata.labels or {}
+    return Kubelet(metadata.name, metadata.uid, labels, next(addresses, None), port, node.ready)
 
 
 class Sampler:
@@ -90,17 +107,16 @@ class Sampler:
 
     async def kubelets(self, selector: str = "") -> list[Kubelet]:
         """Of the nodes that match a label selector, ready or not."""
-        return [nodes.kubelet(each) for each in await self._nodes(nodes.Node, selector, _JSON)]
+        return [kubelet_of(each) for each in await self.listed_nodes(selector)]
 
     async def node_identities(self, selector: str = "") -> dict[str, Identity]:
         """By name. It moves far fewer bytes than `kubelets`."""
-        listed = await self._nodes(nodes.Identified, selector, _ONLY_METADATA)
-        return {each.metadata.name: nodes.identity(each) for each in listed}
+        listed = await self._nodes(api.Object, selector, _ONLY_METADATA)
+        return {e.metadata.name: Identity(e.metadata.uid, e.metadata.created) for e in listed}
 
-    async def listed_nodes(self, item: type[T], name: str = "") -> list[T]:
-        """Every Node, or only the named one, with the fields of `item`."""
-        query = {"labelSelector": "", "fieldSelector": name and f"metadata.name={name}"}
-        return await self._list("/api/v1/nodes", query | {"resourceVersion": "0"}, item, _JSON)
+    async def listed_nodes(self, selector: str = "", name: str = "") -> list[api.Node]:
+        """Lists the Nodes that match a label selector, or only the named one."""
+        return await self._nodes(api.Node, selector, _JSON, name)
 
     async def node_metrics(self, selector: str = "") -> dict[str, Reading]:
         """From metrics.k8s.io, in one call, however old they are."""
@@ -196,9 +212,10 @@ class Sampler:
                 raise
             raise SourceError(f"reading a kubelet needs `get` on {right}") from None
 
-    async def _nodes(self, item: type[T], selector: str, accept: str) -> list[T]:
+    async def _nodes(self, item: type[T], selector: str, accept: str, name: str = "") -> list[T]:
         # Version 0 is answered from the API server's memory, and spares etcd.
         query = {"labelSelector": selector, "resourceVersion": "0"}
+        query["fieldSelector"] = name and f"metadata.name={name}"
         return await self._list("/api/v1/nodes", query, item, accept)
 
     async def _metrics(self, path: str, selector: str) -> list[metrics.Metrics]:

@@ -5,8 +5,7 @@ from datetime import datetime
 
 from msgspec import field
 
-from trimtab.k8s.wire.convert import instant
-from trimtab.k8s.wire.schema import Fields
+from trimtab.k8s.wire.schema import Fields, millis
 from trimtab.usage.live.model import ContainerSample, Disk, NodeSample, PodSample, Reading
 
 _NANO = 1e9
@@ -107,7 +106,7 @@ def _containers(listed: Iterable[_Container], oldest: int) -> tuple[ContainerSam
     """Just after a restart a kubelet may list both runs. The later one stands."""
     samples = (
         ContainerSample(
-            c.name, _reading(c, oldest), instant(c.start_time), _disk(c.rootfs), _disk(c.logs)
+            c.name, _reading(c, oldest), millis(c.start_time), _disk(c.rootfs), _disk(c.logs)
         )
         for c in listed
     )
@@ -116,7 +115,7 @@ def _containers(listed: Iterable[_Container], oldest: int) -> tuple[ContainerSam
 
 def _reading(measured: _Measured, oldest: int) -> Reading | None:
     cpu, memory = measured.cpu or _Cpu(), measured.memory or _Memory()
-    time = instant(cpu.time or memory.time)
+    time = millis(cpu.time or memory.time)
     # Nothing that runs has a working set of 0: it is what a kubelet writes when it has no figure.
     working_set = memory.working_set_bytes or None
     rate, total = cpu.usage_nano_cores, cpu.usage_core_nano_seconds or None
@@ -131,7 +130,7 @@ def _disk(fs: _Fs | None) -> Disk | None:
     if fs is None:
         return None
     return Disk(
-        instant(fs.time),
+        millis(fs.time),
         fs.used_bytes,
         fs.available_bytes,
         fs.capacity_bytes,

@@ -1,12 +1,17 @@
 """Small clusters, written in shares of a node that has 10 cores and 10 GiB."""
 
-from trimtab.base.resources import GI, Amounts
+from trimtab.base.resources import GI, RESOURCES, Amounts
 from trimtab.features.rebalance.logic.planner import plan
-from trimtab.features.rebalance.model.planning import Cluster, Goal, Host
+from trimtab.features.rebalance.model.planning import (
+    Cluster,
+    EvictionCandidate,
+    Goal,
+    MeasuredNode,
+    PodTraits,
+)
 from trimtab.k8s.scheduling.interpod import ZONE
-from trimtab.k8s.scheduling.model import PodTerm, Resident, Rules
 from trimtab.k8s.snapshot import Node
-from trimtab.k8s.workloads import HOSTNAME, Requirement
+from trimtab.k8s.workloads import HOSTNAME, Pod, PodSpec, PodTerm, Requirement, SharedMetadata
 
 LIMITS = {"cpu": 0.7, "memory": 0.7}
 
@@ -20,13 +25,21 @@ def node(name, zone="a", labels=(), slots=110, other=(), **fields):
 def pod(name, on, cpu, memory=0.01, asks=None, app=None, rules=(), **fields):
     """It asks for what it uses, or for the share `asks` of both resources."""
     asked = (cpu, memory) if asks is None else (asks, asks)
-    defaults = {
-        "namespace": "shop",
+    given = {
         "requests": {"cpu": asked[0] * 10, "memory": asked[1] * 10 * GI},
         "usage": Amounts(cpu * 10, memory * 10 * GI),
-        "labels": {"app": app or name},
+        **dict(rules),
+        **fields,
     }
-    return Resident(name=name, node=on, rules=Rules(**dict(rules)), **defaults | fields)
+
+    def take(struct):
+        return {key: given.pop(key) for key in given.keys() & set(struct.__struct_fields__)}
+
+    others = tuple(each for each in given["requests"].items() if each[0] not in RESOURCES)
+    spec = PodSpec((), other_requests=others, **take(PodSpec))
+    metadata = SharedMetadata(given.pop("namespace", "shop"), {"app": app or name})
+    made = Pod(name, spec, node=on, metadata=metadata, **take(Pod))
+    return EvictionCandidate(made, PodTraits(**take(PodTraits)), **given)
 
 
 def fixed(on, cpu, memory=0.01, **fields):
@@ -35,14 +48,16 @@ def fixed(on, cpu, memory=0.01, **fields):
 
 
 def cluster(nodes, *pods, budgets=()):
-    """A node uses what its pods use. A Host is taken as it is."""
+    """A node uses what its pods use. A MeasuredNode is taken as it is."""
 
     def host(each):
-        if isinstance(each, Host):
+        if isinstance(each, MeasuredNode):
             return each
         each = node(each) if isinstance(each, str) else each
-        usages = [one.usage for one in pods if one.node == each.name]
-        return Host(each, Amounts.of(lambda resource: sum(u[resource] or 0 for u in usages)))
+        usages = [one.usage for one in pods if one.pod.node == each.name]
+        return MeasuredNode(
+            each, Amounts.of(lambda resource: sum(u[resource] or 0 for u in usages))
+        )
 
     return Cluster(tuple(map(host, nodes)), pods, dict(budgets))
 
@@ -68,4 +83,4 @@ def having(key, *values):
 
 
 def term(app, key=HOSTNAME, namespaces=("shop",)):
-    return PodTerm(having("app", app), key, namespaces)
+    return PodTerm(having("app", app), namespaces, key)

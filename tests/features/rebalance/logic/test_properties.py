@@ -4,9 +4,8 @@ import random
 from collections import Counter
 
 import pytest
-from msgspec import structs
 
-from benchmarks.rebalance.clusters import HIGH, loads, scene, with_pods
+from benchmarks.rebalance.clusters import HIGH, changed, loads, scene, with_pods
 from benchmarks.rebalance.scale import GOALS, SPREAD
 from trimtab.base.resources import RESOURCES
 from trimtab.features.rebalance.logic.planner import plan
@@ -29,7 +28,7 @@ def case(request, given):
 def carried_out(cluster, moves):
     to = {move.pod: move.destination for move in moves}
     return with_pods(
-        cluster, [structs.replace(pod, node=to.get(pod.name, pod.node)) for pod in cluster.pods]
+        cluster, [changed(each, node=to.get(each.pod.name, each.pod.node)) for each in cluster.pods]
     )
 
 
@@ -46,14 +45,14 @@ def test_no_pod_moves_twice_and_every_destination_can_hold_its_pods(case):
     assert {states[move.destination] for move in balance.moves} <= {"under", "fine"}
     after = carried_out(cluster, balance.moves)
     for host in after.hosts:
-        here = [pod for pod in after.pods if pod.node == host.node.name]
+        here = [each for each in after.pods if each.pod.node == host.node.name]
         assert not here or states[host.node.name] != "emptied"
         for each in RESOURCES:
-            assert sum(pod.requests[each] for pod in here) <= host.node.allocatable[each] + 1e-6
+            assert sum(e.traits.requests[each] for e in here) <= host.node.allocatable[each] + 1e-6
         averse = Counter(
             pod.labels["app"]
-            for pod in here
-            if pod.rules.host_ports or HOSTNAME in (t.topology_key for t in pod.rules.anti_affinity)
+            for pod in (each.pod for each in here)
+            if pod.spec.host_ports or HOSTNAME in (t.topology_key for t in pod.spec.anti_affinity)
         )
         assert set(averse.values()) <= {1}
 

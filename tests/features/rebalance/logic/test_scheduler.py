@@ -6,9 +6,8 @@ from tests.features.rebalance.logic.clusters import fixed, having, node, planned
 from trimtab.base.resources import MI, Amounts
 from trimtab.features.rebalance.logic.scheduler import Scheduler, sample_size
 from trimtab.k8s.scheduling.interpod import ZONE
-from trimtab.k8s.scheduling.model import HostPort, Spread
 from trimtab.k8s.snapshot import Taint
-from trimtab.k8s.workloads import HOSTNAME, NODE_NAME, Toleration
+from trimtab.k8s.workloads import HOSTNAME, NODE_NAME, Spread, Toleration
 
 ZONED = [node("a", "east"), node("b", "east"), node("c", "west")]
 ANY = (Toleration(operator="Exists"),)
@@ -56,7 +55,7 @@ def test_the_old_pod_counts_while_it_terminates():
 
 
 def test_a_replacement_waits_for_the_old_pod_unless_it_could_preempt():
-    port = {"host_ports": (HostPort(80),)}
+    port = {"host_ports": ("80/TCP",)}
     assert choices("a", web(fields={"overlaps": True}, **port)) == "a"
     assert not choices("a", web(fields={"overlaps": True, "priority": 10}, **port))
 
@@ -92,15 +91,15 @@ def test_node_affinity_node_names_and_volume_zones_bind():
 @pytest.mark.parametrize(
     ("taken", "expected"),
     [
-        (HostPort(80), "a"),
-        (HostPort(80, address="10.0.0.1"), "a"),
-        (HostPort(80, address="10.0.0.2"), "ab"),
-        (HostPort(80, "UDP"), "ab"),
+        ("80/TCP", "a"),
+        ("10.0.0.1:80/TCP", "a"),
+        ("10.0.0.2:80/TCP", "ab"),
+        ("80/UDP", "ab"),
     ],
 )
 def test_host_ports_clash_by_protocol_and_address(taken, expected):
     rival = speck("x", "b", rules={"host_ports": (taken,)})
-    assert choices("ab", web(host_ports=(HostPort(80, address="10.0.0.1"),)), rival) == expected
+    assert choices("ab", web(host_ports=("10.0.0.1:80/TCP",)), rival) == expected
 
 
 def test_anti_affinity_covers_the_domain_in_both_directions():

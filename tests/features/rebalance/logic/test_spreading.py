@@ -16,7 +16,7 @@ from trimtab.base.resources import GI, Amounts
 from trimtab.features.rebalance.logic import simulation as rehearsal
 from trimtab.features.rebalance.logic.planner import plan
 from trimtab.features.rebalance.logic.simulation import Rehearsal
-from trimtab.features.rebalance.model.planning import QUERY, Host
+from trimtab.features.rebalance.model.planning import QUERY, MeasuredNode
 
 CROWDED = (fixed("a", 0.6), pod("web", "a", 0.2))
 
@@ -90,7 +90,7 @@ def test_one_move_is_preferred_to_two_and_two_to_three():
 @pytest.mark.parametrize(
     ("harmless", "harmful"),
     [
-        ({"priority": None}, {"priority": -5}),
+        ({"priority": -5}, {}),
         ({"priority": 0, "qos": "Guaranteed"}, {"priority": 1, "qos": "BestEffort"}),
         ({"qos": "BestEffort", "prefers_to_stay": True}, {"qos": "Burstable"}),
         ({}, {"prefers_to_stay": True}),
@@ -133,7 +133,7 @@ def test_terminating_pods_are_no_reason_to_evict_and_leave_no_room_yet():
 
 
 def test_a_node_without_usage_is_left_out_and_named():
-    blind = Host(node("c"), Amounts(cpu=1))
+    blind = MeasuredNode(node("c"), Amounts(cpu=1))
     balance = planned(["a", "b", blind], *CROWDED, fixed("c", 0.5))
     assert moves(balance) == [("web", "b")]
     assert balance.notes == (Note("no-usage", "left out, since their load is not known: c"),)
@@ -143,12 +143,12 @@ def test_a_node_without_usage_is_left_out_and_named():
 
 def test_a_pod_without_usage_is_not_taken_for_idle():
     blind = pod("blind", "a", 0.2, usage=Amounts())
-    balance = planned([Host(node("a"), Amounts(8, GI)), "b"], blind)
+    balance = planned([MeasuredNode(node("a"), Amounts(8, GI)), "b"], blind)
     assert not balance.moves and why(balance, "blind").code == "no-usage"
 
 
 def test_a_node_outside_the_selector_can_still_draw_the_pod():
-    outside = Host(node("c"), Amounts(0, 0), selected=False)
+    outside = MeasuredNode(node("c"), Amounts(0, 0), selected=False)
     balance = planned(["a", "b", outside], *CROWDED, fixed("b", 0.2))
     assert not balance.moves and [each.name for each in balance.nodes] == ["a", "b"]
 
@@ -217,7 +217,7 @@ def test_pods_can_be_spread_by_their_number():
 
 def test_a_query_keeps_its_fraction_and_moves_one_pod_to_each_underused_node():
     figures = {"a": 0.29, "b": 0.3, "c": 0.1}
-    hosts = [Host(node(name), figure=figure) for name, figure in figures.items()]
+    hosts = [MeasuredNode(node(name), figure=figure) for name, figure in figures.items()]
     pods = [pod(f"{on}{i}", on, 0.2) for on in "ab" for i in range(2)]
     limits = {"measure": "query", "low": {QUERY: 0.2}, "high": {QUERY: 0.285}}
     balance = planned(hosts, *pods, **limits)

@@ -12,6 +12,7 @@ from trimtab.features.recommend.workflow.recommend import from_recording
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.k8s.pods import with_resources
 from trimtab.k8s.snapshot import Namespace, Snapshot
+from trimtab.k8s.workloads import SharedMetadata
 from trimtab.usage.samples import ContainerKey, PodUsage, Recording
 
 _STEP = 5 * MINUTE
@@ -25,9 +26,12 @@ def running(size, replicas=8, *, on=None, marks=None, **fields):
     """Pod number N is on node nN, unless `on` names the nodes. `marks` is more of each Pod."""
     made = workload(size, replicas=replicas, **fields)
     names = on or [f"n{number}" for number in range(replicas)]
-    pods = zip(made.pods, names, strict=True)
+    marks, pods = dict(marks or {}), zip(made.pods, names, strict=True)
+    marks["metadata"] = SharedMetadata(
+        "", marks.pop("labels", {}), static=marks.pop("static", False)
+    )
     return structs.replace(
-        made, pods=tuple(structs.replace(pod, node=name, **marks or {}) for pod, name in pods)
+        made, pods=tuple(structs.replace(pod, node=name, **marks) for pod, name in pods)
     )
 
 

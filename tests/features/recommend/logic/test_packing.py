@@ -8,12 +8,12 @@ import pytest
 
 from tests.support.builders import node
 from trimtab.features.recommend.logic.savings.packing import Batch, NodeSpace, pack
-from trimtab.k8s.scheduling.conflicts import Marks, PodInfo, marks_of
+from trimtab.k8s.scheduling.conflicts import Conflicts, ReplicaSpec, conflicts_of
 from trimtab.k8s.scheduling.node_filter import NodeIndex
 from trimtab.k8s.scheduling.nodes import tolerates_all
 from trimtab.k8s.selectors import matches, parse_selector
 from trimtab.k8s.snapshot import Taint
-from trimtab.k8s.workloads import AntiAffinityTerm, PodSpec, Toleration
+from trimtab.k8s.workloads import PodSpec, PodTerm, Toleration
 
 SELECTORS = ["", "a=1", "a!=1", "a in (1,2),b", "!a", "b>1", "a=2,b=1", "a notin (2)", "c=1"]
 
@@ -31,7 +31,7 @@ def needed(size, count, pods):
 
 
 def clash(one, other):
-    return not one.shuns.isdisjoint(other.leaves)
+    return not one.avoids.isdisjoint(other.holds)
 
 
 def fewest(size, pods, nodes=()):
@@ -48,14 +48,14 @@ def fewest(size, pods, nodes=()):
 
 
 def test_it_never_beats_exhaustive_search_and_seldom_falls_short():
-    apart, excess = Marks(frozenset("x"), frozenset("x")), []
+    apart, excess = Conflicts(frozenset("x"), frozenset("x")), []
     for seed in range(150):
         chance = random.Random(seed)
         batches = [
             (
                 (chance.randint(1, 7), chance.randint(0, 7)),
                 n,
-                chance.choice([Marks()] * 3 + [apart]),
+                chance.choice([Conflicts()] * 3 + [apart]),
             )
             for n in (1, 1, 2, 3)
         ]
@@ -103,21 +103,21 @@ def test_the_index_agrees_with_a_plain_loop():
 def test_marks_clash_exactly_where_ports_or_anti_affinity_do():
     chance = random.Random(2)
 
-    def tenant():
+    def pod():
         scope = chance.choice([(), None, ("x",), ("x", "y")])
-        aversion = AntiAffinityTerm(parse_selector(chance.choice(SELECTORS)), scope)
+        term = PodTerm(parse_selector(chance.choice(SELECTORS)), scope)
         ports = tuple(chance.sample(["80/TCP", "80/UDP"], chance.random() < 0.3))
-        spec = PodSpec((), host_ports=ports, aversions=(aversion,) * (chance.random() < 0.4))
-        return PodInfo(chance.choice("xyz"), labels(chance), spec)
+        spec = PodSpec((), host_ports=ports, anti_affinity=(term,) * (chance.random() < 0.4))
+        return ReplicaSpec(chance.choice("xyz"), labels(chance), spec)
 
     def avoids(one, other):
         return bool(set(one.spec.host_ports) & set(other.spec.host_ports)) or any(
             (each.namespaces is None or other.namespace in (each.namespaces or [one.namespace]))
             and matches(other.labels, each.selector)
-            for each in one.spec.aversions
+            for each in one.spec.anti_affinity
         )
 
-    tenants = [tenant() for _ in range(60)]
-    marked = list(zip(tenants, marks_of(tenants), strict=True))
+    pods = [pod() for _ in range(60)]
+    marked = list(zip(pods, conflicts_of(pods), strict=True))
     for (one, ours), (other, theirs) in itertools.product(marked, marked):
         assert clash(ours, theirs) == (avoids(one, other) or avoids(other, one))

@@ -15,7 +15,7 @@ from trimtab.features.recommend.logic.summary import Load, totals
 from trimtab.features.recommend.output.savings import sentences
 from trimtab.k8s.selectors import parse_selector
 from trimtab.k8s.snapshot import Namespace, Snapshot, Taint
-from trimtab.k8s.workloads import AntiAffinityTerm, PodSpec, Toleration
+from trimtab.k8s.workloads import PodSpec, PodTerm, Toleration
 
 CONTROL_PLANE = {"node-role.kubernetes.io/control-plane": ""}
 
@@ -104,7 +104,7 @@ def test_finished_pods_take_no_room_and_pending_ones_do():
 
 @pytest.mark.parametrize(
     "rule",
-    [{"host_ports": ("80/TCP",)}, {"aversions": (AntiAffinityTerm(parse_selector("app=web")),)}],
+    [{"host_ports": ("80/TCP",)}, {"anti_affinity": (PodTerm(parse_selector("app=web")),)}],
 )
 def test_pods_that_may_not_share_a_node_free_none(rule):
     assert counts(nodes(), shrinking(pod=rule, marks={"labels": {"app": "web"}})) == (8, 8)

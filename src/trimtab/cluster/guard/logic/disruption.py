@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from trimtab.cluster.guard.logic.fields import map_at, value_at
 from trimtab.cluster.guard.logic.protections import template_of
 from trimtab.cluster.guard.model import Json, Purpose
-from trimtab.k8s.pdb import Pdb
-from trimtab.k8s.selectors import matches
+from trimtab.k8s.selectors import equalities, matches, selector_of
+from trimtab.k8s.wire.pdb import Pdb
 from trimtab.k8s.workloads import Selector
 
 
@@ -24,11 +24,9 @@ def selects(selector: Selector, pod: Json) -> bool:
     return matches(map_at(pod, "metadata", "labels"), selector)
 
 
-def pod_selector(workload: Json) -> Json:
-    selector = map_at(workload, "spec", "selector")
-    if selector.keys() & {"matchLabels", "matchExpressions"}:
-        return selector
-    return {"matchLabels": selector or map_at(template_of(workload), "metadata", "labels")}
+def pod_selector(workload: Json) -> Selector:
+    own = selector_of(map_at(workload, "spec", "selector"))
+    return own or equalities(map_at(template_of(workload), "metadata", "labels"))
 
 
 def with_template(workload: Json, holder: Json) -> Json:

@@ -6,14 +6,14 @@ from trimtab.cluster.guard.logic.fields import map_at
 from trimtab.cluster.guard.model import Json, Refusal, Rules
 from trimtab.cluster.guard.plan import Outcome
 from trimtab.k8s.annotations import OPT_OUT, do_not_disrupt_key, opts_out
+from trimtab.k8s.workloads import template_path
 
 _REVISIONS = {"f:deployment.kubernetes.io/revision", "f:rollout.argoproj.io/revision"}
 
 
 def template_of(item: Json) -> Json:
-    return map_at(item, "spec", "template") or map_at(
-        item, "spec", "jobTemplate", "spec", "template"
-    )
+    """Gives the pod template. A custom kind may keep it where a Job or a CronJob does."""
+    return map_at(item, *template_path("Job")) or map_at(item, *template_path("CronJob"))
 
 
 def check_namespace(namespace: str, rules: Rules) -> None:

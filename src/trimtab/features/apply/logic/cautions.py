@@ -7,7 +7,7 @@ from trimtab.base.notes import some_of
 from trimtab.base.resources import describe, label
 from trimtab.cluster.guard.plan import Step
 from trimtab.features.apply.logic.desired import moves
-from trimtab.features.apply.model.status import Company, Document, Standing
+from trimtab.features.apply.model.status import Document, LiveWorkload, OtherControllers
 from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.workloads import Target, Workload
 
@@ -37,7 +37,7 @@ class Caution(NamedTuple):
     shortfall: bool = False
 
 
-def rollout_cautions(workload: Workload, standing: Standing) -> Iterator[Caution]:
+def rollout_cautions(workload: Workload, standing: LiveWorkload) -> Iterator[Caution]:
     progress = standing.progress
     if workload.primary:
         message = f"This starts a canary. Flagger may then promote it, and {_UNWATCHED}."
@@ -51,7 +51,7 @@ def rollout_cautions(workload: Workload, standing: Standing) -> Iterator[Caution
         yield Caution("gap", "There will be a gap: with Recreate, all of its pods stop first.")
     elif workload.replicas == 1 and not workload.surges:
         yield Caution("gap", "There will be a gap: its only pod stops before the new one starts.")
-    unready = [pod.ref.name for pod in standing.pods if not pod.ready]
+    unready = [pod.name for pod in standing.pods if not pod.ready]
     if unready or not progress.finished:
         yield Caution(
             "unsettled",
@@ -93,7 +93,7 @@ def addition_cautions(resizes: Sequence[Step]) -> Iterator[Caution]:
 
 
 def rival_cautions(
-    standing: Standing, steps: Sequence[Step], company: Company
+    standing: LiveWorkload, steps: Sequence[Step], company: OtherControllers
 ) -> Iterator[Caution]:
     """Who would revert the change, or fight it."""
     for ref in (standing.workload, standing.holder.ref):

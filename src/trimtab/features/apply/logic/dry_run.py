@@ -8,10 +8,10 @@ from trimtab.cluster.guard.model import Refusal
 from trimtab.cluster.guard.plan import Outcome, Step
 from trimtab.features.apply.logic.cautions import Caution
 from trimtab.features.apply.logic.desired import Left, containers_of, marks, moves
-from trimtab.features.apply.model.status import Document, Standing
+from trimtab.features.apply.model.status import Document, LiveWorkload
 
 
-def resulting_pod(standing: Standing, patch: Step) -> Document:
+def resulting_pod(standing: LiveWorkload, patch: Step) -> Document:
     template, owner = copy.deepcopy(standing.template), standing.workload
     containers = containers_of(template)
     for move in moves(patch):

@@ -8,7 +8,12 @@ from trimtab.base.resources import as_quantity
 from trimtab.base.times import MINUTE, SECOND, format_duration
 from trimtab.cluster.guard.plan import Ref, Step
 from trimtab.features.apply.logic.desired import Move, containers_of, marks, moves
-from trimtab.features.apply.model.status import TOO_LITTLE_TO_START, Document, PodStanding, Standing
+from trimtab.features.apply.model.status import (
+    TOO_LITTLE_TO_START,
+    Document,
+    LiveWorkload,
+    ResizablePod,
+)
 
 _KUBELET_PATIENCE = 30 * SECOND  # for its answer to a resize
 _BRIEF_PATIENCE = 10 * SECOND  # the same, with --observe 0
@@ -30,7 +35,7 @@ class Watch:
     """Of one workload. Without `before`, as after a kill, only a clear cause is blamed."""
 
     def __init__(
-        self, steps: Sequence[Step], before: Standing | None, began: int, now: int, observe: int
+        self, steps: Sequence[Step], before: LiveWorkload | None, began: int, now: int, observe: int
     ) -> None:
         self.steps = {step.target: step for step in steps if any(moves(step))}
         self.in_place = any(step.action == "resize" for step in steps)
@@ -55,7 +60,7 @@ class Watch:
         """With nothing to observe, a rollout is followed only so that the next can wait for it."""
         return self._rolls and not self.observe and self._began_well
 
-    def _is_well(self, standing: Standing, now: int) -> bool:
+    def _is_well(self, standing: LiveWorkload, now: int) -> bool:
         pods = [pod for pod in standing.pods if not self.in_place or pod.ref in self.steps]
         failures = (each.failed for pod in pods for each in pod.containers.values())
         return (
@@ -64,7 +69,7 @@ class Watch:
             and not any(failed and failed > now - RECENT for failed in failures)
         )
 
-    def changed(self, standing: Standing) -> Iterator[tuple[PodStanding, list[Move]]]:
+    def changed(self, standing: LiveWorkload) -> Iterator[tuple[ResizablePod, list[Move]]]:
         """The pods that have the new size because of this change."""
         for pod in standing.pods:
             if self.in_place:
@@ -74,21 +79,21 @@ class Watch:
             if step and any(move.amount_in(pod.sizes()) == move.new for move in marks(step)):
                 yield pod, list(moves(step))
 
-    def refused(self, standing: Standing) -> list[PodStanding]:
+    def refused(self, standing: LiveWorkload) -> list[ResizablePod]:
         """Those whose kubelet will not resize them, and would keep the spec that it refused."""
         changed = (pod for pod, _ in self.changed(standing) if self.in_place)
         return [pod for pod in changed if pod.resize in ("infeasible", "error")]
 
-    def stuck(self, standing: Standing) -> list[PodStanding]:
+    def stuck(self, standing: LiveWorkload) -> list[ResizablePod]:
         """After a rollback: those that keep a StatefulSet from going back by being unready."""
         progress = standing.progress
         changed = (pod for pod, _ in self.changed(standing) if progress.ordered and progress.seen)
         return [pod for pod in changed if not pod.ready]
 
-    def forget(self, pod: PodStanding) -> None:
+    def forget(self, pod: ResizablePod) -> None:
         del self.steps[pod.ref]
 
-    def is_calm(self, standing: Standing) -> bool:
+    def is_calm(self, standing: LiveWorkload) -> bool:
         """Whether nothing is left to wait for, and nothing has gone wrong so far."""
         changed = [pod for pod, _ in self.changed(standing)]
         if not self.observe:
@@ -96,7 +101,7 @@ class Watch:
         kills = (kill for pod in changed for kill in pod.kills if kill.time >= self._began)
         return not self._in_force(standing) or (self._is_done(standing) and not any(kills))
 
-    def look(self, standing: Standing, now: int) -> Verdict:
+    def look(self, standing: LiveWorkload, now: int) -> Verdict:
         if not self._in_force(standing):
             return Verdict("reverted", "its template no longer has the new size")
         if self._has_other_cause(standing):
@@ -115,7 +120,7 @@ class Watch:
             return Verdict("moving")
         return self._last_word(standing, troubles[0][0] if troubles else "", now)
 
-    def _has_other_cause(self, standing: Standing) -> bool:
+    def _has_other_cause(self, standing: LiveWorkload) -> bool:
         """Somebody else has changed the template, or pods of the old size crash as well."""
         if self._before and _apart_from_sizes(standing) != _apart_from_sizes(self._before):
             return True
@@ -126,21 +131,21 @@ class Watch:
             for name, each in pod.containers.items()
         )
 
-    def _in_force(self, standing: Standing) -> bool:
+    def _in_force(self, standing: LiveWorkload) -> bool:
         if self.in_place:
             return True
         step = self.steps.get(standing.holder.ref)
         sizes = {each.name: each.resources for each in standing.spec.containers}
         return step is not None and all(move.amount_in(sizes) == move.new for move in moves(step))
 
-    def _is_done(self, standing: Standing) -> bool:
+    def _is_done(self, standing: LiveWorkload) -> bool:
         if not self.in_place:
             return standing.progress.finished
         return not any(
             pod.resize or (self.observe and not pod.ready) for pod, _ in self.changed(standing)
         )
 
-    def _is_late(self, standing: Standing, now: int) -> bool:
+    def _is_late(self, standing: LiveWorkload, now: int) -> bool:
         if self.in_place:
             patience = max(_KUBELET_PATIENCE, self.observe) if self.observe else _BRIEF_PATIENCE
             return now - self._started >= patience
@@ -154,7 +159,7 @@ class Watch:
         patience = standing.progress.deadline + grace * SECOND
         return bool(standing.progress.failure) or now - self._progressed >= patience
 
-    def _last_word(self, standing: Standing, trouble: str, now: int) -> Verdict:
+    def _last_word(self, standing: LiveWorkload, trouble: str, now: int) -> Verdict:
         changed = list(self.changed(standing))
         if self.in_place:
             return self._last_word_on_resizes(changed, trouble)
@@ -173,11 +178,11 @@ class Watch:
         return Verdict("healthy", "it waits at a step of its rollout" * waits)
 
     def _last_word_on_resizes(
-        self, changed: Sequence[tuple[PodStanding, list[Move]]], trouble: str
+        self, changed: Sequence[tuple[ResizablePod, list[Move]]], trouble: str
     ) -> Verdict:
         silence = ""
         for pod, made in changed:
-            name = f"pod {pod.ref.name}"
+            name = f"pod {pod.name}"
             if self.observe and not pod.ready and self._was_well and any(map(lowers, made)):
                 return Verdict("failed", f"{name} is no longer ready")
             if pod.resize == "deferred":
@@ -191,7 +196,7 @@ class Watch:
             return Verdict("troubled", trouble or silence)
         return Verdict("unconfirmed", silence) if silence else Verdict("healthy")
 
-    def _troubles(self, standing: Standing, now: int) -> Iterator[tuple[str, bool]]:
+    def _troubles(self, standing: LiveWorkload, now: int) -> Iterator[tuple[str, bool]]:
         """Each with whether the change is to blame."""
         for pod, made in self.changed(standing):
             # A resize that takes nothing away has no means of doing harm.
@@ -202,17 +207,17 @@ class Watch:
             for name, each in pod.containers.items():
                 restarts = each.restarts - (old.containers[name].restarts if old else 0)
                 if restarts >= CRASH_LOOP and (each.failed or not pod.ready):
-                    yield f"{name} keeps crashing in pod {pod.ref.name}", suspect
+                    yield f"{name} keeps crashing in pod {pod.name}", suspect
             if pod.unschedulable:
                 waited = now - self._unscheduled.setdefault(pod.ref, now)
                 grew = any(m.side == "requests" and (m.new or 0) > (m.old or 0) for m in made)
                 fitted = not any(each.unschedulable for each in self._old_pods.values())
                 if waited >= min(self.observe, SCHEDULING_PATIENCE):
-                    reason = f"pod {pod.ref.name} cannot be scheduled ({pod.unschedulable})"
+                    reason = f"pod {pod.name} cannot be scheduled ({pod.unschedulable})"
                     yield reason, grew and fitted
 
     def _kills(
-        self, pod: PodStanding, old: PodStanding | None, made: Sequence[Move]
+        self, pod: ResizablePod, old: ResizablePod | None, made: Sequence[Move]
     ) -> Iterator[tuple[str, bool]]:
         known = {(each.container, each.time) for each in old.kills} if old else set()
         for kill in pod.kills:
@@ -221,7 +226,7 @@ class Watch:
             ):
                 limit = kill.limit or pod.sizes()[kill.container].limits.memory
                 at = f" at {as_quantity('memory', limit)}" if limit else ""
-                reason = f"{kill.container} was OOM-killed{at} in pod {pod.ref.name}"
+                reason = f"{kill.container} was OOM-killed{at} in pod {pod.name}"
                 yield reason, self._explains_kill(kill.container, made)
 
     def _explains_kill(self, container: str, made: Sequence[Move]) -> bool:
@@ -233,7 +238,7 @@ class Watch:
         return self._was_well and container not in killed and any(map(lowers, memory.values()))
 
 
-def _too_small_to_start(pod: PodStanding, made: Sequence[Move]) -> Iterator[str]:
+def _too_small_to_start(pod: ResizablePod, made: Sequence[Move]) -> Iterator[str]:
     for move in filter(lowers, made):
         limit = move.new if (move.side, move.resource) == ("limits", "memory") else None
         container = pod.containers.get(move.container)
@@ -241,7 +246,7 @@ def _too_small_to_start(pod: PodStanding, made: Sequence[Move]) -> Iterator[str]
         if cause and limit and limit < TOO_LITTLE_TO_START:
             yield (
                 f"a memory limit of {as_quantity('memory', limit)} is too low to start "
-                f"{move.container} in pod {pod.ref.name} ({cause})"
+                f"{move.container} in pod {pod.name} ({cause})"
             )
 
 
@@ -250,7 +255,7 @@ def lowers(move: Move) -> bool:
     return (move.new or unset) < (move.old or unset)
 
 
-def _apart_from_sizes(standing: Standing) -> Document:
+def _apart_from_sizes(standing: LiveWorkload) -> Document:
     if standing.holder.ref.kind == "Pod":
         return {}
     template = copy.deepcopy(standing.template)

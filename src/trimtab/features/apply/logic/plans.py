@@ -10,7 +10,7 @@ from trimtab.features.apply.logic.cautions import Caution, limit_cautions, rival
 from trimtab.features.apply.logic.desired import Intent, Left, Remark, Wish, wanted_sizes
 from trimtab.features.apply.logic.resizes import ResizePlanner, is_short, lowers_memory_limit
 from trimtab.features.apply.logic.rollouts import TemplatePlanner
-from trimtab.features.apply.model.status import Company, PodStanding, Standing
+from trimtab.features.apply.model.status import LiveWorkload, OtherControllers, ResizablePod
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes, QuotaLedger
 from trimtab.features.recommend.logic.patches import changed_resources
 from trimtab.k8s.snapshot import Namespace
@@ -35,8 +35,8 @@ class Scene:
 
     namespace: Namespace
     nodes: NodeSizes
-    company: Company
-    standings: Mapping[Owner, Standing]
+    company: OtherControllers
+    standings: Mapping[Owner, LiveWorkload]
     memory: Mapping[tuple[str, str], float]
 
 
@@ -63,7 +63,7 @@ def can_act(workload: Workload, terms: Terms) -> bool:
     return workload.kind == "Pod" and bool(alone)
 
 
-def to_measure(wish: Wish, standing: Standing) -> Iterator[PodStanding]:
+def to_measure(wish: Wish, standing: LiveWorkload) -> Iterator[ResizablePod]:
     """The pods whose memory limit a resize may lower."""
     for pod in standing.pods:
         pairs = ((now, wish.rows.get(name)) for name, now in pod.sizes().items())

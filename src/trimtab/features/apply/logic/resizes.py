@@ -15,7 +15,7 @@ from trimtab.features.apply.logic.desired import (
     resized,
     surprise,
 )
-from trimtab.features.apply.model.status import PodStanding, Standing
+from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.features.recommend.logic.patches import changed_resources
 from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.admission import refusals
@@ -74,7 +74,11 @@ class ResizePlanner:
     otherwise: str = _ROLLOUT  # how to get what a resize cannot give
 
     def plan(
-        self, wish: Wish, workload: Workload, standing: Standing, wanted: Mapping[str, Resources]
+        self,
+        wish: Wish,
+        workload: Workload,
+        standing: LiveWorkload,
+        wanted: Mapping[str, Resources],
     ) -> tuple[list[Step], list[Caution]]:
         if workload.batch and workload.target:
             raise Left("batch", f"Its pods run to completion: {_ROLLOUT}.", shortfall=False)
@@ -88,7 +92,7 @@ class ResizePlanner:
                 own = ((name, now) for name, now in pod.sizes().items() if name in wanted)
                 goals = {name: self._goal(pod, now, wish.rows[name]) for name, now in own}
                 sizes = self.allowed(pod, goals, scaled, cautions)
-                if sizes and not pod.running:
+                if sizes and pod.pending:
                     message = "A pod that has not started keeps its size: run this again."
                     raise Left("not-running", message)
             except Left as left:
@@ -102,7 +106,7 @@ class ResizePlanner:
 
     def allowed(
         self,
-        pod: PodStanding,
+        pod: ResizablePod,
         goals: Mapping[str, Resources],
         scaled: Scaled,
         cautions: list[Caution],
@@ -132,7 +136,7 @@ class ResizePlanner:
                 sizes[name] = new
         return sizes
 
-    def _goal(self, pod: PodStanding, now: Resources, row: Recommendation) -> Resources:
+    def _goal(self, pod: ResizablePod, now: Resources, row: Recommendation) -> Resources:
         """A report describes the template, so a pod that we resized before it differs from it."""
         resources = changed_resources(row)
         ours = pod.resized_by_us is not None and pod.resized_by_us < (self.reported or 2**63)
@@ -140,10 +144,10 @@ class ResizePlanner:
             resources += (each for each in self.managed if is_short(row, now, each))
             resources = [each for each in resources if not self._near(now, row.recommended, each)]
         elif difference := surprise(now, row):
-            message = f"Pod {pod.ref.name} is not as in the report: {difference}."
+            message = f"Pod {pod.name} is not as in the report: {difference}."
             if pod.sized:
                 message = (
-                    f"A Policy sized pod {pod.ref.name} when it was created. To choose its size "
+                    f"A Policy sized pod {pod.name} when it was created. To choose its size "
                     f"yourself, set the Policy's mode to Recommend, and {_ROLLOUT}."
                 )
             raise Left("changed-since", message)
@@ -158,19 +162,19 @@ class ResizePlanner:
         old = now.requests[resource] or 0
         return abs((new.requests[resource] or 0) - old) < self.min_change * old
 
-    def _danger(self, pod: PodStanding, name: str, new: Resources) -> str:
-        used = self.memory.get((pod.ref.name, name))
+    def _danger(self, pod: ResizablePod, name: str, new: Resources) -> str:
+        used = self.memory.get((pod.name, name))
         if used is None:
             return (
                 "its use is unknown, which takes a pod a minute old, and metrics-server or `get` "
                 "on nodes/proxy"
             )
         if used * MEMORY_HEADROOM > (new.limits.memory or 0):
-            return f"it uses {describe('memory', used)} in pod {pod.ref.name}, which is too near"
+            return f"it uses {describe('memory', used)} in pod {pod.name}, which is too near"
         return ""
 
     def admissible(
-        self, pod: PodStanding, sizes: Mapping[str, Resources], cautions: list[Caution]
+        self, pod: ResizablePod, sizes: Mapping[str, Resources], cautions: list[Caution]
     ) -> dict[str, Resources]:
         """The whole change, or else that of one resource, if the API server would take it."""
         now, objections = pod.sizes(), []
@@ -197,7 +201,7 @@ class ResizePlanner:
         return part
 
 
-def _obstacle(pod: PodStanding, container: Container, new: Resources, resource: Resource) -> str:
+def _obstacle(pod: ResizablePod, container: Container, new: Resources, resource: Resource) -> str:
     if pod.spec.resources != Resources():
         return "a pod with spec.resources of its own cannot be resized"
     if resource in pod.containers[container.name].restarts_for:
@@ -210,8 +214,8 @@ def _obstacle(pod: PodStanding, container: Container, new: Resources, resource: 
 
 
 def resize_step(
-    standing: Standing,
-    pod: PodStanding,
+    standing: LiveWorkload,
+    pod: ResizablePod,
     sizes: Mapping[str, Resources],
     reason: str = "to the recommended size",
 ) -> Iterator[Step]:

@@ -14,7 +14,7 @@ from trimtab.features.apply.logic.desired import (
     field_changes,
     resized,
 )
-from trimtab.features.apply.model.status import Company, Standing
+from trimtab.features.apply.model.status import LiveWorkload, OtherControllers
 from trimtab.features.recommend.logic.autoscaled import Autoscaled, describe_conversion
 from trimtab.features.recommend.logic.bounds.caps import (
     NodeSizes,
@@ -25,7 +25,7 @@ from trimtab.features.recommend.logic.conversions import Retarget
 from trimtab.k8s.admission import refusals
 from trimtab.k8s.pods import as_admitted, containers_total, qos_class
 from trimtab.k8s.snapshot import Namespace
-from trimtab.k8s.workloads import PodSpec, Target, Workload
+from trimtab.k8s.workloads import PodSpec, Target, Workload, template_path
 from trimtab.sizing.model import Conversion, Usage
 
 
@@ -34,13 +34,17 @@ class TemplatePlanner:
     """For one namespace, whose workloads share its quotas."""
 
     namespace: Namespace
-    company: Company
+    company: OtherControllers
     nodes: NodeSizes
     quotas: QuotaLedger
     reported: int | None  # when a saved report was made
 
     def plan(
-        self, wish: Wish, workload: Workload, standing: Standing, wanted: Mapping[str, Resources]
+        self,
+        wish: Wish,
+        workload: Workload,
+        standing: LiveWorkload,
+        wanted: Mapping[str, Resources],
     ) -> tuple[list[Step], list[Caution]]:
         ranges = self.namespace.limit_ranges
         template = with_default_priority(workload)
@@ -136,7 +140,7 @@ class TemplatePlanner:
                 )
         return conversions, cautions
 
-    def _retargets(self, standing: Standing, conversions: list[Conversion]) -> Iterator[Step]:
+    def _retargets(self, standing: LiveWorkload, conversions: list[Conversion]) -> Iterator[Step]:
         by_target: dict[Target, list[Conversion]] = {}
         for each in conversions:
             by_target.setdefault(each.target, []).append(each)
@@ -170,9 +174,8 @@ def _as_changes(retarget: Retarget) -> tuple[Change, ...]:
     return tuple(changes.values())
 
 
-def _changes(standing: Standing, declared: Mapping[str, Resources]) -> Iterator[Change]:
-    job = ("spec", "jobTemplate") if standing.holder.ref.kind == "CronJob" else ()
-    root = (*job, "spec", "template", "spec")
+def _changes(standing: LiveWorkload, declared: Mapping[str, Resources]) -> Iterator[Change]:
+    root = (*template_path(standing.holder.ref.kind), "spec")
     written = containers_of(standing.template)
     for each in standing.spec.containers:
         if each.name in declared:

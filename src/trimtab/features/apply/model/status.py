@@ -1,15 +1,15 @@
-"""How a workload stands at the moment of acting: its objects, its rollout and its pods."""
+"""Describes a live workload at the moment of acting: its objects, its rollout and its pods."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from trimtab.base.resources import MI, Resource, Resources
-from trimtab.base.times import MINUTE, Span
-from trimtab.cluster.guard.plan import Ref
+from trimtab.base.resources import MI, Resources
+from trimtab.base.times import MINUTE
+from trimtab.cluster.guard.plan import Ref, pod_ref
 from trimtab.k8s.crds.automation import Sized
-from trimtab.k8s.workloads import Kill, PodSpec, Target
+from trimtab.k8s.workloads import ContainerState, Pod, PodSpec, Target
 
 Document = dict[str, Any]
 # `pending` is a size that the kubelet has yet to answer, or to set.
@@ -20,7 +20,7 @@ USUAL_PROGRESS_DEADLINE = 10 * MINUTE
 TOO_LITTLE_TO_START = 16 * MI
 
 
-class Held(Struct, frozen=True):
+class ApiObject(Struct, frozen=True):
     """An object, as the API server has it."""
 
     ref: Ref
@@ -28,36 +28,22 @@ class Held(Struct, frozen=True):
     created: int = 0
 
 
-class ContainerStanding(Struct, frozen=True, kw_only=True):
-    written: Document  # its `resources`, in the pod's own spelling
-    restarts: int = 0
-    failed: int | None = None  # when it last ended with an error
-    running: bool = True
-    last_run: Span | None = None  # the latest that has ended
-    not_started: str = ""  # the runtime's reason
-    restarts_for: tuple[Resource, ...] = ()  # by its resizePolicy
-    actual: Resources | None = None  # what its kubelet has given it, if that says
+class ResizablePod(Pod, frozen=True, kw_only=True):
+    """An unfinished pod with the state of its containers and of any resize."""
 
-
-class PodStanding(Struct, frozen=True, kw_only=True):
-    """A pod that has neither finished nor been deleted."""
-
-    ref: Ref
-    spec: PodSpec
-    containers: Mapping[str, ContainerStanding]
-    node: str = ""
-    running: bool = True
-    ready: bool = True
-    static: bool = False
+    containers: Mapping[str, ContainerState]
+    pending: bool = False  # its phase is not Running
     unschedulable: str = ""  # the scheduler's reason
     no_sandbox: str = ""  # the runtime's reason; read only where memory may be the cause
-    kills: tuple[Kill, ...] = ()
     resize: ResizeState = ""
     resize_reason: str = ""
     resized_by_us: int | None = None  # when, if nobody else has resized it
     resized_by_others: bool = False
-    created: int = 0
     sized: Sized | None = None  # what our webhook did to it
+
+    @property
+    def ref(self) -> Ref:
+        return pod_ref(self)
 
     def sizes(self) -> dict[str, Resources]:
         return {each.name: each.resources for each in self.spec.containers}
@@ -79,18 +65,20 @@ class Progress(Struct, frozen=True, kw_only=True):
     ordered: bool = False  # it replaces no pod while one is unready
 
 
-class Standing(Struct, frozen=True, kw_only=True):
+class LiveWorkload(Struct, frozen=True, kw_only=True):
+    """A workload as it was just read from the API server, with its rollout and its pods."""
+
     workload: Ref
-    holder: Held  # the object with the template, or a bare pod
+    holder: ApiObject  # the object with the template, or a bare pod
     template: Document  # with `metadata` and `spec`
     spec: PodSpec  # of that template
     progress: Progress
-    pods: tuple[PodStanding, ...]
+    pods: tuple[ResizablePod, ...]
 
 
-class Company(Struct, frozen=True):
+class OtherControllers(Struct, frozen=True):
     """The other controllers that act on a namespace's workloads."""
 
-    scalers: Mapping[Target, Held] = {}  # HPAs and ScaledObjects
+    scalers: Mapping[Target, ApiObject] = {}  # HPAs and ScaledObjects
     resizers: Mapping[tuple[str, str], str] = {}  # by kind and name: the VPA that sets its requests
     automated: frozenset[str] = frozenset()  # the UIDs of those whose pods the operator sizes

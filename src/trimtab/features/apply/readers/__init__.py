@@ -1,1 +1,1 @@
-"""TODO"""
+"""This package reads the live objects and the manifest files that `apply` changes."""

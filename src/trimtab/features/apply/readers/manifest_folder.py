@@ -1,4 +1,4 @@
-"""A folder of manifests on disk, and the kustomizations elsewhere in its Git repository."""
+"""Lists a folder of manifests, and the kustomizations elsewhere in its Git repository."""
 
 import functools
 import os

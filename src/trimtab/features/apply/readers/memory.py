@@ -1,4 +1,4 @@
-"""What containers hold now, which a lower memory limit must clear."""
+"""Reads the memory that containers use now, which a lower memory limit must stay above."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -12,7 +12,7 @@ from trimtab.usage.live.sampler import Sampler, Sampling
 async def memory_in_use(
     client: Client, namespace: str, pods: Mapping[str, str]
 ) -> dict[tuple[str, str], float]:
-    """Working sets by pod and container, from metrics.k8s.io or kubelets. `pods` gives nodes."""
+    """Reads working sets by pod and container. `pods` maps each pod to its node."""
     used: dict[tuple[str, str], float] = {}
     if not pods:
         return used

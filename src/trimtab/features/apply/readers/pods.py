@@ -1,25 +1,20 @@
-"""A pod's health, and the state of its resize."""
+"""Reads what `apply` and automation need to resize a pod and to watch the result."""
 
 from contextlib import suppress
-from datetime import datetime
-from typing import Any
 
 import msgspec
-from msgspec import field
+from msgspec.structs import astuple
 
-from trimtab.base.resources import RESOURCES, SIDES, Amounts, Resources, parse_amount
-from trimtab.base.times import Span
-from trimtab.cluster.guard.plan import Ref
-from trimtab.features.apply.model.status import ContainerStanding, PodStanding, ResizeState
+from trimtab.base.resources import RESOURCES, SIDES, Resources
+from trimtab.features.apply.model.status import ResizablePod, ResizeState
 from trimtab.k8s.crds.automation import SIZED_ANNOTATION, Sized
-from trimtab.k8s.owners import key_of
-from trimtab.k8s.wire import convert, owners
+from trimtab.k8s.wire import convert, pod_status
 from trimtab.k8s.wire import schema as api
-from trimtab.k8s.workloads import Owner
+from trimtab.k8s.wire.quantities import resources
+from trimtab.k8s.workloads import Pod
 
 _OUR_MANAGER = "trimtab"
-_START_FAILURES = ("CreateContainerError", "RunContainerError", "StartError")
-# By a condition's reason, or by `status.resize`, which came before the conditions.
+# The key is a condition's reason, or `status.resize`, which came before the conditions.
 _RESIZE_STATES: dict[str, ResizeState] = {
     "Deferred": "deferred",
     "Infeasible": "infeasible",
@@ -27,170 +22,63 @@ _RESIZE_STATES: dict[str, ResizeState] = {
 }
 
 
-class _Metadata(api.Metadata):
-    generation: int = 0
-    deletion_timestamp: datetime | None = None
-    managed_fields: list[api.Manager] | None = None
-
-
-class _Policy(api.Fields):
-    resource_name: str = ""
-    restart_policy: str = ""
-
-
-class _Container(api.Fields):
-    name: str
-    resources: dict[str, Any] | None = None
-    resize_policy: list[_Policy] | None = None
-
-
-class _Spec(api.Fields):
-    containers: tuple[_Container, ...] = ()
-    init_containers: tuple[_Container, ...] = ()
-
-
-class _State(api.Fields):
-    running: api.Fields | None = None
-    waiting: api.Waiting | None = None
-    terminated: api.Terminated | None = None
-
-
-class _ContainerStatus(api.Fields):
-    name: str
-    restart_count: int = 0
-    state: _State = field(default_factory=_State)
-    last_state: _State = field(default_factory=_State)
-    resources: dict[str, Any] | None = None
-
-
-class _Condition(api.PodCondition):
-    observed_generation: int = 0
-
-
-class _Status(api.Fields):
-    phase: str = ""
-    resize: str = ""
-    conditions: tuple[_Condition, ...] = ()
-    container_statuses: tuple[_ContainerStatus, ...] = ()
-    init_container_statuses: tuple[_ContainerStatus, ...] = ()
-
-
-class _Pod(api.Fields):
-    metadata: _Metadata
-    spec: _Spec
-    status: _Status = field(default_factory=_Status)
-
-
-def claimants(raw: msgspec.Raw) -> list[Owner]:
-    """What a pod may belong to: its controller and that one's parent, or else itself."""
-    metadata = msgspec.json.decode(raw, type=api.Object).metadata
-    if not (reference := owners.owner_reference(metadata)):
-        return [Owner("Pod", metadata.name)]
-    owner = key_of(reference)
-    parent = owners.likely_parent(owner, metadata.labels or {})
-    return [owner, parent] if parent else [owner]
-
-
-def pod_standing(raw: msgspec.Raw) -> PodStanding | None:
-    """None if it has finished, or is being deleted."""
-    plain, item = (msgspec.json.decode(raw, type=api.Pod), msgspec.json.decode(raw, type=_Pod))
-    metadata, status = item.metadata, item.status
-    if metadata.deletion_timestamp or not convert.is_active(plain):
+def resizable_pod(item: api.Pod) -> ResizablePod | None:
+    """Converts a pod, unless it has finished or is being deleted."""
+    pod = convert.pod(item)
+    if pod.terminating or not pod.active:
         return None
-    pod = convert.pod(plain, None)
-    conditions = {each.type: each for each in status.conditions}
-    scheduled = conditions.get("PodScheduled", _Condition())
-    statuses = {each.name: each for each in status.init_container_statuses}
-    statuses |= {each.name: each for each in status.container_statuses}
-    pairs = [
-        (each, statuses.get(each.name, _ContainerStatus(each.name)))
-        for each in (*item.spec.init_containers, *item.spec.containers)
-    ]
+    statuses = {each.name: each for each in item.status.all_containers}
+    scheduled = item.status.condition("PodScheduled") or api.DetailedCondition()
     # The scheduler goes on to say why preemption would not help.
-    no_room = scheduled.message.partition(". ")[0].rstrip(".") or "no node fits"
-    resize, reason = _resize(item, conditions, pairs)
-    resizers = [each for each in metadata.managed_fields or () if each.subresource == "resize"]
-    others = any(each.manager != _OUR_MANAGER for each in resizers)
-    times = (convert.instant(each.time) or 0 for each in resizers)
-    return PodStanding(
-        ref=Ref("v1", "Pod", "pods", metadata.namespace, metadata.name, metadata.uid),
-        spec=pod.spec,
-        containers={spec.name: _container(spec, state) for spec, state in pairs},
-        node=pod.node,
-        running=status.phase == "Running",
-        ready=conditions.get("Ready", _Condition()).status == "True",
-        static=pod.static,
-        unschedulable=no_room * (scheduled.reason == "Unschedulable"),
-        kills=pod.kills,
+    no_node = scheduled.message.partition(". ")[0].rstrip(".") or "no node fits"
+    resize, reason = _resize_state(pod, item)
+    resizes = pod_status.resizes(item)
+    by_others = any(each.manager != _OUR_MANAGER for each in resizes)
+    times = (api.millis(each.time) or 0 for each in resizes)
+    return ResizablePod(
+        *astuple(pod),
+        containers={
+            c.name: pod_status.container_state(c, statuses.get(c.name, api.ContainerStatus(c.name)))
+            for c in item.spec.all_containers
+        },
+        pending=item.status.phase != "Running",
+        unschedulable=no_node * (scheduled.reason == "Unschedulable"),
         resize=resize,
         resize_reason=reason,
-        resized_by_us=None if others else max(times, default=None),
-        resized_by_others=others,
-        created=pod.created,
-        sized=_sized(metadata),
+        resized_by_us=None if by_others else max(times, default=None),
+        resized_by_others=by_others,
+        sized=_sized(pod),
     )
 
 
-def _container(spec: _Container, status: _ContainerStatus) -> ContainerStanding:
-    ends = [end for state in (status.state, status.last_state) if (end := state.terminated)]
-    failures = (convert.instant(end.finished_at) for end in ends if end.exit_code)
-    runs = ((convert.instant(end.started_at), convert.instant(end.finished_at)) for end in ends)
-    states = () if status.state.running else (status.state, status.last_state)
-    reasons = (each.reason for s in states for each in (s.waiting, s.terminated) if each)
-    restarting = [
-        p.resource_name for p in spec.resize_policy or () if "Restart" in p.restart_policy
-    ]
-    return ContainerStanding(
-        written=spec.resources or {},
-        restarts=status.restart_count,
-        failed=next(failures, None),
-        running=not (status.state.waiting or status.state.terminated),
-        last_run=next((Span(start, end) for start, end in runs if start and end), None),
-        not_started=next((each for each in reasons if each in _START_FAILURES), ""),
-        restarts_for=tuple(each for each in RESOURCES if each in restarting),
-        actual=_resources(status.resources) if status.resources else None,
-    )
-
-
-def _resources(written: dict[str, Any]) -> Resources:
-    def amounts(side: dict[str, Any]) -> Amounts:
-        return Amounts.of(lambda r: parse_amount(r, str(side[r])) if r in side else None)
-
-    return Resources(*(amounts(written.get(side) or {}) for side in SIDES))
-
-
-def _resize(
-    item: _Pod, conditions: dict[str, _Condition], pairs: list[tuple[_Container, _ContainerStatus]]
-) -> tuple[ResizeState, str]:
+def _resize_state(pod: Pod, item: api.Pod) -> tuple[ResizeState, str]:
+    status = item.status
     said = [
-        c for name in ("PodResizePending", "PodResizeInProgress") if (c := conditions.get(name))
+        c for name in ("PodResizePending", "PodResizeInProgress") if (c := status.condition(name))
     ]
     for each in said:
         outdated = 0 < each.observed_generation < item.metadata.generation
         if each.reason in _RESIZE_STATES and not outdated:
             return _RESIZE_STATES[each.reason], each.message
-    if state := _RESIZE_STATES.get(item.status.resize):
+    if state := _RESIZE_STATES.get(status.resize):
         return state, ""
-    lagging = any(_lags(spec, status) for spec, status in pairs)
-    return ("pending" if said or item.status.resize or lagging else ""), ""
+    wanted = {each.name: each.resources for each in pod.spec.containers}
+    lagging = any(_lags(wanted[e.name], e) for e in status.all_containers if e.name in wanted)
+    return ("pending" if said or status.resize or lagging else ""), ""
 
 
-def _lags(spec: _Container, status: _ContainerStatus) -> bool:
+def _lags(wanted: Resources, status: api.ContainerStatus) -> bool:
     """Whether a running container has yet to get its size. A cgroup rounds the smallest CPUs up."""
-    if not status.state.running or status.resources is None:
+    if not status.state.running or (written := msgspec.json.decode(status.resources)) is None:
         return False
-    for side in SIDES:
-        for resource in RESOURCES:
-            wanted, actual = (
-                parse_amount(resource, str((each or {}).get(side, {}).get(resource, 0)))
-                for each in (spec.resources, status.resources)
-            )
-            if wanted != actual and (resource == "memory" or max(wanted, actual) > 0.01):
-                return True
-    return False
+    actual = resources(written)
+    pairs = ((r, wanted[s][r] or 0, actual[s][r] or 0) for s in SIDES for r in RESOURCES)
+    return any(
+        one != other and (r == "memory" or max(one, other) > 0.01) for r, one, other in pairs
+    )
 
 
-def _sized(metadata: _Metadata) -> Sized | None:
+def _sized(pod: Pod) -> Sized | None:
     with suppress(KeyError, msgspec.DecodeError, RecursionError):  # its owner may have edited it
-        return msgspec.json.decode((metadata.annotations or {})[SIZED_ANNOTATION], type=Sized)
+        return msgspec.json.decode(pod.metadata.annotations[SIZED_ANNOTATION], type=Sized)
     return None

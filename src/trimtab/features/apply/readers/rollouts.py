@@ -1,68 +1,20 @@
-"""What each kind of controller says of its rollout, as `kubectl rollout status` reads it."""
+"""Reads the progress of each kind of controller's rollout, as `kubectl rollout status` does."""
 
 from collections.abc import Callable
 
-import msgspec
-from msgspec import field, structs
+from msgspec import structs
 
 from trimtab.base.times import DAY, SECOND
 from trimtab.features.apply.model.status import USUAL_PROGRESS_DEADLINE, Document, Progress
 from trimtab.k8s.wire import schema as api
-
-
-class _Metadata(api.Fields):
-    generation: int = 0
-
-
-class _RollingUpdate(api.Fields):
-    partition: int = 0
-
-
-class _Strategy(api.Fields):
-    type: str = ""
-    rolling_update: _RollingUpdate = field(default_factory=_RollingUpdate)
-
-
-class _Spec(api.Fields):
-    replicas: int = 1
-    paused: bool = False
-    min_ready_seconds: int = 0
-    progress_deadline_seconds: int = 0
-    pod_management_policy: str = ""
-    strategy: _Strategy = field(default_factory=_Strategy)
-    update_strategy: _Strategy = field(default_factory=_Strategy)
-
-
-class _Condition(api.Condition):
-    reason: str = ""
-    message: str = ""
-
-
-class _Status(api.Fields):
-    observed_generation: int | str = 0  # Argo writes text
-    workload_observed_generation: str = ""
-    replicas: int = 0
-    updated_replicas: int = 0
-    available_replicas: int = 0
-    desired_number_scheduled: int = 0
-    updated_number_scheduled: int = 0
-    number_available: int = 0
-    phase: str = ""
-    message: str = ""
-    conditions: tuple[_Condition, ...] = ()
-
-
-class _Controller(api.Fields):
-    metadata: _Metadata
-    spec: _Spec = field(default_factory=_Spec)
-    status: _Status = field(default_factory=_Status)
+from trimtab.k8s.wire.controllers import Controller, ControllerSpec, ControllerStatus
 
 
 def progress_of(kind: str, body: Document, holder: Document) -> Progress:
-    """`holder` has the template. It is `body` itself, unless a Rollout borrows one."""
+    """Reads the rollout in `body`. `holder` has the template, which a Rollout may borrow."""
     if kind not in _READERS:
         return Progress(rolls=False, brake="next-run" if kind == "CronJob" else "on-delete")
-    item = msgspec.convert(body, _Controller)
+    item = api.from_json(body, Controller)
     spec, status = item.spec, item.status
     seen = str(status.observed_generation) == str(item.metadata.generation)
     if holder is not body:
@@ -73,7 +25,7 @@ def progress_of(kind: str, body: Document, holder: Document) -> Progress:
     said = _READERS[kind](spec, status)
     if spec.paused:
         said = Progress(rolls=False, brake="paused")
-    elif spec.update_strategy.type == "OnDelete":
+    elif spec.update_strategy and spec.update_strategy.type == "OnDelete":
         pods = status.replicas or status.desired_number_scheduled
         said = Progress(rolls=False, brake="on-delete", holds_back=said.updated < pods)
     elif spec.replicas == 0:
@@ -87,38 +39,39 @@ def progress_of(kind: str, body: Document, holder: Document) -> Progress:
     )
 
 
-def _deployment(spec: _Spec, status: _Status) -> Progress:
+def _deployment(spec: ControllerSpec, status: ControllerStatus) -> Progress:
     updated = status.updated_replicas
-    late = [c.message for c in status.conditions if c.reason == "ProgressDeadlineExceeded"]
+    late = [c.message for c in status.conditions or () if c.reason == "ProgressDeadlineExceeded"]
     return Progress(
-        finished=min(updated, status.available_replicas) >= max(spec.replicas, status.replicas),
+        finished=min(updated, status.available_replicas) >= max(spec.wanted, status.replicas),
         updated=updated,
         failure=" ".join(late),
-        recreates=spec.strategy.type == "Recreate",
+        recreates=bool(spec.strategy and spec.strategy.type == "Recreate"),
     )
 
 
-def _stateful_set(spec: _Spec, status: _Status) -> Progress:
-    kept = spec.update_strategy.rolling_update.partition
+def _stateful_set(spec: ControllerSpec, status: ControllerStatus) -> Progress:
+    rolling = spec.update_strategy.rolling_update if spec.update_strategy else None
+    kept = rolling.partition if rolling else 0
     return Progress(
-        finished=status.updated_replicas >= spec.replicas - kept
-        and status.available_replicas >= spec.replicas,
+        finished=status.updated_replicas >= spec.wanted - kept
+        and status.available_replicas >= spec.wanted,
         updated=status.updated_replicas,
         brake="partition" if kept else "",
         holds_back=bool(kept) and status.updated_replicas < status.replicas,
-        rolls=kept < spec.replicas,
+        rolls=kept < spec.wanted,
         ordered=spec.pod_management_policy != "Parallel",
     )
 
 
-def _daemon_set(_: _Spec, status: _Status) -> Progress:
+def _daemon_set(_: ControllerSpec, status: ControllerStatus) -> Progress:
     updated = status.updated_number_scheduled
     finished = min(updated, status.number_available) >= status.desired_number_scheduled
     return Progress(finished=finished, updated=updated)
 
 
-def _rollout(_: _Spec, status: _Status) -> Progress:
-    """One that waits at a step has done all that it will do by itself."""
+def _rollout(_: ControllerSpec, status: ControllerStatus) -> Progress:
+    """An Argo Rollout that waits at a step counts as finished: it will do no more by itself."""
     return Progress(
         finished=status.phase in ("Healthy", "Paused"),
         updated=status.updated_replicas,
@@ -127,7 +80,7 @@ def _rollout(_: _Spec, status: _Status) -> Progress:
     )
 
 
-_READERS: dict[str, Callable[[_Spec, _Status], Progress]] = {
+_READERS: dict[str, Callable[[ControllerSpec, ControllerStatus], Progress]] = {
     "Deployment": _deployment,
     "StatefulSet": _stateful_set,
     "DaemonSet": _daemon_set,

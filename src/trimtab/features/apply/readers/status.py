@@ -1,12 +1,14 @@
 """Reads the live status of workloads and their pods, and the autoscalers that act on them."""
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress
 
 import msgspec
+from msgspec.structs import replace
 
 from trimtab.base.errors import SourceError
 from trimtab.base.tasks import together
@@ -14,35 +16,45 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import ApiResource, Discovery
 from trimtab.cluster.client.failures import one_line
 from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.guard.logic.fields import map_at
 from trimtab.cluster.guard.plan import Ref
-from trimtab.cluster.identity import read_cluster_uid
+from trimtab.cluster.lookups import read_cluster_uid, tolerating
 from trimtab.cluster.snapshot.automated import read_automated
 from trimtab.cluster.snapshot.kinds import AUTOSCALERS, PODS
-from trimtab.features.apply.model.status import Company, Document, Held, PodStanding, Standing
-from trimtab.features.apply.readers.pods import claimants, pod_standing
+from trimtab.features.apply.model.status import (
+    TOO_LITTLE_TO_START,
+    ApiObject,
+    Document,
+    LiveWorkload,
+    OtherControllers,
+)
+from trimtab.features.apply.readers.pods import resizable_pod
 from trimtab.features.apply.readers.rollouts import progress_of
-from trimtab.features.apply.readers.sandboxes import with_sandbox_failures
+from trimtab.k8s.owners import key_of, owner_chain
+from trimtab.k8s.ownership import likely_parent
+from trimtab.k8s.selectors import selector_of, selector_text
 from trimtab.k8s.snapshot import Namespace
-from trimtab.k8s.wire import constraints, convert
+from trimtab.k8s.wire import convert
 from trimtab.k8s.wire import schema as api
-from trimtab.k8s.wire.autoscalers import KEDA
-from trimtab.k8s.wire.vpa import VPA_VERSION, resized_by
-from trimtab.k8s.workloads import Owner, Target, Workload
+from trimtab.k8s.wire.autoscalers import KEDA, VPA_VERSION, vpa_target
+from trimtab.k8s.workloads import ObjectReference, Owner, Target, Workload, template_path
 
 _CONCURRENT_READS = 6
 _MOST_SELECTED = 5  # for more workloads, one list of the namespace's pods costs the server less
 _NAMESPACES = "/api/v1/namespaces"
-_WORDS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+_NO_SANDBOX = "FailedCreatePodSandBox"
 
 
 class _Resources(api.Fields):
-    resources: list[api.Reference]
+    resources: list[ObjectReference]
 
 
-class StandingReader:
+class LiveWorkloadReader:
+    """Reads workloads afresh, just before and after they are changed."""
+
     def __init__(self, client: Client) -> None:
         self._client, self._discovery = client, Discovery(client)
-        self._turns = asyncio.Semaphore(_CONCURRENT_READS)
+        self._slots = asyncio.Semaphore(_CONCURRENT_READS)
 
     async def can_resize(self) -> bool:
         served = await self._client.get("/api/v1", _Resources)
@@ -58,7 +70,7 @@ class StandingReader:
 
         async def exists(name: str) -> bool:
             try:
-                async with self._turns:
+                async with self._slots:
                     await self._client.get(f"{_NAMESPACES}/{name}", api.Object)
             except HttpError as error:
                 return error.status != 404
@@ -66,15 +78,15 @@ class StandingReader:
 
         return list(compress(namespaces, await together(*map(exists, namespaces))))
 
-    async def standings(
+    async def read_workloads(
         self, namespace: Namespace, workloads: Sequence[Workload]
-    ) -> dict[Owner, Standing]:
+    ) -> dict[Owner, LiveWorkload]:
         """Reads each workload with its pods. One that has been deleted is left out."""
         listed = None
         if len(workloads) > _MOST_SELECTED:
             listed = await self._pods(namespace)
 
-        async def read(workload: Workload) -> Standing | None:
+        async def read(workload: Workload) -> LiveWorkload | None:
             own = Target(workload.api_version or "", workload.kind, workload.name)
             target = workload.target or own
             itself = await self._object(namespace.name, own)
@@ -84,14 +96,14 @@ class StandingReader:
             pods = listed
             if pods is None and not (workload.batch and workload.target):
                 pods = await self._pods(namespace, **_selectors(itself, holder))
-            standing = _standing(itself, holder, (pods or {}).get(workload.key, ()))
-            async with self._turns:
-                return await with_sandbox_failures(self._client, standing)
+            live = _live_workload(itself, holder, (pods or {}).get(workload.key, ()))
+            return await self._with_sandbox_failures(live)
 
         found = await together(*map(read, workloads))
         return {w.key: each for w, each in zip(workloads, found, strict=True) if each}
 
-    async def company(self, namespace: Namespace) -> Company:
+    async def other_controllers(self, namespace: Namespace) -> OtherControllers:
+        """Reads the HPAs, ScaledObjects, VPAs and Policies that act on these workloads."""
         autoscalers = [each for workload in namespace.workloads for each in workload.autoscalers]
         scalers = []
         if autoscalers:
@@ -100,78 +112,98 @@ class StandingReader:
             scalers += await self._all(namespace.name, KEDA, "ScaledObject")
         resizers: dict[tuple[str, str], str] = {}
         for vpa in await self._all(namespace.name, VPA_VERSION, "VerticalPodAutoscaler"):
-            if target := resized_by(vpa.body):
+            if target := vpa_target(vpa.body):
                 resizers[target] = vpa.ref.name
         by_target = {Target(e.ref.api_version, e.ref.kind, e.ref.name): e for e in scalers}
-        async with self._turns:
+        async with self._slots:
             automated = await read_automated(self._client, namespace.name)
-        return Company(by_target, resizers, frozenset(automated))
+        return OtherControllers(by_target, resizers, frozenset(automated))
 
-    async def _object(self, namespace: str, target: Target) -> Held | None:
-        try:
-            async with self._turns:
-                if not (found := await self._discovery.find(target.api_version, target.kind)):
-                    return None
-                body = await self._client.get(found.path(namespace, target.name), Document)
-            return _held(found, target.kind, body)
-        except HttpError as error:
-            if error.status != 404:
-                raise
-            return None
+    async def _with_sandbox_failures(self, live: LiveWorkload) -> LiveWorkload:
+        """Marks pods whose sandbox cannot be created, which only an Event reports.
 
-    async def _all(self, namespace: str, api_version: str, kind: str) -> list[Held]:
+        Events are costly to list, so they are read only for pods with almost no memory.
+        """
+        suspects = {
+            pod.uid
+            for pod in live.pods
+            if pod.node and pod.pending
+            if max(e.limits.memory or math.inf for e in pod.sizes().values()) < TOO_LITTLE_TO_START
+        }
+        if not suspects:
+            return live
+        path, events = f"{_NAMESPACES}/{live.workload.namespace}/events", []
+        with suppress(HttpError):  # it will show as a stall
+            async with self._slots:
+                events = await self._client.list(
+                    path, api.Event, field_selector=f"reason={_NO_SANDBOX}"
+                )
+        failed = suspects & {e.involved_object.uid for e in events if "network" not in e.message}
+        pods = (replace(pod, no_sandbox=_NO_SANDBOX * (pod.uid in failed)) for pod in live.pods)
+        return replace(live, pods=tuple(pods))
+
+    async def _object(self, namespace: str, target: Target) -> ApiObject | None:
+        with tolerating(404):
+            async with self._slots:
+                if found := await self._discovery.find(target.api_version, target.kind):
+                    body = await self._client.get(found.path(namespace, target.name), Document)
+                    return _api_object(found, target.kind, body)
+        return None
+
+    async def _all(self, namespace: str, api_version: str, kind: str) -> list[ApiObject]:
         """Lists a kind. The list is empty where it is not installed, or may not be listed."""
         with suppress(HttpError):
-            async with self._turns:
+            async with self._slots:
                 if found := await self._discovery.find(api_version, kind):
                     bodies = await self._client.list(found.path(namespace), Document)
-                    return [_held(found, kind, body) for body in bodies]
+                    return [_api_object(found, kind, body) for body in bodies]
         return []
 
     async def _pods(self, namespace: Namespace, **selectors: str) -> dict[Owner, list[msgspec.Raw]]:
-        async with self._turns:
+        """Lists pods, undecoded, under every object that they may belong to."""
+        async with self._slots:
             listed = await self._client.list(PODS.path(namespace.name), msgspec.Raw, **selectors)
         pods = defaultdict(list)
         for raw in listed:
-            owners = claimants(raw)
-            for key in {*owners, *(namespace.parents.get(each, each) for each in owners)}:
+            metadata = msgspec.json.decode(raw, type=api.Object).metadata
+            owner = key_of(each) if (each := metadata.owner) else Owner("Pod", metadata.name)
+            # A ReplicaSet may be newer than the namespace's list, so its name counts too.
+            starts = owner, likely_parent(owner, metadata.labels or {})
+            for key in {
+                key for start in starts for key in owner_chain(start, namespace.parents.get)
+            }:
                 pods[key].append(raw)
         return pods
 
 
-def _held(resource: ApiResource, kind: str, body: Document) -> Held:
+def _api_object(resource: ApiResource, kind: str, body: Document) -> ApiObject:
     meta = msgspec.convert(body, api.Object).metadata
     ref = Ref(resource.api_version, kind, resource.plural, meta.namespace, meta.name, meta.uid)
-    return Held(ref, body, convert.instant(meta.creation_timestamp) or 0)
+    return ApiObject(ref, body, meta.created)
 
 
-def _selectors(itself: Held, holder: Held) -> dict[str, str]:
+def _selectors(itself: ApiObject, holder: ApiObject) -> dict[str, str]:
     if itself.ref.kind == "Pod":
         return {"field_selector": f"metadata.name={itself.ref.name}"}
-    given = itself.body["spec"].get("selector") or holder.body["spec"].get("selector") or {}
-    if itself.ref.kind == "ReplicationController":
-        given = {"matchLabels": given}
-    clauses = constraints.label_requirements(msgspec.convert(given, api.LabelSelector))
-    words = (_WORDS[each.operator].format(each.key, ",".join(each.values)) for each in clauses)
-    return {"label_selector": ",".join(words)}
+    given = itself.body["spec"].get("selector") or holder.body["spec"].get("selector")
+    return {"label_selector": selector_text(selector_of(given))}
 
 
-def _standing(itself: Held, holder: Held, listed: Sequence[msgspec.Raw]) -> Standing:
-    template = holder.body
-    if holder.ref.kind != "Pod":
-        spec = template["spec"]
-        template = (spec["jobTemplate"]["spec"] if "jobTemplate" in spec else spec)["template"]
+def _live_workload(
+    itself: ApiObject, holder: ApiObject, listed: Sequence[msgspec.Raw]
+) -> LiveWorkload:
+    template = map_at(holder.body, *template_path(holder.ref.kind))
     try:
-        pods: list[PodStanding] = [pod for raw in listed if (pod := pod_standing(raw))]
-        return Standing(
+        pods = filter(None, (resizable_pod(msgspec.json.decode(e, type=api.Pod)) for e in listed))
+        return LiveWorkload(
             workload=itself.ref,
             holder=holder,
             template=template,
             spec=convert.pod_spec(msgspec.convert(template["spec"], api.PodSpec)),
             progress=progress_of(itself.ref.kind, itself.body, holder.body),
-            pods=tuple(sorted(pods, key=lambda pod: pod.ref.name)),
+            pods=tuple(sorted(pods, key=lambda pod: pod.name)),
         )
     except msgspec.ValidationError as error:
         raise SourceError(
-            f"{itself.ref} could not be read ({one_line(str(error))}); mend it, or leave it out"
+            f"{itself.ref} could not be read ({one_line(str(error))}); fix it, or leave it out"
         ) from None

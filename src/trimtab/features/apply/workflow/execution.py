@@ -15,7 +15,7 @@ from trimtab.cluster.guard.model import Run
 from trimtab.cluster.guard.plan import Outcome, Ref, Result, Step
 from trimtab.features.apply.logic.desired import Name, Remark, Wish
 from trimtab.features.apply.logic.health import Watch
-from trimtab.features.apply.model.status import Standing
+from trimtab.features.apply.model.status import LiveWorkload
 from trimtab.features.apply.workflow.following import Desk, Follower
 from trimtab.features.apply.workflow.proposal import Proposal, Unfinished, name_of, now
 from trimtab.features.apply.workflow.request import Order
@@ -117,7 +117,7 @@ class _Execution:
 
     async def _change(
         self, wish: Wish, agreed: Mapping[Ref, Step]
-    ) -> tuple[list[Step], Standing | None]:
+    ) -> tuple[list[Step], LiveWorkload | None]:
         """Gives the steps that landed, and the workload as it was before them."""
         desk, name = self._desk, wish.name
         steps: list[Step] = []
@@ -141,7 +141,7 @@ class _Execution:
 
     async def _still_agreed(
         self, wish: Wish, agreed: Mapping[Ref, Step]
-    ) -> tuple[list[Step], Standing | None]:
+    ) -> tuple[list[Step], LiveWorkload | None]:
         """Minutes may have passed since the diff. Nothing is written that it did not show."""
         await self._survey.refresh([wish.name.namespace])
         for intent, standing in await self._survey.plan([wish]):

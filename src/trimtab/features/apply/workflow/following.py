@@ -13,8 +13,8 @@ from trimtab.cluster.guard.plan import Outcome, Ref, Result, Step
 from trimtab.features.apply.logic.cautions import delete_command
 from trimtab.features.apply.logic.desired import Name, Remark
 from trimtab.features.apply.logic.health import Verdict, Watch
-from trimtab.features.apply.model.status import PodStanding, Standing
-from trimtab.features.apply.readers.status import StandingReader
+from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
+from trimtab.features.apply.readers.status import LiveWorkloadReader
 from trimtab.features.apply.workflow.proposal import name_of, now
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Workload
@@ -30,7 +30,7 @@ class Desk:
     """What the workloads of one run share."""
 
     guard: Guard
-    reader: StandingReader
+    reader: LiveWorkloadReader
     tell: Callable[[str], None]
     writing: asyncio.Lock = field(default_factory=asyncio.Lock)  # one call to the guard at a time
     queued: int = 0  # workloads that wait for their turn
@@ -93,12 +93,12 @@ class Follower:
         else:
             desk.say(name, "unsettled", f"The change stays, but {reason}.")
 
-    async def _looks(self) -> AsyncIterator[Standing]:
+    async def _looks(self) -> AsyncIterator[LiveWorkload]:
         """Ends if the workload is deleted."""
         answered, pauses = now(), iter(_PAUSES)
         while True:
             try:
-                found = await self._desk.reader.standings(self._namespace, [self._live])
+                found = await self._desk.reader.read_workloads(self._namespace, [self._live])
             except SourceError:
                 if now() - answered > _OUTAGE:
                     raise
@@ -132,10 +132,10 @@ class Follower:
                 self._desk.tell(f"{self._name}: has the new size; watching it for {time}")
         return Verdict("troubled", "the workload has been deleted")
 
-    async def _take_back(self, pod: PodStanding) -> None:
+    async def _take_back(self, pod: ResizablePod) -> None:
         failure = await self._revert([pod.ref])
         self._watch.forget(pod)
-        what = f"The kubelet refused to resize pod {pod.ref.name} ({pod.resize_reason})"
+        what = f"The kubelet refused to resize pod {pod.name} ({pod.resize_reason})"
         done = (
             f"and its spec could not be put back: {failure}"
             if failure
@@ -180,10 +180,10 @@ class Follower:
                 return True
             for pod in self._watch.stuck(standing):
                 # A pod that comes back as it was would only be evicted for ever.
-                if pod.ref.name in evicted or not await self._evict(pod):
+                if pod.name in evicted or not await self._evict(pod):
                     self._ask_to_delete(standing)
                     return False
-                evicted.add(pod.ref.name)
+                evicted.add(pod.name)
             if not (self._converted or standing.progress.ordered):
                 return True  # it heals by itself, and nothing waits for that
             if now() - began > standing.progress.deadline:
@@ -191,7 +191,7 @@ class Follower:
                 break
         return False
 
-    async def _evict(self, pod: PodStanding) -> bool:
+    async def _evict(self, pod: ResizablePod) -> bool:
         step = Step(
             action="evict",
             target=pod.ref,
@@ -203,11 +203,11 @@ class Follower:
         async with self._desk.writing:
             (result,) = await self._desk.guard.carry_out(self._run, [step])
         said = "evicted" if is_settled(result) else f"not evicted ({_why(result)})"
-        self._desk.tell(f"{self._name}: pod {pod.ref.name} held up the rollback, and was {said}")
+        self._desk.tell(f"{self._name}: pod {pod.name} held up the rollback, and was {said}")
         return is_settled(result)
 
-    def _ask_to_delete(self, standing: Standing) -> None:
-        names = [pod.ref.name for pod in self._watch.stuck(standing)]
+    def _ask_to_delete(self, standing: LiveWorkload) -> None:
+        names = [pod.name for pod in self._watch.stuck(standing)]
         command = delete_command(self._name.namespace, names)
         message = f"A StatefulSet does not replace an unready pod. To finish, run `{command}`."
         self._desk.say(self._name, "stuck", message)

@@ -166,7 +166,7 @@ async def _unfinished(
         watch, workload = Watch(left, None, each.run.started, now(), observe), survey.workload(name)
         if not (workload and watch.is_worthwhile) or actions.get(name) == "patch":
             continue
-        standings = await survey.reader.standings(survey.namespace(name.namespace), [workload])
+        standings = await survey.reader.read_workloads(survey.namespace(name.namespace), [workload])
         if not (standing := standings.get(name.key)):
             continue
         # Pods that were resized before a kill stand or fall with those that are resized now.

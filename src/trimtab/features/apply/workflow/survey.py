@@ -11,9 +11,9 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.features.apply.logic.desired import Intent, Name, Wish
 from trimtab.features.apply.logic.plans import Scene, can_act, concerns, plan_namespace, to_measure
-from trimtab.features.apply.model.status import Company, Standing
+from trimtab.features.apply.model.status import LiveWorkload, OtherControllers
 from trimtab.features.apply.readers.memory import memory_in_use
-from trimtab.features.apply.readers.status import StandingReader
+from trimtab.features.apply.readers.status import LiveWorkloadReader
 from trimtab.features.apply.workflow.request import Order
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
 from trimtab.k8s.snapshot import Namespace, Snapshot
@@ -28,13 +28,13 @@ class Place(NamedTuple):
     namespace: Namespace
     workloads: dict[Owner, Workload]
     nodes: NodeSizes
-    company: Company
+    company: OtherControllers
     listed: float
 
 
 class Planned(NamedTuple):
     intent: Intent
-    standing: Standing | None  # before the change
+    standing: LiveWorkload | None  # before the change
 
 
 class Survey:
@@ -46,7 +46,7 @@ class Survey:
         self._job_label = label if isinstance(label, str) else None
         self._places: dict[str, Place] = {}
         self._listing = asyncio.Lock()
-        self.reader = StandingReader(client)
+        self.reader = LiveWorkloadReader(client)
 
     async def refresh(self, namespaces: Iterable[str]) -> None:
         async with self._listing:
@@ -57,7 +57,7 @@ class Survey:
             snapshot = Snapshot(())
             if names:
                 snapshot = await read_snapshot(self._client, names, self._job_label)
-            companies = await together(*map(self.reader.company, snapshot.namespaces))
+            companies = await together(*map(self.reader.other_controllers, snapshot.namespaces))
             for name in stale:  # only now, since others look workloads up meanwhile
                 self._places.pop(name, None)
             nodes, now = NodeSizes(snapshot), time.monotonic()
@@ -92,9 +92,9 @@ class Survey:
             and concerns(wish, workload, terms)
             and can_act(workload, terms)
         ]
-        standings = await self.reader.standings(place.namespace, workloads)
+        standings = await self.reader.read_workloads(place.namespace, workloads)
         shrinking = {
-            pod.ref.name: pod.node
+            pod.name: pod.node
             for wish in wishes
             if terms.mode == "in-place" and (standing := standings.get(wish.name.key))
             for pod in to_measure(wish, standing)
@@ -106,4 +106,4 @@ class Survey:
 
 
 def _nowhere(name: str) -> Place:
-    return Place(Namespace(name, ()), {}, NodeSizes(Snapshot(())), Company(), 0)
+    return Place(Namespace(name, ()), {}, NodeSizes(Snapshot(())), OtherControllers(), 0)

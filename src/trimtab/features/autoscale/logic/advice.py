@@ -72,7 +72,9 @@ def advise(
     demand = Demand(total.tolist(), SLOT, wishes.startup, wishes.controller)
     awake = max(1, autoscaler.min_replicas)  # with no pods there is no CPU to scale on
     current = Setup(request, structs.replace(autoscaler, metrics=(metric,), min_replicas=awake))
-    least, notes = _least_replicas(autoscaler, pod.labels if pod else None, budgets, wishes)
+    least, notes = _least_replicas(
+        autoscaler, pod.metadata.labels if pod else None, budgets, wishes
+    )
     # Each pod has costs that the replay cannot see, so their number may only about double.
     busy = float(np.quantile(total / pods, 0.95))
     asked = round(1000 * (wishes.min_request or 0))

@@ -1,1 +1,1 @@
-"""TODO"""
+"""This package reads HPAs, and everything that their controller goes by."""

@@ -1,31 +1,31 @@
-"""Custom and external metrics: from their APIs or, where those are forbidden, the HPA's status."""
+"""Reads custom and external metrics from their APIs or, if that is forbidden, an HPA's status."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
-from msgspec import field
 
 from trimtab.base.errors import InputError, SourceError
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.http import HttpError, read_body
-from trimtab.features.autoscale.readers.objects import Hpa, resource_of
+from trimtab.features.autoscale.readers.objects import resource_of
 from trimtab.k8s.autoscaling import Metric
-from trimtab.k8s.wire import constraints
+from trimtab.k8s.selectors import selector_text
 from trimtab.k8s.wire import schema as api
-from trimtab.k8s.wire.autoscalers import MetricSource, milli, source_of
+from trimtab.k8s.wire.autoscalers import Hpa, MetricSource, milli, source_of
+from trimtab.k8s.workloads import ObjectReference
 from trimtab.sizing.hpa.decision import Supplied
 from trimtab.sizing.hpa.observed import PodState, Reading, Scale, Unmeasured
 
 _CUSTOM = ("/apis/custom.metrics.k8s.io/v1beta2", "/apis/custom.metrics.k8s.io/v1beta1")
 _EXTERNAL = ("/apis/external.metrics.k8s.io/v1beta1",)
-_PATIENCE = 30  # seconds
+_TIMEOUT_SECONDS = 30
 _MAX_REPLY_BYTES = 64 * 2**20
 
 
 class _Value(api.Fields):
     value: str
-    described_object: api.Reference = field(default_factory=api.Reference)
+    described_object: ObjectReference = ObjectReference()
 
 
 class _Values(api.Fields):
@@ -33,6 +33,8 @@ class _Values(api.Fields):
 
 
 class Found(NamedTuple):
+    """The value of a custom or external metric, and where it came from."""
+
     value: Supplied
     from_status: bool = False
     unknown: str = ""  # why it cannot be told whether the controller has it
@@ -61,7 +63,7 @@ async def read_supplied(
 
 async def _ask(client: Client, hpa: Hpa, index: int, metric: Metric, scale: Scale) -> list[_Value]:
     source = source_of((hpa.spec.metrics or [])[index])
-    own = _selector_text(source.metric.selector)
+    own = selector_text(source.metric.selector.requirements if source.metric.selector else ())
     roots: Sequence[str] = _CUSTOM
     if metric.type == "External":
         roots, path, query = _EXTERNAL, metric.name, {"labelSelector": own}
@@ -77,7 +79,7 @@ async def _ask(client: Client, hpa: Hpa, index: int, metric: Metric, scale: Scal
 
     async def ask(root: str) -> list[_Value]:
         url = f"{root}/namespaces/{hpa.metadata.namespace}/{path}"
-        async with client.request("GET", url, params=params, timeout=_PATIENCE) as response:
+        async with client.request("GET", url, params=params, timeout=_TIMEOUT_SECONDS) as response:
             body = await read_body(response, _MAX_REPLY_BYTES)
         return msgspec.json.decode(body, type=_Values).items or []
 
@@ -87,17 +89,6 @@ async def _ask(client: Client, hpa: Hpa, index: int, metric: Metric, scale: Scal
         if error.status != 404 or len(roots) == 1:
             raise
     return await ask(roots[1])
-
-
-def _selector_text(selector: api.LabelSelector | None) -> str:
-    def clause(key: str, operator: str, values: Sequence[str]) -> str:
-        if operator == "In" and len(values) == 1:  # some adapters know no other form
-            return f"{key}={values[0]}"
-        plain = {"Exists": key, "DoesNotExist": f"!{key}"}
-        return plain.get(operator) or f"{key} {operator.lower()} ({','.join(values)})"
-
-    requirements = constraints.label_requirements(selector) if selector else ()
-    return ",".join(clause(each.key, each.operator, each.values) for each in requirements)
 
 
 async def _described(client: Client, source: MetricSource) -> str:

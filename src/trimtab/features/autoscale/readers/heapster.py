@@ -1,4 +1,4 @@
-"""Pods' present usage from Heapster's model API, through the API server's service proxy."""
+"""Reads pods' present usage from Heapster's model API, through the API server's service proxy."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""One namespace's HPAs, each joined with all that the controller goes by."""
+"""Reads one namespace's HPAs, each with all the inputs that the HPA controller uses."""
 
 import asyncio
 from collections import defaultdict
@@ -12,14 +12,13 @@ from trimtab.cluster.client.api import Client
 from trimtab.features.autoscale.logic.assessment import Watched
 from trimtab.features.autoscale.logic.controller_state import Rescale
 from trimtab.features.autoscale.logic.explanation import name_of
-from trimtab.features.autoscale.logic.labels import LabelIndex
 from trimtab.features.autoscale.readers.custom_metrics import read_supplied
-from trimtab.features.autoscale.readers.objects import Hpa, read_pods, read_rescales, read_scale
+from trimtab.features.autoscale.readers.objects import read_pods, read_rescales, read_scale
 from trimtab.features.autoscale.readers.usage import Samples, UsageSource
 from trimtab.k8s.autoscaling import Metric
-from trimtab.k8s.selectors import parse_selector
-from trimtab.k8s.wire.autoscalers import autoscaler
-from trimtab.k8s.wire.convert import instant
+from trimtab.k8s.selectors import LabelIndex, parse_selector
+from trimtab.k8s.wire.autoscalers import Hpa, autoscaler
+from trimtab.k8s.wire.schema import Condition, millis
 from trimtab.k8s.workloads import Requirement
 from trimtab.sizing.hpa.decision import Situation, measures
 from trimtab.sizing.hpa.observed import WHOLE_POD, PodState, Sample, Scale, Unmeasured
@@ -29,6 +28,8 @@ _CONCURRENT_SCALES = 8
 
 
 class NamespaceReader:
+    """Reads a namespace's scales, pods and usage once, for all of its HPAs."""
+
     def __init__(self, client: Client, name: str, hpas: Sequence[Hpa]) -> None:
         self._client, self._name, self._hpas = client, name, hpas
         self.pods: dict[str, PodState] = {}
@@ -37,20 +38,23 @@ class NamespaceReader:
         self._scales: dict[str, Scale | Note] = {}
         self._selectors: dict[str, tuple[Requirement, ...]] = {}
         self._claims: dict[str, list[str]] = defaultdict(list)  # the HPAs of each pod
-        self._pod_index = self._sample_index = LabelIndex({})
+        self._pod_list: list[PodState] = []
+        self._sampled: list[str] = []  # the names of the pods in `samples`
+        self._pod_index = self._sample_index = LabelIndex([])
 
     async def read(self) -> None:
-        """Also the HPAs that were not asked about, since one may claim the same pods."""
-        turns = asyncio.Semaphore(_CONCURRENT_SCALES)
+        """Reads every HPA's scale, even one not asked about, since it may select the same pods."""
+        slots = asyncio.Semaphore(_CONCURRENT_SCALES)
 
         async def scale(hpa: Hpa) -> None:
-            async with turns:
+            async with slots:
                 found = await read_scale(self._client, self._name, hpa.spec.scale_target_ref)
             self._scales[hpa.metadata.name] = found
 
         await together(*map(scale, self._hpas))
-        self.pods = {pod.name: pod for pod in await read_pods(self._client, self._name)}
-        self._pod_index = LabelIndex({name: pod.labels for name, pod in self.pods.items()})
+        self._pod_list = await read_pods(self._client, self._name)
+        self.pods = {pod.name: pod for pod in self._pod_list}
+        self._pod_index = LabelIndex([pod.labels for pod in self._pod_list])
         if self._hpas:
             self.events = await read_rescales(self._client, self._name)
         for hpa in self._hpas:
@@ -64,17 +68,18 @@ class NamespaceReader:
     async def measure(self, source: UsageSource, pods: Sequence[PodState]) -> None:
         self.samples = await source(self._name, pods)
         if not isinstance(self.samples, Unmeasured):
-            self._sample_index = LabelIndex({pod: s.labels for pod, s in self.samples.items()})
+            self._sampled = list(self.samples)
+            self._sample_index = LabelIndex([each.labels for each in self.samples.values()])
 
     def matching(self, selector: Sequence[Requirement]) -> list[PodState]:
-        return [self.pods[name] for name in self._pod_index.matching(selector)]
+        return [self._pod_list[number] for number in self._pod_index.select(selector)]
 
     def pods_of(self, hpa: Hpa) -> list[PodState]:
         selector = self._selectors.get(hpa.metadata.name)
         return self.matching(selector) if selector else []
 
     async def watched(self, hpa: Hpa, clock: Callable[[], int], *, own_source: bool) -> Watched:
-        """`own_source` is whether the usage was read where the controller reads it."""
+        """Gathers one HPA's inputs. `own_source` means the controller's source of usage."""
         name, target, spec = hpa.metadata.name, hpa.spec.scale_target_ref, autoscaler(hpa)
         scale, workload = self._scales[name], f"{target.kind}/{target.name}"
         if isinstance(scale, Note):
@@ -97,16 +102,16 @@ class NamespaceReader:
             samples,
             {index: each.value for index, each in found.items()},
             sorted(rivals),
-            hpa.condition("ScaledToZero").status == "True",
+            (hpa.status.condition("ScaledToZero") or Condition()).status == "True",
         )
-        conditions = map(hpa.condition, ("AbleToScale", "ScalingActive"))
+        conditions = filter(None, map(hpa.status.condition, ("AbleToScale", "ScalingActive")))
         return Watched(
             self._name,
             workload,
             spec,
             seen,
             (self.events or {}).get(hpa.metadata.uid, ()),
-            instant(hpa.status.last_scale_time),
+            millis(hpa.status.last_scale_time),
             next((each.message for each in conditions if each.status == "False"), ""),
             unknown,
             [
@@ -117,17 +122,19 @@ class NamespaceReader:
         )
 
     def _samples_of(self, hpa: str, pods: Sequence[PodState]) -> Samples:
-        """With those of pods that are gone, for as long as the metrics API still has them."""
+        """Gives the pods' samples, with those of deleted pods that the metrics API still has."""
         if isinstance(self.samples, Unmeasured):
             return self.samples
         selector = self._selectors.get(hpa)
-        labelled = self._sample_index.matching(selector) if selector else ()
+        labelled = (
+            [self._sampled[i] for i in self._sample_index.select(selector)] if selector else []
+        )
         names = {*(n for n in labelled if n not in self.pods), *(pod.name for pod in pods)}
         return {name: self.samples[name] for name in names if name in self.samples}
 
 
 def _lacking(metrics: Sequence[Metric], samples: Mapping[str, Sample]) -> dict[int, str]:
-    """What another source has no figure for, the controller may well have."""
+    """Names the metrics that this source lacks, though the controller's source may have them."""
     whole = any(WHOLE_POD in sample.containers for sample in samples.values())
     return {
         index: "is not told apart by this source"

@@ -1,83 +1,40 @@
-"""HPAs with their status, their workloads' scales, pods and rescale events."""
+"""Reads a workload's scale, its pods, its PDBs and its HPA's rescale Events."""
 
 import re
 from collections import defaultdict
 from contextlib import suppress
-from datetime import datetime
-from typing import Any
-
-from msgspec import field
 
 from trimtab.base.errors import SourceError
 from trimtab.base.notes import Note
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import ApiResource, Discovery
 from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.lookups import tolerating
+from trimtab.features.autoscale.logic.advice import Budget
 from trimtab.features.autoscale.logic.controller_state import Rescale
 from trimtab.k8s.wire import autoscalers, convert
 from trimtab.k8s.wire import schema as api
+from trimtab.k8s.wire.pdb import Pdb, pdbs_path
+from trimtab.k8s.workloads import ObjectReference
 from trimtab.sizing.hpa.observed import PodState, Scale
 
 _RESCALED = re.compile(r"New size: ([0-9]{1,10}); reason: (.*)")
 _DOWNWARD = ("All metrics below target", "Current number of replicas above")
 
 
-class Condition(api.Condition):
-    message: str = ""
-    last_transition_time: datetime | None = None
-
-
-class _HpaStatus(autoscalers.Status):
-    current_metrics: list[dict[str, Any]] | None = None
-    conditions: list[Condition] | None = None
-    last_scale_time: datetime | None = None
-
-
-class Hpa(autoscalers.Item):
-    status: _HpaStatus = field(default_factory=_HpaStatus)
-
-    def condition(self, type: str) -> Condition:
-        return next((c for c in self.status.conditions or () if c.type == type), Condition())
-
-
-class _PodMetadata(api.Metadata):
-    deletion_timestamp: datetime | None = None
-
-
-class _PodStatus(api.Fields):
-    phase: str = ""
-    start_time: datetime | None = None
-    conditions: list[Condition] | None = None
-
-
-class _Pod(api.Fields):
-    metadata: _PodMetadata
-    spec: api.PodSpec
-    status: _PodStatus = field(default_factory=_PodStatus)
-
-
-class _Count(api.Fields):
-    replicas: int = 0
-    selector: str = ""
-
-
-class _Scale(api.Fields):
-    spec: _Count = field(default_factory=_Count)
-    status: _Count = field(default_factory=_Count)
-
-
-async def resource_of(client: Client, reference: api.Reference) -> ApiResource:
+async def resource_of(client: Client, reference: ObjectReference) -> ApiResource:
     api_version = reference.api_version or "v1"
     if found := await Discovery(client).find(api_version, reference.kind):
         return found
     raise SourceError(f"{api_version} has no {reference.kind}")
 
 
-async def read_scale(client: Client, namespace: str, target: api.Reference) -> Scale | Note:
+async def read_scale(client: Client, namespace: str, target: ObjectReference) -> Scale | Note:
+    """Reads the scale subresource of an HPA's target, or says why there is none."""
     what = f"{target.kind}/{target.name}"
     try:
         path = (await resource_of(client, target)).path(namespace, target.name)
-        scale = await client.get(f"{path}/scale", _Scale)
+        scale = await client.get(f"{path}/scale", autoscalers.ScaleSubresource)
     except HttpError as error:
         if error.status != 404:
             return Note("unknown", f"The scale of {what} could not be read: {error.detail}.")
@@ -90,32 +47,38 @@ async def read_scale(client: Client, namespace: str, target: api.Reference) -> S
 
 
 async def read_pods(client: Client, namespace: str) -> list[PodState]:
-    pages = client.pages(f"/api/v1/namespaces/{namespace}/pods", _Pod)
-    return [_state(pod) async for page in pages for pod in page]
+    pages = client.pages(f"/api/v1/namespaces/{namespace}/pods", api.Pod)
+    return [_pod_state(item) async for page in pages for item in page]
 
 
-def _state(pod: _Pod) -> PodState:
-    ready = next((each for each in pod.status.conditions or () if each.type == "Ready"), None)
+def _pod_state(item: api.Pod) -> PodState:
+    """Gives the input of the HPA's arithmetic, which adds the phase and the Ready condition."""
+    pod, ready = convert.pod(item), item.status.condition("Ready")
+    readiness = (ready.status, api.millis(ready.last_transition_time) or 0) if ready else (None, 0)
     return PodState(
-        pod.metadata.name,
-        convert.pod_spec(pod.spec),
-        pod.metadata.labels or {},
-        pod.status.phase,
-        pod.metadata.deletion_timestamp is not None,
-        convert.instant(pod.status.start_time),
-        ready.status if ready else None,
-        (convert.instant(ready.last_transition_time) or 0) if ready else 0,
+        pod.name, pod.spec, pod.labels, item.status.phase, pod.terminating, pod.started, *readiness
     )
 
 
+async def read_pdbs(client: Client, namespace: str) -> list[Budget] | None:
+    """Reads the PDBs that set minAvailable, or gives None if PDBs may not be listed."""
+    with tolerating(403):
+        return [
+            Budget(each.metadata.name, selector, least)
+            for each in await client.list(pdbs_path(namespace), Pdb)
+            if (selector := each.selector) is not None and (least := each.spec.min_available)
+        ]
+    return None
+
+
 async def read_rescales(client: Client, namespace: str) -> dict[str, list[Rescale]] | None:
-    """By the HPA's UID. None if events may not be listed."""
+    """Reads the rescales by HPA UID, or gives None if Events may not be listed."""
     path, found = f"/api/v1/namespaces/{namespace}/events", defaultdict(list)
     with suppress(HttpError):
         for event in await client.list(path, api.Event, field_selector="reason=SuccessfulRescale"):
-            match, last = _RESCALED.search(event.message), convert.instant(event.last_timestamp)
+            match, last = _RESCALED.search(event.message), api.millis(event.last_timestamp)
             if match and last:
-                first = convert.instant(event.first_timestamp) or last
+                first = api.millis(event.first_timestamp) or last
                 up = not match[2].startswith(_DOWNWARD)
                 rescale = Rescale(last, int(match[1]), up, first, event.count)
                 found[event.involved_object.uid].append(rescale)

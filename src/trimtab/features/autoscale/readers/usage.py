@@ -1,4 +1,4 @@
-"""Pods' present usage, from metrics.k8s.io or from a metrics store."""
+"""Reads pods' present usage, from metrics.k8s.io or from a metrics backend."""
 
 import math
 from collections import defaultdict

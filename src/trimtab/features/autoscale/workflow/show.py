@@ -18,10 +18,10 @@ from trimtab.features.autoscale.options import AutoscaleOptions
 from trimtab.features.autoscale.readers import usage
 from trimtab.features.autoscale.readers.heapster import Heapster
 from trimtab.features.autoscale.readers.namespace import NamespaceReader
-from trimtab.features.autoscale.readers.objects import Hpa
-from trimtab.features.autoscale.readers.targets import Finder, Named, answers_to
+from trimtab.features.autoscale.readers.targets import Finder, NamedTarget, answers_to
 from trimtab.features.autoscale.settings import AutoscaleValues
 from trimtab.features.recommend.workflow.request import read_request
+from trimtab.k8s.wire.autoscalers import Hpa
 from trimtab.k8s.workloads import Owner
 from trimtab.sizing.hpa.observed import PodState, Unmeasured
 from trimtab.usage.sources.prometheus.connection import connect
@@ -59,7 +59,7 @@ class _Survey:
         self._client = Client(load_access(values.path("kubeconfig"), values.text("context")))
         self._finder = Finder(self._client, self._selection.namespaces)
         self._hpas: dict[str, list[Hpa]] = defaultdict(list)
-        self._unscaled: dict[str, list[Named]] = defaultdict(list)
+        self._unscaled: dict[str, list[NamedTarget]] = defaultdict(list)
         self._entries: list[Scaling] = []
         self._failures: list[Note] = []
         self._store_notes: list[Note] = []

@@ -15,7 +15,7 @@ from trimtab.cluster.snapshot.kinds import AUTOSCALERS
 from trimtab.features.autoscale.logic.advice import Budget, Wishes, advise
 from trimtab.features.autoscale.model import TuneReport
 from trimtab.features.autoscale.options import AutoscaleOptions
-from trimtab.features.autoscale.readers.disruption import read_budgets
+from trimtab.features.autoscale.readers.objects import read_pdbs
 from trimtab.features.autoscale.readers.targets import HPA_KINDS
 from trimtab.features.autoscale.settings import AutoscaleValues
 from trimtab.features.recommend.logic.subjects import spells
@@ -89,7 +89,7 @@ async def _budgets(
     values: AutoscaleValues, namespaces: Iterable[str]
 ) -> dict[str, list[Budget] | None]:
     async with Client(load_access(values.path("kubeconfig"), values.text("context"))) as client:
-        return {name: await read_budgets(client, name) for name in namespaces}
+        return {name: await read_pdbs(client, name) for name in namespaces}
 
 
 def _coarse(wishes: Wishes) -> Note:

@@ -66,7 +66,7 @@ class KubeletProbes(Probes):
         message = f"with {self.node_count:,} nodes, daemon pods were sampled only on masters"
         self.notes["node-mode"] = Note("node-mode", message)
         with _listing("pods"):
-            pods = await census.placed_pods(self._sampler.client, namespaces)
+            pods = await census.pod_locations(self._sampler.client, namespaces)
         return scope.masters_and_non_daemons(whole, pods)
 
     async def _workers(self) -> None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from trimtab.base.notes import Note, some_of
 from trimtab.base.times import format_duration, to_millis
 from trimtab.features.pressure.logic.victims import Choice
-from trimtab.features.pressure.model import NodeDisk, Tenant, spell, spell_out
+from trimtab.features.pressure.model import DiskUser, NodeDisk, spell, spell_out
 
 AWAITING_EVICTION = Note("waiting", "Waiting for figures that reflect the last eviction.")
 AWAITING_FIGURES = Note("waiting", "Waiting for newer figures, to be sure of who fills it.")
@@ -30,19 +30,19 @@ def unjudged(node: NodeDisk, now: int) -> Note:
     return Note("stale", f"Its figures are {age} old, so nothing is done; {advice}.")
 
 
-def with_tenants(node: NodeDisk, tenants: Mapping[str, Tenant], choice: Choice) -> NodeDisk:
-    pods = (
+def with_pod_details(node: NodeDisk, pods: Mapping[str, DiskUser], choice: Choice) -> NodeDisk:
+    detailed = (
         replace(
             each,
             spared=choice.spared.get(each.uid),
-            host_paths=tenants[each.uid].host_paths if each.uid in tenants else (),
+            host_paths=pods[each.uid].host_paths if each.uid in pods else (),
         )
         for each in node.pods
     )
-    return replace(node, pods=tuple(pods))
+    return replace(node, pods=tuple(detailed))
 
 
-def why_nobody_goes(node: NodeDisk, tenants: Mapping[str, Tenant], choice: Choice) -> list[Note]:
+def why_nobody_goes(node: NodeDisk, pods: Mapping[str, DiskUser], choice: Choice) -> list[Note]:
     measure, shortfall = choice.measure, node[choice.measure].shortfall or 0
     if choice.leaving >= shortfall:
         return [Note("waiting", "Pods that are already being deleted will free enough.")]
@@ -50,9 +50,9 @@ def why_nobody_goes(node: NodeDisk, tenants: Mapping[str, Tenant], choice: Choic
     message = f"Evicting would not help: it is {needed} short, and the pods that may go hold "
     notes = [Note("would-not-help", f"{message}{at_most}.")]
     writers = {
-        f"{each.ref.namespace}/{each.ref.name} ({some_of(each.host_paths, 2)})"
-        for each in tenants.values()
-        if each.host_paths and not each.finished
+        f"{each.namespace}/{each.name} ({some_of(each.host_paths, 2)})"
+        for each in pods.values()
+        if each.host_paths and each.active
     }
     if writers:
         message = f"What pods write to a hostPath is not measured: {some_of(sorted(writers), 10)}."

@@ -11,7 +11,7 @@ from trimtab.base.errors import SourceError
 from trimtab.base.times import MINUTE, SECOND, format_time, to_millis
 from trimtab.cluster.guard.plan import ABSENT, Change, FieldPath, Step
 from trimtab.features.pressure.logic.departures import CLEAN_UP, outside_pods
-from trimtab.features.pressure.model import Eviction, Host, Measure, NodeDisk, Tenant
+from trimtab.features.pressure.model import DiskUser, Eviction, Measure, NodeDisk, NodeWithMarks
 from trimtab.k8s.workloads import ANNOTATION_PREFIX
 
 CONDITION = "SystemRootfs"
@@ -41,7 +41,7 @@ class Mark(Struct, frozen=True, omit_defaults=True):
     futile: bool = False  # an eviction under this pressure gave no space back
 
 
-def mark_of(host: Host) -> Mark | None:
+def mark_of(host: NodeWithMarks) -> Mark | None:
     if (text := host.annotations.get(ANNOTATION)) is None:
         return None
     try:
@@ -64,12 +64,12 @@ def renewed(mark: Mark | None, hold: int, now: int) -> Mark:
     return replace(mark, last_met=now) if mark else Mark(_VERSION, now)
 
 
-def under_pressure(host: Host, hold: int, now: int) -> Mark:
+def under_pressure(host: NodeWithMarks, hold: int, now: int) -> Mark:
     mark = mark_of(host)
     return replace(renewed(mark, hold, now), foreign_taint=has_foreign_taint(host, mark))
 
 
-def has_foreign_taint(host: Host, mark: Mark | None) -> bool:
+def has_foreign_taint(host: NodeWithMarks, mark: Mark | None) -> bool:
     return is_tainted(host) and (not mark or mark.foreign_taint)
 
 
@@ -78,7 +78,7 @@ def held_until(mark: Mark, hold: int) -> int:
 
 
 def awaiting(
-    mark: Mark, node: NodeDisk, victims: Sequence[Eviction], tenants: Mapping[str, Tenant], now: int
+    mark: Mark, node: NodeDisk, victims: Sequence[Eviction], pods: Mapping[str, DiskUser], now: int
 ) -> Mark:
     if not victims:
         return replace(mark, awaited=None)
@@ -86,17 +86,17 @@ def awaiting(
     # Others go on writing, so half of the smallest victim's space may be missing.
     slack = min(used) // 2
     shown_by = (node[measure].free or 0) + sum(used) - slack, outside_pods(node, measure) + slack
-    grace = max(each.grace_period_seconds or tenants[each.uid].grace_period for each in victims)
+    grace = max(each.grace_period_seconds or pods[each.uid].grace_period for each in victims)
     uids = tuple(each.uid for each in victims)
     return replace(mark, awaited=Awaited(uids, now, now + grace * SECOND, measure, *shown_by))
 
 
-def settled(mark: Mark, node: NodeDisk, tenants: Mapping[str, Tenant], now: int) -> Mark:
+def settled(mark: Mark, node: NodeDisk, pods: Mapping[str, DiskUser], now: int) -> Mark:
     """Without `awaited` once the pods are gone, and a later reading has their space back."""
     mark = replace(mark, futile=mark.futile and node.verdict == "pressure")
     if not (awaited := mark.awaited) or not node.time:
         return mark
-    unmoved = {uid for uid in awaited.uids if uid in tenants and not tenants[uid].leaving}
+    unmoved = {uid for uid in awaited.uids if uid in pods and not pods[uid].terminating}
     if unmoved:
         if now - awaited.time < _LANDING:
             return mark
@@ -112,15 +112,17 @@ def settled(mark: Mark, node: NodeDisk, tenants: Mapping[str, Tenant], now: int)
     return replace(mark, awaited=None, futile=futile) if shown else mark
 
 
-def is_tainted(host: Host) -> bool:
-    return any(map(_is_ours, host.taints))
+def is_tainted(host: NodeWithMarks) -> bool:
+    return any(map(_is_ours, host.written_taints))
 
 
 def _is_ours(taint: dict[str, Any]) -> bool:
     return (taint.get("key"), taint.get("effect")) == (TAINT, "NoSchedule")
 
 
-def _step(host: Host, path: FieldPath, old: Any, new: Any, reason: str = "") -> Step | None:
+def _step(
+    host: NodeWithMarks, path: FieldPath, old: Any, new: Any, reason: str = ""
+) -> Step | None:
     if old == new:
         return None
     changes = (Change(path, old or ABSENT, new or ABSENT),)
@@ -130,23 +132,23 @@ def _step(host: Host, path: FieldPath, old: Any, new: Any, reason: str = "") -> 
     )
 
 
-def annotate(host: Host, mark: Mark | None) -> Step | None:
+def annotate(host: NodeWithMarks, mark: Mark | None) -> Step | None:
     text = msgspec.json.encode(mark).decode() if mark else None
     path = ("metadata", "annotations", ANNOTATION)
     return _step(host, path, host.annotations.get(ANNOTATION), text)
 
 
-def taint(host: Host, shortage: str | None) -> Step | None:
+def taint(host: NodeWithMarks, shortage: str | None) -> Step | None:
     """With no `shortage`, it lifts the taint."""
     if is_tainted(host) == bool(shortage):
         return None
-    taints = [each for each in host.taints if not _is_ours(each)]
+    taints = [each for each in host.written_taints if not _is_ours(each)]
     taints += [{"key": TAINT, "effect": "NoSchedule"}] if shortage else []
     reason = f"set the taint {TAINT}: {shortage}" if shortage else f"lifted the taint {TAINT}"
-    return _step(host, ("spec", "taints"), list(host.taints), taints, reason)
+    return _step(host, ("spec", "taints"), list(host.written_taints), taints, reason)
 
 
-def condition(host: Host, shortage: str | None, now: int) -> Step | None:
+def condition(host: NodeWithMarks, shortage: str | None, now: int) -> Step | None:
     """With no `shortage`, it removes the condition."""
     ours = [each for each in host.conditions if each.get("type") == CONDITION]
     if shortage and any(each.get("status") == "True" for each in ours):

@@ -7,16 +7,15 @@ from trimtab.base.notes import Note
 from trimtab.base.times import MINUTE, to_millis
 from trimtab.features.pressure.model import (
     MEASURES,
+    DiskUser,
     Eviction,
     Measure,
     NodeDisk,
     Settings,
-    Tenant,
     spell,
     spell_out,
 )
 from trimtab.k8s.pods import SYSTEM_PRIORITY
-from trimtab.k8s.workloads import is_static
 
 QOS = "katalyst.kubewharf.io/qos_level"
 _FIRST_FIGURE = MINUTE  # a container that has none by then may never get one
@@ -35,10 +34,10 @@ class Choice(NamedTuple):
 
 
 def choose(
-    node: NodeDisk, tenants: Mapping[str, Tenant], settings: Settings, refused: Mapping[str, Note]
+    node: NodeDisk, pods: Mapping[str, DiskUser], settings: Settings, refused: Mapping[str, Note]
 ) -> Choice:
-    """For a node under pressure. `tenants` and `refused` are by UID."""
-    choices = [_by(m, node, tenants, settings, refused) for m in MEASURES if node[m].shortfall]
+    """For a node under pressure. `pods` and `refused` are by UID."""
+    choices = [_by(m, node, pods, settings, refused) for m in MEASURES if node[m].shortfall]
     helpful = (c for c in choices if c.victims or c.leaving >= (node[c.measure].shortfall or 0))
     return next(helpful, choices[0])
 
@@ -46,22 +45,22 @@ def choose(
 def _by(
     measure: Measure,
     node: NodeDisk,
-    tenants: Mapping[str, Tenant],
+    pods: Mapping[str, DiskUser],
     settings: Settings,
     refused: Mapping[str, Note],
 ) -> Choice:
     gauge, limits = node[measure], settings.limits(measure)
     ranked, spared, leaving, total = [], {}, 0, gauge.total or 0
     for pod in node.pods:
-        tenant, used = tenants.get(pod.uid), pod[measure].used
-        if not tenant or not tenant.stays:
+        user, used = pods.get(pod.uid), pod[measure].used
+        if not user or not user.stays:
             spared[pod.uid] = Note("leaving", "it has ended, or is being deleted")
-            leaving += (used or 0) if not tenant or tenant.leaving else 0
+            leaving += (used or 0) if not user or user.terminating else 0
             continue
-        reclaimed = tenant.annotations.get(QOS) == "reclaimed_cores"
+        reclaimed = user.annotations.get(QOS) == "reclaimed_cores"
         first = bool(reclaimed and limits.reclaimed and (used or 0) > limits.reclaimed.of(total))
         least = limits.min_use.of(total) if limits.min_use and not first else 0
-        if note := refused.get(pod.uid) or _protection(tenant, settings):
+        if note := refused.get(pod.uid) or _protection(user, settings):
             spared[pod.uid] = note
         elif used is None or not total:
             spared[pod.uid] = Note("no-figure", "its use is not known")
@@ -71,8 +70,8 @@ def _by(
             reason = f"{shortage(node, measure)}; it uses {spell(measure, used)}"
             ranked.append(
                 Eviction(
-                    namespace=tenant.ref.namespace,
-                    pod=tenant.ref.name,
+                    namespace=user.namespace,
+                    pod=user.name,
                     uid=pod.uid,
                     node=node.name,
                     reason=reason + ", and is reclaimed" * first,
@@ -94,13 +93,13 @@ def still_needed(node: NodeDisk, choice: Choice, returning: int) -> list[Evictio
     return _enough(choice.victims, shortfall - choice.leaving - returning)
 
 
-def figures_lag(node: NodeDisk, tenants: Mapping[str, Tenant], since: int, now: int) -> bool:
+def figures_lag(node: NodeDisk, pods: Mapping[str, DiskUser], since: int, now: int) -> bool:
     """By figures of different ages, or none yet, a bystander would go in the culprit's place."""
     if node.time and to_millis(node.time) < since:
         return True
     times = {each.uid: to_millis(each.time) for each in node.pods if each.time}
-    staying = {uid: each for uid, each in tenants.items() if each.stays}
-    new = (each.started for uid, each in staying.items() if uid not in times and each.started)
+    staying = {uid: each for uid, each in pods.items() if each.stays}
+    new = (e.last_start for uid, e in staying.items() if uid not in times and e.last_start)
     return any(times[uid] < since for uid in times.keys() & staying) or any(
         now - _FIRST_FIGURE < started <= since for started in new
     )
@@ -115,10 +114,10 @@ def _enough(ranked: Sequence[Eviction], shortfall: int) -> list[Eviction]:
     return victims if shortfall <= 0 else []
 
 
-def _protection(pod: Tenant, settings: Settings) -> Note | None:
-    if is_static(pod.annotations):
+def _protection(pod: DiskUser, settings: Settings) -> Note | None:
+    if pod.static:
         return Note("critical", "it is a static pod")
-    if pod.priority >= SYSTEM_PRIORITY:
+    if pod.spec.priority >= SYSTEM_PRIORITY:
         return Note("critical", "its priority is critical")
     if pod.annotations.get(QOS) == "system_cores":
         return Note("system", "its QoS level is system_cores")

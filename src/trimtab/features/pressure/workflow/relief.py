@@ -13,8 +13,8 @@ from trimtab.cluster.guard.model import Rules, Run
 from trimtab.cluster.guard.nodes import NodeGuard
 from trimtab.features.pressure.logic import disks, explaining, marks
 from trimtab.features.pressure.logic.growth import Trends, with_growth
-from trimtab.features.pressure.model import Eviction, Host, NodeDisk, Pressure, Settings
-from trimtab.features.pressure.readers import read_hosts
+from trimtab.features.pressure.model import Eviction, NodeDisk, NodeWithMarks, Pressure, Settings
+from trimtab.features.pressure.readers import read_nodes
 from trimtab.features.pressure.settings import Policy, PressureValues
 from trimtab.features.pressure.workflow.churn import Churn
 from trimtab.features.pressure.workflow.visit import Means, Visit
@@ -52,7 +52,7 @@ class Relief:
 
     async def _round(self, policy: Policy, *, apply: bool, leaving: bool) -> Pressure:
         sampler, first = self._sampler, self._run is None
-        found = await read_hosts(sampler, min(self._names) if len(self._names) == 1 else "")
+        found = await read_nodes(sampler, min(self._names) if len(self._names) == 1 else "")
         found = [pair for pair in found if not self._names or pair[1].name in self._names]
         missing = sorted(self._names - {kubelet.name for _, kubelet in found})
         if missing and first:
@@ -60,14 +60,14 @@ class Relief:
         self._run = self._run or await self._guard.begin()
         node_guard = NodeGuard(sampler.client, self._run, self._most_tainted, leaving=leaving)
         means = Means(sampler, self._guard, node_guard, self._run, self._churn)
-        settings = {host.ref.name: policy(host.labels) for host, _ in found}
+        settings = {host.name: policy(host.labels) for host, _ in found}
         watched = (kubelet for _, kubelet in found if disks.is_on(settings[kubelet.name]))
         read = await sampler.summaries(watched, disks=True)
         samples = {each.name: each for each in read.nodes}
 
         visits = []
         for host, _ in sorted(found, key=lambda pair: pair[1].name):
-            name = host.ref.name
+            name = host.name
             sample = samples.get(name, NodeSample(name))
             visit = self._visit(means, host, sample, settings[name], apply)
             await self._tend(visit, read.failures.get(name))
@@ -87,9 +87,9 @@ class Relief:
         )
 
     def _visit(
-        self, means: Means, host: Host, sample: NodeSample, settings: Settings, apply: bool
+        self, means: Means, host: NodeWithMarks, sample: NodeSample, settings: Settings, apply: bool
     ) -> Visit:
-        uid = host.ref.uid
+        uid = host.uid
         node: NodeDisk = disks.judge(sample, settings, self._sampler.now())
         node, self._trends[uid] = with_growth(node, self._trends.get(uid, {}))
         if node.verdict in ("pressure", "ok"):
@@ -109,16 +109,16 @@ class Relief:
             elif visit.node.verdict in ("stale", "unknown"):
                 visit.fail(explaining.unjudged(visit.node, self._sampler.now()))
             elif visit.node.verdict == "pressure":
-                await visit.relieve(self._since[visit.host.ref.uid])
+                await visit.relieve(self._since[visit.host.uid])
             else:
                 await visit.release()
         except SourceError as error:
             visit.fail(Note("not-tended", f"Could not go on: {error}."))
 
     def _remember(self, visits: Sequence[Visit]) -> None:
-        self._trends = {v.host.ref.uid: self._trends[v.host.ref.uid] for v in visits}
+        self._trends = {v.host.uid: self._trends[v.host.uid] for v in visits}
         self._churn.keep({v.node.name for v in visits})
         short = (v for v in visits if v.node.verdict == "pressure" and not v.awaits_eviction)
-        self._since = {v.host.ref.uid: self._since[v.host.ref.uid] for v in short}
+        self._since = {v.host.uid: self._since[v.host.uid] for v in short}
         self.unfinished &= {v.node.name for v in visits if v.awaits_eviction and not v.evictions}
         self.unfinished |= {v.node.name for v in visits if v.has_more}

@@ -10,7 +10,7 @@ from trimtab.base.times import format_duration
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.model import Run
 from trimtab.cluster.guard.nodes import NodeGuard
-from trimtab.cluster.guard.plan import Outcome, Result, Step
+from trimtab.cluster.guard.plan import Outcome, Result, Step, pod_ref
 from trimtab.features.pressure.logic import disks, explaining, marks
 from trimtab.features.pressure.logic.departures import may_return
 from trimtab.features.pressure.logic.victims import (
@@ -20,8 +20,15 @@ from trimtab.features.pressure.logic.victims import (
     shortage,
     still_needed,
 )
-from trimtab.features.pressure.model import MEASURES, Eviction, Host, NodeDisk, Settings, Tenant
-from trimtab.features.pressure.readers import read_tenants, workload_of
+from trimtab.features.pressure.model import (
+    MEASURES,
+    DiskUser,
+    Eviction,
+    NodeDisk,
+    NodeWithMarks,
+    Settings,
+)
+from trimtab.features.pressure.readers import read_pods, workload_of
 from trimtab.features.pressure.workflow.churn import Churn
 from trimtab.usage.live.model import NodeSample
 from trimtab.usage.live.sampler import Sampler
@@ -46,7 +53,7 @@ class Visit:
     def __init__(
         self,
         means: Means,
-        host: Host,
+        host: NodeWithMarks,
         sample: NodeSample,
         node: NodeDisk,
         settings: Settings,
@@ -86,37 +93,37 @@ class Visit:
     async def relieve(self, since: int) -> None:
         """Under pressure, which a reading made at `since` first showed."""
         mark = marks.under_pressure(self.host, self._settings.hold, self._now())
-        tenants = await read_tenants(self._client, self.node.name)
-        mark = marks.settled(mark, self.node, tenants, self._now())
+        pods = await read_pods(self._client, self.node.name)
+        mark = marks.settled(mark, self.node, pods, self._now())
         if not await self._annotate(mark):
             return
         words = shortage(self.node, next(each for each in MEASURES if self.node[each].shortfall))
         await self._taint(words)
         await self._make(marks.condition(self.host, words, self._now()))
 
-        choice, previews = choose(self.node, tenants, self._settings, {}), list[Result]()
+        choice, previews = choose(self.node, pods, self._settings, {}), list[Result]()
         may_evict = not (mark.awaited or mark.futile) and disks.holds_layers(self._sample)
         if may_evict:
-            choice, previews = await self._passing_over(choice, tenants)
+            choice, previews = await self._passing_over(choice, pods)
         usage = disks.breakdown(self._sample, self.node, choice.measure, choice.evictable)
-        self.node = replace(explaining.with_tenants(self.node, tenants, choice), usage=usage)
+        self.node = replace(explaining.with_pod_details(self.node, pods, choice), usage=usage)
         if mark.futile:
             self.notes.append(explaining.FUTILE)
         elif not may_evict:
             self.awaits_eviction = bool(mark.awaited)
             self.notes.append(explaining.AWAITING_EVICTION if mark.awaited else _APART)
-        elif self._awaits_figures(since, tenants, choice):
+        elif self._awaits_figures(since, pods, choice):
             self.has_more = True
         elif not choice.victims:
-            self.notes += explaining.why_nobody_goes(self.node, tenants, choice)
+            self.notes += explaining.why_nobody_goes(self.node, pods, choice)
         elif (victims := await self._still_needed(choice)) and self._acts:
-            await self._evict(mark, tenants, victims, previews[: len(victims)])
+            await self._evict(mark, pods, victims, previews[: len(victims)])
         else:
             self.evictions = list(map(_with_result, victims, previews))
 
-    def _awaits_figures(self, since: int, tenants: Mapping[str, Tenant], choice: Choice) -> bool:
+    def _awaits_figures(self, since: int, pods: Mapping[str, DiskUser], choice: Choice) -> bool:
         """A plan only warns."""
-        lags = figures_lag(self.node, tenants, since, self._now())
+        lags = figures_lag(self.node, pods, since, self._now())
         if lags and (self._acts or choice.victims):
             self.notes.append(explaining.AWAITING_FIGURES if self._acts else explaining.FIGURES_LAG)
         return lags and self._acts
@@ -131,21 +138,21 @@ class Visit:
         return victims
 
     async def _passing_over(
-        self, choice: Choice, tenants: Mapping[str, Tenant]
+        self, choice: Choice, pods: Mapping[str, DiskUser]
     ) -> tuple[Choice, list[Result]]:
         refused: dict[str, Note] = {}
         while True:
-            steps = [await self._step(each, tenants[each.uid]) for each in choice.victims]
+            steps = [await self._step(each, pods[each.uid]) for each in choice.victims]
             previews = await self._means.guard.preview(steps)
             if not (held := [each for each in previews if each.outcome in _PASSED_OVER]):
                 return choice, previews
             refused |= {r.step.target.uid: Note(str(r.outcome), r.message) for r in held}
-            choice = choose(self.node, tenants, self._settings, refused)
+            choice = choose(self.node, pods, self._settings, refused)
 
-    async def _step(self, victim: Eviction, pod: Tenant) -> Step:
+    async def _step(self, victim: Eviction, pod: DiskUser) -> Step:
         return Step(
             action="evict",
-            target=pod.ref,
+            target=pod_ref(pod),
             workload=await workload_of(self._client, pod),
             impact="emergency",
             node=victim.node,
@@ -156,7 +163,7 @@ class Visit:
     async def _evict(
         self,
         mark: marks.Mark,
-        tenants: Mapping[str, Tenant],
+        pods: Mapping[str, DiskUser],
         victims: Sequence[Eviction],
         previews: Sequence[Result],
     ) -> None:
@@ -164,12 +171,12 @@ class Visit:
         results, batch = list(previews[: self._settings.top]), victims[: self._settings.top]
         if results[0].ok:
             now = self._now()
-            if not await self._annotate(marks.awaiting(mark, self.node, batch, tenants, now)):
+            if not await self._annotate(marks.awaiting(mark, self.node, batch, pods, now)):
                 return
             results = await self._means.guard.carry_out(self._means.run, [r.step for r in results])
             tried = map(_with_result, batch, results)
             self.evictions = [each for each in tried if each.was_sent]
-            await self._annotate(marks.awaiting(mark, self.node, self.evictions, tenants, now))
+            await self._annotate(marks.awaiting(mark, self.node, self.evictions, pods, now))
             self.awaits_eviction = bool(self.evictions)
             self.has_more |= bool(self.evictions) and len(self.evictions) < len(victims)
         for victim, result in zip(batch, results, strict=True):

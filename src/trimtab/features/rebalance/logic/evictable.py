@@ -4,15 +4,16 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from trimtab.base.notes import Note
-from trimtab.features.rebalance.model.report import Evictor, Traits
+from trimtab.features.rebalance.model.planning import PodTraits
+from trimtab.features.rebalance.model.report import Evictor
 from trimtab.k8s.pods import SYSTEM_PRIORITY
-from trimtab.k8s.scheduling.model import Resident
 from trimtab.k8s.selectors import matches
+from trimtab.k8s.workloads import Pod
 
 
 class Candidate(NamedTuple):
-    pod: Resident
-    traits: Traits
+    pod: Pod
+    traits: PodTraits
     ready_replicas: int  # of its controller, without those that are terminating
     age: int | None  # since it started
     namespace_labels: Mapping[str, str]
@@ -20,7 +21,7 @@ class Candidate(NamedTuple):
 
 def why_held(candidate: Candidate, evictor: Evictor) -> Note | None:
     pod, traits = candidate.pod, candidate.traits
-    if traits.static:
+    if pod.static:
         return Note("static", "it is a static pod")
     if pod.terminating:
         return Note("terminating", "it is terminating")
@@ -30,7 +31,7 @@ def why_held(candidate: Candidate, evictor: Evictor) -> Note | None:
         or not matches(candidate.namespace_labels, evictor.namespace_selector)
     ):
         return Note("not-selected", "its namespace is not selected")
-    if not matches(pod.labels, evictor.only):
+    if evictor.only and not matches(pod.labels, evictor.only):
         return Note("not-selected", "its labels are not selected")
     if evictor.must_request and not evictor.must_request & traits.listed_requests:
         return Note("not-selected", "it requests no resource that has a threshold")
@@ -42,18 +43,17 @@ def why_held(candidate: Candidate, evictor: Evictor) -> Note | None:
 
 
 def _by_kind(candidate: Candidate, evictor: Evictor) -> Iterator[Note]:
-    kinds, priority = candidate.traits.owner_kinds, candidate.pod.priority
+    kinds, priority = candidate.traits.owner_kinds, candidate.pod.spec.priority
     if not kinds:  # FailedBarePods frees only finished pods, which are no load
         yield Note("bare", "it has no controller to replace it")
     if "DaemonSet" in kinds and "DaemonSetPods" in evictor.protections:
         yield Note("daemon", "it belongs to a DaemonSet")
     if "Job" in kinds and evictor.spares_jobs:
         yield Note("job", "it belongs to a Job, which would lose its work")
-    if priority is not None:
-        if priority >= SYSTEM_PRIORITY and "SystemCriticalPods" in evictor.protections:
-            yield Note("priority", "it is critical to the system")
-        if evictor.priority_threshold is not None and priority >= evictor.priority_threshold:
-            yield Note("priority", f"its priority is {evictor.priority_threshold} or more")
+    if priority >= SYSTEM_PRIORITY and "SystemCriticalPods" in evictor.protections:
+        yield Note("priority", "it is critical to the system")
+    if evictor.priority_threshold is not None and priority >= evictor.priority_threshold:
+        yield Note("priority", f"its priority is {evictor.priority_threshold} or more")
 
 
 def _by_storage(candidate: Candidate, evictor: Evictor) -> Iterator[Note]:
@@ -69,13 +69,13 @@ def _by_storage(candidate: Candidate, evictor: Evictor) -> Iterator[Note]:
 
 def _by_setting(candidate: Candidate, evictor: Evictor) -> Iterator[Note]:
     pod, age, least = candidate.pod, candidate.age, evictor.min_replicas
-    if not pod.budgets and "PodsWithoutPDB" in evictor.protections:
+    if not candidate.traits.pdbs and "PodsWithoutPDB" in evictor.protections:
         yield Note("no-budget", "the policy protects pods without a PodDisruptionBudget")
-    if not matches(pod.labels, evictor.selector):
+    if evictor.selector and not matches(pod.labels, evictor.selector):
         yield Note("not-selected", "its labels are not selected")
     if least > 1 and candidate.ready_replicas < least:
         yield Note("few-replicas", f"fewer than {least} replicas are ready (--min-ready)")
     if evictor.min_age is not None and (age is None or age < evictor.min_age):
         yield Note("young", "it is younger than the policy's minPodAge")
-    if pod.prefers_to_stay and evictor.obeys_preference:
+    if candidate.traits.prefers_to_stay and evictor.obeys_preference:
         yield Note("prefers-to-stay", "it has the prefer-no-eviction annotation")

@@ -6,8 +6,14 @@ import numpy as np
 
 from trimtab.base.resources import RESOURCES
 from trimtab.base.series import Floats
-from trimtab.features.rebalance.model.planning import QUERY, Goal, Host, Loads, State
-from trimtab.k8s.scheduling.model import Resident
+from trimtab.features.rebalance.model.planning import (
+    QUERY,
+    EvictionCandidate,
+    Goal,
+    Loads,
+    MeasuredNode,
+    State,
+)
 from trimtab.k8s.scheduling.node_filter import Indices, Mask
 from trimtab.k8s.scheduling.nodes import capacity_of
 
@@ -18,7 +24,11 @@ class NodeLoads:
     """Tracks node loads. Arrays are by resource, then by node or pod, and NaN is unknown."""
 
     def __init__(
-        self, hosts: Sequence[Host], pods: Sequence[Resident], at: Indices, goal: Goal
+        self,
+        hosts: Sequence[MeasuredNode],
+        pods: Sequence[EvictionCandidate],
+        at: Indices,
+        goal: Goal,
     ) -> None:
         by_query = goal.measure == "query"
         self.resources = [QUERY] if by_query else sorted({*RESOURCES, *goal.low, *goal.high})
@@ -93,7 +103,11 @@ class NodeLoads:
 
 
 def _measure(
-    resource: str, hosts: Sequence[Host], pods: Sequence[Resident], at: Indices, goal: Goal
+    resource: str,
+    hosts: Sequence[MeasuredNode],
+    pods: Sequence[EvictionCandidate],
+    at: Indices,
+    goal: Goal,
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Each node's capacity, each pod's weight, each node's use, and how much of that is leaving."""
     if resource == QUERY:
@@ -101,13 +115,13 @@ def _measure(
         return np.ones(len(hosts)), np.full(len(pods), np.nan), figures, np.zeros(len(hosts))
     capacity = np.array([capacity_of(host.node, resource) or 0 for host in hosts], float)
     default = resource == "pods"
-    weights = requests = np.array([pod.requests.get(resource, default) for pod in pods], float)
+    weights = requests = np.array([e.traits.requests.get(resource, default) for e in pods], float)
     used = np.bincount(at, weights, len(hosts)).astype(float)
     if resource in RESOURCES:
         if goal.measure == "usage":
             weights = np.array([getattr(pod.usage, resource) for pod in pods], float)
             used = np.array([getattr(host.usage, resource) for host in hosts], float)
         used[capacity == 0] = np.nan
-    going = np.flatnonzero([pod.terminating for pod in pods])
+    going = np.flatnonzero([each.pod.terminating for each in pods])
     freed = np.where(np.isnan(weights), requests, weights)[going]
     return capacity, weights, used, np.bincount(at[going], freed, len(hosts)).astype(float)

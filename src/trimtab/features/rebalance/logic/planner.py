@@ -73,8 +73,8 @@ def _stays(stage: Rehearsal, node: int, left: dict[int, Note]) -> list[Stay]:
             pod: stage.barred(pod) or left.get(pod, reasons.CUT_SHORT)
             for pod in stage.pods_on(node)
         }
-    pods = stage.pods
-    return [Stay(pods[i].namespace, pods[i].name, pods[i].node, why) for i, why in whys.items()]
+    pods = ((stage.pods[number].pod, why) for number, why in whys.items())
+    return [Stay(pod.namespace, pod.name, pod.node, why) for pod, why in pods]
 
 
 def _why_unsolved(stage: Rehearsal, stays: Sequence[Stay]) -> Note | None:
@@ -91,7 +91,7 @@ def _why_unsolved(stage: Rehearsal, stays: Sequence[Stay]) -> Note | None:
 
 
 def _move(stage: Rehearsal, step: Step, source: NodeOutcome) -> Move:
-    pod, loads, high = stage.pods[step.pod], source.before, stage.scales.high
+    pod, loads, high = stage.pods[step.pod].pod, source.before, stage.scales.high
     if stage.goal.mode == "pack":
         reason = f"{pod.node} is underused, and all its pods fit elsewhere"
     else:
@@ -114,9 +114,9 @@ def _caveats(
     if unknown := [node.name for node in nodes if node.state_before == "unknown"]:
         yield Note("no-usage", f"left out, since their load is not known: {some_of(unknown)}")
     unchecked = defaultdict(list)
-    for pod in (stage.pods[step.pod] for step in stage.steps):
-        for what in pod.rules.unchecked:
-            unchecked[what].append(f"{pod.namespace}/{pod.name}")
+    for each in (stage.pods[step.pod] for step in stage.steps):
+        for what in each.traits.unchecked:
+            unchecked[what].append(f"{each.pod.namespace}/{each.pod.name}")
     for what, names in unchecked.items():
         yield Note("unchecked", f"not checked for {some_of(names)}: {what}")
     if goal.measure == "query" and stage.steps:

@@ -9,12 +9,12 @@ import numpy as np
 
 from trimtab.base.resources import RESOURCES
 from trimtab.base.series import Floats
-from trimtab.k8s.scheduling.interpod import InterPodRules
-from trimtab.k8s.scheduling.model import Resident, Rules
+from trimtab.features.rebalance.model.planning import EvictionCandidate
+from trimtab.k8s.scheduling.interpod import InterPodRules, PodIndex
 from trimtab.k8s.scheduling.node_filter import Indices, Mask, NodeIndex
 from trimtab.k8s.scheduling.nodes import capacity_of, tolerates
-from trimtab.k8s.scheduling.pod_index import Neighbours
 from trimtab.k8s.snapshot import Node, Taint
+from trimtab.k8s.workloads import PodSpec
 
 _NEGLIGIBLE = 1e-3
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
@@ -44,13 +44,16 @@ def sample_size(nodes: int) -> int:
 class Scheduler:
     """Pods and nodes are known by their numbers. `at` holds each pod's node."""
 
-    def __init__(self, nodes: Sequence[Node], pods: Sequence[Resident], packs: bool) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], pods: Sequence[EvictionCandidate], packs: bool
+    ) -> None:
         numbers = {node.name: number for number, node in enumerate(nodes)}
-        self.at = np.array([numbers[pod.node] for pod in pods], np.intp)
+        self._pods, self._traits = [each.pod for each in pods], [each.traits for each in pods]
+        self.at = np.array([numbers[pod.node] for pod in self._pods], np.intp)
         self.open = np.array([node.schedulable for node in nodes], bool)
         self._index = NodeIndex(nodes)
-        self._nodes, self._pods, self._packs = nodes, pods, packs
-        self._others = Neighbours(self._index, pods, self.at, len(nodes))
+        self._nodes, self._packs = nodes, packs
+        self._others = PodIndex(self._index, self._pods, self.at, len(nodes))
         self._accounts: dict[tuple[str, bool], _Account] = {}
 
     def move(self, pod: int, node: int) -> None:
@@ -66,28 +69,27 @@ class Scheduler:
 
     def suitable(self, pod: int) -> Mask:
         """The nodes that pass the node filter and can reach the pod's volumes."""
-        rules, requests = self._pods[pod].rules, self._pods[pod].requests
-        others = tuple(each for each in requests.items() if each[0] not in RESOURCES)
-        mask = self._index.filter(rules.node_terms, rules.tolerations, others, now=True)
-        for terms in rules.volume_terms:
+        mask = self._index.suitable(self._pods[pod].spec, now=True)
+        for terms in self._traits[pod].volume_terms:
             mask = mask & self._index.selected(terms)
         return mask
 
     def keeping_affinity(self, pod: int, among: Mask) -> Mask:
-        return self._interpod(pod, lingers=False).keeping_affinity(among)
+        return InterPodRules(self._others, pod, lingers=False).keeping_affinity(among)
 
     def forecast(self, pod: int) -> Forecast:
-        resident = self._pods[pod]
-        found = self._forecast(pod, resident.overlaps)
+        overlaps = self._traits[pod].overlaps
+        found = self._forecast(pod, overlaps)
         # It would wait for the old pod to go, unless its priority let it preempt others.
-        if not len(found.nodes) and resident.overlaps and (resident.priority or 0) <= 0:
+        if not len(found.nodes) and overlaps and self._pods[pod].spec.priority <= 0:
             return self._forecast(pod, lingers=False)
         return found
 
     def _forecast(self, pod: int, lingers: bool) -> Forecast:
-        rules, interpod = self._pods[pod].rules, self._interpod(pod, lingers)
-        feasible = self.suitable(pod) & (self.open | tolerates(rules.tolerations, _CORDON))
-        for resource in ("pods", *self._pods[pod].requests):
+        spec, traits = self._pods[pod].spec, self._traits[pod]
+        interpod = InterPodRules(self._others, pod, lingers=lingers)
+        feasible = self.suitable(pod) & (self.open | tolerates(spec.tolerations, _CORDON))
+        for resource in ("pods", *traits.requests):
             account = self._account(resource)
             if account.asked[pod]:
                 feasible &= self._with(account, pod, lingers) <= account.capacity
@@ -96,19 +98,17 @@ class Scheduler:
         if not len(nodes):
             return Forecast(nodes, np.zeros(0))
         scores = self._allocation_score(pod, lingers) + self._balance_score(pod, lingers)
-        scores += 2 * (interpod.spread_score(feasible) + interpod.affinity_score(feasible))
-        scores += self._node_score(rules, feasible)
+        scores += 2 * interpod.spread_score(feasible, traits.siblings)
+        scores += 2 * interpod.affinity_score(feasible)
+        scores += self._node_score(spec, feasible)
         return _lottery(nodes, scores[nodes], sample_size(len(self._nodes)))
-
-    def _interpod(self, pod: int, lingers: bool) -> InterPodRules:
-        return InterPodRules(self._index, self._others, self._pods[pod], pod, lingers)
 
     def _account(self, resource: str, assumed: bool = False) -> _Account:
         """With `assumed`, a container without requests counts for the scoring's defaults."""
         if (resource, assumed) not in self._accounts:
-            asked = np.array([pod.requests.get(resource, 0) for pod in self._pods], float)
+            asked = np.array([each.requests.get(resource, 0) for each in self._traits], float)
             if assumed:
-                asked += [getattr(pod.assumed, resource) or 0 for pod in self._pods]
+                asked += [getattr(each.assumed, resource) or 0 for each in self._traits]
             capacity = [capacity_of(node, resource) or 0 for node in self._nodes]
             unit = 1000 if resource == "cpu" else 1
             asked = np.ones_like(asked) if resource == "pods" else np.rint(asked * unit)
@@ -149,12 +149,12 @@ class Scheduler:
         score: Floats = np.floor((1 - np.abs((cpu - memory) * 0.5)) * 100)
         return score
 
-    def _node_score(self, rules: Rules, feasible: Mask) -> Floats | float:
+    def _node_score(self, spec: PodSpec, feasible: Mask) -> Floats | float:
         """NodeAffinity and TaintToleration, with their weights."""
-        score = -3 * _normalized(self._index.soft_taints(rules.tolerations), feasible)
-        if rules.preferred_nodes:
+        score = -3 * _normalized(self._index.soft_taints(spec.tolerations), feasible)
+        if spec.preferred_nodes:
             liked = [
-                weight * self._index.selected((term,)) for weight, term in rules.preferred_nodes
+                weight * self._index.selected((term,)) for weight, term in spec.preferred_nodes
             ]
             score = score + 2 * _normalized(np.sum(liked, axis=0), feasible)
         return score

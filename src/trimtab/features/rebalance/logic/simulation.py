@@ -36,7 +36,7 @@ class Rehearsal:
         self.hosts = sorted(cluster.hosts, key=lambda host: host.node.name)
         self.names = [host.node.name for host in self.hosts]
         self._numbers = {name: number for number, name in enumerate(self.names)}
-        self.pods = [pod for pod in cluster.pods if pod.node in self._numbers]
+        self.pods = [each for each in cluster.pods if each.pod.node in self._numbers]
         nodes = [host.node for host in self.hosts]
         self.scheduler = Scheduler(nodes, self.pods, packs=goal.scoring == "MostAllocated")
         self.scales = NodeLoads(self.hosts, self.pods, self.scheduler.at, goal)
@@ -47,7 +47,7 @@ class Rehearsal:
         self._forecasts = 0
         self._arrivals = np.zeros(len(nodes), int)
         self._pods_by_node: list[list[int]] = [[] for _ in nodes]
-        for number, pod in enumerate(self.pods):
+        for number, pod in enumerate(each.pod for each in self.pods):
             if not pod.terminating:
                 self._pods_by_node[self._numbers[pod.node]].append(number)
         receives = np.array([host.receives for host in self.hosts], bool)
@@ -93,7 +93,7 @@ class Rehearsal:
 
     @functools.cached_property
     def _pod_numbers(self) -> dict[tuple[str, str], int]:
-        return {(pod.namespace, pod.name): number for number, pod in enumerate(self.pods)}
+        return {(e.pod.namespace, e.pod.name): number for number, e in enumerate(self.pods)}
 
     def exhausted(self) -> bool:
         return self._forecasts * max(len(self.hosts), 1000) >= EFFORT
@@ -101,10 +101,10 @@ class Rehearsal:
     def pods_on(self, node: int) -> list[int]:
         """The node's original pods that are still there, the least harmful to evict first."""
 
-        def harm(number: int) -> tuple[float, int, bool, str, str]:
-            pod = self.pods[number]
-            priority = -np.inf if pod.priority is None else pod.priority
-            return priority, _QOS.get(pod.qos, 1), pod.prefers_to_stay, pod.namespace, pod.name
+        def harm(number: int) -> tuple[int, int, bool, str, str]:
+            pod, traits = self.pods[number].pod, self.pods[number].traits
+            qos = _QOS[traits.qos]
+            return pod.spec.priority, qos, traits.prefers_to_stay, pod.namespace, pod.name
 
         return sorted(
             (i for i in self._pods_by_node[node] if self.scheduler.at[i] == node), key=harm
@@ -112,7 +112,7 @@ class Rehearsal:
 
     def pods_to_drain(self, node: int) -> list[int]:
         """The pods that must go for the node to be empty."""
-        return [each for each in self._pods_by_node[node] if not self.pods[each].stays_with_node]
+        return [i for i in self._pods_by_node[node] if not self.pods[i].traits.stays_with_node]
 
     def take(self, step: Step) -> None:
         self._shift(step.pod, step.source, step.destination)
@@ -136,21 +136,21 @@ class Rehearsal:
             self._spent[key] += change
 
     def _allowances(self, number: int) -> Iterator[tuple[tuple[str, str], int | None]]:
-        pod, goal = self.pods[number], self.goal
+        pod, goal = self.pods[number].pod, self.goal
         per_node = goal.max_per_node
         if per_node is None and goal.measure == "query":
             per_node = 1
         yield ("run", ""), goal.max_total
         yield ("node", pod.node), per_node
         yield ("namespace", pod.namespace), goal.max_per_namespace
-        for budget in pod.budgets:
+        for budget in self.pods[number].budgets:
             yield ("budget", budget), self._budgets.get(budget, 0)
 
     def barred(self, number: int) -> Note | None:
         """Why the pod may not be evicted, wherever its replacement would land."""
-        pod = self.pods[number]
-        if pod.held or pod.stays_with_node:
-            return pod.held or reasons.BOUND
+        candidate = self.pods[number]
+        if candidate.held or candidate.traits.stays_with_node:
+            return candidate.held or reasons.BOUND
         for key, most in self._allowances(number):
             if most is not None and self._spent[key] >= most:
                 return reasons.spent(*key, most)

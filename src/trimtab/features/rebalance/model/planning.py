@@ -7,15 +7,55 @@ from msgspec import Struct
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts
-from trimtab.k8s.scheduling.model import Resident
+from trimtab.cluster.guard.plan import Ref
 from trimtab.k8s.snapshot import Node
+from trimtab.k8s.workloads import Pod, Selector
 
 Loads = Mapping[str, float]  # by resource
 
 QUERY = "MetricResource"  # the one resource when load is measured by a query
 
 
-class Host(Struct, frozen=True):
+class PodTraits(Struct, frozen=True, kw_only=True, gc=False):
+    """What decides whether a pod may be evicted and where it lands, beyond its own spec."""
+
+    requests: Mapping[str, float] = {}  # the whole pod's, by resource, without `pods`
+    # What the scheduler's scoring adds: 0.1 cores and 200 MiB a container that requests none.
+    assumed: Amounts = Amounts()
+    qos: str = "Burstable"
+    volume_terms: tuple[tuple[Selector, ...], ...] = ()  # a node must match one of each volume's
+    siblings: Selector = ()  # its controller's and Services' selectors, for default spreading
+    unchecked: tuple[str, ...] = ()  # what else decides its place, such as "resource claims"
+    overlaps: bool = False  # it is still terminating when its replacement is scheduled
+    stays_with_node: bool = False  # a DaemonSet's or a static pod, which leaves a node "empty"
+    prefers_to_stay: bool = False  # it has the `prefer-no-eviction` annotation
+    volunteers: bool = False  # it has the `evict` annotation
+    owner: str = ""  # the UID of its controller
+    owner_kinds: tuple[str, ...] = ()
+    pdbs: tuple[str, ...] = ()
+    local_storage: bool = False
+    storage_classes: tuple[str | None, ...] = ()  # one for each claim; None is unknown
+    resource_claims: bool = False
+    listed_requests: frozenset[str] = frozenset()
+    obstacle: Note | None = None  # why no setting lets it be evicted
+    workload: Ref | None = None
+    selector: Selector = ()  # its controller's, if known
+    grace_seconds: int = 0
+
+
+class EvictionCandidate(Struct, frozen=True, gc=False):
+    """A pod that is bound to a node and has not finished, with its usage and its protections."""
+
+    pod: Pod
+    traits: PodTraits
+    usage: Amounts = Amounts()
+    held: Note | None = None  # why it may not be evicted
+    budgets: tuple[str, ...] = ()  # keys of `Cluster.budgets`; its eviction takes one from each
+
+
+class MeasuredNode(Struct, frozen=True):
+    """A node with its load, and its part in the plan."""
+
     node: Node
     usage: Amounts = Amounts()
     reserve: Amounts = Amounts()  # more that it may be using: it takes room, but evicts nothing
@@ -25,8 +65,8 @@ class Host(Struct, frozen=True):
 
 
 class Cluster(Struct, frozen=True):
-    hosts: tuple[Host, ...]
-    pods: tuple[Resident, ...]
+    hosts: tuple[MeasuredNode, ...]
+    pods: tuple[EvictionCandidate, ...]
     budgets: Mapping[str, int] = {}  # how many more evictions each allows
 
 

@@ -53,20 +53,6 @@ class Policy(Struct, frozen=True, kw_only=True):
     notes: tuple[Note, ...] = ()
 
 
-class Traits(Struct, frozen=True, kw_only=True, gc=False):
-    """What decides whether a pod may go, beyond what decides where."""
-
-    owner: str = ""  # the UID of its controller
-    owner_kinds: tuple[str, ...] = ()
-    static: bool = False
-    volunteers: bool = False  # it has the `evict` annotation
-    local_storage: bool = False
-    storage_classes: tuple[str | None, ...] = ()  # one a claim; None is unknown
-    resource_claims: bool = False
-    listed_requests: frozenset[str] = frozenset()
-    obstacle: Note | None = None  # no setting lets it go
-
-
 class Eviction(Struct, frozen=True, kw_only=True):
     namespace: str
     pod: str

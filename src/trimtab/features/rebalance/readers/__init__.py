@@ -1,1 +1,1 @@
-"""TODO"""
+"""This package reads what `rebalance` plans from: the cluster, and a descheduler policy."""

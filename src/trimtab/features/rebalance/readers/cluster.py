@@ -1,66 +1,49 @@
-"""Lists every node and bound pod, a page at a time, and keeps little of each."""
+"""Lists every node and bound pod, a page at a time, as the snapshot that `rebalance` plans from."""
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from trimtab.base.errors import SourceError
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.http import HttpError
-from trimtab.features.rebalance.readers import objects
-from trimtab.features.rebalance.readers.references import Surroundings
-from trimtab.features.rebalance.readers.templates import Shape, shape_of
+from trimtab.features.rebalance.model.planning import EvictionCandidate
+from trimtab.features.rebalance.readers.related import RelatedObjects
+from trimtab.features.rebalance.readers.traits import traits_of
+from trimtab.k8s.pods import UNFINISHED
+from trimtab.k8s.scheduling.interpod import resolved_spec
+from trimtab.k8s.selectors import selector_text
 from trimtab.k8s.snapshot import Node
-from trimtab.k8s.wire import convert, owners
+from trimtab.k8s.wire import convert
 from trimtab.k8s.wire import schema as api
-from trimtab.usage.live.model import Identity
-from trimtab.usage.live.pods import UNFINISHED
+from trimtab.k8s.workloads import Pod
 
 Key = tuple[str, str]  # namespace and name
 
-# Other annotations, such as a network plugin's, differ between replicas and decide nothing.
-_HEEDED = ("trimtab.", "descheduler.", "karpenter.", "cluster-autoscaler.", "kubernetes.io/config.")
 
-
-class Member(NamedTuple):
-    node: Node
-    identity: Identity
-    ready: bool
-
-
-class Tenant(NamedTuple):
-    shape: Shape
-    node: str
-    identity: Identity
-    started: int | None
-    terminating: bool
-
-
-class Census(NamedTuple):
-    nodes: dict[str, Member]
-    pods: dict[Key, Tenant]
+class RebalanceSnapshot(NamedTuple):
+    nodes: dict[str, Node]
+    pods: dict[Key, EvictionCandidate]  # as yet without their usage
     ready: Counter[str]  # pods, by their controller's UID
-    around: Surroundings
+    related: RelatedObjects
 
 
-class Replica(NamedTuple):
-    node: str
-    ready: bool
-
-
-async def take_census(client: Client, grace_seconds: int | None = None) -> Census:
-    census = Census({}, {}, Counter(), Surroundings(client))
+async def read_cluster(client: Client, grace_seconds: int | None = None) -> RebalanceSnapshot:
+    snapshot = RebalanceSnapshot({}, {}, Counter(), RelatedObjects(client))
     with whole_cluster():
         async for page in client.pages("/api/v1/nodes", api.Node):
-            census.nodes.update({each.metadata.name: _member(each) for each in page})
-        await census.around.read()
-        await _add_pods(client, census, grace_seconds)
-    return census
+            snapshot.nodes.update({each.metadata.name: convert.node(each) for each in page})
+        await snapshot.related.read()
+        await _add_pods(client, snapshot, grace_seconds)
+    return snapshot
 
 
 @contextmanager
 def whole_cluster() -> Iterator[None]:
+    """Explains a 403 from a cluster-wide list."""
     try:
         yield
     except HttpError as error:
@@ -71,52 +54,51 @@ def whole_cluster() -> Iterator[None]:
         ) from None
 
 
-def _identity(metadata: api.Metadata) -> Identity:
-    return Identity(metadata.uid, convert.instant(metadata.creation_timestamp) or 0)
-
-
-def _member(item: api.Node) -> Member:
-    ready = api.node_is_ready(item.status.conditions)
-    return Member(convert.node(item), _identity(item.metadata), ready)
-
-
-async def _add_pods(client: Client, census: Census, grace_seconds: int | None) -> None:
-    last: object = None  # a list is in the order of names, so replicas follow each other
-    async for page in client.pages("/api/v1/pods", objects.Pod, field_selector=UNFINISHED):
-        for pod in page:
-            meta, node = pod.metadata, pod.spec.node_name
-            if node not in census.nodes:
+async def _add_pods(client: Client, snapshot: RebalanceSnapshot, grace_seconds: int | None) -> None:
+    related, last = snapshot.related, None
+    async for page in client.pages("/api/v1/pods", api.Pod, field_selector=UNFINISHED):
+        for item in page:
+            if item.spec.node_name not in snapshot.nodes:
                 continue
-            pod.spec.node_name = ""
-            heeded = [e for e in (meta.annotations or {}).items() if e[0].startswith(_HEEDED)]
-            marks = (meta.labels, heeded, meta.owner_references, meta.generation)
-            if (likeness := (meta.namespace, marks, pod.spec)) != last:
-                owner, around = owners.owner_reference(meta), census.around
-                workload = await around.chains.workload(meta.namespace, owner) if owner else None
-                last, shape = likeness, shape_of(pod, around, grace_seconds, workload)
-            census.ready[shape.traits.owner] += pod.is_ready()
-            census.pods[meta.namespace, meta.name] = Tenant(
-                shape,
-                node,
-                _identity(meta),
-                convert.instant(pod.status.start_time),
-                bool(meta.deletion_timestamp),
-            )
+            pod = convert.pod(item)
+            # A list is in the order of names, so replicas follow each other and can share traits.
+            if (inputs := _inputs_of_traits(pod, item, related)) != last:
+                last, owner = inputs, pod.metadata.reference
+                workload = await related.chains.workload(pod.namespace, owner) if owner else None
+                traits = traits_of(pod, item, related, grace_seconds, workload)
+                spec = resolved_spec(pod, related.namespace_labels)
+            pod = pod if spec is pod.spec else replace(pod, spec=spec)
+            snapshot.ready[traits.owner] += pod.ready and not pod.terminating
+            snapshot.pods[pod.metadata.namespace, pod.name] = EvictionCandidate(pod, traits)
 
 
-async def replicas(client: Client, shape: Shape) -> dict[str, Replica]:
+def _inputs_of_traits(pod: Pod, item: api.Pod, related: RelatedObjects) -> object:
+    """Gives all that a pod's traits depend on, without what needlessly differs between replicas."""
+    spec, metadata = item.spec, item.metadata
+    ordinals_matter = pod.spec.spreads or not related.selected_keys.isdisjoint(pod.ordinals or ())
+    ordinals = pod.ordinals if ordinals_matter else None
+    storage = [
+        each
+        for each in spec.volumes or ()
+        if each.empty_dir or each.host_path or each.persistent_volume_claim or each.ephemeral
+    ]
+    return (
+        (pod.spec, pod.metadata, ordinals, metadata.owner_references, metadata.generation),
+        (storage, spec.scheduler_name, spec.termination_grace_period_seconds, spec.resource_claims),
+    )
+
+
+async def read_replicas(client: Client, candidate: EvictionCandidate) -> dict[str, Pod]:
     """Reads the pods of the same controller that are not being deleted, by UID."""
-    equal = (each for each in shape.selector if each.operator == "In" and len(each.values) == 1)
-    pods = await client.list(
-        f"/api/v1/namespaces/{shape.resident.namespace}/pods",
-        objects.Pod,
-        label_selector=",".join(f"{each.key}={each.values[0]}" for each in equal),
+    items = await client.list(
+        f"/api/v1/namespaces/{candidate.pod.namespace}/pods",
+        api.Pod,
+        label_selector=selector_text(candidate.traits.selector),
         field_selector=UNFINISHED,
     )
     return {
-        pod.metadata.uid: Replica(pod.spec.node_name, pod.is_ready())
-        for pod in pods
-        if (owner := owners.owner_reference(pod.metadata))
-        and owner.uid == shape.traits.owner
-        and not pod.metadata.deletion_timestamp
+        pod.uid: pod
+        for pod in map(convert.pod, items)
+        if (owner := pod.metadata.reference) and owner.uid == candidate.traits.owner
+        if not pod.terminating
     }

@@ -8,7 +8,8 @@ from msgspec.structs import astuple
 
 from trimtab.features.rebalance.model import report as rebalance
 from trimtab.k8s.pods import SYSTEM_PRIORITY
-from trimtab.k8s.workloads import Requirement, Selector, equalities
+from trimtab.k8s.selectors import equalities
+from trimtab.k8s.workloads import Requirement, Selector
 
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 Source = Literal["KubernetesMetrics", "Prometheus"]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from trimtab.base.resources import RESOURCES, Amounts
-from trimtab.features.rebalance.readers.cluster import Census, Key
+from trimtab.features.rebalance.readers.cluster import Key, RebalanceSnapshot
 from trimtab.k8s.snapshot import Node
 
 
@@ -37,15 +37,15 @@ def usage_and_reserve(node: Node, figures: Figures, packing: bool) -> tuple[Amou
     return usage, reserve
 
 
-def guesses(census: Census, usage: Mapping[Key, Amounts]) -> dict[Key, Amounts]:
+def guesses(snapshot: RebalanceSnapshot, usage: Mapping[Key, Amounts]) -> dict[Key, Amounts]:
     """For each pod that lacks a figure, its request or its busiest replica's use, if more."""
     busiest: dict[str, Amounts] = defaultdict(Amounts)
     for key, amounts in usage.items():
-        if owner := census.pods[key].shape.traits.owner:
+        if owner := snapshot.pods[key].traits.owner:
             busiest[owner] = _greater(busiest[owner], amounts)
     return {
-        key: _greater(Amounts.of(pod.shape.resident.requests.get), busiest[pod.shape.traits.owner])
-        for key, pod in census.pods.items()
+        key: _greater(Amounts.of(pod.traits.requests.get), busiest[pod.traits.owner])
+        for key, pod in snapshot.pods.items()
         if key not in usage
     }
 

@@ -13,7 +13,7 @@ from trimtab.cluster.guard.model import Refusal
 from trimtab.cluster.guard.moves import MoveLog
 from trimtab.cluster.guard.plan import Outcome
 from trimtab.features.rebalance.model.report import Left, Rebalancing
-from trimtab.features.rebalance.readers.cluster import take_census, whole_cluster
+from trimtab.features.rebalance.readers.cluster import read_cluster, whole_cluster
 from trimtab.features.rebalance.settings import Settings, read_settings
 from trimtab.features.rebalance.workflow.meter import Meter
 from trimtab.features.rebalance.workflow.moving import Guards, Mover, begin, eviction
@@ -102,8 +102,8 @@ class Rebalancer:
                 raise SourceError(refusal.message) from None
             past = ()
             notes.append(Note("skipped-check", f"Earlier moves are unknown: {refusal.message}."))
-        census = await take_census(client, settings.policy.grace_seconds)
-        proposer, first = Proposer(self._feed, self.meter, settings, census, past), None
+        snapshot = await read_cluster(client, settings.policy.grace_seconds)
+        proposer, first = Proposer(self._feed, self.meter, settings, snapshot, past), None
         for strategy in settings.policy.strategies:
             proposal = await proposer.propose(strategy)
             proposal.notes.extend(notes)

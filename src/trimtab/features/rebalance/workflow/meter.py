@@ -15,9 +15,9 @@ from trimtab.base.times import SECOND
 from trimtab.base.values import Values
 from trimtab.cluster.client.http import BearerToken, HttpError
 from trimtab.features.rebalance.model.report import Policy
-from trimtab.features.rebalance.readers.cluster import Census, Key
+from trimtab.features.rebalance.readers.cluster import Key, RebalanceSnapshot
 from trimtab.features.rebalance.workflow.churn import Figures, guesses
-from trimtab.k8s.wire.schema import Fields
+from trimtab.k8s.wire import schema as api
 from trimtab.usage.live.averages import STEP, Averages
 from trimtab.usage.live.feed import Feed, failure_notes
 from trimtab.usage.live.model import EXPIRY, Identity, LiveUsage, PodSample, Reading, whole_pod
@@ -47,35 +47,36 @@ class Meter:
         self._usage: dict[Key, Amounts] = {}
         self._guesses: dict[Key, Amounts] = {}
 
-    async def read(self, census: Census, settled_at: Mapping[str, int]) -> list[Note]:
+    async def read(self, snapshot: RebalanceSnapshot, settled_at: Mapping[str, int]) -> list[Note]:
         """A node's average starts afresh with its first reading after `settled_at`."""
-        self._since = {n: max(self._since.get(n, 0), settled_at.get(n, 0)) for n in census.nodes}
+        self._since = {n: max(self._since.get(n, 0), settled_at.get(n, 0)) for n in snapshot.nodes}
         self._members = {
-            name: Identity(f"{each.identity.uid} {since}", max(each.identity.created, since))
-            for name, each in census.nodes.items()
+            name: Identity(f"{each.uid} {since}", max(each.created, since))
+            for name, each in snapshot.nodes.items()
             for since in [self._since[name]]
         }
         readings: dict[Key, Reading] = {}
 
         def take(sample: PodSample) -> None:
-            if pod := census.pods.get(key := (sample.namespace, sample.name)):
-                expected = () if pod.terminating else pod.shape.containers
-                if reading := whole_pod(sample, expected):
+            if each := snapshot.pods.get(key := (sample.namespace, sample.name)):
+                expected = () if each.pod.terminating else each.pod.spec.containers
+                if reading := whole_pod(sample, [c.name for c in expected if c.role != "init"]):
                     readings[key] = reading
 
         failures = {**await self._read_nodes(), **await self._feed.pods((), take)}
-        self._pods = self._pods.updated({k: p.identity for k, p in census.pods.items()}, readings)
-        self._note_pods(census, self._feed.sampler.now())
+        present = {key: (each.pod.uid, each.pod.created) for key, each in snapshot.pods.items()}
+        self._pods = self._pods.updated(present, readings)
+        self._note_pods(snapshot, self._feed.sampler.now())
         return list(failure_notes(failures))
 
-    def _note_pods(self, census: Census, now: int) -> None:
+    def _note_pods(self, snapshot: RebalanceSnapshot, now: int) -> None:
         known = ((key, _amounts(self._pods.usage(key, now))) for key in self._pods)
         self._usage = {key: amounts for key, amounts in known if amounts != Amounts()}
-        self._guesses = guesses(census, self._usage)
+        self._guesses = guesses(snapshot, self._usage)
         before = self._present
         self._present = {
-            pod.identity.uid: _Seen(pod.node, self._usage.get(key, Amounts()), now)
-            for key, pod in census.pods.items()
+            each.pod.uid: _Seen(each.pod.node, self._usage.get(key, Amounts()), now)
+            for key, each in snapshot.pods.items()
         }
         gone = (before[uid] for uid in before.keys() - self._present.keys())
         self._departed += [each._replace(time=now) for each in gone if now < each.time + EXPIRY]
@@ -111,14 +112,14 @@ class Meter:
         self._latest = {name: readings.get(name) or self._latest[name] for name in self._nodes}
         return failures
 
-    def nodes(self, census: Census, young_since: int, now: int) -> dict[str, Figures]:
+    def nodes(self, snapshot: RebalanceSnapshot, young_since: int, now: int) -> dict[str, Figures]:
         """An older pod that lacks a figure is taken to be in its node's."""
         departed, arriving = defaultdict(list), defaultdict(list)
         for each in self._departed:
             departed[each.node].append(each.usage)
         for key, guess in self._guesses.items():
-            pod = census.pods[key]
-            if not pod.terminating and (pod.started or pod.identity.created) > young_since:
+            pod = snapshot.pods[key].pod
+            if not pod.terminating and pod.running_since > young_since:
                 arriving[pod.node].append(guess)
         return {
             name: Figures(
@@ -127,7 +128,7 @@ class Meter:
                 departed[name],
                 arriving[name],
             )
-            for name in census.nodes
+            for name in snapshot.nodes
         }
 
     def pod(self, key: Key, terminating: bool) -> Amounts:
@@ -138,10 +139,6 @@ class Meter:
 
 def _amounts(usage: LiveUsage | Reading | None) -> Amounts:
     return Amounts(usage.cpu, usage.memory) if usage else Amounts()
-
-
-class _Secret(Fields):
-    data: dict[str, str] | None = None
 
 
 async def ask(
@@ -155,7 +152,7 @@ async def ask(
     where = store.where
     if from_policy and policy.prometheus and policy.token_secret and not where.login.authorizer:
         namespace, name = policy.token_secret
-        secret = await client.get(f"/api/v1/namespaces/{namespace}/secrets/{name}", _Secret)
+        secret = await client.get(f"/api/v1/namespaces/{namespace}/secrets/{name}", api.Secret)
         if not secret.data or _TOKEN_KEY not in secret.data:
             raise SourceError(f"the Secret {namespace}/{name} has no {_TOKEN_KEY}; add that key")
         token = base64.b64decode(secret.data[_TOKEN_KEY]).decode(errors="replace").strip()

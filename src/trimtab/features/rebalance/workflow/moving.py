@@ -18,12 +18,12 @@ from trimtab.cluster.guard.moves import MoveLog, Moves
 from trimtab.cluster.guard.plan import Outcome, Ref, Result
 from trimtab.features.rebalance.logic.recent import worth_keeping
 from trimtab.features.rebalance.logic.simulation import Rehearsal
-from trimtab.features.rebalance.model.planning import Move
+from trimtab.features.rebalance.model.planning import EvictionCandidate, Move
 from trimtab.features.rebalance.model.report import Eviction, Left
-from trimtab.features.rebalance.readers.cluster import Replica, replicas
-from trimtab.features.rebalance.readers.templates import Shape
+from trimtab.features.rebalance.readers.cluster import read_replicas
 from trimtab.features.rebalance.settings import Settings
 from trimtab.features.rebalance.workflow.proposal import Proposal, step_for
+from trimtab.k8s.workloads import Pod
 from trimtab.usage.live.sampler import Sampler
 
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.1, 2
@@ -101,17 +101,17 @@ class Mover:
             return Note("not-emptied", "another pod stays, so its node cannot be emptied")
         return self.rehearsal.objection(move)
 
-    def _shape(self, move: Move) -> Shape:
-        return self._proposal.census.pods[move.namespace, move.pod].shape
+    def _candidate(self, move: Move) -> EvictionCandidate:
+        return self._proposal.snapshot.pods[move.namespace, move.pod]
 
     async def _move(self, guards: Guards, move: Move) -> Note | None:
         """Why it was not evicted."""
         if self._sampler.now() > self._expires:
             raise _Stop("outdated", "the plan's figures are too old by now; run it again")
-        shape = self._shape(move)
-        ready = self._proposal.census.ready[shape.traits.owner]
-        before = await replicas(self._client, shape) if shape.traits.owner else {}
-        if shape.traits.owner and sum(e.ready for e in before.values()) < ready:
+        candidate = self._candidate(move)
+        ready = self._proposal.snapshot.ready[candidate.traits.owner]
+        before = await read_replicas(self._client, candidate) if candidate.traits.owner else {}
+        if candidate.traits.owner and sum(e.ready for e in before.values()) < ready:
             return Note("changed-since", "fewer of its replicas are ready than when it was planned")
         entry = self._entry(move, secrets.token_hex(6), move.destination)
         await self._remember(entry.id, entry, claim=True)
@@ -125,14 +125,14 @@ class Mover:
         if not result.ok:
             return Note(result.outcome.value, result.message)
         self._say(f"evicted {move.namespace}/{move.pod} from {move.node}")
-        if shape.traits.owner:
+        if candidate.traits.owner:
             await self._follow(move, entry.id, set(before))
         else:  # it asked to be evicted, and nothing replaces it
             await self._remember(entry.id, replace(entry, failed=False))
         return None
 
     async def _evict(self, guards: Guards, move: Move) -> Result:
-        step = step_for(move, self._proposal.census, self._settings.policy.grace_seconds)
+        step = step_for(move, self._proposal.snapshot, self._settings.policy.grace_seconds)
         guard = guards.later if step.workload in self._moved else guards.first
         [result] = await guard.carry_out(guards.run, [step])
         if result.ok:
@@ -160,14 +160,14 @@ class Mover:
         await self._remember(id, replace(entry, failed=False))
 
     async def _replacement(
-        self, move: Move, before: set[str], is_there: Callable[[Replica], bool]
-    ) -> Replica | None:
-        shape, pause = self._shape(move), _FIRST_POLL_SECONDS
-        patience = self._settings.wait + (0 if shape.resident.overlaps else self._grace(move))
+        self, move: Move, before: set[str], is_there: Callable[[Pod], bool]
+    ) -> Pod | None:
+        candidate, pause = self._candidate(move), _FIRST_POLL_SECONDS
+        patience = self._settings.wait + (0 if candidate.traits.overlaps else self._grace(move))
         with suppress(TimeoutError):
             async with asyncio.timeout(patience / SECOND):
                 while True:
-                    found = await replicas(self._client, shape)
+                    found = await read_replicas(self._client, candidate)
                     new = [found[uid] for uid in found.keys() - before if is_there(found[uid])]
                     if new:  # among several, as in a scale-up, assume the worst
                         return max(
@@ -178,14 +178,14 @@ class Mover:
         return None
 
     def _grace(self, move: Move) -> int:
-        return min(self._shape(move).grace_seconds * SECOND, _LONGEST_GRACE)
+        return min(self._candidate(move).traits.grace_seconds * SECOND, _LONGEST_GRACE)
 
     def _entry(self, move: Move, id: str, destination: str) -> PastMove:
         now = self._sampler.now()
         return PastMove(
             id=id,
             time=now,
-            owner=self._shape(move).traits.owner,
+            owner=self._candidate(move).traits.owner,
             node=move.node,
             destination=destination,
             over=now + self._grace(move),

@@ -15,20 +15,26 @@ from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.logic.protections import check_namespace
 from trimtab.cluster.guard.model import PastMove, Refusal
 from trimtab.cluster.guard.pause import is_cluster_paused
-from trimtab.cluster.guard.plan import Outcome, Ref, Result, Step
+from trimtab.cluster.guard.plan import Outcome, Ref, Result, Step, pod_ref
 from trimtab.features.rebalance.logic.evictable import Candidate, why_held
 from trimtab.features.rebalance.logic.planner import plan
 from trimtab.features.rebalance.logic.recent import back_offs, brought, settled_at
-from trimtab.features.rebalance.model.planning import Balance, Cluster, Goal, Host, Move
+from trimtab.features.rebalance.model.planning import (
+    Balance,
+    Cluster,
+    EvictionCandidate,
+    Goal,
+    MeasuredNode,
+    Move,
+)
 from trimtab.features.rebalance.model.report import Evictor, Strategy
-from trimtab.features.rebalance.readers.cluster import Census
+from trimtab.features.rebalance.readers.cluster import RebalanceSnapshot
 from trimtab.features.rebalance.settings import Settings
 from trimtab.features.rebalance.workflow.churn import usage_and_reserve
 from trimtab.features.rebalance.workflow.meter import Meter, ask
 from trimtab.k8s.pods import SYSTEM_PRIORITY
-from trimtab.k8s.scheduling.model import Resident
 from trimtab.k8s.selectors import matches
-from trimtab.k8s.wire.schema import Fields
+from trimtab.k8s.wire import schema as api
 from trimtab.usage.live.feed import Feed
 from trimtab.usage.live.model import EXPIRY
 
@@ -41,7 +47,7 @@ _OF_THE_RUN = (
 
 
 class Proposal(NamedTuple):
-    census: Census
+    snapshot: RebalanceSnapshot
     past: tuple[PastMove, ...]
     cluster: Cluster
     goal: Goal
@@ -50,17 +56,13 @@ class Proposal(NamedTuple):
     complete: bool  # every node that should have a figure has one
 
 
-class _PriorityClass(Fields):
-    value: int
-
-
-def step_for(move: Move, census: Census, grace_seconds: int | None) -> Step:
-    pod = census.pods[move.namespace, move.pod]
-    target = Ref("v1", "Pod", "pods", move.namespace, move.pod, pod.identity.uid)
+def step_for(move: Move, snapshot: RebalanceSnapshot, grace_seconds: int | None) -> Step:
+    candidate = snapshot.pods[move.namespace, move.pod]
+    target = pod_ref(candidate.pod)
     return Step(
         action="evict",
         target=target,
-        workload=pod.shape.workload or target,
+        workload=candidate.traits.workload or target,
         impact="restart",
         node=move.node,
         reason=f"rebalance: {move.reason}",
@@ -74,17 +76,17 @@ class Proposer:
         feed: Feed,
         meter: Meter,
         settings: Settings,
-        census: Census,
+        snapshot: RebalanceSnapshot,
         past: tuple[PastMove, ...],
     ) -> None:
         self._feed, self._meter, self._settings = feed, meter, settings
-        self._census, self._past, self._client = census, past, feed.sampler.client
+        self._snapshot, self._past, self._client = snapshot, past, feed.sampler.client
 
     async def propose(self, strategy: Strategy) -> Proposal:
         goal, now = strategy.goal, self._feed.sampler.now()
         hosts, notes, complete = await self._hosts(strategy, now)
         evictor = await _with_priority(self._client, strategy.evictor)
-        pods = tuple(self._residents(evictor, goal, now))
+        pods = tuple(self._candidates(evictor, goal, now))
         cluster = Cluster(hosts, pods, self._budgets())
         for attempt in range(1, _MOST_PLANS + 1):
             balance = plan(cluster, goal)
@@ -96,27 +98,27 @@ class Proposer:
             cluster = replace(cluster, pods=tuple(self._holding(cluster.pods, avoidable)))
         by_outcome = {each.outcome: each.message for each in refusals}
         notes += [Note(o.value, f"The guard would refuse: {m}.") for o, m in by_outcome.items()]
-        return Proposal(self._census, self._past, cluster, goal, balance, notes, complete)
+        return Proposal(self._snapshot, self._past, cluster, goal, balance, notes, complete)
 
     async def _hosts(
         self, strategy: Strategy, now: int
-    ) -> tuple[tuple[Host, ...], list[Note], bool]:
+    ) -> tuple[tuple[MeasuredNode, ...], list[Note], bool]:
         settings, measure = self._settings, strategy.goal.measure
         settled = settled_at(self._past, settings.settle)
         hosts = [
-            Host(
-                each.node,
-                selected=each.ready and matches(each.node.labels, settings.policy.nodes),
-                receives=matches(each.node.labels, strategy.evictor.destinations),
+            MeasuredNode(
+                each,
+                selected=each.ready and matches(each.labels, settings.policy.nodes),
+                receives=matches(each.labels, strategy.evictor.destinations),
             )
-            for each in self._census.nodes.values()
+            for each in self._snapshot.nodes.values()
         ]
         if settings.policy.nodes and not any(each.selected for each in hosts):
             raise InputError("no ready node has the labels of the node selector; check it")
         if measure == "requests":
             return tuple(hosts), [], True
         if measure == "usage":
-            notes = await self._meter.read(self._census, settled)
+            notes = await self._meter.read(self._snapshot, settled)
             hosts = self._measured(hosts, strategy.goal, now, notes)
             unknown = [h for h in hosts if None in (h.usage.cpu, h.usage.memory)]
         else:
@@ -136,9 +138,11 @@ class Proposer:
             notes.append(Note("no-reading", f"No figure for {some_of(missing)}; {advice}."))
         return tuple(hosts), notes, not missing
 
-    def _measured(self, hosts: list[Host], goal: Goal, now: int, notes: list[Note]) -> list[Host]:
+    def _measured(
+        self, hosts: list[MeasuredNode], goal: Goal, now: int, notes: list[Note]
+    ) -> list[MeasuredNode]:
         """Adds to `notes` where room is kept."""
-        figures = self._meter.nodes(self._census, now - self._settings.settle, now)
+        figures = self._meter.nodes(self._snapshot, now - self._settings.settle, now)
         if names := [h.node.name for h in hosts if h.selected and figures[h.node.name].arriving]:
             message = f"Room is kept on {some_of(names)} for new pods that have no figures yet."
             notes.append(Note("new-pods", message))
@@ -153,47 +157,45 @@ class Proposer:
     def _budgets(self) -> dict[str, int]:
         """The disruption budgets, and the guard's cap for each workload."""
         cap = self._settings.rules.caps_for("restart").workload
-        workloads = {pod.shape.workload for pod in self._census.pods.values()}
-        return self._census.around.allowed | {_cap_of(each): cap for each in workloads if each}
+        workloads = {each.traits.workload for each in self._snapshot.pods.values()}
+        return self._snapshot.related.allowed | {_cap_of(each): cap for each in workloads if each}
 
-    def _residents(self, evictor: Evictor, goal: Goal, now: int) -> Iterator[Resident]:
-        census, backing_off = self._census, back_offs(self._past, now)
+    def _candidates(self, evictor: Evictor, goal: Goal, now: int) -> Iterator[EvictionCandidate]:
+        snapshot, backing_off = self._snapshot, back_offs(self._past, now)
         suspects = brought(self._past, now) if goal.measure == "query" else {}
         protected = dict(_protected(self._settings))
-        for key, (shape, node, _, started, terminating) in census.pods.items():
-            pod = replace(shape.resident, name=key[1], node=node, terminating=terminating)
-            candidate = Candidate(
-                pod,
-                shape.traits,
-                census.ready[shape.traits.owner],
-                None if started is None else now - started,
-                census.around.namespace_labels.get(pod.namespace, {}),
+        for key, each in snapshot.pods.items():
+            pod, traits = each.pod, each.traits
+            age = None if pod.started is None else now - pod.started
+            labels = snapshot.related.namespace_labels.get(key[0], {})
+            held = why_held(
+                Candidate(pod, traits, snapshot.ready[traits.owner], age, labels), evictor
             )
-            held = why_held(candidate, evictor) or protected.get(pod.namespace)
-            held = held or backing_off.get(shape.traits.owner) or backing_off.get(node)
-            held = held or suspects.get((shape.traits.owner, node))
-            own = (_cap_of(shape.workload),) if shape.workload and not held else ()
-            usage = self._meter.pod(key, terminating)
-            yield replace(pod, held=held, usage=usage, budgets=pod.budgets + own)
+            held = held or protected.get(key[0]) or backing_off.get(traits.owner)
+            held = held or backing_off.get(pod.node) or suspects.get((traits.owner, pod.node))
+            own = (_cap_of(traits.workload),) if traits.workload and not held else ()
+            usage = self._meter.pod(key, pod.terminating)
+            yield EvictionCandidate(pod, traits, usage, held, traits.pdbs + own)
 
     async def _refusals(self, balance: Balance) -> list[Result]:
         """Only each workload's first move is tried, since the later ones skip its cool-down."""
         steps: dict[Ref, Step] = {}
         for move in balance.moves:
-            step = step_for(move, self._census, self._settings.policy.grace_seconds)
+            step = step_for(move, self._snapshot, self._settings.policy.grace_seconds)
             steps.setdefault(step.workload, step)
         results = await Guard(self._client, self._settings.rules).preview(list(steps.values()))
         return [each for each in results if not each.ok]
 
-    def _holding(self, pods: tuple[Resident, ...], refusals: list[Result]) -> Iterator[Resident]:
+    def _holding(
+        self, pods: tuple[EvictionCandidate, ...], refusals: list[Result]
+    ) -> Iterator[EvictionCandidate]:
         notes: Mapping[object, Note] = {
             _scope(each): Note(each.outcome.value, each.message) for each in refusals
         }
-        for pod in pods:
-            tenant = self._census.pods[pod.namespace, pod.name]
-            keys = (tenant.identity.uid, tenant.shape.workload, pod.node, (pod.namespace,))
+        for each in pods:
+            keys = (each.pod.uid, each.traits.workload, each.pod.node, (each.pod.namespace,))
             held = next((notes[key] for key in keys if key in notes), None)
-            yield replace(pod, held=held) if held and not pod.held else pod
+            yield replace(each, held=held) if held and not each.held else each
 
 
 def _scope(refusal: Result) -> object:
@@ -223,7 +225,7 @@ async def _with_priority(client: Client, evictor: Evictor) -> Evictor:
         return evictor
     try:
         path = f"/apis/scheduling.k8s.io/v1/priorityclasses/{quote(name)}"
-        value = (await client.get(path, _PriorityClass)).value
+        value = (await client.get(path, api.PriorityClass)).value
     except HttpError as error:
         if error.status != 404:
             raise

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from trimtab.base.resources import RESOURCES, SIDES, Resource, Side, as_quantity
 from trimtab.features.recommend.logic.conversions import Retarget, retargets
 from trimtab.features.recommend.model.report import Recommendation
-from trimtab.k8s.workloads import Target
+from trimtab.k8s.workloads import Target, template_path
 
 Document = dict[str, Any]
 Operations = list[Document]  # a JSON patch
@@ -39,9 +39,7 @@ class Patch(NamedTuple):
 
     @property
     def template_path(self) -> tuple[str, ...]:
-        if self.target.kind == "CronJob":
-            return ("spec", "jobTemplate", "spec", "template", "spec")
-        return ("spec", "template", "spec")
+        return (*template_path(self.target.kind), "spec")
 
     def merge(self, *, undo: bool = False, placeholders: bool = False) -> Document:
         """The strategic-merge patch.

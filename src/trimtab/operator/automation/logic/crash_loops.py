@@ -10,20 +10,20 @@ from collections.abc import Iterator
 from trimtab.base.times import MINUTE, SECOND
 from trimtab.cluster.guard.plan import Step
 from trimtab.features.apply.logic.health import CRASH_LOOP
-from trimtab.features.apply.model.status import PodStanding, Standing
+from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.k8s.crds.automation import AutomationStatus
 
 _LONG_ENOUGH = 15 * SECOND  # to be seen running, and resized
 _SOON = 5 * MINUTE
 
 
-def will_soon_run(pod: PodStanding) -> bool:
+def will_soon_run(pod: ResizablePod) -> bool:
     """Whether a container is down that has lasted long enough to be resized while it runs."""
     down = (pod.containers[kill.container] for kill in pod.kills)
     return any(not e.running and e.last_run and e.last_run.length >= _LONG_ENOUGH for e in down)
 
 
-def missed_its_raise(pod: PodStanding, name: str) -> bool:
+def missed_its_raise(pod: ResizablePod, name: str) -> bool:
     """Whether it was killed in a run that began soon after a resize, which may not have held."""
     container, resized = pod.containers[name], pod.resized_by_us
     return bool(
@@ -37,12 +37,12 @@ def missed_its_raise(pod: PodStanding, name: str) -> bool:
     )
 
 
-def _last_run_was_killed(pod: PodStanding, name: str) -> bool:
+def _last_run_was_killed(pod: ResizablePod, name: str) -> bool:
     run = pod.containers[name].last_run
     return any(run and (kill.container, kill.time) == (name, run.end) for kill in pod.kills)
 
 
-def replacements(status: AutomationStatus, standing: Standing) -> Iterator[Step]:
+def replacements(status: AutomationStatus, standing: LiveWorkload) -> Iterator[Step]:
     """At most one eviction, of a pod that is down, so that the webhook sizes its successor."""
     if status.evicted is not None or "eviction" in status.suspended:
         return
@@ -57,7 +57,7 @@ def replacements(status: AutomationStatus, standing: Standing) -> Iterator[Step]
         for each in (c for c in pod.spec.containers if c.name in raised):
             container = pod.containers[each.name]
             if each.role == "init":  # it cannot be resized at all
-                stuck = container.restarts >= CRASH_LOOP and not pod.running
+                stuck = container.restarts >= CRASH_LOOP and pod.pending
                 stuck &= _last_run_was_killed(pod, each.name)
                 stuck &= (each.resources.limits.memory or 0) < raised[each.name]
             else:

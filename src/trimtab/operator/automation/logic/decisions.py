@@ -12,7 +12,7 @@ from trimtab.cluster.guard.model import Haste
 from trimtab.cluster.guard.plan import Step
 from trimtab.features.apply.logic.desired import Move, resized
 from trimtab.features.apply.logic.health import RECENT
-from trimtab.features.apply.model.status import Standing
+from trimtab.features.apply.model.status import LiveWorkload
 from trimtab.k8s.crds.automation import AUTOMATION_VERSION, AutomationStatus, ContainerAutomation
 from trimtab.k8s.pods import pod_requests
 from trimtab.operator.automation.logic import crash_loops as looping
@@ -39,7 +39,7 @@ class Decision(NamedTuple):
 def decide(
     case: Case,
     before: AutomationStatus | None,
-    standing: Standing | None,
+    standing: LiveWorkload | None,
     now: int,
     *,
     harmful: Iterable[Move] = (),
@@ -88,7 +88,7 @@ def decide(
 
 
 def _aimed(
-    case: Case, status: AutomationStatus, standing: Standing | None, now: int
+    case: Case, status: AutomationStatus, standing: LiveWorkload | None, now: int
 ) -> AutomationStatus:
     held, kills = {}, {}
     for each in status.containers:
@@ -145,7 +145,7 @@ def _notes(held: ContainerAutomation, now: int) -> Iterator[Note]:
             yield Note("rolled-back", f"{message} until its template's resources change.")
 
 
-def _again(case: Case, status: AutomationStatus, standing: Standing, now: int) -> int | None:
+def _again(case: Case, status: AutomationStatus, standing: LiveWorkload, now: int) -> int | None:
     waits = []
     for pod in standing.pods:
         if pod.resize or (not pod.ready and (pod.sized or now - pod.created < RECENT)):

@@ -9,7 +9,7 @@ from trimtab.base.times import DAY, MINUTE, SECOND
 from trimtab.cluster.guard.plan import Step
 from trimtab.features.apply.logic.desired import resized
 from trimtab.features.apply.logic.health import SCHEDULING_PATIENCE
-from trimtab.features.apply.model.status import PodStanding, Standing
+from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.k8s.crds.automation import AutomationStatus, ContainerAutomation, Feature
 from trimtab.k8s.pods import pod_requests
 from trimtab.operator.automation.logic.inputs import Case
@@ -20,11 +20,11 @@ _PATIENCE = 10 * MINUTE  # for an eviction to be allowed, and then for it to hel
 CLOCK_SLACK = 5 * SECOND  # between our clock and the API server's
 
 
-def is_deferred(pod: PodStanding) -> bool:
+def is_deferred(pod: ResizablePod) -> bool:
     return pod.resize in ("deferred", "infeasible")
 
 
-def is_too_large(case: Case, pod: PodStanding, now: int) -> bool:
+def is_too_large(case: Case, pod: ResizablePod, now: int) -> bool:
     """Whether the webhook made it larger than its template, and no node has taken it."""
     if not (pod.sized and pod.unschedulable and now - pod.created >= SCHEDULING_PATIENCE):
         return False
@@ -33,7 +33,7 @@ def is_too_large(case: Case, pod: PodStanding, now: int) -> bool:
 
 
 def with_crowding(
-    case: Case, status: AutomationStatus, standing: Standing | None, now: int
+    case: Case, status: AutomationStatus, standing: LiveWorkload | None, now: int
 ) -> AutomationStatus:
     suspended = {feature: until for feature, until in status.suspended.items() if until > now}
     status = replace(status, suspended=suspended)
@@ -61,7 +61,7 @@ def with_crowding(
     )
 
 
-def _has_helped(status: AutomationStatus, standing: Standing, now: int) -> bool | None:
+def _has_helped(status: AutomationStatus, standing: LiveWorkload, now: int) -> bool | None:
     """Whether the last eviction gave a pod of the wanted size, or None if not yet known."""
     if status.evicted is None:
         return None
@@ -88,7 +88,9 @@ def _has_helped(status: AutomationStatus, standing: Standing, now: int) -> bool 
     return False if now - status.evicted >= _PATIENCE else None
 
 
-def evictions(case: Case, status: AutomationStatus, standing: Standing, now: int) -> Iterator[Step]:
+def evictions(
+    case: Case, status: AutomationStatus, standing: LiveWorkload, now: int
+) -> Iterator[Step]:
     """Evicts at most one pod, if its workload is healthy with others, and a node has room."""
     pods, since = standing.pods, status.deferred_since
     if (
@@ -120,7 +122,7 @@ def _at_its_start(held: ContainerAutomation) -> Resources:
     return size.replace("cpu", held.startup_cpu or size.requests.cpu, size.limits.cpu)
 
 
-def _is_tied(standing: Standing, pod: PodStanding) -> bool:
+def _is_tied(standing: LiveWorkload, pod: ResizablePod) -> bool:
     """Whether a rule that `has_room` does not check may keep the replacement from a free node.
 
     The pod is read as well as the template, because admission may add sidecars and volumes.
@@ -128,5 +130,7 @@ def _is_tied(standing: Standing, pod: PodStanding) -> bool:
     return bool(
         standing.workload.kind == "DaemonSet"
         or standing.template["spec"].get("nodeName")
-        or any(s.has_other_rules or s.host_ports or s.aversions for s in (standing.spec, pod.spec))
+        or any(
+            s.has_other_rules or s.host_ports or s.anti_affinity for s in (standing.spec, pod.spec)
+        )
     )

@@ -5,7 +5,7 @@ from functools import cache
 from itertools import compress
 
 from trimtab.base.resources import RESOURCES
-from trimtab.k8s.pods import pod_requests
+from trimtab.k8s.pods import all_requests
 from trimtab.k8s.scheduling.node_filter import NodeIndex
 from trimtab.k8s.scheduling.nodes import capacity_of
 from trimtab.k8s.snapshot import Node, Snapshot
@@ -36,5 +36,4 @@ class FreeCapacity:
 
 
 def _needs(spec: PodSpec) -> dict[str, float]:
-    requests = pod_requests(spec)
-    return {"pods": 1, **{r: requests[r] or 0 for r in RESOURCES}, **dict(spec.other_requests)}
+    return {"pods": 1, **dict.fromkeys(RESOURCES, 0), **all_requests(spec)}

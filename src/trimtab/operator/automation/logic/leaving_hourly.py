@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from trimtab.cluster.guard.plan import Step
 from trimtab.features.apply.logic.resizes import ResizePlanner, resize_step, scaled_resources
-from trimtab.features.apply.model.status import Standing
+from trimtab.features.apply.model.status import LiveWorkload
 from trimtab.k8s.crds.automation import AutomationStatus
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Workload
@@ -23,7 +23,7 @@ def at_daily_cpu(status: AutomationStatus) -> AutomationStatus:
 
 
 def parting_steps(
-    status: AutomationStatus, workload: Workload, namespace: Namespace, standing: Standing
+    status: AutomationStatus, workload: Workload, namespace: Namespace, standing: LiveWorkload
 ) -> Iterator[Step]:
     planner = ResizePlanner(namespace, {}, None, (), 0)
     scaled = scaled_resources(workload, namespace, "")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from trimtab.base.times import DAY, MINUTE
-from trimtab.features.apply.model.status import Standing
+from trimtab.features.apply.model.status import LiveWorkload
 from trimtab.k8s.crds.automation import Killed
 from trimtab.k8s.oom_kills import before_resize, resized_since, within_node
 from trimtab.k8s.workloads import Kill
@@ -21,7 +21,7 @@ _SCRAPE_LAG = 5 * MINUTE  # by which a store may date a kill too late
 
 
 def count_kills(
-    case: Case, name: str, killed: Killed | None, standing: Standing | None
+    case: Case, name: str, killed: Killed | None, standing: LiveWorkload | None
 ) -> tuple[Killed | None, int]:
     """The record after any new kills, and how many those were."""
     seen = _kills(case, name, killed, standing)
@@ -51,10 +51,10 @@ def _remembered(case: Case) -> int:
 
 
 def _kills(
-    case: Case, name: str, killed: Killed | None, standing: Standing | None
+    case: Case, name: str, killed: Killed | None, standing: LiveWorkload | None
 ) -> Iterator[tuple[int, float]]:
     """Times and sizes. A size of 0 is unknown."""
-    live = {pod.ref.name: pod for pod in standing.pods} if standing else {}
+    live = {pod.name: pod for pod in standing.pods} if standing else {}
     kills = [kill for pod in live.values() for kill in pod.kills]
     # One that is active but not live is being deleted, and its kills have been seen.
     were_read = standing and not case.workload.batch

@@ -12,7 +12,7 @@ from trimtab.cluster.guard.plan import Step
 from trimtab.features.apply.logic.cautions import Caution
 from trimtab.features.apply.logic.health import CRASH_LOOP
 from trimtab.features.apply.logic.resizes import ResizePlanner, resize_step
-from trimtab.features.apply.model.status import PodStanding, Standing
+from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.k8s.crds.automation import AutomationStatus, ContainerAutomation
 from trimtab.k8s.pods import qos_class
 from trimtab.operator.automation.logic.crash_loops import will_soon_run
@@ -37,7 +37,12 @@ class _Goal(NamedTuple):
 
 class Resizing:
     def __init__(
-        self, case: Case, status: AutomationStatus, standing: Standing, used: MemoryInUse, now: int
+        self,
+        case: Case,
+        status: AutomationStatus,
+        standing: LiveWorkload,
+        used: MemoryInUse,
+        now: int,
     ) -> None:
         self._case, self._standing, self._now = case, standing, now
         self._held = {each.name: each for each in status.containers}
@@ -60,7 +65,7 @@ class Resizing:
                     yield haste, step
                     break
 
-    def _goals(self, pod: PodStanding) -> Iterator[_Goal]:
+    def _goals(self, pod: ResizablePod) -> Iterator[_Goal]:
         case, now = self._case, self._now
         own = {name: size for name, size in pod.sizes().items() if name in self._held}
         if is_too_large(case, pod, now):
@@ -82,7 +87,7 @@ class Resizing:
             yield _Goal(
                 "give-back", "it is ready, and gives its start-up CPU back", self._settled(pod)
             )
-        if pod.running and case.outlooks and not case.terms.closed_for(now):
+        if not pod.pending and case.outlooks and not case.terms.closed_for(now):
             progress = self._standing.progress  # one that is held halfway counts as finished
             halfway = progress.holds_back or progress.brake in ("paused", "steps")
             lowers = pod.ready and progress.finished and not halfway
@@ -104,7 +109,7 @@ class Resizing:
                 size = raised(size, held.running, r)
         return size
 
-    def _limits_alone(self, pod: PodStanding, mended: Sizes) -> Sizes:
+    def _limits_alone(self, pod: ResizablePod, mended: Sizes) -> Sizes:
         """A kubelet defers a resize as a whole, though a higher limit takes no room."""
         actual = {name: pod.containers[name].actual or size for name, size in mended.items()}
         if all(mended[name].limits.memory == each.limits.memory for name, each in actual.items()):
@@ -116,7 +121,7 @@ class Resizing:
             for name, each in actual.items()
         }
 
-    def _settled(self, pod: PodStanding) -> Sizes:
+    def _settled(self, pod: ResizablePod) -> Sizes:
         """For the containers that still have their start-up CPU."""
         given = pod.sized.containers if pod.sized else {}
         return {
@@ -127,7 +132,7 @@ class Resizing:
             if (self._held[name].running.requests.cpu or 0) < (size.requests.cpu or 0)
         }
 
-    def _as_template(self, pod: PodStanding, name: str, size: Resources) -> Resources:
+    def _as_template(self, pod: ResizablePod, name: str, size: Resources) -> Resources:
         template = self._case.template[name].requests.otherwise(self._case.settings.minimum)
         less = Amounts.of(lambda r: (a := size.requests[r]) and min(a, template[r] or a))
         if qos_class(pod.spec) == "Guaranteed":  # its memory is its limit, which it may need
@@ -141,7 +146,7 @@ def _repaid(held: ContainerAutomation, size: Resources) -> Resources:
     return size
 
 
-def _as_restarting(pod: PodStanding, now: int) -> PodStanding:
+def _as_restarting(pod: ResizablePod, now: int) -> ResizablePod:
     """A resizePolicy's restart costs little in a pod that is down, or a container that soon is."""
     if not pod.ready:
         containers = {name: replace(each, restarts_for=()) for name, each in pod.containers.items()}

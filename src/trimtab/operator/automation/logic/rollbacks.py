@@ -9,7 +9,7 @@ from trimtab.base.times import MINUTE
 from trimtab.features.apply.logic.desired import Move, moves, resized
 from trimtab.features.apply.logic.health import CRASH_LOOP, RECENT, Watch, lowers
 from trimtab.features.apply.logic.resizes import resize_step
-from trimtab.features.apply.model.status import PodStanding, Standing
+from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.k8s.crds.automation import AutomationStatus
 from trimtab.operator.automation.logic.deferred_resizes import CLOCK_SLACK
 from trimtab.operator.automation.logic.inputs import Case, Sizes
@@ -17,7 +17,9 @@ from trimtab.operator.automation.logic.inputs import Case, Sizes
 OBSERVE = 5 * MINUTE
 
 
-def inherited_watches(status: AutomationStatus, standing: Standing, now: int) -> Iterator[Watch]:
+def inherited_watches(
+    status: AutomationStatus, standing: LiveWorkload, now: int
+) -> Iterator[Watch]:
     """For the reductions that the last leader made just before it went."""
     for pod in standing.pods:
         at, sizes = pod.resized_by_us or 0, pod.sizes()
@@ -33,7 +35,7 @@ def inherited_watches(status: AutomationStatus, standing: Standing, now: int) ->
             yield Watch(steps, replace(standing, pods=(old, *others)), at, now, OBSERVE)
 
 
-def _as_it_was(pod: PodStanding, sizes: Sizes, at: int) -> PodStanding:
+def _as_it_was(pod: ResizablePod, sizes: Sizes, at: int) -> ResizablePod:
     """Only a ready pod is lowered. Of its restarts since, its status shows just the last."""
     spec, containers = resized(pod.spec, sizes), {}
     for name, size in ((each.name, each.resources) for each in spec.containers):
@@ -50,7 +52,7 @@ def _as_it_was(pod: PodStanding, sizes: Sizes, at: int) -> PodStanding:
     return replace(pod, spec=spec, containers=containers, kills=kills, ready=True)
 
 
-def harm_of(watch: Watch, standing: Standing, now: int) -> list[Move] | None:
+def harm_of(watch: Watch, standing: LiveWorkload, now: int) -> list[Move] | None:
     """What a watched resize must give back; nothing if it did no harm; None while that is open."""
     verdict = watch.look(standing, now)
     # A kubelet that fails to lower a memory limit keeps trying, until use dips under it.
@@ -59,21 +61,21 @@ def harm_of(watch: Watch, standing: Standing, now: int) -> list[Move] | None:
     return None if verdict.state in ("moving", "settled") else []
 
 
-def harm_at_creation(case: Case, standing: Standing, now: int) -> Iterator[Move]:
+def harm_at_creation(case: Case, standing: LiveWorkload, now: int) -> Iterator[Move]:
     """A new pod that the webhook shrank keeps crashing, and one like it that is larger is well."""
     owners = {pod.name: pod.owner for pod in case.workload.pods}
     for pod in standing.pods:
         crashes = any(each.restarts >= CRASH_LOOP for each in pod.containers.values())
         if pod.sized and crashes and not pod.ready and now - pod.created < RECENT:
             made = [move for move in _from_template(case, pod) if lowers(move)]
-            alike = (p for p in standing.pods if owners.get(p.ref.name) == owners.get(pod.ref.name))
+            alike = (p for p in standing.pods if owners.get(p.ref.name) == owners.get(pod.name))
             for other in (each.sizes() for each in alike if each.ready):
                 if all((move.amount_in(other) or 0) >= (move.old or 0) for move in made):
                     yield from made
                     break
 
 
-def _from_template(case: Case, pod: PodStanding) -> Iterator[Move]:
+def _from_template(case: Case, pod: ResizablePod) -> Iterator[Move]:
     for name, now in pod.sizes().items():
         for side in SIDES:
             for r in RESOURCES if name in case.template else ():

@@ -6,13 +6,13 @@ from trimtab.base.resources import RESOURCES, SIDES, Resources, as_quantity
 from trimtab.features.apply.logic.desired import resized
 from trimtab.features.apply.model.status import Document
 from trimtab.k8s.crds.automation import AUTOMATION_VERSION, SIZED_ANNOTATION, Sized, SizedContainer
-from trimtab.operator.webhook.logic.sizes import Choice, NewPod
+from trimtab.operator.webhook.logic.sizes import Choice, IncomingSpec
 
 _ANNOTATIONS = "/metadata/annotations"
 _NOTE = f"{_ANNOTATIONS}/{SIZED_ANNOTATION.replace('/', '~1')}"
 
 
-def patch_for(pod: NewPod, choice: Choice) -> list[Document]:
+def patch_for(pod: IncomingSpec, choice: Choice) -> list[Document]:
     """Empty if the pod already is as chosen."""
     after, now = resized(pod.spec, choice.sizes), pod.sized or pod.spec
     first_main = sum(each.role != "main" for each in now.containers)
@@ -40,7 +40,7 @@ def _written(original: Document, old: Resources, new: Resources) -> Document:
     return written
 
 
-def _note(pod: NewPod, choice: Choice) -> Document:
+def _note(pod: IncomingSpec, choice: Choice) -> Document:
     if not choice.sizes:
         return {"op": "remove", "path": _NOTE}
     containers = {

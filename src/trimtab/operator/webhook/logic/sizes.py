@@ -16,7 +16,7 @@ from trimtab.k8s.workloads import PodSpec
 from trimtab.operator.webhook.logic.quotas import Room
 
 
-class NewPod(NamedTuple):
+class IncomingSpec(NamedTuple):
     spec: PodSpec  # without anything that the webhook did to it
     written: Mapping[str, Document]  # each container's `resources` in that spec, as spelt
     sized: PodSpec | None = None  # as it is now, if the webhook has seen it before
@@ -43,7 +43,7 @@ class Offer:
     room: Room = field(default_factory=Room)
 
 
-def choose(pod: NewPod, offer: Offer) -> Choice | str:
+def choose(pod: IncomingSpec, offer: Offer) -> Choice | str:
     """A Choice replaces what the webhook did before. A code alone says why it is left as it is."""
     own = {each.name: each.resources for each in pod.spec.containers}
     if pod.spec.resources != Resources():
@@ -61,7 +61,7 @@ def choose(pod: NewPod, offer: Offer) -> Choice | str:
     return Choice(objections[0] if objections else "no-change")
 
 
-def _choices(pod: NewPod, offer: Offer) -> Iterator[Choice]:
+def _choices(pod: IncomingSpec, offer: Offer) -> Iterator[Choice]:
     """The best first."""
     for resources in SUBSETS:
         plain, boosted, starts = {}, {}, {}

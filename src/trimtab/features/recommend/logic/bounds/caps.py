@@ -14,7 +14,7 @@ from trimtab.features.recommend.logic.replicas import live_specs, mean_requests
 from trimtab.k8s.admission import quota_covers
 from trimtab.k8s.pods import as_admitted, containers_total, pod_requests, pod_total
 from trimtab.k8s.scheduling.node_filter import NodeIndex
-from trimtab.k8s.scheduling.provisioning import (
+from trimtab.k8s.scheduling.nodes import (
     LARGEST_FARGATE_POD,
     is_fargate,
     is_for_fargate,

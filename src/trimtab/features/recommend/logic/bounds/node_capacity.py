@@ -12,8 +12,7 @@ from trimtab.base.resources import RESOURCES, Amounts, round_down
 from trimtab.base.series import Floats
 from trimtab.k8s.pods import pod_requests
 from trimtab.k8s.scheduling.node_filter import Indices, Mask, NodeIndex
-from trimtab.k8s.scheduling.nodes import takes_workloads
-from trimtab.k8s.scheduling.provisioning import is_made_to_fit, is_serverless
+from trimtab.k8s.scheduling.nodes import is_made_to_fit, is_serverless, takes_workloads
 from trimtab.k8s.snapshot import Snapshot
 from trimtab.k8s.workloads import HOSTNAME, Pod, PodSpec, Workload
 
@@ -55,7 +54,7 @@ def can_move(workload: Workload, pod: Pod) -> bool:
     """Whether the pod would be made again on another node, by rules that trimtab models."""
     bare = workload.kind == "Pod" and not pod.owner
     pinned = pod.spec.names_its_node or workload.spec.names_its_node
-    return not (bare or pinned or pod.blocks_drain or pod.spec.has_other_rules)
+    return not (bare or pinned or pod.metadata.blocks_drain or pod.spec.has_other_rules)
 
 
 class NodeRoom:
@@ -197,7 +196,7 @@ class NodeRoom:
 
 def _neighbour(workload: Workload, pod: Pod) -> _Neighbour:
     spec = pod.spec
-    clashes = spec.host_ports or spec.aversions or spec.other_requests
+    clashes = spec.host_ports or spec.anti_affinity or spec.other_requests
     movable = can_move(workload, pod) and not (clashes or is_tied_to_nodes(workload))
     return _Neighbour(_need(pod_requests(spec)), spec, movable)
 

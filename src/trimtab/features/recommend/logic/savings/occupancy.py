@@ -7,7 +7,7 @@ from operator import le
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from trimtab.base.resources import GI, Amounts
 from trimtab.base.series import Floats
@@ -15,10 +15,14 @@ from trimtab.features.recommend.logic.bounds.node_capacity import can_move, is_d
 from trimtab.features.recommend.logic.replicas import container_names
 from trimtab.features.recommend.logic.savings.packing import Batch, NodeSpace
 from trimtab.k8s.pods import pod_requests
-from trimtab.k8s.scheduling.conflicts import Marks, PodInfo, marks_of
+from trimtab.k8s.scheduling.conflicts import Conflicts, ReplicaSpec, conflicts_of
 from trimtab.k8s.scheduling.node_filter import Indices, Mask, NodeIndex
-from trimtab.k8s.scheduling.nodes import is_control_plane, takes_workloads
-from trimtab.k8s.scheduling.provisioning import is_for_fargate, is_serverless
+from trimtab.k8s.scheduling.nodes import (
+    is_control_plane,
+    is_for_fargate,
+    is_serverless,
+    takes_workloads,
+)
 from trimtab.k8s.snapshot import Node, Snapshot
 from trimtab.k8s.workloads import Owner, Pod, Workload
 
@@ -34,7 +38,7 @@ _UNLIMITED_PODS = 10_000
 class _PodGroup(NamedTuple):
     """Identical pods of one workload."""
 
-    pod: PodInfo
+    pod: ReplicaSpec
     daemon: bool  # they come and go with their nodes
     movable: bool
     sized_as: Owner | None  # None where the advice for its workload does not count for it
@@ -86,7 +90,7 @@ class Occupancy:
         return mask
 
     def _settle(self, groups: Sequence[_PodGroup]) -> None:
-        marks = marks_of([group.pod for group in groups])
+        marks = conflicts_of([group.pod for group in groups])
         needs = [self._needs(group) for group in groups]
         if groups:
             change = np.diff(np.array(needs, float), axis=1)
@@ -113,9 +117,11 @@ class Occupancy:
                     earlier = batches[key].pods if key in batches else 0
                     batches[key] = Batch(each, earlier + len(moving), suitable, mark)
 
-    def _split(self, nodes: list[int], suitable: Mask, marks: Marks) -> tuple[list[int], list[int]]:
+    def _split(
+        self, nodes: list[int], suitable: Mask, marks: Conflicts
+    ) -> tuple[list[int], list[int]]:
         """Splits pods into staying and moving. One that breaks its own rules now must stay."""
-        barred = {node for mark in marks.shuns for node in self._marked.get(mark, ())}
+        barred = {node for mark in marks.avoids for node in self._marked.get(mark, ())}
         staying, moving = [], []
         for node in nodes:
             if node == _PENDING or (suitable[node] and node not in barred):
@@ -124,11 +130,11 @@ class Occupancy:
                 staying.append(node)
         return staying, moving
 
-    def _stay(self, ledger: Floats, need: Floats, marks: Marks, nodes: list[int]) -> list[int]:
+    def _stay(self, ledger: Floats, need: Floats, marks: Conflicts, nodes: list[int]) -> list[int]:
         bound = [node for node in nodes if node != _PENDING]
         distinct, counts = np.unique(np.array(bound, np.intp), return_counts=True)
         ledger[..., distinct] += need[..., None] * counts
-        for mark in marks.leaves:
+        for mark in marks.holds:
             self._marked[mark] += bound
         return bound
 
@@ -178,7 +184,8 @@ def _keep_first(node: Node) -> tuple[object, ...]:
 def lay_out(snapshot: Snapshot) -> Layout:
     billed = (node for node in snapshot.nodes if not is_serverless(node))
     nodes = sorted(filter(takes_workloads, billed), key=_keep_first)
-    return Layout(tuple(nodes), tuple(_groups(snapshot, nodes)))
+    stored = (structs.replace(node, uid="", created=0) for node in nodes)  # keeps shards small
+    return Layout(tuple(stored), tuple(_groups(snapshot, nodes)))
 
 
 def _groups(snapshot: Snapshot, nodes: Sequence[Node]) -> Iterator[_PodGroup]:
@@ -189,8 +196,7 @@ def _groups(snapshot: Snapshot, nodes: Sequence[Node]) -> Iterator[_PodGroup]:
             for pod in workload.pods:
                 if pod.active and pod.node in numbers and not is_for_fargate(pod):
                     # Replicas share these objects, and identity is far quicker than equality.
-                    labels = id(pod.labels) if pod.labels else 0
-                    key = (id(pod.spec), labels, not pod.owner, pod.blocks_drain)
+                    key = (id(pod.spec), id(pod.metadata), not pod.owner)
                     if key not in groups:
                         groups[key] = _group(workload, pod)
                     groups[key].nodes.append(numbers[pod.node])
@@ -201,5 +207,5 @@ def _group(workload: Workload, pod: Pod) -> _PodGroup:
     # No node is freed or added for good by a Job that happens to be running.
     sized = not workload.batch and container_names(pod.spec) == container_names(workload.spec)
     daemon = pod.static or is_daemon_set(workload)
-    info = PodInfo(workload.namespace, pod.labels, pod.spec)
+    info = ReplicaSpec(workload.namespace, pod.metadata.labels, pod.spec)
     return _PodGroup(info, daemon, can_move(workload, pod), workload.key if sized else None, [])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trimtab.base.series import Floats
-from trimtab.k8s.scheduling.conflicts import Marks
+from trimtab.k8s.scheduling.conflicts import Conflicts
 from trimtab.k8s.scheduling.node_filter import Indices, Mask
 
 
@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     need: tuple[float, ...]  # of each resource, in whole units so that sums are exact
     pods: int
     suitable: Mask  # one array for all batches with the same nodes
-    marks: Marks = Marks()
+    marks: Conflicts = Conflicts()
 
 
 class NodeSpace(NamedTuple):
@@ -100,14 +100,14 @@ class _Packer:
     def _fill(self, batch: Batch, need: Floats, node: int, pods: int) -> int:
         taken = need[:, 0] > 0
         pods = min(pods, int((self._room[taken, node] // need[taken, 0]).min()))
-        if not batch.marks.leaves.isdisjoint(batch.marks.shuns):
+        if not batch.marks.holds.isdisjoint(batch.marks.avoids):
             pods = 1
         self._put(batch, need * pods, [node])
         return pods
 
     def _fitting(self, batch: Batch, need: Floats, among: Mask) -> Mask:
         fits: Mask = np.logical_and.reduce(self._room >= need) & among
-        for mark in batch.marks.shuns:
+        for mark in batch.marks.avoids:
             if at := self._marked.get(mark):
                 fits[at] = False
         return fits
@@ -117,7 +117,7 @@ class _Packer:
         at = slice(nodes[0], nodes[0] + 1) if len(nodes) == 1 else np.array(nodes)
         self._room[:, at] -= need
         self.used[at] = True
-        for mark in batch.marks.leaves:
+        for mark in batch.marks.holds:
             self._marked[mark] += nodes
 
     def _another(self, batch: Batch, need: Floats) -> int:

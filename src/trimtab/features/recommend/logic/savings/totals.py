@@ -21,8 +21,7 @@ from trimtab.features.recommend.logic.savings.packing import pack
 from trimtab.features.recommend.logic.summary import Load
 from trimtab.features.recommend.model.report import NodeSavings, Savings, Totals
 from trimtab.k8s.scheduling.node_filter import Indices
-from trimtab.k8s.scheduling.nodes import takes_workloads
-from trimtab.k8s.scheduling.provisioning import is_serverless
+from trimtab.k8s.scheduling.nodes import is_serverless, takes_workloads
 from trimtab.k8s.snapshot import Snapshot
 
 

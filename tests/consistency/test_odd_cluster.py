@@ -1,7 +1,8 @@
-"""Gives one odd cluster to every feature, and compares their answers on owner and opt-out."""
+"""Gives one odd cluster to every feature, and compares owner, opt-out, request and node fit."""
 
 import asyncio
 import socket
+from itertools import compress
 from types import SimpleNamespace
 
 import msgspec
@@ -9,19 +10,41 @@ import pytest
 
 from tests.cluster.guard.cluster import READY, evict, outcomes, rollout, url
 from tests.cluster.guard.conftest import new_space, own_server, space  # noqa: F401 (fixtures)
-from tests.cluster.snapshot.objects import APPS, BATCH, Space, reference, template, unlisted
+from tests.cluster.informers.support import running, until
+from tests.cluster.snapshot.objects import (
+    APPS,
+    BATCH,
+    Space,
+    container,
+    reference,
+    template,
+    unlisted,
+)
+from trimtab.base.resources import GI, Amounts
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.model import Caps, Rules
-from trimtab.cluster.guard.plan import Ref, Step
+from trimtab.cluster.guard.plan import Ref, Step, pod_ref
+from trimtab.cluster.informers.informer import InformerGroup
 from trimtab.cluster.snapshot.reader import read_snapshot
-from trimtab.features.apply.readers.status import StandingReader
-from trimtab.features.pressure.readers import read_tenants, workload_of
-from trimtab.features.rebalance.readers.cluster import take_census
+from trimtab.features.apply.readers.status import LiveWorkloadReader
+from trimtab.features.autoscale.readers import objects as autoscale
+from trimtab.features.gate.readers.cluster import pod_locations
+from trimtab.features.pressure.readers import read_pods, workload_of
+from trimtab.features.rebalance.logic.scheduler import Scheduler
+from trimtab.features.rebalance.readers.cluster import read_cluster
 from trimtab.features.rebalance.workflow.proposal import step_for
-from trimtab.k8s.annotations import OPT_OUT
+from trimtab.k8s.annotations import OPT_OUT, opts_out
+from trimtab.k8s.ownership import Link, Ownership
+from trimtab.k8s.pods import pod_requests
+from trimtab.k8s.scheduling.node_filter import NodeIndex
+from trimtab.k8s.snapshot import Namespace, Snapshot
+from trimtab.operator.automation.logic.free_capacity import FreeCapacity
 from trimtab.operator.automation.logic.inputs import Case
+from trimtab.operator.webhook.owners import ControllerInformers
+from trimtab.operator.webhook.review import Request, read_pod
+from trimtab.usage.live.pods import OwnerReader, pod_pages
 
 pytestmark = pytest.mark.lab
 
@@ -39,6 +62,18 @@ CHAINS = {
     ("Deployment", "Job"): "Job",
     ("Prometheus",): "Prometheus",
 }
+# The init container runs beside the sidecar, so the pod reserves 2.5 cores, and 2 GiB once it runs.
+ODD_SPEC = {
+    "initContainers": [
+        container("proxy", "500m", restartPolicy="Always"),
+        container("warm", "2", "1Mi"),
+    ],
+    "nodeSelector": {"disk": "ssd"},
+    "tolerations": [{"key": "spot", "operator": "Exists"}],
+}
+ODD_REQUEST = Amounts(2.5, 2 * GI)
+# Each node's disk and taint. Only the first two suit that spec.
+NODES = {"node-1": ("ssd", ""), "spot": ("ssd", "spot"), "db": ("ssd", "db"), "hdd": ("hdd", "")}
 CASES = [(chain, holder) for chain in CHAINS for holder in (None, "Namespace", "Pod", *chain)]
 
 
@@ -89,35 +124,75 @@ def add_chain(server, name, chain, holder):
     for kind in chain:
         owners.append(add_owner(at, kind, owners[-1], annotations(kind)))
     pod = at.pod(
-        "pod", owners[-1], status=READY, labels={"app": "any"}, annotations=annotations("Pod")
+        "pod",
+        owners[-1],
+        spec=ODD_SPEC,
+        status=READY,
+        labels={"app": "any"},
+        annotations=annotations("Pod"),
     )
     return SimpleNamespace(space=at, owners=dict(zip(chain, owners[1:], strict=True)), pod=pod)
 
 
-async def ask_every_feature(client, names):
-    """By namespace: each feature's eviction of the pod, and the workload of the snapshot."""
-    census, tenants = await take_census(client), await read_tenants(client, "node-1")
-    tenants = {each.ref.namespace: each for each in tenants.values()}
-    reader, answers = StandingReader(client), {}
-    for namespace in (await read_snapshot(client, names)).namespaces:
-        name, tenant = namespace.name, tenants[namespace.name]
+async def ask_every_feature(client, cases):
+    """By namespace: what each feature says of the pod, and the guard of each feature's eviction."""
+    names = [each.space.name for each in cases]
+    snapshot, rebalance = await read_snapshot(client, names), await read_cluster(client)
+    on_disk = {each.namespace: each for each in (await read_pods(client, "node-1")).values()}
+    informers = ControllerInformers(client)
+    async with running(InformerGroup(informers.informers.values())) as group:
+        await until(lambda: group.synced)
+    answers, manifests = {}, {each.space.name: each.pod for each in cases}
+    for namespace in snapshot.namespaces:
+        name, candidate = namespace.name, rebalance.pods[namespace.name, "pod"]
         [workload] = [each for each in namespace.workloads if each.pods]
+        [[listed]] = [page async for page in pod_pages(client, [name])]
+        request = Request("", name, object=msgspec.Raw(msgspec.json.encode(manifests[name])))
+        metadata, incoming = read_pod(request)
+        pods = {
+            "recommend": workload.pods[0],
+            "rebalance": candidate.pod,
+            "pressure": on_disk[name],
+            "autoscale": (await autoscale.read_pods(client, name))[0],
+            "top and record": listed,
+            "webhook": incoming,
+        }
         move = SimpleNamespace(namespace=name, pod="pod", node="node-1", reason="")
         workloads = {
-            "pressure": await workload_of(client, tenant),
-            "rebalance": step_for(move, census, None).workload,
+            "pressure": await workload_of(client, on_disk[name]),
+            "rebalance": step_for(move, rebalance, None).workload,
         }
-        if workload.target:  # apply and automation change no other
-            standings = await reader.standings(namespace, [workload])
-            workloads["apply and automation"] = standings[workload.key].workload
-        steps = {
-            feature: Step(action="evict", target=tenant.ref, workload=each, impact="restart")
-            for feature, each in workloads.items()
-        }
-        guard = Guard(client, Rules())
-        results = {feature: (await guard.preview([steps[feature]]))[0] for feature in steps}
-        answers[name] = SimpleNamespace(workload=workload, results=results)
+        admitted = None
+        if workload.target:  # apply, automation and the webhook change no other
+            [live] = (
+                await LiveWorkloadReader(client).read_workloads(namespace, [workload])
+            ).values()
+            workloads["apply and automation"] = live.workload
+            if not workload.batch:  # they never resize a CronJob's pods
+                [pods["apply and automation"]] = live.pods
+            admitted, _ = informers.workload(name, informers.find(name, metadata.owner))
+        guard, results = Guard(client, Rules()), {}
+        for feature, each in workloads.items():
+            step = Step(action="evict", target=pod_ref(listed), workload=each, impact="restart")
+            [results[feature]] = await guard.preview([step])
+        answers[name] = SimpleNamespace(
+            workload=workload,
+            results=results,
+            specs={feature: pod.spec for feature, pod in pods.items()},
+            admitted=admitted,
+            recorded=recorded_workload(namespace, await OwnerReader(client).owner_rows(listed)),
+            gate=(await pod_locations(client, [name]))[0].controller,
+            nodes=snapshot.nodes,
+            candidate=candidate,
+        )
     return answers
+
+
+def recorded_workload(namespace, rows):
+    """Attributes the pod by the recording alone, as if the pod and its direct owner were gone."""
+    workloads = tuple(msgspec.structs.replace(each, pods=()) for each in namespace.workloads)
+    links = [Link(each.child, each.parent) for each in rows]
+    return Ownership(Namespace(namespace.name, workloads), links).of("pod").workload
 
 
 def with_client(kubeconfig, work):
@@ -134,19 +209,28 @@ def odd(own_server):  # noqa: F811
     server = own_server.api
     install_custom_kinds(server)
     size = {"cpu": "100", "memory": "100Gi", "pods": "110"}
-    node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-1"}}
-    server.create(node | {"status": {"allocatable": size, "conditions": READY["conditions"]}})
+    for name, (disk, taint) in NODES.items():
+        node = {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": name, "labels": {"disk": disk}},
+        }
+        server.create(node | {"status": {"allocatable": size, "conditions": READY["conditions"]}})
+        taints = [{"key": taint, "effect": "NoSchedule"}] if taint else None
+        server.patch(f"/api/v1/nodes/{name}", {"spec": {"taints": taints}})
     cases = {case: add_chain(server, f"odd-{n}", *case) for n, case in enumerate(CASES)}
-    names = [each.space.name for each in cases.values()]
-    answers = with_client(own_server.kubeconfig, lambda client: ask_every_feature(client, names))
+    answers = with_client(
+        own_server.kubeconfig, lambda client: ask_every_feature(client, cases.values())
+    )
     yield {
         case: SimpleNamespace(**vars(e), **vars(answers[e.space.name])) for case, e in cases.items()
     }
-    server.send("DELETE", "/api/v1/nodes/node-1")
+    for name in NODES:
+        server.send("DELETE", f"/api/v1/nodes/{name}")
 
 
 @pytest.mark.parametrize("chain", CHAINS, ids="-".join)
-def test_every_feature_names_the_same_workload(odd, chain):
+def test_every_feature_agrees_on_owner_opt_out_request_and_fit(odd, chain):
     case, kind = odd[chain, None], CHAINS[chain]
     owner, name = case.owners[kind], case.space.name
     plural = PLURALS.get(kind, f"{kind.lower()}s")
@@ -154,15 +238,31 @@ def test_every_feature_names_the_same_workload(odd, chain):
     assert str(case.workload.key) == f"{kind}/{name}"
     named = {feature: result.step.workload for feature, result in case.results.items()}
     assert named == dict.fromkeys(named, expected)
+    assert (case.recorded, case.gate) == (case.workload.key, chain[-1])
+    assert bool(case.admitted) == (chain in (("Deployment", "ReplicaSet"), ("CronJob", "Job")))
+    if case.admitted:
+        assert case.admitted.uid == expected.uid
+        for holder in (None, *chain):  # the webhook reads the pod's and the Namespace's separately
+            assert opts_out(odd[chain, holder].admitted.annotations) == bool(holder)
 
-
-@pytest.mark.parametrize("chain", CHAINS, ids="-".join)
-def test_every_feature_obeys_an_opt_out_anywhere_on_the_chain(odd, chain):
     assert set(outcomes(odd[chain, None].results.values())) == {"ready"}
     for holder in ("Namespace", "Pod", *chain):
         for feature, result in odd[chain, holder].results.items():
             said = str(result.outcome), result.message.split(" ")[0]
             assert said == ("opted-out", holder), feature
+
+    requests = {feature: pod_requests(spec) for feature, spec in case.specs.items()}
+    assert requests == dict.fromkeys(requests, ODD_REQUEST)
+    assert Amounts(**case.candidate.traits.requests) == ODD_REQUEST
+
+    nodes = case.nodes
+    fits = {feature: NodeIndex(nodes).suitable(spec) for feature, spec in case.specs.items()}
+    fits["scheduler"] = Scheduler(nodes, [case.candidate], packs=False).suitable(0)
+    fits["automation"] = [
+        FreeCapacity(Snapshot((), (n,))).fit(case.specs["recommend"]) for n in nodes
+    ]
+    for feature, mask in fits.items():
+        assert {each.name for each in compress(nodes, mask)} == {"node-1", "spot"}, feature
 
 
 @pytest.mark.parametrize("chain", [("Deployment", "ReplicaSet"), ("CronJob", "Job")], ids="-".join)
@@ -175,6 +275,18 @@ def test_false_on_a_workload_does_not_keep_automation_going(odd, chain):
         return note and note.code
 
     assert [reason(each) for each in (None, "Namespace", chain[0])] == [None, *["opted-out"] * 2]
+
+
+def test_a_pdb_on_one_replica_of_a_stateful_set_binds_only_that_one(odd, own_server):  # noqa: F811
+    at, label = Space(own_server.api, "numbered"), "statefulset.kubernetes.io/pod-name"
+    owner = at.controller("StatefulSet", "db")
+    for name in ("db-0", "db-1"):
+        at.pod(name, owner, labels={"app": "any", label: name})
+    at.add(
+        "policy/v1", "PodDisruptionBudget", "one", {"selector": {"matchLabels": {label: "db-1"}}}
+    )
+    pods = with_client(own_server.kubeconfig, read_cluster).pods
+    assert [pods[at.name, name].traits.pdbs for name in ("db-0", "db-1")] == [(), ("numbered/one",)]
 
 
 def test_features_share_the_cap_of_a_workload(odd, space):  # noqa: F811

@@ -12,7 +12,8 @@ from tests.cluster.snapshot.objects import template as pod_template
 from tests.cluster.snapshot.objects import unlisted as unlisted_owner
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.informers.cluster_cache import Mirror
-from trimtab.cluster.informers.informer import Watched
+from trimtab.cluster.informers.informer import Informer
+from trimtab.cluster.snapshot.kinds import PODS
 from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.k8s.wire import schema as api
 
@@ -83,7 +84,7 @@ def test_it_equals_a_scan_through_changes(server, monkeypatch):
             assert kinds == ["CronJob", "Deployment", "Job", "Pod", "StatefulSet"]
             assert "apps.kubernetes.io/pod-index" in found["StatefulSet/db"].labels
             first, second = found["StatefulSet/db"].pods
-            assert first.spec is second.spec and first.labels is second.labels
+            assert first.spec is second.spec and first.metadata is second.metadata
 
             ignored = {"trimtab.dev/ignore": "true"}
             path = f"/api/v1/namespaces/{watched.name}"
@@ -97,16 +98,21 @@ def test_it_equals_a_scan_through_changes(server, monkeypatch):
     asyncio.run(main())
 
 
+def pod_informer(client, changed):
+    return Informer(client, PODS.path(None), PODS.item, PODS.keep, changed=changed)
+
+
 def test_it_tells_of_a_pods_life_but_not_of_noise(server):
     space, told = Space(server.api), []
     path = f"/api/v1/namespaces/{space.name}/pods/one"
 
-    def hear(namespace, old, new):
+    def hear(namespace, name, old, new):
         if namespace == space.name:
-            told.append(new and (new.uid, new.ready, len(new.pod.kills)))
+            told.append(new and (new.uid, new.ready, len(new.kills), new.terminating))
 
     async def main():
-        async with mirrored(server.access, pod_changed=hear):
+        async with Client(server.access) as client, running(pod_informer(client, hear)) as pods:
+            await until(lambda: pods.fresh)
             pod = space.add("v1", "Pod", "one", {"containers": [container()]})
             server.api.patch(path, {"metadata": {"annotations": {"theirs": "noise"}}})
             ready = {"conditions": [{"type": "Ready", "status": "True"}]}
@@ -117,7 +123,8 @@ def test_it_tells_of_a_pods_life_but_not_of_noise(server):
             return pod["metadata"]["uid"]
 
     uid = asyncio.run(main())
-    assert told == [(uid, False, 0), (uid, True, 0), (uid, True, 1), None]
+    life = [(False, 0, False), (True, 0, False), (True, 1, False), (True, 1, True)]
+    assert told == [*((uid, *each) for each in life), None]
 
 
 def test_a_crd_comes_and_goes_and_one_of_its_objects_is_unreadable(server, monkeypatch):
@@ -148,7 +155,7 @@ def test_a_silent_stream_is_replaced_and_a_quiet_one_stays_fresh(server):
 
     async def main():
         async with Wire(server.access) as wire, Client(wire.access) as client:
-            pods = Watched(client, path, api.Object, lambda pod: True, watch_seconds=1)
+            pods = Informer(client, path, api.Object, lambda pod: True, watch_seconds=1)
             async with running(pods):
                 await until(lambda: pods.fresh)
                 await asyncio.sleep(1.5)
@@ -169,14 +176,15 @@ def test_a_restart_expires_its_watches_and_what_was_deleted_meanwhile_vanishes(s
     space.deployment("web")
     space.pod("gone")
 
-    def hear(namespace, old, new):
-        told.append(((new or old).pod.name, bool(new)))
-        errors.add(getattr(mirror.watches["Pod"].error, "status", None))
+    def hear(kind, namespace):
+        if kind == "Pod":
+            told.append(sorted(mirror.pods(namespace)))
+        errors.add(getattr(mirror.informers["Pod"].error, "status", None))
 
     async def main():
         nonlocal mirror
         async with Wire(server.access) as wire, Client(wire.access) as client:
-            mirror = Mirror(client, "team", pod_changed=hear)
+            mirror = Mirror(client, "team", changed=hear)
             async with running(mirror):
                 await until(lambda: mirror.fresh)
                 kept = mirror.pods(space.name)[POD]
@@ -191,11 +199,11 @@ def test_a_restart_expires_its_watches_and_what_was_deleted_meanwhile_vanishes(s
                 assert mirror.synced and mirror.error
                 await asyncio.to_thread(server.start)
                 wire.down = False
-                await until(lambda: mirror.fresh and mirror.watches["Pod"].lists == 2)
+                await until(lambda: mirror.fresh and mirror.informers["Pod"].lists == 2)
                 await caught_up(mirror, server)
                 assert mirror.pods(space.name)[POD] is kept
 
     mirror = None
     asyncio.run(main())
-    assert told == [("new", True), ("gone", False)]
+    assert told == [["gone", "new", POD], ["new", POD]]
     assert 410 in errors

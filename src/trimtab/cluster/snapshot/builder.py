@@ -1,45 +1,47 @@
-"""Gathers one namespace's objects into workloads."""
+"""Groups the objects of one namespace into workloads, for a scan and for the operator's cache."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec import structs
 
 from trimtab.cluster.snapshot import flagger
-from trimtab.cluster.snapshot.admitted import with_pods
 from trimtab.cluster.snapshot.entries import (
     AutoscalerEntry,
     ControllerEntry,
-    PodEntry,
+    Parents,
     RevisionEntry,
 )
-from trimtab.cluster.snapshot.intermediates import Lineage
-from trimtab.k8s.annotations import layered
+from trimtab.cluster.snapshot.injected import with_pods
+from trimtab.k8s.annotations import layered, own_annotations
 from trimtab.k8s.autoscaling import Autoscaler, Trigger
-from trimtab.k8s.owners import API_VERSIONS, is_part_of, key_of
-from trimtab.k8s.ownership import job_group
+from trimtab.k8s.owners import API_VERSIONS, is_part_of, key_of, without_group
+from trimtab.k8s.ownership import is_named_after, job_group, likely_parent
 from trimtab.k8s.snapshot import LimitRange, Namespace, Quota
-from trimtab.k8s.wire import controllers, owners
-from trimtab.k8s.wire import patch_targets as places
-from trimtab.k8s.wire import schema as api
-from trimtab.k8s.workloads import Owner, Pod, PodSpec, Workload
+from trimtab.k8s.wire import controllers, patch_targets
+from trimtab.k8s.workloads import Incident, Labels, ObjectReference, Owner, Pod, PodSpec, Workload
 
-# What best describes an owner whose template is not read, worst first. An operator's resource may
-# have Jobs for chores beside the pods that serve.
+# These rank what may stand in for a template that is not read, worst first. An operator's resource
+# may have Jobs for chores beside the pods that serve.
 _BATCH_POD, _JOB_TEMPLATE, _SERVING_POD = range(3)
 
 
 class _Example(NamedTuple):
-    rank: tuple[int, bool, int]  # the above, whether it is active, and when it was made
+    """A pod or a Job that describes its owner, in case the owner's template is not read."""
+
+    rank: tuple[int, bool, int]  # the rank above, whether it is active, and when it was created
     spec: PodSpec
-    labels: Mapping[str, str]
-    annotations: Mapping[str, str]
+    labels: Labels
+    annotations: Labels
     pod: Pod | None = None
 
 
 class NamespaceBuilder:
-    """Takes objects in any order. If Jobs come before pods, a finished run costs only its name."""
+    """Builds a Namespace from objects that are added in any order.
+
+    If Jobs are added before pods, only the latest of the plainly finished pods is kept.
+    """
 
     def __init__(self, name: str, job_label: str | None) -> None:
         self._name = name
@@ -48,10 +50,10 @@ class NamespaceBuilder:
         self._template_users: dict[Owner, list[Owner]] = defaultdict(list)
         self._scaled_through: dict[Owner, list[Owner]] = defaultdict(list)
         self._primaries: dict[Owner, Owner] = {}  # Flagger's, by the object that each copies
-        self._lineage = Lineage()
+        self._parents = Parents()
         self._examples: dict[Owner, _Example] = {}
-        self._references: dict[Owner, api.OwnerReference] = {}
-        self._job_makers: dict[Owner, Owner | None] = {}  # each with its one group of Jobs
+        self._references: dict[Owner, ObjectReference] = {}
+        self._job_groups: dict[Owner, Owner | None] = {}  # by the Jobs' owner; None if several
         self._pods: list[Pod] = []
         self._last_runs: dict[Owner, Pod] = {}
         self._autoscalers: dict[Owner, list[Autoscaler]] = defaultdict(list)
@@ -59,15 +61,18 @@ class NamespaceBuilder:
         self._limit_ranges: list[LimitRange] = []
         self._quotas: list[Quota] = []
 
-    def add_pod(self, entry: PodEntry) -> None:
-        pod, mould = entry.pod, entry.mould
-        key = self._lineage.top(pod.owner) if pod.owner else Owner("Pod", pod.name)
-        if entry.bare:
-            self._controllers[key] = entry.bare
-        elif mould.reference and key == pod.owner:
-            self._references.setdefault(key, mould.reference)
-        rank = (_SERVING_POD if mould.serves else _BATCH_POD, pod.active, pod.created)
-        self._offer(key, _Example(rank, pod.spec, entry.labels, mould.annotations, pod))
+    def add_pod(self, pod: Pod) -> None:
+        key = self._parents.top(pod.owner) if pod.owner else Owner("Pod", pod.name)
+        if not pod.owner:
+            self._controllers[key] = controllers.of_bare_pod(pod)
+        elif key == pod.owner and pod.metadata.reference:
+            self._references.setdefault(key, pod.metadata.reference)
+        rank = (
+            _BATCH_POD if pod.spec.runs_to_completion else _SERVING_POD,
+            pod.active,
+            pod.created,
+        )
+        self._offer(key, _Example(rank, pod.spec, pod.labels, pod.metadata.annotations, pod))
         if pod.owner and key != pod.owner and _is_plain_run(pod, pod.owner):
             last = self._last_runs.get(key, pod)
             self._last_runs[key] = max(pod, last, key=lambda each: each.created)
@@ -86,7 +91,7 @@ class NamespaceBuilder:
             if reference and parent == owner:
                 self._add_child(key, reference, _names(workload.spec))
             else:
-                self._lineage.add(key, parent, _names(workload.spec))
+                self._parents.add(key, parent, _names(workload.spec))
             return
         self._controllers[key] = workload
         if original := flagger.original_of(key, reference):
@@ -118,25 +123,27 @@ class NamespaceBuilder:
 
     def lacks(self, kind: str) -> bool:
         """Whether something belongs to an object of this kind that has not been added."""
-        guessed = (self._likely_parent(key) for key in self._examples if key not in self._lineage)
+        guessed = (self._likely_parent(key) for key in self._examples if key not in self._parents)
         return any(
-            key and key.kind == kind and key not in self._controllers and key not in self._lineage
+            key and key.kind == kind and key not in self._controllers and key not in self._parents
             for key in (*self._references, *guessed)
         )
 
-    def build(self, annotations: Mapping[str, str], *, autoscalers_known: bool) -> Namespace:
+    def build(
+        self, annotations: Labels, evictions: Iterable[Incident] = (), *, autoscalers_known: bool
+    ) -> Namespace:
         """Groups all that was added into workloads. `annotations` are the Namespace's own."""
         self._adopt_unlisted()
         self._borrow_templates()
         pods: dict[Owner, list[Pod]] = defaultdict(list)
         for pod in (*self._pods, *self._last_runs.values()):
-            pods[self._lineage.top(pod.owner or Owner("Pod", pod.name))].append(pod)
+            pods[self._parents.top(pod.owner or Owner("Pod", pod.name))].append(pod)
         examples, self._examples = self._examples, {}
         for key, example in examples.items():
-            self._offer(self._lineage.top(key), example)
-        for maker, group in self._job_makers.items():
-            if group and maker not in self._examples:  # so that its deleted Jobs count too
-                self._lineage.add(maker, group)
+            self._offer(self._parents.top(key), example)
+        for owner, group in self._job_groups.items():
+            if group and owner not in self._examples:  # so that its deleted Jobs count too
+                self._parents.add(owner, group)
         self._merge_primaries(pods)
         keys = sorted({*self._controllers, *self._examples})
         namespace = Namespace(
@@ -144,39 +151,40 @@ class NamespaceBuilder:
             tuple(self._finished(key, pods[key], annotations) for key in keys),
             tuple(self._limit_ranges),
             tuple(self._quotas),
-            self._lineage,
+            self._parents,
             autoscalers_known,
+            tuple(evictions),
         )
-        return owners.with_plain_kinds(namespace)
+        return _with_plain_kinds(namespace)
 
-    def _add_child(self, key: Owner, reference: api.OwnerReference, names: frozenset[str]) -> None:
+    def _add_child(self, key: Owner, reference: ObjectReference, names: frozenset[str]) -> None:
         parent = key_of(reference)
-        self._lineage.add(key, parent, names)
+        self._parents.add(key, parent, names)
         self._references.setdefault(parent, reference)
 
     def _offer(self, owner: Owner, example: _Example) -> None:
         if example.rank >= self._examples.get(owner, example).rank:
             self._examples[owner] = example
 
-    def _group(self, labels: Mapping[str, str]) -> Owner | None:
+    def _group(self, labels: Labels) -> Owner | None:
         value = labels.get(self._job_label or "")
         return job_group(self._job_label, value) if self._job_label and value else None
 
-    def _parent_of_job(self, owner: Owner | None, labels: Mapping[str, str]) -> Owner | None:
+    def _parent_of_job(self, owner: Owner | None, labels: Labels) -> Owner | None:
         if owner and owner.kind == "CronJob":
             return owner
         group = self._group(labels)
         if not (owner and is_part_of("Job", owner.kind)):
             return group
-        if group and self._job_makers.setdefault(owner, group) != group:
-            self._job_makers[owner] = None
+        if group and self._job_groups.setdefault(owner, group) != group:
+            self._job_groups[owner] = None
         return group or owner
 
     def _likely_parent(self, child: Owner) -> Owner | None:
         if child in self._controllers:
             return None
         labels = self._examples[child].labels
-        parent = owners.likely_parent(child, labels)
+        parent = likely_parent(child, labels)
         if child.kind == "Job" and parent not in self._controllers:
             return self._group(labels) if child in self._references else None
         return parent
@@ -184,10 +192,11 @@ class NamespaceBuilder:
     def _adopt_unlisted(self) -> None:
         """Guesses the owners of ReplicaSets and Jobs that are forbidden, or newer than the list."""
         for key in self._examples:
-            if key not in self._lineage and (parent := self._likely_parent(key)):
-                self._lineage.add(key, parent)
+            if key not in self._parents and (parent := self._likely_parent(key)):
+                self._parents.add(key, parent)
 
     def _borrow_templates(self) -> None:
+        """Gives Rollouts their workloadRef's template, and drops an object that only lends it."""
         for source, users in self._template_users.items():
             holder = None if source.kind == "Rollout" else self._controllers.get(source)
             for key in users:
@@ -197,7 +206,7 @@ class NamespaceBuilder:
             if source.kind != "Rollout" and (len(users) == 1 or not (holder and holder.replicas)):
                 self._controllers.pop(source, None)
                 if len(users) == 1:
-                    self._lineage.add(source, users[0], _names(holder.spec) if holder else None)
+                    self._parents.add(source, users[0], _names(holder.spec) if holder else None)
                     self._scaled_through[users[0]].append(source)
 
     def _merge_primaries(self, pods: dict[Owner, list[Pod]]) -> None:
@@ -213,15 +222,15 @@ class NamespaceBuilder:
                     flagger.autoscalers(self._autoscalers[key], self._autoscalers[primary])
                 )
 
-    def _finished(self, key: Owner, pods: list[Pod], annotations: Mapping[str, str]) -> Workload:
-        workload = self._controllers.get(key) or self._described(key)
+    def _finished(self, key: Owner, pods: list[Pod], annotations: Labels) -> Workload:
+        workload = self._controllers.get(key) or self._from_example(key)
         from_pod = key.kind == "Pod" or key not in self._controllers
         example = self._examples[key].pod if from_pod else None
         if key.kind == "Pod" and key in self._controllers:  # not one of the pods that it starts
             example = next(pod for pod in pods if not pod.owner)
         scaled = (key, *self._scaled_through.get(key, ()))
         return structs.replace(
-            with_pods(workload, pods, self._lineage, example),
+            with_pods(workload, pods, self._parents, example),
             annotations=layered(annotations, workload.annotations),
             autoscalers=tuple(
                 structs.replace(autoscaler, triggers=self._triggers.get(autoscaler.scaled_object))
@@ -230,7 +239,7 @@ class NamespaceBuilder:
             ),
         )
 
-    def _described(self, key: Owner) -> Workload:
+    def _from_example(self, key: Owner) -> Workload:
         example, reference = self._examples[key], self._references.get(key)
         api_version = reference.api_version if reference else API_VERSIONS.get(key.kind, "")
         grouped = key.kind == "Job" and not reference
@@ -242,12 +251,37 @@ class NamespaceBuilder:
             api_version=api_version or None,
             uid=reference.uid if reference else None,
             labels=example.labels,
-            annotations=example.annotations,
+            annotations=own_annotations(example.annotations),
             batch=key.kind in ("Job", "CronJob") or example.rank[0] != _SERVING_POD,
             change_at=(
-                places.of_job_group(key) if grouped else places.of_unread_owner(key, api_version)
+                patch_targets.of_job_group(key)
+                if grouped
+                else patch_targets.of_unread_owner(key, api_version)
             ),
         )
+
+
+def _with_plain_kinds(namespace: Namespace) -> Namespace:
+    """Drops the API group from each kind, unless two workloads would then have the same key."""
+    plain = {each.key: without_group(each.key) for each in namespace.workloads}
+    counts = Counter(plain.values())
+    renamed = {
+        old: new
+        for old, new in plain.items()
+        if new != old and counts[new] == 1 and new not in namespace.parents
+    }
+    if not renamed:
+        return namespace
+
+    def moved(pod: Pod) -> Pod:
+        return structs.replace(pod, owner=renamed[pod.owner]) if pod.owner in renamed else pod
+
+    workloads = (
+        structs.replace(w, kind=renamed.get(w.key, w.key).kind, pods=tuple(map(moved, w.pods)))
+        for w in namespace.workloads
+    )
+    parents = {child: renamed.get(parent, parent) for child, parent in namespace.parents.items()}
+    return structs.replace(namespace, workloads=tuple(workloads), parents=parents)
 
 
 def _names(spec: PodSpec) -> frozenset[str]:
@@ -259,5 +293,5 @@ def _is_plain_run(pod: Pod, owner: Owner) -> bool:
     return (
         owner.kind == "Job"
         and not (pod.active or pod.kills or pod.incidents or pod.explained_since)
-        and owners.is_named_after(pod.name, owner)
+        and is_named_after(pod.name, owner)
     )

@@ -1,31 +1,31 @@
-"""A workload joined with its live pods, which show what admission adds to its template."""
+"""Joins a workload with its live pods, which show what admission injects into its template."""
 
 from collections.abc import Sequence
 
 from msgspec import structs
 
 from trimtab.base.resources import Resources
-from trimtab.cluster.snapshot.intermediates import Lineage
-from trimtab.k8s.wire import patch_targets as places
+from trimtab.cluster.snapshot.entries import Parents
+from trimtab.k8s.wire import patch_targets
 from trimtab.k8s.workloads import Pod, PodSpec, Workload
 
 
 def with_pods(
-    workload: Workload, pods: Sequence[Pod], lineage: Lineage, example: Pod | None
+    workload: Workload, pods: Sequence[Pod], parents: Parents, example: Pod | None
 ) -> Workload:
-    """`example` is the pod that stands in for a template that was not read."""
+    """Adds the pods to a workload. `example` stands in for a template that was not read."""
     spec, remarks = workload.spec, [workload.change_at]
     newest = max(pods, key=lambda pod: (pod.active, pod.created), default=None)
     if newest and not spec.containers:
         example = example or newest
     if example:
-        spec = _marked(example.spec, lineage.containers(example.owner))
+        spec = _with_injected_marked(example.spec, parents.containers(example.owner))
         if others := _other_containers(spec, pods):
-            remarks.append(places.of_other_containers(others))
+            remarks.append(patch_targets.of_other_containers(others))
     elif newest:
-        spec = _as_admitted(spec, newest, lineage.containers(newest.owner))
+        spec = _as_admitted(spec, newest, parents.containers(newest.owner))
     if workload.change_at and spec.resources != Resources():
-        remarks.append(places.POD_LEVEL)
+        remarks.append(patch_targets.POD_LEVEL)
     active = sum(pod.active for pod in pods)
     return structs.replace(
         workload,
@@ -36,7 +36,7 @@ def with_pods(
     )
 
 
-def _marked(spec: PodSpec, made_with: frozenset[str] | None) -> PodSpec:
+def _with_injected_marked(spec: PodSpec, made_with: frozenset[str] | None) -> PodSpec:
     containers = (
         structs.replace(each, injected=made_with is not None and each.name not in made_with)
         for each in spec.containers
@@ -45,12 +45,15 @@ def _marked(spec: PodSpec, made_with: frozenset[str] | None) -> PodSpec:
 
 
 def _as_admitted(template: PodSpec, pod: Pod, made_with: frozenset[str] | None) -> PodSpec:
-    """`made_with` has the containers of the template, perhaps an older one, that made the pod."""
+    """Adds the pod's injected containers and its overhead to the template.
+
+    `made_with` names the containers of the template, perhaps an older one, that made the pod.
+    """
     known = {container.name for container in template.containers} | (made_with or set())
     # An init container runs beside the sidecars before it, so an injected one keeps its place.
     containers = list(template.containers)
     place = len(containers)
-    for each in reversed(_marked(pod.spec, frozenset(known)).containers):
+    for each in reversed(_with_injected_marked(pod.spec, frozenset(known)).containers):
         names = [container.name for container in containers]
         if each.injected:
             containers.insert(place, each)
