@@ -1,8 +1,9 @@
-"""Reads things that may be absent or forbidden, without making that an error."""
+"""Handles reads of things that may be absent or forbidden."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from trimtab.base.errors import SourceError
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.k8s.wire import schema as api
@@ -16,6 +17,17 @@ def tolerating(*statuses: int) -> Iterator[None]:
     except HttpError as error:
         if error.status not in statuses:
             raise
+
+
+@contextmanager
+def if_forbidden(message: str, raises: type[SourceError] = SourceError) -> Iterator[None]:
+    """Turns a 403 into an error with this message, where `{detail}` is the API server's own."""
+    try:
+        yield
+    except HttpError as error:
+        if error.status != 403:
+            raise
+        raise raises(message.replace("{detail}", error.detail)) from None
 
 
 async def read_cluster_uid(client: Client) -> str | None:

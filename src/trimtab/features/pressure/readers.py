@@ -1,15 +1,10 @@
 """Reads the nodes, their pods and the kubelets' Events, with what disk pressure needs of each."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from msgspec.structs import astuple
 
-from trimtab.base.errors import SourceError
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError
 from trimtab.cluster.guard.plan import Ref, pod_ref
-from trimtab.cluster.lookups import tolerating
+from trimtab.cluster.lookups import if_forbidden, tolerating
 from trimtab.cluster.owners import OwnerChains
 from trimtab.features.pressure.model import DiskUser, NodeWithMarks, Stop
 from trimtab.k8s.annotations import MIRROR
@@ -20,19 +15,9 @@ from trimtab.usage.live.model import Kubelet
 from trimtab.usage.live.sampler import Sampler, kubelet_of
 
 
-@contextmanager
-def _needing(permission: str) -> Iterator[None]:
-    try:
-        yield
-    except HttpError as error:
-        if error.status != 403:
-            raise
-        raise SourceError(f"you may not {permission}; ask for that right") from None
-
-
 async def read_nodes(sampler: Sampler, name: str) -> list[tuple[NodeWithMarks, Kubelet]]:
     """Reads the named node or, without a name, every node."""
-    with _needing("list nodes"):
+    with if_forbidden("you may not list nodes; ask for that right"):
         listed = await sampler.listed_nodes(name=name)
     return [(_with_marks(e), kubelet_of(e)) for e in listed if name in ("", e.metadata.name)]
 
@@ -48,7 +33,7 @@ def _with_marks(item: api.Node) -> NodeWithMarks:
 
 async def read_pods(client: Client, node: str) -> dict[str, DiskUser]:
     """Reads the node's pods by UID. A static pod is also listed under the kubelet's UID for it."""
-    with _needing("list pods in all namespaces"):
+    with if_forbidden("you may not list pods in all namespaces; ask for that right"):
         items = await client.list("/api/v1/pods", api.Pod, field_selector=f"spec.nodeName={node}")
     pods = {each.metadata.uid: _disk_user(each) for each in items}
     return {

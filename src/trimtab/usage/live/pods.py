@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from trimtab.base.errors import SourceError
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.lookups import if_forbidden
 from trimtab.cluster.owners import OwnerChains
 from trimtab.cluster.snapshot.kinds import PODS
 from trimtab.k8s.owners import INTERMEDIATE, key_of, without_group
@@ -27,19 +27,12 @@ async def pod_pages(
     client: Client, namespaces: Sequence[str], *, labels: str = "", fields: str = ""
 ) -> AsyncIterator[list[Pod]]:
     for namespace in namespaces or [""]:
-        path = PODS.path(namespace)
-        try:
-            async for page in client.pages(
-                path, api.Pod, label_selector=labels, field_selector=fields
-            ):
+        path, where = PODS.path(namespace), namespace or "every namespace"
+        message = f"you may not list pods in {where}; name one that you may read with -n"
+        with if_forbidden(message, PodsForbidden):
+            pages = client.pages(path, api.Pod, label_selector=labels, field_selector=fields)
+            async for page in pages:
                 yield [convert.pod(item) for item in page]
-        except HttpError as error:
-            if error.status != 403:
-                raise
-            raise PodsForbidden(
-                f"you may not list pods in {namespace or 'every namespace'}; "
-                "name one that you may read with -n"
-            ) from None
 
 
 class OwnerReader(OwnerChains):

@@ -17,6 +17,7 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import http_date, one_line
 from trimtab.cluster.client.http import HttpError, Server, Unreachable, read_body
 from trimtab.cluster.client.kubelets import Kubelets
+from trimtab.cluster.lookups import if_forbidden
 from trimtab.k8s.wire import schema as api
 from trimtab.usage.live import metrics
 from trimtab.usage.live.model import (
@@ -201,16 +202,12 @@ class Sampler:
             ) from None
 
     async def _summary(
-        self, server: Server, path: str, query: Mapping[str, str], right: str
+        self, server: Server, path: str, query: Mapping[str, str], resource: str
     ) -> Summary:
-        try:
+        with if_forbidden(f"reading a kubelet needs `get` on {resource}"):
             return await self._get(
                 server, path, query, Summary, _JSON, self.sampling.timeout, _MAX_SUMMARY_BYTES
             )
-        except HttpError as error:
-            if error.status != 403:
-                raise
-            raise SourceError(f"reading a kubelet needs `get` on {right}") from None
 
     async def _nodes(self, item: type[T], selector: str, accept: str, name: str = "") -> list[T]:
         # Version 0 is answered from the API server's memory, and spares etcd.

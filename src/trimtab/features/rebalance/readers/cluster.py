@@ -1,15 +1,12 @@
 """Lists every node and bound pod, a page at a time, as the snapshot that `rebalance` plans from."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trimtab.base.errors import SourceError
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.lookups import if_forbidden
 from trimtab.features.rebalance.model.planning import EvictionCandidate
 from trimtab.features.rebalance.readers.related import RelatedObjects
 from trimtab.features.rebalance.readers.traits import traits_of
@@ -23,6 +20,10 @@ from trimtab.k8s.workloads import Pod
 
 Key = tuple[str, str]  # namespace and name
 
+NEEDS_WHOLE_CLUSTER = (
+    "{detail}; placing pods takes a view of the whole cluster, so ask for that right"
+)
+
 
 class RebalanceSnapshot(NamedTuple):
     nodes: dict[str, Node]
@@ -33,25 +34,12 @@ class RebalanceSnapshot(NamedTuple):
 
 async def read_cluster(client: Client, grace_seconds: int | None = None) -> RebalanceSnapshot:
     snapshot = RebalanceSnapshot({}, {}, Counter(), RelatedObjects(client))
-    with whole_cluster():
+    with if_forbidden(NEEDS_WHOLE_CLUSTER):
         async for page in client.pages("/api/v1/nodes", api.Node):
             snapshot.nodes.update({each.metadata.name: convert.node(each) for each in page})
         await snapshot.related.read()
         await _add_pods(client, snapshot, grace_seconds)
     return snapshot
-
-
-@contextmanager
-def whole_cluster() -> Iterator[None]:
-    """Explains a 403 from a cluster-wide list."""
-    try:
-        yield
-    except HttpError as error:
-        if error.status != 403:
-            raise
-        raise SourceError(
-            f"{error.detail}; placing pods takes a view of the whole cluster, so ask for that right"
-        ) from None
 
 
 async def _add_pods(client: Client, snapshot: RebalanceSnapshot, grace_seconds: int | None) -> None:

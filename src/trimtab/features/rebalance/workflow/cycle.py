@@ -12,8 +12,9 @@ from trimtab.base.times import DAY, format_duration, to_datetime
 from trimtab.cluster.guard.model import Refusal
 from trimtab.cluster.guard.moves import MoveLog
 from trimtab.cluster.guard.plan import Outcome
+from trimtab.cluster.lookups import if_forbidden
 from trimtab.features.rebalance.model.report import Left, Rebalancing
-from trimtab.features.rebalance.readers.cluster import read_cluster, whole_cluster
+from trimtab.features.rebalance.readers.cluster import NEEDS_WHOLE_CLUSTER, read_cluster
 from trimtab.features.rebalance.settings import Settings, read_settings
 from trimtab.features.rebalance.workflow.meter import Meter
 from trimtab.features.rebalance.workflow.moving import Guards, Mover, begin, eviction
@@ -93,7 +94,7 @@ class Rebalancer:
     async def _propose(self) -> Proposal:
         """Of the first strategy with moves to make, which would outdate the others' figures."""
         settings, client, notes = self._settings, self._feed.sampler.client, []
-        with whole_cluster():
+        with if_forbidden(NEEDS_WHOLE_CLUSTER):
             await self._feed.sampler.node_identities()  # sets its clock by the API server's
         try:
             past = await MoveLog(client).read()
