@@ -22,17 +22,17 @@ from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.features.recommend.workflow.history import SETTLING, whole_hours
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.features.recommend.workflow.scan import now
-from trimtab.k8s.ownership import Attribution, Link
+from trimtab.k8s.attribution import Attribution, OwnerLink
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.workloads import Owner
 from trimtab.operator.sizing.chosen_store import ChosenStore, save_choice
 from trimtab.operator.sizing.sources import choice_name
 from trimtab.usage.cache.database import Cache, Cached, identity_of
 from trimtab.usage.profile import Profile
-from trimtab.usage.profiling.history import History, Sighting
+from trimtab.usage.profiling.history import History, PodPresence
 from trimtab.usage.profiling.reduce import reduce_usage
 from trimtab.usage.samples import ContainerKey, PodUsage
-from trimtab.usage.sources.prometheus.options import read_store_options
+from trimtab.usage.sources.prometheus.options import read_backend_options
 
 PODS = 10
 SCRAPE = 30 * SECOND
@@ -56,7 +56,7 @@ def write_profiles(
         cache.save(namespace.name, Cached(settled, _history(namespace, stories), window))
         if cache.problem:
             raise SystemExit(cache.problem)
-    save_choice(cache_dir, choice_name(snapshot.uid, read_store_options(values), None), choice)
+    save_choice(cache_dir, choice_name(snapshot.uid, read_backend_options(values), None), choice)
 
 
 def story(seed: int, window: Span) -> Story:
@@ -114,10 +114,10 @@ def _history(namespace: Namespace, stories: Iterator[Story]) -> History:
             profiles[ContainerKey(workload.key, container.name)] = profile._replace(memory=memory)
             for name, stay in zip(names, stays, strict=True):
                 replica_set = Owner("ReplicaSet", name)
-                links.add(Link(replica_set, workload.key))
+                links.add(OwnerLink(replica_set, workload.key))
                 for pod in (f"{name}-x2x4{number}" for number in range(PODS)):
-                    pods[pod] = Sighting((stay,), Attribution(workload.key, name))
-                    links.add(Link(Owner("Pod", pod), replica_set))
+                    pods[pod] = PodPresence((stay,), Attribution(workload.key, name))
+                    links.add(OwnerLink(Owner("Pod", pod), replica_set))
     return History(profiles, pods, frozenset(links))
 
 

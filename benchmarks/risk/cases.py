@@ -12,7 +12,7 @@ from trimtab.base.series import Floats, Ints
 from trimtab.sizing.risk.blend import ModelName
 from trimtab.sizing.risk.forecast import prepare
 from trimtab.sizing.risk.history import DAY, HOUR
-from trimtab.sizing.risk.series import Series
+from trimtab.sizing.risk.series import SlotSeries
 
 RISKS = np.array([0.005, 0.02, 0.05, 0.10, 0.20])
 VMS, JOBS, FLATTENED = range(3)  # the groups, each of which is held to the risk by itself
@@ -97,7 +97,7 @@ def _decisions(
 
 def _case(resource: Resource, past: Floats, future: Floats) -> tuple[Floats | float, ...]:
     slots = np.flatnonzero(np.isfinite(past))
-    prepared = prepare(resource, Series(slots, past[slots]), len(future), RISKS)
+    prepared = prepare(resource, SlotSeries(slots, past[slots]), len(future), RISKS)
     floor = np.max([np.full(len(RISKS), -99.0), *prepared.floors().values()], axis=0)
     if resource == "memory":
         future = np.fmax.reduce(future.reshape(-1, DAY), axis=1)

@@ -36,7 +36,7 @@ from trimtab.features.rebalance.logic.scheduler import Scheduler
 from trimtab.features.rebalance.readers.cluster import read_cluster
 from trimtab.features.rebalance.workflow.proposal import step_for
 from trimtab.k8s.annotations import OPT_OUT, opts_out
-from trimtab.k8s.ownership import Link, Ownership
+from trimtab.k8s.attribution import OwnerLink, Ownership
 from trimtab.k8s.pods import pod_requests
 from trimtab.k8s.scheduling.node_filter import NodeIndex
 from trimtab.k8s.snapshot import Namespace, Snapshot
@@ -191,7 +191,7 @@ async def ask_every_feature(client, cases):
 def recorded_workload(namespace, rows):
     """Attributes the pod by the recording alone, as if the pod and its direct owner were gone."""
     workloads = tuple(msgspec.structs.replace(each, pods=()) for each in namespace.workloads)
-    links = [Link(each.child, each.parent) for each in rows]
+    links = [OwnerLink(each.child, each.parent) for each in rows]
     return Ownership(Namespace(namespace.name, workloads), links).of("pod").workload
 
 

@@ -10,7 +10,7 @@ from tests.support.vectors import crane_container, crane_usage, load_vectors
 from trimtab.base.resources import MI, RESOURCES, parse_amount
 from trimtab.base.times import HOUR
 from trimtab.features.recommend.output import render
-from trimtab.k8s.workloads import Kill
+from trimtab.k8s.workloads import OomKill
 
 CASES = {case["name"]: case for case in load_vectors("crane")["cases"]}
 CORRECTED = {
@@ -31,7 +31,7 @@ def run(case, **options):
     for run, record in enumerate(case["oom"]):
         time, request = NOW - record["ageHours"] * HOUR, parse_amount("memory", record["memory"])
         kills.setdefault((record["namespace"], record["pod"].rsplit("-", 2)[0]), []).append(
-            Kill(record["pod"], "", record["container"], run, time, request=request)
+            OomKill(record["pod"], "", record["container"], run, time, request=request)
         )
     containers = [crane_container(each) for each in case["containers"]]
     workloads = [

@@ -4,8 +4,12 @@ from tests.support.vectors import CRANE_WINDOW, subject_for
 from trimtab.base.errors import InputError
 from trimtab.base.resources import GI, MI
 from trimtab.base.times import DAY, MINUTE
-from trimtab.sizing.peers.crane_rules import CraneRule, ResourceSelector
-from trimtab.sizing.peers.crane_settings import CraneConfig, CraneSettings
+from trimtab.sizing.peers.crane_settings import (
+    CraneConfig,
+    CraneRule,
+    CraneSettings,
+    ResourceSelector,
+)
 
 
 def workload(**fields):

@@ -15,7 +15,7 @@ from tests.support.vectors import (
 from trimtab.base.notes import Note
 from trimtab.base.resources import GI, MI, Amounts, Resources
 from trimtab.base.times import DAY, HOUR, MINUTE, SECOND, Span
-from trimtab.k8s.workloads import Container, Kill
+from trimtab.k8s.workloads import Container, OomKill
 from trimtab.sizing.estimates import Estimate
 from trimtab.sizing.peers.vpa import VpaEstimator
 
@@ -35,7 +35,7 @@ def memory_target(times, values, **subject):
 
 
 def kill(after, request=None, pod="web-0"):
-    return Kill(pod, "", "app", 0, START + after, request=request)
+    return OomKill(pod, "", "app", 0, START + after, request=request)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name != "no samples"])

@@ -21,7 +21,7 @@ from trimtab.features.recommend.workflow.request import read_request
 from trimtab.k8s.autoscaling import Autoscaler, Metric
 from trimtab.k8s.pods import as_admitted
 from trimtab.k8s.snapshot import LimitRange, Namespace, Node, Quota, Snapshot
-from trimtab.k8s.workloads import Container, Kill, Pod, PodSpec, Target, Workload
+from trimtab.k8s.workloads import Container, OomKill, Pod, PodSpec, Target, Workload
 from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.evidence import Evidence, Extent, Findings
 from trimtab.sizing.model import Usage
@@ -68,7 +68,7 @@ def workload(*containers, pod=None, kills=(), **fields):
     fields = {"namespace": "shop", "kind": "StatefulSet", "name": "web", "replicas": 1} | fields
     version = "batch/v1" if fields["kind"] == "CronJob" else "apps/v1"
     pods = tuple(
-        Pod(f"{fields['name']}-{n}", as_admitted(spec, ()), kills=() if n else tuple(kills))
+        Pod(f"{fields['name']}-{n}", as_admitted(spec, ()), oom_kills=() if n else tuple(kills))
         for n in range(fields["replicas"])
     )
     target = Target(version, fields["kind"], fields["name"])
@@ -88,7 +88,7 @@ def hpa(resource="cpu", target=70, container=None, *more, **fields):
 
 def kill(limit=None, request=None, *, ago=DAY, run=0, container="app"):
     sizes = (text and parse_amount("memory", text) for text in (limit, request))
-    return Kill("web-0", "", container, run, NOW - ago, *sizes)
+    return OomKill("web-0", "", container, run, NOW - ago, *sizes)
 
 
 def limit_range(scope="Container", *, least="- -", most="- -", ratio="- -", defaults="- -"):
@@ -125,7 +125,7 @@ class Seen:
     estimate: str = "- -"
     used: str | None = None
     history: int = 14 * DAY
-    kills: tuple[Kill, ...] = ()
+    kills: tuple[OomKill, ...] = ()
 
     def findings(self, workload, container):
         estimate = amounts(self.estimate)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from trimtab.base.resources import Amounts, Resources, parse_amount
 from trimtab.base.series import Rates, Readings
 from trimtab.base.times import DAY, MINUTE, SECOND, Span
-from trimtab.k8s.workloads import Container, Kill, PodSpec, Workload
+from trimtab.k8s.workloads import Container, OomKill, PodSpec, Workload
 from trimtab.sizing.estimates import Subject
 from trimtab.usage.samples import LOOKBACK, PodUsage
 
@@ -66,7 +66,7 @@ def vpa_case(case):
         name = f"web-{index}"
         pods.append(pod_usage(name, cpu=series["cpu"], memory=series["memory"]))
         kills += [
-            Kill(name, "", "c0", run, time, request=request)
+            OomKill(name, "", "c0", run, time, request=request)
             for run, (time, request) in enumerate(zip(*series["oom"], strict=True))
         ]
     start = 1_700_000_000 * SECOND

@@ -104,7 +104,7 @@ def as_quantity(resource: Resource, amount: float) -> str:
     return min(str(Quantity(whole, "BinarySI")), str(Quantity(whole)), key=len)
 
 
-def spelled(resource: Resource, amount: float | None) -> str:
+def quantity_or_unset(resource: Resource, amount: float | None) -> str:
     return "not set" if amount is None else as_quantity(resource, amount)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from trimtab.base.cli.commands import all_commands, trimtab
-from trimtab.features.recommend.output.schema import report_schema
+from trimtab.features.recommend.output.as_json import report_schema
 
 _WIDTH = 100
 

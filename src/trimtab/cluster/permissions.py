@@ -11,7 +11,7 @@ from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.http import HttpError, read_body
 from trimtab.cluster.lookups import tolerating
-from trimtab.k8s.rbac import Right
+from trimtab.k8s.rbac import Permission
 from trimtab.k8s.workloads import plural_of
 
 _CONCURRENT_REVIEWS = 8
@@ -56,7 +56,7 @@ class Reviewer:
         self._client = client
         self._slots = asyncio.Semaphore(_CONCURRENT_REVIEWS)
 
-    async def missing(self, needed: Sequence[Right]) -> list[Right]:
+    async def missing(self, needed: Sequence[Permission]) -> list[Permission]:
         """Gives the permissions that the user lacks."""
         # One question about the whole cluster usually settles every namespace.
         broad = list({each._replace(namespace="") for each in needed})
@@ -66,7 +66,7 @@ class Reviewer:
         locally = dict(zip(narrow, await together(*map(self.allows, narrow)), strict=True))
         return [each for each in doubtful if not locally.get(each)]
 
-    async def allows(self, wanted: Right) -> bool:
+    async def allows(self, wanted: Permission) -> bool:
         resource, _, subresource = wanted.resource.partition("/")
         attributes = {
             **{"verb": wanted.verb, "group": wanted.group, "namespace": wanted.namespace},

@@ -22,24 +22,26 @@ class Metric(Struct, frozen=True):
         return self.type in ("Resource", "ContainerResource")
 
 
-class Policy(Struct, frozen=True):
+class ScalingPolicy(Struct, frozen=True):
     type: str  # Pods or Percent
     value: int
     period: int
 
 
-class Rules(Struct, frozen=True):
+class ScalingRules(Struct, frozen=True):
     """The scaleUp or scaleDown rules. A field that is None comes from the controller's flags."""
 
-    policies: tuple[Policy, ...]
+    policies: tuple[ScalingPolicy, ...]
     window: int | None = None
     select: str = "Max"  # or Min, or Disabled
     tolerance: float | None = None
 
 
 class Behavior(Struct, frozen=True):
-    up: Rules = Rules((Policy("Pods", 4, 15 * SECOND), Policy("Percent", 100, 15 * SECOND)), 0)
-    down: Rules = Rules((Policy("Percent", 100, 15 * SECOND),))
+    up: ScalingRules = ScalingRules(
+        (ScalingPolicy("Pods", 4, 15 * SECOND), ScalingPolicy("Percent", 100, 15 * SECOND)), 0
+    )
+    down: ScalingRules = ScalingRules((ScalingPolicy("Percent", 100, 15 * SECOND),))
 
 
 class Trigger(Struct, frozen=True):

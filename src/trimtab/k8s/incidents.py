@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import structs
 
 from trimtab.base.times import HOUR, MINUTE, Span
-from trimtab.k8s.workloads import Incident, Kill, Pod, Workload
+from trimtab.k8s.workloads import Incident, OomKill, Pod, Workload
 
 CRASH_LOOP_RESTARTS = 3
 SIGKILL_EXIT_CODE = 137
@@ -25,7 +25,7 @@ def job_pods(job: str) -> str:
 
 
 def incidents_of(
-    workload: Workload, recorded: Sequence[Incident], oom_kills: Sequence[Kill], window: Span
+    workload: Workload, recorded: Sequence[Incident], oom_kills: Sequence[OomKill], window: Span
 ) -> list[Incident]:
     """Joins the `recorded` incidents with those that the pods show, oldest first.
 

@@ -10,7 +10,7 @@ from msgspec import structs
 from trimtab.base.resources import Resources
 from trimtab.base.series import NO_READINGS, Readings, within
 from trimtab.base.times import DAY, MINUTE, SECOND, Span
-from trimtab.k8s.workloads import Kill
+from trimtab.k8s.workloads import OomKill
 
 # A pod's status keeps its last OOM kill, so after a gap in metrics an old one looks new. We look
 # back across a gap of this length and no more, so that no answer depends on where a window starts.
@@ -21,7 +21,7 @@ _REACHABLE = 0.9  # of a node's allocatable memory, since its other pods use som
 _SEEN_LATE = 10 * MINUTE  # metrics that first show an OOM kill this late had a gap at the time
 
 
-class KillSeries(NamedTuple):
+class OomKillSeries(NamedTuple):
     """What kube-state-metrics reported about one container of one pod."""
 
     last_killed: Readings = NO_READINGS  # 1 while its previous run's end is an OOM kill
@@ -31,14 +31,14 @@ class KillSeries(NamedTuple):
     request: Readings = NO_READINGS
 
 
-def kills_in(series: KillSeries, pod: str, pod_uid: str, container: str) -> list[Kill]:
+def oom_kills_in(series: OomKillSeries, pod: str, pod_uid: str, container: str) -> list[OomKill]:
     """Finds the OOM kills of one container, each with its memory size at the time."""
     times = np.sort(np.concatenate([each.times for each in series]))
     if not len(times):
         return []
     edges = [times[0], *times[1:][np.diff(times) > LONGEST_GAP], times[-1] + 1]
     stretches = (
-        KillSeries(*(within(each, Span(start, end)) for each in series))
+        OomKillSeries(*(within(each, Span(start, end)) for each in series))
         for start, end in pairwise(edges)
     )
     return [
@@ -46,13 +46,13 @@ def kills_in(series: KillSeries, pod: str, pod_uid: str, container: str) -> list
     ]
 
 
-def _in_stretch(series: KillSeries, pod: str, pod_uid: str, container: str) -> list[Kill]:
+def _in_stretch(series: OomKillSeries, pod: str, pod_uid: str, container: str) -> list[OomKill]:
     first_seen: dict[int, int] = {}
     for time, run in sorted([*_before_restarts(series), *_without_restart(series)]):
         first_seen.setdefault(run, time)
     return [
         # Read just before, because a resize after an OOM kill may show in the same scrape.
-        Kill(
+        OomKill(
             pod,
             pod_uid,
             container,
@@ -71,7 +71,7 @@ def _value_at(readings: Readings, time: int) -> float | None:
     return float(readings.values[max(0, int(readings.times.searchsorted(time, "right")) - 1)])
 
 
-def _without_restart(series: KillSeries) -> Iterator[tuple[int, int]]:
+def _without_restart(series: OomKillSeries) -> Iterator[tuple[int, int]]:
     """Yields the time and run of each OOM kill after which the container stayed down."""
     times = series.killed.times[series.killed.values > 0]
     if not len(series.restarts.times):
@@ -82,7 +82,7 @@ def _without_restart(series: KillSeries) -> Iterator[tuple[int, int]]:
     yield from zip(times[first].tolist(), map(int, runs), strict=True)
 
 
-def _before_restarts(series: KillSeries) -> Iterator[tuple[int, int]]:
+def _before_restarts(series: OomKillSeries) -> Iterator[tuple[int, int]]:
     """Yields the time and run of each OOM kill that a restart followed.
 
     The reason only says how the latest run ended, so the restart count tells OOM kills apart.
@@ -109,13 +109,13 @@ def _before_restarts(series: KillSeries) -> Iterator[tuple[int, int]]:
         yield from ((int(times[index]), run) for run in runs)
 
 
-def distinct(recorded: Iterable[Kill], in_status: Iterable[Kill] = ()) -> tuple[Kill, ...]:
+def distinct(recorded: Iterable[OomKill], in_status: Iterable[OomKill] = ()) -> tuple[OomKill, ...]:
     """Counts each OOM kill once, at the earliest time reported for it, and sorts them by time.
 
     A recorded size goes before one from a pod's status, unless it was recorded long after the
     OOM kill and the pod has been resized.
     """
-    runs: dict[tuple[str, str, int], list[Kill]] = {}
+    runs: dict[tuple[str, str, int], list[OomKill]] = {}
     for oom_kill in (*sorted(recorded, key=_order), *sorted(in_status, key=_order)):
         seen = runs.setdefault((oom_kill.pod, oom_kill.container, oom_kill.run), [])
         for index, other in enumerate(seen):
@@ -136,7 +136,7 @@ def distinct(recorded: Iterable[Kill], in_status: Iterable[Kill] = ()) -> tuple[
     return tuple(sorted((oom_kill for seen in runs.values() for oom_kill in seen), key=_order))
 
 
-def resized_since(oom_kill: Kill, resized: int | None) -> bool:
+def resized_since(oom_kill: OomKill, resized: int | None) -> bool:
     """Whether a resize at that time hides the size at which the container was killed.
 
     A pod's status gives an OOM kill no size. If it were taken to be at the pod's new limit, each
@@ -145,7 +145,7 @@ def resized_since(oom_kill: Kill, resized: int | None) -> bool:
     return resized is not None and oom_kill.time <= resized + _KUBELET_LAG
 
 
-def before_resize(oom_kill: Kill, now: Resources, template: Resources | None) -> Kill:
+def before_resize(oom_kill: OomKill, now: Resources, template: Resources | None) -> OomKill:
     """Assumes the template's size for an OOM kill whose real size a resize has hidden.
 
     After several resizes it may have been killed at a size in between. What the pod requests `now`
@@ -167,7 +167,7 @@ def before_resize(oom_kill: Kill, now: Resources, template: Resources | None) ->
     return structs.replace(oom_kill, raised_to=now.requests.memory or 0)
 
 
-def within_node(oom_kill: Kill, node_memory: float | None) -> Kill:
+def within_node(oom_kill: OomKill, node_memory: float | None) -> OomKill:
     """Drops a limit that the container cannot have reached, since its node had little more.
 
     A request above `node_memory` shows that the pod ran on some larger node.
@@ -181,5 +181,5 @@ def within_node(oom_kill: Kill, node_memory: float | None) -> Kill:
     return oom_kill
 
 
-def _order(oom_kill: Kill) -> tuple[int, str, str, int]:
+def _order(oom_kill: OomKill) -> tuple[int, str, str, int]:
     return oom_kill.time, oom_kill.pod, oom_kill.container, oom_kill.run

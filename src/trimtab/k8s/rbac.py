@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Right(NamedTuple):
+class Permission(NamedTuple):
     verb: str
     resource: str  # with any subresource, as in services/proxy
     purpose: str

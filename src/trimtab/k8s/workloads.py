@@ -114,7 +114,7 @@ class PodSpec(Struct, frozen=True, omit_defaults=True, cache_hash=True, weakref=
     cross_namespace_affinity: bool = False  # for the quota scope CrossNamespacePodAffinity
 
 
-class Kill(Struct, frozen=True):
+class OomKill(Struct, frozen=True):
     """One OOM kill. `run` numbers the container's runs in its pod from 0."""
 
     pod: str
@@ -182,7 +182,7 @@ class Pod(Struct, frozen=True, gc=False):
     terminating: bool = False
     resize_pending: bool = False
     resized: bool = False  # its memory is no longer what it was created with
-    kills: tuple[Kill, ...] = ()
+    oom_kills: tuple[OomKill, ...] = ()
     incidents: tuple[Incident, ...] = ()  # those that its status shows
     unhealthy: str = ""  # why it does not work now, such as "is in CrashLoopBackOff"
     # These two make it `unhealthy` for a time; see `incidents.with_health`.

@@ -16,8 +16,8 @@ from trimtab.operator.addresses import as_listen, as_object_name
 from trimtab.operator.options import DEFAULTS
 from trimtab.operator.sizing.sizer import Sizer
 from trimtab.usage.live.options import LiveValues
-from trimtab.usage.sources.prometheus.options import read_store_options
-from trimtab.usage.sources.recording.layout import data_folder
+from trimtab.usage.sources.prometheus.options import read_backend_options
+from trimtab.usage.sources.recording.database import data_folder
 
 _LIVE = ("source", "retention", "max_size")
 _SHARED = ("kubeconfig", "context", "data_dir")
@@ -56,7 +56,7 @@ class Configuration:
         return load_access(self.live.path("kubeconfig"), self.live.text("context"))
 
     def sizer(self) -> Sizer:
-        store, folder = read_store_options(self.history), data_folder(self.history)
+        store, folder = read_backend_options(self.history), data_folder(self.history)
         recorded = self.history.on("recorded")
         return Sizer(self.access(), store, folder, self.request, recorded=recorded)
 

@@ -5,7 +5,7 @@ import threading
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.guard.leadership import Leadership
 from trimtab.cluster.guard.publishing import path_of
-from trimtab.cluster.informers.cluster_cache import Mirror
+from trimtab.cluster.informers.cluster_cache import ClusterCache
 from trimtab.cluster.informers.informer import Informer, InformerGroup
 from trimtab.k8s.crds.drift import Published, published
 from trimtab.k8s.crds.policies import CLUSTER_POLICY, PolicyObject
@@ -51,7 +51,7 @@ class State(InformerGroup):
         self.leadership = Leadership(
             contender, *configuration.lease, configuration.identity, configuration.lease_duration
         )
-        self.mirror = Mirror(watcher, configuration.request.job_label, changed=self._touch)
+        self.mirror = ClusterCache(watcher, configuration.request.job_label, changed=self._touch)
         self.policy_objects, self._cluster_policies = (
             Informer[PolicyObject](
                 watcher, path_of(plural), PolicyObject, lambda it: it, changed=self._policy_changed

@@ -7,7 +7,7 @@ from typing import Protocol
 from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts
 from trimtab.base.times import Span
-from trimtab.k8s.workloads import Container, Incident, Kill, Workload
+from trimtab.k8s.workloads import Container, Incident, OomKill, Workload
 from trimtab.usage.profile import MemoryDetail
 from trimtab.usage.samples import PodUsage
 
@@ -19,7 +19,7 @@ class Subject:
     workload: Workload
     container: Container
     window: Span  # its last millisecond is "now"
-    kills: tuple[Kill, ...] = ()  # oldest first
+    oom_kills: tuple[OomKill, ...] = ()  # oldest first
     incidents: tuple[Incident, ...] = ()  # oldest first, with those of its whole pod
     # When each of its workload's pods had samples, by the pod's name.
     sampled: Mapping[str, Sequence[Span]] = field(default_factory=dict)

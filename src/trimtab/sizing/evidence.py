@@ -1,13 +1,14 @@
 """Summarises a container's Profile as usage figures, and as how much history is behind them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.base.resources import Resource
+from trimtab.base.notes import Note
+from trimtab.base.resources import Resource, describe
 from trimtab.base.series import Array, Ints
 from trimtab.base.times import HOUR, Span
 from trimtab.k8s.workloads import Incident
@@ -20,9 +21,9 @@ from trimtab.usage.profile import (
     SLOT,
     SLOTS_PER_HOUR,
     Histograms,
-    Load,
     MemoryDetail,
     Profile,
+    SlotTotals,
 )
 
 AT_LIMIT = 0.95  # CPU usage at this share of its limit is taken to be throttled
@@ -45,10 +46,10 @@ class ReplicaStats:
     """How many pods ran the container, and how evenly they shared the work."""
 
     pod_time: int  # milliseconds, summed over its pods
-    most: int  # the most pods that ran for at least half of any one hour
+    max_pods: int  # the most pods that ran for at least half of any one hour
     mean_cpu: float  # of an average pod
     busiest_cpu: float  # of the busiest pod at each moment, on average
-    longest_rest: int = 0  # the longest time between two samples in which no pod ran
+    longest_gap: int = 0  # the longest time between two samples in which no pod ran
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Evidence:
         """The most memory that it was reported to use in a shortage, or 0 if none was reported."""
         return max((each.memory for each in self.shortages), default=0)
 
-    def needed(self, peak: float | None) -> float:
+    def memory_to_cover(self, peak: float | None) -> float:
         """Returns how much of a working-set peak a request or limit has to cover.
 
         Page cache is left out, and what its pod holds outside the containers is added.
@@ -87,7 +88,7 @@ class Findings(NamedTuple):
     estimate: Estimate
 
 
-def gather(subject: Subject, profile: Profile) -> Evidence:
+def gather_evidence(subject: Subject, profile: Profile) -> Evidence:
     extents: dict[Resource, Extent] = {}
     quantiles: Sequence[float | None] = (None,) * 3
     cpu_max = memory_max = revision_peak = None
@@ -111,7 +112,7 @@ def gather(subject: Subject, profile: Profile) -> Evidence:
         current = running & peaks.keys() and (running | {""}) & peaks.keys()
         revision_peak = max((peaks[name] for name in current), default=memory_max)
     p50, p95, p99 = quantiles
-    oom_kills = sum(subject.window.holds(each.time) for each in subject.kills)
+    oom_kills = sum(subject.window.holds(each.time) for each in subject.oom_kills)
     observed = next((extent.observed for extent in extents.values()), 0)
     startup, throttled = _startup_cores(profile), _throttled_share(profile, observed)
     return Evidence(
@@ -127,7 +128,7 @@ def gather(subject: Subject, profile: Profile) -> Evidence:
     )
 
 
-def _replicas(load: Load) -> ReplicaStats:
+def _replicas(load: SlotTotals) -> ReplicaStats:
     pods = load.pods.astype(np.float64)
     # A rollout has old and new pods in the same few slots, which is no need for more replicas.
     hours = np.resize(pods, (-(-len(pods) // SLOTS_PER_HOUR), SLOTS_PER_HOUR))
@@ -190,3 +191,25 @@ def _throttled_share(profile: Profile, observed: int) -> float | None:
     # A shorter period than the default shows as more of them than an hour holds.
     time = throttled * np.minimum(_CFS_PERIOD, HOUR / np.maximum(periods, 1))
     return round(min(1.0, float(time.sum()) / observed), 4)
+
+
+_NOTABLE_STARTUP_RATIO = 2
+_NOTABLE_STARTUP_CORES = 0.1
+_NOTABLE_THROTTLING = 0.05
+
+
+def cpu_notes(usage: Usage, steady_cores: float | None, *, batch: bool) -> Iterator[Note]:
+    """Yields notes on CPU problems that no request solves: a start-up spike, and throttling."""
+    startup = usage.cpu_startup
+    if not batch and startup and steady_cores is not None:
+        notable = max(_NOTABLE_STARTUP_RATIO * steady_cores, _NOTABLE_STARTUP_CORES)
+        if startup > notable:
+            yield Note(
+                "startup",
+                f"It starts at {describe('cpu', startup)} CPU and then needs "
+                f"{describe('cpu', steady_cores)}; a CPU limit must allow for the start.",
+            )
+    if usage.cpu_throttled and usage.cpu_throttled >= _NOTABLE_THROTTLING:
+        seen = f"Its CPU limit throttled it for {usage.cpu_throttled:.0%} of the time"
+        advice = "a higher request does not cure that, a higher limit does"
+        yield Note("throttled", f"{seen}; {advice}.")

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import Resource, describe, label, round_down, round_up
+from trimtab.sizing.cuts import lowest_allowed
 from trimtab.sizing.evidence import Evidence
 from trimtab.sizing.settings import Settings
-from trimtab.sizing.trust import lowest_allowed
 
 NAMES: dict[Resource, str] = {"cpu": "CPU", "memory": "Memory"}  # to begin a sentence
 
@@ -66,7 +66,7 @@ class Limiter:
         """Returns `old` if it is enough. A new memory limit is above every peak and OOM kill."""
         if resource == "cpu":
             return max(old, request)
-        peak = self.evidence.needed(self.evidence.usage.memory_max)
+        peak = self.evidence.memory_to_cover(self.evidence.usage.memory_max)
         limit = max(request, self.oom_floor)
         if limit <= old and peak < old:
             return old

@@ -36,4 +36,4 @@ class Conversion(Struct, frozen=True, kw_only=True):
 
 
 # The sources of a request that a backtest compares.
-Contender = Literal["current", "trimtab", "vpa", "krr", "crane"]
+ComparedStrategy = Literal["current", "trimtab", "vpa", "krr", "crane"]

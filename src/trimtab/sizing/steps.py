@@ -16,14 +16,14 @@ from trimtab.base.resources import (
     round_up,
 )
 from trimtab.base.times import format_duration
+from trimtab.sizing.cuts import PARTIAL_WEEK, blocks_cut, lowest_allowed, missing_evidence
 from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.evidence import AT_LIMIT, Evidence
 from trimtab.sizing.limits import NAMES, Limiter
+from trimtab.sizing.memory import memory_need, oom_floor, recorded_size, relevant_oom_kills
 from trimtab.sizing.model import Usage
-from trimtab.sizing.oom import memory_need, oom_floor, recorded_size, relevant_oom_kills
 from trimtab.sizing.settings import Settings
 from trimtab.sizing.specification import smallest_fit
-from trimtab.sizing.trust import PARTIAL_WEEK, is_held, lowest_allowed, missing_evidence
 
 _MIN_CHANGE: dict[Resource, float] = {"cpu": 0.005, "memory": 8 * MI}
 _AT_LIMIT_MIN_CUT = 0.25  # a CPU request at its limit is not cut by less than this share
@@ -37,17 +37,17 @@ _PLACEHOLDER_NOTE = Note(
 
 
 @dataclass(frozen=True)
-class Circumstances:
+class SizingContext:
     """What the container's present size, its pod and any HPA impose on its sizing."""
 
     current: Resources
     guaranteed: bool  # the pod must stay in the Guaranteed QoS class
-    pinned: dict[Resource, str] = field(default_factory=dict)  # what must stay, and why
-    busy: dict[Resource, float] = field(default_factory=dict)  # under an HPA
+    fixed: dict[Resource, str] = field(default_factory=dict)  # what must stay, and why
+    scale_out_usage: dict[Resource, float] = field(default_factory=dict)  # under an HPA
 
 
 @dataclass(frozen=True)
-class Sized:
+class ContainerSize:
     """A container's new requests and limits, before the whole pod is fitted into its bounds."""
 
     resources: Resources
@@ -55,15 +55,15 @@ class Sized:
     notes: tuple[Note, ...]
     memory_seen: float = 0  # the highest peak or size at an OOM kill; a new limit must be above it
     may_lower: frozenset[Resource] = frozenset()
-    pinned: frozenset[Resource] = frozenset()  # the requests that must stay as they are
-    killed: bool = False
-    spare: bool = False  # it requests more than it needs, even if the request has to stay
-    short: bool = False  # it requests less than it needs, even if the request has to stay
+    fixed: frozenset[Resource] = frozenset()  # the requests that must stay as they are
+    oom_killed: bool = False
+    oversized: bool = False  # it requests more than it needs, even if the request has to stay
+    undersized: bool = False  # it requests less than it needs, even if the request has to stay
     provisional: bool = False  # the evidence does not allow the full cut
     placeholder: bool = False  # it runs only to reserve capacity
 
 
-def least_change(resource: Resource, old: float, settings: Settings) -> float:
+def minimum_change(resource: Resource, old: float, settings: Settings) -> float:
     """Returns the smallest change of a request that is worth a rollout."""
     return settings.min_change and max(settings.min_change * old, _MIN_CHANGE[resource])
 
@@ -72,19 +72,19 @@ def size_container(
     subject: Subject,
     evidence: Evidence,
     estimate: Estimate,
-    context: Circumstances,
+    context: SizingContext,
     settings: Settings,
-) -> Sized:
+) -> ContainerSize:
     """Runs steps 3 and 4 of this package for one container. `_Sizer.size` has the sequence."""
     if _is_placeholder(subject, evidence.usage):
         old, notes = context.current, (_PLACEHOLDER_NOTE,)
-        return Sized(old, old.requests, notes, pinned=frozenset(RESOURCES), placeholder=True)
+        return ContainerSize(old, old.requests, notes, fixed=frozenset(RESOURCES), placeholder=True)
     return _Sizer(subject, evidence, context, settings).size(estimate)
 
 
 class _Sizer:
     def __init__(
-        self, subject: Subject, evidence: Evidence, context: Circumstances, settings: Settings
+        self, subject: Subject, evidence: Evidence, context: SizingContext, settings: Settings
     ) -> None:
         self._evidence = evidence
         self._context = context
@@ -95,7 +95,7 @@ class _Sizer:
         self._deferred: dict[Resource, tuple[float, float]] = {}  # the need, and the cut for now
         self._oversized = self._undersized = self._leaking = False
         peak = evidence.usage.memory_max
-        thin = peak is None or is_held(self._missing, "cpu")
+        thin = peak is None or blocks_cut(self._missing, "cpu")
         self._oom_kills = relevant_oom_kills(subject, settings, thin_history=thin)
         self._oom = None
         if settings.oom_protection:
@@ -103,17 +103,19 @@ class _Sizer:
             if "memory" in settings.resources and not all(map(recorded_size, self._oom_kills)):
                 message = "Its use at the OOM kill is not known, so memory is not lowered."
                 self._missing.append(Note("oom-unsized", message))
-        seen = max([evidence.needed(peak), *map(recorded_size, subject.kills)])
+        seen = max([evidence.memory_to_cover(peak), *map(recorded_size, subject.oom_kills)])
         floor = self._oom.amount if self._oom else 0
         self._limiter = Limiter(evidence, self._missing, floor, seen, settings, self._notes)
 
-    def size(self, estimate: Estimate) -> Sized:
+    def size(self, estimate: Estimate) -> ContainerSize:
         managed = self._settings.resources
         self._leaking = any(note.code == "leak" for note in estimate.notes)
         need = Amounts.of(lambda r: self._need(r, estimate.amounts[r]) if r in managed else None)
         need = self._to_specification(need)
         may_lower = {
-            r for r in managed if estimate.amounts[r] is not None and not is_held(self._missing, r)
+            r
+            for r in managed
+            if estimate.amounts[r] is not None and not blocks_cut(self._missing, r)
         }
         missing_at = len(self._notes)
         resources = self._current
@@ -126,16 +128,16 @@ class _Sizer:
         notes = [*self._notes, *estimate.notes]
         # An OOM kill already explains why memory is not lowered.
         lacks_evidence = any(note.code != "oom-unsized" for note in self._missing)
-        return Sized(
+        return ContainerSize(
             resources,
             need,
             tuple(dict.fromkeys(notes)),
             self._limiter.memory_seen,
             frozenset(r for r in may_lower if need[r] is not None),
-            frozenset(r for r in self._context.pinned if self._current.requests[r]),
-            killed=bool(self._oom_kills),
-            spare=self._oversized,
-            short=self._undersized,
+            frozenset(r for r in self._context.fixed if self._current.requests[r]),
+            oom_killed=bool(self._oom_kills),
+            oversized=self._oversized,
+            undersized=self._undersized,
             provisional=lacks_evidence or not any(r in self._evidence.extents for r in managed),
         )
 
@@ -196,7 +198,7 @@ class _Sizer:
 
     def _hpa_floor(self, resource: Resource, amount: float) -> float:
         """Blocks a cut below the HPA's scale-out usage, which any pod reaches under load."""
-        usage = self._context.busy.get(resource, 0)
+        usage = self._context.scale_out_usage.get(resource, 0)
         floor = min(usage, self._current.requests[resource] or usage)
         if floor <= amount:
             return amount
@@ -237,12 +239,12 @@ class _Sizer:
         self._oversized |= request < (old or 0)
         self._undersized |= request > (old or 0)
         if old and request < (least := self._lowest_allowed(resource, old)):
-            if not self._context.guaranteed and resource not in self._context.pinned:
+            if not self._context.guaranteed and resource not in self._context.fixed:
                 self._deferred[resource] = request, least
             request = old if self._too_small(resource, old, least) else least
         guaranteed = self._context.guaranteed
         # A lower limit could keep usage from ever reaching an HPA's target.
-        may_fit = may_lower and resource not in self._context.busy
+        may_fit = may_lower and resource not in self._context.scale_out_usage
         if guaranteed and old:
             request = self._limiter.guaranteed(resource, old, request, may_fit)
         request = self._unless_hpa_depends(resource, old, request)
@@ -252,7 +254,7 @@ class _Sizer:
             return request, None
         limit = self._limiter.limit(resource, limit, request, may_fit)
         if old and request > limit:
-            held = not may_lower or resource in self._context.pinned
+            held = not may_lower or resource in self._context.fixed
             stays = self._too_small(resource, old, limit) if old < limit else held
             return old if stays else limit, limit
         return min(request, limit), limit
@@ -261,12 +263,12 @@ class _Sizer:
         """Returns how far the request may fall. `--max-*` outranks the wait for a whole week."""
         least = lowest_allowed(self._missing, resource, old)
         most = self._settings.maximum[resource]
-        if most is None or is_held(self._missing, resource):
+        if most is None or blocks_cut(self._missing, resource):
             return least
         return min(least, round_down(resource, most))
 
     def _unless_hpa_depends(self, resource: Resource, old: float | None, request: float) -> float:
-        reason = self._context.pinned.get(resource)
+        reason = self._context.fixed.get(resource)
         if not reason or request == old:
             return request
         name = NAMES[resource]
@@ -281,12 +283,12 @@ class _Sizer:
         settings = self._settings
         floors = [settings.minimum[resource]]
         if resource == "memory":
-            peak = self._evidence.needed(self._evidence.revision_peak)
+            peak = self._evidence.memory_to_cover(self._evidence.revision_peak)
             floors += [peak, self._oom and self._oom.amount]
         too_low = any(old < floor for floor in floors if floor)
         too_high = old > (settings.maximum[resource] or old)
         exact = too_low or too_high or settings.specification
-        least = least_change(resource, old, settings)
+        least = minimum_change(resource, old, settings)
         if least and resource == "cpu" and need < old == self._current.limits.cpu:
             # Both may have been raised for what an earlier limit hid, and the history is the same.
             least = max(least, _AT_LIMIT_MIN_CUT * old)
@@ -306,4 +308,4 @@ def _is_placeholder(subject: Subject, usage: Usage) -> bool:
         and (usage.cpu_p99 or 0) <= _IDLE_CORES
     )
     signs = (preemptible, idle, subject.container.pause_image)
-    return subject.container.role == "main" and not subject.kills and sum(signs) >= 2
+    return subject.container.role == "main" and not subject.oom_kills and sum(signs) >= 2

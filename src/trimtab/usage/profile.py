@@ -62,7 +62,7 @@ class Histograms(NamedTuple):
         return np.asarray(np.bincount(self.buckets, weights, BUCKETS), np.float64)
 
 
-class Load(NamedTuple):
+class SlotTotals(NamedTuple):
     """The CPU use of all of a workload's pods together, for each five-minute slot that has any."""
 
     slots: Array  # since 1970, ascending
@@ -93,14 +93,14 @@ class Peaks(NamedTuple):
     values: Array
 
 
-_Slotted = TypeVar("_Slotted", Load, Peaks, Throttling)
-_Columns = TypeVar("_Columns", Load, Peaks, Histograms, Throttling)
+_Slotted = TypeVar("_Slotted", SlotTotals, Peaks, Throttling)
+_Columns = TypeVar("_Columns", SlotTotals, Peaks, Histograms, Throttling)
 
 _NONE = np.zeros(0, np.uint8)
 _NO_TIMES = np.zeros(0, np.int32)
 _NO_AMOUNTS = np.zeros(0, np.float32)
 NO_HISTOGRAMS = Histograms(_NO_TIMES, _NO_AMOUNTS, _NONE, _NONE, _NONE)
-NO_SLOT_TOTALS = Load(_NO_TIMES, _NO_AMOUNTS, _NONE, _NO_AMOUNTS, _NO_AMOUNTS)
+NO_SLOT_TOTALS = SlotTotals(_NO_TIMES, _NO_AMOUNTS, _NONE, _NO_AMOUNTS, _NO_AMOUNTS)
 NO_THROTTLING = Throttling(_NO_TIMES, _NO_TIMES, _NO_TIMES)
 NO_PEAKS = Peaks(_NO_TIMES, _NO_AMOUNTS)
 
@@ -134,7 +134,7 @@ class Profile(NamedTuple):
 
     pooled: Histograms = NO_HISTOGRAMS  # every pod's rates
     busiest: Histograms = NO_HISTOGRAMS  # the rates of each hour's busiest pod, without start-up
-    load: Load = NO_SLOT_TOTALS
+    load: SlotTotals = NO_SLOT_TOTALS
     memory: Mapping[str, Peaks] = {}  # by revision, which is the pod's ReplicaSet
     duplicated: Array = _NO_TIMES  # hours in which a duplicate scrape was left out
     # The rates of intervals that begin within STARTUP of a container's start. Unlike `pooled`, it

@@ -33,7 +33,7 @@ class PodUsage(NamedTuple):
     revision: str = ""  # the pod's ReplicaSet, where it has one
     duplicated: Ints = NO_READINGS.times  # the times of samples that were scraped twice
     starts: tuple[int, ...] = ()  # when the container started, as far as is known
-    opening: Rates = NO_RATES  # cores from a start to the first sample, which `cpu` leaves out
+    first_rates: Rates = NO_RATES  # cores from a start to the first sample, which `cpu` leaves out
     periods: Rates = NO_RATES  # CFS periods per second, where there is a CPU limit
     throttled: Rates = NO_RATES  # CFS periods per second in which it reached that limit
 

@@ -17,8 +17,8 @@ from tests.cluster.client.helpers import (
 from trimtab.base.errors import InputError
 from trimtab.cluster.client.http import (
     BearerToken,
+    HttpClient,
     HttpError,
-    Server,
     TooLarge,
     Unreachable,
     read_body,
@@ -29,7 +29,7 @@ async def refusal(**reply):
     async def handle(request):
         return web.Response(**reply)
 
-    async with serving(handle) as url, Server(url, authorize=BearerToken("hunter2")) as server:
+    async with serving(handle) as url, HttpClient(url, authorize=BearerToken("hunter2")) as server:
         with pytest.raises(HttpError) as caught:
             await fetch(server)
     return caught.value
@@ -43,7 +43,7 @@ async def test_a_signer_sees_the_request_as_it_is_sent():
 
     async with (
         serving(echo) as url,
-        Server(f"{url}/prom/", headers={"Tenant": "a"}, authorize=Signer()) as server,
+        HttpClient(f"{url}/prom/", headers={"Tenant": "a"}, authorize=Signer()) as server,
     ):
         params = [("match[]", 'a{b=~"c +/"}'), ("match[]", "d")]
         reply = await fetch(
@@ -60,9 +60,9 @@ async def test_a_password_comes_from_the_url_but_never_from_netrc(tmp_path, monk
     (tmp_path / "netrc").write_text("default login bob password other")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     async with serving(echo) as url:
-        async with Server(url) as server:
+        async with HttpClient(url) as server:
             assert "Authorization" not in json.loads(await fetch(server))
-        async with Server(url.replace("//", "//ann:p%40ss@")) as server:
+        async with HttpClient(url.replace("//", "//ann:p%40ss@")) as server:
             assert json.loads(await fetch(server))["Authorization"] == f"Basic {b64(b'ann:p@ss')}"
             assert server.url == url
 
@@ -118,7 +118,7 @@ async def test_a_broken_reply_is_unreachable(reply):
         await reader.readuntil(b"\r\n\r\n")
         writer.write(reply)
 
-    async with serving_bytes(handle) as address, Server(f"http://{address}") as server:
+    async with serving_bytes(handle) as address, HttpClient(f"http://{address}") as server:
         with pytest.raises(Unreachable) as caught:
             await fetch(server)
     assert not caught.value.timed_out
@@ -131,7 +131,7 @@ async def test_silence_times_out_before_or_within_the_body(reply):
         writer.write(reply)
         await reader.read()
 
-    async with serving_bytes(handle) as address, Server(f"http://{address}") as server:
+    async with serving_bytes(handle) as address, HttpClient(f"http://{address}") as server:
         with pytest.raises(Unreachable, match="timed out") as caught:
             await fetch(server, timeout=0.1)
     assert caught.value.timed_out
@@ -139,7 +139,7 @@ async def test_silence_times_out_before_or_within_the_body(reply):
 
 @in_loop
 async def test_the_callers_own_errors_pass_through():
-    async with serving(echo) as url, Server(url) as server:
+    async with serving(echo) as url, HttpClient(url) as server:
         with pytest.raises(TimeoutError):
             async with server.request("GET", "/"), asyncio.timeout(0):
                 await asyncio.Event().wait()
@@ -148,7 +148,7 @@ async def test_the_callers_own_errors_pass_through():
 @in_loop
 async def test_a_closed_port_is_named_without_the_password():
     address = f"127.0.0.1:{unused_port()}"
-    async with Server(f"http://ann:hunter2@{address}") as server:
+    async with HttpClient(f"http://ann:hunter2@{address}") as server:
         with pytest.raises(Unreachable, match=f"to http://{address}: connection refused"):
             await fetch(server)
 
@@ -158,7 +158,7 @@ async def test_the_size_limit_counts_decompressed_bytes():
     async def handle(request):
         return web.Response(body=gzip.compress(bytes(10**6)), headers={"Content-Encoding": "gzip"})
 
-    async with serving(handle) as url, Server(url) as server:
+    async with serving(handle) as url, HttpClient(url) as server:
         async with server.request("GET", "/") as response:
             assert await read_body(response, 10**6) == bytes(10**6)
         async with server.request("GET", "/") as response:
@@ -169,7 +169,7 @@ async def test_the_size_limit_counts_decompressed_bytes():
 @pytest.mark.parametrize("headers", [{"Key": "hunter2\r\nOther: 1"}, {"Key: hunter2": ""}])
 def test_a_header_cannot_hold_another(headers):
     with pytest.raises(InputError) as caught:
-        Server("http://host.invalid", headers=headers)
+        HttpClient("http://host.invalid", headers=headers)
     assert "hunter2" not in str(caught.value)
 
 
@@ -178,4 +178,4 @@ def test_a_header_cannot_hold_another(headers):
 )
 def test_a_wrong_url_is_an_input_error(url):
     with pytest.raises(InputError, match="write it as https://HOST:PORT"):
-        Server(url)
+        HttpClient(url)

@@ -18,7 +18,7 @@ from tests.cluster.client.helpers import (
     serving,
 )
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError, Server, Tls, Unreachable
+from trimtab.cluster.client.http import HttpClient, HttpError, Tls, Unreachable
 from trimtab.cluster.client.kubeconfig import Access, load_access
 from trimtab.cluster.client.portforward import forward
 
@@ -56,7 +56,7 @@ async def through(client, port=8080, url="http://site.invalid", **options):
     async with (
         client,
         forward(client, "tunnel", "site", port) as tunnel,
-        Server(url, tunnel=tunnel, **options) as server,
+        HttpClient(url, tunnel=tunnel, **options) as server,
     ):
         yield server
 

@@ -16,8 +16,8 @@ from tests.cluster.client.helpers import (
     serving_bytes,
     trusted,
 )
-from trimtab.cluster.client.addresses import environment_proxy
-from trimtab.cluster.client.http import Server, Unreachable
+from trimtab.cluster.client.connections import environment_proxy
+from trimtab.cluster.client.http import HttpClient, Unreachable
 
 LOGIN = f"Basic {b64(b'ann:hunter2@/')}"
 USERINFO = "ann:hunter2%40%2F"
@@ -90,7 +90,7 @@ async def test_an_api_server_is_reached_through_its_proxy_url(api_server, tmp_pa
 async def test_a_refused_proxy_password_is_not_shown(scheme):
     async with (
         serving_bytes(PROXIES[scheme](None)) as proxy,
-        Server("https://hidden.invalid", proxy=f"{scheme}://ann:hunter3@{proxy}") as server,
+        HttpClient("https://hidden.invalid", proxy=f"{scheme}://ann:hunter3@{proxy}") as server,
     ):
         with pytest.raises(Unreachable, match=r"through the proxy.*password") as caught:
             await fetch(server)
@@ -114,7 +114,7 @@ async def test_an_https_proxy_from_the_environment_keeps_its_password(tmp_path, 
 async def test_every_plain_request_carries_the_proxys_password():
     async with serving(echo) as url:
         proxy = url.replace("//", f"//{USERINFO}@")
-        async with Server("http://hidden.invalid", proxy=proxy) as server:
+        async with HttpClient("http://hidden.invalid", proxy=proxy) as server:
             for _ in range(2):
                 assert json.loads(await fetch(server))["Proxy-Authorization"] == LOGIN
 

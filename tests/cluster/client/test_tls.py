@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.cluster.client.helpers import CA, echo, fetch, in_loop, server_tls, serving
 from trimtab.base.errors import InputError
-from trimtab.cluster.client.http import Server, Tls, Unreachable
+from trimtab.cluster.client.http import HttpClient, Tls, Unreachable
 from trimtab.cluster.client.tls import ssl_context
 
 PEM = serialization.Encoding.PEM
@@ -45,7 +45,7 @@ def old_cluster(tmp_path):
 
 
 async def reach(url, **tls):
-    async with Server(url, tls=Tls(**tls)) as server:
+    async with HttpClient(url, tls=Tls(**tls)) as server:
         return await fetch(server)
 
 
@@ -65,7 +65,7 @@ async def test_a_rotated_ca_file_is_read_after_one_failure(old_cluster, tmp_path
     ca, context = old_cluster
     (file := tmp_path / "ca.crt").write_bytes(CA.cert_pem.bytes())
     tls = Tls(ca_file=file, server_name="old.test")
-    async with serving(echo, context) as url, Server(url, tls=tls) as server:
+    async with serving(echo, context) as url, HttpClient(url, tls=tls) as server:
         with pytest.raises(Unreachable, match="give the certificate authority"):
             await fetch(server)
         file.write_bytes(ca)

@@ -11,7 +11,7 @@ from tests.cluster.snapshot.objects import ARGO, BATCH, KRUISE, Space, container
 from tests.cluster.snapshot.objects import template as pod_template
 from tests.cluster.snapshot.objects import unlisted as unlisted_owner
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.informers.cluster_cache import Mirror
+from trimtab.cluster.informers.cluster_cache import ClusterCache
 from trimtab.cluster.informers.informer import Informer
 from trimtab.cluster.snapshot.kinds import PODS
 from trimtab.cluster.snapshot.reader import read_snapshot
@@ -25,7 +25,7 @@ KILLED = {"name": "app", "restartCount": 1, "lastState": {"terminated": {"reason
 
 @contextlib.asynccontextmanager
 async def mirrored(access, **options):
-    async with Client(access) as client, running(Mirror(client, "team", **options)) as mirror:
+    async with Client(access) as client, running(ClusterCache(client, "team", **options)) as mirror:
         await until(lambda: mirror.fresh)
         yield mirror
 
@@ -108,7 +108,7 @@ def test_it_tells_of_a_pods_life_but_not_of_noise(server):
 
     def hear(namespace, name, old, new):
         if namespace == space.name:
-            told.append(new and (new.uid, new.ready, len(new.kills), new.terminating))
+            told.append(new and (new.uid, new.ready, len(new.oom_kills), new.terminating))
 
     async def main():
         async with Client(server.access) as client, running(pod_informer(client, hear)) as pods:
@@ -184,7 +184,7 @@ def test_a_restart_expires_its_watches_and_what_was_deleted_meanwhile_vanishes(s
     async def main():
         nonlocal mirror
         async with Wire(server.access) as wire, Client(wire.access) as client:
-            mirror = Mirror(client, "team", changed=hear)
+            mirror = ClusterCache(client, "team", changed=hear)
             async with running(mirror):
                 await until(lambda: mirror.fresh)
                 kept = mirror.pods(space.name)[POD]

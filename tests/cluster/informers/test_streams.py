@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer
 from tests.cluster.informers.support import running, until
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import Access
-from trimtab.cluster.informers.cluster_cache import Mirror
+from trimtab.cluster.informers.cluster_cache import ClusterCache
 from trimtab.cluster.informers.informer import Informer
 from trimtab.k8s.wire import schema as api
 
@@ -102,7 +102,7 @@ def test_only_a_rare_kind_may_be_forbidden(refused, synced):
         return web.Response(status=status, text="" if "watch" in request.query else text)
 
     async def work(client):
-        async with running(Mirror(client)) as mirror:
+        async with running(ClusterCache(client)) as mirror:
             await until(
                 lambda: all(each.synced or each.error for each in mirror.informers.values())
             )

@@ -60,7 +60,7 @@ def test_of_finished_runs_only_the_last_and_the_killed_are_kept(space):
     run_job(space, "live", phase="Running")
     workload = space.workloads(job_label="task")[GROUP]
     assert len(workload.pods) == 3 and workload.replicas == 1 and workload.batch
-    assert [kill.pod for pod in workload.pods for kill in pod.kills] == ["killed-x2k4p"]
+    assert [kill.pod for pod in workload.pods for kill in pod.oom_kills] == ["killed-x2k4p"]
 
 
 def test_the_label_may_be_on_the_pod_template_alone(space):

@@ -14,7 +14,7 @@ from trimtab.features.apply.model.status import (
     Progress,
     ResizablePod,
 )
-from trimtab.k8s.workloads import ContainerState, Kill, PodSpec
+from trimtab.k8s.workloads import ContainerState, OomKill, PodSpec
 
 WEB = Ref("apps/v1", "Deployment", "deployments", "shop", "web", "uid")
 NOW, OLD = 100 * DAY, "1 1Gi 2 2Gi"
@@ -27,7 +27,7 @@ def pod(name, size, restarts=0, failed=None, killed=None, **fields):
         uid=name,
         spec=PodSpec((container(size),)),
         containers={"app": ContainerState(written={}, restarts=restarts, failed=failed)},
-        kills=(Kill(name, name, "app", 0, killed),) if killed else (),
+        oom_kills=(OomKill(name, name, "app", 0, killed),) if killed else (),
         **fields,
     )
 

@@ -14,8 +14,8 @@ from tests.features.autoscale.scenarios import WAYS, Scenario
 from tests.features.autoscale.stage import APP, Stage, part, resource, supplied
 from trimtab.base.quantity import Quantity
 from trimtab.k8s.wire import autoscalers
-from trimtab.sizing.hpa.observed import Controller
-from trimtab.sizing.hpa.pacing import Pacer
+from trimtab.sizing.hpa.controller import ScaleLimiter
+from trimtab.sizing.hpa.metrics import HpaFlags
 
 pytestmark = pytest.mark.lab
 
@@ -188,12 +188,12 @@ class Script:
         self.times.append(time.monotonic())
 
     def predictions(self):
-        pacer = Pacer(self.autoscaler, Controller(downscale_window=WINDOW * 1000))
+        pacer = ScaleLimiter(self.autoscaler, HpaFlags(downscale_window=WINDOW * 1000))
         current, times = self.replicas[0], [round(each * 1000) for each in self.times]
-        pacer.wished(times[0] - 1, current)
+        pacer.record_recommendation(times[0] - 1, current)
         for now, wish in zip(times, self.wishes, strict=False):
-            paced = pacer.pace(now, current, wish)
-            pacer.rescaled(now, paced.replicas - current)
+            paced = pacer.limit(now, current, wish)
+            pacer.record_scale_event(now, paced.replicas - current)
             current = paced.replicas
             yield wish, paced
 

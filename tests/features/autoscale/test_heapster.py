@@ -13,7 +13,7 @@ from trimtab.base.times import parse_time
 from trimtab.features.autoscale.logic.utilization import utilization
 from trimtab.features.autoscale.readers.heapster import as_samples, model_path, newest
 from trimtab.k8s.workloads import PodSpec
-from trimtab.sizing.hpa.observed import Controller, PodState
+from trimtab.sizing.hpa.metrics import HpaFlags, PodState
 
 CASES = {case["name"]: case for case in load_vectors("heapster")["cases"]}
 CORRECTED = {"flaw: 29 of 100 gives 28": 29, "flaw: 570 of 1000 gives 56": 57}
@@ -40,9 +40,7 @@ def pods_of(case):
 def measure(case, *more):
     resource, pods = case["resource"], pods_of(case)
     readings = newest(case["reply"].encode(), [pod.name for pod in pods])
-    return utilization(
-        resource, [*pods, *more], as_samples({resource: readings}), NOW, Controller()
-    )
+    return utilization(resource, [*pods, *more], as_samples({resource: readings}), NOW, HpaFlags())
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if "error" not in CASES[name]["expect"]])

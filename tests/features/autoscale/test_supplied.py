@@ -8,7 +8,7 @@ from tests.cluster.client.helpers import client_for, in_loop, serving
 from trimtab.features.autoscale.readers.custom_metrics import read_supplied
 from trimtab.k8s.autoscaling import Metric
 from trimtab.k8s.wire.autoscalers import Hpa
-from trimtab.sizing.hpa.observed import Scale
+from trimtab.sizing.hpa.metrics import Scale
 
 
 @pytest.mark.parametrize("body", [b"<html>", b'{"items": [{"value": "\xff"}]}'])

@@ -14,35 +14,36 @@ from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.features.autoscale.logic.advice import Budget, Wishes, advise
 from trimtab.features.autoscale.logic.replay import Demand, Setup, replay
 from trimtab.features.autoscale.readers.objects import read_pdbs
-from trimtab.k8s.autoscaling import Behavior, Metric, Policy, Rules
+from trimtab.k8s.autoscaling import Behavior, Metric, ScalingPolicy, ScalingRules
 from trimtab.k8s.workloads import PodSpec
-from trimtab.sizing.hpa.decision import Situation, decide
-from trimtab.sizing.hpa.observed import Controller, PodState, Sample, Scale, Unmeasured
-from trimtab.sizing.hpa.pacing import Pacer
-from trimtab.usage.profile import SLOT, Load
+from trimtab.sizing.hpa.controller import HpaInputs, ScaleLimiter, decide
+from trimtab.sizing.hpa.metrics import HpaFlags, HpaSample, MetricError, PodState, Scale
+from trimtab.usage.profile import SLOT, SlotTotals
 from trimtab.usage.profiling.reduce import reduce_usage
 from trimtab.usage.samples import PodUsage
 
-WISHES = Wishes(0.01, MINUTE, Controller(), DAY)
+WISHES = Wishes(0.01, MINUTE, HpaFlags(), DAY)
 SLOW = Behavior(
-    Rules((Policy("Pods", 2, 50 * SECOND),), 40 * SECOND),
-    Rules((Policy("Percent", 20, 2 * MINUTE),), 70 * SECOND, tolerance=0.02),
+    ScalingRules((ScalingPolicy("Pods", 2, 50 * SECOND),), 40 * SECOND),
+    ScalingRules((ScalingPolicy("Percent", 20, 2 * MINUTE),), 70 * SECOND, tolerance=0.02),
 )
 
 
 def pod_by_pod(demand, setup, first):
     """Every sync, through the function that is checked against the real controller."""
     controller, spec = demand.controller, PodSpec((container(f"{setup.request}m -"),))
-    pacer, ready_at = Pacer(setup.autoscaler, controller), [0] * first
-    pacer.wished(-controller.sync, first)
+    pacer, ready_at = ScaleLimiter(setup.autoscaler, controller), [0] * first
+    pacer.record_recommendation(-controller.sync, first)
     for now in range(0, len(demand.millicores) * demand.step, controller.sync):
         load, ready = demand.millicores[now // demand.step], sum(at <= now for at in ready_at)
         phases = ["Running" if at <= now else "Pending" for at in ready_at]
         pods = [PodState(str(n), spec, phase=phase) for n, phase in enumerate(phases)]
-        samples = {str(n): Sample({"app": {"cpu": (load + n) // ready}}, now) for n in range(ready)}
-        seen = Situation(now, Scale(len(pods), len(pods), "app"), pods, samples)
+        samples = {
+            str(n): HpaSample({"app": {"cpu": (load + n) // ready}}, now) for n in range(ready)
+        }
+        seen = HpaInputs(now, Scale(len(pods), len(pods), "app"), pods, samples)
         count = decide(setup.autoscaler, seen, pacer, controller).replicas
-        pacer.rescaled(now, count - len(pods))
+        pacer.record_scale_event(now, count - len(pods))
         ready_at = (ready_at + [now + demand.startup] * count)[:count]
         yield count, load > min(ready, count) * setup.request, count != len(pods)
 
@@ -75,7 +76,9 @@ def test_pods_that_start_at_once_still_wait_for_the_next_sync():
 
 def loads(cores, pods=4):
     slots = np.arange(len(cores))
-    return Load(slots, np.array(cores), np.full(len(cores), pods), np.full(len(cores), SLOT), slots)
+    return SlotTotals(
+        slots, np.array(cores), np.full(len(cores), pods), np.full(len(cores), SLOT), slots
+    )
 
 
 def daily(days, noise, seed=1):
@@ -142,7 +145,7 @@ def test_a_sidecar_shares_the_request_by_its_use_and_thin_history_is_refused():
     proposed = advise(web, used, [], WISHES).proposed
     assert sum(proposed.requests.values()) == pytest.approx(proposed.request)
     assert proposed.requests["mesh"] == pytest.approx(proposed.request / 4, abs=0.001)
-    with pytest.raises(Unmeasured, match="has 1h of CPU history"):
+    with pytest.raises(MetricError, match="has 1h of CPU history"):
         advise(web, used | {"mesh": loads([1.0] * 12)}, [], WISHES)
 
 

@@ -10,7 +10,7 @@ from tests.cluster.client.helpers import sections, write_kubeconfig
 from tests.cluster.snapshot.objects import Space, said, unlisted
 from tests.features.doctor.helpers import apply_fix, diagnose, run_doctor, text_of, with_status
 from trimtab.features.doctor.logic.checks import rbac_objects
-from trimtab.k8s.rbac import Right
+from trimtab.k8s.rbac import Permission
 
 
 def rules(check):
@@ -145,7 +145,7 @@ def test_a_missing_namespace_fails_and_an_impossible_one_is_wrong_usage(api_serv
 
 
 def test_two_users_fixes_do_not_replace_each_other():
-    permission = Right("list", "pods", "")
+    permission = Permission("list", "pods", "")
     first, second = (
         rbac_objects([permission], user)["items"][1] for user in ("oidc:one", "oidc:two")
     )

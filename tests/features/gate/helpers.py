@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tests.usage.live import fake
 from trimtab.base.resources import MI
-from trimtab.features.gate.logic.tally import percentiles
-from trimtab.features.gate.logic.verdict import Standard, judge
+from trimtab.features.gate.logic.readings import percentiles
+from trimtab.features.gate.logic.verdict import PassCriteria, judge
 from trimtab.features.gate.model import GateSummary, Measured
 from trimtab.features.gate.readers.files import Constraints
 
@@ -33,7 +33,7 @@ def budgets(text, nodes=1):
 
 def judged(*containers, constraints=None, unreached=None, **standard):
     summary = GateSummary(containers=containers, unreached=unreached or {})
-    return judge(summary, Standard(budgets(constraints) if constraints else {}, **standard))
+    return judge(summary, PassCriteria(budgets(constraints) if constraints else {}, **standard))
 
 
 def codes(notes):

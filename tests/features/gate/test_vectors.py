@@ -7,7 +7,7 @@ from tests.support.vectors import load_vectors
 from trimtab import InputError
 from trimtab.base.resources import MI, Amounts
 from trimtab.features.gate.logic import clusterloader2, templates
-from trimtab.features.gate.logic.tally import Tally
+from trimtab.features.gate.logic.readings import RunReadings
 from trimtab.features.gate.logic.verdict import failure_text
 from trimtab.features.gate.output import render
 from trimtab.usage.live.model import ContainerSample, NodeSample, PodSample, Reading
@@ -25,7 +25,7 @@ NOW_REFUSED = {
 
 @pytest.mark.parametrize("case", VECTORS["percentiles"], ids=lambda case: len(case["cpu"]))
 def test_summaries(case):
-    tally = Tally()
+    tally = RunReadings()
     for time, figures in enumerate(zip(case["cpu"], case["mem"], strict=True)):
         pod = PodSample("shop", "p", (ContainerSample("c", Reading(time, *figures)),))
         tally.add_node(NodeSample("n", pods=(pod,)), lambda _: True)

@@ -6,8 +6,8 @@ import pytest
 
 from tests.features.gate.helpers import codes, judged, measured
 from trimtab.base.resources import MI
+from trimtab.features.gate.logic.readings import RunReadings
 from trimtab.features.gate.logic.scope import is_master
-from trimtab.features.gate.logic.tally import Tally
 from trimtab.features.gate.output import render
 from trimtab.usage.live.model import ContainerSample, Kubelet, NodeSample, PodSample, Reading
 
@@ -21,7 +21,7 @@ def add(tally, node, time, cpu=0.1, memory=MI, pod="p", namespace="shop"):
 
 
 def test_a_node_without_samples_is_named_and_wipes_nothing():
-    tally = Tally()
+    tally = RunReadings()
     add(tally, "a", 1)
     tally.fail("b", "refused")
     tally.expect("c")
@@ -32,7 +32,7 @@ def test_a_node_without_samples_is_named_and_wipes_nothing():
 
 @pytest.mark.parametrize(("failures", "unreached"), [(2, False), (3, True)])
 def test_a_node_that_missed_most_probes_is_unreached_but_keeps_its_samples(failures, unreached):
-    tally = Tally()
+    tally = RunReadings()
     for time in (1, 2):
         add(tally, "a", time)
     for _ in range(failures):
@@ -44,7 +44,7 @@ def test_a_node_that_missed_most_probes_is_unreached_but_keeps_its_samples(failu
 
 
 def test_a_missing_figure_is_not_a_zero():
-    tally = Tally()
+    tally = RunReadings()
     for time, cpu, memory in ((1, None, 5), (2, None, 6), (3, 0.4, None), (4, -1, 2**64)):
         add(tally, "a", time, cpu, memory)
     [each] = tally.summary(0, 1).containers
@@ -52,7 +52,7 @@ def test_a_missing_figure_is_not_a_zero():
 
 
 def test_a_container_that_never_had_a_reading_is_named():
-    tally = Tally()
+    tally = RunReadings()
     for pod in ("late", "never"):
         add(tally, "a", 1, None, None, pod)
     add(tally, "a", 2, pod="late")
@@ -61,7 +61,7 @@ def test_a_container_that_never_had_a_reading_is_named():
 
 
 def test_a_pod_that_moves_has_its_samples_pooled():
-    tally = Tally()
+    tally = RunReadings()
     add(tally, "a", 9, cpu=0.1)
     add(tally, "b", 5, cpu=0.9)  # by a slower clock
     [each] = tally.summary(0, 1).containers
@@ -69,7 +69,7 @@ def test_a_pod_that_moves_has_its_samples_pooled():
 
 
 def test_a_repeated_reading_counts_once_and_one_from_before_the_run_is_pointed_out():
-    tally = Tally()
+    tally = RunReadings()
     for _ in range(3):
         add(tally, "a", 5)
     assert tally.summary(0, 9).containers[0].cpu.samples == 1
@@ -77,7 +77,7 @@ def test_a_repeated_reading_counts_once_and_one_from_before_the_run_is_pointed_o
 
 
 def test_namesakes_in_two_namespaces_stay_apart():
-    tally = Tally()
+    tally = RunReadings()
     add(tally, "a", 1, cpu=0.1, namespace="x")
     add(tally, "a", 1, cpu=2, namespace="y")
     summary = judged(*tally.summary(0, 1).containers, constraints="c: {cpuConstraint: 1}")

@@ -2,25 +2,27 @@
 
 from trimtab.base.resources import MI
 from trimtab.base.times import HOUR, SECOND
-from trimtab.k8s.workloads import Kill, Owner
-from trimtab.usage.sources.recording.model import UNKNOWN, Sample, SeriesKey, Tie
+from trimtab.k8s.workloads import OomKill, Owner
+from trimtab.usage.sources.recording.model import UNKNOWN, OwnerRow, RecordedSample, SeriesKey
 
 START = 500_000 * HOUR
 STEP = 30 * SECOND
 KEY = SeriesKey("shop", "web-old-1", "app")
 # Neither name tells whose they were.
 TIES = [
-    Tie("shop", Owner("Pod", KEY.pod), Owner("ReplicaSet", "web-old")),
-    Tie("shop", Owner("ReplicaSet", "web-old"), Owner("Deployment", "web")),
-    Tie("shop", Owner("Job", "chore"), Owner("", ""), {"team": "café"}),
+    OwnerRow("shop", Owner("Pod", KEY.pod), Owner("ReplicaSet", "web-old")),
+    OwnerRow("shop", Owner("ReplicaSet", "web-old"), Owner("Deployment", "web")),
+    OwnerRow("shop", Owner("Job", "chore"), Owner("", ""), {"team": "café"}),
 ]
-KILL = Kill(KEY.pod, "uid", "app", 0, START + 60 * SECOND, 512.0 * MI, None)
+KILL = OomKill(KEY.pod, "uid", "app", 0, START + 60 * SECOND, 512.0 * MI, None)
 
 
 def steady(count, cores=0.25, start=START, step=STEP):
     """Its own rate is unknown, so the counter must be what is read."""
     return [
-        Sample(start + n * step, UNKNOWN, int(cores * n * step * 1000), 300 * MI + n, start - HOUR)
+        RecordedSample(
+            start + n * step, UNKNOWN, int(cores * n * step * 1000), 300 * MI + n, start - HOUR
+        )
         for n in range(count)
     ]
 

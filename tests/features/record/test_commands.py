@@ -14,9 +14,7 @@ from trimtab.base.resources import MI
 from trimtab.base.times import DAY, HOUR, SECOND
 from trimtab.features.recommend.workflow import recorded
 from trimtab.features.record.workflow import record
-from trimtab.usage.sources.recording.layout import recording_path
-from trimtab.usage.sources.recording.reader import read_recording
-from trimtab.usage.sources.recording.writer import Writer
+from trimtab.usage.sources.recording.database import RecordingWriter, read_recording, recording_path
 
 NAMESPACE = "recorded"
 SAMPLES = 3 * 2880
@@ -51,7 +49,7 @@ def cluster(api_server):
     )
     now = int(time.time()) * SECOND
     path = recording_path(platformdirs.user_data_path("trimtab"), None, api_server.server)
-    with closing(Writer(path)) as writer:
+    with closing(RecordingWriter(path)) as writer:
         key = KEY._replace(namespace=NAMESPACE)
         writer.add_samples((key, sample) for sample in steady(SAMPLES, start=now - 3 * DAY))
         writer.add_owners([tie._replace(namespace=NAMESPACE) for tie in TIES], [], now)
@@ -169,7 +167,7 @@ def test_it_records_from_the_metrics_api_and_outlasts_an_outage_and_a_wrong_cloc
 def test_a_run_of_one_round_keeps_to_the_retention(tmp_path):
     with fake.serving() as api:
         path = recording_path(tmp_path, None, api.url)
-        with closing(Writer(path)) as writer:
+        with closing(RecordingWriter(path)) as writer:
             writer.add_samples([(KEY, *steady(1, start=int(time.time()) * SECOND - 40 * DAY))])
         api.replies = {fake.NODES: 403, fake.PODS: [], fake.POD_METRICS: reading("web", 0)}
         options = {"kubeconfig": api.kubeconfig(tmp_path), "data_dir": tmp_path}

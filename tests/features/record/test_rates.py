@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from trimtab.k8s.ownership import NOBODY, job_group
+from trimtab.k8s.attribution import NO_OWNER, job_group
 from trimtab.k8s.workloads import Owner
-from trimtab.usage.profiling.recorded import links_of, pod_usage
-from trimtab.usage.sources.recording.model import UNKNOWN, Tie
+from trimtab.usage.sources.recording.conversion import links_of, pod_usage
+from trimtab.usage.sources.recording.model import UNKNOWN, OwnerRow
 
 T = 1_000_000  # seconds
 OLD = T - 9000
@@ -45,7 +45,7 @@ def test_rates_from_a_kubelet(later, expected):
 
 def test_a_start_and_the_work_before_its_first_sample_are_kept():
     pod = usage((0, 0, 20, T - 10), (30, 1, 50, T - 10))
-    assert (pod.starts, listed(pod.opening)) == (((T - 10) * 1000,), [(0, 2, 10)])
+    assert (pod.starts, listed(pod.first_rates)) == (((T - 10) * 1000,), [(0, 2, 10)])
     assert usage((0, 1, 20, OLD)).starts == ()
 
 
@@ -56,11 +56,13 @@ def test_without_a_counter_a_rate_does_not_stand_for_a_gap():
 
 def test_an_unknown_figure_is_no_sample():
     pod = pod_usage("pod", "", np.array([[T, *[UNKNOWN] * 4]]))
-    assert (len(pod.cpu.times), len(pod.memory.times), len(pod.opening.times)) == (0, 0, 0)
+    assert (len(pod.cpu.times), len(pod.memory.times), len(pod.first_rates.times)) == (0, 0, 0)
 
 
 def test_jobs_are_grouped_by_a_label_that_is_chosen_later():
     cron = Owner("CronJob", "nightly")
-    ties = [Tie("", Owner("Job", n), o, {"app": "etl"}) for n, o in (("a", NOBODY), ("b", cron))]
-    assert {link.parent for link in links_of(ties, None)} == {NOBODY, cron}
+    ties = [
+        OwnerRow("", Owner("Job", n), o, {"app": "etl"}) for n, o in (("a", NO_OWNER), ("b", cron))
+    ]
+    assert {link.parent for link in links_of(ties, None)} == {NO_OWNER, cron}
     assert {link.parent for link in links_of(ties, "app")} == {job_group("app", "etl"), cron}

@@ -14,9 +14,8 @@ from tests.features.record.shop import KEY, KILL, START, TIES, fill, steady
 from tests.support.paths import PROJECT
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.times import DAY, HOUR, Span
-from trimtab.usage.sources.recording import layout
-from trimtab.usage.sources.recording.reader import read_recording
-from trimtab.usage.sources.recording.writer import Writer
+from trimtab.usage.sources.recording import database
+from trimtab.usage.sources.recording.database import RecordingWriter, read_recording
 
 EVER = Span(0, 2 * START)
 ROOT = PROJECT
@@ -24,8 +23,8 @@ ROOT = PROJECT
 RECORDER = """
 import pathlib, sys, time
 from tests.features.record.shop import KEY, steady
-from trimtab.usage.sources.recording.writer import Writer
-writer = Writer(pathlib.Path(sys.argv[1]))
+from trimtab.usage.sources.recording.database import RecordingWriter
+writer = RecordingWriter(pathlib.Path(sys.argv[1]))
 for count, sample in enumerate(steady(20_000, step=600_000), 1):
     writer.add_samples([(KEY, sample)])
     writer.bounds(retention=10**13)
@@ -42,7 +41,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def writer(path):
-    with closing(Writer(path)) as writer:
+    with closing(RecordingWriter(path)) as writer:
         yield writer
 
 
@@ -59,7 +58,7 @@ def execute(path, script):
 
 @given(st.lists(st.tuples(*[st.integers(-1, 2**62)] * 5), min_size=1, max_size=30))
 def test_packing_loses_nothing(rows):
-    assert np.array_equal(layout.unpack(layout.pack(np.array(rows))), rows)
+    assert np.array_equal(database.unpack(database.pack(np.array(rows))), rows)
 
 
 def test_a_version_1_file_is_read_and_resumed(tmp_path):
@@ -69,8 +68,8 @@ def test_a_version_1_file_is_read_and_resumed(tmp_path):
     assert stored(path) == samples[:123]
     with read_recording(path) as reader:
         assert sorted(reader.ties("shop", START)) == sorted(TIES)
-        assert reader.kills("shop", EVER) == (KILL,)
-    with closing(Writer(path)) as writer:
+        assert reader.oom_kills("shop", EVER) == (KILL,)
+    with closing(RecordingWriter(path)) as writer:
         assert writer.bounds().retention == 90 * DAY
         fill(writer, samples)
     assert stored(path) == samples
@@ -90,7 +89,7 @@ def test_a_newer_or_foreign_file_is_refused_and_left_alone(path, writer, change,
         fill(writer, steady(4))
     writer.close()
     before = path.read_bytes()
-    for attempt in (Writer, stored):
+    for attempt in (RecordingWriter, stored):
         with pytest.raises(InputError, match=refusal):
             attempt(path)
     assert path.read_bytes() == before
@@ -104,14 +103,14 @@ def test_damage_is_named_and_nothing_is_deleted(path, writer):
         stored(path)
     path.write_bytes(b"not a database" * 100)
     with pytest.raises(SourceError, match="is damaged"):
-        Writer(path)
+        RecordingWriter(path)
     assert path.read_bytes() == b"not a database" * 100
 
 
 def test_an_unusable_folder_is_named(path):
     path.parent.write_text("")
     with pytest.raises(SourceError, match="--data-dir"):
-        Writer(path)
+        RecordingWriter(path)
 
 
 def test_two_recorders_killed_at_any_moment_store_each_sample_once(path):
@@ -132,7 +131,7 @@ def test_two_recorders_killed_at_any_moment_store_each_sample_once(path):
 
 def test_a_sample_that_is_packed_already_is_not_new(path, writer):
     fill(writer, steady(300))
-    with closing(Writer(path)) as other:
+    with closing(RecordingWriter(path)) as other:
         assert other.add_samples((KEY, sample) for sample in steady(301)) == 1
     assert stored(path) == steady(301)
 
@@ -147,7 +146,7 @@ def test_a_reader_sees_one_moment_while_hours_are_packed(path, writer):
 
 def test_retention_is_remembered_and_in_the_end_empties_every_table(path, writer):
     writer.bounds(retention=2 * HOUR)
-    with closing(Writer(path)) as later:
+    with closing(RecordingWriter(path)) as later:
         assert later.bounds().retention == 2 * HOUR
         fill(later, steady(5 * 120 + 1))
     assert stored(path) == steady(5 * 120 + 1)[3 * 120 :]
@@ -171,7 +170,7 @@ def test_beyond_its_size_the_oldest_hours_go_and_the_file_shrinks(path, writer):
 
 def test_each_cluster_has_its_own_file_whatever_its_address(tmp_path):
     one, other = "1" * 36, "2" * 36
-    path = layout.recording_path(tmp_path, one, "https://a")
-    assert path == layout.recording_path(tmp_path, one, "https://b")
-    assert path != layout.recording_path(tmp_path, other, "https://a")
-    assert layout.recording_path(tmp_path, "../../x", "https://a").parent == tmp_path
+    path = database.recording_path(tmp_path, one, "https://a")
+    assert path == database.recording_path(tmp_path, one, "https://b")
+    assert path != database.recording_path(tmp_path, other, "https://a")
+    assert database.recording_path(tmp_path, "../../x", "https://a").parent == tmp_path

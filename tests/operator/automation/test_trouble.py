@@ -26,7 +26,7 @@ def test_a_kill_raises_every_pod_at_once_and_only_once_even_outside_the_window()
     world.kill()
     assert world.turn(0) == ["harm"] * 2
     for _ in range(3):  # its old kill now seems to be at 164Mi, to the pass as well
-        assert world.see(Seen("100m 10Mi", kills=world.standing().pods[0].kills)) == []
+        assert world.see(Seen("100m 10Mi", kills=world.standing().pods[0].oom_kills)) == []
     assert (world.sizes, world.new_pod) == (["100m 164Mi - 164Mi"] * 2, "100m 164Mi - 164Mi")
     assert world.status.counts.oom_kills == 1
 

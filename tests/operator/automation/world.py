@@ -23,7 +23,7 @@ from trimtab.features.apply.model.status import (
     ResizablePod,
 )
 from trimtab.k8s.crds.automation import AutomationSpec, AutomationStatus, Sized, SizedContainer
-from trimtab.k8s.workloads import ContainerState, Kill, SharedMetadata
+from trimtab.k8s.workloads import ContainerState, OomKill, SharedMetadata
 from trimtab.operator.automation.logic.decisions import decide, is_worth_writing
 from trimtab.operator.automation.logic.forecast import Outlook
 from trimtab.operator.automation.logic.inputs import Case
@@ -43,7 +43,7 @@ def outlook_of(seen, workload, now, *, hourly=None, startup=None):
     }
     evidence = type(found.evidence)(**vars(found.evidence) | {"usage": usage, "extents": extents})
     window = Span(now - 14 * DAY, now + 1)
-    return Outlook(window, evidence, found.subject.kills, found.estimate.amounts, hourly)
+    return Outlook(window, evidence, found.subject.oom_kills, found.estimate.amounts, hourly)
 
 
 class World:
@@ -83,16 +83,18 @@ class World:
             self.change(index, {"running": False, "last_run": Span(self.now - lasted, self.now)})
         pod = self.pods[index]
         runs = pod.containers["app"].restarts
-        kill = Kill(pod.name, pod.uid, "app", runs, self.now)
-        self.change(index, {"restarts": runs + 1, "failed": self.now}, kills=(kill,), ready=False)
+        kill = OomKill(pod.name, pod.uid, "app", runs, self.now)
+        self.change(
+            index, {"restarts": runs + 1, "failed": self.now}, oom_kills=(kill,), ready=False
+        )
 
     def _as_read(self, pod):
         """A pod's status gives a kill no size, so it seems to be at that of the spec."""
         size = pod.sizes()["app"]
         at = {"limit": size.limits.memory, "request": size.requests.memory}
         containers = {"app": replace(pod.containers["app"], written=requirements(size))}
-        kills = tuple(replace(each, **at) for each in pod.kills)
-        return replace(pod, kills=kills, containers=containers)
+        kills = tuple(replace(each, **at) for each in pod.oom_kills)
+        return replace(pod, oom_kills=kills, containers=containers)
 
     def standing(self):
         pods, spec = tuple(map(self._as_read, self.pods)), self.template.spec

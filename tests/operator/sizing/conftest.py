@@ -9,8 +9,8 @@ from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.operator.sizing.sizer import Sizer
-from trimtab.usage.sources.prometheus.options import read_store_options
-from trimtab.usage.sources.recording.layout import data_folder
+from trimtab.usage.sources.prometheus.options import read_backend_options
+from trimtab.usage.sources.recording.database import data_folder
 
 
 class Passes:
@@ -20,7 +20,7 @@ class Passes:
         self.snapshot, self.options = snapshot, options
         values = Values(options)
         self.request = read_request(values)
-        access, store = load_access(options["kubeconfig"], None), read_store_options(values)
+        access, store = load_access(options["kubeconfig"], None), read_backend_options(values)
         recorded = values.on("recorded")
         self.sizer = Sizer(access, store, data_folder(values), self.request, recorded=recorded)
 

@@ -14,10 +14,9 @@ from trimtab.base.times import DAY, HOUR
 from trimtab.k8s.snapshot import Namespace
 from trimtab.usage.cache import database as cache
 from trimtab.usage.cache import spool
-from trimtab.usage.sources.prometheus.source import Metrics
-from trimtab.usage.sources.recording.layout import recording_path
+from trimtab.usage.sources.prometheus.source import PrometheusSource
+from trimtab.usage.sources.recording.database import RecordingWriter, recording_path
 from trimtab.usage.sources.recording.model import SeriesKey
-from trimtab.usage.sources.recording.writer import Writer
 
 
 def test_refreshed_and_stored_rows_are_those_of_recommend(fleet, passes):
@@ -59,8 +58,10 @@ def test_a_workload_that_goes_costs_no_second_reading_and_may_come_back(passes, 
     assert any(row.usage.cpu_samples for name, row in wanted.items() if name[1:3] == gone.key)
     fewer = structs.replace(namespace, workloads=tuple(others))
     shop.snapshot = structs.replace(whole, namespaces=(fewer,))
-    spans, real = [], Metrics.usage
-    monkeypatch.setattr(Metrics, "usage", lambda *asked: spans.append(asked[-1]) or real(*asked))
+    spans, real = [], PrometheusSource.usage
+    monkeypatch.setattr(
+        PrometheusSource, "usage", lambda *asked: spans.append(asked[-1]) or real(*asked)
+    )
     rows = shop.rows(refresh=True)
     assert 0 < sum(span.length for span in spans) < 3 * HOUR
     assert rows == shop.restarted(cache=False).rows(refresh=True)
@@ -110,7 +111,7 @@ def test_damaged_profiles_are_read_again(passes, tmp_path):
 
 def test_a_discovered_store_is_never_replaced_by_the_recording(fleet, passes, tmp_path):
     shop = passes(namespace="shop", history="2h", data_dir=tmp_path)
-    with closing(Writer(recording_path(tmp_path, shop.snapshot.uid, ""))) as writer:
+    with closing(RecordingWriter(recording_path(tmp_path, shop.snapshot.uid, ""))) as writer:
         samples = steady(10, start=int(shop.options["at"]) * 1000 - HOUR)
         writer.add_samples((SeriesKey("shop", "any", "app"), each) for each in samples)
 

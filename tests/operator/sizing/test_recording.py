@@ -5,12 +5,14 @@ from contextlib import closing
 
 from tests.features.record.shop import STEP, steady
 from trimtab.base.times import HOUR
-from trimtab.k8s.workloads import Kill
+from trimtab.k8s.workloads import OomKill
 from trimtab.operator.sizing import sources
-from trimtab.usage.sources.recording.layout import recording_path
+from trimtab.usage.sources.recording.database import (
+    RecordingReader,
+    RecordingWriter,
+    recording_path,
+)
 from trimtab.usage.sources.recording.model import SeriesKey
-from trimtab.usage.sources.recording.reader import Reader
-from trimtab.usage.sources.recording.writer import Writer
 
 
 def test_only_its_news_is_read(fleet, passes, tmp_path, monkeypatch):
@@ -24,15 +26,15 @@ def test_only_its_news_is_read(fleet, passes, tmp_path, monkeypatch):
     keys = [SeriesKey("shop", pod.name, name) for pod in workload.pods[:2]]
     samples = steady(30 * HOUR // STEP, start=end - 30 * HOUR)
     half = len(samples) - 200
-    with closing(Writer(recording_path(tmp_path, shop.snapshot.uid, ""))) as writer:
+    with closing(RecordingWriter(recording_path(tmp_path, shop.snapshot.uid, ""))) as writer:
         writer.add_samples((key, each) for key in keys for each in samples[:half])
         writer.tidy(samples[half].time)
         shop.restarted(at=samples[half].time / 1000).rows(refresh=True)
         writer.add_samples((key, each) for key in keys for each in samples[half:])
-        late = Kill(keys[0].pod, "uid", name, 77, end - 9 * HOUR, 2.0**29)
+        late = OomKill(keys[0].pod, "uid", name, 77, end - 9 * HOUR, 2.0**29)
         writer.add_owners([], [("shop", late)], end)
 
-    wanted, read, real = shop.recommended(), [], Reader.samples
+    wanted, read, real = shop.recommended(), [], RecordingReader.samples
     row = wanted["shop", *workload.key, name]
     assert row.usage.cpu_max == 0.25 and row.usage.oom_kills
 
@@ -40,7 +42,7 @@ def test_only_its_news_is_read(fleet, passes, tmp_path, monkeypatch):
         read.extend(found := real(*asked))
         return found
 
-    monkeypatch.setattr(Reader, "samples", counted)
+    monkeypatch.setattr(RecordingReader, "samples", counted)
     assert shop.rows(refresh=True) == wanted
     assert 0 < len(read) < len(keys) * len(samples) / 5
     read.clear()

@@ -16,7 +16,7 @@ from trimtab.features.recommend.model.backtest import ContainerBacktest
 from trimtab.features.recommend.output.backtest import shortcomings
 from trimtab.k8s.workloads import Incident
 from trimtab.sizing.estimates import Subject
-from trimtab.sizing.peers.approximate import PEERS
+from trimtab.sizing.peers.strategies import PEERS
 from trimtab.usage.profiling.reduce import reduce_usage
 
 

@@ -10,8 +10,8 @@ from tests.support.builders import NOW, WINDOW, kill, message, report_of, worklo
 from trimtab.base import times
 from trimtab.k8s.workloads import Incident
 from trimtab.sizing.estimates import Subject
-from trimtab.sizing.risk.choice import PRESETS
 from trimtab.sizing.risk.estimator import estimate_subject
+from trimtab.sizing.settings import PRESETS
 from trimtab.usage.profiling.reduce import reduce_usage
 
 
@@ -99,7 +99,7 @@ def with_pod(**fields):
 UNHEALTHY = with_pod(unhealthy="is in CrashLoopBackOff")
 
 
-@pytest.mark.parametrize("web", [UNHEALTHY, with_pod(kills=(kill("1Gi"),))])
+@pytest.mark.parametrize("web", [UNHEALTHY, with_pod(oom_kills=(kill("1Gi"),))])
 def test_a_fall_after_a_rollout_that_is_not_healthy_does_not_count(web):
     assert row_of(rolled_out(fallen(5), 5), web).estimate.cpu > 1.45
 

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 from tests.support.profiles import WINDOW, assert_same, messy_series, profile_of, usage_of
-from trimtab.k8s.ownership import Attribution, Link
-from trimtab.k8s.workloads import Kill, Owner
+from trimtab.k8s.attribution import Attribution, OwnerLink
+from trimtab.k8s.workloads import OomKill, Owner
 from trimtab.usage.cache import database as cache_module
 from trimtab.usage.cache.database import Cache, Cached, decode_profile, encode_profile
 from trimtab.usage.profile import Profile
-from trimtab.usage.profiling.history import Group, History, reduce_groups
+from trimtab.usage.profiling.history import History, UsageGroup, reduce_groups
 
 WEB = Owner("StatefulSet", "web")
 
@@ -23,10 +23,10 @@ WEB = Owner("StatefulSet", "web")
 @pytest.fixture(scope="module")
 def cached():
     pods = [usage_of(messy_series(seed)) for seed in range(3)]
-    groups = [Group(f"c{n}", own, [Attribution(WEB)] * len(own)) for n, own in enumerate(pods)]
+    groups = [UsageGroup(f"c{n}", own, [Attribution(WEB)] * len(own)) for n, own in enumerate(pods)]
     state = History(
-        links=frozenset({Link(Owner("Pod", "web-a0"), WEB)}),
-        kills=(Kill("web-a0", "uid", "c0", 1, WINDOW.start, 2.0**30),),
+        links=frozenset({OwnerLink(Owner("Pod", "web-a0"), WEB)}),
+        oom_kills=(OomKill("web-a0", "uid", "c0", 1, WINDOW.start, 2.0**30),),
     )
     return Cached(WINDOW, History.join([state, reduce_groups(groups, WINDOW).history]))
 
@@ -34,7 +34,7 @@ def cached():
 def assert_intact(found: Cached, wanted: Cached):
     ours, theirs = found.history, wanted.history
     assert (found.span, ours.pods) == (wanted.span, theirs.pods)
-    assert (ours.links, ours.kills) == (theirs.links, theirs.kills)
+    assert (ours.links, ours.oom_kills) == (theirs.links, theirs.oom_kills)
     assert ours.profiles.keys() == theirs.profiles.keys()
     for key, profile in theirs.profiles.items():
         assert_same(ours.profiles[key], profile)

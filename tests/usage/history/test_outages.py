@@ -17,7 +17,7 @@ from tests.operator.sizing.conftest import Passes, by_name, snapshot_of
 from tests.support import faults, history, profiles
 from tests.support.history import END, MI, container, owners, restarts, scrapes
 from trimtab.base.times import HOUR, MINUTE, SECOND
-from trimtab.usage.sources.prometheus.history import Metrics
+from trimtab.usage.sources.prometheus.source import PrometheusSource
 
 pytestmark = pytest.mark.lab
 
@@ -197,8 +197,10 @@ def assert_no_lower(found, wanted):
 
 def test_gaps_that_are_real_are_not_read_again(backend, monkeypatch):
     backend.rows(0, OF_NAMED)
-    spans, real = [], Metrics.usage
-    monkeypatch.setattr(Metrics, "usage", lambda *asked: spans.append(asked[-1]) or real(*asked))
+    spans, real = [], PrometheusSource.usage
+    monkeypatch.setattr(
+        PrometheusSource, "usage", lambda *asked: spans.append(asked[-1]) or real(*asked)
+    )
     backend.rows(0, OF_NAMED)
     assert 0 < max(span.length for span in spans) <= HOUR
 

@@ -22,8 +22,8 @@ from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.features.top.workflow import top
 from trimtab.usage.live.collector import Collector
 from trimtab.usage.live.sampler import Sampler
-from trimtab.usage.sources.recording.model import Sample
-from trimtab.usage.sources.recording.reader import read_recording
+from trimtab.usage.sources.recording.database import read_recording
+from trimtab.usage.sources.recording.model import RecordedSample
 
 NAMESPACE = "live"
 EVER = Span(0, 2**60)
@@ -103,14 +103,18 @@ class Scene:
     def samples(self, name):
         with self.recording() as reader:
             found = [s for s in reader.series(NAMESPACE, EVER) if name in s.pod] if reader else []
-            return [Sample(*row) for each in found for row in reader.samples(each, EVER).tolist()]
+            return [
+                RecordedSample(*row)
+                for each in found
+                for row in reader.samples(each, EVER).tolist()
+            ]
 
     def has_recorded_burning(self, name):
         return any(sample.nanocores > BUSY * 1e9 for sample in self.samples(name)[1:])
 
     def has_recorded_a_kill(self):
         with self.recording() as reader:
-            return reader.kills(NAMESPACE, EVER)
+            return reader.oom_kills(NAMESPACE, EVER)
 
     def top(self, kind, **options):
         options |= {"kubeconfig": self.lab.kubeconfig, "namespace": NAMESPACE}

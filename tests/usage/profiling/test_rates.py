@@ -133,7 +133,7 @@ def test_cpu_used_before_the_first_sample_is_counted_once():
     started = int(TIMES[0]) - 30 * SECOND
     first = web(TIMES, seconds=counter(TIMES, 0.02, 60), started=started)
     later = web(TIMES + 9_000, seconds=61, started=started, labels={"service": "other"})
-    assert [column.tolist() for column in usage(first, later).opening] == [
+    assert [column.tolist() for column in usage(first, later).first_rates] == [
         [TIMES[0]],
         [2.0],
         [30 * SECOND],
@@ -142,7 +142,7 @@ def test_cpu_used_before_the_first_sample_is_counted_once():
 
 def test_a_start_time_that_moves_under_a_running_counter_gives_no_first_rate():
     pod = usage(web(TIMES, seconds=counter(TIMES, 0.2, 90_000), started=STARTED))
-    assert not len(pod.opening.times)
+    assert not len(pod.first_rates.times)
     assert pod.cpu.values == pytest.approx(0.2)
 
 

@@ -25,7 +25,7 @@ from tests.usage.signals.scenarios import (
 from trimtab.base.times import DAY, HOUR, MINUTE, Span
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
-from trimtab.cluster.informers.cluster_cache import Mirror
+from trimtab.cluster.informers.cluster_cache import ClusterCache
 from trimtab.features.recommend.logic import namespaces
 from trimtab.usage.profiling.history import History
 
@@ -338,7 +338,7 @@ def test_the_operator_remembers_an_evicted_pod_that_is_deleted(api_server):
 
     async def after_its_deletion():
         access = load_access(api_server.kubeconfig, None)
-        async with Client(access) as client, running(Mirror(client)) as mirror:
+        async with Client(access) as client, running(ClusterCache(client)) as mirror:
             await until(lambda: mirror.fresh)
             api_server.kubectl("delete", "pod", "-n", space.name, "db-0", "--force")
             await until(lambda: not mirror.pods(space.name))

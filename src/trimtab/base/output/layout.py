@@ -14,7 +14,7 @@ def width_of(text: str) -> int:
     return len(text) if text.isascii() else cell_len(text)
 
 
-def joined(sections: Iterable[Sequence[str]]) -> str:
+def join_sections(sections: Iterable[Sequence[str]]) -> str:
     """Joins sections of lines with a blank line between them, and leaves out empty sections."""
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 

@@ -15,7 +15,7 @@ def table(lines: Sequence[Sequence[str]], alignment: str) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (lines[0], rule, *lines[1:]))
 
 
-def folded(summary: str, body: str) -> str:
+def collapsible(summary: str, body: str) -> str:
     return f"<details>\n<summary>{summary}</summary>\n\n{body}\n\n</details>" if body else ""
 
 

@@ -2,21 +2,23 @@
 
 import asyncio
 import builtins
+import copy
 import random
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
-from typing import Any, Generic, TypeVar
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
 
 import msgspec
 from multidict import CIMultiDict
+from yarl import URL
 
-from trimtab.base.errors import SourceError
+from trimtab.base.errors import InputError, SourceError
 from trimtab.cluster.client.credentials import ExecPlugin
-from trimtab.cluster.client.failures import one_line
+from trimtab.cluster.client.failures import announce_wait, one_line
 from trimtab.cluster.client.fence import Fence
-from trimtab.cluster.client.http import HttpError, Server, Tls, Unreachable, read_body
+from trimtab.cluster.client.http import HttpClient, HttpError, Tls, Unreachable, read_body
 from trimtab.cluster.client.kubeconfig import Access
-from trimtab.cluster.client.waiting import announce_wait
 
 PAGE_SIZE = 500
 BACKOFF_SECONDS = (0.25, 0.5, 1, 2)
@@ -44,7 +46,7 @@ class _ListExpired(SourceError):
     """A list's continue token expired, and the server offered no new one."""
 
 
-class Client(Server):
+class Client(HttpClient):
     """Reads from an API server. A `fence` stops writes through it once leadership is lost."""
 
     def __init__(self, access: Access, fence: Fence | None = None) -> None:
@@ -126,7 +128,7 @@ class Client(Server):
                 wait = retry_delay(backoff, error)
             except Unreachable as error:
                 never_reached = error.connecting and not self._has_answered
-                if error.lasting or never_reached or (error.timed_out and attempt > 0):
+                if error.permanent or never_reached or (error.timed_out and attempt > 0):
                     raise
                 wait = retry_delay(backoff, error)
             await asyncio.sleep(wait)
@@ -160,3 +162,38 @@ def _resume_token(expired: HttpError) -> str | None:
         return msgspec.json.decode(expired.body, type=_Status).metadata.next
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None
+
+
+class KubeletClient(Client):
+    """Reads from kubelets directly, with the API server's credentials and one TLS context.
+
+    Unless `insecure` is set, a kubelet gets the credentials only after its certificate is verified.
+    """
+
+    def __init__(self, access: Access, ca_file: Path | None, insecure: bool) -> None:
+        if access.impersonation:
+            raise InputError(
+                "kubelets ignore the kubeconfig's `as`, and would act as the real user; "
+                "use --kubelet-route proxy"
+            )
+        # The kubeconfig's server name and its `insecure-skip-tls-verify` are about the API server.
+        tls = replace(access.tls, server_name=None, insecure=insecure)
+        if ca_file:
+            tls = replace(tls, ca_file=ca_file, ca_data=None)
+        super().__init__(replace(access, server="https://kubelet", tls=tls, proxy=None))
+        # Thousands of idle connections would use up the process's files.
+        self._headers["Connection"] = "close"
+
+    def at(self, address: str, port: int) -> Self:
+        """Returns a client for one kubelet, which works for as long as this one is open."""
+        try:
+            url = str(URL.build(scheme="https", host=address, port=port))
+        except ValueError:
+            raise SourceError(f"{address[:80]!r} is no address; check the Node's status") from None
+        self._tls_options()  # so that the copies share one context
+        one = copy.copy(self)
+        one.url = one._where = url
+        return one
+
+    def _use_proxy(self, proxy: URL | None) -> None:
+        """Uses no proxy, since one that leads out of a cluster does not reach its nodes."""

@@ -3,6 +3,7 @@
 import base64
 import errno
 import json
+import logging
 import os
 import re
 import ssl
@@ -32,7 +33,7 @@ _WRONG_DATE_CODES = {9, 10}
 _sent: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("sent", default=())
 
 
-class Secret(str):
+class SecretValue(str):
     """Marks a header value that the user gave as a credential, whatever the header's name."""
 
     __slots__ = ()
@@ -75,7 +76,7 @@ class Unreachable(SourceError):
         super().__init__(message)
         self.timed_out = timed_out
         self.connecting = connecting
-        self.lasting = permanent
+        self.permanent = permanent
 
 
 class TooLarge(SourceError):
@@ -126,7 +127,7 @@ def hide_credentials(fields: Iterable[tuple[str, str]]) -> None:
 
     Some gateways quote the credentials that they refuse, and VictoriaMetrics quotes the whole URL.
     """
-    _sent.set(tuple(f for f in fields if isinstance(f[1], Secret) or SECRET_NAME.search(f[0])))
+    _sent.set(tuple(f for f in fields if isinstance(f[1], SecretValue) or SECRET_NAME.search(f[0])))
 
 
 def _without_secrets(text: str) -> str:
@@ -134,7 +135,7 @@ def _without_secrets(text: str) -> str:
         re.escape(form) if len(form) >= _SHORTEST_SECRET else rf"\b{re.escape(form)}\b"
         for _, value in _sent.get()
         for part in _parts_of(value)
-        if len(part) >= _SHORTEST_SECRET or (part == value != "" and isinstance(value, Secret))
+        if len(part) >= _SHORTEST_SECRET or (part == value != "" and isinstance(value, SecretValue))
         for form in (part, quote(part, safe=""), json.dumps(part)[1:-1])
     }
     longest_first = "|".join(sorted(patterns, key=len, reverse=True))
@@ -222,3 +223,16 @@ def _tls_advice(error: ssl.SSLError) -> str:
     if "alert" in reason:
         return f"{reason}; check the client certificate, which the server may require"
     return f"{reason}; check that this port speaks HTTPS, and not plain HTTP"
+
+
+_QUIET_SECONDS = 2
+_log = logging.getLogger("trimtab.waiting")
+
+
+def announce_wait(seconds: float, error: Exception, server: str) -> None:
+    """Warns of a wait for Retry-After that is long enough to look like a hang."""
+    if isinstance(error, HttpError) and error.retry_after and seconds >= _QUIET_SECONDS:
+        _log.warning(
+            "%s answered %d with Retry-After: %.0f; waiting %.0f s before trying again",
+            *(server, error.status, error.retry_after, seconds),
+        )

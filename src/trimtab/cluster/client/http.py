@@ -16,7 +16,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from trimtab.base.errors import InputError
-from trimtab.cluster.client.addresses import (
+from trimtab.cluster.client.connections import (
     Dialer,
     DialingConnector,
     SocksDialer,
@@ -56,7 +56,7 @@ _BROKEN_REPLY = (aiohttp.ClientError, HttpProcessingError)
 _Reply = TypeVar("_Reply")
 
 
-class Endpoint(Protocol):
+class HttpEndpoint(Protocol):
     """Sends HTTP requests to one server, directly or through the API server's proxy."""
 
     def request(
@@ -91,7 +91,7 @@ async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:
     return b"".join(chunks)
 
 
-class Server:
+class HttpClient:
     """Sends requests to a base URL. With a `tunnel`, the URL's host serves only TLS and `Host`."""
 
     def __init__(
@@ -231,7 +231,7 @@ class Server:
                 with self._as_unreachable(*_BROKEN_REPLY, OSError):
                     return await send(options)
             except Unreachable as error:
-                if error.lasting:  # as when the CA file has been rotated since it was read
+                if error.permanent:  # as when the CA file has been rotated since it was read
                     self._context = None
                 raise
             except HttpError as error:

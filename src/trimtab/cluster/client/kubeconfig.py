@@ -14,7 +14,7 @@ import msgspec
 
 from trimtab.base.documents import read_documents
 from trimtab.base.errors import InputError
-from trimtab.cluster.client.addresses import proxy_url, server_url
+from trimtab.cluster.client.connections import proxy_url, server_url
 from trimtab.cluster.client.credentials import (
     EXEC_API_VERSIONS,
     Authorizer,

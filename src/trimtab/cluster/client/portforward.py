@@ -12,8 +12,8 @@ from urllib.parse import quote
 
 import aiohttp
 
-from trimtab.cluster.client.addresses import DialedSocket, Dialer
 from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.connections import DialedSocket, Dialer
 from trimtab.cluster.client.failures import HttpError, Unreachable, one_line
 
 # Each message starts with its channel's number, and each channel with the port's two bytes.

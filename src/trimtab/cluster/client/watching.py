@@ -29,7 +29,7 @@ _EVENTS_PER_BATCH = 100  # before other tasks get to run
 T = TypeVar("T")
 
 
-class Change(NamedTuple):
+class WatchEvent(NamedTuple):
     """Reports an object that was listed, added, modified or deleted."""
 
     namespace: str
@@ -37,7 +37,7 @@ class Change(NamedTuple):
     json: msgspec.Raw | None  # None if it was deleted. It pins its whole page, so do not keep it.
 
 
-class Mark(Enum):
+class WatchPhase(Enum):
     """Tells the informer how far the list and the watch have come."""
 
     LISTING = auto()  # every object follows
@@ -70,9 +70,9 @@ class _Status(msgspec.Struct):
     message: str = ""
 
 
-def follow(
+def list_and_watch(
     client: Client, path: str, watch_seconds: int = WATCH_SECONDS, named: str = ""
-) -> AsyncGenerator[Change | Mark | TrimtabError]:
+) -> AsyncGenerator[WatchEvent | WatchPhase | TrimtabError]:
     """Lists and watches a path for ever. A failure is yielded, and retried after a backoff."""
     return _ListWatcher(client, path, watch_seconds, named).events()
 
@@ -86,7 +86,7 @@ class _ListWatcher:
         self._changed: set[tuple[str, str]] = set()  # the objects changed since that list began
         self._failures = 0  # attempts in a row that made no progress
 
-    async def events(self) -> AsyncGenerator[Change | Mark | TrimtabError]:
+    async def events(self) -> AsyncGenerator[WatchEvent | WatchPhase | TrimtabError]:
         yielded = 0
         while True:
             self._failures += 1
@@ -104,9 +104,9 @@ class _ListWatcher:
                 wait = min(0.1 * 2 ** min(self._failures, 10), _LONGEST_BACKOFF_SECONDS)
                 await asyncio.sleep(wait * random.uniform(0.5, 1))
 
-    async def _attempt(self) -> AsyncGenerator[Change | Mark]:
+    async def _attempt(self) -> AsyncGenerator[WatchEvent | WatchPhase]:
         if not self._version:
-            yield Mark.LISTING
+            yield WatchPhase.LISTING
             self._next_page = ""
             async for each in self._page():
                 yield each
@@ -122,13 +122,13 @@ class _ListWatcher:
         ) as response:
             opened, rest = time.monotonic(), b""
             if not self._next_page:
-                yield Mark.ALIVE
+                yield WatchPhase.ALIVE
             while not response.content.at_eof():
                 if self._next_page:
                     async for each in self._page():
                         yield each
                     if not self._next_page:
-                        yield Mark.ALIVE
+                        yield WatchPhase.ALIVE
                     chunk = response.content.read_nowait()
                 else:
                     chunk = await response.content.readany()
@@ -142,7 +142,7 @@ class _ListWatcher:
         if time.monotonic() - opened > seconds / 2:
             self._failures = 0
 
-    async def _page(self) -> AsyncIterator[Change | Mark]:
+    async def _page(self) -> AsyncIterator[WatchEvent | WatchPhase]:
         token, version = self._next_page, self._version
         self._version = ""  # if this fails, the list starts again
         if not token:
@@ -158,14 +158,14 @@ class _ListWatcher:
         for raw in page.items or ():
             metadata = self._decode(raw, _Object).metadata
             if (metadata.namespace, metadata.name) not in self._changed:
-                yield Change(metadata.namespace, metadata.name, raw)
+                yield WatchEvent(metadata.namespace, metadata.name, raw)
         self._version = version or page.metadata.resource_version
         self._next_page = page.metadata.next or ""
         if not self._next_page:
             self._changed.clear()
-            yield Mark.LISTED
+            yield WatchPhase.LISTED
 
-    def _handle_event(self, line: bytes) -> Change | Mark | None:
+    def _handle_event(self, line: bytes) -> WatchEvent | WatchPhase | None:
         """Handles one line of the watch, and returns what to yield for it, if anything."""
         event = self._decode(line, _Event)
         if event.type == "ERROR":
@@ -180,9 +180,9 @@ class _ListWatcher:
         else:
             self._failures = 0
         if event.type == "BOOKMARK":
-            return None if self._next_page else Mark.ALIVE
+            return None if self._next_page else WatchPhase.ALIVE
         deleted = event.type == "DELETED"
-        return Change(metadata.namespace, metadata.name, None if deleted else event.object)
+        return WatchEvent(metadata.namespace, metadata.name, None if deleted else event.object)
 
     def _decode(self, json: bytes | msgspec.Raw, type: type[T]) -> T:
         try:

@@ -38,7 +38,7 @@ async def write(
 
 async def server_time(client: Client) -> int:
     """Reads the API server's clock, to the second, so that all copies of trimtab agree on time."""
-    backoff = Patience()
+    backoff = ApiBackoff()
     while True:
         try:
             async with client.request("GET", "/version") as response:
@@ -47,39 +47,39 @@ async def server_time(client: Client) -> int:
         except (ValueError, TypeError):
             raise SourceError(f"{client.url} sends no Date header; check any proxy") from None
         except SourceError as error:
-            await backoff.wait_out(error)
+            await backoff.wait_or_raise(error)
 
 
 def has_status(error: SourceError, *statuses: int) -> bool:
     return isinstance(error, HttpError) and error.status in statuses
 
 
-def may_have_landed(error: SourceError) -> bool:
+def may_have_applied(error: SourceError) -> bool:
     """Says whether the server may have carried out a write despite this error."""
     if isinstance(error, HttpError):
         return error.status >= 500
     return not (isinstance(error, Unreachable) and error.connecting)
 
 
-def is_passing(error: SourceError) -> bool:
+def is_transient(error: SourceError) -> bool:
     if isinstance(error, HttpError):
         return error.status in (409, 429) or error.status >= 500
-    return isinstance(error, Unreachable) and not error.lasting
+    return isinstance(error, Unreachable) and not error.permanent
 
 
-class Patience:
+class ApiBackoff:
     """Paces the retries of one operation. Conflicts get more, since they mean others progress."""
 
     def __init__(self) -> None:
         self._conflicts = iter(range(_MOST_CONFLICTS))
         self._waits = iter(BACKOFF_SECONDS)
 
-    async def wait_out(self, error: SourceError) -> None:
+    async def wait_or_raise(self, error: SourceError) -> None:
         """Sleeps until the next attempt, or raises the error if no retry is left or can help."""
         if has_status(error, 409) and (count := next(self._conflicts, None)) is not None:
             await asyncio.sleep(random.uniform(0, 0.01 * count))
             return
         wait = next(self._waits, None)
-        if wait is None or has_status(error, 409) or not is_passing(error):
+        if wait is None or has_status(error, 409) or not is_transient(error):
             raise error
         await asyncio.sleep(retry_delay(wait, error))

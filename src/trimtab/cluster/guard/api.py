@@ -11,7 +11,7 @@ from trimtab.base.times import SECOND
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import is_path_segment
 from trimtab.cluster.client.http import HttpError
-from trimtab.cluster.client.writing import Patience, has_status, is_passing, write
+from trimtab.cluster.client.writing import ApiBackoff, has_status, is_transient, write
 from trimtab.cluster.guard.model import Json, Refusal
 from trimtab.cluster.guard.plan import Outcome, Ref
 
@@ -49,14 +49,14 @@ async def write_patiently(
     client: Client, method: str, path: str, body: object, *, dry_run: bool = False
 ) -> Json:
     """Writes with retries. Use it only for a write that is safe to repeat unchanged."""
-    patience = Patience()
+    patience = ApiBackoff()
     while True:
         try:
             return await write(client, method, path, body, dry_run=dry_run)
         except SourceError as error:
             if is_budget_refusal(error) or (method != "PATCH" and has_status(error, 409)):
                 raise
-            await patience.wait_out(error)
+            await patience.wait_or_raise(error)
 
 
 def refusal_for(error: SourceError) -> Refusal:
@@ -65,7 +65,7 @@ def refusal_for(error: SourceError) -> Refusal:
     detail = error.detail.rstrip(".")
     if is_budget_refusal(error):
         return Refusal(Outcome.DISRUPTION_BUDGET, f"{detail}; wait, or relax the budget", _SOON)
-    if is_passing(error):
+    if is_transient(error):
         return Refusal(Outcome.UNREACHABLE, f"{detail} ({error.status}); try again", _SOON)
     if error.status == 401:
         return Refusal(Outcome.FORBIDDEN, str(error))

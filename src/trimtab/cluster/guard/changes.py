@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from trimtab.base.errors import SourceError
 from trimtab.base.times import format_time
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.writing import Patience, has_status, may_have_landed, write
+from trimtab.cluster.client.writing import ApiBackoff, has_status, may_have_applied, write
 from trimtab.cluster.guard.api import find, is_budget_refusal, refusal_for, url_of, write_patiently
 from trimtab.cluster.guard.logic import fields
 from trimtab.cluster.guard.logic.ledger import Booking
@@ -72,7 +72,7 @@ async def make(
 
     Any Refusal but `unknown` means that nothing was changed.
     """
-    patience, in_doubt = Patience(), False
+    patience, in_doubt = ApiBackoff(), False
     try:
         while True:
             try:
@@ -81,10 +81,10 @@ async def make(
             except SourceError as error:
                 if is_budget_refusal(error):
                     raise
-                in_doubt = in_doubt or may_have_landed(error)
+                in_doubt = in_doubt or may_have_applied(error)
                 if has_status(error, 404, 422):  # perhaps because it has changed
                     still_to_do(step, await find(client, url_of(step.target)))
-                await patience.wait_out(error)
+                await patience.wait_or_raise(error)
                 seen = await find(client, url_of(step.target))
                 if in_doubt and _has_landed(stored, seen):
                     return

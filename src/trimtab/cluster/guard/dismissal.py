@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from trimtab.base.errors import SourceError
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.writing import Patience, write
+from trimtab.cluster.client.writing import ApiBackoff, write
 from trimtab.cluster.guard.api import find
 
 _HOLDER = "released"
@@ -14,14 +14,14 @@ _HELD_SECONDS = 180
 async def seize(client: Client, namespace: str, name: str) -> int:
     """For how many seconds its last holder may go on writing."""
     path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}"
-    patience = Patience()
+    patience = ApiBackoff()
     while lease := await find(client, path):
         old, now = lease.get("spec", {}), f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
         new = {"holderIdentity": _HOLDER, "leaseDurationSeconds": _HELD_SECONDS, "renewTime": now}
         try:
             await write(client, "PUT", path, lease | {"spec": old | new})
         except SourceError as error:
-            await patience.wait_out(error)
+            await patience.wait_or_raise(error)
         else:
             held = old.get("holderIdentity", "") not in ("", _HOLDER)
             return int(old.get("leaseDurationSeconds", 0)) if held else 0

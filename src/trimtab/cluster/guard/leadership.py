@@ -14,7 +14,7 @@ from trimtab.base.errors import SourceError, TrimtabError
 from trimtab.base.times import SECOND
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.fence import Fence, uptime
-from trimtab.cluster.client.writing import Patience, has_status, write
+from trimtab.cluster.client.writing import ApiBackoff, has_status, write
 from trimtab.cluster.guard.api import find
 from trimtab.cluster.guard.model import Json
 
@@ -125,7 +125,7 @@ class Leadership:
             self.fence = Fence(deadline)
 
     async def _release(self) -> None:
-        patience = Patience()
+        patience = ApiBackoff()
         while self._acquire_time:
             lease = await find(self._client, self._path)
             if not (lease and self._is_ours(lease.get("spec", {}))):
@@ -135,4 +135,4 @@ class Leadership:
                 await write(self._client, "PUT", self._path, lease | {"spec": spec})
                 return
             except SourceError as error:
-                await patience.wait_out(error)
+                await patience.wait_or_raise(error)

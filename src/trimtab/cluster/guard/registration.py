@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from trimtab.base.errors import SourceError
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.writing import Patience, write
+from trimtab.cluster.client.writing import ApiBackoff, write
 from trimtab.cluster.guard.api import find
 from trimtab.cluster.guard.model import Json
 
@@ -31,7 +31,7 @@ class Registration:
 
     async def settle(self, identity_for: Callable[[str, bytes], Identity]) -> list[str]:
         """`identity_for(host, stored keys)` may be asked again. Gives the kinds that it wrote."""
-        patience = Patience()
+        patience = ApiBackoff()
         written: list[str] = []
         while True:
             # In this order, so that a bundle from older keys can never replace a newer one.
@@ -54,7 +54,7 @@ class Registration:
                     written.append(configuration["kind"])
                 return written
             except SourceError as error:
-                await patience.wait_out(error)
+                await patience.wait_or_raise(error)
 
     async def _read(self, collection: str, name: str) -> Json:
         if item := await find(self._client, f"{collection}/{name}"):

@@ -8,7 +8,7 @@ import msgspec
 from trimtab.base.errors import SourceError
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import one_line
-from trimtab.cluster.client.writing import Patience, has_status, write
+from trimtab.cluster.client.writing import ApiBackoff, has_status, write
 from trimtab.cluster.guard.api import find, write_patiently
 from trimtab.cluster.guard.logic.fields import map_at
 from trimtab.cluster.guard.model import Json, Refusal
@@ -56,7 +56,7 @@ class Stored(Generic[T]):
 
     async def change(self, edit: Callable[[T | None], T | None]) -> None:
         """After a lost reply, `edit` may be given its own result. None from it writes nothing."""
-        patience = Patience()
+        patience = ApiBackoff()
         while True:
             item = await find(self._client, self.path)
             before = decode(item, self._type) if item else None
@@ -67,7 +67,7 @@ class Stored(Generic[T]):
                 await write(self._client, *self._request(item, msgspec.json.encode(after).decode()))
                 return
             except SourceError as error:
-                await patience.wait_out(error)
+                await patience.wait_or_raise(error)
 
     async def check_writable(self) -> None:
         item = await find(self._client, self.path)

@@ -39,7 +39,7 @@ class _Built(NamedTuple):
     lacks: tuple[Kind, ...]  # rare kinds that something here belongs to, but that were not seen
 
 
-class Mirror(InformerGroup):
+class ClusterCache(InformerGroup):
     """Watches everything that a Snapshot is made of. Any thread may read it.
 
     `changed(kind, namespace)` is called on the event loop for every change that a Snapshot could

@@ -11,7 +11,13 @@ from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError, one_line
 from trimtab.cluster.client.fence import uptime
-from trimtab.cluster.client.watching import SILENCE_FACTOR, WATCH_SECONDS, Change, Mark, follow
+from trimtab.cluster.client.watching import (
+    SILENCE_FACTOR,
+    WATCH_SECONDS,
+    WatchEvent,
+    WatchPhase,
+    list_and_watch,
+)
 
 T = TypeVar("T")
 
@@ -74,18 +80,18 @@ class Informer(Generic[T]):
 
     async def run(self) -> None:
         """Lists and watches until it is cancelled."""
-        following = follow(self._client, self.path, self._watch_seconds, self._named)
+        following = list_and_watch(self._client, self.path, self._watch_seconds, self._named)
         async with aclosing(following) as events:
             async for each in events:
-                if isinstance(each, Change):
+                if isinstance(each, WatchEvent):
                     self._update(*each)
-                elif each is Mark.LISTING:
+                elif each is WatchPhase.LISTING:
                     self._begin_list()
                     continue
-                elif each is Mark.LISTED:
+                elif each is WatchPhase.LISTED:
                     self._end_list()
                     self.lists += 1
-                elif each is Mark.ALIVE:
+                elif each is WatchPhase.ALIVE:
                     self.error = None
                 elif self._optional and isinstance(each, HttpError) and each.status == 404:
                     self._begin_list()

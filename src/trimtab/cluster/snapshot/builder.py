@@ -15,9 +15,9 @@ from trimtab.cluster.snapshot.entries import (
 )
 from trimtab.cluster.snapshot.injected import with_pods
 from trimtab.k8s.annotations import layered, own_annotations
+from trimtab.k8s.attribution import is_named_after, job_group, likely_parent
 from trimtab.k8s.autoscaling import Autoscaler, Trigger
 from trimtab.k8s.owners import API_VERSIONS, is_part_of, key_of, without_group
-from trimtab.k8s.ownership import is_named_after, job_group, likely_parent
 from trimtab.k8s.snapshot import LimitRange, Namespace, Quota
 from trimtab.k8s.wire import controllers, patch_targets
 from trimtab.k8s.workloads import Incident, Labels, ObjectReference, Owner, Pod, PodSpec, Workload
@@ -292,6 +292,6 @@ def _is_plain_run(pod: Pod, owner: Owner) -> bool:
     """Whether a Job's pod ended without trouble, and its name suffices to trace its usage."""
     return (
         owner.kind == "Job"
-        and not (pod.active or pod.kills or pod.incidents or pod.explained_since)
+        and not (pod.active or pod.oom_kills or pod.incidents or pod.explained_since)
         and is_named_after(pod.name, owner)
     )

@@ -10,7 +10,7 @@ from trimtab.base.errors import InputError
 from trimtab.base.shares import parse_share
 from trimtab.base.values import Values
 from trimtab.features.autoscale.options import DEFAULTS, SOURCES, AutoscaleOptions
-from trimtab.sizing.hpa.observed import Controller
+from trimtab.sizing.hpa.metrics import HpaFlags
 
 _NAME = "[a-z0-9][-a-z0-9]{0,62}"
 
@@ -20,8 +20,8 @@ class AutoscaleValues(Values):
     defaults: ClassVar[Mapping[str, object]] = {**shared.DEFAULTS, **DEFAULTS}
     page = "autoscale"
 
-    def controller(self) -> Controller:
-        return Controller(
+    def controller(self) -> HpaFlags:
+        return HpaFlags(
             self.one("hpa_tolerance", parse_share),
             self.one("hpa_downscale_window", read.as_duration),
             self.one("hpa_sync_period", read.as_positive_duration),

@@ -16,10 +16,9 @@ from trimtab.k8s.workloads import Workload
 from trimtab.usage.profiling.duplicates import RUN_LABELS
 from trimtab.usage.samples import LOOKBACK
 from trimtab.usage.sources.prometheus import replies
-from trimtab.usage.sources.prometheus.client import Manners, Prometheus
-from trimtab.usage.sources.prometheus.connection import Connection
+from trimtab.usage.sources.prometheus.client import Backend, QuerySettings
+from trimtab.usage.sources.prometheus.connection import Connection, Login, open_url
 from trimtab.usage.sources.prometheus.naming import CPU, MEMORY, POD_OWNER, START_TIME, Naming
-from trimtab.usage.sources.prometheus.routes import Login, open_url
 from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector, whole_series
 from trimtab.usage.sources.prometheus.usage import THROTTLED
 
@@ -66,7 +65,7 @@ _OTHERS = (
         "kube_pod_container_status_last_terminated_reason",
         "past OOM kills",
         lambda workload: any(
-            pod.running and (pod.kills or pod.explained_since) for pod in workload.pods
+            pod.running and (pod.oom_kills or pod.explained_since) for pod in workload.pods
         ),
     ),
     _MetricSpec(
@@ -82,21 +81,23 @@ _OTHERS = (
 )
 
 
-async def try_url(stack: AsyncExitStack, url: str, login: Login, settings: Manners) -> Connection:
+async def try_url(
+    stack: AsyncExitStack, url: str, login: Login, settings: QuerySettings
+) -> Connection:
     """Connects to a URL without retrying, so that a wrong address is reported at once."""
     server = await open_url(stack, url, login)
     async with server.request(
         "GET", "/api/v1/query", params=[("query", "vector(1)")], timeout=settings.timeout
     ) as response:
         replies.has_result(await read_body(response, _PROBE_BYTES))
-    return Connection(Prometheus(server, settings), server.url)
+    return Connection(Backend(server, settings), server.url)
 
 
 class BackendProbe:
     """Finds out, with a few small queries, what the backend holds for these workloads."""
 
     def __init__(
-        self, backend: Prometheus, naming: Naming, workloads: Sequence[Workload], window: Span
+        self, backend: Backend, naming: Naming, workloads: Sequence[Workload], window: Span
     ) -> None:
         self._backend = backend
         self._naming = naming

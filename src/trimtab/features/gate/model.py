@@ -12,7 +12,7 @@ from trimtab.base.resources import Amounts, Resource
 SUMMARY_VERSION = 1
 PERCENTILES = (50, 90, 99, 100)
 
-Budgets = Mapping[str, Amounts]  # by container name; None is no limit
+UsageBudgets = Mapping[str, Amounts]  # by container name; None is no limit
 Kind = Literal["container", "system", "process"]
 Verdict = Literal["passed", "failed", "incomplete", "skipped"]
 Figure = int | float  # bytes stay whole, and exact
@@ -61,7 +61,7 @@ class Measured(Struct, frozen=True):
         return ("etcd",) if self.pod == "etcd" else (self.container, f"kube-{self.container}")
 
 
-class Comparison(Struct, frozen=True):
+class LimitCheck(Struct, frozen=True):
     """Compares one 99th percentile with the limit that a usage budget or the baseline sets."""
 
     against: Literal["budget", "baseline"]
@@ -83,7 +83,7 @@ class GateSummary(Struct, frozen=True, kw_only=True):
     node_count: int | None = None
     command_status: int | None = None
     containers: tuple[Measured, ...]
-    comparisons: tuple[Comparison, ...] = ()
+    comparisons: tuple[LimitCheck, ...] = ()
     unreached: Mapping[str, str] = {}  # why each of these nodes could not be sampled
     gaps: tuple[Note, ...] = ()  # what could not be measured or checked
     notes: tuple[Note, ...] = ()

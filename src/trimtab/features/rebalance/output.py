@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from trimtab.base.notes import some_of
-from trimtab.base.output.layout import BOLD, DIM, GREEN, RED, YELLOW, Terminal, joined
+from trimtab.base.output.layout import BOLD, DIM, GREEN, RED, YELLOW, Terminal, join_sections
 from trimtab.base.output.text import count, printable
 from trimtab.base.shares import format_share
 from trimtab.features.rebalance.model.planning import QUERY, Loads, NodeOutcome
@@ -27,7 +27,7 @@ def as_table(report: Rebalancing, screen: Terminal) -> str:
         [line for note in notes for line in note],
         screen.wrap(_ending(report), BOLD),
     ]
-    return joined(blocks)
+    return join_sections(blocks)
 
 
 def _sentence(message: str) -> str:

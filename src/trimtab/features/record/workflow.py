@@ -21,10 +21,9 @@ from trimtab.usage.live.model import EXPIRY, PodSample
 from trimtab.usage.live.options import LiveValues, open_feed
 from trimtab.usage.live.pods import OwnerReader, pod_pages
 from trimtab.usage.live.schedule import ticks
-from trimtab.usage.profiling.recorded import samples_of
-from trimtab.usage.sources.recording.layout import data_folder, recording_path
-from trimtab.usage.sources.recording.model import Sample, SeriesKey
-from trimtab.usage.sources.recording.writer import Writer
+from trimtab.usage.sources.recording.conversion import samples_of
+from trimtab.usage.sources.recording.database import RecordingWriter, data_folder, recording_path
+from trimtab.usage.sources.recording.model import RecordedSample, SeriesKey
 
 Say = Callable[[str], None]
 Witness = Callable[[SourceError | None], None]  # hears how each round of samples ended
@@ -79,7 +78,7 @@ async def keep_recording(
         await _check_namespaces(client, namespaces)
         uid = await read_cluster_uid(client)
         with closing(
-            Writer(recording_path(data_folder(values), uid, client.access.server))
+            RecordingWriter(recording_path(data_folder(values), uid, client.access.server))
         ) as file:
             recorder = _Recorder(feed, file, namespaces, say)
             await recorder.note_owners()
@@ -162,7 +161,9 @@ async def _check_namespaces(client: Client, names: Sequence[str]) -> None:
 
 
 class _Recorder:
-    def __init__(self, feed: Feed, file: Writer, namespaces: Sequence[str], say: Say) -> None:
+    def __init__(
+        self, feed: Feed, file: RecordingWriter, namespaces: Sequence[str], say: Say
+    ) -> None:
         self._feed = feed
         self._file = file
         self._namespaces = namespaces
@@ -175,7 +176,7 @@ class _Recorder:
 
     async def sample(self) -> None:
         now = self._feed.sampler.now
-        waiting: list[tuple[SeriesKey, Sample]] = []
+        waiting: list[tuple[SeriesKey, RecordedSample]] = []
         written = now()
 
         def write() -> None:
@@ -221,6 +222,6 @@ class _Recorder:
         sampler = self._feed.sampler
         async for page in pod_pages(sampler.client, self._namespaces):
             rows = [row for pod in page for row in await self._owners.owner_rows(pod)]
-            kills = [(pod.namespace, each) for pod in page for each in pod.kills]
+            kills = [(pod.namespace, each) for pod in page for each in pod.oom_kills]
             self._file.add_owners(rows, kills, sampler.now())
         self._owners.next_round()

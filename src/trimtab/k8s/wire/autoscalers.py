@@ -148,14 +148,15 @@ def _metric(declared: api.Json) -> model.Metric:
     raise InputError(f"its metric {name} has no target")
 
 
-def _rules(rules: _Rules | None, usual: model.Rules) -> model.Rules:
+def _rules(rules: _Rules | None, usual: model.ScalingRules) -> model.ScalingRules:
     if not rules:
         return usual
     policies = (
-        model.Policy(p.type, p.value, p.period_seconds * SECOND) for p in rules.policies or ()
+        model.ScalingPolicy(p.type, p.value, p.period_seconds * SECOND)
+        for p in rules.policies or ()
     )
     window, tolerance = rules.stabilization_window_seconds, rules.tolerance
-    return model.Rules(
+    return model.ScalingRules(
         tuple(policies) or usual.policies,
         usual.window if window is None else window * SECOND,
         rules.select_policy or usual.select,

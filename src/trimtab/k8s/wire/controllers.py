@@ -64,7 +64,7 @@ class ControllerStatus(api.WithConditions):
 class Controller(api.Object):
     """A Deployment, StatefulSet, Job, Argo Rollout or the like. Each kind sets only some fields."""
 
-    metadata: api.PodMetadata = field(default_factory=api.PodMetadata)
+    metadata: api.ManagedMetadata = field(default_factory=api.ManagedMetadata)
     spec: ControllerSpec = field(default_factory=ControllerSpec)
     status: ControllerStatus = field(default_factory=ControllerStatus)
 

@@ -17,7 +17,7 @@ from trimtab.k8s.crds.automation import SIZED_ANNOTATION
 from trimtab.k8s.oom_kills import resized_since
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.wire.quantities import resources
-from trimtab.k8s.workloads import ContainerState, Incident, Kill, Pod
+from trimtab.k8s.workloads import ContainerState, Incident, OomKill, Pod
 
 # These match the kubelet's messages, in pkg/kubelet/eviction/helpers.go.
 _LOW_ON_MEMORY = re.compile(r"low on resource: \[?memory")
@@ -51,7 +51,7 @@ def with_history(pod: Pod, item: api.Pod) -> Pod:
     pod = replace(
         pod,
         resized=bool(resized),
-        kills=tuple(_oom_kills(pod, item, resized)),
+        oom_kills=tuple(_oom_kills(pod, item, resized)),
         incidents=tuple(_memory_shortages(pod, item)),
         explained_since=_explained_since(item),
     )
@@ -106,7 +106,7 @@ def _memory_resizes(item: api.Pod) -> dict[str, int]:
     return times
 
 
-def _oom_kills(pod: Pod, item: api.Pod, resized: Mapping[str, int]) -> Iterator[Kill]:
+def _oom_kills(pod: Pod, item: api.Pod, resized: Mapping[str, int]) -> Iterator[OomKill]:
     for status in item.status.all_containers:
         # While it waits to be restarted, its last state belongs to the run that is being counted.
         previous = max(0, status.restart_count - (not status.state.waiting))
@@ -114,7 +114,7 @@ def _oom_kills(pod: Pod, item: api.Pod, resized: Mapping[str, int]) -> Iterator[
             if not (state.terminated and state.terminated.reason == "OOMKilled"):
                 continue
             time = api.millis(state.terminated.finished_at or item.metadata.creation_timestamp)
-            oom_kill = Kill(pod.name, pod.uid, status.name, run, time or 0, node=pod.node)
+            oom_kill = OomKill(pod.name, pod.uid, status.name, run, time or 0, node=pod.node)
             if resized_since(oom_kill, resized.get(status.name)):
                 by_webhook = SIZED_ANNOTATION in pod.metadata.annotations
                 yield replace(oom_kill, resizes=max(1, item.metadata.generation - 1) + by_webhook)

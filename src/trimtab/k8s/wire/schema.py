@@ -58,7 +58,7 @@ class Metadata(Fields):
         return millis(self.creation_timestamp) or 0
 
 
-class PodMetadata(Metadata):
+class ManagedMetadata(Metadata):
     managed_fields: Raw = Raw(b"[]")  # a long list of ManagedFieldsEntry, which is seldom needed
 
 
@@ -255,7 +255,7 @@ class PodStatus(WithConditions):
 
 
 class Pod(Object):
-    metadata: PodMetadata = field(default_factory=PodMetadata)
+    metadata: ManagedMetadata = field(default_factory=ManagedMetadata)
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
 

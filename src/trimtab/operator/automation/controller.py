@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from msgspec.structs import asdict
 
 from trimtab.base.errors import SourceError
-from trimtab.base.resources import RESOURCES, Resource, spelled
+from trimtab.base.resources import RESOURCES, Resource, quantity_or_unset
 from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.guard.guard import Guard
@@ -135,8 +135,8 @@ class _Automating:
         step = result.step
         self._state.metrics.automation_steps.labels(step.action, haste, result.outcome).inc()
         changes = [
-            f"{m.container} {m.side}.{m.resource} {spelled(m.resource, m.old)} -> "
-            f"{spelled(m.resource, m.new)}"
+            f"{m.container} {m.side}.{m.resource} {quantity_or_unset(m.resource, m.old)} -> "
+            f"{quantity_or_unset(m.resource, m.new)}"
             for m in moves(step)
         ]
         refusal = with_field_names(result.message)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
 from trimtab.base.times import MINUTE, SECOND
-from trimtab.cluster.informers.cluster_cache import Mirror
+from trimtab.cluster.informers.cluster_cache import ClusterCache
 from trimtab.cluster.informers.informer import Informer
 from trimtab.features.apply.logic.desired import Name
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
@@ -37,7 +37,7 @@ _INVALID = Note("invalid-policy", "Nothing is done until its policy is mended.")
 class View:
     """The cluster, as the operator keeps it."""
 
-    mirror: Mirror
+    mirror: ClusterCache
     policies: Callable[[], Policies]
     published: Informer[Published]
     resizers: Informer[Owner | None]  # what each VPA manages
@@ -129,7 +129,8 @@ class Fleet:
             published = view.published.get(name, name_of(w.key))
             if published and (published.automation or policies.terms(w)):
                 health = [
-                    (p.uid, p.ready, p.resize_pending, p.spec, p.kills, p.running) for p in w.pods
+                    (p.uid, p.ready, p.resize_pending, p.spec, p.oom_kills, p.running)
+                    for p in w.pods
                 ]
                 outlooks = view.outlooks.of(Name(name, w.key)).values()
                 seen = [(each.window, each.daily, each.hourly_cpu) for each in outlooks]

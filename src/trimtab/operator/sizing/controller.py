@@ -26,7 +26,7 @@ from trimtab.operator.sizing.publish import publish
 from trimtab.operator.sizing.sizer import SizedNamespace, problem_of
 from trimtab.operator.sizing.stored import STALE_AFTER
 from trimtab.operator.state import EVERYWHERE, State
-from trimtab.sizing.oom import recorded_size
+from trimtab.sizing.memory import recorded_size
 
 _FIRST_RETRY_SECONDS = 2.0
 _CONFLICT_SECONDS = 15  # briefer ones are routine: automation writes too, and the watch lags
@@ -247,7 +247,7 @@ class _Sizing:
 
 def _kills(namespace: Namespace, before: float = math.inf) -> set[_Killed]:
     """One more at the same size would change no figure."""
-    kills = ((w.key, kill) for w in namespace.workloads for pod in w.pods for kill in pod.kills)
+    kills = ((w.key, kill) for w in namespace.workloads for pod in w.pods for kill in pod.oom_kills)
     return {(key, kill.container, recorded_size(kill)) for key, kill in kills if kill.time < before}
 
 

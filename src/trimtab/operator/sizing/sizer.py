@@ -20,7 +20,7 @@ from trimtab.operator.sizing.sources import SourceName, Sources
 from trimtab.operator.sizing.stored import Rows, Stored, Task, rows_of
 from trimtab.sizing.settings import Settings
 from trimtab.usage.cache.database import Cache
-from trimtab.usage.sources.prometheus.options import StoreOptions
+from trimtab.usage.sources.prometheus.options import BackendOptions
 from trimtab.usage.sources.prometheus.usage import running_containers
 
 SettingsFor = Callable[[Workload], Settings | None]  # None leaves the workload out
@@ -44,7 +44,7 @@ class Sizer:
     def __init__(
         self,
         access: Access,
-        options: StoreOptions,
+        options: BackendOptions,
         recordings: Path,
         request: Request,
         *,
@@ -131,7 +131,7 @@ class Sizer:
                     yield failed(planner, error)
                 return
             planners.sort(key=lambda planner: -running_containers(planner.namespace))
-            at_once = self._options.manners.concurrency if metrics else 1
+            at_once = self._options.settings.concurrency if metrics else 1
             async with aclosing(as_finished(map(read, planners), at_once)) as finished:
                 async for sized in finished:
                     yield sized

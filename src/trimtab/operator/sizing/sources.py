@@ -20,13 +20,16 @@ from trimtab.operator.sizing.chosen_store import (
     save_choice,
 )
 from trimtab.usage.cache.database import identity_of
-from trimtab.usage.sources.prometheus.connection import DoubtedStoreError, NoStoreError, connect
-from trimtab.usage.sources.prometheus.history import Metrics
+from trimtab.usage.sources.prometheus.connection import (
+    NoBackendError,
+    UnverifiedBackendError,
+    connect,
+)
+from trimtab.usage.sources.prometheus.discovery import Verifier
 from trimtab.usage.sources.prometheus.live_pods import LivePods
-from trimtab.usage.sources.prometheus.options import StoreOptions
-from trimtab.usage.sources.prometheus.source import NO_USAGE, open_metrics
-from trimtab.usage.sources.prometheus.vetting import Vetting
-from trimtab.usage.sources.recording.layout import recording_path
+from trimtab.usage.sources.prometheus.options import BackendOptions
+from trimtab.usage.sources.prometheus.source import NO_USAGE, PrometheusSource, open_prometheus
+from trimtab.usage.sources.recording.database import recording_path
 
 SourceName = Literal["prometheus", "recording"]
 
@@ -35,9 +38,9 @@ REDISCOVERY_SECONDS = 300
 _log = logging.getLogger("trimtab.store")
 
 
-def choice_name(uid: str | None, options: StoreOptions, job_label: str | None) -> str:
+def choice_name(uid: str | None, options: BackendOptions, job_label: str | None) -> str:
     """What was remembered holds only while the cluster and these options stay."""
-    address = str(options.where.store or "").rpartition("@")[2].partition("?")[0]
+    address = str(options.where.address or "").rpartition("@")[2].partition("?")[0]
     chosen = options.where.login.account, options.cluster, options.label_names
     return identity_of(uid, address, chosen, job_label)
 
@@ -46,13 +49,13 @@ class Sources:
     def __init__(
         self,
         access: Access,
-        options: StoreOptions,
+        options: BackendOptions,
         recordings: Path,
         job_label: str | None,
         *,
         recorded: bool,
     ) -> None:
-        if recorded and options.where.store:
+        if recorded and options.where.address:
             raise InputError("--recorded and --prometheus are two sources; keep one")
         self._access = access
         self._options = options
@@ -65,7 +68,7 @@ class Sources:
 
     def name(self, snapshot: Snapshot) -> SourceName:
         """As far as is known without asking."""
-        meant = self._options.where.names_a_store or self._choice(snapshot)
+        meant = self._options.where.is_explicit or self._choice(snapshot)
         return "prometheus" if meant and not self._recorded else "recording"
 
     def identity(self, snapshot: Snapshot) -> str | None:
@@ -87,7 +90,7 @@ class Sources:
 
     async def metrics(
         self, stack: AsyncExitStack, snapshot: Snapshot, window: Span
-    ) -> Metrics | None:
+    ) -> PrometheusSource | None:
         """None if the recording is the source. It never is again, once a store has been."""
         if self._recorded:
             return None
@@ -97,24 +100,24 @@ class Sources:
         self._next_search = time.monotonic() + REDISCOVERY_SECONDS
         client = await stack.enter_async_context(Client(self._access))
         pods = LivePods.of(client, snapshot.namespaces)
-        vetting = Vetting(pods, window, window.end, options.label_names)
+        verifier = Verifier(pods, window, window.end, options.label_names)
         try:
             connection = await connect(
-                stack, client, options.where, options.manners, window.end, preferred, vetting
+                stack, client, options.where, options.settings, window.end, preferred, verifier
             )
-        except NoStoreError as error:
-            if isinstance(error, DoubtedStoreError):
+        except NoBackendError as error:
+            if isinstance(error, UnverifiedBackendError):
                 self._say(str(error))
                 if known and not known.vetted:
                     self._forget(snapshot)
                     return None
             if may_record:
                 return None
-            if options.where.names_a_store:
+            if options.where.is_explicit:
                 raise
             raise SourceError(f"{error}. If it is gone for good, give --recorded") from None
         cluster = self._access.server, snapshot.uid
-        metrics, note = await open_metrics(
+        metrics, note = await open_prometheus(
             connection, options, cluster, snapshot.namespaces, pods, window, self._job_label
         )
         self._say(note.message if note else "")

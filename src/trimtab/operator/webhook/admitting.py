@@ -10,9 +10,9 @@ from trimtab.cluster.guard.logic.protections import check_namespace, check_opt_o
 from trimtab.cluster.guard.model import Refusal
 from trimtab.features.apply.logic.desired import resized
 from trimtab.features.apply.model.status import Document
+from trimtab.k8s.attribution import likely_parent
 from trimtab.k8s.crds.automation import AUTOMATION_VERSION
 from trimtab.k8s.owners import key_of
-from trimtab.k8s.ownership import likely_parent
 from trimtab.k8s.pods import with_defaults
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Owner, Workload

@@ -11,47 +11,53 @@ from typing import NamedTuple
 from trimtab.base.resources import Amounts, Resource
 from trimtab.k8s.autoscaling import Autoscaler, Metric
 from trimtab.k8s.workloads import PodSpec, Target, Workload
-from trimtab.sizing.hpa.observed import Controller, Unmeasured
-from trimtab.sizing.hpa.pods import as_resource, request_of
-from trimtab.sizing.hpa.proposals import band_of
+from trimtab.sizing.hpa.metrics import (
+    HpaFlags,
+    MetricError,
+    as_resource,
+    request_of,
+    tolerance_band,
+)
 from trimtab.sizing.model import Conversion
 
 
-class Tie(NamedTuple):
+class HpaTarget(NamedTuple):
     """One HPA target on the CPU or memory of a pod, or of one container."""
 
     autoscaler: str
     resource: Resource
     container: str | None
-    busy: float | None = None  # what a pod may use before the HPA adds another
+    scale_out_usage: float | None = None  # what a pod may use before the HPA adds another
     conversion: Conversion | None = None
     obstacle: str = ""  # why a Utilization target cannot be converted
 
 
-def ties(workload: Workload, admitted: PodSpec, shared: Collection[str] = ()) -> Iterator[Tie]:
+def hpa_targets(
+    workload: Workload, admitted: PodSpec, shared: Collection[str] = ()
+) -> Iterator[HpaTarget]:
     """Yields the targets of a workload's HPAs. `shared` names those that also scale others."""
     for autoscaler in workload.autoscalers:
-        margin = band_of(autoscaler, Controller())[1]
+        margin = tolerance_band(autoscaler, HpaFlags())[1]
         for index, metric in enumerate(autoscaler.metrics):
             if not (resource := metric.of_resource and as_resource(metric.name)):
                 continue
-            target = Tie(autoscaler.name, resource, metric.container)
+            target = HpaTarget(autoscaler.name, resource, metric.container)
             if metric.goal != "Utilization":
-                yield target._replace(busy=margin * metric.target / 1000)
+                yield target._replace(scale_out_usage=margin * metric.target / 1000)
                 continue
             try:
                 if autoscaler.name in shared:
-                    raise Unmeasured("its owner has other workloads, whose pods may count too")
+                    raise MetricError("its owner has other workloads, whose pods may count too")
                 request = _request(workload, admitted, resource, metric.container)
                 conversion = _conversion(autoscaler, index, resource, request)
-            except Unmeasured as error:
+            except MetricError as error:
                 yield target._replace(obstacle=str(error))
             else:
                 usage = margin * conversion.average_value
-                yield target._replace(busy=usage, conversion=conversion)
+                yield target._replace(scale_out_usage=usage, conversion=conversion)
 
 
-def shares(target: Tie, spec: PodSpec, used: Sequence[Amounts]) -> dict[str, float]:
+def container_shares(target: HpaTarget, spec: PodSpec, used: Sequence[Amounts]) -> dict[str, float]:
     """Divides a target among the containers that it measures, in proportion to their usage."""
     weights = {
         each.name: usage[target.resource] or 0
@@ -68,15 +74,15 @@ def _request(
     """Returns the request that the HPA divides by, which is the live pods', not the template's."""
     specs = {pod.spec: pod.name for pod in workload.pods if pod.active}
     if not specs and container is None:
-        raise Unmeasured("no pod is running to show whether a sidecar is injected")
+        raise MetricError("no pod is running to show whether a sidecar is injected")
     specs = specs or {admitted: workload.name}
     if container is None and any(spec.resources.requests != Amounts() for spec in specs):
-        raise Unmeasured("the pod has requests of its own")
+        raise MetricError("the pod has requests of its own")
     requests = {request_of(name, spec, resource, container) for spec, name in specs.items()}
     if len(requests) > 1:
-        raise Unmeasured("its pods' requests differ, as during a rollout")
+        raise MetricError("its pods' requests differ, as during a rollout")
     if requests == {0}:
-        raise Unmeasured("its pods request nothing")
+        raise MetricError("its pods request nothing")
     return requests.pop()
 
 
@@ -88,7 +94,7 @@ def _conversion(autoscaler: Autoscaler, index: int, resource: Resource, request:
         target = Target("keda.sh/v1alpha1", "ScaledObject", autoscaler.scaled_object)
         index, legacy = _trigger(autoscaler, metric)
     elif autoscaler.owner:
-        raise Unmeasured(f"{autoscaler.owner} manages it, so set an AverageValue target there")
+        raise MetricError(f"{autoscaler.owner} manages it, so set an AverageValue target there")
     return Conversion(
         target=target,
         index=index,
@@ -104,9 +110,9 @@ def _conversion(autoscaler: Autoscaler, index: int, resource: Resource, request:
 def _trigger(autoscaler: Autoscaler, metric: Metric) -> tuple[int, bool]:
     """Returns the index of the KEDA trigger behind a metric, and whether it has the legacy form."""
     if autoscaler.triggers is None:
-        raise Unmeasured("its ScaledObject was not read; it needs `list` on scaledobjects.keda.sh")
+        raise MetricError("its ScaledObject was not read; it needs `list` on scaledobjects.keda.sh")
     wanted = (metric.name, metric.container, str(metric.target))
     found = [t for t in autoscaler.triggers if (t.resource, t.container, t.percent) == wanted]
     if len(found) != 1:
-        raise Unmeasured(f"no single trigger of {autoscaler.owner} has that target")
+        raise MetricError(f"no single trigger of {autoscaler.owner} has that target")
     return found[0].index, found[0].legacy

@@ -1,4 +1,4 @@
-"""Parses the settings of crane's Resource recommender."""
+"""Parses the settings of crane's Resource recommender, and matches the rules that override them."""
 
 import difflib
 import functools
@@ -11,19 +11,53 @@ from trimtab.base.errors import InputError
 from trimtab.base.quantity import Quantity
 from trimtab.base.resources import Resource
 from trimtab.base.times import MINUTE, SECOND, format_duration, parse_duration
-from trimtab.k8s.workloads import Workload
-from trimtab.sizing.peers.crane_rules import CraneRule
+from trimtab.k8s.selectors import matches
+from trimtab.k8s.workloads import Requirement, Workload
 from trimtab.sizing.peers.histogram import Buckets
 from trimtab.sizing.specification import Specification, parse_specifications
+
+
+@dataclass(frozen=True)
+class ResourceSelector:
+    kind: str
+    api_version: str = ""
+    name: str = ""
+    labels: tuple[Requirement, ...] = ()
+
+    def matches(self, workload: Workload) -> bool:
+        return (
+            self.kind.lower() == workload.kind.lower()
+            and self.name in ("", workload.name)
+            and _same_group(self.api_version, workload.api_version)
+            and matches(workload.labels, self.labels)
+        )
+
+
+@dataclass(frozen=True)
+class CraneRule:
+    """A RecommendationRule of crane: the workloads that it selects, and their settings."""
+
+    name: str
+    selectors: tuple[ResourceSelector, ...]
+    namespaces: frozenset[str] | None  # None means all namespaces
+    settings: Mapping[str, str]
+
+    def matches(self, workload: Workload) -> bool:
+        in_namespace = self.namespaces is None or workload.namespace in self.namespaces
+        return in_namespace and any(each.matches(workload) for each in self.selectors)
+
+
+def _same_group(one: str, other: str | None) -> bool:
+    """Compares only the API groups, since every version of a group serves the same objects."""
+    return not one or not other or one.rpartition("/")[0] == other.rpartition("/")[0]
+
 
 MAX_BUCKETS = 1_000_000
 MAX_GRID_POINTS = 1_000_000
 KEY_PREFIXES: Mapping[Resource, str] = {"cpu": "cpu", "memory": "mem"}
-
 _NUMBER = re.compile(r"[+-]?([0-9]{1,30}(\.[0-9]{0,30})?|\.[0-9]{1,30})([eE][+-]?[0-9]{1,2})?")
 _BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 _WEIGHTS = {"value": False, "equal": True}
-
 Parser = Callable[[str], Any]
 
 

@@ -70,7 +70,7 @@ class VpaEstimator:
         self._last_minutes: dict[tuple[str, Resource], int] = {}
         self._peaks: defaultdict[str, _DailyPeaks] = defaultdict(_DailyPeaks)
         request_now = subject.container.resources.requests.memory
-        for each in subject.kills:
+        for each in subject.oom_kills:
             if subject.window.holds(each.time):
                 self._peaks[each.pod].queue_oom_kill(each.time, each.request or request_now or 0)
 

@@ -9,13 +9,13 @@ from trimtab.base.resources import Amounts
 from trimtab.base.series import Ints
 from trimtab.base.times import DAY, HOUR, Span
 from trimtab.sizing.estimates import Estimate, Subject
-from trimtab.sizing.risk.choice import Risk
 from trimtab.sizing.risk.explanation import Explanation
 from trimtab.sizing.risk.forecast import RiskForecast, forecast
 from trimtab.sizing.risk.growth import growth_per_day, leak_note
 from trimtab.sizing.risk.history import WEEK_DAYS
-from trimtab.sizing.risk.series import Series, unthrottled, usage_series
+from trimtab.sizing.risk.series import SlotSeries, unthrottled, usage_series
 from trimtab.sizing.risk.shifts import RolloutShift, fall_since, rescaled, rise_since, rollout_slots
+from trimtab.sizing.settings import Risk
 from trimtab.usage.profile import SLOT, SLOTS_PER_HOUR, Profile
 
 # Nothing is extrapolated beyond 1.5 times the peak, even once the request has been rounded up.
@@ -63,7 +63,9 @@ def estimate(profile: Profile, risk: Risk, now: int, subject: Subject | None = N
     return Estimate(amounts, tuple(notes))
 
 
-def _at_least_mean(result: RiskForecast, means: Series, shift: RolloutShift | None) -> RiskForecast:
+def _at_least_mean(
+    result: RiskForecast, means: SlotSeries, shift: RolloutShift | None
+) -> RiskForecast:
     """Raises a forecast to the mean, as bursts within the risk can be most of all usage."""
     if shift and shift.ratio < 1:
         means = rescaled(means, shift)
@@ -72,7 +74,7 @@ def _at_least_mean(result: RiskForecast, means: Series, shift: RolloutShift | No
     return replace(result, amount=mean, floor="mean") if mean > result.amount else result
 
 
-def _rollout_shift(series: Series, subject: Subject, profile: Profile) -> RolloutShift | None:
+def _rollout_shift(series: SlotSeries, subject: Subject, profile: Profile) -> RolloutShift | None:
     """Finds a rise since the newest rollout, or else a fall that came with a healthy one."""
     slots = rollout_slots(profile)
     if slots and (rise := rise_since(series, slots[0])):
@@ -85,7 +87,7 @@ def _rollout_shift(series: Series, subject: Subject, profile: Profile) -> Rollou
 
 def _restarts(subject: Subject, profile: Profile) -> Ints:
     """Returns the hours in which the container is known to have started."""
-    hours = [oom_kill.time // HOUR for oom_kill in subject.kills]
+    hours = [oom_kill.time // HOUR for oom_kill in subject.oom_kills]
     hours += (slot // SLOTS_PER_HOUR for slot in rollout_slots(profile))
     return np.concatenate([np.array(hours, np.int64), profile.startup.hours])
 
@@ -101,7 +103,7 @@ def _is_failing(subject: Subject, profile: Profile, since: int) -> bool:
 
 def _is_trouble_free(subject: Subject, profile: Profile, since: int) -> bool:
     """Whether it is not failing, and has had no OOM kill or other incident since that time."""
-    times = [each.time for events in (subject.kills, subject.incidents) for each in events]
+    times = [each.time for events in (subject.oom_kills, subject.incidents) for each in events]
     return all(time < since for time in times) and not _is_failing(subject, profile, since)
 
 

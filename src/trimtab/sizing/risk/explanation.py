@@ -11,7 +11,7 @@ from trimtab.base.times import format_duration, format_time
 from trimtab.sizing.risk.forecast import RiskForecast, hindsight_request
 from trimtab.sizing.risk.growth import growth_per_day
 from trimtab.sizing.risk.history import DAY, HOUR, median
-from trimtab.sizing.risk.series import Series
+from trimtab.sizing.risk.series import SlotSeries
 from trimtab.sizing.risk.shifts import RolloutShift
 from trimtab.usage.profile import SLOT
 
@@ -28,8 +28,8 @@ class Explanation:
     """One resource's part of the note: what was seen, what was added or taken off, and why."""
 
     resource: Resource
-    used: Series  # as it was measured
-    series: Series  # corrected for throttling, but not yet rescaled for a rollout
+    used: SlotSeries  # as it was measured
+    series: SlotSeries  # corrected for throttling, but not yet rescaled for a rollout
     risk: float
     horizon: int  # in slots
     result: RiskForecast | None  # None if the container used nothing

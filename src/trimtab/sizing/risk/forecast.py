@@ -22,7 +22,7 @@ from trimtab.sizing.risk.history import (
     quantiles,
     row_quantiles,
 )
-from trimtab.sizing.risk.series import Series
+from trimtab.sizing.risk.series import SlotSeries
 from trimtab.sizing.risk.shifts import days_since_shift, earlier_level
 
 _HIGHEST_FITTED_RISK = 0.2
@@ -85,7 +85,7 @@ class PreparedSeries(NamedTuple):
 
 
 def prepare(
-    resource: Resource, series: Series, horizon: int, risks: Floats, *, healthy: bool = True
+    resource: Resource, series: SlotSeries, horizon: int, risks: Floats, *, healthy: bool = True
 ) -> PreparedSeries:
     """Drops the history before a level shift, picks the model and makes its base forecasts."""
     slots, values = series
@@ -105,7 +105,7 @@ def prepare(
 
 
 def forecast(
-    resource: Resource, series: Series, horizon: int, risk: float, *, healthy: bool = True
+    resource: Resource, series: SlotSeries, horizon: int, risk: float, *, healthy: bool = True
 ) -> RiskForecast:
     """Blends, calibrates and bounds the forecasts of a series that has some value above zero.
 

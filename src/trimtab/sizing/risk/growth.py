@@ -16,7 +16,7 @@ from trimtab.sizing.risk.history import (
     median,
     row_quantiles,
 )
-from trimtab.sizing.risk.series import Series
+from trimtab.sizing.risk.series import SlotSeries
 from trimtab.usage.profile import SLOTS_PER_HOUR
 
 _MEDIAN = np.array([0.5])
@@ -81,7 +81,7 @@ def _slopes(days: list[tuple[int, float]]) -> list[float]:
 
 
 def leak_note(
-    usage: Series, starts: Ints, limit: float | None, growth: float, without_cache: float | None
+    usage: SlotSeries, starts: Ints, limit: float | None, growth: float, without_cache: float | None
 ) -> Note | None:
     """Returns the `leak` note, with the time until the limit, if memory climbs at an even rate.
 

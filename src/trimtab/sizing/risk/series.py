@@ -17,7 +17,7 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _AT_LIMIT_FACTOR = 1.25  # usage at the CPU limit is raised by at least this factor
 
 
-class Series(NamedTuple):
+class SlotSeries(NamedTuple):
     """Usage in cores or bytes, for each five-minute slot that has any, oldest first."""
 
     slots: Ints
@@ -28,12 +28,14 @@ class Series(NamedTuple):
         return self.values[first:end]
 
 
-def usage_series(profile: Profile, batch: bool) -> Iterator[tuple[Resource, Series, Series]]:
+def usage_series(
+    profile: Profile, batch: bool
+) -> Iterator[tuple[Resource, SlotSeries, SlotSeries]]:
     """Yields each resource's series and its five-minute means, which miss no burst of CPU."""
     if cpu := cpu_series(profile, batch=batch):
         yield "cpu", cpu, cpu_means(profile, sized_histograms(profile, batch=batch))
     if profile.memory:
-        memory = Series(*profile.memory_peaks())
+        memory = SlotSeries(*profile.memory_peaks())
         yield "memory", memory, memory
 
 
@@ -53,7 +55,7 @@ def _has_fewer_samples(histograms: Histograms, samples: float) -> bool:
     return bool(len(histograms.counts) < samples and histograms.counts.sum() < samples)
 
 
-def cpu_means(profile: Profile, histograms: Histograms) -> Series:
+def cpu_means(profile: Profile, histograms: Histograms) -> SlotSeries:
     """Returns the exact five-minute means of the usage that these histograms hold."""
     load = profile.load
     slots, means = load.slots, load.top
@@ -61,10 +63,10 @@ def cpu_means(profile: Profile, histograms: Histograms) -> Series:
         means = np.fmax(means, load.cores / load.pods)
     if np.count_nonzero(unknown := np.isnan(means)):
         slots, means = slots[~unknown], means[~unknown]
-    return Series(slots, means)
+    return SlotSeries(slots, means)
 
 
-def cpu_series(profile: Profile, *, batch: bool) -> Series | None:
+def cpu_series(profile: Profile, *, batch: bool) -> SlotSeries | None:
     """Returns one CPU sample for each five minutes, or None if there are no samples."""
     histograms = sized_histograms(profile, batch=batch)
     slots, means = cpu_means(profile, histograms)
@@ -72,11 +74,11 @@ def cpu_series(profile: Profile, *, batch: bool) -> Series | None:
         return None
     slots, means = slots.astype(np.int64), means.astype(np.float64)
     if _has_fewer_samples(histograms, len(slots) + 1):
-        return Series(slots, means)
+        return SlotSeries(slots, means)
     # Copies, each of one type, so that the loop is compiled only once.
     kinds = (np.int64, np.float64, np.int64, np.uint16, np.uint32)
     columns = (column.astype(kind) for column, kind in zip(histograms, kinds, strict=True))
-    return Series(slots, _samples(slots, means, *columns))
+    return SlotSeries(slots, _samples(slots, means, *columns))
 
 
 @compiled
@@ -124,19 +126,19 @@ def _samples(
     return values
 
 
-def unthrottled(series: Series, profile: Profile, limit: float | None) -> Series:
+def unthrottled(series: SlotSeries, profile: Profile, limit: float | None) -> SlotSeries:
     """Raises CPU usage that a limit throttled, since it is only a lower bound on demand."""
     slots, values = series
     if not len(profile.throttling.hours) and not (limit and values.max() >= AT_LIMIT * limit):
         return series
-    factors = need_over_use(profile.throttling, slots // HOUR)
+    factors = throttling_factors(profile.throttling, slots // HOUR)
     if limit:
         at_limit = (values >= AT_LIMIT * limit) & (values <= limit / AT_LIMIT)
         factors[at_limit] = np.maximum(factors[at_limit], _AT_LIMIT_FACTOR)
-    return Series(slots, values * factors)
+    return SlotSeries(slots, values * factors)
 
 
-def need_over_use(throttling: Throttling, hours: Ints) -> Floats:
+def throttling_factors(throttling: Throttling, hours: Ints) -> Floats:
     """Returns demand over usage for each hour, taking a throttled period to need twice as much."""
     if not len(throttling.hours):
         return np.ones(len(hours))

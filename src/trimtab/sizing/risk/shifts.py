@@ -14,7 +14,7 @@ from trimtab.base.resources import Resource
 from trimtab.base.series import Floats
 from trimtab.sizing.risk.growth import growth_per_day
 from trimtab.sizing.risk.history import DAY, HOUR, WEEK_DAYS, LogHistory, median, quantiles
-from trimtab.sizing.risk.series import Series
+from trimtab.sizing.risk.series import SlotSeries
 from trimtab.usage.profile import Profile
 
 _SHIFT_QUANTILES = np.array([0.5, 0.95])
@@ -134,7 +134,7 @@ def rollout_slots(profile: Profile) -> list[int]:
     return sorted(starts, reverse=True)[:-1]
 
 
-def rise_since(series: Series, rollout: int) -> RolloutShift | None:
+def rise_since(series: SlotSeries, rollout: int) -> RolloutShift | None:
     """Detects a rise since a recent rollout, against the same hours of each day before it."""
     slots, values = series
     if not HOUR <= slots.item(-1) - rollout <= _FRESH_ROLLOUT:
@@ -152,7 +152,7 @@ def rise_since(series: Series, rollout: int) -> RolloutShift | None:
     return RolloutShift(rollout, now / before) if before and now > _CLEAR_RATIO * before else None
 
 
-def fall_since(series: Series, rollout: int) -> RolloutShift | None:
+def fall_since(series: SlotSeries, rollout: int) -> RolloutShift | None:
     """Detects a fall that a rollout caused, as opposed to a weekend or a holiday at that time.
 
     Each day since must lie clearly below the same weekday before the rollout, and use must have
@@ -176,7 +176,7 @@ def fall_since(series: Series, rollout: int) -> RolloutShift | None:
     return RolloutShift(rollout, float(ratio)) if after < ratio**0.5 < before < np.inf else None
 
 
-def _over_last_week(series: Series, start: int, stop: int) -> Floats:
+def _over_last_week(series: SlotSeries, start: int, stop: int) -> Floats:
     """Divides a period's quantiles by those of a week before. Missing data gives infinity."""
     now, then = series.between(start, stop), series.between(start - _WEEK, stop - _WEEK)
     if (
@@ -187,13 +187,13 @@ def _over_last_week(series: Series, start: int, stop: int) -> Floats:
     return quantiles(now, _ROLLOUT_QUANTILES) / base
 
 
-def rescaled(series: Series, shift: RolloutShift) -> Series:
+def rescaled(series: SlotSeries, shift: RolloutShift) -> SlotSeries:
     """Scales the history from before a rollout to the level after it."""
     slots, values = series
     scaled = values * shift.ratio
     if shift.ratio < 1:
-        return Series(slots, np.where(slots < shift.slot + HOUR, scaled, values))
+        return SlotSeries(slots, np.where(slots < shift.slot + HOUR, scaled, values))
     # A rise from next to nothing is a large ratio, which must not multiply the old bursts.
     old = slots < shift.slot
     added = median(values[~old]) * (1 - 1 / shift.ratio)
-    return Series(slots, np.where(old, np.minimum(scaled, values + _MAX_ADDED * added), values))
+    return SlotSeries(slots, np.where(old, np.minimum(scaled, values + _MAX_ADDED * added), values))

@@ -24,10 +24,10 @@ import numpy as np
 from trimtab.base.errors import SourceError
 from trimtab.base.series import Array
 from trimtab.base.times import Span
-from trimtab.k8s.ownership import Link
-from trimtab.k8s.workloads import Incident, Kill
-from trimtab.usage.profile import Histograms, Load, MemoryDetail, Peaks, Profile, Throttling
-from trimtab.usage.profiling.history import History, LazyProfiles, Sighting
+from trimtab.k8s.attribution import OwnerLink
+from trimtab.k8s.workloads import Incident, OomKill
+from trimtab.usage.profile import Histograms, MemoryDetail, Peaks, Profile, SlotTotals, Throttling
+from trimtab.usage.profiling.history import History, LazyProfiles, PodPresence
 from trimtab.usage.profiling.sample_counts import SampleCounts, SeriesName, StateCount
 from trimtab.usage.samples import ContainerKey
 
@@ -35,7 +35,7 @@ _ALIGNMENT = 8
 _HEADER_SIZE_BYTES = 8
 _ARRAY_BYTES = 150  # the overhead of one NumPy array
 
-_Columns = TypeVar("_Columns", Load, Peaks, Histograms, Throttling)
+_Columns = TypeVar("_Columns", SlotTotals, Peaks, Histograms, Throttling)
 
 # Raise it whenever the layout changes, or the same samples would give another History.
 FORMAT_VERSION = 11
@@ -51,12 +51,12 @@ class _Index(msgspec.Struct, array_like=True):
 
     span: Span
     profiles: list[tuple[ContainerKey, int]]
-    oom_kills: tuple[Kill, ...]
+    oom_kills: tuple[OomKill, ...]
     incidents: tuple[Incident, ...]
     memory_details: list[tuple[ContainerKey, MemoryDetail]]
-    incident_links: frozenset[Link]
+    incident_links: frozenset[OwnerLink]
     window: Span | None
-    pods: dict[str, Sighting]
+    pods: dict[str, PodPresence]
     links: msgspec.Raw  # slow to decode, and needed only to add to the History
     counts_checksum: int
     state_count: StateCount | None
@@ -79,7 +79,7 @@ class _Header(NamedTuple):
 
 
 _INDEX = msgspec.msgpack.Decoder(_Index)
-_LINKS = msgspec.msgpack.Decoder(frozenset[Link])
+_LINKS = msgspec.msgpack.Decoder(frozenset[OwnerLink])
 _COUNTS = msgspec.msgpack.Decoder(_Counts)
 _HEADER = msgspec.msgpack.Decoder(_Header)
 
@@ -142,7 +142,7 @@ def decode_profile(data: bytes) -> Profile:
     def take(kind: type[_Columns]) -> _Columns:
         return kind(*islice(rest, len(kind._fields)))
 
-    duplicated, load, pooled = next(rest), take(Load), take(Histograms)
+    duplicated, load, pooled = next(rest), take(SlotTotals), take(Histograms)
     startup, throttling = take(Histograms), take(Throttling)
     busiest = pooled if header.one_pod else take(Histograms)
     memory = {name: take(Peaks) for name in header.revisions}
@@ -256,7 +256,7 @@ def _write(database: sqlite3.Connection, name: str, cached: Cached) -> None:
         index = _Index(
             cached.span,
             checksums,
-            history.kills,
+            history.oom_kills,
             history.incidents,
             list(history.memory_details.items()),
             history.incident_links,

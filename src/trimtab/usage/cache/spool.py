@@ -11,7 +11,7 @@ from typing import IO
 
 from trimtab.usage.cache.database import bytes_in_memory, decode_profile, encode_profile
 from trimtab.usage.profile import Profile
-from trimtab.usage.profiling.history import History, LazyProfiles, Sighting, add_presence
+from trimtab.usage.profiling.history import History, LazyProfiles, PodPresence, add_presence
 from trimtab.usage.samples import ContainerKey
 
 HELD_BYTES = 32 * 2**20
@@ -23,7 +23,7 @@ class Spool:
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
         self._file: IO[bytes] | None = None
-        self._pods: dict[str, Sighting] = {}
+        self._pods: dict[str, PodPresence] = {}
         self._held: dict[ContainerKey, list[Profile]] = defaultdict(list)
         self._held_bytes = 0
         # Each part's offset and length in the file. These parts are older than those in memory.

@@ -8,13 +8,13 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.lookups import if_forbidden
 from trimtab.cluster.owners import OwnerChains
 from trimtab.cluster.snapshot.kinds import PODS
+from trimtab.k8s.attribution import NO_OWNER
 from trimtab.k8s.owners import INTERMEDIATE, key_of, without_group
-from trimtab.k8s.ownership import NOBODY
 from trimtab.k8s.wire import convert
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.wire.controllers import Controller
 from trimtab.k8s.workloads import Owner, Pod
-from trimtab.usage.sources.recording.model import Tie
+from trimtab.usage.sources.recording.model import OwnerRow
 
 _NO_LABELS: api.Json = {"labels": {}}
 
@@ -41,16 +41,16 @@ class OwnerReader(OwnerChains):
     def __init__(self, client: Client) -> None:
         super().__init__(client, _job_labels)
 
-    async def owner_rows(self, pod: Pod) -> list[Tie]:
+    async def owner_rows(self, pod: Pod) -> list[OwnerRow]:
         """Links the pod to its owner, and each ReplicaSet or Job to what it is part of."""
         namespace, owner = pod.namespace, pod.metadata.reference
         chain = await self.to_workload(namespace, owner) if owner else []
-        names = [*(without_group(key_of(each)) for each in chain), NOBODY]
-        rows = [Tie(namespace, Owner("Pod", pod.name), names[0])]
+        names = [*(without_group(key_of(each)) for each in chain), NO_OWNER]
+        rows = [OwnerRow(namespace, Owner("Pod", pod.name), names[0])]
         for child, (name, parent) in zip(chain, pairwise(names), strict=True):
             # One that is gone or forbidden gets no row. Its name still tells of its owner.
             if key_of(child).kind in INTERMEDIATE and (kept := await self.get(namespace, child)):
-                rows.append(Tie(namespace, name, parent, kept["labels"]))
+                rows.append(OwnerRow(namespace, name, parent, kept["labels"]))
         return rows
 
 

@@ -13,10 +13,9 @@ import msgspec
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.tasks import together
 from trimtab.base.times import SECOND, format_duration
-from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.api import Client, KubeletClient
 from trimtab.cluster.client.failures import http_date, one_line
-from trimtab.cluster.client.http import HttpError, Server, Unreachable, read_body
-from trimtab.cluster.client.kubelets import Kubelets
+from trimtab.cluster.client.http import HttpClient, HttpError, Unreachable, read_body
 from trimtab.cluster.lookups import if_forbidden
 from trimtab.k8s.wire import schema as api
 from trimtab.usage.live import metrics
@@ -88,14 +87,14 @@ class Sampler:
         self.sampling = sampling or Sampling()
         self._turns = asyncio.Semaphore(self.sampling.concurrency)
         self._stack = AsyncExitStack()
-        self._direct: Kubelets | None = None
+        self._direct: KubeletClient | None = None
         self._clock_offset = 0
         self._young = YoungRates()
 
     async def __aenter__(self) -> Self:
         how, access = self.sampling, self.client.access
         if how.route == "direct" or (how.route == "auto" and access.context == "in-cluster"):
-            direct = Kubelets(access, how.kubelet_ca_file, how.kubelet_insecure_tls)
+            direct = KubeletClient(access, how.kubelet_ca_file, how.kubelet_insecure_tls)
             self._direct = await self._stack.enter_async_context(direct)
         return self
 
@@ -188,21 +187,23 @@ class Sampler:
         path = f"/api/v1/nodes/{kubelet.name}{port}/proxy/stats/summary"
         return await self._summary(self.client, path, query, "nodes/proxy")
 
-    async def _directly(self, all: Kubelets, kubelet: Kubelet, query: Mapping[str, str]) -> Summary:
+    async def _directly(
+        self, all: KubeletClient, kubelet: Kubelet, query: Mapping[str, str]
+    ) -> Summary:
         if not kubelet.address:
             raise SourceError("its Node has no address; use --kubelet-route proxy")
         server = all.at(kubelet.address, self.sampling.kubelet_port or kubelet.port)
         try:
             return await self._summary(server, "/stats/summary", query, "nodes/stats")
         except Unreachable as error:
-            if not error.lasting:
+            if not error.permanent:
                 raise
             raise SourceError(
                 f"{error} (--kubelet-ca-file), or use --kubelet-route proxy"
             ) from None
 
     async def _summary(
-        self, server: Server, path: str, query: Mapping[str, str], resource: str
+        self, server: HttpClient, path: str, query: Mapping[str, str], resource: str
     ) -> Summary:
         with if_forbidden(f"reading a kubelet needs `get` on {resource}"):
             return await self._get(
@@ -243,7 +244,7 @@ class Sampler:
 
     async def _get(
         self,
-        server: Server,
+        server: HttpClient,
         path: str,
         query: Mapping[str, str],
         type: type[T],

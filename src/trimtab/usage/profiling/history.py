@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from trimtab.base.series import within
 from trimtab.base.times import HOUR, Span
-from trimtab.k8s.ownership import Attribution, Link, Ownership
-from trimtab.k8s.workloads import Incident, Kill, Owner
+from trimtab.k8s.attribution import Attribution, OwnerLink, Ownership
+from trimtab.k8s.workloads import Incident, OomKill, Owner
 from trimtab.usage.profile import SLOT, MemoryDetail, Peaks, Profile, cut_slots
 from trimtab.usage.profiling.reduce import memory_by_revision, reduce_usage
-from trimtab.usage.profiling.sample_counts import SampleCounts
+from trimtab.usage.profiling.sample_counts import SampleCounts, hours_with_less
 from trimtab.usage.samples import LOOKBACK, ContainerKey, PodUsage
 
 Profiles = Mapping[ContainerKey, Profile]
@@ -54,7 +54,7 @@ def _candidate_keys(profiles: Profiles) -> Collection[ContainerKey]:
     return profiles.candidates if isinstance(profiles, LazyProfiles) else profiles.keys()
 
 
-class Group(NamedTuple):
+class UsageGroup(NamedTuple):
     """The raw usage of one container in a workload's pods, or in pods that have no workload."""
 
     container: str
@@ -62,21 +62,21 @@ class Group(NamedTuple):
     attributions: Sequence[Attribution]
 
 
-class Sighting(NamedTuple):
+class PodPresence(NamedTuple):
     """The times at which a pod had samples, and the workload that they were attributed to."""
 
-    stays: tuple[Span, ...]  # in order; a StatefulSet's pod may be absent for days between them
+    spans: tuple[Span, ...]  # in order; a StatefulSet's pod may be absent for days between them
     attribution: Attribution
 
     @property
     def first(self) -> int:
-        return self.stays[0].start
+        return self.spans[0].start
 
-    def cut(self, span: Span) -> "Sighting":
-        if span.start <= self.stays[0].start and self.stays[-1].end <= span.end:
+    def cut(self, span: Span) -> "PodPresence":
+        if span.start <= self.spans[0].start and self.spans[-1].end <= span.end:
             return self
-        spans = (period.within(span) for period in self.stays)
-        return Sighting(tuple(period for period in spans if period.length), self.attribution)
+        spans = (period.within(span) for period in self.spans)
+        return PodPresence(tuple(period for period in spans if period.length), self.attribution)
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,9 @@ class History:
     """One namespace's Profiles, pods, owner links, OOM kills and incidents over a span of time."""
 
     profiles: Mapping[ContainerKey, Profile] = field(default_factory=dict)
-    pods: Mapping[str, Sighting] = field(default_factory=dict)
-    links: frozenset[Link] = frozenset()
-    kills: tuple[Kill, ...] = ()
+    pods: Mapping[str, PodPresence] = field(default_factory=dict)
+    links: frozenset[OwnerLink] = frozenset()
+    oom_kills: tuple[OomKill, ...] = ()
     incidents: tuple[Incident, ...] = ()
     # These describe one whole window, so `join` and `cut` leave them out.
     memory_details: Mapping[ContainerKey, MemoryDetail] = field(default_factory=dict)
@@ -101,14 +101,14 @@ class History:
             found = [profile for each in sources if (profile := each.get(key))]
             return Profile.join(found) if found else None
 
-        pods: dict[str, Sighting] = {}
+        pods: dict[str, PodPresence] = {}
         for part in parts:
             add_presence(pods, part.pods)
         return History(
             LazyProfiles({key: None for each in sources for key in _candidate_keys(each)}, joined),
             pods,
             frozenset().union(*(part.links for part in parts)),
-            tuple(kill for part in parts for kill in part.kills),
+            tuple(kill for part in parts for kill in part.oom_kills),
             tuple(incident for part in parts for incident in part.incidents),
             samples=SampleCounts.join(part.samples for part in parts),
         )
@@ -121,8 +121,8 @@ class History:
             profile = whole[key].cut(span) if key in whole else Profile()
             return None if profile.empty else profile
 
-        pods = {pod: cut for pod, seen in self.pods.items() if (cut := seen.cut(span)).stays}
-        oom_kills = tuple(kill for kill in self.kills if span.holds(kill.time))
+        pods = {pod: cut for pod, seen in self.pods.items() if (cut := seen.cut(span)).spans}
+        oom_kills = tuple(kill for kill in self.oom_kills if span.holds(kill.time))
         incidents = tuple(each for each in self.incidents if span.holds(each.time))
         named = {*pods, *(kill.pod for kill in oom_kills), *(each.pod for each in incidents)}
         return History(
@@ -135,15 +135,15 @@ class History:
         )
 
     @property
-    def incident_links(self) -> frozenset[Link]:
+    def incident_links(self) -> frozenset[OwnerLink]:
         """The owner links of the pods that had an OOM kill or an incident."""
-        pods = {kill.pod for kill in self.kills} | {each.pod for each in self.incidents}
+        pods = {kill.pod for kill in self.oom_kills} | {each.pod for each in self.incidents}
         return _links_above(pods, self.links)
 
-    def pods_throughout(self) -> list[str]:
+    def covering_pods(self) -> list[str]:
         """Picks a few pods so that, whenever any pod was running, one of them was."""
         chosen: list[tuple[Span, str]] = []
-        for period, pod in sorted((s, pod) for pod, seen in self.pods.items() for s in seen.stays):
+        for period, pod in sorted((s, pod) for pod, seen in self.pods.items() for s in seen.spans):
             if chosen and period.end <= chosen[-1][0].end:
                 continue
             if chosen and period.start <= (chosen[-2][0].end if chosen[1:] else chosen[0][0].start):
@@ -151,7 +151,7 @@ class History:
             chosen.append((period, pod))
         return sorted({pod for _, pod in chosen})
 
-    def owned_as(self, ownership: Ownership) -> "History | None":
+    def with_ownership(self, ownership: Ownership) -> "History | None":
         """Applies today's owners, and drops the Profiles of workloads that no longer exist.
 
         Returns None if a pod's owner has changed in any other way, since its samples are already
@@ -167,31 +167,31 @@ class History:
         ):
             return None
         kept = {key: None for key in _candidate_keys(self.profiles) if key.workload not in gone}
-        pods = {pod: Sighting(seen.stays, owners[pod]) for pod, seen in self.pods.items()}
+        pods = {pod: PodPresence(seen.spans, owners[pod]) for pod, seen in self.pods.items()}
         return replace(self, profiles=LazyProfiles(kept, self.profiles.get), pods=pods)
 
-    def attributes_like(self, other: "History") -> bool:
+    def has_same_owners(self, other: "History") -> bool:
         """Whether the pods that both Histories have were attributed to the same workloads."""
         shared = self.pods.keys() & other.pods.keys()
         return all(self.pods[pod].attribution == other.pods[pod].attribution for pod in shared)
 
 
-def add_presence(pods: dict[str, Sighting], later: Mapping[str, Sighting]) -> None:
+def add_presence(pods: dict[str, PodPresence], later: Mapping[str, PodPresence]) -> None:
     """Extends `pods` in place with the times at which pods were seen in a later stretch."""
     for pod, presence in later.items():
         pods[pod] = _joined_presence(pods.get(pod), presence)
 
 
-def _joined_presence(earlier: Sighting | None, later: Sighting) -> Sighting:
-    if not earlier or earlier.stays == later.stays:
+def _joined_presence(earlier: PodPresence | None, later: PodPresence) -> PodPresence:
+    if not earlier or earlier.spans == later.spans:
         return later
     spans: list[Span] = []
-    for period in sorted((*earlier.stays, *later.stays)):
+    for period in sorted((*earlier.spans, *later.spans)):
         if spans and period.start - spans[-1].end < _ABSENCE:
             spans[-1] = Span(spans[-1].start, max(spans[-1].end, period.end))
         else:
             spans.append(period)
-    return Sighting(tuple(spans), later.attribution)
+    return PodPresence(tuple(spans), later.attribution)
 
 
 def _sampled_spans(pod: PodUsage, span: Span) -> tuple[Span, ...]:
@@ -205,7 +205,7 @@ def _sampled_spans(pod: PodUsage, span: Span) -> tuple[Span, ...]:
     )
 
 
-def _links_above(pods: set[str], links: frozenset[Link]) -> frozenset[Link]:
+def _links_above(pods: set[str], links: frozenset[OwnerLink]) -> frozenset[OwnerLink]:
     """Returns the links from these pods to their owners, and from those owners to theirs."""
     direct = {link for link in links if link.child.kind == "Pod" and link.child.name in pods}
     owners: set[Owner] = {link.parent for link in direct}
@@ -225,15 +225,19 @@ def overlap_before(span: Span) -> Span:
 
 
 def reduce_groups(
-    groups: Iterable[Group], span: Span, *, observe: Observer | None = None, overlap: bool = False
+    groups: Iterable[UsageGroup],
+    span: Span,
+    *,
+    observe: Observer | None = None,
+    overlap: bool = False,
 ) -> Reduced:
     """Reduces raw usage to a History. With `overlap`, it also keeps the peaks before `span`."""
     profiles, before = {}, {}
-    pods: dict[str, Sighting] = {}
+    pods: dict[str, PodPresence] = {}
     for container, usage, attributions in groups:
         for pod, attribution in zip(usage, attributions, strict=True):
             if spans := _sampled_spans(pod, span):
-                pods[pod.pod] = _joined_presence(pods.get(pod.pod), Sighting(spans, attribution))
+                pods[pod.pod] = _joined_presence(pods.get(pod.pod), PodPresence(spans, attribution))
         if not (workload := attributions[0].workload):
             continue
         key = ContainerKey(workload, container)
@@ -256,3 +260,56 @@ def overlap_matches(history: History, overlap: Mapping[ContainerKey, Peaks], spa
     return known.keys() == overlap.keys() and all(
         all(map(np.array_equal, known[key], overlap[key])) for key in known
     )
+
+
+_REPLICAS_DIFFER_BY = 0.2  # at most, in an hour's memory peak, since they scrape at other moments
+
+
+def with_lost_hours(fresh: History, cached: History, span: Span, window: Span) -> History:
+    """Returns the usage of `fresh`, with that of `cached` in the hours where the backend has less.
+
+    `span` is the whole hours in which the two may be compared.
+    """
+    old, new = cached.samples.cut(span), fresh.samples.cut(span)
+    if not (lost := hours_with_less(old, new)):
+        return fresh
+    gained = hours_with_less(new, old)
+    shared = set(np.intersect1d(old.hours, new.hours).tolist())
+    if _is_another_backend(fresh, cached, shared, lost, gained):
+        return fresh
+    # An hour's figures also depend on the samples just before and after it.
+    kept = {hour + step for hour in lost for step in (-1, 0, 1)}
+    # An hour that was cached just after a gap is kept with that gap, to be read again with it.
+    kept |= {hour for hour in gained if hour + 1 in kept}
+    hours, parts = range(window.start // HOUR, -(-window.end // HOUR)), []
+    for is_kept, run in groupby(hours, lambda hour: hour in kept and span.holds(hour * HOUR)):
+        own = list(run)
+        parts.append((cached if is_kept else fresh).cut(Span(own[0] * HOUR, (own[-1] + 1) * HOUR)))
+    joined = History.join(parts)
+    samples = joined.samples
+    if span.end // HOUR - 1 in lost:
+        # The next hour was read without it. Counted as the gap that it is in the backend, it will
+        # have both hours read again when that gap is filled.
+        older, newer = Span(0, span.end - HOUR), Span(span.end - HOUR, window.end + HOUR)
+        samples = SampleCounts.join([samples.cut(older), fresh.samples.cut(newer)])
+    return History(joined.profiles, joined.pods, samples=samples)
+
+
+def _is_another_backend(
+    fresh: History, cached: History, shared: set[int], lost: set[int], gained: set[int]
+) -> bool:
+    """Whether other pods or values show that this is another backend, and not one with a gap."""
+    if len(lost & gained) > len(shared) / 2:
+        return True
+    if not (comparable := shared - lost - gained or shared - gained):
+        return False
+    hour = max(comparable)
+    span, differ = Span(hour * HOUR, (hour + 1) * HOUR), []
+    for key, profile in fresh.profiles.items():
+        if known := cached.profiles.get(key):
+            old, new = (cut_slots(each.memory_peaks(), span).values for each in (known, profile))
+            if len(old) and len(new):
+                rise = new.max() - old.max()  # a gap can lower a peak, but never raise it
+                change = rise if hour in lost else abs(rise)
+                differ.append(bool(change > _REPLICAS_DIFFER_BY * old.max()))
+    return sum(differ) > len(differ) / 2

@@ -24,9 +24,9 @@ from trimtab.usage.profile import (
     SLOT,
     SLOTS_PER_HOUR,
     Histograms,
-    Load,
     Peaks,
     Profile,
+    SlotTotals,
     Throttling,
     bucket_of,
 )
@@ -45,7 +45,7 @@ _STARTUP_REACH = LOOKBACK - LONGEST_SCRAPE
 def reduce_usage(pods: Sequence[PodUsage], span: Span) -> Profile:
     """Returns the Profile of the samples that lie in `span`."""
     measured = [(cpu, pod.starts) for pod in pods if len((cpu := within(pod.cpu, span)).times)]
-    first_rates = [part for pod in pods if len((part := within(pod.opening, span)).times)]
+    first_rates = [part for pod in pods if len((part := within(pod.first_rates, span)).times)]
     profile = _cpu_profile(measured, first_rates) if measured or first_rates else Profile()
     repeats = [pod.duplicated for pod in pods if len(pod.duplicated)]
     if repeats:
@@ -111,10 +111,10 @@ def _histograms(keys: Array, first_hour: int, peaks: Floats) -> Histograms:
     return Histograms(hours, peaks[filled], _small(sizes[filled]), buckets.copy(), _small(counts))
 
 
-def _slot_totals(slots: Floats, first_slot: int) -> Load:
+def _slot_totals(slots: Floats, first_slot: int) -> SlotTotals:
     filled = slots[:, PODS].nonzero()[0]
     cores, pods, observed, top = slots.take(filled, axis=0).T
-    return Load(
+    return SlotTotals(
         (filled + first_slot).astype(np.int32),
         cores.astype(np.float32),
         _small(pods),

@@ -255,7 +255,7 @@ def test_nothing_outside_the_folder_is_written(folder):
 def test_a_folder_that_is_missing_or_too_large_is_refused(folder, monkeypatch):
     with pytest.raises(InputError, match="is not a folder"):
         folder.plan(row(), at="missing")
-    monkeypatch.setattr("trimtab.features.apply.logic.gitops.library.MAX_VALUES", 10)
+    monkeypatch.setattr("trimtab.features.apply.logic.gitops.file_cache.MAX_VALUES", 10)
     with pytest.raises(InputError, match="over 10 values; give --files a smaller folder"):
         folder.write({"api.yaml": deployment()}).plan(row())
 

@@ -11,10 +11,10 @@ from trimtab.base.resources import describe
 from trimtab.base.times import HOUR
 from trimtab.k8s.workloads import Incident
 from trimtab.sizing.coverage import coverage_of
+from trimtab.sizing.cuts import missing_evidence
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.evidence import Evidence, Extent
 from trimtab.sizing.model import Usage
-from trimtab.sizing.trust import missing_evidence
 from trimtab.usage.profile import SLOT
 
 EXAMPLE = PROJECT / "examples" / "usage.csv"

@@ -19,7 +19,7 @@ from tests.features.recommend.output.samples import LONG, report, row, varied
 from trimtab.base.notes import Note
 from trimtab.base.resources import GI, MI, Amounts
 from trimtab.features.recommend.model.report import Cluster, NodeSavings, Savings
-from trimtab.features.recommend.model.study import Chart, Detail, RowKey, Study
+from trimtab.features.recommend.model.study import Chart, RowEvidence, RowKey, Study
 from trimtab.features.recommend.output import backtest, savings, wording
 
 CHECKOUT = RowKey("shop", "Deployment", "checkout", "app")
@@ -63,7 +63,7 @@ def background(page):
 
 def test_the_demo_shows_its_totals_and_its_backtest_with_the_losses(show, demo):
     cpu = structs.replace(demo.comparisons["cpu"], verdict="missed", beaten_by=("crane",))
-    details = {CHECKOUT: Detail(comparisons={"cpu": cpu})}
+    details = {CHECKOUT: RowEvidence(comparisons={"cpu": cpu})}
     page = show(replace(demo, comparisons={"cpu": cpu}, details=details))
     expect(page.get_by_role("note")).to_have_text(wording.DEMO)
     for _, *figures in wording.totals(demo.report)[1:]:
@@ -120,7 +120,7 @@ def test_a_row_opens_on_its_own_usage_and_only_then_loads_the_library(show, demo
 
 def test_a_step_without_samples_is_a_gap_and_a_far_request_is_named(show):
     one, usage = row(now="8 1Gi"), np.array([0.1, np.nan, 0.2])
-    page = show(Study(report(one), {RowKey.of(one): Detail({"cpu": Chart(usage, usage)})}))
+    page = show(Study(report(one), {RowKey.of(one): RowEvidence({"cpu": Chart(usage, usage)})}))
     detail = open_row(page, "shop/api/app")
     drawn = detail.locator(".chart").evaluate(TRACES)
     assert drawn["peak"] == [100, 100, None, None, 200, 200]
@@ -200,7 +200,7 @@ def test_names_stay_text(show, demo):
         one = row(text, kind=text, namespace=text, container=text, notes={"change-at": text})
         whole = report(one, cluster=Cluster(source="file", name=text), notes=(Note(text, text),))
         lost = {"cpu": structs.replace(demo.comparisons["cpu"], verdict="missed")}
-        page = show(Study(whole, {RowKey.of(one): Detail(comparisons=lost)}, lost))
+        page = show(Study(whole, {RowKey.of(one): RowEvidence(comparisons=lost)}, lost))
         page.locator(".row button").click()
         page.locator(".detail pre").first.wait_for()
         return page, page.evaluate(

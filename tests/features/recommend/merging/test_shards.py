@@ -14,7 +14,7 @@ import trimtab
 from tests.support.builders import node, settings, workload
 from trimtab.base.times import DAY, Span
 from trimtab.features.recommend.logic.merging.clusters import merge
-from trimtab.features.recommend.logic.merging.parts import Part
+from trimtab.features.recommend.logic.merging.parts import ReportPart
 from trimtab.features.recommend.logic.report import ReportBuilder
 from trimtab.features.recommend.logic.shards import parse_shard, shard_of
 from trimtab.features.recommend.logic.subjects import Selection
@@ -86,7 +86,7 @@ def test_unread_namespaces_of_all_shards_are_one_note():
                 builder.add_unread(planner, "it timed out")
         return builder.report(Cluster(source="prometheus", name="c"), {})
 
-    merged = merge(Part("", scan(f"{index}/3")) for index in range(3))
+    merged = merge(ReportPart("", scan(f"{index}/3")) for index in range(3))
     assert merged == scan() and not merged.complete
     assert "b, c, d, e, f and 2 more" in merged.notes[0].message
 

@@ -21,7 +21,7 @@ from trimtab.base.output.as_json import dumps
 from trimtab.base.output.as_yaml import dump
 from trimtab.features.recommend.model.report import Cluster, Report, Status
 from trimtab.features.recommend.output import render
-from trimtab.features.recommend.output.schema import report_schema
+from trimtab.features.recommend.output.as_json import report_schema
 
 
 def holding(text, **fields):

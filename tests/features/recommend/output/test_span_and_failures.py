@@ -89,7 +89,7 @@ def test_merged_namespaces_give_the_span_of_both(tmp_path):
     assert wording.history(merge(list(map(str, paths)))).startswith("3d of usage to")
 
 
-@pytest.fixture(params=["gather", "plan_workload"])
+@pytest.fixture(params=["gather_evidence", "plan_workload"])
 def db_cannot_be_sized(request, monkeypatch):
     """No known input makes sizing fail, so the failure is put in."""
     real = getattr(namespaces, request.param)

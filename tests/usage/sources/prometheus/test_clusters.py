@@ -240,7 +240,7 @@ def test_the_wrong_clusters_label_is_refused(scan):
 
 @pytest.mark.parametrize("method", ["remote-read", "query"])
 def test_an_overlap_in_a_namespace_that_was_not_sampled_names_the_flag(scan, monkeypatch, method):
-    monkeypatch.setattr("trimtab.usage.sources.prometheus.clusters._SAMPLED_PODS", 1)
+    monkeypatch.setattr("trimtab.usage.sources.prometheus.cluster_filter._SAMPLED_PODS", 1)
     with pytest.raises(InputError, match="--cluster-label env=prod"):
         scan("alone", "ended", read_method=method)
     assert_busy(scan("alone", "ended", cluster_label="env=prod", read_method=method), "mix-ended")

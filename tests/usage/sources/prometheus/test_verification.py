@@ -18,7 +18,7 @@ from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.operator.sizing.chosen_store import ChosenStore, save_choice
 from trimtab.operator.sizing.sources import choice_name
-from trimtab.usage.sources.prometheus.options import read_store_options
+from trimtab.usage.sources.prometheus.options import read_backend_options
 
 pytestmark = pytest.mark.lab
 
@@ -180,7 +180,7 @@ def test_the_operator_records_until_the_true_backend_appears(operator, serve, tm
 
 def test_the_operator_forgets_an_impostor_that_it_never_checked(operator, serve, tmp_path):
     serve("tenant/prometheus", "guessing")
-    name = choice_name(operator.snapshot.uid, read_store_options(Values(operator.options)), None)
+    name = choice_name(operator.snapshot.uid, read_backend_options(Values(operator.options)), None)
     save_choice(tmp_path, name, ChosenStore("tenant/prometheus:9090", "stray"))
     assert {each.source for each in operator.size(refresh=True)} == {"recording"}
     assert operator.restarted().source() == "recording"

@@ -16,7 +16,7 @@ from trimtab.base.resources import (
     as_quantity,
     label,
     parse_amount,
-    spelled,
+    quantity_or_unset,
 )
 from trimtab.cluster.guard.plan import ABSENT, Change, FieldPath, Named, Step
 from trimtab.features.apply.model.status import Document
@@ -130,7 +130,7 @@ def surprise(live: Resources, row: Recommendation) -> str:
             if now not in (then, row.recommended[side][resource]):
                 return (
                     f"the {label(resource)} {side[:-1]} of {row.container} is "
-                    f"{spelled(resource, now)}, not {spelled(resource, then)}"
+                    f"{quantity_or_unset(resource, now)}, not {quantity_or_unset(resource, then)}"
                 )
     return ""
 

@@ -98,7 +98,7 @@ class Watch:
         changed = [pod for pod, _ in self.changed(standing)]
         if not self.observe:
             return not (self.in_place and any(pod.resize for pod in changed))
-        kills = (kill for pod in changed for kill in pod.kills if kill.time >= self._began)
+        kills = (kill for pod in changed for kill in pod.oom_kills if kill.time >= self._began)
         return not self._in_force(standing) or (self._is_done(standing) and not any(kills))
 
     def look(self, standing: LiveWorkload, now: int) -> Verdict:
@@ -219,8 +219,8 @@ class Watch:
     def _kills(
         self, pod: ResizablePod, old: ResizablePod | None, made: Sequence[Move]
     ) -> Iterator[tuple[str, bool]]:
-        known = {(each.container, each.time) for each in old.kills} if old else set()
-        for kill in pod.kills:
+        known = {(each.container, each.time) for each in old.oom_kills} if old else set()
+        for kill in pod.oom_kills:
             if (kill.container, kill.time) not in known and (
                 self._before or kill.time >= self._began
             ):
@@ -234,7 +234,7 @@ class Watch:
         if "limits" in memory:  # after a raise, the old limit could only make it worse
             return lowers(memory["limits"])
         # A node that is short of memory picks its victim by what each uses above its request.
-        killed = {kill.container for pod in self._old_pods.values() for kill in pod.kills}
+        killed = {kill.container for pod in self._old_pods.values() for kill in pod.oom_kills}
         return self._was_well and container not in killed and any(map(lowers, memory.values()))
 
 

@@ -22,7 +22,7 @@ from trimtab.k8s.admission import refusals
 from trimtab.k8s.pods import qos_class
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Container, Workload
-from trimtab.sizing.hpa.conversion import ties
+from trimtab.sizing.hpa.conversion import hpa_targets
 
 _ROLLOUT = "use --mode rollout"
 _TEMPLATE_STAYS = Caution(
@@ -42,7 +42,7 @@ def scaled_resources(workload: Workload, namespace: Namespace, advice: str) -> S
         return {(resource, None): unknown for resource in RESOURCES}
     return {
         (tie.resource, tie.container): f"HPA {tie.autoscaler} scales on a share of it; {advice}"
-        for tie in ties(workload, workload.spec)
+        for tie in hpa_targets(workload, workload.spec)
         if tie.conversion or tie.obstacle
     }
 

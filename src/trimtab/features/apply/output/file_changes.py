@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from trimtab.base.output.markdown import code, escape, folded, table
+from trimtab.base.output.markdown import code, collapsible, escape, table
 from trimtab.base.output.text import count, name, printable
 from trimtab.base.resources import GI, RESOURCES, SIDES, Resource, label
 from trimtab.features.apply.model.file_plan import FilePlan, Outcome, State
@@ -47,9 +47,9 @@ def summary(report: Report, plan: FilePlan) -> str:
         _evidence(rows),
         *(f"**Note:** {escape(note.message)}" for note in report.notes),
         f"### Left as they are\n\n{staying('left')}" if having("left") else "",
-        folded("Not in the folder", staying("absent")),
-        folded("To change elsewhere", staying("elsewhere")),
-        folded("Already as recommended", ", ".join(map(_workload, having("already")))),
+        collapsible("Not in the folder", staying("absent")),
+        collapsible("To change elsewhere", staying("elsewhere")),
+        collapsible("Already as recommended", ", ".join(map(_workload, having("already")))),
     ]
     return "\n\n".join(block for block in blocks if block) + "\n"
 
@@ -109,7 +109,7 @@ def _evidence(rows: Sequence[Recommendation]) -> str:
         lines.append([_container(row), row.status, *amounts, kills, coverage])
         if notes := [escape(each.message) for each in row.notes if each.code != "hpa-convert"]:
             reasons.append("\n  - ".join([f"- {_container(row)}", *notes]))
-    blocks = ["### Evidence", table(lines, "---"), folded("Reasons", "\n".join(reasons))]
+    blocks = ["### Evidence", table(lines, "---"), collapsible("Reasons", "\n".join(reasons))]
     return "\n\n".join(filter(None, blocks)) if rows else ""
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trimtab.base.documents import MAX_BYTES
 from trimtab.base.errors import InputError
-from trimtab.features.apply.logic.gitops.library import KUSTOMIZATIONS, TooMuch
+from trimtab.features.apply.logic.gitops.file_cache import KUSTOMIZATIONS, FolderTooLarge
 
 MAX_FILES = 1_000_000
 
@@ -44,7 +44,7 @@ class ManifestFolder:
             here = Path(place).as_posix().rstrip("/")
             self._seen += len(names) + 1
             if self._seen > MAX_FILES:
-                raise TooMuch(f"it or its repository has over {MAX_FILES:,} files")
+                raise FolderTooLarge(f"it or its repository has over {MAX_FILES:,} files")
             folders[:] = sorted(
                 name for name in folders if name not in _SKIPPED and f"{here}/{name}" != self.folder
             )

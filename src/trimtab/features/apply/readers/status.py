@@ -30,8 +30,8 @@ from trimtab.features.apply.model.status import (
 )
 from trimtab.features.apply.readers.pods import resizable_pod
 from trimtab.features.apply.readers.rollouts import progress_of
+from trimtab.k8s.attribution import likely_parent
 from trimtab.k8s.owners import key_of, owner_chain
-from trimtab.k8s.ownership import likely_parent
 from trimtab.k8s.selectors import selector_of, selector_text
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.wire import convert

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from trimtab.base.errors import InputError
-from trimtab.features.apply.logic.gitops.library import TooMuch
+from trimtab.features.apply.logic.gitops.file_cache import FolderTooLarge
 from trimtab.features.apply.logic.gitops.planner import plan
 from trimtab.features.apply.model.file_plan import FilePlan
 from trimtab.features.apply.readers.manifest_folder import ManifestFolder
@@ -15,7 +15,7 @@ def plan_files(report: Report, folder: Path) -> FilePlan:
     """Only reads."""
     try:
         return plan(report, ManifestFolder(folder))
-    except TooMuch as error:
+    except FolderTooLarge as error:
         raise InputError(f"cannot edit {folder}: {error}; give --files a smaller folder") from None
 
 

@@ -20,9 +20,8 @@ from trimtab.features.recommend.model.report import Window
 from trimtab.k8s.autoscaling import Autoscaler, Metric
 from trimtab.k8s.selectors import matches
 from trimtab.k8s.workloads import Container, PodSpec, Requirement, Workload
-from trimtab.sizing.hpa.observed import Controller, Unmeasured
-from trimtab.sizing.hpa.pods import request_of
-from trimtab.usage.profile import SLOT, Load
+from trimtab.sizing.hpa.metrics import HpaFlags, MetricError, request_of
+from trimtab.usage.profile import SLOT, SlotTotals
 
 _CHART_STEPS = 280
 _SAFE_MINIMUM = 2
@@ -39,7 +38,7 @@ class Budget(NamedTuple):
 class Wishes(NamedTuple):
     risk: float
     startup: int
-    controller: Controller
+    controller: HpaFlags
     min_history: int
     min_request: float | None = None
     min_replicas: int | None = None
@@ -47,7 +46,7 @@ class Wishes(NamedTuple):
 
 def advise(
     workload: Workload,
-    loads: Mapping[str, Load],
+    loads: Mapping[str, SlotTotals],
     budgets: Sequence[Budget] | None,
     wishes: Wishes,
 ) -> Tuning:
@@ -58,16 +57,16 @@ def advise(
     running = [each for each in spec.containers if each.role != "init"]
     members = [each for each in running if metric.container in (None, each.name)]
     if not members:
-        raise Unmeasured(f"its HPA names container {metric.container}, which it does not have")
+        raise MetricError(f"its HPA names container {metric.container}, which it does not have")
     if not (request := request_of(name, spec, "cpu", metric.container)):
-        raise Unmeasured("it requests no CPU")
+        raise MetricError("it requests no CPU")
     beside = round(1000 * sum(c.resources.requests.cpu or 0 for c in running if c not in members))
     slots, by_container, pods = aligned({each.name: loads.get(each.name) for each in members})
     if len(slots) * SLOT < max(wishes.min_history, SLOT):
         have, need = (
             format_duration(each, terms=2) for each in (len(slots) * SLOT, wishes.min_history)
         )
-        raise Unmeasured(f"it has {have} of CPU history, and --min-history asks for {need}")
+        raise MetricError(f"it has {have} of CPU history, and --min-history asks for {need}")
     total = np.rint(1000 * np.sum(list(by_container.values()), axis=0)).astype(int)
     demand = Demand(total.tolist(), SLOT, wishes.startup, wishes.controller)
     awake = max(1, autoscaler.min_replicas)  # with no pods there is no CPU to scale on
@@ -111,12 +110,12 @@ def advise(
 
 def _cpu_target(workload: Workload) -> tuple[Autoscaler, Metric]:
     if len(workload.autoscalers) > 1:
-        raise Unmeasured("several HPAs scale it, so none acts")
+        raise MetricError("several HPAs scale it, so none acts")
     for autoscaler in workload.autoscalers:
         for metric in autoscaler.metrics:
             if metric.of_resource and metric.name == "cpu":
                 return autoscaler, metric
-    raise Unmeasured("no HPA scales it on CPU")
+    raise MetricError("no HPA scales it on CPU")
 
 
 def _limit(members: Sequence[Container]) -> int | None:

@@ -12,9 +12,8 @@ from trimtab.features.autoscale.logic.findings import findings, flapping
 from trimtab.features.autoscale.logic.utilization import Utilization, utilization
 from trimtab.features.autoscale.model import MetricVerdict, Scaling, State
 from trimtab.k8s.autoscaling import Autoscaler, Metric
-from trimtab.sizing.hpa.decision import Decision, Situation, decide
-from trimtab.sizing.hpa.observed import Controller, PodState, Sample, Unmeasured
-from trimtab.sizing.hpa.proposals import Proposal
+from trimtab.sizing.hpa.controller import HpaDecision, HpaInputs, decide
+from trimtab.sizing.hpa.metrics import HpaFlags, HpaProposal, HpaSample, MetricError, PodState
 
 
 class Watched(NamedTuple):
@@ -23,7 +22,7 @@ class Watched(NamedTuple):
     namespace: str
     workload: str
     autoscaler: Autoscaler
-    seen: Situation | Note  # or why its workload's scale could not be read
+    seen: HpaInputs | Note  # or why its workload's scale could not be read
     events: Sequence[Rescale] = ()
     last_rescale: int | None = None
     complaint: str = ""  # the controller's own, from the status
@@ -38,13 +37,13 @@ class Unscaled(NamedTuple):
     name: str
     workload: str | None
     pods: Sequence[PodState]
-    samples: Mapping[str, Sample] | Unmeasured
+    samples: Mapping[str, HpaSample] | MetricError
 
 
 class Assessor(NamedTuple):
     now: int
     resources: Sequence[Resource]
-    controller: Controller
+    controller: HpaFlags
 
     def unscaled(self, given: Unscaled, *, hpas_known: bool) -> Scaling:
         measured = self._measure(given.pods, given.samples)
@@ -110,16 +109,16 @@ class Assessor(NamedTuple):
         return Scaling(
             state=_state(current, decision),
             desired_replicas=decision.replicas,
-            recommended_replicas=decision.wish,
+            recommended_replicas=decision.recommended,
             explanation=tuple(words),
             findings=(*found, *notes),
             **known,
         )
 
     def _measure(
-        self, pods: Sequence[PodState], samples: Mapping[str, Sample] | Unmeasured
+        self, pods: Sequence[PodState], samples: Mapping[str, HpaSample] | MetricError
     ) -> dict[Resource, Utilization]:
-        read = {} if isinstance(samples, Unmeasured) else samples
+        read = {} if isinstance(samples, MetricError) else samples
         return {r: utilization(r, pods, read, self.now, self.controller) for r in self.resources}
 
 
@@ -128,10 +127,10 @@ def _complaint(given: Watched) -> list[Note]:
     return [Note("controller-failing", message)] if given.complaint else []
 
 
-def _state(current: int, decision: Decision) -> State:
+def _state(current: int, decision: HpaDecision) -> State:
     if decision.replicas != current:
         return "scaling"
-    capped = decision.paced and decision.paced.limit == "TooManyReplicas"
+    capped = decision.limited and decision.limited.limit == "TooManyReplicas"
     return "stuck" if capped or decision.stop not in (None, "zero") else "holding"
 
 
@@ -161,7 +160,7 @@ def _figures(measured: Mapping[Resource, Utilization]) -> dict[str, Any]:
     }
 
 
-def _verdict(metric: Metric, proposal: Proposal | None) -> MetricVerdict:
+def _verdict(metric: Metric, proposal: HpaProposal | None) -> MetricVerdict:
     def plain(amount: int) -> float:
         return amount if metric.goal == "Utilization" else amount / 1000
 

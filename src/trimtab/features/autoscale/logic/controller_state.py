@@ -5,8 +5,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from trimtab.k8s.autoscaling import Autoscaler
-from trimtab.sizing.hpa.observed import Controller
-from trimtab.sizing.hpa.pacing import Pacer
+from trimtab.sizing.hpa.controller import ScaleLimiter
+from trimtab.sizing.hpa.metrics import HpaFlags
 
 
 class Rescale(NamedTuple):
@@ -24,13 +24,13 @@ def recall(
     current: int,
     events: Sequence[Rescale],
     now: int,
-    controller: Controller,
-) -> Pacer:
+    controller: HpaFlags,
+) -> ScaleLimiter:
     """The windows are taken to hold the current count: had they let go, it would have changed."""
-    pacer = Pacer(autoscaler, controller)
-    pacer.wished(now - 1, current)
+    pacer = ScaleLimiter(autoscaler, controller)
+    pacer.record_recommendation(now - 1, current)
     for before, after in pairwise(sorted(events)):
-        pacer.rescaled(after.last, after.size - before.size)
+        pacer.record_scale_event(after.last, after.size - before.size)
     return pacer
 
 

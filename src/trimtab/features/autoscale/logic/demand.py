@@ -5,15 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from trimtab.base.series import Array
-from trimtab.sizing.hpa.observed import Unmeasured
-from trimtab.usage.profile import SLOT, Load
+from trimtab.sizing.hpa.metrics import MetricError
+from trimtab.usage.profile import SLOT, SlotTotals
 
 
-def aligned(loads: Mapping[str, Load | None]) -> tuple[Array, dict[str, Array], Array]:
+def aligned(loads: Mapping[str, SlotTotals | None]) -> tuple[Array, dict[str, Array], Array]:
     """The slots in which every container was seen, each one's cores, and the number of pods."""
     known = {name: _at_once(load) for name, load in loads.items() if load and len(load.slots)}
     if absent := loads.keys() - known.keys():
-        raise Unmeasured(f"container {min(absent)} has no CPU history")
+        raise MetricError(f"container {min(absent)} has no CPU history")
     seen, counts = np.unique(np.concatenate([e.slots for e in known.values()]), return_counts=True)
     slots = seen[counts == len(known)]
     places = {name: load.slots.searchsorted(slots) for name, load in known.items()}
@@ -21,7 +21,7 @@ def aligned(loads: Mapping[str, Load | None]) -> tuple[Array, dict[str, Array], 
     return slots, cores, np.max([known[name].pods[at] for name, at in places.items()], axis=0)
 
 
-def _at_once(load: Load) -> Load:
+def _at_once(load: SlotTotals) -> SlotTotals:
     """A Load counts both a pod and its replacement in full, which doubles a rollout's demand.
 
     Pods that the slots on both sides have too were there throughout, even if scrapes were missed.

@@ -8,34 +8,39 @@ from trimtab.base.quantity import Quantity
 from trimtab.base.resources import describe, label
 from trimtab.base.times import SECOND, format_duration
 from trimtab.k8s.autoscaling import Autoscaler, Metric
-from trimtab.sizing.hpa.decision import Decision, Outcome, Situation
-from trimtab.sizing.hpa.pacing import Paced, Pacer
-from trimtab.sizing.hpa.pods import as_resource
+from trimtab.sizing.hpa.controller import (
+    HpaDecision,
+    HpaInputs,
+    LimitedScale,
+    MetricOutcome,
+    ScaleLimiter,
+)
+from trimtab.sizing.hpa.metrics import as_resource
 
 
 def explain(
-    autoscaler: Autoscaler, seen: Situation, decision: Decision, pacer: Pacer
+    autoscaler: Autoscaler, seen: HpaInputs, decision: HpaDecision, pacer: ScaleLimiter
 ) -> Iterator[str]:
     for outcome in decision.outcomes:
         yield from _metric(outcome)
-    current, wish = seen.scale.replicas, decision.wish
-    if decision.paced is None or wish is None:
+    current, wish = seen.scale.replicas, decision.recommended
+    if decision.limited is None or wish is None:
         yield stop_reason(autoscaler, seen, decision)
         return
     if len(decision.outcomes) > 1:
         yield f"The largest proposal, {wish}, counts."
-    if decision.paced.stabilized != wish:
+    if decision.limited.stabilized != wish:
         way, window = ("up", pacer.up_window) if wish > current else ("down", pacer.down_window)
         length = format_duration(window // SECOND * SECOND)
         yield f"It scales {way} only once that has been asked for throughout {length}."
-    yield from _limit(autoscaler, current, decision.paced)
+    yield from _limit(autoscaler, current, decision.limited)
     if decision.replicas == current:
         yield f"So it holds at {current}."
     else:
         yield f"So it scales from {current} to {decision.replicas}."
 
 
-def stop_reason(autoscaler: Autoscaler, seen: Situation, decision: Decision) -> str:
+def stop_reason(autoscaler: Autoscaler, seen: HpaInputs, decision: HpaDecision) -> str:
     current = seen.scale.replicas
     match decision.stop:
         case "zero":
@@ -47,7 +52,9 @@ def stop_reason(autoscaler: Autoscaler, seen: Situation, decision: Decision) -> 
         case "no-selector":
             return "The workload's scale has no valid selector, so the HPA cannot find its pods."
         case "shared-pods":
-            return f"Its pods are also those of HPA {some_of(seen.rivals)}, so neither acts."
+            return (
+                f"Its pods are also those of HPA {some_of(seen.overlapping_hpas)}, so neither acts."
+            )
     if any(each.proposal for each in decision.outcomes):
         return f"It never scales down while a metric fails, so it stays at {current}."
     return f"With no metric to go by, it stays at {current}."
@@ -67,7 +74,7 @@ def _amount(metric: Metric, amount: int) -> str:
     return str(Quantity(Fraction(amount, 1000)))
 
 
-def _metric(outcome: Outcome) -> Iterator[str]:
+def _metric(outcome: MetricOutcome) -> Iterator[str]:
     metric, proposal, groups, problem = outcome
     name = name_of(metric)
     name = name[0].upper() + name[1:]
@@ -100,7 +107,7 @@ def _metric(outcome: Outcome) -> Iterator[str]:
             yield f"{what}, and {treatment}: {some_of([pod.name for pod in pods], 3)}."
 
 
-def _limit(autoscaler: Autoscaler, current: int, paced: Paced) -> Iterator[str]:
+def _limit(autoscaler: Autoscaler, current: int, paced: LimitedScale) -> Iterator[str]:
     behavior = autoscaler.behavior
     if paced.limit == "TooManyReplicas":
         yield f"maxReplicas is {autoscaler.max_replicas}."

@@ -7,13 +7,13 @@ from trimtab.base.times import HOUR
 from trimtab.features.autoscale.logic.controller_state import Rescale, count_since
 from trimtab.features.autoscale.logic.explanation import name_of, stop_reason
 from trimtab.k8s.autoscaling import Autoscaler
-from trimtab.sizing.hpa.decision import Decision, Situation
+from trimtab.sizing.hpa.controller import HpaDecision, HpaInputs
 
 _FLAPS = 3  # rescales each way, in an hour
 
 
-def findings(autoscaler: Autoscaler, seen: Situation, decision: Decision) -> Iterator[Note]:
-    current, wish = seen.scale.replicas, decision.wish
+def findings(autoscaler: Autoscaler, seen: HpaInputs, decision: HpaDecision) -> Iterator[Note]:
+    current, wish = seen.scale.replicas, decision.recommended
     if decision.stop in ("no-selector", "shared-pods"):
         yield Note("cannot-compute", stop_reason(autoscaler, seen, decision))
     elif decision.stop == "zero":

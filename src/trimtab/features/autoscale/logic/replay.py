@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trimtab.k8s.autoscaling import Autoscaler
-from trimtab.sizing.hpa.observed import Controller
-from trimtab.sizing.hpa.pacing import Pacer
-from trimtab.sizing.hpa.proposals import NO_PODS, Sum, band_of, from_sums
+from trimtab.sizing.hpa.controller import ScaleLimiter
+from trimtab.sizing.hpa.metrics import NO_PODS, HpaFlags, Sum, from_sums, tolerance_band
 
 
 class Demand(NamedTuple):
     millicores: Sequence[int]  # of all pods together, each held for one step
     step: int
     startup: int  # from a pod's creation until it takes load
-    controller: Controller = Controller()
+    controller: HpaFlags = HpaFlags()
 
 
 class Setup(NamedTuple):
@@ -39,8 +38,12 @@ def replay(demand: Demand, setup: Setup, give_up: float = math.inf) -> Replayed:
     controller's windows have changed would decide the same again, and is skipped.
     """
     (request, autoscaler), (_, step, startup, controller) = setup, demand
-    metric, band, sync = autoscaler.metrics[0], band_of(autoscaler, controller), controller.sync
-    pacer = Pacer(autoscaler, controller)
+    metric, band, sync = (
+        autoscaler.metrics[0],
+        tolerance_band(autoscaler, controller),
+        controller.sync,
+    )
+    pacer = ScaleLimiter(autoscaler, controller)
     most = current = ready = wish = _settled(demand.millicores[0], setup)
     starting: deque[int] = deque()  # when each new pod will be ready
     pods, overloaded, scalings = [], [], []
@@ -54,19 +57,19 @@ def replay(demand: Demand, setup: Setup, give_up: float = math.inf) -> Replayed:
                 ready, wake = ready + 1, max(due, now + -now % sync)
             if now == wake:
                 due = now + sync
-                pacer.wished(now - sync, wish)
+                pacer.record_recommendation(now - sync, wish)
                 read, waiting = Sum(ready, load, ready * request), current - ready
                 unready = Sum(waiting, 0, waiting * request) if waiting else NO_PODS
                 wish = from_sums(metric, band, current, ready, read, NO_PODS, unready).replicas
-                if change := pacer.pace(now, current, wish).replicas - current:
-                    pacer.rescaled(now, change)
+                if change := pacer.limit(now, current, wish).replicas - current:
+                    pacer.record_scale_event(now, change)
                     current, changes, wake = current + change, changes + 1, due
                     ready, most = (
                         _resize(starting, ready, change, now + startup),
                         max(most, current),
                     )
                 else:
-                    lapse = end if wish == current else int(min(end, pacer.next_lapse(now, wish)))
+                    lapse = end if wish == current else int(min(end, pacer.next_expiry(now, wish)))
                     wake = lapse + -lapse % sync
             until = min(wake, end, starting[0]) if starting else min(wake, end)
             pod_time += current * (until - now)

@@ -11,7 +11,7 @@ from msgspec import structs
 from trimtab.base.times import DAY
 from trimtab.features.autoscale.logic.replay import Demand, Replayed, Setup, replay
 from trimtab.k8s.autoscaling import Metric
-from trimtab.sizing.hpa.proposals import band_of
+from trimtab.sizing.hpa.metrics import tolerance_band
 
 _SIZES = 4  # how many requests are tried
 _LOWEST_TARGET = 20  # percent of the request
@@ -72,7 +72,7 @@ class _Search:
     def __init__(self, demand: Demand, current: Setup, risk: float, beside: int) -> None:
         self._demand, self._current, self._risk, self._beside = demand, current, risk, beside
         # Above this, the tolerance would let pods stay overloaded for good.
-        self._highest = max(1, int(100 / band_of(current.autoscaler, demand.controller)[1]))
+        self._highest = max(1, int(100 / tolerance_band(current.autoscaler, demand.controller)[1]))
 
     def best(self, request: int, floor: int, lowest: int = _LOWEST_TARGET) -> Iterator[_Trial]:
         """The safe setups met while bisecting the target, which starts at the top."""

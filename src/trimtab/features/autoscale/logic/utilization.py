@@ -5,8 +5,15 @@ from typing import NamedTuple
 
 from trimtab.base.notes import Note, some_of
 from trimtab.base.resources import Resource, label
-from trimtab.sizing.hpa.observed import Controller, PodState, Sample, Unmeasured
-from trimtab.sizing.hpa.pods import group, readings_of, request_of
+from trimtab.sizing.hpa.metrics import (
+    HpaFlags,
+    HpaSample,
+    MetricError,
+    PodState,
+    group_pods,
+    readings_of,
+    request_of,
+)
 
 
 class Utilization(NamedTuple):
@@ -23,14 +30,14 @@ class Utilization(NamedTuple):
 def utilization(
     resource: Resource,
     pods: Sequence[PodState],
-    samples: Mapping[str, Sample],
+    samples: Mapping[str, HpaSample],
     now: int,
-    controller: Controller,
+    controller: HpaFlags,
 ) -> Utilization:
     if not pods:
         return Utilization(problems=(Note("no-pods", "No pod matches the selector."),))
     readings = readings_of(samples, resource)
-    groups = group(pods, readings, now, controller, cpu=resource == "cpu")
+    groups = group_pods(pods, readings, now, controller, cpu=resource == "cpu")
     finished = [pod for pod in groups.missing if pod.phase == "Succeeded"]
     left_out = tuple(pod.name for pod in (*groups.unready, *groups.ignored, *finished))
     silent = [pod for pod in groups.missing if pod.phase != "Succeeded"]
@@ -49,7 +56,7 @@ def utilization(
             requested = _requested(measured, resource)
             request = requested / len(measured) / 1000
             percent = total * 100 // requested if used else None
-        except Unmeasured as error:
+        except MetricError as error:
             message = f"Utilisation is undefined, since {error}; give it one."
             problems.append(Note("missing-request", message))
     usage = total / len(used) / 1000 if used else None
@@ -60,12 +67,12 @@ def utilization(
 def _requested(pods: Sequence[PodState], resource: Resource) -> int:
     if total := sum(request_of(pod.name, pod.spec, resource) for pod in pods):
         return total
-    raise Unmeasured(
+    raise MetricError(
         f"{_without_usage(pods[0], None, resource)} has a {label(resource)} request of 0"
     )
 
 
-def _without_usage(pod: PodState, sample: Sample | None, resource: Resource) -> str:
+def _without_usage(pod: PodState, sample: HpaSample | None, resource: Resource) -> str:
     reported = sample.containers if sample else {}
     names = [
         each.name

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from trimtab.base.output.layout import BOLD, CYAN, DIM, RED, YELLOW, Terminal, joined
+from trimtab.base.output.layout import BOLD, CYAN, DIM, RED, YELLOW, Terminal, join_sections
 from trimtab.base.output.text import count, name, printable
 from trimtab.base.resources import RESOURCES, label
 from trimtab.features.autoscale.model import AutoscaleReport, Scaling
@@ -28,7 +28,7 @@ def render(report: AutoscaleReport, *, width: int, color: bool, detailed: bool) 
         sections += [list(_rows(entries, terminal)), terminal.wrap(f"{summary} {advice}")]
     shown = {f"{e.namespace}/{e.name}: {note.message}" for e in entries for note in e.findings}
     notes = (note for note in report.notes if note.message not in shown)
-    return joined([*sections, terminal.notes(notes)])
+    return join_sections([*sections, terminal.notes(notes)])
 
 
 def _percent(value: float | None) -> str:

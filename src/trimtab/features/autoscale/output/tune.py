@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trimtab.base.output.layout import BOLD, DIM, YELLOW, Terminal, joined
+from trimtab.base.output.layout import BOLD, DIM, YELLOW, Terminal, join_sections
 from trimtab.base.output.text import printable
 from trimtab.base.resources import as_quantity
 from trimtab.base.shares import format_share
@@ -22,7 +22,7 @@ def render(report: TuneReport, *, width: int, color: bool) -> str:
     for warning in wording.warnings(report):
         heading += terminal.wrap(warning, YELLOW)
     sections = [lines for each in report.autoscalers for lines in _tuning(each, terminal)]
-    return joined([heading, *sections, terminal.notes(report.notes)])
+    return join_sections([heading, *sections, terminal.notes(report.notes)])
 
 
 def _tuning(tuning: Tuning, terminal: Terminal) -> Iterator[list[str]]:

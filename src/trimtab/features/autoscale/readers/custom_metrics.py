@@ -14,8 +14,8 @@ from trimtab.k8s.selectors import selector_text
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.wire.autoscalers import Hpa, MetricSource, milli, source_of
 from trimtab.k8s.workloads import ObjectReference
-from trimtab.sizing.hpa.decision import Supplied
-from trimtab.sizing.hpa.observed import PodState, Reading, Scale, Unmeasured
+from trimtab.sizing.hpa.controller import MetricValues
+from trimtab.sizing.hpa.metrics import HpaReading, MetricError, PodState, Scale
 
 _CUSTOM = ("/apis/custom.metrics.k8s.io/v1beta2", "/apis/custom.metrics.k8s.io/v1beta1")
 _EXTERNAL = ("/apis/external.metrics.k8s.io/v1beta1",)
@@ -35,7 +35,7 @@ class _Values(api.Fields):
 class Found(NamedTuple):
     """The value of a custom or external metric, and where it came from."""
 
-    value: Supplied
+    value: MetricValues
     from_status: bool = False
     unknown: str = ""  # why it cannot be told whether the controller has it
 
@@ -48,16 +48,16 @@ async def read_supplied(
         values = [(each.described_object.name, milli(each.value)) for each in items]
     except (SourceError, InputError, ValueError, RecursionError) as error:
         if isinstance(error, HttpError) and error.status != 403:
-            return Found(Unmeasured(f"its API answers {error.status} ({error.detail})"))
+            return Found(MetricError(f"its API answers {error.status} ({error.detail})"))
         if (value := _in_status(hpa, index, metric, scale, pods)) is not None:
             return Found(value, from_status=True)
         why = error.detail if isinstance(error, HttpError) else str(error)
         unknown = f"is not in the HPA's status and could not be read ({why})"
-        return Found(Unmeasured(unknown), unknown=unknown)
+        return Found(MetricError(unknown), unknown=unknown)
     if not values:
-        return Found(Unmeasured("its API has no value for it"))
+        return Found(MetricError("its API has no value for it"))
     if metric.type == "Pods":
-        return Found({pod: Reading(value) for pod, value in values})
+        return Found({pod: HpaReading(value) for pod, value in values})
     return Found(sum(value for _, value in values))
 
 
@@ -102,7 +102,7 @@ async def _described(client: Client, source: MetricSource) -> str:
 
 def _in_status(
     hpa: Hpa, index: int, metric: Metric, scale: Scale, pods: Sequence[PodState]
-) -> Supplied | None:
+) -> MetricValues | None:
     reported = hpa.status.current_metrics or []
     if index >= len(reported) or (source := source_of(reported[index])).metric.name != metric.name:
         return None
@@ -112,6 +112,6 @@ def _in_status(
     if not average:
         return None
     if metric.type == "Pods":
-        return {pod.name: Reading(milli(average)) for pod in pods}
+        return {pod.name: HpaReading(milli(average)) for pod in pods}
     # The average is over the replicas that there were at the controller's last pass.
     return milli(average) * (hpa.status.current_replicas or scale.running)

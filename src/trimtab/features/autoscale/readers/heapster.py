@@ -13,7 +13,7 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import one_line
 from trimtab.cluster.client.http import HttpError, read_body
 from trimtab.features.autoscale.readers.usage import FRESH, Samples
-from trimtab.sizing.hpa.observed import WHOLE_POD, PodState, Reading, Sample
+from trimtab.sizing.hpa.metrics import WHOLE_POD, HpaReading, HpaSample, PodState
 
 _TO_MILLI: dict[Resource, int] = {"cpu": 1, "memory": 1000}
 _RESOLUTION = MINUTE
@@ -42,7 +42,7 @@ class Heapster(NamedTuple):
 
     async def read(self, namespace: str, pods: Sequence[PodState]) -> Samples:
         names = [pod.name for pod in pods if pod.phase == "Running" and not pod.deleted]
-        readings: dict[Resource, dict[str, Reading]] = {each: {} for each in RESOURCES}
+        readings: dict[Resource, dict[str, HpaReading]] = {each: {} for each in RESOURCES}
         for resource, found in readings.items():
             for batch in _batches(names):
                 found |= newest(await self._get(model_path(namespace, batch, resource)), batch)
@@ -69,7 +69,7 @@ def model_path(namespace: str, pods: Sequence[str], resource: Resource) -> str:
     return f"/api/v1/model/namespaces/{namespace}/pod-list/{names}/metrics/{resource}-usage"
 
 
-def newest(body: bytes, pods: Sequence[str]) -> dict[str, Reading]:
+def newest(body: bytes, pods: Sequence[str]) -> dict[str, HpaReading]:
     """The reply's items have no names, only the order in which they were asked for."""
     try:
         items = msgspec.json.decode(body, type=_Reply).items or []
@@ -80,19 +80,19 @@ def newest(body: bytes, pods: Sequence[str]) -> dict[str, Reading]:
     if len(items) != len(pods):
         raise SourceError(f"Heapster answered for {len(items)} pods when asked for {len(pods)}")
     return {
-        pod: Reading(point.value, to_millis(point.timestamp))
+        pod: HpaReading(point.value, to_millis(point.timestamp))
         for pod, item in zip(pods, items, strict=True)
         if (point := max(item.metrics or (), key=lambda each: each.timestamp, default=None))
     }
 
 
-def as_samples(readings: dict[Resource, dict[str, Reading]]) -> dict[str, Sample]:
+def as_samples(readings: dict[Resource, dict[str, HpaReading]]) -> dict[str, HpaSample]:
     samples = {}
     for pod in {pod for found in readings.values() for pod in found}:
         own = {resource: found[pod] for resource, found in readings.items() if pod in found}
         usage = {str(r): reading.value * _TO_MILLI[r] for r, reading in own.items()}
         oldest = min(reading.time for reading in own.values())
-        samples[pod] = Sample({WHOLE_POD: usage}, oldest, _RESOLUTION)
+        samples[pod] = HpaSample({WHOLE_POD: usage}, oldest, _RESOLUTION)
     return samples
 
 

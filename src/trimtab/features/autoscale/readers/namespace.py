@@ -20,9 +20,15 @@ from trimtab.k8s.selectors import LabelIndex, parse_selector
 from trimtab.k8s.wire.autoscalers import Hpa, autoscaler
 from trimtab.k8s.wire.schema import Condition, millis
 from trimtab.k8s.workloads import Requirement
-from trimtab.sizing.hpa.decision import Situation, measures
-from trimtab.sizing.hpa.observed import WHOLE_POD, PodState, Sample, Scale, Unmeasured
-from trimtab.sizing.hpa.pods import readings_of
+from trimtab.sizing.hpa.controller import HpaInputs, reads_metrics
+from trimtab.sizing.hpa.metrics import (
+    WHOLE_POD,
+    HpaSample,
+    MetricError,
+    PodState,
+    Scale,
+    readings_of,
+)
 
 _CONCURRENT_SCALES = 8
 
@@ -62,12 +68,12 @@ class NamespaceReader:
             if isinstance(found, Scale):
                 with suppress(InputError):
                     self._selectors[name] = parse_selector(found.selector)
-                for pod in self.pods_of(hpa) if measures(autoscaler(hpa), found) else ():
+                for pod in self.pods_of(hpa) if reads_metrics(autoscaler(hpa), found) else ():
                     self._claims[pod.name].append(name)
 
     async def measure(self, source: UsageSource, pods: Sequence[PodState]) -> None:
         self.samples = await source(self._name, pods)
-        if not isinstance(self.samples, Unmeasured):
+        if not isinstance(self.samples, MetricError):
             self._sampled = list(self.samples)
             self._sample_index = LabelIndex([each.labels for each in self.samples.values()])
 
@@ -95,7 +101,7 @@ class NamespaceReader:
         if not own_source and isinstance(samples, dict) and any(p.phase == "Running" for p in pods):
             unknown |= _lacking(spec.metrics, samples)
         rivals = {rival for pod in pods for rival in self._claims[pod.name]} - {name}
-        seen = Situation(
+        seen = HpaInputs(
             clock(),
             scale if self._selectors.get(name) else scale._replace(selector=""),
             pods,
@@ -123,7 +129,7 @@ class NamespaceReader:
 
     def _samples_of(self, hpa: str, pods: Sequence[PodState]) -> Samples:
         """Gives the pods' samples, with those of deleted pods that the metrics API still has."""
-        if isinstance(self.samples, Unmeasured):
+        if isinstance(self.samples, MetricError):
             return self.samples
         selector = self._selectors.get(hpa)
         labelled = (
@@ -133,7 +139,7 @@ class NamespaceReader:
         return {name: self.samples[name] for name in names if name in self.samples}
 
 
-def _lacking(metrics: Sequence[Metric], samples: Mapping[str, Sample]) -> dict[int, str]:
+def _lacking(metrics: Sequence[Metric], samples: Mapping[str, HpaSample]) -> dict[int, str]:
     """Names the metrics that this source lacks, though the controller's source may have them."""
     whole = any(WHOLE_POD in sample.containers for sample in samples.values())
     return {

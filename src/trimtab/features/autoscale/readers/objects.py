@@ -16,7 +16,7 @@ from trimtab.k8s.wire import autoscalers, convert
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.wire.pdb import Pdb, pdbs_path
 from trimtab.k8s.workloads import ObjectReference
-from trimtab.sizing.hpa.observed import PodState, Scale
+from trimtab.sizing.hpa.metrics import PodState, Scale
 
 _RESCALED = re.compile(r"New size: ([0-9]{1,10}); reason: (.*)")
 _DOWNWARD = ("All metrics below target", "Current number of replicas above")

@@ -13,15 +13,15 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.http import HttpError
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.wire.autoscalers import milli
-from trimtab.sizing.hpa.observed import PodState, Sample, Unmeasured
+from trimtab.sizing.hpa.metrics import HpaSample, MetricError, PodState
 from trimtab.usage.live.metrics import PATH
 from trimtab.usage.profiling.rates import pod_usage
 from trimtab.usage.samples import PodUsage
-from trimtab.usage.sources.prometheus.client import Prometheus
+from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.naming import CPU, MEMORY, Naming
 from trimtab.usage.sources.prometheus.series import Matcher, Piece, Selector, whole_series
 
-Samples = dict[str, Sample] | Unmeasured  # by pod, or why the controller gets none either
+Samples = dict[str, HpaSample] | MetricError  # by pod, or why the controller gets none either
 UsageSource = Callable[[str, Sequence[PodState]], Awaitable[Samples]]  # given a namespace's pods
 
 FRESH = 5 * MINUTE
@@ -48,24 +48,24 @@ async def from_metrics_api(client: Client, namespace: str, _: Sequence[PodState]
         raise SourceError(f"metrics.k8s.io gave a wrong figure: {error}") from None
     except HttpError as error:
         if error.status == 404 or error.status >= 500:
-            return Unmeasured(f"metrics.k8s.io answers {error.status}; check metrics-server")
+            return MetricError(f"metrics.k8s.io answers {error.status}; check metrics-server")
         raise SourceError(
             f"cannot read the usage in {namespace} ({error.status}: {error.detail}); it needs "
             "`list` on pods.metrics.k8s.io, or --source prometheus"
         ) from None
 
 
-def _sample(item: _PodMetrics) -> Sample:
+def _sample(item: _PodMetrics) -> HpaSample:
     containers = {
         each.name: {resource: milli(text) for resource, text in (each.usage or {}).items()}
         for each in item.containers or ()
     }
     time, window = to_millis(item.timestamp), parse_duration(item.window)
-    return Sample(containers, time, window, item.metadata.labels or {})
+    return HpaSample(containers, time, window, item.metadata.labels or {})
 
 
 async def from_store(
-    store: Prometheus, naming: Naming, now: int, namespace: str, pods: Sequence[PodState]
+    store: Backend, naming: Naming, now: int, namespace: str, pods: Sequence[PodState]
 ) -> Samples:
     names = naming.usage
     matchers = (
@@ -90,7 +90,7 @@ async def from_store(
     }
 
 
-def _latest(containers: dict[str, PodUsage]) -> Sample:
+def _latest(containers: dict[str, PodUsage]) -> HpaSample:
     """CPU is the mean of the last minute that has samples."""
     figures: dict[str, dict[str, int]] = {name: {} for name in containers}
     times = []
@@ -104,4 +104,4 @@ def _latest(containers: dict[str, PodUsage]) -> Sample:
         if len(usage.memory.times):
             figures[name]["memory"] = round(usage.memory.values[-1]) * 1000
             times.append(int(usage.memory.times[-1]))
-    return Sample(figures, min(times, default=0), _RATE_WINDOW)
+    return HpaSample(figures, min(times, default=0), _RATE_WINDOW)

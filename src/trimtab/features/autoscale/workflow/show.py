@@ -23,12 +23,12 @@ from trimtab.features.autoscale.settings import AutoscaleValues
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.k8s.wire.autoscalers import Hpa
 from trimtab.k8s.workloads import Owner
-from trimtab.sizing.hpa.observed import PodState, Unmeasured
+from trimtab.sizing.hpa.metrics import MetricError, PodState
 from trimtab.usage.sources.prometheus.connection import connect
+from trimtab.usage.sources.prometheus.discovery import Verifier
 from trimtab.usage.sources.prometheus.live_pods import LivePods
-from trimtab.usage.sources.prometheus.options import read_store_options
+from trimtab.usage.sources.prometheus.options import read_backend_options
 from trimtab.usage.sources.prometheus.source import find_series
-from trimtab.usage.sources.prometheus.vetting import Vetting
 
 _LISTED_NAMESPACES = 8  # whose pods the store is checked against
 _CONCURRENT_NAMESPACES = 4
@@ -55,7 +55,7 @@ class _Survey:
             raise InputError("KIND/NAME and -l are two ways to choose pods; keep one")
         self._assessor = Assessor(_now(), request.settings.resources, values.controller())
         self._source, self._heapster = values.source(), values.heapster()
-        self._store = read_store_options(values) if self._source == "prometheus" else None
+        self._store = read_backend_options(values) if self._source == "prometheus" else None
         self._client = Client(load_access(values.path("kubeconfig"), values.text("context")))
         self._finder = Finder(self._client, self._selection.namespaces)
         self._hpas: dict[str, list[Hpa]] = defaultdict(list)
@@ -130,11 +130,13 @@ class _Survey:
             return functools.partial(usage.from_metrics_api, client)
         window = Span(now - usage.FRESH, now + 1)
         pods = await LivePods.listed(client, namespaces[:_LISTED_NAMESPACES])
-        vetting = Vetting(pods, window, now, store.label_names)
-        connection = await connect(stack, client, store.where, store.manners, now, vetting=vetting)
+        verifier = Verifier(pods, window, now, store.label_names)
+        connection = await connect(
+            stack, client, store.where, store.settings, now, verifier=verifier
+        )
         clusters = await find_series(connection, store, namespaces, pods, window)
         self._store_notes += filter(None, [clusters.note()])
-        return functools.partial(usage.from_store, connection.store, clusters.naming, now)
+        return functools.partial(usage.from_store, connection.backend, clusters.naming, now)
 
     async def _assess(self, namespace: str, source: usage.UsageSource) -> None:
         reader = NamespaceReader(self._client, namespace, self._hpas[namespace])
@@ -148,7 +150,7 @@ class _Survey:
                 raise
             self._failures.append(Note("not-read", f"{namespace} was not read: {error}."))
             return
-        if isinstance(reader.samples, Unmeasured):
+        if isinstance(reader.samples, MetricError):
             self._failures.append(Note("no-metrics", f"No usage was read: {reader.samples}."))
         if reader.events is None:
             self._without_events.append(namespace)

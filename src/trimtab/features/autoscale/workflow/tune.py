@@ -23,9 +23,9 @@ from trimtab.features.recommend.workflow.recommend import Progress, answer
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.k8s.workloads import Owner, Workload
 from trimtab.sizing.estimates import Subject
-from trimtab.sizing.hpa.observed import Unmeasured
+from trimtab.sizing.hpa.metrics import MetricError
 from trimtab.sizing.settings import Settings
-from trimtab.usage.profile import SLOT, Load, Profile
+from trimtab.usage.profile import SLOT, Profile, SlotTotals
 
 _MOST_REPLICAS = 100_000
 
@@ -40,7 +40,7 @@ def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> Tune
             raise InputError(f"{name} is an HPA; name the workload that it scales, as KIND/NAME")
     wishes = _wishes(values, request.settings)
     selection = replace(request.selection, scaled_only=not request.selection.names, shard=None)
-    found: dict[tuple[str, Owner], tuple[Workload, dict[str, Load]]] = {}
+    found: dict[tuple[str, Owner], tuple[Workload, dict[str, SlotTotals]]] = {}
 
     def witness(subject: Subject, profile: Profile, _: Settings) -> None:
         workload = subject.workload
@@ -56,9 +56,9 @@ def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> Tune
     for (namespace, key), (workload, loads) in sorted(found.items()):
         try:
             if unlisted and not workload.autoscalers:
-                raise Unmeasured("not every HPA could be listed")
+                raise MetricError("not every HPA could be listed")
             tunings.append(advise(workload, loads, budgets.get(namespace, []), wishes))
-        except Unmeasured as error:
+        except MetricError as error:
             notes.append(Note("not-tuned", f"{key} in {namespace} is not tuned: {error}."))
     if tunings and wishes.controller.sync < SLOT:
         notes.append(_coarse(wishes))

@@ -9,7 +9,7 @@ from typing import Any
 from trimtab.base.notes import some_of
 from trimtab.base.times import HOUR, MINUTE, SECOND, Span, format_duration
 from trimtab.features.doctor.model import Check, ExpectedMetric, PodContainer, RecentUsage
-from trimtab.k8s.rbac import Right
+from trimtab.k8s.rbac import Permission
 from trimtab.k8s.snapshot import Snapshot
 from trimtab.k8s.workloads import Workload
 from trimtab.usage.samples import LOOKBACK
@@ -164,7 +164,7 @@ def _listed(keys: Sequence[PodContainer]) -> str:
     return some_of(["/".join(key) for key in keys])
 
 
-def permissions_check(missing: Sequence[Right], user: str | None, *, required: bool) -> Check:
+def permissions_check(missing: Sequence[Permission], user: str | None, *, required: bool) -> Check:
     name = "required-rights" if required else "optional-rights"
     if not missing:
         return Check(name, "ok", "None is missing.")
@@ -181,8 +181,8 @@ def permissions_check(missing: Sequence[Right], user: str | None, *, required: b
     )
 
 
-def _described(permissions: Sequence[Right]) -> Iterator[str]:
-    namespaces: dict[Right, list[str]] = defaultdict(list)
+def _described(permissions: Sequence[Permission]) -> Iterator[str]:
+    namespaces: dict[Permission, list[str]] = defaultdict(list)
     for permission in permissions:
         namespaces[permission._replace(namespace="")] += filter(None, [permission.namespace])
     for permission, names in namespaces.items():
@@ -191,13 +191,13 @@ def _described(permissions: Sequence[Right]) -> Iterator[str]:
         yield f"{what} {permission.name}".rstrip() + f"{where}: {permission.purpose}"
 
 
-def rbac_objects(permissions: Sequence[Right], user: str) -> _Json:
+def rbac_objects(permissions: Sequence[Permission], user: str) -> _Json:
     """Returns a List of the roles and bindings that grant a user exactly these permissions."""
     subject = {"apiGroup": _GROUP, "kind": "User", "name": user}
     match user.split(":"):
         case ["system", "serviceaccount", namespace, name]:
             subject = {"kind": "ServiceAccount", "namespace": namespace, "name": name}
-    by_namespace: dict[str, list[Right]] = defaultdict(list)
+    by_namespace: dict[str, list[Permission]] = defaultdict(list)
     for permission in permissions:
         by_namespace[permission.namespace].append(permission)
     items = []
@@ -215,7 +215,7 @@ def rbac_objects(permissions: Sequence[Right], user: str) -> _Json:
     return {"apiVersion": "v1", "kind": "List", "items": items}
 
 
-def _rules(permissions: Sequence[Right]) -> list[_Json]:
+def _rules(permissions: Sequence[Permission]) -> list[_Json]:
     resources: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for permission in permissions:
         resources[permission.group, permission.verb, permission.name].append(permission.resource)

@@ -20,19 +20,19 @@ from trimtab.features.recommend.workflow.request import read_request
 from trimtab.features.recommend.workflow.scan import explain, now
 from trimtab.k8s.snapshot import Snapshot
 from trimtab.k8s.workloads import Workload
-from trimtab.usage.sources.prometheus.client import Prometheus
-from trimtab.usage.sources.prometheus.clusters import Clusters
+from trimtab.usage.sources.prometheus.client import Backend
+from trimtab.usage.sources.prometheus.cluster_filter import ClusterFilter
 from trimtab.usage.sources.prometheus.connection import (
     Connection,
-    DoubtedStoreError,
-    NoStoreError,
+    NoBackendError,
+    UnverifiedBackendError,
     connect,
 )
+from trimtab.usage.sources.prometheus.discovery import Verifier
 from trimtab.usage.sources.prometheus.live_pods import LivePods
-from trimtab.usage.sources.prometheus.options import read_store_options
-from trimtab.usage.sources.prometheus.origins import CLUSTER_LABELS
+from trimtab.usage.sources.prometheus.naming import CLUSTER_LABELS
+from trimtab.usage.sources.prometheus.options import read_backend_options
 from trimtab.usage.sources.prometheus.source import find_series
-from trimtab.usage.sources.prometheus.vetting import Vetting
 
 CHECKS = (
     *("kubeconfig", "connection", "version", "required-rights", "optional-rights", "workloads"),
@@ -51,7 +51,7 @@ class _Doctor:
     def __init__(self, values: Values) -> None:
         values.namespaces()  # refuses a wrong one
         self._request = read_request(values)
-        self._options = read_store_options(values)
+        self._options = read_backend_options(values)
         self._kubeconfig, self._context = values.path("kubeconfig"), values.text("context")
         self._window = self._request.window(now())
         self._checks: dict[str, Check] = {}
@@ -59,7 +59,7 @@ class _Doctor:
         self._snapshot: Snapshot | None = None
         self._pods = LivePods(None, {})
         self._workloads: list[Workload] = []
-        self._backend: Connection | NoStoreError | None = None
+        self._backend: Connection | NoBackendError | None = None
 
     async def run_checks(self) -> Diagnosis:
         async with AsyncExitStack() as stack:
@@ -115,29 +115,31 @@ class _Doctor:
             self._add(checks.workloads_check(self._workloads, snapshot))
 
     async def _reach_backend(self, stack: AsyncExitStack, client: Client | None) -> None:
-        where, settings = self._options.where, self._options.manners
+        where, settings = self._options.where, self._options.settings
         with self._checking("store", at_backend=True):
             try:
-                if isinstance(where.store, str):
-                    self._backend = await try_url(stack, where.store, where.login, settings)
+                if isinstance(where.address, str):
+                    self._backend = await try_url(stack, where.address, where.login, settings)
                 elif client:
                     window, names = self._window, self._options.label_names
-                    verifier = Vetting(self._pods, window, now(), names) if self._snapshot else None
-                    self._backend = await connect(
-                        stack, client, where, settings, window.end, vetting=verifier
+                    verifier = (
+                        Verifier(self._pods, window, now(), names) if self._snapshot else None
                     )
-            except NoStoreError as error:
+                    self._backend = await connect(
+                        stack, client, where, settings, window.end, verifier=verifier
+                    )
+            except NoBackendError as error:
                 self._backend = error
                 if "\n" not in str(error):
                     raise
                 attempts = tuple(line.strip() for line in str(error).splitlines()[1:-1])
                 fix = "Grant any required right that is missing, or give --prometheus URL."
                 what = "It cannot be reached:"
-                if isinstance(error, DoubtedStoreError):
+                if isinstance(error, UnverifiedBackendError):
                     what, fix = "None can be taken for this cluster's:", "Give --prometheus."
                 self._add(Check("store", "failed", what, attempts, fix))
         if isinstance(self._backend, Connection):
-            how = "Named by --prometheus" if where.store else "Found among the Services"
+            how = "Named by --prometheus" if where.address else "Found among the Services"
             self._add(Check("store", "ok", f"{how}: {self._backend}."))
 
     async def _review_permissions(self, client: Client) -> None:
@@ -157,7 +159,7 @@ class _Doctor:
             self._add(checks.permissions_check(optional, self._user, required=False))
 
     async def _check_metrics(self, connection: Connection) -> None:
-        backend = connection.store
+        backend = connection.backend
         clusters, sample = await self._find_series(connection), None
         if not clusters or not self._workloads:
             return
@@ -180,7 +182,7 @@ class _Doctor:
             with self._checking("retention", at_backend=True):
                 self._add(checks.retention_check(await probe.oldest(sample), self._window))
 
-    async def _find_series(self, connection: Connection) -> Clusters | None:
+    async def _find_series(self, connection: Connection) -> ClusterFilter | None:
         running = (w.namespace for w in self._workloads if any(pod.running for pod in w.pods))
         namespaces = list(dict.fromkeys((*running, *self._request.selection.namespaces)))
         with self._checking("labels", at_backend=True):
@@ -194,7 +196,7 @@ class _Doctor:
             return clusters
         return None
 
-    def _read_method(self, backend: Prometheus) -> Check:
+    def _read_method(self, backend: Backend) -> Check:
         if backend.streams:
             return Check("read-method", "ok", "Remote read.")
         if not backend.fallback_reason:
@@ -203,7 +205,7 @@ class _Doctor:
         return Check("read-method", "ok", message)
 
 
-def _which_cluster(clusters: Clusters) -> str:
+def _which_cluster(clusters: ClusterFilter) -> str:
     if note := clusters.note():
         return note.message
     labels = clusters.naming.sample[0]

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 from trimtab.cluster.permissions import Reviewer
 from trimtab.cluster.snapshot.kinds import KINDS, NAMESPACE_ANNOTATIONS, NODE_SIZES, PODS, Kind
-from trimtab.k8s.rbac import Right
+from trimtab.k8s.rbac import Permission
 from trimtab.k8s.snapshot import Snapshot
 from trimtab.k8s.wire.autoscalers import KEDA
 from trimtab.k8s.workloads import Workload
-from trimtab.usage.sources.prometheus.connection import Connection, NoStoreError
+from trimtab.usage.sources.prometheus.connection import Connection, NoBackendError
 from trimtab.usage.sources.prometheus.discovery import Address
-from trimtab.usage.sources.prometheus.options import StoreOptions
+from trimtab.usage.sources.prometheus.options import BackendOptions
 
 
 @dataclass
 class NeededPermissions:
-    required: list[Right]
-    optional: list[Right]
+    required: list[Permission]
+    optional: list[Permission]
 
 
 async def cluster_permissions(
@@ -28,11 +28,11 @@ async def cluster_permissions(
     A user who can list pods in only some namespaces is not told to ask for the others.
     """
     scopes = list(asked) or [""]
-    needs = NeededPermissions([], [Right("list", "nodes", NODE_SIZES)])
+    needs = NeededPermissions([], [Permission("list", "nodes", NODE_SIZES)])
     if not asked and not await reviewer.allows(_listing(PODS, "")):
         scopes = [each.name for each in snapshot.namespaces] if snapshot else [own or ""]
     if not asked:
-        needs.optional.append(Right("list", "namespaces", "finding every namespace"))
+        needs.optional.append(Permission("list", "namespaces", "finding every namespace"))
     read = {each.name: each for each in snapshot.namespaces} if snapshot else {}
     for scope in scopes:
         needs.required.append(_listing(PODS, scope))
@@ -50,11 +50,11 @@ async def cluster_permissions(
         if any(map(_converts_through_keda, workloads)):
             purpose = "changes to requests that KEDA scales on"
             group = KEDA.partition("/")[0]
-            needs.optional.append(Right("list", "scaledobjects", purpose, group, scope))
+            needs.optional.append(Permission("list", "scaledobjects", purpose, group, scope))
         if scope:
-            needs.optional.append(Right("get", "namespaces", NAMESPACE_ANNOTATIONS, "", scope))
+            needs.optional.append(Permission("get", "namespaces", NAMESPACE_ANNOTATIONS, "", scope))
     identity = "the cluster's identity, in reports and the cache"
-    needs.optional.append(Right("get", "namespaces", identity, name="kube-system"))
+    needs.optional.append(Permission("get", "namespaces", identity, name="kube-system"))
     return needs
 
 
@@ -63,22 +63,24 @@ def _converts_through_keda(workload: Workload) -> bool:
     return any(metric.goal == "Utilization" for each in scaled for metric in each.metrics)
 
 
-def _listing(kind: Kind, namespace: str) -> Right:
-    return Right("list", kind.plural, kind.purpose, kind.group, namespace)
+def _listing(kind: Kind, namespace: str) -> Permission:
+    return Permission("list", kind.plural, kind.purpose, kind.group, namespace)
 
 
 def backend_permissions(
-    options: StoreOptions, outcome: Connection | NoStoreError | None
+    options: BackendOptions, outcome: Connection | NoBackendError | None
 ) -> NeededPermissions:
     """Lists the permissions for finding the metrics backend and reaching it in the cluster."""
     where = options.where
     by_proxy = "proxy" in where.routes and where.login.survives_proxy
-    if isinstance(outcome, NoStoreError):
+    if isinstance(outcome, NoBackendError):
         route = "proxy" if by_proxy else "port-forward"
         address = next((each for each, way in outcome.refused if way == route), None)
         if not address:
-            search = Right("list", "services", "finding the store, unless --prometheus names it")
-            return NeededPermissions([] if where.store or outcome.refused else [search], [])
+            search = Permission(
+                "list", "services", "finding the store, unless --prometheus names it"
+            )
+            return NeededPermissions([] if where.address or outcome.refused else [search], [])
     elif outcome and outcome.route == "service proxy":
         address = Address.parse(outcome.address)
     else:
@@ -86,17 +88,17 @@ def backend_permissions(
     if not by_proxy:
         return NeededPermissions(list(_port_forward(address)), [])
     name = f"{'https:' if address.scheme == 'https' else ''}{address.service}:{address.port}"
-    get = Right("get", "services/proxy", "reaching the store", "", address.namespace, name)
+    get = Permission("get", "services/proxy", "reaching the store", "", address.namespace, name)
     post = get._replace(verb="create", purpose="remote read, which is several times faster")
-    method = options.manners.method
+    method = options.settings.method
     return NeededPermissions(
         [get, post] if method == "remote-read" else [get], [post] if method == "auto" else []
     )
 
 
-def _port_forward(address: Address) -> Iterator[Right]:
+def _port_forward(address: Address) -> Iterator[Permission]:
     purpose = "a port-forward to the store"
-    yield Right("get", "services", purpose, "", address.namespace, address.service)
-    yield Right("list", "pods", purpose, "", address.namespace)
+    yield Permission("get", "services", purpose, "", address.namespace, address.service)
+    yield Permission("list", "pods", purpose, "", address.namespace)
     for verb in ("get", "create"):  # from Kubernetes 1.35 it takes both
-        yield Right(verb, "pods/portforward", purpose, "", address.namespace)
+        yield Permission(verb, "pods/portforward", purpose, "", address.namespace)

@@ -8,7 +8,7 @@ from typing import Any
 from trimtab.base.errors import InputError
 from trimtab.base.quantity import Quantity
 from trimtab.base.resources import MI, RESOURCES, Amounts, Resource, round_up
-from trimtab.features.gate.model import Budgets, Measured
+from trimtab.features.gate.model import Measured, UsageBudgets
 
 FIELDS: dict[Resource, str] = {"cpu": "cpuConstraint", "memory": "memoryConstraint"}
 LEAST_PROPOSED: dict[Resource, float] = {"cpu": 0.01, "memory": 8 * MI}
@@ -24,7 +24,7 @@ _AMOUNT = re.compile(
 )
 
 
-def read_budgets(documents: Sequence[Any]) -> Budgets:
+def read_budgets(documents: Sequence[Any]) -> UsageBudgets:
     """Validates the documents of a constraints file, and returns the limits by container name."""
     if len(documents) != 1 or not isinstance(documents[0], dict) or not documents[0]:
         raise InputError(
@@ -82,7 +82,7 @@ def _amount(resource: Resource, value: Any) -> float | None:
     return quantity.value if unit or quantity.amount.denominator == 1 else None
 
 
-def propose(containers: Sequence[Measured], headroom: float) -> Budgets:
+def propose(containers: Sequence[Measured], headroom: float) -> UsageBudgets:
     """Proposes a usage budget for each container name: its highest p99 plus the headroom."""
     budgets: dict[str, Amounts] = {}
     for each in containers:

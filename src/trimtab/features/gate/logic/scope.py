@@ -11,7 +11,7 @@ _ROLES = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/mast
 _DAEMON_OWNERS = ("DaemonSet", "Node")
 
 
-class Placed(NamedTuple):
+class PodLocation(NamedTuple):
     """Says on which node a pod runs, and what kind of controller owns it."""
 
     namespace: str
@@ -21,7 +21,7 @@ class Placed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scope:
+class GateScope:
     """Lists the kubelets to sample, and selects which of their pods to keep."""
 
     masters: Sequence[Kubelet]
@@ -41,14 +41,16 @@ def is_master(node: Kubelet) -> bool:
     return any(role in node.labels for role in _ROLES)
 
 
-def all_nodes(nodes: Sequence[Kubelet], namespaces: Collection[str]) -> Scope:
+def all_nodes(nodes: Sequence[Kubelet], namespaces: Collection[str]) -> GateScope:
     masters = [each for each in nodes if is_master(each)]
-    return Scope(masters, [each for each in nodes if not is_master(each)], namespaces)
+    return GateScope(masters, [each for each in nodes if not is_master(each)], namespaces)
 
 
-def masters_and_non_daemons(whole: Scope, pods: Iterable[Placed]) -> Scope:
+def masters_and_non_daemons(whole: GateScope, pods: Iterable[PodLocation]) -> GateScope:
     """Narrows a large cluster's scope: on workers, it drops DaemonSet pods and static pods."""
     kept = [pod for pod in pods if pod.controller not in _DAEMON_OWNERS]
     node_names = {pod.node for pod in kept}
     workers = [each for each in whole.workers if each.name in node_names]
-    return Scope(whole.masters, workers, whole.namespaces, {(p.namespace, p.name) for p in kept})
+    return GateScope(
+        whole.masters, workers, whole.namespaces, {(p.namespace, p.name) for p in kept}
+    )

@@ -11,7 +11,7 @@ from trimtab.base.notes import Note, some_of
 from trimtab.base.resources import MI, RESOURCES, Resource, describe, label
 from trimtab.features.gate.logic.clusterloader2 import in_text, unique_names
 from trimtab.features.gate.logic.constraints import FIELDS
-from trimtab.features.gate.model import Budgets, Comparison, GateSummary, Measured, Verdict
+from trimtab.features.gate.model import GateSummary, LimitCheck, Measured, UsageBudgets, Verdict
 
 _PARTIAL_GAPS = ("unreached", "unmatched", "empty-namespace")  # gaps that --allow-partial accepts
 _MAX_HINTS = 20  # each "did you mean" compares a name with all the others
@@ -23,16 +23,16 @@ _GENERATED_SUFFIX = re.compile(r"(?:-(?:[0-9]+|[bcdfghjklmnpqrstvwxz2456789]{5,1
 
 
 @dataclass(frozen=True)
-class Standard:
+class PassCriteria:
     """Holds what a run is checked against: usage budgets, an earlier run, or both."""
 
-    budgets: Budgets = field(default_factory=dict)
+    budgets: UsageBudgets = field(default_factory=dict)
     baseline: Sequence[Measured] | None = None
     tolerance: float = 0.2
     allow_partial: bool = False
 
 
-def judge(measured: GateSummary, criteria: Standard) -> GateSummary:
+def judge(measured: GateSummary, criteria: PassCriteria) -> GateSummary:
     """Returns the summary with its comparisons, gaps, notes and verdict filled in."""
     if measured.verdict == "skipped":
         return measured
@@ -87,12 +87,12 @@ def failure_text(summary: GateSummary) -> str:
     return f"resource constraints: {len(texts)} constraints violated: [{' '.join(texts)}]"
 
 
-def _limit(each: Measured, budgets: Budgets, resource: Resource) -> float | None:
+def _limit(each: Measured, budgets: UsageBudgets, resource: Resource) -> float | None:
     limits = (budgets[name][resource] for name in each.budget_names if name in budgets)
     return min(filter(None, limits), default=None)
 
 
-def _against_budgets(named: Mapping[str, Measured], budgets: Budgets) -> Iterator[Comparison]:
+def _against_budgets(named: Mapping[str, Measured], budgets: UsageBudgets) -> Iterator[LimitCheck]:
     for name, each in named.items():
         for resource in RESOURCES:
             if (limit := _limit(each, budgets, resource)) and (figures := each[resource]):
@@ -100,10 +100,10 @@ def _against_budgets(named: Mapping[str, Measured], budgets: Budgets) -> Iterato
                 scale, unit = (1, "CPU") if resource == "cpu" else (MI, "MB of memory")
                 share = f"{in_text(used / scale)}/{in_text(limit / scale)}"
                 violation = f"container {name} is using {share} {unit}" if used > limit else None
-                yield Comparison("budget", each.namespace, name, resource, used, limit, violation)
+                yield LimitCheck("budget", each.namespace, name, resource, used, limit, violation)
 
 
-def _unmatched(named: Mapping[str, Measured], budgets: Budgets) -> Iterator[Note]:
+def _unmatched(named: Mapping[str, Measured], budgets: UsageBudgets) -> Iterator[Note]:
     """Reports the usage budgets that match no container, or none with readings."""
     seen = {(n, r) for e in named.values() for n in e.budget_names for r in RESOURCES if e[r]}
     names = {name for name, _ in seen}
@@ -121,7 +121,7 @@ def _unmatched(named: Mapping[str, Measured], budgets: Budgets) -> Iterator[Note
                 yield Note("unmatched", message)
 
 
-def _missing_readings(named: Mapping[str, Measured], budgets: Budgets) -> Iterator[Note]:
+def _missing_readings(named: Mapping[str, Measured], budgets: UsageBudgets) -> Iterator[Note]:
     for resource in RESOURCES:
         names = [n for n, e in named.items() if not e[resource] and _limit(e, budgets, resource)]
         if names:
@@ -146,7 +146,7 @@ def _match_keys(each: Measured) -> list[tuple[str, ...]]:
 
 def _against_baseline(
     named: Mapping[str, Measured], baseline: Sequence[Measured], tolerance: float
-) -> tuple[list[Comparison], list[Note]]:
+) -> tuple[list[LimitCheck], list[Note]]:
     """Compares each 99th percentile with the highest one of its matches in the baseline."""
     highest: dict[tuple[str, ...], float] = {}
     for old in baseline:
@@ -170,7 +170,7 @@ def _against_baseline(
             )
             violation = text if used > limit else None
             comparisons.append(
-                Comparison("baseline", each.namespace, name, resource, used, limit, violation)
+                LimitCheck("baseline", each.namespace, name, resource, used, limit, violation)
             )
     return comparisons, _baseline_differences(list(named.values()), baseline)
 

@@ -4,11 +4,11 @@ from trimtab.base.output.as_yaml import dump
 from trimtab.base.resources import RESOURCES
 from trimtab.features.gate.logic.clusterloader2 import in_json
 from trimtab.features.gate.logic.constraints import FIELDS
-from trimtab.features.gate.model import Budgets
+from trimtab.features.gate.model import UsageBudgets
 from trimtab.features.gate.output.formats import format_amount
 
 
-def render(budgets: Budgets, system: Budgets, headroom: float) -> str:
+def render(budgets: UsageBudgets, system: UsageBudgets, headroom: float) -> str:
     """Formats the usage budgets. Those of `system` containers are comments, if there are others."""
     lines = [f"# The highest 99th percentile of each container, and {headroom:.0%} more."]
     lines += _entries(budgets or system)
@@ -18,7 +18,7 @@ def render(budgets: Budgets, system: Budgets, headroom: float) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _entries(budgets: Budgets) -> list[str]:
+def _entries(budgets: UsageBudgets) -> list[str]:
     lines = []
     for name, budget in budgets.items():
         lines.append(dump({name: None}).rstrip().removesuffix(" null"))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from trimtab.cluster.client.api import Client
-from trimtab.features.gate.logic.scope import Placed
+from trimtab.features.gate.logic.scope import PodLocation
 from trimtab.k8s.pods import UNFINISHED
 from trimtab.k8s.wire.schema import Node, Pod
 
@@ -33,7 +33,7 @@ def _is_usable(node: Node) -> bool:
     )
 
 
-async def pod_locations(client: Client, namespaces: Sequence[str]) -> list[Placed]:
+async def pod_locations(client: Client, namespaces: Sequence[str]) -> list[PodLocation]:
     """Lists the unfinished pods of these namespaces or, without any, of every namespace."""
     paths = [f"/api/v1/namespaces/{each}/pods" for each in namespaces] or ["/api/v1/pods"]
     return [
@@ -44,8 +44,8 @@ async def pod_locations(client: Client, namespaces: Sequence[str]) -> list[Place
     ]
 
 
-def _location(pod: Pod) -> Placed:
+def _location(pod: Pod) -> PodLocation:
     controllers = (each.kind for each in pod.metadata.owner_references or () if each.controller)
-    return Placed(
+    return PodLocation(
         pod.metadata.namespace, pod.metadata.name, pod.spec.node_name, next(controllers, None)
     )

@@ -13,12 +13,12 @@ from trimtab.features.gate.logic.constraints import read_budgets
 from trimtab.features.gate.model import (
     PERCENTILES,
     SUMMARY_VERSION,
-    Budgets,
     Figure,
     GateSummary,
     Kind,
     Measured,
     Percentiles,
+    UsageBudgets,
 )
 
 MAX_SUMMARY_BYTES = 256 * 2**20
@@ -37,7 +37,7 @@ class Constraints:
             raise InputError(f"{_UNREADABLE}: {error}") from None
         self.is_template = "{{" in self._text
 
-    def budgets(self, nodes: int | None) -> Budgets:
+    def budgets(self, nodes: int | None) -> UsageBudgets:
         text, where = self._text, f"{_UNREADABLE}: {self._path}"
         if self.is_template:
             from trimtab.features.gate.logic.templates import render

@@ -12,7 +12,7 @@ from trimtab.base.errors import SourceError
 from trimtab.base.notes import Note
 from trimtab.base.tasks import together
 from trimtab.features.gate.logic.verdict import empty_namespaces
-from trimtab.features.gate.model import Budgets, GateSummary
+from trimtab.features.gate.model import GateSummary, UsageBudgets
 from trimtab.features.gate.readers.files import Constraints
 from trimtab.features.gate.settings import Probing
 from trimtab.features.gate.workflow.probes import KubeletProbes, KubemarkProbes, Lane
@@ -29,7 +29,7 @@ class Measurement:
     def __init__(self, probing: Probing, constraints: Constraints | None) -> None:
         self._probing, self._constraints = probing, constraints
         self._needs_count = bool(constraints and constraints.is_template and not probing.nodes)
-        self.budgets: Budgets = {}
+        self.budgets: UsageBudgets = {}
         if constraints and not self._needs_count:
             self.budgets = constraints.budgets(probing.nodes)
         self._probes = (KubemarkProbes if probing.kubemark else KubeletProbes)(probing)

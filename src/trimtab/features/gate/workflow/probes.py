@@ -12,7 +12,7 @@ from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.features.gate.logic import scope
-from trimtab.features.gate.logic.tally import Tally
+from trimtab.features.gate.logic.readings import RunReadings
 from trimtab.features.gate.readers import cluster as census
 from trimtab.features.gate.readers import kubemark
 from trimtab.features.gate.settings import Probing
@@ -27,7 +27,7 @@ class Probes:
 
     def __init__(self, probing: Probing) -> None:
         self._probing = probing
-        self.tally = Tally()
+        self.tally = RunReadings()
         self.answered = asyncio.Event()
         self.node_count = probing.nodes
         self.notes: dict[str, Note] = {}
@@ -57,7 +57,7 @@ class KubeletProbes(Probes):
     def now(self) -> int:
         return self._sampler.now()
 
-    async def _survey(self) -> scope.Scope:
+    async def _survey(self) -> scope.GateScope:
         namespaces = self._probing.namespaces
         with _listing("nodes"):
             whole = scope.all_nodes(await self._sampler.kubelets(), namespaces)

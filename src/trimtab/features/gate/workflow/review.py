@@ -5,8 +5,8 @@ from pathlib import Path
 
 from trimtab.base.errors import InputError, SourceError
 from trimtab.features.gate import output as reports
-from trimtab.features.gate.logic.verdict import Standard, judge
-from trimtab.features.gate.model import Budgets, GateSummary
+from trimtab.features.gate.logic.verdict import PassCriteria, judge
+from trimtab.features.gate.model import GateSummary, UsageBudgets
 from trimtab.features.gate.readers.files import Constraints, read_summary
 from trimtab.features.gate.settings import GateValues, as_extra
 
@@ -28,8 +28,8 @@ class Review:
             taken.append(os.path.realpath(path))
             _check_writable(name, path)
 
-    def judge(self, measured: GateSummary, budgets: Budgets) -> GateSummary:
-        standard = Standard(budgets, self._baseline, self._tolerance, self._allow_partial)
+    def judge(self, measured: GateSummary, budgets: UsageBudgets) -> GateSummary:
+        standard = PassCriteria(budgets, self._baseline, self._tolerance, self._allow_partial)
         return judge(measured, standard)
 
     def save(self, summary: GateSummary) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trimtab.base.output.layout import BOLD, DIM, RED, YELLOW, Terminal, joined
+from trimtab.base.output.layout import BOLD, DIM, RED, YELLOW, Terminal, join_sections
 from trimtab.base.output.text import count, printable
 from trimtab.base.times import DAY, SECOND, format_duration
 from trimtab.features.pressure.model import (
@@ -40,7 +40,7 @@ def as_table(result: Pressure, terminal: Terminal, *, watch: bool) -> str:
         if lines:
             blocks.append([*terminal.wrap(_heading(node), BOLD, "", "  "), *lines])
     blocks.append(_footer(result, terminal, watch))
-    return joined(blocks)
+    return join_sections(blocks)
 
 
 def _aligned(rows: Sequence[Sequence[str]], terminal: Terminal, indent: str = "") -> list[str]:

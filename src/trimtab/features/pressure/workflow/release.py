@@ -13,7 +13,7 @@ from trimtab.cluster.guard.model import Rules
 from trimtab.cluster.permissions import Reviewer
 from trimtab.features.pressure.logic.explaining import FOREIGN_TAINT
 from trimtab.features.pressure.workflow.relief import Relief
-from trimtab.k8s.rbac import Right
+from trimtab.k8s.rbac import Permission
 from trimtab.usage.live.sampler import Sampler, Sampling
 
 _TRIES = 5
@@ -22,7 +22,7 @@ _TRIES = 5
 async def release(access: Access, lease: tuple[str, str], say: Callable[[str], None]) -> None:
     async with Client(access) as client:
         # An operator with these same rights cannot have been tainting.
-        may_taint = await Reviewer(client).allows(Right("patch", "nodes", "taints"))
+        may_taint = await Reviewer(client).allows(Permission("patch", "nodes", "taints"))
         if may_taint and (seconds := await seize(client, *lease)):
             say(f"took the Lease; waiting {seconds}s for its holder to stop")
             await asyncio.sleep(seconds)

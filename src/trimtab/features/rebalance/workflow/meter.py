@@ -23,7 +23,7 @@ from trimtab.usage.live.feed import Feed, failure_notes
 from trimtab.usage.live.model import EXPIRY, Identity, LiveUsage, PodSample, Reading, whole_pod
 from trimtab.usage.live.schedule import ticks
 from trimtab.usage.sources.prometheus.connection import connect
-from trimtab.usage.sources.prometheus.options import read_store_options
+from trimtab.usage.sources.prometheus.options import read_backend_options
 
 _TOKEN_KEY = "prometheusAuthToken"
 
@@ -148,7 +148,7 @@ async def ask(
     client, from_policy = feed.sampler.client, not values.text("prometheus")
     if from_policy and policy.prometheus:
         values = Values({**values.given, "prometheus": policy.prometheus})
-    store = read_store_options(values)
+    store = read_backend_options(values)
     where = store.where
     if from_policy and policy.prometheus and policy.token_secret and not where.login.authorizer:
         namespace, name = policy.token_secret
@@ -158,9 +158,9 @@ async def ask(
         token = base64.b64decode(secret.data[_TOKEN_KEY]).decode(errors="replace").strip()
         where = replace(where, login=replace(where.login, authorizer=BearerToken(token)))
     async with AsyncExitStack() as stack:
-        connection = await connect(stack, client, where, store.manners, feed.sampler.now())
+        connection = await connect(stack, client, where, store.settings, feed.sampler.now())
         try:
-            samples = await connection.store.vector(query)
+            samples = await connection.backend.vector(query)
         except HttpError as error:
             if error.status != 400:
                 raise

@@ -6,7 +6,7 @@ from trimtab.base.notes import Note
 from trimtab.base.resources import RESOURCES, Amounts, Resource, Resources, as_quantity, label
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Container, PodSpec, Workload
-from trimtab.sizing.hpa.conversion import Tie, shares, ties
+from trimtab.sizing.hpa.conversion import HpaTarget, container_shares, hpa_targets
 from trimtab.sizing.model import Conversion, Usage
 
 
@@ -17,11 +17,16 @@ class Autoscaled:
         scalable = not workload.batch and workload.kind != "DaemonSet"
         self._unknown = scalable and not namespace.autoscalers_known
         self._ties = [
-            (tie, shares(tie, admitted, [Amounts(each.cpu_p95, each.memory_max) for each in usage]))
-            for tie in ties(workload, admitted, _shared(workload, namespace))
+            (
+                tie,
+                container_shares(
+                    tie, admitted, [Amounts(each.cpu_p95, each.memory_max) for each in usage]
+                ),
+            )
+            for tie in hpa_targets(workload, admitted, _shared(workload, namespace))
         ]
 
-    def _on(self, container: Container) -> Iterator[tuple[Tie, float]]:
+    def _on(self, container: Container) -> Iterator[tuple[HpaTarget, float]]:
         return ((tie, of[container.name]) for tie, of in self._ties if container.name in of)
 
     def pinned(self, container: Container) -> dict[Resource, str]:
@@ -38,8 +43,8 @@ class Autoscaled:
         """What it uses when its pod is about to be joined by another."""
         levels: dict[Resource, float] = {}
         for tie, share in self._on(container):
-            if tie.busy is not None:  # of several targets, the lowest sets off scaling
-                level = tie.busy * share
+            if tie.scale_out_usage is not None:  # of several targets, the lowest sets off scaling
+                level = tie.scale_out_usage * share
                 levels[tie.resource] = min(level, levels.get(tie.resource, level))
         return levels
 

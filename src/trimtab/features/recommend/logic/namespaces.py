@@ -21,8 +21,7 @@ from trimtab.features.recommend.logic.workloads import (
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Owner, Workload
 from trimtab.sizing.estimates import SampleEstimator, Subject
-from trimtab.sizing.evidence import Findings, gather
-from trimtab.sizing.observations import observations
+from trimtab.sizing.evidence import Findings, cpu_notes, gather_evidence
 from trimtab.sizing.risk.estimator import estimate_subject
 from trimtab.sizing.settings import Settings
 from trimtab.usage.profile import Profile
@@ -44,7 +43,7 @@ def _with_history(
     """Adds what is known only once usage has been read: which pods had samples, and when."""
     sampled: dict[Owner | None, dict[str, Sequence[Span]]] = defaultdict(dict)
     for pod, sighting in history.pods.items():
-        sampled[sighting.attribution.workload][pod] = sighting.stays
+        sampled[sighting.attribution.workload][pod] = sighting.spans
     return {
         key: replace(
             subject,
@@ -83,7 +82,7 @@ class NamespacePlanner:
 
     def observer(self, state: History) -> Observer:
         """For a strategy that needs raw samples: what to show them to, before `plan`."""
-        from trimtab.sizing.strategies import sample_estimator
+        from trimtab.sizing.peers.strategies import sample_estimator
 
         found = subjects(
             self.namespace, self.workloads, state, self.window, self._nodes.allocatable
@@ -108,7 +107,7 @@ class NamespacePlanner:
         )
         found = _with_history(found, history)
         around = Surroundings(self.namespace, self._nodes, QuotaLedger(self.namespace))
-        killed = {key.workload for key, subject in found.items() if subject.kills}
+        killed = {key.workload for key, subject in found.items() if subject.oom_kills}
         # Killed workloads go first, to have first call on the quota.
         ordered = sorted(self.workloads, key=lambda workload: workload.key not in killed)
         # One step for all and then the next, which keeps each step's code in the CPU's cache.
@@ -161,14 +160,14 @@ class NamespacePlanner:
             raise self._failures[key]
         if self.witness:
             self.witness(subject, profile, settings)
-        evidence = gather(subject, profile)
+        evidence = gather_evidence(subject, profile)
         notes: list[Note] = []
         if settings.strategy != "trimtab":
             estimate = self._estimators[key].estimate()
         else:
             estimate = estimate_subject(subject, profile, settings.risk)
             batch = subject.runs_to_completion
-            notes += observations(evidence.usage, estimate.amounts.cpu, batch=batch)
+            notes += cpu_notes(evidence.usage, estimate.amounts.cpu, batch=batch)
             if settings.risk != self._settings[key.workload].risk:
                 notes.append(Note("annotated", f"Its annotations ask for {settings.risk}."))
         return Findings(subject, evidence, replace(estimate, notes=(*notes, *estimate.notes)))

@@ -86,7 +86,7 @@ def uneven_note(found: Findings) -> Note | None:
 
 
 def most_replicas(findings: Sequence[Findings]) -> int:
-    return max((seen.most for each in findings if (seen := each.evidence.replicas)), default=0)
+    return max((seen.max_pods for each in findings if (seen := each.evidence.replicas)), default=0)
 
 
 def schedule_of(workload: Workload, findings: Sequence[Findings]) -> Schedule:
@@ -99,7 +99,7 @@ def schedule_of(workload: Workload, findings: Sequence[Findings]) -> Schedule:
     if not histories:
         return Schedule(0, part_time=True) if workload.batch else Schedule()
     seen, extent, window = max(histories, key=lambda each: each[0].pod_time)
-    span, rest = extent.span, seen.longest_rest
+    span, rest = extent.span, seen.longest_gap
     # History that starts and ends with a run lacks one rest to make whole cycles.
     period = min(window.length, max(window.end - span.start, span.length + rest))
     if workload.batch and not rest and span.length < DAY:  # it ran once

@@ -73,7 +73,7 @@ class ReportBuilder:
             self._oldest = min(seen.first, self._oldest or seen.first)
         selected = {workload.key for workload in planner.workloads}
         lives = (
-            Span(seen.first, seen.stays[-1].end)
+            Span(seen.first, seen.spans[-1].end)
             for seen in history.pods.values()
             if seen.attribution.workload in selected
         )

@@ -6,11 +6,11 @@ from trimtab.base.notes import Note
 from trimtab.base.resources import RESOURCES, SIDES, Resource, Resources, describe
 from trimtab.features.recommend.model.report import Status
 from trimtab.k8s.workloads import Workload
+from trimtab.sizing.cuts import blocks_cut
 from trimtab.sizing.estimates import Estimate
 from trimtab.sizing.evidence import Evidence, Findings
 from trimtab.sizing.settings import Settings
-from trimtab.sizing.steps import Sized
-from trimtab.sizing.trust import is_held
+from trimtab.sizing.steps import ContainerSize
 
 _STARVED_CPU = 1.05  # of the request, at the 95th percentile
 
@@ -19,7 +19,7 @@ def judge(
     workload: Workload,
     now: Resources,
     recommended: Resources,
-    size: Sized,
+    size: ContainerSize,
     found: Findings,
     settings: Settings,
 ) -> tuple[Status, list[Note]]:
@@ -32,7 +32,7 @@ def judge(
 def _starvation(now: Resources, found: Findings, settings: Settings) -> Iterator[Note]:
     """Usage above the request, unless the estimate says that it is over."""
     evidence = found.evidence
-    p95, peak = evidence.usage.cpu_p95 or 0, evidence.needed(evidence.revision_peak)
+    p95, peak = evidence.usage.cpu_p95 or 0, evidence.memory_to_cover(evidence.revision_peak)
     used = evidence.memory_in_shortages
     cpu, memory = now.requests.cpu, now.requests.memory
     short = [r for r in settings.resources if _expects_over(found.estimate, r, now.requests[r])]
@@ -51,13 +51,13 @@ def _peak_name(evidence: Evidence) -> str:
     """Tells this peak from the working set's highest, which the row also shows."""
     if evidence.memory.held_by_pod:
         return "With what its pod holds, memory"
-    if evidence.needed(evidence.revision_peak) < (evidence.revision_peak or 0):
+    if evidence.memory_to_cover(evidence.revision_peak) < (evidence.revision_peak or 0):
         return "Without page cache, memory"
     current = evidence.revision_peak != evidence.usage.memory_max
     return "In the current revision, memory" if current else "Memory"
 
 
-def _held_at_limit(now: Resources, size: Sized, estimate: Estimate) -> bool:
+def _held_at_limit(now: Resources, size: ContainerSize, estimate: Estimate) -> bool:
     """A request that equals the limit caps usage, and so an estimate can only come near it."""
     nearly = (now.requests.cpu or 0) / _STARVED_CPU
     at_limit = any(note.code == "at-cpu-limit" for note in size.notes)
@@ -70,9 +70,14 @@ def _expects_over(estimate: Estimate, resource: Resource, amount: float | None) 
 
 
 def _status(
-    workload: Workload, now: Resources, recommended: Resources, size: Sized, *, starved: bool
+    workload: Workload,
+    now: Resources,
+    recommended: Resources,
+    size: ContainerSize,
+    *,
+    starved: bool,
 ) -> Status:
-    if size.killed:
+    if size.oom_killed:
         return "oom-killed"
     if size.placeholder:
         return "ok"
@@ -83,7 +88,7 @@ def _status(
         return "unknown"
     if not all(needs):
         return "unset"
-    if is_held(size.notes, "cpu"):
+    if blocks_cut(size.notes, "cpu"):
         return "unknown"
     changes = [
         (new[side][r] or 0) - (now[side][r] or 0)
@@ -92,8 +97,8 @@ def _status(
         for r in RESOURCES
     ]
     # A row that needs more of one resource and less of the other goes by the one that can hurt.
-    if size.short or max(changes) > 0:
+    if size.undersized or max(changes) > 0:
         return "undersized"
-    if is_held(size.notes, "memory"):
+    if blocks_cut(size.notes, "memory"):
         return "unknown"
-    return "oversized" if size.spare or min(changes) < 0 else "ok"
+    return "oversized" if size.oversized or min(changes) < 0 else "ok"

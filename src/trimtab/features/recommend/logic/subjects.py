@@ -11,13 +11,13 @@ from trimtab.base.resources import Amounts, Resources
 from trimtab.base.times import Span
 from trimtab.features.recommend.logic.shards import shard_of
 from trimtab.features.recommend.model.report import Shard
+from trimtab.k8s.attribution import Ownership
 from trimtab.k8s.incidents import incidents_of, with_health
 from trimtab.k8s.oom_kills import before_resize, distinct, within_node
-from trimtab.k8s.ownership import Ownership
 from trimtab.k8s.pods import with_defaults
 from trimtab.k8s.selectors import matches
 from trimtab.k8s.snapshot import Namespace
-from trimtab.k8s.workloads import Incident, Kill, Owner, PodSpec, Requirement, Workload
+from trimtab.k8s.workloads import Incident, OomKill, Owner, PodSpec, Requirement, Workload
 from trimtab.sizing.estimates import Subject
 from trimtab.usage.samples import ContainerKey
 
@@ -83,11 +83,11 @@ def subjects(
     allocatable: Mapping[str, Amounts],
 ) -> dict[ContainerKey, Subject]:
     """Each container, with the OOM kills and incidents that its history and its pods show."""
-    kills: dict[Owner | None, list[Kill]] = defaultdict(list)
+    kills: dict[Owner | None, list[OomKill]] = defaultdict(list)
     incidents: dict[Owner | None, list[Incident]] = defaultdict(list)
-    if history.kills or history.incidents or namespace.evictions:
+    if history.oom_kills or history.incidents or namespace.evictions:
         owner_of = functools.cache(Ownership(namespace, history.links).of)
-        for kill in history.kills:
+        for kill in history.oom_kills:
             kills[owner_of(kill.pod).workload].append(kill)
         for incident in (*history.incidents, *namespace.evictions):
             incidents[owner_of(incident.pod).workload].append(incident)
@@ -109,13 +109,13 @@ def subjects(
 
 def _kills(
     workload: Workload,
-    recorded: Sequence[Kill],
+    recorded: Sequence[OomKill],
     namespace: Namespace,
     window: Span,
     allocatable: Mapping[str, Amounts],
-) -> list[Kill]:
+) -> list[OomKill]:
     """A workload's kills, each at the size that its container really had and could reach."""
-    in_status = [kill for pod in workload.pods for kill in pod.kills]
+    in_status = [kill for pod in workload.pods for kill in pod.oom_kills]
     kills = [kill for kill in distinct(recorded, in_status) if kill.time < window.end]
     if not kills:
         return []
@@ -128,7 +128,7 @@ def _kills(
     in_use = [memory[pod.node] for pod in workload.pods if pod.node in memory]
     usual = max(in_use or memory.values(), default=None)
 
-    def corrected(kill: Kill) -> Kill:
+    def corrected(kill: OomKill) -> OomKill:
         if (pod := pods.get(kill.pod)) and (now := _sizes(pod.spec).get(kill.container)):
             kill = before_resize(kill, now, template.get(kill.container))
         return within_node(kill, memory.get(kill.node, usual))

@@ -36,7 +36,7 @@ from trimtab.k8s.workloads import PodSpec, Workload
 from trimtab.sizing.evidence import Findings
 from trimtab.sizing.model import Usage
 from trimtab.sizing.settings import Settings
-from trimtab.sizing.steps import Circumstances, Sized, size_container
+from trimtab.sizing.steps import ContainerSize, SizingContext, size_container
 
 _ROOM_UNKNOWN = Note(
     "room-unknown",
@@ -88,7 +88,7 @@ def plan_workload(
     scaled = Autoscaled(workload, current, namespace, [each.evidence.usage for each in findings])
     leeways = []
     for container, found in zip(current.containers, findings, strict=True):
-        circumstances = Circumstances(
+        circumstances = SizingContext(
             container.resources, guaranteed, scaled.pinned(container), scaled.busy(container)
         )
         size = size_container(*found, circumstances, settings)
@@ -218,7 +218,7 @@ def _tidy(estimate: Amounts) -> Amounts:
     return Amounts(cpu and round(cpu, 6), memory and round(memory))
 
 
-def _limit_notes(now: Resources, size: Sized, final: Resources) -> Iterator[Note]:
+def _limit_notes(now: Resources, size: ContainerSize, final: Resources) -> Iterator[Note]:
     for resource in RESOURCES:
         old, wanted, new = (each.limits[resource] or 0 for each in (now, size.resources, final))
         limit = f"The {label(resource)} limit of {describe(resource, old)}"

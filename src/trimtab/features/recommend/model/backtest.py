@@ -7,11 +7,11 @@ from msgspec import Struct
 from trimtab.base.notes import Note
 from trimtab.base.resources import Resource
 from trimtab.features.recommend.model.report import Cluster, Window
-from trimtab.sizing.model import Contender
+from trimtab.sizing.model import ComparedStrategy
 
 BACKTEST_VERSION = 1
 
-COMPARED_STRATEGIES: tuple[Contender, ...] = ("current", "trimtab", "vpa", "krr", "crane")
+COMPARED_STRATEGIES: tuple[ComparedStrategy, ...] = ("current", "trimtab", "vpa", "krr", "crane")
 # The rate was at or below the risk; above it, but within the interval; or clearly above it.
 Verdict = Literal["held", "unclear", "missed"]
 
@@ -40,8 +40,8 @@ class Comparison(Struct, frozen=True):
 
     risk: float  # the risk that trimtab was asked to hold
     verdict: Verdict
-    beaten_by: tuple[Contender, ...]
-    outcomes: dict[Contender, StrategyOutcome]  # `current` only where there is a request
+    beaten_by: tuple[ComparedStrategy, ...]
+    outcomes: dict[ComparedStrategy, StrategyOutcome]  # `current` only where there is a request
 
 
 Comparisons = dict[Resource, Comparison]  # omits a resource that could not be judged

@@ -29,7 +29,7 @@ class Chart(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Detail:
+class RowEvidence:
     """The evidence behind one row of a report."""
 
     charts: Mapping[Resource, Chart] = field(default_factory=dict)  # of the resources with samples
@@ -40,6 +40,8 @@ class Detail:
 @dataclass(frozen=True)
 class Study:
     report: Report
-    details: Mapping[RowKey, Detail] = field(default_factory=dict)  # of the rows that were read
+    details: Mapping[RowKey, RowEvidence] = field(
+        default_factory=dict
+    )  # of the rows that were read
     comparisons: Comparisons = field(default_factory=dict)  # the backtest over all containers
     warm_up: int = 0  # how much history the backtest's first decision had

@@ -35,3 +35,9 @@ def _make_bytes_whole(mapping: dict[str, Any]) -> None:
             _make_bytes_whole(value)
         elif type(value) is float and key.startswith("memory") and value.is_integer():
             mapping[key] = int(value)
+
+
+def report_schema() -> dict[str, Any]:
+    """Generates the schema from the types. It allows unknown keys, since more may be added."""
+    dialect = "https://json-schema.org/draft/2020-12/schema"
+    return {"$schema": dialect, **msgspec.json.schema(Report)}

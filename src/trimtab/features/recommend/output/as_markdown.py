@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from trimtab.base.output.markdown import code, escape, folded, table
+from trimtab.base.output.markdown import code, collapsible, escape, table
 from trimtab.base.output.text import count, name
 from trimtab.base.resources import RESOURCES
 from trimtab.features.recommend.logic.patches import changed_resources, changes
@@ -36,10 +36,10 @@ def render(report: Report) -> str:
         _conversions(rows),
         _reasons(urgent),
         *(f"**Note:** {escape(note.message)}" for note in report.notes),
-        folded(
+        collapsible(
             f"{count(len(unchanged), 'container')} to leave alone", _containers(report, unchanged)
         ),
-        folded("Reasons for the other figures" if urgent else "Reasons", _reasons(others)),
+        collapsible("Reasons for the other figures" if urgent else "Reasons", _reasons(others)),
     ]
     return "\n\n".join(block for block in blocks if block) + "\n"
 

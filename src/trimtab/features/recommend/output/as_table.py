@@ -12,7 +12,7 @@ from trimtab.base.output.layout import (
     RED,
     YELLOW,
     Terminal,
-    joined,
+    join_sections,
     width_of,
 )
 from trimtab.base.output.text import name, printable
@@ -68,7 +68,7 @@ def render(report: Report, *, width: int, color: bool, wide: bool) -> str:
             [line for each in savings.sentences(report) for line in terminal.wrap(each)],
         ]
     sections += [terminal.notes(report.notes), _next_step(report, terminal, wide)]
-    return joined(sections)
+    return join_sections(sections)
 
 
 def _heading(report: Report, terminal: Terminal) -> list[str]:

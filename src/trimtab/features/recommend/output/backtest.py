@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from trimtab.base.output.layout import BOLD, DIM, GREEN, RED, YELLOW, Terminal, joined
+from trimtab.base.output.layout import BOLD, DIM, GREEN, RED, YELLOW, Terminal, join_sections
 from trimtab.base.output.text import count, name
 from trimtab.base.resources import GI, Resource, describe, label
 from trimtab.base.shares import format_share
@@ -41,7 +41,7 @@ def render(backtest: Backtest, *, width: int, color: bool, wide: bool) -> str:
         terminal.wrap(APPROXIMATE, DIM) if backtest.comparisons else [],
         terminal.notes(backtest.notes),
     ]
-    return joined(sections)
+    return join_sections(sections)
 
 
 def _heading(backtest: Backtest, terminal: Terminal) -> list[str]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from trimtab.base.output.layout import BOLD, DIM, GREEN, RED, YELLOW, Terminal, joined
+from trimtab.base.output.layout import BOLD, DIM, GREEN, RED, YELLOW, Terminal, join_sections
 from trimtab.base.output.text import name, printable
 from trimtab.base.resources import RESOURCES, Resource, label
 from trimtab.base.times import Span, format_duration, to_millis
 from trimtab.features.recommend.model.report import Recommendation, Report
-from trimtab.features.recommend.model.study import Detail, RowKey, Study
+from trimtab.features.recommend.model.study import RowEvidence, RowKey, Study
 from trimtab.features.recommend.output import backtest, terminal_chart, wording
 from trimtab.features.recommend.output.terminal_chart import Line
 
@@ -33,7 +33,7 @@ def render(study: Study, *, width: int, color: bool) -> str:
     if study.comparisons:
         sections.append(terminal.wrap(backtest.APPROXIMATE, DIM))
     sections += [terminal.notes([note]) for note in report.notes]
-    return joined(sections)
+    return join_sections(sections)
 
 
 def steps(row: Recommendation) -> list[str]:
@@ -44,7 +44,7 @@ def steps(row: Recommendation) -> list[str]:
 
 
 def _container(study: Study, row: Recommendation, terminal: Terminal) -> Iterator[list[str]]:
-    report, detail = study.report, study.details.get(RowKey.of(row), Detail())
+    report, detail = study.report, study.details.get(RowKey.of(row), RowEvidence())
     title = f"{name(row.namespace)}/{wording.kind_and_name(row)}, container {name(row.container)}"
     yield terminal.wrap(f"{title}: {row.status}{' (first)' * bool(row.conversions)}", BOLD)
     window = Span(to_millis(report.window.start), to_millis(report.window.end) + 1)

@@ -10,8 +10,12 @@ from trimtab.base.documents import parse_documents, read_documents
 from trimtab.base.errors import InputError
 from trimtab.k8s.selectors import equalities
 from trimtab.k8s.workloads import Requirement
-from trimtab.sizing.peers.crane_rules import CraneRule, ResourceSelector
-from trimtab.sizing.peers.crane_settings import CraneConfig, parse_setting
+from trimtab.sizing.peers.crane_settings import (
+    CraneConfig,
+    CraneRule,
+    ResourceSelector,
+    parse_setting,
+)
 
 MAX_RULES = 10_000
 

@@ -13,20 +13,20 @@ from trimtab.base.errors import SourceError
 from trimtab.base.tasks import together
 from trimtab.base.times import HOUR, MINUTE, Span
 from trimtab.features.recommend.logic.namespaces import NamespacePlanner
-from trimtab.k8s.ownership import Ownership
+from trimtab.k8s.attribution import Ownership
 from trimtab.k8s.snapshot import Namespace
 from trimtab.usage.cache.database import Cache, Cached
 from trimtab.usage.cache.spool import Spool
 from trimtab.usage.profile import MemoryDetail, Peaks
 from trimtab.usage.profiling.history import (
-    Group,
     History,
     Observer,
+    UsageGroup,
     overlap_before,
     overlap_matches,
     reduce_groups,
+    with_lost_hours,
 )
-from trimtab.usage.profiling.losses import with_lost_hours
 from trimtab.usage.profiling.sample_counts import SampleCounts, StateCount
 from trimtab.usage.samples import LOOKAHEAD, ContainerKey
 from trimtab.usage.sources.prometheus.usage import running_containers
@@ -52,7 +52,7 @@ class Source(Protocol):
         ownership: Ownership,
         counts: list[SampleCounts] | None,
         span: Span,
-    ) -> AsyncIterator[tuple[Iterable[Group], Span]]:
+    ) -> AsyncIterator[tuple[Iterable[UsageGroup], Span]]:
         """In stretches cut on whole hours, each container's oldest first.
 
         A source whose answers may lack samples adds to `counts` how many it gave.
@@ -138,15 +138,15 @@ class HistoryReader:
             return state
         old = replace(cached.history, samples=SampleCounts()).cut(window)
         incidents = {*state.incidents, *(old.cut(searched).incidents if searched else ())}
-        kills, children = set(state.kills), {link.child for link in state.links}
+        kills, children = set(state.oom_kills), {link.child for link in state.links}
         missing = History(
-            kills=tuple(each for each in old.kills if each not in kills),
+            oom_kills=tuple(each for each in old.oom_kills if each not in kills),
             incidents=tuple(each for each in old.incidents if each not in incidents),
         )
         lost = await self.source.lost(namespace, missing)
         return History(
             links=state.links.union(link for link in old.links if link.child not in children),
-            kills=state.kills + lost.kills,
+            oom_kills=state.oom_kills + lost.oom_kills,
             incidents=tuple(sorted(incidents.union(lost.incidents))),
         )
 
@@ -161,7 +161,7 @@ class HistoryReader:
         """The cached usage that bears on the window. None if one of its pods has changed hands."""
         shared = self._shared(cached)
         whole = cached.history
-        usage = History(whole.profiles, whole.pods).cut(shared).owned_as(ownership)
+        usage = History(whole.profiles, whole.pods).cut(shared).with_ownership(ownership)
         if not (usage and shared.length):
             return None
         return cached._replace(history=replace(usage, samples=whole.samples))
@@ -212,22 +212,22 @@ class HistoryReader:
         settled = self._settled
         if self.keeps_window or not old.state_count:
             return False
-        kills = {kill for kill in history.kills if settled.holds(kill.time)}
-        return settled.within(old.state_count.span) == settled and kills <= {*old.history.kills}
+        kills = {kill for kill in history.oom_kills if settled.holds(kill.time)}
+        return settled.within(old.state_count.span) == settled and kills <= {*old.history.oom_kills}
 
     async def _save(self, namespace: str, history: History, old: Cached | None) -> None:
         settled, count = self._settled, None
         if not (self.cache and (settled.length or self.keeps_window)):
             return
         with suppress(SourceError):
-            pods = history.pods_throughout() if settled.length else []
+            pods = history.covering_pods() if settled.length else []
             samples = await self.source.state_samples(namespace, pods, settled)
             count = StateCount(pods, settled, samples)
         if self.keeps_window:
             self.cache.save(namespace, Cached(settled, history, self.window, count))
             return
         parts, span = [history.cut(settled)], settled
-        if old and old.history.attributes_like(history):
+        if old and old.history.has_same_owners(history):
             # Keep as many hours as before, so that a short run does not undo a long one.
             end = max(settled.end, old.span.end)
             span = Span(min(settled.start, max(old.span.start, end - old.span.length)), end)

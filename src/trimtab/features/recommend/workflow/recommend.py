@@ -8,9 +8,9 @@ from trimtab.base.option_table import Options
 from trimtab.base.values import Values
 from trimtab.features.recommend.model.report import Cluster, Report
 from trimtab.features.recommend.workflow.request import Request, read_request
-from trimtab.k8s.ownership import Attribution
+from trimtab.k8s.attribution import Attribution
 from trimtab.k8s.workloads import Owner
-from trimtab.usage.profiling.history import Group, History, reduce_groups
+from trimtab.usage.profiling.history import History, UsageGroup, reduce_groups
 from trimtab.usage.samples import ContainerKey, PodUsage, Recording
 
 Progress = Callable[[float], None]  # is told the share that is done
@@ -43,7 +43,7 @@ def answer(values: Values, request: Request, progress: Progress) -> Report:
         cluster = Cluster(source="file", name=path.name)
         return from_recording(recording, cluster, request, lambda share: progress((1 + share) / 2))
     if values.on("demo"):
-        from trimtab.usage.sources.demo.cluster import demo_recording
+        from trimtab.usage.sources.demo import demo_recording
 
         cluster = Cluster(source="demo", name="demo")
         return from_recording(demo_recording(), cluster, request, progress)
@@ -67,7 +67,7 @@ def from_recording(
     return builder.report(cluster, request.described)
 
 
-def _groups(usage: Mapping[ContainerKey, Sequence[PodUsage]]) -> Iterator[Group]:
+def _groups(usage: Mapping[ContainerKey, Sequence[PodUsage]]) -> Iterator[UsageGroup]:
     """Each container's usage, with the workload that the recording names as its pods' owner."""
     owners: dict[str, Owner] = {}
     for (owner, container), pods in usage.items():
@@ -79,4 +79,4 @@ def _groups(usage: Mapping[ContainerKey, Sequence[PodUsage]]) -> Iterator[Group]
             for pod in pods
         ]
         if named:
-            yield Group(container, named, [Attribution(owner, pod.revision) for pod in named])
+            yield UsageGroup(container, named, [Attribution(owner, pod.revision) for pod in named])

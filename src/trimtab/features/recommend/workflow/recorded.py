@@ -10,15 +10,15 @@ from trimtab.base.notes import Note, some_of
 from trimtab.base.times import HOUR, Span, format_duration, format_time
 from trimtab.features.recommend.logic.report import ReportBuilder
 from trimtab.features.recommend.workflow.history import HistoryReader
-from trimtab.k8s.ownership import Ownership
+from trimtab.k8s.attribution import Ownership
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Owner
 from trimtab.usage.profile import MemoryDetail
-from trimtab.usage.profiling.history import Group, History
-from trimtab.usage.profiling.recorded import links_of, pod_usage
+from trimtab.usage.profiling.history import History, UsageGroup
 from trimtab.usage.profiling.sample_counts import SampleCounts
 from trimtab.usage.samples import LONGEST_SCRAPE, LOOKAHEAD, LOOKBACK, ContainerKey
-from trimtab.usage.sources.recording.reader import Reader, Series, read_recording
+from trimtab.usage.sources.recording.conversion import links_of, pod_usage
+from trimtab.usage.sources.recording.database import RecordedSeries, RecordingReader, read_recording
 
 _POD_HOURS_AT_ONCE = 5000
 
@@ -27,14 +27,14 @@ _POD_HOURS_AT_ONCE = 5000
 class Recorded:
     """A recording as a Source of History."""
 
-    reader: Reader
+    reader: RecordingReader
     span: Span  # of all its samples
     job_label: str | None
     wanted: Container[Owner | None] | None = None  # the workloads to read, if not all
 
     async def state(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
         links = links_of(self.reader.ties(namespace, span.start), self.job_label)
-        return History(links=links, kills=self.reader.kills(namespace, span))
+        return History(links=links, oom_kills=self.reader.oom_kills(namespace, span))
 
     async def usage(
         self,
@@ -42,10 +42,10 @@ class Recorded:
         ownership: Ownership,
         counts: list[SampleCounts] | None,
         span: Span,
-    ) -> AsyncIterator[tuple[Iterable[Group], Span]]:
+    ) -> AsyncIterator[tuple[Iterable[UsageGroup], Span]]:
         if not span.length:
             return
-        groups: dict[tuple[Owner | None, str], list[Series]] = defaultdict(list)
+        groups: dict[tuple[Owner | None, str], list[RecordedSeries]] = defaultdict(list)
         for series in self.reader.series(namespace.name, Span(span.start - LOOKBACK, span.end)):
             workload = ownership.of(series.pod).workload
             if self.wanted is None or workload in self.wanted:
@@ -119,8 +119,8 @@ async def add_recorded(
 
 
 def _stretches(
-    reader: Reader, members: Sequence[Series], ownership: Ownership, window: Span
-) -> Iterator[tuple[Group, Span]]:
+    reader: RecordingReader, members: Sequence[RecordedSeries], ownership: Ownership, window: Span
+) -> Iterator[tuple[UsageGroup, Span]]:
     """Oldest first, cut on whole hours, and short enough to keep memory small."""
     step = max(1, _POD_HOURS_AT_ONCE // len(members)) * HOUR
     first = max(window.start, min(each.span.start for each in members))
@@ -134,4 +134,4 @@ def _stretches(
                 attributions.append(ownership.of(series.pod))
                 pods.append(pod_usage(series.pod, attributions[-1].revision, samples))
         if pods:
-            yield Group(members[0].container, pods, attributions), span
+            yield UsageGroup(members[0].container, pods, attributions), span

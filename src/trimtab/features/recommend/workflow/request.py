@@ -16,8 +16,7 @@ from trimtab.features.recommend.logic.shards import parse_shard
 from trimtab.features.recommend.logic.subjects import Selection, parse_workload
 from trimtab.k8s.selectors import parse_selector
 from trimtab.k8s.snapshot import Snapshot
-from trimtab.sizing.risk.choice import PARSERS, PRESETS, Risk
-from trimtab.sizing.settings import Settings
+from trimtab.sizing.settings import PARSERS, PRESETS, Risk, Settings
 from trimtab.sizing.specification import parse_specifications
 
 if TYPE_CHECKING:  # the first two load Numba, which the webhook does without

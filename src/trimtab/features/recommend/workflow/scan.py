@@ -24,14 +24,14 @@ from trimtab.features.recommend.workflow.recorded import add_recorded
 from trimtab.features.recommend.workflow.request import Request
 from trimtab.k8s.snapshot import Snapshot
 from trimtab.usage.cache.database import Cache
-from trimtab.usage.sources.prometheus.connection import Connection, NoStoreError, connect
+from trimtab.usage.sources.prometheus.connection import Connection, NoBackendError, connect
+from trimtab.usage.sources.prometheus.discovery import Verifier
 from trimtab.usage.sources.prometheus.live_pods import LivePods
 from trimtab.usage.sources.prometheus.naming import Naming
-from trimtab.usage.sources.prometheus.options import StoreOptions, read_store_options
-from trimtab.usage.sources.prometheus.source import NO_USAGE, open_metrics
+from trimtab.usage.sources.prometheus.options import BackendOptions, read_backend_options
+from trimtab.usage.sources.prometheus.source import NO_USAGE, open_prometheus
 from trimtab.usage.sources.prometheus.usage import running_containers
-from trimtab.usage.sources.prometheus.vetting import Vetting
-from trimtab.usage.sources.recording.layout import data_folder, recording_path
+from trimtab.usage.sources.recording.database import data_folder, recording_path
 
 
 def now() -> int:
@@ -41,9 +41,9 @@ def now() -> int:
 
 def scan_cluster(values: Values, request: Request, progress: Callable[[float], None]) -> Report:
     values.namespaces()  # refuses a wrong one
-    options = read_store_options(values)
+    options = read_backend_options(values)
     recorded = values.on("recorded")
-    if recorded and options.where.store:
+    if recorded and options.where.address:
         raise InputError("--recorded and --prometheus are two sources; keep one")
     client = Client(load_access(values.path("kubeconfig"), values.text("context")))
     return run(_scan(client, None if recorded else options, data_folder(values), request, progress))
@@ -51,7 +51,7 @@ def scan_cluster(values: Values, request: Request, progress: Callable[[float], N
 
 async def _scan(
     client: Client,
-    options: StoreOptions | None,
+    options: BackendOptions | None,
     recordings: Path,
     request: Request,
     progress: Callable[[float], None],
@@ -86,13 +86,13 @@ async def _scan(
         if not options:
             return await from_recording("", "")
         pods = LivePods.of(client, snapshot.namespaces)
-        vetting = Vetting(pods, window, now(), options.label_names)
+        verifier = Verifier(pods, window, now(), options.label_names)
         try:
             connection = await connect(
-                stack, client, options.where, options.manners, window.end, vetting=vetting
+                stack, client, options.where, options.settings, window.end, verifier=verifier
             )
-        except NoStoreError as error:
-            if options.where.names_a_store:
+        except NoBackendError as error:
+            if options.where.is_explicit:
                 raise
             why = "No Prometheus was found or reached; `trimtab doctor` says why. "
             return await from_recording(why, f"{error}.\n")
@@ -119,7 +119,7 @@ class _Scan:
         self,
         builder: ReportBuilder,
         connection: Connection,
-        options: StoreOptions,
+        options: BackendOptions,
         window: Span,
         progress: Callable[[float], None],
     ) -> None:
@@ -140,7 +140,7 @@ class _Scan:
         cluster = client.access.server, snapshot.uid
         namespaces = [planner.namespace for planner in self._planners]
         try:
-            metrics, note = await open_metrics(
+            metrics, note = await open_prometheus(
                 self._connection, options, cluster, namespaces, pods, window, job_label
             )
         except SourceError as error:
@@ -157,7 +157,7 @@ class _Scan:
             for planner in waiting:
                 await self._read(reader, planner)
 
-        await together(*(work() for _ in range(options.manners.concurrency)))
+        await together(*(work() for _ in range(options.settings.concurrency)))
         self._note_gaps(metrics.naming)
         if cache:
             cache.tidy()

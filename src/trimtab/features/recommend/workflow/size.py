@@ -12,8 +12,8 @@ from trimtab.base.series import Rates, Readings
 from trimtab.base.times import DAY, Span, format_duration
 from trimtab.base.values import as_positive_duration, as_text
 from trimtab.features.recommend.workflow.request import MAX_HISTORY
-from trimtab.sizing.risk.choice import PARSERS, PRESETS
 from trimtab.sizing.risk.estimator import estimate
+from trimtab.sizing.settings import PARSERS, PRESETS
 from trimtab.usage.profiling.reduce import reduce_usage
 from trimtab.usage.samples import PodUsage
 

@@ -7,11 +7,11 @@ from trimtab.base.notes import Note
 from trimtab.base.option_table import Options
 from trimtab.base.times import Span, format_duration
 from trimtab.base.values import Values, as_positive_duration
-from trimtab.features.recommend.logic.backtest.comparisons import Replay, compare, replay
-from trimtab.features.recommend.logic.backtest.decisions import default_warm_up, moments
+from trimtab.features.recommend.logic.backtest.comparisons import ContainerReplay, compare, replay
+from trimtab.features.recommend.logic.backtest.decisions import decision_times, default_warm_up
 from trimtab.features.recommend.logic.charts import charts
 from trimtab.features.recommend.model.backtest import Backtest, ContainerBacktest
-from trimtab.features.recommend.model.study import Detail, RowKey, Study
+from trimtab.features.recommend.model.study import RowEvidence, RowKey, Study
 from trimtab.features.recommend.workflow.recommend import Progress, answer
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.sizing.estimates import Subject
@@ -26,16 +26,16 @@ def study(options: Options, progress: Progress = lambda _: None) -> Study:
     if warm_up and warm_up >= request.history:
         raise InputError("--warm-up leaves nothing to judge; make it shorter than --history")
     chosen = warm_up or default_warm_up(request.history)
-    moments(Span(0, request.history), chosen, request.settings.risk.horizon)  # may refuse
-    details: dict[RowKey, Detail] = {}
-    replays: list[Replay] = []
+    decision_times(Span(0, request.history), chosen, request.settings.risk.horizon)  # may refuse
+    details: dict[RowKey, RowEvidence] = {}
+    replays: list[ContainerReplay] = []
 
     def witness(subject: Subject, profile: Profile, settings: Settings) -> None:
         workload, window = subject.workload, subject.window
         key = RowKey(workload.namespace, workload.kind, workload.name, subject.container.name)
         replays.append(replay(subject, profile, settings, chosen))
-        kills = tuple(kill.time for kill in subject.kills if window.holds(kill.time))
-        details[key] = Detail(charts(profile, window), kills, compare(replays[-1:]))
+        kills = tuple(kill.time for kill in subject.oom_kills if window.holds(kill.time))
+        details[key] = RowEvidence(charts(profile, window), kills, compare(replays[-1:]))
 
     report = answer(values, replace(request, witness=witness), progress)
     return Study(report, details, compare(replays), chosen)
@@ -45,7 +45,9 @@ def backtest(options: Options, progress: Progress = lambda _: None) -> Backtest:
     found = study(options, progress)
     report = found.report
     keys = sorted(map(RowKey.of, report.containers))
-    rows = [ContainerBacktest(*key, found.details.get(key, Detail()).comparisons) for key in keys]
+    rows = [
+        ContainerBacktest(*key, found.details.get(key, RowEvidence()).comparisons) for key in keys
+    ]
     notes = list(report.notes)
     if unjudged := sum(not row.comparisons for row in rows):
         message = (

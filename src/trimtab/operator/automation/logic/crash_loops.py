@@ -19,7 +19,7 @@ _SOON = 5 * MINUTE
 
 def will_soon_run(pod: ResizablePod) -> bool:
     """Whether a container is down that has lasted long enough to be resized while it runs."""
-    down = (pod.containers[kill.container] for kill in pod.kills)
+    down = (pod.containers[kill.container] for kill in pod.oom_kills)
     return any(not e.running and e.last_run and e.last_run.length >= _LONG_ENOUGH for e in down)
 
 
@@ -39,7 +39,7 @@ def missed_its_raise(pod: ResizablePod, name: str) -> bool:
 
 def _last_run_was_killed(pod: ResizablePod, name: str) -> bool:
     run = pod.containers[name].last_run
-    return any(run and (kill.container, kill.time) == (name, run.end) for kill in pod.kills)
+    return any(run and (kill.container, kill.time) == (name, run.end) for kill in pod.oom_kills)
 
 
 def replacements(status: AutomationStatus, standing: LiveWorkload) -> Iterator[Step]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from trimtab.base.resources import SIDES, Resource, Resources
 from trimtab.k8s.crds.automation import Fall
 from trimtab.sizing.settings import Settings
-from trimtab.sizing.steps import least_change
+from trimtab.sizing.steps import minimum_change
 
 
 class Damper(NamedTuple):
@@ -19,7 +19,9 @@ class Damper(NamedTuple):
         """Whether the difference is worth a resize."""
         if high is None or low is None:
             return high is not None
-        return high > low and high - low >= share * least_change(self.resource, low, self.settings)
+        return high > low and high - low >= share * minimum_change(
+            self.resource, low, self.settings
+        )
 
     def risen(self, held: Resources, wanted: Resources, *, exactly: bool) -> Resources:
         r = self.resource

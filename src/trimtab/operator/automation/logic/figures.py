@@ -16,11 +16,11 @@ from trimtab.k8s.crds.automation import ContainerAutomation
 from trimtab.k8s.incidents import with_health
 from trimtab.k8s.pods import qos_class
 from trimtab.k8s.snapshot import Namespace
-from trimtab.k8s.workloads import Container, Kill
+from trimtab.k8s.workloads import Container, OomKill
 from trimtab.operator.automation.logic.forecast import Outlook
 from trimtab.operator.automation.logic.inputs import Case, Sizes
 from trimtab.sizing.estimates import Estimate, Subject
-from trimtab.sizing.evidence import Findings, gather
+from trimtab.sizing.evidence import Findings, gather_evidence
 from trimtab.usage.profile import Profile
 
 Held = Mapping[str, ContainerAutomation]  # by container
@@ -75,11 +75,13 @@ def _findings(
     held: ContainerAutomation | None,
     cpu: float | None,
 ) -> Findings:
-    kills: tuple[Kill, ...] = ()
+    kills: tuple[OomKill, ...] = ()
     if held and held.killed:
-        kills = (Kill("", "", container.name, 0, held.killed.time, held.killed.size or None),)
+        kills = (OomKill("", "", container.name, 0, held.killed.time, held.killed.size or None),)
     subject = Subject(with_health(case.workload, window.end), container, window, kills)
-    outlook = case.outlooks.get(container.name) or Outlook(window, gather(subject, Profile()))
+    outlook = case.outlooks.get(container.name) or Outlook(
+        window, gather_evidence(subject, Profile())
+    )
     wanted = Amounts(cpu).otherwise(outlook.daily)
     floor = held.hurt_below.requests if held else Amounts()
     amounts = Amounts.of(lambda r: None if (a := wanted[r]) is None else max(a, floor[r] or 0))

@@ -7,22 +7,22 @@ from msgspec.structs import replace
 from trimtab.base.resources import Amounts, Resource
 from trimtab.base.times import DAY, HOUR, Span
 from trimtab.k8s.crds.automation import Outcomes
-from trimtab.k8s.workloads import Kill
+from trimtab.k8s.workloads import OomKill
 from trimtab.sizing.estimates import Subject
-from trimtab.sizing.evidence import Evidence, gather
-from trimtab.sizing.risk.choice import Risk
+from trimtab.sizing.evidence import Evidence, gather_evidence
 from trimtab.sizing.risk.estimator import estimate_subject
-from trimtab.sizing.risk.series import Series, cpu_series
+from trimtab.sizing.risk.series import SlotSeries, cpu_series
+from trimtab.sizing.settings import Risk
 from trimtab.usage.profile import SLOT, Profile
 
 
 class Outlook(NamedTuple):
     window: Span
     evidence: Evidence
-    kills: tuple[Kill, ...] = ()
+    kills: tuple[OomKill, ...] = ()
     daily: Amounts = Amounts()  # the estimate of the Policy's own strategy and horizon
     hourly_cpu: float | None = None
-    lately: dict[Resource, Series] | None = None  # the use that no Outcomes has counted yet
+    lately: dict[Resource, SlotSeries] | None = None  # the use that no Outcomes has counted yet
 
 
 def look_ahead(
@@ -35,17 +35,17 @@ def look_ahead(
         coming = Risk(risk.cpu_risk, risk.memory_risk, HOUR)
         hourly_cpu = estimate_subject(subject, profile, coming).amounts.cpu
     lately = _use_since(counted.until, subject, profile) if counted else None
-    evidence = gather(subject, profile)
-    return Outlook(subject.window, evidence, subject.kills, Amounts(), hourly_cpu, lately)
+    evidence = gather_evidence(subject, profile)
+    return Outlook(subject.window, evidence, subject.oom_kills, Amounts(), hourly_cpu, lately)
 
 
-def _use_since(since: int, subject: Subject, profile: Profile) -> dict[Resource, Series]:
+def _use_since(since: int, subject: Subject, profile: Profile) -> dict[Resource, SlotSeries]:
     recent = profile.cut(Span(since // HOUR * HOUR, subject.window.end + HOUR))
-    found: dict[Resource, Series] = {"memory": Series(*recent.memory_peaks())}
+    found: dict[Resource, SlotSeries] = {"memory": SlotSeries(*recent.memory_peaks())}
     if cpu := cpu_series(recent, batch=subject.runs_to_completion):
         found["cpu"] = cpu
     # Copies, since a view would keep the whole Profile alive.
-    return {r: Series(slots.copy(), values.copy()) for r, (slots, values) in found.items()}
+    return {r: SlotSeries(slots.copy(), values.copy()) for r, (slots, values) in found.items()}
 
 
 def tally(counted: Outcomes | None, outlook: Outlook, requests: Amounts) -> Outcomes:

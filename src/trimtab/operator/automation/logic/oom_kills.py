@@ -11,10 +11,10 @@ from trimtab.base.times import DAY, MINUTE
 from trimtab.features.apply.model.status import LiveWorkload
 from trimtab.k8s.crds.automation import Killed
 from trimtab.k8s.oom_kills import before_resize, resized_since, within_node
-from trimtab.k8s.workloads import Kill
+from trimtab.k8s.workloads import OomKill
 from trimtab.operator.automation.logic.crash_loops import missed_its_raise
 from trimtab.operator.automation.logic.inputs import Case
-from trimtab.sizing.oom import recorded_size
+from trimtab.sizing.memory import recorded_size
 
 _USUAL_HISTORY = 14 * DAY
 _SCRAPE_LAG = 5 * MINUTE  # by which a store may date a kill too late
@@ -55,11 +55,11 @@ def _kills(
 ) -> Iterator[tuple[int, float]]:
     """Times and sizes. A size of 0 is unknown."""
     live = {pod.name: pod for pod in standing.pods} if standing else {}
-    kills = [kill for pod in live.values() for kill in pod.kills]
+    kills = [kill for pod in live.values() for kill in pod.oom_kills]
     # One that is active but not live is being deleted, and its kills have been seen.
     were_read = standing and not case.workload.batch
     others = (pod for pod in case.workload.pods if not (were_read and pod.active))
-    kills += (kill for pod in others if pod.name not in live for kill in pod.kills)
+    kills += (kill for pod in others if pod.name not in live for kill in pod.oom_kills)
     shown = {(kill.pod, kill.run) for kill in kills if kill.container == name}
     for kill in (each for each in kills if each.container == name):
         pod = live.get(kill.pod)
@@ -79,7 +79,7 @@ def _kills(
             yield kill.time, _size(case, kill)
 
 
-def _size(case: Case, kill: Kill) -> float:
+def _size(case: Case, kill: OomKill) -> float:
     """What to raise from. If its node ran short, that is its peak, or its request if higher."""
     if node := case.nodes.allocatable.get(kill.node):
         kill = within_node(kill, node.memory)

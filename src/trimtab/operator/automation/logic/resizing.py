@@ -151,7 +151,7 @@ def _as_restarting(pod: ResizablePod, now: int) -> ResizablePod:
     if not pod.ready:
         containers = {name: replace(each, restarts_for=()) for name, each in pod.containers.items()}
         return replace(pod, containers=containers)
-    killed = {kill.container for kill in pod.kills if now - kill.time < _JUST_RESTARTED}
+    killed = {kill.container for kill in pod.oom_kills if now - kill.time < _JUST_RESTARTED}
     containers = dict(pod.containers)
     for name, each in pod.containers.items():
         was_brief = each.last_run and each.last_run.length < _BRIEF_RUN

@@ -48,8 +48,8 @@ def _as_it_was(pod: ResizablePod, sizes: Sizes, at: int) -> ResizablePod:
         containers[name] = (
             replace(each, restarts=each.restarts - 1, failed=None) if has_failed else each
         )
-    kills = tuple(kill for kill in pod.kills if kill.time < at)
-    return replace(pod, spec=spec, containers=containers, kills=kills, ready=True)
+    kills = tuple(kill for kill in pod.oom_kills if kill.time < at)
+    return replace(pod, spec=spec, containers=containers, oom_kills=kills, ready=True)
 
 
 def harm_of(watch: Watch, standing: LiveWorkload, now: int) -> list[Move] | None:

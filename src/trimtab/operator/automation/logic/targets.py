@@ -16,8 +16,8 @@ from trimtab.operator.automation.logic.damping import Damper
 from trimtab.operator.automation.logic.figures import Held, figures, in_its_class
 from trimtab.operator.automation.logic.inputs import Case
 from trimtab.operator.automation.logic.oom_kills import is_leaking
-from trimtab.sizing.observations import observations
-from trimtab.sizing.trust import is_held
+from trimtab.sizing.cuts import blocks_cut
+from trimtab.sizing.evidence import cpu_notes
 
 FRESH = HOUR  # an older outlook lowers nothing, and its hour is over
 _LONGEST_HOURLY_DELAY = 30 * MINUTE
@@ -154,7 +154,7 @@ class Aiming:
             size = risen
         most = settings.maximum[resource]
         too_high = most is not None and request > max(most, held.hurt_below.requests[resource] or 0)
-        known = row.estimate[resource] is not None and not is_held(row.notes, resource)
+        known = row.estimate[resource] is not None and not blocks_cut(row.notes, resource)
         trusted = known and self._fresh
         falls = dict(held.falls)
         fall = damper.fall(size, wanted, falls.pop(resource, None), self._now) if trusted else None
@@ -216,7 +216,7 @@ class Aiming:
             if name in new and name in case.outlooks and "cpu" in case.free(name):
                 outlook = case.outlooks[name]
                 usage = outlook.evidence.usage
-                notes = observations(usage, outlook.daily.cpu, batch=False)
+                notes = cpu_notes(usage, outlook.daily.cpu, batch=False)
                 if usage.cpu_startup and any(note.code == "startup" for note in notes):
                     peaks[name] = min(usage.cpu_startup, new[name].limits.cpu or usage.cpu_startup)
         if not peaks:

@@ -8,7 +8,7 @@ from typing import Literal
 from trimtab.base.errors import SourceError
 from trimtab.base.tasks import together
 from trimtab.base.times import SECOND, Span
-from trimtab.cluster.client.http import Endpoint, HttpError, Unreachable, read_body
+from trimtab.cluster.client.http import HttpEndpoint, HttpError, Unreachable, read_body
 from trimtab.usage.samples import LOOKBACK
 from trimtab.usage.sources.prometheus import replies
 from trimtab.usage.sources.prometheus.remote_read import MAX_REPLY_BYTES, StreamReader
@@ -39,7 +39,7 @@ _STREAM_FAILURES = (HttpError, Unreachable, UnsupportedError, BadReplyError, Ove
 
 
 @dataclass(frozen=True)
-class Manners:
+class QuerySettings:
     """The options that say how the backend is queried."""
 
     method: Literal["auto", "remote-read", "query"]
@@ -49,10 +49,10 @@ class Manners:
     compress: bool
 
 
-class Prometheus:
+class Backend:
     """A client for one backend. Its reads of history are retried, and split if too large."""
 
-    def __init__(self, endpoint: Endpoint, settings: Manners) -> None:
+    def __init__(self, endpoint: HttpEndpoint, settings: QuerySettings) -> None:
         self.settings = settings
         self.streams = settings.method != "query"  # whether remote read is in use
         self.fallback_reason = ""  # why remote read was given up

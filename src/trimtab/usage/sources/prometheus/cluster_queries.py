@@ -9,7 +9,7 @@ from trimtab.base.series import Scraped
 from trimtab.base.tasks import together
 from trimtab.base.times import MINUTE, Span
 from trimtab.usage.sources.prometheus import matching
-from trimtab.usage.sources.prometheus.client import Prometheus
+from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.live_pods import NODE_LABELS, LivePods, Match
 from trimtab.usage.sources.prometheus.matching import LabelGroup, PodSeries, target_of
 from trimtab.usage.sources.prometheus.naming import CPU, MEMORY, POD_OWNER, Naming
@@ -26,7 +26,7 @@ _OURS = (Match.SAME_ID, Match.SAME_NODE)
 class ClusterQueries:
     """Looks for conflicts: series that have a live pod's name, but describe another pod."""
 
-    backend: Prometheus
+    backend: Backend
     naming: Naming
     pods: LivePods
     window: Span

@@ -1,62 +1,207 @@
 """Connects to the metrics backend that the user named, or searches the cluster for one."""
 
-from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from dataclasses import dataclass, field, replace
 from itertools import groupby
+from typing import Any, Literal
+
+import aiohttp
+import msgspec
+from yarl import URL
 
 from trimtab.base.errors import SourceError
 from trimtab.base.tasks import together
 from trimtab.base.times import HOUR, SECOND, Span
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import SecretValue
+from trimtab.cluster.client.http import Authorizer, HttpClient, HttpEndpoint, HttpError, Tls
+from trimtab.cluster.client.portforward import forward
+from trimtab.k8s.wire import schema as api
 from trimtab.usage.sources.prometheus import replies
-from trimtab.usage.sources.prometheus.client import Manners, Prometheus
+from trimtab.usage.sources.prometheus.client import Backend, QuerySettings
 from trimtab.usage.sources.prometheus.discovery import (
     MONITORING_NAMESPACES,
     USUAL_NAMESPACES,
     Address,
     BackendService,
+    KnownPods,
+    ServicePort,
+    Verifier,
     candidates,
+    probe,
 )
 from trimtab.usage.sources.prometheus.live_pods import LivePods
-from trimtab.usage.sources.prometheus.routes import Login, Route, open_route, open_url
-from trimtab.usage.sources.prometheus.vetting import KnownPods, Vetting, probe
+
+Route = Literal["proxy", "port-forward", "direct"]
+
+
+@dataclass(frozen=True)
+class Login:
+    """The credentials, headers and TLS settings that the backend itself requires."""
+
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    authorizer: Authorizer | None = field(default=None, repr=False)
+    tls: Tls = field(default_factory=Tls)
+    account: str = ""  # who is asking, without the secret; part of the cache's key
+    tenant: str = ""
+
+    @property
+    def holds_secret(self) -> bool:
+        in_header = any(isinstance(value, SecretValue) for value in self.headers.values())
+        return bool(self.authorizer or self.tls.cert_file or in_header)
+
+    @property
+    def survives_proxy(self) -> bool:
+        """Whether it works by the service proxy, which drops `Authorization` and TLS settings."""
+        authorized = self.authorizer or any(key.lower() == "authorization" for key in self.headers)
+        return not authorized and self.tls == Tls()
+
+
+@dataclass(frozen=True)
+class ServiceProxy:
+    """Sends requests to a Service through the API server's proxy."""
+
+    client: Client
+    address: Address
+    headers: Mapping[str, str]
+
+    def request(
+        self, method: str, path: str, **options: Any
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        namespace, service, port, prefix, scheme = self.address
+        name = f"{'https:' if scheme == 'https' else ''}{service}:{port}"
+        options["headers"] = {**self.headers, **options.get("headers", {})}
+        base = f"/api/v1/namespaces/{namespace}/services/{name}/proxy{prefix}"
+        return self.client.request(method, base + path, **options)
+
+
+async def open_url(stack: AsyncExitStack, url: str, login: Login, **more: Any) -> HttpClient:
+    server = HttpClient(
+        url,
+        tls=login.tls,
+        headers=login.headers,
+        authorize=login.authorizer,
+        renew_on=(401, 403),  # AWS answers 403 to credentials that have expired
+        **more,
+    )
+    return await stack.enter_async_context(server)
+
+
+async def open_route(
+    stack: AsyncExitStack, client: Client, address: Address, route: Route, login: Login
+) -> HttpEndpoint:
+    """Reaches a Service by the API server's proxy, by port-forward or over the pod network."""
+    if route == "proxy":
+        return ServiceProxy(client, address, login.headers)
+    if login.tls != Tls():
+        address = address._replace(scheme="https")
+    elif not login.holds_secret:
+        # As with the service proxy, the API server gives the address, and no secret is sent.
+        login = replace(login, tls=Tls(insecure=True))
+    name = f"{address.service}.{address.namespace}.svc"
+    service, port = await _service(client, address)
+    if route == "direct":
+        host, number = service.spec.cluster_ip, port.port
+        if host in ("", "None"):
+            pod, number = await _ready_pod(client, service, port)
+            host = pod.status.pod_ip
+        # By address, so that the search domains of a pod's DNS cannot lead anywhere else.
+        url = URL.build(scheme=address.scheme, host=host, port=number, path=address.prefix)
+        login = replace(login, tls=replace(login.tls, server_name=name))
+        return await open_url(stack, str(url), login)
+    pod, number = await _ready_pod(client, service, port)
+    opened = forward(client, address.namespace, pod.metadata.name, number)
+    tunnel = await stack.enter_async_context(opened)
+    base = f"{address.scheme}://{name}:{number}{address.prefix}"
+    return await open_url(stack, base, login, tunnel=tunnel)
+
+
+class _NamedPort(api.Port):
+    name: str = ""
+
+
+class _Container(api.Fields):
+    ports: Sequence[_NamedPort] = ()
+
+
+class _Pod(api.Fields):
+    """A pod with its IP address and the names of its ports, which the shared schema leaves out."""
+
+    class Spec(api.Fields):
+        containers: list[_Container]
+
+    class Status(api.Fields):
+        conditions: Sequence[api.Condition] = ()
+        pod_ip: str = msgspec.field(default="", name="podIP")
+
+    metadata: api.ManagedMetadata
+    spec: Spec
+    status: Status
+
+
+async def _service(client: Client, address: Address) -> tuple[BackendService, ServicePort]:
+    path = f"/api/v1/namespaces/{address.namespace}/services/{address.service}"
+    service = await client.get(path, BackendService)
+    for port in service.spec.ports or []:
+        if address.port in (str(port.port), port.name):
+            return service, port
+    raise SourceError(f"the Service has no port {address.port}; check --prometheus")
+
+
+async def _ready_pod(
+    client: Client, service: BackendService, port: ServicePort
+) -> tuple[_Pod, int]:
+    """Returns a ready pod behind the Service, and the port on it."""
+    selector = ",".join(f"{key}={value}" for key, value in (service.spec.selector or {}).items())
+    pods: Sequence[_Pod] = ()
+    if selector:
+        path = f"/api/v1/namespaces/{service.metadata.namespace}/pods"
+        pods = await client.list(path, _Pod, label_selector=selector)
+    for pod in pods:
+        named = {p.name: p.container_port for each in pod.spec.containers for p in each.ports}
+        target = port.target_port
+        number = named.get(target) if isinstance(target, str) else target or port.port
+        ready = api.Condition("Ready", "True") in pod.status.conditions
+        if number and ready and not pod.metadata.deletion_timestamp:
+            return pod, number
+    raise SourceError("the Service has no ready pod; check it, or give --prometheus URL")
+
 
 _MOST_CANDIDATES = 8
 _ROUTE_NAMES = {"proxy": "service proxy", "direct": "cluster network"}
 
 
 @dataclass(frozen=True)
-class Whereabouts:
+class BackendLocation:
     """Where the backend is, the routes to try, and the credentials to use."""
 
-    store: str | Address | None  # a URL, a Service, or None to search the cluster
+    address: str | Address | None  # a URL, a Service, or None to search the cluster
     routes: tuple[Route, ...]
     login: Login
 
     @property
-    def names_a_store(self) -> bool:
+    def is_explicit(self) -> bool:
         """Whether the user means a particular backend, so that no recording may replace it."""
-        return bool(self.store or self.login.holds_secret)
+        return bool(self.address or self.login.holds_secret)
 
 
 @dataclass(frozen=True)
 class Connection:
     """An open client, and the address and route by which it reaches the backend."""
 
-    store: Prometheus
+    backend: Backend
     address: str  # without credentials
     route: str = ""
     trusted: bool = True  # False if the search found it outside the monitoring namespaces
 
     def __str__(self) -> str:
         way = f"{self.address} by {self.route}" if self.route else self.address
-        reason = self.store.fallback_reason
+        reason = self.backend.fallback_reason
         return f"{way}, with range queries since {reason}" if reason else way
 
 
-class NoStoreError(SourceError):
+class NoBackendError(SourceError):
     """No backend was found or reached. `refused` has the routes that were answered with 403."""
 
     def __init__(self, message: str, refused: list[tuple[Address, Route]]) -> None:
@@ -64,44 +209,46 @@ class NoStoreError(SourceError):
         self.refused = refused
 
 
-class DoubtedStoreError(NoStoreError):
+class UnverifiedBackendError(NoBackendError):
     """Some Services answered, but none was shown to be this cluster's one backend."""
 
 
 async def connect(
     stack: AsyncExitStack,
     client: Client,
-    location: Whereabouts,
-    settings: Manners,
+    location: BackendLocation,
+    settings: QuerySettings,
     now: int,
     preferred: str | None = None,
-    vetting: Vetting | None = None,
+    verifier: Verifier | None = None,
 ) -> Connection:
     """Opens the backend that was named, or else the one that shows that it knows this cluster.
 
     While the `preferred` address is found but does not answer, no other is used in its place.
     Without a verifier, some pods are listed to ask the backends about.
     """
-    if isinstance(location.store, str):
-        server = await open_url(stack, location.store, location.login)
-        return Connection(Prometheus(server, settings), server.url)
+    if isinstance(location.address, str):
+        server = await open_url(stack, location.address, location.login)
+        return Connection(Backend(server, settings), server.url)
     search = _Search(stack, client, location, settings, now)
-    if location.store:
-        if reached := await search.reach(location.store):
+    if location.address:
+        if reached := await search.reach(location.address):
             return reached
         raise search.failure()
     addresses = await _discover(client, location.login)
-    vetting = vetting or Vetting(await LivePods.listed(client), Span(now - HOUR, now), now, {})
+    verifier = verifier or Verifier(await LivePods.listed(client), Span(now - HOUR, now), now, {})
     known = [each for each in addresses if str(each) == preferred]
-    if known and (found := await search.among(known, vetting)):
+    if known and (found := await search.among(known, verifier)):
         return found
     if not known or search.unverified:
         # Monitoring namespaces go first, so that no other Service can replace or contradict theirs.
         rest = (each for each in addresses if each not in known)
         for _, rank in groupby(rest, lambda each: each.namespace in MONITORING_NAMESPACES):
-            if found := await search.among(list(rank), vetting):
+            if found := await search.among(list(rank), verifier):
                 return found
-        if search.unverified and (found := await _search_again(search, client, addresses, vetting)):
+        if search.unverified and (
+            found := await _search_again(search, client, addresses, verifier)
+        ):
             return found
     if search.without_usage:
         return search.without_usage
@@ -109,14 +256,14 @@ async def connect(
 
 
 async def _search_again(
-    search: "_Search", client: Client, addresses: Sequence[Address], vetting: Vetting
+    search: "_Search", client: Client, addresses: Sequence[Address], verifier: Verifier
 ) -> Connection | None:
     """Accepts weaker evidence, once no backend has shown a pod's UID, id or random name."""
-    if not vetting.has_running_pods:
-        return await search.among(addresses, replace(vetting, pods=await LivePods.listed(client)))
+    if not verifier.has_running_pods:
+        return await search.among(addresses, replace(verifier, pods=await LivePods.listed(client)))
     # Series with no id and no node can show nothing of a StatefulSet's pod but its name.
     trusted = [each for each in addresses if each.namespace in MONITORING_NAMESPACES]
-    return await search.among(trusted, replace(vetting, names_suffice=True))
+    return await search.among(trusted, replace(verifier, names_suffice=True))
 
 
 class _Search:
@@ -126,12 +273,12 @@ class _Search:
         self,
         stack: AsyncExitStack,
         client: Client,
-        location: Whereabouts,
-        settings: Manners,
+        location: BackendLocation,
+        settings: QuerySettings,
         now: int,
     ) -> None:
         self._stack, self._client, self._settings, self._now = stack, client, settings, now
-        self._login, self._is_named = location.login, bool(location.store)
+        self._login, self._is_named = location.login, bool(location.address)
         self._routes = [r for r in location.routes if r != "proxy" or location.login.survives_proxy]
         self._problems: list[str] = []
         self._refused: list[tuple[Address, Route]] = []
@@ -151,26 +298,26 @@ class _Search:
                 if isinstance(error, HttpError) and error.status == 403:
                     self._refused.append((address, route))
             else:
-                backend = Prometheus(endpoint, self._settings)
+                backend = Backend(endpoint, self._settings)
                 trusted = self._is_named or address.namespace in MONITORING_NAMESPACES
                 return Connection(backend, str(address), way, trusted)
         return None
 
-    async def among(self, addresses: Sequence[Address], vetting: Vetting) -> Connection | None:
+    async def among(self, addresses: Sequence[Address], verifier: Verifier) -> Connection | None:
         """Returns the first that knows the cluster. Raises if one elsewhere contradicts it."""
         passed: dict[str, tuple[Connection, KnownPods]] = {}
         for address in addresses:
-            if address.namespace not in passed and (found := await self._verify(address, vetting)):
+            if address.namespace not in passed and (found := await self._verify(address, verifier)):
                 passed[address.namespace] = found
         if not passed:
             return None
         (first, known_pods), *others = passed.values()
         for other, _ in others:
             with suppress(SourceError):
-                if await vetting.agree(first.store.endpoint, other.store.endpoint, known_pods):
+                if await verifier.agree(first.backend.endpoint, other.backend.endpoint, known_pods):
                     continue
             choices = ", ".join(each.address for each, _ in passed.values())
-            raise DoubtedStoreError(
+            raise UnverifiedBackendError(
                 f"several stores could be meant, and their figures differ: {choices}; "
                 "choose one with --prometheus",
                 [],
@@ -178,12 +325,12 @@ class _Search:
         return first
 
     async def _verify(
-        self, address: Address, vetting: Vetting
+        self, address: Address, verifier: Verifier
     ) -> tuple[Connection, KnownPods] | None:
         if not (reached := await self.reach(address)):
             return None
         try:
-            known_pods = await vetting.verify(reached.store.endpoint, address.namespace)
+            known_pods = await verifier.verify(reached.backend.endpoint, address.namespace)
         except SourceError as error:
             self._problems.append(f"{address}: {_reason(error)}")
             return None
@@ -195,15 +342,15 @@ class _Search:
         self.without_usage = self.without_usage or (reached if known_pods else None)
         return None
 
-    def failure(self) -> NoStoreError:
+    def failure(self) -> NoBackendError:
         problems = "".join(f"\n  {each}" for each in dict.fromkeys(self._problems))
         if self.unverified:
-            return DoubtedStoreError(
+            return UnverifiedBackendError(
                 f"found no metrics store that can be taken for this cluster's:{problems}\n"
                 "Name yours with --prometheus URL or --prometheus NAMESPACE/SERVICE:PORT",
                 self._refused,
             )
-        return NoStoreError(
+        return NoBackendError(
             f"cannot reach the cluster's metrics store:{problems}\n"
             "Give --prometheus URL, or run `trimtab doctor` for the rights that are missing",
             self._refused,
@@ -238,14 +385,14 @@ async def _discover(client: Client, login: Login) -> list[Address]:
         scope = "among the Services that you may list"
     found = candidates(services, login.tenant)[:_MOST_CANDIDATES]
     if not found:
-        raise NoStoreError(
+        raise NoBackendError(
             f"found no Prometheus, Thanos, Mimir or VictoriaMetrics {scope}; give --prometheus "
             "URL or --prometheus NAMESPACE/SERVICE:PORT, or try --demo",
             [],
         )
     # Anyone who can create a Service can call it "prometheus".
     if login.holds_secret:
-        raise NoStoreError(
+        raise NoBackendError(
             "credentials and headers go only to a store that you name, and these Services look "
             f"like one: {', '.join(map(str, found))}; name yours with --prometheus",
             [],

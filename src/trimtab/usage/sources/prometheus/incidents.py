@@ -13,6 +13,7 @@ from typing import NamedTuple
 from trimtab.base.series import Scraped
 from trimtab.base.tasks import together
 from trimtab.base.times import Span
+from trimtab.k8s.attribution import NO_OWNER, OwnerLink
 from trimtab.k8s.incidents import (
     CRASH_LOOP_RESTARTS,
     EVICTED,
@@ -21,13 +22,12 @@ from trimtab.k8s.incidents import (
     SIGKILLED,
     job_pods,
 )
-from trimtab.k8s.ownership import NOBODY, Link
 from trimtab.k8s.workloads import Incident, Owner
 from trimtab.usage.profiling import symptoms
 from trimtab.usage.profiling.history import History
 from trimtab.usage.profiling.symptoms import Symptom, merged, near, onsets, when, when_set
 from trimtab.usage.samples import LOOKAHEAD, LOOKBACK
-from trimtab.usage.sources.prometheus.client import Prometheus
+from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.naming import Naming
 from trimtab.usage.sources.prometheus.series import (
     NAMES_PER_REQUEST,
@@ -99,11 +99,11 @@ class IncidentReader:
 
     def __init__(
         self,
-        backend: Prometheus,
+        backend: Backend,
         naming: Naming,
         namespace: str,
         span: Span,
-        links: frozenset[Link],
+        links: frozenset[OwnerLink],
         endings: Sequence[Labels],
     ) -> None:
         self._backend = backend
@@ -133,7 +133,7 @@ class IncidentReader:
             ]
             incidents += own
             if own and is_job:
-                placeholders.add(Link(Owner("Pod", pod), Owner("Job", name)))
+                placeholders.add(OwnerLink(Owner("Pod", pod), Owner("Job", name)))
         return History(links=frozenset(placeholders), incidents=tuple(sorted(incidents)))
 
     async def _candidates(self, restarts_have_reasons: bool) -> list[Labels]:
@@ -214,7 +214,7 @@ class IncidentReader:
         return wanted
 
     def _kind_of_owner(self, pod: str) -> str:
-        return self._owners.get(pod, NOBODY).kind
+        return self._owners.get(pod, NO_OWNER).kind
 
     async def _read(
         self,

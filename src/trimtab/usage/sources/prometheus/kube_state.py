@@ -11,13 +11,13 @@ from msgspec import structs
 from trimtab.base.series import Ints, Scraped
 from trimtab.base.tasks import together
 from trimtab.base.times import DAY, HOUR, Span
-from trimtab.k8s.oom_kills import LONGEST_GAP, KillSeries, kills_in
-from trimtab.k8s.ownership import NOBODY, Link, job_group
-from trimtab.k8s.workloads import Incident, Kill, Owner
+from trimtab.k8s.attribution import NO_OWNER, OwnerLink, job_group
+from trimtab.k8s.oom_kills import LONGEST_GAP, OomKillSeries, oom_kills_in
+from trimtab.k8s.workloads import Incident, OomKill, Owner
 from trimtab.usage.profiling.duplicates import merge_gauges
 from trimtab.usage.profiling.history import History
 from trimtab.usage.samples import LONGEST_SCRAPE, LOOKAHEAD, LOOKBACK
-from trimtab.usage.sources.prometheus.client import Prometheus
+from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.incidents import (
     CONTAINER_PREFIXES,
     LAST_REASON,
@@ -35,7 +35,7 @@ from trimtab.usage.sources.prometheus.series import (
     whole_series,
 )
 
-_Event = TypeVar("_Event", Kill, Incident)
+_Event = TypeVar("_Event", OomKill, Incident)
 
 _JOB_LABELS = "kube_job_labels"
 _OOM = Matcher("reason", "=", "OOMKilled")
@@ -56,7 +56,7 @@ _FAILURE = Matcher("reason", "!=", "Completed")
 class StateReader:
     """Reads all of a namespace's History except its usage."""
 
-    def __init__(self, backend: Prometheus, naming: Naming, job_label: str | None) -> None:
+    def __init__(self, backend: Backend, naming: Naming, job_label: str | None) -> None:
         self._backend = backend
         self._naming = naming
         self._names = naming.state
@@ -107,7 +107,7 @@ class StateReader:
         """
         reasons, owners = [Selector(metric, (_OOM,)) for metric in _REASONS], [Selector(POD_OWNER)]
         return History(
-            kills=await self._unsampled(namespace, missing.kills, reasons, 0),
+            oom_kills=await self._unsampled(namespace, missing.oom_kills, reasons, 0),
             incidents=await self._unsampled(namespace, missing.incidents, owners, LONGEST_SCRAPE),
         )
 
@@ -147,7 +147,7 @@ class StateReader:
         """Reads the OOM kills of containers or of init containers, as `prefix` says."""
         own = (each for each in endings if each["__name__"].startswith(prefix))
         pods = sorted({e.get(self._names.pod, "") for e in own if e.get(_OOM.label) == _OOM.value})
-        oom_kills: list[Kill] = []
+        oom_kills: list[OomKill] = []
         for first in range(0, len(pods), NAMES_PER_REQUEST):
             which = Matcher.any_of(self._names.pod, pods[first : first + NAMES_PER_REQUEST])
             selectors = [
@@ -155,11 +155,11 @@ class StateReader:
                 for ending, (_, matchers) in _OOM_KILL_METRICS.items()
             ]
             oom_kills += await self._read_oom_kills(selectors, prefix, span)
-        return History(kills=tuple(oom_kills))
+        return History(oom_kills=tuple(oom_kills))
 
     async def _read_oom_kills(
         self, selectors: Sequence[Selector], prefix: str, span: Span
-    ) -> list[Kill]:
+    ) -> list[OomKill]:
         extended = Span(span.start - LOOKBACK, span.end + LOOKAHEAD)
         pieces = await self._backend.samples(selectors, extended)
         oom_kills, at_first_sample = self._oom_kills_within(pieces, prefix, span)
@@ -171,18 +171,18 @@ class StateReader:
 
     def _oom_kills_within(
         self, pieces: Sequence[Piece], prefix: str, span: Span
-    ) -> tuple[list[Kill], list[int]]:
+    ) -> tuple[list[OomKill], list[int]]:
         """Returns the OOM kills, and the times of those that a series' first sample reports."""
-        oom_kills: list[Kill] = []
+        oom_kills: list[OomKill] = []
         at_first_sample = []
         for key, node, series in _oom_kill_series(pieces, prefix, self._names):
-            own = [kill for kill in kills_in(series, *key) if span.holds(kill.time)]
+            own = [kill for kill in oom_kills_in(series, *key) if span.holds(kill.time)]
             first = min((each.times[0] for each in series if len(each.times)), default=None)
             at_first_sample += [kill.time for kill in own if kill.time == first]
             oom_kills += (structs.replace(kill, node=node) for kill in own)
         return oom_kills, at_first_sample
 
-    def _links(self, found: Sequence[Labels]) -> Iterator[Link]:
+    def _links(self, found: Sequence[Labels]) -> Iterator[OwnerLink]:
         children = {
             POD_OWNER: ("Pod", self._names.pod),
             "kube_replicaset_owner": ("ReplicaSet", "replicaset"),
@@ -192,12 +192,12 @@ class StateReader:
             metric = labels.get("__name__", "")
             if metric in children and labels.get("owner_is_controller") != "false":
                 kind, label = children[metric]
-                yield Link(Owner(kind, labels.get(label, "")), _owner(labels))
+                yield OwnerLink(Owner(kind, labels.get(label, "")), _owner(labels))
             elif metric == _JOB_LABELS and self._job_label:
                 label = "label_" + _as_label_name(self._job_label)
                 if value := labels.get(label):
                     job = Owner("Job", labels.get("job_name", ""))
-                    yield Link(job, job_group(self._job_label, value))
+                    yield OwnerLink(job, job_group(self._job_label, value))
 
 
 def _as_label_name(key: str) -> str:
@@ -208,12 +208,12 @@ def _as_label_name(key: str) -> str:
 def _owner(labels: Labels) -> Owner:
     kind = labels.get("owner_kind", "")
     # A static pod is "owned" by its node.
-    return NOBODY if kind in ("", "<none>", "Node") else Owner(kind, labels.get("owner_name", ""))
+    return NO_OWNER if kind in ("", "<none>", "Node") else Owner(kind, labels.get("owner_name", ""))
 
 
 def _oom_kill_series(
     pieces: Sequence[Piece], prefix: str, names: LabelNames
-) -> Iterator[tuple[tuple[str, str, str], str, KillSeries]]:
+) -> Iterator[tuple[tuple[str, str, str], str, OomKillSeries]]:
     """Yields each container's series, with its pod name, pod UID and name, and its node."""
     containers: dict[tuple[str, str, str], dict[str, list[Scraped]]] = defaultdict(dict)
     for labels, readings in whole_series(pieces):
@@ -227,4 +227,4 @@ def _oom_kill_series(
         node = max(
             (each.get("exported_node") or each.get("node", "") for each in limits), default=""
         )
-        yield key, node, KillSeries(**merged)
+        yield key, node, OomKillSeries(**merged)

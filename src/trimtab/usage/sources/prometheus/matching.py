@@ -22,8 +22,7 @@ from trimtab.usage.sources.prometheus.live_pods import (
     pod_uid,
     without_port,
 )
-from trimtab.usage.sources.prometheus.naming import CPU, SUBJECT_LABELS
-from trimtab.usage.sources.prometheus.origins import CLUSTER_LABELS
+from trimtab.usage.sources.prometheus.naming import CLUSTER_LABELS, CPU, SUBJECT_LABELS
 from trimtab.usage.sources.prometheus.series import Labels, Matcher
 
 _OF_A_CONTAINER = RUN_LABELS | SUBJECT_LABELS | {"__name__", "cpu", "uid", "pod_uid", "k8s_pod_uid"}

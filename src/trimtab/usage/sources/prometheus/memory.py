@@ -15,7 +15,7 @@ from trimtab.usage.profile import MemoryDetail
 from trimtab.usage.profiling.history import History
 from trimtab.usage.profiling.memory import CacheSuspect, cache_suspects, pod_memory_details
 from trimtab.usage.samples import ContainerKey
-from trimtab.usage.sources.prometheus.client import Prometheus
+from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.naming import MEMORY, Naming
 from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector
 
@@ -28,7 +28,7 @@ _PROBED_PODS = 10  # are enough to tell which of these metrics the backend keeps
 
 
 async def read_memory_details(
-    backend: Prometheus, naming: Naming, namespace: Namespace, history: History, window: Span
+    backend: Backend, naming: Naming, namespace: Namespace, history: History, window: Span
 ) -> dict[ContainerKey, MemoryDetail]:
     """Returns a MemoryDetail for each container whose advice it could change."""
     queries = _Queries(backend, naming, namespace.name, history, window)
@@ -46,7 +46,7 @@ class _Queries:
     """Runs the queries about one namespace in one window."""
 
     def __init__(
-        self, backend: Prometheus, naming: Naming, namespace: str, history: History, window: Span
+        self, backend: Backend, naming: Naming, namespace: str, history: History, window: Span
     ) -> None:
         self._backend = backend
         self._names = naming.usage
@@ -120,7 +120,7 @@ class _Queries:
     async def _metrics_kept(self, suspects: Iterable[CacheSuspect]) -> set[str]:
         """Returns those of the page cache metrics that the backend has."""
         newest = {
-            max(self._pods[each.key.workload], key=lambda pod: self._history.pods[pod].stays[-1])
+            max(self._pods[each.key.workload], key=lambda pod: self._history.pods[pod].spans[-1])
             for each in suspects
         }
         matchers = (*self._scope, Matcher.any_of(self._names.pod, sorted(newest)[:_PROBED_PODS]))

@@ -10,7 +10,7 @@ from trimtab.base.notes import some_of
 from trimtab.base.tasks import together
 from trimtab.base.times import HOUR, Span
 from trimtab.cluster.client.failures import one_line
-from trimtab.usage.sources.prometheus.client import Prometheus
+from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector
 
 CPU = "container_cpu_usage_seconds_total"
@@ -100,7 +100,7 @@ def quoted_list(values: Iterable[str]) -> str:
 
 
 async def detect_naming(
-    backend: Prometheus,
+    backend: Backend,
     namespaces: Sequence[str],
     window: Span,
     *,
@@ -170,7 +170,7 @@ def _without_repeats(
 
 
 async def _only_state_metrics(
-    backend: Prometheus, namespaces: Sequence[str], window: Span, cluster: tuple[Matcher, ...]
+    backend: Backend, namespaces: Sequence[str], window: Span, cluster: tuple[Matcher, ...]
 ) -> list[Labels]:
     selectors = [
         Selector(metric, (Matcher.any_of(label, namespaces[:3]), *cluster))
@@ -242,7 +242,7 @@ def _names(
 
 
 async def _sample(
-    backend: Prometheus,
+    backend: Backend,
     metric: str,
     namespaces: Sequence[str],
     window: Span,
@@ -272,3 +272,11 @@ async def _sample(
         if _names(found, chosen, needed).found:
             break
     return found or await backend.label_sets(anywhere, window)
+
+
+# Series that differ in one of these are of different clusters, unless they share a pod's UID. Any
+# other label needs evidence.
+CLUSTER_LABELS = (
+    *("cluster", "cluster_name", "clusterName", "cluster_id", "k8s_cluster", "k8s_cluster_name"),
+    *("kubernetes_cluster", "kube_cluster", "tenant_id", "__tenant_id__"),
+)

@@ -10,14 +10,13 @@ from trimtab.base import values as read
 from trimtab.base.errors import InputError
 from trimtab.base.option_table import flag_of
 from trimtab.base.values import Values
-from trimtab.cluster.client.addresses import server_url
-from trimtab.cluster.client.failures import SECRET_NAME, Secret
+from trimtab.cluster.client.connections import server_url
+from trimtab.cluster.client.failures import SECRET_NAME, SecretValue
 from trimtab.cluster.client.http import Authorizer, BasicAuth, BearerToken, Tls, TokenFile
-from trimtab.usage.sources.prometheus.client import Manners
-from trimtab.usage.sources.prometheus.connection import Whereabouts
+from trimtab.usage.sources.prometheus.client import QuerySettings
+from trimtab.usage.sources.prometheus.connection import BackendLocation, Login
 from trimtab.usage.sources.prometheus.discovery import Address
 from trimtab.usage.sources.prometheus.naming import LABEL_NAME, ROLES
-from trimtab.usage.sources.prometheus.routes import Login
 from trimtab.usage.sources.prometheus.series import Matcher
 
 MAX_CONCURRENCY = 64
@@ -28,17 +27,17 @@ _CHOOSES_DATA = re.compile("tenant|org-?id|account-?id|project-?id|cluster", re.
 
 
 @dataclass(frozen=True)
-class StoreOptions:
+class BackendOptions:
     """All the options about the metrics backend and the cache, checked and parsed."""
 
-    where: Whereabouts
-    manners: Manners
+    where: BackendLocation
+    settings: QuerySettings
     cluster: tuple[Matcher, ...]
     label_names: dict[str, str]
     cache_dir: Path | None  # None bypasses the cache
 
 
-def read_store_options(values: Values) -> StoreOptions:
+def read_backend_options(values: Values) -> BackendOptions:
     text = values.text("prometheus")
     route, login = values.choice("route"), _login(values)
     if route == "proxy" and not login.survives_proxy:
@@ -49,12 +48,12 @@ def read_store_options(values: Values) -> StoreOptions:
     address = _address(text) if text else None
     if isinstance(address, str):
         login = replace(login, account=login.account + _account_in(address))
-    location = Whereabouts(
+    location = BackendLocation(
         address, ("proxy", "port-forward") if route == "auto" else (route,), login
     )
     gentle = values.on("gentle")
     concurrency = values.one("concurrency", lambda t: read.as_whole_number(t, 1, MAX_CONCURRENCY))
-    settings = Manners(
+    settings = QuerySettings(
         values.choice("read_method"),
         1 if gentle else concurrency,
         gentle,
@@ -73,7 +72,7 @@ def read_store_options(values: Values) -> StoreOptions:
     if not all(value.isprintable() for value in cluster.values()):
         raise InputError("--cluster-label holds a line break or control code; remove it")
     cache_dir = values.path("cache_dir") or platformdirs.user_cache_path("trimtab")
-    return StoreOptions(
+    return BackendOptions(
         location,
         settings,
         tuple(Matcher(name, "=", value) for name, value in sorted(cluster.items())),
@@ -100,7 +99,7 @@ def _account_in(text: str) -> str:
 
 def _login(values: Values) -> Login:
     given = values.pairs("prometheus_header", "'X-Name: value'", ":=")
-    headers: dict[str, str] = {name: Secret(value) for name, value in given.items()}
+    headers: dict[str, str] = {name: SecretValue(value) for name, value in given.items()}
     if tenant := values.text("tenant") or "":
         headers |= dict.fromkeys(_TENANT_HEADERS, tenant)
     tls = Tls(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import cramjam
 
 from trimtab.base.times import Span
-from trimtab.cluster.client.http import Endpoint, TooLarge, Unreachable
+from trimtab.cluster.client.http import HttpEndpoint, TooLarge, Unreachable
 from trimtab.usage.samples import LONGEST_SCRAPE
 from trimtab.usage.sources.prometheus.series import Matcher, Piece, Selector, UnsupportedError
 
@@ -39,7 +39,7 @@ class StreamReader:
 
     def __init__(
         self,
-        endpoint: Endpoint,
+        endpoint: HttpEndpoint,
         timeout: float,
         has_samples: Callable[[Selector, Span], Awaitable[bool]],
     ) -> None:

@@ -16,8 +16,8 @@ from typing import TypeVar
 
 from trimtab.base.errors import SourceError
 from trimtab.base.times import MINUTE, Span, format_duration
+from trimtab.cluster.client.failures import announce_wait
 from trimtab.cluster.client.http import HttpError, TooLarge, Unreachable
-from trimtab.cluster.client.waiting import announce_wait
 
 T = TypeVar("T")
 
@@ -72,7 +72,7 @@ def classify(error: SourceError) -> ErrorKind:
     if isinstance(error, Unreachable):
         if error.timed_out and not error.connecting:
             return ErrorKind.TOO_SLOW
-        return ErrorKind.PERMANENT if error.lasting else ErrorKind.TRANSIENT
+        return ErrorKind.PERMANENT if error.permanent else ErrorKind.TRANSIENT
     return ErrorKind.TOO_LARGE if isinstance(error, TooLarge) else ErrorKind.PERMANENT
 
 

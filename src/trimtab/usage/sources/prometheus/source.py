@@ -1,50 +1,101 @@
-"""Opens a metrics backend for one cluster, once it is known how the backend names its series."""
+"""Opens a metrics backend as a source of History for one cluster."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 
 from trimtab.base.notes import Note
 from trimtab.base.times import Span
+from trimtab.k8s.attribution import Ownership
 from trimtab.k8s.snapshot import Namespace
 from trimtab.usage.cache.database import identity_of
-from trimtab.usage.sources.prometheus.clusters import Clusters
+from trimtab.usage.profile import MemoryDetail
+from trimtab.usage.profiling.history import History, UsageGroup
+from trimtab.usage.profiling.sample_counts import SampleCounter, SampleCounts
+from trimtab.usage.samples import ContainerKey
+from trimtab.usage.sources.prometheus.client import Backend
+from trimtab.usage.sources.prometheus.cluster_filter import ClusterFilter
 from trimtab.usage.sources.prometheus.connection import Connection
-from trimtab.usage.sources.prometheus.history import Metrics
+from trimtab.usage.sources.prometheus.kube_state import StateReader
 from trimtab.usage.sources.prometheus.live_pods import LivePods
+from trimtab.usage.sources.prometheus.memory import read_memory_details
 from trimtab.usage.sources.prometheus.naming import MEMORY, detect_naming
-from trimtab.usage.sources.prometheus.options import StoreOptions
-from trimtab.usage.sources.prometheus.usage import running_containers
+from trimtab.usage.sources.prometheus.options import BackendOptions
+from trimtab.usage.sources.prometheus.usage import UsageReader, running_containers
+
+
+class PrometheusSource:
+    """Reads History from a metrics backend. A scan's `Source` protocol describes the methods."""
+
+    def __init__(
+        self, backend: Backend, clusters: ClusterFilter, identity: str, job_label: str | None
+    ) -> None:
+        self.naming = clusters.naming
+        self.identity = identity  # the cache's key
+        self._backend = backend
+        self._state = StateReader(backend, self.naming, job_label)
+        self._usage = UsageReader(backend, clusters)
+
+    async def state(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
+        return await self._state.read(namespace, span, searched)
+
+    async def state_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
+        return await self._state.count_samples(namespace, pods, span)
+
+    async def usage(
+        self,
+        namespace: Namespace,
+        ownership: Ownership,
+        counts: list[SampleCounts] | None,
+        span: Span,
+    ) -> AsyncIterator[tuple[Iterable[UsageGroup], Span]]:
+        counter = None if counts is None else SampleCounter()
+        async for stretch in self._usage.stretches(namespace, span, counter):
+            yield stretch.groups(ownership), stretch.span
+        if counter and counts is not None:
+            counts.append(counter.counts())
+
+    async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:
+        return await self._usage.has_more(namespace, counts, span)
+
+    async def lost(self, namespace: str, missing: History) -> History:
+        return await self._state.lost(namespace, missing)
+
+    async def memory_details(
+        self, namespace: Namespace, history: History, window: Span
+    ) -> Mapping[ContainerKey, MemoryDetail]:
+        return await read_memory_details(self._backend, self.naming, namespace, history, window)
+
 
 NO_USAGE = f"The store has no {MEMORY} in this window"
 
 
 async def find_series(
     connection: Connection,
-    options: StoreOptions,
+    options: BackendOptions,
     namespaces: Sequence[str],
     pods: LivePods,
     window: Span,
-) -> Clusters:
+) -> ClusterFilter:
     """Learns the backend's label names, and which of its series are this cluster's."""
     naming = await detect_naming(
-        connection.store, namespaces, window, chosen=options.label_names, cluster=options.cluster
+        connection.backend, namespaces, window, chosen=options.label_names, cluster=options.cluster
     )
-    clusters = Clusters(connection.store, naming, pods, window, trusted=connection.trusted)
+    clusters = ClusterFilter(connection.backend, naming, pods, window, trusted=connection.trusted)
     await clusters.choose()
     return clusters
 
 
-async def open_metrics(
+async def open_prometheus(
     connection: Connection,
-    options: StoreOptions,
+    options: BackendOptions,
     cluster: tuple[str, str | None],
     namespaces: Sequence[Namespace],
     pods: LivePods,
     window: Span,
     job_label: str | None,
-) -> tuple[Metrics, Note | None]:
+) -> tuple[PrometheusSource, Note | None]:
     """Returns the source, and any note on other clusters. `cluster` is an API server and a UID."""
     names = [each.name for each in sorted(namespaces, key=running_containers, reverse=True)]
     clusters = await find_series(connection, options, names, pods, window)
     naming, account = clusters.naming, options.where.login.account
     identity = identity_of(cluster, connection.address, account, naming.identity, job_label)
-    return Metrics(connection.store, clusters, identity, job_label), clusters.note()
+    return PrometheusSource(connection.backend, clusters, identity, job_label), clusters.note()

@@ -8,15 +8,15 @@ from itertools import islice
 from trimtab.base.series import Scraped
 from trimtab.base.tasks import map_ahead, together
 from trimtab.base.times import HOUR, Span
-from trimtab.k8s.ownership import Attribution, Ownership
+from trimtab.k8s.attribution import Attribution, Ownership
 from trimtab.k8s.snapshot import Namespace
-from trimtab.usage.profiling.history import Group
+from trimtab.usage.profiling.history import UsageGroup
 from trimtab.usage.profiling.rates import pod_usage, rates_of
 from trimtab.usage.profiling.reduce import is_throttled
 from trimtab.usage.profiling.sample_counts import GapFinder, Recount, SampleCounter, SampleCounts
 from trimtab.usage.samples import LOOKAHEAD, LOOKBACK, PodUsage
-from trimtab.usage.sources.prometheus.client import Prometheus
-from trimtab.usage.sources.prometheus.clusters import Clusters
+from trimtab.usage.sources.prometheus.client import Backend
+from trimtab.usage.sources.prometheus.cluster_filter import ClusterFilter
 from trimtab.usage.sources.prometheus.naming import CPU, MEMORY, START_TIME, LabelNames
 from trimtab.usage.sources.prometheus.series import (
     NAMES_PER_REQUEST,
@@ -48,7 +48,7 @@ class Stretch:
     names: LabelNames
     counter: SampleCounter | None
 
-    def groups(self, ownership: Ownership) -> Iterator[Group]:
+    def groups(self, ownership: Ownership) -> Iterator[UsageGroup]:
         """Decodes one workload container at a time, so that little is ever held decoded.
 
         A second thread decodes the next few while the caller reduces this one.
@@ -73,7 +73,7 @@ class Stretch:
                 _usage(pod, attributions[pod], islice(rest, len(by_pod[pod, container])))
                 for pod in pods
             ]
-            yield Group(container, usage, [attributions[pod] for pod in pods])
+            yield UsageGroup(container, usage, [attributions[pod] for pod in pods])
 
 
 def _count(
@@ -146,7 +146,7 @@ def _usage(pod: str, attribution: Attribution, parts: Iterable[Scraped]) -> PodU
 class UsageReader:
     """Reads usage, and learns from each reply how long the next stretch can be."""
 
-    def __init__(self, backend: Prometheus, clusters: Clusters) -> None:
+    def __init__(self, backend: Backend, clusters: ClusterFilter) -> None:
         self._backend = backend
         self._naming = clusters.naming
         self._clusters = clusters

@@ -8,7 +8,7 @@ from trimtab.k8s.workloads import Owner
 UNKNOWN = -1
 
 
-class Sample(NamedTuple):
+class RecordedSample(NamedTuple):
     """One reading of a container, with UNKNOWN for what is missing. The fields' order is stored."""
 
     time: int
@@ -26,7 +26,7 @@ class SeriesKey(NamedTuple):
     container: str
 
 
-class Tie(NamedTuple):
+class OwnerRow(NamedTuple):
     """An object and its owner. A Job's `labels` are kept for --group-jobs-by."""
 
     namespace: str

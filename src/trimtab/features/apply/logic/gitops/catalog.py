@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import some_of
+from trimtab.features.apply.logic.gitops.file_cache import KUSTOMIZATIONS, FileCache
 from trimtab.features.apply.logic.gitops.kustomize import Build, Kustomize, plain_build, references
-from trimtab.features.apply.logic.gitops.library import KUSTOMIZATIONS, FileCache
 from trimtab.features.apply.logic.gitops.manifests import HPA, SCALED_OBJECT, CannotEdit, Manifest
 from trimtab.k8s.workloads import Target
 

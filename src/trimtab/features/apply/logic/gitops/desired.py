@@ -12,15 +12,15 @@ from trimtab.base.resources import (
     as_quantity,
     label,
     parse_amount,
-    spelled,
+    quantity_or_unset,
 )
-from trimtab.features.apply.logic.gitops.library import FileCache
+from trimtab.features.apply.logic.gitops.file_cache import FileCache
 from trimtab.features.apply.logic.gitops.manifests import SCALED_OBJECT, CannotEdit, Manifest
 from trimtab.features.apply.logic.gitops.parsing import FieldPath, YamlNode
 from trimtab.features.recommend.logic.patches import Edit, Patch
 from trimtab.features.recommend.model.report import Recommendation
+from trimtab.sizing.cuts import lowest_allowed
 from trimtab.sizing.model import Conversion
-from trimtab.sizing.trust import lowest_allowed
 
 DesiredValues = dict[FieldPath, str | None]  # only what differs; None removes the field
 
@@ -77,9 +77,9 @@ def _for_container(
         amounts = {side: _amount(cache, resource, node) for side, node in nodes.items()}
         unknown = [side for side in SIDES if from_file and row.current[side][resource] is None]
         for side, node in nodes.items():
-            written = spelled(resource, amounts[side])
+            written = quantity_or_unset(resource, amounts[side])
             known = [
-                spelled(resource, each[side][resource])
+                quantity_or_unset(resource, each[side][resource])
                 for each in (row.declared, row.current, row.recommended)
             ]
             if written not in known and side not in unknown:
@@ -156,7 +156,7 @@ def for_scaler(cache: FileCache, scaler: Manifest, conversion: Conversion) -> De
             desired.append({target_type: "AverageValue", share: None} | {average: new})
         elif metric.target_type == "AverageValue":
             written = _amount(cache, resource, scaler.tree.at(*average))
-            done |= spelled(resource, written) == new
+            done |= quantity_or_unset(resource, written) == new
     if not desired and not done:
         raise CannotEdit(
             f"{what} lacks the cluster's {label(resource)} target of {percent}%. {_IF_STALE}"

@@ -8,7 +8,7 @@ from typing import Any
 from trimtab.base.notes import some_of
 from trimtab.features.apply.logic.gitops.catalog import BuiltObject, Catalog
 from trimtab.features.apply.logic.gitops.desired import DesiredValues
-from trimtab.features.apply.logic.gitops.library import FileCache
+from trimtab.features.apply.logic.gitops.file_cache import FileCache
 from trimtab.features.apply.logic.gitops.manifests import HPA, CannotEdit, Manifest, NeedsPatch
 from trimtab.features.apply.logic.gitops.parsing import FieldPath, YamlNode
 from trimtab.features.apply.logic.gitops.yaml_edits import (

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from trimtab.base.errors import InputError
-from trimtab.features.apply.logic.gitops.library import FileCache, TooMuch
+from trimtab.features.apply.logic.gitops.file_cache import FileCache, FolderTooLarge
 from trimtab.features.apply.logic.gitops.manifests import Manifest, affects_sizing, objects_in
 from trimtab.features.apply.logic.gitops.parsing import YamlNode, put
 
@@ -66,7 +66,7 @@ class Kustomize:
         """Applies a kustomization to a build. A component is applied to its parent's build."""
         cache, config, parents = self._cache, self._cache.kustomization(path), (*parents, path)
         if len(parents) > MAX_LAYERS:
-            raise TooMuch(f"its kustomizations nest over {MAX_LAYERS} deep")
+            raise FolderTooLarge(f"its kustomizations nest over {MAX_LAYERS} deep")
         build.layers.add(path)
         layer = _Layer(cache, build, path, config)
         for entry in (*config.at("resources").items, *config.at("bases").items):

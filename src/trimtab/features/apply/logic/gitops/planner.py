@@ -15,8 +15,8 @@ from trimtab.features.apply.logic.gitops.desired import (
     metrics,
 )
 from trimtab.features.apply.logic.gitops.edit_sites import ManifestEditor, SharingIndex, patch_entry
+from trimtab.features.apply.logic.gitops.file_cache import FileCache, ManifestFiles
 from trimtab.features.apply.logic.gitops.kustomize import Build, Kustomize, plain_build
-from trimtab.features.apply.logic.gitops.library import FileCache, ManifestFiles
 from trimtab.features.apply.logic.gitops.manifests import HPA, CannotEdit, NeedsPatch
 from trimtab.features.apply.logic.gitops.parsing import YamlNode, same
 from trimtab.features.apply.logic.gitops.yaml_edits import Splice, new_patch, spliced

@@ -19,8 +19,8 @@ from trimtab.features.recommend.model.backtest import (
     Verdict,
 )
 from trimtab.sizing.estimates import Subject
-from trimtab.sizing.model import Contender
-from trimtab.sizing.risk.series import need_over_use, sized_histograms
+from trimtab.sizing.model import ComparedStrategy
+from trimtab.sizing.risk.series import sized_histograms, throttling_factors
 from trimtab.sizing.settings import Settings
 from trimtab.usage.profile import BUCKET_CORES, SLOT, Profile
 
@@ -54,13 +54,13 @@ class ResourceReplay(NamedTuple):
     """Each strategy's score for one resource of one container."""
 
     risk: float
-    scores: Mapping[Contender, _Score]
+    scores: Mapping[ComparedStrategy, _Score]
 
 
-Replay = Mapping[Resource, ResourceReplay]
+ContainerReplay = Mapping[Resource, ResourceReplay]
 
 
-def replay(subject: Subject, profile: Profile, settings: Settings, warm_up: int) -> Replay:
+def replay(subject: Subject, profile: Profile, settings: Settings, warm_up: int) -> ContainerReplay:
     """Backtests every strategy on one container's history."""
     decisions = list(decide(subject, profile, settings, warm_up))
     risks = {"cpu": settings.risk.cpu_risk, "memory": settings.risk.memory_risk}
@@ -71,7 +71,7 @@ def replay(subject: Subject, profile: Profile, settings: Settings, warm_up: int)
     }
 
 
-def compare(replays: Sequence[Replay]) -> Comparisons:
+def compare(replays: Sequence[ContainerReplay]) -> Comparisons:
     """Combines the replays of one or more containers into a Comparison for each resource."""
     return {
         resource: _comparison(resource, parts)
@@ -140,7 +140,7 @@ def rate(over: Floats, judged: Floats) -> Rate:
 
 def _score(
     subject: Subject, profile: Profile, decisions: Sequence[BacktestDecision], resource: Resource
-) -> dict[Contender, _Score]:
+) -> dict[ComparedStrategy, _Score]:
     """Scores each strategy's requests against the usage that followed them."""
     decisions = [each for each in decisions if each.requests["trimtab"][resource]]
     if not decisions:
@@ -199,7 +199,7 @@ def _cpu(subject: Subject, profile: Profile, _: Span) -> _Usage:
         load.pods * load.observed.astype(np.float64),
         load.cores / load.pods,
         histograms.hours[hour] * np.int64(HOUR),
-        used * need_over_use(profile.throttling, histograms.hours)[hour],
+        used * throttling_factors(profile.throttling, histograms.hours)[hour],
         histograms.counts * per_sample[hour],
     )
 
@@ -214,7 +214,7 @@ def _memory(subject: Subject, profile: Profile, span: Span) -> _Usage:
         step = np.median(np.diff(times)) if len(times) > 1 else SLOT
         pod_time = np.full(len(slots), float(step))
     # An OOM-killed container needed more than its limit, whatever its samples show.
-    oom_kills = [kill for kill in subject.kills if span.holds(kill.time) and kill.limit]
+    oom_kills = [kill for kill in subject.oom_kills if span.holds(kill.time) and kill.limit]
     kill_times = np.array([kill.time for kill in oom_kills], np.int64)
     wanted = np.array([kill.limit for kill in oom_kills], float) + 1
     return _Usage(

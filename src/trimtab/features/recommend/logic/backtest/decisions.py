@@ -10,12 +10,12 @@ from trimtab.base.errors import InputError
 from trimtab.base.resources import Amounts, Resource, Resources, round_up
 from trimtab.base.times import DAY, HOUR, Span, format_duration
 from trimtab.sizing.estimates import Subject
-from trimtab.sizing.evidence import gather
-from trimtab.sizing.model import Contender
-from trimtab.sizing.peers.approximate import PEERS
+from trimtab.sizing.evidence import gather_evidence
+from trimtab.sizing.model import ComparedStrategy
+from trimtab.sizing.peers.strategies import PEERS
 from trimtab.sizing.risk.estimator import estimate_subject
 from trimtab.sizing.settings import Settings
-from trimtab.sizing.steps import Circumstances, size_container
+from trimtab.sizing.steps import SizingContext, size_container
 from trimtab.usage.profile import SLOTS_PER_HOUR, MemoryDetail, Profile
 
 MAX_DECISIONS = 1000
@@ -23,7 +23,7 @@ MAX_DECISIONS = 1000
 
 class BacktestDecision(NamedTuple):
     span: Span  # while these requests apply
-    requests: dict[Contender, Amounts]
+    requests: dict[ComparedStrategy, Amounts]
 
 
 def default_warm_up(history: int) -> int:
@@ -31,7 +31,7 @@ def default_warm_up(history: int) -> int:
     return third // DAY * DAY or third // HOUR * HOUR or HOUR
 
 
-def moments(window: Span, warm_up: int, horizon: int) -> range:
+def decision_times(window: Span, warm_up: int, horizon: int) -> range:
     """Returns the times of the decisions: whole hours, since a Profile can be cut only there."""
     starts = range(_next_hour(window.start + warm_up), window.end - 1, horizon // HOUR * HOUR)
     if len(starts) > MAX_DECISIONS:
@@ -59,8 +59,8 @@ def decide(
         container=structs.replace(subject.container, resources=Resources()),
         memory=MemoryDetail(),
     )
-    in_force: dict[Contender, Amounts] = dict.fromkeys(("trimtab", *PEERS), Amounts())
-    planned = moments(window, warm_up, settings.risk.horizon)
+    in_force: dict[ComparedStrategy, Amounts] = dict.fromkeys(("trimtab", *PEERS), Amounts())
+    planned = decision_times(window, warm_up, settings.risk.horizon)
     now = planned.start
     while now < planned.stop:
         span = Span(now, min(now + planned.step, _next_hour(window.end)))
@@ -90,7 +90,7 @@ def _as_known_at(subject: Subject, time: int) -> Subject:
     return replace(
         subject,
         window=window,
-        kills=tuple(each for each in subject.kills if each.time < time),
+        oom_kills=tuple(each for each in subject.oom_kills if each.time < time),
         incidents=tuple(each for each in subject.incidents if each.time < time),
         sampled=sampled,
     )
@@ -100,9 +100,9 @@ def _recommended(subject: Subject, past: Profile, settings: Settings, now: Amoun
     """Sizes as `recommend` does, without the pod's and cluster's bounds, which have no history."""
     if past.empty:
         return now
-    evidence = replace(gather(subject, past), revision_peak=_revision_peak(past))
+    evidence = replace(gather_evidence(subject, past), revision_peak=_revision_peak(past))
     estimate = estimate_subject(subject, past, settings.risk)
-    context = Circumstances(Resources(requests=now), guaranteed=False)
+    context = SizingContext(Resources(requests=now), guaranteed=False)
     sized = size_container(subject, evidence, estimate, context, settings)
     return now if not sized.may_lower and now == Amounts() else sized.resources.requests
 

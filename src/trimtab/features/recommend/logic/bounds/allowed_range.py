@@ -9,13 +9,13 @@ from trimtab.k8s.admission import largest_limit, smallest_request
 from trimtab.k8s.snapshot import LimitRange
 from trimtab.sizing.limits import has_whole_cores
 from trimtab.sizing.settings import Settings
-from trimtab.sizing.steps import Sized, least_change
+from trimtab.sizing.steps import ContainerSize, minimum_change
 
 
 @dataclass(frozen=True)
 class Leeway:
     now: Resources
-    sized: Sized
+    sized: ContainerSize
     guaranteed: bool
     limit_ranges: Sequence[LimitRange]  # those for containers
     settings: Settings
@@ -47,7 +47,7 @@ class Leeway:
         request, limit = size.requests[resource], size.limits[resource]
         if not request or not limit or self.guaranteed:
             return size
-        if resource in self.sized.pinned:
+        if resource in self.sized.fixed:
             return size.replace(resource, request, self._limit_for(resource, request, limit))
         least = smallest_request(resource, limit, ratio)
         return self.clamped(size, resource, least) if request < least else size
@@ -100,14 +100,14 @@ class Leeway:
         if lower and resource not in self.sized.may_lower:
             return False
         if side == "requests":
-            return resource not in self.sized.pinned
+            return resource not in self.sized.fixed
         safe = resource == "cpu" or amount > self.sized.memory_seen
         return safe and self.settings.limits != "keep"
 
     def _trifling(self, resource: Resource, now: float, amount: float) -> bool:
         """After a kill, whatever more memory a bound allows is worth a rollout."""
-        urgent = resource == "memory" and self.sized.killed and amount > now
-        return abs(amount - now) < least_change(resource, 0 if urgent else now, self.settings)
+        urgent = resource == "memory" and self.sized.oom_killed and amount > now
+        return abs(amount - now) < minimum_change(resource, 0 if urgent else now, self.settings)
 
     def _whole(self, resource: Resource) -> bool:
         return self.guaranteed and has_whole_cores(resource, self.now.requests[resource])

@@ -9,7 +9,7 @@ from trimtab.base.errors import InputError
 from trimtab.base.notes import Note, some_of
 from trimtab.base.times import HOUR
 from trimtab.features.recommend.logic.merging.parts import (
-    Part,
+    ReportPart,
     check_settings,
     join_parts,
     sum_savings,
@@ -31,13 +31,15 @@ _PER_CLUSTER_SETTINGS = (
 _SHARED_FIELDS = [field for field in Member.__struct_fields__ if field != "name"]
 
 
-def merge(given: Iterable[Part]) -> Report:
+def merge(given: Iterable[ReportPart]) -> Report:
     parts = [single for part in given for single in _by_cluster(part)]
     _check_sources(parts)
     groups = defaultdict(list)
     for part in parts:
         groups[_identity(part.report.cluster)].append(part)
-    clusters = [Part(group[0].origin, join_parts(group)) for _, group in sorted(groups.items())]
+    clusters = [
+        ReportPart(group[0].origin, join_parts(group)) for _, group in sorted(groups.items())
+    ]
     if len(clusters) == 1:
         return clusters[0].report
     check_settings(clusters, ignore=_PER_CLUSTER_SETTINGS)
@@ -49,8 +51,8 @@ def _identity(cluster: Cluster) -> str:
     return cluster.uid or cluster.server or cluster.name
 
 
-def _check_sources(parts: Sequence[Part]) -> None:
-    def kind(part: Part) -> str:
+def _check_sources(parts: Sequence[ReportPart]) -> None:
+    def kind(part: ReportPart) -> str:
         return {"demo": "the demo", "file": "a file"}.get(part.report.cluster.source, "a cluster")
 
     identified = {p.report.cluster.server: p for p in parts if p.report.cluster.uid}
@@ -68,7 +70,7 @@ def _check_sources(parts: Sequence[Part]) -> None:
             )
 
 
-def _by_cluster(part: Part) -> Iterator[Part]:
+def _by_cluster(part: ReportPart) -> Iterator[ReportPart]:
     """Splits an already merged report into one report for each cluster."""
     report = part.report
     names = [member.name for member in report.members]
@@ -85,10 +87,10 @@ def _by_cluster(part: Part) -> Iterator[Part]:
             containers=tuple(structs.replace(row, cluster=None) for row in rows),
             **{field: getattr(member, field) for field in _SHARED_FIELDS},
         )
-        yield Part(part.origin, single)
+        yield ReportPart(part.origin, single)
 
 
-def _join_clusters(parts: Sequence[Part]) -> Report:
+def _join_clusters(parts: Sequence[ReportPart]) -> Report:
     named = _named([part.report for part in parts])
     reports = list(named.values())
     first, last = min(parts, key=lambda p: p.end), max(parts, key=lambda p: p.end)

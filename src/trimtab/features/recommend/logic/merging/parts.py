@@ -31,7 +31,7 @@ from trimtab.features.recommend.model.report import (
 )
 
 
-class Part(NamedTuple):
+class ReportPart(NamedTuple):
     """One of the reports that `merge` was given."""
 
     origin: str  # its file, for error messages
@@ -48,7 +48,7 @@ class _Sharded(NamedTuple):
     tally: Tally
 
 
-def join_parts(parts: Sequence[Part]) -> Report:
+def join_parts(parts: Sequence[ReportPart]) -> Report:
     """Joins the reports of one cluster. Refuses any that overlap or end over a day apart."""
     first, last = min(parts, key=lambda p: p.end), max(parts, key=lambda p: p.end)
     shards = [part for part in parts if part.report.shard]
@@ -67,7 +67,7 @@ def join_parts(parts: Sequence[Part]) -> Report:
     return _join_namespaces(parts, first, last) if len(parts) > 1 else first.report
 
 
-def check_settings(parts: Sequence[Part], ignore: Collection[str] = ()) -> None:
+def check_settings(parts: Sequence[ReportPart], ignore: Collection[str] = ()) -> None:
     first = parts[0]
     for part in parts[1:]:
         ours, theirs = first.report.settings, part.report.settings
@@ -80,7 +80,7 @@ def check_settings(parts: Sequence[Part], ignore: Collection[str] = ()) -> None:
                 )
 
 
-def _join_shards(parts: Sequence[Part]) -> Report:
+def _join_shards(parts: Sequence[ReportPart]) -> Report:
     check_settings(parts)
     found = [_sharded(part, part.report.shard) for part in parts if part.report.shard]
     count = found[0].shard.count
@@ -112,7 +112,7 @@ def _join_shards(parts: Sequence[Part]) -> Report:
     return structs.replace(report, complete=False, notes=(note, *others))
 
 
-def _sharded(part: Part, shard: Shard) -> _Sharded:
+def _sharded(part: ReportPart, shard: Shard) -> _Sharded:
     try:
         indexes = set(shard.indexes)
         if not (indexes and 0 <= min(indexes) <= max(indexes) < shard.count <= MOST_SHARDS):
@@ -128,7 +128,7 @@ def _sharded(part: Part, shard: Shard) -> _Sharded:
         raise InputError(f"{part.origin}: {error}") from None
 
 
-def _join_namespaces(parts: Sequence[Part], first: Part, last: Part) -> Report:
+def _join_namespaces(parts: Sequence[ReportPart], first: ReportPart, last: ReportPart) -> Report:
     origins: dict[str, str] = {}
     for part in parts:
         asked = part.report.settings.get("namespace")
@@ -167,7 +167,7 @@ def _join_namespaces(parts: Sequence[Part], first: Part, last: Part) -> Report:
     )
 
 
-def _cluster(parts: Sequence[Part]) -> Cluster:
+def _cluster(parts: Sequence[ReportPart]) -> Cluster:
     """Takes the largest part's Cluster, since an empty part never learnt how to read metrics."""
     return max(parts, key=lambda part: len(part.report.containers)).report.cluster
 

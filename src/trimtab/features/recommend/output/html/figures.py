@@ -9,7 +9,7 @@ from trimtab.base.resources import GI, MI, RESOURCES, Resource, Side
 from trimtab.base.series import Floats
 from trimtab.features.recommend.logic.patches import changes
 from trimtab.features.recommend.model.report import Recommendation, Report
-from trimtab.features.recommend.model.study import Detail
+from trimtab.features.recommend.model.study import RowEvidence
 from trimtab.features.recommend.output import wording
 
 _UNITS = {"cpu": "cores", "memory": "GiB"}
@@ -95,7 +95,7 @@ class Plot(NamedTuple):
     data: str  # JSON, in whole millicores or MiB, with null for a step without samples
 
 
-def plot(row: Recommendation, resource: Resource, detail: Detail) -> Plot:
+def plot(row: Recommendation, resource: Resource, detail: RowEvidence) -> Plot:
     chart, (suffix, unit) = detail.charts[resource], _CHART_UNITS[resource]
     peak = float(np.nanmax(chart.peak))
     recommended = row.recommended.requests[resource] if wording.has_figure(row, resource) else None

@@ -18,7 +18,7 @@ from trimtab.base.times import format_duration, to_millis
 from trimtab.features.recommend.logic import patches
 from trimtab.features.recommend.model.backtest import ContainerBacktest
 from trimtab.features.recommend.model.report import Report, Status
-from trimtab.features.recommend.model.study import Detail, RowKey, Study
+from trimtab.features.recommend.model.study import RowEvidence, RowKey, Study
 from trimtab.features.recommend.output import as_patch, backtest, explain, savings, wording
 from trimtab.features.recommend.output.html import figures
 
@@ -68,7 +68,7 @@ def _packs(report: Report, study: Study | None) -> Iterator[str]:
     details = study.details if study else {}
     for start in range(0, len(report.containers), _DETAILS_PER_PACK):
         pack = [
-            str(macros.detail(report, row, details.get(key, Detail()), patch_of[key], study))
+            str(macros.detail(report, row, details.get(key, RowEvidence()), patch_of[key], study))
             for row in report.containers[start : start + _DETAILS_PER_PACK]
             for key in [RowKey.of(row)]
         ]

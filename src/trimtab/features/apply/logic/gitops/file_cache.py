@@ -22,7 +22,7 @@ _MAY_MATTER = re.compile("containers|template|scaleTargetRef")
 _KIND = re.compile(r"^kind: *(\S+)", re.MULTILINE)
 
 
-class TooMuch(TrimtabError):
+class FolderTooLarge(TrimtabError):
     """The folder is past a limit. This ends the run, whereas an InputError skips one file."""
 
 
@@ -63,7 +63,7 @@ class FileCache:
     def count_values(self, values: int) -> None:
         self._values += values
         if self._values > MAX_VALUES:
-            raise TooMuch(f"its manifests come to over {MAX_VALUES:,} values")
+            raise FolderTooLarge(f"its manifests come to over {MAX_VALUES:,} values")
 
     def is_in_folder(self, path: str) -> bool:
         return path.startswith(self.files.folder.rstrip("/") + "/")

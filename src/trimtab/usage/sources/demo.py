@@ -11,12 +11,11 @@ from trimtab.base.times import DAY, HOUR, MINUTE, Span
 from trimtab.k8s.autoscaling import Autoscaler, Metric
 from trimtab.k8s.pods import pod_requests
 from trimtab.k8s.snapshot import LimitRange, Namespace, Node, Snapshot
-from trimtab.k8s.workloads import Container, Kill, Pod, PodSpec, Target, Workload
+from trimtab.k8s.workloads import Container, OomKill, Pod, PodSpec, Target, Workload
 from trimtab.usage.samples import ContainerKey, PodUsage, Recording
 
 _NODES = 8
 _Curve = Callable[[Floats], Floats]  # usage as a function of the day, which counts up to 0
-
 _SEED = 7
 _END = 1_767_225_600_000  # 2026-01-01, so that every run prints the same
 _LENGTH = 14  # days
@@ -151,7 +150,7 @@ def _workload(demo: _Workload, requested: dict[str, float]) -> Workload:
     spec = PodSpec(tuple(part.container for part in demo.containers))
     names = _pod_names(demo)
     kills = tuple(
-        Kill(
+        OomKill(
             names[0],
             "",
             part.container.name,
@@ -174,7 +173,7 @@ def _workload(demo: _Workload, requested: dict[str, float]) -> Workload:
         replicas=demo.replicas,
         batch=demo.kind == "CronJob",
         pods=tuple(
-            Pod(name, spec, None, node, bool(demo.replicas), kills=kills * (name == names[0]))
+            Pod(name, spec, None, node, bool(demo.replicas), oom_kills=kills * (name == names[0]))
             for name, node in zip(names, _scheduled(demo, spec, requested), strict=True)
         ),
         autoscalers=(_autoscaler(demo),) * demo.autoscaled,

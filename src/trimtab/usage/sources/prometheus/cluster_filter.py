@@ -13,7 +13,7 @@ from trimtab.base.notes import Note
 from trimtab.base.times import Span
 from trimtab.cluster.client.failures import one_line
 from trimtab.usage.sources.prometheus import matching
-from trimtab.usage.sources.prometheus.client import Prometheus
+from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.cluster_queries import (
     COMPARED_PODS,
     CONTRADICTIONS,
@@ -31,24 +31,24 @@ from trimtab.usage.sources.prometheus.live_pods import (
 )
 from trimtab.usage.sources.prometheus.matching import PodSeries, Proof, target_of
 from trimtab.usage.sources.prometheus.naming import (
+    CLUSTER_LABELS,
     MEMORY,
     LabelNames,
     Naming,
     fitting_a_url,
     quoted_list,
 )
-from trimtab.usage.sources.prometheus.origins import CLUSTER_LABELS
 from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector
 
 _SAMPLED_PODS = 30
 _COMPARED_GROUPS = 3
 
 
-class Clusters:
+class ClusterFilter:
     """Decides, for one scan, which of the backend's series are this cluster's."""
 
     def __init__(
-        self, backend: Prometheus, naming: Naming, pods: LivePods, window: Span, *, trusted: bool
+        self, backend: Backend, naming: Naming, pods: LivePods, window: Span, *, trusted: bool
     ) -> None:
         """A backend that is not `trusted` must show that it knows each namespace that it sizes."""
         self.naming = naming

@@ -11,11 +11,15 @@ import numpy as np
 from trimtab.base.resources import Amounts, Resource
 from trimtab.base.series import Floats
 from trimtab.base.times import DAY, HOUR, MINUTE
-from trimtab.sizing.estimates import Subject
-from trimtab.sizing.model import Contender
+from trimtab.sizing.estimates import SampleEstimator, Subject
+from trimtab.sizing.model import ComparedStrategy
 from trimtab.sizing.peers import krr, vpa
+from trimtab.sizing.peers.crane import CraneEstimator
 from trimtab.sizing.peers.crane_settings import CraneSettings, ResourceSettings
 from trimtab.sizing.peers.histogram import Buckets
+from trimtab.sizing.peers.krr import KrrEstimator
+from trimtab.sizing.peers.vpa import VpaEstimator
+from trimtab.sizing.settings import Settings
 from trimtab.usage.profile import BUCKET_CORES, SLOT, Profile
 
 
@@ -46,7 +50,7 @@ def _vpa(subject: Subject, profile: Profile) -> Amounts:
     slots, values = profile.memory_peaks()
     days, starts = np.unique((slots * np.int64(SLOT) - now) // DAY, return_index=True)
     peaks = np.maximum.reduceat(values, starts) if len(starts) else values
-    for each in subject.kills:
+    for each in subject.oom_kills:
         for day in np.flatnonzero(days == (each.time - now) // DAY):
             peaks[day] = max(peaks[day], vpa.after_oom_kill(max(each.request or 0, peaks[day])))
     raw = Amounts(
@@ -78,8 +82,15 @@ def _crane(subject: Subject, profile: Profile) -> Amounts:
 
 
 _CRANE = CraneSettings.parse({})
-PEERS: dict[Contender, Callable[[Subject, Profile], Amounts]] = {
+PEERS: dict[ComparedStrategy, Callable[[Subject, Profile], Amounts]] = {
     "vpa": _vpa,
     "krr": _krr,
     "crane": _crane,
 }
+
+
+def sample_estimator(subject: Subject, settings: Settings) -> SampleEstimator:
+    """Returns the estimator that gives the chosen tool's exact figure from raw samples."""
+    if settings.crane:
+        return CraneEstimator(subject, settings.crane.settings_for(subject.workload))
+    return VpaEstimator(subject) if settings.strategy == "vpa" else KrrEstimator(subject)

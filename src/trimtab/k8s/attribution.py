@@ -9,7 +9,7 @@ from trimtab.k8s.owners import owner_chain, without_group
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Labels, Owner
 
-NOBODY = Owner("", "")
+NO_OWNER = Owner("", "")
 
 # Kubernetes draws hashes from an alphabet without vowels, which keeps words from passing as one.
 _HASH = "(?:[b-df-hj-np-tv-xz24-9]{1,10}|[0-9a-f]{1,10})"
@@ -23,8 +23,8 @@ _HASH_LABELS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash":
 _RANDOM_SUFFIX = re.compile(r"-[bcdfghjklmnpqrstvwxz2456789]{5}")
 
 
-class Link(NamedTuple):
-    """An object and its owner, as metrics report them. `parent` is NOBODY if it had none."""
+class OwnerLink(NamedTuple):
+    """An object and its owner, as metrics report them. `parent` is NO_OWNER if it had none."""
 
     child: Owner
     parent: Owner
@@ -65,7 +65,7 @@ UNEXPLAINED = Attribution(explained=False)
 class Ownership:
     """Attributes pods by live owner references, then by the metrics', and last by their names."""
 
-    def __init__(self, namespace: Namespace, links: Iterable[Link] = ()) -> None:
+    def __init__(self, namespace: Namespace, links: Iterable[OwnerLink] = ()) -> None:
         self._workloads = {workload.key for workload in namespace.workloads}
         # Under Flagger, the primary's pods count for the workload, and its own canary pods do not.
         self._counted_as: dict[Owner | None, Owner | None] = {}
@@ -102,7 +102,7 @@ class Ownership:
         if not known and pod not in self._live_owners:
             guesses = {found for found in self._by_name(pod) if found.workload}
             return self._only(guesses) if guesses else UNEXPLAINED
-        owners = [owner for owner in known if owner != NOBODY]
+        owners = [owner for owner in known if owner != NO_OWNER]
         if not owners:
             return Attribution(itself if itself in self._workloads else None)
         return self._only({self._through_name(owner) for owner in owners})
@@ -135,7 +135,7 @@ class Ownership:
         if owner in self._live_parents:
             return [self._live_parents[owner]]
         if owner in self._parents:
-            return [parent for parent in self._parents[owner] if parent != NOBODY]
+            return [parent for parent in self._parents[owner] if parent != NO_OWNER]
         guesses = []
         if owner.kind == "ReplicaSet" and (match := _REPLICA_SET.fullmatch(owner.name)):
             guesses = [Owner("Deployment", match[1]), Owner("Rollout", match[1])]

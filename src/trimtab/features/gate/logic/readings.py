@@ -28,7 +28,7 @@ class _Series:
         self.latest: dict[str, int] = {}  # by node, since a pod may move and clocks differ
 
 
-class Tally:
+class RunReadings:
     """Accumulates each container's readings, and each node's successful and failed probes."""
 
     def __init__(self) -> None:

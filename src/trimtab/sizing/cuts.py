@@ -39,7 +39,7 @@ _BATCH_SLOTS = 10
 _STALE_AFTER = DAY
 
 
-def is_held(notes: Iterable[Note], resource: Resource) -> bool:
+def blocks_cut(notes: Iterable[Note], resource: Resource) -> bool:
     """Whether these notes forbid any cut of the resource."""
     return any(resource in _BLOCKED_BY.get(note.code, ()) for note in notes)
 
@@ -47,7 +47,7 @@ def is_held(notes: Iterable[Note], resource: Resource) -> bool:
 def lowest_allowed(notes: Iterable[Note], resource: Resource, old: float) -> float:
     """Returns how far these notes let a request or limit fall, or 0 if they set no floor."""
     notes = tuple(notes)
-    if not old or is_held(notes, resource):
+    if not old or blocks_cut(notes, resource):
         return old
     if all(note.code != PARTIAL_WEEK for note in notes):
         return 0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from trimtab.base.notes import Note
 from trimtab.base.resources import MI, Resources, describe, round_up
 from trimtab.base.times import DAY, format_duration, format_time
-from trimtab.k8s.workloads import Kill
+from trimtab.k8s.workloads import OomKill
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.evidence import Evidence
 from trimtab.sizing.settings import Settings
@@ -83,21 +83,23 @@ def _without_cache(
     return amount
 
 
-def relevant_oom_kills(subject: Subject, settings: Settings, *, thin_history: bool) -> list[Kill]:
+def relevant_oom_kills(
+    subject: Subject, settings: Settings, *, thin_history: bool
+) -> list[OomKill]:
     """Returns the OOM kills that count. With thin history, those before the window do too."""
     if settings.oom_history is not None:
         oldest = subject.window.end - 1 - settings.oom_history
     else:
         oldest = 0 if thin_history else subject.window.start
-    return [each for each in subject.kills if each.time >= oldest]
+    return [each for each in subject.oom_kills if each.time >= oldest]
 
 
-def recorded_size(oom_kill: Kill) -> float:
+def recorded_size(oom_kill: OomKill) -> float:
     """Returns the memory that was in use at an OOM kill, or 0 if there is no record of it."""
     return 0 if oom_kill.node_memory else oom_kill.limit or oom_kill.request or 0
 
 
-def _likely_size(oom_kill: Kill, subject: Subject, peak: float | None) -> float:
+def _likely_size(oom_kill: OomKill, subject: Subject, peak: float | None) -> float:
     """Guesses the size at an OOM kill from the pods of that time, so raises do not compound."""
     if oom_kill.node_memory:
         return peak or oom_kill.request or 0
@@ -112,7 +114,7 @@ def _likely_size(oom_kill: Kill, subject: Subject, peak: float | None) -> float:
 
 
 def oom_floor(
-    oom_kills: list[Kill], subject: Subject, peak: float | None, ratio: float
+    oom_kills: list[OomKill], subject: Subject, peak: float | None, ratio: float
 ) -> OomFloor | None:
     """Returns the largest size at which the container was OOM-killed, raised by `ratio`."""
     sizes = (recorded_size(each) or _likely_size(each, subject, peak) for each in oom_kills)
@@ -147,7 +149,7 @@ def _already_raised(request: float) -> OomFloor:
     return OomFloor(request, Note("oom-floor", f"{message}, so memory is no lower than that."))
 
 
-def _raises_tried(oom_kills: list[Kill]) -> int:
+def _raises_tried(oom_kills: list[OomKill]) -> int:
     """Counts the OOM kills that came at a higher limit than all those before them."""
     raises, highest = 0, None
     for limit in (each.limit for each in oom_kills if each.limit):

@@ -6,10 +6,10 @@ import numpy as np
 
 from trimtab.base.series import Ints, Rates, Readings, select
 from trimtab.base.times import SECOND
-from trimtab.k8s.ownership import Link, job_group
+from trimtab.k8s.attribution import OwnerLink, job_group
 from trimtab.usage.live.model import PodSample
 from trimtab.usage.samples import LONGEST_SCRAPE, LOOKAHEAD, PodUsage
-from trimtab.usage.sources.recording.model import UNKNOWN, Sample, SeriesKey, Tie
+from trimtab.usage.sources.recording.model import UNKNOWN, OwnerRow, RecordedSample, SeriesKey
 
 # A kubelet's times are whole seconds, too coarse to divide by a shorter interval than this.
 _SHORTEST_COUNTED = 20 * SECOND
@@ -19,7 +19,7 @@ _LONGEST_COVERED, _OWN_WINDOW = 150 * SECOND, 10 * SECOND
 _MOST = 2**62
 
 
-def samples_of(pod: PodSample) -> Iterator[tuple[SeriesKey, Sample]]:
+def samples_of(pod: PodSample) -> Iterator[tuple[SeriesKey, RecordedSample]]:
     """Yields a row for each of the pod's containers that has a reading."""
 
     def whole(amount: float | None, scale: float = 1) -> int:
@@ -30,7 +30,7 @@ def samples_of(pod: PodSample) -> Iterator[tuple[SeriesKey, Sample]]:
     for container in pod.containers:
         if usage := container.usage:
             cpu = whole(usage.cpu, 1e9), whole(usage.cpu_seconds, 1e6)
-            sample = Sample(usage.time, *cpu, whole(usage.memory), whole(container.started))
+            sample = RecordedSample(usage.time, *cpu, whole(usage.memory), whole(container.started))
             yield SeriesKey(pod.namespace, pod.name, container.name), sample
 
 
@@ -58,17 +58,17 @@ def pod_usage(pod: str, revision: str, samples: Ints) -> PodUsage:
         select(Readings(times, memory.astype(np.float64)), memory != UNKNOWN),
         revision,
         starts=tuple(np.unique(started[(started != UNKNOWN) & (ages <= LOOKAHEAD)]).tolist()),
-        opening=select(first_rates, first & (ages >= SECOND)),
+        first_rates=select(first_rates, first & (ages >= SECOND)),
     )
 
 
-def links_of(records: Iterable[Tie], job_label: str | None) -> frozenset[Link]:
+def links_of(records: Iterable[OwnerRow], job_label: str | None) -> frozenset[OwnerLink]:
     """Returns the owner links. Jobs without a CronJob are grouped by `job_label`, if it is set."""
 
-    def parent(record: Tie) -> Link:
+    def parent(record: OwnerRow) -> OwnerLink:
         value = record.labels.get(job_label or "")
         if job_label and value and record.parent.kind != "CronJob":
-            return Link(record.child, job_group(job_label, value))
-        return Link(record.child, record.parent)
+            return OwnerLink(record.child, job_group(job_label, value))
+        return OwnerLink(record.child, record.parent)
 
     return frozenset(map(parent, records))
