@@ -20,8 +20,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Also writes the CRDs, and the types of the Python API's keywords.
 docs: $(READY)
-	$(BIN)/python -m trimtab.cli.reference docs
+	$(BIN)/python -m trimtab.cli.reference
 
 # Keeps the present pins where it can; `make lock LOCK_FLAGS=--upgrade` takes the newest.
 lock:

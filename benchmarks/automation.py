@@ -15,7 +15,6 @@ import pyarrow.parquet as pq
 from trimtab.base.resources import Amounts, Resources
 from trimtab.base.series import Floats, Rates
 from trimtab.base.times import DAY, MINUTE, Span
-from trimtab.base.values import Values
 from trimtab.cluster.guard.model import Rules
 from trimtab.cluster.guard.plan import Ref
 from trimtab.features.apply.logic.desired import moves
@@ -26,6 +25,7 @@ from trimtab.features.apply.model.status import (
     ResizablePod,
 )
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.k8s.crds.automation import AutomationSpec
 from trimtab.k8s.snapshot import Namespace, Snapshot
@@ -169,7 +169,7 @@ def main() -> None:
     # VPA's own minimum, so that neither side gains from a lower one.
     options = {"resource": "cpu", "min_cpu": "25m"}
     policies = {
-        f"hourly, {risk}": read_request(Values(options | {"cpu_risk": risk})).settings
+        f"hourly, {risk}": read_request(RecommendOptions(options | {"cpu_risk": risk})).settings
         for risk in args.cpu_risk
     }
     print(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tests.features.recommend.html.browser import chromium
 from tests.features.recommend.html.studies import multiplied
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.output.html.page import render
 from trimtab.features.recommend.workflow.study import study
 
@@ -44,7 +45,7 @@ MEASURE = """async () => {
 
 
 def main() -> None:
-    demo = study({"demo": True})
+    demo = study(RecommendOptions({"demo": True}))
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         for each in (demo, multiplied(demo, 3000)):
             file, started = Path(folder, "report.html"), time.process_time()

@@ -6,6 +6,7 @@ from pathlib import Path
 from PIL import Image
 
 from tests.features.recommend.html.browser import chromium, open_row
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.output.html.page import render
 from trimtab.features.recommend.workflow.study import study
 
@@ -15,7 +16,7 @@ ROWS = 4
 
 
 def main() -> None:
-    text = render(study({"demo": True}))
+    text = render(study(RecommendOptions({"demo": True})))
     with chromium() as browser:
         page = browser.new_page(viewport={"width": WIDTH, "height": 2000}, color_scheme="light")
         page.set_content(text)

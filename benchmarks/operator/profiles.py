@@ -15,10 +15,10 @@ from trimtab.base.resources import MI
 from trimtab.base.series import Floats, Ints, Rates, Readings
 from trimtab.base.tasks import run
 from trimtab.base.times import DAY, HOUR, MINUTE, SECOND, Span
-from trimtab.base.values import Values
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.snapshot.reader import read_snapshot
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.history import SETTLING, whole_hours
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.features.recommend.workflow.scan import now
@@ -46,7 +46,7 @@ def write_profiles(
     snapshot: Snapshot, cache_dir: Path, prometheus: str, distinct: int = DISTINCT
 ) -> None:
     """For an operator with this --cache-dir and --prometheus, and the default --history."""
-    values = Values({"prometheus": prometheus})
+    values = RecommendOptions({"prometheus": prometheus})
     window = read_request(values).window(now())
     stories = cycle([story(seed, window) for seed in range(distinct)])
     choice = ChosenStore(prometheus, identity_of("benchmark", snapshot.uid))

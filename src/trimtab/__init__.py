@@ -7,18 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Unpack
 
 from trimtab.base.errors import InputError, SourceError, TrimtabError
-from trimtab.base.option_table import Duration, Options
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
     from numpy.typing import ArrayLike
 
+    from trimtab._keywords import AutoscaleKeywords, GateKeywords, RecommendKeywords
     from trimtab.base.notes import Note
     from trimtab.base.resources import Amounts, Resources
+    from trimtab.base.values import Duration
     from trimtab.features.autoscale.model import AutoscaleReport, TuneReport
-    from trimtab.features.autoscale.options import AutoscaleOptions
-    from trimtab.features.gate.options import GateOptions
     from trimtab.features.gate.workflow.block import BudgetError, Gate
     from trimtab.features.recommend.model.report import (
         Cluster,
@@ -67,35 +66,36 @@ __all__ = [
 ]
 
 
-def recommend(**options: Unpack[Options]) -> "Report":
-    """What `trimtab recommend` reports. Each keyword is a flag's name, with underscores.
+def recommend(**options: "Unpack[RecommendKeywords]") -> "Report":
+    """Returns what `trimtab recommend` reports. Each keyword is a flag's name, with underscores.
 
-    Reads neither TRIMTAB_* variables nor the config file. Raises InputError for a wrong option and
-    SourceError if the cluster cannot be read. Where only some history could be read, the report's
-    `complete` is false.
+    It reads neither TRIMTAB_* variables nor the config file. It raises InputError for a wrong
+    option and SourceError if the cluster cannot be read. If only some history could be read, the
+    report's `complete` is false.
     """
+    from trimtab.features.recommend.options import RecommendOptions
     from trimtab.features.recommend.workflow import recommend as workflow
 
-    return workflow.recommend(options)
+    return workflow.recommend(RecommendOptions.from_keywords(options, "python"))
 
 
 def render(report: "Report", output: str = "table") -> str:
-    """The report as `-o OUTPUT` prints it."""
-    from trimtab.features.recommend import output as reports
+    """Returns the report as `-o OUTPUT` prints it."""
+    from trimtab.features.recommend.output import render
 
-    return reports.render(report, output)
+    return render(report, output)
 
 
 def size(
     cpu: "ArrayLike | None",
     memory: "ArrayLike | None",
     *,
-    step: Duration,
-    horizon: Duration = "7d",
+    step: "Duration",
+    horizon: "Duration" = "7d",
     cpu_risk: float | str = 0.05,
     memory_risk: float | str = 0.02,
 ) -> "Amounts":
-    """The default strategy's estimate for one container, before floors and bounds.
+    """Returns the default strategy's estimate for one container, before floors and bounds.
 
     `cpu` holds cores and `memory` bytes, oldest first, `step` apart and ending now, with NaN where
     a sample is missing. A resource without samples is None in the answer.
@@ -107,21 +107,23 @@ def size(
     )
 
 
-def autoscale(**options: "Unpack[AutoscaleOptions]") -> "AutoscaleReport":
-    """What `trimtab autoscale` reports."""
+def autoscale(**options: "Unpack[AutoscaleKeywords]") -> "AutoscaleReport":
+    """Returns what `trimtab autoscale` reports."""
+    from trimtab.features.autoscale.options import AutoscaleOptions
     from trimtab.features.autoscale.workflow import show
 
-    return show.autoscale(options)
+    return show.autoscale(AutoscaleOptions.from_keywords(options, "autoscale"))
 
 
-def tune(**options: "Unpack[AutoscaleOptions]") -> "TuneReport":
-    """What `trimtab autoscale tune` reports."""
+def tune(**options: "Unpack[AutoscaleKeywords]") -> "TuneReport":
+    """Returns what `trimtab autoscale tune` reports."""
+    from trimtab.features.autoscale.options import AutoscaleOptions
     from trimtab.features.autoscale.workflow import tune as workflow
 
-    return workflow.tune(options)
+    return workflow.tune(AutoscaleOptions.from_keywords(options, "autoscale"))
 
 
-def gate(**options: "Unpack[GateOptions]") -> "AbstractContextManager[Gate]":
+def gate(**options: "Unpack[GateKeywords]") -> "AbstractContextManager[Gate]":
     """Samples while the block runs, then checks budgets as `trimtab gate run` does.
 
     Raises BudgetError on a violation, and SourceError if the measurement is incomplete.
@@ -131,7 +133,8 @@ def gate(**options: "Unpack[GateOptions]") -> "AbstractContextManager[Gate]":
     return around_block(options)
 
 
-_HOMES = {
+# These public types are defined elsewhere than in the report's module.
+_MODULES = {
     "BudgetError": "features.gate.workflow.block",
     "Collector": "usage.live.collector",
     "LiveUsage": "usage.live.model",
@@ -142,6 +145,6 @@ def __getattr__(name: str) -> Any:
     # The types are loaded on first use, so that `trimtab --help` does not wait for them.
     if name in __all__:
         return getattr(
-            import_module(f"trimtab.{_HOMES.get(name, 'features.recommend.model.report')}"), name
+            import_module(f"trimtab.{_MODULES.get(name, 'features.recommend.model.report')}"), name
         )
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

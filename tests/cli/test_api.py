@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import trimtab
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.recommend import recommend
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -26,7 +27,7 @@ def assert_same(report, printed):
 
 def test_a_usage_file_reports_its_progress(usage):
     shares = []
-    recommend({"from_file": usage}, shares.append)
+    recommend(RecommendOptions({"from_file": usage}), shares.append)
     assert shares == sorted(shares) and 0 < shares[0] < 0.5 and shares[-1] == 1
 
 
@@ -77,6 +78,7 @@ def test_it_reads_neither_variables_nor_the_config_file(usage, config, monkeypat
     ("options", "cause"),
     [
         ({"histroy": "1d"}, "'histroy' is not an option"),
+        ({"all_namespaces": True}, "'all_namespaces' is not an option"),
         ({"history": 7}, "not a duration"),
         ({"demo": "no"}, "True or False"),
         ({"demo": True, "from_file": "usage.csv"}, "keep one"),

@@ -1,4 +1,4 @@
-"""The generated docs are current, and links lead somewhere."""
+"""The generated docs, CRDs and keyword types are current, and links lead somewhere."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from trimtab.cli.reference import generated_docs
+from trimtab.cli.reference import generated_files
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("[bt]*/**/README.md")]
@@ -29,9 +29,9 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-def test_the_generated_docs_are_current():
-    for name, text in generated_docs().items():
-        assert (ROOT / "docs" / name).read_text(encoding="utf-8") == text, "run `make docs`"
+def test_the_generated_files_are_current():
+    for name, text in generated_files().items():
+        assert (ROOT / name).read_text(encoding="utf-8") == text, "run `make docs`"
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(ROOT)))

@@ -3,7 +3,7 @@
 import pytest
 
 from trimtab.base.cli.commands import trimtab
-from trimtab.base.option_table import Options
+from trimtab.features.recommend.options import RecommendOptions
 
 
 @pytest.fixture
@@ -161,7 +161,7 @@ def test_a_wrong_value_names_its_flag_or_variable(run, flag, value, step):
 def test_every_flag_is_an_option_of_the_python_api_and_back():
     commands = (trimtab.commands[name] for name in ("recommend", "explain", "backtest", "doctor"))
     flags = {param.name for command in commands for param in command.params}
-    assert flags - {"output", "config", "all_namespaces"} == set(Options.__annotations__)
+    assert flags - {"output", "config", "all_namespaces"} == set(RecommendOptions.keywords())
 
 
 @pytest.mark.parametrize("line", ["source: prometheus", "source: heapster"])
@@ -188,3 +188,11 @@ def test_a_value_that_no_command_takes_is_refused(run, config):
 def test_a_count_must_be_a_whole_number(run, words):
     done = run(*words, "2.7")
     assert done.status == 2 and f"{words[-1]}: '2.7' is not a whole number" in done.err
+
+
+@pytest.mark.parametrize("command", ["rebalance", "pressure"])
+def test_only_a_typed_flag_turns_a_plan_into_evictions(run, config, command):
+    [flag] = (each for each in trimtab.commands[command].params if each.name == "apply")
+    assert flag.envvar is None
+    config.write_text("apply: true")
+    assert "'apply' is not a setting" in run(command).refusal

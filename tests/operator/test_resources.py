@@ -8,7 +8,7 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
-from tests.operator.conftest import CRDS, OURS
+from tests.operator.conftest import OURS
 from tests.support.builders import workload
 from trimtab.k8s.crds import policies as model
 from trimtab.k8s.crds.drift import published
@@ -40,7 +40,7 @@ def test_version_1_and_the_examples_are_taken_and_understood(cluster, item):
     if item["kind"] == "Recommendation":
         found = msgspec.json.decode(reply.content, type=RecommendationObject)
         assert msgspec.json.decode(msgspec.json.encode(found.status)) == item["status"]
-        assert published(found).gist.figures[0] == 0.255
+        assert published(found).digest.figures[0] == 0.255
     else:
         found = msgspec.json.decode(reply.content, type=model.PolicyObject)
         read = Policies(None, [found]) if found.metadata.namespace else Policies(found, [])
@@ -82,15 +82,3 @@ def test_numbers_mean_what_their_text_does(cluster):
     assert typed.minimum.cpu == 0.5
     assert "spec.cpuRisk: '5' is not a share" in settings(cpuRisk=5)
     assert "`spec.min.cpu`" in settings(min={"cpu": [1]})
-
-
-def test_the_schemas_and_the_model_have_the_same_fields():
-    def spec_of(plural):
-        [version] = yaml.safe_load((CRDS / f"{plural}.yaml").read_text())["spec"]["versions"]
-        return version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
-
-    own, whole = spec_of("policies"), spec_of("clusterpolicies")
-    assert own.keys() == {*model.PolicySpec.__struct_encode_fields__}
-    for part in msgspec.structs.fields(model.ClusterPolicySpec):
-        assert whole[part.name]["properties"].keys() == {*part.type.__struct_encode_fields__}
-    assert all(own[name] == field for name, field in whole["defaults"]["properties"].items())

@@ -10,19 +10,22 @@ from msgspec.structs import replace
 from tests.support.builders import Seen, container, hpa, kill, plan, settings, workload
 from trimtab.base.errors import InputError
 from trimtab.base.times import MINUTE
+from trimtab.features.pressure.settings import read_node_settings
 from trimtab.k8s.crds.drift import is_news, published
-from trimtab.k8s.crds.policies import ClusterPolicySpec, Finding, Metadata, PolicyObject, Sizing
+from trimtab.k8s.crds.policies import Finding, Metadata, PolicyObject
 from trimtab.k8s.crds.recommendations import RecommendationObject, RecommendationSpec, Status
 from trimtab.k8s.workloads import Owner, Target
 from trimtab.operator.logic import statuses
 from trimtab.operator.logic.advice import advice_for, name_of, reference_to
+from trimtab.operator.options import OperatorOptions
 from trimtab.operator.policies import (
     Policies,
-    pressure_values,
+    pressure_options,
     rebalance_settings,
     with_field_names,
 )
-from trimtab.operator.settings import read_configuration
+from trimtab.operator.policy_specs import ClusterPolicySpec, SizingSpec
+from trimtab.operator.settings import Configuration
 
 WEB = workload("1 1Gi", labels={"tier": "front"})
 FRONT = {"matchLabels": {"tier": "front"}}
@@ -107,12 +110,12 @@ ODD += (1e300, 1e-300, -0.5, [], {})
 
 
 def test_no_value_of_any_field_breaks_the_policies_of_others():
-    for field, value in itertools.product(Sizing.__struct_encode_fields__, ODD):
+    for field, value in itertools.product(SizingSpec.__struct_encode_fields__, ODD):
         spec = {field: {"cpu": value, "memory": value} if field in ("min", "max") else value}
         policies = Policies(None, [policy(namespace="other", **spec)])
         assert policies.ruling(WEB).settings == settings()
     for part in msgspec.structs.fields(ClusterPolicySpec):
-        for field, value in itertools.product(part.type.__struct_encode_fields__, ODD):
+        for field, value in itertools.product(part.default.__struct_encode_fields__, ODD):
             found = Policies(cluster(**{part.name: {field: value}}), []).cluster
             assert "--" not in (found.problem or "")
 
@@ -131,7 +134,7 @@ def test_the_guard_and_the_selectors_reach_the_workflows():
     assert (moving.apply, moving.rules, strategy.goal.max_total) == (True, rules, 3)
     assert [each.operator for each in strategy.evictor.only] == ["In", "DoesNotExist"]
     assert strategy.evictor.namespaces == {"shop"}
-    relieving = pressure_values(spec.pressure).policy()({})
+    relieving = read_node_settings(pressure_options(spec.pressure))({})
     assert (relieving.skip_label, relieving.top) == ({"keep"}, 2)
 
 
@@ -223,4 +226,4 @@ def test_findings_are_written_for_a_new_subject_and_not_for_new_figures():
 )
 def test_a_wrong_flag_is_named_before_anything_is_reached(name):
     with pytest.raises(InputError, match=f"^--{name.replace('_', '-')}: "):
-        read_configuration({name: "wrong"})
+        Configuration(OperatorOptions({name: "wrong"}))

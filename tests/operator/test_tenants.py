@@ -17,7 +17,8 @@ from trimtab.cluster.client.fence import Fence
 from trimtab.features.recommend.logic.namespaces import NamespacePlanner
 from trimtab.operator import rebalancing, statuses
 from trimtab.operator.controllers import during, until
-from trimtab.operator.settings import read_configuration
+from trimtab.operator.options import OperatorOptions
+from trimtab.operator.settings import Configuration
 from trimtab.operator.sizing import controller as sizing
 from trimtab.operator.sizing import publish, sizer
 from trimtab.operator.state import State
@@ -34,7 +35,7 @@ def running(cluster, prometheus, tmp_path_factory):
     async def lead():
         options = {"kubeconfig": made.proxy.kubeconfig, "prometheus": prometheus.url}
         options |= {"cache_dir": folder, "data_dir": folder, "history": "6h", "interval": "2s"}
-        configuration = read_configuration(options | {"allow": "rebalance-report"})
+        configuration = Configuration(OperatorOptions(options | {"allow": "rebalance-report"}))
         async with Client(configuration.access()) as client:
             made.state = state = State(configuration, client, client)
             state.leadership.fence = Fence(math.inf)

@@ -8,7 +8,7 @@ import yaml
 
 from tests.cli.conftest import run  # noqa: F401 (a fixture)
 from tests.stored.samples import SAMPLES, assert_whole, read_json
-from trimtab.base.values import Values
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.operator.sizing.chosen_store import load_choice
 from trimtab.operator.sizing.sources import choice_name
 from trimtab.usage.sources.prometheus.options import read_backend_options
@@ -81,7 +81,7 @@ def test_a_gates_summary_serves_as_a_baseline(gather):
 )
 def test_the_operator_finds_the_metrics_backend_that_it_chose(options, job_label, address):
     """The file's name is a hash of the options' repr, so renaming a class can lose the file."""
-    name = choice_name(CLUSTER_UID, read_backend_options(Values(options)), job_label)
+    name = choice_name(CLUSTER_UID, read_backend_options(RecommendOptions(options)), job_label)
     choice = load_choice(SAMPLES, name)
     assert choice is not None, f"no sample is named store-{name}.json"
     stored = read_json(f"store-{name}.json")

@@ -12,10 +12,10 @@ from trimtab.base.quantity import Quantity
 from trimtab.base.resources import RESOURCES, Amounts, Resources, as_quantity, parse_amount
 from trimtab.base.series import Rates, Readings
 from trimtab.base.times import DAY, MINUTE, Span
-from trimtab.base.values import Values
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes, QuotaLedger
 from trimtab.features.recommend.logic.workloads import Surroundings, plan_workload
 from trimtab.features.recommend.model.report import Cluster
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.recommend import from_recording
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.k8s.autoscaling import Autoscaler, Metric
@@ -112,7 +112,7 @@ def node(allocatable, name="node", **fields):
 
 def settings(**options):
     """From the options of `trimtab.recommend`."""
-    return read_request(Values(options)).settings
+    return read_request(RecommendOptions(options)).settings
 
 
 @dataclass(frozen=True)
@@ -191,4 +191,4 @@ def report_of(workloads, usage, /, **options):
                 keyed.setdefault(each.namespace, {})[ContainerKey(each.key, part.name)] = pods
     recording = Recording(Snapshot(tuple(namespaces.values())), keyed, WINDOW)
     cluster = Cluster(source="prometheus", name="test")
-    return from_recording(recording, cluster, read_request(Values(options)))
+    return from_recording(recording, cluster, read_request(RecommendOptions(options)))

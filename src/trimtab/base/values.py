@@ -1,99 +1,65 @@
-"""Reads options as typed values. An error names the flag, whichever way the option came."""
+"""Defines the types of value that options take, such as durations, shares and paths."""
 
 import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
-from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from trimtab.base.errors import InputError
-from trimtab.base.option_table import CHOICES, DEFAULTS, Options, flag_of
-from trimtab.base.resources import MI, Resource, parse_amount
-from trimtab.base.times import HOURS_A_MONTH, parse_duration, parse_time
+from trimtab.base.shares import parse_share
+from trimtab.base.times import SECOND, parse_duration
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 T = TypeVar("T")
 
-_CURRENCY = r"(?:(?:[A-Z]{0,2}[$€£¥₹₩]|[A-Z]{3}|usd|eur|gbp)\s*)?"
-_PRICE = re.compile(
-    rf"{_CURRENCY}(?P<number>(?:[0-9]+(?:[.,][0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*{_CURRENCY}"
-    r"(?i:(?:/|per)\s*(?:(?:core|v?cpu|gib?)[-/ ])?(?:h|hr|hour|(?P<month>mo|month)))?"
-)
-_HIGHEST_PRICE = 1e9
+Duration = str | timedelta
+FilePath = str | os.PathLike[str]
+Schema = Mapping[str, Any]  # part of a CRD's OpenAPI schema
+
+NUMBER_OR_STRING = {"x-kubernetes-preserve-unknown-fields": True, "maxLength": 32}
+INT_OR_STRING = {"x-kubernetes-int-or-string": True, "maxLength": 32}
 
 
-class Values:
-    known: ClassVar[type] = Options
-    defaults: ClassVar[Mapping[str, object]] = DEFAULTS
-    page: ClassVar[str] = "python"
+class ValueType(NamedTuple, Generic[T]):
+    """Says how an option's value is written in each place, and how its text is parsed."""
 
-    def __init__(self, options: Mapping[str, object]) -> None:
-        if unknown := sorted(options.keys() - self.known.__annotations__.keys()):
-            raise InputError(f"{unknown[0]!r} is not an option; docs/{self.page}.md names them")
-        self.given = {name: value for name, value in options.items() if value is not None}
-        self._all = {**self.defaults, **self.given}
+    metavar: str  # stands for the value in --help
+    parse: Callable[[str], T]  # raises InputError
+    keyword: str = "str"  # the type that the Python keyword has
+    schema: Schema = MappingProxyType({})  # needed only if a policy has a field of this type
+    choices: tuple[str, ...] = ()
 
-    def on(self, name: str) -> bool:
-        value = self._all.get(name, False)
-        if not isinstance(value, bool):
-            raise InputError(f"{name} must be True or False")
-        return value
+    def where(self, holds: Callable[[T], bool], otherwise: str) -> "ValueType[T]":
+        """Returns a type that also refuses values that fail `holds`, with the given message."""
 
-    def each(self, name: str, parse: Callable[[str], T]) -> list[T]:
-        value = self._all.get(name, ())
-        try:
-            return [
-                parse(as_text(v)) for v in (value if isinstance(value, list | tuple) else [value])
-            ]
-        except InputError as error:
-            raise InputError(f"{flag_of(name)}: {error}".removeprefix("--workloads: ")) from None
+        def parse(text: str) -> T:
+            if not holds(value := self.parse(text)):
+                raise InputError(otherwise)
+            return value
 
-    def optional(self, name: str, parse: Callable[[str], T]) -> T | None:
-        parsed = self.each(name, parse)
-        if len(parsed) > 1:
-            raise InputError(f"{flag_of(name)} takes one value; remove the others")
-        return parsed[0] if parsed else None
+        return self._replace(parse=parse)
 
-    def one(self, name: str, parse: Callable[[str], T]) -> T:
-        """For an option with a default."""
-        value = self.optional(name, parse)
-        if value is None:
-            raise InputError(f"{flag_of(name)} needs a value")
-        return value
 
-    def text(self, name: str) -> str | None:
-        return self.optional(name, str) or None
+def cel(rule: str, message: str) -> Schema:
+    """Returns the schema for a CEL rule, which the API server checks."""
+    return {"x-kubernetes-validations": [{"rule": rule, "message": message}]}
 
-    def path(self, name: str) -> Path | None:
-        return self.optional(name, as_path)
 
-    def words(self, name: str) -> list[str]:
-        """Repeated, or separated by commas."""
-        texts = self.each(name, str)
-        return list(dict.fromkeys(w for text in texts for w in text.replace(",", " ").split()))
+def string(longest: int) -> Schema:
+    return {"type": "string", "minLength": 1, "maxLength": longest}
 
-    def namespaces(self, name: str = "namespace") -> list[str]:
-        """An empty one, as from an unset variable, must not come to mean all or none."""
-        names = self.words(name)
-        origin = "-n" if name == "namespace" else flag_of(name)
-        check_namespace_names(names or self.each(name, str), origin)
-        return names
 
-    def choice(self, name: str) -> Any:
-        return self.one(name, lambda text: as_choice(name, text))
-
-    def pairs(self, name: str, example: str, separators: str = "=") -> dict[str, str]:
-        def parse(text: str) -> tuple[str, str]:
-            match = re.fullmatch(rf"\s*([^\s{separators}]+)\s*[{separators}](.*)", text, re.DOTALL)
-            if not match:  # the text is not shown, since it may be a secret
-                raise InputError(f"write it like {example}")
-            return match[1], match[2].strip()
-
-        return dict(self.each(name, parse))
+def integer(least: int, most: int = 10**6) -> Schema:
+    return {"type": "integer", "minimum": least, "maximum": most}
 
 
 def as_text(value: object) -> str:
+    """Writes a value from Python or from a policy as it would be typed after its flag."""
     if isinstance(value, timedelta):
         return f"{value.total_seconds():.3f}s"
     if isinstance(value, datetime):
@@ -101,30 +67,12 @@ def as_text(value: object) -> str:
     return str(os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
-def as_path(text: str) -> Path:
+def as_path(text: str) -> "Path":
+    from pathlib import Path  # it would add 5% to the time of --help
+
     if not text or "\0" in text:
         raise InputError("give a path")
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user)
-
-
-def as_choice(name: str, text: str) -> str:
-    if (choice := text.strip().lower()) not in CHOICES[name]:
-        raise InputError(f"{text[:80]!r} is not one of {', '.join(CHOICES[name])}")
-    return choice
-
-
-def as_duration(text: str) -> int:
-    return parse_duration(text.strip())
-
-
-def as_positive_duration(text: str) -> int:
-    if (duration := as_duration(text)) < 1000:
-        raise InputError("it must be at least 1s")
-    return duration
-
-
-def as_time(text: str) -> int:
-    return parse_time(text.strip())
 
 
 def as_number(text: str, least: float, most: float) -> float:
@@ -137,23 +85,9 @@ def as_number(text: str, least: float, most: float) -> float:
     return number
 
 
-def as_whole_number(text: str, least: int, most: int) -> int:
-    if not (number := as_number(text, least, most)).is_integer():
-        raise InputError(f"{text[:80]!r} is not a whole number; write it like 5")
-    return int(number)
+def _as_amount(resource: Any, text: str) -> float:
+    from trimtab.base.resources import MI, parse_amount
 
-
-def as_price(text: str) -> float:
-    """By the hour, from 0.03, $0.03/h, 0,03 € or 22/month."""
-    if not (match := _PRICE.fullmatch(text.strip())):
-        raise InputError(f"{text[:80]!r} is not a price; write it like 0.03, or 22/month")
-    if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", number := match["number"]):
-        raise InputError(f"the comma in {number} can be read two ways; use a point, or none")
-    price = as_number(number.replace(",", "."), 0, _HIGHEST_PRICE)
-    return price / HOURS_A_MONTH if match["month"] else price
-
-
-def as_amount(resource: Resource, text: str) -> float:
     amount = parse_amount(resource, text.strip())
     if amount < 0 or (resource == "memory" and 0 < amount < MI / 2):
         example = "250m" if resource == "cpu" else "512Mi, with its unit"
@@ -161,12 +95,71 @@ def as_amount(resource: Resource, text: str) -> float:
     return amount
 
 
-_NAMESPACE_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+def text(metavar: str) -> ValueType[str]:
+    return ValueType(metavar, str)
+
+
+def choice(*choices: str, what: str = "one of") -> ValueType[Any]:
+    def parse(text: str) -> str:
+        if (word := text.strip().lower()) not in choices:
+            raise InputError(f"{text[:80]!r} is not {what} {', '.join(choices)}")
+        return word
+
+    keyword = "Literal[{}]".format(", ".join(f'"{each}"' for each in choices))
+    return ValueType("", parse, keyword, {"type": "string", "enum": choices}, choices)
+
+
+def whole_number(least: int, most: int) -> ValueType[int]:
+    def parse(text: str) -> int:
+        if not (number := as_number(text, least, most)).is_integer():
+            raise InputError(f"{text[:80]!r} is not a whole number; write it like 5")
+        return int(number)
+
+    return ValueType("N", parse, "str | int", integer(least, most))
+
+
+def matching(pattern: str, what: str, convert: Callable[[str], T]) -> Callable[[str], T]:
+    """Returns a parser for text that fits a pattern. `what` ends the message "... is not"."""
+
+    def parse(text: str) -> T:
+        if not re.fullmatch(pattern, text.strip()):
+            raise InputError(f"{text[:80]!r} is not {what}")
+        return convert(text.strip())
+
+    return parse
+
+
+def pair(metavar: str, example: str, separators: str = "=") -> ValueType[tuple[str, str]]:
+    def parse(text: str) -> tuple[str, str]:
+        match = re.fullmatch(rf"\s*([^\s{separators}]+)\s*[{separators}](.*)", text, re.DOTALL)
+        if not match:  # the text is not shown, since it may be a secret
+            raise InputError(f"write it like {example}")
+        return match[1], match[2].strip()
+
+    return ValueType(metavar, parse)
+
+
+_DURATION_RULE = cel("self.matches('^(0|([0-9.]+[a-z]+)+)$')", "write it like 14d or 1h30m")
+DURATION = ValueType(
+    "DURATION",
+    lambda text: parse_duration(text.strip()),
+    "str | timedelta",
+    {"type": "string", "maxLength": 32, **_DURATION_RULE},
+)
+POSITIVE_DURATION = DURATION.where(lambda time: time >= SECOND, "it must be at least 1s")
+SHARE = ValueType(
+    "SHARE", parse_share, "str | float", {**NUMBER_OR_STRING, "pattern": "^[0-9.]+ ?%?$"}
+)
+CPU = ValueType("QUANTITY", lambda text: _as_amount("cpu", text), schema=NUMBER_OR_STRING)
+MEMORY = ValueType("QUANTITY", lambda text: _as_amount("memory", text), schema=INT_OR_STRING)
+FILE = ValueType("FILE", as_path, "str | PathLike[str]")
+DIR = FILE._replace(metavar="DIR")
+NAMESPACE = ValueType("NAMESPACE", str, schema=string(63))  # `Options.namespaces` checks the names
 
 
 def check_namespace_names(names: Iterable[str], origin: str = "-n") -> None:
     for name in names:
-        if not _NAMESPACE_NAME.fullmatch(name):
+        if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
             raise InputError(
                 f"{origin} {name[:80]!r} is not a namespace's name; use up to 63 lower-case "
                 "letters, digits and hyphens"

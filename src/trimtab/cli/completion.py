@@ -1,4 +1,4 @@
-"""`trimtab completion`."""
+"""Defines the command `trimtab completion`."""
 
 import click
 

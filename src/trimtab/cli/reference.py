@@ -1,33 +1,112 @@
-"""Writes the generated docs: `python -m trimtab.cli.reference FOLDER`."""
+"""Writes the generated files. `make docs` runs it from the root of the repository."""
 
 import json
-import sys
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
-from trimtab.base.cli.commands import all_commands, trimtab
+from trimtab.base.cli import flags
+from trimtab.base.cli.commands import OptionsCommand, all_commands, trimtab
+from trimtab.base.options import Option, Options
+from trimtab.base.output.as_yaml import dump
+from trimtab.cli import crds
+from trimtab.features.autoscale.options import AutoscaleOptions
+from trimtab.features.gate.options import GateOptions
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.output.as_json import report_schema
 
-_WIDTH = 100
+_NOTICE = "# `make docs` generates this file. To change it, edit the options or structs in src/.\n"
+_INTRODUCTION = """# Command reference
+
+`make docs` generates this page from `--help`. Flags that several commands take are described once,
+under [shared flags](#shared-flags). Each can also be set in a
+[variable or the config file](configuration.md).
+"""
+_STUB_IMPORTS = """
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from os import PathLike
+from typing import Literal, TypedDict
+"""
 
 
-def _help(command: click.Command, name: str) -> str:
-    context = click.Context(
-        command, info_name=name, terminal_width=_WIDTH, **trimtab.context_settings
-    )
-    return f"## {name}\n\n```text\n{command.get_help(context)}\n```\n"
+def _help(command: click.Command, name: str, options: Sequence[Option[Any]]) -> str:
+    """Returns a command's --help with only these options, or with no name only the options."""
+    context = click.Context(command, info_name=name, terminal_width=100, **trimtab.context_settings)
+    formatter = context.make_formatter()
+    if name:
+        command.format_usage(context, formatter)
+        command.format_help_text(context, formatter)
+    flags.write_help(context, formatter, options)
+    if name and not isinstance(command, OptionsCommand):
+        command.format_options(context, formatter)
+    return f"```text\n{formatter.getvalue().strip()}\n```\n"
 
 
-def generated_docs() -> dict[str, str]:
-    commands = (_help(each, f"trimtab {name}") for name, each in all_commands())
-    heading = "# Command reference\n\nGenerated from `--help` by `make docs`.\n"
+def _link(title: str, taken: Sequence[Option[Any]], section: Sequence[Option[Any]]) -> str:
+    """Links to a section of shared flags, and says which of them a command takes."""
+    flags_taken = {each.flag for each in taken}
+    lacking = [each for each in section if each.flag not in flags_taken]
+    word, named = ("only", taken) if len(taken) <= len(lacking) else ("except", lacking)
+    which = f", {word} " + ", ".join(f"`{each.flag}`" for each in named) if named else ""
+    return f"- [{title}](#{title.lower().replace(' ', '-')}){which}\n"
+
+
+def _commands_page() -> str:
+    commands = {"trimtab": trimtab, **{f"trimtab {name}": each for name, each in all_commands()}}
+    taken = {name: [*getattr(each, "flags", {}).values()] for name, each in commands.items()}
+    uses = Counter(option for options in taken.values() for option in options)
+    sections = flags.by_title(uses)
+    shared = {t: each for t, each in sections.items() if any(uses[one] > 1 for one in each)}
+    parts = [_INTRODUCTION]
+    for name, command in commands.items():
+        own = [each for each in taken[name] if each.owner.title not in shared]
+        parts += [f"## {name}\n", _help(command, name, own)]
+        groups = flags.by_title(taken[name]).items()
+        if links := [
+            _link(title, each, shared[title]) for title, each in groups if title in shared
+        ]:
+            parts += ["It also takes these shared flags:\n", "".join(links)]
+    parts.append("## Shared flags\n")
+    for title, options in sorted(shared.items()):
+        parts += [f"### {title}\n", _help(trimtab, "", options).replace(f"{title}:\n", "", 1)]
+    return "\n".join(parts)
+
+
+def _keywords(name: str, options: type[Options], base: type[Options] = Options) -> str:
+    """Returns the TypedDict by which type checkers know a function's keywords."""
+    parent = base.__name__.replace("Options", "Keywords") if base.declared else "TypedDict"
+    lines = [f"\nclass {name}({parent}, total=False):\n"]
+    for option in (options.declared[each] for each in options.keywords()):
+        type = option.type.keyword
+        if option.repeatable:  # its text may list several choices
+            type = "str | Sequence[str]" if option.type.choices else f"{type} | Sequence[{type}]"
+        lines += [f"    {option.name}: {type}\n"] * (option.name not in base.declared)
+    return "".join(lines)
+
+
+def generated_files() -> dict[str, str]:
+    """Returns the text of each generated file, by its path in the repository."""
+    stub = [
+        _NOTICE + _STUB_IMPORTS,
+        _keywords("RecommendKeywords", RecommendOptions),
+        _keywords("AutoscaleKeywords", AutoscaleOptions, RecommendOptions),
+        _keywords("GateKeywords", GateOptions),
+    ]
     return {
-        "commands.md": "\n".join([heading, _help(trimtab, "trimtab"), *commands]),
-        "report.schema.json": json.dumps(report_schema(), indent=2) + "\n",
+        "docs/commands.md": _commands_page(),
+        "docs/report.schema.json": json.dumps(report_schema(), indent=2) + "\n",
+        "src/trimtab/_keywords.pyi": "".join(stub),
+        **{
+            f"charts/trimtab/crds/{n}.yaml": _NOTICE + dump(c)
+            for n, c in crds.definitions().items()
+        },
     }
 
 
 if __name__ == "__main__":
-    for file, text in generated_docs().items():
-        Path(sys.argv[1], file).write_text(text, encoding="utf-8")
+    for path, text in generated_files().items():
+        Path(path).write_text(text, encoding="utf-8")

@@ -8,11 +8,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from trimtab.base.errors import TrimtabError
-from trimtab.k8s.crds.policies import ClusterPolicySpec, Engagement, Finding
+from trimtab.k8s.crds.policies import Engagement, Finding
 from trimtab.operator.controllers import during, until
 from trimtab.operator.logic.statuses import MOST_FINDINGS, Standing
 from trimtab.operator.logs import log
 from trimtab.operator.policies import ClusterRuling, with_field_names
+from trimtab.operator.policy_specs import ClusterPolicySpec
 from trimtab.operator.state import State
 
 Work = Callable[[ClusterRuling], Coroutine[Any, Any, None]]

@@ -3,9 +3,7 @@
 import asyncio
 import signal
 import threading
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 from trimtab.cluster.client.api import Client
 from trimtab.operator import controllers as duties
@@ -15,7 +13,8 @@ from trimtab.operator.automation import controller as automating
 from trimtab.operator.controllers import Duty, until
 from trimtab.operator.endpoints import serving
 from trimtab.operator.logs import log, relay_libraries
-from trimtab.operator.settings import Configuration, read_configuration
+from trimtab.operator.options import OperatorOptions
+from trimtab.operator.settings import Configuration
 from trimtab.operator.sizing import controller as sizing
 from trimtab.operator.state import State
 
@@ -30,10 +29,10 @@ DUTIES = (
 _STOPPING_SECONDS = 5
 
 
-def operate(options: Mapping[str, Any]) -> None:
+def operate(options: OperatorOptions) -> None:
     """Until SIGTERM or SIGINT."""
     relay_libraries()
-    asyncio.run(_operate(read_configuration(options)))
+    asyncio.run(_operate(Configuration(options)))
 
 
 async def _operate(configuration: Configuration) -> None:
@@ -45,7 +44,7 @@ async def _operate(configuration: Configuration) -> None:
             asyncio.get_running_loop().add_signal_handler(number, setattr, state, "stopping", True)
         threads: list[threading.Thread] = []
         async with serving(
-            configuration.listen,
+            configuration.options.listen,
             state.metrics.registry,
             is_alive=lambda: all(each.is_alive() for each in threads),
             is_ready=lambda: state.synced,

@@ -1,4 +1,4 @@
-"""From Policies and the ClusterPolicy to settings, through the same parsers as the flags."""
+"""Turns Policies and the ClusterPolicy into settings, through the same parsers as the flags."""
 
 import re
 from collections import defaultdict
@@ -10,61 +10,47 @@ import msgspec
 from msgspec.structs import asdict
 
 from trimtab.base.errors import InputError
-from trimtab.base.resources import RESOURCES
-from trimtab.base.values import Values, as_positive_duration
 from trimtab.cluster.guard.model import Rules
-from trimtab.cluster.guard.options import take_rules
-from trimtab.features.pressure.settings import PressureValues
+from trimtab.cluster.guard.options import GuardOptions
+from trimtab.features.pressure import settings as pressure
+from trimtab.features.pressure.options import PressureOptions
 from trimtab.features.rebalance import settings as rebalancing
+from trimtab.features.rebalance.options import RebalanceOptions
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.k8s.crds.automation import AutomatedMode
-from trimtab.k8s.crds.policies import (
-    Bound,
-    ClusterPolicySpec,
-    Condition,
-    GuardSpec,
-    LabelSelector,
-    Mode,
-    PolicyObject,
-    PolicySpec,
-    PressureSpec,
-    RebalanceSpec,
-    Sizing,
-    Spec,
-)
+from trimtab.k8s.crds.policies import Condition, LabelSelector, Mode, PolicyObject, Spec
 from trimtab.k8s.workloads import Workload
 from trimtab.operator.automation.logic.settings import Terms, read_terms
 from trimtab.operator.logic.claims import Claim, claim_of, claimants, requirements
 from trimtab.operator.logic.statuses import condition
+from trimtab.operator.policy_specs import (
+    FIELD_BY_FLAG,
+    ClusterPolicySpec,
+    PolicySpec,
+    PressureSpec,
+    SizingSpec,
+)
 from trimtab.sizing.settings import Settings
 
 S = TypeVar("S", bound=Spec)
 
 _RISKS = ("cpuRisk", "memoryRisk", "horizon")
-# Fields whose options have other names.
-_OPTIONS = {"resources": "resource", "namespaces": "namespace"}
-_OPTIONS |= {"skip_labels": "skip_label", "skip_annotations": "skip_annotation"}
-_FIELDS = {
-    _OPTIONS.get(name, name): name
-    for part in (Sizing, GuardSpec, RebalanceSpec, PressureSpec)
-    for name in part.__struct_fields__
-} | {"refresh": "interval"}
-_FIELDS |= {f"{end}_{each}": f"{end}.{each}" for end in ("min", "max") for each in RESOURCES}
 
 
 class Ruling(NamedTuple):
-    """What holds for one workload."""
+    """Says which Policy governs a workload, and the settings that result."""
 
     policy: str | None
     mode: Mode
     settings: Settings | None  # None where it is not to be sized
     given: dict[str, Any]  # the sizing fields that `settings` come from
-    problem: str | None = None  # nothing may be done to it until this is mended
+    problem: str | None = None  # nothing may be done to it until this is fixed
     spec: PolicySpec | None = None
 
 
 class ClusterRuling(NamedTuple):
-    """With a `problem`, nothing may be acted on."""
+    """Holds the ClusterPolicy as it applies. If it has a `problem`, nothing may be acted on."""
 
     spec: ClusterPolicySpec
     rules: Rules
@@ -72,7 +58,7 @@ class ClusterRuling(NamedTuple):
 
 
 class Policies:
-    """As they were at one moment. Any thread may use it."""
+    """Resolves all policies as they were at one moment. Any thread may use it."""
 
     def __init__(
         self,
@@ -84,7 +70,9 @@ class Policies:
         self.cluster = _cluster_ruling(spec)
         try:
             with _naming("spec.defaults"):
-                self._default = _ruling(None, _read(spec.get("defaults", {}), Sizing), Sizing())
+                self._default = _ruling(
+                    None, _read(spec.get("defaults", {}), SizingSpec), SizingSpec()
+                )
         except InputError as error:
             self._default = _invalid(None, f"the ClusterPolicy is invalid: {error}")
         self._claims: dict[str, list[Claim]] = defaultdict(list)
@@ -100,7 +88,7 @@ class Policies:
         return self._rulings[workload.namespace, names[0]] if names else self._default
 
     def terms(self, workload: Workload) -> Terms | None:
-        """None unless it is automated."""
+        """Returns a workload's automation settings, or None if no Policy automates it."""
         automated = self._terms.get(workload.namespace)
         return automated.get(self.ruling(workload).policy) if automated else None
 
@@ -111,7 +99,7 @@ class Policies:
         return claimants(self._claims.get(workload.namespace, ()), workload)
 
     def ready(self, policy: PolicyObject) -> Condition:
-        """Of one of the objects that this was made from."""
+        """Returns the Ready condition of one of the policies that this was made from."""
         key = policy.metadata.namespace, policy.metadata.name
         if problem := self._rulings[key].problem if key[0] else self.cluster.problem:
             return condition("Ready", False, "Invalid", problem)
@@ -130,7 +118,7 @@ class Policies:
                 if claim.problem:
                     raise InputError(claim.problem)
                 spec = _read(policy.spec, PolicySpec)
-                ruling = _ruling(claim.policy, spec, _read(self._default.given, Sizing))
+                ruling = _ruling(claim.policy, spec, _read(self._default.given, SizingSpec))
                 terms = None
                 if spec.mode == "AtCreation" or spec.mode == "InPlace":
                     terms = read_terms(spec.mode, spec.automation)
@@ -145,38 +133,38 @@ class Policies:
 
 
 def rebalance_settings(spec: ClusterPolicySpec) -> rebalancing.Settings:
-    options = _options(spec.guard) | _options(spec.rebalance)
+    given = _options(spec.guard) | _options(spec.rebalance)
     with _naming("spec.rebalance"):
         acts = spec.rebalance.mode == "Act"
-        return rebalancing.read_settings(options | {"apply": acts, "watch": True})
+        return rebalancing.read_settings(RebalanceOptions(given | {"apply": acts, "watch": True}))
 
 
-def pressure_values(spec: PressureSpec) -> PressureValues:
-    options = _options(spec)
-    values = PressureValues({"refresh": options.pop("interval"), **options})
+def pressure_options(spec: PressureSpec) -> PressureOptions:
+    options = PressureOptions(_options(spec) | {"refresh": spec.interval})
     with _naming("spec.pressure"):
-        values.policy(), values.most_tainted(), values.one("refresh", as_positive_duration)
-        if doubts := values.doubts():
-            raise InputError(doubts[0])
-    return values
+        options.check()
+        pressure.read_node_settings(options), pressure.max_tainted_share(options)
+        if warnings := pressure.missing_percent_warnings(options):
+            raise InputError(warnings[0])
+    return options
 
 
 def with_field_names(message: str, prefix: str = "") -> str:
-    """For a message that names flags. The operator's own flags stay as they are."""
+    """Replaces the flags that a message names by their policy fields, where they have any."""
 
     def field(match: re.Match[str]) -> str:
-        option = (match[1] or "namespace").replace("-", "_")
-        if option == "apply":
+        # Without a prefix, the message may quote a kubectl command, whose -n must stay.
+        flag = "--namespace" if match[0] == "-n" and prefix else match[0]
+        if flag == "--apply":
             return "the mode Act"
-        if option not in _FIELDS or not (match[1] or prefix):  # a bare -n may be kubectl's
-            return match[0]
-        return prefix + re.sub("_(.)", lambda each: each[1].upper(), _FIELDS[option])
+        return prefix + FIELD_BY_FLAG[flag] if flag in FIELD_BY_FLAG else flag
 
-    return re.sub(r"(?<![\w'-])(?:--([a-z][-a-z]*)|-n\b)", field, message)
+    return re.sub(r"(?<![\w'-])(?:--[a-z][-a-z]*|-n\b)", field, message)
 
 
 @contextmanager
 def _naming(path: str) -> Iterator[None]:
+    """Makes errors name the fields under `path`, rather than flags."""
     try:
         yield
     except InputError as error:
@@ -188,26 +176,29 @@ def _read(fields: object, type: type[S]) -> S:
     try:
         return msgspec.convert(fields, type)
     except msgspec.ValidationError as error:
-        raise InputError(f"{error}; mend it, or upgrade trimtab") from None
+        raise InputError(f"{error}; fix it, or upgrade trimtab") from None
 
 
 def _invalid(policy: str | None, problem: str) -> Ruling:
     return Ruling(policy, "Recommend", None, {}, problem)
 
 
-def _ruling(policy: str | None, own: Sizing, defaults: Sizing) -> Ruling:
+def _ruling(policy: str | None, own: SizingSpec, defaults: SizingSpec) -> Ruling:
     given = _merged(_fields(own), _fields(defaults))
-    settings = read_request(Values(_options(_read(given, Sizing)))).settings
+    settings = read_request(RecommendOptions(_options(_read(given, SizingSpec)))).settings
     return Ruling(policy, "Recommend", settings, given)
 
 
-def _fields(sizing: Sizing) -> dict[str, Any]:
-    only = Sizing(**{name: getattr(sizing, name) for name in Sizing.__struct_fields__})
+def _fields(sizing: SizingSpec) -> dict[str, Any]:
+    only = SizingSpec(**{name: getattr(sizing, name) for name in SizingSpec.__struct_fields__})
     return dict(msgspec.to_builtins(only))
 
 
 def _merged(own: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """A preset replaces the defaults' risks, as it would have no effect beside them."""
+    """Lays a Policy's fields over the defaults.
+
+    A Policy's preset discards the defaults' risks, since they would leave it no effect.
+    """
     kept = {k: v for k, v in defaults.items() if not ("preset" in own and k in _RISKS)}
     bounds: dict[str, Any] = {
         end: {**kept[end], **own[end]} for end in ("min", "max") if end in kept.keys() & own
@@ -215,16 +206,15 @@ def _merged(own: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, An
     return {**kept, **own, **bounds}
 
 
-def _options(spec: Sizing | GuardSpec | RebalanceSpec | PressureSpec) -> dict[str, Any]:
+def _options(spec: Spec) -> dict[str, Any]:
+    """Returns a spec's fields by option name, as their flags would give them."""
     options: dict[str, Any] = {}
     for name, value in asdict(spec).items():
-        if isinstance(value, Bound):
-            options |= {f"{name}_{each}": getattr(value, each) for each in RESOURCES}
-        elif isinstance(value, LabelSelector):
+        if isinstance(value, LabelSelector):
             options[name] = _selector_text(value)
-        elif name != "mode":
-            options[_OPTIONS.get(name, name)] = value
-    return {name: value for name, value in options.items() if value is not None}
+        else:
+            options |= _options(value) if isinstance(value, Spec) else {name: value}
+    return options
 
 
 def _selector_text(selector: LabelSelector) -> str | None:
@@ -232,7 +222,7 @@ def _selector_text(selector: LabelSelector) -> str | None:
     clauses = requirements(selector)
     for word in (word for each in clauses for word in (each.key, *each.values)):
         if not re.fullmatch(r"[-\w./]*", word):  # it would be read as more clauses or values
-            raise InputError(f"{word[:80]!r} is not a label's key or value; mend the selector")
+            raise InputError(f"{word[:80]!r} is not a label's key or value; fix the selector")
     return ",".join(forms[e.operator].format(e.key, ",".join(e.values)) for e in clauses) or None
 
 
@@ -241,10 +231,10 @@ def _cluster_ruling(fields: Mapping[str, Any]) -> ClusterRuling:
         with _naming("spec"):
             spec = _read(fields, ClusterPolicySpec)
         with _naming("spec.defaults"):
-            _ruling(None, spec.defaults, Sizing())
+            _ruling(None, spec.defaults, SizingSpec())
         with _naming("spec.guard"):
-            rules = take_rules(_options(spec.guard))
-        rebalance_settings(spec), pressure_values(spec.pressure)
+            rules = Rules.of(GuardOptions(_options(spec.guard)))
+        rebalance_settings(spec), pressure_options(spec.pressure)
     except InputError as error:
         return ClusterRuling(ClusterPolicySpec(), Rules(), f"the ClusterPolicy is invalid: {error}")
     return ClusterRuling(spec, rules)

@@ -11,7 +11,7 @@ from trimtab.operator.features import Feature
 from trimtab.operator.logic.findings import of_rebalancing
 from trimtab.operator.policies import ClusterRuling, rebalance_settings
 from trimtab.operator.state import State
-from trimtab.usage.live.options import open_feed
+from trimtab.usage.live.feed import open_feed
 
 
 async def rebalance(state: State) -> None:

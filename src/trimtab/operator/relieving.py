@@ -4,15 +4,15 @@ import asyncio
 import time
 
 from trimtab.base.errors import TrimtabError
-from trimtab.base.values import as_positive_duration
 from trimtab.features.pressure.output.metrics import Metrics
+from trimtab.features.pressure.settings import max_tainted_share, read_node_settings
 from trimtab.features.pressure.workflow.release import lift_marks
 from trimtab.features.pressure.workflow.relief import Relief
 from trimtab.operator.features import Feature
 from trimtab.operator.logic.findings import of_pressure
-from trimtab.operator.policies import ClusterRuling, pressure_values
+from trimtab.operator.policies import ClusterRuling, pressure_options
 from trimtab.operator.state import State
-from trimtab.usage.live.options import open_feed
+from trimtab.usage.live.feed import open_feed
 from trimtab.usage.live.schedule import ticks
 
 _SECONDS_BETWEEN_LIFTS = 30
@@ -22,15 +22,15 @@ async def relieve(state: State) -> None:
     feature, fence = Feature(state, "pressure"), state.leadership.fence
 
     async def rounds(ruling: ClusterRuling) -> None:
-        values, acts = pressure_values(ruling.spec.pressure), ruling.spec.pressure.mode == "Act"
+        options, acts = pressure_options(ruling.spec.pressure), ruling.spec.pressure.mode == "Act"
         state.metrics.registry.register(metrics := Metrics())
         try:
             async with open_feed(state.configuration.live, ["kubelets"], fence) as feed:
-                relief = Relief(feed.sampler, ruling.rules, values.most_tainted())
-                async for _ in ticks(values.one("refresh", as_positive_duration)):
+                relief = Relief(feed.sampler, ruling.rules, max_tainted_share(options))
+                async for _ in ticks(options.refresh):
                     started = time.monotonic()
                     try:
-                        result = await relief.round(values.policy(), apply=acts)
+                        result = await relief.round(read_node_settings(options), apply=acts)
                     except TrimtabError as error:
                         feature.failed(error)
                     else:

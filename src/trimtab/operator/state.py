@@ -49,7 +49,10 @@ class State(InformerGroup):
         self._edits = 0  # of policies
         self._resolved: tuple[int, Policies] | None = None
         self.leadership = Leadership(
-            contender, *configuration.lease, configuration.identity, configuration.lease_duration
+            contender,
+            *configuration.options.lease,
+            configuration.identity,
+            configuration.options.lease_duration,
         )
         self.mirror = ClusterCache(watcher, configuration.request.job_label, changed=self._touch)
         self.policy_objects, self._cluster_policies = (

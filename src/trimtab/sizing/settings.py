@@ -1,15 +1,16 @@
 """Holds the user's sizing options, and parses the risk from a preset, option or annotation."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, Literal
 
 from trimtab.base.errors import InputError
 from trimtab.base.resources import Amounts, Resource
-from trimtab.base.shares import format_share, parse_share
-from trimtab.base.times import DAY, HOUR, format_duration, parse_duration
+from trimtab.base.shares import format_share
+from trimtab.base.times import DAY, format_duration
 from trimtab.k8s.workloads import ANNOTATION_PREFIX, Workload
+from trimtab.sizing.options import RiskOptions
 from trimtab.sizing.specification import Specification
 
 if TYPE_CHECKING:
@@ -48,8 +49,7 @@ class Settings:
         return replace(self, **from_crane)
 
 
-MIN_RISK = 0.0001
-MAX_HORIZON = 90 * DAY
+_DEFAULTS = RiskOptions({})
 
 
 @dataclass(frozen=True)
@@ -69,35 +69,13 @@ class Risk:
 
 PRESETS = {
     "careful": Risk(0.01, 0.005, 14 * DAY),
-    "balanced": Risk(0.05, 0.02, 7 * DAY),
+    "balanced": Risk(_DEFAULTS.cpu_risk, _DEFAULTS.memory_risk, _DEFAULTS.horizon),
     "lean": Risk(0.15, 0.10, 7 * DAY),
 }
 
 
-def parse_preset(text: str) -> Risk:
-    if (name := text.strip().lower()) not in PRESETS:
-        raise InputError(f"{text[:80]!r} is not one of {', '.join(PRESETS)}")
-    return PRESETS[name]
-
-
-def parse_risk(text: str) -> float:
-    if (risk := parse_share(text)) < MIN_RISK:
-        raise InputError(f"no history can show so low a risk; give {MIN_RISK:.2%} or more")
-    return risk
-
-
-def parse_horizon(text: str) -> int:
-    if not HOUR <= (horizon := parse_duration(text.strip())) <= MAX_HORIZON:
-        raise InputError(f"give a horizon from 1h to {format_duration(MAX_HORIZON)}")
-    return horizon
-
-
 # The parser for each field of Risk. The field's name is also the option's.
-PARSERS: dict[str, Callable[[str], Any]] = {
-    "cpu_risk": parse_risk,
-    "memory_risk": parse_risk,
-    "horizon": parse_horizon,
-}
+PARSERS = {each.name: RiskOptions.declared[each.name].type.parse for each in fields(Risk)}
 _ANNOTATIONS = {name.replace("_", "-"): name for name in ("preset", *PARSERS)}
 
 
@@ -108,10 +86,10 @@ def annotated_risk(risk: Risk, annotations: Mapping[str, str]) -> Risk:
         name = key.removeprefix(ANNOTATION_PREFIX)
         try:
             if field := _ANNOTATIONS.get(name):
-                chosen[field] = PARSERS.get(field, parse_preset)(text)
+                chosen[field] = RiskOptions.declared[field].type.parse(text)
             elif meant := get_close_matches(name.lower(), _ANNOTATIONS, 1, 0.8):
                 raise InputError(f"did you mean {ANNOTATION_PREFIX}{meant[0]}?")
         except InputError as error:
             raise InputError(f"annotation {key}: {error}") from None
-    base: Risk = chosen.pop("preset", risk)
+    base = PRESETS[chosen.pop("preset")] if "preset" in chosen else risk
     return replace(base, **chosen)

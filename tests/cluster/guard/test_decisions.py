@@ -8,14 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trimtab.base.cli.flags import GUARD
 from trimtab.base.errors import InputError
 from trimtab.base.output.layout import Terminal
 from trimtab.base.times import HOUR, MINUTE
 from trimtab.cluster.guard.logic import disruption, fields, ledger, runs
 from trimtab.cluster.guard.logic.sequence import batches
 from trimtab.cluster.guard.model import Caps, Refusal, Rules
-from trimtab.cluster.guard.options import take_rules
+from trimtab.cluster.guard.options import GuardOptions
 from trimtab.cluster.guard.plan import ABSENT, Change, Named, Outcome, Plan, Ref, Result, Step
 from trimtab.features.apply.output.plan import render_plan
 from trimtab.k8s.wire.pdb import Pdb
@@ -141,13 +140,10 @@ def test_how_many_pods_a_rollout_takes_down(kind, spec, down):
     assert found == ((("all", down, 0),) if down else ())
 
 
-def test_the_flags_state_the_real_defaults_and_set_the_rules():
-    stated = {
-        flag.name: flag.help.partition("Default: ")[2].rstrip(".") or None for flag in GUARD[1]
-    }
-    assert take_rules(stated) == take_rules({}) and stated == {}
+def test_the_flags_set_the_rules():
+    assert Rules.of(GuardOptions({})).caps_for("restart") == Rules().caps_for("restart")
     options = {"max_restarts": "0", "max_resizes_per_node": 7, "cool_down": "0", "context": "c"}
-    rules = take_rules(options | {"protect": ["a,b"], "unprotect": "kube-system"})
+    rules = Rules.of(GuardOptions(options | {"protect": ["a,b"], "unprotect": "kube-system"}))
     assert (rules.caps["restart"].cluster, rules.caps["resize"].node, rules.cool_down) == (0, 7, 0)
     assert rules.protected == {"a", "b", "kube-public", "kube-node-lease"}
 
@@ -158,7 +154,7 @@ def test_the_flags_state_the_real_defaults_and_set_the_rules():
 )
 def test_a_wrong_setting_is_named(name, text):
     with pytest.raises(InputError, match=f"^--{name.replace('_', '-')}"):
-        take_rules({name: text})
+        Rules.of(GuardOptions({name: text}))
 
 
 def test_text_from_the_cluster_cannot_drive_the_terminal():

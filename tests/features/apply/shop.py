@@ -14,9 +14,9 @@ from tests.features.recommend.logic.manifests import Place, requirements
 from tests.features.recommend.logic.test_admission_on_a_server import sizes_of
 from tests.support.builders import resources, spelled, steady
 from trimtab.base.times import DAY, SECOND, Span
-from trimtab.base.values import Values
-from trimtab.features.recommend import output as reports
 from trimtab.features.recommend.model.report import Cluster
+from trimtab.features.recommend.options import RecommendOptions
+from trimtab.features.recommend.output import render
 from trimtab.features.recommend.workflow.recommend import from_recording
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.usage.samples import ContainerKey, Recording
@@ -122,10 +122,12 @@ class Shop(Space):
         recording = Recording(snapshot, {self.name: usage}, Span(end - 2 * DAY, end + 1))
         cluster = Cluster(source="prometheus", name="test", uid=snapshot.uid)
         options = {"min_history": "1d"} | options  # so that two days allow the full cut
-        return self.save(from_recording(recording, cluster, read_request(Values(options))))
+        return self.save(
+            from_recording(recording, cluster, read_request(RecommendOptions(options)))
+        )
 
     def save(self, report):
-        self.file.write_text(reports.render(report, "json"))
+        self.file.write_text(render(report, "json"))
         return report
 
     def want(self, sizes):

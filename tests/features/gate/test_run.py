@@ -18,7 +18,6 @@ from tests.usage.live import fake
 from trimtab import SourceError
 from trimtab.base.cli.commands import all_commands
 from trimtab.features.gate.options import GateOptions
-from trimtab.features.gate.settings import GateValues, read_probing
 from trimtab.features.gate.workflow import measurement
 
 
@@ -100,8 +99,8 @@ def test_pods_are_selected_by_namespace_and_not_by_container_name(cluster, run, 
 
 
 def test_the_defaults_are_clusterloader2s():
-    probing = read_probing(GateValues({}))
-    assert (probing.period, probing.master_period) == (60_000, 10_000)
+    options = GateOptions({})
+    assert (options.period, options.master_period) == (60_000, 10_000)
 
 
 def test_the_kubelet_port_goes_into_the_proxys_path(cluster, run):
@@ -249,4 +248,4 @@ def test_every_flag_is_an_option_of_the_python_api_and_back():
     gates = (each for name, each in all_commands() if name.startswith("gate "))
     flags = {param.name for each in gates for param in each.params}
     only_typed = {"output", "config", "state", "words", "summary", "headroom"}
-    assert flags - only_typed == set(GateOptions.__annotations__)
+    assert flags - only_typed == set(GateOptions.keywords())

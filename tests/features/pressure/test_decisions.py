@@ -32,7 +32,8 @@ from trimtab.features.pressure.logic.disks import breakdown, holds_layers, judge
 from trimtab.features.pressure.logic.growth import with_growth
 from trimtab.features.pressure.logic.victims import figures_lag, still_needed
 from trimtab.features.pressure.model import NodeWithMarks
-from trimtab.features.pressure.settings import PressureValues
+from trimtab.features.pressure.options import PressureOptions
+from trimtab.features.pressure.settings import read_node_settings
 from trimtab.usage.live.model import ContainerSample, Disk
 
 ON = {"enableRootfsPressureEviction": "true", "minimumImageFsFreeThreshold": "10%"}
@@ -232,7 +233,7 @@ def test_version_1_of_the_annotation_stays_as_it_is():
 
 
 def test_the_flags_defaults_are_those_of_the_settings():
-    flags = PressureValues({}).policy()({})
+    flags = read_node_settings(PressureOptions({}))({})
     assert flags == settings("20%", min_inodes_free="20%")
 
 

@@ -21,6 +21,7 @@ from tests.features.rebalance.test_policy import ASKED, BOTH, HIGH, policy
 from tests.support.paths import PROJECT
 from trimtab.base.cli import terminal
 from trimtab.base.errors import SourceError
+from trimtab.features.rebalance.options import RebalanceOptions
 from trimtab.features.rebalance.workflow import meter
 from trimtab.features.rebalance.workflow.cycle import rebalance as workflow
 from trimtab.usage.live.sampler import Sampler
@@ -205,7 +206,7 @@ def test_a_passing_spike_evicts_nothing(stage):
 
 
 def smoothed(meanwhile):
-    return workflow({"apply": True, "smooth": "1ms"}, lambda _: False, meanwhile)
+    return workflow(RebalanceOptions({"apply": True, "smooth": "1ms"}), lambda _: False, meanwhile)
 
 
 def test_a_rise_counts_only_as_far_as_the_average_follows_it(crowded):
@@ -272,7 +273,9 @@ def test_a_watch_outlives_a_failed_cycle(crowded):
         said.append(text)
         crowded.proxy.answer = crowded.answer
 
-    workflow({"apply": True, "smooth": "0", "watch": True, "interval": "1s"}, show, say)
+    workflow(
+        RebalanceOptions({"apply": True, "smooth": "0", "watch": True, "interval": "1s"}), show, say
+    )
     assert [len(each.evictions) for each in reports] == [2, 0]
     assert "this cycle failed" in said[-1]
 

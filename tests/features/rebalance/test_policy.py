@@ -8,6 +8,7 @@ import pytest
 from trimtab.base.errors import InputError
 from trimtab.features.rebalance.model.planning import QUERY, Goal
 from trimtab.features.rebalance.model.report import DEFAULT_PROTECTIONS, Evictor
+from trimtab.features.rebalance.options import RebalanceOptions
 from trimtab.features.rebalance.readers.descheduler_policy import read_policy
 from trimtab.features.rebalance.settings import read_settings
 from trimtab.k8s.workloads import Requirement
@@ -142,7 +143,7 @@ def test_a_wrong_policy_is_refused_with_its_cause(read, words):
 
 
 def goal(**options):
-    return read_settings(options).policy.strategies[0].goal
+    return read_settings(RebalanceOptions(options)).policy.strategies[0].goal
 
 
 def test_thresholds_from_flags():
@@ -177,4 +178,4 @@ def test_flags_narrow_a_policy_and_never_widen_its_limits():
 )
 def test_wrong_flags_are_refused(options, words):
     with pytest.raises(InputError, match=words):
-        read_settings(options)
+        read_settings(RebalanceOptions(options))

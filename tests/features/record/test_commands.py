@@ -13,6 +13,7 @@ from tests.usage.live import fake
 from trimtab.base.resources import MI
 from trimtab.base.times import DAY, HOUR, SECOND
 from trimtab.features.recommend.workflow import recorded
+from trimtab.features.record.options import RecordOptions
 from trimtab.features.record.workflow import record
 from trimtab.usage.sources.recording.database import RecordingWriter, read_recording, recording_path
 
@@ -131,12 +132,12 @@ def test_a_store_that_was_named_is_never_swapped_for_it(cluster):
 )
 def test_wrong_input_is_refused_before_anything_is_touched(option, value, cause):
     with pytest.raises(trimtab.InputError, match=cause):
-        record({option: value}, print)
+        record(RecordOptions({option: value}), print)
 
 
 def test_a_misspelt_namespace_is_refused(api_server):
     with pytest.raises(trimtab.InputError, match="no namespace absent"):
-        record({"kubeconfig": api_server.kubeconfig, "namespace": "absent"}, print)
+        record(RecordOptions({"kubeconfig": api_server.kubeconfig, "namespace": "absent"}), print)
 
 
 def reading(name, ago):
@@ -157,7 +158,7 @@ def test_it_records_from_the_metrics_api_and_outlasts_an_outage_and_a_wrong_cloc
     with fake.serving() as api:
         api.replies = {fake.NODES: 403, fake.PODS: [], fake.POD_METRICS: lambda: next(script, last)}
         options = {"kubeconfig": api.kubeconfig(tmp_path), "data_dir": tmp_path}
-        record(options | {"interval": "1s", "duration": "3.9s"}, said.append)
+        record(RecordOptions(options | {"interval": "1s", "duration": "3.9s"}), said.append)
     expected = ["from metrics.k8s.io", "had a fresh reading", "usage again", "2 samples were new"]
     assert all(words in line for words, line in zip(expected, said, strict=True)), said
     with read_recording(recording_path(tmp_path, None, api.url)) as reader:
@@ -171,6 +172,6 @@ def test_a_run_of_one_round_keeps_to_the_retention(tmp_path):
             writer.add_samples([(KEY, *steady(1, start=int(time.time()) * SECOND - 40 * DAY))])
         api.replies = {fake.NODES: 403, fake.PODS: [], fake.POD_METRICS: reading("web", 0)}
         options = {"kubeconfig": api.kubeconfig(tmp_path), "data_dir": tmp_path}
-        record(options | {"duration": "1s"}, print)
+        record(RecordOptions(options | {"duration": "1s"}), print)
     with read_recording(path) as reader:
         assert reader.span().length < HOUR

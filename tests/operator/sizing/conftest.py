@@ -3,10 +3,10 @@ import asyncio
 import pytest
 
 import trimtab
-from trimtab.base.values import Values
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.snapshot.reader import read_snapshot
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.operator.sizing.sizer import Sizer
 from trimtab.usage.sources.prometheus.options import read_backend_options
@@ -18,7 +18,7 @@ class Passes:
 
     def __init__(self, snapshot, **options):
         self.snapshot, self.options = snapshot, options
-        values = Values(options)
+        values = RecommendOptions(options)
         self.request = read_request(values)
         access, store = load_access(options["kubeconfig"], None), read_backend_options(values)
         recorded = values.on("recorded")

@@ -19,6 +19,7 @@ from trimtab.base.resources import MI, parse_amount
 from trimtab.base.times import Span
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.features.top.options import TopOptions
 from trimtab.features.top.workflow import top
 from trimtab.usage.live.collector import Collector
 from trimtab.usage.live.sampler import Sampler
@@ -118,7 +119,7 @@ class Scene:
 
     def top(self, kind, **options):
         options |= {"kubeconfig": self.lab.kubeconfig, "namespace": NAMESPACE}
-        return top(kind, options, lambda _: False)
+        return top(kind, TopOptions(options), lambda _: False)
 
     def cores(self, **options):
         rows = self.top("pods", **options).items

@@ -16,6 +16,7 @@ from tests.usage.live.fake import (
 )
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.resources import Amounts
+from trimtab.features.top.options import TopOptions
 from trimtab.features.top.output import as_table
 from trimtab.features.top.workflow import top
 
@@ -55,7 +56,7 @@ def kubeconfig(api, tmp_path):
 
 
 def once(kind, kubeconfig, **options):
-    return top(kind, {"kubeconfig": kubeconfig, **options}, lambda _: False)
+    return top(kind, TopOptions({"kubeconfig": kubeconfig, **options}), lambda _: False)
 
 
 def test_the_table_of_nodes_fits_80_columns_and_shows_what_is_not_known(kubeconfig):
@@ -102,7 +103,11 @@ def test_a_watch_outlasts_a_failed_round(api, kubeconfig):
         api.replies[NODE_METRICS] = 503
         return len(shown) < 2
 
-    top("nodes", {"kubeconfig": kubeconfig, "names": "busy", "watch": True, "refresh": "1s"}, show)
+    top(
+        "nodes",
+        TopOptions({"kubeconfig": kubeconfig, "names": "busy", "watch": True, "refresh": "1s"}),
+        show,
+    )
     assert [result.complete for result in shown] == [True, False]
     assert shown[1].items == shown[0].items and "503" in shown[1].notes[0].message
 

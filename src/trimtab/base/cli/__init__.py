@@ -1,1 +1,1 @@
-"""TODO"""
+"""This package turns declared options into commands, and writes to the terminal."""

@@ -1,4 +1,4 @@
-"""What all commands share: grouped flags, the order of settings, and exit statuses."""
+"""Builds commands from declared options, and gives them their settings and exit statuses."""
 
 import gc
 import logging
@@ -6,43 +6,63 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 import click
+from click.core import ParameterSource
 
-from trimtab.base import output as reports
 from trimtab.base.cli import flags, terminal
-from trimtab.base.cli.config import config_path, read_config
 from trimtab.base.errors import InputError, SourceError
-from trimtab.base.option_table import Options, flag_of
+from trimtab.base.options import Option, Options
 
 if TYPE_CHECKING:
     from trimtab.base.notes import Note
 
 EXIT_FAILED_CHECK, EXIT_WRONG_INPUT, EXIT_NOT_MEASURED = 1, 2, 3
-_ORIGINS = "trimtab.origins"  # in the context: where each setting that was not typed came from
-_RIVALS = ({"namespace", "all_namespaces"}, {"demo", "from_file"})
+# Giving either option of a pair discards both from the layers below.
+_ALTERNATIVES = ({"namespace", "all_namespaces"}, {"demo", "from_file"})
 
 
-class _Command(click.Command):
-    """Shows its flags in groups, and traces a wrong setting to its variable or file."""
+class OptionsCommand(click.Command):
+    """A command whose flags come from declared options. `command` makes one."""
 
-    groups: Sequence[flags.Group] = ()
+    options: type[Options]
+    flags: dict[str, Option[Any]]  # the options that it has flags for, by name
+    arguments: list[click.Parameter]
+
+    @cached_property
+    def params(self) -> list[click.Parameter]:  # type: ignore[override]
+        # Making the flags of every command at import would slow down each start.
+        return [*map(flags.click_option, self.flags.values()), *self.arguments]
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        flags.write_help(ctx, formatter, self.flags.values())
+        if isinstance(self, click.Group):
+            self.format_commands(ctx, formatter)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
             return super().parse_args(ctx, args)
         except click.BadParameter as error:
-            if error.param and _source(ctx, str(error.param.name)) == "ENVIRONMENT":
-                error.param_hint = error.param.envvar
+            param = error.param
+            if param and ctx.get_parameter_source(str(param.name)) == ParameterSource.ENVIRONMENT:
+                error.param_hint = param.envvar
             raise
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def run(self, function: Callable[..., None], given: dict[str, Any]) -> None:
+        """Calls the command's function. An error says which variable or file set its flags."""
+        origins: dict[str, object] = {}
         try:
-            return super().invoke(ctx)
+            settings, origins = self._settings(given)
+            declared = self.flags | self.options.declared
+            more = {name: value for name, value in given.items() if name not in declared}
+            if output := self.flags.get("output"):
+                more["output"] = output.read(output.owner(settings))
+            function(self.options(settings), **more)
         except InputError as error:
-            origins, named = ctx.meta.get(_ORIGINS, {}), re.findall(r"--[a-z0-9-]+", str(error))
+            named = re.findall(r"--[a-z0-9-]+", str(error))
             lines = [f"{flag} is set by {origins[flag]}" for flag in origins if flag in named]
             raise InputError("\n".join([str(error), *lines])) from None
         except KeyboardInterrupt:
@@ -50,19 +70,47 @@ class _Command(click.Command):
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             signal.raise_signal(signal.SIGINT)
 
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, options in self.groups:
-            with formatter.section(title):
-                rows = [row for option in options if (row := option.get_help_record(ctx))]
-                formatter.write_dl(rows, col_max=29)
+    def _settings(self, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, object]]:
+        """Lays the flags over the variables, and those over the config file.
+
+        It also returns, by flag, the variable or file that each setting came from if not typed.
+        """
+        from trimtab.base.cli.config import config_path, read_config  # --help does without it
+
+        source_of = click.get_current_context().get_parameter_source
+        every = [o for _, each in all_commands() for o in getattr(each, "flags", {}).values()]
+        config = read_config(given["config"], every)
+        settings = {
+            name: config[name]
+            for name, option in self.flags.items()
+            if name in config and not _is_for_another_command(option, config[name], every)
+        }
+        for source in (ParameterSource.ENVIRONMENT, ParameterSource.COMMANDLINE):
+            layer = {name: given[name] for name in given if source_of(name) == source}
+            for pair in _ALTERNATIVES:
+                if any(layer.get(name) for name in pair):
+                    settings = {name: settings[name] for name in settings if name not in pair}
+            settings |= layer
+        origins: dict[str, object] = {
+            option.flag: flags.variable_of(option)
+            if source_of(name) == ParameterSource.ENVIRONMENT
+            else config_path(given["config"])
+            for name, option in self.flags.items()
+            if name in settings and not is_typed(name)
+        }
+        if settings.get("all_namespaces"):
+            settings.pop("namespace", None)
+        return settings, origins
 
 
-class _Group(_Command, click.Group):
-    """It has flags, and a job of its own when it is given no subcommand."""
+class OptionsGroup(OptionsCommand, click.Group):
+    """A command that has subcommands, and does a job of its own if none is named."""
 
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        super().format_options(ctx, formatter)
-        self.format_commands(ctx, formatter)
+    def run(self, function: Callable[..., None], given: dict[str, Any]) -> None:
+        if not (subcommand := click.get_current_context().invoked_subcommand):
+            super().run(function, given)
+        elif any(map(is_typed, given)):
+            raise click.UsageError(f"put the flags after `{subcommand}`")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -76,103 +124,64 @@ def trimtab() -> None:
 
 
 def command(
-    *groups: flags.Group, parent: click.Group = trimtab
-) -> Callable[[Callable[..., None]], click.Command]:
-    def decorate(function: Callable[..., None]) -> click.Command:
-        params: list[click.Parameter] = [option for _, options in groups for option in options]
-        command = cast(_Command, parent.command(cls=_Command, params=params)(function))
-        command.groups = groups
-        return command
+    options: type[Options] = Options,
+    *,
+    formats: Sequence[str] = (),
+    only: Collection[str] = (),
+    without: Collection[str] = (),
+    parent: click.Command = trimtab,
+    **settings: Any,
+) -> Callable[[Callable[..., None]], OptionsCommand]:
+    """Makes a command with a flag for each option, or only for some of them.
 
-    return decorate
+    The function is called with an instance of `options`, with `output` if the command has
+    `formats` for -o, and with its own positional arguments. `settings` are passed on to click.
+    """
 
-
-def group_command(*groups: flags.Group) -> Callable[[Callable[..., None]], click.Group]:
-    def decorate(function: Callable[..., None]) -> click.Group:
-        params: list[click.Parameter] = [option for _, options in groups for option in options]
-        made = trimtab.group(cls=_Group, params=params, invoke_without_command=True)(function)
-        group = cast(_Group, made)
-        group.groups = groups
-        return group
+    def decorate(function: Callable[..., None]) -> OptionsCommand:
+        add = cast(click.Group, parent).command(**{"cls": OptionsCommand, **settings})
+        made = cast(OptionsCommand, add(function))
+        made.callback = lambda **given: made.run(function, given)
+        made.arguments = vars(made).pop("params")
+        made.options = options
+        made.flags = dict(flags.output_options(formats).declared) if formats else {}
+        for name, option in options.declared.items():
+            if option.flag and name not in without and (name in only or not only):
+                made.flags[name] = option
+        made.flags |= flags.ConfigOptions.declared
+        return made
 
     return decorate
 
 
 def all_commands(group: click.Group = trimtab) -> Iterator[tuple[str, click.Command]]:
-    """With names such as `gate run`, a group before its own commands."""
+    """Lists every command with its full name, such as `gate run`, a group before its commands."""
     for name, each in sorted(group.commands.items()):
         yield name, each
         if isinstance(each, click.Group):
             yield from ((f"{name} {inner}", command) for inner, command in all_commands(each))
 
 
-def _source(context: click.Context, name: str) -> str | None:
-    source = context.get_parameter_source(name)
-    return source.name if source else None
+def is_typed(name: str) -> bool:
+    """Says whether an option was given as a flag, rather than in a variable or the config file."""
+    return click.get_current_context().get_parameter_source(name) == ParameterSource.COMMANDLINE
 
 
-def _is_for_another_command(
-    flag: click.Parameter, value: object, every_flag: Sequence[flags.Flag]
-) -> bool:
-    """Whether a value in the config file is a choice only of another command's flag of this name.
+def _is_for_another_command(option: Option[Any], value: object, every: list[Option[Any]]) -> bool:
+    """Says whether a value in the config file is a choice only of another command's option.
 
     All commands share the file, and `--source` and `--output` have other choices in each.
     """
-
-    def offers(each: click.Parameter) -> bool:
-        return str(value).strip().lower() in getattr(each.type, "choices", ())
-
-    namesakes = (each for each in every_flag if each.name == flag.name)
-    return isinstance(flag.type, click.Choice) and not offers(flag) and any(map(offers, namesakes))
-
-
-def layered_settings(given: dict[str, Any]) -> dict[str, Any]:
-    """What was typed, over the variables, over the config file."""
-    context = click.get_current_context()
-    every_flag = [p for _, c in all_commands() for p in c.params if isinstance(p, flags.Flag)]
-    config = read_config(given["config"], every_flag)
-    settings = {
-        name: config[name]
-        for flag in context.command.params
-        if (name := str(flag.name)) in config
-        and not _is_for_another_command(flag, config[name], every_flag)
-    }
-    for source in ("ENVIRONMENT", "COMMANDLINE"):
-        layer = {name: given[name] for name in given if _source(context, name) == source}
-        for rivals in _RIVALS:
-            if any(layer.get(name) for name in rivals):  # a later choice replaces an earlier one
-                settings = {name: settings[name] for name in settings if name not in rivals}
-        settings |= layer
-    variables = {param.name: param.envvar for param in context.command.params}
-    context.meta[_ORIGINS] = {
-        flag_of(name): variables[name] if origin == "ENVIRONMENT" else config_path(given["config"])
-        for name in settings
-        if (origin := _source(context, name)) != "COMMANDLINE"
-    }
-    settings.pop("config", None)
-    return settings
-
-
-def read_settings(given: dict[str, Any]) -> tuple[Options, str]:
-    """The command's options over the config file's, and the output format."""
-    settings = layered_settings(given)
-    if settings.pop("all_namespaces", False):
-        settings.pop("namespace", None)
-    output = str(settings.pop("output", "table")).strip().lower()
-    try:
-        reports.check_format(output)
-    except InputError as error:
-        raise InputError(f"--output: {error}") from None
-    return cast(Options, settings), output
-
-
-def check_destination(output: str) -> None:
-    if output == "html" and terminal.is_terminal(sys.stdout):
-        raise InputError("-o html is for a browser; save it with `-o html > report.html`")
+    word, choices = str(value).strip().lower(), option.type.choices
+    others = (each.type.choices for each in every if each.name == option.name)
+    return bool(choices) and word not in choices and any(word in each for each in others)
 
 
 def finish(notes: Sequence["Note"], *, complete: bool, notes_shown: bool) -> None:
-    """Notes that the output has shown are repeated only where its reader may miss a failure."""
+    """Prints a report's notes as warnings, and exits with status 3 if it is incomplete.
+
+    Notes that the output has already shown are repeated only if its reader may miss a failure.
+    """
     if not notes_shown or not (complete or terminal.is_terminal(sys.stdout)):
         for note in notes:
             terminal.warn(note.message)
@@ -182,6 +191,7 @@ def finish(notes: Sequence["Note"], *, complete: bool, notes_shown: bool) -> Non
 
 
 def main() -> None:
+    """Runs the command line, and turns errors into messages and exit statuses."""
     # trimtab multiplies no large matrices, and starting BLAS's threads slows NumPy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # a scan makes many small objects and hardly a cycle

@@ -1,4 +1,4 @@
-"""The config file: flags by their long names, for whatever flags and variables leave unset."""
+"""Reads the config file, whose keys are the long names of the flags."""
 
 import os
 from collections.abc import Iterable
@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
-from trimtab.base.cli.flags import Flag
 from trimtab.base.errors import InputError
+from trimtab.base.options import Option, Switch
+from trimtab.base.values import as_path
 
 
 def config_path(named: str | None) -> Path:
@@ -16,8 +17,8 @@ def config_path(named: str | None) -> Path:
     return Path(os.path.expanduser(named or Path(folder, "trimtab", "config.yaml")))  # noqa: PTH111
 
 
-def read_config(named: str | None, flags: Iterable[Flag]) -> dict[str, Any]:
-    """Values by parameter name. `flags` are those of every command, since they share the file."""
+def read_config(named: str | None, options: Iterable[Option[Any]]) -> dict[str, Any]:
+    """Returns the values by option name. All commands share the file, so pass all their options."""
     path = config_path(named)
     if not named and not os.path.exists(path):  # noqa: PTH110 (this one never raises)
         return {}
@@ -26,17 +27,17 @@ def read_config(named: str | None, flags: Iterable[Flag]) -> dict[str, Any]:
     documents = read_documents(path, "the config file")
     if len(documents) > 1 or not all(isinstance(each, dict) for each in documents):
         raise InputError(f"{path} must be one mapping, with lines like `history: 7d`")
-    known = {flag.key: flag for flag in flags if flag.key != "config"}
+    known = {each.flag[2:]: each for each in options if not each.details.get("flag_only")}
+    del known["config"]
     values: dict[str, Any] = {}
     for spelling, value in (documents[0] if documents else {}).items():
         key = spelling.strip().removeprefix("--").replace("_", "-").lower()
         if key not in known:
             raise InputError(f"{path}: {spelling[:80]!r} is not a setting; {_hint(key, known)}")
-        name = str(known[key].name)
-        if name in values:
+        if known[key].name in values:
             raise InputError(f"{path}: {key} is set twice; keep one")
         if value is not None:
-            values[name] = _converted(known[key], value, path)
+            values[known[key].name] = _as_from_flag(known[key], key, value, path)
     return values
 
 
@@ -47,22 +48,23 @@ def _hint(key: str, known: Iterable[str]) -> str:
     return f"did you mean {close[0]}?" if close else "use the long names of the flags"
 
 
-def _converted(flag: Flag, value: Any, path: Path) -> Any:
-    if flag.multiple and isinstance(value, dict):
+def _as_from_flag(option: Option[Any], key: str, value: Any, path: Path) -> Any:
+    """Converts a YAML value to what the flag would give. A path starts at the file's folder."""
+    if option.repeatable and isinstance(value, dict):
         if not all(isinstance(each, str) for each in value.values()):
-            raise InputError(f'{path}: each key under {flag.key} needs one value; give it, or ""')
-        value = [f"{key}={each}" for key, each in value.items()]
-    items = value if flag.multiple and isinstance(value, list) else [value]
+            raise InputError(f'{path}: each key under {key} needs one value; give it, or ""')
+        value = [f"{name}={each}" for name, each in value.items()]
+    items = value if option.repeatable and isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in items):
-        wanted = "a list of values" if flag.multiple else "a single value"
-        raise InputError(f"{path}: {flag.key} takes {wanted}; fix it")
-    if isinstance(flag.type, click.Path):
+        wanted = "a list of values" if option.repeatable else "a single value"
+        raise InputError(f"{path}: {key} takes {wanted}; fix it")
+    if option.type.parse is as_path:
         if not all(items):
-            raise InputError(f"{path}: {flag.key} is empty; give a path, or remove the line")
+            raise InputError(f"{path}: {key} is empty; give a path, or remove the line")
         items = [str(path.parent / os.path.expanduser(item)) for item in items]  # noqa: PTH111
-    elif flag.is_flag:
+    elif isinstance(option, Switch):
         try:
             items = [click.BOOL.convert(item, None, None) for item in items]
         except click.BadParameter:
-            raise InputError(f"{path}: {flag.key} takes true or false; fix it") from None
-    return items if flag.multiple else items[0]
+            raise InputError(f"{path}: {key} takes true or false; fix it") from None
+    return items if option.repeatable else items[0]

@@ -1,4 +1,4 @@
-"""Results go to stdout; progress and warnings go to stderr."""
+"""Writes results to stdout, and progress and warnings to stderr."""
 
 import io
 import logging
@@ -24,7 +24,7 @@ def is_terminal(stream: TextIO | None) -> bool:
 
 
 def has_reader() -> bool:
-    """Once a pipe has closed, `write` points stdout at the null device."""
+    """Says whether anything still reads stdout. `write` points a closed pipe at the null device."""
     nowhere = os.stat(os.devnull)  # noqa: PTH116
     return sys.stdout is not None and not os.path.samestat(os.fstat(sys.stdout.fileno()), nowhere)
 
@@ -72,7 +72,7 @@ def _send(stream: TextIO | None, text: str) -> None:
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
-    """Gives a function to call with the share that is done."""
+    """Shows a bar on a terminal for slow work. Call the result with the share that is done."""
     started = time.monotonic()
     update: Callable[[float], None] | None = None
 

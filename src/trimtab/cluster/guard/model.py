@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from trimtab.base.times import HOUR, MINUTE
+from trimtab.base.times import HOUR
+from trimtab.cluster.guard.options import GuardOptions
 from trimtab.cluster.guard.plan import Impact, Outcome, Step
 
 Json = dict[str, Any]
@@ -28,18 +29,34 @@ class Caps(Struct, frozen=True):
     node: int
 
 
+def _settable_caps(options: GuardOptions) -> dict[Impact, Caps]:
+    return {
+        "restart": Caps(
+            options.max_restarts, options.max_restarts_per_workload, options.max_restarts_per_node
+        ),
+        "resize": Caps(
+            options.max_resizes, options.max_resizes_per_workload, options.max_resizes_per_node
+        ),
+    }
+
+
 DEFAULT_CAPS: Mapping[Impact, Caps] = {
+    **_settable_caps(GuardOptions({})),
     "harmless": Caps(500, 20, 20),
-    "resize": Caps(1000, 200, 100),
-    "restart": Caps(50, 10, 10),
     "emergency": Caps(20, 5, 10),
 }
 
 
 class Rules(Struct, frozen=True):
     caps: Mapping[Impact, Caps] = {}  # where they differ from DEFAULT_CAPS
-    cool_down: int = 10 * MINUTE
+    cool_down: int = GuardOptions({}).cool_down
     protected: frozenset[str] = frozenset({"kube-system", "kube-public", "kube-node-lease"})
+
+    @classmethod
+    def of(cls, options: GuardOptions) -> "Rules":
+        protected = cls().protected.union(options.namespaces("protect"))
+        protected = protected.difference(options.namespaces("unprotect"))
+        return cls(_settable_caps(options), options.cool_down, protected)
 
     def caps_for(self, impact: Impact) -> Caps:
         return self.caps.get(impact, DEFAULT_CAPS[impact])

@@ -1,61 +1,27 @@
-"""From the guard's options to its Rules."""
+"""Declares the guard's options: its rate limits, its cool-down and the protected namespaces."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, TypedDict
+from trimtab.base.options import Option, Options, Words
+from trimtab.base.times import HOUR
+from trimtab.base.values import DURATION, NAMESPACE, ValueType, integer, matching
 
-from trimtab.base.errors import InputError
-from trimtab.base.option_table import Duration, Texts
-from trimtab.base.values import Values, as_duration
-from trimtab.cluster.guard.model import CAP_WINDOW, DEFAULT_CAPS, Caps, Rules
-from trimtab.cluster.guard.plan import Impact
-
-_SETTABLE: tuple[Impact, ...] = ("restart", "resize")
-
-
-class RuleOptions(TypedDict, total=False):
-    max_restarts: str | int
-    max_restarts_per_workload: str | int
-    max_restarts_per_node: str | int
-    max_resizes: str | int
-    max_resizes_per_workload: str | int
-    max_resizes_per_node: str | int
-    cool_down: Duration
-    protect: Texts
-    unprotect: Texts
+_as_count = matching(r"\d{1,9}", "a whole number of steps an hour; write it like 50", int)
+_COUNT = ValueType("N", _as_count, schema=integer(0))
+_COOL_DOWN = DURATION.where(
+    lambda time: time <= HOUR, "the guard remembers only the last hour; give 1h or less"
+)
 
 
-class _Values(Values):
-    known: ClassVar[type] = RuleOptions
-    defaults: ClassVar[Mapping[str, object]] = {}
-    page = "guard"
-
-    def caps(self, impact: Impact) -> Caps:
-        default = DEFAULT_CAPS[impact]
-        scopes = {"": default.cluster, "_per_workload": default.workload, "_per_node": default.node}
-        given = {each: self.optional(f"max_{impact}s{each}", _as_count) for each in scopes}
-        return Caps(*(scopes[each] if cap is None else cap for each, cap in given.items()))
-
-
-def _as_count(text: str) -> int:
-    if not (text.strip().isdecimal() and len(text) < 10):
-        raise InputError(f"{text[:80]!r} is not a whole number of steps an hour; write it like 50")
-    return int(text)
-
-
-def _as_cool_down(text: str) -> int:
-    if (duration := as_duration(text)) > CAP_WINDOW:
-        raise InputError("the guard remembers only the last hour; give 1h or less")
-    return duration
-
-
-def take_rules(options: dict[str, Any]) -> Rules:
-    """Removes the guard's options from `options`."""
-    values = _Values({key: options.pop(key, None) for key in RuleOptions.__annotations__})
-    default, cool_down = Rules(), values.optional("cool_down", _as_cool_down)
-    return Rules(
-        {impact: values.caps(impact) for impact in _SETTABLE},
-        default.cool_down if cool_down is None else cool_down,
-        default.protected.union(values.namespaces("protect")).difference(
-            values.namespaces("unprotect")
-        ),
+class GuardOptions(Options, title="Guard"):
+    max_restarts = Option(_COUNT, "Steps that restart pods, in an hour.", "50", policy=True)
+    max_restarts_per_workload = Option(_COUNT, "The same for one workload.", "10", policy=True)
+    max_restarts_per_node = Option(_COUNT, "The same for one node.", "10", policy=True)
+    max_resizes = Option(_COUNT, "Pods resized with no restart, in an hour.", "1000", policy=True)
+    max_resizes_per_workload = Option(_COUNT, "The same for one workload.", "200", policy=True)
+    max_resizes_per_node = Option(_COUNT, "The same for one node.", "100", policy=True)
+    cool_down = Option(_COOL_DOWN, "Between changes to a workload, up to 1h.", "10m", policy=True)
+    protect = Words(
+        NAMESPACE,
+        "Change nothing in these namespaces, besides kube-system, kube-public and kube-node-lease.",
+        policy=True,
     )
+    unprotect = Words(NAMESPACE, "Allow changes in one of those three.", policy=True)

@@ -1,17 +1,30 @@
-"""The options that `apply` adds to those of `recommend`. --help reads this, so it stays light."""
+"""Declares the options of `apply`, `undo` and `pause`."""
 
-from typing import Literal, TypedDict
+from trimtab.base.options import Option, Options, Switch
+from trimtab.base.times import DAY
+from trimtab.base.values import DIR, DURATION, FILE, choice, text
+from trimtab.cluster.guard.options import GuardOptions
+from trimtab.cluster.options import ClusterOptions
+from trimtab.features.recommend.options import RecommendOptions
 
-from trimtab.base.option_table import Duration, FilePath
-
-MODES = ("in-place", "rollout")
-
-
-class ApplyOptions(TypedDict, total=False):
-    report: FilePath
-    files: FilePath
-    mode: Literal["in-place", "rollout"]
-    observe: Duration
+_OBSERVE = DURATION.where(lambda time: time <= DAY, "it is over a day; give a shorter time")
 
 
-DEFAULTS: ApplyOptions = {"mode": "in-place", "observe": "5m"}
+class _ConfirmationOptions(Options, title="Confirmation"):
+    yes = Switch("Do not ask.", short="-y")
+    dry_run = Switch("Show the diff and check it with the server, then stop.")
+
+
+class ApplyOptions(_ConfirmationOptions, GuardOptions, RecommendOptions, title="Apply"):
+    report = Option(FILE, "Apply this saved `recommend -o json`, which may be edited.")
+    mode = Option(choice("in-place", "rollout"), "Resize pods, or patch templates.", "in-place")
+    observe = Option(_OBSERVE, "How long to watch each change; 0 for no rollback.", "5m")
+    files = Option(DIR, "Write to the manifests in this folder, and not to the cluster.")
+
+
+class UndoOptions(_ConfirmationOptions, ClusterOptions, GuardOptions, title="Undo"):
+    listing = Switch("Show the runs on record, and stop.", flag="--list", flag_only=True)
+
+
+class PauseOptions(ClusterOptions, title="Pause"):
+    reason = Option(text("TEXT"), "Shown to whoever is stopped.", flag_only=True)

@@ -1,35 +1,55 @@
-"""The options that `autoscale` and `autoscale tune` add to those of `recommend`."""
+"""Declares the options that `autoscale` and `autoscale tune` add to those of `recommend`."""
 
-from typing import Literal
+from trimtab.base.options import Option, Options
+from trimtab.base.values import (
+    CPU,
+    DURATION,
+    POSITIVE_DURATION,
+    SHARE,
+    ValueType,
+    choice,
+    matching,
+    whole_number,
+)
+from trimtab.features.recommend.options import RecommendOptions
 
-from trimtab.base.option_table import Duration, Options
-
-SOURCES = ("metrics-api", "prometheus", "heapster")
-
-
-class AutoscaleOptions(Options, total=False):
-    """Each is named after its flag, and takes what the flag takes."""
-
-    source: Literal["metrics-api", "prometheus", "heapster"]
-    heapster_namespace: str
-    heapster_service: str
-    hpa_tolerance: str | float
-    hpa_downscale_window: Duration
-
-    hpa_sync_period: Duration
-    risk: str | float
-    startup: Duration
-    min_request: str
-    min_replicas: str | int
+_NAME = "[a-z0-9][-a-z0-9]{0,62}"
+_as_namespace = matching(_NAME, "a name; write it like kube-system", str)
+_as_service = matching(rf"(https?:)?{_NAME}(:{_NAME})?", "a name; write it like heapster:8082", str)
 
 
-DEFAULTS = {
-    "source": SOURCES[0],
-    "heapster_namespace": "kube-system",
-    "heapster_service": "heapster",
-    "hpa_tolerance": "10%",
-    "hpa_downscale_window": "5m",
-    "hpa_sync_period": "15s",
-    "risk": "1%",
-    "startup": "1m",
-}
+class TuningOptions(Options, title="Tuning"):
+    risk = Option(SHARE, "The share of time that demand may exceed the ready requests.", "1%")
+    startup = Option(DURATION, "How long a new pod needs to take load.", "1m")
+    min_request = Option(CPU, "The smallest CPU request. Default: half a pod's use.")
+    min_replicas = Option(
+        whole_number(1, 100_000), "The lowest minReplicas. Default: 2, or what a PDB needs."
+    )
+    min_history = RecommendOptions.min_history.variant("With less history, propose nothing.")
+
+
+class HpaControllerOptions(Options, title="HPA controller"):
+    hpa_tolerance = Option(SHARE, "The controller's tolerance.", "10%")
+    hpa_downscale_window = Option(DURATION, "Its scale-down stabilisation.", "5m")
+    hpa_sync_period = Option(POSITIVE_DURATION, "How often it decides.", "15s")
+
+
+class UtilizationOptions(Options, title="Utilisation"):
+    resource = RecommendOptions.resource.variant("Measure only this resource.")
+    source = Option(
+        choice("metrics-api", "prometheus", "heapster"), "Where to read usage.", "metrics-api"
+    )
+    heapster_namespace = Option(
+        ValueType("NAME", _as_namespace), "Where Heapster's Service is.", "kube-system"
+    )
+    heapster_service = Option(
+        ValueType("NAME[:PORT]", _as_service), "Heapster's Service.", "heapster"
+    )
+
+
+class AutoscaleOptions(TuningOptions, UtilizationOptions, HpaControllerOptions, RecommendOptions):
+    """The options of both commands."""
+
+
+class ShowOptions(AutoscaleOptions, title="Utilisation"):
+    selector = RecommendOptions.selector.variant("The pods with these labels.")

@@ -1,25 +1,19 @@
-"""From the options of `rebalance` to its Settings."""
+"""Turns the options of `rebalance`, or the DeschedulerPolicy that they name, into Settings."""
 
 import re
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
-from trimtab.base.option_table import LiveOptions, Options, flag_of
 from trimtab.base.shares import parse_share
-from trimtab.base.times import HOUR
-from trimtab.base.values import Values, as_duration, as_positive_duration, as_whole_number
 from trimtab.cluster.guard.model import Rules
-from trimtab.cluster.guard.options import take_rules
 from trimtab.features.rebalance.model.planning import QUERY, Goal, Loads
 from trimtab.features.rebalance.model.report import Evictor, Policy, Strategy
-from trimtab.features.rebalance.options import DEFAULTS, HIGH, LOW_TO_PACK, RebalanceOptions
+from trimtab.features.rebalance.options import HIGH, LOW_TO_PACK, RebalanceOptions
 from trimtab.features.rebalance.readers.descheduler_policy import read_policy
 from trimtab.k8s.selectors import parse_selector
-from trimtab.usage.live.options import LiveValues
 
 _IN_A_POLICY = ("pack", "by", "query", "high", "low")
 _PRESUMED = Note(
@@ -29,17 +23,12 @@ _PRESUMED = Note(
 )
 
 
-class _Values(Values):
-    known: ClassVar[type] = RebalanceOptions
-    defaults: ClassVar[Mapping[str, object]] = DEFAULTS
-    page = "rebalance"
-
-
 class Settings(NamedTuple):
+    """Holds what a cycle needs, all checked before the cluster is reached."""
+
+    options: RebalanceOptions  # for the usage source and the metrics backend
     policy: Policy
     rules: Rules
-    live: LiveValues
-    store: Values  # the metrics store's options, for a query
     apply: bool
     interval: int | None  # None runs once
     smooth: int
@@ -47,54 +36,35 @@ class Settings(NamedTuple):
     wait: int
 
 
-def read_settings(options: Mapping[str, Any]) -> Settings:
-    rest = dict(options)
-    rules = take_rules(rest)
-
-    def taken(names: type) -> dict[str, Any]:
-        return {name: rest.pop(name) for name in names.__annotations__ if name in rest}
-
-    values, live = _Values(taken(RebalanceOptions)), LiveValues(taken(LiveOptions))
-    store = Values(taken(Options) | rest)
-    interval = values.one("interval", as_positive_duration)
+def read_settings(options: RebalanceOptions) -> Settings:
+    rules, interval = Rules.of(options), options.interval
     return Settings(
-        _narrowed(_policy(values), values, live, rules),
+        options,
+        _narrowed(_policy(options), options, rules),
         rules,
-        live,
-        store,
-        values.on("apply"),
-        interval if values.on("watch") else None,
-        values.one("smooth", as_duration),
-        values.one("settle", _as_settling),
-        values.one("wait", as_positive_duration),
+        options.apply,
+        interval if options.watch else None,
+        options.smooth,
+        options.settle,
+        options.wait,
     )
 
 
-def _as_settling(text: str) -> int:
-    if (duration := as_duration(text)) > HOUR:
-        raise InputError("a node would go unjudged for too long; give 1h or less")
-    return duration
-
-
-def _as_count(text: str) -> int:
-    return as_whole_number(text, 0, 10**6)
-
-
-def _policy(values: _Values) -> Policy:
-    if path := values.path("policy"):
-        if rivals := [name for name in _IN_A_POLICY if values.given.get(name)]:
-            raise InputError(f"{flag_of(rivals[0])} has no effect with --policy; remove one")
+def _policy(options: RebalanceOptions) -> Policy:
+    if path := options.policy:
+        if conflicts := [name for name in _IN_A_POLICY if options.given.get(name)]:
+            raise InputError(f"--{conflicts[0]} has no effect with --policy; remove one")
         return read_policy(path)
-    query, pack = values.optional("query", str.strip), values.on("pack")
-    if query is not None and (pack or "by" in values.given or not query):
+    query, pack = options.query, options.pack
+    if "query" in options.given and (pack or "by" in options.given or not query):
         raise InputError("--query needs an expression, and goes with neither --by nor --pack")
-    measure: Literal["usage", "requests", "query"] = "query" if query else values.choice("by")
-    high = _thresholds(values, "high", {QUERY: HIGH["cpu"]} if query else HIGH, measure)
-    # A query does not tell what a pod would add to a node, so a destination needs much room.
-    usual = {QUERY: high[QUERY] / 2} if query else high
+    measure: Literal["usage", "requests", "query"] = "query" if query else options.by
+    high = _thresholds(options, "high", {QUERY: HIGH["cpu"]} if query else HIGH, measure)
+    # A query does not tell what a pod would add to a node, so a destination must be far below.
+    default = {QUERY: high[QUERY] / 2} if query else high
     if pack:
-        usual = {name: min(share, high[name]) for name, share in LOW_TO_PACK.items()}
-    low = _thresholds(values, "low", usual, measure)
+        default = {name: min(LOW_TO_PACK, high[name]) for name in HIGH}
+    low = _thresholds(options, "low", default, measure)
     if above := [name for name in low if low[name] > high.get(name, 1)]:
         raise InputError(f"--low is above --high for {above[0]}; lower it")
     if not pack and (lacking := sorted(low.keys() - high.keys())):
@@ -103,7 +73,9 @@ def _policy(values: _Values) -> Policy:
     return Policy(strategies=(Strategy(goal, Evictor(spares_jobs=True), query or ""),))
 
 
-def _thresholds(values: _Values, name: str, usual: Loads, measure: str) -> Loads:
+def _thresholds(options: RebalanceOptions, name: str, default: Loads, measure: str) -> Loads:
+    """Parses --high or --low. A resource that it leaves out keeps its default."""
+
     def parse(text: str) -> Loads:
         found: dict[str, float] = {}
         for part in text.split(","):
@@ -121,14 +93,14 @@ def _thresholds(values: _Values, name: str, usual: Loads, measure: str) -> Loads
             found |= dict.fromkeys([resource] if resource else both, amount)
         return found
 
-    return {**usual, **(values.optional(name, parse) or {})}
+    return {**default, **(options.parse(name, parse) or {})}
 
 
-def _narrowed(policy: Policy, values: _Values, live: LiveValues, rules: Rules) -> Policy:
-    """By the flags that also go with a policy file, and by the guard's caps."""
+def _narrowed(policy: Policy, options: RebalanceOptions, rules: Rules) -> Policy:
+    """Applies the guard's rate limits, and the flags that may be given with a policy file."""
     caps = rules.caps_for("restart")
-    most = values.optional("max_evictions", _as_count)
-    least = values.optional("min_ready", _as_count)
+    most = options.max_evictions
+    least = options.min_ready
 
     def narrowed(strategy: Strategy) -> Strategy:
         goal, evictor = strategy.goal, strategy.evictor
@@ -137,22 +109,22 @@ def _narrowed(policy: Policy, values: _Values, live: LiveValues, rules: Rules) -
             max_total=min(n for n in (goal.max_total, most, caps.cluster) if n is not None),
             max_per_node=min(n for n in (goal.max_per_node, caps.node) if n is not None),
         )
-        if "scoring" in values.given:
-            packs = values.choice("scoring") == "most-allocated"
+        if "scoring" in options.given:
+            packs = options.scoring == "most-allocated"
             goal = replace(goal, scoring="MostAllocated" if packs else "LeastAllocated")
-        lifted = {"PodsWithLocalStorage"} if values.on("allow_local_storage") else set()
+        lifted = {"PodsWithLocalStorage"} if options.allow_local_storage else set()
         evictor = replace(
             evictor,
             protections=evictor.protections - lifted,
-            namespaces=frozenset(live.namespaces()),
-            only=parse_selector(live.selector()),
+            namespaces=frozenset(options.namespaces()),
+            only=parse_selector(options.selector or ""),
             min_replicas=evictor.min_replicas if least is None else least,
         )
         return replace(strategy, goal=goal, evictor=evictor)
 
-    nodes = policy.nodes + (values.optional("node_selector", parse_selector) or ())
+    nodes = policy.nodes + parse_selector(options.node_selector or "")
     strategies = tuple(map(narrowed, policy.strategies))
-    presumes = "scoring" not in values.given and any(
+    presumes = "scoring" not in options.given and any(
         each.goal.scoring == "MostAllocated" for each in strategies
     )
     notes = policy.notes + (_PRESUMED,) * presumes

@@ -7,18 +7,16 @@ from contextlib import closing, suppress
 
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import some_of
-from trimtab.base.option_table import LiveOptions
-from trimtab.base.resources import MI, describe
+from trimtab.base.resources import describe
 from trimtab.base.tasks import together
-from trimtab.base.times import HOUR, MINUTE, SECOND, format_duration
-from trimtab.base.values import as_amount, as_positive_duration
+from trimtab.base.times import SECOND, format_duration
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.http import HttpError
 from trimtab.cluster.lookups import read_cluster_uid
+from trimtab.features.record.options import RecordOptions
 from trimtab.k8s.wire import schema as api
-from trimtab.usage.live.feed import SOURCE_NAMES, Feed, failure_notes
+from trimtab.usage.live.feed import SOURCE_NAMES, Feed, failure_notes, open_feed
 from trimtab.usage.live.model import EXPIRY, PodSample
-from trimtab.usage.live.options import LiveValues, open_feed
 from trimtab.usage.live.pods import OwnerReader, pod_pages
 from trimtab.usage.live.schedule import ticks
 from trimtab.usage.sources.recording.conversion import samples_of
@@ -30,55 +28,32 @@ Witness = Callable[[SourceError | None], None]  # hears how each round of sample
 
 _MOST_UNWRITTEN = 5000  # samples
 _LONGEST_UNWRITTEN = 5 * SECOND
-_SMALLEST_FILE = 16 * MI
 _NO_READING = "no container had a fresh reading; check -n, and that pods are running"
 
 
-def record(options: LiveOptions, say: Say) -> None:
+def record(options: RecordOptions, say: Say) -> None:
     """Returns after `duration`, SIGINT or SIGTERM. Only a failure at the start is raised."""
-    asyncio.run(keep_recording(LiveValues(options), say, _stopper))
-
-
-def _as_interval(text: str) -> int:
-    if (interval := as_positive_duration(text)) > MINUTE:
-        raise InputError("a longer one than 1m misses peaks; give a shorter one")
-    return interval
-
-
-def _as_retention(text: str) -> int:
-    if (retention := as_positive_duration(text)) < HOUR:
-        raise InputError("it must be at least 1h; `m` is minutes, so write a month as 30d")
-    return retention
-
-
-def _as_size(text: str) -> int:
-    if not _SMALLEST_FILE <= (size := as_amount("memory", text)) < 2**60:
-        raise InputError("give a size from 16Mi up, such as 2Gi")
-    return int(size)
-
-
-def read_bounds(values: LiveValues) -> tuple[int, int | None, int | None]:
-    """The interval, the retention and the largest size."""
-    interval = values.one("interval", _as_interval)
-    retention = values.optional("retention", _as_retention)
-    return interval, retention, values.optional("max_size", _as_size)
+    asyncio.run(keep_recording(options, say, _stopper))
 
 
 async def keep_recording(
-    values: LiveValues,
+    options: RecordOptions,
     say: Say,
     stopper: Callable[[int | None], asyncio.Event] = lambda duration: asyncio.Event(),
     witness: Witness = lambda error: None,
 ) -> None:
     """Until cancelled, or until the event that `stopper` gives is set."""
-    namespaces, (interval, *asked) = values.namespaces(), read_bounds(values)
-    duration = values.optional("duration", as_positive_duration)
-    async with open_feed(values, ["kubelets", "metrics-api"]) as feed:
+    namespaces, interval = options.namespaces(), options.interval
+    asked = options.retention, int(options.max_size) if options.max_size else None
+    duration = options.duration
+    async with open_feed(options, ["kubelets", "metrics-api"]) as feed:
         client = feed.sampler.client
         await _check_namespaces(client, namespaces)
         uid = await read_cluster_uid(client)
         with closing(
-            RecordingWriter(recording_path(data_folder(values), uid, client.access.server))
+            RecordingWriter(
+                recording_path(data_folder(options.data_dir), uid, client.access.server)
+            )
         ) as file:
             recorder = _Recorder(feed, file, namespaces, say)
             await recorder.note_owners()

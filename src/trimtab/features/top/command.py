@@ -1,17 +1,16 @@
-"""`trimtab top`."""
+"""Defines the command `trimtab top`."""
 
 import os
 import shutil
 import sys
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import TYPE_CHECKING, Literal
 
 import click
 
-from trimtab.base.cli import flags, terminal
-from trimtab.base.cli.commands import command, finish, read_settings
-from trimtab.base.cli.flags import Flag
+from trimtab.base.cli import terminal
+from trimtab.base.cli.commands import command, finish
 from trimtab.base.errors import InputError
-from trimtab.base.option_table import LIVE_DEFAULTS, LiveOptions
+from trimtab.features.top.options import TopOptions
 
 if TYPE_CHECKING:
     from trimtab.usage.live.model import Top
@@ -22,20 +21,11 @@ _KINDS: dict[str, Literal["nodes", "pods"]] = {
 }
 _CLEAR = "\x1b[H\x1b[J"
 
-_OUTPUT = (
-    flags.output(("table", "json")),
-    Flag("--sort-by", None, "The order of the rows. Default: name."),
-    Flag("-w --watch", None, "Keep showing it, smoothed, until interrupted."),
-    Flag("--refresh", "DURATION", "How often, with --watch.", defaults=LIVE_DEFAULTS),
-    flags.CONFIG,
-)
-_SELECTOR = Flag("-l --selector", "SELECTOR", "Only nodes or pods with these labels.")
 
-
-@command(("Output", _OUTPUT), flags.CLUSTER, ("Selection", (_SELECTOR,)), flags.SOURCE)
+@command(TopOptions, formats=("table", "json"))
 @click.argument("kind", metavar="nodes|pods", shell_complete=lambda *_: ["nodes", "pods"])
 @click.argument("names", nargs=-1, metavar="[NAME]...")
-def top(kind: str, **given: Any) -> None:
+def top(options: TopOptions, output: str, kind: str) -> None:
     """Show what nodes or pods use now, beside their requests. Changes nothing."""
     from trimtab.base.output.as_json import dumps
     from trimtab.features.top import output as text
@@ -43,15 +33,13 @@ def top(kind: str, **given: Any) -> None:
 
     if kind.lower() not in _KINDS:
         raise InputError(f"{kind[:80]!r} cannot be shown; write `top nodes` or `top pods`")
-    settings, output = read_settings(given)
-    options = cast(LiveOptions, settings)
-    watch = bool(options.get("watch"))
+    watch = options.watch
     redraws = watch and terminal.is_terminal(sys.stdout) and os.environ.get("TERM") != "dumb"
 
     def show(result: "Top") -> bool:
         if output == "json":
             terminal.write(dumps(result, one_line=watch))
-        else:  # also where the config file has a format that only `recommend` knows
+        else:
             height = shutil.get_terminal_size().lines - 1 if redraws else None
             width, color = terminal.width(), terminal.colored()
             table = text.as_table(result, width=width, color=color, height=height)

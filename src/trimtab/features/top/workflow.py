@@ -8,19 +8,17 @@ from msgspec import structs
 
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note, some_of
-from trimtab.base.option_table import LiveOptions
 from trimtab.base.resources import Amounts, Resource
 from trimtab.base.tasks import run
 from trimtab.base.times import SECOND, to_datetime
-from trimtab.base.values import as_positive_duration
+from trimtab.features.top.options import TopOptions
 from trimtab.k8s.pods import UNFINISHED, pod_requests, pod_total
 from trimtab.k8s.wire import convert
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import PodSpec
 from trimtab.usage.live.averages import Averages
-from trimtab.usage.live.feed import Feed, failure_notes
+from trimtab.usage.live.feed import Feed, failure_notes, open_feed
 from trimtab.usage.live.model import Identity, PodSample, Reading, Top, TopRow, whole_pod
-from trimtab.usage.live.options import LiveValues, open_feed
 from trimtab.usage.live.pods import PodsForbidden, pod_pages
 from trimtab.usage.live.schedule import ticks
 
@@ -37,22 +35,22 @@ class _Seen(NamedTuple):
     notes: list[Note]
 
 
-def top(kind: Kind, options: LiveOptions, show: Callable[[Top], bool]) -> Top:
+def top(kind: Kind, options: TopOptions, show: Callable[[Top], bool]) -> Top:
     """With `watch`, it goes on while `show` gives True. Only a first round's failure ends it."""
-    return run(_top(kind, LiveValues(options), show))
+    return run(_top(kind, options, show))
 
 
-async def _top(kind: Kind, values: LiveValues, show: Callable[[Top], bool]) -> Top:
-    period, watch = values.one("refresh", as_positive_duration), values.on("watch")
+async def _top(kind: Kind, options: TopOptions, show: Callable[[Top], bool]) -> Top:
+    period, watch = options.refresh, options.watch
     averages: Averages[Key] = Averages()
     seen = None
-    async with open_feed(values, ["metrics-api", "kubelets"]) as feed:
-        view = _Nodes(feed, values) if kind == "nodes" else _Pods(feed, values)
+    async with open_feed(options, ["metrics-api", "kubelets"]) as feed:
+        view = _Nodes(feed, options) if kind == "nodes" else _Pods(feed, options)
         async for _ in ticks(period):
             try:
                 found = await view.read()
                 if not seen:
-                    _check_names(kind, values.words("names"), found.rows)
+                    _check_names(kind, options.names, found.rows)
                 seen = found
             except SourceError as error:
                 if not seen:
@@ -60,7 +58,7 @@ async def _top(kind: Kind, values: LiveValues, show: Callable[[Top], bool]) -> T
                 note = Note("round-failed", f"The last round failed: {error}")
                 seen = seen._replace(readings={}, notes=[note])
             averages = averages.updated(seen.members, seen.readings)
-            result = _result(kind, feed, seen, averages, values.choice("sort_by"))
+            result = _result(kind, feed, seen, averages, options.sort_by)
             if not (show(result) and watch):
                 break
     return result
@@ -100,9 +98,9 @@ def _gaps(kind: Kind, rows: Sequence[TopRow]) -> Iterator[Note]:
 
 
 class _Nodes:
-    def __init__(self, feed: Feed, values: LiveValues) -> None:
+    def __init__(self, feed: Feed, options: TopOptions) -> None:
         self._feed = feed
-        self._selector, self._names = values.selector(), values.words("names")
+        self._selector, self._names = options.selector or "", options.names
         self._requests: dict[str, Amounts] | None = None
         self._requests_read = 0
 
@@ -154,10 +152,10 @@ def _sum(one: Amounts, other: Amounts) -> Amounts:
 
 
 class _Pods:
-    def __init__(self, feed: Feed, values: LiveValues) -> None:
+    def __init__(self, feed: Feed, options: TopOptions) -> None:
         self._feed = feed
-        self._namespaces, self._selector = values.namespaces(), values.selector()
-        self._names = values.words("names")
+        self._namespaces, self._selector = options.namespaces(), options.selector or ""
+        self._names = options.names
 
     async def read(self) -> _Seen:
         seen = _Seen({}, {}, {}, [])

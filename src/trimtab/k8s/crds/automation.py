@@ -1,14 +1,16 @@
-"""Automation's stored formats: a Policy's block, a Recommendation's status, a pod's annotation.
+"""Defines what automation stores in a Policy, a Recommendation's status and a pod's annotation.
 
 Amounts are cores and bytes, as in a report, and times are Unix milliseconds.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import field
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts, Resource, Resources
+from trimtab.base.values import DURATION, integer
+from trimtab.k8s.crds.policies import Spec, Stored
 from trimtab.k8s.workloads import ANNOTATION_PREFIX
 
 AUTOMATION_VERSION = 1
@@ -20,55 +22,63 @@ OnDeferred = Literal["Wait", "Daily", "Evict"]
 Feature = Literal["hourlyCpu", "eviction", "startupCpu"]
 
 
-class _Stored(Struct, frozen=True, rename="camel", omit_defaults=True):
-    pass
+class ChangeWindow(Spec, frozen=True):
+    """A time of day in which automation may change sizes."""
+
+    start: Annotated[str, {"pattern": "^([01]?[0-9]|2[0-3]):[0-5][0-9]$"}]
+    """As HH:MM, in quotes."""
+    end: Annotated[str, {"pattern": "^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$"}]
+    """As HH:MM. If it is not after the start, it is on the next day."""
+    days: Annotated[tuple[Day, ...], {"minItems": 1, "maxItems": 7}] = ()
+    """The days on which it starts. Default: every day."""
 
 
-class ChangeWindow(_Stored, frozen=True, forbid_unknown_fields=True):
-    """From `start` to `end`, as HH:MM. An end that is not after the start is on the next day."""
-
-    start: str
-    end: str
-    days: tuple[Day, ...] = ()  # on which it starts; none is every day
-
-
-class AutomationSpec(_Stored, frozen=True, forbid_unknown_fields=True):
+class AutomationSpec(Spec, frozen=True):
     """A Policy's `spec.automation`."""
 
-    windows: tuple[ChangeWindow, ...] = ()  # none is always
-    time_zone: str = "UTC"
-    lower_after: str = "6h"  # how long a lower figure must hold before it is used
+    windows: Annotated[tuple[ChangeWindow, ...], {"minItems": 1, "maxItems": 50}] = ()
+    """When sizes may change. OOM raises, rollbacks and the return of start-up CPU never wait.
+    Default: always."""
+    time_zone: Annotated[str, {"maxLength": 64}] = "UTC"
+    """The time zone of the windows, such as Europe/Berlin."""
+    lower_after: Annotated[str, DURATION.schema] = "6h"
+    """How long a lower figure must hold before it is used."""
     hourly_cpu: bool = False
+    """With InPlace, CPU requests follow the demand of the coming hour."""
     on_deferred: OnDeferred = "Daily"
+    """If a node has no room for an increase: Wait for room; also stop hourlyCpu for a week (Daily);
+    or Evict the pod."""
     startup_cpu: bool = True
-    max_oom_raises: int = 3
+    """With InPlace, a new pod has the CPU of its start until it is ready."""
+    max_oom_raises: Annotated[int, integer(1, 10)] = 3
+    """How often OOM kills may raise a container's memory."""
 
 
-class Fall(_Stored, frozen=True):
-    """A lower figure that has yet to hold for long enough."""
+class Fall(Stored, frozen=True):
+    """A reduction that waits until the lower figure has held for `lowerAfter`."""
 
     since: int
     to: float  # the highest request that was wanted since
 
 
-class Lowered(_Stored, frozen=True):
-    """The latest change, if it was a reduction, so that a new leader can watch for its harm."""
+class Lowered(Stored, frozen=True):
+    """Records the latest change if it was a reduction, so that a new leader can roll it back."""
 
     time: int
     before: Resources
 
 
-class Killed(_Stored, frozen=True):
-    """Stands for all of a container's OOM kills, since a resized pod no longer shows their size."""
+class Killed(Stored, frozen=True):
+    """Sums up a container's OOM kills, since a resized pod no longer shows the size it had."""
 
     time: int  # of the latest
     size: float  # the memory that the last raise was made from
     raises: int
-    capped: bool = False  # it was killed again after the last raise that is allowed
+    capped: bool = False  # it was OOM-killed again after the last raise that is allowed
 
 
-class Outcomes(_Stored, frozen=True):
-    """The risk that came true, up to `until`."""
+class Outcomes(Stored, frozen=True):
+    """Counts how often usage exceeded the requests, up to `until`."""
 
     until: int
     cpu_periods: int = 0  # of five minutes
@@ -79,28 +89,30 @@ class Outcomes(_Stored, frozen=True):
     last_day_over: int = 0
 
 
-class ContainerAutomation(_Stored, frozen=True):
+class ContainerAutomation(Stored, frozen=True):
+    """Holds the sizes that automation gives one container, and the history behind them."""
+
     name: str
     template: Resources  # what a new pod has before it is sized, with LimitRanges' defaults
     new_pod: Resources  # what it gets
     running: Resources  # what a pod should have once it is ready
     startup_cpu: float | None = None  # a new pod's CPU request in place of `new_pod`'s, if it fits
-    falls: dict[Resource, Fall] = {}
+    falls: dict[Resource, Fall] = field(default_factory=dict)
     hurt_below: Resources = Resources()  # lower figures did harm, and are not tried again
     killed: Killed | None = None
     outcomes: Outcomes | None = None
     lowered: Lowered | None = None
-    owed: tuple[Resource, ...] = ()  # shrunk before an HPA came to scale on a share of it
+    owed: tuple[Resource, ...] = ()  # lowered before an HPA began to scale on them, so restored
 
 
-class Counts(_Stored, frozen=True):
+class Counts(Stored, frozen=True):
     oom_kills: int = 0
     rollbacks: int = 0
     deferrals: int = 0
     evictions: int = 0
 
 
-class AutomationStatus(_Stored, frozen=True):
+class AutomationStatus(Stored, frozen=True):
     """A Recommendation's `status.automation`. It is absent unless a Policy automates it."""
 
     version: int
@@ -111,17 +123,17 @@ class AutomationStatus(_Stored, frozen=True):
     saved: Amounts = Amounts()  # the template's requests less the pods', summed over the pods
     asked_risk: Amounts = Amounts()
     counts: Counts = Counts()
-    suspended: dict[Feature, int] = {}  # until when
+    suspended: dict[Feature, int] = field(default_factory=dict)  # until when
     deferred_since: int | None = None
     evicted: int | None = None  # when, until its replacement has shown whether that helped
 
 
-class SizedContainer(_Stored, frozen=True):
+class SizedContainer(Stored, frozen=True):
     original: dict[str, Any]  # its `resources` as they came, in the pod's own spelling
     startup_cpu: float | None = None  # the request that it was given for its start
 
 
-class Sized(_Stored, frozen=True):
+class Sized(Stored, frozen=True):
     """The JSON in a pod's SIZED_ANNOTATION. It names the containers that the webhook changed."""
 
     version: int

@@ -1,6 +1,7 @@
-"""When a Recommendation has changed enough to be written again.
+"""Decides whether a Recommendation has changed enough to be written again.
 
-Both sides are cut down to a Gist in the same way, so a restart or a takeover finds no change.
+The published one and the new one are reduced to a Digest in the same way, so an operator that has
+just restarted or become the leader finds no change.
 """
 
 from contextlib import suppress
@@ -17,9 +18,10 @@ from trimtab.k8s.crds.recommendations import (
     Reference,
 )
 
-_WOBBLE = 0.05
-_LEAST_WOBBLE: dict[Resource, float] = {"cpu": 0.002, "memory": 2 * MI}
-# Under these notes a figure is a bound, and the published one must not be on its wrong side.
+# A figure that moves by less than this share, or these amounts, is not written again.
+_TOLERANCE = 0.05
+_MIN_TOLERANCE: dict[Resource, float] = {"cpu": 0.002, "memory": 2 * MI}
+# With these notes a figure is a floor or a cap, so any move past the published one is written.
 _FLOORS = {
     "cpu": {"limit-range"},
     "memory": {"limit-range", "oom-floor", "memory-peak", "memory-shortage"},
@@ -27,36 +29,38 @@ _FLOORS = {
 _CAPS = {"limit-range", "quota", "node-size"}
 
 
-class Gist(Struct, frozen=True, gc=False):
-    basis: int  # a hash of what was asked: the workload, its present sizes and its policy
-    verdict: int  # and of what was answered, but for the figures
+class Digest(Struct, frozen=True, gc=False):
+    """Holds just enough of a Recommendation to tell whether a new one differs from it."""
+
+    inputs: int  # a hash of the workload, its present sizes and its policy
+    outcome: int  # a hash of the rest of the status, except the figures
     figures: tuple[float, ...]  # four to a container
     updated: str
 
 
 class Published(Struct, frozen=True, gc=False):
-    """All that is remembered of a Recommendation in the cluster."""
+    """Holds what the operator keeps in memory of a Recommendation that is in the cluster."""
 
     uid: str
     version: str
-    gist: Gist
+    digest: Digest
     action: str | None
-    held: str | None  # why it is not renewed
+    held: str | None  # the message of a false condition, which says why it is not updated
     automation: bytes = b""  # as JSON
 
 
 def published(found: RecommendationObject) -> Published:
     advice, metadata = found.status, found.metadata
     held = next((each.message for each in advice.conditions if each.status != "True"), None)
-    gist = gist_of(found.spec.workload, advice)
-    known = metadata.uid, metadata.resource_version, gist, advice.action, held
+    digest = _digest(found.spec.workload, advice)
+    known = metadata.uid, metadata.resource_version, digest, advice.action, held
     return Published(*known, bytes(advice.automation))
 
 
-def gist_of(workload: Reference, advice: Advice) -> Gist:
+def _digest(workload: Reference, advice: Advice) -> Digest:
     containers, patches = advice.containers, advice.patches
-    basis = workload, advice.policy, advice.settings, [(c.name, c.current) for c in containers]
-    verdict = (
+    inputs = workload, advice.policy, advice.settings, [(c.name, c.current) for c in containers]
+    outcome = (
         *(advice.source, advice.action, patches and (patches.target, patches.first)),
         [
             (c.role, c.state, c.provisional, c.usage.oom_kills, sorted(_codes(c)))
@@ -68,17 +72,18 @@ def gist_of(workload: Reference, advice: Advice) -> Gist:
     with suppress(InputError):  # one that was damaged by hand then differs from any other
         texts = (each for container in containers for each in _texts(container))
         figures = tuple(parse_amount(resource, text or "0") for _, resource, text in texts)
-    return Gist(_hash(basis), _hash(verdict), figures, advice.updated or "")
+    return Digest(_hash(inputs), _hash(outcome), figures, advice.updated or "")
 
 
 def is_news(old: Published, workload: Reference, advice: Advice) -> bool:
-    before, new = old.gist, gist_of(workload, advice)
-    if old.held or before.basis != new.basis or len(before.figures) != len(new.figures):
+    """Says whether the new status differs enough from the published one to be written."""
+    before, new = old.digest, _digest(workload, advice)
+    if old.held or before.inputs != new.inputs or len(before.figures) != len(new.figures):
         return True
     if new.updated < before.updated:  # as from the stored Profiles of a former leader
         return False
     slots = ((_codes(c), resource) for c in advice.containers for _, resource, _ in _texts(c))
-    return before.verdict != new.verdict or any(
+    return before.outcome != new.outcome or any(
         _matters(was, now, *slot)
         for was, now, slot in zip(before.figures, new.figures, slots, strict=True)
     )
@@ -86,8 +91,8 @@ def is_news(old: Published, workload: Reference, advice: Advice) -> bool:
 
 def _matters(was: float, now: float, codes: set[str], resource: Resource) -> bool:
     bounds = _CAPS if now < was else _FLOORS[resource]
-    wobble = 0 if codes & bounds else max(_WOBBLE * was, _LEAST_WOBBLE[resource])
-    return abs(now - was) > wobble
+    tolerance = 0 if codes & bounds else max(_TOLERANCE * was, _MIN_TOLERANCE[resource])
+    return abs(now - was) > tolerance
 
 
 def _codes(container: ContainerFigures) -> set[str]:

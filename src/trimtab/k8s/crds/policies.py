@@ -1,131 +1,64 @@
-"""Policies and the ClusterPolicy, as charts/trimtab/crds/ defines them. They are stored formats.
+"""Defines the parts of a Policy and the ClusterPolicy that do not come from options.
 
-A field has the name of the option that it sets, and None leaves that to its default.
+operator/policy_specs.py builds the specs, since most of their fields are declared as options.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Struct, field
 
-from trimtab.k8s.crds.automation import AutomationSpec
+from trimtab.base.values import cel, string
 
 GROUP_VERSION = "trimtab.dev/v1"
 CLUSTER_POLICY = "default"
 
-Amount = str | int
-Number = str | int | float
 Mode = Literal["Recommend", "Ignore", "AtCreation", "InPlace"]
 Engagement = Literal["Disabled", "Report", "Act"]
-# What the operator has the rights for.
-FEATURES = ("rebalance-report", "rebalance", "pressure-report", "pressure", "automation")
 
 
 class Stored(Struct, frozen=True, rename="camel", omit_defaults=True):
-    """Part of a custom resource."""
+    """This is the base class of every part of a custom resource."""
 
 
 class Spec(Stored, frozen=True, forbid_unknown_fields=True):
-    """A field from a newer trimtab may be a restriction, so it is never overlooked."""
+    """Part of a spec. It refuses unknown fields, since one from a newer trimtab may restrict."""
+
+
+_LabelValue = Annotated[str, {"maxLength": 63}]
+_VALUES_RULE = cel(
+    "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+    "In and NotIn need values, and the other operators take none",
+)
+_SELECTOR_RULE = cel(
+    "has(self.matchLabels) || has(self.matchExpressions)",
+    "put the labels under matchLabels, or leave the selector out",
+)
 
 
 class Expression(Spec, frozen=True):
-    key: str
+    key: Annotated[str, string(317)]
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    values: tuple[str, ...] = ()
+    values: Annotated[tuple[_LabelValue, ...], {"maxItems": 100}] = ()
+
+
+_Expressions = tuple[Annotated[Expression, _VALUES_RULE], ...]
 
 
 class LabelSelector(Spec, frozen=True):
-    match_labels: dict[str, str] = {}
-    match_expressions: tuple[Expression, ...] = ()
+    match_labels: Annotated[dict[str, _LabelValue], {"maxProperties": 50}] = {}
+    """Labels that must all be there."""
+    match_expressions: Annotated[_Expressions, {"maxItems": 50}] = ()
+    """Requirements that must all hold."""
 
 
-class Bound(Spec, frozen=True):
-    cpu: Number | None = None
-    memory: Amount | None = None
-
-
-class Sizing(Spec, frozen=True):
-    strategy: str | None = None
-    preset: str | None = None
-    cpu_risk: Number | None = None
-    memory_risk: Number | None = None
-    horizon: str | None = None
-    resources: tuple[str, ...] | None = None
-    min_history: str | None = None
-    min_change: Number | None = None
-    limits: str | None = None
-    allow_qos_change: bool | None = None
-    min: Bound | None = None
-    max: Bound | None = None
+SelectorField = Annotated[LabelSelector | None, _SELECTOR_RULE]
 
 
 class Scope(Stored, frozen=True):
-    """The part of a Policy that selects. It is read by itself, so that an invalid one has it."""
+    """Says which workloads a Policy selects. It can be read even if the rest is invalid."""
 
     selector: LabelSelector | None = None
     workloads: tuple[str, ...] = ()
-
-
-class PolicySpec(Sizing, frozen=True):
-    selector: LabelSelector | None = None
-    workloads: tuple[str, ...] = ()
-    mode: Mode = "Recommend"
-    automation: AutomationSpec = AutomationSpec()
-
-
-class GuardSpec(Spec, frozen=True):
-    max_restarts: int | None = None
-    max_restarts_per_workload: int | None = None
-    max_restarts_per_node: int | None = None
-    max_resizes: int | None = None
-    max_resizes_per_workload: int | None = None
-    max_resizes_per_node: int | None = None
-    cool_down: str | None = None
-    protect: tuple[str, ...] | None = None
-    unprotect: tuple[str, ...] | None = None
-
-
-class RebalanceSpec(Spec, frozen=True):
-    mode: Engagement = "Disabled"
-    interval: str | None = None
-    high: str | None = None
-    low: str | None = None
-    pack: bool | None = None
-    by: str | None = None
-    scoring: str | None = None
-    namespaces: tuple[str, ...] | None = None
-    selector: LabelSelector | None = None
-    node_selector: LabelSelector | None = None
-    max_evictions: int | None = None
-    min_ready: int | None = None
-    allow_local_storage: bool | None = None
-    smooth: str | None = None
-    settle: str | None = None
-    wait: str | None = None
-
-
-class PressureSpec(Spec, frozen=True):
-    mode: Engagement = "Disabled"
-    interval: str = "15s"
-    min_free: Amount | None = None
-    min_inodes_free: Amount | None = None
-    min_disk: Amount | None = None
-    max_age: str | None = None
-    hold: str | None = None
-    max_tainted: Number | None = None
-    min_pod_use: Amount | None = None
-    min_pod_inodes: Amount | None = None
-    top: int | None = None
-    grace_period: str | None = None
-    skip_labels: tuple[str, ...] | None = None
-    skip_annotations: tuple[str, ...] | None = None
-
-
-class ClusterPolicySpec(Spec, frozen=True):
-    defaults: Sizing = Sizing()
-    guard: GuardSpec = GuardSpec()
-    rebalance: RebalanceSpec = RebalanceSpec()
-    pressure: PressureSpec = PressureSpec()
 
 
 class Condition(Stored, frozen=True):
@@ -133,22 +66,38 @@ class Condition(Stored, frozen=True):
     status: Literal["True", "False", "Unknown"]
     reason: str
     message: str
-    observed_generation: int | None = None
-    last_transition_time: str = ""
+    observed_generation: Annotated[int | None, {"format": "int64"}] = None
+    last_transition_time: Annotated[str, {"format": "date-time"}] = ""
+
+
+_REQUIRED = {"required": ["type", "status", "reason", "message", "lastTransitionTime"]}
+Conditions = Annotated[
+    tuple[Annotated[Condition, _REQUIRED], ...],
+    {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+]
 
 
 class Finding(Stored, frozen=True):
     code: str
+    """For programs."""
     message: str
+    """For people, with the figures as they were when it was written."""
     subject: str = ""
+    """A node or a pod. Absent for the whole round."""
 
 
 class PolicyStatus(Stored, frozen=True):
-    observed_generation: int | None = None
-    conditions: tuple[Condition, ...] = ()
-    workloads: int | None = None  # of a Policy
-    rebalance: tuple[Finding, ...] = ()  # of the ClusterPolicy, like the next
+    """The status of both kinds. Only a Policy has `workloads`, and only the other has findings."""
+
+    observed_generation: Annotated[int | None, {"format": "int64"}] = None
+    """The generation of the spec that this status describes."""
+    conditions: Conditions = ()
+    workloads: int | None = None
+    """How many workloads it governs."""
+    rebalance: tuple[Finding, ...] = ()
+    """What the last cycle found, up to 20."""
     pressure: tuple[Finding, ...] = ()
+    """What the last round found, up to 20."""
 
 
 class Metadata(Stored, frozen=True):
@@ -161,7 +110,7 @@ class Metadata(Stored, frozen=True):
 
 
 class PolicyObject(Stored, frozen=True):
-    """A Policy or a ClusterPolicy. It stays raw, so that a wrong one can be told so."""
+    """A Policy or a ClusterPolicy. It stays raw, so that an invalid one still gets a status."""
 
     metadata: Metadata
     spec: dict[str, Any] = field(default_factory=dict)

@@ -71,7 +71,7 @@ class _Sizing:
         await together(self._read_source(), self._follow_changes())
 
     async def _read_source(self) -> None:
-        interval = self._state.configuration.interval / SECOND
+        interval = self._state.configuration.options.interval / SECOND
         due, retry_at, patience, rested_at = 0.0, 0.0, _FIRST_RETRY_SECONDS, 0.0
         while True:
             now, owed = time.monotonic(), self._unsized.keys() | self._unwritten.keys()

@@ -8,7 +8,6 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
 
@@ -18,15 +17,16 @@ from aiohttp import web
 from trimtab.base.errors import InputError
 from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.kubeconfig import Access, load_access
 from trimtab.operator.announcing import Announcer
 from trimtab.operator.endpoints import listening, serving
 from trimtab.operator.logs import log, never_waiting, relay_libraries
+from trimtab.operator.options import WebhookOptions
 from trimtab.operator.webhook import review
 from trimtab.operator.webhook.admitting import Admitter, Verdict
 from trimtab.operator.webhook.cache import Memory
 from trimtab.operator.webhook.certificate import Keeper
 from trimtab.operator.webhook.metrics import Metrics
-from trimtab.operator.webhook.settings import Configuration, read_configuration
 
 MOST_BODY_BYTES = 2**20  # a larger pod is created as it is, and holds up no other
 _POLL_SECONDS = 0.1
@@ -35,27 +35,30 @@ _SWITCH_SECONDS = 0.0005
 _YOUNG_OBJECTS = 5000  # the command line's many more would make each collection a pause
 
 
-def serve(options: Mapping[str, Any]) -> None:
+def serve(options: WebhookOptions) -> None:
     """Until SIGTERM or SIGINT."""
-    configuration = read_configuration(options)
+    options.check()
+    access = load_access(options.kubeconfig, options.context)
     relay_libraries()
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.set_threshold(_YOUNG_OBJECTS)
     started: Future[tuple[Memory, Keeper]] = Future()
     watching = threading.Thread(
-        target=asyncio.run, args=[_watch(configuration, started)], name="watches", daemon=True
+        target=asyncio.run, args=[_watch(options, access, started)], name="watches", daemon=True
     )
     with never_waiting():
         watching.start()
-        asyncio.run(_serve(configuration, *started.result(), watching))
+        asyncio.run(_serve(options, *started.result(), watching))
     log("stopped", "stopped")
 
 
-async def _watch(configuration: Configuration, started: Future[tuple[Memory, Keeper]]) -> None:
+async def _watch(
+    options: WebhookOptions, access: Access, started: Future[tuple[Memory, Keeper]]
+) -> None:
     try:
-        async with Client(configuration.access) as client:
+        async with Client(access) as client:
             memory = Memory(client)
-            keeper = Keeper(client, configuration.secret, configuration.name)
+            keeper = Keeper(client, options.secret, options.configuration)
             started.set_result((memory, keeper))
             await together(memory.run(), keeper.run(), _announce(memory))
     except Exception as error:  # noqa: BLE001 (the main thread reports it)
@@ -76,7 +79,7 @@ async def _announce(memory: Memory) -> None:
 
 
 async def _serve(
-    configuration: Configuration, memory: Memory, keeper: Keeper, watching: threading.Thread
+    options: WebhookOptions, memory: Memory, keeper: Keeper, watching: threading.Thread
 ) -> None:
     stopping, metrics = asyncio.Event(), Metrics(memory, keeper)
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -87,8 +90,8 @@ async def _serve(
 
     admissions = _application(Admitter(memory), metrics, watching)
     async with (
-        serving(configuration.listen, metrics.registry, watching.is_alive, is_ready) as port,
-        listening(admissions, configuration.listen_tls, "--listen-tls", _tls(keeper)) as tls_port,
+        serving(options.listen, metrics.registry, watching.is_alive, is_ready) as port,
+        listening(admissions, options.listen_tls, "--listen-tls", _tls(keeper)) as tls_port,
     ):
         log("started", f"listening on ports {port} and {tls_port}", port=port, tls_port=tls_port)
         await stopping.wait()

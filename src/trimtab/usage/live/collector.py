@@ -7,13 +7,12 @@ from contextlib import suppress
 from typing import Self
 
 from trimtab.base.errors import InputError, SourceError
-from trimtab.base.option_table import Duration, FilePath, LiveOptions
 from trimtab.base.times import SECOND, format_duration
-from trimtab.base.values import as_duration, as_positive_duration, as_text
+from trimtab.base.values import DURATION, Duration, FilePath, as_text
 from trimtab.usage.live.averages import Averages
-from trimtab.usage.live.feed import Feed, failure_notes
+from trimtab.usage.live.feed import Feed, failure_notes, open_feed
 from trimtab.usage.live.model import LiveUsage
-from trimtab.usage.live.options import LiveValues, open_feed
+from trimtab.usage.live.options import CollectorOptions
 from trimtab.usage.live.schedule import ticks
 
 
@@ -68,9 +67,8 @@ class Collector:
         refresh: Duration = "5s",
     ) -> None:
         given = {"kubeconfig": kubeconfig, "context": context, "selector": selector}
-        self._values = LiveValues(LiveOptions(refresh=refresh, **given))  # type: ignore[typeddict-item]
-        self._selector = self._values.selector()
-        self._period = self._values.one("refresh", as_positive_duration)
+        self._options = CollectorOptions({**given, "refresh": refresh})
+        self._selector, self._period = self._options.selector or "", self._options.refresh
         self._synced = threading.Event()
         self._started: Future[NodeCollector] = Future()
         self._thread = threading.Thread(target=self._run, name="trimtab-collector", daemon=True)
@@ -99,7 +97,7 @@ class Collector:
 
     def wait_until_synced(self, timeout: Duration = "1m") -> None:
         """Raises SourceError, with the reason, if it has not synced by then."""
-        rounds, longest = self._rounds, as_duration(as_text(timeout))
+        rounds, longest = self._rounds, DURATION.parse(as_text(timeout))
         if not self._synced.wait(longest / SECOND):
             reason = rounds.error or f"no node had a fresh reading in {format_duration(longest)}"
             raise SourceError(f"unable to wait for metrics collector to sync: {reason}")
@@ -129,7 +127,7 @@ class Collector:
                 self._started.set_exception(error)
 
     async def _follow(self) -> None:
-        async with open_feed(self._values, ["metrics-api", "kubelets"]) as feed:
+        async with open_feed(self._options, ["metrics-api", "kubelets"]) as feed:
             rounds = NodeCollector(feed, self._selector)
 
             async def follow() -> None:

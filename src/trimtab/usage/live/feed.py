@@ -1,12 +1,17 @@
 """Nodes' or pods' readings from whichever source the cluster has and the user may read."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 
 from trimtab.base.errors import SourceError
 from trimtab.base.notes import Note, some_of
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.fence import Fence
+from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.usage.live.model import Kubelet, LiveSource, NodeSample, PodSample, Reading
-from trimtab.usage.live.sampler import Sampler
+from trimtab.usage.live.options import LiveOptions
+from trimtab.usage.live.sampler import Sampler, Sampling
 
 Failures = Mapping[str, str]  # why, by the name of the node
 
@@ -100,3 +105,14 @@ def failure_notes(failures: Failures) -> Iterator[Note]:
         yield Note("node-not-read", f"Could not read {some_of(names)}: {reason}.")
     if rest := [name for _, names in groups[_MOST_REASONS:] for name in names]:
         yield Note("node-not-read", f"Nor could {some_of(rest)} be read.")
+
+
+@asynccontextmanager
+async def open_feed(
+    options: LiveOptions, preferred: Sequence[LiveSource], fence: Fence | None = None
+) -> AsyncIterator[Feed]:
+    """Connects to the cluster. `preferred` is the order in which `--source auto` tries sources."""
+    source, sampling = options.source, Sampling.of(options)
+    access = load_access(options.kubeconfig, options.context)
+    async with Client(access, fence) as client, Sampler(client, sampling) as sampler:
+        yield Feed(sampler, preferred if source == "auto" else [source])

@@ -1,48 +1,31 @@
-"""What `top`, `record` and the Collector share: their options, and the way to a Feed."""
+"""Declares the options for live readings, which come from the metrics API or the kubelets."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
-from typing import ClassVar
-
-from trimtab.base.errors import InputError
-from trimtab.base.option_table import LIVE_DEFAULTS, LiveOptions
-from trimtab.base.values import Values, as_whole_number
-from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.fence import Fence
-from trimtab.cluster.client.kubeconfig import load_access
-from trimtab.k8s.selectors import parse_selector
-from trimtab.usage.live.feed import Feed
-from trimtab.usage.live.model import LiveSource
-from trimtab.usage.live.sampler import Sampler, Sampling
+from trimtab.base.options import Option, Options, Switch
+from trimtab.base.values import FILE, POSITIVE_DURATION, choice, whole_number
+from trimtab.cluster.options import SELECTOR, ClusterOptions
 
 
-class LiveValues(Values):
-    known: ClassVar[type] = LiveOptions
-    defaults: ClassVar[Mapping[str, object]] = LIVE_DEFAULTS
-    page = "top"
-
-    def selector(self) -> str:
-        self.optional("selector", parse_selector)
-        return self.text("selector") or ""
-
-    def sampling(self) -> Sampling:
-        ca_file, insecure = self.path("kubelet_ca_file"), self.on("kubelet_insecure_tls")
-        if ca_file and insecure:
-            raise InputError("--kubelet-ca-file and --kubelet-insecure-tls conflict; keep one")
-        return Sampling(
-            route=self.choice("kubelet_route"),
-            kubelet_port=self.optional("kubelet_port", lambda t: as_whole_number(t, 1, 65535)),
-            kubelet_ca_file=ca_file,
-            kubelet_insecure_tls=insecure,
-        )
+class KubeletOptions(Options, title="Live usage"):
+    kubelet_route = Option(
+        choice("auto", "proxy", "direct"),
+        "How to reach the kubelets. `auto` is direct from a pod, else the API server's proxy.",
+        "auto",
+    )
+    kubelet_port = Option(
+        whole_number(1, 65535)._replace(metavar="PORT"), "Default: the one that each Node names."
+    )
+    kubelet_ca_file = Option(FILE, "Who signed the kubelets. Default: the cluster's CA.")
+    kubelet_insecure_tls = Switch("Send credentials to unverified kubelets.")
 
 
-@asynccontextmanager
-async def open_feed(
-    values: LiveValues, preferred: Sequence[LiveSource], fence: Fence | None = None
-) -> AsyncIterator[Feed]:
-    """`preferred` is the order in which `--source auto` tries them."""
-    source, sampling = values.choice("source"), values.sampling()
-    access = load_access(values.path("kubeconfig"), values.text("context"))
-    async with Client(access, fence) as client, Sampler(client, sampling) as sampler:
-        yield Feed(sampler, preferred if source == "auto" else [source])
+class LiveOptions(KubeletOptions, ClusterOptions, title="Live usage"):
+    source = Option(
+        choice("auto", "metrics-api", "kubelets"),
+        "Where to read usage. `auto` takes whichever works.",
+        "auto",
+    )
+
+
+class CollectorOptions(LiveOptions, title="Readings"):
+    selector = Option(SELECTOR, "Only nodes or pods with these labels.", short="-l")
+    refresh = Option(POSITIVE_DURATION, "The time between readings.", "5s")

@@ -29,6 +29,7 @@ from trimtab.usage.live.model import (
     Reading,
     Round,
 )
+from trimtab.usage.live.options import KubeletOptions
 from trimtab.usage.live.summary import Summary, node_sample
 from trimtab.usage.live.young import YoungRates
 
@@ -56,6 +57,18 @@ class Sampling:
     timeout: int = 10 * SECOND  # for one kubelet's whole reply
     concurrency: int = 32
     expiry: int = EXPIRY
+
+    @classmethod
+    def of(cls, options: KubeletOptions) -> Self:
+        ca_file, insecure = options.kubelet_ca_file, options.kubelet_insecure_tls
+        if ca_file and insecure:
+            raise InputError("--kubelet-ca-file and --kubelet-insecure-tls conflict; keep one")
+        return cls(
+            route=options.kubelet_route,
+            kubelet_port=options.kubelet_port,
+            kubelet_ca_file=ca_file,
+            kubelet_insecure_tls=insecure,
+        )
 
 
 class NoMetricsApi(SourceError):

@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.features.recommend.html.browser import CHROMIUM, chromium
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.output.html.page import render
 from trimtab.features.recommend.workflow.study import study
 
@@ -25,7 +26,7 @@ def browser(demo):
 
 @pytest.fixture(scope="session")
 def demo():
-    return study({"demo": True})
+    return study(RecommendOptions({"demo": True}))
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from msgspec import structs
 from tests.support.builders import NOW, WINDOW, amounts, node, workload
 from trimtab.base.series import Rates, Readings
 from trimtab.base.times import MINUTE
-from trimtab.base.values import Values
 from trimtab.features.recommend.model.report import Cluster
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.recommend import from_recording
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.k8s.pods import with_resources
@@ -57,7 +57,7 @@ def scan(cluster, workloads, usage, *, quotas=(), has_every_pod=True, **options)
             if each.name in usage
         }
     snapshot = Snapshot(tuple(namespaces), tuple(cluster), has_every_pod=has_every_pod)
-    request = read_request(Values(options))
+    request = read_request(RecommendOptions(options))
     return from_recording(
         Recording(snapshot, keyed, WINDOW), Cluster(source="prometheus", name="test"), request
     )

@@ -15,9 +15,9 @@ from tests.support.builders import (
     steady,
     workload,
 )
-from trimtab.base.output import FORMATS
 from trimtab.features.recommend.logic.summary import Load, most_urgent_first, totals
 from trimtab.features.recommend.model.report import Totals
+from trimtab.features.recommend.options import FORMATS
 from trimtab.features.recommend.output import render
 
 

@@ -16,10 +16,10 @@ from markdown_it import MarkdownIt
 from tests.features.recommend.output.samples import report, row, varied, without_data
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
-from trimtab.base.output import FORMATS
 from trimtab.base.output.as_json import dumps
 from trimtab.base.output.as_yaml import dump
 from trimtab.features.recommend.model.report import Cluster, Report, Status
+from trimtab.features.recommend.options import FORMATS
 from trimtab.features.recommend.output import render
 from trimtab.features.recommend.output.as_json import report_schema
 

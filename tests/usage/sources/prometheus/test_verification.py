@@ -12,10 +12,10 @@ from tests.usage.sources.prometheus import database
 from tests.usage.sources.prometheus.database import BUSY, IDLE, NODE, assert_busy, create, usage
 from trimtab import SourceError
 from trimtab.base.tasks import run
-from trimtab.base.values import Values
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.snapshot.reader import read_snapshot
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.operator.sizing.chosen_store import ChosenStore, save_choice
 from trimtab.operator.sizing.sources import choice_name
 from trimtab.usage.sources.prometheus.options import read_backend_options
@@ -180,7 +180,9 @@ def test_the_operator_records_until_the_true_backend_appears(operator, serve, tm
 
 def test_the_operator_forgets_an_impostor_that_it_never_checked(operator, serve, tmp_path):
     serve("tenant/prometheus", "guessing")
-    name = choice_name(operator.snapshot.uid, read_backend_options(Values(operator.options)), None)
+    name = choice_name(
+        operator.snapshot.uid, read_backend_options(RecommendOptions(operator.options)), None
+    )
     save_choice(tmp_path, name, ChosenStore("tenant/prometheus:9090", "stray"))
     assert {each.source for each in operator.size(refresh=True)} == {"recording"}
     assert operator.restarted().source() == "recording"

@@ -1,1 +1,1 @@
-"""TODO"""
+"""This package defines the commands that change workloads, undo changes and pause trimtab."""

@@ -1,60 +1,39 @@
-"""`trimtab apply`."""
+"""Defines the command `trimtab apply`."""
 
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from trimtab.base.cli import flags, terminal
-from trimtab.base.cli.commands import EXIT_NOT_MEASURED, command, finish, read_settings
-from trimtab.base.cli.flags import GUARD, Flag
+from trimtab.base.cli import terminal
+from trimtab.base.cli.commands import EXIT_NOT_MEASURED, command, finish, is_typed
 from trimtab.base.errors import InputError
-from trimtab.features.apply.command.undo import DRY_RUN, YES, confirm, undo_command
-from trimtab.features.apply.options import DEFAULTS, MODES
+from trimtab.cluster.guard.options import GuardOptions
+from trimtab.features.apply.command.undo import confirm, undo_command
+from trimtab.features.apply.options import ApplyOptions
+from trimtab.features.recommend.options import ReportOptions
+from trimtab.sizing.options import SizingOptions
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from trimtab.base.output.layout import Terminal
     from trimtab.cluster.guard.model import Run
     from trimtab.features.apply.workflow.proposal import Proposal
     from trimtab.features.apply.workflow.request import Order
 
-_MOST_NAMED = 3  # namespaces in the way back; one with rights to only those cannot look in all
-_MODE = Flag("--mode", "MODE", "Resize pods, or patch templates.", defaults=DEFAULTS)
-_MODE.type = click.Choice(MODES, case_sensitive=False)
-_OBSERVE = Flag(
-    "--observe", "DURATION", "How long to watch each change; 0 for no rollback.", defaults=DEFAULTS
-)
-_APPLY: flags.Group = (
-    "Apply",
-    (
-        Flag("--report", "FILE", "Apply this saved `recommend -o json`, which may be edited."),
-        *(_MODE, _OBSERVE),
-        Flag("--files", "DIR", "Write to the manifests in this folder, and not to the cluster."),
-        *(YES, DRY_RUN, flags.CONFIG),
-    ),
-)
-_CLUSTER: flags.Group = (
-    "Cluster",
-    (
-        *flags.without(flags.CLUSTER, "all_namespaces")[1],
-        Flag("-A --all-namespaces", None, "Every namespace that you may read."),
-    ),
-)
-_SIZING = (flags.WINDOW, flags.RISK, flags.without(flags.SIZING, *flags.PRICES))
-# By option: those that it leaves nothing to do for.
-_IDLE = {
-    "report": [
-        *flags.without(flags.SELECTION, "selector")[1],
-        *(flag for _, group in _SIZING for flag in group),
-    ],
-    "files": [_MODE, _OBSERVE, *GUARD[1]],
+# The undo command names up to this many namespaces, since the user may not be allowed to read all.
+_MOST_NAMED = 3
+# With each of these options, the flags in its list would have no effect.
+_OVERRULES = {
+    "report": ["group_jobs_by", "demo", "from_file", "history", "at", *SizingOptions.declared],
+    "files": ["mode", "observe", *GuardOptions.declared],
 }
 
 
-@command(_APPLY, _CLUSTER, flags.SELECTION, GUARD, *_SIZING, flags.STORE, flags.CACHE)
+@command(ApplyOptions, without=("warm_up", *ReportOptions.declared))
 @click.argument("workloads", nargs=-1, metavar="[KIND/NAME]...")
-def apply(**given: Any) -> None:
+def apply(options: ApplyOptions) -> None:
     """Carry recommendations out, after showing the diff and asking.
 
     It needs -n, -A, KIND/NAME or --report. It watches each workload that it changes, and rolls
@@ -62,11 +41,10 @@ def apply(**given: Any) -> None:
     """
     from trimtab.features.apply.workflow.request import read_order
 
-    options: dict[str, Any] = dict(read_settings(given)[0])
-    yes, dry_run = (bool(options.pop(name, False)) for name in ("yes", "dry_run"))
-    _refuse_idle_flags(options)
+    yes, dry_run = options.yes, options.dry_run
+    _refuse_overruled_flags(options)
     # An -A in a variable or the config file is meant for the commands that only read.
-    everywhere = _is_typed("all_namespaces")
+    everywhere = is_typed("all_namespaces")
     with terminal.progress_bar("Reading history") as progress:
         order = read_order(options, progress, everywhere=everywhere)
     for note in order.report.notes:  # before the question, as they may decide the answer
@@ -80,19 +58,14 @@ def apply(**given: Any) -> None:
         sys.exit(EXIT_NOT_MEASURED)
 
 
-def _is_typed(name: str | None) -> bool:
-    source = click.get_current_context().get_parameter_source(str(name))
-    return source == click.core.ParameterSource.COMMANDLINE
+def _refuse_overruled_flags(options: ApplyOptions) -> None:
+    for name, overruled in _OVERRULES.items():
+        if options.given.get(name) and (typed := next(filter(is_typed, overruled), None)):
+            flag = options.declared[typed].flag
+            raise InputError(f"{flag} has no effect with --{name}; remove one")
 
 
-def _refuse_idle_flags(options: dict[str, Any]) -> None:
-    for name, idle in _IDLE.items():
-        for flag in idle if options.get(name) else ():
-            if _is_typed(flag.name):
-                raise InputError(f"{flag.opts[-1]} has no effect with --{name}; remove one")
-
-
-def _to_files(order: "Order", folder: Path, *, yes: bool, dry_run: bool) -> bool:
+def _to_files(order: "Order", folder: "Path", *, yes: bool, dry_run: bool) -> bool:
     from trimtab.features.apply.output import file_changes, file_diff
     from trimtab.features.apply.workflow.files import plan_files, write_files
 
@@ -124,25 +97,25 @@ def _carry_out(order: "Order", proposal: "Proposal", screen: "Terminal") -> bool
     from trimtab.features.apply.output.workloads import render_remarks
     from trimtab.features.apply.workflow.execution import carry_out
 
-    places = sorted({step.target.namespace for step in proposal.ready})
-    way_back = ""
+    namespaces = sorted({step.target.namespace for step in proposal.ready})
+    undo = ""
 
-    def begun(run: "Run") -> None:
-        nonlocal way_back
+    def on_start(run: "Run") -> None:
+        nonlocal undo
         if proposal.ready:
-            way_back = undo_command(run.name, places if len(places) <= _MOST_NAMED else ())
+            undo = undo_command(run.name, namespaces if len(namespaces) <= _MOST_NAMED else ())
             terminal.warn(f"this is run {run.name}")
 
     try:
-        ending = carry_out(order, proposal, begun, terminal.warn)
+        ending = carry_out(order, proposal, on_start, terminal.warn)
     except KeyboardInterrupt:
-        back = f", or take it back with: {way_back}" if way_back else ""
+        back = f", or take it back with: {undo}" if undo else ""
         terminal.warn(f"interrupted, so nothing is watched. Run it again to finish{back}")
         raise
     blocks = [
         render_results(ending.results, screen) if ending.results else "",
         render_remarks(ending.remarks, screen),
-        f"To take it back: {way_back}\n" if ending.changed else "",
+        f"To take it back: {undo}\n" if ending.changed else "",
     ]
     terminal.write("".join(f"\n{block}" for block in blocks if block))
     return ending.complete

@@ -1,34 +1,20 @@
-"""`trimtab undo`, `pause` and `resume`, and what every command that writes shares with them."""
+"""Defines the commands `undo`, `pause` and `resume`, and the prompt that `apply` shares."""
 
 import shlex
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from trimtab.base.cli import flags, terminal
-from trimtab.base.cli.commands import EXIT_NOT_MEASURED, command, read_settings
-from trimtab.base.cli.flags import GUARD, Flag
+from trimtab.base.cli import terminal
+from trimtab.base.cli.commands import EXIT_NOT_MEASURED, command
 from trimtab.base.errors import InputError
+from trimtab.cluster.options import ClusterOptions
+from trimtab.features.apply.options import PauseOptions, UndoOptions
 
 if TYPE_CHECKING:
     from trimtab.features.apply.workflow.undo import Undo
-
-YES = Flag("-y --yes", None, "Do not ask.")
-DRY_RUN = Flag("--dry-run", None, "Show the diff and check it with the server, then stop.")
-
-_LIST = click.Option(["--list", "listing"], is_flag=True, help="Show the runs on record, and stop.")
-_REASON = click.Option(
-    ["--reason"], metavar="TEXT", default="", help="Shown to whoever is stopped."
-)
-_SCOPE: flags.Group = (
-    "Cluster",
-    (
-        *flags.without(flags.CLUSTER, "all_namespaces")[1],
-        Flag("-A --all-namespaces", None, "The whole cluster, as without -n."),
-    ),
-)
 
 
 def confirm(question: str, *, yes: bool) -> None:
@@ -44,7 +30,7 @@ def confirm(question: str, *, yes: bool) -> None:
 
 
 def undo_command(run: str, namespaces: Sequence[str]) -> str:
-    """With the flags that reach the same cluster, and allow as much, as this command's."""
+    """Returns the command that undoes a run, with this command's cluster and --unprotect flags."""
     given = click.get_current_context().params
     pairs = [(f"--{name}", given[name]) for name in ("kubeconfig", "context") if given[name]]
     pairs += [("-n", each) for each in namespaces]
@@ -52,15 +38,9 @@ def undo_command(run: str, namespaces: Sequence[str]) -> str:
     return shlex.join(["trimtab", "undo", *(str(word) for pair in pairs for word in pair), run])
 
 
-def _options(given: dict[str, Any]) -> dict[str, Any]:
-    return dict(read_settings(given)[0])
-
-
-@command(
-    ("Undo", (YES, DRY_RUN, _LIST, flags.CONFIG)), flags.CLUSTER, flags.without(GUARD, "cool_down")
-)
+@command(UndoOptions, without=["cool_down"])
 @click.argument("run", required=False)
-def undo(run: str | None, listing: bool, **given: Any) -> None:
+def undo(options: UndoOptions, run: str | None) -> None:
     """Restore what the last apply changed, or what RUN did.
 
     A field that someone has changed since is left alone. A second `undo` goes no further back: name
@@ -71,9 +51,8 @@ def undo(run: str | None, listing: bool, **given: Any) -> None:
     from trimtab.features.apply.output.plan import render_plan, render_results, render_runs
     from trimtab.features.apply.workflow import undo as workflow
 
-    options, screen = _options(given), Terminal(terminal.width(), terminal.colored())
-    yes, dry_run = bool(options.pop("yes", False)), options.pop("dry_run", False)
-    if listing:
+    screen = Terminal(terminal.width(), terminal.colored())
+    if options.listing:
         if run is not None:
             raise InputError("--list shows every run; to see one, use `undo RUN --dry-run`")
         return terminal.write(render_runs(workflow.list_runs(options), screen))
@@ -87,9 +66,9 @@ def undo(run: str | None, listing: bool, **given: Any) -> None:
             terminal.write(f"Nothing is left to undo in run {name}.\n")
             return False
         terminal.write(f"Undoing run {name}\n\n{render_plan(preview.results, screen)}")
-        if dry_run or not workflow.would_write(preview.results):
+        if options.dry_run or not workflow.would_write(preview.results):
             return False
-        confirm("Undo these changes?", yes=yes)
+        confirm("Undo these changes?", yes=options.yes)
         return True
 
     def waiting(workload: object) -> None:
@@ -99,25 +78,26 @@ def undo(run: str | None, listing: bool, **given: Any) -> None:
     if outcome.carried_out:
         terminal.write("\n" + render_results(outcome.results, screen))
     if outcome.earlier:
-        further = undo_command(outcome.earlier.name, given["namespace"] or ())
+        namespaces = click.get_current_context().params["namespace"] or ()
+        further = undo_command(outcome.earlier.name, namespaces)
         terminal.write(f"To go further back: {printable(further)}\n")
     if not workflow.is_complete(outcome.results):
         sys.exit(EXIT_NOT_MEASURED)
 
 
-@command(("Pause", (_REASON, flags.CONFIG)), _SCOPE)
-def pause(reason: str, **given: Any) -> None:
+@command(PauseOptions)
+def pause(options: PauseOptions) -> None:
     """Stop every copy of trimtab from changing the cluster, or a namespace."""
     from trimtab.base.output.text import printable
     from trimtab.features.apply.workflow import undo as workflow
 
-    terminal.write(printable(workflow.pause(_options(given), reason)) + "\n")
+    terminal.write(printable(workflow.pause(options, options.reason or "")) + "\n")
 
 
-@command(("Resume", (flags.CONFIG,)), _SCOPE)
-def resume(**given: Any) -> None:
+@command(ClusterOptions)
+def resume(options: ClusterOptions) -> None:
     """End a pause."""
     from trimtab.base.output.text import printable
     from trimtab.features.apply.workflow import undo as workflow
 
-    terminal.write("".join(f"{printable(line)}\n" for line in workflow.resume(_options(given))))
+    terminal.write("".join(f"{printable(line)}\n" for line in workflow.resume(options)))

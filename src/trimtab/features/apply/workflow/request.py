@@ -1,22 +1,18 @@
-"""What `apply` is asked to do: its options, and the report that they select."""
+"""Works out what `apply` is asked to do, and makes or reads the report that it applies."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, cast
 
 from msgspec import structs
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import some_of
-from trimtab.base.option_table import Options
 from trimtab.base.resources import RESOURCES
-from trimtab.base.times import DAY, to_millis
-from trimtab.base.values import Values, as_duration
+from trimtab.base.times import to_millis
 from trimtab.cluster.guard.model import Rules
-from trimtab.cluster.guard.options import take_rules
 from trimtab.features.apply.logic.plans import Mode, Terms
-from trimtab.features.apply.options import DEFAULTS, MODES, ApplyOptions
+from trimtab.features.apply.options import ApplyOptions
 from trimtab.features.recommend.logic.subjects import parse_workload, spells
 from trimtab.features.recommend.model.report import Recommendation, Report
 from trimtab.features.recommend.readers.saved_report import read_report
@@ -26,6 +22,8 @@ from trimtab.k8s.workloads import Owner, Requirement
 
 @dataclass(frozen=True)
 class Order:
+    """Holds the report to apply, and the options that say how to apply it."""
+
     report: Report
     terms: Terms
     observe: int
@@ -36,38 +34,28 @@ class Order:
     files: Path | None
 
 
-class _Values(Values):
-    known: ClassVar[type] = ApplyOptions
-    defaults: ClassVar[Mapping[str, object]] = DEFAULTS
-    page = "apply"
-
-
 def read_order(
-    options: Mapping[str, Any], progress: Callable[[float], None], *, everywhere: bool
+    options: ApplyOptions, progress: Callable[[float], None], *, everywhere: bool
 ) -> Order:
-    """`everywhere` is -A."""
-    rest = dict(options)
-    rules = take_rules(rest)
-    own = _Values({key: rest.pop(key, None) for key in ApplyOptions.__annotations__})
-    mode, observe = own.one("mode", _as_mode), own.one("observe", _as_observe)
-    saved, files, values = own.path("report"), own.path("files"), Values(rest)
-    namespaces, names = values.namespaces(), values.each("workloads", parse_workload)
-    offline = values.on("demo") or values.path("from_file")
+    """Checks the options, and gets the report. `everywhere` says that the user typed -A."""
+    rules, mode, observe = Rules.of(options), options.mode, options.observe
+    saved, files = options.report, options.files
+    namespaces, names = options.namespaces(), options.parse_each("workloads", parse_workload)
+    offline = options.demo or options.from_file
     if offline and not (files or saved):
         raise InputError("--demo and --from describe no cluster to change; add --files DIR")
     if not (namespaces or everywhere or names or saved or offline):
         raise InputError("say what to change: -n NAMESPACE, -A, KIND/NAME or --report FILE")
-    labels = values.optional("selector", parse_selector) or ()
+    labels = parse_selector(options.selector or "")
     if saved and files and labels:
         raise InputError("a report has no labels for --selector to match; name the workloads")
     if saved:
         report = _selected(read_report(saved), namespaces, names)
     else:
-        from trimtab.features.recommend.workflow.recommend import (
-            recommend,  # slow, and idle with a saved report
-        )
+        # This import is slow, and a saved report does not need it.
+        from trimtab.features.recommend.workflow.recommend import recommend
 
-        report, labels = recommend(cast(Options, rest), progress), ()
+        report, labels = recommend(options, progress), ()
     if not (namespaces or everywhere):
         _check_unambiguous(report, names)
     return Order(
@@ -76,22 +64,10 @@ def read_order(
         observe,
         rules,
         labels,
-        values.path("kubeconfig"),
-        values.text("context"),
+        options.kubeconfig,
+        options.context,
         files,
     )
-
-
-def _as_mode(text: str) -> Mode:
-    if (mode := text.strip().lower()) not in MODES:
-        raise InputError(f"{text[:80]!r} is not one of {', '.join(MODES)}")
-    return cast(Mode, mode)
-
-
-def _as_observe(text: str) -> int:
-    if (duration := as_duration(text)) > DAY:
-        raise InputError("it is over a day; give a shorter time")
-    return duration
 
 
 def _terms(report: Report, mode: Mode, *, saved: bool) -> Terms:
@@ -121,8 +97,10 @@ def _selected(report: Report, namespaces: list[str], names: list[Owner]) -> Repo
 
 
 def _check_unambiguous(report: Report, names: list[Owner]) -> None:
-    """One name must not reach staging and production alike."""
+    """Refuses a name that matches in several namespaces, such as staging and production."""
     for name in names:
-        places = sorted({row.namespace for row in report.containers if _is_named(row, name)})
-        if len(places) > 1:
-            raise InputError(f"there is a {name} in {some_of(places)}; choose with -n, or give -A")
+        namespaces = sorted({row.namespace for row in report.containers if _is_named(row, name)})
+        if len(namespaces) > 1:
+            raise InputError(
+                f"there is a {name} in {some_of(namespaces)}; choose with -n, or give -A"
+            )

@@ -1,15 +1,13 @@
 """The commands `undo`, `pause` and `resume`."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import some_of
-from trimtab.base.option_table import FilePath, Texts
 from trimtab.base.tasks import run as run_async
-from trimtab.base.values import Values
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.http import HttpError
 from trimtab.cluster.client.kubeconfig import load_access
@@ -19,28 +17,18 @@ from trimtab.cluster.guard.logic.runs import inverses, to_undo
 from trimtab.cluster.guard.logic.sequence import is_settled
 from trimtab.cluster.guard.logic.undoing import MemoryInUse, lowered_limits
 from trimtab.cluster.guard.model import Rules, Run
-from trimtab.cluster.guard.options import RuleOptions, take_rules
 from trimtab.cluster.guard.plan import Ref, Result
+from trimtab.cluster.options import ClusterOptions
+from trimtab.features.apply.options import UndoOptions
 from trimtab.features.apply.readers.memory import memory_in_use
 
 _LONGEST_REASON = 500
 
 
-class GuardOptions(RuleOptions, total=False):
-    kubeconfig: FilePath
-    context: str
-    namespace: Texts
-
-
-class _Values(Values):
-    known, page = GuardOptions, "guard"
-
-
 @asynccontextmanager
-async def _connected(options: Mapping[str, Any]) -> AsyncIterator[tuple[Client, list[str]]]:
-    values = _Values(options)
-    namespaces = values.namespaces()
-    async with Client(load_access(values.path("kubeconfig"), values.text("context"))) as client:
+async def _connected(options: ClusterOptions) -> AsyncIterator[tuple[Client, list[str]]]:
+    namespaces = options.namespaces()
+    async with Client(load_access(options.kubeconfig, options.context)) as client:
         try:
             yield client, namespaces
         except HttpError as error:
@@ -50,7 +38,7 @@ async def _connected(options: Mapping[str, Any]) -> AsyncIterator[tuple[Client, 
             raise SourceError(f"{error.detail}; {advice}") from None
 
 
-def list_runs(options: Mapping[str, Any]) -> list[Run]:
+def list_runs(options: ClusterOptions) -> list[Run]:
     async def work() -> list[Run]:
         async with _connected(options) as (client, namespaces):
             return await Guard(client, Rules()).runs(namespaces)
@@ -66,16 +54,16 @@ class Undo(NamedTuple):
 
 
 def undo(
-    options: Mapping[str, Any],
+    options: UndoOptions,
     name: str | None,
     agreed: Callable[[Undo], bool],
     waiting: Callable[[Ref], None],
 ) -> Undo:
     """`agreed` is given the preview, and is called outside the event loop, as it may prompt."""
-    rules = take_rules(rest := dict(options))
+    rules = Rules.of(options)
 
     async def work(shown: Undo | None) -> Undo:
-        async with _connected(rest) as (client, namespaces):
+        async with _connected(options) as (client, namespaces):
             guard = Guard(client, rules)
             runs = await guard.runs(namespaces)
             if not (run := _chosen(runs, shown.run.name if shown and shown.run else name)):
@@ -127,7 +115,7 @@ def would_write(results: Sequence[Result]) -> bool:
     return any(map(is_settled, results))
 
 
-def pause(options: Mapping[str, Any], reason: str) -> str:
+def pause(options: ClusterOptions, reason: str) -> str:
     if len(reason) > _LONGEST_REASON:
         raise InputError(f"--reason is over {_LONGEST_REASON} characters; shorten it")
 
@@ -141,7 +129,7 @@ def pause(options: Mapping[str, Any], reason: str) -> str:
     return run_async(work())
 
 
-def resume(options: Mapping[str, Any]) -> list[str]:
+def resume(options: ClusterOptions) -> list[str]:
     async def work() -> list[str]:
         async with _connected(options) as (client, namespaces):
             ended = [await switches.switch(client, each).delete() for each in _scopes(namespaces)]

@@ -19,11 +19,10 @@ from trimtab.features.autoscale.readers import usage
 from trimtab.features.autoscale.readers.heapster import Heapster
 from trimtab.features.autoscale.readers.namespace import NamespaceReader
 from trimtab.features.autoscale.readers.targets import Finder, NamedTarget, answers_to
-from trimtab.features.autoscale.settings import AutoscaleValues
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.k8s.wire.autoscalers import Hpa
 from trimtab.k8s.workloads import Owner
-from trimtab.sizing.hpa.metrics import MetricError, PodState
+from trimtab.sizing.hpa.metrics import HpaFlags, MetricError, PodState
 from trimtab.usage.sources.prometheus.connection import connect
 from trimtab.usage.sources.prometheus.discovery import Verifier
 from trimtab.usage.sources.prometheus.live_pods import LivePods
@@ -36,10 +35,13 @@ _FAILURES = ("cannot-compute", "unknown")
 
 
 def autoscale(options: AutoscaleOptions) -> AutoscaleReport:
-    values = AutoscaleValues(options)
-    if offline := [name for name in ("demo", "from_file", "recorded") if values.given.get(name)]:
+    if offline := [name for name in ("demo", "from_file", "recorded") if options.given.get(name)]:
         raise InputError(f"autoscale reads a live cluster; remove {offline[0]}")
-    return run(_Survey(values).report())
+    return run(_Survey(options).report())
+
+
+def hpa_controller(options: AutoscaleOptions) -> HpaFlags:
+    return HpaFlags(options.hpa_tolerance, options.hpa_downscale_window, options.hpa_sync_period)
 
 
 def _now() -> int:
@@ -47,16 +49,17 @@ def _now() -> int:
 
 
 class _Survey:
-    def __init__(self, values: AutoscaleValues) -> None:
-        values.namespaces()  # refuses a wrong one
-        request = read_request(values)
-        self._selection, self._selector = request.selection, values.text("selector") or ""
+    def __init__(self, options: AutoscaleOptions) -> None:
+        options.namespaces()  # refuses a wrong one
+        request = read_request(options)
+        self._selection, self._selector = request.selection, options.selector or ""
         if self._selection.names and self._selector:
             raise InputError("KIND/NAME and -l are two ways to choose pods; keep one")
-        self._assessor = Assessor(_now(), request.settings.resources, values.controller())
-        self._source, self._heapster = values.source(), values.heapster()
-        self._store = read_backend_options(values) if self._source == "prometheus" else None
-        self._client = Client(load_access(values.path("kubeconfig"), values.text("context")))
+        self._assessor = Assessor(_now(), request.settings.resources, hpa_controller(options))
+        self._source = options.source
+        self._heapster = options.heapster_namespace, options.heapster_service
+        self._store = read_backend_options(options) if self._source == "prometheus" else None
+        self._client = Client(load_access(options.kubeconfig, options.context))
         self._finder = Finder(self._client, self._selection.namespaces)
         self._hpas: dict[str, list[Hpa]] = defaultdict(list)
         self._unscaled: dict[str, list[NamedTarget]] = defaultdict(list)

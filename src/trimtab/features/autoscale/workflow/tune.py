@@ -3,10 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from trimtab.base import values as read
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
-from trimtab.base.shares import parse_share
 from trimtab.base.tasks import run
 from trimtab.base.times import format_duration
 from trimtab.cluster.client.api import Client
@@ -17,7 +15,7 @@ from trimtab.features.autoscale.model import TuneReport
 from trimtab.features.autoscale.options import AutoscaleOptions
 from trimtab.features.autoscale.readers.objects import read_pdbs
 from trimtab.features.autoscale.readers.targets import HPA_KINDS
-from trimtab.features.autoscale.settings import AutoscaleValues
+from trimtab.features.autoscale.workflow.show import hpa_controller
 from trimtab.features.recommend.logic.subjects import spells
 from trimtab.features.recommend.workflow.recommend import Progress, answer
 from trimtab.features.recommend.workflow.request import read_request
@@ -27,18 +25,15 @@ from trimtab.sizing.hpa.metrics import MetricError
 from trimtab.sizing.settings import Settings
 from trimtab.usage.profile import SLOT, Profile, SlotTotals
 
-_MOST_REPLICAS = 100_000
-
 
 def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> TuneReport:
-    values = AutoscaleValues(options)
-    if values.given.get("from_file"):
+    if options.given.get("from_file"):
         raise InputError("a file has no HPAs to tune; read a cluster, or try --demo")
-    request = read_request(values)
+    request = read_request(options)
     for name in request.selection.names:
         if any(spells(name, Owner(kind, name.name)) for kind in HPA_KINDS):
             raise InputError(f"{name} is an HPA; name the workload that it scales, as KIND/NAME")
-    wishes = _wishes(values, request.settings)
+    wishes = _wishes(options, request.settings)
     selection = replace(request.selection, scaled_only=not request.selection.names, shard=None)
     found: dict[tuple[str, Owner], tuple[Workload, dict[str, SlotTotals]]] = {}
 
@@ -47,9 +42,9 @@ def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> Tune
         loads = found.setdefault((workload.namespace, workload.key), (workload, {}))[1]
         loads[subject.container.name] = profile.load
 
-    report = answer(values, replace(request, selection=selection, witness=witness), progress)
+    report = answer(options, replace(request, selection=selection, witness=witness), progress)
     namespaces = {namespace for namespace, _ in found}
-    budgets = {} if values.on("demo") else run(_budgets(values, namespaces))
+    budgets = {} if options.demo else run(_budgets(options, namespaces))
     notes, tunings = list(report.notes), []
     if unlisted := any(AUTOSCALERS.purpose in note.message for note in notes):
         notes = [note for note in notes if note.code != "no-workloads"]
@@ -74,21 +69,21 @@ def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> Tune
     )
 
 
-def _wishes(values: AutoscaleValues, settings: Settings) -> Wishes:
+def _wishes(options: AutoscaleOptions, settings: Settings) -> Wishes:
     return Wishes(
-        values.one("risk", parse_share),
-        values.one("startup", read.as_duration),
-        values.controller(),
+        options.risk,
+        options.startup,
+        hpa_controller(options),
         settings.min_history,
-        values.optional("min_request", lambda text: read.as_amount("cpu", text)),
-        values.optional("min_replicas", lambda text: read.as_whole_number(text, 1, _MOST_REPLICAS)),
+        options.min_request,
+        options.min_replicas,
     )
 
 
 async def _budgets(
-    values: AutoscaleValues, namespaces: Iterable[str]
+    options: AutoscaleOptions, namespaces: Iterable[str]
 ) -> dict[str, list[Budget] | None]:
-    async with Client(load_access(values.path("kubeconfig"), values.text("context"))) as client:
+    async with Client(load_access(options.kubeconfig, options.context)) as client:
         return {name: await read_pdbs(client, name) for name in namespaces}
 
 

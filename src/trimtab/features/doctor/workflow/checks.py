@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
 
 from trimtab.base.errors import SourceError, TrimtabError
-from trimtab.base.option_table import Options
 from trimtab.base.tasks import run
-from trimtab.base.values import Values
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.permissions import Reviewer, server_version, user_name
@@ -16,6 +14,7 @@ from trimtab.features.doctor.logic import checks
 from trimtab.features.doctor.model import Check, Diagnosis
 from trimtab.features.doctor.readers import BackendProbe, try_url
 from trimtab.features.doctor.workflow.permissions import backend_permissions, cluster_permissions
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.features.recommend.workflow.scan import explain, now
 from trimtab.k8s.snapshot import Snapshot
@@ -42,17 +41,17 @@ CHECKS = (
 _RETRY = "check that server and its log, and try again"
 
 
-def doctor(options: Options) -> Diagnosis:
+def doctor(options: RecommendOptions) -> Diagnosis:
     """Runs every check. A wrong option raises InputError; any other problem fails a check."""
-    return run(_Doctor(Values(options)).run_checks())
+    return run(_Doctor(options).run_checks())
 
 
 class _Doctor:
-    def __init__(self, values: Values) -> None:
-        values.namespaces()  # refuses a wrong one
-        self._request = read_request(values)
-        self._options = read_backend_options(values)
-        self._kubeconfig, self._context = values.path("kubeconfig"), values.text("context")
+    def __init__(self, options: RecommendOptions) -> None:
+        options.namespaces()  # refuses a wrong one
+        self._request = read_request(options)
+        self._options = read_backend_options(options)
+        self._kubeconfig, self._context = options.kubeconfig, options.context
         self._window = self._request.window(now())
         self._checks: dict[str, Check] = {}
         self._user: str | None = None

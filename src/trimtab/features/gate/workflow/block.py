@@ -1,14 +1,13 @@
 """A gate around a block of Python."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from trimtab.base.errors import SourceError, TrimtabError
 from trimtab.features.gate.logic.verdict import failure_text
 from trimtab.features.gate.model import GateSummary
 from trimtab.features.gate.options import GateOptions
-from trimtab.features.gate.settings import GateValues, read_probing
 from trimtab.features.gate.workflow.measurement import Measurement
 from trimtab.features.gate.workflow.review import Review
 
@@ -26,10 +25,10 @@ class Gate:
 
 
 @contextmanager
-def around_block(options: GateOptions) -> Iterator[Gate]:
-    values = GateValues(options)
-    probing, review, gate = read_probing(values), Review(values), Gate()
-    with Measurement(probing, review.constraints) as measurement:
+def around_block(keywords: Mapping[str, object]) -> Iterator[Gate]:
+    options = GateOptions.from_keywords(keywords, "gate")
+    review, gate = Review(options), Gate()
+    with Measurement(options, review.constraints) as measurement:
 
         def conclude(measured: GateSummary) -> GateSummary:
             gate.summary = review.judge(measured, measurement.budgets)

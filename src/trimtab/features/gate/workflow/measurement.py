@@ -13,8 +13,8 @@ from trimtab.base.notes import Note
 from trimtab.base.tasks import together
 from trimtab.features.gate.logic.verdict import empty_namespaces
 from trimtab.features.gate.model import GateSummary, UsageBudgets
+from trimtab.features.gate.options import GateOptions
 from trimtab.features.gate.readers.files import Constraints
-from trimtab.features.gate.settings import Probing
 from trimtab.features.gate.workflow.probes import KubeletProbes, KubemarkProbes, Lane
 from trimtab.usage.live.schedule import ticks
 
@@ -26,13 +26,13 @@ T = TypeVar("T")
 class Measurement:
     """Entering returns at the first answer, so that a gate which cannot work says so at once."""
 
-    def __init__(self, probing: Probing, constraints: Constraints | None) -> None:
-        self._probing, self._constraints = probing, constraints
-        self._needs_count = bool(constraints and constraints.is_template and not probing.nodes)
+    def __init__(self, options: GateOptions, constraints: Constraints | None) -> None:
+        self._options, self._constraints = options, constraints
+        self._needs_count = bool(constraints and constraints.is_template and not options.nodes)
         self.budgets: UsageBudgets = {}
         if constraints and not self._needs_count:
-            self.budgets = constraints.budgets(probing.nodes)
-        self._probes = (KubemarkProbes if probing.kubemark else KubeletProbes)(probing)
+            self.budgets = constraints.budgets(options.nodes or None)
+        self._probes = (KubemarkProbes if options.kubemark else KubeletProbes)(options)
         self._lanes: Sequence[Lane] = ()
         self._loops: list[asyncio.Task[None]] = []
         self._stack = AsyncExitStack()
@@ -43,7 +43,7 @@ class Measurement:
         self._thread = threading.Thread(target=self._serve, name="trimtab-gate", daemon=True)
         self._thread.start()
         try:
-            if not self._probing.skipped:
+            if not self._options.skipped:
                 self._call(self._start())
         except BaseException:
             self.close()
@@ -113,13 +113,13 @@ class Measurement:
 
     async def _summary(self) -> GateSummary:
         probes = self._probes
-        if self._probing.skipped:
-            provider = self._probing.provider
+        if self._options.skipped:
+            provider = self._options.provider
             text = f'fetching resource usage metrics is not possible for provider "{provider}"'
             return GateSummary(verdict="skipped", containers=(), notes=(Note("skipped", text),))
         summary = probes.tally.summary(self._began, probes.now())
         notes = (*probes.notes.values(), *summary.notes)
-        gaps = tuple(empty_namespaces(self._probing.namespaces, summary.containers))
+        gaps = tuple(empty_namespaces(self._probes.namespaces, summary.containers))
         return structs.replace(summary, node_count=probes.node_count, notes=notes, gaps=gaps)
 
     async def _let_go(self) -> None:

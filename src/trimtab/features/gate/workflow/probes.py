@@ -13,11 +13,11 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.features.gate.logic import scope
 from trimtab.features.gate.logic.readings import RunReadings
+from trimtab.features.gate.options import GateOptions
 from trimtab.features.gate.readers import cluster as census
 from trimtab.features.gate.readers import kubemark
-from trimtab.features.gate.settings import Probing
 from trimtab.usage.live.model import Kubelet
-from trimtab.usage.live.sampler import Sampler
+from trimtab.usage.live.sampler import Sampler, Sampling
 
 Lane = tuple[int, Callable[[], Coroutine[Any, Any, None]]]  # a period, and one round
 
@@ -25,11 +25,17 @@ Lane = tuple[int, Callable[[], Coroutine[Any, Any, None]]]  # a period, and one 
 class Probes:
     """`open` raises if there is nothing to sample. A round only records its failures."""
 
-    def __init__(self, probing: Probing) -> None:
-        self._probing = probing
+    def __init__(self, options: GateOptions) -> None:
+        options.check()
+        self._options = options
+        self._sampling = Sampling.of(options)
+        self._host = options.parse("host", kubemark.parse_master)
+        self.namespaces = [] if options.all_namespaces else options.namespaces()  # empty means all
+        if not self.namespaces and not options.all_namespaces:
+            raise InputError("--namespace is empty; name one, or use --all-namespaces")
         self.tally = RunReadings()
         self.answered = asyncio.Event()
-        self.node_count = probing.nodes
+        self.node_count = options.nodes or None  # as in clusterloader2, 0 asks for a count
         self.notes: dict[str, Note] = {}
 
     async def open(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sequence[Lane]:
@@ -39,12 +45,14 @@ class Probes:
         return time.time_ns() // 10**6
 
     async def _connect(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sampler:
-        how = self._probing
-        client = await stack.enter_async_context(Client(load_access(how.kubeconfig, how.context)))
+        options = self._options
+        client = await stack.enter_async_context(
+            Client(load_access(options.kubeconfig, options.context))
+        )
         if count_nodes and self.node_count is None:
             with _listing("nodes"):
                 self.node_count = await census.count_nodes(client)
-        return await stack.enter_async_context(Sampler(client, how.sampling))
+        return await stack.enter_async_context(Sampler(client, self._sampling))
 
 
 class KubeletProbes(Probes):
@@ -52,13 +60,14 @@ class KubeletProbes(Probes):
         self._sampler = await self._connect(stack, count_nodes=True)  # the mode depends on it
         self._scope = await self._survey()
         self._just_surveyed = True
-        return (self._probing.period, self._workers), (self._probing.master_period, self._masters)
+        period, master_period = self._options.period, self._options.master_period
+        return (period, self._workers), (min(period, master_period), self._masters)
 
     def now(self) -> int:
         return self._sampler.now()
 
     async def _survey(self) -> scope.GateScope:
-        namespaces = self._probing.namespaces
+        namespaces = self.namespaces
         with _listing("nodes"):
             whole = scope.all_nodes(await self._sampler.kubelets(), namespaces)
         if (self.node_count or 0) <= scope.MOST_NODES_SAMPLED_WHOLE:
@@ -94,20 +103,20 @@ class KubeletProbes(Probes):
 
 class KubemarkProbes(Probes):
     async def open(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sequence[Lane]:
-        master = self._probing.host
+        master = self._host
         if not master or (count_nodes and self.node_count is None):
             sampler = await self._connect(stack, count_nodes=count_nodes)
             master = master or await _first_master(sampler)
         self._master = master
         message = "kubemark's CPU is from ps: the average over each process's whole life"
         self.notes["kubemark"] = Note("kubemark", message)
-        return [(self._probing.period, self._probe)]
+        return [(self._options.period, self._probe)]
 
     async def _probe(self) -> None:
         host = self._master.host
         self.tally.expect(host)
         try:
-            readings = await kubemark.read_processes(self._master, self._probing.ssh_config)
+            readings = await kubemark.read_processes(self._master, self._options.ssh_config)
         except SourceError as error:
             self.tally.fail(host, str(error))
         else:

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from trimtab.base.errors import InputError
 from trimtab.features.gate.model import GateSummary
-from trimtab.features.gate.settings import Probing
+from trimtab.features.gate.options import GateOptions
 from trimtab.features.gate.workflow.measurement import Measurement
 from trimtab.features.gate.workflow.review import Review
 
@@ -21,11 +21,11 @@ _STDERR = 2
 
 
 def around_command(
-    words: Sequence[str], probing: Probing, review: Review, *, keep_stdout_clean: bool
+    words: Sequence[str], options: GateOptions, review: Review, *, keep_stdout_clean: bool
 ) -> GateSummary:
     if not shutil.which(words[0]):
         raise InputError(f"{words[0][:80]!r} is not a program that can be run; check its name")
-    with Measurement(probing, review.constraints) as measurement:
+    with Measurement(options, review.constraints) as measurement:
         status = _run(words, _STDERR if keep_stdout_clean else None)
         measured = structs.replace(measurement.finish(), command_status=status)
     return review.judge(measured, measurement.budgets)

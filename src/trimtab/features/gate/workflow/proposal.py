@@ -5,19 +5,14 @@ from trimtab.base.values import as_path
 from trimtab.features.gate.logic.constraints import propose
 from trimtab.features.gate.output import constraints
 from trimtab.features.gate.readers.files import read_summary
-from trimtab.features.gate.settings import as_extra
 
 
-def constraints_from(summary: str, headroom: str) -> str:
-    try:
-        extra = as_extra(headroom)
-    except InputError as error:
-        raise InputError(f"--headroom: {error}") from None
+def constraints_from(summary: str, headroom: float) -> str:
     containers = read_summary(as_path(summary))
     # A budget binds whatever bears its name, so a pod's `runtime` must leave room for the node's.
-    budgets = propose(containers, extra)
+    budgets = propose(containers, headroom)
     if not budgets:
         raise InputError(f"{summary} has no measurements; use the summary of a run that had some")
     own = {each.budget_names[0] for each in containers if each.kind != "system"}
     system = {name: budget for name, budget in budgets.items() if name not in own}
-    return constraints.render({n: b for n, b in budgets.items() if n in own}, system, extra)
+    return constraints.render({n: b for n, b in budgets.items() if n in own}, system, headroom)

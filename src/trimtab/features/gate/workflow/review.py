@@ -4,23 +4,23 @@ import os
 from pathlib import Path
 
 from trimtab.base.errors import InputError, SourceError
-from trimtab.features.gate import output as reports
 from trimtab.features.gate.logic.verdict import PassCriteria, judge
 from trimtab.features.gate.model import GateSummary, UsageBudgets
+from trimtab.features.gate.options import GateOptions
+from trimtab.features.gate.output import render
 from trimtab.features.gate.readers.files import Constraints, read_summary
-from trimtab.features.gate.settings import GateValues, as_extra
 
 _FORMATS = {"save": "json", "junit": "junit", "markdown": "markdown"}  # by option
 
 
 class Review:
-    def __init__(self, values: GateValues) -> None:
-        constraints, baseline = values.path("constraints"), values.path("baseline")
+    def __init__(self, options: GateOptions) -> None:
+        constraints, baseline = options.constraints, options.baseline
         self.constraints = Constraints(constraints) if constraints else None
         self._baseline = read_summary(baseline) if baseline else None
-        self._tolerance = values.one("tolerance", as_extra)
-        self._allow_partial = values.on("allow_partial")
-        self._files = {name: path for name in _FORMATS if (path := values.path(name))}
+        self._tolerance = options.tolerance
+        self._allow_partial = options.allow_partial
+        self._files = {name: path for name in _FORMATS if (path := getattr(options, name))}
         taken = [os.path.realpath(each) for each in (constraints, baseline) if each]
         for name, path in self._files.items():
             if os.path.realpath(path) in taken:
@@ -35,7 +35,7 @@ class Review:
     def save(self, summary: GateSummary) -> None:
         for name, path in self._files.items():
             try:
-                path.write_text(reports.render(summary, _FORMATS[name]), encoding="utf-8")
+                path.write_text(render(summary, _FORMATS[name]), encoding="utf-8")
             except OSError as error:
                 message = f"cannot write {path}: {error.strerror}; give --{name} another path"
                 raise SourceError(message) from None

@@ -10,14 +10,12 @@ from pathlib import Path
 
 from msgspec import structs
 
-from trimtab.base import values as read
 from trimtab.base.errors import InputError, SourceError, TrimtabError
 from trimtab.base.notes import Note
 from trimtab.base.times import MINUTE, SECOND
 from trimtab.features.gate.model import GateSummary
 from trimtab.features.gate.options import GateOptions
 from trimtab.features.gate.readers.files import Constraints
-from trimtab.features.gate.settings import GateValues, read_probing
 from trimtab.features.gate.workflow.measurement import LAST_ROUND_SECONDS, Measurement
 from trimtab.features.gate.workflow.review import Review
 from trimtab.features.gate.workflow.state import VERSION, State, StateFolder, Status
@@ -31,12 +29,13 @@ _CUT_SHORT = {
 }
 
 
-def start(options: GateOptions, path: Path, warn: Callable[[str], None]) -> GateSummary:
+def start(options: GateOptions, warn: Callable[[str], None]) -> GateSummary:
     """Returns once the sampler is at work, with what it has so far."""
+    path = options.state
     folder = StateFolder(path)
     lock = folder.claim()
     try:
-        order = json.dumps({"options": options, "folder": str(path.absolute()), "lock": lock})
+        order = json.dumps({"options": options.given, "folder": str(path.absolute()), "lock": lock})
         replaced = folder.has_state()
         # It shares no stream with us: a CI step lasts until its output is closed.
         sampler = subprocess.Popen(
@@ -84,25 +83,24 @@ def gather(folder: StateFolder, review: Review) -> GateSummary:
 
 
 def _sample(options: GateOptions, folder: StateFolder, lock: int) -> None:
-    values = GateValues(options)
-    probing, path = read_probing(values), values.path("constraints")
-    lifetime = values.one("max_duration", read.as_positive_duration) / SECOND
-    with Measurement(probing, Constraints(path) if path else None) as measurement:
+    path = options.constraints
+    lifetime = options.max_duration / SECOND
+    with Measurement(options, Constraints(path) if path else None) as measurement:
 
         def save(status: Status, measured: GateSummary) -> None:
             if folder.belongs_to(lock):
                 folder.write(State(VERSION, status, dict(measurement.budgets), measured))
 
-        save("done" if probing.skipped else "sampling", measurement.so_far())
+        save("done" if options.skipped else "sampling", measurement.so_far())
         _reply("started", "")
-        if probing.skipped:
+        if options.skipped:
             return
         began = saved = time.monotonic()
         while folder.is_wanted_by(lock):
             time.sleep(_POLL_SECONDS)
             if time.monotonic() - began > lifetime:
                 return save("expired", measurement.so_far())
-            if time.monotonic() - saved > min(probing.period, MINUTE) / SECOND:
+            if time.monotonic() - saved > min(options.period, MINUTE) / SECOND:
                 save("sampling", measurement.so_far())
                 saved = time.monotonic()
         save("done", measurement.finish())
@@ -115,7 +113,7 @@ def _reply(status: str, message: str) -> None:
 if __name__ == "__main__":
     order = json.load(sys.stdin)
     try:
-        _sample(order["options"], StateFolder(Path(order["folder"])), order["lock"])
+        _sample(GateOptions(order["options"]), StateFolder(Path(order["folder"])), order["lock"])
     except TrimtabError as error:
         _reply("wrong" if isinstance(error, InputError) else "failed", str(error))
     except Exception as error:  # noqa: BLE001 (it has no stderr)

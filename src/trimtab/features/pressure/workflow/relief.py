@@ -14,8 +14,9 @@ from trimtab.cluster.guard.nodes import NodeGuard
 from trimtab.features.pressure.logic import disks, explaining, marks
 from trimtab.features.pressure.logic.growth import Trends, with_growth
 from trimtab.features.pressure.model import Eviction, NodeDisk, NodeWithMarks, Pressure, Settings
+from trimtab.features.pressure.options import PressureOptions
 from trimtab.features.pressure.readers import read_nodes
-from trimtab.features.pressure.settings import Policy, PressureValues
+from trimtab.features.pressure.settings import SettingsByLabels, read_node_settings
 from trimtab.features.pressure.workflow.churn import Churn
 from trimtab.features.pressure.workflow.visit import Means, Visit
 from trimtab.usage.live.model import NodeSample
@@ -42,15 +43,15 @@ class Relief:
         self._since: dict[str, int] = {}  # the first reading that showed the present shortfall
         self.unfinished: set[str] = set()  # nodes where a later round has more to do
 
-    async def round(self, policy: Policy, *, apply: bool) -> Pressure:
+    async def round(self, policy: SettingsByLabels, *, apply: bool) -> Pressure:
         return await self._round(policy, apply=apply, leaving=False)
 
     async def lift(self, *, leaving: bool = False) -> Pressure:
         """Takes our marks off every node with no hold, and reads no disk."""
-        nothing = PressureValues({"min_free": "0%", "min_inodes_free": "0%", "hold": "0s"})
-        return await self._round(nothing.policy(), apply=True, leaving=leaving)
+        nothing = PressureOptions({"min_free": "0%", "min_inodes_free": "0%", "hold": "0s"})
+        return await self._round(read_node_settings(nothing), apply=True, leaving=leaving)
 
-    async def _round(self, policy: Policy, *, apply: bool, leaving: bool) -> Pressure:
+    async def _round(self, policy: SettingsByLabels, *, apply: bool, leaving: bool) -> Pressure:
         sampler, first = self._sampler, self._run is None
         found = await read_nodes(sampler, min(self._names) if len(self._names) == 1 else "")
         found = [pair for pair in found if not self._names or pair[1].name in self._names]

@@ -2,9 +2,8 @@
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,15 +11,15 @@ from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note, some_of
 from trimtab.base.tasks import run
 from trimtab.base.times import MINUTE, to_datetime
-from trimtab.base.values import as_positive_duration
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
-from trimtab.cluster.guard.options import take_rules
+from trimtab.cluster.guard.model import Rules
+from trimtab.features.pressure import settings
 from trimtab.features.pressure.model import Eviction, Pressure
+from trimtab.features.pressure.options import PressureOptions
 from trimtab.features.pressure.output.metrics import Metrics
-from trimtab.features.pressure.settings import PressureValues
 from trimtab.features.pressure.workflow.relief import Relief
-from trimtab.usage.live.sampler import Sampler
+from trimtab.usage.live.sampler import Sampler, Sampling
 from trimtab.usage.live.schedule import ticks
 
 Say = Callable[[str], None]
@@ -29,25 +28,25 @@ Show = Callable[[Pressure], bool]
 _PATIENCE = 5 * MINUTE  # of a single run, after its last eviction
 
 
-def pressure(options: Mapping[str, Any], show: Show, say: Say, *, apply: bool) -> Pressure | None:
+def pressure(options: PressureOptions, show: Show, say: Say) -> Pressure | None:
     """With `watch` it gives nothing, and goes on until a signal or until `show` gives False."""
-    rules = take_rules(rest := dict(options))
-    values = PressureValues(rest)
-    values.policy()  # wrong settings are named before anything is reached
-    for doubt in values.doubts():
-        say(doubt)
-    period = values.one("refresh", as_positive_duration)
-    most_tainted, names, sampling = values.most_tainted(), values.nodes(), values.sampling()
-    access = load_access(values.path("kubeconfig"), values.text("context"))
+    rules, apply = Rules.of(options), options.apply
+    settings.read_node_settings(options)  # wrong settings are named before anything is reached
+    for warning in settings.missing_percent_warnings(options):
+        say(warning)
+    period = options.refresh
+    most_tainted, names = settings.max_tainted_share(options), settings.node_names(options)
+    sampling = Sampling.of(options)
+    access = load_access(options.kubeconfig, options.context)
 
     async def work() -> Pressure | None:
         async with Client(access) as client, Sampler(client, sampling) as sampler:
             relief = Relief(sampler, rules, most_tainted, names)
-            if not values.on("watch"):
-                show(result := await _once(relief, values, period, say, apply))
+            if not options.watch:
+                show(result := await _once(relief, options, period, say, apply))
                 return result
-            with _metrics(values, say) as metrics:
-                async for result in _rounds(relief, values, period, sampler.now, apply):
+            with _metrics(options, say) as metrics:
+                async for result in _rounds(relief, options, period, sampler.now, apply):
                     metrics.observe(result)
                     if not show(result):
                         break
@@ -57,13 +56,13 @@ def pressure(options: Mapping[str, Any], show: Show, say: Say, *, apply: bool) -
 
 
 async def _once(
-    relief: Relief, values: PressureValues, period: int, say: Say, apply: bool
+    relief: Relief, options: PressureOptions, period: int, say: Say, apply: bool
 ) -> Pressure:
     """It stays for as long as its plan has evictions that wait for fresh figures."""
     evictions: list[Eviction] = []
     last_eviction = 0
     async for tick in ticks(period):
-        result = await relief.round(values.policy(), apply=apply)
+        result = await relief.round(settings.read_node_settings(options), apply=apply)
         sent = [each for each in result.evictions if each.was_sent]
         last_eviction = tick if sent else last_eviction
         if not relief.unfinished:
@@ -82,17 +81,17 @@ async def _once(
 
 
 async def _rounds(
-    relief: Relief, values: PressureValues, period: int, now: Callable[[], int], apply: bool
+    relief: Relief, options: PressureOptions, period: int, now: Callable[[], int], apply: bool
 ) -> AsyncIterator[Pressure]:
     """Only the first round's failure ends it. A signal lets the present round finish."""
-    stop, policy = asyncio.Event(), values.policy()
+    stop, policy = asyncio.Event(), settings.read_node_settings(options)
     for number in (signal.SIGINT, signal.SIGTERM):
         with suppress(NotImplementedError):  # on Windows
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async for tick in ticks(period, stop):
         notes = []
         try:
-            policy = values.policy()
+            policy = settings.read_node_settings(options)
         except InputError as error:  # the edit may have been meant to stop the evictions
             notes.append(Note("bad-configuration", f"Nothing is changed until mended: {error}."))
         try:
@@ -107,16 +106,16 @@ async def _rounds(
 
 
 @contextmanager
-def _metrics(values: PressureValues, say: Say) -> Iterator[Metrics]:
+def _metrics(options: PressureOptions, say: Say) -> Iterator[Metrics]:
     """Only an address that was asked for must be free, so that two watches can run side by side."""
     metrics = Metrics()
     with ExitStack() as stack:
         try:
-            if where := values.metrics_address():
+            if where := options.metrics_address:
                 say(f"serving metrics at {stack.enter_context(metrics.served(*where))}")
         except (OSError, UnicodeError) as error:
             problem = f"cannot serve metrics ({error}); give another --metrics-address, or off"
-            if "metrics_address" in values.given:
+            if "metrics_address" in options.given:
                 raise InputError(problem) from None
             say(problem)
         yield metrics

@@ -1,7 +1,6 @@
 """One cycle of `rebalance`, and the loop of `--watch`."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -14,19 +13,19 @@ from trimtab.cluster.guard.moves import MoveLog
 from trimtab.cluster.guard.plan import Outcome
 from trimtab.cluster.lookups import if_forbidden
 from trimtab.features.rebalance.model.report import Left, Rebalancing
+from trimtab.features.rebalance.options import RebalanceOptions
 from trimtab.features.rebalance.readers.cluster import NEEDS_WHOLE_CLUSTER, read_cluster
 from trimtab.features.rebalance.settings import Settings, read_settings
 from trimtab.features.rebalance.workflow.meter import Meter
 from trimtab.features.rebalance.workflow.moving import Guards, Mover, begin, eviction
 from trimtab.features.rebalance.workflow.proposal import Proposal, Proposer
-from trimtab.usage.live.feed import Feed
-from trimtab.usage.live.options import open_feed
+from trimtab.usage.live.feed import Feed, open_feed
 
 Say = Callable[[str], None]
 
 
 def rebalance(
-    options: Mapping[str, Any], show: Callable[[Rebalancing], bool], say: Say = lambda text: None
+    options: RebalanceOptions, show: Callable[[Rebalancing], bool], say: Say = lambda text: None
 ) -> Rebalancing:
     """With `watch`, it goes on while `show` gives True. Only a first cycle's failure ends it."""
     return run(_rebalance(read_settings(options), show, say))
@@ -35,7 +34,7 @@ def rebalance(
 async def _rebalance(
     settings: Settings, show: Callable[[Rebalancing], bool], say: Say
 ) -> Rebalancing:
-    async with open_feed(settings.live, ["metrics-api", "kubelets"]) as feed:
+    async with open_feed(settings.options, ["metrics-api", "kubelets"]) as feed:
         rebalancer = Rebalancer(feed, settings, say)
         report = await rebalancer.cycle()
         going = show(report)

@@ -12,7 +12,6 @@ from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note, some_of
 from trimtab.base.resources import Amounts
 from trimtab.base.times import SECOND
-from trimtab.base.values import Values
 from trimtab.cluster.client.http import BearerToken, HttpError
 from trimtab.features.rebalance.model.report import Policy
 from trimtab.features.rebalance.readers.cluster import Key, RebalanceSnapshot
@@ -22,6 +21,7 @@ from trimtab.usage.live.averages import STEP, Averages
 from trimtab.usage.live.feed import Feed, failure_notes
 from trimtab.usage.live.model import EXPIRY, Identity, LiveUsage, PodSample, Reading, whole_pod
 from trimtab.usage.live.schedule import ticks
+from trimtab.usage.sources.options import PrometheusOptions
 from trimtab.usage.sources.prometheus.connection import connect
 from trimtab.usage.sources.prometheus.options import read_backend_options
 
@@ -142,13 +142,13 @@ def _amounts(usage: LiveUsage | Reading | None) -> Amounts:
 
 
 async def ask(
-    feed: Feed, values: Values, policy: Policy, query: str
+    feed: Feed, options: PrometheusOptions, policy: Policy, query: str
 ) -> tuple[dict[str, float], list[Note]]:
     """By node. Flags that name a store replace the policy's, whose token then stays unread."""
-    client, from_policy = feed.sampler.client, not values.text("prometheus")
+    client, from_policy = feed.sampler.client, not options.prometheus
     if from_policy and policy.prometheus:
-        values = Values({**values.given, "prometheus": policy.prometheus})
-    store = read_backend_options(values)
+        options = PrometheusOptions({**options.given, "prometheus": policy.prometheus})
+    store = read_backend_options(options)
     where = store.where
     if from_policy and policy.prometheus and policy.token_secret and not where.login.authorizer:
         namespace, name = policy.token_secret

@@ -122,7 +122,9 @@ class Proposer:
             hosts = self._measured(hosts, strategy.goal, now, notes)
             unknown = [h for h in hosts if None in (h.usage.cpu, h.usage.memory)]
         else:
-            figures, notes = await ask(self._feed, settings.store, settings.policy, strategy.query)
+            figures, notes = await ask(
+                self._feed, settings.options, settings.policy, strategy.query
+            )
             figures = {n: f for n, f in figures.items() if settled.get(n, 0) <= now}
             hosts = [replace(each, figure=figures.get(each.node.name)) for each in hosts]
             unknown = [each for each in hosts if each.figure is None]

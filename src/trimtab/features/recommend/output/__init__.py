@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from trimtab.base.errors import InputError
-from trimtab.base.output import check_format
+from trimtab.features.recommend.options import FORMATS
 
 if TYPE_CHECKING:
     from trimtab.features.recommend.model.report import Report
@@ -14,7 +14,8 @@ _SINGLE_CLUSTER_FORMATS = ("html", "patch", "crane")
 
 def render(report: "Report", format: str, *, width: int = 80, color: bool = False) -> str:
     """Returns the output, with its final newline. Only `table` and `wide` use width and colour."""
-    check_format(format)
+    if format not in FORMATS:
+        raise InputError(f"{format!r} is not an output format; use one of {', '.join(FORMATS)}")
     if report.members and format in _SINGLE_CLUSTER_FORMATS:
         raise InputError(
             f"-o {format} holds patches, which are for one cluster, and this report has "

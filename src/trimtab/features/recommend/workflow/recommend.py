@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
-from trimtab.base.option_table import Options
-from trimtab.base.values import Values
 from trimtab.features.recommend.model.report import Cluster, Report
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.request import Request, read_request
 from trimtab.k8s.attribution import Attribution
 from trimtab.k8s.workloads import Owner
@@ -22,16 +21,15 @@ _NO_CLUSTER = Note(
 )
 
 
-def recommend(options: Options, progress: Progress = lambda _: None) -> Report:
-    values = Values(options)
-    return answer(values, read_request(values), progress)
+def recommend(options: RecommendOptions, progress: Progress = lambda _: None) -> Report:
+    return answer(options, read_request(options), progress)
 
 
-def answer(values: Values, request: Request, progress: Progress) -> Report:
-    path = values.path("from_file")
-    if path and values.on("demo"):
+def answer(options: RecommendOptions, request: Request, progress: Progress) -> Report:
+    path = options.from_file
+    if path and options.demo:
         raise InputError("--demo and --from are two sources; keep one")
-    if values.on("recorded") and (path or values.on("demo")):
+    if options.recorded and (path or options.demo):
         raise InputError(
             f"--recorded and {'--from' if path else '--demo'} are two sources; keep one"
         )
@@ -42,14 +40,14 @@ def answer(values: Values, request: Request, progress: Progress) -> Report:
         recording = read_usage(path, lambda share: progress(share / 2))
         cluster = Cluster(source="file", name=path.name)
         return from_recording(recording, cluster, request, lambda share: progress((1 + share) / 2))
-    if values.on("demo"):
+    if options.demo:
         from trimtab.usage.sources.demo import demo_recording
 
         cluster = Cluster(source="demo", name="demo")
         return from_recording(demo_recording(), cluster, request, progress)
     from trimtab.features.recommend.workflow.scan import scan_cluster
 
-    return scan_cluster(values, request, progress)
+    return scan_cluster(options, request, progress)
 
 
 def from_recording(

@@ -1,21 +1,19 @@
-"""What is asked, and how it is to be sized, from the options."""
+"""Turns the options into a Request: which workloads to size, over what window, and how."""
 
-import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from trimtab.base import values as read
 from trimtab.base.errors import InputError
-from trimtab.base.resources import RESOURCES, Amounts, Resource, label
-from trimtab.base.shares import parse_share
+from trimtab.base.resources import RESOURCES, Amounts, label
 from trimtab.base.times import DAY, Span, format_duration
-from trimtab.base.values import Values
 from trimtab.features.recommend.logic.shards import parse_shard
 from trimtab.features.recommend.logic.subjects import Selection, parse_workload
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.k8s.selectors import parse_selector
 from trimtab.k8s.snapshot import Snapshot
+from trimtab.sizing.options import SizingOptions
 from trimtab.sizing.settings import PARSERS, PRESETS, Risk, Settings
 from trimtab.sizing.specification import parse_specifications
 
@@ -29,6 +27,8 @@ MAX_HISTORY = 400 * DAY
 
 @dataclass(frozen=True)
 class Request:
+    """Says what a scan is asked for, whichever source the history comes from."""
+
     selection: Selection
     history: int
     at: int | None
@@ -38,7 +38,7 @@ class Request:
     witness: "Witness | None" = None
 
     def window(self, default_end: int) -> Span:
-        """Both ends are included."""
+        """Returns the span of history to read, which includes its last millisecond."""
         end = default_end if self.at is None else self.at
         return Span(max(0, end - self.history), end + 1)
 
@@ -48,35 +48,31 @@ class Request:
         return ReportBuilder(snapshot, self.selection, window, self.settings, self.witness)
 
 
-def read_request(values: Values) -> Request:
-    settings = _settings(values)
-    history = values.one("history", read.as_positive_duration)
-    if settings.crane and "history" not in values.given:
+def read_request(options: RecommendOptions) -> Request:
+    settings = _settings(options)
+    history = options.history
+    if settings.crane and "history" not in options.given:
         history = max(history, settings.crane.history)
     if history > MAX_HISTORY:
         raise InputError(f"--history is over {format_duration(MAX_HISTORY)}; give a shorter one")
     selection = Selection(
-        tuple(values.words("namespace")),
-        values.optional("selector", parse_selector) or (),
-        tuple(values.each("workloads", parse_workload)),
-        shard=values.optional("shard", parse_shard),
+        tuple(options.namespace),
+        parse_selector(options.selector or ""),
+        tuple(options.parse_each("workloads", parse_workload)),
+        shard=options.parse("shard", parse_shard),
     )
-    job_label = values.text("group_jobs_by")
+    job_label = options.group_jobs_by
     if job_label and not re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9_./]*", job_label):
         raise InputError("--group-jobs-by takes a label's key, such as app.kubernetes.io/name")
-    at = values.optional("at", read.as_time)
+    at = options.at
     return Request(
-        selection, history, at, settings, job_label, _described(values, history, settings)
+        selection, history, at, settings, job_label, _described(options, history, settings)
     )
 
 
-def _settings(values: Values) -> Settings:
-    def amounts(prefix: str) -> Amounts:
-        return Amounts.of(
-            lambda r: values.optional(f"{prefix}_{r}", functools.partial(read.as_amount, r))
-        )
-
-    minimum, maximum = amounts("min"), amounts("max")
+def _settings(options: RecommendOptions) -> Settings:
+    minimum = Amounts(options.min_cpu, options.min_memory)
+    maximum = Amounts(options.max_cpu, options.max_memory)
     for resource in RESOURCES:
         most = maximum[resource]
         if most is not None and most < max(minimum[resource] or 0, 0.001):
@@ -84,58 +80,53 @@ def _settings(values: Values) -> Settings:
                 f"--max-{resource} is below the least {label(resource)} allowed; "
                 f"raise it, or lower --min-{resource}"
             )
-    try:
-        chosen = [read.as_choice("resource", word) for word in values.words("resource")]
-    except InputError as error:
-        raise InputError(f"--resource: {error}") from None
-    resources: tuple[Resource, ...] = tuple(r for r in RESOURCES if r in (chosen or RESOURCES))
+    chosen = options.resource or RESOURCES
     return Settings(
-        strategy=values.choice("strategy"),
-        risk=_risk(values),
-        resources=resources,
-        min_history=values.one("min_history", read.as_duration),
+        strategy=options.strategy,
+        risk=_risk(options),
+        resources=tuple(resource for resource in RESOURCES if resource in chosen),
+        min_history=options.min_history,
         minimum=minimum,
         maximum=maximum,
-        min_change=values.one("min_change", parse_share),
-        limits=values.choice("limits"),
-        allow_qos_change=values.on("allow_qos_change"),
-        oom_protection=values.on("oom_protection"),
-        oom_bump_ratio=values.one("oom_bump_ratio", lambda text: read.as_number(text, 1, 10)),
-        oom_history=values.optional("oom_history", read.as_duration),
-        specification=values.optional("specification", parse_specifications),
-        prices=_prices(values),
-        crane=_crane(values),
-        explicit=frozenset(values.given),
+        min_change=options.min_change,
+        limits=options.limits,
+        allow_qos_change=options.allow_qos_change,
+        oom_protection=options.oom_protection,
+        oom_bump_ratio=options.oom_bump_ratio,
+        oom_history=options.oom_history,
+        specification=options.parse("specification", parse_specifications),
+        prices=_prices(options),
+        crane=_crane(options),
+        explicit=frozenset(options.given.keys() & SizingOptions.declared),
     )
 
 
-def _prices(values: Values) -> Amounts:
-    prices = Amounts.of(lambda resource: values.optional(f"{resource}_price", read.as_price))
+def _prices(options: RecommendOptions) -> Amounts:
+    prices = Amounts(options.cpu_price, options.memory_price)
     if (prices.cpu is None) != (prices.memory is None):
         missing = "cpu" if prices.cpu is None else "memory"
         raise InputError(f"money takes both prices; add --{missing}-price, which may be 0")
     return prices
 
 
-def _risk(values: Values) -> Risk:
-    chosen = {name: values.one(name, PARSERS[name]) for name in PARSERS if name in values.given}
-    return replace(PRESETS[values.choice("preset")], **chosen)
+def _risk(options: RecommendOptions) -> Risk:
+    chosen = {name: getattr(options, name) for name in PARSERS if name in options.given}
+    return replace(PRESETS[options.preset], **chosen)
 
 
-def _crane(values: Values) -> "CraneConfig | None":
-    files = values.each("crane_config", read.as_path)
-    overrides = values.pairs("crane_setting", "cpu-request-percentile=0.95")
-    if values.choice("strategy") == "crane":
+def _crane(options: RecommendOptions) -> "CraneConfig | None":
+    files, overrides = options.crane_config, dict(options.crane_setting)
+    if options.strategy == "crane":
         from trimtab.features.recommend.readers.crane_files import load_crane_config
 
         return load_crane_config(files, overrides)
-    if (files or overrides) and "strategy" not in values.given:
+    if (files or overrides) and "strategy" not in options.given:
         raise InputError("crane's settings apply only to its strategy; add --strategy crane")
     return None
 
 
-def _described(values: Values, history: int, settings: Settings) -> dict[str, Any]:
-    """Named one by one, so that no credential can slip into a report."""
+def _described(options: RecommendOptions, history: int, settings: Settings) -> dict[str, Any]:
+    """Lists the settings for the report. Each is named, so that no credential can slip in."""
     oom_history = settings.oom_history
     return {
         "strategy": settings.strategy,
@@ -143,10 +134,10 @@ def _described(values: Values, history: int, settings: Settings) -> dict[str, An
         "memory_risk": settings.risk.memory_risk,
         "horizon": format_duration(settings.risk.horizon),
         "history": format_duration(history),
-        "namespace": values.words("namespace"),
-        "selector": values.text("selector"),
-        "workloads": values.each("workloads", str),
-        "group_jobs_by": values.text("group_jobs_by"),
+        "namespace": options.namespace,
+        "selector": options.selector,
+        "workloads": options.workloads,
+        "group_jobs_by": options.group_jobs_by,
         "resource": list(settings.resources),
         "min_history": format_duration(settings.min_history),
         **{f"min_{resource}": settings.minimum[resource] for resource in RESOURCES},
@@ -157,7 +148,7 @@ def _described(values: Values, history: int, settings: Settings) -> dict[str, An
         "oom_protection": settings.oom_protection,
         "oom_bump_ratio": settings.oom_bump_ratio,
         "oom_history": None if oom_history is None else format_duration(oom_history),
-        "specification": values.text("specification"),
+        "specification": options.specification,
         "crane_setting": settings.crane.describe() if settings.crane else None,
         **{f"{resource}_price": settings.prices[resource] for resource in RESOURCES},
     }

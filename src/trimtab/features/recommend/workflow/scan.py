@@ -10,7 +10,6 @@ from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note
 from trimtab.base.tasks import run, together
 from trimtab.base.times import SECOND, Span
-from trimtab.base.values import Values
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.http import HttpError
 from trimtab.cluster.client.kubeconfig import load_access
@@ -19,6 +18,7 @@ from trimtab.features.recommend.logic.hints import hints
 from trimtab.features.recommend.logic.namespaces import NamespacePlanner
 from trimtab.features.recommend.logic.report import ReportBuilder
 from trimtab.features.recommend.model.report import Cluster, Report
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.history import HistoryReader
 from trimtab.features.recommend.workflow.recorded import add_recorded
 from trimtab.features.recommend.workflow.request import Request
@@ -39,14 +39,16 @@ def now() -> int:
     return (int(time.time()) + 1) * SECOND
 
 
-def scan_cluster(values: Values, request: Request, progress: Callable[[float], None]) -> Report:
-    values.namespaces()  # refuses a wrong one
-    options = read_backend_options(values)
-    recorded = values.on("recorded")
-    if recorded and options.where.address:
+def scan_cluster(
+    options: RecommendOptions, request: Request, progress: Callable[[float], None]
+) -> Report:
+    options.namespaces()  # refuses a wrong one
+    backend = read_backend_options(options)
+    recorded, recordings = options.recorded, data_folder(options.data_dir)
+    if recorded and backend.where.address:
         raise InputError("--recorded and --prometheus are two sources; keep one")
-    client = Client(load_access(values.path("kubeconfig"), values.text("context")))
-    return run(_scan(client, None if recorded else options, data_folder(values), request, progress))
+    client = Client(load_access(options.kubeconfig, options.context))
+    return run(_scan(client, None if recorded else backend, recordings, request, progress))
 
 
 async def _scan(

@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trimtab.base.errors import InputError
-from trimtab.base.option_table import Duration
 from trimtab.base.resources import Amounts
 from trimtab.base.series import Rates, Readings
 from trimtab.base.times import DAY, Span, format_duration
-from trimtab.base.values import as_positive_duration, as_text
+from trimtab.base.values import POSITIVE_DURATION, Duration, as_text
 from trimtab.features.recommend.workflow.request import MAX_HISTORY
 from trimtab.sizing.risk.estimator import estimate
 from trimtab.sizing.settings import PARSERS, PRESETS
@@ -24,7 +23,7 @@ _MOST = 1e18
 def size(
     cpu: ArrayLike | None, memory: ArrayLike | None, step: Duration, **risks: object
 ) -> Amounts:
-    parsers, chosen = {"step": as_positive_duration, **PARSERS}, {}
+    parsers, chosen = {"step": POSITIVE_DURATION.parse, **PARSERS}, {}
     for name, value in {"step": step, **risks}.items():
         try:
             chosen[name] = parsers[name](as_text(value))

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
-from trimtab.base.option_table import Options
 from trimtab.base.times import Span, format_duration
-from trimtab.base.values import Values, as_positive_duration
 from trimtab.features.recommend.logic.backtest.comparisons import ContainerReplay, compare, replay
 from trimtab.features.recommend.logic.backtest.decisions import decision_times, default_warm_up
 from trimtab.features.recommend.logic.charts import charts
 from trimtab.features.recommend.model.backtest import Backtest, ContainerBacktest
 from trimtab.features.recommend.model.study import RowEvidence, RowKey, Study
+from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.recommend import Progress, answer
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.sizing.estimates import Subject
@@ -19,10 +18,9 @@ from trimtab.sizing.settings import Settings
 from trimtab.usage.profile import Profile
 
 
-def study(options: Options, progress: Progress = lambda _: None) -> Study:
-    values = Values(options)
-    request = read_request(values)
-    warm_up = values.optional("warm_up", as_positive_duration)
+def study(options: RecommendOptions, progress: Progress = lambda _: None) -> Study:
+    request = read_request(options)
+    warm_up = options.warm_up
     if warm_up and warm_up >= request.history:
         raise InputError("--warm-up leaves nothing to judge; make it shorter than --history")
     chosen = warm_up or default_warm_up(request.history)
@@ -37,11 +35,11 @@ def study(options: Options, progress: Progress = lambda _: None) -> Study:
         kills = tuple(kill.time for kill in subject.oom_kills if window.holds(kill.time))
         details[key] = RowEvidence(charts(profile, window), kills, compare(replays[-1:]))
 
-    report = answer(values, replace(request, witness=witness), progress)
+    report = answer(options, replace(request, witness=witness), progress)
     return Study(report, details, compare(replays), chosen)
 
 
-def backtest(options: Options, progress: Progress = lambda _: None) -> Backtest:
+def backtest(options: RecommendOptions, progress: Progress = lambda _: None) -> Backtest:
     found = study(options, progress)
     report = found.report
     keys = sorted(map(RowKey.of, report.containers))

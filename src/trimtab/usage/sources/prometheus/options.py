@@ -6,20 +6,17 @@ from pathlib import Path
 
 import platformdirs
 
-from trimtab.base import values as read
 from trimtab.base.errors import InputError
-from trimtab.base.option_table import flag_of
-from trimtab.base.values import Values
 from trimtab.cluster.client.connections import server_url
 from trimtab.cluster.client.failures import SECRET_NAME, SecretValue
 from trimtab.cluster.client.http import Authorizer, BasicAuth, BearerToken, Tls, TokenFile
+from trimtab.usage.sources.options import PrometheusOptions
 from trimtab.usage.sources.prometheus.client import QuerySettings
 from trimtab.usage.sources.prometheus.connection import BackendLocation, Login
 from trimtab.usage.sources.prometheus.discovery import Address
 from trimtab.usage.sources.prometheus.naming import LABEL_NAME, ROLES
 from trimtab.usage.sources.prometheus.series import Matcher
 
-MAX_CONCURRENCY = 64
 _TENANT_HEADERS = ("X-Scope-OrgID", "THANOS-TENANT")
 # Consoles show the address of one endpoint, or of the backend's own page.
 _PAST_THE_PREFIX = re.compile(r"/(api/v1(/(query|query_range|read|write|remote_write))?|graph)/?$")
@@ -37,9 +34,9 @@ class BackendOptions:
     cache_dir: Path | None  # None bypasses the cache
 
 
-def read_backend_options(values: Values) -> BackendOptions:
-    text = values.text("prometheus")
-    route, login = values.choice("route"), _login(values)
+def read_backend_options(options: PrometheusOptions) -> BackendOptions:
+    text = options.prometheus
+    route, login = options.route, _login(options)
     if route == "proxy" and not login.survives_proxy:
         raise InputError(
             "the service proxy passes on neither credentials nor TLS settings; "
@@ -51,17 +48,16 @@ def read_backend_options(values: Values) -> BackendOptions:
     location = BackendLocation(
         address, ("proxy", "port-forward") if route == "auto" else (route,), login
     )
-    gentle = values.on("gentle")
-    concurrency = values.one("concurrency", lambda t: read.as_whole_number(t, 1, MAX_CONCURRENCY))
+    gentle, concurrency = options.gentle, options.concurrency
     settings = QuerySettings(
-        values.choice("read_method"),
+        options.read_method,
         1 if gentle else concurrency,
         gentle,
-        values.one("prometheus_timeout", read.as_positive_duration) / 1000,
-        values.on("compress"),
+        options.prometheus_timeout / 1000,
+        options.compress,
     )
-    cluster = values.pairs("cluster_label", "cluster=prod")
-    names = values.pairs("label_name", "pod=pod_name")
+    cluster = dict(options.cluster_label)
+    names = dict(options.label_name)
     if not names.keys() <= set(ROLES):
         raise InputError(
             f"--label-name can name only {', '.join(ROLES)}; write it like pod=pod_name"
@@ -71,13 +67,13 @@ def read_backend_options(values: Values) -> BackendOptions:
             raise InputError(f"{name[:80]!r} is not a label's name; use letters, digits and _")
     if not all(value.isprintable() for value in cluster.values()):
         raise InputError("--cluster-label holds a line break or control code; remove it")
-    cache_dir = values.path("cache_dir") or platformdirs.user_cache_path("trimtab")
+    cache_dir = options.cache_dir or platformdirs.user_cache_path("trimtab")
     return BackendOptions(
         location,
         settings,
         tuple(Matcher(name, "=", value) for name, value in sorted(cluster.items())),
         names,
-        cache_dir if values.on("cache") else None,
+        cache_dir if options.cache else None,
     )
 
 
@@ -97,16 +93,16 @@ def _account_in(text: str) -> str:
     return repr((user, [pair for pair in url.query.items() if not SECRET_NAME.search(pair[0])]))
 
 
-def _login(values: Values) -> Login:
-    given = values.pairs("prometheus_header", "'X-Name: value'", ":=")
+def _login(options: PrometheusOptions) -> Login:
+    given = dict(options.prometheus_header)
     headers: dict[str, str] = {name: SecretValue(value) for name, value in given.items()}
-    if tenant := values.text("tenant") or "":
+    if tenant := options.tenant or "":
         headers |= dict.fromkeys(_TENANT_HEADERS, tenant)
     tls = Tls(
-        ca_file=values.path("prometheus_ca"),
-        cert_file=values.path("prometheus_cert"),
-        key_file=values.path("prometheus_key"),
-        insecure=values.on("prometheus_insecure"),
+        ca_file=options.prometheus_ca,
+        cert_file=options.prometheus_cert,
+        key_file=options.prometheus_key,
+        insecure=options.prometheus_insecure,
     )
     if tls.key_file and not tls.cert_file:
         raise InputError("--prometheus-key needs its certificate; add --prometheus-cert")
@@ -115,25 +111,25 @@ def _login(values: Values) -> Login:
         for name, value in headers.items()
         if _CHOOSES_DATA.search(name) and not SECRET_NAME.search(name)
     )
-    account = repr((choosing, values.text("prometheus_username"), values.text("sigv4_region")))
-    return Login(headers, _authorizer(values), tls, account, tenant)
+    account = repr((choosing, options.prometheus_username, options.sigv4_region))
+    return Login(headers, _authorizer(options), tls, account, tenant)
 
 
-def _authorizer(values: Values) -> Authorizer | None:
+def _authorizer(options: PrometheusOptions) -> Authorizer | None:
     ways = ("prometheus_token", "prometheus_token_file", "prometheus_username", "sigv4_region")
-    given = [name for name in ways if values.text(name)]
+    given = [options.declared[name].flag for name in ways if options.parse(name, str)]
     if len(given) > 1:
-        raise InputError(f"{' and '.join(map(flag_of, given))} are rival logins; keep one")
-    password = values.text("prometheus_password")
-    if username := values.text("prometheus_username"):
+        raise InputError(f"{' and '.join(given)} are different ways to log in; keep one")
+    password = options.prometheus_password
+    if username := options.prometheus_username:
         return BasicAuth(username, password or "")
     if password:
         raise InputError("--prometheus-password needs a user; add --prometheus-username")
-    if token := values.text("prometheus_token"):
+    if token := options.prometheus_token:
         return BearerToken(token)
-    if path := values.path("prometheus_token_file"):
+    if path := options.prometheus_token_file:
         return TokenFile(path)
-    if region := values.text("sigv4_region"):
+    if region := options.sigv4_region:
         if not re.fullmatch("[a-z0-9-]+", region):
             raise InputError("--sigv4-region is not a region's name; write it like eu-west-1")
         from trimtab.usage.sources.prometheus.sigv4 import SigV4

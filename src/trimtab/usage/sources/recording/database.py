@@ -22,7 +22,6 @@ from trimtab.base.errors import InputError, SourceError
 from trimtab.base.resources import GI, MI
 from trimtab.base.series import Ints
 from trimtab.base.times import DAY, HOUR, Span
-from trimtab.base.values import Values
 from trimtab.k8s.workloads import OomKill, Owner
 from trimtab.usage.sources.recording.model import OwnerRow, RecordedSample, SeriesKey
 
@@ -114,8 +113,8 @@ def unpack(data: bytes) -> Ints:
     return steps.cumsum(axis=0, dtype=np.int64)
 
 
-def data_folder(values: Values) -> Path:
-    return values.path("data_dir") or platformdirs.user_data_path("trimtab")
+def data_folder(data_dir: Path | None) -> Path:
+    return data_dir or platformdirs.user_data_path("trimtab")
 
 
 class RecordedSeries(NamedTuple):
