@@ -31,7 +31,7 @@ from trimtab.k8s.crds.automation import AutomationSpec
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.workloads import Container, ContainerState, Pod, PodSpec, Target, Workload
 from trimtab.operator.automation.logic.decisions import decide
-from trimtab.operator.automation.logic.forecast import Outlook, look_ahead
+from trimtab.operator.automation.logic.forecast import UsageForecast, forecast_usage
 from trimtab.operator.automation.logic.inputs import Case
 from trimtab.operator.automation.logic.settings import read_terms
 from trimtab.sizing.estimates import Subject
@@ -57,30 +57,30 @@ def spec_of(cores: float) -> PodSpec:
 
 
 class Loop:
-    """One pod in the hourly mode. Its kubelet grants each resize at once."""
+    """Simulates one pod under hourly CPU. Its kubelet grants each resize at once."""
 
     def __init__(self, template: float, settings: Settings) -> None:
         self.cores, self._template, self._status = template, spec_of(template), None
         self._settings = settings
-        self._terms = read_terms("InPlace", AutomationSpec(hourly_cpu=True))
+        self._automation = read_terms("InPlace", AutomationSpec(hourly_cpu=True))
 
     def workload(self) -> Workload:
         pods, target = (Pod(POD, spec_of(self.cores)),), Target("apps/v1", WEB.kind, WEB.name)
         names = {"namespace": WEB.namespace, "kind": WEB.kind, "name": WEB.name}
         return Workload(spec=self._template, replicas=1, pods=pods, target=target, **names)
 
-    def turn(self, outlook: Outlook, now: int) -> float:
+    def reconcile(self, forecast: UsageForecast, now: int) -> float:
         workload, containers = self.workload(), {"app": ContainerState(written={})}
-        case = Case(
+        inputs = Case(
             workload=workload,
             namespace=Namespace(WEB.namespace, (workload,)),
             nodes=NodeSizes(Snapshot(())),
             settings=self._settings,
-            terms=self._terms,
+            automation=self._automation,
             rules=Rules(),
-            outlooks={"app": outlook},
+            forecasts={"app": forecast},
         )
-        standing = LiveWorkload(
+        live = LiveWorkload(
             workload=WEB,
             holder=ApiObject(WEB, {}),
             template={},
@@ -88,14 +88,14 @@ class Loop:
             progress=Progress(),
             pods=(ResizablePod(POD, spec_of(self.cores), containers=containers, node="n"),),
         )
-        self._status, steps, _ = decide(case, self._status, standing, now)
+        self._status, steps, _ = decide(inputs, self._status, live, now)
         for move in (move for _, step in steps for move in moves(step)):
             self.cores = move.new or 0
         return self.cores
 
 
 def usage(cpu: Floats, first: int, stop: int, every: int = SLOT) -> list[PodUsage]:
-    """With a shorter `every`, each sample is repeated through its five minutes."""
+    """Turns slots into samples. With a shorter `every`, each repeats through its five minutes."""
     values = cpu[first:stop].repeat(SLOT // every)
     times = EPOCH + first * SLOT + (np.arange(len(values)) + 1) * every - 1
     known = np.isfinite(values)
@@ -103,7 +103,7 @@ def usage(cpu: Floats, first: int, stop: int, every: int = SLOT) -> list[PodUsag
 
 
 def replay(cpu: Floats, start: int, policies: dict[str, Settings]) -> dict[str, Floats]:
-    """Each rule's request in every slot from `start` on."""
+    """Returns each rule's request in every slot from `start` on."""
     template = round(float(np.nanmax(cpu[:start])), 3) + 0.025
     loops = {name: Loop(template, settings) for name, settings in policies.items()}
     workload = next(iter(loops.values())).workload()
@@ -117,8 +117,8 @@ def replay(cpu: Floats, start: int, policies: dict[str, Settings]) -> dict[str, 
         for name, settings in policies.items():
             if (slot - start) % SLOTS_A_DAY == 0:  # it is only for new pods, and there are none
                 daily[name] = estimate_subject(subject, profile, settings.risk).amounts
-            outlook = look_ahead(subject, profile, settings.risk, hourly=True, counted=None)
-            requests[name].append(loops[name].turn(outlook._replace(daily=daily[name]), now))
+            forecast = forecast_usage(subject, profile, settings.risk, hourly=True, counted=None)
+            requests[name].append(loops[name].reconcile(forecast._replace(daily=daily[name]), now))
         vpa.add(usage(cpu, fed, slot, MINUTE), Span(EPOCH + fed * SLOT, now))
         fed = slot
         requests["vpa"].append(vpa.estimate().amounts.cpu or 0)
@@ -126,7 +126,7 @@ def replay(cpu: Floats, start: int, policies: dict[str, Settings]) -> dict[str, 
 
 
 def stretches(path: Path, count: int, days: int, seed: int) -> Iterator[tuple[Floats, int]]:
-    """Of series that are not idle: history, then `days` to score. A short one gives its last."""
+    """Samples series that are not idle, yielding each with the slot where its history ends."""
     random, scored = np.random.default_rng(seed), days * SLOTS_A_DAY + WARM_UP
     column = pq.read_table(path, columns=["cpu"])["cpu"]
     for row in random.permutation(len(column)):
@@ -141,7 +141,7 @@ def stretches(path: Path, count: int, days: int, seed: int) -> Iterator[tuple[Fl
 
 
 def show(name: str, used: Floats, requests: dict[str, Floats]) -> None:
-    """A row of each array is a series."""
+    """Prints a line for each rule. Each row of the arrays is one series."""
     known, days = np.isfinite(used), used.shape[1] / SLOTS_A_DAY
     vpa = requests["vpa"]
     for rule, own in requests.items():

@@ -1,4 +1,4 @@
-"""One workload under the pure loop, with a clock, a webhook and a kubelet that are played here.
+"""Runs automation's decisions for one workload, with a fake clock, webhook and kubelet.
 
 Sizes are written as "CPU MEMORY [CPU-LIMIT MEMORY-LIMIT]", with - for none.
 """
@@ -24,15 +24,15 @@ from trimtab.features.apply.model.status import (
 )
 from trimtab.k8s.crds.automation import AutomationSpec, AutomationStatus, Sized, SizedContainer
 from trimtab.k8s.workloads import ContainerState, OomKill, SharedMetadata
-from trimtab.operator.automation.logic.decisions import decide, is_worth_writing
-from trimtab.operator.automation.logic.forecast import Outlook
+from trimtab.operator.automation.logic.decisions import decide, must_write
+from trimtab.operator.automation.logic.forecast import UsageForecast
 from trimtab.operator.automation.logic.inputs import Case
 from trimtab.operator.automation.logic.settings import read_terms
 
 WEB = Ref("apps/v1", "StatefulSet", "statefulsets", "shop", "web", "1")
 
 
-def outlook_of(seen, workload, now, *, hourly=None, startup=None):
+def forecast_of(seen, workload, now, *, hourly=None, startup=None):
     found = (Seen(seen) if isinstance(seen, str) else seen).findings(
         workload, workload.spec.containers[0]
     )
@@ -43,29 +43,29 @@ def outlook_of(seen, workload, now, *, hourly=None, startup=None):
     }
     evidence = type(found.evidence)(**vars(found.evidence) | {"usage": usage, "extents": extents})
     window = Span(now - 14 * DAY, now + 1)
-    return Outlook(window, evidence, found.subject.oom_kills, found.estimate.amounts, hourly)
+    return UsageForecast(window, evidence, found.subject.oom_kills, found.estimate.amounts, hourly)
 
 
 class World:
-    def __init__(self, template="1 1Gi", *, replicas=1, mode="InPlace", options=None, **terms):
-        self.now, self.status, self.outlooks, self.writes = NOW, None, {}, 0
+    def __init__(self, template="1 1Gi", *, replicas=1, mode="InPlace", options=None, **automation):
+        self.now, self.status, self.forecasts, self.writes = NOW, None, {}, 0
         self.template = builders.workload(template, replicas=replicas)
-        self.terms = read_terms(mode, AutomationSpec(**terms))
+        self.automation = read_terms(mode, AutomationSpec(**automation))
         self.settings = builders.settings(**options or {})
-        self.around, self.case_fields, self.progress, self.full = {}, {}, Progress(), False
+        self.surroundings, self.input_fields, self.progress, self.full = {}, {}, Progress(), False
         self._names, self.pods, self.pod_fields = itertools.count(), [], {}
         for _ in range(replicas):
             self.spawn(created=NOW - DAY)
 
     def spawn(self, **fields):
-        """As the webhook would admit it."""
+        """Adds a pod, sized as the webhook would size it."""
         spec, name, sized = self.template.spec, f"web-{next(self._names)}", None
         if self.status:
-            held = self.held
-            size = held.new_pod
-            size = size.replace("cpu", held.startup_cpu or size.requests.cpu, size.limits.cpu)
+            state = self.state
+            size = state.new_pod
+            size = size.replace("cpu", state.startup_cpu or size.requests.cpu, size.limits.cpu)
             spec = resized(spec, {"app": size})
-            sized = Sized(1, {"app": SizedContainer({}, held.startup_cpu)})
+            sized = Sized(1, {"app": SizedContainer({}, state.startup_cpu)})
         container = ContainerState(written={}, actual=spec.containers[0].resources)
         fields = {"node": "node-1", "created": self.now, "sized": sized} | fields
         fields |= {"uid": name, "metadata": SharedMetadata("shop")}
@@ -76,8 +76,8 @@ class World:
         containers = {"app": replace(pod.containers["app"], **container or {})}
         self.pods[index] = replace(pod, containers=containers, **fields)
 
-    def kill(self, index=0, lasted=None):
-        """With `lasted`, it then waits to be restarted."""
+    def oom_kill(self, index=0, lasted=None):
+        """OOM-kills a container. With `lasted`, the length of its run, it then stays down."""
         self.now += MINUTE
         if lasted is not None:
             self.change(index, {"running": False, "last_run": Span(self.now - lasted, self.now)})
@@ -89,7 +89,7 @@ class World:
         )
 
     def _as_read(self, pod):
-        """A pod's status gives a kill no size, so it seems to be at that of the spec."""
+        """Returns a pod as it is read, when an OOM kill seems to be at the spec's current size."""
         size = pod.sizes()["app"]
         at = {"limit": size.limits.memory, "request": size.requests.memory}
         containers = {"app": replace(pod.containers["app"], written=requirements(size))}
@@ -108,38 +108,38 @@ class World:
             pods=pods,
         )
 
-    def case(self):
+    def inputs(self):
         pods = [replace(pod, running=("app",)) for pod in self.standing().pods]
         workload = replace(self.template, pods=tuple(pods))
-        around = builders.surroundings(workload, **self.around)
+        surroundings = builders.surroundings(workload, **self.surroundings)
         return Case(
             workload=workload,
-            namespace=around.namespace,
-            nodes=around.nodes,
+            namespace=surroundings.namespace,
+            nodes=surroundings.nodes,
             settings=self.settings,
-            terms=self.terms,
-            outlooks=self.outlooks,
-            **{"rules": Rules(), "has_room": lambda spec: True} | self.case_fields,
+            automation=self.automation,
+            forecasts=self.forecasts,
+            **{"rules": Rules(), "fits_a_node": lambda spec: True} | self.input_fields,
         )
 
-    def see(self, seen, after=15 * MINUTE, **more):
-        """A sizing pass, and the turn that follows it."""
+    def sizing_pass(self, seen, after=15 * MINUTE, **more):
+        """Makes a new forecast, and reconciles."""
         self.now += after
-        self.outlooks = {"app": outlook_of(seen, self.template, self.now, **more)}
-        return self.turn(0)
+        self.forecasts = {"app": forecast_of(seen, self.template, self.now, **more)}
+        return self.reconcile(0)
 
-    def turn(self, after=MINUTE, **more):
-        """Gives each step's haste, or `evict`. Each turn starts from what is stored."""
+    def reconcile(self, after=MINUTE, **more):
+        """Decides from the stored status, takes the steps, and returns each urgency, or `evict`."""
         self.now += after
-        status, self.steps, self.again = decide(
-            self.case(), self.status, self.standing(), self.now, **more
+        status, self.steps, self.requeue_at = decide(
+            self.inputs(), self.status, self.standing(), self.now, **more
         )
-        if is_worth_writing(self.status, status):
+        if must_write(self.status, status):
             self.writes += 1
             self.status = msgspec.json.decode(msgspec.json.encode(status), type=AutomationStatus)
         for _, step in self.steps:
             self.make(step)
-        return ["evict" if step.action == "evict" else haste for haste, step in self.steps]
+        return ["evict" if step.action == "evict" else urgency for urgency, step in self.steps]
 
     def make(self, step):
         index = [pod.ref for pod in self.pods].index(step.target)
@@ -162,12 +162,12 @@ class World:
             resized_by_us=self.now,
         )
 
-    def retemplate(self, size):
+    def set_template(self, size):
         spec = resized(self.template.spec, {"app": resources(size)})
         self.template = replace(self.template, spec=spec)
 
     @property
-    def held(self):
+    def state(self):
         return self.status.containers[0]
 
     @property
@@ -176,7 +176,7 @@ class World:
 
     @property
     def new_pod(self):
-        return spelled(self.held.new_pod)
+        return spelled(self.state.new_pod)
 
     @property
     def codes(self):

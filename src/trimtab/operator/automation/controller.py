@@ -1,4 +1,7 @@
-"""The duty that automates. Without the rights, it only removes what an earlier one has stored."""
+"""Runs automation's work queue on the leader, and reports its work in logs and metrics.
+
+Where the chart does not allow automation, it only removes the statuses that were written earlier.
+"""
 
 import asyncio
 import time
@@ -23,8 +26,8 @@ from trimtab.k8s.crds.automation import AutomationStatus, Counts
 from trimtab.k8s.wire.autoscalers import VPA_PATH, vpa_target
 from trimtab.k8s.wire.schema import Json
 from trimtab.k8s.workloads import Owner
-from trimtab.operator.automation.reconciler import Crew
-from trimtab.operator.automation.work_queue import Fleet, View
+from trimtab.operator.automation.reconciler import ReconcileContext
+from trimtab.operator.automation.work_queue import WorkQueue
 from trimtab.operator.controllers import POLL_SECONDS
 from trimtab.operator.logs import log
 from trimtab.operator.metrics import Metrics
@@ -32,22 +35,24 @@ from trimtab.operator.policies import with_field_names
 from trimtab.operator.state import EVERYWHERE, State
 
 _TOTALS_SECONDS = 5
-_TOTALS_SHARE = 0.01  # of a core, however many workloads there are
+_TOTALS_SHARE = 0.01  # of a core that summing the metrics may take, however many workloads exist
 
 
 async def automate(state: State) -> None:
     try:
         async with state.client() as client:
-            await _Automating(state, client).run()
+            await _Controller(state, client).run()
     finally:
         _set_totals(state.metrics, ())
 
 
-class _Automating:
+class _Controller:
+    """Feeds the work queue from the informers and drains it, for one term of leadership."""
+
     def __init__(self, state: State, client: Client) -> None:
         self._state, self._client, self._inbox = state, client, state.inbox("automation")
         self._allowed = "automation" in state.configuration.allowed
-        self._resizers = Informer[Owner | None](
+        self._vpas = Informer[Owner | None](
             client,
             VPA_PATH,
             Json,
@@ -57,83 +62,75 @@ class _Automating:
         )
         self._rules = state.policies().cluster.rules
         publisher = Publisher(client, lambda verb: state.metrics.writes.labels(verb).inc())
-        guard = Guard(client, self._rules)
-        self._crew = Crew(
-            client, LiveWorkloadReader(client), publisher, guard, self._stored, self._acted
+        reader, guard = LiveWorkloadReader(client), Guard(client, self._rules)
+        self._context = ReconcileContext(
+            client, reader, publisher, guard, self._on_status, self._on_step
         )
-        view = View(
-            state.mirror,
-            state.policies,
-            state.published,
-            self._resizers,
-            state.outlooks,
-            lambda: state.history_loaded,
-        )
-        self._fleet = Fleet(view, self._crew)
-        self._trouble = ""
+        self._queue = WorkQueue(state, self._vpas, self._context)
+        self._last_error = ""
 
     async def run(self) -> None:
-        await together(self._follow(), *([self._resizers.run()] if self._allowed else []))
+        await together(self._loop(), *([self._vpas.run()] if self._allowed else []))
 
-    async def _follow(self) -> None:
+    async def _loop(self) -> None:
         state, loaded, totals_due = self._state, None, 0.0
         while True:
             spent = time.thread_time()
-            # Blind to VPAs, it might fight one.
-            if state.fresh and (self._resizers.fresh or not self._allowed):
+            # Without a current list of VPAs, it might resize a pod that a VPA manages.
+            if state.fresh and (self._vpas.fresh or not self._allowed):
                 touched = self._inbox.take() | state.resized.take()
                 if EVERYWHERE in touched or loaded != state.history_loaded:
                     touched, loaded = {*state.published.namespaces()}, state.history_loaded
-                self._fleet.notice(touched)
-                self._fleet.wake()
+                self._queue.add_changed(touched)
+                self._queue.add_due()
                 if await self._work(max(POLL_SECONDS, 3 * (time.thread_time() - spent))):
                     continue
-            elif self._resizers.error:
-                self._fail(f"nothing is automated, as VPAs cannot be read: {self._resizers.error}")
+            elif self._vpas.error:
+                self._fail(f"nothing is automated, as VPAs cannot be read: {self._vpas.error}")
             if time.monotonic() > totals_due:
                 began = time.thread_time()
-                _set_totals(state.metrics, self._fleet.statuses())
+                _set_totals(state.metrics, self._queue.statuses())
                 pause = (time.thread_time() - began) / _TOTALS_SHARE
                 totals_due = time.monotonic() + max(_TOTALS_SECONDS, pause)
             await asyncio.sleep(max(POLL_SECONDS, min(2, 3 * (time.thread_time() - spent))))
 
     async def _work(self, seconds: float) -> bool:
-        """Whether more is waiting after that long."""
+        """Reconciles workloads for up to `seconds`, and returns whether more may be waiting."""
         if (rules := self._state.policies().cluster.rules) != self._rules:
             self._rules = rules
-            self._crew.guard, self._crew.capped_until = Guard(self._client, rules), 0
+            self._context.guard, self._context.capped_until = Guard(self._client, rules), 0
         end = time.monotonic() + seconds
         while (started := time.monotonic()) < end:
             try:
-                if not await self._fleet.take_turn():
+                if not await self._queue.reconcile_next():
                     return False
             except SourceError as error:
                 self._fail(str(error))
             except Exception:  # noqa: BLE001 (one odd workload must not stop the others)
                 self._fail(traceback.format_exc())
             else:
-                self._trouble = ""
+                self._last_error = ""
                 self._state.metrics.ran("automation", ok=True, seconds=time.monotonic() - started)
             await asyncio.sleep(0)
         return True
 
     def _fail(self, message: str) -> None:
         self._state.metrics.ran("automation", ok=False)
-        if message != self._trouble:
+        if message != self._last_error:
             log("failed", message, "warning", duty="automation")
-        self._trouble = message
+        self._last_error = message
 
-    def _stored(self, name: Name, before: AutomationStatus | None, after: AutomationStatus) -> None:
-        old = asdict(before.counts if before else Counts())
-        for kind, count in asdict(after.counts).items():
+    def _on_status(self, name: Name, last: AutomationStatus | None, new: AutomationStatus) -> None:
+        old = asdict(last.counts if last else Counts())
+        for kind, count in asdict(new.counts).items():
             self._state.metrics.automation_events.labels(kind).inc(count - old[kind])
             if count > old[kind]:
                 message = f"{name}: {kind.replace('_', ' ')} are now {count}"
                 log("automation", message, "warning", duty="automation", subject=str(name))
 
-    def _acted(self, haste: Haste, result: Result) -> None:
+    def _on_step(self, urgency: Haste, result: Result) -> None:
         step = result.step
-        self._state.metrics.automation_steps.labels(step.action, haste, result.outcome).inc()
+        self._state.metrics.automation_steps.labels(step.action, urgency, result.outcome).inc()
         changes = [
             f"{m.container} {m.side}.{m.resource} {quantity_or_unset(m.resource, m.old)} -> "
             f"{quantity_or_unset(m.resource, m.new)}"
@@ -141,11 +138,12 @@ class _Automating:
         ]
         refusal = with_field_names(result.message)
         message = "; ".join(filter(None, [step.reason, *changes, refusal]))
-        facts = {"duty": "automation", "subject": str(step.target), "outcome": result.outcome}
-        log(step.action, message, "info", **facts)
+        fields = {"duty": "automation", "subject": str(step.target), "outcome": result.outcome}
+        log(step.action, message, "info", **fields)
 
 
 def _set_totals(metrics: Metrics, statuses: Iterable[AutomationStatus]) -> None:
+    """Sets the gauges of automated workloads, savings and risk from all workloads' statuses."""
     sums = defaultdict[tuple[Resource, str], float](float)
     states = Counter[str]()
     for status in statuses:

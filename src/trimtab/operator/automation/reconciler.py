@@ -1,4 +1,4 @@
-"""One workload's turns: read its pods, decide, store the state, and only then act."""
+"""Reconciles one workload: reads its pods, decides, writes its status, and only then acts."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,191 +24,192 @@ from trimtab.k8s.crds.automation import AUTOMATION_VERSION, AutomationStatus
 from trimtab.k8s.crds.drift import Published
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Workload
-from trimtab.operator.automation.logic.decisions import (
-    Decision,
-    decide,
-    is_worth_writing,
-    needs_a_look,
-)
+from trimtab.operator.automation.logic.decisions import Decision, decide, must_write, needs_pods
 from trimtab.operator.automation.logic.inputs import Case
-from trimtab.operator.automation.logic.leaving_hourly import at_daily_cpu, parting_steps
-from trimtab.operator.automation.logic.rollbacks import OBSERVE, harm_of, inherited_watches
+from trimtab.operator.automation.logic.resizing import at_daily_cpu, daily_cpu_steps
+from trimtab.operator.automation.logic.rollbacks import OBSERVE, harmful_changes, inherited_watches
 from trimtab.operator.logic.advice import name_of
 from trimtab.operator.policies import with_field_names
 
-PRESSING, RISING, FALLING = range(3)  # the lanes, first served first
+PRIORITIES = URGENT, INCREASE, DECREASE = range(3)  # in the work queue; the lowest goes first
 
-_WHILE_OBSERVING = 15 * SECOND
+_WHILE_OBSERVING = 15 * SECOND  # this and the next two are requeue delays
 _AFTER_A_STEP = 2 * SECOND
 _AFTER_A_REFUSAL = MINUTE
-_ROUTINE_A_TURN = 20  # so that a large workload holds up nothing pressing
-_OVERTAKEN = (Outcome.DONE, Outcome.ALREADY_DONE, Outcome.CHANGED_SINCE, Outcome.GONE)
-_PASSING = (Outcome.PAUSED, Outcome.UNREACHABLE, Outcome.UNKNOWN, Outcome.CHANGED_SINCE)
-_NOT_NOTED = (*_OVERTAKEN, Outcome.COOL_DOWN, Outcome.RATE_CAP, Outcome.UNREACHABLE)
+_MAX_ROUTINE_STEPS = 20  # in one reconcile, so that a large workload delays nothing urgent
+_NOT_REFUSED = (Outcome.DONE, Outcome.ALREADY_DONE, Outcome.CHANGED_SINCE, Outcome.GONE)
+_TRANSIENT = (Outcome.PAUSED, Outcome.UNREACHABLE, Outcome.UNKNOWN, Outcome.CHANGED_SINCE)
+_NOT_NOTED = (*_NOT_REFUSED, Outcome.COOL_DOWN, Outcome.RATE_CAP, Outcome.UNREACHABLE)
 
 
 @dataclass
-class Crew:
-    """What all the workloads share."""
+class ReconcileContext:
+    """Holds the clients, callbacks and rate limit that all workloads' reconcilers share."""
 
     client: Client
     reader: LiveWorkloadReader
     publisher: Publisher
     guard: Guard
-    stored: Callable[[Name, AutomationStatus | None, AutomationStatus], None]
-    acted: Callable[[Haste, Result], None]
-    capped_until: int = 0  # the cluster's cap on routine resizes is reached
+    on_status: Callable[[Name, AutomationStatus | None, AutomationStatus], None]
+    on_step: Callable[[Haste, Result], None]
+    capped_until: int = 0  # until then, the guard's rate limit allows no routine resize
 
 
-class Pilot:
-    def __init__(self, name: Name, published: Published, crew: Crew) -> None:
-        self.name, self.uid, self._crew = name, published.uid, crew
-        self.is_ours, self.status = _read(published.automation)
+class Reconciler:
+    """Reconciles one workload, and keeps its status and backoff between reconciles."""
+
+    def __init__(self, name: Name, published: Published, context: ReconcileContext) -> None:
+        self.name, self.uid, self._context = name, published.uid, context
+        self.may_write, self.status = _decode_status(published.automation)
         self._written, self._is_stored = self.status, bool(published.automation)
-        self.due: int | None = None  # when its pods must be read
+        self.due: int | None = None  # when its pods must next be read
         self._watches: list[Watch] = []
-        self._inherited = self.status  # until its pods have been read
+        self._inherited = self.status  # the previous leader's, until the pods have been read
         self._refusal: Note | None = None
-        self._rests_until = 0  # no routine step before then, under these rules
+        self._backoff_until = 0  # for routine steps; a change of the guard's rules resets it
         self._rules: Rules | None = None
 
-    async def leave(self, why: Note | None) -> None:
-        """With a reason its state is kept, and without one it is removed."""
+    async def stop(self, why: Note | None) -> None:
+        """Stops automating the workload. With a reason its status is kept, and else removed."""
         self.due, self._watches = None, []
         if why and self.status:
-            await self._store(replace(self.status, stands_back=why))
+            await self._set_status(replace(self.status, stands_back=why))
         elif not why and self._is_stored:
             await self._write(None)
 
     async def end_hourly_cpu(self, workload: Workload, namespace: Namespace) -> bool:
-        """False while that has to be tried again."""
+        """Raises pods from the hourly to the daily CPU. Returns False if it must be retried."""
         if not self.status or (status := at_daily_cpu(self.status)) == self.status:
             return True
-        found = await self._crew.reader.read_workloads(namespace, [workload])
-        if standing := found.get(self.name.key):
-            steps = list(parting_steps(status, workload, namespace, standing))
-            results = await self._act(steps, "harm", standing)
-            if any(each.outcome in _PASSING for each in results):
+        found = await self._context.reader.read_workloads(namespace, [workload])
+        if live := found.get(self.name.key):
+            steps = list(daily_cpu_steps(status, workload, namespace, live))
+            results = await self._act(steps, "harm", live)
+            if any(each.outcome in _TRANSIENT for each in results):
                 return False
-        await self._store(status)
+        await self._set_status(status)
         return True
 
-    async def turn(self, case: Case, lane: int, *, unsettled: bool) -> int | None:
-        """Takes the steps of `lane` and those before it. Gives the lane of any that are left."""
-        if case.rules != self._rules:
-            self._rules, self._rests_until = case.rules, 0
-        standing, decision = await self._decide(case, unsettled=unsettled)
-        status, steps, again = decision
+    async def reconcile(self, inputs: Case, priority: int, *, unsettled: bool) -> int | None:
+        """Takes the steps of `priority` or a higher one, and returns the priority of the rest."""
+        if inputs.rules != self._rules:
+            self._rules, self._backoff_until = inputs.rules, 0
+        live, decision = await self._decide(inputs, force=unsettled)
+        status, steps, requeue_at = decision
         if not steps:
             self._refusal = None
         notes = dict.fromkeys(filter(None, (*status.notes, self._refusal)))
-        await self._store(replace(status, notes=tuple(notes)))
-        self.due = again
+        await self._set_status(replace(status, notes=tuple(notes)))
+        self.due = requeue_at
         if self._watches:
-            self._come_back(_WHILE_OBSERVING)
-        if not standing:
+            self._requeue_after(_WHILE_OBSERVING)
+        if not live:
             return None
-        for haste in ("harm", "crash-loop", "give-back"):
-            await self._act([step for each, step in steps if each == haste], haste, standing)
-        routine = [step for haste, step in steps if haste == "routine"]
-        if routine and (wait := self._rests_until - now()) > 0:
-            self._come_back(wait)
+        for urgency in ("harm", "crash-loop", "give-back"):
+            await self._act([step for each, step in steps if each == urgency], urgency, live)
+        routine = [step for urgency, step in steps if urgency == "routine"]
+        if routine and (wait := self._backoff_until - now()) > 0:
+            self._requeue_after(wait)
             return None
-        routine.sort(key=_lane_of)
-        most = 0 if self._crew.capped_until > now() else _ROUTINE_A_TURN
-        taken = [step for step in routine if _lane_of(step) <= lane][:most]
-        await self._act(taken, "routine", standing)
-        return _lane_of(routine[len(taken)]) if len(routine) > len(taken) else None
+        routine.sort(key=_priority_of)
+        most = 0 if self._context.capped_until > now() else _MAX_ROUTINE_STEPS
+        batch = [step for step in routine if _priority_of(step) <= priority][:most]
+        await self._act(batch, "routine", live)
+        return _priority_of(routine[len(batch)]) if len(routine) > len(batch) else None
 
-    async def _decide(self, case: Case, *, unsettled: bool) -> tuple[LiveWorkload | None, Decision]:
-        decision = decide(case, self.status, None, now())
+    async def _decide(self, inputs: Case, force: bool) -> tuple[LiveWorkload | None, Decision]:
+        """Decides from the informers' data, then from the live pods if needed or forced."""
+        decision = decide(inputs, self.status, None, now())
         if decision.status.stands_back:
             self._watches = []
             return None, decision
-        called = unsettled or (self.due is not None and self.due <= now())
-        if not (called or needs_a_look(case, self.status, decision.status)):
-            return None, decision._replace(again=self.due or decision.again)
-        found = await self._crew.reader.read_workloads(case.namespace, [case.workload])
-        standing = found.get(self.name.key)
-        declared = tuple(each for each in case.workload.spec.containers if not each.injected)
-        if not standing or standing.spec.containers != declared:  # the watch will soon show that
+        is_due = force or (self.due is not None and self.due <= now())
+        if not (is_due or needs_pods(inputs, self.status, decision.status)):
+            return None, decision._replace(requeue_at=self.due or decision.requeue_at)
+        found = await self._context.reader.read_workloads(inputs.namespace, [inputs.workload])
+        live = found.get(self.name.key)
+        declared = tuple(each for each in inputs.workload.spec.containers if not each.injected)
+        if not live or live.spec.containers != declared:  # the informer is behind
             return None, Decision(self.status or decision.status, (), now() + _WHILE_OBSERVING)
-        harmful, used = self._harm(standing), {}
-        if case.resizes and case.settings.limits == "fit":
-            aims = {each.name: each.running for each in decision.status.containers}
+        harmful, used = self._check_health(live), {}
+        if inputs.resizes and inputs.settings.limits == "fit":
+            targets = {each.name: each.running for each in decision.status.containers}
             shrinking = {
                 pod.name: pod.node
-                for pod in standing.pods
-                if any(lowers_memory_limit(s, aims.get(n, s)) for n, s in pod.sizes().items())
+                for pod in live.pods
+                if any(lowers_memory_limit(s, targets.get(n, s)) for n, s in pod.sizes().items())
             }
-            used = await memory_in_use(self._crew.client, self.name.namespace, shrinking)
-        return standing, decide(case, self.status, standing, now(), harmful=harmful, used=used)
+            used = await memory_in_use(self._context.client, self.name.namespace, shrinking)
+        return live, decide(inputs, self.status, live, now(), harmful=harmful, used=used)
 
-    def _harm(self, standing: LiveWorkload) -> list[Move]:
+    def _check_health(self, live: LiveWorkload) -> list[Move]:
+        """Checks the pods' health after recent reductions, and returns those to roll back."""
         if self._inherited:
-            self._watches += inherited_watches(self._inherited, standing, now())
+            self._watches += inherited_watches(self._inherited, live, now())
             self._inherited = None
-        verdicts = [(watch, harm_of(watch, standing, now())) for watch in self._watches]
-        self._watches = [watch for watch, harm in verdicts if harm is None]
-        return [move for _, harm in verdicts for move in harm or ()]
+        verdicts = [(watch, harmful_changes(watch, live, now())) for watch in self._watches]
+        self._watches = [watch for watch, found in verdicts if found is None]
+        return [move for _, found in verdicts for move in found or ()]
 
-    async def _act(self, steps: Sequence[Step], haste: Haste, before: LiveWorkload) -> list[Result]:
+    async def _act(self, steps: Sequence[Step], urgency: Haste, live: LiveWorkload) -> list[Result]:
+        """Takes steps through the guard, starts watching reductions, and counts evictions."""
         if not steps:
             return []
         began = now()
-        results = await self._crew.guard.adjust(steps, haste)
+        results = await self._context.guard.adjust(steps, urgency)
         for result in results:
-            self._crew.acted(haste, result)
-            self._heed(result, haste)
+            self._context.on_step(urgency, result)
+            self._handle_result(result, urgency)
         made = [each.step for each in results if each.may_have_changed]
-        if haste == "routine" and (lowering := [s for s in made if any(map(lowers, moves(s)))]):
-            self._watches.append(Watch(lowering, before, began, now(), OBSERVE))
+        if urgency == "routine" and (lowering := [s for s in made if any(map(lowers, moves(s)))]):
+            self._watches.append(Watch(lowering, live, began, now(), OBSERVE))
         if self.status and any(step.action == "evict" for step in made):
             counts = replace(self.status.counts, evictions=self.status.counts.evictions + 1)
-            await self._store(replace(self.status, evicted=began, counts=counts))
+            await self._set_status(replace(self.status, evicted=began, counts=counts))
         return results
 
-    def _heed(self, result: Result, haste: Haste) -> None:
-        if result.outcome in _OVERTAKEN:
-            self._come_back(_AFTER_A_STEP)
+    def _handle_result(self, result: Result, urgency: Haste) -> None:
+        """Sets the requeue time and backoff after a step, and notes why the guard refused it."""
+        if result.outcome in _NOT_REFUSED:
+            self._requeue_after(_AFTER_A_STEP)
             return
         wait = result.retry_after or _AFTER_A_REFUSAL
-        if haste == "routine" and result.step.action == "resize":
-            self._rests_until = now() + wait
+        if urgency == "routine" and result.step.action == "resize":
+            self._backoff_until = now() + wait
             if result.outcome == Outcome.RATE_CAP:
-                self._crew.capped_until = self._rests_until
-        elif haste == "routine":
-            self._rests_until = now() + _AFTER_A_REFUSAL
+                self._context.capped_until = self._backoff_until
+        elif urgency == "routine":
+            self._backoff_until = now() + _AFTER_A_REFUSAL
         known = self._refusal and self._refusal.code == result.outcome
         if result.outcome not in _NOT_NOTED and not known:
             why = with_field_names(result.message)
             self._refusal = Note(result.outcome.value, f"The guard refused a step: {why}")
             wait = _AFTER_A_STEP  # to store the note
-        self._come_back(wait)
+        self._requeue_after(wait)
 
-    def _come_back(self, wait: int) -> None:
+    def _requeue_after(self, wait: int) -> None:
         self.due = min(filter(None, (self.due, now() + wait)))
 
-    async def _store(self, status: AutomationStatus) -> None:
+    async def _set_status(self, status: AutomationStatus) -> None:
         before, self.status = self.status, status
-        self._crew.stored(self.name, before, status)
-        if is_worth_writing(self._written, status):
+        self._context.on_status(self.name, before, status)
+        if must_write(self._written, status):
             await self._write(status)
 
     async def _write(self, status: AutomationStatus | None) -> None:
         where = self.name.namespace, name_of(self.name.key)
-        await self._crew.publisher.set_automation(*where, self.uid, status)
+        await self._context.publisher.set_automation(*where, self.uid, status)
         self.status = self._written = status
         self._is_stored = status is not None
 
 
-def _lane_of(step: Step) -> int:
-    """Under a cap, an increase must not find that reductions have used it up."""
-    return FALLING if step.changes and all(map(lowers, moves(step))) else RISING
+def _priority_of(step: Step) -> int:
+    """Puts increases first, so that reductions do not use up the rate limit before them."""
+    return DECREASE if step.changes and all(map(lowers, moves(step))) else INCREASE
 
 
-def _read(stored: bytes) -> tuple[bool, AutomationStatus | None]:
-    """Whether it may be written. A newer trimtab's is left alone, and a damaged one replaced."""
+def _decode_status(stored: bytes) -> tuple[bool, AutomationStatus | None]:
+    """Returns whether a stored status may be replaced (not a newer trimtab's), and its value."""
     try:
         fields = msgspec.json.decode(stored, type=dict[str, object])
         if isinstance(version := fields.get("version"), int) and version > AUTOMATION_VERSION:

@@ -1,1 +1,1 @@
-"""Automation: what new and running pods should have, and the steps that get them there."""
+"""This package decides, with no I/O, what size pods should have and how to get them there."""

@@ -1,11 +1,11 @@
-"""Handles a deferred resize by waiting, suspending hourly CPU, or evicting the pod."""
+"""Handles a resize that a full node defers, by waiting, suspending hourly CPU or evicting."""
 
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from trimtab.base.resources import RESOURCES, Resources
-from trimtab.base.times import DAY, MINUTE, SECOND
+from trimtab.base.times import DAY, MINUTE, SECOND, WEEK
 from trimtab.cluster.guard.plan import Step
 from trimtab.features.apply.logic.desired import resized
 from trimtab.features.apply.logic.health import SCHEDULING_PATIENCE
@@ -14,69 +14,71 @@ from trimtab.k8s.crds.automation import AutomationStatus, ContainerAutomation, F
 from trimtab.k8s.pods import pod_requests
 from trimtab.operator.automation.logic.inputs import Case
 
-_SUSPENSIONS: dict[Feature, int] = {"hourlyCpu": 7 * DAY, "startupCpu": 7 * DAY, "eviction": DAY}
+_SUSPENSIONS: dict[Feature, int] = {"hourlyCpu": WEEK, "startupCpu": WEEK, "eviction": DAY}
 _BEFORE_EVICTING = MINUTE  # the kubelet tries again whenever a pod leaves
-_PATIENCE = 10 * MINUTE  # for an eviction to be allowed, and then for it to help
-CLOCK_SLACK = 5 * SECOND  # between our clock and the API server's
+_EVICTION_TIMEOUT = 10 * MINUTE  # for an eviction to be allowed, and then for it to help
+CLOCK_SKEW = 5 * SECOND  # between our clock and the API server's
 
 
 def is_deferred(pod: ResizablePod) -> bool:
     return pod.resize in ("deferred", "infeasible")
 
 
-def is_too_large(case: Case, pod: ResizablePod, now: int) -> bool:
-    """Whether the webhook made it larger than its template, and no node has taken it."""
+def is_too_large(inputs: Case, pod: ResizablePod, now: int) -> bool:
+    """Whether the webhook made a pod larger than its template, and it stays unschedulable."""
     if not (pod.sized and pod.unschedulable and now - pod.created >= SCHEDULING_PATIENCE):
         return False
-    own, template = pod_requests(pod.spec), pod_requests(resized(pod.spec, case.template))
+    own, template = pod_requests(pod.spec), pod_requests(resized(pod.spec, inputs.template))
     return any((own[each] or 0) > (template[each] or 0) for each in RESOURCES)
 
 
-def with_crowding(
-    case: Case, status: AutomationStatus, standing: LiveWorkload | None, now: int
+def track_deferrals(
+    inputs: Case, status: AutomationStatus, live: LiveWorkload | None, now: int
 ) -> AutomationStatus:
+    """Updates when resizes became deferred, and suspends the features that make matters worse."""
     suspended = {feature: until for feature, until in status.suspended.items() if until > now}
     status = replace(status, suspended=suspended)
-    if not standing:
+    if not live:
         return status
-    since, counts, stopped = status.deferred_since, status.counts, list[Feature]()
-    if deferred := any(map(is_deferred, standing.pods)):
+    since, counts, to_suspend = status.deferred_since, status.counts, list[Feature]()
+    if deferred := any(map(is_deferred, live.pods)):
         if since is None:
             since, counts = now, replace(counts, deferrals=counts.deferrals + 1)
-    elif not any(pod.resize for pod in standing.pods):
+    elif not any(pod.resize for pod in live.pods):
         since = None
-    evicted, helped = status.evicted, _has_helped(status, standing, now)
+    evicted, helped = status.evicted, _has_helped(status, live, now)
     if helped is not None:
         evicted = None
-        stopped += [] if helped else ["eviction"]
-    if deferred and case.outlooks and case.terms.hourly_cpu and case.terms.on_deferred != "Wait":
-        evicts = case.terms.on_deferred == "Evict" and "eviction" not in (*suspended, *stopped)
-        stopped += [] if evicts and now - (since or now) < _PATIENCE else ["hourlyCpu"]
-    for pod in (each for each in standing.pods if is_too_large(case, each, now)):
+        to_suspend += [] if helped else ["eviction"]
+    choice = inputs.automation.on_deferred
+    if deferred and inputs.forecasts and inputs.automation.hourly_cpu and choice != "Wait":
+        evicts = choice == "Evict" and "eviction" not in (*suspended, *to_suspend)
+        to_suspend += [] if evicts and now - (since or now) < _EVICTION_TIMEOUT else ["hourlyCpu"]
+    for pod in (each for each in live.pods if is_too_large(inputs, each, now)):
         if pod.sized and any(each.startup_cpu for each in pod.sized.containers.values()):
-            stopped.append("startupCpu")
-    suspended = {feature: now + _SUSPENSIONS[feature] for feature in stopped} | suspended
+            to_suspend.append("startupCpu")
+    suspended = {feature: now + _SUSPENSIONS[feature] for feature in to_suspend} | suspended
     return replace(
         status, deferred_since=since, counts=counts, evicted=evicted, suspended=suspended
     )
 
 
-def _has_helped(status: AutomationStatus, standing: LiveWorkload, now: int) -> bool | None:
+def _has_helped(status: AutomationStatus, live: LiveWorkload, now: int) -> bool | None:
     """Whether the last eviction gave a pod of the wanted size, or None if not yet known."""
     if status.evicted is None:
         return None
-    for pod in (each for each in standing.pods if each.created >= status.evicted - CLOCK_SLACK):
+    for pod in (each for each in live.pods if each.created >= status.evicted - CLOCK_SKEW):
         if is_deferred(pod):
             return False
         sizes = pod.sizes()
-        born = [
+        has_higher_limit = [
             (sizes[each.name].limits.memory or 0) > limit
             for each in status.containers
             if each.name in sizes and (limit := each.template.limits.memory)
             if (each.new_pod.limits.memory or 0) > limit
         ]
-        if born and pod.node and pod.resized_by_us is None:  # it was to come with a higher limit
-            return all(born)
+        if has_higher_limit and pod.node and pod.resized_by_us is None:  # as the webhook sized it
+            return all(has_higher_limit)
         large_enough = all(
             (sizes[each.name].requests[r] or 0) >= (each.running.requests[r] or 0)
             for each in status.containers
@@ -85,52 +87,54 @@ def _has_helped(status: AutomationStatus, standing: LiveWorkload, now: int) -> b
         )
         if large_enough and pod.ready and not pod.resize:
             return True
-    return False if now - status.evicted >= _PATIENCE else None
+    return False if now - status.evicted >= _EVICTION_TIMEOUT else None
 
 
 def evictions(
-    case: Case, status: AutomationStatus, standing: LiveWorkload, now: int
+    inputs: Case, status: AutomationStatus, live: LiveWorkload, now: int
 ) -> Iterator[Step]:
-    """Evicts at most one pod, if its workload is healthy with others, and a node has room."""
-    pods, since = standing.pods, status.deferred_since
+    """Evicts at most one deferred pod, of two or more that are all ready, if it fits a node."""
+    pods, states, since = live.pods, status.containers, status.deferred_since
     if (
-        case.terms.on_deferred == "Evict"
+        inputs.automation.on_deferred == "Evict"
         and since is not None
         and now - since >= _BEFORE_EVICTING
         and status.evicted is None
         and "eviction" not in status.suspended
-        and not case.terms.closed_for(now)
-        and standing.progress.finished
+        and not inputs.automation.until_window(now)
+        and live.progress.finished
         and len(pods) > 1
         and all(pod.ready for pod in pods)
         and (pod := next((p for p in pods if is_deferred(p) and not p.resized_by_others), None))
-        and not _is_tied(standing, pod)
-        and case.has_room(resized(pod.spec, {e.name: _at_its_start(e) for e in status.containers}))
+        and not _has_unchecked_rules(live, pod)
+        and inputs.fits_a_node(resized(pod.spec, {e.name: _startup_size(e) for e in states}))
     ):
-        yield Step(
-            action="evict",
-            target=pod.ref,
-            workload=standing.workload,
-            impact="restart",
-            node=pod.node,
-            reason="its node has no room for the size that it needs",
-        )
+        yield evict_step(live, pod, "its node has no room for the size that it needs")
 
 
-def _at_its_start(held: ContainerAutomation) -> Resources:
-    size = held.new_pod
-    return size.replace("cpu", held.startup_cpu or size.requests.cpu, size.limits.cpu)
+def evict_step(live: LiveWorkload, pod: ResizablePod, why: str) -> Step:
+    return Step(
+        action="evict",
+        target=pod.ref,
+        workload=live.workload,
+        impact="restart",
+        node=pod.node,
+        reason=why,
+    )
 
 
-def _is_tied(standing: LiveWorkload, pod: ResizablePod) -> bool:
-    """Whether a rule that `has_room` does not check may keep the replacement from a free node.
+def _startup_size(state: ContainerAutomation) -> Resources:
+    size = state.new_pod
+    return size.replace("cpu", state.startup_cpu or size.requests.cpu, size.limits.cpu)
+
+
+def _has_unchecked_rules(live: LiveWorkload, pod: ResizablePod) -> bool:
+    """Whether a rule that `fits_a_node` does not check may keep the replacement from a free node.
 
     The pod is read as well as the template, because admission may add sidecars and volumes.
     """
     return bool(
-        standing.workload.kind == "DaemonSet"
-        or standing.template["spec"].get("nodeName")
-        or any(
-            s.has_other_rules or s.host_ports or s.anti_affinity for s in (standing.spec, pod.spec)
-        )
+        live.workload.kind == "DaemonSet"
+        or live.template["spec"].get("nodeName")
+        or any(s.has_other_rules or s.host_ports or s.anti_affinity for s in (live.spec, pod.spec))
     )

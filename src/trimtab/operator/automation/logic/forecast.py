@@ -1,4 +1,4 @@
-"""What automation keeps of a container's history between sizing passes, and what came true."""
+"""Reduces a container's history to a forecast, and counts how often usage exceeded requests."""
 
 from typing import NamedTuple
 
@@ -16,30 +16,34 @@ from trimtab.sizing.settings import Risk
 from trimtab.usage.profile import SLOT, Profile
 
 
-class Outlook(NamedTuple):
+class UsageForecast(NamedTuple):
+    """Holds what automation keeps of a container's history between sizing passes."""
+
     window: Span
     evidence: Evidence
-    kills: tuple[OomKill, ...] = ()
+    oom_kills: tuple[OomKill, ...] = ()
     daily: Amounts = Amounts()  # the estimate of the Policy's own strategy and horizon
     hourly_cpu: float | None = None
-    lately: dict[Resource, SlotSeries] | None = None  # the use that no Outcomes has counted yet
+    uncounted: dict[Resource, SlotSeries] | None = None  # usage since the last count of outcomes
 
 
-def look_ahead(
+def forecast_usage(
     subject: Subject, profile: Profile, risk: Risk, *, hourly: bool, counted: Outcomes | None
-) -> Outlook:
-    """Without `daily`, which the pass itself gives."""
+) -> UsageForecast:
+    """Builds a forecast from a Profile. The caller fills in `daily`, from the sizing pass."""
     hourly_cpu = None
     if hourly and not subject.runs_to_completion:
-        # An hour's horizon covers a peak that has come at this time on the last days.
-        coming = Risk(risk.cpu_risk, risk.memory_risk, HOUR)
-        hourly_cpu = estimate_subject(subject, profile, coming).amounts.cpu
-    lately = _use_since(counted.until, subject, profile) if counted else None
+        # A horizon of one hour covers a peak that came at this time of day on recent days.
+        next_hour = Risk(risk.cpu_risk, risk.memory_risk, HOUR)
+        hourly_cpu = estimate_subject(subject, profile, next_hour).amounts.cpu
+    uncounted = _usage_since(counted.until, subject, profile) if counted else None
     evidence = gather_evidence(subject, profile)
-    return Outlook(subject.window, evidence, subject.oom_kills, Amounts(), hourly_cpu, lately)
+    return UsageForecast(
+        subject.window, evidence, subject.oom_kills, Amounts(), hourly_cpu, uncounted
+    )
 
 
-def _use_since(since: int, subject: Subject, profile: Profile) -> dict[Resource, SlotSeries]:
+def _usage_since(since: int, subject: Subject, profile: Profile) -> dict[Resource, SlotSeries]:
     recent = profile.cut(Span(since // HOUR * HOUR, subject.window.end + HOUR))
     found: dict[Resource, SlotSeries] = {"memory": SlotSeries(*recent.memory_peaks())}
     if cpu := cpu_series(recent, batch=subject.runs_to_completion):
@@ -48,15 +52,17 @@ def _use_since(since: int, subject: Subject, profile: Profile) -> dict[Resource,
     return {r: SlotSeries(slots.copy(), values.copy()) for r, (slots, values) in found.items()}
 
 
-def tally(counted: Outcomes | None, outlook: Outlook, requests: Amounts) -> Outcomes:
-    """Adds the whole five-minute periods since the last count, judged against `requests`."""
-    until = outlook.window.end // SLOT * SLOT
+def count_outcomes(
+    counted: Outcomes | None, forecast: UsageForecast, requests: Amounts
+) -> Outcomes:
+    """Adds the five-minute periods since the last count, comparing usage with `requests`."""
+    until = forecast.window.end // SLOT * SLOT
     if not counted:
-        return Outcomes(until + SLOT)  # the present one began at another size
-    if until <= counted.until or outlook.lately is None:
+        return Outcomes(until + SLOT)  # the current period began at another size
+    if until <= counted.until or forecast.uncounted is None:
         return counted
     new = replace(counted, until=until)
-    for resource, (slots, values) in outlook.lately.items():
+    for resource, (slots, values) in forecast.uncounted.items():
         fresh = (slots >= counted.until // SLOT) & (slots < until // SLOT)
         if (request := requests[resource]) and fresh.any():
             over = values[fresh] > request

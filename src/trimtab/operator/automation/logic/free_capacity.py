@@ -1,4 +1,4 @@
-"""Whether any node could take one more pod now."""
+"""Tells whether any node could take one more pod now, which is checked before an eviction."""
 
 from collections import defaultdict
 from functools import cache
@@ -13,24 +13,26 @@ from trimtab.k8s.workloads import PodSpec
 
 
 class FreeCapacity:
+    """Compares each node's allocatable resources with the requests of its pods."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._nodes = [node for node in snapshot.nodes if node.schedulable]
         self._index = NodeIndex(self._nodes)
-        self._taken = defaultdict[tuple[str, str], float](float)
+        self._requested = defaultdict[tuple[str, str], float](float)
         needs = cache(_needs)
         for workload in (each for namespace in snapshot.namespaces for each in namespace.workloads):
             for pod in (each for each in workload.pods if each.active):
                 for resource, amount in needs(pod.spec).items():
-                    self._taken[pod.node, resource] += amount
+                    self._requested[pod.node, resource] += amount
 
     def fit(self, spec: PodSpec) -> bool:
-        """Whether some node passes the node filter and has enough free for one such pod."""
+        """Whether some node passes the node filter and has free capacity for one such pod."""
         needs, suitable = _needs(spec), self._index.suitable(spec, now=True)
-        return any(self._holds(node, needs) for node in compress(self._nodes, suitable))
+        return any(self._has_capacity(node, needs) for node in compress(self._nodes, suitable))
 
-    def _holds(self, node: Node, needs: dict[str, float]) -> bool:
+    def _has_capacity(self, node: Node, needs: dict[str, float]) -> bool:
         return all(
-            self._taken[node.name, resource] + amount <= (capacity_of(node, resource) or 0)
+            self._requested[node.name, resource] + amount <= (capacity_of(node, resource) or 0)
             for resource, amount in needs.items()
         )
 

@@ -1,24 +1,21 @@
-"""The inputs of automation for one workload, and the reasons to leave that workload alone."""
+"""Holds the inputs of one reconcile, and finds the reasons to leave a workload alone."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-
-from msgspec import structs
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import RESOURCES, Resource, Resources
 from trimtab.cluster.guard.logic.protections import check_namespace
 from trimtab.cluster.guard.model import Refusal, Rules
 from trimtab.cluster.guard.plan import Outcome
-from trimtab.features.apply.logic.desired import resized
 from trimtab.features.apply.logic.resizes import Scaled, is_scaled, scaled_resources
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
 from trimtab.k8s.annotations import opts_out
 from trimtab.k8s.pods import with_defaults
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import PodSpec, Workload
-from trimtab.operator.automation.logic.forecast import Outlook
+from trimtab.operator.automation.logic.forecast import UsageForecast
 from trimtab.operator.automation.logic.settings import Terms
 from trimtab.sizing.settings import Settings
 
@@ -27,15 +24,17 @@ Sizes = Mapping[str, Resources]  # by container
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
+    """Holds one workload, with the cluster state, Policy and forecasts that apply to it."""
+
     workload: Workload
     namespace: Namespace
     nodes: NodeSizes
     settings: Settings
-    terms: Terms
+    automation: Terms
     rules: Rules
-    outlooks: Mapping[str, Outlook]  # by container; none until its history has loaded
+    forecasts: Mapping[str, UsageForecast]  # by container; empty until usage history has loaded
     vpa: str = ""  # the name of a VPA that sets its requests
-    has_room: Callable[[PodSpec], bool] = lambda spec: False  # on any node, for one more pod
+    fits_a_node: Callable[[PodSpec], bool] = lambda spec: False  # as one more pod
 
     @cached_property
     def spec(self) -> PodSpec:
@@ -48,26 +47,21 @@ class Case:
 
     @cached_property
     def scaled(self) -> Scaled:
+        """The resources that must not change, because an HPA may scale on their utilization."""
         return scaled_resources(self.workload, self.namespace, "convert it to an AverageValue")
 
     @property
     def resizes(self) -> bool:
-        return self.terms.mode == "InPlace" and not self.workload.batch
+        """Whether running pods are resized, which those of a batch workload never are."""
+        return self.automation.mode == "InPlace" and not self.workload.batch
 
-    def with_template(self, sizes: Sizes) -> "Case":
-        return replace(
-            self, workload=structs.replace(self.workload, spec=resized(self.spec, sizes))
-        )
+    def resizable(self, container: str) -> list[Resource]:
+        """Returns the resources of a container that the Policy manages and no HPA scales on."""
+        managed = (each for each in RESOURCES if each in self.settings.resources)
+        return [each for each in managed if not is_scaled(self.scaled, container, each)]
 
-    def free(self, container: str) -> list[Resource]:
-        """The resources that may change."""
-        return [
-            each
-            for each in RESOURCES
-            if each in self.settings.resources and not is_scaled(self.scaled, container, each)
-        ]
-
-    def reason_to_stand_back(self) -> Note | None:
+    def reason_to_skip(self) -> Note | None:
+        """Returns why none of the workload's pods may be sized, if there is a reason."""
         workload = self.workload
         if self.vpa:
             message = f"VerticalPodAutoscaler {self.vpa} manages it; set its updateMode to Off."

@@ -1,90 +1,151 @@
-"""Automation's record of a container's OOM kills, which outlives the pods that show them.
+"""Counts each container's OOM kills, and replaces pods that they keep in a crash loop.
 
-Each kill is counted once, and is sized by the same rules as in a report (`k8s/oom_kills.py`).
+The stored record outlives the pods. Each OOM kill is counted once, and sized as in a report.
+
+The kubelet of Kubernetes 1.34 does not raise the limit of the pod's own cgroup for a container
+that is not running, though it reports the resize as done. So a raise waits for the container to
+run. One that never runs for long enough is resized anyway, and evicted if the OOM kills go on.
 """
 
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from trimtab.base.times import DAY, MINUTE
-from trimtab.features.apply.model.status import LiveWorkload
-from trimtab.k8s.crds.automation import Killed
+from trimtab.base.times import DAY, MINUTE, SECOND
+from trimtab.cluster.guard.plan import Step
+from trimtab.features.apply.logic.health import CRASH_LOOP
+from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
+from trimtab.k8s.crds.automation import AutomationStatus, Killed
 from trimtab.k8s.oom_kills import before_resize, resized_since, within_node
 from trimtab.k8s.workloads import OomKill
-from trimtab.operator.automation.logic.crash_loops import missed_its_raise
+from trimtab.operator.automation.logic.deferred_resizes import evict_step
 from trimtab.operator.automation.logic.inputs import Case
 from trimtab.sizing.memory import recorded_size
 
 _USUAL_HISTORY = 14 * DAY
-_SCRAPE_LAG = 5 * MINUTE  # by which a store may date a kill too late
+_SCRAPE_LAG = 5 * MINUTE  # by which a metrics backend may date an OOM kill too late
+_LONG_ENOUGH = 15 * SECOND  # for a container to be seen running, and resized
+_SOON = 5 * MINUTE
 
 
-def count_kills(
-    case: Case, name: str, killed: Killed | None, standing: LiveWorkload | None
+def count_new(
+    inputs: Case, name: str, killed: Killed | None, live: LiveWorkload | None
 ) -> tuple[Killed | None, int]:
-    """The record after any new kills, and how many those were."""
-    seen = _kills(case, name, killed, standing)
+    """Returns a container's updated record of OOM kills, and the number of new ones."""
+    seen = _known_oom_kills(inputs, name, killed, live)
     found = [(time, size) for time, size in seen if not killed or time > killed.time]
     if not found:
         return killed, 0
     time, size = (max(each) for each in zip(*found, strict=True))
-    if not killed or time - killed.time > _remembered(case):
+    if not killed or time - killed.time > _retention(inputs):
         killed = Killed(time, size, 1)
     elif size <= killed.size:  # the last raise had not reached that pod
         killed = replace(killed, time=time)
-    elif killed.raises < case.terms.max_oom_raises:
+    elif killed.raises < inputs.automation.max_oom_raises:
         killed = Killed(time, size, killed.raises + 1)
     else:
         killed = replace(killed, time=time, capped=True)
     return killed, len(found)
 
 
-def is_leaking(case: Case, killed: Killed | None, now: int) -> bool:
-    """Whether it has used up its raises, and that is not yet forgotten."""
-    return bool(killed and killed.capped and now - killed.time <= _remembered(case))
+def is_leaking(inputs: Case, killed: Killed | None, now: int) -> bool:
+    """Whether a container was recently OOM-killed again after `maxOomRaises` raises."""
+    return bool(killed and killed.capped and now - killed.time <= _retention(inputs))
 
 
-def _remembered(case: Case) -> int:
-    windows = (each.window.length for each in case.outlooks.values())
+def _retention(inputs: Case) -> int:
+    """Returns how long after the last OOM kill the count of raises starts again."""
+    windows = (each.window.length for each in inputs.forecasts.values())
     return max(DAY, max(windows, default=_USUAL_HISTORY))
 
 
-def _kills(
-    case: Case, name: str, killed: Killed | None, standing: LiveWorkload | None
+def _known_oom_kills(
+    inputs: Case, name: str, killed: Killed | None, live: LiveWorkload | None
 ) -> Iterator[tuple[int, float]]:
-    """Times and sizes. A size of 0 is unknown."""
-    live = {pod.name: pod for pod in standing.pods} if standing else {}
-    kills = [kill for pod in live.values() for kill in pod.oom_kills]
-    # One that is active but not live is being deleted, and its kills have been seen.
-    were_read = standing and not case.workload.batch
-    others = (pod for pod in case.workload.pods if not (were_read and pod.active))
-    kills += (kill for pod in others if pod.name not in live for kill in pod.oom_kills)
-    shown = {(kill.pod, kill.run) for kill in kills if kill.container == name}
-    for kill in (each for each in kills if each.container == name):
-        pod = live.get(kill.pod)
-        resized = kill.resizes or (pod and resized_since(kill, pod.resized_by_us))
+    """Yields the time and memory size of each known OOM kill. A size of 0 is unknown."""
+    pods = {pod.name: pod for pod in live.pods} if live else {}
+    # An active pod that the read did not return is being deleted, and was counted before.
+    were_read = live and not inputs.workload.batch
+    others = (pod for pod in inputs.workload.pods if not (were_read and pod.active))
+    every_pod = (*pods.values(), *(pod for pod in others if pod.name not in pods))
+    in_status = [oom for pod in every_pod for oom in pod.oom_kills if oom.container == name]
+    shown = {(oom.pod, oom.run) for oom in in_status}
+    for oom in in_status:
+        pod = pods.get(oom.pod)
+        resized = oom.resizes or (pod and resized_since(oom, pod.resized_by_us))
         if killed and (resized or (pod and missed_its_raise(pod, name))):
-            yield kill.time, killed.size  # the record knows what the pod no longer shows
+            yield oom.time, killed.size  # the record knows what the pod no longer shows
         elif pod:
             if not resized and (actual := pod.containers[name].actual):  # a resize may be deferred
-                kill = replace(kill, limit=actual.limits.memory, request=actual.requests.memory)
-            then = before_resize(kill, pod.sizes()[name], case.template.get(name))
-            yield kill.time, _size(case, then)
+                oom = replace(oom, limit=actual.limits.memory, request=actual.requests.memory)
+            then = before_resize(oom, pod.sizes()[name], inputs.template.get(name))
+            yield oom.time, _size(inputs, then)
         else:
-            yield kill.time, _size(case, kill)
-    for kill in case.outlooks[name].kills if name in case.outlooks else ():
-        counted = killed and kill.time <= killed.time + _SCRAPE_LAG
-        if not counted and (kill.pod, kill.run) not in shown:
-            yield kill.time, _size(case, kill)
+            yield oom.time, _size(inputs, oom)
+    for oom in inputs.forecasts[name].oom_kills if name in inputs.forecasts else ():
+        counted = killed and oom.time <= killed.time + _SCRAPE_LAG
+        if not counted and (oom.pod, oom.run) not in shown:
+            yield oom.time, _size(inputs, oom)
 
 
-def _size(case: Case, kill: OomKill) -> float:
-    """What to raise from. If its node ran short, that is its peak, or its request if higher."""
-    if node := case.nodes.allocatable.get(kill.node):
-        kill = within_node(kill, node.memory)
-    if not kill.node_memory:
-        return recorded_size(kill)
-    outlook = case.outlooks.get(kill.container)
-    peak = outlook.evidence.usage.memory_max if outlook else None
-    return max(peak or 0, kill.request or 0)
+def _size(inputs: Case, oom: OomKill) -> float:
+    """Returns the memory to raise from. If the node ran out, that is the peak or the request."""
+    if node := inputs.nodes.allocatable.get(oom.node):
+        oom = within_node(oom, node.memory)
+    if not oom.node_memory:
+        return recorded_size(oom)
+    forecast = inputs.forecasts.get(oom.container)
+    peak = forecast.evidence.usage.memory_max if forecast else None
+    return max(peak or 0, oom.request or 0)
+
+
+def will_soon_run(pod: ResizablePod) -> bool:
+    """Whether an OOM-killed container is down, but last ran for long enough to be resized."""
+    down = (pod.containers[oom.container] for oom in pod.oom_kills)
+    return any(not e.running and e.last_run and e.last_run.length >= _LONG_ENOUGH for e in down)
+
+
+def missed_its_raise(pod: ResizablePod, name: str) -> bool:
+    """Whether a container was OOM-killed just after a resize, which may not have taken effect."""
+    container, resized = pod.containers[name], pod.resized_by_us
+    return bool(
+        resized
+        and (run := container.last_run)
+        and resized < run.start <= run.end < resized + _SOON
+        and run.length < _LONG_ENOUGH
+        and container.restarts >= CRASH_LOOP
+        and _last_run_oomed(pod, name)
+        # A pod's cgroup has a memory limit only if all of its containers do.
+        and all(each.resources.limits.memory for each in pod.spec.containers)
+    )
+
+
+def _last_run_oomed(pod: ResizablePod, name: str) -> bool:
+    run = pod.containers[name].last_run
+    return any(run and (oom.container, oom.time) == (name, run.end) for oom in pod.oom_kills)
+
+
+def crash_loop_evictions(status: AutomationStatus, live: LiveWorkload) -> Iterator[Step]:
+    """Evicts at most one crash-looping pod, so that the webhook sizes its replacement."""
+    if status.evicted is not None or "eviction" in status.suspended:
+        return
+    raised = {
+        each.name: limit
+        for each in status.containers
+        if (limit := each.new_pod.limits.memory or 0) > (each.template.limits.memory or limit)
+        # Otherwise a pod was already OOM-killed at the size that its replacement would get.
+        if each.killed and not each.killed.capped and limit > each.killed.size
+    }
+    for pod in (each for each in live.pods if not (each.ready or each.resized_by_others)):
+        for each in (c for c in pod.spec.containers if c.name in raised):
+            container = pod.containers[each.name]
+            if each.role == "init":  # it cannot be resized at all
+                stuck = container.restarts >= CRASH_LOOP and pod.pending
+                stuck &= _last_run_oomed(pod, each.name)
+                stuck &= (each.resources.limits.memory or 0) < raised[each.name]
+            else:
+                stuck = missed_its_raise(pod, each.name)
+            if stuck and not container.running:  # a pod's status keeps its last OOM kill for ever
+                reason = "it is still OOM-killed as it starts, and a new pod gets more memory"
+                yield evict_step(live, pod, reason)
+                return

@@ -1,6 +1,7 @@
-"""A change that hurt is taken back, and leaves a floor so that it is not made again."""
+"""Rolls back a reduction that harmed pods, and records a floor so that it is not repeated."""
 
 from collections.abc import Iterable, Iterator
+from itertools import product
 
 from msgspec.structs import replace
 
@@ -11,32 +12,30 @@ from trimtab.features.apply.logic.health import CRASH_LOOP, RECENT, Watch, lower
 from trimtab.features.apply.logic.resizes import resize_step
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.k8s.crds.automation import AutomationStatus
-from trimtab.operator.automation.logic.deferred_resizes import CLOCK_SLACK
+from trimtab.operator.automation.logic.deferred_resizes import CLOCK_SKEW
 from trimtab.operator.automation.logic.inputs import Case, Sizes
 
-OBSERVE = 5 * MINUTE
+OBSERVE = 5 * MINUTE  # for how long the pods' health is watched after a reduction
 
 
-def inherited_watches(
-    status: AutomationStatus, standing: LiveWorkload, now: int
-) -> Iterator[Watch]:
-    """For the reductions that the last leader made just before it went."""
-    for pod in standing.pods:
+def inherited_watches(status: AutomationStatus, live: LiveWorkload, now: int) -> Iterator[Watch]:
+    """Resumes the health checks of reductions that the previous leader had just made."""
+    for pod in live.pods:
         at, sizes = pod.resized_by_us or 0, pod.sizes()
         before = {
             each.name: each.lowered.before
             for each in status.containers
-            if each.lowered and pod.created < each.lowered.time <= at + CLOCK_SLACK
+            if each.lowered and pod.created < each.lowered.time <= at + CLOCK_SKEW
         }
-        if before and now - at < 2 * OBSERVE:  # with time for the takeover itself
-            old = _as_it_was(pod, before, at)
-            steps = list(resize_step(standing, old, sizes))
-            others = (each for each in standing.pods if each.ref != pod.ref)
-            yield Watch(steps, replace(standing, pods=(old, *others)), at, now, OBSERVE)
+        if before and now - at < 2 * OBSERVE:  # with time for the change of leader itself
+            old = _before_reduction(pod, before, at)
+            steps = list(resize_step(live, old, sizes))
+            others = (each for each in live.pods if each.ref != pod.ref)
+            yield Watch(steps, replace(live, pods=(old, *others)), at, now, OBSERVE)
 
 
-def _as_it_was(pod: ResizablePod, sizes: Sizes, at: int) -> ResizablePod:
-    """Only a ready pod is lowered. Of its restarts since, its status shows just the last."""
+def _before_reduction(pod: ResizablePod, sizes: Sizes, at: int) -> ResizablePod:
+    """Rebuilds a pod as it was before a reduction. It was ready, or it would not be reduced."""
     spec, containers = resized(pod.spec, sizes), {}
     for name, size in ((each.name, each.resources) for each in spec.containers):
         written = {
@@ -44,57 +43,56 @@ def _as_it_was(pod: ResizablePod, sizes: Sizes, at: int) -> ResizablePod:
             for side in SIDES
         }
         each = replace(pod.containers[name], written=written)
-        has_failed = (each.failed or 0) >= at
-        containers[name] = (
-            replace(each, restarts=each.restarts - 1, failed=None) if has_failed else each
-        )
-    kills = tuple(kill for kill in pod.oom_kills if kill.time < at)
-    return replace(pod, spec=spec, containers=containers, oom_kills=kills, ready=True)
+        if (each.failed or 0) >= at:  # its status dates only the last restart
+            each = replace(each, restarts=each.restarts - 1, failed=None)
+        containers[name] = each
+    oom_kills = tuple(each for each in pod.oom_kills if each.time < at)
+    return replace(pod, spec=spec, containers=containers, oom_kills=oom_kills, ready=True)
 
 
-def harm_of(watch: Watch, standing: LiveWorkload, now: int) -> list[Move] | None:
-    """What a watched resize must give back; nothing if it did no harm; None while that is open."""
-    verdict = watch.look(standing, now)
-    # A kubelet that fails to lower a memory limit keeps trying, until use dips under it.
-    if verdict.state == "failed" or any(pod.resize == "error" for pod in watch.refused(standing)):
+def harmful_changes(watch: Watch, live: LiveWorkload, now: int) -> list[Move] | None:
+    """Returns the reductions to roll back: none if the pods are well, or None if it is too soon."""
+    verdict = watch.look(live, now)
+    # A kubelet that fails to lower a memory limit keeps trying, until usage dips under it.
+    if verdict.state == "failed" or any(pod.resize == "error" for pod in watch.refused(live)):
         return [move for step in watch.steps.values() for move in moves(step) if lowers(move)]
     return None if verdict.state in ("moving", "settled") else []
 
 
-def harm_at_creation(case: Case, standing: LiveWorkload, now: int) -> Iterator[Move]:
-    """A new pod that the webhook shrank keeps crashing, and one like it that is larger is well."""
-    owners = {pod.name: pod.owner for pod in case.workload.pods}
-    for pod in standing.pods:
+def harmful_at_creation(inputs: Case, live: LiveWorkload, now: int) -> Iterator[Move]:
+    """Yields the webhook's reductions to a new pod that crashes while a larger replica is ready."""
+    owners = {pod.name: pod.owner for pod in inputs.workload.pods}
+    for pod in live.pods:
         crashes = any(each.restarts >= CRASH_LOOP for each in pod.containers.values())
         if pod.sized and crashes and not pod.ready and now - pod.created < RECENT:
-            made = [move for move in _from_template(case, pod) if lowers(move)]
-            alike = (p for p in standing.pods if owners.get(p.ref.name) == owners.get(pod.name))
-            for other in (each.sizes() for each in alike if each.ready):
-                if all((move.amount_in(other) or 0) >= (move.old or 0) for move in made):
-                    yield from made
+            reductions = [move for move in _from_template(inputs, pod) if lowers(move)]
+            same_revision = (p for p in live.pods if owners.get(p.ref.name) == owners.get(pod.name))
+            for other in (each.sizes() for each in same_revision if each.ready):
+                if all((move.amount_in(other) or 0) >= (move.old or 0) for move in reductions):
+                    yield from reductions
                     break
 
 
-def _from_template(case: Case, pod: ResizablePod) -> Iterator[Move]:
-    for name, now in pod.sizes().items():
-        for side in SIDES:
-            for r in RESOURCES if name in case.template else ():
-                yield Move(name, side, r, case.template[name][side][r], now[side][r])
+def _from_template(inputs: Case, pod: ResizablePod) -> Iterator[Move]:
+    for (name, size), side, r in product(pod.sizes().items(), SIDES, RESOURCES):
+        if name in inputs.template:
+            yield Move(name, side, r, inputs.template[name][side][r], size[side][r])
 
 
 def rolled_back(status: AutomationStatus, harmful: Iterable[Move]) -> AutomationStatus:
-    held = {each.name: each for each in status.containers}
-    for move in (each for each in harmful if each.container in held and each.old):
-        old = held[move.container]
-        held[move.container] = replace(
+    """Restores the targets that the harmful changes lowered, and records them as floors."""
+    states = {each.name: each for each in status.containers}
+    for move in (each for each in harmful if each.container in states and each.old):
+        old = states[move.container]
+        states[move.container] = replace(
             old,
             hurt_below=_at_least(old.hurt_below, move),
             running=_within_limits(_at_least(old.running, move)),
             new_pod=_within_limits(_at_least(old.new_pod, move)),
         )
-    is_new = any(held[each.name].hurt_below != each.hurt_below for each in status.containers)
+    is_new = any(states[each.name].hurt_below != each.hurt_below for each in status.containers)
     counts = replace(status.counts, rollbacks=status.counts.rollbacks + is_new)
-    return replace(status, containers=tuple(held.values()), counts=counts)
+    return replace(status, containers=tuple(states.values()), counts=counts)
 
 
 def _at_least(size: Resources, move: Move) -> Resources:

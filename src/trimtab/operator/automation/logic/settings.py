@@ -1,29 +1,25 @@
-"""A Policy's `automation` block, checked and parsed, with its change windows."""
+"""Checks and parses a Policy's `automation` block, and tells when its change windows are open."""
 
 import re
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
-from typing import NamedTuple, get_args
+from typing import get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from trimtab.base.errors import InputError
-from trimtab.base.times import DAY, HOUR, MINUTE, SECOND, parse_duration, to_datetime
+from trimtab.base.times import DAY, HOUR, MINUTE, SECOND, WEEK, Span, parse_duration, to_datetime
 from trimtab.k8s.crds.automation import AutomatedMode, AutomationSpec, ChangeWindow, Day, OnDeferred
 
-_WEEK = 7 * DAY
 _DAYS = get_args(Day)
 _MOST_OOM_RAISES = 10
 
 
-class Opening(NamedTuple):
-    start: int  # since Monday began, by the wall clock
-    length: int
-
-
 @dataclass(frozen=True)
 class Terms:
+    """Holds a Policy's mode and its parsed `automation` block."""
+
     mode: AutomatedMode
-    openings: tuple[Opening, ...]  # none is always
+    windows: tuple[Span, ...]  # counted from Monday 00:00 in `zone`; empty means always open
     zone: tzinfo
     lower_after: int
     hourly_cpu: bool
@@ -31,18 +27,18 @@ class Terms:
     startup_cpu: bool
     max_oom_raises: int
 
-    def closed_for(self, now: int) -> int:
-        """Until a change window opens, by the wall clock; 0 while one is open."""
+    def until_window(self, now: int) -> int:
+        """Returns the wall-clock time until a change window opens, or 0 while one is open."""
         local = to_datetime(now).astimezone(self.zone)
         at = local.weekday() * DAY + local.hour * HOUR + local.minute * MINUTE
         at += local.second * SECOND
-        if any((at - start) % _WEEK < length for start, length in self.openings):
+        if any((at - each.start) % WEEK < each.length for each in self.windows):
             return 0
-        return min(((start - at) % _WEEK for start, _ in self.openings), default=0)
+        return min(((each.start - at) % WEEK for each in self.windows), default=0)
 
 
 def read_terms(mode: AutomatedMode, spec: AutomationSpec) -> Terms:
-    """Raises InputError, which names the field."""
+    """Parses the block, or raises an InputError that names the wrong field."""
     try:
         lower_after = parse_duration(spec.lower_after)
     except InputError as error:
@@ -57,20 +53,21 @@ def read_terms(mode: AutomatedMode, spec: AutomationSpec) -> Terms:
         )
     return Terms(
         mode,
-        tuple(opening for window in spec.windows for opening in _openings(window)),
+        tuple(span for window in spec.windows for span in _weekly_spans(window)),
         _zone(spec.time_zone),
         lower_after,
         spec.hourly_cpu,
         spec.on_deferred,
-        spec.startup_cpu and mode == "InPlace",  # nothing else would give it back
+        spec.startup_cpu and mode == "InPlace",  # only a resize can remove it again
         spec.max_oom_raises,
     )
 
 
-def _openings(window: ChangeWindow) -> list[Opening]:
+def _weekly_spans(window: ChangeWindow) -> list[Span]:
     start, end = _time_of_day(window.start), _time_of_day(window.end)
     length = (end - start) % DAY or DAY
-    return [Opening(_DAYS.index(day) * DAY + start, length) for day in window.days or _DAYS]
+    starts = (_DAYS.index(day) * DAY + start for day in window.days or _DAYS)
+    return [Span(each, each + length) for each in starts]
 
 
 def _time_of_day(text: str) -> int:

@@ -1,238 +1,373 @@
-"""What each container should have: in a running pod, in a new one, and for its start."""
+"""Computes each container's target size: for running pods, for new pods, and during start-up.
 
+The figure comes from the same steps and bounds as a recommendation. A target rises to it at once,
+but falls only when it has stayed lower for `lowerAfter`.
+"""
+
+import dataclasses
 import math
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trimtab.base.resources import RESOURCES, SIDES, Amounts, Resource, Resources
-from trimtab.base.times import HOUR, MINUTE
+from trimtab.base.resources import MI, RESOURCES, SIDES, Amounts, Resource, Resources
+from trimtab.base.times import DAY, HOUR, MINUTE, Span
 from trimtab.features.apply.logic.desired import resized
 from trimtab.features.apply.logic.resizes import is_scaled
+from trimtab.features.recommend.logic.bounds.caps import QuotaLedger
+from trimtab.features.recommend.logic.workloads import Surroundings, plan_workload
 from trimtab.features.recommend.model.report import Recommendation
-from trimtab.k8s.crds.automation import ContainerAutomation, Feature, Lowered
+from trimtab.k8s.admission import smallest_request
+from trimtab.k8s.crds.automation import ContainerAutomation, Fall, Feature, Lowered
+from trimtab.k8s.incidents import with_health
 from trimtab.k8s.pods import qos_class
-from trimtab.operator.automation.logic.damping import Damper
-from trimtab.operator.automation.logic.figures import Held, figures, in_its_class
-from trimtab.operator.automation.logic.inputs import Case
+from trimtab.k8s.snapshot import Namespace
+from trimtab.k8s.workloads import Container, OomKill
+from trimtab.operator.automation.logic.forecast import UsageForecast
+from trimtab.operator.automation.logic.inputs import Case, Sizes
 from trimtab.operator.automation.logic.oom_kills import is_leaking
 from trimtab.sizing.cuts import blocks_cut
-from trimtab.sizing.evidence import cpu_notes
+from trimtab.sizing.estimates import Estimate, Subject
+from trimtab.sizing.evidence import Findings, cpu_notes, gather_evidence
+from trimtab.sizing.settings import Settings
+from trimtab.sizing.steps import minimum_change
+from trimtab.usage.profile import Profile
 
-FRESH = HOUR  # an older outlook lowers nothing, and its hour is over
+FRESH = HOUR  # an older forecast lowers nothing, and its hourly figure is not used
 _LONGEST_HOURLY_DELAY = 30 * MINUTE
-# An hour's forecast has no slack, so any shortfall is made up. This keeps that from recurring.
+# Any shortfall from the hourly figure causes a resize, so headroom keeps resizes from recurring.
 _HOURLY_HEADROOM = 1.03
+_States = Mapping[str, ContainerAutomation]  # by container
 
 
-def carried_over(case: Case, before: Held) -> dict[str, ContainerAutomation]:
-    """A new template starts afresh, but for the kills and the counts."""
-    same = {name: each.template for name, each in before.items()} == case.template
-    held = {}
-    for name, template in case.template.items():
-        each = ContainerAutomation(name, template, template, template)
-        if (old := before.get(name)) and not same:
+def carried_over(inputs: Case, before: _States) -> dict[str, ContainerAutomation]:
+    """Returns the state to start from. A new template resets all but OOM kills and outcomes."""
+    same = {name: each.template for name, each in before.items()} == inputs.template
+    states = {}
+    for name, template in inputs.template.items():
+        each, old = ContainerAutomation(name, template, template, template), before.get(name)
+        if old and same:
+            each = old
+        elif old:
             killed = old.killed and replace(old.killed, raises=0, capped=False)
             each = replace(each, killed=killed, outcomes=old.outcomes)
-        elif old:
-            each = old
-        each = replace(each, owed=tuple(r for r in RESOURCES if _is_owed(case, each, r)))
-        for resource in set(RESOURCES) - set(case.free(name)):
+        each = replace(each, owed=tuple(r for r in RESOURCES if _needs_restoring(inputs, each, r)))
+        for resource in set(RESOURCES) - set(inputs.resizable(name)):
             each = replace(
                 each,
-                new_pod=taken(each.new_pod, template, resource),
-                running=taken(each.running, template, resource),
+                new_pod=copied(each.new_pod, template, resource),
+                running=copied(each.running, template, resource),
                 startup_cpu=None if resource == "cpu" else each.startup_cpu,
                 falls={r: fall for r, fall in each.falls.items() if r != resource},
             )
-        held[name] = each
-    return held
+        states[name] = each
+    return states
 
 
-def _is_owed(case: Case, held: ContainerAutomation, resource: Resource) -> bool:
-    """An HPA's target is meant for the template's request. Smaller pods would make it scale out."""
-    shrunk = (held.running.requests[resource] or 0) < (held.template.requests[resource] or 0)
-    return is_scaled(case.scaled, held.name, resource) and (shrunk or resource in held.owed)
+def _needs_restoring(inputs: Case, state: ContainerAutomation, resource: Resource) -> bool:
+    """Whether shrunk pods need the template's request back, so that an HPA does not scale out."""
+    shrunk = (state.running.requests[resource] or 0) < (state.template.requests[resource] or 0)
+    return is_scaled(inputs.scaled, state.name, resource) and (shrunk or resource in state.owed)
 
 
-def taken(size: Resources, source: Resources, resource: Resource) -> Resources:
+def copied(size: Resources, source: Resources, resource: Resource) -> Resources:
+    """Returns `size` with the request and limit of one resource copied from `source`."""
     return size.replace(resource, *(source[side][resource] for side in SIDES))
 
 
-def raised(size: Resources, aim: Resources, resource: Resource) -> Resources:
-    request = max(size.requests[resource] or 0, aim.requests[resource] or 0)
+def raised(size: Resources, target: Resources, resource: Resource) -> Resources:
+    """Returns `size` with one resource raised to at least `target`. It adds no limit."""
+    request = max(size.requests[resource] or 0, target.requests[resource] or 0)
     limit = size.limits[resource]
-    limit = limit and max(limit, aim.limits[resource] or 0, request)
+    limit = limit and max(limit, target.limits[resource] or 0, request)
     return size.replace(resource, request or size.requests[resource], limit)
 
 
-def _holds(limit: float | None, row: Recommendation, held: ContainerAutomation) -> bool:
-    """Whether a memory limit would be left as it is, were it the template's."""
-    seen = max(row.usage.memory_max or 0, held.killed.size if held.killed else 0)
+def _is_enough(limit: float | None, row: Recommendation, state: ContainerAutomation) -> bool:
+    """Whether a memory limit covers the peak, the last OOM kill and the recommended request."""
+    seen = max(row.usage.memory_max or 0, state.killed.size if state.killed else 0)
     return bool(limit and seen < limit and (row.recommended.requests.memory or 0) <= limit)
 
 
-class Aiming:
-    def __init__(
-        self, case: Case, suspended: Collection[Feature], now: int, *, first: bool
-    ) -> None:
-        """The `first` figure does not wait, as the Policy's minHistory has vouched for it."""
-        self._delay = 0 if first else case.terms.lower_after
-        self._case, self._suspended, self._now = case, suspended, now
-        self._open = not case.terms.closed_for(now)
-        self.waits_for_window = False  # known once it has aimed
-        self._fresh = all(now - each.window.end <= FRESH for each in case.outlooks.values())
-        follows = case.terms.hourly_cpu and self._fresh and "hourlyCpu" not in suspended
-        hourly = ((name, each.hourly_cpu) for name, each in case.outlooks.items())
-        self._hourly = {name: cores for name, cores in hourly if follows and cores is not None}
+class _Damper(NamedTuple):
+    """Filters out small and short-lived changes to one resource of one container."""
 
-    def aim(self, held: Held, just_killed: Collection[str]) -> dict[str, ContainerAutomation]:
-        case = self._case
-        if not case.outlooks:
-            return self._after_kills(held, just_killed)
-        daily = figures(case, held, {}, self._now)
+    resource: Resource
+    settings: Settings
+    delay: int
+
+    def exceeds(self, high: float | None, low: float | None, share: float = 1) -> bool:
+        """Whether `high` is above `low` by enough to be worth a resize."""
+        if high is None or low is None:
+            return high is not None
+        least = minimum_change(self.resource, low, self.settings)
+        return high > low and high - low >= share * least
+
+    def raised_size(self, size: Resources, desired: Resources, *, exactly: bool) -> Resources:
+        """Raises `size` to `desired`, if that is worth a resize or is needed `exactly`."""
+        r = self.resource
+        if not (exactly or any(self.exceeds(desired[s][r], size[s][r]) for s in SIDES)):
+            return size
+        request, limit = (max(size[s][r] or 0, desired[s][r] or 0) or size[s][r] for s in SIDES)
+        return size.replace(r, request, limit)
+
+    def track(self, old: Resources, new: Resources, fall: Fall | None, now: int) -> Fall | None:
+        """Starts, updates or ends a pending reduction. Half the gap sustains it, so none flaps."""
+        r, share = self.resource, 0.5 if fall else 1
+        request = new.requests[r]
+        if request is None or not any(self.exceeds(old[s][r], new[s][r], share) for s in SIDES):
+            return None
+        if not fall:
+            return Fall(now, request)
+        return Fall(fall.since, request) if self.exceeds(request, fall.to) else fall
+
+    def lowered_size(self, size: Resources, desired: Resources, to: float) -> Resources:
+        r = self.resource
+        request, limit = max(to, desired.requests[r] or 0), desired.limits[r]
+        return size.replace(r, request, limit and max(limit, request))
+
+
+class TargetPlanner:
+    """Moves the targets of one workload's containers towards their recommendations."""
+
+    def __init__(
+        self, inputs: Case, suspended: Collection[Feature], now: int, *, first: bool
+    ) -> None:
+        # The first reduction does not wait, since the Policy's minHistory has been met.
+        self._delay = 0 if first else inputs.automation.lower_after
+        self._inputs, self._suspended, self._now = inputs, suspended, now
+        self._open = not inputs.automation.until_window(now)
+        self.waits_for_window = False  # set by `plan`
+        self._fresh = all(now - each.window.end <= FRESH for each in inputs.forecasts.values())
+        is_hourly = inputs.automation.hourly_cpu and self._fresh and "hourlyCpu" not in suspended
+        hourly = ((name, each.hourly_cpu) for name, each in inputs.forecasts.items())
+        self._hourly = {name: cores for name, cores in hourly if is_hourly and cores is not None}
+
+    def plan(self, states: _States, oom_killed: Collection[str]) -> dict[str, ContainerAutomation]:
+        inputs = self._inputs
+        if not inputs.forecasts:
+            return self._after_oom_kills(states, oom_killed)
+        daily = _recommend(inputs, states, {}, self._now)
         hourly = {name: cores * _HOURLY_HEADROOM for name, cores in self._hourly.items()}
-        rows = figures(case, held, hourly, self._now) if hourly else daily
-        aimed = dict(held)
-        for name in held:
-            for resource in case.free(name):
-                urgent = resource == "memory" and name in just_killed
-                aimed[name] = self._damped(aimed[name], rows[name], resource, urgent=urgent)
-        running = in_its_class(case, {name: each.running for name, each in aimed.items()})
-        new = {name: self._new_pod(held[name], running[name], daily[name]) for name in held}
-        new = dict(in_its_class(case, new))
-        starts = self._starts(held, new)
+        rows = _recommend(inputs, states, hourly, self._now) if hourly else daily
+        updated = dict(states)
+        for name in states:
+            for resource in inputs.resizable(name):
+                urgent = resource == "memory" and name in oom_killed
+                updated[name] = self._damped(updated[name], rows[name], resource, urgent=urgent)
+        running = _in_qos_class(inputs, {name: each.running for name, each in updated.items()})
+        new = {name: self._new_pod(states[name], running[name], daily[name]) for name in states}
+        new = dict(_in_qos_class(inputs, new))
+        startup_cpu = self._startup_cpu(states, new)
         return {
             name: replace(
                 each,
                 running=running[name],
                 new_pod=new[name],
-                startup_cpu=starts.get(name),
-                lowered=self._lowered(held[name], running[name]),
+                startup_cpu=startup_cpu.get(name),
+                lowered=self._lowered(states[name], running[name]),
             )
-            for name, each in aimed.items()
+            for name, each in updated.items()
         }
 
-    def _after_kills(
-        self, held: Held, just_killed: Collection[str]
+    def _after_oom_kills(
+        self, states: _States, oom_killed: Collection[str]
     ) -> dict[str, ContainerAutomation]:
-        """Without history, nothing else is known well enough to change a size."""
-        case, aimed = self._case, dict(held)
-        if not (names := [name for name in just_killed if "memory" in case.free(name)]):
-            return aimed
-        # From the present sizes, since with no evidence a figure is never below the template's.
-        present = case.with_template({name: each.running for name, each in held.items()})
-        rows = figures(present, held, {}, self._now)
-        aimed |= {n: self._damped(held[n], rows[n], "memory", urgent=True) for n in names}
-        running = in_its_class(case, {name: each.running for name, each in aimed.items()})
-        new = in_its_class(case, {n: raised(held[n].new_pod, running[n], "memory") for n in held})
-        return {n: replace(e, running=running[n], new_pod=new[n]) for n, e in aimed.items()}
+        """Raises memory after OOM kills, which is the only change made without usage history."""
+        inputs, updated = self._inputs, dict(states)
+        if not (names := [name for name in oom_killed if "memory" in inputs.resizable(name)]):
+            return updated
+        # Treat the current sizes as the template, since without history no figure is below that.
+        spec = resized(inputs.spec, {name: each.running for name, each in states.items()})
+        present = dataclasses.replace(inputs, workload=replace(inputs.workload, spec=spec))
+        rows = _recommend(present, states, {}, self._now)
+        updated |= {n: self._damped(states[n], rows[n], "memory", urgent=True) for n in names}
+        running = _in_qos_class(inputs, {name: each.running for name, each in updated.items()})
+        new = {name: raised(each.new_pod, running[name], "memory") for name, each in states.items()}
+        new = dict(_in_qos_class(inputs, new))
+        return {n: replace(e, running=running[n], new_pod=new[n]) for n, e in updated.items()}
 
-    def _lowered(self, held: ContainerAutomation, size: Resources) -> Lowered | None:
-        old = held.running
+    def _lowered(self, state: ContainerAutomation, size: Resources) -> Lowered | None:
+        """Records a reduction, so that a new leader can watch its effect. An increase clears it."""
+        old = state.running
         if size == old:
-            return held.lowered
+            return state.lowered
         falls = any((size[s][r] or 0) < (old[s][r] or 0) for s in SIDES for r in RESOURCES)
         return Lowered(self._now, old) if falls else None
 
-    def _damper(self, name: str, resource: Resource) -> Damper:
+    def _damper(self, name: str, resource: Resource) -> _Damper:
         delay = self._delay
         if resource == "cpu" and name in self._hourly:
             delay = min(delay, _LONGEST_HOURLY_DELAY)
-        return Damper(resource, self._case.settings, delay)
+        return _Damper(resource, self._inputs.settings, delay)
 
     def _damped(
-        self, held: ContainerAutomation, row: Recommendation, resource: Resource, *, urgent: bool
+        self, state: ContainerAutomation, row: Recommendation, resource: Resource, *, urgent: bool
     ) -> ContainerAutomation:
-        damper, settings = self._damper(held.name, resource), self._case.settings
-        size, wanted, request = held.running, row.recommended, held.running.requests[resource] or 0
+        """Moves one resource's target: up, or down to `max`, at once, and else after the delay."""
+        damper, settings = self._damper(state.name, resource), self._inputs.settings
+        size, desired = state.running, row.recommended
+        request, floor = size.requests[resource] or 0, state.hurt_below.requests[resource] or 0
         if resource == "memory":
-            wanted = self._memory_wanted(held, row, urgent=urgent)
-        exactly = urgent or request < self._floor(held.name, resource)
-        risen = damper.risen(size, wanted, exactly=exactly)
-        if risen != size and (urgent or self._may_change()):
-            size = risen
+            desired = self._desired_memory(state, row, urgent=urgent)
+        exactly = urgent or request < self._floor(state.name, resource)
+        higher = damper.raised_size(size, desired, exactly=exactly)
+        if higher != size and (urgent or self._may_change()):
+            size = higher
         most = settings.maximum[resource]
-        too_high = most is not None and request > max(most, held.hurt_below.requests[resource] or 0)
+        too_high = most is not None and request > max(most, floor)
         known = row.estimate[resource] is not None and not blocks_cut(row.notes, resource)
-        trusted = known and self._fresh
-        falls = dict(held.falls)
-        fall = damper.fall(size, wanted, falls.pop(resource, None), self._now) if trusted else None
-        if too_high and (trusted or size != held.template) and self._may_change():
-            size = damper.fallen(size, wanted, 0)
-        elif fall and damper.is_due(fall, self._now) and self._may_change():
-            size = damper.fallen(size, wanted, min(fall.to, most or fall.to))
+        known &= self._fresh
+        falls = dict(state.falls)
+        fall = damper.track(size, desired, falls.pop(resource, None), self._now) if known else None
+        if too_high and (known or size != state.template) and self._may_change():
+            size = damper.lowered_size(size, desired, 0)
+        elif fall and self._now - fall.since >= damper.delay and self._may_change():
+            size = damper.lowered_size(size, desired, min(fall.to, most or fall.to))
         elif fall:
             falls[resource] = fall
-        return replace(held, running=size, falls=falls)
+        return replace(state, running=size, falls=falls)
 
     def _may_change(self) -> bool:
-        """Ask only for a change that is due, since a no is remembered."""
+        """Whether a window is open. Ask only when a change is due, since a no causes a note."""
         self.waits_for_window |= not self._open
         return self._open
 
-    def _memory_wanted(
-        self, held: ContainerAutomation, row: Recommendation, *, urgent: bool
+    def _desired_memory(
+        self, state: ContainerAutomation, row: Recommendation, *, urgent: bool
     ) -> Resources:
-        """A row is judged against the template, so it would follow a leak for ever."""
-        wanted, size = row.recommended, held.running
-        request, limit = wanted.requests.memory, wanted.limits.memory
-        if is_leaking(self._case, held.killed, self._now):
-            least = self._case.settings.minimum.memory or 0
+        """Returns the recommended memory, capped so that it does not follow a leak for ever."""
+        desired, size = row.recommended, state.running
+        request, limit = desired.requests.memory, desired.limits.memory
+        if is_leaking(self._inputs, state.killed, self._now):
+            least = self._inputs.settings.minimum.memory or 0
             request = request and min(request, max(size.requests.memory or request, least))
-        elif urgent or not _holds(size.limits.memory, row, held):
-            return wanted
+        elif urgent or not _is_enough(size.limits.memory, row, state):
+            return desired
         most = max(size.limits.memory or math.inf, request or 0)
-        return wanted.replace("memory", request, limit and min(limit, most))
+        return desired.replace("memory", request, limit and min(limit, most))
 
     def _floor(self, name: str, resource: Resource) -> float:
-        """Below this, no rise is too small to bother with."""
-        outlook, need = self._case.outlooks.get(name), self._hourly.get(name)
+        """Returns the amount below which a request is raised, however small the increase."""
+        forecast, need = self._inputs.forecasts.get(name), self._hourly.get(name)
         if resource == "memory":
-            need = outlook.evidence.revision_peak if outlook else None
-        return max(self._case.settings.minimum[resource] or 0, need or 0)
+            need = forecast.evidence.revision_peak if forecast else None
+        return max(self._inputs.settings.minimum[resource] or 0, need or 0)
 
     def _new_pod(
-        self, held: ContainerAutomation, running: Resources, daily: Recommendation
+        self, state: ContainerAutomation, running: Resources, daily: Recommendation
     ) -> Resources:
-        """In the hourly mode it gets the daily figure, so that it lands where its peak fits."""
-        if held.name not in self._hourly or "cpu" not in self._case.free(held.name):
+        """Returns a new pod's size. Under hourly CPU it is the daily one, so that its peak fits."""
+        if state.name not in self._hourly or "cpu" not in self._inputs.resizable(state.name):
             return running
-        damper = self._damper(held.name, "cpu")
-        old, new = (each.requests.cpu for each in (held.new_pod, daily.recommended))
+        damper = self._damper(state.name, "cpu")
+        old, new = (each.requests.cpu for each in (state.new_pod, daily.recommended))
         moved = damper.exceeds(new, old) or damper.exceeds(old, new)
-        moved |= (old or 0) > (self._case.settings.maximum.cpu or math.inf)
-        size = taken(running, daily.recommended if moved else held.new_pod, "cpu")
+        moved |= (old or 0) > (self._inputs.settings.maximum.cpu or math.inf)
+        size = copied(running, daily.recommended if moved else state.new_pod, "cpu")
         return size if (size.requests.cpu or 0) > (running.requests.cpu or 0) else running
 
-    def _starts(self, held: Held, new: Mapping[str, Resources]) -> dict[str, float]:
-        """Only requests, and within the limits: it was under those that the starts were seen."""
-        case = self._case
-        if not (case.terms.startup_cpu and case.resizes) or "startupCpu" in self._suspended:
+    def _startup_cpu(self, states: _States, new: Mapping[str, Resources]) -> dict[str, float]:
+        """Returns start-up CPU requests, within the limits under which the starts were observed."""
+        inputs, is_suspended = self._inputs, "startupCpu" in self._suspended
+        if is_suspended or not (inputs.automation.startup_cpu and inputs.resizes):
             return {}
         peaks = {}
-        for container in (each for each in case.spec.containers if each.role != "init"):
+        for container in (each for each in inputs.spec.containers if each.role != "init"):
             name = container.name
-            if name in new and name in case.outlooks and "cpu" in case.free(name):
-                outlook = case.outlooks[name]
-                usage = outlook.evidence.usage
-                notes = cpu_notes(usage, outlook.daily.cpu, batch=False)
+            if name in new and name in inputs.forecasts and "cpu" in inputs.resizable(name):
+                forecast = inputs.forecasts[name]
+                usage = forecast.evidence.usage
+                notes = cpu_notes(usage, forecast.daily.cpu, batch=False)
                 if usage.cpu_startup and any(note.code == "startup" for note in notes):
                     peaks[name] = min(usage.cpu_startup, new[name].limits.cpu or usage.cpu_startup)
         if not peaks:
             return {}
-        rows, boosted = figures(case, held, peaks, self._now), dict(new)
+        rows, boosted = _recommend(inputs, states, peaks, self._now), dict(new)
         for name in peaks:
-            damper, old = self._damper(name, "cpu"), held[name].startup_cpu
+            damper, old = self._damper(name, "cpu"), states[name].startup_cpu
             cores = rows[name].recommended.requests.cpu or 0
             if old and not (damper.exceeds(cores, old) or damper.exceeds(old, cores)):
-                cores = min(old, case.settings.maximum.cpu or old)
+                cores = min(old, inputs.settings.maximum.cpu or old)
             size = new[name]
             cores = min(cores, size.limits.cpu or cores)
             if damper.exceeds(cores, size.requests.cpu):
                 boosted[name] = Resources(Amounts(cores, size.requests.memory), size.limits)
-        boosted = dict(in_its_class(case, boosted))
-        if qos_class(resized(case.spec, boosted)) != qos_class(resized(case.spec, new)):
-            return {}  # it could not be given back
+        boosted = dict(_in_qos_class(inputs, boosted))
+        if qos_class(resized(inputs.spec, boosted)) != qos_class(resized(inputs.spec, new)):
+            return {}  # a resize cannot change the QoS class, so it could not be removed
         given = ((name, boosted[name].requests.cpu) for name in peaks)
         return {name: cores for name, cores in given if cores and cores != new[name].requests.cpu}
+
+
+def _recommend(
+    inputs: Case, states: _States, cpu: Mapping[str, float], now: int
+) -> dict[str, Recommendation]:
+    """Recommends each container's size. `cpu` replaces the daily estimate of those it names."""
+    settings = inputs.settings
+    if settings.limits == "fit" and any(e.hurt_below.limits != Amounts() for e in states.values()):
+        settings = dataclasses.replace(settings, limits="raise")
+    window = next((each.window for each in inputs.forecasts.values()), Span(now - DAY, now + 1))
+    containers = inputs.workload.spec.containers
+    findings = [_findings(inputs, states, each, window, cpu.get(each.name)) for each in containers]
+
+    def planned(namespace: Namespace) -> dict[str, Recommendation]:
+        surroundings = Surroundings(namespace, inputs.nodes, QuotaLedger(namespace))
+        rows = plan_workload(inputs.workload, findings, surroundings, settings).rows
+        return {row.container: row for row in rows}
+
+    rows = planned(inputs.namespace)
+    if any(note.code == "quota" for row in rows.values() for note in row.notes):
+        # A quota may block an increase, but other workloads that fill it never cause a reduction.
+        needs = planned(replace(inputs.namespace, quotas=()))
+        rows |= {n: _with_floor(inputs, rows[n], states[n], needs[n].recommended) for n in states}
+    return rows | {n: _with_floor(inputs, rows[n], e, e.hurt_below) for n, e in states.items()}
+
+
+def _with_floor(
+    inputs: Case, row: Recommendation, state: ContainerAutomation, floor: Resources
+) -> Recommendation:
+    """Keeps a recommendation from falling below `floor`, but raises no target to reach it."""
+    size = row.recommended
+    for r in RESOURCES:
+        least = [min(state.running[side][r] or 0, floor[side][r] or 0) for side in SIDES]
+        request, limit = size.requests[r], size.limits[r]
+        if limit and limit < max(least):
+            limit = max(least)
+            ratios = filter(None, (each.max_ratio[r] for each in inputs.namespace.limit_ranges))
+            least[0] = max([least[0], *(smallest_request(r, limit, each) for each in ratios)])
+        size = size.replace(r, max(request or 0, least[0]) or request, limit)
+    return replace(row, recommended=size)
+
+
+def _findings(
+    inputs: Case, states: _States, container: Container, window: Span, cpu: float | None
+) -> Findings:
+    """Builds the recommender's input for one container from its forecast and its stored state."""
+    state, forecast = states.get(container.name), inputs.forecasts.get(container.name)
+    oom_kills: tuple[OomKill, ...] = ()
+    if state and (last := state.killed):
+        oom_kills = (OomKill("", "", container.name, 0, last.time, last.size or None),)
+    subject = Subject(with_health(inputs.workload, window.end), container, window, oom_kills)
+    forecast = forecast or UsageForecast(window, gather_evidence(subject, Profile()))
+    desired = Amounts(cpu).otherwise(forecast.daily)
+    floor = state.hurt_below.requests if state else Amounts()
+    amounts = Amounts.of(lambda r: None if (a := desired[r]) is None else max(a, floor[r] or 0))
+    return Findings(subject, forecast.evidence, Estimate(amounts))
+
+
+def _in_qos_class(inputs: Case, sizes: Sizes) -> Sizes:
+    """Keeps one request just under its limit where the sizes would make a pod Guaranteed."""
+    spec = inputs.spec
+    if qos_class(spec) == "Guaranteed" or qos_class(resized(spec, sizes)) != "Guaranteed":
+        return sizes
+    steps: dict[Resource, float] = {"cpu": 0.001, "memory": MI}
+    for name, size in sizes.items():
+        for resource, step in steps.items():
+            was = inputs.template[name]
+            if any(size[side][resource] != was[side][resource] for side in SIDES):
+                request = round((size.requests[resource] or 0) - step, 3)
+                if was.requests[resource] != was.limits[resource] and request > 0:
+                    return {**sizes, name: size.replace(resource, request, size.limits[resource])}
+    return sizes

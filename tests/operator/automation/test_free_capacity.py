@@ -1,4 +1,4 @@
-"""No pod is evicted unless its successor has somewhere to go."""
+"""Tests the check that some node can take the replacement of an evicted pod."""
 
 import pytest
 from msgspec.structs import replace
@@ -30,9 +30,9 @@ FULL_DISK = Taint("node.kubernetes.io/disk-pressure", "NoSchedule")
         ),
     ],
 )
-def test_room_is_what_an_open_nodes_other_pods_leave(size, pod, node, fits):
+def test_free_capacity_is_what_a_schedulable_nodes_other_pods_leave(size, pod, node, fits):
     spec = replace(builders.workload("3 1Gi").spec, other_requests=((GPU, 1),))
     other = builders.workload("3 1Gi", pods=(Pod("other", spec, node="node"),))
     node = builders.node("4 4Gi", **{"other_allocatable": {"pods": 110, GPU: 2}} | node)
-    rooms = FreeCapacity(Snapshot((Namespace("shop", (other,)),), (node,)))
-    assert rooms.fit(replace(builders.workload(size).spec, **pod)) == fits
+    capacity = FreeCapacity(Snapshot((Namespace("shop", (other,)),), (node,)))
+    assert capacity.fit(replace(builders.workload(size).spec, **pod)) == fits

@@ -1,4 +1,4 @@
-"""OOM kills, changes that hurt, and full nodes."""
+"""Tests the responses to OOM kills, harmful reductions and full nodes."""
 
 import msgspec
 import pytest
@@ -15,18 +15,18 @@ from trimtab.k8s.crds.automation import ChangeWindow
 from trimtab.k8s.wire import convert
 from trimtab.k8s.wire import schema as api
 from trimtab.operator.automation.logic.decisions import decide
-from trimtab.operator.automation.logic.rollbacks import harm_of
+from trimtab.operator.automation.logic.rollbacks import harmful_changes
 
 SMALL = "100m 64Mi - 64Mi"
 
 
-def test_a_kill_raises_every_pod_at_once_and_only_once_even_outside_the_window():
+def test_an_oom_kill_raises_every_pod_at_once_and_only_once_even_outside_the_window():
     world = World(SMALL, replicas=2, windows=(ChangeWindow("02:00", "04:00"),))
-    world.see("100m 10Mi")
-    world.kill()
-    assert world.turn(0) == ["harm"] * 2
-    for _ in range(3):  # its old kill now seems to be at 164Mi, to the pass as well
-        assert world.see(Seen("100m 10Mi", kills=world.standing().pods[0].oom_kills)) == []
+    world.sizing_pass("100m 10Mi")
+    world.oom_kill()
+    assert world.reconcile(0) == ["harm"] * 2
+    for _ in range(3):  # its old OOM kill now seems to be at 164Mi, to the pass as well
+        assert world.sizing_pass(Seen("100m 10Mi", kills=world.standing().pods[0].oom_kills)) == []
     assert (world.sizes, world.new_pod) == (["100m 164Mi - 164Mi"] * 2, "100m 164Mi - 164Mi")
     assert world.status.counts.oom_kills == 1
 
@@ -34,13 +34,13 @@ def test_a_kill_raises_every_pod_at_once_and_only_once_even_outside_the_window()
 def test_raises_stop_at_the_cap_and_are_not_forgotten():
     world = World(SMALL, max_oom_raises=2, lower_after="0")
     for _ in range(5):
-        world.kill()
-        world.see("100m 10Mi", after=0)
+        world.oom_kill()
+        world.sizing_pass("100m 10Mi", after=0)
     world.change(ready=True)
-    world.see("100m 10Mi", after=13 * DAY)
+    world.sizing_pass("100m 10Mi", after=13 * DAY)
     assert (world.sizes, world.new_pod) == (["100m 264Mi - 264Mi"], "100m 264Mi - 264Mi")
-    world.kill()
-    world.see("100m 10Mi")
+    world.oom_kill()
+    world.sizing_pass("100m 10Mi")
     assert world.codes == {"oom-raises-capped"}
 
 
@@ -49,21 +49,21 @@ def _nearly_full(world):
     return Seen(f"100m {int(peak * 1.1)}Mi", used=f"80m {peak}Mi")
 
 
-def test_past_the_cap_a_leak_is_not_followed_until_its_kills_are_forgotten():
+def test_past_the_cap_a_leak_is_not_followed_until_its_oom_kills_are_forgotten():
     world = World("100m 512Mi - 1Gi", max_oom_raises=1)
     for _ in range(6):
-        world.kill()
-        world.see(Seen("100m 100Mi") if not world.status else _nearly_full(world))
+        world.oom_kill()
+        world.sizing_pass(Seen("100m 100Mi") if not world.status else _nearly_full(world))
     assert (world.sizes, world.codes) == (["100m 1229Mi - 1229Mi"], {"oom-raises-capped"})
-    world.see(_nearly_full(world), after=15 * DAY)
-    assert world.held.running.limits.memory > 1229 * MI
+    world.sizing_pass(_nearly_full(world), after=15 * DAY)
+    assert world.state.running.limits.memory > 1229 * MI
 
 
 def _capped():
     world = World(SMALL, max_oom_raises=1)
     for _ in range(2):
-        world.kill()
-        world.see("100m 10Mi")
+        world.oom_kill()
+        world.sizing_pass("100m 10Mi")
     assert (world.new_pod, world.codes) == ("100m 164Mi - 164Mi", {"oom-raises-capped"})
     return world
 
@@ -71,64 +71,64 @@ def _capped():
 def test_past_the_cap_a_higher_minimum_is_still_met():
     world = _capped()
     world.settings = builders.settings(min_memory="1Gi")
-    world.see("100m 10Mi")
+    world.sizing_pass("100m 10Mi")
     assert world.sizes == ["100m 1Gi - 1Gi"]
 
 
 def test_without_history_an_old_cap_is_forgotten_too():
     world = _capped()
-    world.now, world.outlooks = world.now + 60 * DAY, {}
-    world.kill()
-    assert (world.turn(), world.sizes) == (["harm"], ["100m 264Mi - 264Mi"])
+    world.now, world.forecasts = world.now + 60 * DAY, {}
+    world.oom_kill()
+    assert (world.reconcile(), world.sizes) == (["harm"], ["100m 264Mi - 264Mi"])
 
 
-def test_without_history_a_kill_raises_from_the_present_size_and_not_to_the_templates():
+def test_without_history_an_oom_kill_raises_from_the_present_size_and_not_to_the_templates():
     world = World("1 4Gi")
-    world.see("100m 500Mi")
-    world.outlooks = {}
-    world.kill()
-    assert (world.turn(), world.sizes) == (["harm"], ["100m 600Mi"])
+    world.sizing_pass("100m 500Mi")
+    world.forecasts = {}
+    world.oom_kill()
+    assert (world.reconcile(), world.sizes) == (["harm"], ["100m 600Mi"])
 
 
-def test_without_kills_a_limit_stops_rising_once_the_request_is_at_its_maximum():
+def test_without_oom_kills_a_limit_stops_rising_once_the_request_is_at_its_maximum():
     world, limits = World("100m 512Mi - 1Gi", options={"max_memory": "2Gi"}), []
     for _ in range(16):
-        world.see(_nearly_full(world))
-        limits.append(world.held.running.limits.memory)
+        world.sizing_pass(_nearly_full(world))
+        limits.append(world.state.running.limits.memory)
     assert len(set(limits[8:])) == 1 and 2048 * MI <= limits[-1] < 1.15 * 2048 * MI
 
 
-def test_a_kill_in_a_running_job_counts_though_its_pods_are_not_read():
+def test_an_oom_kill_in_a_running_job_counts_though_its_pods_are_not_read():
     world = World(SMALL)
     world.template = replace(world.template, batch=True)
-    world.see("100m 10Mi")
-    world.kill()
+    world.sizing_pass("100m 10Mi")
+    world.oom_kill()
     unread = replace(world.standing(), pods=())
-    assert decide(world.case(), world.status, unread, world.now).status.counts.oom_kills == 1
+    assert decide(world.inputs(), world.status, unread, world.now).status.counts.oom_kills == 1
 
 
-def test_a_kill_just_before_the_raise_took_effect_is_no_reason_for_another():
+def test_an_oom_kill_just_before_the_raise_took_effect_is_no_reason_for_another():
     world = World(SMALL)
-    world.kill()
-    world.see("100m 10Mi", after=0)
+    world.oom_kill()
+    world.sizing_pass("100m 10Mi", after=0)
     world.now -= MINUTE - 2000
-    world.kill()
-    assert world.turn(0) == []
+    world.oom_kill()
+    assert world.reconcile(0) == []
 
 
-def test_a_kill_that_only_the_store_remembers_counts_once():
+def test_an_oom_kill_that_only_the_metrics_backend_remembers_counts_once():
     world = World(SMALL)
     for _ in range(2):
-        world.see(Seen("100m 10Mi", kills=(kill("200Mi", ago=HOUR),)))
+        world.sizing_pass(Seen("100m 10Mi", kills=(kill("200Mi", ago=HOUR),)))
     assert (world.sizes, world.status.counts.oom_kills) == (["100m 300Mi - 300Mi"], 1)
 
 
 @pytest.mark.parametrize(("limits", "most"), [("keep", "- -"), ("raise", "- 64Mi")])
-def test_the_bounds_hold_after_a_kill(limits, most):
+def test_the_bounds_hold_after_an_oom_kill(limits, most):
     world = World(SMALL, options={"limits": limits})
-    world.around = {"ranges": [builders.limit_range(most=most)]}
-    world.kill()
-    world.see("100m 10Mi")
+    world.surroundings = {"ranges": [builders.limit_range(most=most)]}
+    world.oom_kill()
+    world.sizing_pass("100m 10Mi")
     assert (world.sizes, world.codes) == ([SMALL], {"oom-not-raised"})
 
 
@@ -136,57 +136,57 @@ def test_a_resize_policy_holds_up_only_the_pods_that_run():
     world = World(SMALL, replicas=2)
     for index in (0, 1):
         world.change(index, {"restarts_for": ("memory",)})
-    world.kill(0)
-    world.see("100m 10Mi")
+    world.oom_kill(0)
+    world.sizing_pass("100m 10Mi")
     assert world.sizes == ["100m 164Mi - 164Mi", SMALL]
 
 
-def test_a_resize_policy_does_not_keep_a_container_in_a_loop_of_kills():
-    world, turns = World(SMALL), []
+def test_a_resize_policy_does_not_keep_a_container_in_a_loop_of_oom_kills():
+    world, reconciles = World(SMALL), []
     world.change(0, {"restarts_for": ("memory",)})
-    world.see("100m 10Mi")
+    world.sizing_pass("100m 10Mi")
     for _ in range(2):
-        world.kill(lasted=MINUTE)
+        world.oom_kill(lasted=MINUTE)
         world.change(container={"running": True}, ready=True)
-        turns.append(world.turn())
-    assert (turns, world.sizes) == ([[], ["harm"]], ["100m 164Mi - 164Mi"])
+        reconciles.append(world.reconcile())
+    assert (reconciles, world.sizes) == ([[], ["harm"]], ["100m 164Mi - 164Mi"])
 
 
 @pytest.mark.parametrize(("lasted", "ago"), [(DAY, MINUTE), (MINUTE, 50 * MINUTE)])
 def test_a_container_that_is_well_again_is_not_restarted_for_a_raise(lasted, ago):
     world = World(SMALL)
     world.change(0, {"restarts_for": ("memory",), "restarts": 7})
-    world.see("100m 10Mi")
-    world.kill(lasted=lasted)
+    world.sizing_pass("100m 10Mi")
+    world.oom_kill(lasted=lasted)
     world.change(container={"running": True}, ready=True)
-    assert (world.turn(ago), world.new_pod) == ([], "100m 164Mi - 164Mi")
+    assert (world.reconcile(ago), world.new_pod) == ([], "100m 164Mi - 164Mi")
 
 
-def test_on_a_full_node_the_limit_is_raised_alone_and_more_kills_do_not_ratchet():
+def test_on_a_full_node_the_limit_is_raised_alone_and_more_oom_kills_do_not_ratchet():
     world = World(SMALL)
     world.full = True
-    world.kill()
-    world.see("100m 10Mi", after=0)
-    world.kill()
-    assert [len(world.turn()) for _ in range(4)] == [1, 1, 0, 0]
+    world.oom_kill()
+    world.sizing_pass("100m 10Mi", after=0)
+    world.oom_kill()
+    assert [len(world.reconcile()) for _ in range(4)] == [1, 1, 0, 0]
     assert builders.spelled(world.pods[0].containers["app"].actual) == "100m 64Mi - 164Mi"
     assert (world.sizes, world.pods[0].resize) == (["100m 164Mi - 164Mi"], "deferred")
 
 
 def test_a_raise_waits_for_a_container_that_will_run_for_long_enough():
     world = World(SMALL)
-    world.kill(lasted=MINUTE)
-    assert (world.see("100m 10Mi", after=0), world.new_pod) == ([], "100m 164Mi - 164Mi")
+    world.oom_kill(lasted=MINUTE)
+    assert (world.sizing_pass("100m 10Mi", after=0), world.new_pod) == ([], "100m 164Mi - 164Mi")
     world.change(container={"running": True})
-    assert world.turn() == ["harm"]
+    assert world.reconcile() == ["harm"]
 
 
 def _evicted_from_a_crash_loop():
     world = World(SMALL)
-    world.kill(lasted=0)
-    assert world.see("100m 10Mi", after=0) == ["harm"]
-    world.kill(lasted=0)
-    assert (world.turn(0), world.new_pod) == (["evict"], "100m 164Mi - 164Mi")
+    world.oom_kill(lasted=0)
+    assert world.sizing_pass("100m 10Mi", after=0) == ["harm"]
+    world.oom_kill(lasted=0)
+    assert (world.reconcile(0), world.new_pod) == (["evict"], "100m 164Mi - 164Mi")
     return world
 
 
@@ -195,30 +195,33 @@ def test_a_pod_that_may_have_missed_its_raise_is_replaced_until_the_cap():
     for _ in range(10):
         if not world.pods:
             world.spawn(ready=False)
-        world.kill(lasted=0)
-        evictions += world.turn(0).count("evict")
+        world.oom_kill(lasted=0)
+        evictions += world.reconcile(0).count("evict")
     assert (evictions, world.sizes) == (3, ["100m 364Mi - 364Mi"])
 
 
 def test_a_pod_that_has_run_ever_since_is_not_evicted_for_being_unready():
     world = World(SMALL)
-    world.kill(lasted=0)
-    world.see("100m 10Mi", after=0)
-    world.kill(lasted=0)
+    world.oom_kill(lasted=0)
+    world.sizing_pass("100m 10Mi", after=0)
+    world.oom_kill(lasted=0)
     world.change(container={"running": True})
-    assert "evict" not in world.turn() + world.turn(2 * DAY)
+    assert "evict" not in world.reconcile() + world.reconcile(2 * DAY)
 
 
 def test_past_the_cap_a_resize_of_cpu_leads_to_no_eviction():
     world = World(SMALL, max_oom_raises=1)
-    world.kill(lasted=0)
-    world.see("100m 10Mi", after=0)
+    world.oom_kill(lasted=0)
+    world.sizing_pass("100m 10Mi", after=0)
     world.pods.clear()
     world.spawn(ready=False)
-    world.kill(lasted=0)
-    assert (world.see("300m 10Mi", after=0), world.codes) == (["routine"], {"oom-raises-capped"})
-    world.kill(lasted=0)
-    assert world.turn(0) == []
+    world.oom_kill(lasted=0)
+    assert (world.sizing_pass("300m 10Mi", after=0), world.codes) == (
+        ["routine"],
+        {"oom-raises-capped"},
+    )
+    world.oom_kill(lasted=0)
+    assert world.reconcile(0) == []
 
 
 @pytest.mark.parametrize(("has_passed", "steps"), [(False, ["evict"]), (True, [])])
@@ -229,10 +232,10 @@ def test_an_init_container_is_replaced_only_while_it_is_still_killed(has_passed,
     world.template = replace(world.template, spec=spec)
     world.change(spec=spec, pending=True)
     for _ in range(2):
-        world.kill(lasted=0)
+        world.oom_kill(lasted=0)
     if has_passed:
         world.change(container={"last_run": Span(world.now + 1, world.now + 2)})
-    assert world.see("100m 10Mi", after=0) == steps
+    assert world.sizing_pass("100m 10Mi", after=0) == steps
 
 
 def test_no_second_is_replaced_if_the_first_came_back_at_its_templates_size():
@@ -241,70 +244,74 @@ def test_no_second_is_replaced_if_the_first_came_back_at_its_templates_size():
     world.spawn(ready=False)
     world.status = status
     for _ in range(10):
-        world.kill(lasted=0)
-        assert "evict" not in world.turn(0)
+        world.oom_kill(lasted=0)
+        assert "evict" not in world.reconcile(0)
     assert "eviction-futile" in world.codes
 
 
 def _watched(world, seen):
     before = world.standing()
-    world.see(seen)
+    world.sizing_pass(seen)
     return Watch([step for _, step in world.steps], before, world.now, world.now, 5 * MINUTE)
 
 
 def test_a_change_that_hurts_is_rolled_back_and_never_repeated():
     world = World(replicas=2, lower_after="0")
     watch = _watched(world, "100m 1Gi")
-    assert harm_of(watch, world.standing(), world.now) is None
+    assert harmful_changes(watch, world.standing(), world.now) is None
     world.change(0, {"restarts": 2, "failed": world.now}, ready=False)
-    assert world.turn(harmful=harm_of(watch, world.standing(), world.now)) == ["harm"] * 2
+    assert (
+        world.reconcile(harmful=harmful_changes(watch, world.standing(), world.now)) == ["harm"] * 2
+    )
     world.change(0, ready=True)
-    world.see("100m 300Mi", after=30 * DAY)
+    world.sizing_pass("100m 300Mi", after=30 * DAY)
     assert (world.sizes, world.new_pod) == (["1 300Mi"] * 2, "1 300Mi")
     assert (world.status.counts.rollbacks, world.codes) == (1, {"rolled-back"})
 
 
-def _blame(world, **more):
-    return world.turn(harmful=[move for _, step in world.steps for move in moves(step)], **more)
+def _roll_back(world, **more):
+    return world.reconcile(
+        harmful=[move for _, step in world.steps for move in moves(step)], **more
+    )
 
 
 def test_a_rollback_may_pass_the_maximum():
     world = World("2 1Gi", options={"max_cpu": "1"})
-    world.see("1500m 1Gi")
-    assert (world.sizes, _blame(world)) == (["1 1Gi"], ["harm"])
-    assert (world.see("1500m 1Gi", after=DAY), world.sizes) == ([], ["2 1Gi"])
+    world.sizing_pass("1500m 1Gi")
+    assert (world.sizes, _roll_back(world)) == (["1 1Gi"], ["harm"])
+    assert (world.sizing_pass("1500m 1Gi", after=DAY), world.sizes) == ([], ["2 1Gi"])
 
 
 def test_after_such_a_rollback_thin_history_still_lowers_nothing():
     world = World("1 2Gi - 2Gi", options={"max_memory": "1Gi"})
-    world.see("1 1Gi")
-    _blame(world)
-    world.see(Seen("1 3000Mi", used="1 3000Mi"))
+    world.sizing_pass("1 1Gi")
+    _roll_back(world)
+    world.sizing_pass(Seen("1 3000Mi", used="1 3000Mi"))
     grown = world.new_pod
-    world.see(Seen("1 500Mi", history=HOUR))
+    world.sizing_pass(Seen("1 500Mi", history=HOUR))
     assert world.new_pod == grown == "1 2Gi - 3450Mi"
 
 
 def test_a_limit_that_must_stay_keeps_its_request_within_a_limit_ranges_ratio():
     world = World("100m 256Mi - 512Mi", options={"limits": "fit"}, lower_after="0")
-    world.around = {"ranges": [builders.limit_range(ratio="- 2")]}
-    world.see("100m 1Gi")
-    world.turn(harmful=[Move("app", "limits", "memory", 1024 * MI, 512 * MI)])
-    world.see("100m 300Mi")
+    world.surroundings = {"ranges": [builders.limit_range(ratio="- 2")]}
+    world.sizing_pass("100m 1Gi")
+    world.reconcile(harmful=[Move("app", "limits", "memory", 1024 * MI, 512 * MI)])
+    world.sizing_pass("100m 300Mi")
     assert world.new_pod == "100m 512Mi - 1Gi"
 
 
 def test_a_limit_that_was_too_low_is_not_tried_again_though_the_template_has_it():
     world = World("100m 256Mi - 512Mi", options={"limits": "fit", "max_memory": "256Mi"})
-    world.see(Seen("100m 1Gi", used="80m 1Gi"))
+    world.sizing_pass(Seen("100m 1Gi", used="80m 1Gi"))
     before, used = world.sizes, {("web-0", "app"): 200 * MI}
 
     def later():
         for _ in range(2):
-            world.see(Seen("100m 420Mi", used="80m 410Mi"), after=7 * HOUR)
-        return world.turn(used=used)
+            world.sizing_pass(Seen("100m 420Mi", used="80m 410Mi"), after=7 * HOUR)
+        return world.reconcile(used=used)
 
-    assert (later(), _blame(world, used=used)) == (["routine"], ["harm"])
+    assert (later(), _roll_back(world, used=used)) == (["routine"], ["harm"])
     assert (later(), world.sizes) == ([], before)
 
 
@@ -312,26 +319,26 @@ def test_a_raise_is_never_blamed():
     world = World()
     watch = _watched(world, "2 1Gi")
     world.change(0, {"restarts": 2, "failed": world.now}, ready=False)
-    assert harm_of(watch, world.standing(), world.now + HOUR) == []
+    assert harmful_changes(watch, world.standing(), world.now + HOUR) == []
 
 
 @pytest.mark.parametrize(("others_are_well", "size"), [(True, "1 1Gi"), (False, "100m 1Gi")])
 def test_the_webhook_is_blamed_for_crashes_only_if_a_larger_pod_is_well(others_are_well, size):
     world = World(mode="AtCreation")
-    world.see("100m 1Gi")
+    world.sizing_pass("100m 1Gi")
     world.spawn()
     world.change(0, ready=others_are_well)
     world.change(1, {"restarts": 2}, ready=False)
-    world.turn()
+    world.reconcile()
     assert world.new_pod == size
 
 
 def test_a_pod_that_start_up_cpu_keeps_from_being_scheduled_gets_its_templates_size():
     world = World("200m 1Gi")
-    world.see("100m 1Gi", startup=2)
+    world.sizing_pass("100m 1Gi", startup=2)
     world.spawn(node="", pending=True, ready=False, unschedulable="no room")
-    assert (world.turn(), world.turn(3 * MINUTE)) == ([], ["harm"])
-    assert (world.sizes[1], world.held.startup_cpu) == ("200m 1Gi", None)
+    assert (world.reconcile(), world.reconcile(3 * MINUTE)) == ([], ["harm"])
+    assert (world.sizes[1], world.state.startup_cpu) == ("200m 1Gi", None)
 
 
 @pytest.mark.parametrize(
@@ -339,73 +346,73 @@ def test_a_pod_that_start_up_cpu_keeps_from_being_scheduled_gets_its_templates_s
 )
 def test_an_enlarged_pod_that_no_node_takes_gives_up_what_it_can_and_is_noted(template, size):
     world = World(template, mode="AtCreation")
-    world.see("1 6Gi")
+    world.sizing_pass("1 6Gi")
     world.spawn(node="", pending=True, ready=False, unschedulable="no room")
-    world.turn(4 * MINUTE)
+    world.reconcile(4 * MINUTE)
     assert (world.sizes[1], world.codes) == (size, {"unschedulable"})
 
 
 def _deferred(on_deferred, replicas=2):
     world = World(replicas=replicas, hourly_cpu=True, on_deferred=on_deferred)
-    world.see("800m 1Gi", hourly=0.1)
+    world.sizing_pass("800m 1Gi", hourly=0.1)
     world.full = True
-    world.see("800m 1Gi", hourly=0.5)
+    world.sizing_pass("800m 1Gi", hourly=0.5)
     return world
 
 
 @pytest.mark.parametrize(("choice", "night"), [("Wait", "103m 1Gi"), ("Daily", "800m 1Gi")])
 def test_a_deferred_increase_is_waited_for_or_ends_the_nightly_fall(choice, night):
     world = _deferred(choice)
-    assert "evict" not in world.turn() + world.turn(5 * MINUTE)
+    assert "evict" not in world.reconcile() + world.reconcile(5 * MINUTE)
     assert (world.codes, world.status.counts.deferrals) == ({"deferred"}, 1)
     for _ in range(4):
-        world.see("800m 1Gi", hourly=0.1)
+        world.sizing_pass("800m 1Gi", hourly=0.1)
     assert world.sizes == [night] * 2
 
 
-def test_without_history_no_pod_is_evicted_for_room_and_nothing_is_given_up():
+def test_without_history_no_pod_is_evicted_from_a_full_node_and_nothing_is_given_up():
     world = _deferred("Evict")
-    world.outlooks = {}
-    assert world.turn() + world.turn(15 * MINUTE) == []
+    world.forecasts = {}
+    assert world.reconcile() + world.reconcile(15 * MINUTE) == []
     assert not world.status.suspended
 
 
 def test_pods_are_evicted_one_at_a_time_while_that_helps():
     world = _deferred("Evict")
-    assert [world.turn(), world.turn(), world.turn()] == [[], ["evict"], []]
+    assert [world.reconcile(), world.reconcile(), world.reconcile()] == [[], ["evict"], []]
     world.spawn(ready=False)
-    assert world.turn() == []
+    assert world.reconcile() == []
     world.change(ready=True)
-    assert [world.turn(), world.turn()] == [["routine"], ["evict"]]
+    assert [world.reconcile(), world.reconcile()] == [["routine"], ["evict"]]
 
 
 @pytest.mark.parametrize("fate", ["old size", "pending"])
 def test_it_stops_after_one_eviction_that_achieved_nothing(fate):
     world = _deferred("Evict", replicas=3)
-    world.turn()
-    assert world.turn() == ["evict"]
+    world.reconcile()
+    assert world.reconcile() == ["evict"]
     if fate == "pending":
         world.spawn(node="", pending=True, ready=False, unschedulable="no room")
     else:  # the webhook is down
         status, world.status = world.status, None
-        world.retemplate("100m 1Gi")
+        world.set_template("100m 1Gi")
         world.spawn()
-        world.retemplate("1 1Gi")
+        world.set_template("1 1Gi")
         world.status = status
-    assert not any("evict" in world.see("800m 1Gi", hourly=0.5) for _ in range(20))
+    assert not any("evict" in world.sizing_pass("800m 1Gi", hourly=0.5) for _ in range(20))
     assert world.status.suspended.keys() == {"eviction", "hourlyCpu"}
 
 
 def test_an_only_pod_is_not_evicted_nor_one_with_nowhere_to_go():
-    alone, homeless = _deferred("Evict", replicas=1), _deferred("Evict")
-    homeless.case_fields = {"has_room": lambda spec: False}
-    for world in (alone, homeless):
-        assert not any("evict" in world.turn() for _ in range(15))
+    alone, unschedulable = _deferred("Evict", replicas=1), _deferred("Evict")
+    unschedulable.input_fields = {"fits_a_node": lambda spec: False}
+    for world in (alone, unschedulable):
+        assert not any("evict" in world.reconcile() for _ in range(15))
         assert world.status.suspended.keys() == {"hourlyCpu"}
 
 
 @pytest.mark.parametrize(
-    "tie",
+    "constraint",
     [
         {"volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]},
         {"volumes": [{"ephemeral": {}}]},
@@ -423,23 +430,23 @@ def test_an_only_pod_is_not_evicted_nor_one_with_nowhere_to_go():
         {"nodeName": "node-1"},
     ],
 )
-def test_a_pod_whose_successor_may_be_kept_from_the_room_is_not_evicted(tie):
+def test_a_pod_whose_replacement_may_be_kept_from_a_free_node_is_not_evicted(constraint):
     world = _deferred("Evict")
-    world.pod_fields = tie
-    spec = convert.pod_spec(msgspec.convert(tie, api.PodSpec))
+    world.pod_fields = constraint
+    spec = convert.pod_spec(msgspec.convert(constraint, api.PodSpec))
     spec = replace(spec, containers=world.template.spec.containers)
     world.template = replace(world.template, spec=spec)
-    assert world.turn() + world.turn() == []
+    assert world.reconcile() + world.reconcile() == []
 
 
 def test_a_host_port_that_was_injected_into_the_pods_prevents_eviction_too():
     world = _deferred("Evict")
     world.pods = [replace(p, spec=replace(p.spec, host_ports=("80/TCP",))) for p in world.pods]
-    assert world.turn() + world.turn() == []
+    assert world.reconcile() + world.reconcile() == []
 
 
-def test_the_room_must_hold_its_start_up_cpu():
+def test_the_free_node_must_fit_its_start_up_cpu():
     world = _deferred("Evict")
-    world.case_fields = {"has_room": lambda spec: spec.containers[0].resources.requests.cpu < 1}
+    world.input_fields = {"fits_a_node": lambda spec: spec.containers[0].resources.requests.cpu < 1}
     for _ in range(3):
-        assert world.see("800m 1Gi", after=MINUTE, hourly=0.5, startup=3) == []
+        assert world.sizing_pass("800m 1Gi", after=MINUTE, hourly=0.5, startup=3) == []

@@ -1,4 +1,4 @@
-"""Routine sizing: dampers, bounds, windows, start-up CPU, the hourly mode and standing back."""
+"""Tests routine sizing: delays, bounds, windows, start-up CPU, hourly CPU and skipping."""
 
 import numpy as np
 import pytest
@@ -18,7 +18,7 @@ from trimtab.k8s.crds.automation import AutomationSpec, ChangeWindow, Outcomes
 from trimtab.k8s.crds.policies import Metadata, PolicyObject
 from trimtab.k8s.workloads import Owner
 from trimtab.operator.automation.logic.decisions import decide, expiry
-from trimtab.operator.automation.logic.forecast import look_ahead, tally
+from trimtab.operator.automation.logic.forecast import count_outcomes, forecast_usage
 from trimtab.operator.automation.logic.settings import read_terms
 from trimtab.operator.policies import Policies
 from trimtab.sizing.estimates import Subject
@@ -28,50 +28,50 @@ from trimtab.usage.samples import PodUsage
 
 def test_the_first_figure_is_used_at_once_and_then_nothing_is_written():
     world = World(replicas=2)
-    assert world.see("200m 300Mi") == ["routine"] * 2
+    assert world.sizing_pass("200m 300Mi") == ["routine"] * 2
     assert (world.sizes, world.new_pod) == (["200m 300Mi"] * 2, "200m 300Mi")
-    world.turn()
+    world.reconcile()
     assert world.status.saved == Amounts(1.6, 2 * 724 * MI)
     writes = world.writes
     for wobble in ("205m 305Mi", "190m 290Mi", "215m 301Mi"):
-        assert world.see(wobble) == []
+        assert world.sizing_pass(wobble) == []
     assert world.writes == writes
 
 
 def test_it_rises_at_once_and_falls_to_the_most_that_was_wanted_during_the_delay():
     world = World(lower_after="1h")
-    world.see("200m 300Mi")
-    world.see("800m 300Mi")
+    world.sizing_pass("200m 300Mi")
+    world.sizing_pass("800m 300Mi")
     for cores in ("100m", "400m", "100m", "100m"):
-        assert world.see(f"{cores} 300Mi") == []
+        assert world.sizing_pass(f"{cores} 300Mi") == []
     assert world.sizes == ["800m 300Mi"]
-    world.see("100m 300Mi")
+    world.sizing_pass("100m 300Mi")
     assert world.sizes == ["400m 300Mi"]
 
 
 def test_a_return_to_the_old_level_starts_the_delay_again():
     world = World(lower_after="1h")
     for cores in ("800m", "100m", "100m", "100m", "790m", "100m", "100m", "100m"):
-        world.see(f"{cores} 300Mi")
+        world.sizing_pass(f"{cores} 300Mi")
     assert world.sizes == ["800m 300Mi"]
 
 
 def test_thin_or_stale_history_lowers_nothing_but_may_raise():
     world = World(lower_after="0")
-    world.see(Seen("200m 2Gi", history=HOUR))
-    world.see(Seen("200m 200Mi", history=HOUR))
+    world.sizing_pass(Seen("200m 2Gi", history=HOUR))
+    world.sizing_pass(Seen("200m 200Mi", history=HOUR))
     assert world.sizes == ["1 2Gi"]
     world = World(lower_after="2h")
-    world.see("500m 300Mi")
-    world.see("100m 300Mi")
-    assert world.turn(3 * HOUR) == []  # its source has been down since
+    world.sizing_pass("500m 300Mi")
+    world.sizing_pass("100m 300Mi")
+    assert world.reconcile(3 * HOUR) == []  # its source has been down since
 
 
 @pytest.mark.parametrize("state", [{"finished": False}, {"brake": "paused"}, {"brake": "steps"}])
 def test_a_pod_in_a_rollout_may_rise_but_not_fall(state):
     world = World()
     world.progress = Progress(**state)
-    world.see("200m 2Gi")
+    world.sizing_pass("200m 2Gi")
     assert world.sizes == ["1 2Gi"]
 
 
@@ -91,29 +91,29 @@ def test_no_pod_falls_while_some_are_kept_on_an_older_template(kind, strategy, u
     body = {"metadata": {}, "spec": {"replicas": 2, "updateStrategy": strategy}, "status": status}
     world = World()
     world.progress = progress_of(kind, body, body)
-    world.see("200m 1Gi")
+    world.sizing_pass("200m 1Gi")
     assert world.sizes == [size]
 
 
 def test_at_creation_leaves_running_pods_and_gives_no_start_up_cpu():
     world = World(mode="AtCreation")
-    assert world.see("200m 300Mi", startup=0.9) == []
-    assert (world.new_pod, world.held.startup_cpu) == ("200m 300Mi", None)
+    assert world.sizing_pass("200m 300Mi", startup=0.9) == []
+    assert (world.new_pod, world.state.startup_cpu) == ("200m 300Mi", None)
 
 
 def test_a_lowered_maximum_does_not_wait():
     world = World()
-    world.see("3 300Mi")
+    world.sizing_pass("3 300Mi")
     world.settings = builders.settings(max_cpu="2")
-    world.turn()
+    world.reconcile()
     assert world.sizes == ["2 300Mi"]
 
 
 def test_in_the_hourly_mode_new_pods_follow_a_slightly_lower_maximum():
     world = World(hourly_cpu=True)
-    world.see("2100m 300Mi", hourly=0.1)
+    world.sizing_pass("2100m 300Mi", hourly=0.1)
     world.settings = builders.settings(max_cpu="2")
-    world.turn()
+    world.reconcile()
     assert world.new_pod == "2 300Mi"
 
 
@@ -121,16 +121,16 @@ def test_neighbours_that_fill_the_quota_shrink_no_pod_below_its_need():
     world = World("100m 1Gi", replicas=2, lower_after="0")
     world.template = replace(world.template, surges=True)
     for used, need in (("2Gi", "2Gi"), ("10Gi", "2Gi"), ("10Gi", "1600Mi")):
-        world.around = {"quotas": [quota("- 10Gi", f"- {used}")]}
-        world.see(f"100m {need}")
+        world.surroundings = {"quotas": [quota("- 10Gi", f"- {used}")]}
+        world.sizing_pass(f"100m {need}")
         assert world.sizes == [f"100m {need}"] * 2
 
 
 def test_a_raise_does_not_use_up_the_quota_for_itself():
     world = World(lower_after="0")
     for used in ("1", "1500m", "1500m"):
-        world.around = {"quotas": [quota("1500m -", f"{used} -")]}
-        world.see("3 1Gi")
+        world.surroundings = {"quotas": [quota("1500m -", f"{used} -")]}
+        world.sizing_pass("3 1Gi")
         assert world.sizes == ["1500m 1Gi"]
 
 
@@ -146,45 +146,45 @@ def test_a_raise_does_not_use_up_the_quota_for_itself():
 )
 def test_limits_and_the_qos_class_are_kept(template, seen, size):
     world = World(template)
-    world.see(seen)
+    world.sizing_pass(seen)
     assert world.sizes == [size]
 
 
 def test_a_fitted_limit_does_not_make_a_pod_guaranteed():
     world = World("500m 1Gi 500m 2Gi", options={"limits": "fit"})
-    world.see("1306m 1021Mi")
+    world.sizing_pass("1306m 1021Mi")
     assert world.new_pod == "1306m 1023Mi 1306m 1Gi"
 
 
 def test_a_resource_under_a_utilization_target_never_changes():
     world = World()
     world.template = replace(world.template, autoscalers=hpa())
-    world.see("200m 300Mi", startup=2)
-    assert (world.sizes, world.new_pod, world.held.startup_cpu) == (["1 300Mi"], "1 300Mi", None)
+    world.sizing_pass("200m 300Mi", startup=2)
+    assert (world.sizes, world.new_pod, world.state.startup_cpu) == (["1 300Mi"], "1 300Mi", None)
     assert world.codes == {"hpa"}
 
 
 def test_a_new_hpa_reaches_the_webhook_even_with_no_history_and_gets_the_templates_requests():
     world = World()
-    world.see("200m 300Mi", startup=2)
-    world.template, world.outlooks = replace(world.template, autoscalers=hpa()), {}
-    assert (world.turn(), world.sizes) == (["give-back"], ["1 300Mi"])
-    assert (world.new_pod, world.held.startup_cpu) == ("1 300Mi", None)
-    assert world.see("3 300Mi") + world.see("100m 300Mi", after=DAY) == []
+    world.sizing_pass("200m 300Mi", startup=2)
+    world.template, world.forecasts = replace(world.template, autoscalers=hpa()), {}
+    assert (world.reconcile(), world.sizes) == (["give-back"], ["1 300Mi"])
+    assert (world.new_pod, world.state.startup_cpu) == ("1 300Mi", None)
+    assert world.sizing_pass("3 300Mi") + world.sizing_pass("100m 300Mi", after=DAY) == []
 
 
 def test_under_an_hpa_no_pod_is_lowered_nor_raised_to_a_newer_template():
     larger, older = World(), World()
-    larger.see("2 300Mi")
+    larger.sizing_pass("2 300Mi")
     larger.template = replace(larger.template, autoscalers=hpa())
     older.template = larger.template
-    older.see("200m 300Mi")
-    older.retemplate("2 300Mi")
-    assert larger.see("200m 300Mi") + older.see("200m 300Mi") == []
+    older.sizing_pass("200m 300Mi")
+    older.set_template("2 300Mi")
+    assert larger.sizing_pass("200m 300Mi") + older.sizing_pass("200m 300Mi") == []
 
 
 @pytest.mark.parametrize(
-    ("code", "case", "workload"),
+    ("code", "inputs", "workload"),
     [
         ("vpa", {"vpa": "web"}, {}),
         ("protected-namespace", {"rules": Rules(protected=frozenset({"shop"}))}, {}),
@@ -193,59 +193,59 @@ def test_under_an_hpa_no_pod_is_lowered_nor_raised_to_a_newer_template():
         ("change-at", {}, {"primary": Owner("Deployment", "web-primary")}),
     ],
 )
-def test_it_stands_back(code, case, workload):
+def test_it_skips_a_workload_and_says_why(code, inputs, workload):
     world = World()
-    world.case_fields, world.template = case, replace(world.template, **workload)
-    assert world.see("200m 300Mi") == []
+    world.input_fields, world.template = inputs, replace(world.template, **workload)
+    assert world.sizing_pass("200m 300Mi") == []
     assert world.status.stands_back.code == code
 
 
 def test_what_a_vpa_saves_is_not_counted():
     world = World()
-    world.see("200m 300Mi")
-    world.case_fields = {"vpa": "web"}
-    world.turn()
+    world.sizing_pass("200m 300Mi")
+    world.input_fields = {"vpa": "web"}
+    world.reconcile()
     assert world.status.saved == Amounts()
 
 
 def test_a_pod_that_someone_else_resized_is_theirs():
     world = World(replicas=2)
     world.change(0, resized_by_others=True)
-    world.see("200m 300Mi")
+    world.sizing_pass("200m 300Mi")
     assert (world.sizes, world.codes) == (["1 1Gi", "200m 300Mi"], {"resized-by-others"})
 
 
 def test_a_new_template_is_used_as_it_is_until_the_delay_has_passed():
     world = World()
-    world.see("200m 300Mi")
-    world.retemplate("2 2Gi")
-    world.turn()
-    assert world.held.template == world.held.new_pod == builders.resources("2 2Gi")
+    world.sizing_pass("200m 300Mi")
+    world.set_template("2 2Gi")
+    world.reconcile()
+    assert world.state.template == world.state.new_pod == builders.resources("2 2Gi")
 
 
 def test_start_up_cpu_is_kept_until_ready_and_then_given_back_outside_any_window():
     world = World(windows=(ChangeWindow("22:00", "23:00"),))  # NOW is 22:14
-    world.around = {"ranges": [limit_range(most="1500m -")]}
-    world.retemplate("1 1Gi 1500m -")
+    world.surroundings = {"ranges": [limit_range(most="1500m -")]}
+    world.set_template("1 1Gi 1500m -")
     world.pods.clear()
-    world.see("100m 300Mi", startup=2)
+    world.sizing_pass("100m 300Mi", startup=2)
     world.now += 3 * HOUR
     world.spawn(ready=False)
-    assert (world.turn(0), world.sizes) == ([], ["1500m 300Mi 1500m -"])
-    assert world.again == world.now + 2000
+    assert (world.reconcile(0), world.sizes) == ([], ["1500m 300Mi 1500m -"])
+    assert world.requeue_at == world.now + 2000
     world.change(ready=True)
-    assert (world.turn(), world.sizes) == (["give-back"], ["100m 300Mi 1500m -"])
+    assert (world.reconcile(), world.sizes) == (["give-back"], ["100m 300Mi 1500m -"])
 
 
 def test_outside_its_window_nothing_routine_changes_and_it_wakes_for_the_next():
     world = World(windows=(ChangeWindow("02:00", "04:00"),))
-    assert (world.see("3 1Gi"), world.new_pod) == ([], "1 1Gi")
+    assert (world.sizing_pass("3 1Gi"), world.new_pod) == ([], "1 1Gi")
     assert world.codes == {"outside-window"}
-    opens = expiry(world.case(), world.now)
+    opens = expiry(world.inputs(), world.now)
     assert opens == parse_time("2023-11-15T02:00:00Z")
-    world.see("3 1Gi", after=opens - world.now)
+    world.sizing_pass("3 1Gi", after=opens - world.now)
     assert world.sizes == ["3 1Gi"]
-    world.see("3 1Gi", after=12 * HOUR)
+    world.sizing_pass("3 1Gi", after=12 * HOUR)
     assert (world.sizes, world.codes) == (["3 1Gi"], set())
 
 
@@ -260,7 +260,7 @@ def test_outside_its_window_nothing_routine_changes_and_it_wakes_for_the_next():
 )
 def test_a_window_goes_by_its_zones_clock(moment, wait):
     spec = AutomationSpec((ChangeWindow("22:00", "6:00", ("Sun",)),), "Europe/Berlin")
-    assert read_terms("InPlace", spec).closed_for(parse_time(moment)) == wait
+    assert read_terms("InPlace", spec).until_window(parse_time(moment)) == wait
 
 
 @pytest.mark.parametrize(
@@ -293,23 +293,23 @@ def test_the_hourly_mode_raises_ahead_of_a_daily_peak_and_new_pods_fit_that_peak
     for hour in (3, 8.25):
         world.now = midnight + int(hour * HOUR)
         days = _days(lambda t: np.where(abs(t % DAY - 13 * HOUR) < 4 * HOUR, 2, 0.2), world.now)
-        outlook = look_ahead(*days, world.settings.risk, hourly=True, counted=None)
-        world.outlooks = {"app": outlook._replace(daily=Amounts(2.2))}
-        world.turn(0)
+        forecast = forecast_usage(*days, world.settings.risk, hourly=True, counted=None)
+        world.forecasts = {"app": forecast._replace(daily=Amounts(2.2))}
+        world.reconcile(0)
         found[hour] = world.pods[0].sizes()["app"].requests.cpu
-        assert world.held.new_pod.requests.cpu >= 2.2
+        assert world.state.new_pod.requests.cpu >= 2.2
     assert found[3] < 0.3 < 2 < found[8.25]  # the peak begins at 9
 
 
-def test_the_risk_that_came_true_is_the_same_however_often_it_is_counted():
+def test_the_observed_risk_is_the_same_however_often_it_is_counted():
     start, risk = NOW // DAY * DAY, builders.settings().risk
     results = []
     for every in (45 * MINUTE, 3 * DAY):
         counted = Outcomes(start)
         for now in range(start + every, start + 3 * DAY + 1, every):
             days = _days(lambda t: np.where(t % DAY < 6 * HOUR, 2, 0.2), now)
-            outlook = look_ahead(*days, risk, hourly=False, counted=counted)
-            counted = tally(counted, outlook, Amounts(1, 9e7))
+            forecast = forecast_usage(*days, risk, hourly=False, counted=counted)
+            counted = count_outcomes(counted, forecast, Amounts(1, 9e7))
         results.append(counted)
     assert results[0] == results[1]
     assert (counted.cpu_periods, counted.cpu_periods_over) == (864, 216)
@@ -319,17 +319,19 @@ def test_the_risk_that_came_true_is_the_same_however_often_it_is_counted():
 @pytest.mark.parametrize(("gap", "periods"), [(30 * MINUTE, 5), (20 * HOUR, 0)])
 def test_the_days_use_is_not_judged_against_the_nights_request(gap, periods):
     world = World(hourly_cpu=True)
-    world.see("2 1Gi", hourly=0.2)
+    world.sizing_pass("2 1Gi", hourly=0.2)
     world.now += gap
     days = _days(lambda t: np.full(len(t), 2), world.now)
-    outlook = look_ahead(*days, world.settings.risk, hourly=False, counted=world.held.outcomes)
-    world.outlooks = {"app": outlook._replace(daily=Amounts(2.2))}
-    status = decide(world.case(), world.status, None, world.now).status
+    forecast = forecast_usage(
+        *days, world.settings.risk, hourly=False, counted=world.state.outcomes
+    )
+    world.forecasts = {"app": forecast._replace(daily=Amounts(2.2))}
+    status = decide(world.inputs(), world.status, None, world.now).status
     assert status.containers[0].outcomes.cpu_periods_over == periods
 
 
 @pytest.mark.parametrize(("allowed", "reason"), [((), "NotAllowed"), (("automation",), "Accepted")])
-def test_a_policy_automates_only_with_the_charts_rights(allowed, reason):
+def test_a_policy_automates_only_with_the_charts_permissions(allowed, reason):
     policy, workload = PolicyObject(Metadata("own", "shop"), {"mode": "InPlace"}), World().template
     policies = Policies(None, [policy], allowed)
     assert (policies.ready(policy).reason, bool(policies.terms(workload))) == (

@@ -1,4 +1,4 @@
-"""The operator's loop over many workloads, on a cluster that is played here, with its own clock."""
+"""Runs the work queue on a fake cluster, because a real one cannot skip hours of time."""
 
 import asyncio
 from collections import Counter
@@ -7,20 +7,20 @@ from types import SimpleNamespace
 import msgspec
 from msgspec.structs import replace
 
-from tests.operator.automation.world import World, outlook_of
+from tests.operator.automation.world import World, forecast_of
 from tests.support.builders import NOW
 from trimtab.base.times import MINUTE
 from trimtab.cluster.guard.plan import Outcome, Result
 from trimtab.k8s.crds.policies import Metadata, PolicyObject
 from trimtab.k8s.snapshot import Namespace, Snapshot
-from trimtab.operator.automation.reconciler import Crew
-from trimtab.operator.automation.work_queue import Fleet, View
+from trimtab.operator.automation.reconciler import ReconcileContext
+from trimtab.operator.automation.work_queue import WorkQueue
 from trimtab.operator.logic.advice import name_of
 from trimtab.operator.policies import Policies
 
 
-class Played:
-    """Each namespace has one World. Its policy, status and steps are the loop's here."""
+class FakeCluster:
+    """Has one World in each namespace, whose policy, status and steps the work queue handles."""
 
     def __init__(self, monkeypatch, count=1, template="1 1Gi", **automation):
         self.now, self.worlds = NOW, {f"team-{n}": World(template) for n in range(count)}
@@ -28,36 +28,40 @@ class Played:
         self.outcome, self.vpas = Outcome.DONE, {}
         for module in ("work_queue", "reconciler"):
             monkeypatch.setattr(f"trimtab.operator.automation.{module}.now", lambda: self.now)
-        self.rule(mode="InPlace", automation=automation)
-        self.take_over()
+        self.set_policy(mode="InPlace", automation=automation)
+        self.change_leader()
 
-    def rule(self, **spec):
+    def set_policy(self, **spec):
         own = (PolicyObject(Metadata("own", name), spec) for name in self.worlds if spec)
         self.policies = Policies(None, own, ["automation"])
 
-    def take_over(self):
-        outlooks = SimpleNamespace(counted={}, of=lambda name: self.worlds[name.namespace].outlooks)
+    def change_leader(self):
+        forecasts = SimpleNamespace(
+            counted={}, of=lambda name: self.worlds[name.namespace].forecasts
+        )
         published = SimpleNamespace(get=lambda n, _: self._published(n), within=self._within)
-        resizers = SimpleNamespace(within=lambda _: self.vpas)
-        view = View(self, lambda: self.policies, published, resizers, outlooks, lambda: True)
-        self.fleet = Fleet(view, Crew(None, self, self, self, *[lambda *_: None] * 2))
+        state = SimpleNamespace(policies=lambda: self.policies, history_loaded=True)  # a State
+        state.mirror, state.published, state.outlooks = self, published, forecasts
+        vpas = SimpleNamespace(within=lambda _: self.vpas)
+        context = ReconcileContext(None, self, self, self, *[lambda *_: None] * 2)
+        self.queue = WorkQueue(state, vpas, context)
 
-    def see(self, seen, after=0, **more):
+    def sizing_pass(self, seen, after=0, **more):
         self.now += after
         for world in self.worlds.values():
-            world.outlooks = {"app": outlook_of(seen, world.template, self.now, **more)}
+            world.forecasts = {"app": forecast_of(seen, world.template, self.now, **more)}
         return self.run()
 
     def run(self, after=0):
-        """Until nothing waits. Gives the number of turns, reads, writes and steps."""
+        """Drains the queue, and returns the number of reconciles, reads, writes and steps."""
 
         async def work():
-            while await self.fleet.take_turn():
-                self.calls["turns"] += 1
+            while await self.queue.reconcile_next():
+                self.calls["reconciles"] += 1
 
         self.now, self.calls = self.now + after, Counter()
-        self.fleet.notice(self.worlds)
-        self.fleet.wake()
+        self.queue.add_changed(self.worlds)
+        self.queue.add_due()
         asyncio.run(work())
         return self.calls
 
@@ -67,10 +71,10 @@ class Played:
     def _within(self, namespace):
         return {name_of(self.world.template.key): self._published(namespace)}
 
-    # What the loop calls, of the mirror, the reader, the publisher and the guard:
+    # These stand in for the cluster cache, the reader, the publisher and the guard.
 
     def namespace(self, name):
-        return Namespace(name, (replace(self.worlds[name].case().workload, namespace=name),))
+        return Namespace(name, (replace(self.worlds[name].inputs().workload, namespace=name),))
 
     def snapshot(self):
         return Snapshot(())
@@ -84,7 +88,7 @@ class Played:
         self.calls["writes"] += 1
         self.stored[namespace] = msgspec.json.encode(status) if status else b""
 
-    async def adjust(self, steps, haste):
+    async def adjust(self, steps, urgency):
         self.calls["steps"] += len(steps)
         self._read.now = self.now
         for step in steps if self.outcome == Outcome.DONE else ():
