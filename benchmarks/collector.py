@@ -1,4 +1,4 @@
-"""The node collector against a simulated API server: python -m benchmarks.collector
+"""Times the node collector against a simulated API server: python -m benchmarks.collector
 
 The server is a process of its own on loopback, and replaces some nodes before every round. Only
 the API is simulated: each round makes its real requests. Exits with 1 if a target is missed.
@@ -26,9 +26,7 @@ from trimtab.usage.live.feed import Feed
 from trimtab.usage.live.sampler import Sampler
 
 LONGEST_ROUND_SECONDS = 1
-MOST_GROWTH = (
-    0.05  # of resident memory and of objects, from the second tenth of the rounds to the last
-)
+MOST_GROWTH = 0.05  # of RSS and of objects, from the second tenth of the rounds to the last
 REPLACED = 0.05  # of the nodes, before each round
 LABELS = {f"node.example.com/label-{n}": f"some-value-{n}" for n in range(16)}
 # With the labels, this brings a Node's metadata to about 3 kB.
@@ -38,7 +36,7 @@ MANAGED = [
 
 
 def node(number):
-    """Its two JSON objects. The metrics wait for a time and a CPU figure."""
+    """Builds a Node and its NodeMetrics as JSON, with placeholders for the time and the CPU."""
     common = {"name": f"node-{number}", "labels": LABELS}
     metadata = common | {"uid": f"uid-{number}", "creationTimestamp": "2020-01-01T00:00:00Z"}
     usage = {"cpu": "%dn", "memory": f"{2_000_000 + number}Ki"}
@@ -72,7 +70,7 @@ def serve(listener, count):
 
 
 async def collect(port, count, rounds):
-    """Each round's seconds, and the resident bytes and live Python objects after each tenth."""
+    """Gives each round's seconds, and the RSS and live Python objects after each tenth of them."""
     seconds, sizes = [0.0] * rounds, []
     async with Client(Access("simulated", f"http://127.0.0.1:{port}")) as client:
         collector = NodeCollector(Feed(Sampler(client), ["metrics-api"]))
@@ -84,7 +82,7 @@ async def collect(port, count, rounds):
             if collector.error or held != count:
                 sys.exit(f"round {number} holds {held} of {count} nodes: {collector.error}")
             if (number + 1) % (rounds // 10) == 0:
-                gc.collect()  # and below, less the one float that each round adds to `seconds`
+                gc.collect()  # the count below leaves out the float that each round adds
                 sizes.append(
                     (psutil.Process().memory_info().rss, sys.getallocatedblocks() - number)
                 )

@@ -9,7 +9,7 @@ from trimtab.base.resources import MI
 from trimtab.features.gate.logic.readings import percentiles
 from trimtab.features.gate.logic.verdict import PassCriteria, judge
 from trimtab.features.gate.model import GateSummary, Measured
-from trimtab.features.gate.readers.files import Constraints
+from trimtab.features.gate.readers.files import ConstraintsFile
 
 TRIMTAB = [sys.executable, "-m", "trimtab"]
 MASTER = {"node-role.kubernetes.io/control-plane": ""}
@@ -28,12 +28,12 @@ def written(text, name="constraints.yaml"):
 
 
 def budgets(text, nodes=1):
-    return Constraints(written(text)).budgets(nodes)
+    return ConstraintsFile(written(text)).budgets(nodes)
 
 
-def judged(*containers, constraints=None, unreached=None, **standard):
+def judged(*containers, constraints=None, unreached=None, **criteria):
     summary = GateSummary(containers=containers, unreached=unreached or {})
-    return judge(summary, PassCriteria(budgets(constraints) if constraints else {}, **standard))
+    return judge(summary, PassCriteria(budgets(constraints) if constraints else {}, **criteria))
 
 
 def codes(notes):

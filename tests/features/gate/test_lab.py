@@ -38,7 +38,7 @@ def cores(lab, node, name):
 
 
 @pytest.fixture(scope="module")
-def scene(lab, tmp_path_factory):
+def scenario(lab, tmp_path_factory):
     folder = tmp_path_factory.mktemp("gate")
     tight, loose = (
         written(f"burner: {{cpuConstraint: {limit}}}", folder / limit) for limit in ("100m", "300m")
@@ -73,25 +73,25 @@ def scene(lab, tmp_path_factory):
         )
 
 
-def test_a_200m_burner_fails_a_100m_budget(scene):
-    assert scene.run.status == 1
-    assert "violation: container burner/burner is using 0." in scene.run.err
-    assert 0.1 < scene.run.summary["comparisons"][0]["used"] < 0.25
+def test_a_200m_burner_fails_a_100m_budget(scenario):
+    assert scenario.run.status == 1
+    assert "violation: container burner/burner is using 0." in scenario.run.err
+    assert 0.1 < scenario.run.summary["comparisons"][0]["used"] < 0.25
 
 
-def test_it_passes_a_300m_budget(scene):
-    assert scene.gathered.returncode == 0, scene.gathered.stderr
-    assert scene.block.verdict == "passed" and scene.block.comparisons[0].used > 0.1
+def test_it_passes_a_300m_budget(scenario):
+    assert scenario.gathered.returncode == 0, scenario.gathered.stderr
+    assert scenario.block.verdict == "passed" and scenario.block.comparisons[0].used > 0.1
 
 
-def test_a_pod_created_during_the_run_is_measured(scene):
-    for summary in scene.run.summary, json.loads(scene.gathered.stdout):
+def test_a_pod_created_during_the_run_is_measured(scenario):
+    for summary in scenario.run.summary, json.loads(scenario.gathered.stdout):
         assert names(summary) == ["burner/burner", "late/late"]
         assert summary["containers"][1]["cpu"]["p99"] > 0
         assert {"node-1/kubelet", "node-2/pods"} <= set(names(summary, "system"))
 
 
-def test_an_unreachable_kubelet_is_named_and_the_other_nodes_results_stand(scene, lab):
+def test_an_unreachable_kubelet_is_named_and_the_other_nodes_results_are_kept(scenario, lab):
     """A third Node, at a port where nothing listens: the shared kubelets must stay up."""
     status = {
         "addresses": [{"type": "InternalIP", "address": HUB_IP}],
@@ -100,7 +100,7 @@ def test_an_unreachable_kubelet_is_named_and_the_other_nodes_results_stand(scene
     node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": DEAF}}
     lab.apply(node | {"spec": {"unschedulable": True}, "status": status})
     try:
-        done = trimtab(*scene.words, "true")
+        done = trimtab(*scenario.words, "true")
     finally:
         lab.kubectl("delete", "node", DEAF)
     summary = json.loads(done.stdout)

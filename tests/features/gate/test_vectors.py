@@ -25,11 +25,11 @@ NOW_REFUSED = {
 
 @pytest.mark.parametrize("case", VECTORS["percentiles"], ids=lambda case: len(case["cpu"]))
 def test_summaries(case):
-    tally = RunReadings()
+    readings = RunReadings()
     for time, figures in enumerate(zip(case["cpu"], case["mem"], strict=True)):
         pod = PodSample("shop", "p", (ContainerSample("c", Reading(time, *figures)),))
-        tally.add_node(NodeSample("n", pods=(pod,)), lambda _: True)
-    assert render(tally.summary(0, 1), "clusterloader2") == case["summary"]
+        readings.add_node(NodeSample("n", pods=(pod,)), lambda _: True)
+    assert render(readings.summary(0, 1), "clusterloader2") == case["summary"]
 
 
 @pytest.mark.parametrize("case", VECTORS["violations"], ids=lambda case: case["constraints"])

@@ -14,73 +14,73 @@ from trimtab.usage.live.model import ContainerSample, Kubelet, NodeSample, PodSa
 DNS = "dns: {cpuConstraint: 1, memoryConstraint: 1Gi}\n"
 
 
-def add(tally, node, time, cpu=0.1, memory=MI, pod="p", namespace="shop"):
+def add(readings, node, time, cpu=0.1, memory=MI, pod="p", namespace="shop"):
     sample = PodSample(namespace, pod, (ContainerSample("c", Reading(time, cpu, memory)),))
-    tally.expect(node)
-    tally.add_node(NodeSample(node, pods=(sample,)), lambda _: True)
+    readings.expect(node)
+    readings.add_node(NodeSample(node, pods=(sample,)), lambda _: True)
 
 
 def test_a_node_without_samples_is_named_and_wipes_nothing():
-    tally = RunReadings()
-    add(tally, "a", 1)
-    tally.fail("b", "refused")
-    tally.expect("c")
-    summary = tally.summary(0, 1)
+    readings = RunReadings()
+    add(readings, "a", 1)
+    readings.fail("b", "refused")
+    readings.expect("c")
+    summary = readings.summary(0, 1)
     assert [each.name for each in summary.containers] == ["p/c"]
     assert summary.unreached == {"b": "refused", "c": "the run ended before it answered"}
 
 
 @pytest.mark.parametrize(("failures", "unreached"), [(2, False), (3, True)])
 def test_a_node_that_missed_most_probes_is_unreached_but_keeps_its_samples(failures, unreached):
-    tally = RunReadings()
+    readings = RunReadings()
     for time in (1, 2):
-        add(tally, "a", time)
+        add(readings, "a", time)
     for _ in range(failures):
-        tally.fail("a", "refused")
-    summary = tally.summary(0, 1)
+        readings.fail("a", "refused")
+    summary = readings.summary(0, 1)
     assert summary.containers[0].cpu.samples == 2
     assert bool(summary.unreached) == unreached
     assert codes(summary.notes) == ([] if unreached else ["missed-probes"])
 
 
 def test_a_missing_figure_is_not_a_zero():
-    tally = RunReadings()
+    readings = RunReadings()
     for time, cpu, memory in ((1, None, 5), (2, None, 6), (3, 0.4, None), (4, -1, 2**64)):
-        add(tally, "a", time, cpu, memory)
-    [each] = tally.summary(0, 1).containers
+        add(readings, "a", time, cpu, memory)
+    [each] = readings.summary(0, 1).containers
     assert (each.cpu.samples, each.cpu.p50, each.memory.samples, each.memory.p50) == (1, 0.4, 2, 5)
 
 
 def test_a_container_that_never_had_a_reading_is_named():
-    tally = RunReadings()
+    readings = RunReadings()
     for pod in ("late", "never"):
-        add(tally, "a", 1, None, None, pod)
-    add(tally, "a", 2, pod="late")
-    [note] = tally.summary(0, 1).notes
+        add(readings, "a", 1, None, None, pod)
+    add(readings, "a", 2, pod="late")
+    [note] = readings.summary(0, 1).notes
     assert "listed never/c with no usage" in note.message
 
 
 def test_a_pod_that_moves_has_its_samples_pooled():
-    tally = RunReadings()
-    add(tally, "a", 9, cpu=0.1)
-    add(tally, "b", 5, cpu=0.9)  # by a slower clock
-    [each] = tally.summary(0, 1).containers
+    readings = RunReadings()
+    add(readings, "a", 9, cpu=0.1)
+    add(readings, "b", 5, cpu=0.9)  # by a slower clock
+    [each] = readings.summary(0, 1).containers
     assert (each.cpu.samples, each.cpu.p50, each.cpu.p99) == (2, 0.1, 0.9)
 
 
 def test_a_repeated_reading_counts_once_and_one_from_before_the_run_is_pointed_out():
-    tally = RunReadings()
+    readings = RunReadings()
     for _ in range(3):
-        add(tally, "a", 5)
-    assert tally.summary(0, 9).containers[0].cpu.samples == 1
-    assert [codes(tally.summary(start, 9).notes) for start in (5, 6)] == [[], ["early-readings"]]
+        add(readings, "a", 5)
+    assert readings.summary(0, 9).containers[0].cpu.samples == 1
+    assert [codes(readings.summary(start, 9).notes) for start in (5, 6)] == [[], ["early-readings"]]
 
 
 def test_namesakes_in_two_namespaces_stay_apart():
-    tally = RunReadings()
-    add(tally, "a", 1, cpu=0.1, namespace="x")
-    add(tally, "a", 1, cpu=2, namespace="y")
-    summary = judged(*tally.summary(0, 1).containers, constraints="c: {cpuConstraint: 1}")
+    readings = RunReadings()
+    add(readings, "a", 1, cpu=0.1, namespace="x")
+    add(readings, "a", 1, cpu=2, namespace="y")
+    summary = judged(*readings.summary(0, 1).containers, constraints="c: {cpuConstraint: 1}")
     assert summary.violations == ["container p.y/c is using 2/1 CPU"]
     entries = json.loads(render(summary, "clusterloader2"))["99"]
     assert [(each["Name"], each["CPU"]) for each in entries] == [("p.x/c", 0.1), ("p.y/c", 2)]

@@ -1,4 +1,4 @@
-"""Nodes, pods and readings, and the pure decisions about them."""
+"""Builds nodes, pods and readings, and runs the pure decisions on them."""
 
 from trimtab.base.documents import parse_documents
 from trimtab.features.pressure.logic.configuration import parse_configurations, settings_for

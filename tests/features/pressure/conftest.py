@@ -1,4 +1,4 @@
-"""A real API server with no kubelets. A proxy plays them, and the passing of time."""
+"""Runs a real API server with no kubelets. A proxy simulates them, and the passing of time."""
 
 import json
 import re

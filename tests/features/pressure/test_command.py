@@ -319,14 +319,14 @@ def test_someone_who_may_only_read_still_sees_the_plan(full):
 
 
 @pytest.mark.parametrize(("hidden", "status"), [("events", 0), ("pods", 3)])
-def test_a_missing_right_to_list_is_named(full, hidden, status):
+def test_a_missing_permission_to_list_is_named(full, hidden, status):
     refusal = failure(403, "cannot list resource")
     full.proxy.answer = lambda r: refusal if f"/v1/{hidden}" in r.path else full.answer(r)
     done = full.run()
     assert done.status == status and f"ou may not list {hidden}" in done.out
 
 
-def test_the_documented_rights_are_enough(full):
+def test_the_documented_permissions_are_enough(full):
     page = (PROJECT / "docs" / "permissions.md").read_text(encoding="utf-8")
     page = page.partition("## Pressure")[2]
     rules = yaml.safe_load(re.search(r"^rules:.*?(?=```)", page, re.M | re.S)[0])["rules"]

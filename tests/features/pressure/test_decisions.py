@@ -27,9 +27,8 @@ from trimtab.cluster.guard.logic.runs import Page, expired
 from trimtab.cluster.guard.model import Record
 from trimtab.cluster.guard.plan import Step, pod_ref
 from trimtab.features.pressure.logic import marks
-from trimtab.features.pressure.logic.departures import between, may_return
-from trimtab.features.pressure.logic.disks import breakdown, holds_layers, judge
-from trimtab.features.pressure.logic.growth import with_growth
+from trimtab.features.pressure.logic.disks import breakdown, holds_layers, judge, with_growth
+from trimtab.features.pressure.logic.freed_space import freed_between, may_return
 from trimtab.features.pressure.logic.victims import figures_lag, still_needed
 from trimtab.features.pressure.model import NodeWithMarks
 from trimtab.features.pressure.options import PressureOptions
@@ -197,7 +196,7 @@ def test_what_a_departed_pod_may_still_hold_spares_as_many_as_it_covers(seconds,
 
     before = judge(reading(0, 1, pod("gone", 4 * GI)), BOTH, NOW)
     node = judge(reading(seconds, free), BOTH, NOW)
-    returning = may_return(list(between(before, node, NOW)), node, "bytes")
+    returning = may_return(list(freed_between(before, node, NOW)), node, "bytes")
     assert returning == (5 - free) * GI * (seconds < 120)
     assert names(still_needed(node, choice(reading(seconds, free)), returning)) == needed
 
@@ -206,8 +205,8 @@ def test_files_that_a_pod_deleted_are_awaited_until_the_disk_is_read_again():
     before = judge(sample(pod("big", 50 * GI)), BOTH, NOW)
     reading = sample(pod("big", GI, time=NOW + 5), time=NOW + 5, fs=Disk(NOW))
     node, later = (judge(r, BOTH, NOW) for r in (reading, replace(reading, fs=Disk(NOW + 5))))
-    departures = list(between(before, node, NOW))
-    assert [may_return(departures, each, "bytes") for each in (node, later)] == [49 * GI, 0]
+    freed_space = list(freed_between(before, node, NOW))
+    assert [may_return(freed_space, each, "bytes") for each in (node, later)] == [49 * GI, 0]
     assert [figures_lag(e, disk_users(reading), NOW + 5, NOW) for e in (node, later)] == [
         True,
         False,
@@ -226,7 +225,7 @@ def test_version_1_of_the_annotation_stays_as_it_is():
         '{"version":1,"last_met":5,"awaited":{"uids":["a"],"time":6,"due":7,"measure":"inodes",'
         '"free":8,"outside_pods":9},"foreign_taint":true}'
     )
-    mark = marks.mark_of(
+    mark = marks.state_of(
         NodeWithMarks("one", Amounts(), annotations={"trimtab.dev/rootfs-pressure": text})
     )
     assert marks.annotate(NodeWithMarks("one", Amounts()), mark).changes[0].new == text
@@ -287,8 +286,8 @@ def test_an_eviction_is_awaited_until_the_figures_show_it(seconds, state, free, 
     victims, pods = choice(before).victims, disk_users(before, big={"grace_period": 30})
     mark = marks.awaiting(marks.renewed(None, 0, NOW), judge(before, BOTH, NOW), victims, pods, NOW)
     now = NOW + seconds * SECOND
-    left = {"gone": (), "refilled": (pod("other", 9 * GI),)}.get(state, before.pods)
-    after = sample(*left, free=free * GI, time=now)
+    remaining = {"gone": (), "refilled": (pod("other", 9 * GI),)}.get(state, before.pods)
+    after = sample(*remaining, free=free * GI, time=now)
     pods = disk_users(after, big={"terminating": state == "leaving"})
     assert bool(marks.settled(mark, judge(after, BOTH, now), pods, now).awaited) == waits
 

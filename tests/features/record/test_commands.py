@@ -97,7 +97,7 @@ def test_an_old_recording_lowers_nothing_and_one_outside_the_window_is_none(clus
         trimtab.recommend(**cluster, at=time.time() + 20 * 86400, recorded=True)
 
 
-def test_it_stands_in_for_a_store_that_was_found_but_cannot_be_reached(cluster, api_server):
+def test_it_replaces_a_metrics_backend_that_was_found_but_cannot_be_reached(cluster, api_server):
     """The Service has no pods, so the API server has nowhere to send a query."""
     metadata = {"namespace": NAMESPACE, "name": "prometheus-operated"}
     metadata["labels"] = {"operated-prometheus": "true"}
@@ -114,7 +114,7 @@ def test_it_stands_in_for_a_store_that_was_found_but_cannot_be_reached(cluster, 
     assert any("found or reached" in note.message for note in report.notes)
 
 
-def test_a_store_that_was_named_is_never_swapped_for_it(cluster):
+def test_a_metrics_backend_that_was_named_is_never_swapped_for_it(cluster):
     with pytest.raises(trimtab.SourceError, match="cannot reach"):
         trimtab.recommend(**cluster, prometheus="monitoring/absent:9090")
     with pytest.raises(trimtab.InputError, match="two sources"):

@@ -42,7 +42,7 @@ def test_a_deleted_node_is_dropped_even_while_metrics_fail(api, collector):
     ("replies", "reason"),
     [
         ({NODES: 403}, "403"),
-        ({NODE_METRICS: 404}, "install or mend metrics-server"),
+        ({NODE_METRICS: 404}, "install or fix metrics-server"),
         ({NODE_METRICS: [node_metrics("a"), node_metrics("b", 600, cpu="1")]}, "no node had"),
     ],
 )

@@ -80,7 +80,7 @@ def top_from_inside():
     return manifest("Pod", "inside", spec=spec | {"automountServiceAccountToken": True})
 
 
-class Scene:
+class Scenario:
     def __init__(self, lab, folder, stack):
         self.lab, self.folder, self.stack = lab, folder, stack
         self.data = folder / "data"
@@ -113,7 +113,7 @@ class Scene:
     def has_recorded_burning(self, name):
         return any(sample.nanocores > BUSY * 1e9 for sample in self.samples(name)[1:])
 
-    def has_recorded_a_kill(self):
+    def has_recorded_an_oom_kill(self):
         with self.recording() as reader:
             return reader.oom_kills(NAMESPACE, EVER)
 
@@ -144,7 +144,7 @@ class Scene:
 
 
 @pytest.fixture(scope="module")
-def scene(lab, tmp_path_factory):
+def scenario(lab, tmp_path_factory):
     """Two burners change places, while a recorder is killed and two more take over."""
     kinds = "pods nodes deployments replicasets statefulsets daemonsets jobs cronjobs"
     kinds += " horizontalpodautoscalers limitranges resourcequotas"
@@ -158,50 +158,50 @@ def scene(lab, tmp_path_factory):
     )
     with contextlib.ExitStack() as stack:
         stack.callback(lab.kubectl, "delete", "namespace", NAMESPACE, "--wait=false")
-        scene = Scene(lab, tmp_path_factory.mktemp("live"), stack)
-        first = scene.record()
-        scene.start("top", "pods", "-l", "app in (early,late)", "-w", "--refresh=1s", "-ojson")
-        scene.wait_until(busy="early", idle="late")
-        wait_for("the burner to be recorded", lambda: scene.has_recorded_burning("early"))
-        wait_for("the kill to be recorded", scene.has_recorded_a_kill)
+        scenario = Scenario(lab, tmp_path_factory.mktemp("live"), stack)
+        first = scenario.record()
+        scenario.start("top", "pods", "-l", "app in (early,late)", "-w", "--refresh=1s", "-ojson")
+        scenario.wait_until(busy="early", idle="late")
+        wait_for("the burner to be recorded", lambda: scenario.has_recorded_burning("early"))
+        wait_for("the OOM kill to be recorded", scenario.has_recorded_an_oom_kill)
         first.kill()
         first.wait()
-        scene.survivors = scene.samples("early")
-        recorders = [scene.record(), scene.record()]
+        scenario.survivors = scenario.samples("early")
+        recorders = [scenario.record(), scenario.record()]
         for name in ("early", "late"):
             lab.kubectl("exec", "-n", NAMESPACE, f"deploy/{name}", "--", "touch", "/tmp/turn")
-        # The killed pod goes, so that only the recording knows of it.
+        # The OOM-killed pod is deleted, so that only the recording knows of it.
         lab.kubectl("scale", "-n", NAMESPACE, "deploy/hog", "--replicas=0")
         lab.apply(top_from_inside())
-        scene.wait_until(busy="late", idle="early")
-        wait_for("the other to be recorded", lambda: scene.has_recorded_burning("late"))
-        log = scene.folder / "record.out"
+        scenario.wait_until(busy="late", idle="early")
+        wait_for("the other to be recorded", lambda: scenario.has_recorded_burning("late"))
+        log = scenario.folder / "record.out"
         wait_for("both recorders", lambda: log.read_text().count(" from the kubelets ") == 3)
         for recorder in recorders:
             recorder.terminate()
-        scene.statuses = [recorder.wait(30) for recorder in recorders]
-        yield scene
+        scenario.statuses = [recorder.wait(30) for recorder in recorders]
+        yield scenario
 
 
-def test_a_watch_follows_burners_starting_and_stopping_smoothly(scene):
+def test_a_watch_follows_burners_starting_and_stopping_smoothly(scenario):
     def followed():
-        *lines, _ = (scene.folder / "top.out").read_text().split("\n")
+        *lines, _ = (scenario.folder / "top.out").read_text().split("\n")
         rows = [json.loads(line)["items"] for line in lines]
         read = [both for both in rows if both and all(row["usage"] for row in both)]
         early, late = ([both[n]["usage"]["cpu"] for both in read] for n in (0, 1))
         return early[-1] < 0.9 * max(early) and late[-1] > min(late) + 0.005 and early[-1]
 
-    assert wait_for("the watch to follow", followed, 60) > scene.cores()["early"]
+    assert wait_for("the watch to follow", followed, 60) > scenario.cores()["early"]
 
 
 @pytest.mark.parametrize("kind", ["nodes", "pods"])
-def test_top_agrees_with_kubectl_top(scene, kind):
+def test_top_agrees_with_kubectl_top(scenario, kind):
     def kubectl():
-        lines = scene.lab.kubectl("top", kind, "-n", NAMESPACE, "--no-headers").splitlines()
+        lines = scenario.lab.kubectl("top", kind, "-n", NAMESPACE, "--no-headers").splitlines()
         return {words[0]: words[1:] for words in map(str.split, lines)}
 
     def same_reading():
-        before, ours, after = kubectl(), scene.top(kind), kubectl()
+        before, ours, after = kubectl(), scenario.top(kind), kubectl()
         return before == after and (before, {row.name: row for row in ours.items})
 
     theirs, ours = wait_for("no new reading between the calls", same_reading)
@@ -212,25 +212,27 @@ def test_top_agrees_with_kubectl_top(scene, kind):
         assert ours[name].usage.memory == pytest.approx(parse_amount("memory", memory), abs=MI)
 
 
-def test_a_nodes_requests_are_those_that_kubectl_describes(scene):
-    for row in scene.top("nodes").items:
-        text = scene.lab.kubectl("describe", "node", row.name).partition("Allocated resources")[2]
+def test_a_nodes_requests_are_those_that_kubectl_describes(scenario):
+    for row in scenario.top("nodes").items:
+        text = scenario.lab.kubectl("describe", "node", row.name).partition("Allocated resources")[
+            2
+        ]
         words = text.split()
         assert row.requests.cpu == parse_amount("cpu", words[words.index("cpu") + 1])
 
 
-def test_the_collector_follows_its_selector(scene):
-    name = scene.top("nodes").items[0].name
+def test_the_collector_follows_its_selector(scenario):
+    name = scenario.top("nodes").items[0].name
     selector = f"kubernetes.io/hostname={name}"
-    with Collector(kubeconfig=scene.lab.kubeconfig, selector=selector) as collector:
+    with Collector(kubeconfig=scenario.lab.kubeconfig, selector=selector) as collector:
         collector.wait_until_synced()
         assert list(collector.nodes()) == [name]
         assert collector.node(name).memory > MI
 
 
-def test_a_summary_has_system_containers_and_disks(scene):
+def test_a_summary_has_system_containers_and_disks(scenario):
     async def read():
-        async with Client(load_access(scene.lab.kubeconfig, None)) as client:
+        async with Client(load_access(scenario.lab.kubeconfig, None)) as client:
             sampler = Sampler(client)
             return await sampler.summaries(await sampler.kubelets(), disks=True)
 
@@ -244,38 +246,40 @@ def test_a_summary_has_system_containers_and_disks(scene):
     assert pod.uid and pod.ephemeral.used_bytes > 0 and pod.containers[0].rootfs.inodes_used > 0
 
 
-def test_a_pod_reads_the_kubelets_directly_with_only_nodes_stats(scene):
+def test_a_pod_reads_the_kubelets_directly_with_only_nodes_stats(scenario):
     def phase():
-        return scene.lab.kubectl("get", "pod/inside", "-n", NAMESPACE, "-ojsonpath={.status.phase}")
+        return scenario.lab.kubectl(
+            "get", "pod/inside", "-n", NAMESPACE, "-ojsonpath={.status.phase}"
+        )
 
     wait_for("the pod to end", lambda: phase() in ("Succeeded", "Failed"))
-    log = scene.lab.kubectl("logs", "inside", "-n", NAMESPACE)
+    log = scenario.lab.kubectl("logs", "inside", "-n", NAMESPACE)
     assert phase() == "Succeeded", log
     result = json.loads("\n".join(e for e in log.splitlines() if not e.startswith("trimtab:")))
     assert result["source"] == "kubelets"
     assert [row["usage"]["memory"] > MI for row in result["items"]] == [True, True]
 
 
-def test_an_unreachable_kubelet_is_named_and_the_others_stand(scene):
-    real = json.loads(scene.lab.kubectl("get", "nodes", "-ojson"))["items"][0]["status"]
+def test_an_unreachable_kubelet_is_named_and_the_others_are_read(scenario):
+    real = json.loads(scenario.lab.kubectl("get", "nodes", "-ojson"))["items"][0]["status"]
     status = {"addresses": real["addresses"], "daemonEndpoints": {"kubeletEndpoint": {"Port": 1}}}
     ghost = manifest("Node", "ghost", spec={"unschedulable": True}, status=status)
-    scene.lab.kubectl("create", "-f", "-", stdin=json.dumps(ghost))
+    scenario.lab.kubectl("create", "-f", "-", stdin=json.dumps(ghost))
     try:
-        options = ["--source=kubelets", "-ojson", "--kubeconfig", scene.lab.kubeconfig]
+        options = ["--source=kubelets", "-ojson", "--kubeconfig", scenario.lab.kubeconfig]
         done = trimtab("top", "nodes", *options)
     finally:
-        scene.lab.kubectl("delete", "node", "ghost")
+        scenario.lab.kubectl("delete", "node", "ghost")
     assert done.returncode == 3 and "Could not read ghost" in done.stderr
     assert [bool(row["usage"]) for row in json.loads(done.stdout)["items"]] == [False, True, True]
 
 
-def test_recommend_works_from_a_recording_that_was_killed_and_resumed(scene):
-    assert scene.statuses == [0, 0], (scene.folder / "record.out").read_text()
-    options = {"kubeconfig": scene.without_services(), "namespace": NAMESPACE}
+def test_recommend_works_from_a_recording_that_was_killed_and_resumed(scenario):
+    assert scenario.statuses == [0, 0], (scenario.folder / "record.out").read_text()
+    options = {"kubeconfig": scenario.without_services(), "namespace": NAMESPACE}
     with pytest.raises(package.SourceError, match=r"(?s)found no Prometheus.*`trimtab record`"):
         package.recommend(**options)
-    report = package.recommend(**options, data_dir=scene.data)
+    report = package.recommend(**options, data_dir=scenario.data)
     rows = {row.workload: row for row in report.containers}
     assert (report.cluster.source, report.complete) == ("recording", True)
     assert "No Prometheus was found" in next(
@@ -283,8 +287,8 @@ def test_recommend_works_from_a_recording_that_was_killed_and_resumed(scene):
     )
     for name in ("early", "late"):  # one burnt before the kill, and the other after it
         assert BUSY / 2 < rows[name].usage.cpu_max < 0.3
-    samples = scene.samples("early")
-    assert samples[: len(scene.survivors)] == scene.survivors
+    samples = scenario.samples("early")
+    assert samples[: len(scenario.survivors)] == scenario.survivors
     assert len({sample.time for sample in samples}) == len(samples)
     assert rows["hog"].usage.oom_kills
     assert rows["hog"].recommended.limits.memory > 32 * MI

@@ -15,7 +15,7 @@ from trimtab.cluster.client.kubeconfig import Access
 from trimtab.usage.live.model import ContainerSample, Disk, Kubelet, NodeSample, PodSample, Reading
 from trimtab.usage.live.sampler import Sampler, Sampling
 from trimtab.usage.live.schedule import ticks
-from trimtab.usage.live.young import YoungRates
+from trimtab.usage.live.summary import YoungRates
 
 
 def one_round(access, kubelets, **sampling):
@@ -62,7 +62,7 @@ def test_ticks_neither_drift_nor_make_up_for_an_overrun_and_stop_at_once():
         assert runner.run(follow()) == ([(0, 0), (1, 10), (2, 20), (5, 50), (6, 60)], 64)
 
 
-def test_each_failing_kubelet_is_named_and_the_others_stand(api):
+def test_each_failing_kubelet_is_named_and_the_others_are_read(api):
     replies = {
         "good": summary("good"),
         "hung": api.hang,

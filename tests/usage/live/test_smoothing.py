@@ -11,10 +11,10 @@ VECTORS = load_vectors("ewma")
 NODE = {"n": Identity("uid")}
 
 
-def after(readings, members=NODE, averages=None):
+def after(readings, objects=NODE, averages=None):
     averages = averages or Averages()
     for reading in readings:
-        averages = averages.updated(members, {"n": reading})
+        averages = averages.updated(objects, {"n": reading})
     return averages
 
 

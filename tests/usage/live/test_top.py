@@ -86,7 +86,7 @@ def test_a_pod_is_the_sum_of_all_its_running_containers_or_unknown(kubeconfig):
     assert (whole.requests.cpu, whole.limits.cpu) == (1, None)
 
 
-def test_requests_are_unknown_without_the_right_to_list_pods(api, kubeconfig):
+def test_requests_are_unknown_without_permission_to_list_pods(api, kubeconfig):
     api.replies[PODS] = 403
     result = once("nodes", kubeconfig, names=["busy"])
     assert [row.requests for row in result.items] == [Amounts()]

@@ -1,1 +1,1 @@
-"""TODO"""
+"""This package holds `gate`, which checks what pods use during a run against usage budgets."""

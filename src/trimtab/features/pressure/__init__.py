@@ -1,1 +1,1 @@
-"""TODO"""
+"""This package holds `pressure`, which taints nodes with a full disk and evicts pods from them."""

@@ -1,4 +1,4 @@
-"""Pressure on a node's image filesystem: the settings, what is read, and the report."""
+"""Defines the settings of `pressure`, what it reads about nodes and pods, and its report."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -22,22 +22,22 @@ Verdict = Literal["pressure", "ok", "exempt", "disabled", "stale", "unknown"]
 
 class Threshold(NamedTuple):
     amount: Fraction
-    relative: bool = False  # a share of the filesystem
+    relative: bool = False  # the amount is a share of the filesystem, not bytes or inodes
 
     def of(self, total: int) -> Fraction:
         return self.amount * total if self.relative else self.amount
 
 
-class Limits(NamedTuple):
-    """One measure's thresholds."""
+class MeasureThresholds(NamedTuple):
+    """Groups the thresholds that apply to one measure, either bytes or inodes."""
 
     min_free: Threshold | None
-    min_use: Threshold | None
-    reclaimed: Threshold | None
+    min_use: Threshold | None  # a pod that uses less is spared
+    reclaimed: Threshold | None  # a `reclaimed_cores` pod that uses more is evicted first
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    """For one node. Each is named after its flag, if it has one."""
+    """Holds the settings for one node. Each field is named after its flag, if it has one."""
 
     enabled: bool = True
     dry_run: bool = False
@@ -55,14 +55,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     skip_label: frozenset[str] = frozenset()
     skip_annotation: frozenset[str] = frozenset()
 
-    def limits(self, measure: Measure) -> Limits:
+    def thresholds(self, measure: Measure) -> MeasureThresholds:
         if measure == "bytes":
-            return Limits(self.min_free, self.min_pod_use, self.reclaimed_use)
-        return Limits(self.min_inodes_free, self.min_pod_inodes, self.reclaimed_inodes)
+            return MeasureThresholds(self.min_free, self.min_pod_use, self.reclaimed_use)
+        return MeasureThresholds(self.min_inodes_free, self.min_pod_inodes, self.reclaimed_inodes)
 
 
 class NodeWithMarks(Node, frozen=True, kw_only=True):
-    """A node with the fields that `pressure` writes to, exactly as the API server gave them."""
+    """Adds to a node the fields that `pressure` patches, exactly as the API server gave them."""
 
     annotations: Mapping[str, str] = {}
     written_taints: tuple[dict[str, Any], ...] = ()
@@ -74,7 +74,7 @@ class NodeWithMarks(Node, frozen=True, kw_only=True):
 
 
 class DiskUser(Pod, frozen=True, kw_only=True):
-    """A pod with what decides whether it is evicted to free its node's disk."""
+    """Adds to a pod what decides whether it is evicted to free its node's disk."""
 
     annotations: Mapping[str, str] = {}  # all of them, since --skip-annotation may name any
     grace_period: int = 0  # seconds
@@ -82,57 +82,57 @@ class DiskUser(Pod, frozen=True, kw_only=True):
     host_paths: tuple[str, ...] = ()  # those that it may write to
 
     @property
-    def stays(self) -> bool:
+    def keeps_running(self) -> bool:
         return self.active and not self.terminating
 
 
-class Stop(NamedTuple):
-    """A kubelet began to stop a container of this pod."""
+class ContainerStop(NamedTuple):
+    """Records when a kubelet began to stop a container of the pod with this UID."""
 
     node: str
     uid: str
     time: int
 
 
-class Gauge(Struct, frozen=True, kw_only=True):
-    """The filesystem, by one measure."""
+class DiskGauge(Struct, frozen=True, kw_only=True):
+    """Describes how full a filesystem is, in bytes or in inodes."""
 
     free: int | None = None
     total: int | None = None
     min_free: int | None = None
-    shortfall: int | None = None  # None: not judged
-    growth: float | None = None  # a second
+    shortfall: int | None = None  # how far `free` is below `min_free`; None if not judged
+    growth: float | None = None  # per second
     seconds_to_full: int | None = None
 
 
-class Use(Struct, frozen=True):
-    """A pod's writable layers, by one measure."""
+class LayerUsage(Struct, frozen=True):
+    """Describes what a pod's writable layers use, in bytes or in inodes."""
 
     used: int | None = None
-    growth: float | None = None  # a second
+    growth: float | None = None  # per second
 
 
 class PodDisk(Struct, frozen=True, kw_only=True):
     namespace: str
     pod: str
     uid: str
-    time: datetime | None = None  # of its oldest figure
-    bytes: Use = Use()
-    inodes: Use = Use()
+    time: datetime | None = None  # when the oldest of its figures was measured
+    bytes: LayerUsage = LayerUsage()
+    inodes: LayerUsage = LayerUsage()
     host_paths: tuple[str, ...] = ()
-    spared: Note | None = None
+    spared: Note | None = None  # why it may not be evicted
 
-    def __getitem__(self, measure: Measure) -> Use:
+    def __getitem__(self, measure: Measure) -> LayerUsage:
         return self.bytes if measure == "bytes" else self.inodes
 
 
-class Breakdown(Struct, frozen=True, kw_only=True):
-    """What takes up a filesystem under pressure."""
+class DiskBreakdown(Struct, frozen=True, kw_only=True):
+    """Splits the used space of a filesystem under pressure by what occupies it."""
 
     measure: Measure
     used: int
     pods: int
-    evictable: int
+    evictable: int  # the part of `pods` that belongs to pods that may be evicted
     images: int | None
     logs_and_volumes: int | None
     unexplained: int
@@ -147,7 +147,7 @@ class Eviction(Struct, frozen=True, kw_only=True):
     measure: Measure
     used: int
     capacity: int
-    priority: bool  # it is reclaimed, and over the threshold for that
+    priority: bool  # it goes first, as a `reclaimed_cores` pod over its threshold
     grace_period_seconds: int | None = None
     outcome: Outcome = Outcome.READY
     message: str = ""
@@ -158,22 +158,24 @@ class Eviction(Struct, frozen=True, kw_only=True):
 
 
 class NodeDisk(Struct, frozen=True, kw_only=True):
+    """Reports on one node's image filesystem and the pods that write to it."""
+
     name: str
     verdict: Verdict
-    time: datetime | None = None  # of its figures
-    bytes: Gauge = Gauge()
-    inodes: Gauge = Gauge()
+    time: datetime | None = None  # when its figures were measured
+    bytes: DiskGauge = DiskGauge()
+    inodes: DiskGauge = DiskGauge()
     tainted: bool = False
-    usage: Breakdown | None = None
+    usage: DiskBreakdown | None = None
     pods: tuple[PodDisk, ...] = ()
     notes: tuple[Note, ...] = ()
 
-    def __getitem__(self, measure: Measure) -> Gauge:
+    def __getitem__(self, measure: Measure) -> DiskGauge:
         return self.bytes if measure == "bytes" else self.inodes
 
 
 class Pressure(Struct, frozen=True, kw_only=True):
-    """The result of `pressure`. Its JSON is the `-o json` output."""
+    """Holds the result of one round of `pressure`. Its JSON is the `-o json` output."""
 
     version: int = PRESSURE_VERSION
     time: datetime
@@ -184,8 +186,8 @@ class Pressure(Struct, frozen=True, kw_only=True):
     evictions: tuple[Eviction, ...] = ()
 
 
-def spell(measure: Measure, amount: float) -> str:
-    """For people: three digits of bytes, and a whole count of inodes."""
+def format_amount(measure: Measure, amount: float) -> str:
+    """Formats bytes to three digits, or inodes as a whole number."""
     if measure == "inodes":
         return f"{amount:,.0f}"
     for unit in ("B", "Ki", "Mi", "Gi"):
@@ -195,5 +197,5 @@ def spell(measure: Measure, amount: float) -> str:
     return f"{amount:.3g}Ti"
 
 
-def spell_out(measure: Measure, amount: float) -> str:
-    return spell(measure, amount) + " inodes" * (measure == "inodes")
+def format_with_unit(measure: Measure, amount: float) -> str:
+    return format_amount(measure, amount) + " inodes" * (measure == "inodes")

@@ -6,7 +6,7 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.guard.plan import Ref, pod_ref
 from trimtab.cluster.lookups import if_forbidden, tolerating
 from trimtab.cluster.owners import OwnerChains
-from trimtab.features.pressure.model import DiskUser, NodeWithMarks, Stop
+from trimtab.features.pressure.model import ContainerStop, DiskUser, NodeWithMarks
 from trimtab.k8s.annotations import MIRROR
 from trimtab.k8s.wire import convert
 from trimtab.k8s.wire import schema as api
@@ -36,19 +36,16 @@ async def read_pods(client: Client, node: str) -> dict[str, DiskUser]:
     with if_forbidden("you may not list pods in all namespaces; ask for that right"):
         items = await client.list("/api/v1/pods", api.Pod, field_selector=f"spec.nodeName={node}")
     pods = {each.metadata.uid: _disk_user(each) for each in items}
-    return {
-        pod.annotations[MIRROR]: pod for pod in pods.values() if MIRROR in pod.annotations
-    } | pods
+    static = {pod.annotations[MIRROR]: pod for pod in pods.values() if MIRROR in pod.annotations}
+    return static | pods
 
 
 def _disk_user(item: api.Pod) -> DiskUser:
     running = (each.state.running for each in item.status.all_containers)
     starts = (api.millis(each.started_at) for each in running if each)
     mounts = (mount for each in item.spec.all_containers for mount in each.volume_mounts or ())
-    writable, volumes = (
-        {each.name for each in mounts if not each.read_only},
-        item.spec.volumes or (),
-    )
+    writable = {each.name for each in mounts if not each.read_only}
+    volumes = item.spec.volumes or ()
     return DiskUser(
         *astuple(convert.pod(item)),
         annotations=item.metadata.annotations or {},
@@ -58,12 +55,12 @@ def _disk_user(item: api.Pod) -> DiskUser:
     )
 
 
-async def read_stops(client: Client) -> list[Stop] | None:
+async def read_stops(client: Client) -> list[ContainerStop] | None:
     """Reads when kubelets stopped containers. Gives None without permission to list Events."""
     with tolerating(403):
         events = await client.list("/api/v1/events", api.Event, field_selector="reason=Killing")
         return [
-            Stop((each.source or {}).get("host", ""), each.involved_object.uid, time)
+            ContainerStop((each.source or {}).get("host", ""), each.involved_object.uid, time)
             for each in events
             if (time := api.millis(each.last_timestamp))
         ]

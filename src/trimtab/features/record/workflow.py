@@ -1,7 +1,6 @@
-"""`record`: samples, owners and OOM kills into the cluster's recording, until it is stopped."""
+"""Writes usage samples, pod owners and OOM kills to a cluster's recording until stopped."""
 
 import asyncio
-import signal
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, suppress
 
@@ -18,13 +17,13 @@ from trimtab.k8s.wire import schema as api
 from trimtab.usage.live.feed import SOURCE_NAMES, Feed, failure_notes, open_feed
 from trimtab.usage.live.model import EXPIRY, PodSample
 from trimtab.usage.live.pods import OwnerReader, pod_pages
-from trimtab.usage.live.schedule import ticks
+from trimtab.usage.live.schedule import stop_event, ticks
 from trimtab.usage.sources.recording.conversion import samples_of
 from trimtab.usage.sources.recording.database import RecordingWriter, data_folder, recording_path
 from trimtab.usage.sources.recording.model import RecordedSample, SeriesKey
 
 Say = Callable[[str], None]
-Witness = Callable[[SourceError | None], None]  # hears how each round of samples ended
+OnRound = Callable[[SourceError | None], None]  # called after each round, with its error if any
 
 _MOST_UNWRITTEN = 5000  # samples
 _LONGEST_UNWRITTEN = 5 * SECOND
@@ -32,17 +31,17 @@ _NO_READING = "no container had a fresh reading; check -n, and that pods are run
 
 
 def record(options: RecordOptions, say: Say) -> None:
-    """Returns after `duration`, SIGINT or SIGTERM. Only a failure at the start is raised."""
-    asyncio.run(keep_recording(options, say, _stopper))
+    """Records until --duration passes or a signal comes. A failed round does not end it."""
+    asyncio.run(keep_recording(options, say, stop_event))
 
 
 async def keep_recording(
     options: RecordOptions,
     say: Say,
     stopper: Callable[[int | None], asyncio.Event] = lambda duration: asyncio.Event(),
-    witness: Witness = lambda error: None,
+    witness: OnRound = lambda error: None,
 ) -> None:
-    """Until cancelled, or until the event that `stopper` gives is set."""
+    """Records until it is cancelled, or until the event that `stopper` gives is set."""
     namespaces, interval = options.namespaces(), options.interval
     asked = options.retention, int(options.max_size) if options.max_size else None
     duration = options.duration
@@ -50,13 +49,10 @@ async def keep_recording(
         client = feed.sampler.client
         await _check_namespaces(client, namespaces)
         uid = await read_cluster_uid(client)
-        with closing(
-            RecordingWriter(
-                recording_path(data_folder(options.data_dir), uid, client.access.server)
-            )
-        ) as file:
+        path = recording_path(data_folder(options.data_dir), uid, client.access.server)
+        with closing(RecordingWriter(path)) as file:
             recorder = _Recorder(feed, file, namespaces, say)
-            await recorder.note_owners()
+            await recorder.record_owners()
             await recorder.sample()
             retention, max_size = file.bounds(*asked)
             stop = stopper(duration)
@@ -65,26 +61,16 @@ async def keep_recording(
                 f"{SOURCE_NAMES[feed.source]} every {format_duration(interval)} into {file.path}, "
                 f"keeping {format_duration(retention)} and at most {describe('memory', max_size)}"
             )
-            # Apart, so that a slow list of pods costs no samples.
+            # Two loops, so that a slow list of pods does not delay the samples.
             await together(
-                _repeat("usage", recorder.sample_and_tidy, interval, stop, say, witness),
-                _repeat("owners", recorder.note_owners, interval, stop, say),
+                _repeat("usage", recorder.sample_and_prune, interval, stop, say, witness),
+                _repeat("owners", recorder.record_owners, interval, stop, say),
             )
             if duration and duration <= interval:  # as from cron, with no second round
-                recorder.tidy()
+                recorder.prune()
     if not recorder.seen:
         raise SourceError(_NO_READING)
     say(f"stopped; {recorder.added:,} samples were new")
-
-
-def _stopper(duration: int | None) -> asyncio.Event:
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-    if duration:
-        loop.call_later(duration / SECOND, stop.set)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        with suppress(NotImplementedError):  # on Windows
-            loop.add_signal_handler(number, stop.set)
-    return stop
 
 
 async def _repeat(
@@ -93,22 +79,22 @@ async def _repeat(
     interval: int,
     stop: asyncio.Event,
     say: Say,
-    witness: Witness = lambda error: None,
+    on_round: OnRound = lambda error: None,
 ) -> None:
     async def rounds() -> None:
         failing = False
         async for tick in ticks(interval):
-            if not tick:  # that round was the start's
+            if not tick:  # the caller has made the first round
                 continue
             try:
                 await step()
             except SourceError as error:
-                witness(error)
+                on_round(error)
                 if not failing:
                     say(f"not recording {what} for now: {error}")
                 failing = True
             else:
-                witness(None)
+                on_round(None)
                 if failing:
                     say(f"recording {what} again")
                 failing = False
@@ -124,7 +110,7 @@ async def _repeat(
 
 
 async def _check_namespaces(client: Client, names: Sequence[str]) -> None:
-    """A misspelt one would otherwise come to light only when its history is wanted."""
+    """Refuses a misspelt namespace now, and not days later when its history is wanted."""
     for name in names:
         try:
             await client.get(f"/api/v1/namespaces/{name}", api.Object)
@@ -144,9 +130,9 @@ class _Recorder:
         self._namespaces = namespaces
         self._say = say
         self._owners = OwnerReader(feed.sampler.client)
-        self._unread: set[str] = set()  # nodes
-        self._squeezed = False
-        self._newest = 0  # the time of a sample, written or not
+        self._unread: set[str] = set()  # the nodes that failed in the last round
+        self._warned_of_size = False
+        self._newest = 0  # the time of the newest sample seen
         self.seen = self.added = 0
 
     async def sample(self) -> None:
@@ -163,7 +149,7 @@ class _Recorder:
             waiting.clear()
 
         def take(pod: PodSample) -> None:
-            # One from the future would shut out its series' true samples until then.
+            # A sample dated in the future would block its series' real samples until then.
             waiting.extend(e for e in samples_of(pod) if abs(now() - e[1].time) <= EXPIRY)
             if len(waiting) > _MOST_UNWRITTEN or now() - written > _LONGEST_UNWRITTEN:
                 write()
@@ -178,25 +164,26 @@ class _Recorder:
             self._say(f"no longer failing: {some_of(back)}")
         self._unread = set(failures)
 
-    async def sample_and_tidy(self) -> None:
+    async def sample_and_prune(self) -> None:
         before = self.seen
         try:
             await self.sample()
-        finally:  # on a full disk, this is what makes room
-            self.tidy()
+        finally:  # on a full disk, this is what frees space
+            self.prune()
         if self.seen == before:
             raise SourceError(_NO_READING)
 
-    def tidy(self) -> None:
-        """Age goes by the samples too, so that one clock that jumps ahead deletes nothing."""
-        if self._file.tidy(min(self._feed.sampler.now(), self._newest)) and not self._squeezed:
-            self._squeezed = True
+    def prune(self) -> None:
+        """Deletes old data. It also goes by the samples' times, in case one clock jumps ahead."""
+        over_size = self._file.tidy(min(self._feed.sampler.now(), self._newest))
+        if over_size and not self._warned_of_size:
+            self._warned_of_size = True
             self._say("the oldest hours are being deleted to keep within --max-size")
 
-    async def note_owners(self) -> None:
+    async def record_owners(self) -> None:
         sampler = self._feed.sampler
         async for page in pod_pages(sampler.client, self._namespaces):
             rows = [row for pod in page for row in await self._owners.owner_rows(pod)]
-            kills = [(pod.namespace, each) for pod in page for each in pod.oom_kills]
-            self._file.add_owners(rows, kills, sampler.now())
+            oom_kills = [(pod.namespace, each) for pod in page for each in pod.oom_kills]
+            self._file.add_owners(rows, oom_kills, sampler.now())
         self._owners.next_round()

@@ -1,1 +1,1 @@
-"""TODO"""
+"""This package holds `top`, which shows what nodes and pods use now, beside their requests."""

@@ -1,4 +1,4 @@
-"""`top` as a table with bars."""
+"""Formats the result of `top` as a table with usage bars."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ _LEGENDS = {
 
 
 def as_table(top: Top, *, width: int, color: bool, height: int | None = None) -> str:
-    """With `height`, rows give way so that the whole fits that many lines."""
+    """Renders the table. With `height`, it drops the rows that do not fit in that many lines."""
     terminal = Terminal(width, color)
     lines = _Table(top, terminal).lines() if top.items else []
     source = "the kubelets" if top.source == "kubelets" else "metrics.k8s.io"
@@ -47,9 +47,9 @@ class _Table:
         ]
         self._indent = _GAP if top.kind == "pods" else ""
         longest = max(4, *(len(self._name(row)) for row in top.items))
-        room = terminal.width - sum(len(_GAP) + sum(side) + len(side) for side in self._widths)
-        self._bar = max(_NARROWEST_BAR, min(_WIDEST_BAR, (room - longest) // len(RESOURCES)))
-        self._name_width = max(4, min(longest, room - self._bar * len(RESOURCES)))
+        available = terminal.width - sum(len(_GAP) + sum(side) + len(side) for side in self._widths)
+        self._bar = max(_NARROWEST_BAR, min(_WIDEST_BAR, (available - longest) // len(RESOURCES)))
+        self._name_width = max(4, min(longest, available - self._bar * len(RESOURCES)))
 
     def _name(self, row: TopRow) -> str:
         return self._indent + printable(row.name)
@@ -71,7 +71,7 @@ class _Table:
                 age = abs(to_millis(self._top.time) - to_millis(row.usage.time)) // SECOND * SECOND
                 rest = _GAP + paint(f"stale: last read {format_duration(age, terms=2)} ago", YELLOW)
             else:
-                rest = self._cells(figures, [self._drawn(row, each) for each in RESOURCES])
+                rest = self._cells(figures, [self._draw_bar(row, each) for each in RESOURCES])
             lines.append(name.ljust(self._name_width) + rest)
         return lines
 
@@ -82,8 +82,8 @@ class _Table:
             text += _GAP + " ".join([used, bar, *rest])
         return text
 
-    def _drawn(self, row: TopRow, resource: Resource) -> str:
-        used, whole = _used(row, resource), _whole(row, resource)
+    def _draw_bar(self, row: TopRow, resource: Resource) -> str:
+        used, whole = _used(row, resource), _bar_total(row, resource)
         if used is None or not whole:
             return " " * self._bar
         share = used / whole
@@ -100,12 +100,12 @@ def _used(row: TopRow, resource: Resource) -> float | None:
     return row.usage.cpu if resource == "cpu" else row.usage.memory
 
 
-def _whole(row: TopRow, resource: Resource) -> float | None:
+def _bar_total(row: TopRow, resource: Resource) -> float | None:
     return (row.allocatable or row.requests)[resource]
 
 
 def _figures(row: TopRow, resource: Resource) -> list[str]:
-    used, whole = _used(row, resource), _whole(row, resource)
+    used, whole = _used(row, resource), _bar_total(row, resource)
     share = "" if used is None or not whole else f"{used / whole:.0%}"
     figures = [_amount(resource, used) or _UNKNOWN, share]
     if row.allocatable is None:

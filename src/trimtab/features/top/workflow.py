@@ -1,4 +1,4 @@
-"""`top`: smoothed usage beside what is requested, once or round after round."""
+"""Runs `top`: reads nodes or pods with their requests, and adds their smoothed usage."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -25,18 +25,18 @@ from trimtab.usage.live.schedule import ticks
 Kind = Literal["nodes", "pods"]
 Key = tuple[str, str]  # namespace and name
 
-_REQUESTS_KEPT = 30 * SECOND  # adding them up takes a list of every pod
+_REQUESTS_TTL = 30 * SECOND  # adding them up takes a list of every pod
 
 
 class _Seen(NamedTuple):
     rows: dict[Key, TopRow]
-    members: dict[Key, Identity]
+    identities: dict[Key, Identity]
     readings: dict[Key, Reading]
     notes: list[Note]
 
 
 def top(kind: Kind, options: TopOptions, show: Callable[[Top], bool]) -> Top:
-    """With `watch`, it goes on while `show` gives True. Only a first round's failure ends it."""
+    """Shows one round or, with --watch, more while `show` gives True. Only the first may raise."""
     return run(_top(kind, options, show))
 
 
@@ -57,7 +57,7 @@ async def _top(kind: Kind, options: TopOptions, show: Callable[[Top], bool]) -> 
                     raise
                 note = Note("round-failed", f"The last round failed: {error}")
                 seen = seen._replace(readings={}, notes=[note])
-            averages = averages.updated(seen.members, seen.readings)
+            averages = averages.updated(seen.identities, seen.readings)
             result = _result(kind, feed, seen, averages, options.sort_by)
             if not (show(result) and watch):
                 break
@@ -91,7 +91,7 @@ def _gaps(kind: Kind, rows: Sequence[TopRow]) -> Iterator[Note]:
         yield Note("none-found", f"No {kind} were found; check -n and -l.")
     if stale := [row.name for row in rows if row.usage and row.usage.stale]:
         yield Note("stale", f"The last reading of {some_of(stale)} is too old to use.")
-    # Among many pods, some have always only just started.
+    # Among many pods there are always new ones without a reading, so only note it if all are.
     unread = [row.name for row in rows if not row.usage]
     if unread and (kind == "nodes" or len(unread) == len(rows)):
         yield Note("no-reading", f"There is no reading of {some_of(unread)}.")
@@ -120,7 +120,7 @@ class _Nodes:
             if self._names and name not in self._names:
                 continue
             requests = Amounts() if self._requests is None else self._requests[name]
-            seen.members["", name] = Identity(node.uid, node.created)
+            seen.identities["", name] = Identity(node.uid, node.created)
             seen.rows["", name] = TopRow(
                 name=name, usage=None, requests=requests, allocatable=node.allocatable
             )
@@ -133,7 +133,7 @@ class _Nodes:
 
     async def _refresh_requests(self) -> None:
         sampler = self._feed.sampler
-        if abs(sampler.now() - self._requests_read) < _REQUESTS_KEPT:
+        if abs(sampler.now() - self._requests_read) < _REQUESTS_TTL:
             return
         totals: dict[str, Amounts] = defaultdict(lambda: Amounts(0, 0))
         try:
@@ -166,7 +166,7 @@ class _Pods:
                 if self._names and pod.name not in self._names:
                     continue
                 key = pod.namespace, pod.name
-                running[key], seen.members[key] = pod.running, Identity(pod.uid, pod.created)
+                running[key], seen.identities[key] = pod.running, Identity(pod.uid, pod.created)
                 seen.rows[key] = TopRow(
                     name=pod.name,
                     namespace=pod.namespace,
@@ -188,7 +188,7 @@ class _Pods:
 
 
 def _limits(spec: PodSpec) -> Amounts:
-    """One container without a limit leaves the pod without one."""
+    """Gives the pod's effective limits. One container without a limit leaves the pod without."""
 
     def limit(resource: Resource) -> float | None:
         each_has = all(c.resources.limits[resource] for c in spec.containers if c.role != "init")

@@ -1,4 +1,4 @@
-"""Exponentially weighted averages that depend on the readings' times, and not on the polls'."""
+"""Smooths readings with moving averages, weighted by when each was measured, not when polled."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Generic, TypeVar
@@ -6,13 +6,13 @@ from typing import Generic, TypeVar
 from trimtab.base.times import SECOND, to_datetime
 from trimtab.usage.live.model import EXPIRY, LiveUsage, Reading
 
-KEPT, STEP = 0.9, 5 * SECOND  # the share of the old average that is left after each step
+KEPT, STEP = 0.9, 5 * SECOND  # after each STEP, the old average keeps this weight
 
 Key = TypeVar("Key", bound=Hashable)
 
 
-def folded(average: Reading | None, reading: Reading) -> Reading:
-    """A resource that `reading` lacks becomes unknown, and starts afresh with its next figure."""
+def _smoothed(average: Reading | None, reading: Reading) -> Reading:
+    """Adds a reading to an average. A resource that the reading lacks becomes unknown."""
     if average is None or abs(reading.time - average.time) > EXPIRY:
         return reading
     if reading.time <= average.time:
@@ -28,7 +28,7 @@ def folded(average: Reading | None, reading: Reading) -> Reading:
 
 
 class Averages(Generic[Key]):
-    """Of a changing set of nodes or pods. It never changes, so any thread may read it."""
+    """Holds the averages of a set of nodes or pods. It is immutable, so any thread may read it."""
 
     def __init__(self, entries: Mapping[Key, tuple[str, Reading]] | None = None) -> None:
         self._entries = entries or {}  # each with its UID
@@ -37,19 +37,19 @@ class Averages(Generic[Key]):
         return iter(self._entries)
 
     def updated(
-        self, members: Mapping[Key, tuple[str, int]], readings: Mapping[Key, Reading]
+        self, objects: Mapping[Key, tuple[str, int]], readings: Mapping[Key, Reading]
     ) -> "Averages[Key]":
-        """Folds in the readings, and keeps only `members`, each with its UID and creation time.
+        """Adds the readings, and keeps only `objects`, which gives UIDs and creation times.
 
-        A member without a reading keeps its average, which goes stale.
+        An object without a reading keeps its average, which goes stale.
         """
         entries = {}
-        for key, (uid, created) in members.items():
+        for key, (uid, created) in objects.items():
             known = self._entries.get(key)
             average = known[1] if known and known[0] == uid else None
-            # Metrics go by name, so one from before its creation is its namesake's.
+            # A reading from before its creation belongs to an earlier object of the same name.
             if (reading := readings.get(key)) and reading.time >= created:
-                average = folded(average, reading)
+                average = _smoothed(average, reading)
             if average:
                 entries[key] = (uid, average)
         return Averages(entries)

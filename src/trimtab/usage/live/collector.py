@@ -1,4 +1,4 @@
-"""The nodes' smoothed usage, kept current in the background."""
+"""Keeps the nodes' smoothed usage current in the background, for `trimtab.Collector`."""
 
 import asyncio
 import threading
@@ -17,7 +17,7 @@ from trimtab.usage.live.schedule import ticks
 
 
 class NodeCollector:
-    """The Collector's rounds, for code that has its own event loop."""
+    """Does the Collector's polling, for code that has its own event loop."""
 
     def __init__(self, feed: Feed, selector: str = "") -> None:
         self._feed = feed
@@ -27,19 +27,19 @@ class NodeCollector:
         self.error: str | None = None
 
     async def collect(self) -> None:
-        """One round. A failure is left in `error`, and the averages go stale in their time."""
-        members = None
+        """Polls once. A failure is kept in `error`, and the averages then go stale."""
+        identities = None
         try:
-            members = await self._feed.sampler.node_identities(self._selector)
+            identities = await self._feed.sampler.node_identities(self._selector)
             readings, failures = await self._feed.nodes(self._selector)
         except SourceError as error:
             readings, self.error = {}, str(error)
         else:
             self.error = " ".join(note.message for note in failure_notes(failures)) or None
-        if members == {} and self._selector:
+        if identities == {} and self._selector:
             self.error = f"no node has the labels {self._selector}; check the selector"
-        if members is not None:
-            self._averages = self._averages.updated(members, readings)
+        if identities is not None:
+            self._averages = self._averages.updated(identities, readings)
         self.synced = self.synced or any(not usage.stale for usage in self.nodes().values())
 
     def nodes(self) -> dict[str, LiveUsage]:
@@ -96,18 +96,18 @@ class Collector:
         return self._rounds.error
 
     def wait_until_synced(self, timeout: Duration = "1m") -> None:
-        """Raises SourceError, with the reason, if it has not synced by then."""
+        """Waits for a fresh reading. On a timeout it raises SourceError with the cause."""
         rounds, longest = self._rounds, DURATION.parse(as_text(timeout))
         if not self._synced.wait(longest / SECOND):
             reason = rounds.error or f"no node had a fresh reading in {format_duration(longest)}"
             raise SourceError(f"unable to wait for metrics collector to sync: {reason}")
 
     def nodes(self) -> dict[str, LiveUsage]:
-        """By name, every node that has had a reading and still exists."""
+        """Gives, by name, the usage of every node that has had a reading and still exists."""
         return self._rounds.nodes()
 
     def node(self, name: str) -> LiveUsage:
-        """Raises SourceError for a node that is not among `nodes()`."""
+        """Gives one node's usage. It raises SourceError if the node is not among `nodes()`."""
         return self._rounds.node(name)
 
     @property

@@ -1,4 +1,4 @@
-"""Nodes' or pods' readings from whichever source the cluster has and the user may read."""
+"""Reads the usage of nodes or pods from whichever source the cluster has and the user may read."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
@@ -13,14 +13,14 @@ from trimtab.usage.live.model import Kubelet, LiveSource, NodeSample, PodSample,
 from trimtab.usage.live.options import LiveOptions
 from trimtab.usage.live.sampler import Sampler, Sampling
 
-Failures = Mapping[str, str]  # why, by the name of the node
+Failures = Mapping[str, str]  # why each node could not be read, by its name
 
 SOURCE_NAMES = {"metrics-api": "metrics.k8s.io", "kubelets": "the kubelets"}
 _MOST_REASONS = 5
 
 
 class Feed:
-    """Tries `sources` in order, and keeps to the first that works, so that figures compare."""
+    """Tries `sources` in order, then keeps to the first that works, so readings are comparable."""
 
     def __init__(self, sampler: Sampler, sources: Sequence[LiveSource]) -> None:
         self.sampler = sampler
@@ -53,7 +53,7 @@ class Feed:
         selector: str = "",
         on_nodes: set[str] | None = None,
     ) -> Failures:
-        """`selector` and `on_nodes` only save work: `take` may be given other pods too."""
+        """Calls `take` with each pod. `selector` and `on_nodes` save work, but may not filter."""
 
         def take_node(node: NodeSample) -> None:
             for pod in node.pods:

@@ -1,4 +1,4 @@
-"""The lists of metrics.k8s.io/v1beta1."""
+"""Decodes the NodeMetrics and PodMetrics of metrics.k8s.io/v1beta1."""
 
 from datetime import datetime
 
@@ -27,8 +27,8 @@ class _Container(Fields):
     usage: _Usage | None = None
 
 
-class Metrics(Fields):
-    """Of a node, with `usage`, or of a pod, with `containers`."""
+class MetricsItem(Fields):
+    """Holds a NodeMetrics, which has `usage`, or a PodMetrics, which has `containers`."""
 
     metadata: _Name = field(default_factory=_Name)
     timestamp: datetime | None = None
@@ -36,11 +36,11 @@ class Metrics(Fields):
     containers: list[_Container] | None = None
 
 
-def node_reading(item: Metrics) -> Reading | None:
+def node_reading(item: MetricsItem) -> Reading | None:
     return _reading(millis(item.timestamp), item.usage)
 
 
-def pod_sample(item: Metrics) -> PodSample:
+def pod_sample(item: MetricsItem) -> PodSample:
     time = millis(item.timestamp)
     containers = (ContainerSample(c.name, _reading(time, c.usage)) for c in item.containers or ())
     return PodSample(item.metadata.namespace, item.metadata.name, tuple(containers))
@@ -56,7 +56,7 @@ def _reading(time: int | None, usage: _Usage | None) -> Reading | None:
 def _amount(text: str | None) -> float | None:
     if text is None:
         return None
-    # metrics-server's two usual forms, at a tenth of the cost of exact fractions.
+    # metrics-server's two usual forms are parsed here, ten times as fast as by Quantity.
     if len(text) < 20:
         if text.endswith("n") and text[:-1].isdecimal():
             return int(text[:-1]) / 1e9

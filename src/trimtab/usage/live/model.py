@@ -1,4 +1,4 @@
-"""What the cluster uses right now. Cores, bytes and Unix milliseconds; None is unknown."""
+"""Defines readings of current usage, in cores, bytes and Unix milliseconds. None is unknown."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -20,7 +20,7 @@ LiveSource = Literal["metrics-api", "kubelets"]
 
 
 class Reading(Struct, frozen=True, gc=False):
-    """`time` is when the node measured it. A poll that repeats a time brings nothing new."""
+    """Holds CPU and memory as the node measured them at `time`. Polls may repeat a reading."""
 
     time: int
     cpu: float | None = None
@@ -32,7 +32,7 @@ class Reading(Struct, frozen=True, gc=False):
 
 
 class Disk(Struct, frozen=True, gc=False):
-    """A filesystem, or something's share of one."""
+    """Describes a filesystem, or the part of one that a pod, container or volume uses."""
 
     time: int | None = None
     used_bytes: int | None = None
@@ -52,7 +52,7 @@ class ContainerSample(Struct, frozen=True):
 
 
 class PodSample(Struct, frozen=True):
-    """metrics.k8s.io gives no `uid`, disks or starts."""
+    """Holds a pod's readings. Only a kubelet gives the `uid`, disks and start times."""
 
     namespace: str
     name: str
@@ -63,7 +63,7 @@ class PodSample(Struct, frozen=True):
 
 
 class NodeSample(Struct, frozen=True):
-    """One kubelet's summary."""
+    """Holds what one kubelet's summary says about its node and pods."""
 
     name: str
     usage: Reading | None = None
@@ -75,7 +75,7 @@ class NodeSample(Struct, frozen=True):
 
 
 class Kubelet(Struct, frozen=True):
-    """A node, as far as is needed to choose it and to reach it."""
+    """Holds what is needed to select a node and to reach its kubelet."""
 
     name: str
     uid: str = ""
@@ -85,8 +85,8 @@ class Kubelet(Struct, frozen=True):
     ready: bool = True
 
 
-class Round(Struct, frozen=True):
-    """One pass over some kubelets. Each is either in `nodes` or, with the reason, in `failures`."""
+class KubeletReplies(Struct, frozen=True):
+    """Holds the kubelets' replies. Each is in `nodes` or, with the reason, in `failures`."""
 
     time: int
     nodes: tuple[NodeSample, ...] = ()
@@ -94,14 +94,14 @@ class Round(Struct, frozen=True):
 
 
 class Identity(NamedTuple):
-    """What tells a node or pod from an earlier one of the same name."""
+    """Tells a node or pod apart from an earlier one of the same name."""
 
     uid: str
     created: int = 0
 
 
 class LiveUsage(Struct, frozen=True):
-    """Smoothed cores and bytes. Both are None once the last reading, made at `time`, is `stale`."""
+    """Holds smoothed cores and bytes as of `time`. Both are None once that reading is `stale`."""
 
     cpu: float | None
     memory: int | None
@@ -110,7 +110,7 @@ class LiveUsage(Struct, frozen=True):
 
 
 class TopRow(Struct, frozen=True, kw_only=True):
-    """A node, with `allocatable`, or a pod, with `namespace`, `node` and `limits`."""
+    """Describes a node, with `allocatable`, or a pod, with `namespace`, `node` and `limits`."""
 
     name: str
     namespace: str | None = None
@@ -122,7 +122,7 @@ class TopRow(Struct, frozen=True, kw_only=True):
 
 
 class Top(Struct, frozen=True, kw_only=True):
-    """The result of `top`. Its JSON is the `-o json` output."""
+    """Holds the result of `top`. Its JSON is the `-o json` output."""
 
     version: int = TOP_VERSION
     kind: Literal["nodes", "pods"]
@@ -134,7 +134,7 @@ class Top(Struct, frozen=True, kw_only=True):
 
 
 def whole_pod(pod: PodSample, running: Sequence[str]) -> Reading | None:
-    """A sum that lacks a running container would pass for the pod's usage, so there is none."""
+    """Sums a pod's running containers. If one has no reading, the pod's usage is unknown."""
     found = {each.name: each.usage for each in pod.containers if each.usage}
     if not found or not found.keys() >= set(running):
         return None

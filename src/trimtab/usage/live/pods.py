@@ -20,12 +20,13 @@ _NO_LABELS: api.Json = {"labels": {}}
 
 
 class PodsForbidden(SourceError):
-    pass
+    """The user may not list pods."""
 
 
 async def pod_pages(
     client: Client, namespaces: Sequence[str], *, labels: str = "", fields: str = ""
 ) -> AsyncIterator[list[Pod]]:
+    """Lists the pods of these namespaces, or of all if none is given, a page at a time."""
     for namespace in namespaces or [""]:
         path, where = PODS.path(namespace), namespace or "every namespace"
         message = f"you may not list pods in {where}; name one that you may read with -n"
@@ -48,15 +49,12 @@ class OwnerReader(OwnerChains):
         names = [*(without_group(key_of(each)) for each in chain), NO_OWNER]
         rows = [OwnerRow(namespace, Owner("Pod", pod.name), names[0])]
         for child, (name, parent) in zip(chain, pairwise(names), strict=True):
-            # One that is gone or forbidden gets no row. Its name still tells of its owner.
+            # One that is gone or forbidden gets no row; its owner is later inferred from its name.
             if key_of(child).kind in INTERMEDIATE and (kept := await self.get(namespace, child)):
                 rows.append(OwnerRow(namespace, name, parent, kept["labels"]))
         return rows
 
 
 def _job_labels(item: api.Json) -> api.Json:
-    return (
-        {"labels": api.from_json(item, Controller).job_labels}
-        if item.get("kind") == "Job"
-        else _NO_LABELS
-    )
+    is_job = item.get("kind") == "Job"
+    return {"labels": api.from_json(item, Controller).job_labels} if is_job else _NO_LABELS

@@ -1,4 +1,4 @@
-"""Single readings of a cluster. Each is tried once and briefly: the next round is the retry."""
+"""Makes single readings of usage. Requests are not retried, since the next round repeats them."""
 
 import asyncio
 import time
@@ -23,15 +23,14 @@ from trimtab.usage.live.model import (
     EXPIRY,
     Identity,
     Kubelet,
+    KubeletReplies,
     KubeletRoute,
     NodeSample,
     PodSample,
     Reading,
-    Round,
 )
 from trimtab.usage.live.options import KubeletOptions
-from trimtab.usage.live.summary import Summary, node_sample
-from trimtab.usage.live.young import YoungRates
+from trimtab.usage.live.summary import Summary, YoungRates, node_sample
 
 _MAX_SUMMARY_BYTES = 32 * 2**20
 _MAX_LIST_BYTES = 512 * 2**20
@@ -48,7 +47,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """`auto` goes straight to the kubelets from a pod, and else through the API server."""
+    """Says how to reach kubelets. `auto` is direct from a pod, else through the API server."""
 
     route: KubeletRoute = "auto"
     kubelet_port: int | None = None  # None: the one that each Node names
@@ -71,10 +70,6 @@ class Sampling:
         )
 
 
-class NoMetricsApi(SourceError):
-    """metrics.k8s.io is not installed, or is not answering."""
-
-
 class _List(msgspec.Struct, Generic[T]):
     items: list[T] | None
 
@@ -85,29 +80,28 @@ def kubelet_of(node: api.Node) -> Kubelet:
     addresses = (
         a.get("address") for kind in _ADDRESS_TYPES for a in known if a.get("type") == kind
     )
-    port = (node.status.daemon_endpoints or {}).get("kubeletEndpoint", {}).get(
-        "Port"
-    ) or _USUAL_PORT
-    labels = metadata.labels or {}
+    endpoint = (node.status.daemon_endpoints or {}).get("kubeletEndpoint", {})
+    port, labels = endpoint.get("Port") or _USUAL_PORT, metadata.labels or {}
     return Kubelet(metadata.name, metadata.uid, labels, next(addresses, None), port, node.ready)
 
 
 class Sampler:
-    """Lists raise SourceError. A kubelet that fails is only named in its Round."""
+    """Reads nodes, metrics.k8s.io and the kubelets' summaries, with bounded concurrency."""
 
     def __init__(self, client: Client, sampling: Sampling | None = None) -> None:
         self.client = client
         self.sampling = sampling or Sampling()
-        self._turns = asyncio.Semaphore(self.sampling.concurrency)
+        self._semaphore = asyncio.Semaphore(self.sampling.concurrency)
         self._stack = AsyncExitStack()
         self._direct: KubeletClient | None = None
         self._clock_offset = 0
         self._young = YoungRates()
 
     async def __aenter__(self) -> Self:
-        how, access = self.sampling, self.client.access
-        if how.route == "direct" or (how.route == "auto" and access.context == "in-cluster"):
-            direct = KubeletClient(access, how.kubelet_ca_file, how.kubelet_insecure_tls)
+        sampling, access = self.sampling, self.client.access
+        in_cluster = access.context == "in-cluster"
+        if sampling.route == "direct" or (sampling.route == "auto" and in_cluster):
+            direct = KubeletClient(access, sampling.kubelet_ca_file, sampling.kubelet_insecure_tls)
             self._direct = await self._stack.enter_async_context(direct)
         return self
 
@@ -115,15 +109,15 @@ class Sampler:
         await self._stack.aclose()
 
     def now(self) -> int:
-        """By the API server's clock where ours differs, since readings bear the cluster's time."""
+        """Gives the time by the API server's clock, since readings carry the cluster's time."""
         return time.time_ns() // 10**6 + self._clock_offset
 
     async def kubelets(self, selector: str = "") -> list[Kubelet]:
-        """Of the nodes that match a label selector, ready or not."""
+        """Lists the kubelets of the nodes that match a label selector, ready or not."""
         return [kubelet_of(each) for each in await self.listed_nodes(selector)]
 
     async def node_identities(self, selector: str = "") -> dict[str, Identity]:
-        """By name. It moves far fewer bytes than `kubelets`."""
+        """Lists nodes' UIDs and creation times by name. It transfers far less than `kubelets`."""
         listed = await self._nodes(api.Object, selector, _ONLY_METADATA)
         return {e.metadata.name: Identity(e.metadata.uid, e.metadata.created) for e in listed}
 
@@ -132,12 +126,12 @@ class Sampler:
         return await self._nodes(api.Node, selector, _JSON, name)
 
     async def node_metrics(self, selector: str = "") -> dict[str, Reading]:
-        """From metrics.k8s.io, in one call, however old they are."""
+        """Reads the nodes' usage from metrics.k8s.io in one call, however old the readings are."""
         listed = await self._metrics("nodes", selector)
         return {e.metadata.name: reading for e in listed if (reading := metrics.node_reading(e))}
 
     async def pod_metrics(self, namespace: str | None, selector: str = "") -> list[PodSample]:
-        """Like `node_metrics`. None is every namespace."""
+        """Reads pods' usage from metrics.k8s.io, in one namespace or, without one, in all."""
         path = f"namespaces/{namespace}/pods" if namespace else "pods"
         return [metrics.pod_sample(each) for each in await self._metrics(path, selector)]
 
@@ -147,9 +141,11 @@ class Sampler:
         *,
         disks: bool = False,
         take: Callable[[NodeSample], None] | None = None,
-    ) -> Round:
-        """`disks` costs a kubelet more. `take` gets each sample as it comes, in the Round's place,
-        so that none is held in memory, or lost if the round is cancelled."""
+    ) -> KubeletReplies:
+        """Reads the kubelets, and reports those that fail. `disks` costs a kubelet more work.
+
+        `take` gets each sample as it arrives, so none is held in memory or lost by a cancellation.
+        """
         began = self.now()
         samples: list[NodeSample] = []
         failures: dict[str, str] = {}
@@ -162,14 +158,14 @@ class Sampler:
             else:
                 (take or samples.append)(sample)
 
-        # The unready go last: they are the likely ones to hold a turn until it times out.
+        # Unready nodes go last, since they are likely to hold the semaphore until a timeout.
         await together(*map(read, sorted(kubelets, key=lambda each: not each.ready)))
         samples.sort(key=lambda each: each.name)
-        return Round(began, tuple(samples), dict(sorted(failures.items())))
+        return KubeletReplies(began, tuple(samples), dict(sorted(failures.items())))
 
     async def summary(self, kubelet: Kubelet, *, disks: bool = False) -> NodeSample:
         query = {} if disks else {"only_cpu_and_memory": "true"}
-        async with self._turns:
+        async with self._semaphore:
             summary = await self._by_route(kubelet, query)
         if summary.node.node_name not in ("", kubelet.name):
             other = one_line(summary.node.node_name)
@@ -201,11 +197,11 @@ class Sampler:
         return await self._summary(self.client, path, query, "nodes/proxy")
 
     async def _directly(
-        self, all: KubeletClient, kubelet: Kubelet, query: Mapping[str, str]
+        self, client: KubeletClient, kubelet: Kubelet, query: Mapping[str, str]
     ) -> Summary:
         if not kubelet.address:
             raise SourceError("its Node has no address; use --kubelet-route proxy")
-        server = all.at(kubelet.address, self.sampling.kubelet_port or kubelet.port)
+        server = client.at(kubelet.address, self.sampling.kubelet_port or kubelet.port)
         try:
             return await self._summary(server, "/stats/summary", query, "nodes/stats")
         except Unreachable as error:
@@ -229,15 +225,15 @@ class Sampler:
         query["fieldSelector"] = name and f"metadata.name={name}"
         return await self._list("/api/v1/nodes", query, item, accept)
 
-    async def _metrics(self, path: str, selector: str) -> list[metrics.Metrics]:
+    async def _metrics(self, path: str, selector: str) -> list[metrics.MetricsItem]:
         query = {"labelSelector": selector}
         try:
-            return await self._list(f"{metrics.PATH}/{path}", query, metrics.Metrics, _JSON)
+            return await self._list(f"{metrics.PATH}/{path}", query, metrics.MetricsItem, _JSON)
         except HttpError as error:
             if error.status not in (404, 503):
                 raise
-            raise NoMetricsApi(
-                f"metrics.k8s.io answered {error.status}; install or mend metrics-server"
+            raise SourceError(
+                f"metrics.k8s.io answered {error.status}; install or fix metrics-server"
             ) from None
 
     async def _list(

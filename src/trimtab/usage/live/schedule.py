@@ -1,6 +1,7 @@
-"""The clock of every sampling loop."""
+"""Paces the sampling loops, and stops them on a signal."""
 
 import asyncio
+import signal
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -22,3 +23,14 @@ async def ticks(period: int, stop: asyncio.Event | None = None) -> AsyncIterator
         with suppress(TimeoutError):
             async with asyncio.timeout_at(start + tick * seconds):
                 await stop.wait()
+
+
+def stop_event(duration: int | None = None) -> asyncio.Event:
+    """Gives an event that is set by SIGINT or SIGTERM, or once `duration` has passed."""
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    if duration:
+        loop.call_later(duration / SECOND, stop.set)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        with suppress(NotImplementedError):  # on Windows
+            loop.add_signal_handler(number, stop.set)
+    return stop

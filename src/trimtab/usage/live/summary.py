@@ -1,10 +1,12 @@
-"""A kubelet's /stats/summary. Any field may be absent."""
+"""Decodes a kubelet's /stats/summary, and corrects the CPU rates of new containers in it."""
 
+from collections import OrderedDict
 from collections.abc import Iterable
 from datetime import datetime
 
-from msgspec import field
+from msgspec import field, structs
 
+from trimtab.base.times import MINUTE, SECOND
 from trimtab.k8s.wire.schema import Fields, millis
 from trimtab.usage.live.model import ContainerSample, Disk, NodeSample, PodSample, Reading
 
@@ -76,7 +78,7 @@ class Summary(Fields):
 
 
 def node_sample(name: str, summary: Summary, expiry: int) -> NodeSample:
-    """A container's reading that is over `expiry` older than the node's own is unknown."""
+    """Converts a summary. It drops container readings more than `expiry` older than the node's."""
     node, runtime = summary.node, summary.node.runtime or _Runtime()
     usage = _reading(node, 0)
     oldest = usage.time - expiry if usage else 0
@@ -103,7 +105,7 @@ def _pod(pod: _Pod, oldest: int) -> PodSample:
 
 
 def _containers(listed: Iterable[_Container], oldest: int) -> tuple[ContainerSample, ...]:
-    """Just after a restart a kubelet may list both runs. The later one stands."""
+    """Converts containers. After a restart a kubelet may list two runs, and the later one wins."""
     samples = (
         ContainerSample(
             c.name, _reading(c, oldest), millis(c.start_time), _disk(c.rootfs), _disk(c.logs)
@@ -138,3 +140,50 @@ def _disk(fs: _Fs | None) -> Disk | None:
         fs.inodes_free,
         fs.inodes,
     )
+
+
+_YOUNG = 30 * SECOND
+_SHORTEST_RATE = 10 * SECOND  # a kubelet's own rates cover as long
+_REMEMBERED = 2 * MINUTE
+
+
+class YoungRates:
+    """Computes the CPU rates of containers that just started from their CPU counters.
+
+    Until cAdvisor has two samples of a container, the kubelet gives the runtime's rate since anyone
+    last asked. That may be over milliseconds, where a 200m limit shows anything from 0 to 400m.
+    """
+
+    def __init__(self) -> None:
+        # For each run of a container: when we first saw it, and its CPU seconds by time.
+        self._runs: OrderedDict[tuple[object, ...], tuple[int, dict[int, float]]] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def corrected(self, node: NodeSample, now: int) -> NodeSample:
+        while self._runs and now - next(iter(self._runs.values()))[0] > _REMEMBERED:
+            self._runs.popitem(last=False)
+        pods = (
+            structs.replace(p, containers=tuple(self._container(p, c, now) for c in p.containers))
+            for p in node.pods
+        )
+        return structs.replace(node, pods=tuple(pods))
+
+    def _container(self, pod: PodSample, container: ContainerSample, now: int) -> ContainerSample:
+        usage, started = container.usage, container.started
+        if usage is None or started is None or usage.time - started >= _YOUNG:
+            return container
+        run = pod.namespace, pod.name, container.name, started
+        _, counts = self._runs.setdefault(run, (now, {started: 0.0}))
+        seconds = usage.cpu_seconds
+        since = max((time for time in counts if usage.time - time >= _SHORTEST_RATE), default=None)
+        if seconds is not None:
+            counts.setdefault(usage.time, seconds)
+        if seconds is None or since is None or seconds < counts[since]:
+            # Drop the counter too: times are whole seconds, so a rate from it would be wrong.
+            usage = structs.replace(usage, cpu=None, cpu_seconds=None)
+        else:
+            rate = (seconds - counts[since]) * SECOND / (usage.time - since)
+            usage = structs.replace(usage, cpu=rate)
+        return structs.replace(container, usage=usage)

@@ -26,8 +26,8 @@ _UNREADABLE = "resource constraints reading error"  # clusterloader2's words
 _SYSTEM_CONTAINERS = ("kubelet", "runtime", "pods", "misc")
 
 
-class Constraints:
-    """Read at once, though a template may have to wait for the node count."""
+class ConstraintsFile:
+    """Reads a constraints file at once. A template is rendered later, with the node count."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -63,7 +63,7 @@ class _Entry(msgspec.Struct, rename={"name": "Name", "cpu": "CPU", "memory": "Me
 
 
 def read_summary(path: Path) -> tuple[Measured, ...]:
-    """Its containers, of which there is at least one."""
+    """Reads the containers of a saved summary, and refuses a summary that has none."""
     advice = "give a file from `trimtab gate run --save`, or one of clusterloader2's"
     try:
         data = json.loads(_read_text(path, MAX_SUMMARY_BYTES))

@@ -1,4 +1,4 @@
-"""The control plane's processes on a kubemark master, by `ps` over the system's ssh."""
+"""Reads the usage of the control plane's processes on a kubemark master, with `ps` over ssh."""
 
 import asyncio
 import os
@@ -19,7 +19,7 @@ TIMEOUT_SECONDS = 15
 _MAX_BYTES = 16 * 2**20
 _LIST_PROCESSES = "env LC_ALL=C ps axww -o %cpu,rss,command"  # the only text that a shell reads
 
-# Narrow, because an ssh config's ProxyCommand hands the host and the user to a shell.
+# These are strict, because an ssh config's ProxyCommand hands the host and the user to a shell.
 _WORD = r"[A-Za-z0-9_][-A-Za-z0-9_.]{0,252}"
 _IPV6 = r"[0-9A-Fa-f]{0,4}(?::[0-9A-Fa-f.]{0,15}){2,8}"
 _TARGET = re.compile(
@@ -50,16 +50,16 @@ def parse_master(text: str) -> Master:
 
 
 async def read_processes(master: Master, ssh_config: Path | None) -> dict[str, Reading]:
-    words = ["ssh", "-T", "-o", "BatchMode=yes", "-o", "ClearAllForwardings=yes"]
+    argv = ["ssh", "-T", "-o", "BatchMode=yes", "-o", "ClearAllForwardings=yes"]
     key = os.environ.get("KUBE_SSH_KEY_PATH")
     for flag, value in (("-F", ssh_config), ("-i", key), ("-l", master.user), ("-p", master.port)):
-        words += [flag, str(value)] if value else []
-    listing = await _output([*words, "--", master.host, _LIST_PROCESSES])
+        argv += [flag, str(value)] if value else []
+    listing = await _output([*argv, "--", master.host, _LIST_PROCESSES])
     return parse_processes(listing, time.time_ns() // 10**6)
 
 
 def parse_processes(listing: str, now: int) -> dict[str, Reading]:
-    """By clusterloader2's keys. Processes that share a key are added up."""
+    """Parses the output of `ps`, under clusterloader2's keys. Processes of one key are summed."""
     totals: dict[str, tuple[float, int]] = {}
     for match in filter(None, map(_PROCESS.fullmatch, listing.split("\n"))):
         percent, kibibytes, program, arguments = match.groups()
@@ -74,17 +74,17 @@ def parse_processes(listing: str, now: int) -> dict[str, Reading]:
     return {key: Reading(now, cpu, memory) for key, (cpu, memory) in totals.items()}
 
 
-async def _output(words: list[str]) -> str:
+async def _output(argv: list[str]) -> str:
     try:
         ssh = await asyncio.create_subprocess_exec(
-            *words, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, start_new_session=True
+            *argv, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, start_new_session=True
         )
     except OSError as error:
         raise SourceError(f"cannot run ssh: {error.strerror}; install OpenSSH's client") from None
     assert ssh.stdout and ssh.stderr
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS):
-            listing, complaint = await together(_read(ssh.stdout), _read(ssh.stderr))
+            listing, errors = await together(_read(ssh.stdout), _read(ssh.stderr))
             status = await ssh.wait()
     except TimeoutError:
         raise SourceError(f"ssh gave no answer in {TIMEOUT_SECONDS}s; check --host") from None
@@ -94,7 +94,7 @@ async def _output(words: list[str]) -> str:
                 os.killpg(ssh.pid, signal.SIGKILL)  # with any ProxyCommand
             await ssh.communicate()
     if status:
-        cause = one_line(complaint.strip().rpartition("\n")[2]) or f"status {status}"
+        cause = one_line(errors.strip().rpartition("\n")[2]) or f"status {status}"
         raise SourceError(f"ssh failed ({cause}); check that it logs in without a prompt")
     return listing
 

@@ -1,1 +1,1 @@
-"""`trimtab gate`: samples while something else runs, then judges what was used."""
+"""This package samples usage while something else runs, and then checks what was used."""

@@ -1,4 +1,4 @@
-"""A gate around a block of Python."""
+"""Runs a gate around a block of Python (`trimtab.gate`) or around a command (`gate run`)."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -15,11 +15,11 @@ _EXPECTED = ("unchecked", "node-mode", "kubemark")  # notes that follow from the
 
 
 class BudgetError(TrimtabError, AssertionError):
-    """A budget or the baseline was exceeded. Test runners count it as a failure."""
+    """A usage budget or the baseline was exceeded. Test runners count it as a failure."""
 
 
 class Gate:
-    """`summary` is set when the block ends, also if it or the gate fails."""
+    """Holds the result of a block. `summary` is set when the block ends, even if it fails."""
 
     summary: GateSummary | None = None
 

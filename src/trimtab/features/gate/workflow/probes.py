@@ -1,4 +1,4 @@
-"""What a gate asks in each round, of kubelets or of a kubemark master."""
+"""Samples the kubelets or a kubemark master on a background thread, while a gate's run lasts."""
 
 import asyncio
 import time
@@ -14,16 +14,15 @@ from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.features.gate.logic import scope
 from trimtab.features.gate.logic.readings import RunReadings
 from trimtab.features.gate.options import GateOptions
-from trimtab.features.gate.readers import cluster as census
-from trimtab.features.gate.readers import kubemark
+from trimtab.features.gate.readers import cluster, kubemark
 from trimtab.usage.live.model import Kubelet
 from trimtab.usage.live.sampler import Sampler, Sampling
 
-Lane = tuple[int, Callable[[], Coroutine[Any, Any, None]]]  # a period, and one round
+ProbeLoop = tuple[int, Callable[[], Coroutine[Any, Any, None]]]  # a period, and the round to repeat
 
 
 class Probes:
-    """`open` raises if there is nothing to sample. A round only records its failures."""
+    """Samples one kind of source. `open` may raise, but a round only records its failures."""
 
     def __init__(self, options: GateOptions) -> None:
         options.check()
@@ -33,40 +32,38 @@ class Probes:
         self.namespaces = [] if options.all_namespaces else options.namespaces()  # empty means all
         if not self.namespaces and not options.all_namespaces:
             raise InputError("--namespace is empty; name one, or use --all-namespaces")
-        self.tally = RunReadings()
+        self.readings = RunReadings()
         self.answered = asyncio.Event()
         self.node_count = options.nodes or None  # as in clusterloader2, 0 asks for a count
         self.notes: dict[str, Note] = {}
 
-    async def open(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sequence[Lane]:
+    async def open(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sequence[ProbeLoop]:
         raise NotImplementedError
 
     def now(self) -> int:
         return time.time_ns() // 10**6
 
     async def _connect(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sampler:
-        options = self._options
-        client = await stack.enter_async_context(
-            Client(load_access(options.kubeconfig, options.context))
-        )
+        access = load_access(self._options.kubeconfig, self._options.context)
+        client = await stack.enter_async_context(Client(access))
         if count_nodes and self.node_count is None:
             with _listing("nodes"):
-                self.node_count = await census.count_nodes(client)
+                self.node_count = await cluster.count_nodes(client)
         return await stack.enter_async_context(Sampler(client, self._sampling))
 
 
 class KubeletProbes(Probes):
-    async def open(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sequence[Lane]:
+    async def open(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sequence[ProbeLoop]:
         self._sampler = await self._connect(stack, count_nodes=True)  # the mode depends on it
-        self._scope = await self._survey()
-        self._just_surveyed = True
+        self._scope = await self._list_scope()
+        self._scope_is_new = True
         period, master_period = self._options.period, self._options.master_period
         return (period, self._workers), (min(period, master_period), self._masters)
 
     def now(self) -> int:
         return self._sampler.now()
 
-    async def _survey(self) -> scope.GateScope:
+    async def _list_scope(self) -> scope.GateScope:
         namespaces = self.namespaces
         with _listing("nodes"):
             whole = scope.all_nodes(await self._sampler.kubelets(), namespaces)
@@ -75,15 +72,15 @@ class KubeletProbes(Probes):
         message = f"with {self.node_count:,} nodes, daemon pods were sampled only on masters"
         self.notes["node-mode"] = Note("node-mode", message)
         with _listing("pods"):
-            pods = await census.pod_locations(self._sampler.client, namespaces)
+            pods = await cluster.pod_locations(self._sampler.client, namespaces)
         return scope.masters_and_non_daemons(whole, pods)
 
     async def _workers(self) -> None:
         try:
-            self._scope = self._scope if self._just_surveyed else await self._survey()
+            self._scope = self._scope if self._scope_is_new else await self._list_scope()
         except SourceError as error:
             self.notes["listing"] = Note("listing", f"new nodes may have been missed: {error}")
-        self._just_surveyed = False
+        self._scope_is_new = False
         nodes = sorted(self._scope.workers, key=lambda each: not each.ready)
         await together(*(self._probe(each, on_master=False) for each in nodes))
 
@@ -91,18 +88,18 @@ class KubeletProbes(Probes):
         await together(*(self._probe(each, on_master=True) for each in self._scope.masters))
 
     async def _probe(self, node: Kubelet, *, on_master: bool) -> None:
-        self.tally.expect(node.name)
+        self.readings.expect(node.name)
         try:
             sample = await self._sampler.summary(node)
         except SourceError as error:
-            self.tally.fail(node.name, str(error))
+            self.readings.fail(node.name, str(error))
         else:
-            self.tally.add_node(sample, lambda pod: self._scope.wants(pod, on_master=on_master))
+            self.readings.add_node(sample, lambda pod: self._scope.wants(pod, on_master=on_master))
             self.answered.set()
 
 
 class KubemarkProbes(Probes):
-    async def open(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sequence[Lane]:
+    async def open(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sequence[ProbeLoop]:
         master = self._host
         if not master or (count_nodes and self.node_count is None):
             sampler = await self._connect(stack, count_nodes=count_nodes)
@@ -114,13 +111,13 @@ class KubemarkProbes(Probes):
 
     async def _probe(self) -> None:
         host = self._master.host
-        self.tally.expect(host)
+        self.readings.expect(host)
         try:
-            readings = await kubemark.read_processes(self._master, self._options.ssh_config)
+            processes = await kubemark.read_processes(self._master, self._options.ssh_config)
         except SourceError as error:
-            self.tally.fail(host, str(error))
+            self.readings.fail(host, str(error))
         else:
-            self.tally.add_processes(host, readings)
+            self.readings.add_processes(host, processes)
             self.answered.set()
 
 

@@ -1,4 +1,4 @@
-"""`gate run`: a gate around a command."""
+"""Runs a gate around a command, for `gate run`."""
 
 import os
 import shutil
@@ -32,7 +32,7 @@ def around_command(
 
 
 def _run(words: Sequence[str], stdout: int | None) -> int:
-    """The status as a shell gives it. Meanwhile, our signals are the command's."""
+    """Runs the command, forwards our signals to it, and gives its exit status as a shell would."""
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 
@@ -40,7 +40,7 @@ def _run(words: Sequence[str], stdout: int | None) -> int:
         if not child:
             early.append(number)
         elif not (signal.Signals(number).name in _FROM_THE_KEYBOARD and _in_foreground()):
-            child.send_signal(number)  # a terminal has told it already
+            child.send_signal(number)  # a terminal sends keyboard signals to the child itself
 
     numbers = [getattr(signal, name) for name in _FORWARDED if hasattr(signal, name)]
     previous: dict[int, Any] = {

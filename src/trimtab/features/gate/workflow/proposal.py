@@ -1,4 +1,4 @@
-"""`gate init`."""
+"""Proposes a constraints file from a saved summary, for `gate init`."""
 
 from trimtab.base.errors import InputError
 from trimtab.base.values import as_path
@@ -9,7 +9,7 @@ from trimtab.features.gate.readers.files import read_summary
 
 def constraints_from(summary: str, headroom: float) -> str:
     containers = read_summary(as_path(summary))
-    # A budget binds whatever bears its name, so a pod's `runtime` must leave room for the node's.
+    # Usage budgets match by name, so one for a pod's `runtime` must also fit the node's.
     budgets = propose(containers, headroom)
     if not budgets:
         raise InputError(f"{summary} has no measurements; use the summary of a run that had some")

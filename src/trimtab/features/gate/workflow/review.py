@@ -1,4 +1,4 @@
-"""From a measurement to a verdict and its files. Whatever can be wrong is found beforehand."""
+"""Turns a measurement into a verdict and result files, or into constraints for `gate init`."""
 
 import os
 from pathlib import Path
@@ -8,15 +8,17 @@ from trimtab.features.gate.logic.verdict import PassCriteria, judge
 from trimtab.features.gate.model import GateSummary, UsageBudgets
 from trimtab.features.gate.options import GateOptions
 from trimtab.features.gate.output import render
-from trimtab.features.gate.readers.files import Constraints, read_summary
+from trimtab.features.gate.readers.files import ConstraintsFile, read_summary
 
 _FORMATS = {"save": "json", "junit": "junit", "markdown": "markdown"}  # by option
 
 
 class Review:
+    """Judges a run and writes its files. Bad files are refused at once, before the run starts."""
+
     def __init__(self, options: GateOptions) -> None:
         constraints, baseline = options.constraints, options.baseline
-        self.constraints = Constraints(constraints) if constraints else None
+        self.constraints = ConstraintsFile(constraints) if constraints else None
         self._baseline = read_summary(baseline) if baseline else None
         self._tolerance = options.tolerance
         self._allow_partial = options.allow_partial
@@ -29,8 +31,8 @@ class Review:
             _check_writable(name, path)
 
     def judge(self, measured: GateSummary, budgets: UsageBudgets) -> GateSummary:
-        standard = PassCriteria(budgets, self._baseline, self._tolerance, self._allow_partial)
-        return judge(measured, standard)
+        criteria = PassCriteria(budgets, self._baseline, self._tolerance, self._allow_partial)
+        return judge(measured, criteria)
 
     def save(self, summary: GateSummary) -> None:
         for name, path in self._files.items():

@@ -1,7 +1,7 @@
-"""The folder through which `gate start`'s sampler and `gate gather` meet.
+"""Manages the folder through which `gate start`'s sampler and `gate gather` communicate.
 
-The sampler holds a lock for as long as it lives, and ends when the file `keep-sampling` goes. So
-no process id is kept, and no stranger who inherited one can be signalled.
+The sampler holds a lock while it lives, and ends when the file `keep-sampling` is deleted. No
+process ID is kept, so an unrelated process that reuses one is never signalled.
 """
 
 import fcntl
@@ -34,11 +34,11 @@ class State(_Versioned):
 class StateFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._lock, self._wanted = path / "gate.lock", path / "keep-sampling"
+        self._lock, self._keep_sampling = path / "gate.lock", path / "keep-sampling"
         self._state, self._draft = path / "gate.json", path / "gate.json.new"
 
     def claim(self) -> int:
-        """The locked descriptor, for the sampler to inherit."""
+        """Creates and locks the folder, and gives the lock's descriptor for the sampler."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = self._take_lock(os.O_CREAT)
@@ -47,7 +47,7 @@ class StateFolder:
                     f"a gate is already sampling into {self.path}; "
                     "end it with `trimtab gate gather`, or give another --state"
                 )
-            self._wanted.touch()
+            self._keep_sampling.touch()
         except OSError as error:
             raise InputError(f"--state: cannot use {self.path}: {error.strerror}") from None
         return lock
@@ -70,11 +70,12 @@ class StateFolder:
             return None
         return lock
 
-    def is_wanted_by(self, lock: int) -> bool:
-        """False too if the folder was deleted, and another gate has since made it anew."""
-        return self._wanted.exists() and self.belongs_to(lock)
+    def should_keep_sampling(self, lock: int) -> bool:
+        """Tells the sampler that holds `lock` whether to keep sampling."""
+        return self._keep_sampling.exists() and self.belongs_to(lock)
 
     def belongs_to(self, lock: int) -> bool:
+        """Tells whether `lock` is this folder's. Another gate may have recreated the folder."""
         try:
             return os.path.samestat(os.fstat(lock), self._lock.stat())
         except OSError:
@@ -82,7 +83,7 @@ class StateFolder:
 
     def ask_to_stop(self) -> None:
         try:
-            self._wanted.unlink(missing_ok=True)
+            self._keep_sampling.unlink(missing_ok=True)
         except OSError as error:
             raise InputError(f"--state: cannot use {self.path}: {error.strerror}") from None
 
@@ -110,8 +111,8 @@ class StateFolder:
             raise SourceError(f"{self._state} is damaged; start the gate again") from None
 
     def remove(self) -> None:
-        """Only our own files, since the folder may be the user's."""
+        """Deletes our files, and the folder only if that empties it, as it may be the user's."""
         with suppress(OSError):
-            for path in (self._state, self._draft, self._wanted, self._lock):
+            for path in (self._state, self._draft, self._keep_sampling, self._lock):
                 path.unlink(missing_ok=True)
             self.path.rmdir()

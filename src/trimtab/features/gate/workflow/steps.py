@@ -1,4 +1,4 @@
-"""`gate start` and `gate gather`. Run as a module, this is the sampler between the two."""
+"""Runs `gate start` and `gate gather`. Run as a module, this is the sampler between the two."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from trimtab.base.notes import Note
 from trimtab.base.times import MINUTE, SECOND
 from trimtab.features.gate.model import GateSummary
 from trimtab.features.gate.options import GateOptions
-from trimtab.features.gate.readers.files import Constraints
+from trimtab.features.gate.readers.files import ConstraintsFile
 from trimtab.features.gate.workflow.measurement import LAST_ROUND_SECONDS, Measurement
 from trimtab.features.gate.workflow.review import Review
 from trimtab.features.gate.workflow.state import VERSION, State, StateFolder, Status
@@ -30,7 +30,7 @@ _CUT_SHORT = {
 
 
 def start(options: GateOptions, warn: Callable[[str], None]) -> GateSummary:
-    """Returns once the sampler is at work, with what it has so far."""
+    """Starts the sampler process, waits until it samples, and gives what it has so far."""
     path = options.state
     folder = StateFolder(path)
     lock = folder.claim()
@@ -66,7 +66,7 @@ def start(options: GateOptions, warn: Callable[[str], None]) -> GateSummary:
 
 
 def gather(folder: StateFolder, review: Review) -> GateSummary:
-    """The folder stays until the caller has written the results."""
+    """Stops the sampler and judges its run. The caller removes the folder after saving results."""
     state = folder.read()
     constraints = None if state.measured.verdict == "skipped" else review.constraints
     budgets = constraints.budgets(state.measured.node_count) if constraints else state.budgets
@@ -85,7 +85,7 @@ def gather(folder: StateFolder, review: Review) -> GateSummary:
 def _sample(options: GateOptions, folder: StateFolder, lock: int) -> None:
     path = options.constraints
     lifetime = options.max_duration / SECOND
-    with Measurement(options, Constraints(path) if path else None) as measurement:
+    with Measurement(options, ConstraintsFile(path) if path else None) as measurement:
 
         def save(status: Status, measured: GateSummary) -> None:
             if folder.belongs_to(lock):
@@ -96,7 +96,7 @@ def _sample(options: GateOptions, folder: StateFolder, lock: int) -> None:
         if options.skipped:
             return
         began = saved = time.monotonic()
-        while folder.is_wanted_by(lock):
+        while folder.should_keep_sampling(lock):
             time.sleep(_POLL_SECONDS)
             if time.monotonic() - began > lifetime:
                 return save("expired", measurement.so_far())

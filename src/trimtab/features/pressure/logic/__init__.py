@@ -1,1 +1,1 @@
-"""Whether a node's image filesystem is too full, and who must go. Pure: time is an argument."""
+"""This package decides whether a node's image filesystem is too full, and which pods to evict."""

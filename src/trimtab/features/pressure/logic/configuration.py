@@ -1,4 +1,4 @@
-"""Katalyst's AdminQoSConfiguration, from documents whose scalars are text."""
+"""Parses Katalyst's AdminQoSConfiguration, from YAML documents whose scalars are still text."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,19 +19,19 @@ _SECTION = "rootfsPressureEvictionConfig"
 _TRUE, _FALSE = ("true", "yes", "on"), ("false", "no", "off")
 
 
-class Configuration(NamedTuple):
+class QosConfiguration(NamedTuple):
     selector: tuple[Requirement, ...]
     priority: int
-    settings: Mapping[str, Any]  # those that it gives
+    settings: Mapping[str, Any]  # only the fields that the object sets
 
 
-def _switch(text: str) -> bool:
+def _parse_bool(text: str) -> bool:
     if text.lower() not in _TRUE + _FALSE:
         raise InputError(f"{text[:80]!r} is neither true nor false; write one of them")
     return text.lower() in _TRUE
 
 
-def _whole(text: str) -> int:
+def _parse_int(text: str) -> int:
     if not re.fullmatch(r"-?(0|[1-9][0-9]{0,9})(\.0)?", text):
         raise InputError(f"{text[:80]!r} is not a whole number; write it like 30")
     return int(text.removesuffix(".0"))
@@ -42,7 +42,7 @@ def _size_or_none(text: str) -> int | None:
 
 
 _FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
-    "enableRootfsPressureEviction": ("enabled", _switch),
+    "enableRootfsPressureEviction": ("enabled", _parse_bool),
     "minimumImageFsFreeThreshold": ("min_free", parse_threshold),
     "minimumImageFsInodesFreeThreshold": ("min_inodes_free", parse_threshold),
     "podMinimumUsedThreshold": ("min_pod_use", parse_threshold),
@@ -50,12 +50,12 @@ _FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
     "reclaimedQoSPodUsedPriorityThreshold": ("reclaimed_use", parse_threshold),
     "reclaimedQoSPodInodesUsedPriorityThreshold": ("reclaimed_inodes", parse_threshold),
     "minimumImageFsDiskCapacityThreshold": ("min_disk", _size_or_none),
-    "gracePeriod": ("grace_period", lambda text: max(0, _whole(text)) or None),
+    "gracePeriod": ("grace_period", lambda text: max(0, _parse_int(text)) or None),
 }
 
 
-def parse_configurations(documents: Iterable[Any]) -> list[Configuration]:
-    """Objects of other kinds may share the file."""
+def parse_configurations(documents: Iterable[Any]) -> list[QosConfiguration]:
+    """Parses every AdminQoSConfiguration in the documents, and ignores objects of other kinds."""
     maps = [each for each in documents if isinstance(each, dict)]
     listed = (item for m in maps if isinstance(m.get("items"), list) for item in m["items"])
     ours = [e for e in (*maps, *listed) if isinstance(e, dict) and e.get("kind") == _KIND]
@@ -71,23 +71,26 @@ def parse_configurations(documents: Iterable[Any]) -> list[Configuration]:
 
 
 def settings_for(
-    labels: Mapping[str, str], flags: Settings, configurations: Sequence[Configuration]
+    labels: Mapping[str, str], flags: Settings, configurations: Sequence[QosConfiguration]
 ) -> Settings:
-    """One with a selector goes before one without, then the higher priority, then the first."""
+    """Overrides the flags with the best configuration for a node that has these labels.
+
+    One with a selector beats one without. Then the higher priority wins, and then the first.
+    """
     matching = [each for each in configurations if matches(labels, each.selector)]
     best = max(matching, key=lambda each: (bool(each.selector), each.priority), default=None)
     return replace(flags, **{"enabled": False, **(best.settings if best else {})})
 
 
-def _configuration(document: dict[str, Any]) -> Configuration:
-    spec = _inner(document, "spec", "nodeLabelSelector", "priority", "config")
-    eviction = _inner(
-        _inner(spec, "config", "evictionConfig"), "evictionConfig", "dryRun", _SECTION
+def _configuration(document: dict[str, Any]) -> QosConfiguration:
+    spec = _section(document, "spec", "nodeLabelSelector", "priority", "config")
+    eviction = _section(
+        _section(spec, "config", "evictionConfig"), "evictionConfig", "dryRun", _SECTION
     )
-    if _inner(spec, "ephemeralSelector").get("nodeNames"):
+    if _section(spec, "ephemeralSelector").get("nodeNames"):
         raise InputError("ephemeralSelector is not read; use nodeLabelSelector, or --node")
-    settings: dict[str, Any] = {"dry_run": _is_dry(eviction.get("dryRun") or [])}
-    section = _inner(eviction, _SECTION)
+    settings: dict[str, Any] = {"dry_run": _is_dry_run(eviction.get("dryRun") or [])}
+    section = _section(eviction, _SECTION)
     for key in section:
         if key not in _FIELDS:
             close = get_close_matches(key, _FIELDS, 1)
@@ -97,20 +100,20 @@ def _configuration(document: dict[str, Any]) -> Configuration:
             name, parse = _FIELDS[key]
             settings[name] = _value(section, key, parse)
     selector = _value(spec, "nodeLabelSelector", parse_selector)
-    return Configuration(selector or (), _value(spec, "priority", _whole) or 0, settings)
+    return QosConfiguration(selector or (), _value(spec, "priority", _parse_int) or 0, settings)
 
 
-def _inner(parent: dict[str, Any], name: str, *read: str) -> dict[str, Any]:
-    """Other plugins' fields pass. A slip in one that we `read` would widen what gets evicted."""
+def _section(parent: dict[str, Any], name: str, *expected: str) -> dict[str, Any]:
+    """Gives a nested mapping. Other plugins' keys pass, but a misspelt `expected` key does not."""
     inner = parent.get(name) or {}
     if not isinstance(inner, dict):
         raise InputError(f"{name} must hold fields; check the lines below it")
-    for key in inner.keys() - set(read):
-        slip = get_close_matches(key.lower(), [each.lower() for each in read], 1, 0.9)
-        if slip:
-            meant = next(each for each in read if each.lower() == slip[0])
+    for key in inner.keys() - set(expected):
+        typo = get_close_matches(key.lower(), [each.lower() for each in expected], 1, 0.9)
+        if typo:  # ignoring it could evict more pods than the user meant
+            meant = next(each for each in expected if each.lower() == typo[0])
             raise InputError(f"{key!r} is not a field of {name}; did you mean {meant}?")
-        if read and key in (*_FIELDS, "dryRun", "nodeLabelSelector", _SECTION):
+        if expected and key in (*_FIELDS, "dryRun", "nodeLabelSelector", _SECTION):
             raise InputError(f"{key} does not belong directly under {name}; check its indentation")
     return inner
 
@@ -126,7 +129,7 @@ def _value(parent: dict[str, Any], key: str, parse: Callable[[str], Any]) -> Any
         raise InputError(f"{key}: {error}") from None
 
 
-def _is_dry(plugins: object) -> bool:
+def _is_dry_run(plugins: object) -> bool:
     if not isinstance(plugins, list) or not all(isinstance(each, str) for each in plugins):
         raise InputError(f'dryRun takes a list of plugins; write it like ["{_PLUGIN}"]')
     names = [each.strip() for each in plugins]

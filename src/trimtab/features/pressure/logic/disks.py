@@ -1,24 +1,30 @@
-"""One kubelet's summary, judged: is the filesystem too full, and what is on it?"""
+"""Judges a node's image filesystem: how full it is, what fills it, and how fast it grows."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import NamedTuple
 
-from trimtab.base.times import to_datetime
+from msgspec.structs import replace
+
+from trimtab.base.notes import Note
+from trimtab.base.times import MINUTE, SECOND, format_duration, to_datetime, to_millis
 from trimtab.features.pressure.model import (
     MEASURES,
-    Breakdown,
-    Gauge,
+    DiskBreakdown,
+    DiskGauge,
+    LayerUsage,
     Measure,
     NodeDisk,
     PodDisk,
     Settings,
-    Use,
     Verdict,
 )
 from trimtab.usage.live.model import Disk, NodeSample, PodSample
 
 
 def judge(sample: NodeSample, settings: Settings, now: int) -> NodeDisk:
+    """Compares a kubelet's summary with the node's thresholds."""
     disk, time = sample.image_fs or Disk(), min(times_of(sample), default=None)
     gauges = {each: _gauge(disk, each, settings) for each in MEASURES}
     oldest = now - settings.max_age
@@ -37,25 +43,26 @@ def is_on(settings: Settings) -> bool:
 
 
 def times_of(sample: NodeSample) -> list[int]:
-    """The runtime dates imageFs, but its free space comes from cAdvisor, which dates node.fs."""
+    """Lists when the image filesystem was measured, by the runtime and by cAdvisor."""
+    # The runtime dates imageFs, but its free space comes from cAdvisor, which dates node.fs.
     disks = (sample.image_fs, sample.fs) if sample.image_fs else ()
     return [each.time for each in disks if each and each.time is not None]
 
 
-def _gauge(disk: Disk, measure: Measure, settings: Settings) -> Gauge:
+def _gauge(disk: Disk, measure: Measure, settings: Settings) -> DiskGauge:
     free, total = disk.available_bytes, disk.capacity_bytes
     if measure == "inodes":
         free, total = disk.inodes_free, disk.inodes
-    threshold = settings.limits(measure).min_free
+    threshold = settings.thresholds(measure).min_free
     if free is None or free < 0 or (total is not None and (total < 1 or free > total)):
-        return Gauge()
+        return DiskGauge()
     if not threshold or (total is None and (threshold.relative or measure == "bytes")):
-        return Gauge(free=free, total=total)
+        return DiskGauge(free=free, total=total)
     wanted = math.ceil(threshold.of(total or 0))
-    return Gauge(free=free, total=total, min_free=wanted, shortfall=max(0, wanted - free))
+    return DiskGauge(free=free, total=total, min_free=wanted, shortfall=max(0, wanted - free))
 
 
-def _verdict(gauges: dict[Measure, Gauge], settings: Settings, age: int | None) -> Verdict:
+def _verdict(gauges: dict[Measure, DiskGauge], settings: Settings, age: int | None) -> Verdict:
     if not is_on(settings):
         return "disabled"
     if age is None:
@@ -70,13 +77,12 @@ def _verdict(gauges: dict[Measure, Gauge], settings: Settings, age: int | None) 
     if any(each.shortfall for each in gauges.values()):
         return "pressure"
     # Some filesystems have no inodes to count, so bytes are enough where they are watched.
-    return (
-        "unknown" if gauges["bytes" if settings.min_free else "inodes"].shortfall is None else "ok"
-    )
+    deciding = gauges["bytes" if settings.min_free else "inodes"]
+    return "unknown" if deciding.shortfall is None else "ok"
 
 
 def _used(disks: Iterable[Disk | None], measure: Measure) -> int | None:
-    """The sum of what is reported."""
+    """Sums the figures that are reported, or gives None if there are none."""
     figures = (d.used_bytes if measure == "bytes" else d.inodes_used for d in disks if d)
     known = [each for each in figures if each is not None]
     return sum(known) if known else None
@@ -91,27 +97,27 @@ def _pod(pod: PodSample, oldest: int) -> PodDisk:
         pod=pod.name,
         uid=pod.uid or "",
         time=None if time is None else to_datetime(time),
-        bytes=Use(_used(fresh, "bytes")),
-        inodes=Use(_used(fresh, "inodes")),
+        bytes=LayerUsage(_used(fresh, "bytes")),
+        inodes=LayerUsage(_used(fresh, "inodes")),
     )
 
 
 def _is_image_fs(other: Disk | None, sample: NodeSample) -> bool:
-    """The summary names no devices, so one of the same size is taken to be the same."""
+    """Tells whether `other` is the image filesystem, by its size: a summary names no devices."""
     return bool(
         other and sample.image_fs and other.capacity_bytes == sample.image_fs.capacity_bytes
     )
 
 
 def holds_layers(sample: NodeSample) -> bool:
-    """Not where the runtime keeps them apart from its images."""
-    apart = sample.container_fs
-    return not (apart and apart.capacity_bytes) or _is_image_fs(apart, sample)
+    """Tells whether the pods' writable layers are on the image filesystem, and not on another."""
+    layers = sample.container_fs
+    return not (layers and layers.capacity_bytes) or _is_image_fs(layers, sample)
 
 
 def breakdown(
     sample: NodeSample, node: NodeDisk, measure: Measure, evictable: int
-) -> Breakdown | None:
+) -> DiskBreakdown | None:
     gauge = node[measure]
     if gauge.total is None or gauge.free is None:
         return None
@@ -119,22 +125,73 @@ def breakdown(
     pods = sum(each[measure].used or 0 for each in node.pods) if holds_layers(sample) else 0
     stored = _used([sample.image_fs], measure)  # the runtime counts the pods' layers in it
     images = None if stored is None else max(0, min(stored, used) - pods)
-    beside = None
+    # Logs and volumes are on node.fs, so they count only if that is the same filesystem.
+    logs_and_volumes = None
     if _is_image_fs(sample.fs, sample):
-        known = [extra for pod in sample.pods if (extra := _beside(pod, measure)) is not None]
-        beside = sum(known) if known else None
-    return Breakdown(
+        known = [n for pod in sample.pods if (n := _logs_and_volumes(pod, measure)) is not None]
+        logs_and_volumes = sum(known) if known else None
+    return DiskBreakdown(
         measure=measure,
         used=used,
         pods=pods,
         evictable=evictable,
         images=images,
-        logs_and_volumes=beside,
-        unexplained=max(0, used - pods - (images or 0) - (beside or 0)),
+        logs_and_volumes=logs_and_volumes,
+        unexplained=max(0, used - pods - (images or 0) - (logs_and_volumes or 0)),
     )
 
 
-def _beside(pod: PodSample, measure: Measure) -> int | None:
+def _logs_and_volumes(pod: PodSample, measure: Measure) -> int | None:
     whole = _used([pod.ephemeral], measure)
     layers = _used((each.rootfs for each in pod.containers), measure)
     return None if whole is None or layers is None else max(0, whole - layers)
+
+
+class _Point(NamedTuple):
+    time: int
+    used: int
+
+
+class Trend(NamedTuple):
+    start: _Point  # growth is measured from here
+    next_start: _Point  # replaces `start` once it is a minute old
+
+
+Trends = Mapping[tuple[str, Measure], Trend]  # by a pod's UID, or by "" for the node
+
+
+def with_growth(node: NodeDisk, before: Trends) -> tuple[NodeDisk, Trends]:
+    """Adds growth rates over the last minute or two, and gives the trends for the next reading."""
+    after: dict[tuple[str, Measure], Trend] = {}
+
+    def rate(key: tuple[str, Measure], time: datetime | None, used: int | None) -> float | None:
+        if time is None or used is None:
+            return None
+        point = _Point(to_millis(time), used)
+        start, next_start = before.get(key, (point, point))
+        if point.time - next_start.time >= MINUTE:
+            start, next_start = next_start, point
+        after[key] = Trend(start, next_start)
+        elapsed = point.time - start.time
+        return (point.used - start.used) * SECOND / elapsed if elapsed > 0 else None
+
+    def gauge(measure: Measure) -> DiskGauge:
+        free = node[measure].free
+        growth = rate(("", measure), node.time, None if free is None else -free)
+        seconds = round(free / growth) if free is not None and growth and growth > 0 else None
+        return replace(node[measure], growth=growth, seconds_to_full=seconds)
+
+    def use(pod: PodDisk, measure: Measure) -> LayerUsage:
+        return LayerUsage(pod[measure].used, rate((pod.uid, measure), pod.time, pod[measure].used))
+
+    pods = tuple(replace(p, bytes=use(p, "bytes"), inodes=use(p, "inodes")) for p in node.pods)
+    return replace(node, bytes=gauge("bytes"), inodes=gauge("inodes"), pods=pods), after
+
+
+def unjudged(node: NodeDisk, now: int) -> Note:
+    """Explains the verdicts `unknown` and `stale`."""
+    if node.verdict == "unknown" or not node.time:
+        return Note("no-figures", "Its kubelet gives too little on the image filesystem to judge.")
+    age = format_duration(abs(now - to_millis(node.time)), terms=2)
+    advice = "check its kubelet and its clock, or raise --max-age"
+    return Note("stale", f"Its figures are {age} old, so nothing is done; {advice}.")

@@ -1,4 +1,7 @@
-"""What is kept on the Node: the taint, the condition, and an annotation that outlives a restart."""
+"""Decides the marks that `pressure` keeps on a Node: a taint, a condition and an annotation.
+
+The annotation holds the state that must survive a restart. Changes are given as guard steps.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +13,7 @@ from msgspec.structs import replace
 from trimtab.base.errors import SourceError
 from trimtab.base.times import MINUTE, SECOND, format_time, to_millis
 from trimtab.cluster.guard.plan import ABSENT, Change, FieldPath, Step
-from trimtab.features.pressure.logic.departures import CLEAN_UP, outside_pods
+from trimtab.features.pressure.logic.freed_space import CLEAN_UP, outside_pods
 from trimtab.features.pressure.model import DiskUser, Eviction, Measure, NodeDisk, NodeWithMarks
 from trimtab.k8s.workloads import ANNOTATION_PREFIX
 
@@ -19,34 +22,36 @@ TAINT = f"node.katalyst.kubewharf.io/{CONDITION}"  # Katalyst's, so that tolerat
 ANNOTATION = f"{ANNOTATION_PREFIX}rootfs-pressure"
 
 _VERSION = 1
-_LANDING = MINUTE  # an eviction that has not begun by then was never made
+_EVICTION_TIMEOUT = MINUTE  # if no deletion has begun by then, the eviction was never made
 
 
-class Awaited(Struct, frozen=True):
-    """Evictions that the figures do not show yet."""
+class AwaitedEvictions(Struct, frozen=True):
+    """Describes evictions whose freed space the node's figures do not show yet."""
 
     uids: tuple[str, ...]
     time: int
     due: int  # when the pods should be gone
     measure: Measure
-    free: int  # the least that shows them
-    outside_pods: int = -1  # or the most in use by no pod, where other pods refill the disk
+    free: int  # their space is back once at least this much is free
+    outside_pods: int = -1  # or at most this is used outside pods, as other pods may refill it
 
 
 class Mark(Struct, frozen=True, omit_defaults=True):
+    """Holds what is stored in the annotation of a node that is, or lately was, under pressure."""
+
     version: int
-    last_met: int
-    awaited: Awaited | None = None
-    foreign_taint: bool = False  # it was there first, as Katalyst's own would be
+    last_met: int  # when the pressure was last seen
+    awaited: AwaitedEvictions | None = None
+    foreign_taint: bool = False  # the taint was there before us, perhaps set by Katalyst
     futile: bool = False  # an eviction under this pressure gave no space back
 
 
-def mark_of(host: NodeWithMarks) -> Mark | None:
-    if (text := host.annotations.get(ANNOTATION)) is None:
+def state_of(node: NodeWithMarks) -> Mark | None:
+    if (text := node.annotations.get(ANNOTATION)) is None:
         return None
     try:
-        if (mark := msgspec.json.decode(text, type=Mark)).version <= _VERSION:
-            return mark
+        if (state := msgspec.json.decode(text, type=Mark)).version <= _VERSION:
+            return state
     except (msgspec.DecodeError, RecursionError):
         pass
     problem = f"its annotation {ANNOTATION} is damaged or from a newer trimtab"
@@ -54,66 +59,72 @@ def mark_of(host: NodeWithMarks) -> Mark | None:
 
 
 def _renewal(hold: int) -> int:
-    """How far `last_met` may lag, so that not every round writes to the Node."""
+    """Gives how far `last_met` may lag, so that not every round writes to the Node."""
     return max(hold // 10, SECOND)
 
 
-def renewed(mark: Mark | None, hold: int, now: int) -> Mark:
-    if mark and now - mark.last_met < _renewal(hold):
-        return mark
-    return replace(mark, last_met=now) if mark else Mark(_VERSION, now)
+def renewed(state: Mark | None, hold: int, now: int) -> Mark:
+    if state and now - state.last_met < _renewal(hold):
+        return state
+    return replace(state, last_met=now) if state else Mark(_VERSION, now)
 
 
-def under_pressure(host: NodeWithMarks, hold: int, now: int) -> Mark:
-    mark = mark_of(host)
-    return replace(renewed(mark, hold, now), foreign_taint=has_foreign_taint(host, mark))
+def under_pressure(node: NodeWithMarks, hold: int, now: int) -> Mark:
+    """Gives the state of a node that is under pressure now."""
+    state = state_of(node)
+    return replace(renewed(state, hold, now), foreign_taint=has_foreign_taint(node, state))
 
 
-def has_foreign_taint(host: NodeWithMarks, mark: Mark | None) -> bool:
-    return is_tainted(host) and (not mark or mark.foreign_taint)
+def has_foreign_taint(node: NodeWithMarks, state: Mark | None) -> bool:
+    return is_tainted(node) and (not state or state.foreign_taint)
 
 
-def held_until(mark: Mark, hold: int) -> int:
-    return mark.last_met + hold + _renewal(hold)
+def held_until(state: Mark, hold: int) -> int:
+    return state.last_met + hold + _renewal(hold)
 
 
 def awaiting(
-    mark: Mark, node: NodeDisk, victims: Sequence[Eviction], pods: Mapping[str, DiskUser], now: int
+    state: Mark, disk: NodeDisk, victims: Sequence[Eviction], pods: Mapping[str, DiskUser], now: int
 ) -> Mark:
+    """Records evictions in the state, with the figures that will show their space is back."""
     if not victims:
-        return replace(mark, awaited=None)
+        return replace(state, awaited=None)
     measure, used = victims[0].measure, [each.used for each in victims]
-    # Others go on writing, so half of the smallest victim's space may be missing.
+    # Other pods keep writing, so allow half of the smallest victim's space not to show.
     slack = min(used) // 2
-    shown_by = (node[measure].free or 0) + sum(used) - slack, outside_pods(node, measure) + slack
+    shown_by = (disk[measure].free or 0) + sum(used) - slack, outside_pods(disk, measure) + slack
     grace = max(each.grace_period_seconds or pods[each.uid].grace_period for each in victims)
     uids = tuple(each.uid for each in victims)
-    return replace(mark, awaited=Awaited(uids, now, now + grace * SECOND, measure, *shown_by))
+    awaited = AwaitedEvictions(uids, now, now + grace * SECOND, measure, *shown_by)
+    return replace(state, awaited=awaited)
 
 
-def settled(mark: Mark, node: NodeDisk, pods: Mapping[str, DiskUser], now: int) -> Mark:
-    """Without `awaited` once the pods are gone, and a later reading has their space back."""
-    mark = replace(mark, futile=mark.futile and node.verdict == "pressure")
-    if not (awaited := mark.awaited) or not node.time:
-        return mark
-    unmoved = {uid for uid in awaited.uids if uid in pods and not pods[uid].terminating}
-    if unmoved:
-        if now - awaited.time < _LANDING:
-            return mark
-        if unmoved == set(awaited.uids):
-            return replace(mark, awaited=None)
-    if {each.uid for each in node.pods} & set(awaited.uids) - unmoved:
-        late = replace(awaited, due=now + _LANDING // 2)
-        return replace(mark, awaited=late) if now > awaited.due else mark
-    time, free = to_millis(node.time), node[awaited.measure].free or 0
-    back = free >= awaited.free or outside_pods(node, awaited.measure) <= awaited.outside_pods
+def settled(state: Mark, disk: NodeDisk, pods: Mapping[str, DiskUser], now: int) -> Mark:
+    """Clears `awaited` once its pods are gone and a later reading shows their space as free.
+
+    If the space does not come back in time, it sets `futile`, which stops further evictions.
+    """
+    state = replace(state, futile=state.futile and disk.verdict == "pressure")
+    if not (awaited := state.awaited) or not disk.time:
+        return state
+    not_deleted = {uid for uid in awaited.uids if uid in pods and not pods[uid].terminating}
+    if not_deleted:
+        if now - awaited.time < _EVICTION_TIMEOUT:
+            return state
+        if not_deleted == set(awaited.uids):
+            return replace(state, awaited=None)
+    if {each.uid for each in disk.pods} & set(awaited.uids) - not_deleted:
+        late = replace(awaited, due=now + _EVICTION_TIMEOUT // 2)
+        return replace(state, awaited=late) if now > awaited.due else state
+    time, free = to_millis(disk.time), disk[awaited.measure].free or 0
+    back = free >= awaited.free or outside_pods(disk, awaited.measure) <= awaited.outside_pods
     shown = (time > awaited.time and back) or time > awaited.due + CLEAN_UP
-    futile = not back and node.verdict == "pressure"
-    return replace(mark, awaited=None, futile=futile) if shown else mark
+    futile = not back and disk.verdict == "pressure"
+    return replace(state, awaited=None, futile=futile) if shown else state
 
 
-def is_tainted(host: NodeWithMarks) -> bool:
-    return any(map(_is_ours, host.written_taints))
+def is_tainted(node: NodeWithMarks) -> bool:
+    return any(map(_is_ours, node.written_taints))
 
 
 def _is_ours(taint: dict[str, Any]) -> bool:
@@ -121,41 +132,41 @@ def _is_ours(taint: dict[str, Any]) -> bool:
 
 
 def _step(
-    host: NodeWithMarks, path: FieldPath, old: Any, new: Any, reason: str = ""
+    node: NodeWithMarks, path: FieldPath, old: Any, new: Any, reason: str = ""
 ) -> Step | None:
     if old == new:
         return None
     changes = (Change(path, old or ABSENT, new or ABSENT),)
-    ref = host.ref
+    ref = node.ref
     return Step(
         action="patch", target=ref, workload=ref, impact="harmless", changes=changes, reason=reason
     )
 
 
-def annotate(host: NodeWithMarks, mark: Mark | None) -> Step | None:
-    text = msgspec.json.encode(mark).decode() if mark else None
+def annotate(node: NodeWithMarks, state: Mark | None) -> Step | None:
+    text = msgspec.json.encode(state).decode() if state else None
     path = ("metadata", "annotations", ANNOTATION)
-    return _step(host, path, host.annotations.get(ANNOTATION), text)
+    return _step(node, path, node.annotations.get(ANNOTATION), text)
 
 
-def taint(host: NodeWithMarks, shortage: str | None) -> Step | None:
-    """With no `shortage`, it lifts the taint."""
-    if is_tainted(host) == bool(shortage):
+def taint(node: NodeWithMarks, shortage: str | None) -> Step | None:
+    """Gives the step that sets the taint or, without a `shortage` message, removes it."""
+    if is_tainted(node) == bool(shortage):
         return None
-    taints = [each for each in host.written_taints if not _is_ours(each)]
+    taints = [each for each in node.written_taints if not _is_ours(each)]
     taints += [{"key": TAINT, "effect": "NoSchedule"}] if shortage else []
     reason = f"set the taint {TAINT}: {shortage}" if shortage else f"lifted the taint {TAINT}"
-    return _step(host, ("spec", "taints"), list(host.written_taints), taints, reason)
+    return _step(node, ("spec", "taints"), list(node.written_taints), taints, reason)
 
 
-def condition(host: NodeWithMarks, shortage: str | None, now: int) -> Step | None:
-    """With no `shortage`, it removes the condition."""
-    ours = [each for each in host.conditions if each.get("type") == CONDITION]
+def condition(node: NodeWithMarks, shortage: str | None, now: int) -> Step | None:
+    """Gives the step that sets the condition or, without a `shortage` message, removes it."""
+    ours = [each for each in node.conditions if each.get("type") == CONDITION]
     if shortage and any(each.get("status") == "True" for each in ours):
         return None
-    conditions = [each for each in host.conditions if each not in ours]
+    conditions = [each for each in node.conditions if each not in ours]
     if shortage:
         times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), format_time(now))
         facts = {"status": "True", "reason": "ImageFilesystemPressure", "message": shortage}
         conditions.append({"type": CONDITION, **facts, **times})
-    return _step(host, ("status", "conditions"), list(host.conditions), conditions)
+    return _step(node, ("status", "conditions"), list(node.conditions), conditions)

@@ -1,4 +1,4 @@
-"""Thresholds as users write them: `10%`, `200Gi` or `100000`."""
+"""Parses thresholds as users write them (`10%`, `200Gi`), and Katalyst's AdminQoSConfiguration."""
 
 import re
 from fractions import Fraction
@@ -33,7 +33,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_threshold(text: str) -> Threshold | None:
-    """None turns it off."""
+    """Parses an amount or a percentage. 0% and 100% give None, which turns the threshold off."""
     if "%" not in text:
         return Threshold(Fraction(parse_size(text)))
     share = parse_percentage(text)

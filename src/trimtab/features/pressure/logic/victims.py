@@ -1,9 +1,11 @@
-"""Who goes, who is spared, and whether evicting would help at all."""
+"""Chooses which pods to evict from a node, and explains why the others are spared."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from trimtab.base.notes import Note
+from msgspec.structs import replace
+
+from trimtab.base.notes import Note, some_of
 from trimtab.base.times import MINUTE, to_millis
 from trimtab.features.pressure.model import (
     MEASURES,
@@ -12,21 +14,21 @@ from trimtab.features.pressure.model import (
     Measure,
     NodeDisk,
     Settings,
-    spell,
-    spell_out,
+    format_amount,
+    format_with_unit,
 )
 from trimtab.k8s.pods import SYSTEM_PRIORITY
 
 QOS = "katalyst.kubewharf.io/qos_level"
-_FIRST_FIGURE = MINUTE  # a container that has none by then may never get one
+_FIRST_FIGURE = MINUTE  # a container with no disk figure by this age may never get one
 
 
-class Choice(NamedTuple):
+class VictimChoice(NamedTuple):
     measure: Measure
-    ranked: list[Eviction]  # everyone who may go
-    spared: dict[str, Note]  # by UID
-    victims: list[Eviction]  # the first of `ranked` that clear it; none if all of them would not
-    leaving: int  # what pods that are already being deleted hold
+    ranked: list[Eviction]  # every pod that may be evicted, in the order of eviction
+    spared: dict[str, Note]  # why each other pod may not be, by UID
+    victims: list[Eviction]  # the first of `ranked` that end the pressure, or none if all do not
+    terminating: int  # the space used by pods that are already being deleted
 
     @property
     def evictable(self) -> int:
@@ -35,31 +37,33 @@ class Choice(NamedTuple):
 
 def choose(
     node: NodeDisk, pods: Mapping[str, DiskUser], settings: Settings, refused: Mapping[str, Note]
-) -> Choice:
-    """For a node under pressure. `pods` and `refused` are by UID."""
-    choices = [_by(m, node, pods, settings, refused) for m in MEASURES if node[m].shortfall]
-    helpful = (c for c in choices if c.victims or c.leaving >= (node[c.measure].shortfall or 0))
+) -> VictimChoice:
+    """Chooses victims on a node under pressure. `refused` says, by UID, whom the guard spares."""
+    choices = [_choose_by(m, node, pods, settings, refused) for m in MEASURES if node[m].shortfall]
+    helpful = (c for c in choices if c.victims or c.terminating >= (node[c.measure].shortfall or 0))
     return next(helpful, choices[0])
 
 
-def _by(
+def _choose_by(
     measure: Measure,
     node: NodeDisk,
     pods: Mapping[str, DiskUser],
     settings: Settings,
     refused: Mapping[str, Note],
-) -> Choice:
-    gauge, limits = node[measure], settings.limits(measure)
-    ranked, spared, leaving, total = [], {}, 0, gauge.total or 0
+) -> VictimChoice:
+    gauge, thresholds = node[measure], settings.thresholds(measure)
+    ranked, spared, terminating, total = [], {}, 0, gauge.total or 0
     for pod in node.pods:
         user, used = pods.get(pod.uid), pod[measure].used
-        if not user or not user.stays:
+        if not user or not user.keeps_running:
             spared[pod.uid] = Note("leaving", "it has ended, or is being deleted")
-            leaving += (used or 0) if not user or user.terminating else 0
+            terminating += (used or 0) if not user or user.terminating else 0
             continue
         reclaimed = user.annotations.get(QOS) == "reclaimed_cores"
-        first = bool(reclaimed and limits.reclaimed and (used or 0) > limits.reclaimed.of(total))
-        least = limits.min_use.of(total) if limits.min_use and not first else 0
+        first = bool(
+            reclaimed and thresholds.reclaimed and (used or 0) > thresholds.reclaimed.of(total)
+        )
+        least = thresholds.min_use.of(total) if thresholds.min_use and not first else 0
         if note := refused.get(pod.uid) or _protection(user, settings):
             spared[pod.uid] = note
         elif used is None or not total:
@@ -67,7 +71,7 @@ def _by(
         elif used <= 0 or used < least:
             spared[pod.uid] = Note("uses-little", "it uses too little")
         else:
-            reason = f"{shortage(node, measure)}; it uses {spell(measure, used)}"
+            reason = f"{shortage(node, measure)}; it uses {format_amount(measure, used)}"
             ranked.append(
                 Eviction(
                     namespace=user.namespace,
@@ -83,22 +87,25 @@ def _by(
                 )
             )
     ranked.sort(key=lambda each: (not each.priority, -each.used, each.namespace, each.pod))
-    victims = _enough(ranked, (gauge.shortfall or 0) - leaving)
-    return Choice(measure, ranked, spared, victims, leaving)
+    victims = _enough(ranked, (gauge.shortfall or 0) - terminating)
+    return VictimChoice(measure, ranked, spared, victims, terminating)
 
 
-def still_needed(node: NodeDisk, choice: Choice, returning: int) -> list[Eviction]:
-    """The victims that must go even if that much comes back by itself."""
+def still_needed(node: NodeDisk, choice: VictimChoice, returning: int) -> list[Eviction]:
+    """Gives the victims that must be evicted even if `returning` becomes free by itself."""
     shortfall = node[choice.measure].shortfall or 0
-    return _enough(choice.victims, shortfall - choice.leaving - returning)
+    return _enough(choice.victims, shortfall - choice.terminating - returning)
 
 
 def figures_lag(node: NodeDisk, pods: Mapping[str, DiskUser], since: int, now: int) -> bool:
-    """By figures of different ages, or none yet, a bystander would go in the culprit's place."""
+    """Tells whether a figure predates the pressure, or a newly started pod has none yet.
+
+    Ranking by such figures could evict another pod in place of the one that fills the disk.
+    """
     if node.time and to_millis(node.time) < since:
         return True
     times = {each.uid: to_millis(each.time) for each in node.pods if each.time}
-    staying = {uid: each for uid, each in pods.items() if each.stays}
+    staying = {uid: each for uid, each in pods.items() if each.keeps_running}
     new = (e.last_start for uid, e in staying.items() if uid not in times and e.last_start)
     return any(times[uid] < since for uid in times.keys() & staying) or any(
         now - _FIRST_FIGURE < started <= since for started in new
@@ -126,5 +133,40 @@ def _protection(pod: DiskUser, settings: Settings) -> Note | None:
 
 
 def shortage(node: NodeDisk, measure: Measure) -> str:
-    free, wanted = spell_out(measure, node[measure].free or 0), node[measure].min_free or 0
-    return f"the image filesystem has {free} free, under {spell(measure, wanted)}"
+    """Describes the pressure, for the node's condition and the reasons of steps."""
+    free, wanted = format_with_unit(measure, node[measure].free or 0), node[measure].min_free or 0
+    return f"the image filesystem has {free} free, under {format_amount(measure, wanted)}"
+
+
+def with_pod_details(
+    node: NodeDisk, pods: Mapping[str, DiskUser], choice: VictimChoice
+) -> NodeDisk:
+    detailed = (
+        replace(
+            each,
+            spared=choice.spared.get(each.uid),
+            host_paths=pods[each.uid].host_paths if each.uid in pods else (),
+        )
+        for each in node.pods
+    )
+    return replace(node, pods=tuple(detailed))
+
+
+def why_no_victims(
+    node: NodeDisk, pods: Mapping[str, DiskUser], choice: VictimChoice
+) -> list[Note]:
+    measure, shortfall = choice.measure, node[choice.measure].shortfall or 0
+    if choice.terminating >= shortfall:
+        return [Note("waiting", "Pods that are already being deleted will free enough.")]
+    needed, at_most = format_with_unit(measure, shortfall), format_amount(measure, choice.evictable)
+    message = f"Evicting would not help: it is {needed} short, and the pods that may go hold "
+    notes = [Note("would-not-help", f"{message}{at_most}.")]
+    writers = {
+        f"{each.namespace}/{each.name} ({some_of(each.host_paths, 2)})"
+        for each in pods.values()
+        if each.host_paths and each.active
+    }
+    if writers:
+        message = f"What pods write to a hostPath is not measured: {some_of(sorted(writers), 10)}."
+        notes.append(Note("host-paths", message))
+    return notes

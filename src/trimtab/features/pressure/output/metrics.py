@@ -1,4 +1,4 @@
-"""The rounds of `pressure --watch`, for Prometheus to scrape."""
+"""Exports the results of `pressure` as Prometheus metrics, for --watch and the operator."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from prometheus_client.registry import Collector
 from trimtab.features.pressure.model import MEASURES, Eviction, Pressure
 
 _PREFIX = "trimtab_pressure_"
-_REMEMBERED = 1000  # victims, each of which may be a series
+_MAX_VICTIMS = 1000  # each victim may be a series, so their number is bounded
 _GAUGES = {
     "free": "What is free on the image filesystem.",
     "total": "The size of the image filesystem.",
@@ -35,7 +35,7 @@ class Metrics(Collector):
 
     @contextmanager
     def served(self, host: str, port: int) -> Iterator[str]:
-        """Gives the URL."""
+        """Serves the metrics over HTTP while the block runs, and gives their URL."""
         registry = CollectorRegistry()
         registry.register(self)
         server, _ = start_http_server(port, host, registry)
@@ -52,7 +52,7 @@ class Metrics(Collector):
                 if each.was_sent or each.uid not in self._victims:
                     self._victims[each.uid] = each
                     self._evictions[each.node, str(not each.was_sent).lower()] += 1
-            self._victims = dict(list(self._victims.items())[-_REMEMBERED:])
+            self._victims = dict(list(self._victims.items())[-_MAX_VICTIMS:])
 
     def collect(self) -> list[Metric]:
         with self._lock:

@@ -1,4 +1,4 @@
-"""`pressure` as text."""
+"""Formats the result of `pressure` as tables for a terminal."""
 
 from collections.abc import Sequence
 
@@ -12,8 +12,8 @@ from trimtab.features.pressure.model import (
     NodeDisk,
     PodDisk,
     Pressure,
-    spell,
-    spell_out,
+    format_amount,
+    format_with_unit,
 )
 
 _MOST_PODS = 5
@@ -23,7 +23,7 @@ _VERBS = {"ready": "Would evict", "done": "Evicted", "unknown": "May have evicte
 
 
 def gist(result: Pressure) -> object:
-    """What makes a round worth showing at once."""
+    """Gives a value that changes when --watch should print a new table at once."""
     nodes = [(n.name, n.verdict, n.tainted, [e.code for e in n.notes]) for n in result.nodes]
     return nodes, result.notes, [(each.uid, each.outcome) for each in result.evictions]
 
@@ -44,10 +44,10 @@ def as_table(result: Pressure, terminal: Terminal, *, watch: bool) -> str:
 
 
 def _aligned(rows: Sequence[Sequence[str]], terminal: Terminal, indent: str = "") -> list[str]:
-    """A name that leaves no room gets a line of its own. It is never cut, as it may be copied."""
+    """Aligns rows in columns. A long name gets its own line, uncut so that it can be copied."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)][1:]
-    room = terminal.width - len(indent) - sum(widths) - 2 * len(widths)
-    first = max((len(row[0]) for row in rows if len(row[0]) <= room), default=0)
+    name_width = terminal.width - len(indent) - sum(widths) - 2 * len(widths)
+    first = max((len(row[0]) for row in rows if len(row[0]) <= name_width), default=0)
     lines = []
     for name, *figures in rows:
         start = name.ljust(first) if len(name) <= first else f"{name}\n{indent}{' ' * first}"
@@ -58,9 +58,9 @@ def _aligned(rows: Sequence[Sequence[str]], terminal: Terminal, indent: str = ""
 def _nodes(nodes: Sequence[NodeDisk], terminal: Terminal, watch: bool) -> list[str]:
     rows = [["NODE", "VERDICT", "FREE", "INODES FREE", *["FULL IN"] * watch, "TAINT"]]
     for node in nodes:
-        left = _seconds_to_full(node)
+        seconds = _seconds_to_full(node)
         steady = "?" if node.bytes.growth is None or node.verdict == "stale" else "-"
-        full = steady if left is None else format_duration(left * SECOND, terms=2)
+        full = steady if seconds is None else format_duration(seconds * SECOND, terms=2)
         figures = [*(_free(node, each) for each in MEASURES), *[full] * watch]
         rows.append([printable(node.name), node.verdict, *figures, "yes" if node.tainted else "no"])
     title, *lines = _aligned(rows, terminal)
@@ -73,7 +73,7 @@ def _free(node: NodeDisk, measure: Measure) -> str:
     if gauge.free is None or node.verdict == "stale":
         return "-" if node.verdict == "disabled" else "?"
     share = f" {100 * gauge.free // gauge.total:3}%" if gauge.total else ""
-    return spell(measure, gauge.free) + share
+    return format_amount(measure, gauge.free) + share
 
 
 def _seconds_to_full(node: NodeDisk) -> int | None:
@@ -82,14 +82,14 @@ def _seconds_to_full(node: NodeDisk) -> int | None:
 
 
 def _is_filling(node: NodeDisk) -> bool:
-    return (left := _seconds_to_full(node)) is not None and left < _SOON
+    return (seconds := _seconds_to_full(node)) is not None and seconds < _SOON
 
 
 def _heading(node: NodeDisk) -> str:
     short = [
-        f"{spell_out(m, node[m].free or 0)} free, under {spell(m, node[m].min_free or 0)}"
+        f"{format_with_unit(m, g.free or 0)} free, under {format_amount(m, g.min_free or 0)}"
         for m in MEASURES
-        if node.verdict == "pressure" and node[m].shortfall
+        if node.verdict == "pressure" and (g := node[m]).shortfall
     ]
     return printable(node.name) + (f": {'; '.join(short)}" if short else "")
 
@@ -100,8 +100,10 @@ def _pods(node: NodeDisk, terminal: Terminal, watch: bool) -> list[str]:
     if usage := node.usage:
         parts = {"pods": usage.pods, "images": usage.images}
         parts |= {"logs and volumes": usage.logs_and_volumes, "unexplained": usage.unexplained}
-        known = (f"{name} {spell(measure, n)}" for name, n in parts.items() if n is not None)
-        text = f"{spell_out(measure, usage.used)} in use: {', '.join(known)}."
+        known = (
+            f"{name} {format_amount(measure, n)}" for name, n in parts.items() if n is not None
+        )
+        text = f"{format_with_unit(measure, usage.used)} in use: {', '.join(known)}."
         lines += terminal.wrap(text, "", "  ", "    ")
     pods = sorted(node.pods, key=lambda p: (-(p[measure].used or 0), p.namespace, p.pod))
     growing = sorted(pods, key=lambda pod: -(pod[measure].growth or 0))[:1]
@@ -114,13 +116,11 @@ def _pods(node: NodeDisk, terminal: Terminal, watch: bool) -> list[str]:
     for pod, row in zip(shown, rows, strict=True):
         lines.append(row)
         if pod.spared:
-            lines += terminal.wrap(
-                printable(f"spared: {pod.spared.message}"), DIM, "    ", "      "
-            )
+            reason = printable(f"spared: {pod.spared.message}")
+            lines += terminal.wrap(reason, DIM, "    ", "      ")
     if rest := len(pods) - len(shown):
-        lines.append(
-            terminal.paint(f"  and {count(rest, 'smaller pod')}; -o json has them all", DIM)
-        )
+        more = f"  and {count(rest, 'smaller pod')}; -o json has them all"
+        lines.append(terminal.paint(more, DIM))
     return lines
 
 
@@ -128,15 +128,17 @@ def _pod(pod: PodDisk, watch: bool) -> list[str]:
     cells = [printable(f"{pod.namespace}/{pod.pod}")]
     for measure in MEASURES:
         used, growth = pod[measure].used, pod[measure].growth
-        rate = "?" if growth is None else "+" * (growth > 0) + spell(measure, round(growth * 60))
-        cells += ["?" if used is None else spell(measure, used), *[rate] * watch]
+        rate = "?"
+        if growth is not None:
+            rate = "+" * (growth > 0) + format_amount(measure, round(growth * 60))
+        cells += ["?" if used is None else format_amount(measure, used), *[rate] * watch]
     return cells
 
 
 def _eviction(victim: Eviction, terminal: Terminal) -> list[str]:
     verb = _VERBS.get(victim.outcome, "Would evict")
     text = f"{verb} {victim.namespace}/{victim.pod}, which uses "
-    text += spell_out(victim.measure, victim.used) + " and is reclaimed" * victim.priority
+    text += format_with_unit(victim.measure, victim.used) + " and is reclaimed" * victim.priority
     text += f" ({victim.outcome}: {victim.message})." if victim.message else "."
     return terminal.wrap(printable(text), RED, "  ", "    ")
 
@@ -145,9 +147,8 @@ def _footer(result: Pressure, terminal: Terminal, watch: bool) -> list[str]:
     short = sum(each.verdict == "pressure" for each in result.nodes)
     text = f"{short:,} of {count(len(result.nodes), 'node')} under pressure"
     unjudged = sum(each.verdict in ("stale", "unknown") for each in result.nodes)
-    text += (
-        f" at {result.time:%H:%M:%S} UTC" + f", and {unjudged:,} not known" * bool(unjudged) + "."
-    )
+    text += f" at {result.time:%H:%M:%S} UTC"
+    text += f", and {unjudged:,} not known" * bool(unjudged) + "."
     codes = {note.code for node in result.nodes for note in node.notes}
     if not result.applied and (result.evictions or codes & {"taint-set", "taint-lifted"}):
         text += " Nothing was changed" + ("." if result.notes else "; --apply does that.")

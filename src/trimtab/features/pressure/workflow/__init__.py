@@ -1,1 +1,1 @@
-"""`pressure`. A scheduler of its own, such as an operator, calls `relief.Relief.round`."""
+"""This package runs `pressure`. The command and the operator both call `PressureController`."""

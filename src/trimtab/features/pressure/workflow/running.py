@@ -1,9 +1,7 @@
-"""`pressure` from the command line: once, or round after round."""
+"""Runs `pressure` from the command line, either once or, with --watch, until it is stopped."""
 
-import asyncio
-import signal
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 from msgspec.structs import replace
 
@@ -20,16 +18,16 @@ from trimtab.features.pressure.options import PressureOptions
 from trimtab.features.pressure.output.metrics import Metrics
 from trimtab.features.pressure.workflow.relief import Relief
 from trimtab.usage.live.sampler import Sampler, Sampling
-from trimtab.usage.live.schedule import ticks
+from trimtab.usage.live.schedule import stop_event, ticks
 
 Say = Callable[[str], None]
 Show = Callable[[Pressure], bool]
 
-_PATIENCE = 5 * MINUTE  # of a single run, after its last eviction
+_MAX_WAIT = 5 * MINUTE  # a single run waits this long after its last eviction
 
 
 def pressure(options: PressureOptions, show: Show, say: Say) -> Pressure | None:
-    """With `watch` it gives nothing, and goes on until a signal or until `show` gives False."""
+    """Runs once and gives the result, or watches until a signal or until `show` gives False."""
     rules, apply = Rules.of(options), options.apply
     settings.read_node_settings(options)  # wrong settings are named before anything is reached
     for warning in settings.missing_percent_warnings(options):
@@ -58,7 +56,7 @@ def pressure(options: PressureOptions, show: Show, say: Say) -> Pressure | None:
 async def _once(
     relief: Relief, options: PressureOptions, period: int, say: Say, apply: bool
 ) -> Pressure:
-    """It stays for as long as its plan has evictions that wait for fresh figures."""
+    """Runs rounds until no planned eviction is still waiting for fresh figures."""
     evictions: list[Eviction] = []
     last_eviction = 0
     async for tick in ticks(period):
@@ -68,7 +66,7 @@ async def _once(
         if not relief.unfinished:
             break
         waiting = some_of(sorted(relief.unfinished))
-        if (tick - last_eviction) * period > _PATIENCE:
+        if (tick - last_eviction) * period > _MAX_WAIT:
             note = Note("gave-up", f"Gave up waiting on {waiting}; run it again, or use --watch.")
             result = replace(result, complete=False, notes=(*result.notes, note))
             break
@@ -83,19 +81,17 @@ async def _once(
 async def _rounds(
     relief: Relief, options: PressureOptions, period: int, now: Callable[[], int], apply: bool
 ) -> AsyncIterator[Pressure]:
-    """Only the first round's failure ends it. A signal lets the present round finish."""
-    stop, policy = asyncio.Event(), settings.read_node_settings(options)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        with suppress(NotImplementedError):  # on Windows
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async for tick in ticks(period, stop):
+    """Yields rounds until a signal, which lets the current one finish. Only the first may raise."""
+    settings_for = settings.read_node_settings(options)
+    async for tick in ticks(period, stop_event()):
         notes = []
         try:
-            policy = settings.read_node_settings(options)
+            settings_for = settings.read_node_settings(options)
         except InputError as error:  # the edit may have been meant to stop the evictions
-            notes.append(Note("bad-configuration", f"Nothing is changed until mended: {error}."))
+            message = f"Nothing is changed until this is fixed: {error}."
+            notes.append(Note("bad-configuration", message))
         try:
-            result = await relief.round(policy, apply=apply and not notes)
+            result = await relief.round(settings_for, apply=apply and not notes)
         except SourceError as error:
             if not tick:
                 raise
@@ -107,7 +103,7 @@ async def _rounds(
 
 @contextmanager
 def _metrics(options: PressureOptions, say: Say) -> Iterator[Metrics]:
-    """Only an address that was asked for must be free, so that two watches can run side by side."""
+    """Serves metrics. The default address may be taken, so that two watches can run at once."""
     metrics = Metrics()
     with ExitStack() as stack:
         try:
