@@ -25,7 +25,7 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
-class State(_Versioned):
+class GateState(_Versioned):
     status: Status
     budgets: dict[str, Amounts]
     measured: GateSummary
@@ -90,16 +90,16 @@ class StateFolder:
     def has_state(self) -> bool:
         return os.path.exists(self._state)  # noqa: PTH110 (this one never raises)
 
-    def write(self, state: State) -> None:
+    def write(self, state: GateState) -> None:
         self._draft.write_bytes(msgspec.json.encode(state))
         self._draft.replace(self._state)
 
-    def read(self) -> State:
+    def read(self) -> GateState:
         try:
             content = self._state.read_bytes()
             if msgspec.json.decode(content, type=_Versioned).version != VERSION:
                 raise InputError(f"{self._state} is of another version; gather with that trimtab")
-            return msgspec.json.decode(content, type=State)
+            return msgspec.json.decode(content, type=GateState)
         except FileNotFoundError:
             raise SourceError(
                 f"gatherer not initialized: there is no gate in {self.path}; "

@@ -18,7 +18,7 @@ from trimtab.features.gate.options import GateOptions
 from trimtab.features.gate.readers.files import ConstraintsFile
 from trimtab.features.gate.workflow.measurement import LAST_ROUND_SECONDS, Measurement
 from trimtab.features.gate.workflow.review import Review
-from trimtab.features.gate.workflow.state import VERSION, State, StateFolder, Status
+from trimtab.features.gate.workflow.state import VERSION, GateState, StateFolder, Status
 
 _POLL_SECONDS = 0.1
 _GATHER_SECONDS = 2 * LAST_ROUND_SECONDS
@@ -89,7 +89,7 @@ def _sample(options: GateOptions, folder: StateFolder, lock: int) -> None:
 
         def save(status: Status, measured: GateSummary) -> None:
             if folder.belongs_to(lock):
-                folder.write(State(VERSION, status, dict(measurement.budgets), measured))
+                folder.write(GateState(VERSION, status, dict(measurement.budgets), measured))
 
         save("done" if options.skipped else "sampling", measurement.so_far())
         _reply("started", "")
