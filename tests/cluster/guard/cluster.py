@@ -102,14 +102,14 @@ class Space:
         }
         return self.create("autoscaling/v2", "HorizontalPodAutoscaler", name, spec=spec)
 
-    def budget(self, allowed, app="web", name="budget", healthy=4):
+    def pdb(self, allowed, app="web", name="budget", healthy=4):
         spec = {"selector": {"matchLabels": {"app": app}}, "minAvailable": 1}
         status = {"observedGeneration": 1, "disruptionsAllowed": allowed, "expectedPods": 4}
         status |= {"currentHealthy": healthy, "desiredHealthy": 1}
         return self.create("policy/v1", "PodDisruptionBudget", name, spec=spec, status=status)
 
     def user(self, rules, folder):
-        """The kubeconfig of someone with these rights in this namespace alone."""
+        """The kubeconfig of someone with these permissions in this namespace alone."""
         self.create("v1", "ServiceAccount", "user")
         self.grant(self.name, rules)
         path = f"/api/v1/namespaces/{self.name}/serviceaccounts/user/token"

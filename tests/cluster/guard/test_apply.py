@@ -56,7 +56,7 @@ def test_killed_after_every_write(new_shop, proxy, mode, writes, then):
 
 
 @pytest.mark.parametrize(("mode", "writes"), [("rollout", 2), ("rollout", 5), ("in-place", 2)])
-def test_a_killed_undo_is_finished_by_the_next(new_shop, proxy, mode, writes):
+def test_an_oom_killed_undo_is_finished_by_the_next(new_shop, proxy, mode, writes):
     shop = new_shop(mode)
     shop.rerun()
     kill_after(writes, proxy, ["undo", "--yes"])
@@ -197,7 +197,7 @@ def test_nothing_changes_before_there_is_history_nor_a_second_time(
     pod = shops.pod(space, owner, "x2k4p")
     where = space.name, pod["metadata"]["name"], history.scrapes(end - 2 * HOUR, end)
     usage = (history.container(*where, name=n, cores=0.1, memory=1900 * 2**20) for n in names)
-    store = prometheus_with(chain.from_iterable(usage)).url
+    backend = prometheus_with(chain.from_iterable(usage)).url
 
     def apply(address, *flags):
         proxy.requests.clear()
@@ -207,17 +207,17 @@ def test_nothing_changes_before_there_is_history_nor_a_second_time(
         return done, any(each.writes for each in proxy.requests)
 
     enough = "--min-history", "30m"
-    unread, wrote = apply(f"{store}/no-store-here", *enough)
+    unread, wrote = apply(f"{backend}/no-store-here", *enough)
     assert unread.status == 3 and not wrote
-    too_short, wrote = apply(store, "--resource", "cpu")
+    too_short, wrote = apply(backend, "--resource", "cpu")
     assert "Nothing to change." in too_short.out and not wrote
 
-    assert "1 step: 1 done." in apply(store, *enough)[0].out
+    assert "1 step: 1 done." in apply(backend, *enough)[0].out
     containers = space.get(web)["spec"]["template"]["spec"]["containers"]
     assert cpu_of(*space.specs(web)) != "1"
     held = sum(Quantity.parse(each["resources"]["limits"]["memory"]).amount for each in containers)
     assert 2.9 * 2**30 < held <= 3 * 2**30
     space.api.send("DELETE", url(pod), {"gracePeriodSeconds": 0})
     shops.pod(space, owner, "x2k4p")
-    again, wrote = apply(store, *enough)
+    again, wrote = apply(backend, *enough)
     assert "Nothing to change." in again.out and not wrote

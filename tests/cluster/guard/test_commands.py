@@ -57,7 +57,7 @@ def test_undo_restores_an_hpa_only_once_the_pods_have_their_old_requests(
     space.pod("old-size")
     pod, looks = space.pod("new-size", resources={"requests": {"cpu": "250m"}}), []
     with monkeypatch.context() as patch:
-        patch.setattr("trimtab.cluster.guard.turnover._WAIT_SECONDS", 0)
+        patch.setattr("trimtab.cluster.guard.guard._WAIT_SECONDS", 0)
         stalled = run("undo", "--yes")
     assert stalled.status == 3 and "still have the run" in stalled.out
     assert space.cpu(web) == "1" and space.specs(hpa) != [hpa["spec"]]
@@ -70,7 +70,7 @@ def test_undo_restores_an_hpa_only_once_the_pods_have_their_old_requests(
         return request.forward()
 
     proxy.answer = roll_out
-    monkeypatch.setattr("trimtab.cluster.guard.turnover._POLL_SECONDS", 0)
+    monkeypatch.setattr("trimtab.cluster.guard.guard._POLL_SECONDS", 0)
     done = run("undo", "--yes", "--kubeconfig", proxy.kubeconfig)
     assert done.status == 0 and "waiting" in done.err
     assert [hpa["spec"]] not in looks and space.specs(hpa) == [hpa["spec"]]

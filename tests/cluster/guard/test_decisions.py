@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from trimtab.base.errors import InputError
 from trimtab.base.output.layout import Terminal
 from trimtab.base.times import HOUR, MINUTE
-from trimtab.cluster.guard.logic import disruption, fields, ledger, runs
+from trimtab.cluster.guard.logic import fields, ledger, pdbs, runs
 from trimtab.cluster.guard.logic.sequence import batches
 from trimtab.cluster.guard.model import Caps, Refusal, Rules
 from trimtab.cluster.guard.options import GuardOptions
@@ -29,9 +29,11 @@ def step(*changes, name="web", impact="restart", node=""):
 IDS = itertools.count()
 
 
-def book(state, steps, now, rules):
-    booking = ledger.Booking(f"{next(IDS):012}", now, "20260101-000000-abcd", "apply")
-    return ledger.book(state, booking, [ledger.Claim(each, "01234567") for each in steps], rules)
+def reserve(state, steps, now, rules):
+    reservation = ledger.Reservation(f"{next(IDS):012}", now, "20260101-000000-abcd", "apply")
+    return ledger.reserve(
+        state, reservation, [ledger.StepCost(each, "01234567") for each in steps], rules
+    )
 
 
 def patched(item, operations):
@@ -83,7 +85,7 @@ def test_a_missing_item_or_a_failed_precondition_is_a_change(change):
 def test_a_thousand_wrong_workloads_and_empty_state_give_fifty_restarts():
     state, granted = ledger.EMPTY, 0
     for number in range(1000):
-        state, [refusal] = book(state, [step(name=f"web-{number}")], number, Rules())
+        state, [refusal] = reserve(state, [step(name=f"web-{number}")], number, Rules())
         granted += refusal is None
     assert granted == 50
 
@@ -94,13 +96,13 @@ def test_no_hour_holds_more_than_the_cap_and_the_advised_wait_is_exact(arrivals)
     one = step(impact="resize")
     for gap, count in arrivals:
         now += gap
-        state, refusals = book(state, [one] * count, now, rules)
+        state, refusals = reserve(state, [one] * count, now, rules)
         times += [now] * refusals.count(None)
         assert sum(time > now - HOUR for time in times) <= 5
         if refusals[-1]:
             then = now + refusals[-1].retry_after
-            assert book(state, [one], then, rules)[1] == [None]
-            assert book(state, [one], then - 1, rules)[1] != [None]
+            assert reserve(state, [one], then, rules)[1] == [None]
+            assert reserve(state, [one], then - 1, rules)[1] != [None]
 
 
 def test_ten_thousand_resizes_fit_in_the_ledger_and_a_full_one_refuses():
@@ -112,11 +114,11 @@ def test_ten_thousand_resizes_fit_in_the_ledger_and_a_full_one_refuses():
     entries = tuple(
         entry
         for at, batch in enumerate(batches(steps))
-        for entry in book(ledger.EMPTY, batch, at, rules)[0].entries
+        for entry in reserve(ledger.EMPTY, batch, at, rules)[0].entries
     )
-    assert len(entries) == 1000 and len(msgspec.json.encode(entries)) < ledger.MOST_BYTES / 2
-    assert book(ledger.Ledger(1, entries), steps[:1], 1000, rules)[1] == [None]
-    [refusal] = book(ledger.Ledger(1, entries * 3), steps[:1], 1000, rules)[1]
+    assert len(entries) == 1000 and len(msgspec.json.encode(entries)) < ledger.MAX_BYTES / 2
+    assert reserve(ledger.Ledger(1, entries), steps[:1], 1000, rules)[1] == [None]
+    [refusal] = reserve(ledger.Ledger(1, entries * 3), steps[:1], 1000, rules)[1]
     assert "can count no more" in refusal.message
 
 
@@ -134,9 +136,9 @@ def test_ten_thousand_resizes_fit_in_the_ledger_and_a_full_one_refuses():
 )
 def test_how_many_pods_a_rollout_takes_down(kind, spec, down):
     workload = {"kind": kind, "spec": spec, "status": {"desiredNumberScheduled": 10}}
-    budget = {"metadata": {"name": "all", "generation": 2}, "spec": {"selector": {}}}
-    budget["status"] = {"observedGeneration": 1, "disruptionsAllowed": 5}  # stale, so none
-    found = disruption.draws(workload, [], [msgspec.convert(budget, Pdb)], "apply")
+    pdb = {"metadata": {"name": "all", "generation": 2}, "spec": {"selector": {}}}
+    pdb["status"] = {"observedGeneration": 1, "disruptionsAllowed": 5}  # stale, so none
+    found = pdbs.disruptions(workload, [], [msgspec.convert(pdb, Pdb)], "apply")
     assert found == ((("all", down, 0),) if down else ())
 
 

@@ -25,10 +25,10 @@ def test_a_write_that_lands_late_is_recognised(space, proxy):
 
 @pytest.mark.parametrize("name", ["429", "dropped after landing"])
 def test_a_pod_is_evicted_once_despite_a_fault(space, proxy, name):
-    budget = space.budget(allowed=2)
+    pdb = space.pdb(allowed=2)
     hit = proxy.on_write("/eviction", FAULTS[name])
     assert space.apply(evict(space.pod("a"), space.deployment()), via=proxy.kubeconfig) == ["done"]
-    assert hit and space.get(budget)["status"]["disruptionsAllowed"] == 1
+    assert hit and space.get(pdb)["status"]["disruptionsAllowed"] == 1
 
 
 def test_a_server_that_stays_down_is_not_asked_about_every_step(space, proxy):

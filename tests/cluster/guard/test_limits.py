@@ -21,7 +21,7 @@ def restarts(cluster, workload=10, node=10):
     return {"restart": Caps(cluster, workload, node)}
 
 
-def test_the_last_place_goes_to_one_of_two_rivals(space, proxy):
+def test_the_last_place_goes_to_one_of_two_racing_runs(space, proxy):
     space.apply(rollout(space.deployment("first")))
     rival = rollout(space.deployment("rival"))
 
@@ -44,7 +44,7 @@ def test_caps_per_workload_and_node_and_a_preview_that_foresees_them(space):
     assert " ".join(space.apply(*steps, caps=caps)) == expected
 
 
-def test_each_impact_has_its_own_budget_and_so_has_undo(space):
+def test_each_impact_has_its_own_caps_and_so_has_undo(space):
     web, other = space.deployment(), space.deployment("other")
     assert space.apply(rollout(web), rollout(other), caps=restarts(1)) == ["done", "rate-cap"]
     assert space.undo(caps=restarts(0)) == ["rate-cap"]
@@ -104,7 +104,7 @@ def test_nothing_holds_up_a_rollback_and_a_cool_down_follows_it(space):
     async def work(guard):
         run = await guard.begin()
         await guard.carry_out(run, [convert(hpa, web), rollout(web), rollout(other)])
-        space.budget(allowed=0)
+        space.pdb(allowed=0)
         space.annotate(web, "karpenter.sh/do-not-disrupt", "true")
         calls = ([ref(web)], None, None)
         rolled = [await guard.roll_back(run, ref(web), targets) for targets in calls]
@@ -160,7 +160,7 @@ def documented_rules():
     return [yaml.safe_load(block)["rules"] for block in re.findall("```yaml(.*?)```", page, re.S)]
 
 
-def test_a_user_of_one_namespace_needs_only_the_documented_rights(space, run, tmp_path):
+def test_a_user_of_one_namespace_needs_only_the_documented_permissions(space, run, tmp_path):
     own, pause = documented_rules()
     user = space.user(own, tmp_path)
     web, hpa, other = space.deployment(), space.hpa(), space.deployment("other")
@@ -199,7 +199,7 @@ def test_a_scaled_object_is_undone_as_an_hpa_is(space, tmp_path):
 
 
 @pytest.mark.parametrize("lacking", ["configmaps", "poddisruptionbudgets", "deployments", "events"])
-def test_a_missing_right_is_named(space, tmp_path, lacking):
+def test_a_missing_permission_is_named(space, tmp_path, lacking):
     rules = [rule for rule in documented_rules()[0] if lacking not in rule["resources"]]
     web = space.deployment()
     [result] = space.results(rollout(web), via=space.user(rules, tmp_path))

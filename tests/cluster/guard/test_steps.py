@@ -175,19 +175,19 @@ def test_do_not_disrupt_stops_restarts_but_not_resizes(space, annotations):
     assert space.apply(resize(pod, web), rollout(space.deployment("other"))) == ["done", "done"]
 
 
-def test_an_eviction_obeys_a_real_budget_and_never_deletes(space, proxy):
+def test_an_eviction_obeys_a_real_pdb_and_never_deletes(space, proxy):
     web, pods = space.deployment(), [space.pod("a"), space.pod("b")]
-    budget = space.budget(allowed=1)
+    pdb = space.pdb(allowed=1)
     done, refused = space.results(*(evict(p, web) for p in pods), via=proxy.kubeconfig, cool_down=0)
     assert (done.outcome, refused.outcome) == ("done", "disruption-budget")
     assert refused.retry_after
     assert ["deletionTimestamp" in space.get(pod)["metadata"] for pod in pods] == [True, False]
-    assert space.get(budget)["status"]["disruptionsAllowed"] == 0
+    assert space.get(pdb)["status"]["disruptionsAllowed"] == 0
     assert "DELETE" not in {each.method for each in proxy.requests}
 
 
-def test_a_pod_under_two_budgets_is_not_evicted(space):
-    space.budget(2), space.budget(2, name="second")
+def test_a_pod_under_two_pdbs_is_not_evicted(space):
+    space.pdb(2), space.pdb(2, name="second")
     assert space.apply(evict(space.pod("a"), space.deployment())) == ["disruption-budget"]
 
 
@@ -201,24 +201,24 @@ def test_a_pod_under_two_budgets_is_not_evicted(space):
         ({"replicas": 2, "strategy": {"type": "Recreate"}}, 1, "disruption-budget"),
     ],
 )
-def test_a_rollout_must_fit_the_budget(space, spec, allowed, outcome):
-    space.budget(allowed), space.budget(0, app="other", name="other")
+def test_a_rollout_must_fit_the_pdb(space, spec, allowed, outcome):
+    space.pdb(allowed), space.pdb(0, app="other", name="other")
     assert space.apply(rollout(space.deployment(**spec))) == [outcome]
 
 
 def test_a_borrowed_template_is_judged_by_the_workload_that_runs_it(space):
     install_crd(space.api, ARGO, "Rollout")
-    web, budget = space.deployment(replicas=0), space.budget(allowed=0)
+    web, pdb = space.deployment(replicas=0), space.pdb(allowed=0)
     spec = {"replicas": 4, "workloadRef": {"kind": "Deployment", "name": "web"}}
     step = replace(rollout(web), workload=ref(space.create(ARGO, "Rollout", "web", spec=spec)))
     assert space.apply(step) == ["disruption-budget"]
-    space.api.patch(f"{url(budget)}/status", {"status": {"disruptionsAllowed": 1}})
+    space.api.patch(f"{url(pdb)}/status", {"status": {"disruptionsAllowed": 1}})
     assert space.apply(step) == ["done"]
 
 
-def test_restarts_count_against_a_budget_until_its_status_can_show_them(space, proxy):
+def test_restarts_count_against_a_pdb_until_its_status_can_show_them(space, proxy):
     web = space.deployment()
-    space.budget(allowed=1)
+    space.pdb(allowed=1)
     first, second = (resize(space.pod(name), web, impact="restart") for name in "ab")
     unready = resize(space.pod("c", status={"phase": "Running"}), web, impact="restart")
     assert outcomes(space.preview(first, second)) == ["ready", "ready"]
@@ -274,10 +274,10 @@ def test_undo_leaves_a_conversion_that_a_later_run_relies_on(space):
     assert [space.undo(0), space.undo(1), space.undo(0)] == [["skipped"], ["done"], ["done"]]
 
 
-def test_a_budget_holds_up_an_undo_only_while_its_pods_are_well(space):
+def test_a_pdb_holds_up_an_undo_only_while_its_pods_are_well(space):
     web = space.deployment(replicas=4)
     space.apply(rollout(web))
-    budget = space.budget(allowed=0)
+    pdb = space.pdb(allowed=0)
     assert space.undo() == ["disruption-budget"]
-    space.api.patch(f"{url(budget)}/status", {"status": {"currentHealthy": 3}})
+    space.api.patch(f"{url(pdb)}/status", {"status": {"currentHealthy": 3}})
     assert space.undo() == ["done"]

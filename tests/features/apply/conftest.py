@@ -30,7 +30,7 @@ def new_shop(api_server, plain_kubeconfig, run, tmp_path, monkeypatch):  # noqa:
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setenv("TRIMTAB_MAX_RESTARTS", "10000")  # the tests share one ledger
     monkeypatch.setenv("TRIMTAB_MAX_RESIZES_PER_NODE", "10000")
-    monkeypatch.setattr("trimtab.features.apply.workflow.following._PAUSES", (0.03,))
+    monkeypatch.setattr("trimtab.features.apply.workflow.execution._POLL_SECONDS", (0.03,))
     return lambda: Shop(api_server, run, tmp_path)
 
 

@@ -40,15 +40,15 @@ def test_a_rollouts_borrowed_template_is_patched_once(shop):
 
 @MODES
 def test_an_operators_workload_is_left_to_its_owner(shop, mode):
-    store = shop.controller("StatefulSet", "web", unlisted("example.com/v1", "Database", "main"))
-    pod = shop.pod("web-0", store, status=READY, labels={"app": "any"})
+    database = shop.controller("StatefulSet", "web", unlisted("example.com/v1", "Database", "main"))
+    pod = shop.pod("web-0", database, status=READY, labels={"app": "any"})
     (row,) = shop.recommend({"app": "200m 200Mi"}).containers
     assert row.recommended != row.current
     target = {"api_version": APPS, "kind": "StatefulSet", "name": "web"}
     for forged in ({}, {"target": target}):
         shop.edit(lambda report: report["containers"][0].update(forged))  # noqa: B023
         assert "Database/main (example.com/v1) owns this" in said(shop.apply("--mode", mode))
-    assert (shop.sizes(store), shop.sizes(pod)) == ("1 1Gi", "1 1Gi")
+    assert (shop.sizes(database), shop.sizes(pod)) == ("1 1Gi", "1 1Gi")
 
 
 @MODES

@@ -84,7 +84,7 @@ def test_only_a_yes_goes_ahead(shop, monkeypatch):
 def test_nothing_is_written_that_the_diff_did_not_show(shop, monkeypatch):
     web, pod = shop.deploy()
     shop.want("250m 1Gi")
-    monkeypatch.setattr("trimtab.features.apply.workflow.survey._FRESH_SECONDS", 0)
+    monkeypatch.setattr("trimtab.features.apply.workflow.proposal._FRESH_SECONDS", 0)
     keyboard, late = Keyboard("y\n"), []
     keyboard.meanwhile = lambda: late.append(shop.spawn(web, "late"))
     monkeypatch.setattr(sys, "stdin", keyboard)
@@ -125,7 +125,7 @@ def test_a_report_is_narrowed_by_name_and_by_label(shop):
     assert [shop.sizes(each) for each in made] == ["250m 1Gi", "250m 1Gi", "1 1Gi"]
 
 
-def test_what_changed_since_the_report_is_left_and_the_rest_goes_on(shop):
+def test_what_changed_since_the_report_is_skipped_and_the_rest_goes_on(shop):
     made = {name: shop.deploy(name=name)[0] for name in ("resized", "remade", "gone", "same")}
     shop.want(dict.fromkeys(made, "250m 1Gi"))
     shop.edit(lambda report: report["window"].update(start=LONG_AGO[0], end=LONG_AGO[1]))
@@ -178,7 +178,7 @@ def test_whoever_would_revert_the_change_is_named(shop):
     assert "updateMode to Off" in warned["vpa"]
 
 
-def test_rights_to_one_namespace_are_enough_and_a_missing_one_is_named(shop):
+def test_permissions_to_one_namespace_are_enough_and_a_missing_one_is_named(shop):
     _, pod = shop.deploy()
     shop.want("250m 1Gi")
     shop.edit(lambda report: report["cluster"].update(server=shop.api.server))

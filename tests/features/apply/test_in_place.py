@@ -116,7 +116,7 @@ def test_undo_looks_at_use_before_it_lowers_a_limit(shop, monkeypatch, used, sta
     assert ("ready:" in done.out) == (used in (None, 900))
 
 
-def test_a_pod_is_left_until_it_runs(shop):
+def test_a_pod_is_skipped_until_it_runs(shop):
     web, running = shop.deploy()
     pending = shop.spawn(web, "pending", {"phase": "Pending"})
     shop.want("250m 1Gi")
@@ -124,7 +124,7 @@ def test_a_pod_is_left_until_it_runs(shop):
     assert (shop.sizes(running), shop.sizes(pending)) == ("250m 1Gi", "1 1Gi")
 
 
-def test_a_pod_that_the_webhook_sized_is_left_with_that_reason(shop):
+def test_a_pod_that_the_webhook_sized_is_skipped_with_that_reason(shop):
     web, _ = shop.deploy()
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": f"web-{HASH}"}}
     note = {"trimtab.dev/sized": '{"version":1,"containers":{"app":{"original":{}}}}'}
@@ -157,7 +157,7 @@ def test_later_reports_follow_a_shrunk_pods_need_but_not_its_noise(shop):
 
 @pytest.mark.parametrize(("observe", "status"), [("0", 0), ("1ms", 3)])
 def test_a_silent_kubelet_is_not_taken_for_success(shop, monkeypatch, observe, status):
-    for name in ("_KUBELET_PATIENCE", "_BRIEF_PATIENCE"):
+    for name in ("_KUBELET_TIMEOUT", "_BRIEF_TIMEOUT"):
         monkeypatch.setattr(f"trimtab.features.apply.logic.health.{name}", 0)
     _, pod = shop.deploy()
     actual = {"resources": requirements(resources("1 1Gi")), "state": {"running": {}}}

@@ -29,7 +29,7 @@ SERVING = {
     "lifecycle": {"preStop": {"sleep": {"seconds": 5}}},
 }
 ZONE = "topology.kubernetes.io/zone"
-# Its port opens only while it has room.
+# Its port opens only while it has enough memory.
 FUSSY = f"{ROOMY} && {{ {SERVER}; }}; exec sleep inf"
 
 

@@ -147,7 +147,7 @@ def test_a_failure_is_rolled_back_with_its_hpa_and_stops_the_run(shop, meanwhile
 def test_a_rerun_watches_what_an_earlier_run_left_unsettled(shop):
     web, _ = shop.deploy(app("1 1Gi - 1Gi"))
     shop.want("1 8Mi - 8Mi")
-    assert shop.roll().status == 0  # unwatched, as after a kill
+    assert shop.roll().status == 0  # unwatched, as after an interruption
     shop.spawn(web, "new", killed())
     done = shop.roll(observe="1m")
     assert done.status == 3 and "It was rolled back" in said(done)

@@ -1,10 +1,11 @@
-"""The guard, through which every change to a cluster goes.
+"""Takes each step through its checks, the ledger, its undo record, the write and an Event.
 
-It checks a step, counts it in the ledger, stores an undo record, writes, and leaves an Event. If
-the process dies on the way, a step may be counted or recorded but not made, never the reverse.
+If the process dies on the way, a step may be counted or recorded but not made, never the reverse.
 """
 
+import asyncio
 import secrets
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -16,19 +17,19 @@ from trimtab.base.errors import SourceError
 from trimtab.base.times import to_datetime
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.writing import server_time
-from trimtab.cluster.guard import changes
-from trimtab.cluster.guard.api import as_refusal, write_patiently
-from trimtab.cluster.guard.bookkeeping import Books
-from trimtab.cluster.guard.inspection import Checked, Inspection
+from trimtab.cluster.guard import writes
+from trimtab.cluster.guard.checks import CheckedStep, StepChecker
 from trimtab.cluster.guard.logic import runs
-from trimtab.cluster.guard.logic.ledger import Booking
-from trimtab.cluster.guard.logic.sequence import Progress, batches, is_settled
-from trimtab.cluster.guard.logic.undoing import MemoryInUse
+from trimtab.cluster.guard.logic.ledger import Reservation
+from trimtab.cluster.guard.logic.runs import MemoryInUse
+from trimtab.cluster.guard.logic.sequence import StepResults, batches, is_settled
 from trimtab.cluster.guard.model import Haste, Json, Purpose, Record, Refusal, Rules, Run
 from trimtab.cluster.guard.plan import Outcome, Ref, Result, Step
-from trimtab.cluster.guard.records import Records
-from trimtab.cluster.guard.turnover import Turnover
+from trimtab.cluster.guard.records import SharedLedger, UndoRecords
+from trimtab.cluster.guard.writes import as_refusal, write_with_retries
 
+_WAIT_SECONDS = 600  # for all of a run's workloads, which roll side by side
+_POLL_SECONDS = 2
 _COUNTED_AS: dict[Haste, Purpose] = {
     "harm": "rollback",
     "crash-loop": "undo",
@@ -37,13 +38,45 @@ _COUNTED_AS: dict[Haste, Purpose] = {
 }
 
 
+class _RolloutWait:
+    """Waits for an undone template to reach its pods, before their HPA gets its old target back.
+
+    A Utilization target is a share of what the live pods request. While they still have the run's
+    requests, it would scale at the wrong load.
+    """
+
+    def __init__(self, checker: StepChecker, run: Run, waiting: Callable[[Ref], None]) -> None:
+        self._checker, self._run, self._waiting = checker, run, waiting
+        self._deadline = time.monotonic() + _WAIT_SECONDS
+
+    async def wait_for(self, workload: Ref) -> None:
+        for step in (each.step for each in self._run.records):
+            if step.workload == workload and step.action == "patch" and await self._lags(step):
+                await self._wait_out(step)
+
+    async def _wait_out(self, patch: Step) -> None:
+        if patch.impact == "restart":  # otherwise nothing is replacing its pods
+            self._waiting(patch.workload)
+            while time.monotonic() < self._deadline:
+                await asyncio.sleep(_POLL_SECONDS)
+                if not await self._lags(patch):
+                    return
+        message = "some pods still have the run's requests; undo again once they are replaced"
+        raise Refusal(Outcome.SKIPPED, message)
+
+    async def _lags(self, patch: Step) -> bool:
+        return not runs.is_conversion(patch) and any(
+            runs.has_requests_of(pod, patch) for pod in await self._checker.pods_under(patch)
+        )
+
+
 class Guard:
-    """Gives one Result for each step, in order, and does not raise. Make one call at a time."""
+    """Makes steps, and returns a Result for each, refused or not. Make one call at a time."""
 
     def __init__(self, client: Client, rules: Rules) -> None:
         self._client, self._rules = client, rules
-        self._books, self._records = Books(client, rules), Records(client)
-        self._memory: MemoryInUse = {}  # as the present undo was told
+        self._ledger, self._records = SharedLedger(client, rules), UndoRecords(client)
+        self._memory: MemoryInUse = {}  # memory usage, as given to the current undo
 
     async def begin(self) -> Run:
         now = await server_time(self._client)
@@ -54,38 +87,37 @@ class Guard:
         return await self._preview(steps, "apply", {})
 
     async def try_pod(self, namespace: str, pod: Json) -> Json:
-        """Creates the Pod as a dry run. Gives it as admission left it, or raises a Refusal."""
+        """Creates a Pod as a dry run. Returns it as admitted, or raises a Refusal."""
         with as_refusal():
             path = f"/api/v1/namespaces/{namespace}/pods"
-            return await write_patiently(self._client, "POST", path, pod, dry_run=True)
+            return await write_with_retries(self._client, "POST", path, pod, dry_run=True)
 
     async def carry_out(self, run: Run, steps: Sequence[Step]) -> list[Result]:
-        progress = Progress()
+        """Makes the steps in order, and saves an undo record for each under `run`."""
+        progress = StepResults()
         for batch in batches(steps):
-            for result in _skipped(batch, progress, {}) or await self._make(run, batch, "apply"):
-                progress.add(result)
+            progress.add(_skipped(batch, progress, {}) or await self._make(run, batch, "apply"))
         return progress.results
 
-    async def adjust(self, steps: Sequence[Step], haste: Haste) -> list[Result]:
+    async def adjust(self, steps: Sequence[Step], urgency: Haste) -> list[Result]:
         """Makes automation's steps, with no undo record: its loop would only make them again."""
-        run, progress = Run(f"automation-{secrets.token_hex(4)}", 0), Progress()
+        run, progress = Run(f"automation-{secrets.token_hex(4)}", 0), StepResults()
         for batch in batches(steps):
-            skipped = _skipped(batch, progress, {})
-            for result in skipped or await self._make(run, batch, _COUNTED_AS[haste], own=True):
-                progress.add(result)
+            skipped, purpose = _skipped(batch, progress, {}), _COUNTED_AS[urgency]
+            progress.add(skipped or await self._make(run, batch, purpose, automated=True))
         return progress.results
 
     async def roll_back(
         self, run: Run, workload: Ref, targets: Collection[Ref] | None = None
     ) -> list[Result]:
-        """Reverts at once what a run did to a workload. No cap or budget holds it up."""
-        own = [
+        """Reverts at once what a run did to a workload. No cap or PDB delays it."""
+        records = [
             each
             for each in runs.to_undo(self._records.current(run))
             if str(each.step.workload) == str(workload)
             and (targets is None or each.step.target in targets)
         ]
-        return await self._revert(run, own, "rollback", {})
+        return await self._revert(run, records, "rollback", {})
 
     async def runs(self, namespaces: Sequence[str] = ()) -> list[Run]:
         """Reads the recorded runs, oldest first. `namespaces` keeps only their steps there."""
@@ -102,157 +134,157 @@ class Guard:
     ) -> list[Result]:
         """Reverts `run`, one of the runs in `among`. Calls `waiting` before awaiting a rollout."""
         self._memory = memory or {}
-        records, later = runs.to_undo(run), runs.built_upon(run, among)
-        held = {
+        records, later = runs.to_undo(run), runs.later_dependents(run, among)
+        blocked = {
             each.step.target: f"the later run {later[each.id]} relies on it; undo that first"
             for each in records
             if each.id in later
         }
         if dry_run:
             steps = [step for each in records for step in runs.inverses(each.step)]
-            return await self._preview(steps, "undo", held)
-        turnover = Turnover(self._inspection("undo"), run, waiting)
-        return await self._revert(run, records, "undo", held, turnover)
+            return await self._preview(steps, "undo", blocked)
+        rollouts = _RolloutWait(self._checker("undo"), run, waiting)
+        return await self._revert(run, records, "undo", blocked, rollouts)
 
-    def _inspection(self, purpose: Purpose) -> Inspection:
-        return Inspection(self._client, self._rules, purpose, self._memory)
+    def _checker(self, purpose: Purpose) -> StepChecker:
+        return StepChecker(self._client, self._rules, purpose, self._memory)
 
     async def _revert(
         self,
         run: Run,
         records: Sequence[Record],
         purpose: Purpose,
-        held: dict[Ref, str],
-        turnover: Turnover | None = None,
+        blocked: dict[Ref, str],
+        rollouts: _RolloutWait | None = None,
     ) -> list[Result]:
         parts = [(each.id, step) for each in records for step in runs.inverses(each.step)]
-        progress, ids = Progress(), (each for each, _ in parts)
+        progress, ids = StepResults(), (each for each, _ in parts)
         unsettled = Counter(each for each, _ in parts)
         for batch in batches([step for _, step in parts]):
-            results = _skipped(batch, progress, held)
+            results = _skipped(batch, progress, blocked)
             try:
-                if turnover and not results and runs.is_conversion(batch[0]):
-                    await turnover.wait_for(batch[0].workload)
+                if rollouts and not results and runs.is_conversion(batch[0]):
+                    await rollouts.wait_for(batch[0].workload)
             except Refusal as refusal:
-                results = [_result(step, refusal) for step in batch]
+                results = [refusal.result(step) for step in batch]
             results = results or await self._make(run, batch, purpose)
             settled = [each for r, each in zip(results, ids, strict=False) if is_settled(r)]
             unsettled.subtract(settled)
             with suppress(SourceError, Refusal):  # the next undo finds them already done
                 await self._records.mark_undone(each for each in settled if not unsettled[each])
-            for result in results:
-                progress.add(result)
+            progress.add(results)
         return progress.results
 
     async def _preview(
-        self, steps: Sequence[Step], purpose: Purpose, held: dict[Ref, str]
+        self, steps: Sequence[Step], purpose: Purpose, blocked: dict[Ref, str]
     ) -> list[Result]:
-        progress, books = Progress(), self._books.on_paper()
-        inspection = self._inspection(purpose)
+        progress, ledger = StepResults(), self._ledger.for_preview()
+        checker = self._checker(purpose)
         for batch in batches(steps):
-            results = _skipped(batch, progress, held)
-            # Spares the server the dry runs of a plan's whole tail. An undo's may be done already.
+            results = _skipped(batch, progress, blocked)
+            # Past the cap, dry runs are useless, except to find undo steps that are already done.
             if not results and purpose == "apply" and (cap := progress.rate_cap_on(batch[0])):
                 results = [replace(cap, step=step) for step in batch]
             if not results:
-                ended, granted, _ = await self._admit(batch, inspection, books, "", purpose)
+                ended, granted, _ = await self._admit(batch, checker, ledger, "", purpose)
                 ended |= {at: Result(c.step, Outcome.READY, c.warning) for at, c in granted.items()}
                 results = [ended[at] for at in range(len(batch))]
-            for result in results:
-                progress.add(result)
+            progress.add(results)
         return progress.results
 
     async def _admit(
-        self, batch: list[Step], inspection: Inspection, books: Books, run: str, purpose: Purpose
-    ) -> tuple[dict[int, Result], dict[int, Checked], Booking | None]:
-        """Checks and counts a batch. Gives the steps that end here and the others, by index."""
-        ended, checked, booking = {}, {}, None
+        self,
+        batch: list[Step],
+        checker: StepChecker,
+        ledger: SharedLedger,
+        run: str,
+        purpose: Purpose,
+    ) -> tuple[dict[int, Result], dict[int, CheckedStep], Reservation | None]:
+        """Checks and counts a batch. Returns the ended steps and the allowed ones, by index."""
+        ended, checked, reservation = {}, {}, None
         for at, step in enumerate(batch):
             try:
-                checked[at] = await inspection.check(step)
+                checked[at] = await checker.check(step)
             except Refusal as refusal:
-                ended[at] = _result(step, refusal)
+                ended[at] = refusal.result(step)
                 if refusal.outcome == Outcome.UNREACHABLE:
-                    return {at: _result(s, refusal) for at, s in enumerate(batch)}, {}, None
+                    return {at: refusal.result(s) for at, s in enumerate(batch)}, {}, None
         if checked:
-            booking, refusals = await books.book(run, purpose, [c.claim for c in checked.values()])
+            costs = [each.cost for each in checked.values()]
+            reservation, refusals = await ledger.reserve(run, purpose, costs)
             for at, refused in zip(list(checked), refusals, strict=True):
                 if refused:
-                    ended[at] = _result(batch[at], refused)
+                    ended[at] = refused.result(batch[at])
                     del checked[at]
-        return ended, checked, booking
+        return ended, checked, reservation
 
     async def _make(
-        self, run: Run, batch: list[Step], purpose: Purpose, *, own: bool = False
+        self, run: Run, batch: list[Step], purpose: Purpose, *, automated: bool = False
     ) -> list[Result]:
-        """Makes a batch. With `own` it is automation's, and `purpose` only says how it counts."""
-        inspection = self._inspection("apply" if own else purpose)
-        ended, granted, booking = await self._admit(
-            batch, inspection, self._books, run.name, purpose
+        """Makes a batch. For `automated` steps, `purpose` only says how the ledger counts them."""
+        checker = self._checker("apply" if automated else purpose)
+        ended, granted, reservation = await self._admit(
+            batch, checker, self._ledger, run.name, purpose
         )
-        if granted and booking:
+        if granted and reservation:
             namespace, ids = batch[0].target.namespace, {}
             try:
-                if purpose == "apply" and not own:
+                if purpose == "apply" and not automated:
                     with as_refusal():
-                        home = await self._books.home(namespace)
-                        steps = [each.claim.step for each in granted.values()]
-                        records = await self._records.add(run, home, steps)
+                        kept_in = await self._ledger.namespace_for(namespace)
+                        steps = [each.cost.step for each in granted.values()]
+                        records = await self._records.add(run, kept_in, steps)
                     ids = {at: each.id for at, each in zip(granted, records, strict=True)}
             except Refusal as refusal:
-                ended |= {at: _result(batch[at], refusal) for at in granted}
+                ended |= {at: refusal.result(batch[at]) for at in granted}
             else:
-                told = booking._replace(purpose="apply") if own else booking
-                ended |= await self._write_all(batch, granted, inspection, told)
-            idle = {at for at in granted if not ended[at].may_have_changed}
+                announced = reservation._replace(purpose="apply") if automated else reservation
+                ended |= await self._write_all(batch, granted, checker, announced)
+            unchanged = {at for at in granted if not ended[at].may_have_changed}
             with suppress(SourceError, Refusal):  # to count or record too much is safe
-                if idle:
-                    await self._records.drop(ids[at] for at in idle & ids.keys())
-                    kept = [each.claim for at, each in granted.items() if at not in idle]
-                    await self._books.give_back(namespace, booking, kept)
+                if unchanged:
+                    await self._records.drop(ids[at] for at in unchanged & ids.keys())
+                    kept = [each.cost for at, each in granted.items() if at not in unchanged]
+                    await self._ledger.release(namespace, reservation, kept)
         return [ended[at] for at in range(len(batch))]
 
     async def _write_all(
         self,
         batch: list[Step],
-        granted: dict[int, Checked],
-        inspection: Inspection,
-        booking: Booking,
+        granted: dict[int, CheckedStep],
+        checker: StepChecker,
+        reservation: Reservation,
     ) -> dict[int, Result]:
         results: dict[int, Result] = {}
         stop: Refusal | None = None
-        for at, (step, live, claim, _) in granted.items():
+        for at, (step, live, cost, _) in granted.items():
             if stop:
-                results[at] = _result(batch[at], stop)
+                results[at] = stop.result(batch[at])
                 continue
-            recheck = partial(inspection.check_again, step)
+            recheck = partial(checker.check_again, step)
             try:
                 await recheck(live)
-                await changes.make(self._client, step, claim.step, live, recheck)
+                await writes.make(self._client, step, cost.step, live, recheck)
                 result = Result(batch[at], Outcome.DONE)
             except Refusal as refusal:
-                result = _result(batch[at], refusal)
+                result = refusal.result(batch[at])
                 if refusal.outcome in (Outcome.PAUSED, Outcome.UNREACHABLE):
                     stop = refusal
-            results[at] = await self._with_event(result, booking)
+            results[at] = await self._with_event(result, reservation)
         return results
 
-    async def _with_event(self, result: Result, booking: Booking) -> Result:
+    async def _with_event(self, result: Result, reservation: Reservation) -> Result:
         refused = result.outcome in (Outcome.REJECTED, Outcome.DISRUPTION_BUDGET)
         if not (result.may_have_changed or refused):
             return result
         try:
             with as_refusal():
-                await changes.leave_event(self._client, result, booking)
+                await writes.leave_event(self._client, result, reservation)
         except Refusal as refusal:
             return replace(result, message=result.message or f"it left no Event: {refusal.message}")
         return result
 
 
-def _result(step: Step, refusal: Refusal) -> Result:
-    return Result(step, refusal.outcome, refusal.message, refusal.retry_after)
-
-
-def _skipped(batch: list[Step], progress: Progress, held: dict[Ref, str]) -> list[Result]:
-    reason = progress.reason_to_skip(batch[0]) or held.get(batch[0].target)
+def _skipped(batch: list[Step], progress: StepResults, blocked: dict[Ref, str]) -> list[Result]:
+    reason = progress.reason_to_skip(batch[0]) or blocked.get(batch[0].target)
     return [Result(step, Outcome.SKIPPED, reason) for step in batch] if reason else []

@@ -1,4 +1,4 @@
-"""Leader election by Lease, as client-go does it.
+"""Elects a leader by Lease, as client-go does, and takes the Lease away during an uninstall.
 
 No two clocks are compared: a Lease has expired when this process has seen it unchanged for its
 duration. The leader stops writing after two thirds of that, so that its last write can land first.
@@ -15,10 +15,10 @@ from trimtab.base.times import SECOND
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.fence import Fence, uptime
 from trimtab.cluster.client.writing import ApiBackoff, has_status, write
-from trimtab.cluster.guard.api import find
 from trimtab.cluster.guard.model import Json
+from trimtab.cluster.guard.writes import find
 
-# As shares of the duration.
+# These three are shares of the Lease's duration.
 _TERM = 2 / 3
 _BETWEEN_TRIES = 2 / 15
 _ONE_TRY = 1 / 3
@@ -26,7 +26,7 @@ _RELEASE_SECONDS = 3
 
 
 class Leadership:
-    """`client` must have no fence. `duration` is in milliseconds."""
+    """Contends for one Lease. `client` must have no fence, and `duration` is in milliseconds."""
 
     def __init__(
         self, client: Client, namespace: str, name: str, identity: str, duration: int
@@ -39,7 +39,7 @@ class Leadership:
         self._seen_at = 0.0
         # It tells this process's hold from that of another with the same identity.
         self._acquire_time = ""
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self.fence = Fence()  # of the latest term
         self.problem: str | None = None  # why the last try failed
 
@@ -49,21 +49,21 @@ class Leadership:
 
     @property
     def holder(self) -> str:
-        """As last seen. Empty if there is none."""
+        """The identity that held the Lease when it was last read, or "" if none did."""
         return str(self._seen.get("holderIdentity") or "")
 
     async def acquired(self) -> Fence:
-        """The fence of this term, for every Client that writes during it."""
+        """Waits to be the leader. Returns the fence for every Client that writes in this term."""
         while not self.is_leader:
-            await self._news.wait()
+            await self._changed.wait()
         return self.fence
 
     async def lost(self) -> None:
         """Returns when the present term is over, even if another has begun."""
         fence = self.fence
-        while left := fence.seconds_left:
+        while remaining := fence.seconds_left:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), left)
+                await asyncio.wait_for(self._changed.wait(), remaining)
 
     async def run(self) -> None:
         """Contends until cancelled, and then gives the Lease up."""
@@ -78,17 +78,17 @@ class Leadership:
                 except TrimtabError as error:
                     lost_a_race = isinstance(error, SourceError) and has_status(error, 409)
                     self.problem = None if lost_a_race else str(error)
-                self._announce()
+                self._notify()
                 await asyncio.sleep(self._seconds * _BETWEEN_TRIES * random.uniform(1, 1.2))
         finally:
             self.fence.end()
-            self._announce()
+            self._notify()
             with suppress(TimeoutError, TrimtabError):  # then it expires by itself
                 await asyncio.wait_for(self._release(), _RELEASE_SECONDS)
 
-    def _announce(self) -> None:
-        self._news.set()
-        self._news.clear()
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed.clear()
 
     def _is_ours(self, spec: Json) -> bool:
         hold = (spec.get("holderIdentity"), spec.get("acquireTime"))
@@ -98,7 +98,7 @@ class Leadership:
         lease = await find(self._client, self._path)
         if lease and lease.get("spec", {}) != self._seen:
             self._seen, self._seen_at = lease.get("spec", {}), uptime()
-        # Whoever held a Lease that was deleted may still be writing, so the last sight counts.
+        # Whoever held a Lease that was deleted may still be writing, so its last known spec counts.
         spec, ours = self._seen, self._is_ours(self._seen)
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
         if not ours:
@@ -125,7 +125,7 @@ class Leadership:
             self.fence = Fence(deadline)
 
     async def _release(self) -> None:
-        patience = ApiBackoff()
+        backoff = ApiBackoff()
         while self._acquire_time:
             lease = await find(self._client, self._path)
             if not (lease and self._is_ours(lease.get("spec", {}))):
@@ -135,4 +135,4 @@ class Leadership:
                 await write(self._client, "PUT", self._path, lease | {"spec": spec})
                 return
             except SourceError as error:
-                await patience.wait_or_raise(error)
+                await backoff.wait_or_raise(error)

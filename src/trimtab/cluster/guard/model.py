@@ -1,13 +1,13 @@
-"""The guard's rules, and its record of what a run changed."""
+"""Defines the guard's rules, and its records of what a run changed."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from trimtab.base.times import HOUR
 from trimtab.cluster.guard.options import GuardOptions
-from trimtab.cluster.guard.plan import Impact, Outcome, Step
+from trimtab.cluster.guard.plan import Impact, Outcome, Result, Step
 
 Json = dict[str, Any]
 # A user asks for an undo. A rollback is trimtab reverting its own change because it did harm.
@@ -18,7 +18,7 @@ Haste = Literal["harm", "crash-loop", "give-back", "routine"]
 STATE_NAMESPACE = "kube-system"
 # The window is not a setting, so that no run drops ledger entries that another still counts.
 CAP_WINDOW = HOUR
-MEMORY_HEADROOM = 1.15  # of a lowered limit over what the container holds now
+MEMORY_HEADROOM = 1.15  # a lowered limit must be this many times the container's usage
 
 
 class Caps(Struct, frozen=True):
@@ -48,6 +48,8 @@ DEFAULT_CAPS: Mapping[Impact, Caps] = {
 
 
 class Rules(Struct, frozen=True):
+    """The limits that the guard enforces. `protected` lists namespaces that it never changes."""
+
     caps: Mapping[Impact, Caps] = {}  # where they differ from DEFAULT_CAPS
     cool_down: int = GuardOptions({}).cool_down
     protected: frozenset[str] = frozenset({"kube-system", "kube-public", "kube-node-lease"})
@@ -63,23 +65,26 @@ class Rules(Struct, frozen=True):
 
 
 class Refusal(Exception):
-    """Ends one step. The guard gives it back as a Result."""
+    """Ends one step with an outcome other than success. The guard returns it as a Result."""
 
     def __init__(self, outcome: Outcome, message: str = "", retry_after: int | None = None) -> None:
         super().__init__(message)
-        self.outcome = outcome
-        self.message = message
-        self.retry_after = retry_after
+        self.outcome, self.message, self.retry_after = outcome, message, retry_after
+
+    def result(self, step: Step) -> Result:
+        return Result(step, self.outcome, self.message, self.retry_after)
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
+    """An undo record: one step, with the values that the API server stored."""
+
     id: str
     step: Step
     undone: bool = False
 
 
 class Run(Struct, frozen=True):
-    """One command's changes. It is stored along with the first of them."""
+    """One command's changes. A run is saved in the cluster along with its first undo record."""
 
     name: str
     started: int
@@ -88,13 +93,15 @@ class Run(Struct, frozen=True):
 
 
 class PastMove(Struct, frozen=True, kw_only=True):
+    """An eviction by the rebalancer, with the node on which it expected the new pod."""
+
     id: str
     time: int
     owner: str
     node: str
     destination: str
-    over: int  # when the evicted pod is sure to have stopped
-    failed: bool = True  # until its replacement is seen in a good place
+    over: int = field(name="over")  # when the evicted pod is sure to have stopped
+    failed: bool = True  # until its replacement is seen on a suitable node
 
 
 class PastMoves(Struct, frozen=True):

@@ -1,20 +1,22 @@
-"""The rebalancer's recent moves, kept in the cluster so that separate runs know of them."""
+"""Keeps the rebalancer's recent moves in a ConfigMap, so that later runs know of them."""
 
 from collections.abc import Callable
 
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.guard.api import as_refusal
 from trimtab.cluster.guard.model import STATE_NAMESPACE, PastMove, PastMoves
-from trimtab.cluster.guard.state import Stored
+from trimtab.cluster.guard.state import StateConfigMap
+from trimtab.cluster.guard.writes import as_refusal
 
 Moves = tuple[PastMove, ...]
 
 
 class MoveLog:
-    """Failures are Refusals."""
+    """Reads and updates that ConfigMap. Any failure is raised as a Refusal."""
 
     def __init__(self, client: Client) -> None:
-        self._stored = Stored(client, STATE_NAMESPACE, "trimtab-rebalance", "moves", PastMoves)
+        self._stored = StateConfigMap(
+            client, STATE_NAMESPACE, "trimtab-rebalance", "moves", PastMoves
+        )
 
     async def read(self) -> Moves:
         with as_refusal():

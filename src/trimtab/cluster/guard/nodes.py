@@ -1,7 +1,7 @@
-"""The guard for steps on Nodes: taints, conditions and annotations.
+"""Guards the steps on Nodes, which set or remove taints, conditions and annotations.
 
-Whoever sets one also lifts it, and may renew it for days, so none is counted or kept for `undo`.
-What bounds them is the share of the nodes that may bear one taint.
+The command that sets one also removes it, and may renew it for days, so these steps have no caps
+and no undo records. Instead, only a share of the nodes may have the same taint.
 """
 
 import math
@@ -16,16 +16,16 @@ from trimtab.base.shares import format_share
 from trimtab.base.times import MINUTE
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.writing import server_time
-from trimtab.cluster.guard import changes, pause
-from trimtab.cluster.guard.api import as_refusal, find, url_of
-from trimtab.cluster.guard.logic.ledger import Booking
+from trimtab.cluster.guard import pause, writes
+from trimtab.cluster.guard.logic.ledger import Reservation
 from trimtab.cluster.guard.logic.protections import check_opt_out
 from trimtab.cluster.guard.model import STATE_NAMESPACE, Json, Refusal, Run
 from trimtab.cluster.guard.plan import Outcome, Result, Step
-from trimtab.cluster.guard.state import VERSION, Stored
+from trimtab.cluster.guard.state import VERSION, StateConfigMap
+from trimtab.cluster.guard.writes import as_refusal, find, url_of
 from trimtab.k8s.wire import schema as api
 
-_CLAIM_LIFE = MINUTE  # by then its taint has landed, and counts by itself
+_CLAIM_LIFE = MINUTE  # by then the taint is on the Node, and is counted there
 
 
 class _Claim(Struct, frozen=True):
@@ -40,34 +40,33 @@ class _Claims(Struct, frozen=True):
 
 
 class NodeGuard:
-    """Steps never raise. Previewed taints add up, so make a new one for each round."""
+    """Checks and makes steps on Nodes. Previewed taints add up, so use a new one for each round."""
 
     def __init__(
         self, client: Client, run: Run, most_tainted: Fraction, *, leaving: bool = False
     ) -> None:
-        """When trimtab is `leaving` the cluster, no pause or opt-out keeps its marks there."""
+        """With `leaving`, trimtab is being uninstalled, so pauses and opt-outs are ignored."""
         self._leaving = leaving
         self._client, self._run, self._share = client, run, most_tainted
-        self._claims = Stored(client, STATE_NAMESPACE, "trimtab-taints", "taints", _Claims)
-        self._on_paper: list[_Claim] = []
+        self._claims = StateConfigMap(client, STATE_NAMESPACE, "trimtab-taints", "taints", _Claims)
+        self._previewed: list[_Claim] = []
         self._listed: tuple[int, dict[str, list[Json]]] | None = None  # claims cover later taints
 
     async def make(self, step: Step, *, dry_run: bool) -> Result:
-        """A step with a `reason` leaves an Event."""
+        """Makes one step, and returns any refusal. A step with a `reason` leaves an Event."""
         try:
             with as_refusal():
-                todo, live = changes.still_to_do(
-                    step, await find(self._client, url_of(step.target))
-                )
+                found = await find(self._client, url_of(step.target))
+                todo, live = writes.still_to_do(step, found)
                 await self._check(live)
-                await changes.try_dry_run(self._client, todo, live)
+                await writes.try_dry_run(self._client, todo, live)
                 for key in _keys(step, "new") - _keys(step, "old"):
                     await self._claim(step.target.name, key, dry_run)
                 if dry_run:
                     return Result(step, Outcome.READY)
-                await changes.make(self._client, todo, todo, live, self._check)
+                await writes.make(self._client, todo, todo, live, self._check)
         except Refusal as refusal:
-            return Result(step, refusal.outcome, refusal.message, refusal.retry_after)
+            return refusal.result(step)
         with suppress(SourceError, Refusal):  # a claim also ends by itself
             for key in _keys(step, "old") - _keys(step, "new"):
                 await self._release(step.target.name, key)
@@ -76,14 +75,13 @@ class NodeGuard:
     async def _check(self, live: Json) -> None:
         if self._leaving:
             return
-        if item := await find(
-            self._client, pause.switch(self._client, None).path, or_forbidden=True
-        ):
+        path = pause.pause_config_map(self._client, None).path
+        if item := await find(self._client, path, or_forbidden=True):
             raise pause.refusal(item, None)
         check_opt_out([live])
 
     async def _claim(self, node: str, key: str, dry_run: bool) -> None:
-        """By compare-and-swap, so that copies of trimtab on many nodes cannot all go at once."""
+        """Reserves a taint by compare-and-swap, so that racing copies cannot exceed the share."""
         claim = _Claim(node, key, await server_time(self._client))
         if not self._listed or claim.time - self._listed[0] > _CLAIM_LIFE // 3:
             pages = self._client.pages("/api/v1/nodes", api.Node)
@@ -94,7 +92,7 @@ class NodeGuard:
         tainted = {name for name in nodes for taint in nodes[name] if taint["key"] == key}
 
         def edit(before: _Claims | None) -> _Claims:
-            known = [*(before.claims if before else ()), *self._on_paper]
+            known = [*(before.claims if before else ()), *self._previewed]
             others = [each for each in known if (each.node, each.key) != (node, key)]
             recent = [each for each in others if each.time > claim.time - _CLAIM_LIFE]
             if len(tainted.union(each.node for each in recent if each.key == key)) >= most:
@@ -108,7 +106,7 @@ class NodeGuard:
 
         if dry_run:
             edit(await self._claims.read())
-            self._on_paper.append(claim)
+            self._previewed.append(claim)
         else:
             await self._claims.change(edit)
 
@@ -122,9 +120,11 @@ class NodeGuard:
     async def _with_event(self, step: Step) -> Result:
         try:
             if step.reason:
-                booking = Booking("", await server_time(self._client), self._run.name, "apply")
-                told = Result(replace(step, changes=()), Outcome.DONE)
-                await changes.leave_event(self._client, told, booking)
+                reservation = Reservation(
+                    "", await server_time(self._client), self._run.name, "apply"
+                )
+                result = Result(replace(step, changes=()), Outcome.DONE)
+                await writes.leave_event(self._client, result, reservation)
         except SourceError as error:
             return Result(step, Outcome.DONE, f"it left no Event: {error}")
         return Result(step, Outcome.DONE)

@@ -1,7 +1,6 @@
-"""The switch that stops every step, in the whole cluster or in one namespace."""
+"""Reads and sets a pause: a ConfigMap that stops every step in the cluster or in a namespace."""
 
 from contextlib import suppress
-from typing import Any
 
 from msgspec import Struct
 
@@ -9,14 +8,15 @@ from trimtab.base.errors import InputError, SourceError
 from trimtab.base.times import format_time
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.writing import has_status, server_time
-from trimtab.cluster.guard.api import find
 from trimtab.cluster.guard.model import STATE_NAMESPACE, Json, Refusal
 from trimtab.cluster.guard.plan import Outcome
-from trimtab.cluster.guard.state import VERSION, Stored, config_maps, decode
+from trimtab.cluster.guard.state import VERSION, StateConfigMap, config_maps, decode
+from trimtab.cluster.guard.writes import find
+from trimtab.cluster.lookups import tolerating
 
 _NAME = "trimtab-pause"
 _CLUSTER_NAME = "trimtab-cluster-pause"
-# To watch: a collection, a name, and the one namespace from which it pauses all the others.
+# For informers: each pause's collection and name and, for the cluster's, the namespace it is in.
 SWITCHES = (
     (config_maps(None), _NAME, None),
     (config_maps(STATE_NAMESPACE), _CLUSTER_NAME, STATE_NAMESPACE),
@@ -29,14 +29,14 @@ class _Pause(Struct, frozen=True):
     reason: str = ""
 
 
-def switch(client: Client, namespace: str | None) -> Stored[_Pause]:
-    """Without a namespace, the whole cluster's."""
+def pause_config_map(client: Client, namespace: str | None) -> StateConfigMap[_Pause]:
+    """Returns the ConfigMap that pauses a namespace or, for None, the whole cluster."""
     name = _NAME if namespace else _CLUSTER_NAME
-    return Stored(client, namespace or STATE_NAMESPACE, name, "pause", _Pause)
+    return StateConfigMap(client, namespace or STATE_NAMESPACE, name, "pause", _Pause)
 
 
 def refusal(item: Json, namespace: str | None) -> Refusal:
-    """The ConfigMap pauses by being there, whatever it holds."""
+    """Builds the Refusal for a pause. Its ConfigMap pauses by existing, whatever it holds."""
     details = ""
     with suppress(Refusal, OverflowError):
         stored = decode(item, _Pause)
@@ -46,7 +46,7 @@ def refusal(item: Json, namespace: str | None) -> Refusal:
     return Refusal(Outcome.PAUSED, message)
 
 
-async def pause(client: Client, namespace: str | None, reason: str) -> None:
+async def set_pause(client: Client, namespace: str | None, reason: str) -> None:
     now = await server_time(client)
 
     def edit(before: _Pause | None) -> _Pause:
@@ -55,7 +55,7 @@ async def pause(client: Client, namespace: str | None, reason: str) -> None:
 
     try:
         with suppress(Refusal):  # one that cannot be read pauses all the same
-            await switch(client, namespace).change(edit)
+            await pause_config_map(client, namespace).change(edit)
     except SourceError as error:
         if namespace and has_status(error, 404):
             raise InputError(f"there is no namespace {namespace}; check -n and --context") from None
@@ -63,17 +63,12 @@ async def pause(client: Client, namespace: str | None, reason: str) -> None:
 
 
 async def is_cluster_paused(client: Client) -> bool:
-    return bool(await find(client, switch(client, None).path, or_forbidden=True))
+    return bool(await find(client, pause_config_map(client, None).path, or_forbidden=True))
 
 
 async def paused_namespaces(client: Client) -> list[str]:
-    """None are found without the right to list every ConfigMap."""
-    try:
-        items = await client.list(
-            config_maps(None), dict[str, Any], field_selector=f"metadata.name={_NAME}"
-        )
-    except SourceError as error:
-        if has_status(error, 403):
-            return []
-        raise
-    return [item["metadata"]["namespace"] for item in items]
+    """Lists the paused namespaces. The list is empty for a user who may not list all ConfigMaps."""
+    with tolerating(403):
+        items = await client.list(config_maps(None), Json, field_selector=f"metadata.name={_NAME}")
+        return [item["metadata"]["namespace"] for item in items]
+    return []

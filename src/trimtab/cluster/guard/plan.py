@@ -1,4 +1,4 @@
-"""A Plan: the writes that a command wants to make, as plain data, and what came of each."""
+"""Defines steps and their results as plain data, with the guard's rules and undo records."""
 
 from enum import StrEnum
 from typing import Any, Literal
@@ -11,11 +11,13 @@ PLAN_VERSION = 1
 ABSENT: Any = UNSET  # the value of a field that is not there, as distinct from null
 
 Action = Literal["patch", "resize", "evict"]
-# Each has a budget of its own. A resize that restarts a container is a restart.
+# Each impact has its own caps. A resize that restarts a container is a restart.
 Impact = Literal["harmless", "resize", "restart", "emergency"]
 
 
 class Ref(Struct, frozen=True):
+    """Identifies one API object. The UID tells it from a later object of the same name."""
+
     api_version: str
     kind: str
     resource: str  # as in its URL: `deployments`
@@ -32,7 +34,7 @@ def pod_ref(pod: Pod) -> Ref:
 
 
 class Named(Struct, frozen=True):
-    """In a path, the item of a list that has this `name`."""
+    """Selects, within a field path, the list item that has this `name`."""
 
     name: str
 
@@ -41,15 +43,17 @@ FieldPath = tuple[str | int | Named, ...]
 
 
 class Change(Struct, frozen=True, omit_defaults=True):
-    """Values are JSON. With `old` equal to `new`, it is only a precondition."""
+    """One field's old and new JSON value. If they are equal, it is only a precondition."""
 
     path: FieldPath
     old: Any = ABSENT
     new: Any = ABSENT
-    missing_parents: int = 0  # enclosing maps that come and go with the value; the guard counts
+    missing_parents: int = 0  # set by the guard: enclosing maps that are added with the value
 
 
 class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One write to one object: a patch, an in-place resize or an eviction."""
+
     action: Action
     target: Ref
     workload: Ref  # what it counts against, which may be the target itself
@@ -61,7 +65,7 @@ class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Plan(Struct, frozen=True):
-    """The steps of one workload are in the order in which they must land."""
+    """All of a command's steps. Those of one workload must be made in this order."""
 
     steps: tuple[Step, ...]
     cluster_uid: str | None = None

@@ -1,6 +1,6 @@
-"""Writes to trimtab's own resources. They disturb no pod, so they are paced but not counted.
+"""Writes trimtab's custom resources. That disturbs no pod, so it is rate-limited but not capped.
 
-Each names the version that it replaces, so a writer with an outdated view is refused.
+An update names the resourceVersion that it replaces, so a writer with an outdated view is refused.
 """
 
 import asyncio
@@ -27,10 +27,10 @@ def path_of(plural: str, namespace: str = "", name: str = "") -> str:
 
 
 class Publisher:
-    """One attempt each: a failure is a SourceError. `told` hears the verb of each success."""
+    """Writes Recommendations and policy statuses. It raises SourceError and never retries."""
 
-    def __init__(self, client: Client, told: Callable[[str], None] = lambda verb: None) -> None:
-        self._client, self._told = client, told
+    def __init__(self, client: Client, wrote: Callable[[str], None] = lambda verb: None) -> None:
+        self._client, self._wrote = client, wrote
         self._next = 0.0
 
     async def create(self, namespace: str, name: str, workload: Reference, advice: Advice) -> None:
@@ -60,7 +60,7 @@ class Publisher:
     async def set_automation(
         self, namespace: str, name: str, uid: str, status: AutomationStatus | None
     ) -> None:
-        """Only the leader's one loop writes this field, so it names no version."""
+        """Writes `status.automation`. Only one loop does so, so no resourceVersion is needed."""
         operations = [
             {"op": "test", "path": "/metadata/uid", "value": uid},
             {"op": "add", "path": "/status/automation", "value": status},
@@ -86,7 +86,7 @@ class Publisher:
         await asyncio.sleep(self._next - time.monotonic())
         self._next = time.monotonic() + 1 / WRITES_A_SECOND
         await write(self._client, method, path, body)
-        self._told(verb)
+        self._wrote(verb)
 
 
 def _owners(workload: Reference) -> Any:

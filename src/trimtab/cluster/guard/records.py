@@ -1,11 +1,10 @@
-"""Undo records in the cluster: a run is a series of ConfigMaps, each a Page."""
+"""Keeps the ledger, which counts steps for the caps, and the undo records in ConfigMaps."""
 
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -13,46 +12,124 @@ from msgspec.structs import replace
 from trimtab.base.errors import SourceError
 from trimtab.base.times import parse_time
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.writing import has_status
+from trimtab.cluster.client.writing import has_status, server_time
+from trimtab.cluster.guard.logic import ledger
+from trimtab.cluster.guard.logic.ledger import EMPTY, Ledger, Reservation, StepCost
 from trimtab.cluster.guard.logic.runs import Page, expired, may_hold
-from trimtab.cluster.guard.model import STATE_NAMESPACE, Json, Record, Refusal, Run
+from trimtab.cluster.guard.model import STATE_NAMESPACE, Json, Purpose, Record, Refusal, Rules, Run
 from trimtab.cluster.guard.plan import Outcome, Step
-from trimtab.cluster.guard.state import LABEL, VERSION, Stored, config_maps, decode
+from trimtab.cluster.guard.state import LABEL, VERSION, StateConfigMap, config_maps, decode
+from trimtab.cluster.guard.writes import as_refusal
+from trimtab.cluster.lookups import tolerating
 
 PAGE_BYTES = 100_000  # every batch rewrites its page
 _PREFIX = "trimtab-run-"
 
 
+class SharedLedger:
+    """Counts steps in the ledger's ConfigMap, which every running copy of trimtab shares."""
+
+    def __init__(self, client: Client, rules: Rules) -> None:
+        self._client, self._rules = client, rules
+        self._writable: dict[str, bool] = {}  # by namespace
+        self._in_memory: dict[str, Ledger] | None = None
+
+    def for_preview(self) -> "SharedLedger":
+        """Returns a ledger for a preview, which counts in memory and never writes."""
+        preview = SharedLedger(self._client, self._rules)
+        preview._writable, preview._in_memory = self._writable, {}
+        return preview
+
+    async def namespace_for(self, namespace: str) -> str:
+        """Returns where state is kept: kube-system if the user may write there, or `namespace`."""
+        for kept_in in (STATE_NAMESPACE, namespace):
+            try:
+                if kept_in not in self._writable:
+                    await self._config_map(kept_in).check_writable()
+                    self._writable[kept_in] = True
+            except SourceError as error:
+                if kept_in == namespace or not has_status(error, 403):
+                    raise
+                self._writable[kept_in] = False
+            if self._writable[kept_in]:
+                break
+        return kept_in
+
+    async def reserve(
+        self, run: str, purpose: Purpose, costs: Sequence[StepCost]
+    ) -> tuple[Reservation | None, list[Refusal | None]]:
+        """Counts the steps that the rules allow. Returns, for each step, its refusal or None."""
+        refusals: list[Refusal | None] = []
+
+        def edit(before: Ledger | None) -> Ledger | None:
+            after, refusals[:] = ledger.reserve(before or EMPTY, reservation, costs, self._rules)
+            return after if before or after.entries else None
+
+        try:
+            with as_refusal():
+                now = await server_time(self._client)
+                reservation = Reservation(secrets.token_hex(6), now, run, purpose)
+                kept_in = await self.namespace_for(costs[0].step.target.namespace)
+                config_map = self._config_map(kept_in)
+                if self._in_memory is None:
+                    await config_map.change(edit)
+                else:
+                    before = self._in_memory.get(kept_in) or await config_map.read()
+                    self._in_memory[kept_in] = _without_pdbs(edit(before) or EMPTY, reservation)
+        except Refusal as refusal:
+            return None, [refusal] * len(costs)
+        return reservation, refusals
+
+    async def release(
+        self, namespace: str, reservation: Reservation, kept: Sequence[StepCost]
+    ) -> None:
+        config_map = self._config_map(await self.namespace_for(namespace))
+        await config_map.change(lambda before: before and ledger.release(before, reservation, kept))
+
+    def _config_map(self, kept_in: str) -> StateConfigMap[Ledger]:
+        return StateConfigMap(self._client, kept_in, "trimtab-ledger", "ledger", Ledger)
+
+
+def _without_pdbs(state: Ledger, reservation: Reservation) -> Ledger:
+    """Drops a preview's PDB disruptions, as restarts can use a PDB one after another."""
+    entries = (replace(e, pdbs={}) if e.id == reservation.id else e for e in state.entries)
+    return replace(state, entries=tuple(entries))
+
+
 @dataclass
 class _Tail:
+    """The page that a run is filling in one namespace, and its size in bytes so far."""
+
     started: int
     number: int = 0
     size: int = 0
 
 
-class Records:
+class UndoRecords:
+    """Saves and reads undo records. A run is a series of ConfigMaps, each holding one Page."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._tails: dict[tuple[str, str], _Tail] = {}  # by run and namespace
-        self._pages: dict[str, Stored[Page]] = {}  # by record
+        self._pages: dict[str, StateConfigMap[Page]] = {}  # by record
         self._written: dict[str, dict[str, Record]] = defaultdict(dict)  # by run, then id
         self._closed: set[str] = set()  # dropped or undone
 
     def current(self, run: Run) -> Run:
-        """From memory, so that a rollback needs no record to be readable."""
+        """Updates `run` from memory, so that a rollback works even if no record can be read."""
         records = {each.id: each for each in run.records} | self._written[run.name]
         return replace(run, records=tuple(r for r in records.values() if r.id not in self._closed))
 
-    async def add(self, run: Run, home: str, steps: Sequence[Step]) -> list[Record]:
-        if (run.name, home) not in self._tails:
-            self._tails[run.name, home] = _Tail(await self._make_room(run, home))
-        tail = self._tails[run.name, home]
+    async def add(self, run: Run, kept_in: str, steps: Sequence[Step]) -> list[Record]:
+        if (run.name, kept_in) not in self._tails:
+            self._tails[run.name, kept_in] = _Tail(await self._prune(run, kept_in))
+        tail = self._tails[run.name, kept_in]
         records = [Record(secrets.token_hex(6), step) for step in steps]
         size = len(msgspec.json.encode(records))
         if tail.size and tail.size + size > PAGE_BYTES:
             tail.number, tail.size = tail.number + 1, 0
         tail.size += size
-        stored = self._page(home, f"{_PREFIX}{run.name}.{tail.number:04}")
+        stored = self._page(kept_in, f"{_PREFIX}{run.name}.{tail.number:04}")
 
         def append(page: Page | None) -> Page:
             page = page or Page(VERSION, run.name, tail.started, ())
@@ -81,7 +158,7 @@ class Records:
             await stored.change(edited)
 
     async def read(self, namespaces: Sequence[str]) -> list[Run]:
-        """Oldest first. With `namespaces`, only what the runs did there."""
+        """Reads the runs, oldest first. `namespaces` keeps only their steps there."""
         runs: dict[str, Run] = {}
         items = await self._visible(namespaces)
         for item in sorted(items, key=lambda each: str(each["metadata"]["name"])):
@@ -117,28 +194,26 @@ class Records:
         return [*(shared or ()), *[item for name in own for item in await read(name) or ()]]
 
     async def _list_if_allowed(self, namespace: str | None) -> list[Json] | None:
-        try:
+        with tolerating(403):
             return await self._list(namespace)
-        except SourceError as error:
-            if has_status(error, 403):
-                return None
-            raise
+        return None
 
     async def _list(self, namespace: str | None) -> list[Json]:
         path = config_maps(namespace)
-        return await self._client.list(path, dict[str, Any], label_selector=f"{LABEL}=run")
+        return await self._client.list(path, Json, label_selector=f"{LABEL}=run")
 
-    async def _make_room(self, run: Run, home: str) -> int:
-        """Deletes old runs. Gives a start after all the others, as the clock has only seconds."""
+    async def _prune(self, run: Run, kept_in: str) -> int:
+        """Deletes old runs, and returns a start time for `run` that is after all the others."""
         pages = {}
-        for item in await self._list(home):
+        for item in await self._list(kept_in):
             with suppress(Refusal):  # what cannot be read is not ours to delete
                 pages[item["metadata"]["name"]] = decode(item, Page)
         old = expired(pages.values(), run.started)
         with suppress(SourceError):  # the next run tries again
             for name in sorted(name for name, page in pages.items() if page.run in old):
-                await self._page(home, name).delete()
+                await self._page(kept_in, name).delete()
+        # The server's clock has only whole seconds, so two runs could seem to start together.
         return max([run.started, *(page.started + 1 for page in pages.values())])
 
-    def _page(self, namespace: str, name: str) -> Stored[Page]:
-        return Stored(self._client, namespace, name, "run", Page)
+    def _page(self, namespace: str, name: str) -> StateConfigMap[Page]:
+        return StateConfigMap(self._client, namespace, name, "run", Page)

@@ -1,6 +1,7 @@
-"""The webhook's Secret and its MutatingWebhookConfiguration, changed only by compare-and-swap.
+"""Writes the webhook's certificate to its Secret and its MutatingWebhookConfiguration.
 
-The chart makes both, and neither is ever created here, so that none outlives an uninstall.
+Both change only by compare-and-swap. The chart creates them, and this module never does, so that
+neither outlives an uninstall.
 """
 
 import base64
@@ -11,8 +12,8 @@ from urllib.parse import urlsplit
 from trimtab.base.errors import SourceError
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.writing import ApiBackoff, write
-from trimtab.cluster.guard.api import find
 from trimtab.cluster.guard.model import Json
+from trimtab.cluster.guard.writes import find
 
 CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 KEYS = "keys.v1.json"
@@ -29,18 +30,21 @@ class Registration:
         self.secrets = f"/api/v1/namespaces/{namespace}/secrets"
         self.secret, self.configuration = secret, configuration
 
-    async def settle(self, identity_for: Callable[[str, bytes], Identity]) -> list[str]:
-        """`identity_for(host, stored keys)` may be asked again. Gives the kinds that it wrote."""
-        patience = ApiBackoff()
+    async def settle(self, keys_for: Callable[[str, bytes], Identity]) -> list[str]:
+        """Brings the Secret and the CA bundle up to date, and returns the kinds that it wrote.
+
+        `keys_for(hostname, stored keys)` decides their content, and is called again on each retry.
+        """
+        backoff = ApiBackoff()
         written: list[str] = []
         while True:
             # In this order, so that a bundle from older keys can never replace a newer one.
             configuration = await self._read(CONFIGURATIONS, self.configuration)
             secret = await self._read(self.secrets, self.secret)
             data = secret.get("data") or {}
-            identity = identity_for(host_of(configuration), base64.b64decode(data.get(KEYS) or ""))
-            keys, bundle = (base64.b64encode(each).decode() for each in identity)
-            untrusting = {
+            wanted = keys_for(host_of(configuration), base64.b64decode(data.get(KEYS) or ""))
+            keys, bundle = (base64.b64encode(each).decode() for each in wanted)
+            stale_bundles = {
                 f"/webhooks/{index}/clientConfig/caBundle": bundle
                 for index, each in enumerate(configuration["webhooks"])
                 if each["clientConfig"].get("caBundle") != bundle
@@ -49,12 +53,12 @@ class Registration:
                 if data.get(KEYS) != keys:
                     await self._swap(self.secrets, secret, {"/data": data | {KEYS: keys}})
                     written.append(secret["kind"])
-                if untrusting:
-                    await self._swap(CONFIGURATIONS, configuration, untrusting)
+                if stale_bundles:
+                    await self._swap(CONFIGURATIONS, configuration, stale_bundles)
                     written.append(configuration["kind"])
                 return written
             except SourceError as error:
-                await patience.wait_or_raise(error)
+                await backoff.wait_or_raise(error)
 
     async def _read(self, collection: str, name: str) -> Json:
         if item := await find(self._client, f"{collection}/{name}"):
@@ -68,9 +72,9 @@ class Registration:
 
 
 def host_of(configuration: Json) -> str:
-    """The name by which the API server calls the webhook."""
+    """Returns the DNS name by which the API server calls the webhook."""
     if not configuration.get("webhooks"):
-        raise SourceError("the webhook's configuration is empty; `helm upgrade` mends it")
+        raise SourceError("the webhook's configuration is empty; `helm upgrade` restores it")
     address = configuration["webhooks"][0]["clientConfig"]
     if service := address.get("service"):
         return f"{service['name']}.{service['namespace']}.svc"

@@ -1,4 +1,4 @@
-"""Versioned JSON in ConfigMaps, changed only by compare-and-swap."""
+"""Keeps the guard's state as versioned JSON in ConfigMaps, updated by compare-and-swap."""
 
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -8,11 +8,12 @@ import msgspec
 from trimtab.base.errors import SourceError
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import one_line
-from trimtab.cluster.client.writing import ApiBackoff, has_status, write
-from trimtab.cluster.guard.api import find, write_patiently
+from trimtab.cluster.client.writing import ApiBackoff, write
 from trimtab.cluster.guard.logic.fields import map_at
 from trimtab.cluster.guard.model import Json, Refusal
 from trimtab.cluster.guard.plan import Outcome
+from trimtab.cluster.guard.writes import find, write_with_retries
+from trimtab.cluster.lookups import tolerating
 from trimtab.k8s.workloads import ANNOTATION_PREFIX
 
 VERSION = 1
@@ -40,11 +41,13 @@ def decode(item: Json, type: type[T]) -> T:
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise Refusal(
             Outcome.BAD_STATE,
-            f"{where} is damaged ({one_line(str(error))}); mend it, or delete it to start afresh",
+            f"{where} is damaged ({one_line(str(error))}); fix it, or delete it to start afresh",
         ) from None
 
 
-class Stored(Generic[T]):
+class StateConfigMap(Generic[T]):
+    """One ConfigMap that holds a value of `type`. `role` is the value of its state label."""
+
     def __init__(self, client: Client, namespace: str, name: str, role: str, type: type[T]) -> None:
         self._client, self._role, self._type = client, role, type
         self.namespace, self._name = namespace, name
@@ -55,8 +58,11 @@ class Stored(Generic[T]):
         return decode(item, self._type) if item else None
 
     async def change(self, edit: Callable[[T | None], T | None]) -> None:
-        """After a lost reply, `edit` may be given its own result. None from it writes nothing."""
-        patience = ApiBackoff()
+        """Replaces the value with `edit(value)`, unless that is None, and retries on a conflict.
+
+        After a lost reply, `edit` may be given its own earlier result.
+        """
+        backoff = ApiBackoff()
         while True:
             item = await find(self._client, self.path)
             before = decode(item, self._type) if item else None
@@ -67,25 +73,19 @@ class Stored(Generic[T]):
                 await write(self._client, *self._request(item, msgspec.json.encode(after).decode()))
                 return
             except SourceError as error:
-                await patience.wait_or_raise(error)
+                await backoff.wait_or_raise(error)
 
     async def check_writable(self) -> None:
         item = await find(self._client, self.path)
-        try:
-            await write_patiently(self._client, *self._request(item, "{}"), dry_run=True)
-        except SourceError as error:
-            if not has_status(error, 409):  # a conflict comes only after permission
-                raise
+        with tolerating(409):  # the server reports a conflict only after checking permission
+            await write_with_retries(self._client, *self._request(item, "{}"), dry_run=True)
 
     async def delete(self) -> bool:
-        """False if it was not there."""
-        try:
-            await write_patiently(self._client, "DELETE", self.path, {})
-        except SourceError as error:
-            if has_status(error, 404):
-                return False
-            raise
-        return True
+        """Deletes the ConfigMap, and returns whether it existed."""
+        with tolerating(404):
+            await write_with_retries(self._client, "DELETE", self.path, {})
+            return True
+        return False
 
     def _request(self, item: Json | None, text: str) -> tuple[str, str, Json]:
         if item:  # its resourceVersion makes this a compare-and-swap

@@ -1,1 +1,1 @@
-"""TODO"""
+"""This package holds `trimtab apply`, `undo`, `pause` and `resume`."""

@@ -233,7 +233,7 @@ def test_a_workload_changes_wholly_or_not_at_all_and_holds_up_no_other(folder):
     stuck = deployment(container(), container(NOW.replace("1Gi", "5Gi"), "other"))
     folder.write({"all.yaml": f"{stuck}---\n{deployment(name='web')}"})
     plan = folder.plan(row(), row(container="other", position=1), row("web"))
-    assert [each.state for each in plan.outcomes] == ["left", "changed"]
+    assert [each.state for each in plan.outcomes] == ["skipped", "changed"]
     assert plan.files[0].after == f"{stuck}---\n{resized(deployment(name='web'))}"
 
 

@@ -1,1 +1,1 @@
-"""What the guard decides, as pure functions of objects, the ledger and the time."""
+"""This package holds the guard's decisions, as pure functions of objects, ledger and time."""

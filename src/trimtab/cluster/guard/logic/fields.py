@@ -1,4 +1,4 @@
-"""Reading and changing an object's fields by path."""
+"""Reads and compares an object's fields by path, and builds the JSON Patch that changes them."""
 
 import copy
 from typing import Any
@@ -14,7 +14,7 @@ _MAPS_OF_QUANTITIES = ("requests", "limits", "target")  # the last is an HPA's
 
 
 def _key_in(parent: Any, part: str | int | Named) -> Any:
-    """None where there is no such key or item."""
+    """Finds the key or index that a part of a path selects, or None if there is none."""
     if isinstance(part, str):
         return part if isinstance(parent, dict) and part in parent else None
     if not isinstance(parent, list):
@@ -39,7 +39,7 @@ def map_at(item: Any, *path: str) -> Json:
 
 
 def same(path: FieldPath, one: Any, other: Any) -> bool:
-    """Quantities are compared by value, since the API server respells them."""
+    """Compares two values at `path`. Quantities go by amount, as the API server respells them."""
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(same((*path, k), one[k], other[k]) for k in one)
     if isinstance(one, list) and isinstance(other, list):
@@ -54,7 +54,7 @@ def same(path: FieldPath, one: Any, other: Any) -> bool:
 
 
 def outstanding(step: Step, live: Json) -> tuple[Change, ...]:
-    """The changes still to make, with their old values as the object spells them."""
+    """Returns the changes that `live` still lacks. Refuses a field that someone else changed."""
     changes = []
     for change in step.changes:
         found = value_at(live, change.path)
@@ -77,13 +77,13 @@ def _missing_parents(live: Json, path: FieldPath) -> int:
 
 
 def as_admitted(changes: tuple[Change, ...], admitted: Json) -> tuple[Change, ...]:
-    """A webhook may alter a value, and an undo must expect what was really stored."""
+    """Takes each new value from the dry run, as a webhook may alter what an undo will find."""
     stored = (replace(each, new=value_at(admitted, each.path)) for each in changes)
     return tuple(each for each in stored if not same(each.path, each.old, each.new))
 
 
 def json_patch(live: Json, changes: tuple[Change, ...]) -> list[Json]:
-    """For outstanding changes. It is only right for this version of the object."""
+    """Builds the JSON Patch for outstanding changes. It fits only this version of `live`."""
     item, operations = copy.deepcopy(live), []
     for change in changes:
         path, value = change.path, copy.deepcopy(change.new)

@@ -1,28 +1,28 @@
-"""The ledger of recent steps, and the caps and cool-downs that follow from it."""
+"""Counts the last hour's steps, and checks new ones against the cool-down, caps and PDBs."""
 
 from collections.abc import Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from trimtab.base.times import MINUTE, SECOND, format_duration
-from trimtab.cluster.guard.logic.disruption import Draw
 from trimtab.cluster.guard.logic.fields import map_at
+from trimtab.cluster.guard.logic.pdbs import PdbDisruption
 from trimtab.cluster.guard.model import CAP_WINDOW, Json, Purpose, Refusal, Rules
 from trimtab.cluster.guard.plan import Impact, Outcome, Step
 
-BUDGET_LAG = 30 * SECOND  # until a budget's status can be trusted to show a restart
-MOST_BYTES = 700_000  # a ConfigMap holds 1 MiB
+PDB_STATUS_LAG = 30 * SECOND  # until a PDB's status can be trusted to show a restart
+MAX_BYTES = 700_000  # a ConfigMap holds 1 MiB
 
 _NOUNS = {"harmless": "changes", "resize": "resizes", "restart": "restarts"}
 _NOUNS["emergency"] = "emergency evictions"
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
-    """Steps of one workload and impact that were booked together."""
+    """Steps of one workload and impact that were counted together."""
 
     id: str
     time: int
@@ -30,9 +30,10 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     purpose: Purpose
     impact: Impact
     workload: str
-    nodes: tuple[str, ...]  # one a step: the digest of its node's name, or empty
-    aim: str
-    budgets: dict[str, int] = {}  # pods drawn, by namespace/name
+    nodes: tuple[str, ...]  # for each step, the digest of its node's name, or ""
+    fingerprint: str = field(name="aim")
+    # How many pods the steps took down under each PDB, by its namespace/name.
+    pdbs: dict[str, int] = field(default_factory=dict, name="budgets")
 
 
 class Ledger(Struct, frozen=True):
@@ -43,13 +44,17 @@ class Ledger(Struct, frozen=True):
 EMPTY = Ledger(1, ())
 
 
-class Claim(NamedTuple):
+class StepCost(NamedTuple):
+    """A step that is to be counted, with its fingerprint and what it takes from PDBs."""
+
     step: Step
-    aim: str
-    draws: tuple[Draw, ...] = ()
+    fingerprint: str
+    disruptions: tuple[PdbDisruption, ...] = ()
 
 
-class Booking(NamedTuple):
+class Reservation(NamedTuple):
+    """Identifies one batch's entry in the ledger, so that it can be corrected afterwards."""
+
     id: str
     time: int
     run: str
@@ -64,10 +69,10 @@ def _node_of(step: Step) -> str:
     return step.node and _digest(step.node)
 
 
-def aim_of(step: Step, live: Json, admitted: Json) -> str:
-    """The same for a step that only finishes an earlier one, and so needs no cool-down.
+def fingerprint_of(step: Step, live: Json, admitted: Json) -> str:
+    """Hashes a step's goal. A step that only finishes an earlier one gets the same hash.
 
-    That is a resize of one more pod to the same size, or a second try at a write that never landed.
+    It then needs no cool-down: it resizes one more pod to the same size, or retries a lost write.
     """
     if step.action == "resize":
         spec = map_at(admitted, "spec")
@@ -77,70 +82,73 @@ def aim_of(step: Step, live: Json, admitted: Json) -> str:
     return _digest([step.target.uid, step.changes, step.changes and version])
 
 
-def book(
-    ledger: Ledger, booking: Booking, claims: Sequence[Claim], rules: Rules
+def reserve(
+    ledger: Ledger, reservation: Reservation, costs: Sequence[StepCost], rules: Rules
 ) -> tuple[Ledger, list[Refusal | None]]:
-    """`claims` share a workload and an impact. Booking twice under one id counts once."""
-    entries = [e for e in ledger.entries if e.time > booking.time - CAP_WINDOW]
-    entries = [each for each in entries if each.id != booking.id]
-    full = len(msgspec.json.encode(entries)) > MOST_BYTES
-    granted: list[Claim] = []
+    """Adds the allowed steps to the ledger, and returns it with each step's refusal or None.
+
+    The steps share a workload and an impact. Repeating a reservation counts it only once.
+    """
+    entries = [e for e in ledger.entries if e.time > reservation.time - CAP_WINDOW]
+    entries = [each for each in entries if each.id != reservation.id]
+    full = len(msgspec.json.encode(entries)) > MAX_BYTES
+    granted: list[StepCost] = []
     refusals: list[Refusal | None] = []
-    for claim in claims:
+    for cost in costs:
         try:
-            if booking.purpose != "rollback":
-                _check_room(full and booking.purpose == "apply")
-                _check_cool_down(entries, booking, claim, rules)
-                _check_caps([*entries, *_entry(booking, granted)], booking, claim.step, rules)
-                _check_budgets(entries, booking, claim)
+            if reservation.purpose != "rollback":
+                if full and reservation.purpose == "apply":
+                    message = "the ledger can count no more steps this hour; try again later"
+                    raise Refusal(Outcome.RATE_CAP, message, 10 * MINUTE)
+                _check_cool_down(entries, reservation, cost, rules)
+                counted = [*entries, *_entry(reservation, granted)]
+                _check_caps(counted, reservation, cost.step, rules)
+                _check_pdbs(entries, reservation, cost)
         except Refusal as refusal:
             refusals.append(refusal)
         else:
-            granted.append(claim)
+            granted.append(cost)
             refusals.append(None)
-    return replace(ledger, entries=(*entries, *_entry(booking, granted))), refusals
+    return replace(ledger, entries=(*entries, *_entry(reservation, granted))), refusals
 
 
-def rebook(ledger: Ledger, booking: Booking, kept: Sequence[Claim]) -> Ledger:
-    """Gives back the rest of a booking: the steps that surely changed nothing."""
-    parts = ([e] if e.id != booking.id else _entry(booking, kept) for e in ledger.entries)
+def release(ledger: Ledger, reservation: Reservation, kept: Sequence[StepCost]) -> Ledger:
+    """Cuts a reservation down to `kept`, after its other steps surely changed nothing."""
+    parts = ([e] if e.id != reservation.id else _entry(reservation, kept) for e in ledger.entries)
     return replace(ledger, entries=tuple(entry for part in parts for entry in part))
 
 
-def _entry(booking: Booking, claims: Sequence[Claim]) -> list[Entry]:
-    if not claims:
+def _entry(reservation: Reservation, costs: Sequence[StepCost]) -> list[Entry]:
+    if not costs:
         return []
-    step, aim, draws = claims[-1]
-    nodes = tuple(_node_of(claim.step) for claim in claims)
-    budgets = {f"{step.target.namespace}/{draw.budget}": draw.pods for draw in draws}
-    return [Entry(*booking, step.impact, str(step.workload), nodes, aim, budgets)]
+    step, fingerprint, disruptions = costs[-1]
+    nodes = tuple(_node_of(cost.step) for cost in costs)
+    pdbs = {f"{step.target.namespace}/{each.pdb}": each.pods for each in disruptions}
+    return [Entry(*reservation, step.impact, str(step.workload), nodes, fingerprint, pdbs)]
 
 
-def _check_room(full: bool) -> None:
-    if full:
-        message = "the ledger can count no more steps this hour; try again later"
-        raise Refusal(Outcome.RATE_CAP, message, 10 * MINUTE)
-
-
-def _check_cool_down(entries: list[Entry], booking: Booking, claim: Claim, rules: Rules) -> None:
-    step, workload = claim.step, str(claim.step.workload)
-    if booking.purpose != "apply" or step.impact == "harmless" or not rules.cool_down:
+def _check_cool_down(
+    entries: list[Entry], reservation: Reservation, cost: StepCost, rules: Rules
+) -> None:
+    step, workload = cost.step, str(cost.step.workload)
+    if reservation.purpose != "apply" or step.impact == "harmless" or not rules.cool_down:
         return
     own = [each for each in entries if (each.workload, each.impact) == (workload, step.impact)]
     if not own or (last := own[-1]).purpose == "undo":
         return
-    same_change = last.aim == claim.aim or (last.run == booking.run and step.action == "resize")
-    wait = last.time + rules.cool_down - booking.time
+    more_pods = last.run == reservation.run and step.action == "resize"
+    same_change = more_pods or last.fingerprint == cost.fingerprint
+    wait = last.time + rules.cool_down - reservation.time
     if wait > 0 and not (same_change and last.purpose == "apply"):
         what = "rolled back" if last.purpose == "rollback" else "changed"
         message = f"it was {what} in the last {format_duration(rules.cool_down)}"
         raise Refusal(Outcome.COOL_DOWN, f"{message}; wait, or shorten --cool-down", wait)
 
 
-def _check_caps(entries: list[Entry], booking: Booking, step: Step, rules: Rules) -> None:
-    """Steps back are counted apart, so that whatever was allowed can also be undone."""
+def _check_caps(entries: list[Entry], reservation: Reservation, step: Step, rules: Rules) -> None:
+    """Checks the hourly caps. Undos are counted apart, so that any change can be reverted."""
     caps, workload, node = rules.caps_for(step.impact), str(step.workload), _node_of(step)
-    kind = (step.impact, booking.purpose == "apply")
+    kind = (step.impact, reservation.purpose == "apply")
     alike = [each for each in entries if (each.impact, each.purpose == "apply") == kind]
     everywhere = [(each.time, len(each.nodes)) for each in alike]
     own = [(each.time, len(each.nodes)) for each in alike if each.workload == workload]
@@ -156,10 +164,10 @@ def _check_caps(entries: list[Entry], booking: Booking, step: Step, rules: Rules
             noun = _NOUNS[step.impact]
             flag = f", or raise --max-{noun}{suffix}" if noun in ("resizes", "restarts") else ""
             message = f"the cap of {cap} {noun} an hour{where} is reached; wait{flag}"
-            raise Refusal(outcome, message, _wait_for_room(counts, cap, booking.time))
+            raise Refusal(outcome, message, _wait_until_below_cap(counts, cap, reservation.time))
 
 
-def _wait_for_room(counts: list[tuple[int, int]], cap: int, now: int) -> int | None:
+def _wait_until_below_cap(counts: list[tuple[int, int]], cap: int, now: int) -> int | None:
     excess = sum(count for _, count in counts) - cap
     for time, count in sorted(counts):
         if (excess := excess - count) < 0:
@@ -167,20 +175,20 @@ def _wait_for_room(counts: list[tuple[int, int]], cap: int, now: int) -> int | N
     return None
 
 
-def _check_budgets(entries: list[Entry], booking: Booking, claim: Claim) -> None:
-    step = claim.step
-    recent = [each for each in entries if each.time > booking.time - BUDGET_LAG]
+def _check_pdbs(entries: list[Entry], reservation: Reservation, cost: StepCost) -> None:
+    step = cost.step
+    recent = [each for each in entries if each.time > reservation.time - PDB_STATUS_LAG]
     if step.action == "patch":  # a new rollout takes the place of the one before
         recent = [each for each in recent if each.workload != str(step.workload) or any(each.nodes)]
-    for budget, pods, allowed in claim.draws:
-        drawn = sum(each.budgets.get(f"{step.target.namespace}/{budget}", 0) for each in recent)
-        if pods > (left := max(0, allowed - drawn)):
+    for pdb, pods, allowed in cost.disruptions:
+        taken = sum(each.pdbs.get(f"{step.target.namespace}/{pdb}", 0) for each in recent)
+        if pods > (remaining := max(0, allowed - taken)):
             advice = "wait for its pods, or relax it"
             if pods > max(1, allowed):
                 advice = "lower the strategy's maxUnavailable, or relax the budget"
             raise Refusal(
                 Outcome.DISRUPTION_BUDGET,
-                f"this takes {pods} down at once, and the PodDisruptionBudget {budget} "
-                f"allows {left} now; {advice}",
-                BUDGET_LAG,
+                f"this takes {pods} down at once, and the PodDisruptionBudget {pdb} "
+                f"allows {remaining} now; {advice}",
+                PDB_STATUS_LAG,
             )

@@ -1,25 +1,32 @@
-"""Undo records: how they are stored, which steps revert them, and which runs to forget."""
+"""Decides which steps revert a run, whether they are safe, and which old runs to delete."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from trimtab.base.notes import some_of
 from trimtab.base.quantity import Quantity
+from trimtab.base.resources import describe, parse_amount
 from trimtab.base.times import DAY
 from trimtab.cluster.guard.logic.fields import same, value_at
-from trimtab.cluster.guard.model import STATE_NAMESPACE, Json, Record, Run
-from trimtab.cluster.guard.plan import ABSENT, Change, Step
+from trimtab.cluster.guard.logic.pdbs import is_ready
+from trimtab.cluster.guard.model import MEMORY_HEADROOM, STATE_NAMESPACE, Json, Record, Refusal, Run
+from trimtab.cluster.guard.plan import ABSENT, Change, Named, Outcome, Step
 
 _KEPT_RUNS = 20
 _KEPT_PAGES = 200
 _ALWAYS_KEPT = DAY
-_SETTINGS = {"resources", "metrics", "triggers"}
+_UNDOABLE_FIELDS = {"resources", "metrics", "triggers"}
+MemoryInUse = Mapping[tuple[str, str, str], float]  # by namespace, pod and container
+
+# A limit is raised because use is near it, so the usual headroom would forbid nearly every undo.
+_LEAST_HEADROOM = 1.05
 
 
 class Page(Struct, frozen=True):
-    """One ConfigMap's share of a run."""
+    """The undo records of a run that one ConfigMap holds."""
 
     version: int
     run: str
@@ -28,17 +35,20 @@ class Page(Struct, frozen=True):
 
 
 def may_hold(namespace: str, step: Step) -> bool:
-    """Whoever can write a record must gain nothing by having an administrator undo it."""
+    """Whether undo records in `namespace` may hold this step.
+
+    Whoever can write a record there must gain nothing by having an administrator undo it.
+    """
     return namespace == STATE_NAMESPACE or (
         step.target.namespace == step.workload.namespace == namespace
-        and all(c.path[:1] == ("spec",) and _SETTINGS & set(c.path) for c in step.changes)
+        and all(c.path[:1] == ("spec",) and _UNDOABLE_FIELDS & set(c.path) for c in step.changes)
     )
 
 
 def to_undo(run: Run) -> list[Record]:
-    """Newest first, but conversions last, as they wait for rollouts. An eviction has no undoing."""
-    left = (e for e in reversed(run.records) if e.step.action != "evict" and not e.undone)
-    return sorted(left, key=lambda each: is_conversion(each.step))
+    """Lists what can be reverted, newest first. HPAs come last, as they wait for rollouts."""
+    revertible = (e for e in reversed(run.records) if e.step.action != "evict" and not e.undone)
+    return sorted(revertible, key=lambda each: is_conversion(each.step))
 
 
 def is_conversion(step: Step) -> bool:
@@ -46,16 +56,16 @@ def is_conversion(step: Step) -> bool:
 
 
 def inverses(step: Step) -> Iterator[Step]:
-    """A running pod cannot lose a request or a limit, and that must not hold back the rest."""
+    """Yields the steps that revert a step. Removals from a pod, which may fail, go separately."""
     changes = [replace(each, old=each.new, new=each.old) for each in reversed(step.changes)]
     removals = [each for each in changes if step.action == "resize" and each.new is ABSENT]
-    removals += [each for each in changes if any(_passes(each, limit) for limit in removals)]
+    removals += [each for each in changes if any(_exceeds_limit(each, limit) for limit in removals)]
     for part in ([each for each in changes if each not in removals], removals):
         if part:
             yield replace(step, changes=tuple(part), reason="")
 
 
-def _passes(request: Change, limit: Change) -> bool:
+def _exceeds_limit(request: Change, limit: Change) -> bool:
     """Whether a request would go back to more than a limit that stays."""
     *at, side, resource = request.path
     if side != "requests" or request.new is ABSENT or limit.path != (*at, "limits", resource):
@@ -73,8 +83,8 @@ def has_requests_of(pod: Json, patch: Step) -> bool:
     return False
 
 
-def built_upon(run: Run, runs: Sequence[Run]) -> dict[str, str]:
-    """The later run that still relies on a record, by the record's id.
+def later_dependents(run: Run, runs: Sequence[Run]) -> dict[str, str]:
+    """Finds the later run that still relies on each record, by the record's id.
 
     An HPA's converted target must stay for as long as any later change to the requests does.
     """
@@ -92,7 +102,7 @@ def built_upon(run: Run, runs: Sequence[Run]) -> dict[str, str]:
 
 
 def expired(pages: Iterable[Page], now: int) -> set[str]:
-    """The names of the runs to delete. Those that only evicted must not crowd out an apply."""
+    """Names the runs to delete. Eviction-only runs count apart, so they displace no apply."""
     pages = list(pages)
     others = {p.run for p in pages for record in p.records if record.step.action != "evict"}
     evicting = {page.run for page in pages if page.records} - others
@@ -108,3 +118,59 @@ def _beyond_bounds(pages: Iterable[Page], now: int) -> set[str]:
         if (rank >= _KEPT_RUNS or total > _KEPT_PAGES) and started < now - _ALWAYS_KEPT:
             names.add(name)
     return names
+
+
+def lowered_limits(step: Step) -> Iterator[tuple[str, float]]:
+    """Yields each container whose memory limit a resize lowers, with the new limit."""
+    for change in step.changes if step.action == "resize" else ():
+        match change.path:
+            case (*_, Named(name), "resources", "limits", "memory") if change.new is not ABSENT:
+                if change.old is ABSENT or _bytes(change.new) < _bytes(change.old):
+                    yield name, _bytes(change.new)
+
+
+def check_memory(step: Step, pod: Json, memory: MemoryInUse) -> str:
+    """Refuses a memory limit that a container has outgrown, and returns a warning if it may."""
+    warnings = []
+    for name, limit in lowered_limits(step):
+        if _in_force(pod, name) == limit:  # the kubelet never raised it
+            continue
+        used = memory.get((step.target.namespace, step.target.name, name))
+        old = f"the limit of {describe('memory', limit)} that it goes back to"
+        if used is None:
+            warnings.append(f"{name} may have outgrown {old}: its use is unknown")
+        elif used * _LEAST_HEADROOM > limit:
+            raise Refusal(
+                Outcome.MEMORY_IN_USE,
+                f"{name} uses {describe('memory', used)}, too much for {old}; undo again when it "
+                "uses less, or replace the pod",
+            )
+        elif used * MEMORY_HEADROOM > limit:
+            warnings.append(f"{name} uses {describe('memory', used)}, near {old}")
+    return "; ".join(warnings)
+
+
+def replaces_in_order(workload: Json) -> bool:
+    parallel = value_at(workload, ("spec", "podManagementPolicy")) == "Parallel"
+    return workload["kind"] == "StatefulSet" and not parallel
+
+
+def warn_of_unready(pods: Sequence[Json]) -> str:
+    if not (names := [pod["metadata"]["name"] for pod in pods if not is_ready(pod)]):
+        return ""
+    return (
+        "a StatefulSet replaces no pod while one is unready; if that lasts after the undo, delete "
+        f"pod {some_of(names)}"
+    )
+
+
+def _in_force(pod: Json, name: str) -> float | None:
+    for statuses in ("containerStatuses", "initContainerStatuses"):
+        path = ("status", statuses, Named(name), "resources", "limits", "memory")
+        if limit := value_at(pod, path, None):
+            return _bytes(limit)
+    return None
+
+
+def _bytes(quantity: object) -> float:
+    return parse_amount("memory", str(quantity))

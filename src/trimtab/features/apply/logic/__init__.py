@@ -1,1 +1,1 @@
-"""From a report and the live cluster to a Plan, and from what follows it to a verdict."""
+"""This package plans steps from a report (`plans`), and judges their effect (`health`)."""

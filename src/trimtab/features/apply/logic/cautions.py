@@ -1,4 +1,4 @@
-"""What the user should know before agreeing: gaps, changes that wait, and rivals."""
+"""Finds what to warn of before a change: downtime, delayed effects and competing controllers."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.workloads import Target, Workload
 
 _UNWATCHED = "trimtab will not be watching then"
-_BRAKES = {
+_BLOCKERS = {
     "no-pods": f"It has no replicas: the size holds once it is scaled up, and {_UNWATCHED}.",
     "next-run": f"The size holds from its next run, and {_UNWATCHED}.",
     "paused": f"It is paused: its pods change when it is resumed, and {_UNWATCHED}.",
@@ -32,26 +32,28 @@ _LASTING = (
 
 
 class Caution(NamedTuple):
+    """A Remark without its workload."""
+
     code: str
     message: str
     shortfall: bool = False
 
 
-def rollout_cautions(workload: Workload, standing: LiveWorkload) -> Iterator[Caution]:
-    progress = standing.progress
+def rollout_cautions(workload: Workload, live: LiveWorkload) -> Iterator[Caution]:
+    progress = live.progress
     if workload.primary:
         message = f"This starts a canary. Flagger may then promote it, and {_UNWATCHED}."
         yield Caution("canary", message)
         return
     if progress.brake:
-        yield Caution(progress.brake, _BRAKES[progress.brake])
+        yield Caution(progress.brake, _BLOCKERS[progress.brake])
     if not progress.rolls:
         return
     if progress.recreates:
         yield Caution("gap", "There will be a gap: with Recreate, all of its pods stop first.")
     elif workload.replicas == 1 and not workload.surges:
         yield Caution("gap", "There will be a gap: its only pod stops before the new one starts.")
-    unready = [pod.name for pod in standing.pods if not pod.ready]
+    unready = [pod.name for pod in live.pods if not pod.ready]
     if unready or not progress.finished:
         yield Caution(
             "unsettled",
@@ -71,8 +73,8 @@ def delete_command(namespace: str, pods: Sequence[str]) -> str:
 
 
 def limit_cautions(rows: Mapping[str, Recommendation], steps: Sequence[Step]) -> Iterator[Caution]:
-    """Only an edited report asks for this."""
-    for name, side, resource, _, limit in (move for step in steps for move in moves(step)):
+    """Warns of a memory limit at or below the peak, which only an edited report asks for."""
+    for name, side, resource, _, limit in (change for step in steps for change in moves(step)):
         peak = rows[name].usage.memory_max
         if (side, resource) == ("limits", "memory") and limit and peak and limit <= peak:
             yield Caution(
@@ -83,40 +85,40 @@ def limit_cautions(rows: Mapping[str, Recommendation], steps: Sequence[Step]) ->
 
 
 def addition_cautions(resizes: Sequence[Step]) -> Iterator[Caution]:
-    for move in (move for step in resizes for move in moves(step) if move.old is None):
+    for change in (change for step in resizes for change in moves(step) if change.old is None):
         yield Caution(
             "no-undo",
-            f"Container {move.container} gets its first {label(move.resource)} {move.side[:-1]}. A "
-            "running pod cannot lose one, so neither `undo` nor a rollback can take that back; "
-            "with --mode rollout they can.",
+            f"Container {change.container} gets its first {label(change.resource)} "
+            f"{change.side[:-1]}. A running pod cannot lose one, so neither `undo` nor a rollback "
+            "can take that back; with --mode rollout they can.",
         )
 
 
-def rival_cautions(
-    standing: LiveWorkload, steps: Sequence[Step], company: OtherControllers
+def conflict_cautions(
+    live: LiveWorkload, steps: Sequence[Step], controllers: OtherControllers
 ) -> Iterator[Caution]:
-    """Who would revert the change, or fight it."""
-    for ref in (standing.workload, standing.holder.ref):
-        if vpa := company.resizers.get((ref.kind, ref.name)):
+    """Warns of VPAs, Policies and GitOps tools that would revert or override the change."""
+    for ref in (live.workload, live.holder.ref):
+        if vpa := controllers.resizers.get((ref.kind, ref.name)):
             yield Caution(
                 "vpa",
                 f"VerticalPodAutoscaler {vpa} also sets its requests, and will overrule these: set "
                 "its updateMode to Off.",
             )
             break
-    if standing.workload.uid in company.automated:
+    if live.workload.uid in controllers.automated:
         yield Caution(
             "automated",
             "A Policy automates it, so its pods will get the operator's sizes rather than these. "
             "To keep these, set the Policy's mode to Recommend.",
         )
-    if tool := _manager(standing.holder.body):
+    if tool := _manager(live.holder.body):
         effect = "would revert the change"
         if steps[-1].action == "resize":
             effect = "keeps its manifest at the old size"
         yield Caution("managed", f"{tool} manages it, and {effect}. {_LASTING}")
     for ref in (step.target for step in steps):
-        scaler = company.scalers.get(Target(ref.api_version, ref.kind, ref.name))
+        scaler = controllers.scalers.get(Target(ref.api_version, ref.kind, ref.name))
         if scaler and (tool := _manager(scaler.body)):
             yield Caution(
                 "managed",
@@ -129,9 +131,9 @@ def _manager(body: Document) -> str:
     metadata = body["metadata"]
     labels = metadata.get("labels") or {}
     managers = (each.get("manager", "") for each in metadata.get("managedFields") or ())
-    marks = [*labels, *(metadata.get("annotations") or ()), *managers]
+    keys = [*labels, *(metadata.get("annotations") or ()), *managers]
     for tool, starts in _TOOLS.items():
-        if any(mark.startswith(starts) for mark in marks):
+        if any(key.startswith(starts) for key in keys):
             return tool
     named = str(labels.get("app.kubernetes.io/managed-by", ""))
     if "operator" in named.lower():

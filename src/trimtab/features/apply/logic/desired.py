@@ -1,4 +1,4 @@
-"""What a report wants of each workload, checked against the workload as it is now."""
+"""Turns a report into each workload's desired resources, and those into changes to fields."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from trimtab.base.resources import (
     parse_amount,
     quantity_or_unset,
 )
-from trimtab.cluster.guard.plan import ABSENT, Change, FieldPath, Named, Step
+from trimtab.cluster.guard.plan import ABSENT, Change, FieldPath, Named, Ref, Step
 from trimtab.features.apply.model.status import Document
 from trimtab.features.recommend.logic.patches import changed_resources
 from trimtab.features.recommend.model.report import Cluster, Recommendation
@@ -35,25 +35,29 @@ class Name(NamedTuple):
         return f"{self.namespace}/{self.key}"
 
 
+def name_of(workload: Ref) -> Name:
+    return Name(workload.namespace, Owner(workload.kind, workload.name))
+
+
 class Remark(NamedTuple):
-    """Workloads with the same message are shown together."""
+    """A message to the user about one workload."""
 
     workload: Name
     code: str
     message: str
-    shortfall: bool = False  # something that the report asks of a cluster is not done
+    shortfall: bool = False  # part of the report is not applied, so the command exits with 3
 
 
 class Left(Exception):
-    """Nothing is planned for a workload."""
+    """Skips a workload or a pod, with a note code and the reason."""
 
     def __init__(self, code: str, message: str, *, shortfall: bool = True) -> None:
         super().__init__(message)
         self.code, self.message, self.shortfall = code, message, shortfall
 
 
-class Wish(NamedTuple):
-    """One workload's rows, by container, at whole millicores and bytes."""
+class DesiredSizes(NamedTuple):
+    """The report's rows for one workload, by container, in whole millicores and bytes."""
 
     name: Name
     rows: Mapping[str, Recommendation]
@@ -63,8 +67,8 @@ class Wish(NamedTuple):
         return any(map(changed_resources, self.rows.values()))
 
 
-class Intent(NamedTuple):
-    """What is planned for one workload."""
+class WorkloadPlan(NamedTuple):
+    """The steps that are planned for one workload, and the remarks on them."""
 
     name: Name
     steps: tuple[Step, ...] = ()
@@ -73,10 +77,10 @@ class Intent(NamedTuple):
 
 def check_cluster(reported: Cluster, uid: str | None, server: str) -> None:
     if reported.source in ("demo", "file"):
-        made = "the demo" if reported.source == "demo" else "a usage file"
+        source = "the demo" if reported.source == "demo" else "a usage file"
         raise InputError(
-            f"the report is of {made}, not of a cluster; run `trimtab recommend` on this cluster, "
-            "or write to manifests with --files"
+            f"the report is of {source}, not of a cluster; run `trimtab recommend` on this "
+            "cluster, or write to manifests with --files"
         )
     if not (reported.uid == uid if reported.uid and uid else reported.server == server):
         raise InputError(
@@ -85,8 +89,8 @@ def check_cluster(reported: Cluster, uid: str | None, server: str) -> None:
         )
 
 
-def wishes(rows: Iterable[Recommendation]) -> list[Wish]:
-    """In the report's order, which is that of urgency."""
+def desired_sizes(rows: Iterable[Recommendation]) -> list[DesiredSizes]:
+    """Groups rows by workload, in the report's order, which is that of urgency."""
     found: dict[Name, dict[str, Recommendation]] = {}
     for row in rows:
         exact = structs.replace(
@@ -94,7 +98,7 @@ def wishes(rows: Iterable[Recommendation]) -> list[Wish]:
         )
         name = Name(row.namespace, Owner(row.kind, row.workload))
         found.setdefault(name, {})[row.container] = exact
-    return [Wish(*each) for each in found.items()]
+    return [DesiredSizes(*each) for each in found.items()]
 
 
 def _exact(sizes: Resources) -> Resources:
@@ -104,29 +108,31 @@ def _exact(sizes: Resources) -> Resources:
     return Resources(whole(sizes.requests), whole(sizes.limits))
 
 
-def wanted_sizes(wish: Wish, workload: Workload, namespace: Namespace) -> dict[str, Resources]:
-    """By container of the template. Raises Left if the workload is not the one reported on."""
-    if any(row.uid and workload.uid and row.uid != workload.uid for row in wish.rows.values()):
+def wanted_sizes(
+    desired: DesiredSizes, workload: Workload, namespace: Namespace
+) -> dict[str, Resources]:
+    """Returns each container's new size. Skips a workload that has changed since the report."""
+    if any(row.uid and workload.uid and row.uid != workload.uid for row in desired.rows.values()):
         raise Left("changed-since", "It was deleted and made again since the report.")
-    live = with_defaults(workload.spec, namespace.limit_ranges).containers
-    own = {each.name: each.resources for each in live if not each.injected}
+    present = with_defaults(workload.spec, namespace.limit_ranges).containers
+    own = {each.name: each.resources for each in present if not each.injected}
     wanted = {}
-    for name, row in wish.rows.items():
+    for name, row in desired.rows.items():
         if row.role == "injected":
             continue
         if name not in own:
             raise Left("changed-since", f"It has lost container {name} since the report.")
-        if difference := surprise(own[name], row):
+        if difference := unexpected_value(own[name], row):
             raise Left("changed-since", f"Someone changed it since the report: {difference}.")
         wanted[name] = row.recommended
     return wanted
 
 
-def surprise(live: Resources, row: Recommendation) -> str:
+def unexpected_value(present: Resources, row: Recommendation) -> str:
     """Names a value that is neither the report's current one nor its recommended one."""
     for resource in RESOURCES:
         for side in SIDES:
-            now, then = live[side][resource], row.current[side][resource]
+            now, then = present[side][resource], row.current[side][resource]
             if now not in (then, row.recommended[side][resource]):
                 return (
                     f"the {label(resource)} {side[:-1]} of {row.container} is "
@@ -146,7 +152,7 @@ def differing(old: Resources, new: Resources) -> list[Resource]:
 def field_changes(
     root: Sequence[str], container: Container, written: Document, new: Resources
 ) -> Iterator[Change]:
-    """From the container's own resources, which `written` spells, to `new`."""
+    """Yields the field changes from a container's resources, as `written` spells them, to `new`."""
     section = "containers" if container.role == "main" else "initContainers"
     at: FieldPath = (*root, section, Named(container.name), "resources")
     for side in SIDES:
@@ -158,7 +164,7 @@ def field_changes(
 
 
 class Move(NamedTuple):
-    """One figure that a step changes. None is unset."""
+    """One request or limit that a step changes. None means that it is unset."""
 
     container: str
     side: Side
@@ -169,11 +175,14 @@ class Move(NamedTuple):
     def amount_in(self, sizes: Mapping[str, Resources]) -> float | None:
         return sizes.get(self.container, Resources())[self.side][self.resource]
 
+    def is_in(self, sizes: Mapping[str, Resources]) -> bool:
+        return self.amount_in(sizes) == self.new
+
 
 def moves(step: Step) -> Iterator[Move]:
-    """The reverse of `field_changes`. A conversion has none."""
-    for change in step.changes:
-        match change.path:
+    """Yields the requests and limits that a step changes. An HPA's conversion has none."""
+    for each in step.changes:
+        match each.path:
             case (
                 *_,
                 Named(name),
@@ -181,17 +190,20 @@ def moves(step: Step) -> Iterator[Move]:
                 "requests" | "limits" as side,
                 "cpu" | "memory" as r,
             ):
-                values = (change.old, change.new)
-                old, new = (
-                    None if v in (ABSENT, None) else parse_amount(r, str(v)) for v in values
-                )
-                yield Move(name, side, r, old, new)
+                yield Move(name, side, r, _amount(r, each.old), _amount(r, each.new))
 
 
-def marks(step: Step) -> list[Move]:
-    """The moves that tell a new pod from an old one. A first request may only repeat a default."""
-    made = list(moves(step))
-    return [move for move in made if move.side == "limits" or move.old is not None] or made
+def _amount(resource: Resource, value: object) -> float | None:
+    return None if value in (ABSENT, None) else parse_amount(resource, str(value))
+
+
+def visible_changes(step: Step) -> list[Move]:
+    """Returns the changes that tell a new pod from an old one.
+
+    A first request is left out where possible, since it may only repeat a default.
+    """
+    changes = list(moves(step))
+    return [each for each in changes if each.side == "limits" or each.old is not None] or changes
 
 
 def containers_of(template: Document) -> dict[str, Document]:

@@ -1,13 +1,19 @@
-"""The plan for one namespace, from the report's wishes and the objects as they are now."""
+"""Plans the changes in one namespace, from the report and the objects as they are now."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from trimtab.base.resources import RESOURCES, Resource
 from trimtab.cluster.guard.plan import Step
-from trimtab.features.apply.logic.cautions import Caution, limit_cautions, rival_cautions
-from trimtab.features.apply.logic.desired import Intent, Left, Remark, Wish, wanted_sizes
+from trimtab.features.apply.logic.cautions import Caution, conflict_cautions, limit_cautions
+from trimtab.features.apply.logic.desired import (
+    DesiredSizes,
+    Left,
+    Remark,
+    WorkloadPlan,
+    wanted_sizes,
+)
 from trimtab.features.apply.logic.resizes import ResizePlanner, is_short, lowers_memory_limit
 from trimtab.features.apply.logic.rollouts import TemplatePlanner
 from trimtab.features.apply.model.status import LiveWorkload, OtherControllers, ResizablePod
@@ -21,7 +27,7 @@ Mode = Literal["in-place", "rollout"]
 
 @dataclass(frozen=True)
 class Terms:
-    """What holds for all of a report's wishes."""
+    """The settings that apply to every workload of a report."""
 
     mode: Mode
     reported: int | None = None  # when the report was made, if not just now
@@ -29,99 +35,100 @@ class Terms:
     min_change: float = 0
 
 
-@dataclass(frozen=True)
-class Scene:
-    """One namespace at the moment of acting."""
+class NamespaceState(NamedTuple):
+    """One namespace's live objects, as read just before planning."""
 
     namespace: Namespace
     nodes: NodeSizes
-    company: OtherControllers
-    standings: Mapping[Owner, LiveWorkload]
-    memory: Mapping[tuple[str, str], float]
+    controllers: OtherControllers
+    live_workloads: Mapping[Owner, LiveWorkload] = {}
+    memory: Mapping[tuple[str, str], float] = {}  # in use, by pod and container
 
 
-def concerns(wish: Wish, workload: Workload | None, terms: Terms) -> bool:
-    """Whether there may be anything to do, or to say."""
-    if wish.changes or terms.mode == "rollout" or not workload:
-        return wish.changes
-    return can_act(workload, terms) and any(
+def needs_planning(desired: DesiredSizes, workload: Workload | None, settings: Terms) -> bool:
+    """Whether a workload may need a change or a remark, and so must be read."""
+    if desired.changes or settings.mode == "rollout" or not workload:
+        return desired.changes
+    return can_act(workload, settings) and any(
         is_short(row, each.resources, resource)
         for pod in workload.pods
         for each in pod.spec.containers
-        if pod.active and (row := wish.rows.get(each.name))
-        for resource in terms.managed
+        if pod.active and (row := desired.rows.get(each.name))
+        for resource in settings.managed
     )
 
 
-def can_act(workload: Workload, terms: Terms) -> bool:
-    """An operator may replace a pod that differs from its own template, so those are left too."""
-    if workload.primary and terms.mode != "rollout":  # only a canary may change Flagger's pods
+def can_act(workload: Workload, settings: Terms) -> bool:
+    """Whether `apply` may change a workload. It skips an operator's pods, which may be reset."""
+    if workload.primary and settings.mode != "rollout":  # only a canary may change Flagger's pods
         return False
-    if workload.target or terms.mode == "rollout":
+    if workload.target or settings.mode == "rollout":
         return workload.target is not None
     alone = [pod for pod in workload.pods if not (pod.owner or pod.static)]
     return workload.kind == "Pod" and bool(alone)
 
 
-def to_measure(wish: Wish, standing: LiveWorkload) -> Iterator[ResizablePod]:
-    """The pods whose memory limit a resize may lower."""
-    for pod in standing.pods:
-        pairs = ((now, wish.rows.get(name)) for name, now in pod.sizes().items())
+def to_measure(desired: DesiredSizes, live: LiveWorkload) -> Iterator[ResizablePod]:
+    """Yields the pods whose memory limit a resize may lower, so that their usage is read."""
+    for pod in live.pods:
+        pairs = ((now, desired.rows.get(name)) for name, now in pod.sizes().items())
         if any(row and lowers_memory_limit(now, row.recommended) for now, row in pairs):
             yield pod
 
 
-def plan_namespace(wishes: Sequence[Wish], scene: Scene, terms: Terms) -> list[Intent]:
-    namespace = scene.namespace
+def plan_namespace(
+    all_desired: Sequence[DesiredSizes], state: NamespaceState, settings: Terms
+) -> list[WorkloadPlan]:
+    namespace, reported = state.namespace, settings.reported
     planner: TemplatePlanner | ResizePlanner
-    if terms.mode == "rollout":
+    if settings.mode == "rollout":
         quotas = QuotaLedger(namespace)
-        planner = TemplatePlanner(namespace, scene.company, scene.nodes, quotas, terms.reported)
+        planner = TemplatePlanner(namespace, state.controllers, state.nodes, quotas, reported)
     else:
-        details = (terms.reported, terms.managed, terms.min_change)
-        planner = ResizePlanner(namespace, scene.memory, *details)
+        details = (reported, settings.managed, settings.min_change)
+        planner = ResizePlanner(namespace, state.memory, *details)
     workloads = {each.key: each for each in namespace.workloads}
-    intents = []
-    for wish in wishes:
-        workload = workloads.get(wish.name.key)
-        if not concerns(wish, workload, terms):
+    plans = []
+    for desired in all_desired:
+        workload = workloads.get(desired.name.key)
+        if not needs_planning(desired, workload, settings):
             continue
         try:
-            steps, cautions = _plan(wish, workload, scene, terms, planner)
-        except Left as left:
-            steps, cautions = [], [Caution(left.code, left.message, left.shortfall)]
-        if not (steps or wish.changes):  # its pods were only looked at
+            steps, cautions = _plan(desired, workload, state, settings, planner)
+        except Left as skip:
+            steps, cautions = [], [Caution(skip.code, skip.message, skip.shortfall)]
+        if not (steps or desired.changes):  # its pods were only looked at
             cautions = []
-        remarks = (Remark(wish.name, *each) for each in dict.fromkeys(cautions))
-        intents.append(Intent(wish.name, tuple(steps), tuple(remarks)))
-    return intents
+        remarks = (Remark(desired.name, *each) for each in dict.fromkeys(cautions))
+        plans.append(WorkloadPlan(desired.name, tuple(steps), tuple(remarks)))
+    return plans
 
 
 def _plan(
-    wish: Wish,
+    desired: DesiredSizes,
     workload: Workload | None,
-    scene: Scene,
-    terms: Terms,
+    state: NamespaceState,
+    settings: Terms,
     planner: TemplatePlanner | ResizePlanner,
 ) -> tuple[list[Step], list[Caution]]:
     gone = Left("gone", "It has gone since the report, or may not be read.")
     if not workload:
         raise gone
-    changing = [row for row in wish.rows.values() if changed_resources(row)]
-    if not can_act(workload, terms):
+    changing = [row for row in desired.rows.values() if changed_resources(row)]
+    if not can_act(workload, settings):
         expected = any(row.target for row in changing)
         raise Left("change-at", workload.change_at, shortfall=expected)
-    if not (standing := scene.standings.get(workload.key)):
+    if not (live := state.live_workloads.get(workload.key)):
         raise gone
     declared = tuple(each for each in workload.spec.containers if not each.injected)
-    if standing.workload.uid != workload.uid or standing.spec.containers != declared:
+    if live.workload.uid != workload.uid or live.spec.containers != declared:
         raise Left("changed-since", "Someone changed it just now.")
-    wanted = wanted_sizes(wish, workload, scene.namespace)
-    steps, cautions = planner.plan(wish, workload, standing, wanted)
+    wanted = wanted_sizes(desired, workload, state.namespace)
+    steps, cautions = planner.plan(desired, workload, live, wanted)
     for row in (each for each in changing if each.role == "injected"):
         message = f"Container {row.container} is injected: change the injector's settings."
         cautions.append(Caution("injected", message))
     if steps:
-        cautions += limit_cautions(wish.rows, steps)
-        cautions += rival_cautions(standing, steps, scene.company)
+        cautions += limit_cautions(desired.rows, steps)
+        cautions += conflict_cautions(live, steps, state.controllers)
     return steps, cautions

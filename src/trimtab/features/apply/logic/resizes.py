@@ -1,4 +1,4 @@
-"""`--mode in-place`: each running pod is resized as far as it can be without a restart."""
+"""Plans `--mode in-place`, which resizes each running pod as far as it can without a restart."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,12 +8,12 @@ from trimtab.cluster.guard.model import MEMORY_HEADROOM
 from trimtab.cluster.guard.plan import Step
 from trimtab.features.apply.logic.cautions import Caution, addition_cautions
 from trimtab.features.apply.logic.desired import (
+    DesiredSizes,
     Left,
-    Wish,
     differing,
     field_changes,
     resized,
-    surprise,
+    unexpected_value,
 )
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.features.recommend.logic.patches import changed_resources
@@ -30,13 +30,13 @@ _TEMPLATE_STAYS = Caution(
     "Only running pods change: new ones will come back at the template's size. To make it last, "
     "use --mode rollout or --files DIR.",
 )
-# What to change of a pod, the best first.
+# The sets of resources to try resizing, in order of preference.
 SUBSETS: tuple[tuple[Resource, ...], ...] = (RESOURCES, ("memory",), ("cpu",))
 Scaled = Mapping[tuple[Resource, str | None], str]
 
 
 def scaled_resources(workload: Workload, namespace: Namespace, advice: str) -> Scaled:
-    """Why a resource must stay, in one container or, under None, in all."""
+    """Finds the requests that an HPA keeps fixed, with the reason. Container None means all."""
     if not namespace.autoscalers_known and workload.kind not in ("DaemonSet", "Pod"):
         unknown = "HPAs could not be listed, and one may scale on it"
         return {(resource, None): unknown for resource in RESOURCES}
@@ -54,7 +54,7 @@ def is_scaled(
 
 
 def is_short(row: Recommendation, live: Resources, resource: Resource) -> bool:
-    """Whether a pod that was once shrunk has outgrown that, though its template has not."""
+    """Whether a pod requests less than it needs, as when it has outgrown an earlier resize."""
     enough = min(row.estimate[resource] or 0, row.recommended.requests[resource] or 0)
     return (live.requests[resource] or 0) < enough
 
@@ -66,6 +66,8 @@ def lowers_memory_limit(old: Resources, new: Resources) -> bool:
 
 @dataclass(frozen=True)
 class ResizePlanner:
+    """Plans the in-place resizes of one namespace's pods, for `apply` and for automation."""
+
     namespace: Namespace
     memory: Mapping[tuple[str, str], float]  # in use, by pod and container
     reported: int | None  # when a saved report was made
@@ -75,30 +77,30 @@ class ResizePlanner:
 
     def plan(
         self,
-        wish: Wish,
+        desired: DesiredSizes,
         workload: Workload,
-        standing: LiveWorkload,
+        live: LiveWorkload,
         wanted: Mapping[str, Resources],
     ) -> tuple[list[Step], list[Caution]]:
         if workload.batch and workload.target:
             raise Left("batch", f"Its pods run to completion: {_ROLLOUT}.", shortfall=False)
-        if not standing.pods:
+        if not live.pods:
             raise Left("no-pods", f"It has no pod to resize: {_ROLLOUT}.", shortfall=False)
         scaled = scaled_resources(workload, self.namespace, _ROLLOUT)
         steps: list[Step] = []
         cautions: list[Caution] = []
-        for pod in standing.pods:
+        for pod in live.pods:
             try:
                 own = ((name, now) for name, now in pod.sizes().items() if name in wanted)
-                goals = {name: self._goal(pod, now, wish.rows[name]) for name, now in own}
+                goals = {name: self._goal(pod, now, desired.rows[name]) for name, now in own}
                 sizes = self.allowed(pod, goals, scaled, cautions)
                 if sizes and pod.pending:
                     message = "A pod that has not started keeps its size: run this again."
                     raise Left("not-running", message)
-            except Left as left:
-                cautions.append(Caution(left.code, left.message, left.shortfall))
+            except Left as skip:
+                cautions.append(Caution(skip.code, skip.message, skip.shortfall))
             else:
-                steps += resize_step(standing, pod, self.admissible(pod, sizes, cautions))
+                steps += resize_step(live, pod, self.admissible(pod, sizes, cautions))
         cautions += addition_cautions(steps)
         if steps and workload.target:
             cautions.append(_TEMPLATE_STAYS)
@@ -111,7 +113,7 @@ class ResizePlanner:
         scaled: Scaled,
         cautions: list[Caution],
     ) -> dict[str, Resources]:
-        """What each container can have of its goal with no restart, if that is a change."""
+        """Returns the new size of each container that can approach its goal with no restart."""
         sizes = {}
         for container in (each for each in pod.spec.containers if each.name in goals):
             name, now, new = container.name, container.resources, goals[container.name]
@@ -127,8 +129,8 @@ class ResizePlanner:
                     message = f"The {label(resource)} of {name} stays: {held}."
                     cautions.append(Caution("not-in-place", message, shortfall=True))
                     new = new.replace(resource, now.requests[resource], now.limits[resource])
-            if lowers_memory_limit(now, new) and (danger := self._danger(pod, name, new)):
-                message = f"The memory limit of {name} stays: {danger}."
+            if lowers_memory_limit(now, new) and (risk := self._memory_risk(pod, name, new)):
+                message = f"The memory limit of {name} stays: {risk}."
                 cautions.append(Caution("memory-in-use", message, shortfall=True))
                 kept = now if qos_class(pod.spec) == "Guaranteed" else new
                 new = new.replace("memory", kept.requests.memory, now.limits.memory)
@@ -137,13 +139,13 @@ class ResizePlanner:
         return sizes
 
     def _goal(self, pod: ResizablePod, now: Resources, row: Recommendation) -> Resources:
-        """A report describes the template, so a pod that we resized before it differs from it."""
+        """Returns a container's new size. A pod that we resized earlier may not match the row."""
         resources = changed_resources(row)
         ours = pod.resized_by_us is not None and pod.resized_by_us < (self.reported or 2**63)
         if ours and now != row.current:  # not if that was undone
             resources += (each for each in self.managed if is_short(row, now, each))
             resources = [each for each in resources if not self._near(now, row.recommended, each)]
-        elif difference := surprise(now, row):
+        elif difference := unexpected_value(now, row):
             message = f"Pod {pod.name} is not as in the report: {difference}."
             if pod.sized:
                 message = (
@@ -156,13 +158,13 @@ class ResizePlanner:
         return now
 
     def _near(self, now: Resources, new: Resources, resource: Resource) -> bool:
-        """Figures wander from one report to the next, and a pod should not follow each."""
+        """Whether a change is below the minimum, so that a pod does not follow every report."""
         if new.limits[resource] != now.limits[resource]:
             return False
         old = now.requests[resource] or 0
         return abs((new.requests[resource] or 0) - old) < self.min_change * old
 
-    def _danger(self, pod: ResizablePod, name: str, new: Resources) -> str:
+    def _memory_risk(self, pod: ResizablePod, name: str, new: Resources) -> str:
         used = self.memory.get((pod.name, name))
         if used is None:
             return (
@@ -176,7 +178,7 @@ class ResizePlanner:
     def admissible(
         self, pod: ResizablePod, sizes: Mapping[str, Resources], cautions: list[Caution]
     ) -> dict[str, Resources]:
-        """The whole change, or else that of one resource, if the API server would take it."""
+        """Returns the whole change if the API server would accept it, or else one resource's."""
         now, objections = pod.sizes(), []
         for subset in SUBSETS if sizes else ():
             part = {name: now[name] for name in sizes}
@@ -214,7 +216,7 @@ def _obstacle(pod: ResizablePod, container: Container, new: Resources, resource:
 
 
 def resize_step(
-    standing: LiveWorkload,
+    live: LiveWorkload,
     pod: ResizablePod,
     sizes: Mapping[str, Resources],
     reason: str = "to the recommended size",
@@ -229,7 +231,7 @@ def resize_step(
         yield Step(
             action="resize",
             target=pod.ref,
-            workload=standing.workload,
+            workload=live.workload,
             impact="resize",
             changes=changes,
             node=pod.node,

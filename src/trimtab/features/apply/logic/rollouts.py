@@ -1,20 +1,24 @@
-"""`--mode rollout`: an HPA's conversion, then a patch to the template."""
+"""Plans `--mode rollout`: the conversion of any HPA's target, and then a patch to the template."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from trimtab.base.resources import Resources, describe, label
-from trimtab.cluster.guard.plan import Change, Step
+from trimtab.base.resources import Resources, as_quantity, describe, label
+from trimtab.cluster.guard.model import Refusal
+from trimtab.cluster.guard.plan import Change, Outcome, Step
 from trimtab.features.apply.logic.cautions import Caution, rollout_cautions
 from trimtab.features.apply.logic.desired import (
+    DesiredSizes,
     Left,
-    Wish,
     containers_of,
     differing,
     field_changes,
+    moves,
     resized,
+    visible_changes,
 )
-from trimtab.features.apply.model.status import LiveWorkload, OtherControllers
+from trimtab.features.apply.model.status import Document, LiveWorkload, OtherControllers
 from trimtab.features.recommend.logic.autoscaled import Autoscaled, describe_conversion
 from trimtab.features.recommend.logic.bounds.caps import (
     NodeSizes,
@@ -31,19 +35,19 @@ from trimtab.sizing.model import Conversion, Usage
 
 @dataclass(frozen=True)
 class TemplatePlanner:
-    """For one namespace, whose workloads share its quotas."""
+    """Plans the template patches of one namespace, whose workloads share its quotas."""
 
     namespace: Namespace
-    company: OtherControllers
+    controllers: OtherControllers
     nodes: NodeSizes
     quotas: QuotaLedger
     reported: int | None  # when a saved report was made
 
     def plan(
         self,
-        wish: Wish,
+        desired: DesiredSizes,
         workload: Workload,
-        standing: LiveWorkload,
+        live: LiveWorkload,
         wanted: Mapping[str, Resources],
     ) -> tuple[list[Step], list[Caution]]:
         ranges = self.namespace.limit_ranges
@@ -54,24 +58,24 @@ class TemplatePlanner:
             for own, now in zip(template.containers, before.containers, strict=True)
             if own.name in wanted
         }
-        if not (changes := tuple(_changes(standing, declared))):
+        if not (changes := tuple(_changes(live, declared))):
             return [], []
         after = as_admitted(resized(template, declared), ranges)
         self._check_bounds(workload, before, after, wanted)
-        conversions, cautions = self._conversions(wish, workload, before, after)
+        conversions, cautions = self._conversions(desired, workload, before, after)
         self.quotas.book(workload, before, after)
         patch = Step(
             action="patch",
-            target=standing.holder.ref,
-            workload=standing.workload,
-            impact="restart" if standing.progress.rolls or workload.primary else "harmless",
+            target=live.holder.ref,
+            workload=live.workload,
+            impact="restart" if live.progress.rolls or workload.primary else "harmless",
             changes=changes,
             reason="to the recommended size",
         )
-        cautions += rollout_cautions(workload, standing)
+        cautions += rollout_cautions(workload, live)
         if (old := qos_class(before)) != (new := qos_class(after)):
             cautions.append(Caution("qos-change", f"Its pods go from {old} to {new}."))
-        return [*self._retargets(standing, conversions), patch], cautions
+        return [*self._retargets(live, conversions), patch], cautions
 
     def _check_bounds(
         self, workload: Workload, before: PodSpec, after: PodSpec, wanted: Mapping[str, Resources]
@@ -100,14 +104,14 @@ class TemplatePlanner:
             raise Left(obstacle.code, obstacle.message)
 
     def _conversions(
-        self, wish: Wish, workload: Workload, before: PodSpec, after: PodSpec
+        self, desired: DesiredSizes, workload: Workload, before: PodSpec, after: PodSpec
     ) -> tuple[list[Conversion], list[Caution]]:
-        """From the HPAs and pods as they are now: the report's own may be out of date."""
+        """Works out HPA conversions from the live objects, as the report's may be out of date."""
         usage = [
-            row.usage if (row := wish.rows.get(c.name)) else Usage() for c in before.containers
+            row.usage if (row := desired.rows.get(c.name)) else Usage() for c in before.containers
         ]
         scaled = Autoscaled(workload, before, self.namespace, usage)
-        foreseen = {each.target for row in wish.rows.values() for each in row.conversions}
+        foreseen = {each.target for row in desired.rows.values() for each in row.conversions}
         conversions: list[Conversion] = []
         cautions = []
         for old, new in zip(before.containers, after.containers, strict=True):
@@ -131,7 +135,7 @@ class TemplatePlanner:
                 e for e in scaled.conversions(old, new.resources) if e not in conversions
             )
         for target in (each.target for each in conversions):
-            scaler = self.company.scalers.get(target)
+            scaler = self.controllers.scalers.get(target)
             if not scaler:
                 raise Left("hpa", f"{target.kind} {target.name} could not be read to convert it.")
             if self.reported and scaler.created > self.reported and target not in foreseen:
@@ -140,15 +144,15 @@ class TemplatePlanner:
                 )
         return conversions, cautions
 
-    def _retargets(self, standing: LiveWorkload, conversions: list[Conversion]) -> Iterator[Step]:
+    def _retargets(self, live: LiveWorkload, conversions: list[Conversion]) -> Iterator[Step]:
         by_target: dict[Target, list[Conversion]] = {}
         for each in conversions:
             by_target.setdefault(each.target, []).append(each)
         for target, group in by_target.items():
             yield Step(
                 action="patch",
-                target=self.company.scalers[target].ref,
-                workload=standing.workload,
+                target=self.controllers.scalers[target].ref,
+                workload=live.workload,
                 impact="harmless",
                 changes=_as_changes(Retarget(self.namespace.name, target, tuple(group))),
                 reason="; ".join(f"converts {describe_conversion(each)}" for each in group),
@@ -156,7 +160,7 @@ class TemplatePlanner:
 
 
 def _declared(own: Resources, now: Resources, new: Resources) -> Resources:
-    """A limit that stays is not written. The request is, or it would follow a new limit."""
+    """Decides what to write: not an unchanged limit, but the request, or it would default to it."""
     for resource in differing(now, new):
         source = own if new.limits[resource] == now.limits[resource] else new
         own = own.replace(resource, new.requests[resource], source.limits[resource])
@@ -174,10 +178,61 @@ def _as_changes(retarget: Retarget) -> tuple[Change, ...]:
     return tuple(changes.values())
 
 
-def _changes(standing: LiveWorkload, declared: Mapping[str, Resources]) -> Iterator[Change]:
-    root = (*template_path(standing.holder.ref.kind), "spec")
-    written = containers_of(standing.template)
-    for each in standing.spec.containers:
+def _changes(live: LiveWorkload, declared: Mapping[str, Resources]) -> Iterator[Change]:
+    root = (*template_path(live.holder.ref.kind), "spec")
+    written = containers_of(live.template)
+    for each in live.spec.containers:
         if each.name in declared:
             resources = written[each.name].get("resources") or {}
             yield from field_changes(root, each, resources, declared[each.name])
+
+
+def resulting_pod(live: LiveWorkload, patch: Step) -> Document:
+    """Builds the Pod that the patched template would give, for a dry run on the API server."""
+    template, owner = copy.deepcopy(live.template), live.workload
+    containers = containers_of(template)
+    for change in moves(patch):
+        container = containers[change.container]
+        resources = container["resources"] = container.get("resources") or {}
+        amounts = resources[change.side] = resources.get(change.side) or {}
+        if change.new is None:
+            del amounts[change.resource]
+        else:
+            amounts[change.resource] = as_quantity(change.resource, change.new)
+    spec, given = template["spec"], template.get("metadata") or {}
+    claims = live.holder.body["spec"].get("volumeClaimTemplates") or ()
+    volumes = {each["name"]: each for each in spec.get("volumes") or ()}
+    for name in (claim["metadata"]["name"] for claim in claims):
+        volumes[name] = {"name": name, "persistentVolumeClaim": {"claimName": name}}
+    spec["volumes"] = list(volumes.values())
+    # It has an owner, since some policies refuse bare pods.
+    reference = {"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name}
+    metadata = {
+        "generateName": f"{owner.name}-",
+        "ownerReferences": [{**reference, "uid": owner.uid, "controller": True}],
+        **{key: given.get(key) for key in ("labels", "annotations")},
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def judge_admitted(patch: Step, sizes: Mapping[str, Resources]) -> list[Caution]:
+    """Warns if admission alters the new size, and skips the workload if it undoes all of it."""
+    kept = [change.is_in(sizes) for change in visible_changes(patch)]
+    if not any(kept):
+        message = "An admission webhook or policy sets its pods' size, whatever the template says."
+        raise Left("overruled", message)
+    message = "An admission webhook or policy changes some of the new figures in its pods."
+    return [] if all(kept) else [Caution("overruled", message)]
+
+
+def judge_refused(refusal: Refusal, *, surges: bool) -> list[Caution]:
+    """Skips a workload whose trial pod was refused, unless its real pods may be accepted."""
+    if refusal.outcome == Outcome.FORBIDDEN:
+        message = "Its new pod was not tried on the API server: that needs `create` on pods."
+        return [Caution("skipped-check", message)]
+    if refusal.outcome != Outcome.REJECTED:
+        raise Left(refusal.outcome, f"Its new pod could not be tried: {refusal.message}")
+    # The trial is one pod more than there will be. Admission checks quotas last.
+    if "exceeded quota" in refusal.message and not surges:
+        return []
+    raise Left(refusal.outcome, f"The API server would refuse its new pods: {refusal.message}")

@@ -1,4 +1,4 @@
-"""What `apply --files` would write, and what becomes of each workload."""
+"""Describes what `apply --files` would write, and what becomes of each workload."""
 
 from typing import Literal
 
@@ -7,10 +7,12 @@ from msgspec import Struct
 from trimtab.features.recommend.model.report import Recommendation
 
 # `absent`: the folder lacks it. `elsewhere`: the report says that no template decides it.
-State = Literal["changed", "already", "left", "absent", "elsewhere"]
+State = Literal["changed", "already", "skipped", "absent", "elsewhere"]
 
 
 class FileChange(Struct, frozen=True, kw_only=True):
+    """One file's text before and after its edits."""
+
     path: str  # absolute, with symbolic links resolved
     name: str  # within the folder
     encoding: str
@@ -19,8 +21,8 @@ class FileChange(Struct, frozen=True, kw_only=True):
     edits: tuple[tuple[int, int, str], ...]  # in order: a span of `before`, and its new text
 
 
-class Outcome(Struct, frozen=True, kw_only=True):
-    """One workload, or those of its containers that no manifest holds."""
+class EditOutcome(Struct, frozen=True, kw_only=True):
+    """What becomes of one workload, or of those of its containers that no manifest holds."""
 
     rows: tuple[Recommendation, ...]
     state: State
@@ -31,8 +33,8 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
 class FilePlan(Struct, frozen=True):
     files: tuple[FileChange, ...]
-    outcomes: tuple[Outcome, ...]
+    outcomes: tuple[EditOutcome, ...]
 
     @property
     def complete(self) -> bool:
-        return all(outcome.state not in ("left", "absent") for outcome in self.outcomes)
+        return all(outcome.state not in ("skipped", "absent") for outcome in self.outcomes)

@@ -21,7 +21,7 @@ TOO_LITTLE_TO_START = 16 * MI
 
 
 class ApiObject(Struct, frozen=True):
-    """An object, as the API server has it."""
+    """An object's JSON as the API server returned it, with its reference."""
 
     ref: Ref
     body: Document
@@ -50,7 +50,7 @@ class ResizablePod(Pod, frozen=True, kw_only=True):
 
 
 class Progress(Struct, frozen=True, kw_only=True):
-    """What the controller says of its rollout."""
+    """The state of a workload's rollout, as its controller reports it."""
 
     seen: bool = True  # it has observed the latest spec
     finished: bool = True  # it has replaced all that it will, and they are available

@@ -1,1 +1,1 @@
-"""TODO"""
+"""This package renders plans, results and file edits for the terminal and for pull requests."""

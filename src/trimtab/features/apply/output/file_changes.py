@@ -1,4 +1,4 @@
-"""The summary of `apply --files`, for a pull request."""
+"""Writes the Markdown summary of `apply --files`, for a pull request."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from trimtab.base.output.markdown import code, collapsible, escape, table
 from trimtab.base.output.text import count, name, printable
 from trimtab.base.resources import GI, RESOURCES, SIDES, Resource, label
-from trimtab.features.apply.model.file_plan import FilePlan, Outcome, State
+from trimtab.features.apply.model.file_plan import EditOutcome, FilePlan, State
 from trimtab.features.recommend.logic.patches import changes
 from trimtab.features.recommend.model.report import Recommendation, Report
 from trimtab.features.recommend.output import wording
@@ -14,27 +14,28 @@ from trimtab.features.recommend.output.as_markdown import figures
 
 _CHANGES = ["Container", "CPU request", "Memory request", "Limit changes", "Files"]
 _EVIDENCE = ["Container", "Status", "CPU p95", "CPU peak", "Memory peak", "OOM kills", "Coverage"]
-_STAYING: dict[State, str] = {
+_UNCHANGED: dict[State, str] = {
     "already": "already as recommended",
-    "left": "left",
+    "skipped": "left",
     "absent": "not in the folder",
     "elsewhere": "to change elsewhere",
 }
 
 
 def census(plan: FilePlan) -> str:
+    """Counts the workloads by outcome, in one sentence."""
     counts = Counter(outcome.state for outcome in plan.outcomes)
     changed = f"Changes {count(counts['changed'], 'workload')} in {count(len(plan.files), 'file')}"
-    others = (f"{counts[state]:,} {words}" for state, words in _STAYING.items() if counts[state])
+    others = (f"{counts[state]:,} {words}" for state, words in _UNCHANGED.items() if counts[state])
     return "; ".join([changed if plan.files else "Changes nothing", *others]) + "."
 
 
 def summary(report: Report, plan: FilePlan) -> str:
-    def having(state: State) -> list[Outcome]:
+    def having(state: State) -> list[EditOutcome]:
         return [each for each in plan.outcomes if each.state == state]
 
-    def staying(state: State) -> str:
-        return "\n\n".join(_staying(report, each) for each in having(state))
+    def unchanged(state: State) -> str:
+        return "\n\n".join(_unchanged(report, each) for each in having(state))
 
     rows = [row for each in having("changed") for row in each.rows]
     blocks = [
@@ -46,9 +47,9 @@ def summary(report: Report, plan: FilePlan) -> str:
         _conversions(rows),
         _evidence(rows),
         *(f"**Note:** {escape(note.message)}" for note in report.notes),
-        f"### Left as they are\n\n{staying('left')}" if having("left") else "",
-        collapsible("Not in the folder", staying("absent")),
-        collapsible("To change elsewhere", staying("elsewhere")),
+        f"### Left as they are\n\n{unchanged('skipped')}" if having("skipped") else "",
+        collapsible("Not in the folder", unchanged("absent")),
+        collapsible("To change elsewhere", unchanged("elsewhere")),
         collapsible("Already as recommended", ", ".join(map(_workload, having("already")))),
     ]
     return "\n\n".join(block for block in blocks if block) + "\n"
@@ -58,13 +59,13 @@ def _container(row: Recommendation) -> str:
     return code(f"{name(row.namespace)}/{name(row.workload)}/{name(row.container)}")
 
 
-def _workload(outcome: Outcome) -> str:
+def _workload(outcome: EditOutcome) -> str:
     row = outcome.rows[0]
     return code(f"{name(row.kind)} {name(row.namespace)}/{name(row.workload)}")
 
 
 def _totals(report: Report, rows: Sequence[Recommendation]) -> str:
-    """From the rows, since an edited report's own totals are stale."""
+    """Sums the change in requests from the rows, since an edited report's totals are stale."""
     running = [row for row in rows if row.role != "init" and row.replicas]
 
     def change(resource: Resource) -> float:
@@ -83,13 +84,13 @@ def _totals(report: Report, rows: Sequence[Recommendation]) -> str:
     )
 
 
-def _changes(report: Report, outcomes: Sequence[Outcome]) -> str:
+def _changes(report: Report, outcomes: Sequence[EditOutcome]) -> str:
     lines = [_CHANGES]
     for outcome in outcomes:
         files = ", ".join(code(printable(each)) for each in outcome.files)
         lines += ([_container(row), *figures(report, row), files] for row in outcome.rows)
-    marks = ", ".join(f"`{mark}` {meaning}" for mark, meaning in wording.MARKS.items())
-    return f"{table(lines, '---')}\n\n{marks}" if outcomes else ""
+    visible_changes = ", ".join(f"`{mark}` {meaning}" for mark, meaning in wording.MARKS.items())
+    return f"{table(lines, '---')}\n\n{visible_changes}" if outcomes else ""
 
 
 def _conversions(rows: Sequence[Recommendation]) -> str:
@@ -104,16 +105,16 @@ def _evidence(rows: Sequence[Recommendation]) -> str:
         usage = row.usage
         amounts = [wording.amount("cpu", each) for each in (usage.cpu_p95, usage.cpu_max)]
         amounts.append(wording.amount("memory", usage.memory_max))
-        kills = wording.UNKNOWN if usage.oom_kills is None else str(usage.oom_kills)
+        oom_kills = wording.UNKNOWN if usage.oom_kills is None else str(usage.oom_kills)
         coverage = wording.UNKNOWN if row.coverage is None else f"{row.coverage:.0%}"
-        lines.append([_container(row), row.status, *amounts, kills, coverage])
+        lines.append([_container(row), row.status, *amounts, oom_kills, coverage])
         if notes := [escape(each.message) for each in row.notes if each.code != "hpa-convert"]:
             reasons.append("\n  - ".join([f"- {_container(row)}", *notes]))
     blocks = ["### Evidence", table(lines, "---"), collapsible("Reasons", "\n".join(reasons))]
     return "\n\n".join(filter(None, blocks)) if rows else ""
 
 
-def _staying(report: Report, outcome: Outcome) -> str:
+def _unchanged(report: Report, outcome: EditOutcome) -> str:
     lines = [f"- {_workload(outcome)}: {escape(outcome.reason)}"]
     for row in outcome.rows:
         wanted = [

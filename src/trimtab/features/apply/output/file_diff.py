@@ -1,4 +1,4 @@
-"""The diff of `apply --files`. It may go to a log, and a manifest may hold credentials."""
+"""Renders the diff of `apply --files`. It may go to a log, so it hides what may be credentials."""
 
 import difflib
 import re
@@ -38,7 +38,7 @@ def diff(plan: FilePlan) -> str:
 
 
 def _hunks(file: FileChange) -> Iterator[str]:
-    """A passage at a time, since difflib takes seconds over a long file of like lines."""
+    """Diffs each passage separately, as difflib takes seconds over a long, repetitive file."""
     starts = [0, *accumulate(len(line) + 1 for line in file.before.split("\n"))]
     gained = 0
     for each in _passages(file, starts):
@@ -76,10 +76,12 @@ def _lines(text: str) -> list[str]:
 
 
 def _neighbour(line: str) -> str:
+    """Shows an unchanged line only if it can hold no credential."""
     return line if _HARMLESS.fullmatch(line) else f"{_indent(line)}…"
 
 
 def _changed(line: str) -> str:
+    """Shows a changed line, or only its resource figures if it may hold a credential."""
     if not _SECRETIVE.search(line):
         return line
     return _indent(line) + "".join(f"… {each[0]} " for each in _FIGURE.finditer(line)) + "…"

@@ -1,4 +1,4 @@
-"""A Plan as a diff, what came of its steps, and the runs that can be undone."""
+"""Renders a plan as a diff, the results of its steps, notes on workloads, and past runs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ _EFFECTS = {
 
 
 def render_plan(previews: Sequence[Result], terminal: Terminal) -> str:
-    """The steps that are ready as a diff, then the others with their reasons."""
+    """Renders the steps that are ready as a diff, and then the others with their reasons."""
     ready = [each.step for each in previews if each.outcome == Outcome.READY]
     alike: dict[tuple[Any, ...], list[Step]] = defaultdict(list)
     for step in ready:
@@ -48,18 +48,20 @@ def render_runs(runs: Sequence[Run], terminal: Terminal) -> str:
     if not runs:
         return "No run is on record.\n"
     rows = [["RUN (UTC)", "WORKLOADS", "STEPS", "UNDONE"]]
-    places = ["NAMESPACES"]
+    namespace_cells = ["NAMESPACES"]
     for run in reversed(runs):
         steps = [record.step for record in run.records]
         figures = len({s.workload for s in steps}), len(steps), sum(r.undone for r in run.records)
         rows.append([printable(run.name), *(f"{figure:,}" for figure in figures)])
         namespaces = some_of(sorted({step.target.namespace for step in steps}), 2)
-        places.append("(cannot be read)" if run.damage else printable(namespaces))
-    return "".join(f"{a}  {b}\n" for a, b in zip(terminal.table(rows), places, strict=True))
+        namespace_cells.append("(cannot be read)" if run.damage else printable(namespaces))
+    return "".join(
+        f"{a}  {b}\n" for a, b in zip(terminal.table(rows), namespace_cells, strict=True)
+    )
 
 
 def _subject(steps: Sequence[Step]) -> str:
-    """Of steps that share a workload and a kind of target."""
+    """Names the objects of steps that share a workload and a kind of target."""
     workload, target = steps[0].workload, steps[0].target
     if (target.kind, target.name) == (workload.kind, workload.name):
         return printable(str(workload))
@@ -102,13 +104,13 @@ def _reasons(results: Sequence[Result], terminal: Terminal) -> list[str]:
         if result.message or not result.ok:
             groups[result.outcome, result.message].append(result)
     lines = []
-    for (outcome, message), members in groups.items():
-        if waits := [each.retry_after for each in members if each.retry_after]:
+    for (outcome, message), group in groups.items():
+        if waits := [each.retry_after for each in group if each.retry_after]:
             wait = max(waits) if max(waits) < MINUTE else -(-max(waits) // MINUTE) * MINUTE
             message += f" (try again in {format_duration(wait)})"
         lines += terminal.wrap(printable(f"{outcome}: {message}"), YELLOW, "", "  ")
         subjects: dict[tuple[str, str], list[Step]] = defaultdict(list)
-        for each in members:
+        for each in group:
             subjects[str(each.step.workload), each.step.target.kind].append(each.step)
         for steps in subjects.values():
             lines += terminal.wrap(_subject(steps), "", "  ", "    ")

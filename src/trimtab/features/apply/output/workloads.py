@@ -42,7 +42,7 @@ def render_heading(report: Report, now: int, terminal: Terminal) -> str:
 def render_proposal(
     previews: Sequence[Result], remarks: Sequence[Remark], terminal: Terminal
 ) -> str:
-    """The tally comes last, just before the question."""
+    """Renders the diff and the remarks, with the counts last, just before the question."""
     body, _, tally = render_plan(previews, terminal).rpartition("\n\n")
     blocks = [body and body + "\n", render_remarks(remarks, terminal), tally]
     if any(each.retry_after for each in previews if each.outcome != Outcome.READY):
@@ -52,7 +52,7 @@ def render_proposal(
 
 
 def render_remarks(remarks: Iterable[Remark], terminal: Terminal) -> str:
-    """Each message once, over the workloads that it is about."""
+    """Renders each message once, above the workloads that it is about."""
     groups: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for each in remarks:
         groups[each.code, each.message][printable(str(each.workload))] = None

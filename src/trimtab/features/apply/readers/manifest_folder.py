@@ -16,7 +16,7 @@ _SKIPPED = {".git", ".terraform", ".venv", "node_modules"}
 
 
 class ManifestFolder:
-    """Links to folders are followed only where a kustomization names them."""
+    """Lists and reads manifests. It follows a link to a folder only if a kustomization names it."""
 
     def __init__(self, folder: Path) -> None:
         if not os.path.isdir(folder):  # noqa: PTH112 (Path's own raises if it is forbidden)
@@ -36,9 +36,8 @@ class ManifestFolder:
     def _list(self, top: Path, *, inside: bool) -> None:
         def refuse(error: OSError) -> None:
             if inside:
-                raise InputError(
-                    f"cannot list {error.filename}: {error.strerror}; check its rights"
-                )
+                problem = f"cannot list {error.filename}: {error.strerror}"
+                raise InputError(f"{problem}; check its permissions")
 
         for place, folders, names in os.walk(top, onerror=refuse):
             here = Path(place).as_posix().rstrip("/")
@@ -48,9 +47,8 @@ class ManifestFolder:
             folders[:] = sorted(
                 name for name in folders if name not in _SKIPPED and f"{here}/{name}" != self.folder
             )
-            self.kustomizations += [f"{here}/{name}" for name in KUSTOMIZATIONS if name in names][
-                :1
-            ]
+            found = [f"{here}/{name}" for name in KUSTOMIZATIONS if name in names]
+            self.kustomizations += found[:1]
             self.charts += [here] * ("Chart.yaml" in names)
             if inside:
                 self.manifests += [f"{here}/{n}" for n in sorted(names) if n.endswith(_SUFFIXES)]
@@ -71,5 +69,5 @@ class ManifestFolder:
 
 
 def _resolve(path: str) -> str:
-    """Unlike Path.resolve, this takes a loop of links for a file that is missing."""
+    """Resolves symbolic links. Unlike Path.resolve, it does not raise for a loop of them."""
     return Path(os.path.realpath(path.replace("\0", "?"))).as_posix()

@@ -8,9 +8,10 @@ from contextlib import suppress
 from itertools import compress
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from trimtab.base.errors import SourceError
+from trimtab.base.resources import RESOURCES, SIDES, Resources
 from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import ApiResource, Discovery
@@ -27,22 +28,32 @@ from trimtab.features.apply.model.status import (
     Document,
     LiveWorkload,
     OtherControllers,
+    ResizablePod,
+    ResizeState,
 )
-from trimtab.features.apply.readers.pods import resizable_pod
 from trimtab.features.apply.readers.rollouts import progress_of
 from trimtab.k8s.attribution import likely_parent
+from trimtab.k8s.crds.automation import SIZED_ANNOTATION, Sized
 from trimtab.k8s.owners import key_of, owner_chain
 from trimtab.k8s.selectors import selector_of, selector_text
 from trimtab.k8s.snapshot import Namespace
-from trimtab.k8s.wire import convert
+from trimtab.k8s.wire import convert, pod_status
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.wire.autoscalers import KEDA, VPA_VERSION, vpa_target
-from trimtab.k8s.workloads import ObjectReference, Owner, Target, Workload, template_path
+from trimtab.k8s.wire.quantities import resources
+from trimtab.k8s.workloads import ObjectReference, Owner, Pod, Target, Workload, template_path
 
 _CONCURRENT_READS = 6
 _MOST_SELECTED = 5  # for more workloads, one list of the namespace's pods costs the server less
 _NAMESPACES = "/api/v1/namespaces"
 _NO_SANDBOX = "FailedCreatePodSandBox"
+_OUR_MANAGER = "trimtab"
+# The key is a condition's reason, or `status.resize`, which came before the conditions.
+_RESIZE_STATES: dict[str, ResizeState] = {
+    "Deferred": "deferred",
+    "Infeasible": "infeasible",
+    "Error": "error",
+}
 
 
 class _Resources(api.Fields):
@@ -66,7 +77,7 @@ class LiveWorkloadReader:
         return None
 
     async def existing(self, namespaces: Sequence[str]) -> list[str]:
-        """Leaves out the namespaces that are known to have been deleted."""
+        """Returns the namespaces, without those that are known to have been deleted."""
 
         async def exists(name: str) -> bool:
             try:
@@ -207,3 +218,65 @@ def _live_workload(
         raise SourceError(
             f"{itself.ref} could not be read ({one_line(str(error))}); fix it, or leave it out"
         ) from None
+
+
+def resizable_pod(item: api.Pod) -> ResizablePod | None:
+    """Converts a pod, unless it has finished or is being deleted."""
+    pod = convert.pod(item)
+    if pod.terminating or not pod.active:
+        return None
+    statuses = {each.name: each for each in item.status.all_containers}
+    scheduled = item.status.condition("PodScheduled") or api.DetailedCondition()
+    # The scheduler goes on to say why preemption would not help.
+    no_node = scheduled.message.partition(". ")[0].rstrip(".") or "no node fits"
+    resize, reason = _resize_state(pod, item)
+    resizes = pod_status.resizes(item)
+    by_others = any(each.manager != _OUR_MANAGER for each in resizes)
+    times = (api.millis(each.time) or 0 for each in resizes)
+    return ResizablePod(
+        *astuple(pod),
+        containers={
+            c.name: pod_status.container_state(c, statuses.get(c.name, api.ContainerStatus(c.name)))
+            for c in item.spec.all_containers
+        },
+        pending=item.status.phase != "Running",
+        unschedulable=no_node * (scheduled.reason == "Unschedulable"),
+        resize=resize,
+        resize_reason=reason,
+        resized_by_us=None if by_others else max(times, default=None),
+        resized_by_others=by_others,
+        sized=_sized(pod),
+    )
+
+
+def _resize_state(pod: Pod, item: api.Pod) -> tuple[ResizeState, str]:
+    status = item.status
+    said = [
+        c for name in ("PodResizePending", "PodResizeInProgress") if (c := status.condition(name))
+    ]
+    for each in said:
+        outdated = 0 < each.observed_generation < item.metadata.generation
+        if each.reason in _RESIZE_STATES and not outdated:
+            return _RESIZE_STATES[each.reason], each.message
+    if state := _RESIZE_STATES.get(status.resize):
+        return state, ""
+    wanted = {each.name: each.resources for each in pod.spec.containers}
+    lagging = any(_lags(wanted[e.name], e) for e in status.all_containers if e.name in wanted)
+    return ("pending" if said or status.resize or lagging else ""), ""
+
+
+def _lags(wanted: Resources, status: api.ContainerStatus) -> bool:
+    """Whether a running container has yet to get its size. A cgroup rounds the smallest CPUs up."""
+    if not status.state.running or (written := msgspec.json.decode(status.resources)) is None:
+        return False
+    actual = resources(written)
+    pairs = ((r, wanted[s][r] or 0, actual[s][r] or 0) for s in SIDES for r in RESOURCES)
+    return any(
+        one != other and (r == "memory" or max(one, other) > 0.01) for r, one, other in pairs
+    )
+
+
+def _sized(pod: Pod) -> Sized | None:
+    with suppress(KeyError, msgspec.DecodeError, RecursionError):  # its owner may have edited it
+        return msgspec.json.decode(pod.metadata.annotations[SIZED_ANNOTATION], type=Sized)
+    return None

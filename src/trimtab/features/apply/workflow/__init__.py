@@ -1,1 +1,1 @@
-"""`apply`: a proposal to show and agree to, and then its execution."""
+"""This package runs `apply`: `proposal` plans it, and `execution` or `files` carries it out."""

@@ -1,32 +1,42 @@
-"""Carries a proposal out, a few workloads at a time, each planned again when its turn comes."""
+"""Carries out a proposal a few workloads at a time, and rolls back a change that does harm."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trimtab.base.errors import SourceError
 from trimtab.base.tasks import run, together
+from trimtab.base.times import MINUTE, SECOND, format_duration
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.logic.sequence import is_settled
 from trimtab.cluster.guard.model import Run
 from trimtab.cluster.guard.plan import Outcome, Ref, Result, Step
-from trimtab.features.apply.logic.desired import Name, Remark, Wish
-from trimtab.features.apply.logic.health import Watch
-from trimtab.features.apply.model.status import LiveWorkload
-from trimtab.features.apply.workflow.following import Desk, Follower
-from trimtab.features.apply.workflow.proposal import Proposal, Unfinished, name_of, now
+from trimtab.features.apply.logic.cautions import delete_command
+from trimtab.features.apply.logic.desired import DesiredSizes, Name, Remark, name_of
+from trimtab.features.apply.logic.health import HealthVerdict, Watch
+from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
+from trimtab.features.apply.readers.status import LiveWorkloadReader
+from trimtab.features.apply.workflow.proposal import LivePlanner, Proposal, UnfinishedChange, now
 from trimtab.features.apply.workflow.request import Order
-from trimtab.features.apply.workflow.survey import Survey
+from trimtab.k8s.snapshot import Namespace
+from trimtab.k8s.workloads import Workload
 
 _MOST_CHANGING = {"rollout": 3, "in-place": 10}
-_MOST_WATCHED = 30  # each costs the API server two reads every few seconds
+_MAX_WATCHES = 30  # each costs the API server two reads every few seconds
 _HALTS = (Outcome.PAUSED, Outcome.UNREACHABLE, Outcome.UNKNOWN)
+_POLL_SECONDS = (0.5, 1, 1, 2, 2, 2, 2, 2, 3)  # seconds between polls; the last repeats
+_OUTAGE = 2 * MINUTE  # how long an API server outage is waited out
+_SOAK = 15 * SECOND  # how long a workload runs at its new size before the next one begins
+_TRANSIENT = (Outcome.UNREACHABLE, Outcome.UNKNOWN)
 
 
-class Ending(NamedTuple):
+class ApplyResult(NamedTuple):
+    """What a run did: the result of each step, and remarks on its workloads."""
+
     run: Run
     results: list[Result]
     remarks: list[Remark]
@@ -38,120 +48,315 @@ class Ending(NamedTuple):
 
     @property
     def changed(self) -> bool:
-        """Whether anything is left for `undo`."""
+        """Whether any change is still in effect, for `undo` to revert."""
         landed = {name_of(each.step.workload) for each in self.results if each.may_have_changed}
         return bool(landed - {each.workload for each in self.remarks if each.code == "rolled-back"})
 
 
 def carry_out(
-    order: Order, proposal: Proposal, begun: Callable[[Run], None], tell: Callable[[str], None]
-) -> Ending:
-    """`begun` learns the run's name before anything is written. `tell` is given the progress."""
+    request: Order, proposal: Proposal, begun: Callable[[Run], None], tell: Callable[[str], None]
+) -> ApplyResult:
+    """Makes and watches the changes. `begun` gets the run before any write, and `tell` progress."""
 
-    async def work(client: Client) -> Ending:
+    async def work(client: Client) -> ApplyResult:
         async with client:
-            survey, guard = Survey(client, order), Guard(client, order.rules)
+            planner, guard = LivePlanner(client, request), Guard(client, request.rules)
             begun(this := await guard.begin())
-            desk = Desk(guard, survey.reader, tell)
-            return await _Execution(order, proposal, survey, desk, this).finish()
+            shared = _RunState(guard, planner.reader, tell)
+            return await _Execution(request, proposal, planner, shared, this).finish()
 
-    return run(work(Client(load_access(order.kubeconfig, order.context))))
+    return run(work(Client(load_access(request.kubeconfig, request.context))))
+
+
+@dataclass
+class _RunState:
+    """The state that all workloads of one run share."""
+
+    guard: Guard
+    reader: LiveWorkloadReader
+    tell: Callable[[str], None]
+    writing: asyncio.Lock = field(default_factory=asyncio.Lock)  # one call to the guard at a time
+    queued: int = 0  # workloads that have yet to begin
+    remarks: list[Remark] = field(default_factory=list)
+    stopped: str = ""  # why no further workload is begun
+    failures: dict[Name, str] = field(default_factory=dict)  # why each failed workload failed
+
+    def say(self, name: Name, code: str, message: str, *, shortfall: bool = True) -> None:
+        self.remarks.append(Remark(name, code, message, shortfall))
+
+    def stop(self, why: str) -> None:
+        self.stopped = self.stopped or why
 
 
 class _Execution:
     def __init__(
-        self, order: Order, proposal: Proposal, survey: Survey, desk: Desk, run: Run
+        self, request: Order, proposal: Proposal, planner: LivePlanner, shared: _RunState, run: Run
     ) -> None:
-        self._order, self._proposal, self._survey = order, proposal, survey
-        self._desk, self._run = desk, run
-        self._changing = asyncio.Semaphore(_MOST_CHANGING[order.terms.mode])
-        self._watched = asyncio.Semaphore(_MOST_WATCHED)
+        self._request, self._proposal, self._planner = request, proposal, planner
+        self._shared, self._run = shared, run
+        self._changing = asyncio.Semaphore(_MOST_CHANGING[request.terms.mode])
+        self._watch_slots = asyncio.Semaphore(_MAX_WATCHES)
         self._beginning = asyncio.Lock()  # keeps the report's order, the most urgent first
         self._shown = {step.target: step for step in proposal.plan.steps}
-        self._told = set(proposal.remarks)
+        self._reported = set(proposal.remarks)
         self._results: list[Result] = []
 
-    async def finish(self) -> Ending:
+    async def finish(self) -> ApplyResult:
         agreed: dict[Name, dict[Ref, Step]] = defaultdict(dict)
         for step in self._proposal.ready:
             agreed[name_of(step.workload)][step.target] = step
-        wishes = [wish for wish in self._proposal.wishes if wish.name in agreed]
-        self._desk.queued = len(wishes)
-        if places := sorted({each.name.namespace for each in self._proposal.unfinished}):
-            await self._survey.refresh(places)
-            await self._desk.guard.runs(places)  # it can mark as undone only what it has read
+        all_desired = [desired for desired in self._proposal.all_desired if desired.name in agreed]
+        self._shared.queued = len(all_desired)
+        if namespaces := sorted({each.name.namespace for each in self._proposal.unfinished}):
+            await self._planner.refresh(namespaces)
+            await self._shared.guard.runs(namespaces)  # it can mark as undone only what it has read
         await together(
             *map(self._resume, self._proposal.unfinished),
-            *(self._apply(wish, agreed[wish.name]) for wish in wishes),
+            *(self._apply(desired, agreed[desired.name]) for desired in all_desired),
         )
-        return Ending(self._run, self._results, self._desk.remarks)
+        return ApplyResult(self._run, self._results, self._shared.remarks)
 
-    async def _resume(self, earlier: Unfinished) -> None:
-        watch = Watch(earlier.steps, None, earlier.run.started, now(), self._order.observe)
+    async def _resume(self, earlier: UnfinishedChange) -> None:
+        monitor = Watch(earlier.steps, None, earlier.run.started, now(), self._request.observe)
         await self._changing.acquire()
-        await self._follow(earlier.name, earlier.run, earlier.steps, watch)
+        await self._follow(earlier.name, earlier.run, earlier.steps, monitor)
 
-    async def _apply(self, wish: Wish, agreed: Mapping[Ref, Step]) -> None:
-        async with self._watched:
+    async def _apply(self, desired: DesiredSizes, agreed: Mapping[Ref, Step]) -> None:
+        async with self._watch_slots:
             await self._changing.acquire()
             async with self._beginning:
-                steps, before = await self._change(wish, agreed)
-            self._desk.queued -= 1
-            watch = Watch(steps, before, self._run.started, now(), self._order.observe)
-            await self._follow(wish.name, self._run, steps, watch)
+                steps, before = await self._change(desired, agreed)
+            self._shared.queued -= 1
+            monitor = Watch(steps, before, self._run.started, now(), self._request.observe)
+            await self._follow(desired.name, self._run, steps, monitor)
 
-    async def _follow(self, name: Name, run: Run, steps: Sequence[Step], watch: Watch) -> None:
-        """Gives its turn on as soon as the workload is steady."""
-        steady, live = asyncio.Event(), self._survey.workload(name)
+    async def _follow(self, name: Name, run: Run, steps: Sequence[Step], monitor: Watch) -> None:
+        """Watches a changed workload, and lets the next one begin as soon as it is steady."""
+        steady, workload = asyncio.Event(), self._planner.workload(name)
 
-        async def give_way() -> None:
+        async def release_slot() -> None:
             await steady.wait()
             self._changing.release()
 
-        if live and (watch.is_worthwhile or (watch.only_paces and self._desk.queued)):
-            place = self._survey.namespace(name.namespace)
-            follower = Follower(self._desk, run, steps, watch, place, live)
-            await together(follower.follow(steady), give_way())
+        if workload and (monitor.needs_watching or (monitor.only_paces and self._shared.queued)):
+            namespace = self._planner.namespace(name.namespace)
+            watcher = _WorkloadWatcher(self._shared, run, steps, monitor, namespace, workload)
+            await together(watcher.follow(steady), release_slot())
         else:
             self._changing.release()
 
     async def _change(
-        self, wish: Wish, agreed: Mapping[Ref, Step]
+        self, desired: DesiredSizes, agreed: Mapping[Ref, Step]
     ) -> tuple[list[Step], LiveWorkload | None]:
-        """Gives the steps that landed, and the workload as it was before them."""
-        desk, name = self._desk, wish.name
+        """Makes a workload's steps. Returns those that landed, and the workload before them."""
+        shared, name = self._shared, desired.name
         steps: list[Step] = []
         before = None
-        if not desk.stopped:
+        if not shared.stopped:
             try:
-                steps, before = await self._still_agreed(wish, agreed)
+                steps, before = await self._still_agreed(desired, agreed)
             except SourceError as error:
-                desk.stop(str(error))
-        async with desk.writing:
-            if desk.stopped:
-                desk.say(name, "not-begun", f"It was not begun, because {desk.stopped}.")
+                shared.stop(str(error))
+        async with shared.writing:
+            if shared.stopped:
+                shared.say(name, "not-begun", f"It was not begun, because {shared.stopped}.")
                 return [], None
-            results = await desk.guard.carry_out(self._run, steps)
+            results = await shared.guard.carry_out(self._run, steps)
         self._results += results
         if halt := next((each for each in results if each.outcome in _HALTS), None):
-            desk.stop(halt.message or halt.outcome)
+            shared.stop(halt.message or halt.outcome)
         if landed := [each.step for each in results if each.may_have_changed]:
-            desk.tell(f"{name}: changed")
+            shared.tell(f"{name}: changed")
         return landed, before
 
     async def _still_agreed(
-        self, wish: Wish, agreed: Mapping[Ref, Step]
+        self, desired: DesiredSizes, agreed: Mapping[Ref, Step]
     ) -> tuple[list[Step], LiveWorkload | None]:
-        """Minutes may have passed since the diff. Nothing is written that it did not show."""
-        await self._survey.refresh([wish.name.namespace])
-        for intent, standing in await self._survey.plan([wish]):
-            self._desk.remarks += (r for r in intent.remarks if r.shortfall and r not in self._told)
-            steps = [step for step in intent.steps if agreed.get(step.target) == step]
-            left = [step for step in intent.steps if step not in steps]
-            if any(s.action == "patch" or self._shown.get(s.target) != s for s in left):
+        """Plans again, as minutes may have passed, and keeps only steps that the diff showed."""
+        await self._planner.refresh([desired.name.namespace])
+        for plan, live in await self._planner.plan([desired]):
+            shortfalls = (each for each in plan.remarks if each.shortfall)
+            self._shared.remarks += (each for each in shortfalls if each not in self._reported)
+            steps = [step for step in plan.steps if agreed.get(step.target) == step]
+            others = [step for step in plan.steps if step not in steps]
+            if any(s.action == "patch" or self._shown.get(s.target) != s for s in others):
                 message = "It has changed since the diff was made: run this again."
-                self._desk.say(wish.name, "changed-since", message)
-                # A template never goes without its HPA's conversion. Pods stand alone.
+                self._shared.say(desired.name, "changed-since", message)
+                # A template never goes without its HPA's conversion. Resizes are independent.
                 steps = [step for step in steps if step.action == "resize"]
-            return steps, standing
+            return steps, live
         return [], None
+
+
+class _WorkloadWatcher:
+    """Polls one workload after its change, and rolls the change back if it did harm."""
+
+    def __init__(
+        self,
+        shared: _RunState,
+        run: Run,
+        steps: Collection[Step],
+        monitor: Watch,
+        namespace: Namespace,
+        workload: Workload,
+    ) -> None:
+        self._shared, self._run, self._monitor = shared, run, monitor
+        self._namespace, self._listed = namespace, workload
+        self._workload = next(iter(steps)).workload
+        self._name = name_of(self._workload)
+        self._converted = [step.target for step in steps if step.target not in monitor.steps]
+
+    async def follow(self, steady: asyncio.Event) -> None:
+        """Watches until there is a verdict, and sets `steady` once the next workload may begin."""
+        shared, name = self._shared, self._name
+        try:
+            if verdict := await self._verdict(steady):
+                await self._act_on(verdict)
+        except SourceError as error:
+            shared.stop(f"{name} could not be watched")
+            shared.say(name, "unwatched", f"It could not be watched to the end: {error}.")
+        finally:
+            steady.set()
+
+    async def _act_on(self, verdict: HealthVerdict) -> None:
+        shared, name, (state, reason) = self._shared, self._name, verdict
+        if state == "failed":
+            shared.failures[name] = reason
+            shared.stop(f"{name} failed")
+            if self._monitor.only_paces:
+                shared.say(name, "unsettled", f"With --observe 0 the change stays, but {reason}.")
+            else:
+                await self._roll_back(reason)
+        elif state == "healthy":
+            message = f"It runs at the new size{f'; {reason}' if reason else ''}."
+            shared.say(name, state if self._monitor.observe else "done", message, shortfall=False)
+        elif state == "reverted":
+            shared.stop(f"the change to {name} did not hold")
+            shared.say(name, "reverted", f"The change did not hold: {reason}.")
+        elif state == "unconfirmed":
+            shared.say(name, state, f"The change is made, but {reason}.", shortfall=False)
+        else:
+            shared.say(name, "unsettled", f"The change stays, but {reason}.")
+
+    async def _polls(self) -> AsyncIterator[LiveWorkload]:
+        """Yields the workload as it is, every few seconds, until it is deleted."""
+        answered, pauses = now(), iter(_POLL_SECONDS)
+        while True:
+            try:
+                found = await self._shared.reader.read_workloads(self._namespace, [self._listed])
+            except SourceError:
+                if now() - answered > _OUTAGE:
+                    raise
+            else:
+                live = found.get(self._listed.key)
+                if not live or live.workload != self._workload:
+                    return
+                yield live
+                answered = now()
+            await asyncio.sleep(next(pauses, _POLL_SECONDS[-1]))
+
+    async def _verdict(self, steady: asyncio.Event) -> HealthVerdict | None:
+        """Waits for the final verdict. Returns None if there is nothing more to watch for."""
+        moved, announced = now(), False
+        async for live in self._polls():
+            # Another watcher may have found that an earlier run's change to this workload failed.
+            if reason := self._shared.failures.get(self._name):
+                return HealthVerdict("failed", reason)
+            for pod in self._monitor.refused(live):
+                await self._revert_resize(pod)
+            if not self._monitor.steps or (self._monitor.only_paces and not self._shared.queued):
+                return None
+            verdict = self._monitor.look(live, now())
+            if verdict.state == "moving":
+                moved = now()
+            elif verdict.state != "settled":
+                return verdict
+            elif now() - moved >= _SOAK:
+                steady.set()
+            elif not announced:
+                announced, time = True, format_duration(self._monitor.observe)
+                self._shared.tell(f"{self._name}: has the new size; watching it for {time}")
+        return HealthVerdict("troubled", "the workload has been deleted")
+
+    async def _revert_resize(self, pod: ResizablePod) -> None:
+        failure = await self._revert([pod.ref])
+        self._monitor.forget(pod)
+        what = f"The kubelet refused to resize pod {pod.name} ({pod.resize_reason})"
+        done = "so its spec is put back"
+        if failure:
+            done = f"and its spec could not be put back: {failure}"
+        self._shared.say(self._name, "infeasible", f"{what}, {done}.")
+
+    async def _revert(self, targets: Collection[Ref]) -> str:
+        """Reverts the steps on `targets`. Returns "", or why that failed and what to do."""
+        began = now()
+        while True:
+            async with self._shared.writing:
+                results = await self._shared.guard.roll_back(self._run, self._workload, targets)
+            refused = [each for each in results if not is_settled(each)]
+            if not refused:
+                return ""
+            if refused[0].outcome not in _TRANSIENT or now() - began > _OUTAGE:
+                return f"{_why(refused[0])}; run `trimtab undo {self._run.name}`"
+            await asyncio.sleep(_POLL_SECONDS[-1])
+
+    async def _roll_back(self, reason: str) -> None:
+        shared, name = self._shared, self._name
+        shared.tell(f"{name}: failed; rolling it back")
+        if failure := await self._revert(self._monitor.steps):
+            shared.say(name, "not-rolled-back", f"The rollback failed, after {reason}: {failure}.")
+            return
+        shared.say(name, "rolled-back", f"It was rolled back, because {reason}.")
+        if self._monitor.in_place:
+            return
+        # Over pods of the new size, a Utilization target would scale at the wrong load.
+        if not await self._has_recovered():
+            failure = f"run `trimtab undo {self._run.name}` once the old pods are back"
+        elif self._converted:
+            failure = await self._revert(self._converted)
+        if failure and self._converted:
+            shared.say(name, "hpa", f"Its HPA keeps the equal AverageValue target: {failure}.")
+
+    async def _has_recovered(self) -> bool:
+        """Waits for the old size to return, and evicts unready pods that block a StatefulSet."""
+        began, evicted = now(), set()
+        async for live in self._polls():
+            if live.progress.seen and not any(self._monitor.changed(live)):
+                return True
+            for pod in self._monitor.stuck(live):
+                # A pod that comes back as it was would only be evicted for ever.
+                if pod.name in evicted or not await self._evict(pod):
+                    self._ask_to_delete(live)
+                    return False
+                evicted.add(pod.name)
+            if not (self._converted or live.progress.ordered):
+                return True  # it heals by itself, and nothing waits for that
+            if now() - began > live.progress.deadline:
+                self._shared.say(self._name, "unsettled", "Some pods still have the new size.")
+                break
+        return False
+
+    async def _evict(self, pod: ResizablePod) -> bool:
+        step = Step(
+            action="evict",
+            target=pod.ref,
+            workload=self._workload,
+            impact="emergency",
+            node=pod.node,
+            reason="it is unready, and holds up the rollback of its StatefulSet",
+        )
+        async with self._shared.writing:
+            (result,) = await self._shared.guard.carry_out(self._run, [step])
+        said = "evicted" if is_settled(result) else f"not evicted ({_why(result)})"
+        self._shared.tell(f"{self._name}: pod {pod.name} held up the rollback, and was {said}")
+        return is_settled(result)
+
+    def _ask_to_delete(self, live: LiveWorkload) -> None:
+        names = [pod.name for pod in self._monitor.stuck(live)]
+        command = delete_command(self._name.namespace, names)
+        message = f"A StatefulSet does not replace an unready pod. To finish, run `{command}`."
+        self._shared.say(self._name, "stuck", message)
+
+
+def _why(result: Result) -> str:
+    return result.message or result.outcome

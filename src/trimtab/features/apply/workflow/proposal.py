@@ -1,45 +1,145 @@
-"""Everything before the question: the plan, its dry runs, and earlier changes still to watch."""
+"""Reads the live cluster, plans the changes and tries them as dry runs, before `apply` asks."""
 
+import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
 from trimtab.base.errors import SourceError
-from trimtab.base.tasks import run
+from trimtab.base.tasks import run, together
 from trimtab.base.times import HOUR, SECOND
 from trimtab.base.values import check_namespace_names
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.model import Refusal, Run
-from trimtab.cluster.guard.plan import Outcome, Plan, Ref, Result, Step
+from trimtab.cluster.guard.plan import Outcome, Plan, Result, Step
+from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.features.apply.logic.desired import (
-    Intent,
+    DesiredSizes,
     Left,
     Name,
     Remark,
-    Wish,
+    WorkloadPlan,
     check_cluster,
-    wishes,
+    desired_sizes,
+    name_of,
 )
-from trimtab.features.apply.logic.dry_run import judge_admitted, judge_refused, resulting_pod
 from trimtab.features.apply.logic.health import Watch
+from trimtab.features.apply.logic.plans import (
+    NamespaceState,
+    can_act,
+    needs_planning,
+    plan_namespace,
+    to_measure,
+)
+from trimtab.features.apply.logic.rollouts import judge_admitted, judge_refused, resulting_pod
+from trimtab.features.apply.model.status import LiveWorkload, OtherControllers
+from trimtab.features.apply.readers.memory import memory_in_use
+from trimtab.features.apply.readers.status import LiveWorkloadReader
 from trimtab.features.apply.workflow.request import Order
-from trimtab.features.apply.workflow.survey import Planned, Survey
+from trimtab.features.recommend.logic.bounds.caps import NodeSizes
 from trimtab.k8s.selectors import matches
+from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.wire import convert
 from trimtab.k8s.wire import schema as api
-from trimtab.k8s.workloads import Owner
+from trimtab.k8s.workloads import Owner, Workload
 
-_STILL_OURS = HOUR  # how long a run's changes are watched by the next, if they have not settled
+_FRESH_SECONDS = 10
+_RESUME_WINDOW = HOUR  # how long a run's changes are watched by the next, if they have not settled
 
 
-class Unfinished(NamedTuple):
-    """What an earlier run changed in one workload."""
+class _CachedNamespace(NamedTuple):
+    """One namespace's workloads and autoscalers, and when they were listed."""
+
+    state: NamespaceState
+    workloads: dict[Owner, Workload]
+    listed: float
+
+
+class LivePlan(NamedTuple):
+    plan: WorkloadPlan
+    live: LiveWorkload | None  # before the change
+
+
+class LivePlanner:
+    """Plans from the live cluster. It reads a workload afresh, but caches its namespace briefly."""
+
+    def __init__(self, client: Client, request: Order) -> None:
+        self._client, self._settings = client, request.terms
+        label = request.report.settings.get("group_jobs_by")
+        self._job_label = label if isinstance(label, str) else None
+        self._namespaces: dict[str, _CachedNamespace] = {}
+        self._listing = asyncio.Lock()
+        self.reader = LiveWorkloadReader(client)
+
+    async def refresh(self, namespaces: Iterable[str]) -> None:
+        async with self._listing:
+            oldest = time.monotonic() - _FRESH_SECONDS
+            fresh = {name for name, cached in self._namespaces.items() if cached.listed > oldest}
+            stale = sorted(set(namespaces) - fresh)
+            names = await self.reader.existing(stale)
+            snapshot = Snapshot(())
+            if names:
+                snapshot = await read_snapshot(self._client, names, self._job_label)
+            others = await together(*map(self.reader.other_controllers, snapshot.namespaces))
+            for name in stale:  # only now, since others look workloads up meanwhile
+                self._namespaces.pop(name, None)
+            nodes, now = NodeSizes(snapshot), time.monotonic()
+            for each, controllers in zip(snapshot.namespaces, others, strict=True):
+                workloads = {workload.key: workload for workload in each.workloads}
+                state = NamespaceState(each, nodes, controllers)
+                self._namespaces[each.name] = _CachedNamespace(state, workloads, now)
+
+    def workload(self, name: Name) -> Workload | None:
+        return self._cached(name.namespace).workloads.get(name.key)
+
+    def namespace(self, name: str) -> Namespace:
+        return self._cached(name).state.namespace
+
+    def _cached(self, name: str) -> _CachedNamespace:
+        if cached := self._namespaces.get(name):
+            return cached
+        empty = NamespaceState(Namespace(name, ()), NodeSizes(Snapshot(())), OtherControllers())
+        return _CachedNamespace(empty, {}, 0)
+
+    async def plan(self, all_desired: Sequence[DesiredSizes]) -> list[LivePlan]:
+        """Plans each workload in order, leaving out those with nothing to do or to report."""
+        groups = defaultdict(list)
+        for desired in all_desired:
+            groups[desired.name.namespace].append(desired)
+        found = await together(*(self._plan(*group) for group in groups.items()))
+        by_name = {each.plan.name: each for planned in found for each in planned}
+        return [by_name[desired.name] for desired in all_desired if desired.name in by_name]
+
+    async def _plan(self, name: str, all_desired: Sequence[DesiredSizes]) -> list[LivePlan]:
+        settings, cached = self._settings, self._cached(name)
+        workloads = [
+            workload
+            for desired in all_desired
+            if (workload := cached.workloads.get(desired.name.key))
+            and needs_planning(desired, workload, settings)
+            and can_act(workload, settings)
+        ]
+        live_workloads = await self.reader.read_workloads(cached.state.namespace, workloads)
+        shrinking = {
+            pod.name: pod.node
+            for desired in all_desired
+            if settings.mode == "in-place" and (live := live_workloads.get(desired.name.key))
+            for pod in to_measure(desired, live)
+        }
+        memory = await memory_in_use(self._client, name, shrinking)
+        state = cached.state._replace(live_workloads=live_workloads, memory=memory)
+        plans = plan_namespace(all_desired, state, settings)
+        return [LivePlan(each, live_workloads.get(each.name.key)) for each in plans]
+
+
+class UnfinishedChange(NamedTuple):
+    """An earlier run's change to one workload, which has yet to be watched to the end."""
 
     name: Name
     run: Run
@@ -47,15 +147,17 @@ class Unfinished(NamedTuple):
 
 
 class Proposal(NamedTuple):
+    """Everything that the user is shown and asked to agree to."""
+
     plan: Plan
     previews: list[Result]  # one for each of its steps
     remarks: list[Remark]
-    wishes: list[Wish]
-    unfinished: list[Unfinished]
+    all_desired: list[DesiredSizes]
+    unfinished: list[UnfinishedChange]
 
     @property
     def ready(self) -> list[Step]:
-        """As planned: a preview's own step is cut down to what is outstanding."""
+        """The steps that passed their preview, as they were planned."""
         pairs = zip(self.plan.steps, self.previews, strict=True)
         return [step for step, preview in pairs if preview.outcome == Outcome.READY]
 
@@ -69,73 +171,69 @@ def now() -> int:
     return round(time.time() * SECOND)
 
 
-def name_of(workload: Ref) -> Name:
-    return Name(workload.namespace, Owner(workload.kind, workload.name))
+def propose(request: Order) -> Proposal:
+    """Plans and previews every change, without making any."""
+    return run(_propose(Client(load_access(request.kubeconfig, request.context)), request))
 
 
-def propose(order: Order) -> Proposal:
-    """Changes nothing."""
-    return run(_propose(Client(load_access(order.kubeconfig, order.context)), order))
-
-
-async def _propose(client: Client, order: Order) -> Proposal:
+async def _propose(client: Client, request: Order) -> Proposal:
     async with client:
-        survey, guard = Survey(client, order), Guard(client, order.rules)
-        uid = await survey.reader.cluster_uid()
-        check_cluster(order.report.cluster, uid, client.access.server)
-        if order.terms.mode == "in-place" and not await survey.reader.can_resize():
+        planner, guard = LivePlanner(client, request), Guard(client, request.rules)
+        uid = await planner.reader.cluster_uid()
+        check_cluster(request.report.cluster, uid, client.access.server)
+        if request.terms.mode == "in-place" and not await planner.reader.can_resize():
             raise SourceError(
                 "this cluster cannot resize pods in place, which takes Kubernetes 1.33; use "
                 "--mode rollout, or --files DIR"
             )
-        wanted = wishes(order.report.containers)
-        namespaces = sorted({wish.name.namespace for wish in wanted})
+        wanted = desired_sizes(request.report.containers)
+        namespaces = sorted({desired.name.namespace for desired in wanted})
         check_namespace_names(namespaces, "in the report,")  # they go into URLs
-        await survey.refresh(namespaces)
-        if order.labels:
-            found = ((wish, survey.workload(wish.name)) for wish in wanted)
-            wanted = [wish for wish, live in found if live and matches(live.labels, order.labels)]
-        intents = [await _tried(each, survey, guard) for each in await survey.plan(wanted)]
-        plan = Plan(tuple(step for intent in intents for step in intent.steps), uid)
-        previews = _all_or_nothing(await guard.preview(plan.steps))
+        await planner.refresh(namespaces)
+        if request.labels:
+            found = ((each, planner.workload(each.name)) for each in wanted)
+            wanted = [each for each, live in found if live and matches(live.labels, request.labels)]
+        plans = [await _try_new_pod(each, planner, guard) for each in await planner.plan(wanted)]
+        whole = Plan(tuple(step for plan in plans for step in plan.steps), uid)
+        previews = _all_or_nothing(await guard.preview(whole.steps))
         going = {name_of(each.step.workload) for each in previews if each.ok}
         remarks = [
             remark
-            for intent in intents
-            for remark in intent.remarks
-            if remark.shortfall or intent.name in going or not intent.steps
+            for plan in plans
+            for remark in plan.remarks
+            if remark.shortfall or plan.name in going or not plan.steps
         ]
-        proposal = Proposal(plan, previews, remarks, wanted, [])
+        proposal = Proposal(whole, previews, remarks, wanted, [])
         with suppress(SourceError):  # the guard has said so, if it cannot read its own records
-            proposal.unfinished.extend(await _unfinished(proposal, survey, guard, order.observe))
+            proposal.unfinished.extend(await _unfinished(proposal, planner, guard, request.observe))
         for each in proposal.unfinished:
             message = f"Run {each.run.name} changed it, and that change will be watched now."
             remarks.append(Remark(each.name, "unfinished", message))
         return proposal
 
 
-async def _tried(planned: Planned, survey: Survey, guard: Guard) -> Intent:
-    """Quotas, LimitRanges and most policies judge pods, and so would pass any template."""
-    intent, standing = planned
-    workload = survey.workload(intent.name)
-    if not (intent.steps and standing and workload) or intent.steps[-1].action != "patch":
-        return intent
-    patch = intent.steps[-1]
+async def _try_new_pod(planned: LivePlan, planner: LivePlanner, guard: Guard) -> WorkloadPlan:
+    """Tries the new pod as a dry run: quotas, LimitRanges and most policies ignore templates."""
+    plan, live = planned
+    workload = planner.workload(plan.name)
+    if not (plan.steps and live and workload) or plan.steps[-1].action != "patch":
+        return plan
+    patch = plan.steps[-1]
     try:
         try:
-            pod = await guard.try_pod(workload.namespace, resulting_pod(standing, patch))
+            pod = await guard.try_pod(workload.namespace, resulting_pod(live, patch))
         except Refusal as refusal:
-            cautions = judge_refused(refusal, surges=workload.surges and standing.progress.rolls)
+            cautions = judge_refused(refusal, surges=workload.surges and live.progress.rolls)
         else:
             spec = convert.pod_spec(msgspec.convert(pod["spec"], api.PodSpec))
             cautions = judge_admitted(patch, {c.name: c.resources for c in spec.containers})
-    except Left as left:
-        return Intent(intent.name, (), (Remark(intent.name, left.code, left.message, True),))
-    return intent._replace(remarks=(*intent.remarks, *(Remark(intent.name, *c) for c in cautions)))
+    except Left as skip:
+        return WorkloadPlan(plan.name, (), (Remark(plan.name, skip.code, skip.message, True),))
+    return plan._replace(remarks=(*plan.remarks, *(Remark(plan.name, *c) for c in cautions)))
 
 
 def _all_or_nothing(previews: Sequence[Result]) -> list[Result]:
-    """An HPA is converted only for a template that will follow."""
+    """Skips an HPA's conversion if the patch to its workload's template is refused."""
     refused = {e.step.workload for e in previews if e.step.action == "patch" and not e.ok}
     return [
         Result(each.step, Outcome.SKIPPED, "the change to its workload is refused")
@@ -146,31 +244,33 @@ def _all_or_nothing(previews: Sequence[Result]) -> list[Result]:
 
 
 async def _unfinished(
-    proposal: Proposal, survey: Survey, guard: Guard, observe: int
-) -> list[Unfinished]:
-    names = {wish.name for wish in proposal.wishes}
+    proposal: Proposal, planner: LivePlanner, guard: Guard, observe: int
+) -> list[UnfinishedChange]:
+    """Finds the changes of the last hour's runs that have not settled, or have gone wrong."""
+    names = {desired.name for desired in proposal.all_desired}
     if not names:
         return []
-    latest: dict[Name, Unfinished] = {}
+    latest: dict[Name, UnfinishedChange] = {}
     for earlier in await guard.runs(sorted({name.namespace for name in names})):
         steps = defaultdict(list)
-        for record in earlier.records if earlier.started > now() - _STILL_OURS else ():
+        for record in earlier.records if earlier.started > now() - _RESUME_WINDOW else ():
             if not record.undone:
                 steps[name_of(record.step.workload)].append(record.step)
-        latest |= {n: Unfinished(n, earlier, tuple(steps[n])) for n in steps if n in names}
+        latest |= {n: UnfinishedChange(n, earlier, tuple(steps[n])) for n in steps if n in names}
     taken = {step.target for step in proposal.ready}
     actions = {name_of(step.workload): step.action for step in proposal.ready}
     found = []
     for name, each in latest.items():
-        left = tuple(step for step in each.steps if step.target not in taken)
-        watch, workload = Watch(left, None, each.run.started, now(), observe), survey.workload(name)
-        if not (workload and watch.is_worthwhile) or actions.get(name) == "patch":
+        remaining = tuple(step for step in each.steps if step.target not in taken)
+        monitor = Watch(remaining, None, each.run.started, now(), observe)
+        workload, namespace = planner.workload(name), planner.namespace(name.namespace)
+        if not (workload and monitor.needs_watching) or actions.get(name) == "patch":
             continue
-        standings = await survey.reader.read_workloads(survey.namespace(name.namespace), [workload])
-        if not (standing := standings.get(name.key)):
+        live_workloads = await planner.reader.read_workloads(namespace, [workload])
+        if not (live := live_workloads.get(name.key)):
             continue
-        # Pods that were resized before a kill stand or fall with those that are resized now.
-        continued = watch.in_place and name in actions and any(watch.changed(standing))
-        if continued or not watch.is_calm(standing):
-            found.append(each._replace(steps=left))
+        # Pods resized by an interrupted run are rolled back with those resized now.
+        continued = monitor.in_place and name in actions and any(monitor.changed(live))
+        if continued or not monitor.is_finished(live):
+            found.append(each._replace(steps=remaining))
     return found

@@ -1,4 +1,4 @@
-"""The commands `undo`, `pause` and `resume`."""
+"""Runs the commands `undo`, `pause` and `resume`."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -11,12 +11,16 @@ from trimtab.base.tasks import run as run_async
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.http import HttpError
 from trimtab.cluster.client.kubeconfig import load_access
-from trimtab.cluster.guard import pause as switches
 from trimtab.cluster.guard.guard import Guard
-from trimtab.cluster.guard.logic.runs import inverses, to_undo
+from trimtab.cluster.guard.logic.runs import MemoryInUse, inverses, lowered_limits, to_undo
 from trimtab.cluster.guard.logic.sequence import is_settled
-from trimtab.cluster.guard.logic.undoing import MemoryInUse, lowered_limits
 from trimtab.cluster.guard.model import Rules, Run
+from trimtab.cluster.guard.pause import (
+    is_cluster_paused,
+    pause_config_map,
+    paused_namespaces,
+    set_pause,
+)
 from trimtab.cluster.guard.plan import Ref, Result
 from trimtab.cluster.options import ClusterOptions
 from trimtab.features.apply.options import UndoOptions
@@ -34,7 +38,7 @@ async def _connected(options: ClusterOptions) -> AsyncIterator[tuple[Client, lis
         except HttpError as error:
             if error.status != 403:
                 raise
-            advice = "ask for that right" if namespaces else "name your own namespace with -n"
+            advice = "ask for that permission" if namespaces else "name your own namespace with -n"
             raise SourceError(f"{error.detail}; {advice}") from None
 
 
@@ -47,6 +51,8 @@ def list_runs(options: ClusterOptions) -> list[Run]:
 
 
 class Undo(NamedTuple):
+    """The preview or the results of undoing a run. `run` is None if none is on record."""
+
     run: Run | None
     earlier: Run | None = None  # the newest before it that is still in effect
     results: Sequence[Result] = ()
@@ -59,7 +65,10 @@ def undo(
     agreed: Callable[[Undo], bool],
     waiting: Callable[[Ref], None],
 ) -> Undo:
-    """`agreed` is given the preview, and is called outside the event loop, as it may prompt."""
+    """Previews the undo of a run, and carries it out if `agreed` accepts the preview.
+
+    `agreed` is called outside the event loop, as it may prompt the user.
+    """
     rules = Rules.of(options)
 
     async def work(shown: Undo | None) -> Undo:
@@ -96,7 +105,7 @@ def _ids(run: Run) -> set[str]:
 
 
 def _chosen(runs: Sequence[Run], name: str | None) -> Run | None:
-    """The last run stays the last once it is undone, so that a repeat walks no further back."""
+    """Finds the named run, or else the last, even if undone: a repeat goes no further back."""
     if name is None:
         found = [run for run in runs if run.damage or any(r.step.changes for r in run.records)]
     elif not (found := [run for run in runs if run.name == name.strip()]):
@@ -111,7 +120,7 @@ def is_complete(results: Sequence[Result]) -> bool:
 
 
 def would_write(results: Sequence[Result]) -> bool:
-    """If only to note in the record that a step needs no undoing."""
+    """Whether the undo would write anything, if only to mark a record as undone."""
     return any(map(is_settled, results))
 
 
@@ -122,7 +131,7 @@ def pause(options: ClusterOptions, reason: str) -> str:
     async def work() -> str:
         async with _connected(options) as (client, namespaces):
             for scope in _scopes(namespaces):
-                await switches.pause(client, scope, reason.encode(errors="replace").decode())
+                await set_pause(client, scope, reason.encode(errors="replace").decode())
             flags = "".join(f" -n {each}" for each in namespaces)
             return f"Paused in {_where(client, namespaces)}, until `trimtab resume{flags}`."
 
@@ -132,13 +141,13 @@ def pause(options: ClusterOptions, reason: str) -> str:
 def resume(options: ClusterOptions) -> list[str]:
     async def work() -> list[str]:
         async with _connected(options) as (client, namespaces):
-            ended = [await switches.switch(client, each).delete() for each in _scopes(namespaces)]
+            ended = [await pause_config_map(client, each).delete() for each in _scopes(namespaces)]
             verb = "Resumed in" if any(ended) else "There was no pause for"
             lines = [f"{verb} {_where(client, namespaces)}."]
             if namespaces:
-                if await switches.is_cluster_paused(client):
+                if await is_cluster_paused(client):
                     lines.append("The whole cluster is still paused; `trimtab resume` ends that.")
-            elif still := await switches.paused_namespaces(client):
+            elif still := await paused_namespaces(client):
                 lines.append(f"Still paused: {some_of(still)}. Name them with -n to resume.")
             return lines
 

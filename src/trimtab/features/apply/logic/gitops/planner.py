@@ -20,7 +20,7 @@ from trimtab.features.apply.logic.gitops.kustomize import Build, Kustomize, plai
 from trimtab.features.apply.logic.gitops.manifests import HPA, CannotEdit, NeedsPatch
 from trimtab.features.apply.logic.gitops.parsing import YamlNode, same
 from trimtab.features.apply.logic.gitops.yaml_edits import Splice, new_patch, spliced
-from trimtab.features.apply.model.file_plan import FileChange, FilePlan, Outcome, State
+from trimtab.features.apply.model.file_plan import EditOutcome, FileChange, FilePlan, State
 from trimtab.features.recommend.logic.patches import (
     Patch,
     by_workload,
@@ -111,15 +111,16 @@ def plan(report: Report, files: ManifestFiles) -> FilePlan:
             desired = planner.desired_values(patch)
             planned[number] = planner.edit(desired)
         except NeedsPatch as error:
-            skipped[number] = "left", *planner.advice(str(error), desired)
+            skipped[number] = "skipped", *planner.advice(str(error), desired)
         except CannotEdit as error:
-            skipped[number] = "absent" if isinstance(error, NotInFolder) else "left", str(error), ""
+            absent = isinstance(error, NotInFolder)
+            skipped[number] = "absent" if absent else "skipped", str(error), ""
     cache = planner.cache
     while any(each.splices for each in planned.values()) and (
         blamed := _faulty_edits(cache, planner.deployed, planned)
     ):
         for number in blamed:
-            skipped[number] = "left", _CHECK_FAILED, ""
+            skipped[number] = "skipped", _CHECK_FAILED, ""
             del planned[number]
     outcomes = []
     for number, rows in enumerate(workloads):
@@ -128,13 +129,15 @@ def plan(report: Report, files: ManifestFiles) -> FilePlan:
         if number in planned:
             names = tuple(sorted(map(cache.name, planned[number].paths)))
             state: State = "changed" if names else "already"
-            outcomes.append(Outcome(rows=editable, state=state, files=names))
+            outcomes.append(EditOutcome(rows=editable, state=state, files=names))
         elif number in skipped:
             state, reason, advice = skipped[number]
-            outcomes.append(Outcome(rows=editable, state=state, reason=reason, suggestion=advice))
+            outcomes.append(
+                EditOutcome(rows=editable, state=state, reason=reason, suggestion=advice)
+            )
         if others := tuple(row for row in changing if not patchable(row)):
             reason = " ".join(where_to_change(others)) or _NO_MANIFEST
-            outcomes.append(Outcome(rows=others, state="elsewhere", reason=reason))
+            outcomes.append(EditOutcome(rows=others, state="elsewhere", reason=reason))
     edited = _splices_by_path(planned.values())
     return FilePlan(tuple(_file(cache, *each) for each in edited.items()), tuple(outcomes))
 

@@ -1,4 +1,4 @@
-"""Checks PDBs for rollouts and for resizes that restart, since Kubernetes does not."""
+"""Works out what a rollout or a restart takes from PDBs, which Kubernetes does not check."""
 
 import math
 from collections.abc import Sequence
@@ -12,10 +12,10 @@ from trimtab.k8s.wire.pdb import Pdb
 from trimtab.k8s.workloads import Selector
 
 
-class Draw(NamedTuple):
+class PdbDisruption(NamedTuple):
     """How many pods of one PDB a step would take down, and how many that PDB allows."""
 
-    budget: str
+    pdb: str
     pods: int
     allowed: int
 
@@ -30,27 +30,29 @@ def pod_selector(workload: Json) -> Selector:
 
 
 def with_template(workload: Json, holder: Json) -> Json:
-    """An Argo Rollout may run the template of a Deployment that has no pods of its own."""
-    lent = {key: value for key, value in holder["spec"].items() if key in ("selector", "template")}
-    return workload | {"spec": lent | map_at(workload, "spec")}
+    """Adds the template and selector that an Argo Rollout borrows from a Deployment."""
+    borrowed = {
+        key: value for key, value in holder["spec"].items() if key in ("selector", "template")
+    }
+    return workload | {"spec": borrowed | map_at(workload, "spec")}
 
 
-def draws(
-    target: Json, pods: Sequence[Json], budgets: Sequence[Pdb], purpose: Purpose
-) -> tuple[Draw, ...]:
+def disruptions(
+    target: Json, pods: Sequence[Json], pdbs: Sequence[Pdb], purpose: Purpose
+) -> tuple[PdbDisruption, ...]:
     """Gives what a step on `target` would take from each PDB. `pods` are those it runs now."""
     is_pod, found = target["kind"] == "Pod", []
     down = int(is_ready(target)) if is_pod else _down_at_once(target)
-    for budget in budgets:
-        selector, status = budget.selector, budget.status
+    for pdb in pdbs:
+        selector, status = pdb.selector, pdb.status
         if not down or selector is None:
             continue
         if not any(selects(selector, pod) for pod in (pods or [template_of(target)])):
             continue
-        ailing = status.current_healthy < status.expected_pods
-        if purpose == "undo" and ailing and not is_pod:
-            continue  # the old template may be the cure
-        found.append(Draw(budget.metadata.name, down, budget.allowed))
+        unhealthy = status.current_healthy < status.expected_pods
+        if purpose == "undo" and unhealthy and not is_pod:
+            continue  # the old template may be what makes its pods healthy again
+        found.append(PdbDisruption(pdb.metadata.name, down, pdb.allowed))
     return tuple(found)
 
 
@@ -60,7 +62,7 @@ def is_ready(pod: Json) -> bool:
 
 
 def _down_at_once(workload: Json) -> int:
-    """How many pods a rollout takes down at once. An unknown kind is taken to replace one."""
+    """Counts the pods that a rollout stops at once. An unknown kind is taken to replace one."""
     kind, spec = workload["kind"], map_at(workload, "spec")
     replicas: int = spec.get("replicas", 1)
     if kind == "DaemonSet":

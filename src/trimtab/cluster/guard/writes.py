@@ -1,26 +1,44 @@
-"""The write of one step, made atomic with its precondition, and the Event that tells of it."""
+"""Sends a step's dry run, write and Event, and turns the API server's errors into Refusals."""
 
+import re
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from trimtab.base.errors import SourceError
-from trimtab.base.times import format_time
+from trimtab.base.times import SECOND, format_time
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.writing import ApiBackoff, has_status, may_have_applied, write
-from trimtab.cluster.guard.api import find, is_budget_refusal, refusal_for, url_of, write_patiently
+from trimtab.cluster.client.discovery import is_path_segment
+from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.writing import (
+    ApiBackoff,
+    has_status,
+    is_transient,
+    may_have_applied,
+    write,
+)
 from trimtab.cluster.guard.logic import fields
-from trimtab.cluster.guard.logic.ledger import Booking
+from trimtab.cluster.guard.logic.ledger import Reservation
 from trimtab.cluster.guard.model import Json, Refusal
-from trimtab.cluster.guard.plan import ABSENT, Outcome, Result, Step
+from trimtab.cluster.guard.plan import ABSENT, Outcome, Ref, Result, Step
+from trimtab.cluster.lookups import tolerating
 
 _REASONS = {"patch": "Patched", "resize": "Resized", "evict": "Evicted"}
 _REASONS |= {"undo": "Undone", "rollback": "RolledBack"}
 _LONGEST_MESSAGE = 1000
+# Admission answers 403 too, for quotas, LimitRanges and policies.
+_RBAC_DENIAL = re.compile(r"cannot \w+ resource")
+_SOON = 30 * SECOND
 
 
 def still_to_do(step: Step, live: Json | None) -> tuple[Step, Json]:
+    """Cuts a step down to the changes that `live` lacks, and returns it with `live`.
+
+    Raises a Refusal if the object is gone, was changed by someone else, or needs no change.
+    """
     if not live or live["metadata"]["uid"] != step.target.uid:
         raise Refusal(Outcome.GONE, "it has been deleted or replaced")
     if live["metadata"].get("deletionTimestamp"):
@@ -50,9 +68,9 @@ def _request(step: Step, live: Json, *, dry_run: bool) -> tuple[str, str, object
 
 
 async def try_dry_run(client: Client, step: Step, live: Json) -> Json:
-    """The object as the server would store it."""
+    """Sends the step as a dry run, and returns the object as the server would store it."""
     try:
-        return await write_patiently(client, *_request(step, live, dry_run=True), dry_run=True)
+        return await write_with_retries(client, *_request(step, live, dry_run=True), dry_run=True)
     except SourceError as error:
         if has_status(error, 404, 409, 422):  # it may have changed this instant
             still_to_do(step, await find(client, url_of(step.target)))
@@ -68,23 +86,23 @@ async def try_dry_run(client: Client, step: Step, live: Json) -> Json:
 async def make(
     client: Client, step: Step, stored: Step, live: Json, recheck: Callable[[Json], Awaitable[None]]
 ) -> None:
-    """`stored` is the step as rehearsed, and `recheck` sees the object before each further try.
+    """Writes a step with retries. Any Refusal but `unknown` means that nothing was changed.
 
-    Any Refusal but `unknown` means that nothing was changed.
+    `stored` is the step as its dry run was admitted. `recheck` sees the object before each retry.
     """
-    patience, in_doubt = ApiBackoff(), False
+    backoff, in_doubt = ApiBackoff(), False
     try:
         while True:
             try:
                 await write(client, *_request(step, live, dry_run=False))
                 return
             except SourceError as error:
-                if is_budget_refusal(error):
+                if is_pdb_refusal(error):
                     raise
                 in_doubt = in_doubt or may_have_applied(error)
                 if has_status(error, 404, 422):  # perhaps because it has changed
                     still_to_do(step, await find(client, url_of(step.target)))
-                await patience.wait_or_raise(error)
+                await backoff.wait_or_raise(error)
                 seen = await find(client, url_of(step.target))
                 if in_doubt and _has_landed(stored, seen):
                     return
@@ -106,8 +124,8 @@ def _has_landed(stored: Step, seen: Json | None) -> bool:
     return False
 
 
-async def leave_event(client: Client, result: Result, booking: Booking) -> None:
-    _, now, run, purpose = booking
+async def leave_event(client: Client, result: Result, reservation: Reservation) -> None:
+    _, now, run, purpose = reservation
     step, target = result.step, result.step.target
     reason = _REASONS[step.action if purpose == "apply" else purpose] if result.ok else "Failed"
     changes = (
@@ -129,13 +147,70 @@ async def leave_event(client: Client, result: Result, booking: Booking) -> None:
         "lastTimestamp": format_time(now),
         "count": 1,
     }
-    try:
+    with tolerating(409):  # an earlier try has landed
         path = f"/api/v1/namespaces/{target.namespace or 'default'}/events"
-        await write_patiently(client, "POST", path, event)
-    except SourceError as error:
-        if not has_status(error, 409):  # an earlier try has landed
-            raise
+        await write_with_retries(client, "POST", path, event)
 
 
 def _shown(value: object) -> str:
     return "none" if value is ABSENT else str(value)
+
+
+def url_of(ref: Ref) -> str:
+    scope = () if ref.resource == "nodes" and not ref.namespace else ("namespaces", ref.namespace)
+    parts = [*ref.api_version.split("/", 1), *scope, ref.resource, ref.name]
+    if not is_path_segment(*parts):
+        raise Refusal(Outcome.REJECTED, f"{ref} is not an object's name; plan again")
+    root = "/apis/" if "/" in ref.api_version else "/api/"
+    return root + "/".join(quote(part, safe="") for part in parts)
+
+
+async def find(client: Client, path: str, *, or_forbidden: bool = False) -> Json | None:
+    """Gets an object. Returns None after a 404 or, with `or_forbidden`, a 403."""
+    with tolerating(403, 404) if or_forbidden else tolerating(404):
+        return await client.get(path, Json)
+    return None
+
+
+def is_pdb_refusal(error: SourceError) -> bool:
+    """Whether a PDB refused an eviction. Only the message tells that from a failing server."""
+    return isinstance(error, HttpError) and (
+        error.status in (429, 500) and bool(re.search("disruption ?budget", error.detail, re.I))
+    )
+
+
+async def write_with_retries(
+    client: Client, method: str, path: str, body: object, *, dry_run: bool = False
+) -> Json:
+    """Writes with retries. Use it only for a write that is safe to repeat unchanged."""
+    backoff = ApiBackoff()
+    while True:
+        try:
+            return await write(client, method, path, body, dry_run=dry_run)
+        except SourceError as error:
+            if is_pdb_refusal(error) or (method != "PATCH" and has_status(error, 409)):
+                raise
+            await backoff.wait_or_raise(error)
+
+
+def refusal_for(error: SourceError) -> Refusal:
+    if not isinstance(error, HttpError):
+        return Refusal(Outcome.UNREACHABLE, str(error), _SOON)
+    detail = error.detail.rstrip(".")
+    if is_pdb_refusal(error):
+        return Refusal(Outcome.DISRUPTION_BUDGET, f"{detail}; wait, or relax the budget", _SOON)
+    if is_transient(error):
+        return Refusal(Outcome.UNREACHABLE, f"{detail} ({error.status}); try again", _SOON)
+    if error.status == 401:
+        return Refusal(Outcome.FORBIDDEN, str(error))
+    if error.status == 403 and _RBAC_DENIAL.search(detail):
+        return Refusal(Outcome.FORBIDDEN, f"{detail}; ask for that permission")
+    return Refusal(Outcome.REJECTED, f"the API server says: {detail}")
+
+
+@contextmanager
+def as_refusal() -> Iterator[None]:
+    try:
+        yield
+    except SourceError as error:
+        raise refusal_for(error) from None

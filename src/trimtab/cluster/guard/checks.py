@@ -1,4 +1,4 @@
-"""Checks a step against the live cluster, and tries it as a dry run. Nothing is changed here."""
+"""Checks a step against the live cluster, and tries it as a dry run. It changes nothing."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -9,12 +9,11 @@ from msgspec.structs import replace
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.http import HttpError
 from trimtab.cluster.guard import pause
-from trimtab.cluster.guard.api import as_refusal, find, url_of
-from trimtab.cluster.guard.changes import still_to_do, try_dry_run
-from trimtab.cluster.guard.logic import disruption, fields, protections, undoing
-from trimtab.cluster.guard.logic.ledger import Claim, aim_of
+from trimtab.cluster.guard.logic import fields, pdbs, protections, runs
+from trimtab.cluster.guard.logic.ledger import StepCost, fingerprint_of
 from trimtab.cluster.guard.model import Json, Purpose, Refusal, Rules
 from trimtab.cluster.guard.plan import Outcome, Step
+from trimtab.cluster.guard.writes import as_refusal, find, still_to_do, try_dry_run, url_of
 from trimtab.cluster.owners import OwnerChains
 from trimtab.k8s.owners import is_well_known
 from trimtab.k8s.pods import UNFINISHED
@@ -23,61 +22,66 @@ from trimtab.k8s.wire.pdb import Pdb, pdbs_path
 from trimtab.k8s.workloads import ObjectReference
 
 
-class Checked(NamedTuple):
+class CheckedStep(NamedTuple):
     step: Step  # with only the outstanding changes
     live: Json
-    claim: Claim  # its step has the values that the server would store
+    cost: StepCost  # its step has the values that the server would store
     warning: str
 
 
-class Inspection:
-    """Caches the Namespaces, owners and pauses that it reads, so make a new one for each batch."""
+class StepChecker:
+    """Checks one batch of steps. It caches Namespaces, owners and pauses, so do not reuse it."""
 
     def __init__(
-        self, client: Client, rules: Rules, purpose: Purpose, memory: undoing.MemoryInUse
+        self, client: Client, rules: Rules, purpose: Purpose, memory: runs.MemoryInUse
     ) -> None:
         self._client, self._rules, self._purpose, self._memory = client, rules, purpose, memory
         self._seen: dict[str, Json | None] = {}
         self._chains = OwnerChains(client)
 
-    async def check(self, step: Step) -> Checked:
+    async def check(self, step: Step) -> CheckedStep:
+        """Runs every check that needs no ledger, and raises a Refusal at the first that fails."""
         with as_refusal():
             namespace, path = step.target.namespace, url_of(step.target)
             protections.check_namespace(namespace, self._rules)
             await self._check_pause(namespace)
             step, live = still_to_do(step, await find(self._client, path))
-            space = await self._find(f"/api/v1/namespaces/{namespace}")
+            namespace_object = await self._find(f"/api/v1/namespaces/{namespace}")
             owner = await self._owner(step)
-            protections.check_opt_out(filter(None, [live, space, owner]))
+            protections.check_opt_out(filter(None, [live, namespace_object, owner]))
             await self._check_owners(step, filter(None, [live, owner]))
-            draws = await self._disruption(step, live, owner)
+            disruptions = await self._check_disruption(step, live, owner)
             warning = await self._check_undo(step, live) if self._purpose == "undo" else ""
             admitted = await try_dry_run(self._client, step, live)
         stored = replace(step, changes=fields.as_admitted(step.changes, admitted))
         if step.changes and not stored.changes:
             message = "the API server would drop this change; look for a webhook that resets it"
             raise Refusal(Outcome.REJECTED, message)
-        return Checked(step, live, Claim(stored, aim_of(step, live, admitted), draws), warning)
+        return CheckedStep(
+            step, live, StepCost(stored, fingerprint_of(step, live, admitted), disruptions), warning
+        )
 
     async def check_again(self, step: Step, live: Json) -> None:
-        """Repeats the checks whose answer may have changed while the step waited for its turn."""
+        """Repeats, just before the write, the checks whose answer may have changed meanwhile."""
         self._seen.clear()
         with as_refusal():
             await self._check_pause(step.target.namespace)
         protections.check_opt_out([live])
-        if self._minds_disruption(step):
+        if self._may_disrupt(step):
             protections.check_do_not_disrupt([live])
 
     async def pods_under(self, patch: Step) -> list[Json]:
         """Gives the pods of the workload whose template this step changes."""
         with as_refusal():
             live = await find(self._client, url_of(patch.target))
-            return await self._pods_of(_rolled(live, await self._owner(patch))) if live else []
+            return (
+                await self._pods_of(_with_template(live, await self._owner(patch))) if live else []
+            )
 
     async def _check_undo(self, step: Step, live: Json) -> str:
-        if step.impact == "restart" and undoing.replaces_in_order(live):
-            return undoing.warn_of_unready(await self._pods_of(live))
-        return undoing.check_memory(step, live, self._memory)
+        if step.impact == "restart" and runs.replaces_in_order(live):
+            return runs.warn_of_unready(await self._pods_of(live))
+        return runs.check_memory(step, live, self._memory)
 
     async def _check_owners(self, step: Step, items: Iterable[Json]) -> None:
         with self._reading_owners(step):
@@ -113,34 +117,35 @@ class Inspection:
             return await self._chains.get(ref.namespace, reference, required=not optional)
         return None
 
-    def _minds_disruption(self, step: Step) -> bool:
+    def _may_disrupt(self, step: Step) -> bool:
         restarts = step.action == "evict" or step.impact in ("restart", "emergency")
         return restarts and self._purpose != "rollback"
 
     async def _check_pause(self, namespace: str) -> None:
         for scope in (None, namespace):
-            if item := await self._find(pause.switch(self._client, scope).path):
+            if item := await self._find(pause.pause_config_map(self._client, scope).path):
                 raise pause.refusal(item, scope)
 
-    async def _disruption(
+    async def _check_disruption(
         self, step: Step, live: Json, owner: Json | None
-    ) -> tuple[disruption.Draw, ...]:
-        if not self._minds_disruption(step):
+    ) -> tuple[pdbs.PdbDisruption, ...]:
+        """Checks the pods that a step would restart, and returns what it takes from each PDB."""
+        if not self._may_disrupt(step):
             return ()
         pods = [live]
         if step.target.kind != "Pod":
-            live = _rolled(live, owner)
+            live = _with_template(live, owner)
             pods = await self._pods_of(live)
             protections.check_opt_out(pods)
             await self._check_owners(step, pods)
         protections.check_do_not_disrupt([live, *pods])
         if step.action == "evict":
-            return ()  # the Eviction API checks the budgets, and draws on them
-        budgets = await self._client.list(pdbs_path(step.target.namespace), Pdb)
-        return disruption.draws(live, pods, budgets, self._purpose)
+            return ()  # the Eviction API checks the PDBs itself
+        listed = await self._client.list(pdbs_path(step.target.namespace), Pdb)
+        return pdbs.disruptions(live, pods, listed, self._purpose)
 
     async def _pods_of(self, workload: Json) -> list[Json]:
-        if not (selector := disruption.pod_selector(workload)):
+        if not (selector := pdbs.pod_selector(workload)):
             return []
         return await self._client.list(
             f"/api/v1/namespaces/{workload['metadata']['namespace']}/pods",
@@ -155,5 +160,5 @@ class Inspection:
         return self._seen[path]
 
 
-def _rolled(holder: Json, owner: Json | None) -> Json:
-    return disruption.with_template(owner, holder) if owner else holder
+def _with_template(holder: Json, owner: Json | None) -> Json:
+    return pdbs.with_template(owner, holder) if owner else holder
