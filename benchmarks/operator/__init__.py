@@ -1,1 +1,1 @@
-"""The operator at the largest size that Kubernetes supports. See ../README.md."""
+"""Benchmarks the operator on the largest cluster that Kubernetes supports. See ../README.md."""

@@ -18,12 +18,12 @@ from trimtab.base.times import SECOND, parse_duration
 
 from ..fleet.common import HOST, FleetError
 from . import real, simulated
-from .cluster import PODS_A_NODE, WORKLOADS_A_NODE, Cluster
+from .cluster import PODS_PER_NODE, WORKLOADS_PER_NODE, Cluster
 from .process import Operator, operator
 
-MOST_MEGABYTES, MOST_PASS_SECONDS = 1000, 60
-MOST_GROWTH = 1.05  # from the second quarter of the churn to the last
-_SAMPLES_A_QUARTER = 25
+MAX_MEGABYTES, MAX_PASS_SECONDS = 1000, 60
+MAX_GROWTH = 1.05  # from the second quarter of the churn to the last
+_SAMPLES_PER_QUARTER = 25
 
 Server = real.Real | simulated.Simulated
 Measuring = Callable[[argparse.Namespace, Path, str], Coroutine[None, None, bool]]
@@ -40,10 +40,10 @@ class Table:
 
     def peak(self, what: str, process: Operator) -> None:
         peak = process.peak_megabytes
-        self.row(what, f"{peak:.0f} MB", f"under {MOST_MEGABYTES} MB", peak < MOST_MEGABYTES)
+        self.row(what, f"{peak:.0f} MB", f"under {MAX_MEGABYTES} MB", peak < MAX_MEGABYTES)
 
 
-def spelled(writes: Counter[str]) -> str:
+def describe_writes(writes: Counter[str]) -> str:
     return ", ".join(f"{count:,} {resource}" for resource, count in writes.most_common()) or "none"
 
 
@@ -60,7 +60,7 @@ async def first_start(table: Table, server: Server, process: Operator, workloads
     took, written = time.monotonic() - process.started, await server.writes() - before
     published = written["recommendations"] == workloads
     table.row("first start, to the last Recommendation", f"{took:.0f} s")
-    table.row("its writes", spelled(written), "one for each workload", published)
+    table.row("its writes", describe_writes(written), "one for each workload", published)
     table.peak("its peak memory", process)
 
 
@@ -72,13 +72,13 @@ async def at_rest(table: Table, server: Server, process: Operator, seconds: floa
     table.row(
         f"a full pass over {sized['workloads']:,} workloads, from stored profiles",
         f"{sized['seconds']:.1f} s",
-        f"under {MOST_PASS_SECONDS} s",
-        sized["seconds"] < MOST_PASS_SECONDS,
+        f"under {MAX_PASS_SECONDS} s",
+        sized["seconds"] < MAX_PASS_SECONDS,
     )
     await asyncio.sleep(seconds)
     written = await server.writes() - before
     what = f"writes through the restart, that pass and {seconds:.0f} s of rest"
-    table.row(what, spelled(written), "only the Lease", set(written) == {"leases"})
+    table.row(what, describe_writes(written), "only the Lease", set(written) == {"leases"})
     table.row("memory at rest", f"{process.megabytes():.0f} MB")
 
 
@@ -96,19 +96,21 @@ async def churning(
             await asyncio.sleep(began + pods / rate - time.monotonic())
 
     replacing, memory = asyncio.create_task(replace_pods()), []
-    for sample in range(1, 4 * _SAMPLES_A_QUARTER + 1):
-        await asyncio.sleep(began + seconds * sample / (4 * _SAMPLES_A_QUARTER) - time.monotonic())
+    for sample in range(1, 4 * _SAMPLES_PER_QUARTER + 1):
+        await asyncio.sleep(
+            began + seconds * sample / (4 * _SAMPLES_PER_QUARTER) - time.monotonic()
+        )
         memory.append(process.megabytes())
     await replacing
-    starts = range(0, len(memory), _SAMPLES_A_QUARTER)
-    quarters = [statistics.median(memory[at : at + _SAMPLES_A_QUARTER]) for at in starts]
+    starts = range(0, len(memory), _SAMPLES_PER_QUARTER)
+    quarters = [statistics.median(memory[at : at + _SAMPLES_PER_QUARTER]) for at in starts]
     table.row(
         f"memory by quarter of {seconds:.0f} s, in which {pods:,} pods were replaced",
         ", ".join(f"{each:.0f}" for each in quarters) + " MB",
         "flat",
-        quarters[3] <= quarters[1] * MOST_GROWTH,
+        quarters[3] <= quarters[1] * MAX_GROWTH,
     )
-    table.row("writes meanwhile", spelled(await server.writes() - before))
+    table.row("writes meanwhile", describe_writes(await server.writes() - before))
 
 
 async def relisting(table: Table, server: simulated.Simulated, process: Operator) -> None:
@@ -119,11 +121,11 @@ async def relisting(table: Table, server: simulated.Simulated, process: Operator
     table.row("listing again after every watch expired", f"{took:.0f} s")
 
 
-async def measure(asked: argparse.Namespace, folder: Path, prometheus: str) -> bool:
-    cluster, workloads = Cluster(asked.nodes), asked.nodes * WORKLOADS_A_NODE
-    logs = asked.logs or folder
+async def measure(args: argparse.Namespace, folder: Path, prometheus: str) -> bool:
+    cluster, workloads = Cluster(args.nodes), args.nodes * WORKLOADS_PER_NODE
+    logs = args.logs or folder
     logs.mkdir(parents=True, exist_ok=True)
-    async with (real if asked.real else simulated).serving(folder) as server:
+    async with (real if args.real else simulated).serving(folder) as server:
         await server.make(cluster.at_rest())
         flags = [f"--kubeconfig={server.kubeconfig}", f"--prometheus={prometheus}"]
         flags.append(f"--cache-dir={folder / 'cache'}")
@@ -131,14 +133,14 @@ async def measure(asked: argparse.Namespace, folder: Path, prometheus: str) -> b
         await call(*profiles, *flags, kubeconfig=server.kubeconfig)
         flags += [f"--data-dir={folder / 'data'}", "--lease=kube-system/trimtab"]
         print(
-            f"{asked.nodes:,} nodes, {workloads:,} workloads, {asked.nodes * PODS_A_NODE:,} pods\n"
+            f"{args.nodes:,} nodes, {workloads:,} workloads, {args.nodes * PODS_PER_NODE:,} pods\n"
         )
         table = Table()
         async with operator(flags, logs / "first.log") as process:
             await first_start(table, server, process, workloads)
         async with operator(flags, logs / "second.log") as process:
-            await at_rest(table, server, process, asked.rest)
-            await churning(table, server, process, cluster, asked.churn, asked.rate)
+            await at_rest(table, server, process, args.rest)
+            await churning(table, server, process, cluster, args.churn, args.rate)
             if isinstance(server, simulated.Simulated):
                 await relisting(table, server, process)
             table.peak("peak memory since the restart", process)
@@ -146,13 +148,13 @@ async def measure(asked: argparse.Namespace, folder: Path, prometheus: str) -> b
     return not table.missed
 
 
-def run(measuring: Measuring, asked: argparse.Namespace) -> None:
-    """In a temporary folder. Exits with 1 if a goal is missed."""
+def run(measuring: Measuring, args: argparse.Namespace) -> None:
+    """Runs a benchmark in a temporary folder, and exits with 1 if it misses a goal."""
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(socket.socket()) as closed:
         closed.bind((HOST, 0))  # it never listens, so Prometheus is down and the profiles stay
         prometheus = f"http://{HOST}:{closed.getsockname()[1]}"
         try:
-            sys.exit(not asyncio.run(measuring(asked, Path(folder), prometheus)))
+            sys.exit(not asyncio.run(measuring(args, Path(folder), prometheus)))
         except FleetError as error:
             sys.exit(str(error))
 

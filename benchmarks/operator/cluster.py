@@ -1,4 +1,4 @@
-"""A seeded cluster of any size, and its churn, as the writes that make them."""
+"""Generates the API writes that create a seeded cluster of any size, and its churn."""
 
 import itertools
 import random
@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from . import manifests
 from .manifests import Json
 
-WORKLOADS_A_NODE, PODS_A_NODE = 3, 30
+WORKLOADS_PER_NODE, PODS_PER_NODE = 3, 30
 _DAEMON_SETS = 2
 _KEPT_REVISIONS = 4
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -37,7 +37,7 @@ class Cluster:
         self._serial = itertools.count()
         self._nodes = [f"ip-10-0-{n // 250}-{n % 250}.west.example.com" for n in range(nodes)]
         self._namespaces = [f"team-{number}" for number in range(max(1, nodes // 10))]
-        count = WORKLOADS_A_NODE * nodes
+        count = WORKLOADS_PER_NODE * nodes
         weights = [1 / (rank + 3) for rank in range(len(self._namespaces))]
         self._workloads = []
         for number, namespace in enumerate(draw.choices(self._namespaces, weights, k=count)):
@@ -48,7 +48,7 @@ class Cluster:
         for each in self._workloads[:_DAEMON_SETS]:
             each.kind, each.replicas = "DaemonSet", nodes
         self._scaled = self._workloads[_DAEMON_SETS:]
-        spare = PODS_A_NODE * nodes - sum(each.replicas for each in self._workloads)
+        spare = PODS_PER_NODE * nodes - sum(each.replicas for each in self._workloads)
         weights = [draw.lognormvariate(0, 1) for _ in self._scaled]
         for each in draw.choices(self._scaled, weights, k=spare):
             each.replicas += 1

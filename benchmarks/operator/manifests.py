@@ -1,4 +1,4 @@
-"""Objects as large as a real cluster's, with the fields that its controllers and kubelets add."""
+"""Builds objects as large as a real cluster's, with what its controllers and kubelets add."""
 
 import hashlib
 import uuid
@@ -35,7 +35,7 @@ def _outline(value: Any) -> Json:
 
 
 def managed(manager: str, fields: Json) -> Json:
-    """One item of managedFields."""
+    """Builds one item of managedFields."""
     update = {"manager": manager, "operation": "Update", "apiVersion": "v1", "time": TIME}
     return {**update, "fieldsType": "FieldsV1", "fieldsV1": _outline(fields)}
 
@@ -50,11 +50,11 @@ def node(name: str, number: int) -> Json:
         "topology.kubernetes.io/zone": f"west-{number % 3}",
         **{f"pool.example.com/trait-{each}": f"value-{number % 7}" for each in range(10)},
     }
-    room = {"cpu": "32", "memory": "128Gi", "pods": "110", "ephemeral-storage": "200Gi"}
+    capacity = {"cpu": "32", "memory": "128Gi", "pods": "110", "ephemeral-storage": "200Gi"}
     images = [f"example.com/image-{each}@sha256:{digest(each)}" for each in range(50)]
     status = {
-        "capacity": room,
-        "allocatable": room,
+        "capacity": capacity,
+        "allocatable": capacity,
         "conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": TIME}],
         "images": [{"names": [each], "sizeBytes": 10**8} for each in images],
     }
@@ -114,7 +114,7 @@ def controller(kind: str, namespace: str, name: str, pods: Json, replicas: int) 
 
 
 def running(pod: Json) -> Json:
-    """The pod once its kubelet has started it."""
+    """Returns the pod as it is once its kubelet has started it."""
     uid = pod["metadata"]["uid"]
     passed = {"status": "True", "lastProbeTime": None, "lastTransitionTime": TIME}
     statuses = [

@@ -1,4 +1,4 @@
-"""The real `trimtab operator` as a child process, and what can be seen of it from outside."""
+"""Runs `trimtab operator` as a child process, and observes its memory, probes and log."""
 
 import asyncio
 import contextlib
@@ -28,20 +28,20 @@ class Operator:
         self.slowest_probe = 0.0  # seconds, of /healthz once it is ready
 
     def megabytes(self) -> float:
-        """Resident now, with its child processes. Shared libraries count for each."""
-        resident = 0
+        """Returns the RSS, with child processes. Shared libraries count once for each."""
+        rss = 0
         with contextlib.suppress(psutil.NoSuchProcess):
             parent = psutil.Process(self._child.pid)
             for each in (parent, *parent.children(recursive=True)):
-                resident += each.memory_info().rss
-        return resident / 1e6
+                rss += each.memory_info().rss
+        return rss / 1e6
 
     def logged(self, event: str) -> list[Json]:
         lines = self._log.read_text().split("\n")[:-1]
         return [json.loads(line) for line in lines if f'"{event}"' in line]
 
     def passes(self) -> list[Json]:
-        """The full sizing passes from stored profiles."""
+        """Returns the log entries of the full sizing passes from cached Profiles."""
         return [each for each in self.logged("sized") if each["full"] and not each["refresh"]]
 
     async def until(self, holds: Callable[[], object]) -> None:
@@ -52,16 +52,16 @@ class Operator:
 
     async def probe(self) -> None:
         while True:
-            asked, path = time.monotonic(), "/healthz" if self.ready_after else "/readyz"
+            began, path = time.monotonic(), "/healthz" if self.ready_after else "/readyz"
             with contextlib.suppress(aiohttp.ClientConnectionError):
                 async with aiohttp.request("GET", self._url + path) as reply:
                     if self.ready_after:
-                        self.slowest_probe = max(self.slowest_probe, time.monotonic() - asked)
+                        self.slowest_probe = max(self.slowest_probe, time.monotonic() - began)
                     elif reply.ok:
                         self.ready_after = time.monotonic() - self.started
             await asyncio.sleep(0.25)
 
-    async def weigh(self) -> None:
+    async def sample_memory(self) -> None:
         while True:
             self.peak_megabytes = max(self.peak_megabytes, self.megabytes())
             await asyncio.sleep(0.25)
@@ -77,7 +77,7 @@ async def operator(flags: Sequence[str], log: Path, *command: str) -> AsyncItera
             sys.executable, *argv, stdout=file, stderr=file, env=environment
         )
     running = Operator(child, port, log)
-    probing = asyncio.create_task(together(running.probe(), running.weigh()))
+    probing = asyncio.create_task(together(running.probe(), running.sample_memory()))
     try:
         yield running
     finally:

@@ -39,28 +39,28 @@ SCRAPE = 30 * SECOND
 DISTINCT = 200
 
 Revisions = list[Span]
-Story = tuple[Profile, Revisions]
+SyntheticHistory = tuple[Profile, Revisions]
 
 
 def write_profiles(
     snapshot: Snapshot, cache_dir: Path, prometheus: str, distinct: int = DISTINCT
 ) -> None:
-    """For an operator with this --cache-dir and --prometheus, and the default --history."""
+    """Fills the cache of an operator with this --cache-dir and --prometheus, and no --history."""
     values = RecommendOptions({"prometheus": prometheus})
     window = read_request(values).window(now())
-    stories = cycle([story(seed, window) for seed in range(distinct)])
+    histories = cycle([synthetic_history(seed, window) for seed in range(distinct)])
     choice = ChosenStore(prometheus, identity_of("benchmark", snapshot.uid))
     cache = Cache(cache_dir, choice.identity)
     settled = whole_hours(Span(window.start, window.end - SETTLING))
     for namespace in snapshot.namespaces:
-        cache.save(namespace.name, Cached(settled, _history(namespace, stories), window))
+        cache.save(namespace.name, Cached(settled, _history(namespace, histories), window))
         if cache.problem:
             raise SystemExit(cache.problem)
     save_choice(cache_dir, choice_name(snapshot.uid, read_backend_options(values), None), choice)
 
 
-def story(seed: int, window: Span) -> Story:
-    """Ten pods, replaced by up to five rollouts."""
+def synthetic_history(seed: int, window: Span) -> SyntheticHistory:
+    """Makes the Profile of ten pods, which up to five rollouts replace."""
     random = np.random.default_rng(seed)
     times = np.arange(window.start + SCRAPE, window.end - SCRAPE, SCRAPE)
     cores, memory = _demand(random, times)
@@ -82,7 +82,7 @@ def story(seed: int, window: Span) -> Story:
 
 
 def _demand(random: np.random.Generator, times: Ints) -> tuple[Floats, Floats]:
-    """Cores and bytes: some mix of a daily cycle, quiet weekends, growth, drift and bursts."""
+    """Draws cores and bytes from a mix of a daily cycle, weekends, growth, drift and bursts."""
     days = (times - times[0]) / DAY
 
     def maybe(chance: float, most: float) -> float:
@@ -103,12 +103,12 @@ def _demand(random: np.random.Generator, times: Ints) -> tuple[Floats, Floats]:
     return cores * shape * bursts, memory * (0.8 + 0.2 * shape)
 
 
-def _history(namespace: Namespace, stories: Iterator[Story]) -> History:
+def _history(namespace: Namespace, histories: Iterator[SyntheticHistory]) -> History:
     profiles, pods, links = {}, {}, set()
     for workload in namespace.workloads:
         live = next((pod.owner.name for pod in workload.pods if pod.owner), workload.name)
         for container in workload.spec.containers:
-            profile, stays = next(stories)
+            profile, stays = next(histories)
             names = [*(f"{workload.name}-7c9d4f5b{n}" for n in range(len(stays) - 1)), live]
             memory = dict(zip(names, profile.memory.values(), strict=True))
             profiles[ContainerKey(workload.key, container.name)] = profile._replace(memory=memory)
@@ -126,13 +126,13 @@ def main() -> None:
     parser.add_argument("--kubeconfig", type=Path, required=True)
     parser.add_argument("--cache-dir", type=Path, required=True)
     parser.add_argument("--prometheus", required=True, help="the URL that the operator will get")
-    asked = parser.parse_args()
+    args = parser.parse_args()
 
     async def read() -> Snapshot:
-        async with Client(load_access(asked.kubeconfig, None)) as client:
+        async with Client(load_access(args.kubeconfig, None)) as client:
             return await read_snapshot(client, (), None)
 
-    write_profiles(run(read()), asked.cache_dir, asked.prometheus)
+    write_profiles(run(read()), args.cache_dir, args.prometheus)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A real etcd and kube-apiserver, with the same face as the simulated one."""
+"""Runs a real etcd and kube-apiserver behind the same interface as the simulated server."""
 
 import asyncio
 import contextlib
@@ -39,7 +39,7 @@ class Real:
         await asyncio.to_thread(in_order)
 
     async def writes(self) -> Counter[str]:
-        """Everybody's, as the server counts them. It renews a Lease of its own."""
+        """Counts all clients' writes by resource, including the server's to its own Lease."""
         counts: Counter[str] = Counter()
         reply = await asyncio.to_thread(self._api.client.get, "/metrics")
         for resource, count in _WRITES.findall(reply.text):

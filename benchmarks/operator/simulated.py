@@ -1,4 +1,4 @@
-"""An API server in memory: paged lists, watches, and writes by compare-and-swap.
+"""Simulates an API server in memory, with paged lists, watches and compare-and-swap writes.
 
 It validates nothing, knows no selectors, and speaks plain HTTP.
 """
@@ -52,7 +52,7 @@ class Simulated:
             self._store(plural_of(item["kind"]), kind, item)
 
     async def writes(self) -> Counter[str]:
-        """Those that came over HTTP, by resource."""
+        """Counts the writes that came over HTTP, by resource."""
         return self._writes.copy()
 
     def expire_watches(self) -> None:
@@ -163,7 +163,7 @@ class Simulated:
 
 
 def _patched(item: Json, patch: list[Json]) -> Json | None:
-    """It follows only paths through objects."""
+    """Applies a JSON patch whose paths cross no arrays. Returns None if a `test` fails."""
     for step in patch:
         *path, last = (p.replace("~1", "/").replace("~0", "~") for p in step["path"].split("/")[1:])
         holder = item

@@ -32,14 +32,14 @@ from ..fleet.common import HOST, FleetError
 from ..fleet.servers import free_ports
 from . import manifests, simulated
 from .__main__ import Table, call, run
-from .cluster import WORKLOADS_A_NODE, Cluster, Write
+from .cluster import WORKLOADS_PER_NODE, Cluster, Write
 from .manifests import Json
 from .process import operator
 
-MOST_P99_SECONDS = 0.020
+MAX_P99_SECONDS = 0.020
 _NAME = "trimtab-webhook"
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
-_MOST_REVIEWS = 5000
+_MAX_REVIEWS = 5000
 
 
 class Answer(NamedTuple):
@@ -54,7 +54,7 @@ def _object(kind: str, namespace: str, name: str, **fields: object) -> Write:
 
 
 def _recommendation(workload: Json) -> Write:
-    """It stands until the operator writes its own figures."""
+    """Makes a Recommendation for the webhook to use until the operator writes its own."""
     own, spec = workload["metadata"], workload["spec"]["template"]["spec"]
     figures = []
     for each in convert.pod_spec(msgspec.convert(spec, api.PodSpec)).containers:
@@ -79,7 +79,9 @@ def _review(pod: Json) -> bytes:
     return msgspec.json.encode({"request": request})
 
 
-def _automated(writes: Iterable[Write], reviews: list[bytes], spaces: list[str]) -> Iterator[Write]:
+def _automated(
+    writes: Iterable[Write], reviews: list[bytes], namespaces: list[str]
+) -> Iterator[Write]:
     draw, pods = random.Random(1), 0
     for write in writes:
         yield write
@@ -87,12 +89,12 @@ def _automated(writes: Iterable[Write], reviews: list[bytes], spaces: list[str])
         if item["kind"] in _WORKLOADS:
             yield _recommendation(item)
         elif item["kind"] == "Namespace":
-            spaces.append(item["metadata"]["name"])
+            namespaces.append(item["metadata"]["name"])
         elif item["kind"] == "Pod":
             pods += 1
-            if len(reviews) < _MOST_REVIEWS:
+            if len(reviews) < _MAX_REVIEWS:
                 reviews.append(_review(item))
-            elif (place := draw.randrange(pods)) < _MOST_REVIEWS:
+            elif (place := draw.randrange(pods)) < _MAX_REVIEWS:
                 reviews[place] = _review(item)
     draw.shuffle(reviews)
 
@@ -116,7 +118,7 @@ async def _add_policies(server: simulated.Simulated, namespaces: Sequence[str]) 
 
 
 def drive(url: str, bundle: str, reviews: Sequence[bytes], rate: float, stop: Path) -> list[Answer]:
-    """At a steady rate, whatever the answers do, until `stop` exists. In a process of its own."""
+    """Sends reviews at a steady rate, however slow the answers, until the file `stop` exists."""
 
     async def ask(session: aiohttp.ClientSession, body: bytes, due: float) -> Answer:
         async with session.post(url, data=body) as reply:
@@ -126,12 +128,12 @@ def drive(url: str, bundle: str, reviews: Sequence[bytes], rate: float, stop: Pa
     async def all_of_them() -> list[Answer]:
         connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cadata=bundle))
         async with aiohttp.ClientSession(connector=connector, raise_for_status=True) as session:
-            began, asked = time.monotonic(), []
+            began, sent = time.monotonic(), []
             while not stop.exists():
-                due, body = began + len(asked) / rate, reviews[len(asked) % len(reviews)]
+                due, body = began + len(sent) / rate, reviews[len(sent) % len(reviews)]
                 await asyncio.sleep(due - time.monotonic())
-                asked.append(asyncio.create_task(ask(session, body, due)))
-            return await asyncio.gather(*asked)
+                sent.append(asyncio.create_task(ask(session, body, due)))
+            return await asyncio.gather(*sent)
 
     gc.disable()  # its own pauses are not the webhook's
     return asyncio.run(all_of_them())
@@ -146,20 +148,20 @@ def _report(table: Table, what: str, answers: Sequence[Answer], span: tuple[floa
     table.row(
         f"{len(within):,} answers {what}, {patched:.0%} with a patch",
         f"median {middle:.1f} ms, p99 {tail:.1f} ms, slowest {most:.0f} ms",
-        f"p99 under {MOST_P99_SECONDS * 1000:.0f} ms",
-        tail < MOST_P99_SECONDS * 1000,
+        f"p99 under {MAX_P99_SECONDS * 1000:.0f} ms",
+        tail < MAX_P99_SECONDS * 1000,
     )
 
 
-async def measure(asked: argparse.Namespace, folder: Path, prometheus: str) -> bool:
+async def measure(args: argparse.Namespace, folder: Path, prometheus: str) -> bool:
     (port,) = free_ports(1)
     url, pair = f"https://{HOST}:{port}/size", keys.issue(HOST, int(time.time() * 1000))
     reviews: list[bytes] = []
-    spaces: list[str] = []
+    namespaces: list[str] = []
     async with simulated.serving(folder) as server, contextlib.AsyncExitStack() as stack:
-        await server.make(_automated(Cluster(asked.nodes).at_rest(), reviews, spaces))
+        await server.make(_automated(Cluster(args.nodes).at_rest(), reviews, namespaces))
         await server.make(_registration(pair, url))
-        await _add_policies(server, spaces)
+        await _add_policies(server, namespaces)
         gc.freeze()
         cluster = f"--kubeconfig={server.kubeconfig}"
         flags = [cluster, f"--prometheus={prometheus}", f"--cache-dir={folder / 'cache'}"]
@@ -174,12 +176,12 @@ async def measure(asked: argparse.Namespace, folder: Path, prometheus: str) -> b
 
         driver = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
         stack.callback((stop := folder / "stop").touch)
-        await asyncio.wrap_future(driver.submit(_report_for_duty))
-        load = (url, keys.bundle([pair]).decode(), reviews, asked.rate, stop)
+        await asyncio.wrap_future(driver.submit(_finish_imports))
+        load = (url, keys.bundle([pair]).decode(), reviews, args.rate, stop)
         answers = asyncio.wrap_future(driver.submit(drive, *load))
         await asyncio.sleep(2)
         began = time.monotonic()
-        await asyncio.sleep(asked.rest)
+        await asyncio.sleep(args.rest)
         spans = {"at rest": (began, time.monotonic())}
 
         flags += [f"--data-dir={folder / 'data'}", "--allow=automation"]
@@ -195,9 +197,9 @@ async def measure(asked: argparse.Namespace, folder: Path, prometheus: str) -> b
         spans["while it lists everything again"] = (began, time.monotonic())
         stop.touch()
 
-        print(f"{asked.nodes:,} nodes, {asked.rate:g} new pods a second\n")
+        print(f"{args.nodes:,} nodes, {args.rate:g} new pods a second\n")
         table = Table()
-        workloads = asked.nodes * WORKLOADS_A_NODE
+        workloads = args.nodes * WORKLOADS_PER_NODE
         table.row("automated Recommendations", f"{known:,}", "all", known == workloads)
         table.row("start, until ready", f"{webhook.ready_after:.0f} s")
         for what, span in spans.items():
@@ -206,8 +208,8 @@ async def measure(asked: argparse.Namespace, folder: Path, prometheus: str) -> b
     return not table.missed
 
 
-def _report_for_duty() -> None:
-    """The driver has finished its imports once this returns."""
+def _finish_imports() -> None:
+    """Does nothing. Once a worker process has run it, that process has finished its imports."""
 
 
 def main() -> None:

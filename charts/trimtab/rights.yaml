@@ -1,7 +1,7 @@
-# Every right that the chart grants, by feature and then by place: `cluster`, `kube-system` or
-# `release`, the chart's own namespace. docs/permissions.md gives the reasons; a test compares them.
-# templates/_rbac.tpl says which features are on. LEASE stands for the Lease's name, and
-# WEBHOOK for that of the webhook's objects.
+# Lists every RBAC rule that the chart grants, by feature and then by scope: `cluster`,
+# `kube-system` or `release`, the chart's own namespace. docs/permissions.md gives the reasons, and
+# a test compares the two. templates/_rbac.tpl says which features are on. LEASE stands for the
+# Lease's name, and WEBHOOK for that of the webhook's objects.
 read:
   cluster:
     - {apiGroups: [""], resources: [pods, replicationcontrollers, namespaces, nodes], verbs: [get, list, watch]}

@@ -10,24 +10,24 @@ image:
 
 # A second replica is a standby.
 replicas: 1
-# Between sizing passes.
+# The time between sizing passes.
 interval: 15m
 # How much history to read. Default: as for `trimtab recommend`.
 history: ""
 
-# These grant rights: none, report or act. The ClusterPolicy then turns each feature on.
+# These grant RBAC permissions: none, report or act. The ClusterPolicy then turns each feature on.
 rebalance:
   allow: none
 pressure:
   allow: none
 
-# Grants the right to resize pods, and installs the webhook. Policies then turn it on.
+# Grants permission to resize pods, and installs the webhook. Policies then turn it on.
 automation:
   enabled: false
   webhook:
-    # 1 or 2. While none runs, new pods keep their templates' sizes.
+    # Use 1 or 2. While none runs, new pods keep their templates' sizes.
     replicas: 2
-    # Of its pods. The control plane must be able to reach it.
+    # The port of the webhook's pods. The control plane must be able to reach it.
     port: 9443
     resources:
       requests: {cpu: 50m, memory: 128Mi}
@@ -42,7 +42,7 @@ prometheus:
   # How to reach a Service. `proxy` goes through the API server, and is granted for that one Service.
   route: direct
   tenant: ""
-  # Such as {cluster: prod}, for a store that holds several clusters.
+  # Labels that pick this cluster in a metrics backend that holds several, such as {cluster: prod}.
   clusterLabels: {}
   # A Secret in the release's namespace, and which of its keys hold what. It needs `address`.
   existingSecret: ""
@@ -55,15 +55,15 @@ prometheus:
   #  cert: tls.crt
   #  key: tls.key
 
-# Live usage, for rebalancing and for recording without Prometheus: metrics-api or kubelets.
+# Where rebalancing, and recording without Prometheus, read live usage: metrics-api or kubelets.
 source: metrics-api
 
-# Kubelets are read directly, for that and for disk pressure. By default the cluster's CA must
-# vouch for them.
+# Kubelets are read directly for `source: kubelets` and for disk pressure. By default, the
+# cluster's CA must have signed their certificates.
 kubelets:
-  # A ConfigMap in the release's namespace, with another authority under `ca.crt`.
+  # A ConfigMap in the release's namespace, with another CA under `ca.crt`.
   caConfigMap: ""
-  # Whoever answers at a node's address then gets the operator's token.
+  # Skips that check. Whoever answers at a node's address then gets the operator's token.
   insecureTls: false
 
 # Holds the cache, compiled code and, without Prometheus, the only copy of the history.
@@ -76,12 +76,12 @@ persistence:
 
 # An Indexed Job of `trimtab recommend --shard`.
 shards:
-  # 0 for no Job.
+  # The number of shards. With 0 there is no Job.
   count: 0
   # Where the history ends, in RFC 3339. A new value makes a new Job. Default: each upgrade's time.
   at: ""
   parallelism: 4
-  # A claim that all shards can mount, for their reports. Default: they go to the pods' logs.
+  # A PVC that all shards can mount, for their reports. Default: they go to the pods' logs.
   existingClaim: ""
   extraArgs: []
   resources:
@@ -94,13 +94,14 @@ monitoring:
   prometheusRule: false
   # A ConfigMap that Grafana's sidecar loads.
   dashboard: false
-  # For all three, such as {release: kube-prometheus-stack}.
+  # Labels for all three, such as {release: kube-prometheus-stack}.
   labels: {}
 
 rbac:
   # Lets the `view` role read trimtab's resources, and `edit` write Policies.
   aggregate: true
-  # Narrows the rights to act further than RBAC can. It is left out before Kubernetes 1.30.
+  # Installs a ValidatingAdmissionPolicy that limits the operator's writes further than RBAC can.
+  # It is left out before Kubernetes 1.30.
   admissionPolicy: true
 
 serviceAccount:
@@ -111,7 +112,7 @@ resources:
   limits: {memory: 2Gi}
 # More flags of `trimtab operator`.
 extraArgs: []
-# For the operator and the shards.
+# More environment variables for the operator and the shards.
 extraEnv: []
 
 # The rest is for every pod. On OpenShift, set the three numbers to null.

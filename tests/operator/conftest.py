@@ -1,6 +1,7 @@
-"""A real API server of their own, as they restart it, and a real Prometheus.
+"""Gives the operator's tests a real Prometheus, and an API server of their own to restart.
 
-The stage of the rebalancer's tests plays metrics-server, the controllers and the scheduler.
+The simulated cluster of the rebalancer's tests stands in for metrics-server, the controllers and
+the scheduler.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ from trimtab.base.times import HOUR
 
 CRDS = Path(__file__).parents[2] / "charts/trimtab/crds"
 OURS = "/apis/trimtab.dev/v1"
-SPACES = ("team", "other")
+NAMESPACES = ("team", "other")
 
 
 class Cluster:
@@ -41,9 +42,9 @@ class Cluster:
         self.kubectl("create", "-f", CRDS)
         eventually(lambda: str(self.find(OURS)).count("shortNames") == 3)
         eventually(lambda: "ttrec" in self.kubectl("api-resources", "--api-group=trimtab.dev"))
-        for name in (*SPACES, "shop"):
+        for name in (*NAMESPACES, "shop"):
             self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
-        for name in SPACES:
+        for name in NAMESPACES:
             self.deploy(name, "api")
 
     def start(self):
@@ -73,7 +74,7 @@ class Cluster:
         self._put(f"{OURS}/clusterpolicies", "ClusterPolicy", "default", spec)
 
     def status(self, name=None):
-        """A Policy's or the ClusterPolicy's, with conditions by type, if it is up to date."""
+        """Returns a policy's status with its conditions by type, or {} if it is out of date."""
         where = f"namespaces/team/policies/{name}" if name else "clusterpolicies/default"
         found = self.find(f"{OURS}/{where}")
         status = found.get("status", {})
@@ -106,7 +107,7 @@ def prometheus(_servers):
     now, pod = int(time.time() * 1000), "api-7d9f8c6b54-x2x4z"
     times = history.scrapes(now - 5 * HOUR, now - 10_000)
     series = []
-    for name in SPACES:
+    for name in NAMESPACES:
         series += history.container(name, pod, times, cores=0.2, memory=100 * history.MI)
         series += history.owners(name, pod, times, "Deployment/api")
     with _servers.prometheus_with(series) as running:
@@ -131,7 +132,7 @@ class Replicas:
         return eventually(lambda: next((e for e in alive if e.metric("history_loaded")), None))
 
     def pair(self):
-        """The leader and a standby."""
+        """Returns the leader and a standby."""
         alive, leader = self.running(2), self.leader()
         [standby] = set(alive) - {leader}
         eventually(lambda: standby.get("/readyz").is_success)

@@ -1,4 +1,4 @@
-"""Operators in processes of their own, each behind a proxy that sees all that it asks."""
+"""Runs operators in processes of their own, each behind a proxy that records its requests."""
 
 import contextlib
 import functools
@@ -68,7 +68,7 @@ class Replica:
         print(self._log.read_text()[-3000:])
 
     def logged(self, event, **facts):
-        """Every line must be JSON."""
+        """Returns the matching log entries. It fails if any line is not JSON."""
         lines = map(json.loads, self._log.read_text().split("\n")[:-1])
         return [each for each in lines if (facts | {"event": event}).items() <= each.items()]
 
@@ -89,11 +89,11 @@ class Replica:
         return next((s.value for s in samples if s[:2] == (f"trimtab_{name}", labels)), None)
 
     def writes(self, since=0):
-        """But for the Lease."""
+        """Returns the replica's writes, except those to the Lease."""
         asked = self.proxy.requests[since:]
         return [each for each in asked if each.writes and "/leases" not in each.path]
 
     def finish_passes(self, count):
-        """That many whole ones, begun from now on."""
+        """Waits until that many full sizing passes have begun and ended."""
         before = len(self.logged("sized", full=True))
         eventually(lambda: len(self.logged("sized", full=True)) > before + count)

@@ -1,4 +1,4 @@
-"""An operator with no Prometheus, and a volume of 20 MiB."""
+"""Tests an operator that has no Prometheus, and a volume of 20 MiB."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""The custom resources: their schemas on a real API server, the model, and the docs' examples."""
+"""Tests the custom resources' schemas on a real API server, with the docs' examples."""
 
 import re
 from pathlib import Path
@@ -23,7 +23,7 @@ BLOCKS = re.findall(r"```yaml\n(.*?)```", (HERE / "../../docs/policies.md").read
 
 
 def tried(cluster, item):
-    """A dry run that refuses any field that the schema lacks."""
+    """Creates an object in a dry run that refuses any field that the schema lacks."""
     plural = item["kind"].lower().replace("policy", "policie") + "s"
     scope = "" if item["kind"] == "ClusterPolicy" else "/namespaces/team"
     item = item | {"metadata": {"name": item["metadata"]["name"]}}

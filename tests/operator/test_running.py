@@ -1,4 +1,4 @@
-"""Operators that run on from test to test, through one fault after another."""
+"""Tests operator processes, which run on from test to test through one fault after another."""
 
 import json
 import re
@@ -23,7 +23,7 @@ REBALANCE = {"mode": "Act", "interval": "1s", "smooth": "0s", "settle": "0s"}
 
 @pytest.fixture
 def leader(cluster, replicas):
-    """With no Policy, and every Recommendation settled."""
+    """Gives the leader once there is no Policy and every Recommendation has settled."""
     cluster.api.send("DELETE", f"{OURS}/namespaces/team/policies")
     cluster.cluster_policy()
     found = replicas.leader()
@@ -166,7 +166,7 @@ def test_it_outlives_a_restart_of_the_api_server(cluster, leader):
 
 @pytest.fixture
 def overloaded(cluster):
-    """One move would not relieve the node, so only the record of it keeps back a second."""
+    """Overloads a node by more than one pod, so only the saved state holds back a second move."""
     stage = cluster.stage
     name = f"web{len(stage.cores)}"
     stage.workload(name, "a", 2.5, 2.5, 2.5, 2.4)
@@ -201,7 +201,7 @@ def test_nothing_is_done_while_a_watch_is_stale(cluster, leader, overloaded):
 
 
 def interrupt(cluster, replica, step, number, *, until):
-    """Signals it once a step of an eviction and a Recommendation have landed, unanswered."""
+    """Signals a replica while a step of an eviction and a Recommendation's write await replies."""
     landed, go_on = set(), threading.Event()
 
     def answer(request):

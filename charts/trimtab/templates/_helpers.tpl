@@ -1,4 +1,4 @@
-{{/* Short enough for the longest suffix, within a label's 63 characters. */}}
+{{/* Names the release's objects. It leaves space for the longest suffix in a label's 63 characters. */}}
 {{- define "trimtab.name" -}}
 {{- ternary .Release.Name (printf "%s-trimtab" .Release.Name) (contains "trimtab" .Release.Name) | replace "." "-" | trunc 40 | trimSuffix "-" -}}
 {{- end }}
@@ -10,7 +10,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* Takes (list $ COMPONENT), as do trimtab.podMetadata and trimtab.pod. */}}
+{{/* Gives a component's selector labels. It takes (list $ COMPONENT), as do trimtab.podMetadata and trimtab.pod. */}}
 {{- define "trimtab.selector" -}}
 app.kubernetes.io/name: trimtab
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
@@ -24,7 +24,7 @@ labels: {{- merge (include "trimtab.selector" . | fromYaml) $values.podLabels | 
 annotations: {{- merge (dict "trimtab.dev/opt-out" "true") $values.podAnnotations | toYaml | nindent 2 }}
 {{- end }}
 
-{{/* What every pod's spec shares. */}}
+{{/* Gives the fields that every pod's spec shares. */}}
 {{- define "trimtab.pod" -}}
 {{- $root := first . -}}
 {{- $values := $root.Values -}}
@@ -32,7 +32,7 @@ serviceAccountName: {{ include "trimtab.account" . }}
 {{- /* A Service named trimtab would otherwise set TRIMTAB_* variables. */}}
 enableServiceLinks: false
 securityContext: {{- include "trimtab.podSecurity" $root | nindent 2 }}
-{{- /* Whoever lifts the taint must be able to run in spite of it. */}}
+{{- /* The pods that lift the disk pressure taint must tolerate it. */}}
 {{- $own := dict "key" "node.katalyst.kubewharf.io/SystemRootfs" "operator" "Exists" "effect" "NoSchedule" }}
 tolerations: {{- append $values.tolerations $own | toYaml | nindent 2 }}
 {{- range $field, $value := merge (pick $values "nodeSelector" "affinity" "priorityClassName") (dict "imagePullSecrets" $values.image.pullSecrets) }}

@@ -1,4 +1,4 @@
-{{/* The values of `trimtab operator --allow`, as a JSON list. */}}
+{{/* Gives the values of `trimtab operator --allow`, as a JSON list. */}}
 {{- define "trimtab.allowed" -}}
 {{- $allowed := list }}
 {{- range $feature := list "rebalance" "pressure" }}
@@ -10,7 +10,7 @@
 {{- toJson $allowed }}
 {{- end }}
 
-{{/* The operator's features in rights.yaml, as a JSON list. */}}
+{{/* Gives the operator's features in rights.yaml, as a JSON list. */}}
 {{- define "trimtab.features" -}}
 {{- $allowed := include "trimtab.allowed" . | fromJsonArray }}
 {{- $features := concat (list "read" "operate") $allowed }}
@@ -24,7 +24,7 @@
 {{- end }}
 
 {{/*
-A ServiceAccount with the rights of some features.
+Renders a ServiceAccount, with the roles and bindings for some features.
 Takes (dict "root" $ "component" NAME "features" LIST), and optionally "annotations" for every
 object and "accountAnnotations".
 */}}
@@ -32,11 +32,11 @@ object and "accountAnnotations".
 {{- $root := .root }}
 {{- $name := include "trimtab.account" (list $root .component) }}
 {{- $annotations := .annotations | default dict }}
-{{- $rights := $root.Files.Get "rights.yaml" | replace "WEBHOOK" (include "trimtab.account" (list $root "webhook")) | replace "LEASE" (include "trimtab.name" $root | quote) | fromYaml }}
+{{- $permissions := $root.Files.Get "rights.yaml" | replace "WEBHOOK" (include "trimtab.account" (list $root "webhook")) | replace "LEASE" (include "trimtab.name" $root | quote) | fromYaml }}
 {{- $rules := dict }}
 {{- range $feature := .features }}
-{{- range $place, $more := get $rights $feature | default dict }}
-{{- $namespace := get (dict "release" $root.Release.Namespace "kube-system" "kube-system") $place }}
+{{- range $scope, $more := get $permissions $feature | default dict }}
+{{- $namespace := get (dict "release" $root.Release.Namespace "kube-system" "kube-system") $scope }}
 {{- $_ := set $rules $namespace (concat (get $rules $namespace | default list) $more) }}
 {{- end }}
 {{- end }}

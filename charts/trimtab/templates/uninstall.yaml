@@ -1,4 +1,4 @@
-{{- /* Taints may outlast the right to set them. Their ConfigMap tells if there ever was one. */}}
+{{- /* Taints may remain after pressure.allow is lowered. Their ConfigMap shows whether any was set. */}}
 {{- if or (eq .Values.pressure.allow "act") (lookup "v1" "ConfigMap" "kube-system" "trimtab-taints") }}
 {{- $self := list . "uninstall" }}
 {{- $hook := dict "helm.sh/hook" "pre-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}

@@ -13,7 +13,7 @@ metadata: {{- toYaml $metadata | nindent 2 }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  # Webhooks are called in the order of these names, and it must see what the others inject.
+  # Webhooks are called in the order of these names, and this one must see what the others inject.
   name: zz-{{ $name }}
   labels: {{- include "trimtab.labels" . | nindent 4 }}
 webhooks:
@@ -48,7 +48,7 @@ kind: Deployment
 metadata: {{- toYaml $metadata | nindent 2 }}
 spec:
   replicas: {{ .Values.automation.webhook.replicas }}
-  # Each replica may fill half of a quota's room, so there must never be three.
+  # Each replica may fill half of what a quota has left, so there must never be three.
   {{- $alone := eq (int .Values.automation.webhook.replicas) 1 }}
   strategy:
     rollingUpdate: {maxSurge: {{ ternary 1 0 $alone }}, maxUnavailable: {{ ternary 0 1 $alone }}}

@@ -1,1 +1,4 @@
-"""`trimtab operator`: schedules, endpoints, logs and metrics. Every rule is in a lower layer."""
+"""This package holds `trimtab operator`, which runs the features continuously in a cluster.
+
+`main` starts the controllers, which share a `state`. `policies` says what each of them may do.
+"""

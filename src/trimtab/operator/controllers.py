@@ -1,6 +1,7 @@
-"""Runs each duty in a thread and event loop of its own, so that none can hold up the Lease.
+"""Runs each controller in a thread and event loop of its own, so that none can delay the Lease.
 
-Threads learn of changes by polling the State, which spares them locks.
+Threads learn of changes by polling the shared state, so they need no locks. In metrics and logs, a
+controller's name is under the key `duty`.
 """
 
 import asyncio
@@ -15,27 +16,27 @@ from trimtab.operator.logs import log
 from trimtab.operator.state import State
 
 POLL_SECONDS = 0.2
-_LONGEST_PAUSE_SECONDS = 60
+_MAX_BACKOFF_SECONDS = 60
 
 
-class Duty(NamedTuple):
-    """`run` goes on until it is cancelled. If it raises or returns, it is started again."""
+class ControlLoop(NamedTuple):
+    """One controller. `run` goes on until it is cancelled, and is restarted if it ends sooner."""
 
     name: str
     run: Callable[[State], Coroutine[Any, Any, None]]
     leader_only: bool = True
 
 
-async def until(is_so: Callable[[], object]) -> None:
-    while not is_so():
+async def wait_until(condition: Callable[[], object]) -> None:
+    while not condition():
         await asyncio.sleep(POLL_SECONDS)
 
 
-async def during(holds: Callable[[], object], work: Coroutine[Any, Any, object]) -> None:
-    """Cancels the work once `holds` no longer does."""
+async def run_while(condition: Callable[[], object], work: Coroutine[Any, Any, object]) -> None:
+    """Runs `work`, and cancels it as soon as the condition is false."""
     task = asyncio.create_task(work)
     try:
-        while holds() and not task.done():
+        while condition() and not task.done():
             await asyncio.wait([task], timeout=POLL_SECONDS)
     finally:
         task.cancel()
@@ -44,37 +45,38 @@ async def during(holds: Callable[[], object], work: Coroutine[Any, Any, object])
         task.result()
 
 
-async def rest(since: float) -> None:
-    """Gathers a burst of changes, and keeps a loop that follows them to a quarter of a core."""
+async def throttle(since: float) -> None:
+    """Sleeps to batch changes and to cap a loop at a quarter core. `since` is a `thread_time`."""
     await asyncio.sleep(max(1, 3 * (time.thread_time() - since)))
 
 
-def start(duty: Duty, state: State) -> threading.Thread:
+def start(controller: ControlLoop, state: State) -> threading.Thread:
     def work() -> None:
-        asyncio.run(during(lambda: not state.stopping, _supervise(duty, state)))
+        asyncio.run(run_while(lambda: not state.stopping, _supervise(controller, state)))
 
-    thread = threading.Thread(target=work, name=duty.name, daemon=True)
+    thread = threading.Thread(target=work, name=controller.name, daemon=True)
     thread.start()
     return thread
 
 
-async def _supervise(duty: Duty, state: State) -> None:
-    pause = 1.0
+async def _supervise(controller: ControlLoop, state: State) -> None:
+    """Runs a controller whenever this replica may, with a backoff after each failure."""
+    backoff, leadership, on_standby = 1.0, state.leadership, not controller.leader_only
     while True:
-        await until(lambda: state.synced and (state.leadership.is_leader or not duty.leader_only))
+        await wait_until(lambda: state.synced and (leadership.is_leader or on_standby))
         started = time.monotonic()
         try:
-            await _one_term(duty, state)
-        except Exception as error:  # noqa: BLE001 (one duty's fault must not end the others)
+            await _run_for_one_term(controller, state)
+        except Exception as error:  # noqa: BLE001 (one controller's bug must not end the others)
             expected = isinstance(error, TrimtabError)
             message = str(error) if expected else traceback.format_exc()
-            log("failed", message, "warning" if expected else "error", duty=duty.name)
-            state.metrics.ran(duty.name, ok=False)
-            lasted = time.monotonic() - started > _LONGEST_PAUSE_SECONDS
-            pause = 1 if lasted else min(2 * pause, _LONGEST_PAUSE_SECONDS)
-            await asyncio.sleep(pause)
+            log("failed", message, "warning" if expected else "error", duty=controller.name)
+            state.metrics.ran(controller.name, ok=False)
+            ran_long = time.monotonic() - started > _MAX_BACKOFF_SECONDS
+            backoff = 1 if ran_long else min(2 * backoff, _MAX_BACKOFF_SECONDS)
+            await asyncio.sleep(backoff)
 
 
-async def _one_term(duty: Duty, state: State) -> None:
+async def _run_for_one_term(controller: ControlLoop, state: State) -> None:
     fence = state.leadership.fence
-    await during(lambda: fence.seconds_left or not duty.leader_only, duty.run(state))
+    await run_while(lambda: fence.seconds_left or not controller.leader_only, controller.run(state))

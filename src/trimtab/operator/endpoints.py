@@ -1,4 +1,4 @@
-"""/healthz, /readyz and /metrics."""
+"""Serves /healthz, /readyz and /metrics, for both the operator and the webhook."""
 
 import asyncio
 import ssl
@@ -20,10 +20,10 @@ async def serving(
     is_alive: Callable[[], bool],
     is_ready: Callable[[], bool],
 ) -> AsyncIterator[int]:
-    """Gives the port. No outage of the API server fails a probe, since a restart would not help."""
+    """Serves the probes and the metrics while the context is open, and yields the port."""
 
     async def health(request: web.Request) -> web.Response:
-        return _answer(is_alive(), "a duty's thread has ended")
+        return _answer(is_alive(), "a controller's thread has ended")
 
     async def readiness(request: web.Request) -> web.Response:
         return _answer(is_ready(), "the cluster has not been listed yet")
@@ -32,6 +32,7 @@ async def serving(
         body = await asyncio.to_thread(generate_latest, registry)
         return web.Response(body=body, headers={"Content-Type": _TEXT_FORMAT})
 
+    # An outage of the API server fails neither probe, since a restart would not help.
     application = web.Application()
     routes = {"/healthz": health, "/readyz": readiness, "/metrics": metrics}
     application.add_routes(web.get(path, handler) for path, handler in routes.items())
@@ -46,6 +47,7 @@ async def listening(
     flag: str,
     tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[int]:
+    """Serves an application, and yields its port. `flag` is what set the address, for errors."""
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -59,5 +61,5 @@ async def listening(
         await runner.cleanup()
 
 
-def _answer(well: bool, otherwise: str) -> web.Response:
-    return web.Response(status=200 if well else 503, text=f"{'ok' if well else otherwise}\n")
+def _answer(ok: bool, otherwise: str) -> web.Response:
+    return web.Response(status=200 if ok else 503, text=f"{'ok' if ok else otherwise}\n")

@@ -1,113 +1,191 @@
-"""What rebalancing and disk pressure share: each runs while, and as, the ClusterPolicy says."""
+"""Holds the controllers for rebalancing and disk pressure, which run as the ClusterPolicy says."""
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable
-from typing import Any
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
 from trimtab.base.errors import TrimtabError
+from trimtab.features.pressure.output.metrics import Metrics
+from trimtab.features.pressure.settings import max_tainted_share, read_node_settings
+from trimtab.features.pressure.workflow.release import lift_marks
+from trimtab.features.pressure.workflow.relief import Relief
+from trimtab.features.rebalance.model import planning
+from trimtab.features.rebalance.workflow.cycle import Rebalancer
 from trimtab.k8s.crds.policies import Engagement, Finding
-from trimtab.operator.controllers import during, until
-from trimtab.operator.logic.statuses import MOST_FINDINGS, Standing
+from trimtab.operator.controllers import run_while, wait_until
+from trimtab.operator.logic.findings import of_pressure, of_rebalancing
+from trimtab.operator.logic.statuses import MAX_FINDINGS, ReportedStatus
 from trimtab.operator.logs import log
-from trimtab.operator.policies import ClusterRuling, with_field_names
-from trimtab.operator.policy_specs import ClusterPolicySpec
+from trimtab.operator.policies import (
+    ClusterRuling,
+    pressure_options,
+    rebalance_settings,
+    with_field_names,
+)
 from trimtab.operator.state import State
+from trimtab.usage.live.feed import open_feed
+from trimtab.usage.live.schedule import ticks
 
-Work = Callable[[ClusterRuling], Coroutine[Any, Any, None]]
+_Work = Callable[[ClusterRuling], Coroutine[Any, Any, None]]
 
-_EVENTS = ("evicted", "taint-set", "taint-lifted")
+_ALWAYS_LOGGED = ("evicted", "taint-set", "taint-lifted")
 _RETRY_SECONDS = 15
+_SECONDS_BETWEEN_LIFTS = 30
 
 
-class Feature:
-    """`name` is that of its duty, of its part of the ClusterPolicy, and of its Helm value."""
+class _Feature:
+    """Runs a feature. `name` names its controller, its ClusterPolicy field and its Helm value."""
 
     def __init__(self, state: State, name: str) -> None:
         self._state, self._name = state, name
         self._logged: set[tuple[str, str]] = set()
 
-    async def follow(self, work: Work, idle: Work | None = None) -> None:
-        """`work` starts afresh after each change. `idle` runs first where the mode is not Act."""
+    async def run(self, work: _Work, idle: _Work | None = None) -> None:
+        """Runs `work`, anew after each policy change. Unless the mode is Act, `idle` runs first."""
         try:
             while True:
-                await until(lambda: self._state.fresh)
-                await self._follow_one(self._state.policies().cluster, work, idle)
+                await wait_until(lambda: self._state.fresh)
+                await self._run_until_changed(self._state.policies().cluster, work, idle)
         finally:
-            self._state.standings.pop(self._name.title(), None)
+            self._state.statuses.pop(self._name.title(), None)
 
-    def say(self, message: str) -> None:
+    def log(self, message: str) -> None:
         log(self._name, with_field_names(message), "info", duty=self._name)
 
-    def found(self, findings: Iterable[Finding], started: float, *, acts: bool, ok: bool) -> None:
-        """After each round. Only news is logged."""
+    def report(self, findings: Iterable[Finding], started: float, *, acts: bool, ok: bool) -> None:
+        """Puts a cycle's findings in the ClusterPolicy's status, and logs those that are new."""
         found = [replace(each, message=with_field_names(each.message)) for each in findings]
-        news = [each for each in found if (each.subject, each.code) not in self._logged]
-        for at, each in enumerate(news):
-            if at < MOST_FINDINGS or each.code in _EVENTS:
-                facts = {"duty": self._name, "code": each.code, "subject": each.subject}
-                log("finding", each.message, "info", **facts)
+        new = [each for each in found if (each.subject, each.code) not in self._logged]
+        for at, each in enumerate(new):
+            if at < MAX_FINDINGS or each.code in _ALWAYS_LOGGED:
+                fields = {"duty": self._name, "code": each.code, "subject": each.subject}
+                log("finding", each.message, "info", **fields)
         self._logged = {(each.subject, each.code) for each in found}
         self._state.metrics.ran(self._name, ok=ok, seconds=time.monotonic() - started)
         reason = "Acting" if acts else "Reporting"
-        self._stand(reason, f"See status.{self._name}.", tuple(found[:MOST_FINDINGS]))
+        self._set_status(reason, f"See status.{self._name}.", tuple(found[:MAX_FINDINGS]))
 
-    def failed(self, error: TrimtabError) -> None:
+    def report_failure(self, error: TrimtabError) -> None:
         message = with_field_names(str(error))
         log("failed", message, "warning", duty=self._name)
         self._state.metrics.ran(self._name, ok=False)
-        self._stand("Failing", message)
+        self._set_status("Failing", message)
 
-    async def _follow_one(self, ruling: ClusterRuling, work: Work, idle: Work | None) -> None:
-        state, asked = self._state, self._asked(ruling)
+    async def _run_until_changed(
+        self, ruling: ClusterRuling, work: _Work, idle: _Work | None
+    ) -> None:
+        state, inputs = self._state, self._inputs(ruling)
 
         def unchanged() -> bool:
-            return state.fresh and self._asked(state.policies().cluster) == asked
+            return state.fresh and self._inputs(state.policies().cluster) == inputs
 
         async def serve() -> None:
-            mode = self._mode(ruling.spec)
-            obstacle = self._obstacle(ruling, mode)
+            mode: Engagement = getattr(ruling.spec, self._name).mode
+            blocked = self._why_not_running(ruling, mode)
             if idle and mode != "Act" and not ruling.problem:
                 await idle(ruling)
-            if obstacle:
-                self._stand(*obstacle)
-                await asyncio.Future()
+            if blocked:
+                self._set_status(*blocked)
+                await asyncio.Future()  # until a change cancels this
             while True:
                 await self._await_history()
                 try:
-                    await during(lambda: state.history_loaded, work(ruling))
+                    await run_while(lambda: state.history_loaded, work(ruling))
                 except TrimtabError as error:
-                    self.failed(error)
+                    self.report_failure(error)
                     await asyncio.sleep(_RETRY_SECONDS)
 
-        state.standings.pop(self._name.title(), None)
-        await during(unchanged, serve())
+        state.statuses.pop(self._name.title(), None)
+        await run_while(unchanged, serve())
 
     async def _await_history(self) -> None:
         state = self._state
-        await until(lambda: state.history_loaded or "Sizing" in state.standings)
+        await wait_until(lambda: state.history_loaded or "Sizing" in state.statuses)
         if not state.history_loaded:
-            self._stand("Waiting", "History has not loaded; see the condition Sizing.")
-            await until(lambda: state.history_loaded)
+            self._set_status("Waiting", "History has not loaded; see the condition Sizing.")
+            await wait_until(lambda: state.history_loaded)
 
-    def _asked(self, ruling: ClusterRuling) -> object:
+    def _inputs(self, ruling: ClusterRuling) -> object:
         return getattr(ruling.spec, self._name), ruling.rules, ruling.problem
 
-    def _mode(self, spec: ClusterPolicySpec) -> Engagement:
-        return spec.rebalance.mode if self._name == "rebalance" else spec.pressure.mode
-
-    def _obstacle(self, ruling: ClusterRuling, mode: Engagement) -> tuple[str, str] | None:
-        right = self._name if mode == "Act" else f"{self._name}-report"
+    def _why_not_running(self, ruling: ClusterRuling, mode: Engagement) -> tuple[str, str] | None:
+        """Returns the reason and message for the condition if the feature may not run."""
+        permission = self._name if mode == "Act" else f"{self._name}-report"
         if ruling.problem:
-            return "Invalid", "Nothing is done until the ClusterPolicy is mended."
+            return "Invalid", "Nothing is done until the ClusterPolicy is fixed."
         if mode == "Disabled":
             return "Disabled", f"Set spec.{self._name}.mode to turn it on."
-        if right not in self._state.configuration.allowed:
+        if permission not in self._state.configuration.allowed:
             value = f"{self._name}.allow={mode.lower()}"
-            return "NotAllowed", f"The operator lacks the rights; set the Helm value {value}."
+            return "NotAllowed", f"The operator lacks the permissions; set the Helm value {value}."
         return None
 
-    def _stand(self, reason: str, message: str, findings: tuple[Finding, ...] = ()) -> None:
-        self._state.standings[self._name.title()] = Standing(reason, message, findings)
+    def _set_status(self, reason: str, message: str, findings: tuple[Finding, ...] = ()) -> None:
+        self._state.statuses[self._name.title()] = ReportedStatus(reason, message, findings)
+
+
+async def rebalance(state: State) -> None:
+    feature, metrics, fence = _Feature(state, "rebalance"), state.metrics, state.leadership.fence
+
+    async def cycle(rebalancer: Rebalancer) -> None:
+        started = time.monotonic()
+        try:
+            report = await rebalancer.cycle()
+        except TrimtabError as error:
+            return feature.report_failure(error)
+        counts = Counter(node.state_before for node in report.nodes)
+        for each in get_args(planning.State):
+            metrics.nodes.labels(each).set(counts[each])
+        metrics.evictions.inc(len(report.evictions) if report.applied else 0)
+        feature.report(of_rebalancing(report), started, acts=report.applied, ok=report.complete)
+
+    async def cycles(ruling: ClusterRuling) -> None:
+        settings, live = rebalance_settings(ruling.spec), state.configuration.live
+        try:
+            async with open_feed(live, ["metrics-api", "kubelets"], fence) as feed:
+                rebalancer = Rebalancer(feed, settings, feature.log)
+                while settings.interval:
+                    await cycle(rebalancer)
+                    await rebalancer.meter.follow(settings.interval)
+        finally:
+            metrics.nodes.clear()
+
+    await feature.run(cycles)
+
+
+async def relieve_pressure(state: State) -> None:
+    """Relieves nodes whose disks are nearly full, and lifts the taints when the mode is not Act."""
+    feature, fence = _Feature(state, "pressure"), state.leadership.fence
+
+    async def cycles(ruling: ClusterRuling) -> None:
+        options, acts = pressure_options(ruling.spec.pressure), ruling.spec.pressure.mode == "Act"
+        state.metrics.registry.register(metrics := Metrics())
+        try:
+            async with open_feed(state.configuration.live, ["kubelets"], fence) as feed:
+                relief = Relief(feed.sampler, ruling.rules, max_tainted_share(options))
+                async for _ in ticks(options.refresh):
+                    started = time.monotonic()
+                    try:
+                        result = await relief.round(read_node_settings(options), apply=acts)
+                    except TrimtabError as error:
+                        feature.report_failure(error)
+                    else:
+                        metrics.observe(result)
+                        feature.report(of_pressure(result), started, acts=acts, ok=result.complete)
+        finally:
+            state.metrics.registry.unregister(metrics)
+
+    async def lift_taints(ruling: ClusterRuling) -> None:
+        while "pressure" in state.configuration.allowed:
+            try:
+                async with state.client() as client:
+                    return await lift_marks(client, feature.log, leaving=False)
+            except TrimtabError as error:
+                feature.report_failure(error)
+                await asyncio.sleep(_SECONDS_BETWEEN_LIFTS)
+
+    await feature.run(cycles, lift_taints)

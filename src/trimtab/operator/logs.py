@@ -1,57 +1,44 @@
-"""One JSON object a line, on stderr."""
+"""Writes the log of the operator and the webhook to stderr, as one JSON object on each line."""
 
 import logging
 import queue
-import sys
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from logging.handlers import QueueHandler, QueueListener
 from typing import Literal
 
 import msgspec
 
+from trimtab.cluster.client.failures import HttpError
+from trimtab.cluster.informers.informer import InformerGroup
+
 Level = Literal["info", "warning", "error"]
 
-MOST_WAITING_LINES = 1000
+MAX_QUEUED_LINES = 1000
 
-_turn = threading.Lock()
-_backlog: queue.Queue[str] | None = None
+# A full queue, a full disk or a closed pipe loses the line. Reporting that on stderr could block.
+logging.raiseExceptions = False
+_handler: logging.Handler = logging.StreamHandler()
 
 
-def log(event: str, message: str, level: Level = "info", **facts: object) -> None:
+def log(event: str, message: str, level: Level = "info", **fields: object) -> None:
     head = {"time": datetime.now(UTC), "level": level, "event": event, "message": message}
-    line = msgspec.json.encode(head | facts).decode()
-    if (backlog := _backlog) is None:
-        _write(line)
-    else:
-        with suppress(queue.Full):
-            backlog.put_nowait(line)
+    _handler.handle(logging.makeLogRecord({"msg": msgspec.json.encode(head | fields).decode()}))
 
 
 @contextmanager
-def never_waiting() -> Iterator[None]:
-    """A thread does the writing. While the log is stuck, lines past a limit are lost."""
-    global _backlog
-    _backlog = backlog = queue.Queue[str](MOST_WAITING_LINES)
-    threading.Thread(target=_write_all, args=[backlog], name="log", daemon=True).start()
+def queued_logging() -> Iterator[None]:
+    """Leaves the writing to a thread, so that a blocked stderr holds up no caller of `log`."""
+    global _handler
+    direct, lines = _handler, queue.Queue[logging.LogRecord](MAX_QUEUED_LINES)
+    QueueListener(lines, direct).start()
+    _handler = QueueHandler(lines)
     try:
         yield
     finally:
-        _backlog = None
-        backlog.join()
-
-
-def _write_all(backlog: queue.Queue[str]) -> None:
-    while True:
-        _write(backlog.get())
-        backlog.task_done()
-
-
-def _write(line: str) -> None:
-    with _turn, suppress(OSError):  # a full disk or a closed pipe must not stop the work
-        sys.stderr.write(f"{line}\n")
-        sys.stderr.flush()
+        _handler = direct
+        lines.join()  # the listener's own stop() fails on a full queue
 
 
 class _Relay(logging.Handler):
@@ -62,6 +49,29 @@ class _Relay(logging.Handler):
 
 
 def relay_libraries() -> None:
-    """So that their warnings are JSON too."""
+    """Sends the warnings of `logging` and `warnings` through `log`, so that they are JSON too."""
     logging.getLogger().addHandler(_Relay(logging.WARNING))
     logging.captureWarnings(True)
+
+
+class ChangeLogger:
+    """Logs the state of the watches, and other problems, only when they change."""
+
+    def __init__(self) -> None:
+        self._fresh = False
+        self._problems: dict[str, str | None] = {}
+
+    def watches(self, watches: InformerGroup, **fields: object) -> None:
+        if self._fresh != watches.fresh:
+            self._fresh = not self._fresh
+            event, state = ("fresh", "current") if self._fresh else ("stale", "stale")
+            log(event, f"the watches are {state}", "info", **fields)
+        problem = str(error) if (error := watches.error) else None
+        if isinstance(error, HttpError) and error.status == 404:
+            problem = f"{error}; install the chart's CustomResourceDefinitions"
+        self.problem("watches", problem)
+
+    def problem(self, component: str, problem: str | None) -> None:
+        if problem and problem != self._problems.get(component):
+            log(f"{component}-failing", problem, "warning")
+        self._problems[component] = problem

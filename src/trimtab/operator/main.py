@@ -1,4 +1,4 @@
-"""The process. Its own event loop runs only the Lease, the watches and the endpoints."""
+"""Runs the operator's process. The main event loop has only the Lease, informers and endpoints."""
 
 import asyncio
 import signal
@@ -6,40 +6,38 @@ import threading
 from contextlib import suppress
 
 from trimtab.cluster.client.api import Client
-from trimtab.operator import controllers as duties
-from trimtab.operator import rebalancing, recording, relieving, statuses
-from trimtab.operator.announcing import Announcer
-from trimtab.operator.automation import controller as automating
-from trimtab.operator.controllers import Duty, until
+from trimtab.operator import controllers, features, recording, statuses
+from trimtab.operator.automation import controller as automation
+from trimtab.operator.controllers import ControlLoop, wait_until
 from trimtab.operator.endpoints import serving
-from trimtab.operator.logs import log, relay_libraries
+from trimtab.operator.logs import ChangeLogger, log, relay_libraries
 from trimtab.operator.options import OperatorOptions
 from trimtab.operator.settings import Configuration
 from trimtab.operator.sizing import controller as sizing
 from trimtab.operator.state import State
 
-DUTIES = (
-    Duty("recording", recording.record, leader_only=False),
-    Duty("sizing", sizing.size),
-    Duty("statuses", statuses.report),
-    Duty("rebalance", rebalancing.rebalance),
-    Duty("pressure", relieving.relieve),
-    Duty("automation", automating.automate),
+CONTROLLERS = (
+    ControlLoop("recording", recording.record, leader_only=False),
+    ControlLoop("sizing", sizing.size),
+    ControlLoop("statuses", statuses.report),
+    ControlLoop("rebalance", features.rebalance),
+    ControlLoop("pressure", features.relieve_pressure),
+    ControlLoop("automation", automation.automate),
 )
 _STOPPING_SECONDS = 5
 
 
 def operate(options: OperatorOptions) -> None:
-    """Until SIGTERM or SIGINT."""
+    """Runs the operator until SIGTERM or SIGINT."""
     relay_libraries()
     asyncio.run(_operate(Configuration(options)))
 
 
 async def _operate(configuration: Configuration) -> None:
     access = configuration.access()
-    # Apart, so that no list can leave the Lease waiting for a connection.
-    async with Client(access) as watcher, Client(access) as contender:
-        state = State(configuration, watcher, contender)
+    # The Lease has a client of its own, so that it never waits for a connection behind a list.
+    async with Client(access) as watch_client, Client(access) as lease_client:
+        state = State(configuration, watch_client, lease_client)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, setattr, state, "stopping", True)
         threads: list[threading.Thread] = []
@@ -50,8 +48,8 @@ async def _operate(configuration: Configuration) -> None:
             is_ready=lambda: state.synced,
         ) as port:
             log("started", f"listening on port {port}", port=port, identity=configuration.identity)
-            threads += (duties.start(duty, state) for duty in DUTIES)
-            jobs = _contend(state), _announce(state), state.run()
+            threads += (controllers.start(each, state) for each in CONTROLLERS)
+            jobs = _run_leader_election(state), _log_changes(state), state.run()
             await _until_stopped(state, [asyncio.create_task(each) for each in jobs], threads)
     log("stopped", "stopped")
 
@@ -59,12 +57,12 @@ async def _operate(configuration: Configuration) -> None:
 async def _until_stopped(
     state: State, tasks: list[asyncio.Task[None]], threads: list[threading.Thread]
 ) -> None:
-    """The Lease is given up once the duties have stopped, or have had their time."""
-    await until(lambda: state.stopping or any(each.done() for each in tasks))
+    """Waits for a signal or a failure, gives the controllers time to stop, and frees the Lease."""
+    await wait_until(lambda: state.stopping or any(each.done() for each in tasks))
     state.stopping = True
     with suppress(TimeoutError):
         async with asyncio.timeout(_STOPPING_SECONDS):
-            await until(lambda: not any(each.is_alive() for each in threads))
+            await wait_until(lambda: not any(each.is_alive() for each in threads))
     for each in tasks:
         each.cancel()  # only once, or giving up the Lease would be cancelled too
     for result in await asyncio.gather(*tasks, return_exceptions=True):
@@ -72,18 +70,18 @@ async def _until_stopped(
             raise result
 
 
-async def _contend(state: State) -> None:
-    """One that cannot see the cluster would keep the Lease from one that can."""
-    await until(lambda: state.synced)
+async def _run_leader_election(state: State) -> None:
+    """Competes for the Lease once synced, so as not to keep it from a replica that can work."""
+    await wait_until(lambda: state.synced)
     await state.leadership.run()
 
 
-async def _announce(state: State) -> None:
+async def _log_changes(state: State) -> None:
     metrics, leadership = state.metrics, state.leadership
     metrics.leader.set_function(lambda: leadership.is_leader)
     metrics.fresh.set_function(lambda: state.fresh)
     metrics.history_loaded.set_function(lambda: state.history_loaded)
-    term, announcer = None, Announcer()
+    term, changes = None, ChangeLogger()
     while True:
         if term and not term.seconds_left:
             term = None
@@ -93,6 +91,6 @@ async def _announce(state: State) -> None:
             log("leading", "took the Lease")
         if not term:
             metrics.step_down()
-        announcer.watches(state)
-        announcer.trouble("lease", leadership.problem)
-        await asyncio.sleep(duties.POLL_SECONDS)
+        changes.watches(state)
+        changes.problem("lease", leadership.problem)
+        await asyncio.sleep(controllers.POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""The duty that records usage where there is no Prometheus. A standby does so too."""
+"""Holds the controller that records usage while there is no Prometheus. A standby runs it too."""
 
 import asyncio
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 from trimtab.base.errors import SourceError
 from trimtab.base.tasks import together
 from trimtab.features.record.workflow import keep_recording
-from trimtab.operator.controllers import during, until
+from trimtab.operator.controllers import run_while, wait_until
 from trimtab.operator.logs import log
 from trimtab.operator.state import State
 
@@ -16,7 +16,7 @@ _SECONDS_BETWEEN_SEARCHES = 60
 async def record(state: State) -> None:
     sizer, source = state.configuration.sizer(), ""
 
-    async def search() -> None:
+    async def find_source() -> None:
         nonlocal source
         while True:
             if (found := await sizer.source(state.mirror.snapshot())) != source:
@@ -26,14 +26,14 @@ async def record(state: State) -> None:
                 log("source", f"the source of history is {source}", "info", source=source)
             await asyncio.sleep(_SECONDS_BETWEEN_SEARCHES)
 
-    def witness(error: SourceError | None) -> None:
+    def count_run(error: SourceError | None) -> None:
         state.metrics.ran("recording", ok=not error)
 
-    async def keep() -> None:
+    async def record_while_needed() -> None:
         say = partial(log, "recording", duty="recording")
         while True:
-            await until(lambda: source == "recording")
-            recording = keep_recording(state.configuration.live, say, witness=witness)
-            await during(lambda: source == "recording", recording)
+            await wait_until(lambda: source == "recording")
+            recording = keep_recording(state.configuration.live, say, witness=count_run)
+            await run_while(lambda: source == "recording", recording)
 
-    await together(search(), keep())
+    await together(find_source(), record_while_needed())

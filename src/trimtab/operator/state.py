@@ -1,4 +1,4 @@
-"""What the duties share. The main event loop keeps it current, and any thread may read it."""
+"""Holds what the controllers share: the informers, the leader election and the metrics."""
 
 import threading
 
@@ -11,7 +11,7 @@ from trimtab.k8s.crds.drift import Published, published
 from trimtab.k8s.crds.policies import CLUSTER_POLICY, PolicyObject
 from trimtab.k8s.crds.recommendations import RecommendationObject
 from trimtab.operator.automation.forecasts import Outlooks
-from trimtab.operator.logic.statuses import Standing
+from trimtab.operator.logic.statuses import ReportedStatus
 from trimtab.operator.metrics import Metrics
 from trimtab.operator.policies import Policies
 from trimtab.operator.settings import Configuration
@@ -20,7 +20,7 @@ EVERYWHERE = "*"
 
 
 class Inbox:
-    """Names of namespaces, passed from one thread to another."""
+    """Passes a set of namespace names from one thread to another."""
 
     def __init__(self) -> None:
         self._names: set[str] = set()
@@ -37,32 +37,42 @@ class Inbox:
 
 
 class State(InformerGroup):
-    def __init__(self, configuration: Configuration, watcher: Client, contender: Client) -> None:
+    """The shared state. The main event loop keeps it current, and any thread may read it."""
+
+    def __init__(
+        self, configuration: Configuration, watch_client: Client, lease_client: Client
+    ) -> None:
         self.configuration, self.metrics = configuration, Metrics()
         self.stopping = False
-        self.history_loaded = False  # in this term
-        self.standings: dict[str, Standing] = {}  # by the type of the ClusterPolicy's condition
-        self.deletions = Inbox()  # where a Recommendation has gone
+        self.history_loaded = False  # during the current term as leader
+        self.statuses: dict[str, ReportedStatus] = {}  # by ClusterPolicy condition type
+        self.deletions = Inbox()  # namespaces in which a Recommendation was deleted
         self.outlooks = Outlooks()
-        self.resized = Inbox()  # where there are new outlooks, or a Recommendation has appeared
+        self.resized = Inbox()  # namespaces with new forecasts or a new Recommendation
         self._inboxes: dict[str, Inbox] = {}
-        self._edits = 0  # of policies
+        self._edits = 0  # counts changes to policies, to tell when `_resolved` is out of date
         self._resolved: tuple[int, Policies] | None = None
         self.leadership = Leadership(
-            contender,
+            lease_client,
             *configuration.options.lease,
             configuration.identity,
             configuration.options.lease_duration,
         )
-        self.mirror = ClusterCache(watcher, configuration.request.job_label, changed=self._touch)
+        self.mirror = ClusterCache(
+            watch_client, configuration.request.job_label, changed=self._notify
+        )
         self.policy_objects, self._cluster_policies = (
             Informer[PolicyObject](
-                watcher, path_of(plural), PolicyObject, lambda it: it, changed=self._policy_changed
+                watch_client, path_of(plural), PolicyObject, lambda it: it, changed=self._on_policy
             )
             for plural in ("policies", "clusterpolicies")
         )
         self.published = Informer[Published](
-            watcher, path_of("recommendations"), RecommendationObject, published, changed=self._gone
+            watch_client,
+            path_of("recommendations"),
+            RecommendationObject,
+            published,
+            changed=self._on_published,
         )
         super().__init__((self.policy_objects, self._cluster_policies, self.published, self.mirror))
 
@@ -71,38 +81,38 @@ class State(InformerGroup):
         return self._cluster_policies.get("", CLUSTER_POLICY)
 
     def client(self) -> Client:
-        """It can write only during the present term."""
+        """Returns a client that can write only until the current term as leader ends."""
         return Client(self.configuration.access(), self.leadership.fence)
 
-    def inbox(self, duty: str) -> Inbox:
-        """Gets each namespace whose objects or Policies change from now on, or EVERYWHERE."""
-        self._inboxes = self._inboxes | {duty: (inbox := Inbox())}
+    def inbox(self, controller: str) -> Inbox:
+        """Subscribes to the namespaces whose objects or Policies change. EVERYWHERE means all."""
+        self._inboxes = self._inboxes | {controller: (inbox := Inbox())}
         return inbox
 
     def policies(self) -> Policies:
         edits, resolved = self._edits, self._resolved
         if not resolved or resolved[0] != edits:
-            watched = self.policy_objects
-            objects = (p for name in watched.namespaces() for p in watched.within(name).values())
+            informer = self.policy_objects
+            objects = (p for name in informer.namespaces() for p in informer.within(name).values())
             allowed = self.configuration.allowed
             resolved = self._resolved = edits, Policies(self.cluster_policy, objects, allowed)
         return resolved[1]
 
-    def _touch(self, kind: str, namespace: str) -> None:
+    def _notify(self, kind: str, namespace: str) -> None:
         if namespace:
             for inbox in self._inboxes.values():
                 inbox.add(namespace)
 
-    def _policy_changed(
+    def _on_policy(
         self, namespace: str, name: str, old: PolicyObject | None, new: PolicyObject | None
     ) -> None:
         if not (old and new and (old.metadata.uid, old.spec) == (new.metadata.uid, new.spec)):
             self._edits += 1
-            self._touch("Policy", namespace or EVERYWHERE)
-        elif namespace:  # its status
-            self._touch("Policy", namespace)
+            self._notify("Policy", namespace or EVERYWHERE)
+        elif namespace:  # only its status changed
+            self._notify("Policy", namespace)
 
-    def _gone(self, namespace: str, name: str, old: object, new: object) -> None:
+    def _on_published(self, namespace: str, name: str, old: object, new: object) -> None:
         if new is None:
             self.deletions.add(namespace)
         elif old is None:

@@ -14,7 +14,7 @@ from trimtab.usage.sources.recording.database import data_folder
 
 
 class Passes:
-    """A Sizer that has just started, with the options of `trimtab.recommend`."""
+    """Runs passes of a new Sizer, which takes the options of `trimtab.recommend`."""
 
     def __init__(self, snapshot, **options):
         self.snapshot, self.options = snapshot, options
@@ -65,6 +65,6 @@ def snapshot(fleet):
 
 @pytest.fixture
 def passes(fleet, snapshot):
-    """Over the fleet, in a window that starts and ends within an hour."""
+    """Makes Passes over the test cluster, in a window whose ends are not on the hour."""
     window = {"history": "26h", "at": fleet.truth["end"] - 5000}
     return lambda **more: Passes(snapshot, **{"kubeconfig": fleet.kubeconfig} | window | more)

@@ -1,4 +1,4 @@
-"""A pass that is shared among processes gives what one process gives."""
+"""Checks that a pass in worker processes gives the same results as one in this process."""
 
 import asyncio
 import multiprocessing
@@ -8,22 +8,22 @@ import pytest
 
 from trimtab.features.apply.logic.desired import Name
 from trimtab.operator.automation.forecasts import Outlooks
-from trimtab.operator.sizing import stored
+from trimtab.operator.sizing import cached
 
 
-def outlooks_of(passes, meanwhile=lambda: None):
-    """Every workload's rows and outlooks, as for hourly automation."""
-    outlooks, found = Outlooks(), {}
-    hourly = outlooks.witnesses(lambda _: SimpleNamespace(hourly_cpu=True))
+def forecasts_of(passes, meanwhile=lambda: None):
+    """Returns every workload's rows and forecasts, as for hourly automation."""
+    forecasts, found = Outlooks(), {}
+    hourly = forecasts.witnesses(lambda _: SimpleNamespace(hourly_cpu=True))
 
     async def collect():
-        how = {"refresh": False, "stored_only": True, "witness_for": hourly}
+        how = {"refresh": False, "cached_only": True, "callback_for": hourly}
         settings = passes.request.settings
         async for sized in passes.sizer.size(passes.snapshot, lambda _: settings, **how):
-            outlooks.take(sized)
+            forecasts.take(sized)
             for key, rows in sized.rows.items():
                 name = Name(sized.namespace.name, key)
-                found[name] = rows, outlooks.of(name)
+                found[name] = rows, forecasts.of(name)
             meanwhile()
 
     asyncio.run(collect())
@@ -37,19 +37,19 @@ def refreshed(passes):
     return whole
 
 
-def test_processes_give_the_same_rows_and_outlooks(refreshed, monkeypatch):
-    wanted = outlooks_of(refreshed)
+def test_processes_give_the_same_rows_and_forecasts(refreshed, monkeypatch):
+    wanted = forecasts_of(refreshed)
     assert sum(any(o.hourly_cpu for o in seen.values()) for _, seen in wanted.values()) > 20
-    monkeypatch.setattr(stored, "WORTH_SHARING", 1)
-    monkeypatch.delattr(stored, "rows_of")  # so that only another process can size
-    assert outlooks_of(refreshed) == wanted
+    monkeypatch.setattr(cached, "MIN_WORKLOADS_FOR_POOL", 1)
+    monkeypatch.delattr(cached, "rows_of")  # so that only another process can size
+    assert forecasts_of(refreshed) == wanted
 
 
 def test_the_pass_goes_on_when_they_are_killed(refreshed, monkeypatch):
-    wanted, others, killed = outlooks_of(refreshed), set(multiprocessing.active_children()), set()
+    wanted, others, killed = forecasts_of(refreshed), set(multiprocessing.active_children()), set()
     assert len({name.namespace for name in wanted}) > 2
-    monkeypatch.setattr(stored, "WORTH_SHARING", 1)
-    monkeypatch.setattr(stored, "PROCESSES", 1)
+    monkeypatch.setattr(cached, "MIN_WORKLOADS_FOR_POOL", 1)
+    monkeypatch.setattr(cached, "PROCESSES", 1)
 
     def kill():
         for each in set(multiprocessing.active_children()) - others:
@@ -57,5 +57,5 @@ def test_the_pass_goes_on_when_they_are_killed(refreshed, monkeypatch):
             each.join()
             killed.add(each)
 
-    assert outlooks_of(refreshed, kill) == wanted
+    assert forecasts_of(refreshed, kill) == wanted
     assert killed

@@ -1,4 +1,4 @@
-"""Passes over a real Prometheus give what `recommend` gives, or say why they can't."""
+"""Checks that passes over a real Prometheus give what `recommend` gives, or say why they can't."""
 
 import sqlite3
 import subprocess
@@ -19,7 +19,7 @@ from trimtab.usage.sources.recording.database import RecordingWriter, recording_
 from trimtab.usage.sources.recording.model import SeriesKey
 
 
-def test_refreshed_and_stored_rows_are_those_of_recommend(fleet, passes):
+def test_refreshed_and_cached_rows_are_those_of_recommend(fleet, passes):
     first = passes()
     wanted = first.recommended()
     assert len(wanted) >= 60 and any(row.usage.oom_kills for row in wanted.values())
@@ -36,7 +36,7 @@ def nobody(fleet):
     return fleet.api.kubeconfig_for("shop", "nobody")
 
 
-def test_the_source_is_asked_only_for_what_is_not_stored(fleet, passes):
+def test_the_source_is_asked_only_for_what_is_not_cached(fleet, passes):
     with faults.relay(fleet.prometheus) as relay:
         shop = passes(prometheus=relay.url, namespace="shop", history="5h")
         assert shop.rows(refresh=False) == shop.recommended()
@@ -109,7 +109,7 @@ def test_damaged_profiles_are_read_again(passes, tmp_path):
     assert shop.rows(refresh=False) == wanted
 
 
-def test_a_discovered_store_is_never_replaced_by_the_recording(fleet, passes, tmp_path):
+def test_a_discovered_backend_is_never_replaced_by_the_recording(fleet, passes, tmp_path):
     shop = passes(namespace="shop", history="2h", data_dir=tmp_path)
     with closing(RecordingWriter(recording_path(tmp_path, shop.snapshot.uid, ""))) as writer:
         samples = steady(10, start=int(shop.options["at"]) * 1000 - HOUR)
@@ -128,23 +128,23 @@ def test_a_discovered_store_is_never_replaced_by_the_recording(fleet, passes, tm
 
 @pytest.fixture
 def small(passes, prometheus_with):
-    """A Prometheus of its own, with two workloads that share a quota."""
+    """Gives Passes and a Prometheus of their own, with two workloads that share a quota."""
     times = history.scrapes(history.END - 2 * DAY, history.END)
     pods = ("web-0", "db-0")
-    store = prometheus_with(
+    backend = prometheus_with(
         series
         for pod in pods
         for series in history.container("shop", pod, times, cores=1, memory=100 * MI)
     )
     workloads = tuple(builders.workload("100m 200Mi", name=pod[:-2], pods=()) for pod in pods)
     namespace = Namespace("shop", workloads, quotas=(builders.quota("1500m -", "200m -"),))
-    made = passes(prometheus=store.url, at=history.END / 1000, history="2d")
+    made = passes(prometheus=backend.url, at=history.END / 1000, history="2d")
     made.snapshot = structs.replace(made.snapshot, namespaces=(namespace,))
-    return made, store
+    return made, backend
 
 
 def test_strategies_share_a_quota_and_an_outage_is_a_problem(small):
-    shop, store = small
+    shop, backend = small
     wanted = shop.rows(refresh=True)
     each = {"web": builders.settings(), "db": builders.settings(strategy="krr")}
     rows = shop.rows(lambda workload: each[workload.name], refresh=True).values()
@@ -154,9 +154,9 @@ def test_strategies_share_a_quota_and_an_outage_is_a_problem(small):
     [emptied] = shop.restarted(at=(history.END + 9 * DAY) / 1000).size(refresh=True)
     assert emptied.rows == {} and "scrapes the kubelets" in emptied.problem
 
-    store.kill()
+    backend.kill()
     [gone] = shop.size(refresh=True)
-    assert (gone.source, gone.rows) == ("prometheus", {}) and store.url in gone.problem
+    assert (gone.source, gone.rows) == ("prometheus", {}) and backend.url in gone.problem
     assert shop.rows(refresh=False) == shop.restarted().rows(refresh=False) == wanted
 
 

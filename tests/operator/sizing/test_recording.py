@@ -1,4 +1,4 @@
-"""Passes over a recording that grows."""
+"""Tests sizing passes over a recording that grows."""
 
 import time
 from contextlib import closing
@@ -15,7 +15,7 @@ from trimtab.usage.sources.recording.database import (
 from trimtab.usage.sources.recording.model import SeriesKey
 
 
-def test_only_its_news_is_read(fleet, passes, tmp_path, monkeypatch):
+def test_only_new_samples_are_read(fleet, passes, tmp_path, monkeypatch):
     end = int(fleet.truth["end"]) * 1000
     shop = passes(namespace="shop", recorded=True, data_dir=tmp_path, at=end / 1000)
     [empty] = shop.size(refresh=True, only=["shop"])

@@ -1,4 +1,4 @@
-"""One API server and one webhook for the folder, since a webhook sees every pod of its server."""
+"""Shares one API server and one webhook, since a webhook sees every pod of its server."""
 
 import contextlib
 import http.server
@@ -13,7 +13,7 @@ import yaml
 
 from benchmarks.fleet.servers import free_ports
 from tests.chart.helm import CHART, render
-from tests.operator.webhook.site import NAME, NAMESPACE, Process, Tenant, at_port, eventually
+from tests.operator.webhook.support import NAME, NAMESPACE, Process, Team, at_port, eventually
 from tests.support import servers
 from trimtab.operator.webhook import keys
 
@@ -48,14 +48,15 @@ def _with_version(definition, name):
 
 @pytest.fixture(scope="session")
 def chart():
-    """The webhook's objects."""
+    """Renders the chart, and gives the webhook's objects."""
     served = "--api-versions=admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy"
     objects = render({"automation": {"enabled": True}}, served)
     return [each for each in objects if each["metadata"]["name"].endswith(NAME)]
 
 
 @pytest.fixture(scope="session")
-def site(chart, tmp_path_factory):
+def env(chart, tmp_path_factory):
+    """Starts an API server with the chart's objects, and the webhook that it calls on loopback."""
     folder = tmp_path_factory.mktemp("webhook")
     with servers.api_server() as api, contextlib.ExitStack() as stack:
         ports = free_ports(2)
@@ -88,8 +89,8 @@ def site(chart, tmp_path_factory):
 
 
 @pytest.fixture
-def tenant(site):
-    return Tenant(site.api)
+def team(env):
+    return Team(env.api)
 
 
 class _Injecting(http.server.BaseHTTPRequestHandler):
@@ -117,8 +118,8 @@ class _Injecting(http.server.BaseHTTPRequestHandler):
 
 
 @pytest.fixture(scope="session")
-def injectors(site):
-    """A sidecar's webhook, called before or after ours as a pod's label `inject` says."""
+def injectors(env):
+    """Runs a sidecar injector, called before or after our webhook as the label `inject` says."""
     pair = keys.issue("127.0.0.1", int(time.time() * 1000))
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Injecting) as server:
         server.block_on_close = False
@@ -127,12 +128,12 @@ def injectors(site):
         address = {"url": f"https://127.0.0.1:{server.server_port}/"}
         address["caBundle"] = b64encode(keys.bundle([pair])).decode()
         for name, when in (("aa", "before"), ("zzz", "after")):
-            hook = site.configuration["webhooks"][0] | {
+            hook = env.configuration["webhooks"][0] | {
                 "clientConfig": address,
                 "objectSelector": {"matchLabels": {"inject": when}},
                 "reinvocationPolicy": "Never",
                 "failurePolicy": "Fail",
             }
-            site.api.create(site.configuration | {"metadata": {"name": name}, "webhooks": [hook]})
+            env.api.create(env.configuration | {"metadata": {"name": name}, "webhooks": [hook]})
         yield
         server.shutdown()

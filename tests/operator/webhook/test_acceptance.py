@@ -1,4 +1,4 @@
-"""Whatever the figures, a pod that the API server would accept unsized is accepted sized."""
+"""Checks that any pod that the API server would accept unsized is also accepted sized."""
 
 import json
 import random
@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from benchmarks.fleet.api import ApiError
-from tests.operator.webhook.site import TEMPLATE, Tenant, container, eventually, figures
+from tests.operator.webhook.support import TEMPLATE, Team, container, eventually, figures
 from trimtab.k8s.crds.automation import SIZED_ANNOTATION
 
 pytestmark = pytest.mark.lab
@@ -27,22 +27,22 @@ def some(draw, chance, *choices):
 
 
 def sizes(draw):
-    shape = draw.choice(["none", "guaranteed", "any", "any", "any"])
-    if shape == "guaranteed":
+    qos = draw.choice(["none", "guaranteed", "any", "any", "any"])
+    if qos == "guaranteed":
         return dict.fromkeys(("requests", "limits"), some(draw, 1, 2, 4))
     requests = some(draw, 1, 2, 3, 4)
-    return {} if shape == "none" else {"requests": requests, "limits": some(draw, 0.95, 4, 6)}
+    return {} if qos == "none" else {"requests": requests, "limits": some(draw, 0.95, 4, 6)}
 
 
-def wild(draw, template):
-    """Figures from before the namespace's rules changed."""
+def outdated_sizes(draw, template):
+    """Draws sizes that ignore the namespace's rules, as if published before those changed."""
     limits = template.get("limits", {}) | some(draw, 0.6, 3, 8, 8, 10)
     requests = template.get("requests", {}) | some(draw, 0.8, 1, 1, 3, 4, 7)
     return {"requests": limits | requests, "limits": limits}
 
 
-def restrict(draw, tenant):
-    """Gives the containers' defaults."""
+def restrict(draw, team):
+    """Adds random LimitRanges and quotas, and returns the containers' defaults."""
     defaults = {}
     if draw.random() < 0.4:
         most = some(draw, 1, 6, 8)
@@ -50,24 +50,24 @@ def restrict(draw, tenant):
         rule = {"type": "Container", "min": some(draw, 0.5, 2), "max": most, "default": most}
         rule |= {"defaultRequest": defaults["requests"]}
         rule |= {"maxLimitRequestRatio": {r: "3" for r in RESOURCES if draw.random() < 0.4}}
-        tenant.create("v1", "LimitRange", "containers", spec={"limits": [rule]})
+        team.create("v1", "LimitRange", "containers", spec={"limits": [rule]})
     if draw.random() < 0.4:
         rule = {"type": "Pod", "min": some(draw, 0.5, 3, 4), "max": some(draw, 0.8, 10, 12)}
-        tenant.create("v1", "LimitRange", "pods", spec={"limits": [rule]})
+        team.create("v1", "LimitRange", "pods", spec={"limits": [rule]})
     if draw.random() < 0.6:
         side = draw.choice(["", "requests.", "limits."])
         hard = {side + r: amount for r, amount in some(draw, 0.8, 10, 14, 40).items()}
         used = {key: quantity(key.rpartition(".")[2], draw.choice([0, 4])) for key in hard}
-        tenant.quota("compute", hard, used, scopes=draw.choice(SCOPES))
+        team.quota("compute", hard, used, scopes=draw.choice(SCOPES))
     elif draw.random() < 0.5:
-        tenant.quota("count", {"pods": "0"}, scopes=["NotBestEffort"])
+        team.quota("count", {"pods": "0"}, scopes=["NotBestEffort"])
     return defaults
 
 
-def cases(site, seed):
+def cases(env, seed):
     draw = random.Random(seed)
-    tenant = Tenant(site.api, allowQosChange=draw.random() < 0.3)
-    defaults = restrict(draw, tenant)
+    team = Team(env.api, allowQosChange=draw.random() < 0.3)
+    defaults = restrict(draw, team)
     found = []
     for number in range(WORKLOADS):
         spec = {"containers": [container("app", sizes(draw))], "initContainers": []}
@@ -79,45 +79,43 @@ def cases(site, seed):
             own = each["resources"]
             template = {s: defaults.get(s, {}) | own.get(s, {}) for s in ("requests", "limits")}
             start = draw.choice([None, 0.4, 0.9])
-            planned.append(figures(each["name"], template, wild(draw, template), start))
-        workload = tenant.automate(tenant.controller("StatefulSet", f"w{number}", spec), *planned)
+            planned.append(figures(each["name"], template, outdated_sizes(draw, template), start))
+        workload = team.automate(team.controller("StatefulSet", f"w{number}", spec), *planned)
         for when in ("never", "before", "after"):
             sidecar = json.dumps(container("mesh", sizes(draw)))
             more = {"labels": {"inject": when}, "annotations": {"inject": sidecar}}
-            found.append((tenant, workload, more))
+            found.append((team, workload, more))
     return found
 
 
 def outcome(case):
-    tenant, workload, more = case
+    team, workload, more = case
     try:
-        unsized = tenant.pod(workload, owned=False, **more)
+        unsized = team.pod(workload, owned=False, **more)
     except ApiError as error:
         assert error.status in (403, 422)
         return "refused anyway"
-    pod = tenant.pod(workload, **more)
+    pod = team.pod(workload, **more)
     classes = unsized["status"]["qosClass"], pod["status"]["qosClass"]
-    allowed = {"BestEffort", "Guaranteed"} if tenant.settings["allowQosChange"] else {"BestEffort"}
+    allowed = {"BestEffort", "Guaranteed"} if team.settings["allowQosChange"] else {"BestEffort"}
     assert classes[0] == classes[1] or classes[0] in allowed
     was_noted = SIZED_ANNOTATION in pod["metadata"]["annotations"]
     assert was_noted == (pod["spec"] != unsized["spec"])
-    return "sized" if was_noted else "left"
+    return "sized" if was_noted else "unchanged"
 
 
-def catch_up(site):
-    """A watch keeps its order, so the webhook knows all once it knows the last of each kind."""
-    tenant = Tenant(site.api)
-    workload = tenant.sized_workload()
-    tenant.create(
-        "v1", "LimitRange", "a", spec={"limits": [{"type": "Pod", "min": {"cpu": "0.2"}}]}
-    )
-    tenant.quota("a", {"requests.memory": "300Mi"})
-    eventually(lambda: tenant.size(workload), TEMPLATE)
+def catch_up(env):
+    """Waits until the webhook has seen a last object of each kind, and so all the earlier ones."""
+    team = Team(env.api)
+    workload = team.sized_workload()
+    team.create("v1", "LimitRange", "a", spec={"limits": [{"type": "Pod", "min": {"cpu": "0.2"}}]})
+    team.quota("a", {"requests.memory": "300Mi"})
+    eventually(lambda: team.size(workload), TEMPLATE)
 
 
-def test_no_pod_is_refused_or_changes_its_class_for_being_sized(site, injectors):
+def test_no_pod_is_refused_or_changes_its_class_for_being_sized(env, injectors):
     with ThreadPoolExecutor(4) as threads:
-        made = list(threads.map(lambda seed: cases(site, seed), range(NAMESPACES)))
-        catch_up(site)
+        made = list(threads.map(lambda seed: cases(env, seed), range(NAMESPACES)))
+        catch_up(env)
         outcomes = Counter(threads.map(outcome, (case for each in made for case in each)))
-    assert min(outcomes[each] for each in ("sized", "left", "refused anyway")) >= 15, outcomes
+    assert min(outcomes[each] for each in ("sized", "unchanged", "refused anyway")) >= 15, outcomes

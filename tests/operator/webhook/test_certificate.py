@@ -1,4 +1,4 @@
-"""The Secret and the caBundle: shared, mended and renewed."""
+"""Checks that the Secret and the caBundle are shared, restored and renewed."""
 
 import json
 import ssl
@@ -9,7 +9,7 @@ from base64 import b64decode, b64encode
 import pytest
 
 from benchmarks.fleet.servers import free_ports, program
-from tests.operator.webhook.site import CONFIGURATION, NAME, NEW_POD, SECRET, eventually
+from tests.operator.webhook.support import CONFIGURATION, NAME, NEW_POD, SECRET, eventually
 from trimtab.base.times import DAY, HOUR, SECOND
 from trimtab.cluster.guard.registration import KEYS
 from trimtab.operator.webhook import keys
@@ -18,28 +18,28 @@ HOST = "127.0.0.1"
 NOW = 1_800_000_000_000
 
 
-def stored(site):
-    return keys.decode(b64decode(site.send("GET", SECRET).get("data", {}).get(KEYS, "")))
+def stored(env):
+    return keys.decode(b64decode(env.send("GET", SECRET).get("data", {}).get(KEYS, "")))
 
 
-def trusted(site):
-    address = site.send("GET", CONFIGURATION)["webhooks"][0]["clientConfig"]
+def trusted(env):
+    address = env.send("GET", CONFIGURATION)["webhooks"][0]["clientConfig"]
     return b64decode(address.get("caBundle", ""))
 
 
-def shown(process):
+def served(process):
     return ssl.get_server_certificate((HOST, process.tls_port)).encode()
 
 
-def store(site, content):
-    site.api.patch(SECRET, {"data": {KEYS: content and b64encode(content).decode()}})
+def store(env, content):
+    env.api.patch(SECRET, {"data": {KEYS: content and b64encode(content).decode()}})
 
 
-def test_through_three_years_what_is_shown_was_already_trusted_a_day_before():
+def test_through_three_years_what_is_served_was_already_trusted_a_day_before():
     pairs, trusted_before, seen = [], None, set()
     for now in range(NOW, NOW + 3 * 365 * DAY, DAY):
         pairs = keys.to_keep(pairs, [], HOST, now)
-        pair = keys.to_show(pairs, now)
+        pair = keys.to_serve(pairs, now)
         assert pair in (trusted_before or pairs) and pair.expires - now > 30 * DAY
         assert len(pairs) <= 2
         trusted_before = pairs
@@ -48,12 +48,12 @@ def test_through_three_years_what_is_shown_was_already_trusted_a_day_before():
 
 
 @pytest.mark.parametrize(
-    ("host", "made"), [("other.svc", NOW), (HOST, NOW - 400 * DAY), (HOST, NOW + 2 * HOUR)]
+    ("host", "issued"), [("other.svc", NOW), (HOST, NOW - 400 * DAY), (HOST, NOW + 2 * HOUR)]
 )
-def test_a_certificate_for_another_name_or_time_is_replaced(host, made):
-    unfit = keys.issue(host, made)
+def test_a_certificate_for_another_name_or_time_is_replaced(host, issued):
+    unfit = keys.issue(host, issued)
     (pair,) = keys.to_keep([unfit], [unfit], HOST, NOW)
-    assert pair != unfit and pair.serves(HOST, NOW)
+    assert pair != unfit and pair.is_valid_for(HOST, NOW)
 
 
 def test_keys_that_are_damaged_or_do_not_belong_together_are_not_read():
@@ -67,24 +67,24 @@ def test_keys_that_are_damaged_or_do_not_belong_together_are_not_read():
 
 
 @pytest.mark.lab
-def test_a_damaged_secret_and_a_lost_bundle_are_mended_with_the_same_certificate(site, tenant):
-    workload, pairs = tenant.sized_workload(), stored(site)
+def test_a_damaged_secret_and_a_lost_bundle_are_restored_with_the_same_certificate(env, team):
+    workload, pairs = team.sized_workload(), stored(env)
     for damage in (b"not keys", None):
-        store(site, damage)
-        eventually(lambda: stored(site), pairs)
-    site.send("PUT", CONFIGURATION, site.configuration | _version(site))  # as a forced upgrade does
-    eventually(lambda: trusted(site), keys.bundle(pairs))
-    eventually(lambda: tenant.size(workload), NEW_POD)
+        store(env, damage)
+        eventually(lambda: stored(env), pairs)
+    env.send("PUT", CONFIGURATION, env.configuration | _version(env))  # as a forced upgrade does
+    eventually(lambda: trusted(env), keys.bundle(pairs))
+    eventually(lambda: team.size(workload), NEW_POD)
 
 
-def _version(site):
-    return {"metadata": site.send("GET", CONFIGURATION)["metadata"]}
+def _version(env):
+    return {"metadata": env.send("GET", CONFIGURATION)["metadata"]}
 
 
 @pytest.mark.lab
-def test_its_account_can_change_nothing_but_the_bundle_and_read_no_other_secret(site):
+def test_its_account_can_change_nothing_but_the_bundle_and_read_no_other_secret(env):
     def attempt(*words):
-        argv = [program("kubectl"), f"--kubeconfig={site.kubeconfig}", *words]
+        argv = [program("kubectl"), f"--kubeconfig={env.kubeconfig}", *words]
         return subprocess.run(argv, capture_output=True, text=True, check=False).stderr
 
     widened = '[{"op":"add","path":"/webhooks/0/rules/0/resources/-","value":"secrets"}]'
@@ -94,28 +94,28 @@ def test_its_account_can_change_nothing_but_the_bundle_and_read_no_other_secret(
 
 
 @pytest.mark.lab
-def test_two_replicas_renew_one_certificate_and_no_pod_goes_unsized(site, tenant):
-    second = site.start(free_ports(2))
-    workload, (first,) = tenant.sized_workload(), stored(site)
+def test_two_replicas_renew_one_certificate_and_no_pod_goes_unsized(env, team):
+    second = env.start(free_ports(2))
+    workload, (first,) = team.sized_workload(), stored(env)
     eventually(lambda: second.status("/readyz"), 200)
-    assert shown(second) == shown(site.webhook) == keys.bundle([first])
+    assert served(second) == served(env.webhook) == keys.bundle([first])
 
     brief = keys.issue(HOST, int(time.time() * SECOND), 5 * SECOND)
-    store(site, keys.encode([brief]))
-    eventually(lambda: len(stored(site)), 2)
-    pairs = stored(site)
-    eventually(lambda: trusted(site), keys.bundle(pairs))
-    eventually(lambda: tenant.size(workload), NEW_POD)
+    store(env, keys.encode([brief]))
+    eventually(lambda: len(stored(env)), 2)
+    pairs = stored(env)
+    eventually(lambda: trusted(env), keys.bundle(pairs))
+    eventually(lambda: team.size(workload), NEW_POD)
     certificates = set()
     while time.time() * SECOND < brief.expires + SECOND / 2:
-        assert tenant.size(workload) == NEW_POD
-        certificates.add(shown(site.webhook))
+        assert team.size(workload) == NEW_POD
+        certificates.add(served(env.webhook))
         time.sleep(0.1)
-    assert pairs[0] == brief and stored(site)[-1] == pairs[1]
-    assert shown(second) == shown(site.webhook) == keys.bundle(pairs[1:])
+    assert pairs[0] == brief and stored(env)[-1] == pairs[1]
+    assert served(second) == served(env.webhook) == keys.bundle(pairs[1:])
     assert certificates <= {keys.bundle([each]) for each in pairs}
     assert second.stop() == 0
-    for process in (second, site.webhook):
+    for process in (second, env.webhook):
         log = process.log.read_text()
         assert not any(line in log for pair in pairs for line in pair.pem.splitlines()[1:3])
         assert "PRIVATE" not in log

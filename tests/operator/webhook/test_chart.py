@@ -1,11 +1,11 @@
-"""The webhook's part of the chart, rendered and installed by real Helm."""
+"""Tests the webhook's part of the chart, rendered and installed by real Helm."""
 
 import pytest
 
 from benchmarks.fleet.api import ApiError
 from tests.chart.helm import CHART
 from tests.lab.kubelab.common import run
-from tests.operator.webhook.site import NAME, NAMESPACE
+from tests.operator.webhook.support import NAME, NAMESPACE
 from tests.support.servers import require_program
 from trimtab.cluster.guard.registration import CONFIGURATIONS, KEYS, host_of
 
@@ -22,9 +22,9 @@ def test_it_is_asked_only_about_new_pods_of_others_and_may_fail(chart):
     assert host_of(configuration) == f"{NAME}.{NAMESPACE}.svc"
 
 
-def test_an_upgrade_keeps_its_keys_and_turning_it_off_leaves_nothing(site):
+def test_an_upgrade_keeps_its_keys_and_turning_it_off_leaves_nothing(env):
     def upgrade(values):
-        where = ("other", CHART, "--namespace=default", f"--kubeconfig={site.api.kubeconfig}")
+        where = ("other", CHART, "--namespace=default", f"--kubeconfig={env.api.kubeconfig}")
         values = f"--set=image.repository=localhost/trimtab,{values}"
         quick = ("--install", "--skip-crds", "--disable-openapi-validation")
         run(require_program("helm"), "upgrade", *where, *quick, values)
@@ -33,15 +33,15 @@ def test_an_upgrade_keeps_its_keys_and_turning_it_off_leaves_nothing(site):
     configuration = f"{CONFIGURATIONS}/zz-other-trimtab-webhook"
     upgrade("automation.enabled=true")
     try:
-        site.api.patch(secret, {"data": {KEYS: "a2V5cw=="}})
+        env.api.patch(secret, {"data": {KEYS: "a2V5cw=="}})
         hook = {"name": "size.trimtab.dev", "clientConfig": {"caBundle": "YnVuZGxl"}}
-        site.api.patch(configuration, {"webhooks": [hook]})
+        env.api.patch(configuration, {"webhooks": [hook]})
         upgrade("automation.enabled=true,automation.webhook.replicas=1")
-        assert site.send("GET", secret)["data"] == {KEYS: "a2V5cw=="}
-        (kept,) = site.send("GET", configuration)["webhooks"]
+        assert env.send("GET", secret)["data"] == {KEYS: "a2V5cw=="}
+        (kept,) = env.send("GET", configuration)["webhooks"]
         assert kept["clientConfig"]["caBundle"] == "YnVuZGxl"
     finally:
         upgrade("automation.enabled=false")
     for path in (secret, configuration):
         with pytest.raises(ApiError, match="not found"):
-            site.send("GET", path)
+            env.send("GET", path)

@@ -1,1 +1,1 @@
-"""What the operator publishes, and when. Nothing here reads or writes a cluster."""
+"""This package decides what the operator publishes. Nothing here reads or writes a cluster."""

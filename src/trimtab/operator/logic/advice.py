@@ -1,4 +1,4 @@
-"""From a workload's rows to the body of its Recommendation."""
+"""Turns a workload's rows of the report into the name and status of its Recommendation."""
 
 import hashlib
 import re
@@ -29,14 +29,14 @@ from trimtab.k8s.crds.recommendations import (
 from trimtab.k8s.workloads import Owner, Target, Workload
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
-_LONGEST_NAME = 253
+_MAX_NAME_LENGTH = 253
 _NEEDS_A_RESTART = ("best-effort", "qos-change")
 
 
 def name_of(workload: Owner) -> str:
-    """A name that Kubernetes would refuse is made plain, and told from others by a hash."""
+    """Names a workload's Recommendation. An invalid name is simplified, and gains a hash."""
     name = f"{workload.kind.lower()}-{workload.name}"
-    if len(name) <= _LONGEST_NAME and _NAME.fullmatch(name):
+    if len(name) <= _MAX_NAME_LENGTH and _NAME.fullmatch(name):
         return name
     plain = re.sub("[^a-z0-9]+", "-", name.lower())[:200].strip("-")
     return f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:10]}"
@@ -48,7 +48,7 @@ def reference_to(workload: Workload) -> Reference:
 
 
 def advice_for(workload: Workload, rows: Sequence[Recommendation]) -> Advice:
-    """Without what comes from its policy and its pass."""
+    """Builds a Recommendation's status. The caller adds the policy, source, time and conditions."""
     patch = plan_patch(rows)
     return Advice(
         state=min((row.status for row in rows), key=get_args(Status).index),
@@ -56,7 +56,7 @@ def advice_for(workload: Workload, rows: Sequence[Recommendation]) -> Advice:
         cpu=_summary(rows, "cpu"),
         memory=_summary(rows, "memory"),
         containers=tuple(map(_figures, rows)),
-        patches=_patches(patch, None if workload.batch else _resize(rows)),
+        patches=_patches(patch, None if workload.batch else _resize_patch(rows)),
     )
 
 
@@ -67,9 +67,10 @@ def _action(rows: Sequence[Recommendation], patch: Patch | None) -> Action:
 
 
 def _summary(rows: Sequence[Recommendation], resource: Resource) -> str:
-    lasting = [row for row in rows if row.role != "init"]
-    now = sum(row.current.requests[resource] or 0 for row in lasting)
-    wanted = sum(row.recommended.requests[resource] or 0 for row in lasting)
+    """Describes a pod's current and recommended request, such as "2 -> 400m"."""
+    long_running = [row for row in rows if row.role != "init"]
+    now = sum(row.current.requests[resource] or 0 for row in long_running)
+    wanted = sum(row.recommended.requests[resource] or 0 for row in long_running)
     texts = (describe(resource, amount) if amount else "none" for amount in (now, wanted))
     return " -> ".join(dict.fromkeys(texts))
 
@@ -77,7 +78,7 @@ def _summary(rows: Sequence[Recommendation], resource: Resource) -> str:
 def _figures(row: Recommendation) -> ContainerFigures:
     usage = row.usage
     cpu = (usage.cpu_p50, usage.cpu_p95, usage.cpu_max)
-    p50, p95, most = (None if each is None else describe("cpu", each) for each in cpu)
+    p50, p95, peak = (None if each is None else describe("cpu", each) for each in cpu)
     memory = None if usage.memory_max is None else describe("memory", usage.memory_max)
     return ContainerFigures(
         name=row.container,
@@ -86,7 +87,7 @@ def _figures(row: Recommendation) -> ContainerFigures:
         provisional=row.provisional,
         current=_quantities(row.current),
         recommended=_quantities(row.recommended),
-        usage=UsageFigures(p50, p95, most, memory, usage.oom_kills),
+        usage=UsageFigures(p50, p95, peak, memory, usage.oom_kills),
         notes=row.notes,
     )
 
@@ -99,15 +100,16 @@ def _quantities(sizes: Resources) -> Quantities:
     return found
 
 
-def _resize(rows: Sequence[Recommendation]) -> str | None:
+def _resize_patch(rows: Sequence[Recommendation]) -> str | None:
+    """Returns a patch of the changes that are safe to make to a running pod, if there are any."""
     if any(note.code in _NEEDS_A_RESTART for row in rows for note in row.notes):
         return None
-    scaled = {conversion.resource for row in rows for conversion in row.conversions}
+    hpa_scaled = {conversion.resource for row in rows for conversion in row.conversions}
 
     def in_place(row: Recommendation) -> list[Resource]:
-        # Nothing here knows what a pod holds at the moment when it is patched.
+        # A lower limit may be under what the pod uses at the moment when it is patched.
         risky = {"memory"} if lowers_memory_limit(row.current, row.recommended) else set()
-        return [each for each in changed_resources(row) if each not in scaled | risky]
+        return [each for each in changed_resources(row) if each not in hpa_scaled | risky]
 
     patch = resize_patch(rows, in_place)
     return _json(patch) if patch else None

@@ -1,4 +1,4 @@
-"""Which of a namespace's Policies governs a workload."""
+"""Decides which of a namespace's Policies governs a workload."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -15,9 +15,9 @@ _BUILT_IN = ("deployment", "statefulset", "daemonset", "cronjob", "replica", "ro
 
 
 class Claim(NamedTuple):
-    """The least wins: names before labels before the whole namespace, and then the oldest."""
+    """The workloads that a Policy selects. The narrowest Policy wins, and then the oldest."""
 
-    breadth: int
+    breadth: int  # 0 selects by name, 1 by labels, and 2 the whole namespace
     created: str
     policy: str
     namespace: str
@@ -36,30 +36,30 @@ def requirements(selector: LabelSelector | None) -> tuple[Requirement, ...]:
 
 
 def claim_of(policy: PolicyObject) -> Claim:
-    """One whose scope cannot be read may have been meant for any workload, so it claims all."""
     about = policy.metadata.creation_timestamp, policy.metadata.name, policy.metadata.namespace
     try:
-        scope = msgspec.convert(policy.spec, Scope)
-        labels, names = requirements(scope.selector), tuple(map(_workload, scope.workloads))
+        spec = msgspec.convert(policy.spec, Scope)
+        labels, names = requirements(spec.selector), tuple(map(_parse_name, spec.workloads))
     except (msgspec.ValidationError, InputError) as error:
+        # It may have been meant for any workload, so it takes precedence for all of them.
         return Claim(-1, *about, problem=f"what it selects is unclear: {error}")
     return Claim(0 if names else 1 if labels else 2, *about, labels, names)
 
 
-def claimants(claims: Iterable[Claim], workload: Workload) -> list[str]:
-    """The Policies that select it, the one that governs it first."""
-    own = (
+def claimants(scopes: Iterable[Claim], workload: Workload) -> list[str]:
+    """Names the Policies that select a workload, starting with the one that governs it."""
+    selecting = (
         each
-        for each in claims
+        for each in scopes
         if each.namespace == workload.namespace
         and matches(workload.labels, each.labels)
         and (not each.names or any(is_named(workload, name) for name in each.names))
     )
-    return [each.policy for each in sorted(own, key=lambda each: each[:3])]
+    return [each.policy for each in sorted(selecting, key=lambda each: each[:3])]
 
 
-def _workload(text: str) -> Owner:
-    """One that no workload could match would leave the one meant to a broader Policy."""
+def _parse_name(text: str) -> Owner:
+    """Parses KIND/NAME. A name that cannot match is refused, or a broader Policy would apply."""
     name = parse_workload(text)
     if name.kind.startswith(_BUILT_IN) and name.name != name.name.lower():
         raise InputError(f"names are in lower case; write {text[:80].lower()} in spec.workloads")

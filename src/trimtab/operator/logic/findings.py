@@ -1,4 +1,4 @@
-"""What a round of rebalancing or disk pressure found, for the ClusterPolicy's status."""
+"""Turns a cycle of rebalancing or disk pressure into findings for the ClusterPolicy's status."""
 
 from collections.abc import Iterable, Iterator
 
@@ -41,7 +41,7 @@ def _eviction(namespace: str, pod: str, message: str, *, made: bool) -> Finding:
 
 
 def _of_notes(notes: Iterable[Note], subject: str, acts: bool) -> Iterator[Finding]:
-    """An operator that only reports is not meant to have the rights to act."""
+    """Converts notes. Missing permissions to act are expected in Report mode, and are left out."""
     for note in notes:
         if acts or note.code != Outcome.FORBIDDEN.value:
             yield Finding(note.code, note.message, subject)

@@ -1,4 +1,8 @@
-"""The status of a Policy and of the ClusterPolicy. Where nothing has changed it equals the old."""
+"""Builds the status of a Policy and of the ClusterPolicy.
+
+A change only in a message's numbers leaves the ClusterPolicy's status equal to the old one, so that
+it is not written after every cycle.
+"""
 
 import re
 from collections import Counter
@@ -11,24 +15,24 @@ from msgspec.structs import replace
 from trimtab.base.notes import some_of
 from trimtab.k8s.crds.policies import Condition, Finding, PolicyObject, PolicyStatus
 
-MOST_FINDINGS = 20
-_LONGEST_MESSAGE = 1000
+MAX_FINDINGS = 20
+_MAX_MESSAGE_LENGTH = 1000
 
 
-class Standing(NamedTuple):
-    """How one of the operator's duties is doing."""
+class ReportedStatus(NamedTuple):
+    """What a controller last reported, which becomes a condition of the ClusterPolicy."""
 
     reason: str
     message: str
     findings: tuple[Finding, ...] = ()
 
 
-_WELL = ("Sized", "Reporting", "Acting")
-_WAITING = Standing("Waiting", "It has not finished a round since the spec changed.")
+_HEALTHY_REASONS = ("Sized", "Reporting", "Acting")
+_WAITING = ReportedStatus("Waiting", "It has not finished a round since the spec changed.")
 
 
-def condition(type: str, holds: bool, reason: str, message: str) -> Condition:
-    return Condition(type, "True" if holds else "False", reason, message[:_LONGEST_MESSAGE])
+def condition(type: str, is_true: bool, reason: str, message: str) -> Condition:
+    return Condition(type, "True" if is_true else "False", reason, message[:_MAX_MESSAGE_LENGTH])
 
 
 def status_of(policy: PolicyObject) -> PolicyStatus:
@@ -39,54 +43,54 @@ def status_of(policy: PolicyObject) -> PolicyStatus:
 
 
 def policy_status(
-    policy: PolicyObject, ready: Condition, contests: Iterable[Sequence[str]], now: str
+    policy: PolicyObject, ready: Condition, matches: Iterable[Sequence[str]], now: str
 ) -> PolicyStatus:
-    """`contests` has, for each workload, the Policies that select it with the winner first."""
+    """Builds a Policy's status. `matches` has each workload's Policies, the governing one first."""
     name = policy.metadata.name
-    winners = Counter(each[0] for each in contests if name in each)
+    winners = Counter(each[0] for each in matches if name in each)
     governed = winners.pop(name, 0)
     overridden = condition("Overridden", False, "Alone", "It governs all that it selects.")
     if winners:
         message = f"{winners.total()} of its workloads follow {some_of(sorted(winners))} instead."
         overridden = condition("Overridden", True, "Outranked", message)
-    conditions = _stamped([ready, overridden], policy, now)
+    conditions = _with_times([ready, overridden], policy, now)
     return PolicyStatus(policy.metadata.generation, conditions, governed)
 
 
 def cluster_status(
-    policy: PolicyObject, ready: Condition, standings: Mapping[str, Standing | None], now: str
+    policy: PolicyObject,
+    ready: Condition,
+    statuses: Mapping[str, ReportedStatus | None],
+    now: str,
 ) -> PolicyStatus:
-    """By the condition's type. With None, what the last leader wrote stands for the time being.
-
-    Messages carry figures that drift, and that alone is no change.
-    """
+    """Builds the ClusterPolicy's status from the controllers' statuses, by condition type."""
     old, generation = status_of(policy), policy.metadata.generation
     before = {each.type: each for each in old.conditions if each.observed_generation == generation}
     findings = {"Rebalance": old.rebalance, "Pressure": old.pressure}
     conditions = [ready]
-    for type, standing in standings.items():
+    for type, status in statuses.items():
         was = before.get(type)
-        if was and not standing:
+        if was and not status:  # until the controller reports, keep what the last leader wrote
             conditions.append(was)
             continue
-        reason, message, found = standing or _WAITING
-        new = condition(type, reason in _WELL, reason, message)
-        conditions.append(was if was and _words(was) == _words(new) else new)
-        if _gist(found[:MOST_FINDINGS]) != _gist(findings.get(type, ())):
-            findings[type] = found[:MOST_FINDINGS]
-    stamped = _stamped(conditions, policy, now)
+        reason, message, found = status or _WAITING
+        new = condition(type, reason in _HEALTHY_REASONS, reason, message)
+        conditions.append(was if was and _without_numbers(was) == _without_numbers(new) else new)
+        if _keys(found[:MAX_FINDINGS]) != _keys(findings.get(type, ())):
+            findings[type] = found[:MAX_FINDINGS]
+    stamped = _with_times(conditions, policy, now)
     return PolicyStatus(generation, stamped, None, findings["Rebalance"], findings["Pressure"])
 
 
-def _words(condition: Condition) -> tuple[str, str]:
+def _without_numbers(condition: Condition) -> tuple[str, str]:
     return condition.reason, re.sub(r"[0-9.]+", "", condition.message)
 
 
-def _gist(findings: Iterable[Finding]) -> set[tuple[str, str]]:
+def _keys(findings: Iterable[Finding]) -> set[tuple[str, str]]:
     return {(each.subject, each.code) for each in findings}
 
 
-def _stamped(new: Iterable[Condition], policy: PolicyObject, now: str) -> tuple[Condition, ...]:
+def _with_times(new: Iterable[Condition], policy: PolicyObject, now: str) -> tuple[Condition, ...]:
     since = {(e.type, e.status): e.last_transition_time for e in status_of(policy).conditions}
     return tuple(
         replace(

@@ -1,1 +1,1 @@
-"""The operator's sizing passes: `recommend`, namespace by namespace, again and again."""
+"""This package runs `recommend` on each namespace in repeated passes, and publishes the results."""

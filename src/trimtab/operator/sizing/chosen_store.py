@@ -1,4 +1,4 @@
-"""Remembers which metrics store a cluster's stored Profiles came from, across restarts."""
+"""Remembers, across restarts, which metrics backend a cluster's cached Profiles came from."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -9,9 +9,10 @@ import msgspec
 
 class ChosenStore(msgspec.Struct, frozen=True):
     address: str  # without credentials
-    identity: str  # of its History in the cache
+    identity: str  # the key of its Profiles in the cache
     version: Literal[1] = 1
-    vetted: bool = False  # it was named, or has shown that it knows the cluster's pods
+    # The user named it, or it has shown that it knows this cluster's pods.
+    verified: bool = msgspec.field(default=False, name="vetted")
 
 
 def load_choice(folder: Path, name: str) -> ChosenStore | None:
@@ -21,7 +22,7 @@ def load_choice(folder: Path, name: str) -> ChosenStore | None:
 
 
 def save_choice(folder: Path, name: str, choice: ChosenStore) -> None:
-    """Where this fails, so does the cache beside it, which says why."""
+    """Saves atomically. A failure is ignored, since the cache in the same folder reports it too."""
     path = _path(folder, name)
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

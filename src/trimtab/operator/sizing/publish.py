@@ -1,4 +1,4 @@
-"""Brings one namespace's Recommendations into line with its sizing and its policies."""
+"""Creates, updates and deletes a namespace's Recommendations to match its sizing and policies."""
 
 from collections.abc import Mapping
 
@@ -18,7 +18,7 @@ from trimtab.operator.logic.statuses import condition
 from trimtab.operator.policies import Policies, Ruling, with_field_names
 from trimtab.operator.sizing.sizer import SizedNamespace
 
-_OF_ONE_OBJECT = (400, 409, 413, 422)
+_PER_OBJECT_ERRORS = (400, 409, 413, 422)
 _NO_HISTORY = "It is not renewed, since its history cannot be read; the operator's log says why."
 
 
@@ -31,9 +31,10 @@ async def publish(
     complete: bool,
     stale: bool,
 ) -> None:
-    """Raises SourceError if something is unwritten.
+    """Writes the Recommendations that have changed. Raises SourceError if any write fails.
 
-    Only a `complete` view shows what is gone. `stale` is for a `problem` that has lasted.
+    One whose workload is missing is deleted only if the snapshot is `complete`. `stale` means that
+    history has been unreadable for so long that they are marked as not ready.
     """
     workloads = {name_of(each.key): each for each in sized.namespace.workloads}
     refusal, may_create = None, True
@@ -43,22 +44,22 @@ async def publish(
                 continue
             if workload := workloads.get(name):
                 ruling = policies.ruling(workload)
-                await _renew(publisher, sized, workload, ruling, known.get(name), stale=stale)
+                await _publish_one(publisher, sized, workload, ruling, known.get(name), stale=stale)
             elif complete:
                 await publisher.delete(sized.namespace.name, name, known[name])
         except HttpError as error:
             if error.status == 404 or "being terminated" in error.detail:
                 continue  # it, or its namespace, is being deleted
-            if error.status == 403 and name not in known:  # as by a quota on their count
+            if error.status == 403 and name not in known:  # a quota may limit their count
                 may_create = False
-            elif error.status not in _OF_ONE_OBJECT:
+            elif error.status not in _PER_OBJECT_ERRORS:
                 raise
             refusal = refusal if refusal and error.status == 409 else error
     if refusal:
         raise refusal
 
 
-async def _renew(
+async def _publish_one(
     publisher: Publisher,
     sized: SizedNamespace,
     workload: Workload,
@@ -69,9 +70,9 @@ async def _renew(
 ) -> None:
     where = workload.namespace, name_of(workload.key)
     if ruling.problem:
-        held = _ready(False, "InvalidPolicy", ruling.problem)
-        if old and old.held != held.message:
-            await publisher.mark(*where, old, held)
+        invalid = _ready(False, "InvalidPolicy", ruling.problem)
+        if old and old.held != invalid.message:
+            await publisher.mark(*where, old, invalid)
     elif ruling.mode == "Ignore":
         if old:
             await publisher.delete(*where, old)
@@ -88,13 +89,13 @@ async def _renew(
             conditions=(_ready(True, "Sized", "It follows its policy."),),
         )
         if not old:
-            await publisher.create(*where, reference_to(workload), _in_fields(advice))
+            await publisher.create(*where, reference_to(workload), _with_field_names(advice))
         elif is_news(old, reference_to(workload), advice):
-            await publisher.update(*where, old, reference_to(workload), _in_fields(advice))
+            await publisher.update(*where, old, reference_to(workload), _with_field_names(advice))
 
 
-def _in_fields(advice: Advice) -> Advice:
-    """Its reader has a Policy, and no flags."""
+def _with_field_names(advice: Advice) -> Advice:
+    """Rewrites the notes to name a Policy's fields in place of command-line flags."""
 
     def reworded(each: ContainerFigures) -> ContainerFigures:
         notes = (Note(n.code, with_field_names(n.message, "spec.")) for n in each.notes)
@@ -103,7 +104,7 @@ def _in_fields(advice: Advice) -> Advice:
     return replace(advice, containers=tuple(map(reworded, advice.containers)))
 
 
-def _ready(holds: bool, reason: str, message: str) -> Condition:
+def _ready(is_true: bool, reason: str, message: str) -> Condition:
     return replace(
-        condition("Ready", holds, reason, message), last_transition_time=format_time(now())
+        condition("Ready", is_true, reason, message), last_transition_time=format_time(now())
     )

@@ -1,4 +1,4 @@
-"""One pass over a Snapshot, with settings for each workload."""
+"""Runs one sizing pass over a Snapshot, from the cache or from the source of history."""
 
 from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from contextlib import AsyncExitStack, aclosing
@@ -16,15 +16,15 @@ from trimtab.features.recommend.workflow.request import Request
 from trimtab.features.recommend.workflow.scan import explain, now
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.workloads import Workload
-from trimtab.operator.sizing.sources import SourceName, Sources
-from trimtab.operator.sizing.stored import Rows, Stored, Task, rows_of
+from trimtab.operator.sizing.cached import CachedProfiles, Rows, SizingTask, rows_of
+from trimtab.operator.sizing.sources import HistorySources, SourceName
 from trimtab.sizing.settings import Settings
 from trimtab.usage.cache.database import Cache
 from trimtab.usage.sources.prometheus.options import BackendOptions
 from trimtab.usage.sources.prometheus.usage import running_containers
 
 SettingsFor = Callable[[Workload], Settings | None]  # None leaves the workload out
-WitnessFor = Callable[[Sequence[Workload]], Witness | None]  # for one namespace; it must pickle
+WitnessFor = Callable[[Sequence[Workload]], Witness | None]  # the result must pickle
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ class SizedNamespace:
     rows: Rows
     window: Span
     source: SourceName
-    problem: str | None = None  # why there are no rows; what was known before still stands
-    warning: str | None = None  # the rows hold, but its Profiles could not be stored
-    witness: Witness | None = None  # that has seen its Profiles
+    problem: str | None = None  # why there are no rows; earlier Recommendations stay
+    warning: str | None = None  # the rows are good, but the Profiles could not be cached
+    witness: Witness | None = None  # it has been called with each Profile
 
 
 class Sizer:
-    """Is kept between passes. Only one at a time may ask the source."""
+    """Sizes namespaces. It is kept between passes, of which one at a time may read the source."""
 
     def __init__(
         self,
@@ -52,11 +52,13 @@ class Sizer:
     ) -> None:
         self._options = options
         self._request = request
-        self._sources = Sources(access, options, recordings, request.job_label, recorded=recorded)
-        self._behind: set[str] = set()  # namespaces whose last refresh could not be stored
+        self._sources = HistorySources(
+            access, options, recordings, request.job_label, recorded=recorded
+        )
+        self._outdated: set[str] = set()  # namespaces whose last refresh could not be cached
 
     async def source(self, snapshot: Snapshot) -> SourceName:
-        """While it is "recording", the caller must record."""
+        """Finds the source of history. While that is "recording", the caller must record usage."""
         await self._sources.search(snapshot, self._request.window(now()))
         return self._sources.name(snapshot)
 
@@ -67,41 +69,40 @@ class Sizer:
         *,
         refresh: bool,
         only: Collection[str] | None = None,
-        witness_for: WitnessFor = lambda workloads: None,
-        stored_only: bool = False,
+        callback_for: WitnessFor = lambda workloads: None,
+        cached_only: bool = False,
     ) -> AsyncGenerator[SizedNamespace]:
-        """Each namespace once, in any order.
+        """Yields each namespace once, in any order.
 
-        Without `refresh` the source is asked only where stored Profiles won't do: for a namespace
-        that has none, or has a workload whose strategy needs raw samples. `stored_only` leaves
-        those out.
+        Without `refresh`, the source is read only for a namespace that has no usable cached
+        Profiles, or whose strategy needs raw samples. `cached_only` skips such namespaces.
         """
         nodes, window = NodeSizes(snapshot), self._request.window(now())
         source, cache = self._sources.name(snapshot), self._cache(self._sources.identity(snapshot))
-        stored, unread = [], []
+        cached, unread = [], []
         for namespace in snapshot.namespaces:
             if only is not None and namespace.name not in only:
                 continue
             selected = self._request.selection.of(namespace)
             settings = {each.key: found for each in selected if (found := settings_for(each))}
             workloads = [each for each in selected if each.key in settings]
-            task = Task(namespace, workloads, settings, witness_for(workloads))
+            task = SizingTask(namespace, workloads, settings, callback_for(workloads))
             planner = task.planner(nodes, window)
             if not workloads:
                 yield SizedNamespace(namespace, {}, window, source)
-            elif refresh or not cache or planner.needs_samples or namespace.name in self._behind:
+            elif refresh or not cache or planner.needs_samples or namespace.name in self._outdated:
                 unread.append(planner)
             else:
-                stored.append(task)
+                cached.append(task)
         if cache:
-            async with aclosing(Stored(cache, nodes, window).size_all(stored)) as answers:
-                async for task, answer in answers:
-                    if answer:
-                        rows, held, witness = answer
-                        yield SizedNamespace(task.namespace, rows, held, source, witness=witness)
+            async with aclosing(CachedProfiles(cache, nodes, window).size_all(cached)) as results:
+                async for task, result in results:
+                    if result:
+                        rows, span, callback = result
+                        yield SizedNamespace(task.namespace, rows, span, source, witness=callback)
                     else:
                         unread.append(task.planner(nodes, window))
-        if unread and not stored_only:
+        if unread and not cached_only:
             async with aclosing(self._from_source(snapshot, unread, window)) as read:
                 async for sized in read:
                     yield sized
@@ -111,12 +112,12 @@ class Sizer:
     ) -> AsyncGenerator[SizedNamespace]:
         def failed(planner: NamespacePlanner, error: Exception) -> SizedNamespace:
             source = self._sources.name(snapshot)
-            return SizedNamespace(planner.namespace, {}, window, source, problem_of(error))
+            return SizedNamespace(planner.namespace, {}, window, source, describe_error(error))
 
         async def read(planner: NamespacePlanner) -> SizedNamespace:
             try:
-                if metrics:
-                    return await self._read(planner, metrics, "prometheus", metrics.identity)
+                if backend:
+                    return await self._read(planner, backend, "prometheus", backend.identity)
                 identity = self._sources.recording_identity(snapshot)
                 with self._sources.recording(snapshot, window) as recorded:
                     return await self._read(planner, recorded, "recording", identity)
@@ -125,13 +126,13 @@ class Sizer:
 
         async with AsyncExitStack() as stack:
             try:
-                metrics = await self._sources.metrics(stack, snapshot, window)
+                backend = await self._sources.open_backend(stack, snapshot, window)
             except (SourceError, InputError) as error:
                 for planner in planners:
                     yield failed(planner, error)
                 return
             planners.sort(key=lambda planner: -running_containers(planner.namespace))
-            at_once = self._options.settings.concurrency if metrics else 1
+            at_once = self._options.settings.concurrency if backend else 1
             async with aclosing(as_finished(map(read, planners), at_once)) as finished:
                 async for sized in finished:
                     yield sized
@@ -145,7 +146,7 @@ class Sizer:
         reader = HistoryReader(source, cache, window, now(), keeps_window=True)
         history = await reader.read_for(planner)
         warning = cache.problem if cache and not cache.writable else None
-        (self._behind.add if warning else self._behind.discard)(namespace.name)
+        (self._outdated.add if warning else self._outdated.discard)(namespace.name)
         rows = rows_of(planner, history)
         return SizedNamespace(namespace, rows, window, name, None, warning, planner.witness)
 
@@ -154,7 +155,7 @@ class Sizer:
         return Cache(folder, identity) if folder and identity is not None else None
 
 
-def problem_of(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     if isinstance(error, SourceError):
         return explain(error)
     if isinstance(error, InputError):

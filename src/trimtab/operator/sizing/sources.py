@@ -1,4 +1,4 @@
-"""Where the passes get their history: Prometheus if there has ever been one, else the recording."""
+"""Chooses the source of history: the metrics backend if one was ever found, else the recording."""
 
 import logging
 import time
@@ -39,13 +39,16 @@ _log = logging.getLogger("trimtab.store")
 
 
 def choice_name(uid: str | None, options: BackendOptions, job_label: str | None) -> str:
-    """What was remembered holds only while the cluster and these options stay."""
+    """Hashes the cluster and these options into the name of the file that records the choice.
+
+    The hash must stay the same between releases, or an upgraded operator forgets its backend.
+    """
     address = str(options.where.address or "").rpartition("@")[2].partition("?")[0]
     chosen = options.where.login.account, options.cluster, options.label_names
     return identity_of(uid, address, chosen, job_label)
 
 
-class Sources:
+class HistorySources:
     def __init__(
         self,
         access: Access,
@@ -64,15 +67,15 @@ class Sources:
         self._recorded = recorded
         self._chosen: ChosenStore | None = None
         self._next_search = 0.0
-        self._said = ""
+        self._last_warning = ""
 
     def name(self, snapshot: Snapshot) -> SourceName:
-        """As far as is known without asking."""
-        meant = self._options.where.is_explicit or self._choice(snapshot)
-        return "prometheus" if meant and not self._recorded else "recording"
+        """Names the source from what is already known, without any request."""
+        has_backend = self._options.where.is_explicit or self._choice(snapshot)
+        return "prometheus" if has_backend and not self._recorded else "recording"
 
     def identity(self, snapshot: Snapshot) -> str | None:
-        """Of that source's History in the cache."""
+        """Returns the key under which the cache holds that source's Profiles, if it is known."""
         if self.name(snapshot) == "recording":
             return self.recording_identity(snapshot)
         choice = self._choice(snapshot)
@@ -86,12 +89,15 @@ class Sources:
         if self.name(snapshot) == "recording" and time.monotonic() >= self._next_search:
             async with AsyncExitStack() as stack:
                 with suppress(SourceError, InputError):
-                    await self.metrics(stack, snapshot, window)
+                    await self.open_backend(stack, snapshot, window)
 
-    async def metrics(
+    async def open_backend(
         self, stack: AsyncExitStack, snapshot: Snapshot, window: Span
     ) -> PrometheusSource | None:
-        """None if the recording is the source. It never is again, once a store has been."""
+        """Connects to the metrics backend, or returns None if the recording is the source.
+
+        Once a backend has been verified, losing it is an error, and the recording is not used.
+        """
         if self._recorded:
             return None
         options, known = self._options, self._choice(snapshot)
@@ -107,8 +113,8 @@ class Sources:
             )
         except NoBackendError as error:
             if isinstance(error, UnverifiedBackendError):
-                self._say(str(error))
-                if known and not known.vetted:
+                self._warn_once(str(error))
+                if known and not known.verified:
                     self._forget(snapshot)
                     return None
             if may_record:
@@ -117,32 +123,31 @@ class Sources:
                 raise
             raise SourceError(f"{error}. If it is gone for good, give --recorded") from None
         cluster = self._access.server, snapshot.uid
-        metrics, note = await open_prometheus(
+        backend, note = await open_prometheus(
             connection, options, cluster, snapshot.namespaces, pods, window, self._job_label
         )
-        self._say(note.message if note else "")
-        if not metrics.naming.usage.found:
+        self._warn_once(note.message if note else "")
+        if not backend.naming.usage.found:
             if may_record:
                 return None
             raise SourceError(f"{NO_USAGE}; check that {connection.address} scrapes the kubelets")
-        self._chosen = ChosenStore(connection.address, metrics.identity, vetted=True)
+        self._chosen = ChosenStore(connection.address, backend.identity, verified=True)
         if options.cache_dir:
             save_choice(options.cache_dir, self._choice_name(snapshot), self._chosen)
-        return metrics
+        return backend
 
     @contextmanager
     def recording(self, snapshot: Snapshot, window: Span) -> Iterator[Recorded]:
-        """For one namespace at a time, since a long read keeps the recorder's journal growing."""
+        """Opens the recording. Do so for each namespace, since a long read grows its journal."""
         with open_recorded(self._recording(snapshot), window, self._job_label) as recorded:
             if not recorded:
                 raise SourceError("nothing has been recorded in this window yet")
             yield recorded
 
-    def _say(self, message: str) -> None:
-        """Logs it once, and not in every pass."""
-        if message and message != self._said:
+    def _warn_once(self, message: str) -> None:
+        if message and message != self._last_warning:
             _log.warning("%s", message)
-        self._said = message
+        self._last_warning = message
 
     def _forget(self, snapshot: Snapshot) -> None:
         self._chosen = None

@@ -1,1 +1,1 @@
-"""The mutating webhook: a process of its own, so that no sizing pass can slow it."""
+"""This package holds the mutating webhook. It is its own process, so sizing cannot slow it."""

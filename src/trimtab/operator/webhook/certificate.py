@@ -1,4 +1,4 @@
-"""Keeps the certificate that this replica shows, the Secret and the caBundle in step."""
+"""Keeps the serving certificate, its Secret and the webhook configuration's caBundle in step."""
 
 import asyncio
 import time
@@ -13,16 +13,16 @@ from trimtab.cluster.informers.informer import Informer
 from trimtab.operator.logs import log
 from trimtab.operator.webhook import keys
 
-_LOOK_SECONDS = 60  # besides whenever either object changes
+_RESYNC_SECONDS = 60  # it also reconciles whenever either object changes
 _RETRY_SECONDS = 2
-_LEAST_GAP_SECONDS = 0.25  # so that a fight over the caBundle cannot flood the API server
+_MIN_GAP_SECONDS = 0.25  # so that a fight over the caBundle cannot flood the API server
 
 
-class Keeper:
+class CertificateManager:
     def __init__(self, client: Client, secret: tuple[str, str], configuration: str) -> None:
         self._registration = Registration(client, *secret, configuration)
         self._changed = asyncio.Event()
-        self._watches = [
+        self._informers = [
             Informer(
                 client, path, dict, _version, named=name, changed=lambda *_: self._changed.set()
             )
@@ -34,31 +34,30 @@ class Keeper:
         self._pairs: list[keys.KeyPair] = []
         self.problem = ""
 
-    def shown(self) -> keys.KeyPair | None:
-        """Any thread may ask."""
+    def current(self) -> keys.KeyPair | None:
+        """Returns the key pair to serve now, if there is one yet. Any thread may call it."""
         pairs = self._pairs
-        return keys.to_show(pairs, _now()) if pairs else None
+        return keys.to_serve(pairs, _now()) if pairs else None
 
     async def run(self) -> None:
-        """Until cancelled."""
-        await together(self._keep(), *(each.run() for each in self._watches))
+        await together(self._reconcile_forever(), *(each.run() for each in self._informers))
 
-    async def _keep(self) -> None:
+    async def _reconcile_forever(self) -> None:
         while True:
             self._changed.clear()
             try:
-                await self._settle()
+                await self._reconcile()
                 self.problem = ""
             except TrimtabError as error:
                 if str(error) != self.problem:
                     log("certificate-failing", str(error), "warning")
                 self.problem = str(error)
-            await asyncio.sleep(_LEAST_GAP_SECONDS)
+            await asyncio.sleep(_MIN_GAP_SECONDS)
             with suppress(TimeoutError):
-                async with asyncio.timeout(_RETRY_SECONDS if self.problem else _LOOK_SECONDS):
+                async with asyncio.timeout(_RETRY_SECONDS if self.problem else _RESYNC_SECONDS):
                     await self._changed.wait()
 
-    async def _settle(self) -> None:
+    async def _reconcile(self) -> None:
         pairs: list[keys.KeyPair] = []
 
         def identity_for(host: str, stored: bytes) -> Identity:
@@ -69,7 +68,7 @@ class Keeper:
         self._pairs = pairs
         if written:
             until = format_time(pairs[-1].expires)
-            log("certificate", f"wrote the {' and the '.join(written)}; it holds until {until}")
+            log("certificate", f"wrote the {' and the '.join(written)}; it is valid until {until}")
 
 
 def _version(item: dict[str, dict[str, str]]) -> str:

@@ -1,6 +1,6 @@
-"""The webhook's self-signed certificates: which to keep, and which to show. Time is an argument.
+"""Issues the webhook's self-signed certificates, and decides which to keep and which to serve.
 
-A successor is trusted long before it is shown, and its forerunner until it expires.
+A new certificate is in the caBundle long before it is served, and the old one until it expires.
 """
 
 import ipaddress
@@ -39,15 +39,15 @@ class KeyPair:
         return cls(pem, certificate, [each.value for each in certificate.extensions], context)
 
     @property
-    def made(self) -> int:
+    def issued(self) -> int:
         return to_millis(self.certificate.not_valid_before_utc) + _CLOCK_SKEW
 
     @property
     def expires(self) -> int:
         return to_millis(self.certificate.not_valid_after_utc)
 
-    def serves(self, host: str, now: int) -> bool:
-        return _names(host) in self.extensions and self.made - _CLOCK_SKEW <= now < self.expires
+    def is_valid_for(self, host: str, now: int) -> bool:
+        return _names(host) in self.extensions and self.issued - _CLOCK_SKEW <= now < self.expires
 
 
 def _names(host: str) -> x509.SubjectAlternativeName:
@@ -79,27 +79,28 @@ def encode(pairs: Sequence[KeyPair]) -> bytes:
 
 
 def decode(stored: bytes) -> list[KeyPair]:
-    """None if anything is damaged."""
+    """Reads the key pairs from the Secret's data. If anything is damaged, the list is empty."""
     with suppress(ValueError, msgspec.DecodeError, ssl.SSLError, RecursionError):
         return [KeyPair.of(pem) for pem in msgspec.json.decode(stored, type=list[str])]
     return []
 
 
 def to_keep(
-    stored: Sequence[KeyPair], held: Sequence[KeyPair], host: str, now: int
+    stored: Sequence[KeyPair], in_memory: Sequence[KeyPair], host: str, now: int
 ) -> list[KeyPair]:
-    """Oldest first. What this replica `held` mends a Secret without a change of certificate."""
-    pairs = [each for each in stored if each.serves(host, now)]
-    pairs = pairs or [each for each in held if each.serves(host, now)]
+    """Returns the pairs for the Secret, oldest first, with a new one if renewal is due."""
+    pairs = [each for each in stored if each.is_valid_for(host, now)]
+    # A damaged Secret is restored from memory, so that the certificate need not change.
+    pairs = pairs or [each for each in in_memory if each.is_valid_for(host, now)]
     if not pairs or pairs[-1].expires - now < RENEW_BEFORE:
         pairs.append(issue(host, now))
     return pairs
 
 
-def to_show(pairs: Sequence[KeyPair], now: int) -> KeyPair:
-    """The successor takes over halfway through the time in which both are good."""
+def to_serve(pairs: Sequence[KeyPair], now: int) -> KeyPair:
+    """Picks the pair to serve. The new one takes over halfway through their overlap."""
     old, new = pairs[0], pairs[-1]
-    return old if now < (new.made + old.expires) / 2 else new
+    return old if now < (new.issued + old.expires) / 2 else new
 
 
 def bundle(pairs: Sequence[KeyPair]) -> bytes:

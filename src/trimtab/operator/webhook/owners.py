@@ -1,24 +1,37 @@
-"""Watches the controllers that create pods, to trace a new pod to its workload by UID."""
+"""Keeps the webhook's view of the cluster with informers, and traces pods to workloads by UID."""
 
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
-from msgspec import Struct, json
+import msgspec
 from msgspec.structs import replace
 
+from trimtab.base.resources import Resource
 from trimtab.cluster.client.api import Client
+from trimtab.cluster.guard import pause
 from trimtab.cluster.guard.logic.protections import has_copied_opt_out
-from trimtab.cluster.informers.informer import Informer
+from trimtab.cluster.informers.informer import Informer, InformerGroup
 from trimtab.cluster.snapshot import entries
-from trimtab.cluster.snapshot.kinds import CONTROLLERS
-from trimtab.k8s.annotations import OPT_OUT, opts_out
+from trimtab.cluster.snapshot.kinds import AUTOSCALERS, CONTROLLERS, LIMIT_RANGES, QUOTAS, Kind
+from trimtab.features.apply.logic.resizes import scaled_resources
+from trimtab.k8s.annotations import OPT_OUT, opts_out, own_annotations
+from trimtab.k8s.crds.automation import AutomationStatus
+from trimtab.k8s.crds.policies import CLUSTER_POLICY, GROUP_VERSION, PolicyObject, Stored
+from trimtab.k8s.crds.recommendations import RecommendationSpec
 from trimtab.k8s.owners import key_of, owner_chain
-from trimtab.k8s.wire import controllers
+from trimtab.k8s.snapshot import Namespace
+from trimtab.k8s.wire import autoscalers, controllers
+from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import ObjectReference, Owner, PodSpec, Workload
+from trimtab.operator.logic.claims import Claim, claim_of, claimants
+from trimtab.operator.policies import Policies
 
 _NO_SPEC = PodSpec(())
+_API = f"/apis/{GROUP_VERSION}"
 
 
-class PodController(Struct, frozen=True, gc=False):
+class PodController(msgspec.Struct, frozen=True, gc=False):
     """What the webhook keeps of a controller that creates pods."""
 
     uid: str
@@ -29,15 +42,18 @@ class PodController(Struct, frozen=True, gc=False):
     opted_out: bool = False  # of a ReplicaSet or Job; a workload has its own annotations
 
 
-def _keep(kind: str, item: controllers.Controller) -> PodController | None:
-    """Gives None for an old ReplicaSet, or a Job without a CronJob: neither has pods to size."""
+def _pod_controller(kind: str, item: controllers.Controller) -> PodController | None:
+    """Trims a controller. An old ReplicaSet, or a Job without a CronJob, has no pods to size."""
     spec, status = item.spec, item.status
     wanted = spec.replicas or spec.parallelism or status.desired_number_scheduled
     active = status.active if isinstance(status.active, int) else 0
     missing = max(1, wanted - (status.replicas or active or status.current_number_scheduled))
     entry = entries.of_controller(kind, item)
     opted_out = opts_out(item.metadata.annotations or {}) and not has_copied_opt_out(
-        {"kind": kind, "metadata": {"managedFields": json.decode(item.metadata.managed_fields)}}
+        {
+            "kind": kind,
+            "metadata": {"managedFields": msgspec.json.decode(item.metadata.managed_fields)},
+        }
     )
     part = PodController(item.metadata.uid, missing, entry.reference, opted_out=opted_out)
     if isinstance(entry, entries.RevisionEntry):
@@ -55,7 +71,11 @@ class ControllerInformers:
     def __init__(self, client: Client) -> None:
         self.informers: dict[str, Informer[PodController | None]] = {
             kind.name: Informer(
-                client, kind.path(None), kind.item, partial(_keep, kind.name), optional=kind.rare
+                client,
+                kind.path(None),
+                kind.item,
+                partial(_pod_controller, kind.name),
+                optional=kind.rare,
             )
             for kind in CONTROLLERS
         }
@@ -86,3 +106,137 @@ class ControllerInformers:
         held = holder.workload if holder else None
         whole = controllers.with_borrowed_template(workload, source, held, [workload.key])
         return whole, {workload.key, source}
+
+
+class PublishedStatus(Stored, frozen=True):
+    """The part of a Recommendation's status that the webhook reads."""
+
+    policy: str | None = None
+    settings: dict[str, Any] = msgspec.field(default_factory=dict)
+    automation: AutomationStatus | None = None
+
+
+class _Recommendation(Stored, frozen=True):
+    spec: RecommendationSpec
+    status: PublishedStatus = PublishedStatus()
+
+
+class _CachedStatus(msgspec.Struct, frozen=True, gc=False):
+    workload_uid: str
+    status: bytes  # as MessagePack, which is small and which the garbage collector skips
+
+
+class _CachedPolicy(NamedTuple):
+    scope: Claim
+    json: bytes  # without its status and resourceVersion, so that `_parsed` finds it again
+
+
+class _HpaTarget(NamedTuple):
+    scaled: Owner
+    resources: tuple[tuple[Resource, str | None], ...]  # each with its container, or None for all
+
+
+def _cached_status(item: _Recommendation) -> _CachedStatus | None:
+    uid = item.spec.workload.uid
+    if not (uid and item.status.automation):
+        return None
+    return _CachedStatus(uid, msgspec.msgpack.encode(item.status))
+
+
+def _cached_policy(item: PolicyObject) -> _CachedPolicy:
+    metadata = replace(item.metadata, resource_version="")
+    return _CachedPolicy(claim_of(item), msgspec.json.encode(PolicyObject(metadata, item.spec)))
+
+
+@lru_cache(maxsize=2048)
+def _parsed(cluster: _CachedPolicy | None, own: _CachedPolicy | None) -> Policies:
+    def item(policy: _CachedPolicy) -> PolicyObject:
+        return msgspec.json.decode(policy.json, type=PolicyObject)
+
+    return Policies(item(cluster) if cluster else None, [item(own)] if own else [], {"automation"})
+
+
+def _hpa_target(item: autoscalers.Hpa) -> _HpaTarget | None:
+    """Finds the resources whose requests an HPA scales on, which depends on the HPA alone."""
+    entry = entries.of_autoscaler(item)
+    kind, name = entry.scaled
+    workload = Workload(
+        namespace="", kind=kind, name=name, spec=PodSpec(()), autoscalers=(entry.autoscaler,)
+    )
+    scaled = scaled_resources(workload, Namespace("", ()), "")
+    return _HpaTarget(entry.scaled, tuple(scaled)) if scaled else None
+
+
+class WebhookCache(InformerGroup):
+    """Holds all that the webhook knows of the cluster. Any thread may read it."""
+
+    def __init__(self, client: Client) -> None:
+        def informer(path: str, item: type, keep: Any, **more: Any) -> Informer[Any]:
+            informers.append(each := Informer(client, path, item, keep, **more))
+            return each
+
+        def of_kind(kind: Kind) -> Informer[Any]:
+            return informer(kind.path(None), kind.item, kind.keep)
+
+        def pause_switch(path: str, name: str, namespace: str | None) -> Callable[[str], bool]:
+            found = informer(path, api.Object, lambda _: True, named=name)
+            return lambda asked: bool(found.get(namespace or asked, name))
+
+        self.controllers = ControllerInformers(client)
+        informers: list[Informer[Any]] = list(self.controllers.informers.values())
+        self._statuses: dict[
+            tuple[str, str], _CachedStatus
+        ] = {}  # by namespace and the workload's UID
+        self.recommendations = informer(
+            f"{_API}/recommendations", _Recommendation, _cached_status, changed=self._index
+        )
+        self._policies = informer(f"{_API}/policies", PolicyObject, _cached_policy)
+        self._cluster = informer(f"{_API}/clusterpolicies", PolicyObject, _cached_policy)
+        self._namespaces = informer(
+            "/api/v1/namespaces",
+            api.Object,
+            lambda item: own_annotations(item.metadata.annotations),
+        )
+        self.limit_ranges, self.quotas = of_kind(LIMIT_RANGES), of_kind(QUOTAS)
+        self.hpas: Informer[_HpaTarget] = informer(
+            AUTOSCALERS.path(None), autoscalers.Hpa, _hpa_target
+        )
+        self.vpas: Informer[Owner] = informer(
+            autoscalers.VPA_PATH, api.Json, autoscalers.vpa_target, optional=True
+        )
+        self._pauses = [pause_switch(*each) for each in pause.SWITCHES]
+        super().__init__(informers)
+
+    def is_decoded(self, namespace: str) -> bool:
+        """Tells whether all of a namespace's rules were decoded. Any other might forbid sizing."""
+        rules = self._policies, self._cluster, self.limit_ranges, self.quotas, self.hpas, self.vpas
+        return not any(at in ("", namespace) for each in rules for at, _ in each.unreadable())
+
+    def is_paused(self, namespace: str) -> bool:
+        return any(applies_to(namespace) for applies_to in self._pauses)
+
+    def annotations(self, namespace: str) -> Mapping[str, str] | None:
+        annotations: Mapping[str, str] | None = self._namespaces.get("", namespace)
+        return annotations
+
+    def automates(self, namespace: str, key: Owner) -> bool:
+        controller = self.controllers.named(namespace, key)
+        return bool(controller and (namespace, controller.uid) in self._statuses)
+
+    def status_of(self, namespace: str, workload_uid: str) -> PublishedStatus | None:
+        cached = self._statuses.get((namespace, workload_uid))
+        return msgspec.msgpack.decode(cached.status, type=PublishedStatus) if cached else None
+
+    def policies_for(self, workload: Workload) -> Policies:
+        """Parses only the governing Policy, so that many Policies cannot slow an answer."""
+        own = self._policies.within(workload.namespace)
+        names = claimants((each.scope for each in own.values()), workload)
+        return _parsed(self._cluster.get("", CLUSTER_POLICY), own[names[0]] if names else None)
+
+    def _index(
+        self, namespace: str, name: str, old: _CachedStatus | None, new: _CachedStatus | None
+    ) -> None:
+        if new:
+            self._statuses[namespace, new.workload_uid] = new
+        if old and self._statuses.get((namespace, old.workload_uid)) is old:
+            del self._statuses[namespace, old.workload_uid]

@@ -1,1 +1,1 @@
-"""Sizing a pod as it is created: which sizes it may have, and the patch that gives them."""
+"""This package decides which sizes a new pod may have. Nothing here reads or writes a cluster."""

@@ -1,4 +1,4 @@
-"""Which of automation's sizes a new pod may have. Its own are always an answer."""
+"""Chooses which of automation's sizes a new pod gets. It can always keep its template's."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,83 +17,89 @@ from trimtab.operator.webhook.logic.quotas import Room
 
 
 class IncomingSpec(NamedTuple):
+    """A new pod's spec, as the AdmissionReview gives it."""
+
     spec: PodSpec  # without anything that the webhook did to it
-    written: Mapping[str, Document]  # each container's `resources` in that spec, as spelt
+    written: Mapping[str, Document]  # each container's `resources` in that spec, as written
     sized: PodSpec | None = None  # as it is now, if the webhook has seen it before
-    rigid: Collection[str] = ()  # the containers whose CPU cannot be lowered in place
+    fixed_cpu: Collection[str] = ()  # the containers whose CPU cannot be lowered in place
     has_annotations: bool = False
 
 
-class Choice(NamedTuple):
+class ChosenSizes(NamedTuple):
     reason: str  # sized, partly-sized, or a code for why it keeps its own sizes
     sizes: Mapping[str, Resources] = {}  # of the containers that change
-    startup_cpu: Mapping[str, float] = {}  # those among them that are to give some back
+    startup_cpu: Mapping[str, float] = {}  # those among them that get extra CPU to start
 
 
 @dataclass(frozen=True, kw_only=True)
-class Offer:
-    """The status's figures, and what may have changed since they were written."""
+class SizingInputs:
+    """Automation's published sizes, and the constraints that may have changed since."""
 
     containers: Sequence[ContainerAutomation] = ()
     resources: Collection[Resource] = RESOURCES
-    pinned: Collection[tuple[Resource, str | None]] = ()  # by HPAs; None is every container
+    hpa_scaled: Collection[tuple[Resource, str | None]] = ()  # None is every container
     allow_qos_change: bool = False
     startup_cpu: bool = False
     limit_ranges: Sequence[LimitRange] = ()
-    room: Room = field(default_factory=Room)
+    headroom: Room = field(default_factory=Room)
 
 
-def choose(pod: IncomingSpec, offer: Offer) -> Choice | str:
-    """A Choice replaces what the webhook did before. A code alone says why it is left as it is."""
+def choose(pod: IncomingSpec, inputs: SizingInputs) -> ChosenSizes | str:
+    """Picks the best allowed sizes, which replace any that the webhook set in an earlier call.
+
+    A string in their place is the code for why the pod must be left exactly as it arrived.
+    """
     own = {each.name: each.resources for each in pod.spec.containers}
     if pod.spec.resources != Resources():
         return "pod-resources"
-    if any(own.get(each.name) != each.template for each in offer.containers):
+    if any(own.get(each.name) != each.template for each in inputs.containers):
         return "other-template"
-    choices = [each for each in _choices(pod, offer) if each.sizes]
+    choices = [each for each in _choices(pod, inputs) if each.sizes]
     if pod.sized and all(resized(pod.spec, each.sizes) != pod.sized for each in choices):
         return "changed-by-others"
-    objections: list[str] = []
+    rejections: list[str] = []
     for choice in choices:
-        if not (objection := _objection(pod.spec, resized(pod.spec, choice.sizes), offer)):
-            return choice._replace(reason="partly-sized") if objections else choice
-        objections.append(objection)
-    return Choice(objections[0] if objections else "no-change")
+        if not (rejection := _why_rejected(pod.spec, resized(pod.spec, choice.sizes), inputs)):
+            return choice._replace(reason="partly-sized") if rejections else choice
+        rejections.append(rejection)
+    return ChosenSizes(rejections[0] if rejections else "no-change")
 
 
-def _choices(pod: IncomingSpec, offer: Offer) -> Iterator[Choice]:
-    """The best first."""
+def _choices(pod: IncomingSpec, inputs: SizingInputs) -> Iterator[ChosenSizes]:
+    """Yields the candidates, best first: all resources before one, and start-up CPU before none."""
     for resources in SUBSETS:
-        plain, boosted, starts = {}, {}, {}
-        for each in offer.containers:
-            free = [r for r in resources if _is_free(r, each.name, offer)]
+        plain, boosted, startup_cpu = {}, {}, {}
+        for each in inputs.containers:
+            changeable = [r for r in resources if _may_change(r, each.name, inputs)]
             size = each.template
-            for r in free:
+            for r in changeable:
                 size = size.replace(r, *(each.new_pod[side][r] for side in SIDES))
             if size != each.template:
                 plain[each.name] = size
-            if each.startup_cpu and "cpu" in free and each.name not in pod.rigid:
-                starts[each.name] = each.startup_cpu
+            if each.startup_cpu and "cpu" in changeable and each.name not in pod.fixed_cpu:
+                startup_cpu[each.name] = each.startup_cpu
                 boosted[each.name] = size.replace("cpu", each.startup_cpu, size.limits.cpu)
-        if offer.startup_cpu and starts:
-            # No resize changes a pod's class, so one that the start changes would be for ever.
+        if inputs.startup_cpu and startup_cpu:
+            # A resize cannot change the QoS class, so start-up CPU that does could not be removed.
             classes = {qos_class(resized(pod.spec, each)) for each in (plain, plain | boosted)}
             if len(classes) == 1:
-                yield Choice("sized", plain | boosted, starts)
-        yield Choice("sized", plain)
+                yield ChosenSizes("sized", plain | boosted, startup_cpu)
+        yield ChosenSizes("sized", plain)
 
 
-def _is_free(resource: Resource, container: str, offer: Offer) -> bool:
-    return resource in offer.resources and not is_scaled(offer.pinned, container, resource)
+def _may_change(resource: Resource, container: str, inputs: SizingInputs) -> bool:
+    return resource in inputs.resources and not is_scaled(inputs.hpa_scaled, container, resource)
 
 
-def _objection(before: PodSpec, after: PodSpec, offer: Offer) -> str:
+def _why_rejected(before: PodSpec, after: PodSpec, inputs: SizingInputs) -> str:
+    """Returns the code for why the pod may not have its new sizes, or "" if it may."""
     # A container that another webhook has just injected is yet to get its defaults.
-    before, after = (with_defaults(each, offer.limit_ranges) for each in (before, after))
+    before, after = (with_defaults(each, inputs.limit_ranges) for each in (before, after))
     old, new = qos_class(before), qos_class(after)
-    may_leave = old == "BestEffort" or (old == "Guaranteed" and offer.allow_qos_change)
+    may_leave = old == "BestEffort" or (old == "Guaranteed" and inputs.allow_qos_change)
     if new != old and (new == "BestEffort" or not may_leave):
         return "qos"
-    if refusal := next(refusals(after, offer.limit_ranges, offer.room.quotas), None):
+    if refusal := next(refusals(after, inputs.limit_ranges, inputs.headroom.quotas), None):
         return refusal.code
-    return "" if offer.room.allows(before, after) else "quota"
+    return "" if inputs.headroom.allows(before, after) else "quota"

@@ -1,4 +1,4 @@
-"""Policies, a Recommendation's body, and when either's status is written."""
+"""Tests how Policies resolve, what a Recommendation holds, and when a status is written."""
 
 import itertools
 import json
@@ -192,7 +192,7 @@ def is_written(old, new):
         (Seen("200m 300Mi", kills=(kill("200Mi"),)), True),
     ],
 )
-def test_drift_is_no_change_but_a_step_a_peak_or_a_kill_is(now, written):
+def test_drift_is_no_change_but_a_step_a_peak_or_an_oom_kill_is(now, written):
     assert is_written(advise(WEB, "200m 300Mi"), advise(WEB, now)) == written
 
 
@@ -211,9 +211,9 @@ def test_older_history_replaces_newer_only_for_a_new_policy():
 def test_findings_are_written_for_a_new_subject_and_not_for_new_figures():
     def status(found, now, *nodes):
         findings = tuple(Finding("overloaded", now, node) for node in nodes)
-        standing = statuses.Standing("Reporting", now, findings) if nodes else None
+        latest = statuses.ReportedStatus("Reporting", now, findings) if nodes else None
         ready = Policies(found, []).ready(found)
-        return statuses.cluster_status(found, ready, {"Rebalance": standing}, now)
+        return statuses.cluster_status(found, ready, {"Rebalance": latest}, now)
 
     first = status(cluster(), "71%", "a")
     stored = replace(cluster(), status=msgspec.to_builtins(first))

@@ -1,4 +1,4 @@
-"""Sizes namespaces from their stored Profiles. A large pass is shared among processes."""
+"""Sizes namespaces from their cached Profiles. A large pass is spread over worker processes."""
 
 import asyncio
 import multiprocessing
@@ -23,60 +23,62 @@ from trimtab.usage.profiling.history import History
 
 Rows = Mapping[Owner, Sequence[Recommendation]]
 
-STALE_AFTER = DAY  # stored Profiles that end longer ago are not sized
+STALE_AFTER = DAY  # cached Profiles that end longer ago than this are not used
 PROCESSES = 2  # each holds about 200 MB while the pass lasts
-WORTH_SHARING = 2000  # workloads; a process takes some seconds to start
+MIN_WORKLOADS_FOR_POOL = 2000  # a worker process takes some seconds to start
 
 
-class Task(NamedTuple):
-    """What is asked of one namespace. It may be copied to another process."""
+class SizingTask(NamedTuple):
+    """One namespace to size. It may be pickled and sent to a worker process."""
 
     namespace: Namespace
     workloads: Sequence[Workload]
     settings: Mapping[Owner, Settings]
-    witness: Witness | None
+    callback: Witness | None
 
     def planner(self, nodes: NodeSizes, window: Span) -> NamespacePlanner:
         return NamespacePlanner(
-            self.namespace, self.workloads, nodes, window, self.settings, self.witness
+            self.namespace, self.workloads, nodes, window, self.settings, self.callback
         )
 
 
-class Answer(NamedTuple):
+class SizingResult(NamedTuple):
     rows: Rows
     window: Span
-    witness: Witness | None  # the copy that saw the Profiles
+    callback: Witness | None  # the copy that was called, which may be a worker's
 
 
-class Stored(NamedTuple):
+class CachedProfiles(NamedTuple):
     cache: Cache
     nodes: NodeSizes
-    window: Span  # as wanted
+    window: Span  # the window asked for; the cached one may end earlier
 
-    def size(self, task: Task) -> Answer | None:
-        """None where stored Profiles won't do."""
-        with suppress(Exception):  # the source may serve, or else tells what is wrong
+    def size(self, task: SizingTask) -> SizingResult | None:
+        """Sizes one namespace, or returns None if its cached Profiles are missing or unusable."""
+        with suppress(Exception):  # the caller then reads the source, which reports any error
             found = self.cache.load(task.namespace.name, to_size=True)
-            if found and found.window and _serves(found.window, self.window):
+            if found and found.window and _is_usable(found.window, self.window):
                 rows = rows_of(task.planner(self.nodes, found.window), found.history)
-                return Answer(rows, found.window, task.witness)
+                return SizingResult(rows, found.window, task.callback)
         return None
 
-    async def size_all(self, tasks: Sequence[Task]) -> AsyncGenerator[tuple[Task, Answer | None]]:
-        """In any order."""
+    async def size_all(
+        self, tasks: Sequence[SizingTask]
+    ) -> AsyncGenerator[tuple[SizingTask, SizingResult | None]]:
+        """Yields each task with the result of `size`, in any order."""
 
-        async def size(task: Task) -> tuple[Task, Answer | None]:
+        async def size(task: SizingTask) -> tuple[SizingTask, SizingResult | None]:
             if pool:
-                with suppress(BrokenExecutor, OSError):  # as when one is killed for its memory
-                    return task, await asyncio.wrap_future(pool.submit(_size_in_process, task))
+                with suppress(BrokenExecutor, OSError):  # a worker may be OOM-killed
+                    return task, await asyncio.wrap_future(pool.submit(_size_in_worker, task))
             return task, self.size(task)
 
         with ExitStack() as stack:
             pool = None
-            if sum(len(each.workloads) for each in tasks) >= WORTH_SHARING:
-                with suppress(OSError):  # without /dev/shm
+            if sum(len(each.workloads) for each in tasks) >= MIN_WORKLOADS_FOR_POOL:
+                with suppress(OSError):  # a pool needs /dev/shm
                     context = multiprocessing.get_context("spawn")  # a fork would copy held locks
-                    pool = ProcessPoolExecutor(PROCESSES, context, _begin, (self,))
+                    pool = ProcessPoolExecutor(PROCESSES, context, _start_worker, (self,))
                     stack.callback(pool.shutdown, wait=False, cancel_futures=True)
             at_once = 2 * PROCESSES if pool else 1  # so that no process waits for its next task
             async with aclosing(as_finished(map(size, tasks), at_once)) as finished:
@@ -89,25 +91,25 @@ def rows_of(planner: NamespacePlanner, history: History) -> Rows:
     return {Owner(rows[0].kind, rows[0].workload): rows for rows in planned}
 
 
-def _serves(stored: Span, wanted: Span) -> bool:
-    return stored.length == wanted.length and 0 <= wanted.end - stored.end < STALE_AFTER
+def _is_usable(cached: Span, wanted: Span) -> bool:
+    return cached.length == wanted.length and 0 <= wanted.end - cached.end < STALE_AFTER
 
 
-_of_this_process: Stored  # sent once, since it holds every node
+_worker_profiles: CachedProfiles  # sent once, since it holds every node
 
 
-def _begin(stored: Stored) -> None:
-    global _of_this_process
-    _of_this_process = stored
+def _start_worker(cached: CachedProfiles) -> None:
+    global _worker_profiles
+    _worker_profiles = cached
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 
-def _end_with_parent() -> None:
+def _exit_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
 
 
-def _size_in_process(task: Task) -> Answer | None:
-    return _of_this_process.size(task)
+def _size_in_worker(task: SizingTask) -> SizingResult | None:
+    return _worker_profiles.size(task)

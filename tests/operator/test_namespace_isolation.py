@@ -1,4 +1,7 @@
-"""One namespace's trouble stays there. The duties run in this process, so faults can be put in."""
+"""Checks that one namespace's failures affect no other.
+
+The controllers run in this process, so that faults can be injected.
+"""
 
 import asyncio
 import math
@@ -8,15 +11,15 @@ from types import SimpleNamespace
 import pytest
 
 from tests.cluster.guard.proxy import failure
-from tests.operator.conftest import OURS, SPACES
+from tests.operator.conftest import NAMESPACES, OURS
 from tests.operator.replicas import eventually, proxied
 from trimtab.base.errors import InputError
 from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.fence import Fence
 from trimtab.features.recommend.logic.namespaces import NamespacePlanner
-from trimtab.operator import rebalancing, statuses
-from trimtab.operator.controllers import during, until
+from trimtab.operator import features, statuses
+from trimtab.operator.controllers import run_while, wait_until
 from trimtab.operator.options import OperatorOptions
 from trimtab.operator.settings import Configuration
 from trimtab.operator.sizing import controller as sizing
@@ -28,8 +31,8 @@ pytestmark = pytest.mark.lab
 
 @pytest.fixture(scope="module")
 def running(cluster, prometheus, tmp_path_factory):
-    """Nothing restarts a duty here."""
-    folder = tmp_path_factory.mktemp("tenants")
+    """Runs three controllers as the leader, without the supervisor that would restart them."""
+    folder = tmp_path_factory.mktemp("isolation")
     made = SimpleNamespace(state=None, proxy=None, on=True)
 
     async def lead():
@@ -39,9 +42,9 @@ def running(cluster, prometheus, tmp_path_factory):
         async with Client(configuration.access()) as client:
             made.state = state = State(configuration, client, client)
             state.leadership.fence = Fence(math.inf)
-            duties = sizing.size, statuses.report, rebalancing.rebalance
-            work = together(state.run(), *(each(state) for each in duties))
-            await during(lambda: made.on, work)
+            controllers = sizing.size, statuses.report, features.rebalance
+            work = together(state.run(), *(each(state) for each in controllers))
+            await run_while(lambda: made.on, work)
 
     cluster.api.send("DELETE", f"{OURS}/namespaces/team/policies")
     cluster.cluster_policy()
@@ -55,7 +58,7 @@ def running(cluster, prometheus, tmp_path_factory):
 @pytest.fixture
 def operator(cluster, running):
     eventually(lambda: running.state and running.state.history_loaded)
-    eventually(lambda: cluster.reason("Sizing") == "Sized" and all(map(cluster.advice, SPACES)))
+    eventually(lambda: cluster.reason("Sizing") == "Sized" and all(map(cluster.advice, NAMESPACES)))
     yield running
     running.proxy.answer = cluster.stage.answer
     cluster.api.send("DELETE", f"{OURS}/namespaces/team/policies")
@@ -85,7 +88,7 @@ def test_a_quota_on_their_count_keeps_back_only_new_recommendations(cluster, ope
 def test_a_conflict_is_tried_again_and_is_no_failure(cluster, operator):
     def failures():
         sample, name = operator.state.metrics.registry.get_sample_value, "trimtab_duty_runs_total"
-        return [sample(name, {"duty": duty, "result": "failed"}) for duty in ("sizing", "resizing")]
+        return [sample(name, {"duty": each, "result": "failed"}) for each in ("sizing", "resizing")]
 
     def race(request):
         label, media = {"metadata": {"labels": {"a": "b"}}}, "application/merge-patch+json"
@@ -115,13 +118,13 @@ def test_a_status_that_is_refused_holds_up_no_other(cluster, operator, monkeypat
 
 
 def break_team(monkeypatch, module, name):
-    """The function's first argument tells the namespace."""
-    sound = getattr(module, name)
+    """Makes a function raise when its first argument belongs to the namespace `team`."""
+    original = getattr(module, name)
 
     def broken(subject, *rest):
         if getattr(subject.namespace, "name", subject.namespace) == "team":
             raise KeyError("odd")
-        return sound(subject, *rest)
+        return original(subject, *rest)
 
     monkeypatch.setattr(module, name, broken)
 
@@ -158,18 +161,18 @@ def test_a_slow_read_neither_holds_up_a_policy_nor_undoes_it(cluster, operator, 
 
     async def slowly(*arguments):
         waiting.append(arguments)
-        await until(go_on.is_set)
+        await wait_until(go_on.is_set)
         return await read(*arguments)
 
     monkeypatch.setattr(sizer.Sizer, "_read", slowly)
     try:
-        eventually(lambda: len(waiting) >= len(SPACES))
+        eventually(lambda: len(waiting) >= len(NAMESPACES))
         cluster.policy({"min": {"cpu": "640m"}})
         eventually(lambda: cluster.cpu() == "640m")
         since, reads = len(operator.proxy.requests), len(waiting)
     finally:
         go_on.set()
-    eventually(lambda: len(waiting) > reads + len(SPACES))
+    eventually(lambda: len(waiting) > reads + len(NAMESPACES))
     asked = operator.proxy.requests[since:]
     assert not [each for each in asked if each.writes and "team/recommendations" in each.path]
 
@@ -196,7 +199,7 @@ def test_a_feature_that_cannot_start_says_why(cluster, operator, monkeypatch):
     def open_feed(*_):
         raise InputError("cannot read the CA file")
 
-    monkeypatch.setattr(rebalancing, "open_feed", open_feed)
+    monkeypatch.setattr(features, "open_feed", open_feed)
     cluster.cluster_policy(rebalance={"mode": "Report"})
     eventually(lambda: cluster.reason("Rebalance") == "Failing")
     assert "the CA file" in cluster.status()["Rebalance"]["message"]

@@ -1,4 +1,4 @@
-"""An API server with the chart's own objects for the webhook, which it calls on loopback."""
+"""Runs the webhook's process, and creates the namespaces, workloads and pods that it is to see."""
 
 import contextlib
 import json
@@ -96,8 +96,8 @@ class Process:
         return self.child.wait(60)
 
 
-class Tenant:
-    """A namespace with a Policy. The tests stand in for the leader, and write its figures."""
+class Team:
+    """A namespace with a Policy. The tests stand in for the leader, and write Recommendations."""
 
     def __init__(self, api, **policy):
         self.api, self.name = api, f"team-{next(_numbers)}"
@@ -136,7 +136,7 @@ class Tenant:
         return self.create("v1", "ResourceQuota", name, spec={"hard": hard, **spec}, status=status)
 
     def pod(self, owner, *, owned=True, dry_run=True, spec=None, **metadata):
-        """As its controller would create it."""
+        """Creates a pod as its controller would."""
         metadata |= {"namespace": self.name, "generateName": f"{owner['metadata']['name']}-"}
         metadata |= {"ownerReferences": [reference(owner)]} if owned else {}
         spec = spec or owner["spec"]["template"]["spec"]
@@ -147,14 +147,14 @@ class Tenant:
         return self.pod(owner, **more)["spec"]["containers"][0]["resources"]
 
     def sized_workload(self, kind="StatefulSet", name="db"):
-        """Once the webhook has heard of it."""
+        """Creates an automated workload, and waits until the webhook sizes its pods."""
         workload = self.automate(self.controller(kind, name))
         eventually(lambda: self.size(workload), NEW_POD)
         return workload
 
 
 def at_port(configuration, port):
-    """The test's API server has no way to a Service, and a loaded machine needs more time."""
+    """Points the configuration at loopback, with a longer timeout for a loaded machine."""
     (hook,) = configuration["webhooks"]
     url = f"https://127.0.0.1:{port}{hook['clientConfig']['service']['path']}"
     return configuration | {
