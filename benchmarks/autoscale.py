@@ -1,4 +1,4 @@
-"""How `autoscale tune` fares on days that it has not seen. docs/autoscale.md has the method.
+"""Measures `autoscale tune` on days that it has not seen. docs/autoscale.md has the method.
 
     python -m benchmarks.autoscale --traces google2011_jobs.parquet
 
@@ -14,8 +14,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from trimtab.base.times import DAY, HOUR, MINUTE, SECOND
-from trimtab.features.autoscale.logic.replay import Demand, Setup, replay
-from trimtab.features.autoscale.logic.tuning import Freedom, tune
+from trimtab.features.autoscale.logic.tuning import Demand, SearchBounds, Setup, replay, tune
 from trimtab.k8s.autoscaling import Autoscaler, Metric
 
 RISK = 0.01
@@ -28,7 +27,7 @@ def flat(request: int, percent: int) -> Setup:
 
 
 def judge(job: dict, tuning_days: int, last_day: int | None) -> dict[str, tuple[float, ...]]:
-    """Core-hours, the share of time overloaded and scalings a day, after the tuning days."""
+    """Gives core-hours, the share of time overloaded and scalings a day, after the tuning days."""
     step = int(job["step_s"]) * SECOND
     cores = np.array(job["cpu"], float)
     load = np.rint(cores[~np.isnan(cores)] * 1000).astype(int).tolist()
@@ -36,8 +35,8 @@ def judge(job: dict, tuning_days: int, last_day: int | None) -> dict[str, tuple[
     unseen = load[len(seen) : last_day and last_day * DAY // step]
     request = round(np.quantile(seen, 0.95) / 10)
     baseline = flat(request, 70)
-    freedom = Freedom(math.ceil(request / 2), request, MIN_REPLICAS)
-    tuned = tune(Demand(seen, step, STARTUP), baseline, freedom, RISK)
+    bounds = SearchBounds(math.ceil(request / 2), request, MIN_REPLICAS)
+    tuned = tune(Demand(seen, step, STARTUP), baseline, bounds, RISK)
     figures = {}
     for name, setup in {"baseline": baseline, "flat 86%": flat(request, 86), "tune": tuned}.items():
         result = replay(Demand(unseen, step, STARTUP), setup)

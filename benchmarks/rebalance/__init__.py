@@ -1,1 +1,1 @@
-"""Evidence for `trimtab rebalance`. docs/rebalance-method.md has the commands and results."""
+"""This package benchmarks `rebalance`. docs/rebalance-method.md has the commands and results."""

@@ -7,11 +7,11 @@ import sys
 from collections import Counter, defaultdict
 
 from trimtab.features.rebalance.logic.scheduler import Scheduler
-from trimtab.features.rebalance.model.planning import Cluster
+from trimtab.features.rebalance.model.planning import MeasuredCluster
 
 from . import baseline
-from .clusters import HIGH, LOW, Scene, loads, scene
-from .world import Landing, World, control_plane
+from .clusters import HIGH, LOW, SeededCluster, loads, seeded_cluster
+from .control_plane import ControlPlane, Landing, control_plane
 
 CYCLES = 10
 PROBES = 10
@@ -36,81 +36,81 @@ COLUMNS = {
 }
 
 
-def overloaded(cluster: Cluster) -> set[str]:
+def overloaded(cluster: MeasuredCluster) -> set[str]:
     return {name for name, shares in loads(cluster).items() if max(shares) > HIGH + 1e-9}
 
 
-def excess(cluster: Cluster) -> float:
-    """Usage above the thresholds, in cores. As on every node, 4 GiB count as one core."""
+def excess(cluster: MeasuredCluster) -> float:
+    """Sums the usage above the thresholds, in cores. As on every node, 4 GiB count as one core."""
     shares = loads(cluster)
     return sum(
-        max(0, share - HIGH) * host.node.allocatable.cpu
-        for host in cluster.hosts
-        for share in shares[host.node.name]
+        max(0, share - HIGH) * measured.node.allocatable.cpu
+        for measured in cluster.nodes
+        for share in shares[measured.node.name]
     )
 
 
-def trimtab_cycle(world: World) -> list[Landing]:
-    world.publish()
-    command = [sys.executable, "-m", "trimtab", "rebalance", f"--kubeconfig={world.kubeconfig}"]
+def trimtab_cycle(plane: ControlPlane) -> list[Landing]:
+    plane.publish()
+    command = [sys.executable, "-m", "trimtab", "rebalance", f"--kubeconfig={plane.kubeconfig}"]
     done = subprocess.run([*command, *FLAGS], capture_output=True, text=True, check=False)
     if done.returncode:
         print(f"trimtab exited with {done.returncode}: {done.stderr}", file=sys.stderr)
     report = json.loads(done.stdout)
     if any(each["code"] == "no-usage" for each in (*report["notes"], *report["left"])):
         raise SystemExit("trimtab lacked a reading, so its rest would prove nothing")
-    return world.landings(sum(bool(each["landed"]) for each in report["evictions"]))
+    return plane.landings(sum(bool(each["landed"]) for each in report["evictions"]))
 
 
-def baseline_cycle(world: World) -> list[Landing]:
-    victims = baseline.victims(world.cluster)
+def baseline_cycle(plane: ControlPlane) -> list[Landing]:
+    victims = baseline.victims(plane.cluster)
     for pod in victims:
-        world.evict(pod)
-    return world.landings(len(victims))
+        plane.evict(pod)
+    return plane.landings(len(victims))
 
 
-def contest(world: World, name: str, cycle) -> Counter:
-    """A pod lands well on another node that is under its thresholds when the cycle ends."""
+def run_cycles(plane: ControlPlane, name: str, cycle) -> Counter:
+    """Runs cycles until none evicts. A pod lands well on another node that is not overloaded."""
     tally = Counter()
     for _ in range(CYCLES):
-        if not (landings := cycle(world)):
+        if not (landings := cycle(plane)):
             tally[f"{name} settled"] = 1
             break
-        over = overloaded(world.cluster)
+        over = overloaded(plane.cluster)
         tally[f"{name} evictions"] += len(landings)
         tally[f"{name} good"] += sum(node not in {*over, old.pod.node} for old, node in landings)
-    tally[f"{name} excess"] = excess(world.cluster)
+    tally[f"{name} excess"] = excess(plane.cluster)
     return tally
 
 
-def probe(world: World) -> Counter:
+def probe(plane: ControlPlane) -> Counter:
     """Evicts pods whatever their load, to see whether the scheduler does as forecast."""
     tally = Counter()
-    for turn in range(PROBES):
-        cluster = world.cluster
-        number = turn * len(cluster.pods) // PROBES
-        nodes = [host.node for host in cluster.hosts]
+    for attempt in range(PROBES):
+        cluster = plane.cluster
+        number = attempt * len(cluster.pods) // PROBES
+        nodes = [measured.node for measured in cluster.nodes]
         forecast = Scheduler(nodes, cluster.pods, packs=False).forecast(number)
         if len(forecast.nodes):
-            world.evict(cluster.pods[number])
-            [landing] = world.landings(1)
+            plane.evict(cluster.pods[number])
+            [landing] = plane.landings(1)
             tally["probes"] += 1
             tally["named"] += len(forecast.nodes)
             tally["foreseen"] += landing.node in {nodes[each].name for each in forecast.nodes}
     return tally
 
 
-def measure(world: World, given: Scene) -> Counter:
+def measure(plane: ControlPlane, given: SeededCluster) -> Counter:
     first = overloaded(given.cluster)
     planted = given.planted & first
     tally = Counter(clusters=1, overloaded=len(first), planted=len(planted))
     tally["excess"] = excess(given.cluster)
-    world.load(given.cluster)
-    tally.update(contest(world, "trimtab", trimtab_cycle))
-    tally["cleared"] = len(planted - overloaded(world.cluster))
-    world.restore()
-    tally.update(contest(world, "baseline", baseline_cycle))
-    tally.update(probe(world))
+    plane.load(given.cluster)
+    tally.update(run_cycles(plane, "trimtab", trimtab_cycle))
+    tally["cleared"] = len(planted - overloaded(plane.cluster))
+    plane.restore()
+    tally.update(run_cycles(plane, "baseline", baseline_cycle))
+    tally.update(probe(plane))
     return tally
 
 
@@ -126,10 +126,10 @@ def main() -> int:
     options = parser.parse_args()
     print("| Requests | " + " | ".join(COLUMNS.values()) + " |\n|---|" + "---:|" * len(COLUMNS))
     kinds, total = defaultdict(Counter), Counter()
-    with control_plane() as world:
+    with control_plane() as plane:
         for seed in range(options.first_seed, options.first_seed + options.seeds):
-            given = scene(seed, options.nodes)
-            tally = measure(world, given)
+            given = seeded_cluster(seed, options.nodes)
+            tally = measure(plane, given)
             print(row(f"{given.kind}, seed {seed}", tally), file=sys.stderr, flush=True)
             kinds[given.kind].update(tally)
             total.update(tally)

@@ -1,4 +1,4 @@
-"""Seeded clusters: uneven load, mixed node sizes and rules, and requests that may mislead."""
+"""Builds seeded clusters with uneven load, mixed nodes and rules, and misleading requests."""
 
 import random
 from typing import NamedTuple
@@ -7,8 +7,8 @@ from msgspec import structs
 
 from trimtab.base.resources import GI, MI, RESOURCES, Amounts
 from trimtab.features.rebalance.model.planning import (
-    Cluster,
     EvictionCandidate,
+    MeasuredCluster,
     MeasuredNode,
     PodTraits,
 )
@@ -33,32 +33,40 @@ KINDS = {
     "misleading": {"fresh": 6, "planted": 4, "hungry": 5, "hoarding": 10, "giant": 1},
     "trapped": {"crowded": 3, "hungry": 6, "hoarding": 14},
 }
-_APPETITES = {"hungry": 4.0, "hoarding": 0.15}  # use per request
+_USE_PER_REQUEST = {"hungry": 4.0, "hoarding": 0.15}  # use per request
 
 
-class Scene(NamedTuple):
+class SeededCluster(NamedTuple):
     kind: str
-    cluster: Cluster
-    planted: frozenset[str]  # overloaded by one or two plain pods that a fresh node has room for
+    cluster: MeasuredCluster
+    planted: frozenset[str]  # overloaded by one or two plain pods that fit on a fresh node
 
 
-def scene(seed: int, nodes: int = 50, pod_size: float = 1, kind: str = "") -> Scene:
-    """A node holds about 8 pods of size 1."""
+def seeded_cluster(
+    seed: int, nodes: int = 50, pod_size: float = 1, kind: str = ""
+) -> SeededCluster:
+    """Builds the cluster of one seed. A node holds about 8 pods of size 1."""
     kind = kind or list(KINDS)[seed % len(KINDS)]
     builder = _Builder(random.Random(seed), nodes, pod_size, 0.6 if kind == "noisy" else 0.1)
     roles = [role for role, count in KINDS[kind].items() for _ in range(count * nodes // 50)]
     roles += ["ordinary"] * (nodes - len(roles))
     builder.random.shuffle(roles)
-    hosts = [builder.fill(builder.node(number, role), role) for number, role in enumerate(roles)]
-    planted = (host.node.name for host, role in zip(hosts, roles, strict=True) if role == "planted")
-    return Scene(kind, Cluster(tuple(hosts), tuple(builder.pods)), frozenset(planted))
+    nodes = [builder.fill(builder.node(number, role), role) for number, role in enumerate(roles)]
+    planted = (
+        measured.node.name for measured, role in zip(nodes, roles, strict=True) if role == "planted"
+    )
+    return SeededCluster(
+        kind, MeasuredCluster(tuple(nodes), tuple(builder.pods)), frozenset(planted)
+    )
 
 
-def loads(cluster: Cluster) -> dict[str, list[float]]:
-    """Each node's shares of CPU and memory."""
+def loads(cluster: MeasuredCluster) -> dict[str, list[float]]:
+    """Gives each node's shares of CPU and memory."""
     return {
-        host.node.name: [host.usage[each] / host.node.allocatable[each] for each in RESOURCES]
-        for host in cluster.hosts
+        measured.node.name: [
+            measured.usage[each] / measured.node.allocatable[each] for each in RESOURCES
+        ]
+        for measured in cluster.nodes
     }
 
 
@@ -74,13 +82,16 @@ def _requesting(candidate: EvictionCandidate, requests: dict[str, float]) -> Evi
     return structs.replace(candidate, traits=structs.replace(candidate.traits, requests=requests))
 
 
-def with_pods(cluster: Cluster, pods: list[EvictionCandidate]) -> Cluster:
-    """A node uses what its pods use."""
-    by_node = {host.node.name: [] for host in cluster.hosts}
+def with_pods(cluster: MeasuredCluster, pods: list[EvictionCandidate]) -> MeasuredCluster:
+    """Gives the cluster with these pods instead. A node uses what its pods use."""
+    by_node = {measured.node.name: [] for measured in cluster.nodes}
     for each in pods:
         by_node[each.pod.node].append(each)
-    hosts = (MeasuredNode(host.node, _usage(by_node[host.node.name])) for host in cluster.hosts)
-    return Cluster(tuple(hosts), tuple(pods), cluster.budgets)
+    nodes = (
+        MeasuredNode(measured.node, _usage(by_node[measured.node.name]))
+        for measured in cluster.nodes
+    )
+    return MeasuredCluster(tuple(nodes), tuple(pods), cluster.disruptions_allowed)
 
 
 def _usage(pods: list[EvictionCandidate]) -> Amounts:
@@ -93,10 +104,13 @@ class _Builder:
         self._size, self._error, self._apps = pod_size, error, 0
         count = max(25, round(nodes / pod_size))
         self._templates = {
-            role: [self._template(_APPETITES.get(role, 1), role == "planted") for _ in range(some)]
+            role: [
+                self._template(_USE_PER_REQUEST.get(role, 1), role == "planted")
+                for _ in range(some)
+            ]
             for role, some in (
                 ("ordinary", count),
-                *((role, max(20, count // 4)) for role in ("planted", *_APPETITES)),
+                *((role, max(20, count // 4)) for role in ("planted", *_USE_PER_REQUEST)),
             )
         }
 
@@ -113,7 +127,7 @@ class _Builder:
         return Node(name, Amounts(cores, cores * 4 * GI), labels, taints, {"pods": 110})
 
     def fill(self, node: Node, role: str) -> MeasuredNode:
-        """Hungry nodes are busy but little requested, hoarding ones idle but much requested."""
+        """Fills a node for its role. A hungry one uses more than is requested, a hoarder less."""
         here: dict[str, EvictionCandidate] = {}
         span = self.random.uniform
         if role == "planted":
@@ -133,13 +147,13 @@ class _Builder:
                 "hungry": (1, span(0.65, 0.95)),
                 "hoarding": (span(0.55, 0.8), 1),
             }[role]
-            self._add(node, here, role if role in _APPETITES else "ordinary", requests, usage)
+            self._add(node, here, role if role in _USE_PER_REQUEST else "ordinary", requests, usage)
         for each in here.values():
             self.pods.append(changed(each, name=f"{each.pod.labels['app']}-{len(self.pods)}"))
         return MeasuredNode(node, _usage(list(here.values())))
 
     def _plant(self, node: Node, here: dict[str, EvictionCandidate]) -> None:
-        """Taking these away again clears the node."""
+        """Overloads the node with one or two pods, whose eviction would clear it again."""
         used = _usage(list(here.values())).cpu
         lacking = node.allocatable.cpu * (HIGH + self.random.uniform(0.02, 0.12)) - used
         count = self.random.choice((1, 2))
@@ -158,29 +172,29 @@ class _Builder:
         requests: float,
         usage: float,
     ) -> None:
-        """Pods of different workloads, until several in all have not fitted these shares."""
+        """Adds pods of different workloads up to these shares, until eight have not fitted."""
         cpu, memory = node.allocatable.cpu, node.allocatable.memory
-        room = [cpu * requests, memory * requests, cpu * usage, memory * usage]
+        headroom = [cpu * requests, memory * requests, cpu * usage, memory * usage]
         for each in here.values():
-            room = [left - taken for left, taken in zip(room, _needs(each), strict=True)]
+            headroom = [free - taken for free, taken in zip(headroom, _needs(each), strict=True)]
         misses = 0
         while misses < 8 and len(here) < 100:
             each = self.random.choice(self._templates[pool])
             scale = self.random.uniform(0.85, 1.15)
             used = Amounts(round(each.usage.cpu * scale, 3), each.usage.memory * scale // MI * MI)
             each = changed(each, used, node=node.name)
-            after = [left - taken for left, taken in zip(room, _needs(each), strict=True)]
+            after = [free - taken for free, taken in zip(headroom, _needs(each), strict=True)]
             if each.pod.name in here or min(after) < 0:
                 misses += 1
             else:
-                here[each.pod.name], room = each, after
+                here[each.pod.name], headroom = each, after
 
-    def _template(self, appetite: float, plain: bool) -> EvictionCandidate:
+    def _template(self, use_per_request: float, plain: bool) -> EvictionCandidate:
         draw, app = self.random, f"app{self._apps}"
         self._apps += 1
-        cpu = draw.choice((0.25, 0.5, 0.5, 1, 1, 1.5)) * self._size / max(appetite, 1)
+        cpu = draw.choice((0.25, 0.5, 0.5, 1, 1, 1.5)) * self._size / max(use_per_request, 1)
         memory = cpu * draw.choice((2, 3, 4)) * GI // MI * MI
-        error = [appetite * draw.lognormvariate(0, self._error) for _ in RESOURCES]
+        error = [use_per_request * draw.lognormvariate(0, self._error) for _ in RESOURCES]
         namespace = f"team-{self._apps % max(3, self._apps // 40)}"
         own = (Requirement("app", "In", (app,)),)
         spec = PodSpec(

@@ -1,4 +1,4 @@
-"""The seeded clusters as Kubernetes objects."""
+"""Turns the seeded clusters into Kubernetes objects."""
 
 from datetime import UTC, datetime
 
@@ -49,9 +49,9 @@ def _metrics(kind: str, metadata: Json, **fields: object) -> Json:
     return head | {"timestamp": _now(), "window": "15s", **fields}
 
 
-def node_metrics(host: MeasuredNode) -> Json:
-    usage = _quantities(host.usage.cpu, host.usage.memory)
-    return _metrics("NodeMetrics", {"name": host.node.name}, usage=usage)
+def node_metrics(measured: MeasuredNode) -> Json:
+    usage = _quantities(measured.usage.cpu, measured.usage.memory)
+    return _metrics("NodeMetrics", {"name": measured.node.name}, usage=usage)
 
 
 def pod_metrics(item: EvictionCandidate) -> Json:

@@ -6,10 +6,10 @@ import time
 
 from msgspec import structs
 
-from trimtab.features.rebalance.logic.planner import plan
+from trimtab.features.rebalance.logic.planner import make_plan
 from trimtab.features.rebalance.model.planning import Goal
 
-from .clusters import HIGH, KINDS, LOW, scene
+from .clusters import HIGH, KINDS, LOW, seeded_cluster
 
 NODES, PODS = 5000, 150_000
 SECONDS, MEGABYTES = 10, 1000
@@ -29,18 +29,18 @@ def main() -> int:
     print("|---|---|---:|---:|---:|---:|---|---:|---:|")
     slowest = 0.0
     for kind in KINDS:
-        cluster = scene(1, NODES, pod_size=POD_SIZES[kind], kind=kind).cluster
+        cluster = seeded_cluster(1, NODES, pod_size=POD_SIZES[kind], kind=kind).cluster
         assert len(cluster.pods) >= PODS, len(cluster.pods)
         for name, goal in GOALS.items():
             wall, cpu = time.perf_counter(), time.process_time()
-            balance = plan(cluster, goal)
+            plan = make_plan(cluster, goal)
             wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
             slowest = max(slowest, wall)
-            before = sum(each.state_before == "over" for each in balance.nodes)
-            after = [each.state_after for each in balance.nodes]
-            cut = "yes" if any(note.code == "limit" for note in balance.notes) else "no"
+            before = sum(each.state_before == "over" for each in plan.nodes)
+            after = [each.state_after for each in plan.nodes]
+            cut = "yes" if any(note.code == "limit" for note in plan.notes) else "no"
             print(
-                f"| {kind} | {name} | {len(cluster.pods):,} | {len(balance.moves):,} "
+                f"| {kind} | {name} | {len(cluster.pods):,} | {len(plan.moves):,} "
                 f"| {before} → {after.count('over')} | {after.count('emptied')} | {cut} "
                 f"| {wall:.1f} | {cpu:.1f} |",
                 flush=True,

@@ -25,10 +25,10 @@ STATES = {
     "no containers": {},
     "half measured": {},
 }
-SHAPES = (
+POD_SPECS = (
     *("plain",) * 6,
     *("two", "two", "sidecar", "sidecar", "pod-level"),
-    *("pod-level memory", "no request", "zero request", "unrequested corpse"),
+    *("pod-level memory", "no request", "zero request", "failed pod without requests"),
 )
 
 
@@ -37,7 +37,7 @@ class Scenario(random.Random):
         self.on, self.name = stage, name
         self.load = self.choice([0.2, 0.5, 0.8, 0.95, 1, 1.05, 1.2, 1.6, 3])
         self.percent = self.choice([30, 50, 70, 80, 150])
-        self.shape = self.choice(SHAPES)
+        self.pod_spec = self.choice(POD_SPECS)
         self.states = self._states()
         for number, state in enumerate(self.states):
             self._pod(f"{name}-{number}", state)
@@ -78,12 +78,12 @@ class Scenario(random.Random):
             },
             "no request": {"containers": [app, part("other")]},
             "zero request": {"containers": [part(cpu="0", memory="0")]},
-        }.get(self.shape, {"containers": [app]})
+        }.get(self.pod_spec, {"containers": [app]})
 
     def _usage(self, times=1):
         share = times * self.load * self.percent / 100 * self.uniform(0.9, 1.1)
         sizes = {"app": (500, 200)}
-        if self.shape in ("two", "sidecar", "pod-level", "no request"):
+        if self.pod_spec in ("two", "sidecar", "pod-level", "no request"):
             sizes["other"] = (100, 50)
         return {
             name: {"cpu": f"{int(cpu * share * 1e6)}n", "memory": f"{int(mib * share * 1024)}Ki"}
@@ -99,8 +99,8 @@ class Scenario(random.Random):
             del usage["app"][self.choice(["cpu", "memory"])]
         if state not in ("silent", "finished"):
             stage.uses(self.name, name, {} if state == "no containers" else usage)
-        if self.shape == "unrequested corpse" and name.endswith("-0"):
-            stage.pod(self.name, f"{name}-corpse", {"containers": [part()]}, phase="Failed")
+        if self.pod_spec == "failed pod without requests" and name.endswith("-0"):
+            stage.pod(self.name, f"{name}-failed", {"containers": [part()]}, phase="Failed")
 
     def _metric(self, number):
         kind = self.choice(

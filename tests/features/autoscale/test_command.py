@@ -61,9 +61,9 @@ def test_pods_without_an_hpa_are_measured(stage, run):
 def test_a_missing_request_or_metric_is_an_error_that_names_the_container(stage, run):
     stage.serving("silent", 100, None)
     stage.serving("loose", 100, containers=[part(cpu="1")])
-    silent, loose = (run("autoscale", f"deploy/{n}", *stage.flags) for n in ("silent", "loose"))
-    assert (silent.status, loose.status) == (3, 3)
-    assert "no CPU or memory metrics for container app of pod silent-1" in silent.err
+    unsampled, loose = (run("autoscale", f"deploy/{n}", *stage.flags) for n in ("silent", "loose"))
+    assert (unsampled.status, loose.status) == (3, 3)
+    assert "no CPU or memory metrics for container app of pod silent-1" in unsampled.err
     assert "container app of pod loose-0 has no memory request" in loose.err
     assert run("autoscale", "deploy/loose", "--resource", "cpu", *stage.flags).status == 0
 
@@ -210,11 +210,11 @@ def test_prometheus_is_a_source_for_the_present_and_the_replay(stage, prometheus
                 ("container_cpu_usage_seconds_total", own, times * 1000, (times - times[0]) * 0.25),
                 ("container_memory_working_set_bytes", own, times * 1000, 512 * MI),
             ]
-    store = ["--prometheus", prometheus_with(series).url, *stage.flags, "-o", "json"]
-    (entry,) = run("autoscale", "--source", "prometheus", *store).report["autoscalers"]
+    backend = ["--prometheus", prometheus_with(series).url, *stage.flags, "-o", "json"]
+    (entry,) = run("autoscale", "--source", "prometheus", *backend).report["autoscalers"]
     assert (entry["utilization"], entry["desired_replicas"]) == ({"cpu": 25, "memory": 50}, 5)
 
-    tune = ["autoscale", "tune", *store, "--history", "3h", "--min-history", "1h", "--no-cache"]
+    tune = ["autoscale", "tune", *backend, "--history", "3h", "--min-history", "1h", "--no-cache"]
     (tuned,) = run(*tune).report["autoscalers"]
     assert tuned["demand"][3] == pytest.approx(1)
     assert tuned["proposed"]["core_hours"] < tuned["current"]["core_hours"] / 3
@@ -228,7 +228,7 @@ def test_prometheus_is_a_source_for_the_present_and_the_replay(stage, prometheus
     assert "not every HPA could be listed" in run(*tune, *blind, "deploy/web").err
 
     stage.hpa("other", resource("cpu", 50))  # the controller may have what the store lacks
-    other, _ = run("autoscale", "--source", "prometheus", *store).report["autoscalers"]
+    other, _ = run("autoscale", "--source", "prometheus", *backend).report["autoscalers"]
     assert (other["state"], other["desired_replicas"]) == ("unknown", None)
 
 

@@ -98,8 +98,10 @@ def reported_value(status):
 
 
 def disagreements(entry, status):
-    held = conditions(status)
-    failed = any(each["status"] == "False" for key, each in held.items() if key != "ScalingLimited")
+    by_type = conditions(status)
+    failed = any(
+        each["status"] == "False" for key, each in by_type.items() if key != "ScalingLimited"
+    )
     codes = {note.code for note in entry.findings}
     # A pass that fails leaves desiredReplicas as it was, which here is unset.
     theirs = status.get("desiredReplicas") or (entry.current_replicas if failed else 0)
@@ -116,7 +118,7 @@ def disagreements(entry, status):
         "AmbiguousSelector": "neither acts",
         "InvalidSelector": "no valid selector",
     }
-    reasons = {each["reason"] for each in held.values()}
+    reasons = {each["reason"] for each in by_type.values()}
     yield from (reason for reason, sign in signs.items() if (reason in reasons) != (sign in words))
     for metric, reported in zip(entry.metrics, status.get("currentMetrics") or (), strict=False):
         value = reported_value(reported)
@@ -161,8 +163,14 @@ class Script:
 
     def __init__(self, stage, seed):
         self.stage, self.name, random = stage, f"paced-{seed}", Scenario(seed)
-        self.wishes = [random.choice([1, 3, 6, 10, 25, 50]) for _ in range(PASSES // 3 + 1)]
-        self.wishes = [wish + random.randrange(3) for wish in self.wishes for _ in range(3)]
+        self.recommendations = [
+            random.choice([1, 3, 6, 10, 25, 50]) for _ in range(PASSES // 3 + 1)
+        ]
+        self.recommendations = [
+            recommended + random.randrange(3)
+            for recommended in self.recommendations
+            for _ in range(3)
+        ]
         self.times, self.replicas, self.done = [], [], threading.Event()
         # With no replicas in the status, the proposal is the metric's value itself.
         stage.deployment(self.name, 10)
@@ -184,18 +192,18 @@ class Script:
         if self.times:
             time.sleep(max(0, self.times[-1] + BEAT - time.monotonic()))
         self.stage.series("external.metrics.k8s.io", self.name).clear()
-        self.stage.external(self.name, {}, str(self.wishes[len(self.times)]))
+        self.stage.external(self.name, {}, str(self.recommendations[len(self.times)]))
         self.times.append(time.monotonic())
 
     def predictions(self):
-        pacer = ScaleLimiter(self.autoscaler, HpaFlags(downscale_window=WINDOW * 1000))
+        limiter = ScaleLimiter(self.autoscaler, HpaFlags(downscale_window=WINDOW * 1000))
         current, times = self.replicas[0], [round(each * 1000) for each in self.times]
-        pacer.record_recommendation(times[0] - 1, current)
-        for now, wish in zip(times, self.wishes, strict=False):
-            paced = pacer.limit(now, current, wish)
-            pacer.record_scale_event(now, paced.replicas - current)
-            current = paced.replicas
-            yield wish, paced
+        limiter.record_recommendation(times[0] - 1, current)
+        for now, recommended in zip(times, self.recommendations, strict=False):
+            limited = limiter.limit(now, current, recommended)
+            limiter.record_scale_event(now, limited.replicas - current)
+            current = limited.replicas
+            yield recommended, limited
 
 
 def test_windows_and_policies_pace_it_as_they_do_the_controller(plane, monkeypatch):
@@ -215,9 +223,15 @@ def test_windows_and_policies_pace_it_as_they_do_the_controller(plane, monkeypat
     seen = set()
     for script in scripts.values():
         predicted = list(script.predictions())
-        assert [paced.replicas for _, paced in predicted] == script.replicas[1:], script.autoscaler
-        seen |= {paced.limit for _, paced in predicted}
-        seen |= {"held up" for wish, paced in predicted if paced.stabilized > wish}
-        seen |= {"held down" for wish, paced in predicted if paced.stabilized < wish}
+        assert [limited.replicas for _, limited in predicted] == script.replicas[1:], (
+            script.autoscaler
+        )
+        seen |= {limited.limit for _, limited in predicted}
+        seen |= {
+            "held up" for recommended, limited in predicted if limited.stabilized > recommended
+        }
+        seen |= {
+            "held down" for recommended, limited in predicted if limited.stabilized < recommended
+        }
     assert seen >= {"ScaleUpLimit", "ScaleDownLimit", "TooManyReplicas", "TooFewReplicas"}
     assert seen >= {"held up", "held down"}

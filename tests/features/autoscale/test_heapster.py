@@ -10,8 +10,8 @@ from tests.support.vectors import load_vectors
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.quantity import Quantity
 from trimtab.base.times import parse_time
-from trimtab.features.autoscale.logic.utilization import utilization
-from trimtab.features.autoscale.readers.heapster import as_samples, model_path, newest
+from trimtab.features.autoscale.logic.assessment import utilization
+from trimtab.features.autoscale.readers.usage import as_samples, model_path, newest
 from trimtab.k8s.workloads import PodSpec
 from trimtab.sizing.hpa.metrics import HpaFlags, PodState
 

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 
 from tests.cluster.client.helpers import client_for, in_loop, serving
-from trimtab.features.autoscale.readers.custom_metrics import read_supplied
+from trimtab.features.autoscale.readers.namespace import read_supplied
 from trimtab.k8s.autoscaling import Metric
 from trimtab.k8s.wire.autoscalers import Hpa
 from trimtab.sizing.hpa.metrics import Scale

@@ -11,8 +11,8 @@ from trimtab.base.tasks import run as wait_for
 from trimtab.base.times import DAY, MINUTE, SECOND, Span
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
-from trimtab.features.autoscale.logic.advice import Budget, Wishes, advise
-from trimtab.features.autoscale.logic.replay import Demand, Setup, replay
+from trimtab.features.autoscale.logic.advice import MinAvailablePdb, TuningSettings, advise
+from trimtab.features.autoscale.logic.tuning import Demand, Setup, replay
 from trimtab.features.autoscale.readers.objects import read_pdbs
 from trimtab.k8s.autoscaling import Behavior, Metric, ScalingPolicy, ScalingRules
 from trimtab.k8s.workloads import PodSpec
@@ -22,7 +22,7 @@ from trimtab.usage.profile import SLOT, SlotTotals
 from trimtab.usage.profiling.reduce import reduce_usage
 from trimtab.usage.samples import PodUsage
 
-WISHES = Wishes(0.01, MINUTE, HpaFlags(), DAY)
+SETTINGS = TuningSettings(0.01, MINUTE, HpaFlags(), DAY)
 SLOW = Behavior(
     ScalingRules((ScalingPolicy("Pods", 2, 50 * SECOND),), 40 * SECOND),
     ScalingRules((ScalingPolicy("Percent", 20, 2 * MINUTE),), 70 * SECOND, tolerance=0.02),
@@ -32,8 +32,8 @@ SLOW = Behavior(
 def pod_by_pod(demand, setup, first):
     """Every sync, through the function that is checked against the real controller."""
     controller, spec = demand.controller, PodSpec((container(f"{setup.request}m -"),))
-    pacer, ready_at = ScaleLimiter(setup.autoscaler, controller), [0] * first
-    pacer.record_recommendation(-controller.sync, first)
+    limiter, ready_at = ScaleLimiter(setup.autoscaler, controller), [0] * first
+    limiter.record_recommendation(-controller.sync, first)
     for now in range(0, len(demand.millicores) * demand.step, controller.sync):
         load, ready = demand.millicores[now // demand.step], sum(at <= now for at in ready_at)
         phases = ["Running" if at <= now else "Pending" for at in ready_at]
@@ -42,8 +42,8 @@ def pod_by_pod(demand, setup, first):
             str(n): HpaSample({"app": {"cpu": (load + n) // ready}}, now) for n in range(ready)
         }
         seen = HpaInputs(now, Scale(len(pods), len(pods), "app"), pods, samples)
-        count = decide(setup.autoscaler, seen, pacer, controller).replicas
-        pacer.record_scale_event(now, count - len(pods))
+        count = decide(setup.autoscaler, seen, limiter, controller).replicas
+        limiter.record_scale_event(now, count - len(pods))
         ready_at = (ready_at + [now + demand.startup] * count)[:count]
         yield count, load > min(ready, count) * setup.request, count != len(pods)
 
@@ -87,9 +87,9 @@ def daily(days, noise, seed=1):
     return wave * np.random.default_rng(seed).lognormal(0, noise, len(steps))
 
 
-def tuned(cores, budgets=(), least=4, **wishes):
+def tuned(cores, pdbs=(), least=4, **settings):
     web = workload("2 1Gi", autoscalers=hpa("cpu", 50, min_replicas=least, max_replicas=12))
-    return advise(web, {"app": loads(cores)}, budgets, WISHES._replace(**wishes))
+    return advise(web, {"app": loads(cores)}, pdbs, SETTINGS._replace(**settings))
 
 
 def test_the_risk_holds_on_other_days_and_more_risk_reserves_less():
@@ -115,11 +115,11 @@ def test_bursts_from_idle_are_met_by_replicas_that_wait():
         ({}, 2),
         ({"least": 1}, 1),
         ({"min_replicas": 1}, 1),
-        ({"budgets": None}, 4),
-        ({"budgets": [Budget("b", (), 2)]}, 3),
-        ({"budgets": [Budget("b", (), "75%")], "least": 6}, 4),
-        ({"budgets": [Budget("b", (), "100%")], "least": 6}, 6),
-        ({"budgets": [Budget("b", (), 2)], "min_replicas": 1}, 1),
+        ({"pdbs": None}, 4),
+        ({"pdbs": [MinAvailablePdb("b", (), 2)]}, 3),
+        ({"pdbs": [MinAvailablePdb("b", (), "75%")], "least": 6}, 4),
+        ({"pdbs": [MinAvailablePdb("b", (), "100%")], "least": 6}, 6),
+        ({"pdbs": [MinAvailablePdb("b", (), 2)], "min_replicas": 1}, 1),
     ],
 )
 def test_min_replicas_stays_safe_unless_asked(given, least):
@@ -136,17 +136,17 @@ def test_budgets_are_read_from_the_cluster(plane):
         async with Client(load_access(plane.kubeconfig, None)) as client:
             return await read_pdbs(client, stage.name)
 
-    assert wait_for(read()) == [Budget("some", (), "75%")]
+    assert wait_for(read()) == [MinAvailablePdb("some", (), "75%")]
 
 
 def test_a_sidecar_shares_the_request_by_its_use_and_thin_history_is_refused():
     web = workload("1 1Gi", container("1 1Gi", "mesh", role="sidecar"), autoscalers=hpa())
     used = {"app": loads([3.0] * 288), "mesh": loads([1.0] * 288)}
-    proposed = advise(web, used, [], WISHES).proposed
+    proposed = advise(web, used, [], SETTINGS).proposed
     assert sum(proposed.requests.values()) == pytest.approx(proposed.request)
     assert proposed.requests["mesh"] == pytest.approx(proposed.request / 4, abs=0.001)
     with pytest.raises(MetricError, match="has 1h of CPU history"):
-        advise(web, used | {"mesh": loads([1.0] * 12)}, [], WISHES)
+        advise(web, used | {"mesh": loads([1.0] * 12)}, [], SETTINGS)
 
 
 def said(tuning):
@@ -163,13 +163,15 @@ def test_a_rollout_is_no_burst_and_a_missed_scrape_no_lull():
     handover = 12 * SLOT + SLOT // 2
     pods = [pod("old", SLOT // 2, handover), pod("new", handover, 24 * SLOT)]
     used = {"app": reduce_usage(pods, Span(0, DAY)).load}
-    tuning = advise(workload("2 1Gi", autoscalers=hpa()), used, [], WISHES._replace(min_history=0))
+    tuning = advise(
+        workload("2 1Gi", autoscalers=hpa()), used, [], SETTINGS._replace(min_history=0)
+    )
     assert set(tuning.demand) == {1}
 
 
 def test_a_container_target_pays_for_the_rest_of_each_pod():
     web = workload("2 1Gi", container("4 1Gi", "mesh"), autoscalers=hpa("cpu", 50, "app"))
-    tuning = advise(web, {"app": loads(daily(1, 0))}, [], WISHES)
+    tuning = advise(web, {"app": loads(daily(1, 0))}, [], SETTINGS)
     for each in (tuning.current, tuning.proposed):
         assert each.core_hours == pytest.approx(24 * each.mean_pods * (each.request + 4), rel=0.01)
     assert tuning.proposed.mean_pods < tuning.current.mean_pods
@@ -180,7 +182,7 @@ def test_a_larger_request_comes_first_and_other_metrics_keep_their_room():
     scaled = hpa("cpu", 50, None, queue, min_replicas=0, max_replicas=40)
     used = {"app": loads([0.0] * 144 + [1.0] * 144)}
     web = workload("500m 1Gi 1 -", autoscalers=scaled)
-    tuning = advise(web, used, [], WISHES._replace(min_request=2))
+    tuning = advise(web, used, [], SETTINGS._replace(min_request=2))
     assert (tuning.proposed.request, tuning.proposed.max_replicas) == (2, 40)
     assert "Raise the CPU limit" in said(tuning)
     assert "the request first" in said(tuning)
@@ -190,7 +192,7 @@ def test_what_else_a_new_request_touches_is_told():
     second = Metric("cpu", "Utilization", 70, "ContainerResource", "app")
     mesh = container("1 1Gi", "mesh", injected=True)
     web = workload("2 1Gi", mesh, autoscalers=hpa("cpu", 50, None, second))
-    words = said(advise(web, dict.fromkeys(("app", "mesh"), loads([1.0] * 288)), [], WISHES))
+    words = said(advise(web, dict.fromkeys(("app", "mesh"), loads([1.0] * 288)), [], SETTINGS))
     assert "CPU of container app is a share of the request too" in words
     assert "mesh is injected" in words
     assert "the target and bounds first" in words

@@ -1,4 +1,4 @@
-"""A real API server, behind a proxy that plays metrics-server, the controllers and the scheduler.
+"""Runs a real API server behind a proxy that plays metrics-server, controllers and scheduler.
 
 That lets a test choose each reading, and where a replacement lands.
 """
@@ -17,7 +17,7 @@ READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 
 
 class Stage:
-    """Nodes have 10 cores, so a core is 10%."""
+    """Creates the objects of one test. Nodes have 10 cores, so a core is 10%."""
 
     def __init__(self, api, proxy):
         self.api, self.proxy, self.numbers = api, proxy, itertools.count()

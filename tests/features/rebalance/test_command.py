@@ -324,7 +324,7 @@ def test_a_node_or_pod_without_figures_is_left_out_and_named(crowded, rebalance)
 
 
 def test_what_cannot_go_is_passed_over_for_what_can(stage, rebalance):
-    def budget(app):
+    def pdb(app):
         spec = {"selector": {"matchLabels": {"app": app}}, "minAvailable": 2}
         stage.create("policy/v1", "PodDisruptionBudget", app, spec=spec)
 
@@ -339,7 +339,7 @@ def test_what_cannot_go_is_passed_over_for_what_can(stage, rebalance):
     stage.workload("opted", "a", 1.5, annotations={"trimtab.dev/opt-out": "true"})
     stage.workload("pinned", "a", 1.5, nodeName="a")
     stage.workload("budgeted", "a", 1.5)
-    budget("budgeted")
+    pdb("budgeted")
     stage.workload("resized", "a", 1.5)
     smaller = {"name": "app", "resources": {"requests": {"cpu": "900m"}}}
     stage.api.patch(f"{PODS}/resized-4/resize", {"spec": {"containers": [smaller]}})
@@ -451,9 +451,9 @@ def test_a_policys_priority_class_is_looked_up(crowded, run, written):  # noqa: 
     assert "no PriorityClass absent" in run("rebalance", written(named)).refusal
 
 
-def asking(store):
+def asking(backend):
     args = {"thresholds": {"MetricResource": 10}, "targetThresholds": {"MetricResource": 29}}
-    providers = [{"source": "Prometheus", "prometheus": store}]
+    providers = [{"source": "Prometheus", "prometheus": backend}]
     return policy(args | {"metricsUtilization": ASKED}, metricsProviders=providers)
 
 
@@ -467,8 +467,8 @@ def test_a_policys_token_goes_only_to_its_own_store(stage, run, written, tmp_pat
 
     token = {"prometheusAuthToken": base64.b64encode(b"made-up\n").decode()}
     stage.create("v1", "Secret", "token", data=token)
-    with proxies.running(None, tmp_path / "unused") as store:
-        store.RequestHandlerClass, url = Handler, f"http://127.0.0.1:{store.server_port}"
+    with proxies.running(None, tmp_path / "unused") as backend:
+        backend.RequestHandlerClass, url = Handler, f"http://127.0.0.1:{backend.server_port}"
         secret = {"secretReference": {"namespace": SPACE, "name": "token"}}
         flag = written(asking({"url": url, "authToken": secret}))
         assert "made-up" not in run("rebalance", flag).err

@@ -1,4 +1,4 @@
-"""Which pods may go, from the JSON of a pod; and what earlier moves forbid."""
+"""Tests which pods are evictable, from the JSON of a pod, and what earlier moves forbid."""
 
 import msgspec
 import pytest
@@ -6,8 +6,8 @@ import pytest
 from trimtab.base.resources import MI, Amounts
 from trimtab.base.times import DAY, HOUR, MINUTE
 from trimtab.cluster.guard.model import PastMove
-from trimtab.features.rebalance.logic.evictable import Candidate, why_held
-from trimtab.features.rebalance.logic.recent import back_offs, settled_at, worth_keeping
+from trimtab.features.rebalance.logic.evictable import EvictorInput, why_not_evictable
+from trimtab.features.rebalance.logic.past_moves import back_offs, settled_at, worth_keeping
 from trimtab.features.rebalance.model.report import DEFAULT_PROTECTIONS, EXTRA_PROTECTIONS, Evictor
 from trimtab.features.rebalance.readers.related import RelatedObjects, VolumeClaim
 from trimtab.features.rebalance.readers.traits import traits_of
@@ -25,14 +25,14 @@ NONE = Evictor(protections=frozenset())
 FAST = Evictor(protections=frozenset({"PodsWithPVC"}), storage_classes=frozenset({"fast"}))
 
 
-def read(kind="ReplicaSet", annotations=None, budgets=(), **spec):
+def read(kind="ReplicaSet", annotations=None, pdbs=(), **spec):
     owners = [{"apiVersion": "apps/v1", "kind": kind, "name": "o", "uid": "u", "controller": True}]
     metadata = {"namespace": "shop", "labels": {"app": "web"}, "annotations": annotations}
     metadata["ownerReferences"] = owners if kind else None
     pod = {"metadata": metadata, "spec": {"containers": [{"name": "app"}], **spec}}
     related = RelatedObjects(None)
     related.namespace_labels = {"shop": {"app": "web"}, "lab": {}}
-    related.pdbs["shop"] = {f"shop/{number}": each for number, each in enumerate(budgets)}
+    related.pdbs["shop"] = {f"shop/{number}": each for number, each in enumerate(pdbs)}
     related.claims = {
         ("shop", name): VolumeClaim(name or None, ((),)) for name in ("fast", "slow", "")
     }
@@ -42,10 +42,10 @@ def read(kind="ReplicaSet", annotations=None, budgets=(), **spec):
     return resolved, traits_of(pod, item, related)
 
 
-def held(evictor=None, ready=2, age=HOUR, terminating=False, **fields):
+def refusal_code(evictor=None, ready=2, age=HOUR, terminating=False, **fields):
     pod, traits = read(**fields)
     pod = msgspec.structs.replace(pod, terminating=terminating)
-    note = why_held(Candidate(pod, traits, ready, age, {}), evictor or Evictor())
+    note = why_not_evictable(EvictorInput(pod, traits, ready, age, {}), evictor or Evictor())
     return note and note.code
 
 
@@ -58,7 +58,7 @@ def also(name):
     return Evictor(protections=DEFAULT_PROTECTIONS | {name})
 
 
-# Each is held for this reason, and freed by the `evict` annotation and by the last setting.
+# Each is protected for this reason, and freed by the `evict` annotation and by the last setting.
 @pytest.mark.parametrize(
     ("code", "pod", "lifted"),
     [
@@ -76,7 +76,7 @@ def also(name):
         ),
         ("volume-claim", {"volumes": claim("fast"), "evictor": FAST}, {"volumes": claim("slow")}),
         ("volume-claim", {"volumes": claim(""), "evictor": FAST}, {"volumes": []}),
-        ("no-budget", {"budgets": [OTHER], "evictor": also("PodsWithoutPDB")}, {"budgets": [()]}),
+        ("no-budget", {"pdbs": [OTHER], "evictor": also("PodsWithoutPDB")}, {"pdbs": [()]}),
         (
             "resource-claim",
             {"resourceClaims": [{}], "evictor": also("PodsWithResourceClaims")},
@@ -93,10 +93,10 @@ def also(name):
         ),
     ],
 )
-def test_each_protection_holds_a_pod_until_it_is_lifted(code, pod, lifted):
-    assert held(**pod) == code
-    assert held(**pod | lifted) is None
-    assert held(**pod | {"annotations": EVICT | pod.get("annotations", {})}) is None
+def test_each_protection_keeps_a_pod_until_it_is_lifted(code, pod, lifted):
+    assert refusal_code(**pod) == code
+    assert refusal_code(**pod | lifted) is None
+    assert refusal_code(**pod | {"annotations": EVICT | pod.get("annotations", {})}) is None
 
 
 @pytest.mark.parametrize(
@@ -112,18 +112,18 @@ def test_each_protection_holds_a_pod_until_it_is_lifted(code, pod, lifted):
         ("not-selected", {"evictor": Evictor(only=OTHER)}),
         ("opted-out", {"annotations": {"trimtab.dev/opt-out": "true"}}),
         ("do-not-disrupt", {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}),
-        ("budget", {"budgets": [WEB, ()]}),
+        ("budget", {"pdbs": [WEB, ()]}),
         ("other-scheduler", {"schedulerName": "volcano"}),
         ("unknown-volume", {"volumes": claim("missing")}),
     ],
 )
 def test_the_evict_annotation_does_not_free_these(code, pod):
-    assert held(**pod | {"annotations": EVICT | pod.get("annotations", {})}) == code
+    assert refusal_code(**pod | {"annotations": EVICT | pod.get("annotations", {})}) == code
 
 
 def test_the_priority_threshold_outlives_the_protection_of_critical_pods():
     evictor = Evictor(protections=frozenset(), priority_threshold=100)
-    assert (held(evictor, priority=100), held(evictor)) == ("priority", None)
+    assert (refusal_code(evictor, priority=100), refusal_code(evictor)) == ("priority", None)
 
 
 def test_a_pods_rules_are_read_as_the_scheduler_reads_them():

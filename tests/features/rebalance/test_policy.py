@@ -17,7 +17,7 @@ SAMPLE = Path(__file__).with_name("policy.yaml")
 LOW, HIGH = "LowNodeUtilization", "HighNodeUtilization"
 BOTH = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 70}}
 USAGE = {"metricsProviders": [{"source": "KubernetesMetrics"}]}
-STORE = {"metricsProviders": [{"source": "Prometheus", "prometheus": {"url": "http://store"}}]}
+BACKEND = {"metricsProviders": [{"source": "Prometheus", "prometheus": {"url": "http://store"}}]}
 ASKED = {"source": "Prometheus", "prometheus": {"query": "load"}}
 
 
@@ -115,9 +115,9 @@ WRONG = {
     "invalid eviction mode All": policy({"thresholds": {"cpu": 1}, "evictionModes": ["All"]}, HIGH),
     "neither metricsServer": measured({"source": "KubernetesMetrics", "metricsServer": True}),
     "nor prometheus": measured(ASKED | {"source": "KubernetesMetrics"}, **USAGE),
-    "needs a query": measured({"source": "Prometheus"}, **STORE),
+    "needs a query": measured({"source": "Prometheus"}, **BACKEND),
     "Prometheus is not configured": measured(ASKED, **USAGE),
-    "cpu cannot be measured by query": measured(ASKED, **STORE),
+    "cpu cannot be measured by query": measured(ASKED, **BACKEND),
     "names a source twice": policy(metricsProviders=USAGE["metricsProviders"] * 2),
     "metricsCollector and": policy(metricsCollector={"enabled": True}, **USAGE),
     "unknown field `targetThresholds`": policy(BOTH, HIGH),

@@ -1,4 +1,4 @@
-"""A cycle of `rebalance` for people."""
+"""Renders the report of one cycle as text: the nodes, the evictions and the skipped pods."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,22 +10,22 @@ from trimtab.base.shares import format_share
 from trimtab.features.rebalance.model.planning import QUERY, Loads, NodeOutcome
 from trimtab.features.rebalance.model.report import Rebalancing
 
-_MOST_IDLE_NODES = 20  # that are shown though nothing concerns them
+_MOST_IDLE_NODES = 20  # in a larger cluster, only overloaded and affected nodes are listed
 _MOST_REASONS = 20
 _STATES = {"over": "overloaded", "under": "has room", "fine": "", "emptied": "emptied"}
 _STYLES = {"over": RED, "emptied": GREEN, "unknown": YELLOW}
 _MEASURES = {"usage": "usage", "requests": "requests", "query": "the query"}
 
 
-def as_table(report: Rebalancing, screen: Terminal) -> str:
-    notes = (screen.wrap(_sentence(n.message), YELLOW) for n in report.notes)
+def as_table(report: Rebalancing, terminal: Terminal) -> str:
+    notes = (terminal.wrap(_sentence(n.message), YELLOW) for n in report.notes)
     blocks = [
-        screen.wrap(_heading(report)),
-        list(_nodes(report, screen)),
-        list(_moves(report, screen)),
-        list(_left(report, screen)),
+        terminal.wrap(_heading(report)),
+        list(_nodes(report, terminal)),
+        list(_moves(report, terminal)),
+        list(_skipped(report, terminal)),
         [line for note in notes for line in note],
-        screen.wrap(_ending(report), BOLD),
+        terminal.wrap(_ending(report), BOLD),
     ]
     return join_sections(blocks)
 
@@ -64,7 +64,7 @@ def _state(node: NodeOutcome, packing: bool) -> str:
     return words[node.state_after]
 
 
-def _nodes(report: Rebalancing, screen: Terminal) -> Iterator[str]:
+def _nodes(report: Rebalancing, terminal: Terminal) -> Iterator[str]:
     def matters(node: NodeOutcome) -> bool:
         explained = node.why and node.why not in report.notes
         return bool(explained or node.before != node.after or node.state_after == "over")
@@ -75,49 +75,51 @@ def _nodes(report: Rebalancing, screen: Terminal) -> Iterator[str]:
     rows = [[_load(node, each) for each in resources] for node in nodes]
     titles = [_title(each).upper().rjust(4) for each in resources]
     widths = [max(map(len, column)) for column in zip(titles, *rows, strict=True)]
-    room = screen.width - sum(widths) - 2 * len(widths) - len("  overloaded")
-    first = max(4, min(room, max((len(node.name) for node in nodes), default=0)))
+    available = terminal.width - sum(widths) - 2 * len(widths) - len("  overloaded")
+    first = max(4, min(available, max((len(node.name) for node in nodes), default=0)))
 
     def line(name: str, cells: list[str]) -> str:
         return "  ".join([name.ljust(first), *map(str.ljust, cells, widths)])
 
     if nodes:
-        yield screen.paint(line("NODE", titles).rstrip(), BOLD)
+        yield terminal.paint(line("NODE", titles).rstrip(), BOLD)
     for node, cells in zip(nodes, rows, strict=True):
         name = printable(node.name)
         if len(name) > first:  # a name is never cut, since it is there to be copied
             yield name
             name = ""
-        state = screen.paint(_state(node, report.mode == "pack"), _STYLES.get(node.state_after, ""))
+        state = terminal.paint(
+            _state(node, report.mode == "pack"), _STYLES.get(node.state_after, "")
+        )
         yield f"{line(name, cells)}  {state}".rstrip()
         if node.why and node.why not in report.notes:
-            yield from screen.wrap(printable(node.why.message), DIM, "  ", "  ")
+            yield from terminal.wrap(printable(node.why.message), DIM, "  ", "  ")
     if others := len(report.nodes) - len(nodes):
-        yield from screen.wrap(f"{count(others, 'node')} not shown; -o json has them all.", DIM)
+        yield from terminal.wrap(f"{count(others, 'node')} not shown; -o json has them all.", DIM)
 
 
-def _moves(report: Rebalancing, screen: Terminal) -> Iterator[str]:
+def _moves(report: Rebalancing, terminal: Terminal) -> Iterator[str]:
     if report.evictions:
-        yield screen.paint("Evicted" if report.applied else "To evict", BOLD)
+        yield terminal.paint("Evicted" if report.applied else "To evict", BOLD)
     for each in report.evictions:
         to = each.landed or "?" if report.applied else each.destination
         planned = f" (planned: {each.destination})" if to != each.destination else ""
         text = f"{each.namespace}/{each.pod}: {each.node} → {to}{planned}"
-        yield from screen.wrap(printable(text), "", "  ", "    ")
-        yield from screen.wrap(printable(each.reason), DIM, "    ", "    ")
+        yield from terminal.wrap(printable(text), "", "  ", "    ")
+        yield from terminal.wrap(printable(each.reason), DIM, "    ", "    ")
 
 
-def _left(report: Rebalancing, screen: Terminal) -> Iterator[str]:
+def _skipped(report: Rebalancing, terminal: Terminal) -> Iterator[str]:
     groups = defaultdict(list)
-    for each in report.left:
+    for each in report.skipped:
         groups[each.reason].append(f"{each.namespace}/{each.pod}")
     if groups:
-        yield screen.paint("Left in place", BOLD)
+        yield terminal.paint("Left in place", BOLD)
     for reason, pods in list(groups.items())[:_MOST_REASONS]:
-        yield from screen.wrap(printable(some_of(pods, 3)), "", "  ", "  ")
-        yield from screen.wrap(printable(reason), DIM, "    ", "    ")
+        yield from terminal.wrap(printable(some_of(pods, 3)), "", "  ", "  ")
+        yield from terminal.wrap(printable(reason), DIM, "    ", "    ")
     if rest := sum(map(len, list(groups.values())[_MOST_REASONS:])):
-        yield from screen.wrap(f"and {count(rest, 'pod')} more; -o json has them all.", DIM, "  ")
+        yield from terminal.wrap(f"and {count(rest, 'pod')} more; -o json has them all.", DIM, "  ")
 
 
 def _ending(report: Rebalancing) -> str:

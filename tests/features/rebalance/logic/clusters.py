@@ -1,11 +1,13 @@
 """Small clusters, written in shares of a node that has 10 cores and 10 GiB."""
 
+from trimtab.base.notes import Note
 from trimtab.base.resources import GI, RESOURCES, Amounts
-from trimtab.features.rebalance.logic.planner import plan
+from trimtab.features.rebalance.logic.planner import make_plan
+from trimtab.features.rebalance.logic.simulation import Simulation
 from trimtab.features.rebalance.model.planning import (
-    Cluster,
     EvictionCandidate,
     Goal,
+    MeasuredCluster,
     MeasuredNode,
     PodTraits,
 )
@@ -47,10 +49,10 @@ def fixed(on, cpu, memory=0.01, **fields):
     return pod(f"fixed-{on}", on, cpu, memory, stays_with_node=True, **fields)
 
 
-def cluster(nodes, *pods, budgets=()):
+def cluster(nodes, *pods, allowed=()):
     """A node uses what its pods use. A MeasuredNode is taken as it is."""
 
-    def host(each):
+    def measured(each):
         if isinstance(each, MeasuredNode):
             return each
         each = node(each) if isinstance(each, str) else each
@@ -59,23 +61,31 @@ def cluster(nodes, *pods, budgets=()):
             each, Amounts.of(lambda resource: sum(u[resource] or 0 for u in usages))
         )
 
-    return Cluster(tuple(map(host, nodes)), pods, dict(budgets))
+    return MeasuredCluster(tuple(map(measured, nodes)), pods, dict(allowed))
 
 
 def goal(**fields):
     return Goal(**{"low": LIMITS, "high": LIMITS} | fields)
 
 
-def planned(nodes, *pods, budgets=(), **fields):
-    return plan(cluster(nodes, *pods, budgets=budgets), goal(**fields))
+def planned(nodes, *pods, allowed=(), **fields):
+    return make_plan(cluster(nodes, *pods, allowed=allowed), goal(**fields))
 
 
-def moves(balance):
-    return [(move.pod, move.destination) for move in balance.moves]
+def moves(plan):
+    return [(move.pod, move.destination) for move in plan.moves]
 
 
-def why(balance, name):
-    return next(stay.why for stay in balance.stays if stay.pod == name)
+def why(plan, name):
+    return next(Note(each.code, each.reason) for each in plan.skipped if each.pod == name)
+
+
+def landings(nodes, *pods, **fields):
+    """Gives every node that the scheduler may choose for the plan's first move."""
+    given, wanted = cluster(nodes, *pods), goal(**fields)
+    simulation, first = Simulation(given, wanted), make_plan(given, wanted).moves[0]
+    number = [each.pod.name for each in simulation.pods].index(first.pod)
+    return [simulation.names[each] for each in simulation.judge(number).landings]
 
 
 def having(key, *values):

@@ -117,8 +117,8 @@ def test_affinity_needs_a_neighbour_unless_the_pod_is_the_first_of_its_group():
 
 def test_a_pod_is_not_taken_from_one_that_requires_it_nearby():
     needy = speck("cache", "a", rules={"affinity": (term("web"),)}, stays_with_node=True)
-    balance = planned("ab", web(), fixed("a", 0.65, asks=0.95), needy)
-    assert not balance.moves and "requires it nearby" in why(balance, "web").message
+    plan = planned("ab", web(), fixed("a", 0.65, asks=0.95), needy)
+    assert not plan.moves and "requires it nearby" in why(plan, "web").message
 
 
 def test_a_required_spread_counts_live_peers_in_eligible_domains():
@@ -157,9 +157,9 @@ def test_in_a_large_cluster_the_best_node_may_not_be_seen():
 
 
 def test_sampling_is_risked_only_where_a_bad_landing_is_unlikely():
-    def made(roomy):
+    def made(free):
         names = [f"n{i:03}" for i in range(200)]
-        others = [fixed(name, 0.65, asks=0.5) for name in names[roomy:]]
+        others = [fixed(name, 0.65, asks=0.5) for name in names[free:]]
         return planned(names, web("n199"), *others).moves
 
-    assert not made(roomy=4) and made(roomy=5)
+    assert not made(free=4) and made(free=5)

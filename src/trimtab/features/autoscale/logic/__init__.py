@@ -1,1 +1,1 @@
-"""What a HorizontalPodAutoscaler decides, quirks included, and what it should be set to."""
+"""This package explains what an HPA decides, and works out what it should be set to."""

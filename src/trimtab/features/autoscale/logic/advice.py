@@ -1,4 +1,4 @@
-"""One workload's tuning: its demand from its Profiles, what may change, and the comparison."""
+"""Proposes one workload's request and HPA settings, and compares them with the current ones."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,10 +11,16 @@ from trimtab.base.notes import Note
 from trimtab.base.resources import describe
 from trimtab.base.series import Array
 from trimtab.base.times import HOUR, format_duration, to_datetime
-from trimtab.features.autoscale.logic.demand import aligned
 from trimtab.features.autoscale.logic.explanation import name_of
-from trimtab.features.autoscale.logic.replay import Demand, Replayed, Setup, replay
-from trimtab.features.autoscale.logic.tuning import Freedom, likely_overload, tune
+from trimtab.features.autoscale.logic.tuning import (
+    Demand,
+    Replayed,
+    SearchBounds,
+    Setup,
+    likely_overload,
+    replay,
+    tune,
+)
 from trimtab.features.autoscale.model import Replay, Tuning
 from trimtab.features.recommend.model.report import Window
 from trimtab.k8s.autoscaling import Autoscaler, Metric
@@ -29,13 +35,17 @@ _LEAST_REQUEST = 10  # millicores
 _HEADROOM = 1.25  # of the largest request tried, over what a busy pod used
 
 
-class Budget(NamedTuple):
+class MinAvailablePdb(NamedTuple):
+    """A PodDisruptionBudget that sets minAvailable."""
+
     name: str
     selector: tuple[Requirement, ...]
     min_available: int | str  # pods, or a percentage
 
 
-class Wishes(NamedTuple):
+class TuningSettings(NamedTuple):
+    """The user's options for `autoscale tune`."""
+
     risk: float
     startup: int
     controller: HpaFlags
@@ -47,53 +57,51 @@ class Wishes(NamedTuple):
 def advise(
     workload: Workload,
     loads: Mapping[str, SlotTotals],
-    budgets: Sequence[Budget] | None,
-    wishes: Wishes,
+    pdbs: Sequence[MinAvailablePdb] | None,
+    settings: TuningSettings,
 ) -> Tuning:
-    """`loads` are by container. Raises Unmeasured where there is nothing to go by."""
+    """Tunes one workload from its `loads` by container. Raises MetricError if it cannot."""
     autoscaler, metric = _cpu_target(workload)
     pod = max(workload.pods, key=lambda each: (each.active, each.created), default=None)
     spec, name = (pod.spec, pod.name) if pod else (workload.spec, workload.name)
     running = [each for each in spec.containers if each.role != "init"]
-    members = [each for each in running if metric.container in (None, each.name)]
-    if not members:
+    targeted = [each for each in running if metric.container in (None, each.name)]
+    if not targeted:
         raise MetricError(f"its HPA names container {metric.container}, which it does not have")
     if not (request := request_of(name, spec, "cpu", metric.container)):
         raise MetricError("it requests no CPU")
-    beside = round(1000 * sum(c.resources.requests.cpu or 0 for c in running if c not in members))
-    slots, by_container, pods = aligned({each.name: loads.get(each.name) for each in members})
-    if len(slots) * SLOT < max(wishes.min_history, SLOT):
+    untuned = round(1000 * sum(c.resources.requests.cpu or 0 for c in running if c not in targeted))
+    slots, by_container, pods = _aligned({each.name: loads.get(each.name) for each in targeted})
+    if len(slots) * SLOT < max(settings.min_history, SLOT):
         have, need = (
-            format_duration(each, terms=2) for each in (len(slots) * SLOT, wishes.min_history)
+            format_duration(each, terms=2) for each in (len(slots) * SLOT, settings.min_history)
         )
         raise MetricError(f"it has {have} of CPU history, and --min-history asks for {need}")
     total = np.rint(1000 * np.sum(list(by_container.values()), axis=0)).astype(int)
-    demand = Demand(total.tolist(), SLOT, wishes.startup, wishes.controller)
-    awake = max(1, autoscaler.min_replicas)  # with no pods there is no CPU to scale on
-    current = Setup(request, structs.replace(autoscaler, metrics=(metric,), min_replicas=awake))
-    least, notes = _least_replicas(
-        autoscaler, pod.metadata.labels if pod else None, budgets, wishes
-    )
+    demand = Demand(total.tolist(), SLOT, settings.startup, settings.controller)
+    minimum = max(1, autoscaler.min_replicas)  # with no pods there is no CPU to scale on
+    current = Setup(request, structs.replace(autoscaler, metrics=(metric,), min_replicas=minimum))
+    least, notes = _least_replicas(autoscaler, pod.metadata.labels if pod else None, pdbs, settings)
     # Each pod has costs that the replay cannot see, so their number may only about double.
     busy = float(np.quantile(total / pods, 0.95))
-    asked = round(1000 * (wishes.min_request or 0))
+    asked = round(1000 * (settings.min_request or 0))
     smallest = asked or max(_LEAST_REQUEST, round(busy / 2))
     largest = max(smallest, request, round(busy * _HEADROOM))
-    if limit := _limit(members):
+    if limit := _limit(targeted):
         smallest, largest = (max(asked, min(each, limit)) for each in (smallest, largest))
-    proposed = tune(demand, current, Freedom(smallest, largest, least, beside), wishes.risk)
+    proposed = tune(demand, current, SearchBounds(smallest, largest, least, untuned), settings.risk)
     if len(autoscaler.metrics) > 1:  # the others count pods, whatever their size
         most = max(autoscaler.max_replicas, proposed.autoscaler.max_replicas)
         proposed = Setup(proposed.request, structs.replace(proposed.autoscaler, max_replicas=most))
     before, after = replay(demand, current), replay(demand, proposed)
-    requests = {each.name: each.resources.requests.cpu or 0 for each in members}
-    old = _summary(current, before, requests, beside)
-    new = _summary(proposed, after, _split(proposed.request, by_container), beside)
+    requests = {each.name: each.resources.requests.cpu or 0 for each in targeted}
+    old = _summary(current, before, requests, untuned)
+    new = _summary(proposed, after, _split(proposed.request, by_container), untuned)
     if (
-        awake >= least
+        minimum >= least
         and request >= asked
         and old.core_hours <= new.core_hours
-        and likely_overload(before, SLOT) <= wishes.risk
+        and likely_overload(before, SLOT) <= settings.risk
     ):
         new = old
     return Tuning(
@@ -118,24 +126,25 @@ def _cpu_target(workload: Workload) -> tuple[Autoscaler, Metric]:
     raise MetricError("no HPA scales it on CPU")
 
 
-def _limit(members: Sequence[Container]) -> int | None:
-    limits = [each.resources.limits.cpu or 0 for each in members]
+def _limit(targeted: Sequence[Container]) -> int | None:
+    limits = [each.resources.limits.cpu or 0 for each in targeted]
     return round(1000 * sum(limits)) if all(limits) else None
 
 
 def _least_replicas(
     autoscaler: Autoscaler,
     labels: Mapping[str, str] | None,
-    budgets: Sequence[Budget] | None,
-    wishes: Wishes,
+    pdbs: Sequence[MinAvailablePdb] | None,
+    settings: TuningSettings,
 ) -> tuple[int, list[Note]]:
+    """Gives the lowest minReplicas to propose, which must leave the PDBs one pod to evict."""
     now = max(1, autoscaler.min_replicas)
-    if wishes.min_replicas:
-        return wishes.min_replicas, []
-    if budgets is None or (budgets and labels is None):
+    if settings.min_replicas:
+        return settings.min_replicas, []
+    if pdbs is None or (pdbs and labels is None):
         message = "minReplicas is not lowered, since its disruption budgets are unknown"
         return now, [Note("budget-unknown", f"{message}; --min-replicas overrides that.")]
-    needs = [(_needed(b) or now, b.name) for b in budgets if matches(labels or {}, b.selector)]
+    needs = [(_needed(b) or now, b.name) for b in pdbs if matches(labels or {}, b.selector)]
     need, name = max(needs, default=(0, ""))
     if need <= _SAFE_MINIMUM:
         return min(now, _SAFE_MINIMUM), []
@@ -143,16 +152,16 @@ def _least_replicas(
     return min(now, need), [Note("budget", message)]
 
 
-def _needed(budget: Budget) -> int | None:
-    """The fewest replicas of which one may be evicted. None if no number allows it."""
-    if isinstance(budget.min_available, int):
-        return budget.min_available + 1
-    spare = 100 - int(budget.min_available.removesuffix("%"))
+def _needed(pdb: MinAvailablePdb) -> int | None:
+    """Gives the fewest replicas of which one may be evicted, or None if no number allows it."""
+    if isinstance(pdb.min_available, int):
+        return pdb.min_available + 1
+    spare = 100 - int(pdb.min_available.removesuffix("%"))
     return math.ceil(100 / spare) if spare > 0 else None
 
 
 def _split(request: int, by_container: Mapping[str, Array]) -> dict[str, float]:
-    """In proportion to use, with the busiest container taking the remainder."""
+    """Splits a request among containers by their usage. The busiest takes the remainder."""
     means = {name: float(cores.mean()) for name, cores in by_container.items()}
     total, busiest = sum(means.values()) or 1, max(means, key=means.__getitem__)
     parts = {name: max(1, round(request * mean / total)) for name, mean in means.items()}
@@ -164,7 +173,7 @@ def _chart_steps(values: Sequence[float] | Array) -> list[Array]:
     return np.array_split(values, min(len(values), _CHART_STEPS))
 
 
-def _summary(setup: Setup, result: Replayed, requests: dict[str, float], beside: int) -> Replay:
+def _summary(setup: Setup, result: Replayed, requests: dict[str, float], untuned: int) -> Replay:
     cores, metric = setup.request / 1000, setup.autoscaler.metrics[0]
     return Replay(
         request=cores,
@@ -173,7 +182,7 @@ def _summary(setup: Setup, result: Replayed, requests: dict[str, float], beside:
         target=metric.target if metric.goal == "Utilization" else metric.target / 1000,
         min_replicas=setup.autoscaler.min_replicas,
         max_replicas=setup.autoscaler.max_replicas,
-        core_hours=round(sum(result.pods) * (cores + beside / 1000) * SLOT / HOUR, 3),
+        core_hours=round(sum(result.pods) * (cores + untuned / 1000) * SLOT / HOUR, 3),
         overloaded=round(float(np.mean(result.overloaded)), 6),
         scalings=sum(result.scalings),
         mean_pods=round(float(np.mean(result.pods)), 2),
@@ -211,3 +220,29 @@ def _caveats(workload: Workload, spec: PodSpec, old: Replay, new: Replay) -> Ite
     # The other way round, small pods would for a while be held to a target for large ones.
     first = "the request" if new.request > old.request else "the target and bounds"
     yield Note("order", f"Change {where} and the request together, {first} first.")
+
+
+def _aligned(loads: Mapping[str, SlotTotals | None]) -> tuple[Array, dict[str, Array], Array]:
+    """Gives the slots that all containers have, with each container's cores and the pod count."""
+    known = {
+        name: _without_overlap(load) for name, load in loads.items() if load and len(load.slots)
+    }
+    if absent := loads.keys() - known.keys():
+        raise MetricError(f"container {min(absent)} has no CPU history")
+    seen, counts = np.unique(np.concatenate([e.slots for e in known.values()]), return_counts=True)
+    slots = seen[counts == len(known)]
+    places = {name: load.slots.searchsorted(slots) for name, load in known.items()}
+    cores = {name: known[name].cores[at] for name, at in places.items()}
+    return slots, cores, np.max([known[name].pods[at] for name, at in places.items()], axis=0)
+
+
+def _without_overlap(load: SlotTotals) -> SlotTotals:
+    """Corrects totals that count a pod and its replacement in full, doubling a rollout's demand.
+
+    As many pods as both neighbouring slots have are taken to have run throughout the slot.
+    """
+    counted = load.pods.astype(float)
+    around = np.pad(counted, 1, mode="edge")
+    lasting = np.minimum(around[:-2], around[2:])
+    pods = np.minimum(counted, np.maximum(lasting, counted * load.observed / SLOT))
+    return load._replace(cores=load.cores * pods / counted, pods=pods)

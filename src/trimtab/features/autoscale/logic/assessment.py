@@ -1,22 +1,52 @@
-"""From what was seen of an HPA, or of pods without one, to its entry in the report."""
+"""Turns what was read of an HPA, or of pods without one, into a report entry with findings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise, starmap, zip_longest
 from typing import Any, NamedTuple
 
 from trimtab.base.notes import Note, some_of
 from trimtab.base.resources import Amounts, Resource, label
-from trimtab.base.times import to_datetime
-from trimtab.features.autoscale.logic.controller_state import Rescale, recall
-from trimtab.features.autoscale.logic.explanation import explain, name_of
-from trimtab.features.autoscale.logic.findings import findings, flapping
-from trimtab.features.autoscale.logic.utilization import Utilization, utilization
+from trimtab.base.times import HOUR, to_datetime
+from trimtab.features.autoscale.logic.explanation import explain, name_of, stop_reason
 from trimtab.features.autoscale.model import MetricVerdict, Scaling, State
 from trimtab.k8s.autoscaling import Autoscaler, Metric
-from trimtab.sizing.hpa.controller import HpaDecision, HpaInputs, decide
-from trimtab.sizing.hpa.metrics import HpaFlags, HpaProposal, HpaSample, MetricError, PodState
+from trimtab.sizing.hpa.controller import HpaDecision, HpaInputs, ScaleLimiter, decide
+from trimtab.sizing.hpa.metrics import (
+    HpaFlags,
+    HpaProposal,
+    HpaSample,
+    MetricError,
+    PodState,
+    group_pods,
+    readings_of,
+    request_of,
+)
+
+_FLAPS = 3  # rescales each way, in an hour
 
 
-class Watched(NamedTuple):
+class Rescale(NamedTuple):
+    """A SuccessfulRescale Event. Repeats with the same size and reason are one, with a count."""
+
+    last: int
+    size: int
+    up: bool
+    first: int
+    times: int = 1
+
+
+class Utilization(NamedTuple):
+    """The averages, in cores or bytes, over the pods that an HPA would count."""
+
+    usage: float | None = None
+    request: float | None = None
+    percent: int | None = None
+    oldest: int | None = None  # the time of the oldest sample used
+    problems: tuple[Note, ...] = ()
+    left_out: tuple[str, ...] = ()  # starting, finished or being deleted
+
+
+class ObservedHpa(NamedTuple):
     """An HPA, with all that could be read about it."""
 
     namespace: str
@@ -25,12 +55,12 @@ class Watched(NamedTuple):
     seen: HpaInputs | Note  # or why its workload's scale could not be read
     events: Sequence[Rescale] = ()
     last_rescale: int | None = None
-    complaint: str = ""  # the controller's own, from the status
+    reported_error: str = ""  # the controller's own, from the status
     unknown: Mapping[int, str] = {}  # metrics that only the controller may be able to read, and why
     remarks: Sequence[str] = ()
 
 
-class Unscaled(NamedTuple):
+class UnscaledPods(NamedTuple):
     """Pods that were asked about and have no HPA of their own."""
 
     namespace: str
@@ -41,11 +71,13 @@ class Unscaled(NamedTuple):
 
 
 class Assessor(NamedTuple):
+    """Builds the report's entries, by making the decision that the controller would make now."""
+
     now: int
     resources: Sequence[Resource]
     controller: HpaFlags
 
-    def unscaled(self, given: Unscaled, *, hpas_known: bool) -> Scaling:
+    def unscaled(self, given: UnscaledPods, *, hpas_known: bool) -> Scaling:
         measured = self._measure(given.pods, given.samples)
         left_out = [
             f"Left out of {label(resource)}, as starting or ended: {some_of(each.left_out)}."
@@ -64,7 +96,7 @@ class Assessor(NamedTuple):
             **_figures(measured),
         )
 
-    def scaled(self, given: Watched) -> Scaling:
+    def scaled(self, given: ObservedHpa) -> Scaling:
         autoscaler, seen = given.autoscaler, given.seen
         known: dict[str, Any] = {
             "namespace": given.namespace,
@@ -77,33 +109,25 @@ class Assessor(NamedTuple):
             state: State = "unknown" if seen.code == "unknown" else "stuck"
             return Scaling(state=state, findings=(seen,), **known)
         current = seen.scale.replicas
-        pacer = recall(autoscaler, current, given.events, seen.now, self.controller)
-        decision = decide(autoscaler, seen, pacer, self.controller)
+        limiter = _restore_limiter(autoscaler, current, given.events, seen.now, self.controller)
+        decision = decide(autoscaler, seen, limiter, self.controller)
         measured = self._measure(seen.pods, seen.samples)
-        proposals = [each.proposal for each in decision.outcomes] or [None] * len(
-            autoscaler.metrics
-        )
+        proposals = [each.proposal for each in decision.outcomes]
         known |= _figures(measured) | {"current_replicas": current}
-        known["metrics"] = tuple(map(_verdict, autoscaler.metrics, proposals))
-        notes = [*flapping(given.events, self.now), *(_problems(measured) if seen.pods else ())]
+        known["metrics"] = tuple(starmap(_verdict, zip_longest(autoscaler.metrics, proposals)))
+        notes = [*_flapping(given.events, self.now), *(_problems(measured) if seen.pods else ())]
         if given.unknown and decision.outcomes:
-            unknown = (
-                Note(
-                    "unknown",
-                    f"Its decision is unknown, as {name_of(autoscaler.metrics[i])} {why}.",
-                )
-                for i, why in given.unknown.items()
-            )
+            causes = (f"{name_of(autoscaler.metrics[i])} {why}" for i, why in given.unknown.items())
+            unknown = (Note("unknown", f"Its decision is unknown, as {each}.") for each in causes)
             return Scaling(
-                state="unknown", findings=(*unknown, *_complaint(given), *notes), **known
+                state="unknown", findings=(*unknown, *_status_notes(given), *notes), **known
             )
-        found = list(findings(autoscaler, seen, decision))
+        found = list(_findings(autoscaler, seen, decision))
         if all(note.code not in ("cannot-compute", "disabled") for note in found):
-            found += _complaint(given)
-        words = [*explain(autoscaler, seen, decision, pacer), *given.remarks]
-        recent = given.last_rescale and seen.now - given.last_rescale < max(
-            pacer.periods, default=0
-        )
+            found += _status_notes(given)
+        words = [*explain(autoscaler, seen, decision, limiter), *given.remarks]
+        longest_period = max(limiter.periods, default=0)
+        recent = given.last_rescale and seen.now - given.last_rescale < longest_period
         if recent and len(given.events) < 2 and decision.replicas != current:
             words.append("Its last rescale, of unknown size, may leave its policies less room.")
         return Scaling(
@@ -122,9 +146,38 @@ class Assessor(NamedTuple):
         return {r: utilization(r, pods, read, self.now, self.controller) for r in self.resources}
 
 
-def _complaint(given: Watched) -> list[Note]:
-    message = f"At its last pass the controller reported: {given.complaint}"
-    return [Note("controller-failing", message)] if given.complaint else []
+def _restore_limiter(
+    autoscaler: Autoscaler,
+    current: int,
+    events: Sequence[Rescale],
+    now: int,
+    controller: HpaFlags,
+) -> ScaleLimiter:
+    """Reconstructs what the HPA controller remembers, which no API shows, from its Events.
+
+    The stabilisation windows are assumed to hold the current count, or it would have changed.
+    """
+    limiter = ScaleLimiter(autoscaler, controller)
+    limiter.record_recommendation(now - 1, current)
+    for before, after in pairwise(sorted(events)):
+        limiter.record_scale_event(after.last, after.size - before.size)
+    return limiter
+
+
+def _count_since(events: Sequence[Rescale], start: int, *, up: bool) -> int:
+    """Counts the rescales in one direction. An Event's repeats are taken to be evenly spaced."""
+    return sum(
+        each.times
+        if each.first >= start
+        else 1 + (each.times - 1) * (each.last - start) // (each.last - each.first)
+        for each in events
+        if each.up == up and each.last >= start
+    )
+
+
+def _status_notes(given: ObservedHpa) -> list[Note]:
+    message = f"At its last pass the controller reported: {given.reported_error}"
+    return [Note("controller-failing", message)] if given.reported_error else []
 
 
 def _state(current: int, decision: HpaDecision) -> State:
@@ -135,7 +188,7 @@ def _state(current: int, decision: HpaDecision) -> State:
 
 
 def _problems(measured: Mapping[Resource, Utilization]) -> tuple[Note, ...]:
-    """What holds for both resources is said once."""
+    """Gathers the problems, and merges those that are the same for CPU and memory."""
     notes = dict.fromkeys(note for each in measured.values() for note in each.problems)
     said = []
     while notes:
@@ -173,3 +226,86 @@ def _verdict(metric: Metric, proposal: HpaProposal | None) -> MetricVerdict:
         value=plain(proposal.value) if proposal else None,
         replicas=proposal.replicas if proposal else None,
     )
+
+
+def _findings(autoscaler: Autoscaler, seen: HpaInputs, decision: HpaDecision) -> Iterator[Note]:
+    """Yields what keeps an HPA from working, such as a failing metric or a bound that it is at."""
+    current, wanted = seen.scale.replicas, decision.recommended
+    if decision.stop in ("no-selector", "shared-pods"):
+        yield Note("cannot-compute", stop_reason(autoscaler, seen, decision))
+    elif decision.stop == "zero":
+        yield Note("disabled", stop_reason(autoscaler, seen, decision))
+    for metric, proposal, _, problem in decision.outcomes:
+        if not proposal:
+            yield Note("cannot-compute", f"The HPA cannot compute {name_of(metric)}: {problem}.")
+    if autoscaler.min_replicas == autoscaler.max_replicas:
+        yield Note("fixed", "minReplicas equals maxReplicas, so it cannot scale.")
+    if wanted is not None and wanted > current == autoscaler.max_replicas:
+        yield Note("at-maximum", f"It is pinned at its maximum of {current}, and wants {wanted}.")
+    if wanted is not None and wanted < current == autoscaler.min_replicas:
+        yield Note("at-minimum", f"It is pinned at its minimum of {current}, and wants {wanted}.")
+
+
+def _flapping(events: Sequence[Rescale], now: int) -> Iterator[Note]:
+    ups, downs = (_count_since(events, now - HOUR, up=up) for up in (True, False))
+    if min(ups, downs) >= _FLAPS:
+        message = f"In the last hour it scaled up {ups} times and down {downs} times"
+        yield Note("flapping", f"{message}; lengthen its scale-down window.")
+
+
+def utilization(
+    resource: Resource,
+    pods: Sequence[PodState],
+    samples: Mapping[str, HpaSample],
+    now: int,
+    controller: HpaFlags,
+) -> Utilization:
+    """Averages usage and requests over the pods that an HPA would count, and notes any gaps."""
+    if not pods:
+        return Utilization(problems=(Note("no-pods", "No pod matches the selector."),))
+    readings = readings_of(samples, resource)
+    groups = group_pods(pods, readings, now, controller, cpu=resource == "cpu")
+    finished = [pod for pod in groups.missing if pod.phase == "Succeeded"]
+    left_out = tuple(pod.name for pod in (*groups.unready, *groups.ignored, *finished))
+    unsampled = [pod for pod in groups.missing if pod.phase != "Succeeded"]
+    problems = []
+    if unsampled:
+        where = some_of(
+            [_without_usage(pod, samples.get(pod.name), resource) for pod in unsampled], 3
+        )
+        message = f"There are no {label(resource)} metrics for {where}"
+        problems.append(Note("missing-metrics", f"{message}; a new pod needs about a minute."))
+    elif not groups.ready:
+        problems.append(Note("no-ready-pods", f"No pod is ready: {some_of(left_out)}."))
+    used = [readings[pod.name] for pod in groups.ready]
+    total = sum(each.value for each in used)
+    request = percent = None
+    if measured := groups.ready or unsampled:
+        try:
+            requested = _requested(measured, resource)
+            request = requested / len(measured) / 1000
+            percent = total * 100 // requested if used else None
+        except MetricError as error:
+            message = f"Utilisation is undefined, since {error}; give it one."
+            problems.append(Note("missing-request", message))
+    usage = total / len(used) / 1000 if used else None
+    oldest = min((each.time for each in used), default=None)
+    return Utilization(usage, request, percent, oldest, tuple(problems), left_out)
+
+
+def _requested(pods: Sequence[PodState], resource: Resource) -> int:
+    if total := sum(request_of(pod.name, pod.spec, resource) for pod in pods):
+        return total
+    raise MetricError(
+        f"{_without_usage(pods[0], None, resource)} has a {label(resource)} request of 0"
+    )
+
+
+def _without_usage(pod: PodState, sample: HpaSample | None, resource: Resource) -> str:
+    reported = sample.containers if sample else {}
+    names = [
+        each.name
+        for each in pod.spec.containers
+        if each.role != "init" and resource not in reported.get(each.name, ())
+    ]
+    return f"container {' and '.join(names)} of pod {pod.name}" if names else f"pod {pod.name}"

@@ -1,4 +1,4 @@
-"""The controller's decision in words."""
+"""Explains the HPA controller's decision in sentences, one for each step of it."""
 
 from collections.abc import Iterator
 from fractions import Fraction
@@ -19,18 +19,20 @@ from trimtab.sizing.hpa.metrics import as_resource
 
 
 def explain(
-    autoscaler: Autoscaler, seen: HpaInputs, decision: HpaDecision, pacer: ScaleLimiter
+    autoscaler: Autoscaler, seen: HpaInputs, decision: HpaDecision, limiter: ScaleLimiter
 ) -> Iterator[str]:
     for outcome in decision.outcomes:
         yield from _metric(outcome)
-    current, wish = seen.scale.replicas, decision.recommended
-    if decision.limited is None or wish is None:
+    current, wanted = seen.scale.replicas, decision.recommended
+    if decision.limited is None or wanted is None:
         yield stop_reason(autoscaler, seen, decision)
         return
     if len(decision.outcomes) > 1:
-        yield f"The largest proposal, {wish}, counts."
-    if decision.limited.stabilized != wish:
-        way, window = ("up", pacer.up_window) if wish > current else ("down", pacer.down_window)
+        yield f"The largest proposal, {wanted}, counts."
+    if decision.limited.stabilized != wanted:
+        way, window = (
+            ("up", limiter.up_window) if wanted > current else ("down", limiter.down_window)
+        )
         length = format_duration(window // SECOND * SECOND)
         yield f"It scales {way} only once that has been asked for throughout {length}."
     yield from _limit(autoscaler, current, decision.limited)
@@ -41,6 +43,7 @@ def explain(
 
 
 def stop_reason(autoscaler: Autoscaler, seen: HpaInputs, decision: HpaDecision) -> str:
+    """Says why the controller decides without following the metrics."""
     current = seen.scale.replicas
     match decision.stop:
         case "zero":
@@ -107,16 +110,16 @@ def _metric(outcome: MetricOutcome) -> Iterator[str]:
             yield f"{what}, and {treatment}: {some_of([pod.name for pod in pods], 3)}."
 
 
-def _limit(autoscaler: Autoscaler, current: int, paced: LimitedScale) -> Iterator[str]:
+def _limit(autoscaler: Autoscaler, current: int, limited: LimitedScale) -> Iterator[str]:
     behavior = autoscaler.behavior
-    if paced.limit == "TooManyReplicas":
+    if limited.limit == "TooManyReplicas":
         yield f"maxReplicas is {autoscaler.max_replicas}."
-    elif paced.limit == "TooFewReplicas":
+    elif limited.limit == "TooFewReplicas":
         yield f"minReplicas is {autoscaler.min_replicas}."
-    elif paced.limit and not behavior:
+    elif limited.limit and not behavior:
         yield "One step may at most double the count, or reach 4."
-    elif paced.limit and behavior:
-        rising = paced.stabilized > current
+    elif limited.limit and behavior:
+        rising = limited.stabilized > current
         key, rules = ("scaleUp", behavior.up) if rising else ("scaleDown", behavior.down)
-        allowed = f"allows only {paced.replicas} for now"
+        allowed = f"allows only {limited.replicas} for now"
         yield f"behavior.{key} {'is disabled' if rules.select == 'Disabled' else allowed}."

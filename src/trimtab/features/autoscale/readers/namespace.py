@@ -1,28 +1,37 @@
-"""Reads one namespace's HPAs, each with all the inputs that the HPA controller uses."""
+"""Reads every input of one namespace's HPAs, custom and external metrics included."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
-from trimtab.base.errors import InputError
+import msgspec
+
+from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note
 from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
-from trimtab.features.autoscale.logic.assessment import Watched
-from trimtab.features.autoscale.logic.controller_state import Rescale
+from trimtab.cluster.client.http import HttpError, read_body
+from trimtab.features.autoscale.logic.assessment import ObservedHpa, Rescale
 from trimtab.features.autoscale.logic.explanation import name_of
-from trimtab.features.autoscale.readers.custom_metrics import read_supplied
-from trimtab.features.autoscale.readers.objects import read_pods, read_rescales, read_scale
+from trimtab.features.autoscale.readers.objects import (
+    read_pods,
+    read_rescales,
+    read_scale,
+    resource_of,
+)
 from trimtab.features.autoscale.readers.usage import Samples, UsageSource
 from trimtab.k8s.autoscaling import Metric
-from trimtab.k8s.selectors import LabelIndex, parse_selector
-from trimtab.k8s.wire.autoscalers import Hpa, autoscaler
+from trimtab.k8s.selectors import LabelIndex, parse_selector, selector_text
+from trimtab.k8s.wire import schema as api
+from trimtab.k8s.wire.autoscalers import Hpa, MetricSource, autoscaler, milli, source_of
 from trimtab.k8s.wire.schema import Condition, millis
-from trimtab.k8s.workloads import Requirement
-from trimtab.sizing.hpa.controller import HpaInputs, reads_metrics
+from trimtab.k8s.workloads import ObjectReference, Requirement
+from trimtab.sizing.hpa.controller import HpaInputs, MetricValues, reads_metrics
 from trimtab.sizing.hpa.metrics import (
     WHOLE_POD,
+    HpaReading,
     HpaSample,
     MetricError,
     PodState,
@@ -30,7 +39,108 @@ from trimtab.sizing.hpa.metrics import (
     readings_of,
 )
 
+_CUSTOM = ("/apis/custom.metrics.k8s.io/v1beta2", "/apis/custom.metrics.k8s.io/v1beta1")
+_EXTERNAL = ("/apis/external.metrics.k8s.io/v1beta1",)
+_TIMEOUT_SECONDS = 30
+_MAX_REPLY_BYTES = 64 * 2**20
 _CONCURRENT_SCALES = 8
+
+
+class _Value(api.Fields):
+    value: str
+    described_object: ObjectReference = ObjectReference()
+
+
+class _Values(api.Fields):
+    items: list[_Value] | None = None
+
+
+class SuppliedMetric(NamedTuple):
+    """The value of a custom or external metric, and where it came from."""
+
+    value: MetricValues
+    from_status: bool = False
+    unknown: str = ""  # why it cannot be told whether the controller has it
+
+
+async def read_supplied(
+    client: Client, hpa: Hpa, index: int, metric: Metric, scale: Scale, pods: Sequence[PodState]
+) -> SuppliedMetric:
+    """Reads a custom or external metric from its API or, if forbidden, from the HPA's status."""
+    try:
+        items = await _ask(client, hpa, index, metric, scale)
+        values = [(each.described_object.name, milli(each.value)) for each in items]
+    except (SourceError, InputError, ValueError, RecursionError) as error:
+        if isinstance(error, HttpError) and error.status != 403:
+            return SuppliedMetric(MetricError(f"its API answers {error.status} ({error.detail})"))
+        if (value := _in_status(hpa, index, metric, scale, pods)) is not None:
+            return SuppliedMetric(value, from_status=True)
+        why = error.detail if isinstance(error, HttpError) else str(error)
+        unknown = f"is not in the HPA's status and could not be read ({why})"
+        return SuppliedMetric(MetricError(unknown), unknown=unknown)
+    if not values:
+        return SuppliedMetric(MetricError("its API has no value for it"))
+    if metric.type == "Pods":
+        return SuppliedMetric({pod: HpaReading(value) for pod, value in values})
+    return SuppliedMetric(sum(value for _, value in values))
+
+
+async def _ask(client: Client, hpa: Hpa, index: int, metric: Metric, scale: Scale) -> list[_Value]:
+    source = source_of((hpa.spec.metrics or [])[index])
+    own = selector_text(source.metric.selector.requirements if source.metric.selector else ())
+    roots: Sequence[str] = _CUSTOM
+    if metric.type == "External":
+        roots, path, query = _EXTERNAL, metric.name, {"labelSelector": own}
+    elif metric.type == "Pods":
+        path = f"pods/*/{metric.name}"
+        query = {"labelSelector": scale.selector, "metricLabelSelector": own}
+    else:
+        path, query = (
+            f"{await _described(client, source)}/{metric.name}",
+            {"metricLabelSelector": own},
+        )
+    params = [(key, value) for key, value in query.items() if value]
+
+    async def ask(root: str) -> list[_Value]:
+        url = f"{root}/namespaces/{hpa.metadata.namespace}/{path}"
+        async with client.request("GET", url, params=params, timeout=_TIMEOUT_SECONDS) as response:
+            body = await read_body(response, _MAX_REPLY_BYTES)
+        return msgspec.json.decode(body, type=_Values).items or []
+
+    try:
+        return await ask(roots[0])
+    except HttpError as error:
+        if error.status != 404 or len(roots) == 1:
+            raise
+    return await ask(roots[1])
+
+
+async def _described(client: Client, source: MetricSource) -> str:
+    """Gives the part of the API's path that names the object of an Object metric."""
+    target = source.described_object
+    group = target.api_version.rpartition("/")[0]
+    if (group, target.kind) == ("", "Namespace"):
+        return "metrics"
+    plural = (await resource_of(client, target)).plural
+    return f"{f'{plural}.{group}'.rstrip('.')}/{target.name}"
+
+
+def _in_status(
+    hpa: Hpa, index: int, metric: Metric, scale: Scale, pods: Sequence[PodState]
+) -> MetricValues | None:
+    """Reads the value that the controller last wrote to the HPA's status, if there is one."""
+    reported = hpa.status.current_metrics or []
+    if index >= len(reported) or (source := source_of(reported[index])).metric.name != metric.name:
+        return None
+    total, average = source.current.value, source.current.average_value
+    if metric.goal == "Value":
+        return milli(total) if total else None
+    if not average:
+        return None
+    if metric.type == "Pods":
+        return {pod.name: HpaReading(milli(average)) for pod in pods}
+    # The average is over the replicas that there were at the controller's last pass.
+    return milli(average) * (hpa.status.current_replicas or scale.running)
 
 
 class NamespaceReader:
@@ -43,7 +153,7 @@ class NamespaceReader:
         self.events: Mapping[str, Sequence[Rescale]] | None = {}
         self._scales: dict[str, Scale | Note] = {}
         self._selectors: dict[str, tuple[Requirement, ...]] = {}
-        self._claims: dict[str, list[str]] = defaultdict(list)  # the HPAs of each pod
+        self._hpas_by_pod: dict[str, list[str]] = defaultdict(list)  # the HPAs of each pod
         self._pod_list: list[PodState] = []
         self._sampled: list[str] = []  # the names of the pods in `samples`
         self._pod_index = self._sample_index = LabelIndex([])
@@ -69,7 +179,7 @@ class NamespaceReader:
                 with suppress(InputError):
                     self._selectors[name] = parse_selector(found.selector)
                 for pod in self.pods_of(hpa) if reads_metrics(autoscaler(hpa), found) else ():
-                    self._claims[pod.name].append(name)
+                    self._hpas_by_pod[pod.name].append(name)
 
     async def measure(self, source: UsageSource, pods: Sequence[PodState]) -> None:
         self.samples = await source(self._name, pods)
@@ -84,12 +194,12 @@ class NamespaceReader:
         selector = self._selectors.get(hpa.metadata.name)
         return self.matching(selector) if selector else []
 
-    async def watched(self, hpa: Hpa, clock: Callable[[], int], *, own_source: bool) -> Watched:
+    async def observe(self, hpa: Hpa, clock: Callable[[], int], *, own_source: bool) -> ObservedHpa:
         """Gathers one HPA's inputs. `own_source` means the controller's source of usage."""
         name, target, spec = hpa.metadata.name, hpa.spec.scale_target_ref, autoscaler(hpa)
         scale, workload = self._scales[name], f"{target.kind}/{target.name}"
         if isinstance(scale, Note):
-            return Watched(self._name, workload, spec, scale)
+            return ObservedHpa(self._name, workload, spec, scale)
         pods = self.pods_of(hpa)
         samples = self._samples_of(name, pods)
         found = {
@@ -100,18 +210,18 @@ class NamespaceReader:
         unknown = {index: each.unknown for index, each in found.items() if each.unknown}
         if not own_source and isinstance(samples, dict) and any(p.phase == "Running" for p in pods):
             unknown |= _lacking(spec.metrics, samples)
-        rivals = {rival for pod in pods for rival in self._claims[pod.name]} - {name}
+        overlapping = {other for pod in pods for other in self._hpas_by_pod[pod.name]} - {name}
         seen = HpaInputs(
             clock(),
             scale if self._selectors.get(name) else scale._replace(selector=""),
             pods,
             samples,
             {index: each.value for index, each in found.items()},
-            sorted(rivals),
+            sorted(overlapping),
             (hpa.status.condition("ScaledToZero") or Condition()).status == "True",
         )
         conditions = filter(None, map(hpa.status.condition, ("AbleToScale", "ScalingActive")))
-        return Watched(
+        return ObservedHpa(
             self._name,
             workload,
             spec,

@@ -1,4 +1,4 @@
-"""`autoscale`: utilisation, and what each HPA will do."""
+"""Runs `autoscale`, which shows the utilisation of pods and what each HPA will do next."""
 
 import functools
 import time
@@ -12,13 +12,12 @@ from trimtab.base.tasks import run, together
 from trimtab.base.times import SECOND, Span, to_datetime
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
-from trimtab.features.autoscale.logic.assessment import Assessor, Unscaled
+from trimtab.features.autoscale.logic.assessment import Assessor, UnscaledPods
 from trimtab.features.autoscale.model import AutoscaleReport, Scaling
 from trimtab.features.autoscale.options import AutoscaleOptions
 from trimtab.features.autoscale.readers import usage
-from trimtab.features.autoscale.readers.heapster import Heapster
 from trimtab.features.autoscale.readers.namespace import NamespaceReader
-from trimtab.features.autoscale.readers.targets import Finder, NamedTarget, answers_to
+from trimtab.features.autoscale.readers.objects import NamedTarget, TargetFinder, is_named
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.k8s.wire.autoscalers import Hpa
 from trimtab.k8s.workloads import Owner
@@ -29,7 +28,7 @@ from trimtab.usage.sources.prometheus.live_pods import LivePods
 from trimtab.usage.sources.prometheus.options import read_backend_options
 from trimtab.usage.sources.prometheus.source import find_series
 
-_LISTED_NAMESPACES = 8  # whose pods the store is checked against
+_LISTED_NAMESPACES = 8  # whose pods the metrics backend is checked against
 _CONCURRENT_NAMESPACES = 4
 _FAILURES = ("cannot-compute", "unknown")
 
@@ -37,7 +36,7 @@ _FAILURES = ("cannot-compute", "unknown")
 def autoscale(options: AutoscaleOptions) -> AutoscaleReport:
     if offline := [name for name in ("demo", "from_file", "recorded") if options.given.get(name)]:
         raise InputError(f"autoscale reads a live cluster; remove {offline[0]}")
-    return run(_Survey(options).report())
+    return run(_ReportBuilder(options).report())
 
 
 def hpa_controller(options: AutoscaleOptions) -> HpaFlags:
@@ -48,7 +47,9 @@ def _now() -> int:
     return int(time.time() * SECOND)
 
 
-class _Survey:
+class _ReportBuilder:
+    """Builds one report: finds what was asked about, then assesses a few namespaces at a time."""
+
     def __init__(self, options: AutoscaleOptions) -> None:
         options.namespaces()  # refuses a wrong one
         request = read_request(options)
@@ -58,14 +59,14 @@ class _Survey:
         self._assessor = Assessor(_now(), request.settings.resources, hpa_controller(options))
         self._source = options.source
         self._heapster = options.heapster_namespace, options.heapster_service
-        self._store = read_backend_options(options) if self._source == "prometheus" else None
+        self._backend = read_backend_options(options) if self._source == "prometheus" else None
         self._client = Client(load_access(options.kubeconfig, options.context))
-        self._finder = Finder(self._client, self._selection.namespaces)
+        self._finder = TargetFinder(self._client, self._selection.namespaces)
         self._hpas: dict[str, list[Hpa]] = defaultdict(list)
         self._unscaled: dict[str, list[NamedTarget]] = defaultdict(list)
         self._entries: list[Scaling] = []
         self._failures: list[Note] = []
-        self._store_notes: list[Note] = []
+        self._backend_notes: list[Note] = []
         self._without_events: list[str] = []
 
     async def report(self) -> AutoscaleReport:
@@ -78,7 +79,7 @@ class _Survey:
                         await self._assess(name, source)
 
                 await together(*(work() for _ in range(_CONCURRENT_NAMESPACES)))
-        notes = [*dict.fromkeys(self._failures), *self._finder.notes, *self._store_notes]
+        notes = [*dict.fromkeys(self._failures), *self._finder.notes, *self._backend_notes]
         if self._without_events:
             what = f"the check for flapping in {some_of(sorted(self._without_events))}"
             notes.append(Note("skipped-check", f"Skipped {what}: it needs `list` on events."))
@@ -98,7 +99,7 @@ class _Survey:
         return not (self._selection.names or self._selector)
 
     async def _find(self) -> list[str]:
-        """The namespaces to read."""
+        """Finds the HPAs and workloads that were asked about, and gives their namespaces."""
         hpas = await self._finder.autoscalers(needed=self._lists_all)
         for hpa in hpas:
             self._hpas[hpa.metadata.namespace].append(hpa)
@@ -115,7 +116,7 @@ class _Survey:
         )
 
     async def _find_named(self, hpas: Sequence[Hpa], name: Owner) -> set[str]:
-        scaled = {hpa.metadata.namespace for hpa in hpas if answers_to(hpa, name)}
+        scaled = {hpa.metadata.namespace for hpa in hpas if is_named(hpa, name)}
         plain = [
             each for each in await self._finder.workloads(name) if each.namespace not in scaled
         ]
@@ -126,20 +127,20 @@ class _Survey:
         return scaled | {each.namespace for each in plain}
 
     async def _open(self, stack: AsyncExitStack, namespaces: Sequence[str]) -> usage.UsageSource:
-        client, store, now = self._client, self._store, _now()
+        client, backend, now = self._client, self._backend, _now()
         if self._source == "heapster":
-            return Heapster(client, *self._heapster, now).read
-        if not store:
+            return usage.Heapster(client, *self._heapster, now).read
+        if not backend:
             return functools.partial(usage.from_metrics_api, client)
         window = Span(now - usage.FRESH, now + 1)
         pods = await LivePods.listed(client, namespaces[:_LISTED_NAMESPACES])
-        verifier = Verifier(pods, window, now, store.label_names)
+        verifier = Verifier(pods, window, now, backend.label_names)
         connection = await connect(
-            stack, client, store.where, store.settings, now, verifier=verifier
+            stack, client, backend.where, backend.settings, now, verifier=verifier
         )
-        clusters = await find_series(connection, store, namespaces, pods, window)
-        self._store_notes += filter(None, [clusters.note()])
-        return functools.partial(usage.from_store, connection.backend, clusters.naming, now)
+        clusters = await find_series(connection, backend, namespaces, pods, window)
+        self._backend_notes += filter(None, [clusters.note()])
+        return functools.partial(usage.from_backend, connection.backend, clusters.naming, now)
 
     async def _assess(self, namespace: str, source: usage.UsageSource) -> None:
         reader = NamespaceReader(self._client, namespace, self._hpas[namespace])
@@ -161,26 +162,29 @@ class _Survey:
             measured = group._replace(samples=reader.samples)
             self._add(self._assessor.unscaled(measured, hpas_known=self._finder.hpas_known))
         for hpa in hpas:
-            watched = await reader.watched(hpa, _now, own_source=self._source == "metrics-api")
-            self._add(self._assessor.scaled(watched))
+            observed = await reader.observe(hpa, _now, own_source=self._source == "metrics-api")
+            self._add(self._assessor.scaled(observed))
 
-    def _chosen(self, namespace: str, reader: NamespaceReader) -> tuple[list[Hpa], list[Unscaled]]:
+    def _chosen(
+        self, namespace: str, reader: NamespaceReader
+    ) -> tuple[list[Hpa], list[UnscaledPods]]:
         hpas, names = self._hpas[namespace], self._selection.names
         if self._selector:
             pods = reader.matching(self._selection.labels)
             asked = _names(pods)
             hpas = [hpa for hpa in hpas if asked & _names(reader.pods_of(hpa))]
-            covered = any(asked == _names(reader.pods_of(hpa)) for hpa in hpas)
-            return hpas, [] if covered else [Unscaled(namespace, self._selector, None, pods, {})]
+            if any(asked == _names(reader.pods_of(hpa)) for hpa in hpas):
+                return hpas, []
+            return hpas, [UnscaledPods(namespace, self._selector, None, pods, {})]
         groups = []
         for _, key, selector in self._unscaled[namespace]:
             pods = reader.matching(selector)
             pods = [pod for pod in pods if selector or Owner("Pod", pod.name) == key]
-            groups.append(Unscaled(namespace, key.name, str(key), pods, {}))
-        return [h for h in hpas if not names or any(answers_to(h, n) for n in names)], groups
+            groups.append(UnscaledPods(namespace, key.name, str(key), pods, {}))
+        return [h for h in hpas if not names or any(is_named(h, n) for n in names)], groups
 
     def _add(self, entry: Scaling) -> None:
-        """In a list, a broken HPA is a finding. For one that was asked about, it is a failure."""
+        """Adds an entry. A broken HPA makes the report incomplete only if it was asked about."""
         self._entries.append(entry)
         self._failures += (
             Note(note.code, f"{entry.namespace}/{entry.name}: {note.message}")

@@ -1,4 +1,4 @@
-"""`autoscale tune`: a scan that keeps each scaled workload's CPU, then a replay of it."""
+"""Runs `autoscale tune`: scans the CPU history of each scaled workload, and replays it."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,11 +10,10 @@ from trimtab.base.times import format_duration
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.snapshot.kinds import AUTOSCALERS
-from trimtab.features.autoscale.logic.advice import Budget, Wishes, advise
+from trimtab.features.autoscale.logic.advice import MinAvailablePdb, TuningSettings, advise
 from trimtab.features.autoscale.model import TuneReport
 from trimtab.features.autoscale.options import AutoscaleOptions
-from trimtab.features.autoscale.readers.objects import read_pdbs
-from trimtab.features.autoscale.readers.targets import HPA_KINDS
+from trimtab.features.autoscale.readers.objects import HPA_KINDS, read_pdbs
 from trimtab.features.autoscale.workflow.show import hpa_controller
 from trimtab.features.recommend.logic.subjects import spells
 from trimtab.features.recommend.workflow.recommend import Progress, answer
@@ -33,18 +32,25 @@ def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> Tune
     for name in request.selection.names:
         if any(spells(name, Owner(kind, name.name)) for kind in HPA_KINDS):
             raise InputError(f"{name} is an HPA; name the workload that it scales, as KIND/NAME")
-    wishes = _wishes(options, request.settings)
+    settings = TuningSettings(
+        options.risk,
+        options.startup,
+        hpa_controller(options),
+        request.settings.min_history,
+        options.min_request,
+        options.min_replicas,
+    )
     selection = replace(request.selection, scaled_only=not request.selection.names, shard=None)
     found: dict[tuple[str, Owner], tuple[Workload, dict[str, SlotTotals]]] = {}
 
-    def witness(subject: Subject, profile: Profile, _: Settings) -> None:
+    def keep_load(subject: Subject, profile: Profile, _: Settings) -> None:
         workload = subject.workload
         loads = found.setdefault((workload.namespace, workload.key), (workload, {}))[1]
         loads[subject.container.name] = profile.load
 
-    report = answer(options, replace(request, selection=selection, witness=witness), progress)
+    report = answer(options, replace(request, selection=selection, witness=keep_load), progress)
     namespaces = {namespace for namespace, _ in found}
-    budgets = {} if options.demo else run(_budgets(options, namespaces))
+    pdbs = {} if options.demo else run(_read_pdbs(options, namespaces))
     notes, tunings = list(report.notes), []
     if unlisted := any(AUTOSCALERS.purpose in note.message for note in notes):
         notes = [note for note in notes if note.code != "no-workloads"]
@@ -52,45 +58,34 @@ def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> Tune
         try:
             if unlisted and not workload.autoscalers:
                 raise MetricError("not every HPA could be listed")
-            tunings.append(advise(workload, loads, budgets.get(namespace, []), wishes))
+            tunings.append(advise(workload, loads, pdbs.get(namespace, []), settings))
         except MetricError as error:
             notes.append(Note("not-tuned", f"{key} in {namespace} is not tuned: {error}."))
-    if tunings and wishes.controller.sync < SLOT:
-        notes.append(_coarse(wishes))
+    if tunings and settings.controller.sync < SLOT:
+        notes.append(_coarse(settings))
     unanswered = len(tunings) < max(1, len(found)) if selection.names else unlisted
     return TuneReport(
         cluster=report.cluster,
         window=report.window,
-        risk=wishes.risk,
-        startup=format_duration(wishes.startup),
+        risk=settings.risk,
+        startup=format_duration(settings.startup),
         complete=report.complete and not unanswered,
         notes=tuple(notes),
         autoscalers=tuple(tunings),
     )
 
 
-def _wishes(options: AutoscaleOptions, settings: Settings) -> Wishes:
-    return Wishes(
-        options.risk,
-        options.startup,
-        hpa_controller(options),
-        settings.min_history,
-        options.min_request,
-        options.min_replicas,
-    )
-
-
-async def _budgets(
+async def _read_pdbs(
     options: AutoscaleOptions, namespaces: Iterable[str]
-) -> dict[str, list[Budget] | None]:
+) -> dict[str, list[MinAvailablePdb] | None]:
     async with Client(load_access(options.kubeconfig, options.context)) as client:
         return {name: await read_pdbs(client, name) for name in namespaces}
 
 
-def _coarse(wishes: Wishes) -> Note:
+def _coarse(settings: TuningSettings) -> Note:
     return Note(
         "coarse-replay",
         f"The replay is coarser than the HPA, which acts every "
-        f"{format_duration(wishes.controller.sync)}: demand is held for {format_duration(SLOT)} "
+        f"{format_duration(settings.controller.sync)}: demand is held for {format_duration(SLOT)} "
         "at a time, so shorter bursts are not seen.",
     )

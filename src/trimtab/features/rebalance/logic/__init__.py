@@ -1,1 +1,1 @@
-"""Which pods to evict so that load spreads, or nodes empty, given where they would land."""
+"""This package decides which pods to evict, given where the scheduler would put them."""

@@ -1,4 +1,7 @@
-"""Which pods may be evicted: the descheduler's DefaultEvictor, and no lone replica."""
+"""Judges whether a pod is evictable, by the rules of the descheduler's DefaultEvictor.
+
+By default it also protects a lone replica. The guard checks again before each eviction.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -11,7 +14,9 @@ from trimtab.k8s.selectors import matches
 from trimtab.k8s.workloads import Pod
 
 
-class Candidate(NamedTuple):
+class EvictorInput(NamedTuple):
+    """A pod with all the facts that the evictor's rules look at."""
+
     pod: Pod
     traits: PodTraits
     ready_replicas: int  # of its controller, without those that are terminating
@@ -19,7 +24,8 @@ class Candidate(NamedTuple):
     namespace_labels: Mapping[str, str]
 
 
-def why_held(candidate: Candidate, evictor: Evictor) -> Note | None:
+def why_not_evictable(candidate: EvictorInput, evictor: Evictor) -> Note | None:
+    """Gives the first reason why the pod may not be evicted, or None if it is evictable."""
     pod, traits = candidate.pod, candidate.traits
     if pod.static:
         return Note("static", "it is a static pod")
@@ -35,14 +41,14 @@ def why_held(candidate: Candidate, evictor: Evictor) -> Note | None:
         return Note("not-selected", "its labels are not selected")
     if evictor.must_request and not evictor.must_request & traits.listed_requests:
         return Note("not-selected", "it requests no resource that has a threshold")
-    if not traits.volunteers:
+    if not traits.has_evict_annotation:  # the annotation overrides only these rules
         for rule in (_by_kind, _by_storage, _by_setting):
             if note := next(rule(candidate, evictor), None):
                 return note
     return traits.obstacle
 
 
-def _by_kind(candidate: Candidate, evictor: Evictor) -> Iterator[Note]:
+def _by_kind(candidate: EvictorInput, evictor: Evictor) -> Iterator[Note]:
     kinds, priority = candidate.traits.owner_kinds, candidate.pod.spec.priority
     if not kinds:  # FailedBarePods frees only finished pods, which are no load
         yield Note("bare", "it has no controller to replace it")
@@ -56,7 +62,7 @@ def _by_kind(candidate: Candidate, evictor: Evictor) -> Iterator[Note]:
         yield Note("priority", f"its priority is {evictor.priority_threshold} or more")
 
 
-def _by_storage(candidate: Candidate, evictor: Evictor) -> Iterator[Note]:
+def _by_storage(candidate: EvictorInput, evictor: Evictor) -> Iterator[Note]:
     traits, named = candidate.traits, evictor.storage_classes
     if traits.local_storage and "PodsWithLocalStorage" in evictor.protections:
         yield Note("local-storage", "it has an emptyDir or hostPath (--allow-local-storage)")
@@ -67,7 +73,7 @@ def _by_storage(candidate: Candidate, evictor: Evictor) -> Iterator[Note]:
         yield Note("resource-claim", "the policy protects its resource claim")
 
 
-def _by_setting(candidate: Candidate, evictor: Evictor) -> Iterator[Note]:
+def _by_setting(candidate: EvictorInput, evictor: Evictor) -> Iterator[Note]:
     pod, age, least = candidate.pod, candidate.age, evictor.min_replicas
     if not candidate.traits.pdbs and "PodsWithoutPDB" in evictor.protections:
         yield Note("no-budget", "the policy protects pods without a PodDisruptionBudget")

@@ -1,4 +1,4 @@
-"""Where kube-scheduler 1.34, with its default profile, would put an evicted pod's replacement."""
+"""Predicts where kube-scheduler 1.34, with its default profile, puts a pod's replacement."""
 
 import functools
 import math
@@ -28,21 +28,21 @@ class Forecast(NamedTuple):
     sampled: bool = False  # it looks at only some of the nodes that fit
 
 
-class _Account(NamedTuple):
+class _Totals(NamedTuple):
     """The capacity and requests of one resource, in whole units as in the scheduler."""
 
     capacity: Floats  # by node
-    taken: Floats  # by node
-    asked: Floats  # by pod
+    requested: Floats  # by node
+    requests: Floats  # by pod
 
 
 def sample_size(nodes: int) -> int:
-    """How many feasible nodes the scheduler finds before it stops looking."""
+    """Gives how many feasible nodes the scheduler finds before it stops looking."""
     return max(100, nodes * max(5, 50 - nodes // 125) // 100)
 
 
 class Scheduler:
-    """Pods and nodes are known by their numbers. `at` holds each pod's node."""
+    """Filters and scores nodes. Pods and nodes are known by index, and `at` is each pod's node."""
 
     def __init__(
         self, nodes: Sequence[Node], pods: Sequence[EvictionCandidate], packs: bool
@@ -50,25 +50,25 @@ class Scheduler:
         numbers = {node.name: number for number, node in enumerate(nodes)}
         self._pods, self._traits = [each.pod for each in pods], [each.traits for each in pods]
         self.at = np.array([numbers[pod.node] for pod in self._pods], np.intp)
-        self.open = np.array([node.schedulable for node in nodes], bool)
+        self.schedulable = np.array([node.schedulable for node in nodes], bool)
         self._index = NodeIndex(nodes)
         self._nodes, self._packs = nodes, packs
         self._others = PodIndex(self._index, self._pods, self.at, len(nodes))
-        self._accounts: dict[tuple[str, bool], _Account] = {}
+        self._by_resource: dict[tuple[str, bool], _Totals] = {}
 
     def move(self, pod: int, node: int) -> None:
-        for _, taken, asked in self._accounts.values():
-            taken[self.at[pod]] -= asked[pod]
-            taken[node] += asked[pod]
+        for _, requested, requests in self._by_resource.values():
+            requested[self.at[pod]] -= requests[pod]
+            requested[node] += requests[pod]
         self.at[pod] = node
 
     def requested(self, resource: str, node: int) -> float:
-        """The requests on a node, as a share of its allocatable."""
-        capacity, taken, _ = self._account(resource)
-        return float(taken[node] / max(capacity[node], 1))
+        """Gives the requests on a node, as a share of its allocatable."""
+        capacity, requested, _ = self._totals(resource)
+        return float(requested[node] / max(capacity[node], 1))
 
     def suitable(self, pod: int) -> Mask:
-        """The nodes that pass the node filter and can reach the pod's volumes."""
+        """Gives the nodes that pass the node filter and can reach the pod's volumes."""
         mask = self._index.suitable(self._pods[pod].spec, now=True)
         for terms in self._traits[pod].volume_terms:
             mask = mask & self._index.selected(terms)
@@ -88,11 +88,11 @@ class Scheduler:
     def _forecast(self, pod: int, lingers: bool) -> Forecast:
         spec, traits = self._pods[pod].spec, self._traits[pod]
         interpod = InterPodRules(self._others, pod, lingers=lingers)
-        feasible = self.suitable(pod) & (self.open | tolerates(spec.tolerations, _CORDON))
+        feasible = self.suitable(pod) & (self.schedulable | tolerates(spec.tolerations, _CORDON))
         for resource in ("pods", *traits.requests):
-            account = self._account(resource)
-            if account.asked[pod]:
-                feasible &= self._with(account, pod, lingers) <= account.capacity
+            totals = self._totals(resource)
+            if totals.requests[pod]:
+                feasible &= self._requests_with(totals, pod, lingers) <= totals.capacity
         feasible = interpod.allowed(feasible)
         nodes = np.flatnonzero(feasible)
         if not len(nodes):
@@ -101,56 +101,58 @@ class Scheduler:
         scores += 2 * interpod.spread_score(feasible, traits.siblings)
         scores += 2 * interpod.affinity_score(feasible)
         scores += self._node_score(spec, feasible)
-        return _lottery(nodes, scores[nodes], sample_size(len(self._nodes)))
+        return _selection_odds(nodes, scores[nodes], sample_size(len(self._nodes)))
 
-    def _account(self, resource: str, assumed: bool = False) -> _Account:
-        """With `assumed`, a container without requests counts for the scoring's defaults."""
-        if (resource, assumed) not in self._accounts:
-            asked = np.array([each.requests.get(resource, 0) for each in self._traits], float)
+    def _totals(self, resource: str, assumed: bool = False) -> _Totals:
+        """Totals one resource. With `assumed`, a missing request counts as scoring's default."""
+        if (resource, assumed) not in self._by_resource:
+            requests = np.array([each.requests.get(resource, 0) for each in self._traits], float)
             if assumed:
-                asked += [getattr(each.assumed, resource) or 0 for each in self._traits]
+                requests += [getattr(each.assumed, resource) or 0 for each in self._traits]
             capacity = [capacity_of(node, resource) or 0 for node in self._nodes]
             unit = 1000 if resource == "cpu" else 1
-            asked = np.ones_like(asked) if resource == "pods" else np.rint(asked * unit)
-            taken = np.bincount(self.at, asked, len(self._nodes)).astype(float)
+            requests = np.ones_like(requests) if resource == "pods" else np.rint(requests * unit)
+            requested = np.bincount(self.at, requests, len(self._nodes)).astype(float)
             whole = np.rint(np.array(capacity, float) * unit)
-            self._accounts[resource, assumed] = _Account(whole, taken, asked)
-        return self._accounts[resource, assumed]
+            self._by_resource[resource, assumed] = _Totals(whole, requested, requests)
+        return self._by_resource[resource, assumed]
 
-    def _with(self, account: _Account, pod: int, lingers: bool) -> Floats:
-        """What each node's requests would add up to if the replacement were put there."""
-        taken: Floats = account.taken + account.asked[pod]
+    def _requests_with(self, totals: _Totals, pod: int, lingers: bool) -> Floats:
+        """Gives each node's total requests if the replacement were put there."""
+        requested: Floats = totals.requested + totals.requests[pod]
         if not lingers:
-            taken[self.at[pod]] -= account.asked[pod]
-        return taken
+            requested[self.at[pod]] -= totals.requests[pod]
+        return requested
 
     @functools.cached_property
     def _sizes(self) -> list[Floats]:
-        return [np.maximum(self._account(each).capacity, 1) for each in RESOURCES]
+        return [np.maximum(self._totals(each).capacity, 1) for each in RESOURCES]
 
     def _allocation_score(self, pod: int, lingers: bool) -> Floats:
-        """NodeResourcesFit: LeastAllocated or MostAllocated."""
+        """Scores as NodeResourcesFit does, by LeastAllocated or MostAllocated."""
         parts = []
         for resource, size in zip(RESOURCES, self._sizes, strict=True):
-            taken = np.minimum(self._with(self._account(resource, True), pod, lingers), size)
-            parts.append(np.floor((taken if self._packs else size - taken) * 100 / size))
+            requested = np.minimum(
+                self._requests_with(self._totals(resource, True), pod, lingers), size
+            )
+            parts.append(np.floor((requested if self._packs else size - requested) * 100 / size))
         score: Floats = np.floor((parts[0] + parts[1]) * 0.5)
         return score
 
     def _balance_score(self, pod: int, lingers: bool) -> Floats | float:
-        """NodeResourcesBalancedAllocation, which passes over pods without requests."""
-        accounts = [self._account(each) for each in RESOURCES]
-        if not any(each.asked[pod] for each in accounts):
+        """Scores as NodeResourcesBalancedAllocation does, which skips pods without requests."""
+        all_totals = [self._totals(each) for each in RESOURCES]
+        if not any(each.requests[pod] for each in all_totals):
             return 0
         cpu, memory = (
-            np.minimum(self._with(account, pod, lingers) / size, 1)
-            for account, size in zip(accounts, self._sizes, strict=True)
+            np.minimum(self._requests_with(totals, pod, lingers) / size, 1)
+            for totals, size in zip(all_totals, self._sizes, strict=True)
         )
         score: Floats = np.floor((1 - np.abs((cpu - memory) * 0.5)) * 100)
         return score
 
     def _node_score(self, spec: PodSpec, feasible: Mask) -> Floats | float:
-        """NodeAffinity and TaintToleration, with their weights."""
+        """Scores as NodeAffinity and TaintToleration do, with their weights."""
         score = -3 * _normalized(self._index.soft_taints(spec.tolerations), feasible)
         if spec.preferred_nodes:
             liked = [
@@ -165,7 +167,7 @@ def _normalized(points: Floats, feasible: Mask) -> Floats | float:
     return np.floor(100 * points / most) if most else 0
 
 
-def _lottery(nodes: Indices, scores: Floats, sample: int) -> Forecast:
+def _selection_odds(nodes: Indices, scores: Floats, sample: int) -> Forecast:
     """Gives each node's chance: the best of a random sample wins, and ties are drawn."""
     unseen = max(0, 1 - sample / len(nodes))
     # It is all but sure to see one of this many best nodes.

@@ -1,4 +1,4 @@
-"""A copy of the cluster on which evictions are judged, made and taken back."""
+"""Simulates evictions on a copy of the cluster, to judge whether each one is safe."""
 
 import functools
 from collections import Counter
@@ -11,84 +11,85 @@ from trimtab.base.notes import Note
 from trimtab.features.rebalance.logic import reasons
 from trimtab.features.rebalance.logic.loads import NodeLoads
 from trimtab.features.rebalance.logic.scheduler import Scheduler
-from trimtab.features.rebalance.model.planning import Cluster, Goal, Move, NodeOutcome
+from trimtab.features.rebalance.model.planning import Goal, MeasuredCluster, NodeOutcome, PodMove
 from trimtab.k8s.scheduling.node_filter import Mask
 
 # Where the scheduler samples nodes, no landing is certain. Elsewhere no risk is taken.
 SAMPLING_RISK = 0.05
-# Forecasts times nodes. It bounds the time of a plan, which then says that it was cut short.
+# The limit on forecasts times nodes. It bounds the planning time; a plan that reaches it says so.
 EFFORT = 12_500_000
 _QOS = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
 
 
-class Step(NamedTuple):
+class SimulatedMove(NamedTuple):
+    """One eviction in the simulation, with its pod and nodes given by index."""
+
     pod: int
     source: int
     destination: int
     landings: tuple[int, ...] = ()  # every safe node that the scheduler may choose
 
 
-class Rehearsal:
-    """Simulates evictions. Nodes and pods are known by their indices in `hosts` and `pods`."""
+class Simulation:
+    """Judges, makes and undoes moves. Nodes and pods are known by index in `nodes` and `pods`."""
 
-    def __init__(self, cluster: Cluster, goal: Goal, emptied: Collection[str] = ()) -> None:
+    def __init__(self, cluster: MeasuredCluster, goal: Goal, emptied: Collection[str] = ()) -> None:
         self.goal = goal
-        self.hosts = sorted(cluster.hosts, key=lambda host: host.node.name)
-        self.names = [host.node.name for host in self.hosts]
+        self.nodes = sorted(cluster.nodes, key=lambda measured: measured.node.name)
+        self.names = [measured.node.name for measured in self.nodes]
         self._numbers = {name: number for number, name in enumerate(self.names)}
         self.pods = [each for each in cluster.pods if each.pod.node in self._numbers]
-        nodes = [host.node for host in self.hosts]
+        nodes = [measured.node for measured in self.nodes]
         self.scheduler = Scheduler(nodes, self.pods, packs=goal.scoring == "MostAllocated")
-        self.scales = NodeLoads(self.hosts, self.pods, self.scheduler.at, goal)
-        self.schedulable = self.scheduler.open
-        self.steps: list[Step] = []
-        self._budgets = cluster.budgets
-        self._spent: Counter[tuple[str, str]] = Counter()
+        self.loads = NodeLoads(self.nodes, self.pods, self.scheduler.at, goal)
+        self.steps: list[SimulatedMove] = []
+        self._allowed = cluster.disruptions_allowed
+        self._evictions: Counter[tuple[str, str]] = Counter()
         self._forecasts = 0
         self._arrivals = np.zeros(len(nodes), int)
         self._pods_by_node: list[list[int]] = [[] for _ in nodes]
         for number, pod in enumerate(each.pod for each in self.pods):
             if not pod.terminating:
                 self._pods_by_node[self._numbers[pod.node]].append(number)
-        receives = np.array([host.receives for host in self.hosts], bool)
-        self._welcoming = self.scales.judged & self.schedulable & receives
+        receives = np.array([measured.receives for measured in self.nodes], bool)
+        self._destinations = self.loads.judged & self.scheduler.schedulable & receives
         if goal.mode == "pack":  # to fill an empty node in place of another gains nothing
-            self._welcoming &= np.array(
+            self._destinations &= np.array(
                 [bool(self.pods_to_drain(n)) for n in range(len(nodes))], bool
             )
         self.emptying = np.isin(self.names, list(emptied))
-        # A cordoned node may be emptied, but its room is of no use for spreading.
-        self.eligible = self.schedulable | (goal.mode == "pack")
-        self._before = self.scales.readings(), self.scales.states(self.eligible)
+        # A cordoned node may be emptied, but its free capacity is of no use for spreading.
+        self.eligible = self.scheduler.schedulable | (goal.mode == "pack")
+        self._before = self.loads.readings(), self.loads.states(self.eligible)
 
-    def objection(self, move: Move) -> Note | None:
-        """Why a planned move should not be made, given where the earlier ones really landed."""
+    def objection(self, move: PodMove) -> Note | None:
+        """Says why a planned move is no longer safe, given where earlier pods really landed."""
         verdict = self.judge(self._pod_numbers[move.namespace, move.pod])
         return verdict if isinstance(verdict, Note) else None
 
-    def landed(self, move: Move, node: str) -> None:
+    def landed(self, move: PodMove, node: str) -> None:
         """Records where a replacement landed. An unknown new node counts as the planned one."""
         pod = self._pod_numbers[move.namespace, move.pod]
         destination = self._numbers.get(node, self._numbers[move.destination])
-        self.take(Step(pod, self._numbers[move.node], destination))
+        self.apply(SimulatedMove(pod, self._numbers[move.node], destination))
 
     def outcomes(self) -> tuple[NodeOutcome, ...]:
-        """The selected nodes, at the start and after the steps so far."""
+        """Describes the selected nodes, at the start and after the steps so far."""
         before, states_before = self._before
-        after, states_after = self.scales.readings(), self.scales.states(self.eligible)
+        after, states_after = self.loads.readings(), self.loads.states(self.eligible)
         for node in np.flatnonzero(self.emptying).tolist():
             if all(self.scheduler.at[pod] != node for pod in self.pods_to_drain(node)):
                 states_after[node] = "emptied"
         return tuple(
             NodeOutcome(
-                name=host.node.name,
+                name=measured.node.name,
                 before=before[node],
                 after=after[node],
                 state_before=states_before[node],
                 state_after=states_after[node],
             )
-            for node, host in enumerate(self.hosts)
-            if host.selected
+            for node, measured in enumerate(self.nodes)
+            if measured.selected
         )
 
     @functools.cached_property
@@ -96,10 +97,10 @@ class Rehearsal:
         return {(e.pod.namespace, e.pod.name): number for number, e in enumerate(self.pods)}
 
     def exhausted(self) -> bool:
-        return self._forecasts * max(len(self.hosts), 1000) >= EFFORT
+        return self._forecasts * max(len(self.nodes), 1000) >= EFFORT
 
     def pods_on(self, node: int) -> list[int]:
-        """The node's original pods that are still there, the least harmful to evict first."""
+        """Lists the node's original pods that are still there, the least harmful to evict first."""
 
         def harm(number: int) -> tuple[int, int, bool, str, str]:
             pod, traits = self.pods[number].pod, self.pods[number].traits
@@ -111,16 +112,16 @@ class Rehearsal:
         )
 
     def pods_to_drain(self, node: int) -> list[int]:
-        """The pods that must go for the node to be empty."""
+        """Lists the pods that must go for the node to be empty."""
         return [i for i in self._pods_by_node[node] if not self.pods[i].traits.stays_with_node]
 
-    def take(self, step: Step) -> None:
+    def apply(self, step: SimulatedMove) -> None:
         self._shift(step.pod, step.source, step.destination)
         self._count(step, 1)
         self.steps.append(step)
 
     def rewind(self, steps: int) -> None:
-        """Takes back every step after the first `steps`."""
+        """Undoes every step after the first `steps`."""
         while len(self.steps) > steps:
             step = self.steps.pop()
             self._shift(step.pod, step.destination, step.source)
@@ -128,14 +129,15 @@ class Rehearsal:
 
     def _shift(self, pod: int, source: int, destination: int) -> None:
         self.scheduler.move(pod, destination)
-        self.scales.move(pod, source, destination)
+        self.loads.move(pod, source, destination)
 
-    def _count(self, step: Step, change: int) -> None:
+    def _count(self, step: SimulatedMove, change: int) -> None:
         self._arrivals[step.destination] += change
-        for key, _ in self._allowances(step.pod):
-            self._spent[key] += change
+        for key, _ in self._limits(step.pod):
+            self._evictions[key] += change
 
-    def _allowances(self, number: int) -> Iterator[tuple[tuple[str, str], int | None]]:
+    def _limits(self, number: int) -> Iterator[tuple[tuple[str, str], int | None]]:
+        """Yields each limit that the pod's eviction counts towards, with its maximum."""
         pod, goal = self.pods[number].pod, self.goal
         per_node = goal.max_per_node
         if per_node is None and goal.measure == "query":
@@ -143,29 +145,29 @@ class Rehearsal:
         yield ("run", ""), goal.max_total
         yield ("node", pod.node), per_node
         yield ("namespace", pod.namespace), goal.max_per_namespace
-        for budget in self.pods[number].budgets:
-            yield ("budget", budget), self._budgets.get(budget, 0)
+        for key in self.pods[number].limit_keys:
+            yield ("disruptions", key), self._allowed.get(key, 0)
 
-    def barred(self, number: int) -> Note | None:
-        """Why the pod may not be evicted, wherever its replacement would land."""
+    def why_blocked(self, number: int) -> Note | None:
+        """Says why the pod may not be evicted, wherever its replacement would land."""
         candidate = self.pods[number]
-        if candidate.held or candidate.traits.stays_with_node:
-            return candidate.held or reasons.BOUND
-        for key, most in self._allowances(number):
-            if most is not None and self._spent[key] >= most:
-                return reasons.spent(*key, most)
-        return reasons.NO_USAGE if self.scales.unweighed[number] else None
+        if candidate.blocked_by or candidate.traits.stays_with_node:
+            return candidate.blocked_by or reasons.BOUND
+        for key, most in self._limits(number):
+            if most is not None and self._evictions[key] >= most:
+                return reasons.limit_reached(*key, most)
+        return reasons.NO_USAGE if self.loads.unmeasured[number] else None
 
-    def judge(self, pod: int) -> Step | Note:
+    def judge(self, pod: int) -> SimulatedMove | Note:
         """Returns a step if every node that the scheduler may choose is safe, or else why not."""
-        if note := self.barred(pod):
+        if note := self.why_blocked(pod):
             return note
         source = int(self.scheduler.at[pod])
-        roomy = self._roomy(pod)
-        roomy[source] = False
-        if not roomy.any():
+        fitting = self._with_capacity(pod)
+        fitting[source] = False
+        if not fitting.any():
             return reasons.TOO_BIG
-        safe = roomy & self.scheduler.suitable(pod)
+        safe = fitting & self.scheduler.suitable(pod)
         if not safe.any():
             return reasons.UNSUITED
         safe = self.scheduler.keeping_affinity(pod, safe)
@@ -174,46 +176,48 @@ class Rehearsal:
         good = safe[nodes]
         if good.any() and chances[~good].sum() <= (SAMPLING_RISK if sampled else 0):
             landings = tuple(nodes[good].tolist())
-            return Step(pod, source, landings[0], landings)
+            return SimulatedMove(pod, source, landings[0], landings)
         self._forecasts += 1  # a refusal is charged twice, since it must also be explained
-        feared = int(nodes[~good][0]) if len(nodes) else source
-        if len(nodes) and roomy[feared]:
-            return reasons.DESERTS
-        if note := self._misled(pod, feared, safe):
+        unsafe = int(nodes[~good][0]) if len(nodes) else source
+        if len(nodes) and fitting[unsafe]:
+            return reasons.BREAKS_AFFINITY
+        if note := self._blame_requests(pod, unsafe, safe):
             return note
         if not len(nodes):
             return reasons.NO_FIT
-        return reasons.COMES_BACK if feared == source else self._unwelcome(feared)
+        return reasons.COMES_BACK if unsafe == source else self._why_not_destination(unsafe)
 
-    def _roomy(self, pod: int) -> Mask:
+    def _with_capacity(self, pod: int) -> Mask:
         if self.goal.measure == "query":  # the pod's part in the figure is unknown
-            room = self.scales.under() & (self._arrivals == 0)
+            fits = self.loads.under() & (self._arrivals == 0)
         else:
-            room = np.logical_and.reduce(self.scales.overshoot(pod) <= 0)
-        return np.asarray(room & self._welcoming & ~self.emptying)
+            fits = np.logical_and.reduce(self.loads.overshoot(pod) <= 0)
+        return np.asarray(fits & self._destinations & ~self.emptying)
 
-    def _unwelcome(self, node: int) -> Note:
+    def _why_not_destination(self, node: int) -> Note:
         name = self.names[node]
-        if not (self.hosts[node].selected and self.hosts[node].receives):
+        if not (self.nodes[node].selected and self.nodes[node].receives):
             return reasons.may_land(name, "which is not ready or not selected")
-        if not self.scales.judged[node]:
+        if not self.loads.judged[node]:
             return reasons.may_land(name, "whose load is not known")
-        if not self.schedulable[node]:
+        if not self.scheduler.schedulable[node]:
             return reasons.may_land(name, "which is cordoned")
-        if self.emptying[node] or not self._welcoming[node]:
+        if self.emptying[node] or not self._destinations[node]:
             return reasons.may_land(name, "which should be empty")
         return reasons.may_land(name, "which has no room for it under the threshold")
 
-    def _misled(self, pod: int, busy: int, safe: Mask) -> Note | None:
-        """Requests are to blame if they make the busy node look no fuller than the idlest."""
-        scales, goal = self.scales, self.goal
-        if (goal.mode, goal.measure) != ("spread", "usage") or not scales.judged[busy]:
+    def _blame_requests(self, pod: int, busy: int, safe: Mask) -> Note | None:
+        """Blames wrong requests if they make the busy node look no fuller than the idlest."""
+        loads, goal = self.loads, self.goal
+        if (goal.mode, goal.measure) != ("spread", "usage") or not loads.judged[busy]:
             return None
-        row = int(scales.overshoot(pod, slice(busy, busy + 1)).argmax())
-        resource, loads = scales.resources[row], scales.loads[row]
-        idle = int(np.where(safe, loads, np.inf).argmin())
+        row = int(loads.overshoot(pod, slice(busy, busy + 1)).argmax())
+        resource, used = loads.resources[row], loads.current[row]
+        idle = int(np.where(safe, used, np.inf).argmin())
         busier, idler = (
-            reasons.Showing(self.names[each], loads[each], self.scheduler.requested(resource, each))
+            reasons.NodeShares(
+                self.names[each], used[each], self.scheduler.requested(resource, each)
+            )
             for each in (busy, idle)
         )
         if safe.any() and busier.used > idler.used and busier.requested <= idler.requested:

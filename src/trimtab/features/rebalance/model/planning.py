@@ -1,4 +1,4 @@
-"""What the rebalancer is given, and what it decides. Loads are shares of a node's allocatable."""
+"""Defines the planner's inputs and its plan. A load is a share of a node's allocatable."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -17,7 +17,7 @@ QUERY = "MetricResource"  # the one resource when load is measured by a query
 
 
 class PodTraits(Struct, frozen=True, kw_only=True, gc=False):
-    """What decides whether a pod may be evicted and where it lands, beyond its own spec."""
+    """The facts outside a pod's spec that decide whether it is evictable and where it lands."""
 
     requests: Mapping[str, float] = {}  # the whole pod's, by resource, without `pods`
     # What the scheduler's scoring adds: 0.1 cores and 200 MiB a container that requests none.
@@ -25,19 +25,21 @@ class PodTraits(Struct, frozen=True, kw_only=True, gc=False):
     qos: str = "Burstable"
     volume_terms: tuple[tuple[Selector, ...], ...] = ()  # a node must match one of each volume's
     siblings: Selector = ()  # its controller's and Services' selectors, for default spreading
-    unchecked: tuple[str, ...] = ()  # what else decides its place, such as "resource claims"
+    unchecked: tuple[
+        str, ...
+    ] = ()  # scheduling rules that are not modelled, such as "resource claims"
     overlaps: bool = False  # it is still terminating when its replacement is scheduled
     stays_with_node: bool = False  # a DaemonSet's or a static pod, which leaves a node "empty"
     prefers_to_stay: bool = False  # it has the `prefer-no-eviction` annotation
-    volunteers: bool = False  # it has the `evict` annotation
+    has_evict_annotation: bool = False  # it has the descheduler's `evict` annotation
     owner: str = ""  # the UID of its controller
     owner_kinds: tuple[str, ...] = ()
     pdbs: tuple[str, ...] = ()
     local_storage: bool = False
     storage_classes: tuple[str | None, ...] = ()  # one for each claim; None is unknown
     resource_claims: bool = False
-    listed_requests: frozenset[str] = frozenset()
-    obstacle: Note | None = None  # why no setting lets it be evicted
+    listed_requests: frozenset[str] = frozenset()  # the resources that its containers request
+    obstacle: Note | None = None  # a reason not to evict it that no setting overrides
     workload: Ref | None = None
     selector: Selector = ()  # its controller's, if known
     grace_seconds: int = 0
@@ -49,28 +51,32 @@ class EvictionCandidate(Struct, frozen=True, gc=False):
     pod: Pod
     traits: PodTraits
     usage: Amounts = Amounts()
-    held: Note | None = None  # why it may not be evicted
-    budgets: tuple[str, ...] = ()  # keys of `Cluster.budgets`; its eviction takes one from each
+    blocked_by: Note | None = None  # why it may not be evicted
+    limit_keys: tuple[str, ...] = ()  # the keys of `disruptions_allowed` that it counts towards
 
 
 class MeasuredNode(Struct, frozen=True):
-    """A node with its load, and its part in the plan."""
+    """A node with its load, and whether it takes part in the plan."""
 
     node: Node
     usage: Amounts = Amounts()
-    reserve: Amounts = Amounts()  # more that it may be using: it takes room, but evicts nothing
+    reserve: Amounts = Amounts()  # possible further usage: not free, but no reason to evict
     receives: bool = True  # pods may be moved to it
-    figure: float | None = None  # the query's, from 0 to 1
+    figure: float | None = None  # its load according to --query, from 0 to 1
     selected: bool = True  # if not, it is neither judged nor a destination, but can attract pods
 
 
-class Cluster(Struct, frozen=True):
-    hosts: tuple[MeasuredNode, ...]
+class MeasuredCluster(Struct, frozen=True):
+    """The cluster as the planner sees it."""
+
+    nodes: tuple[MeasuredNode, ...]
     pods: tuple[EvictionCandidate, ...]
-    budgets: Mapping[str, int] = {}  # how many more evictions each allows
+    disruptions_allowed: Mapping[str, int] = {}  # by each PDB and per-workload rate limit
 
 
 class Goal(Struct, frozen=True, kw_only=True):
+    """What a plan should achieve, and how many evictions it may use."""
+
     mode: Literal["spread", "pack"] = "spread"
     measure: Literal["usage", "requests", "query"] = "usage"
     low: Loads  # underused: at or below all of these
@@ -83,40 +89,47 @@ class Goal(Struct, frozen=True, kw_only=True):
     scoring: Literal["LeastAllocated", "MostAllocated"] = "LeastAllocated"  # the scheduler's
 
 
-class Move(Struct, frozen=True, kw_only=True):
+class PodMove(Struct, frozen=True, kw_only=True):
+    """One eviction, planned or made. It is part of the `-o json` output."""
+
     namespace: str
     pod: str
     node: str
-    destination: str  # the likeliest
-    landings: int = 1  # how many nodes the scheduler may choose; each can take the pod
     reason: str
+    destination: str  # where its replacement is most likely to be scheduled
+    landed: str | None = None  # where its replacement was bound
 
 
-class Stay(Struct, frozen=True):
-    """A pod that was left on a node that it would have helped to leave."""
+class SkippedPod(Struct, frozen=True):
+    """A pod that stays on an overloaded or underused node, and why. It is part of `-o json`."""
 
     namespace: str
     pod: str
     node: str
-    why: Note
+    code: str
+    reason: str
 
 
 State = Literal["over", "under", "fine", "emptied", "unknown"]
 
 
 class NodeOutcome(Struct, frozen=True, kw_only=True):
+    """One node's load and state, before and after the moves."""
+
     name: str
     before: Loads  # empty where unknown
     after: Loads
     state_before: State
     state_after: State
-    why: Note | None = None  # it is still overloaded, or was not emptied
+    why: Note | None = None  # why it is still overloaded, or was not emptied
 
 
-class Balance(Struct, frozen=True, kw_only=True):
+class RebalancePlan(Struct, frozen=True, kw_only=True):
+    """The planner's result: the moves, their effect on each node, and the pods that stay."""
+
     low: Loads  # the thresholds in force, with any deviation worked out
     high: Loads
     nodes: tuple[NodeOutcome, ...]
-    moves: tuple[Move, ...] = ()  # in the order in which to make them
-    stays: tuple[Stay, ...] = ()
+    moves: tuple[PodMove, ...] = ()  # in the order in which to make them
+    skipped: tuple[SkippedPod, ...] = ()
     notes: tuple[Note, ...] = ()  # why nothing is done, and what could not be checked

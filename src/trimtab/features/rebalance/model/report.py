@@ -1,17 +1,17 @@
-"""What `rebalance` is told to do, what it remembers, and what it reports."""
+"""Defines the policy that `rebalance` follows, and the report of one cycle."""
 
 from datetime import datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from trimtab.base.notes import Note
-from trimtab.features.rebalance.model.planning import Goal, Loads, NodeOutcome
+from trimtab.features.rebalance.model.planning import Goal, Loads, NodeOutcome, PodMove, SkippedPod
 from trimtab.k8s.workloads import Selector
 
 REBALANCE_VERSION = 1
 
-# By the descheduler's names.
+# These are the names that the descheduler uses in `podProtections`.
 DEFAULT_PROTECTIONS = frozenset(
     {"FailedBarePods", "SystemCriticalPods", "PodsWithLocalStorage", "DaemonSetPods"}
 )
@@ -19,7 +19,7 @@ EXTRA_PROTECTIONS = frozenset({"PodsWithPVC", "PodsWithoutPDB", "PodsWithResourc
 
 
 class Evictor(Struct, frozen=True, kw_only=True):
-    """Which pods may go."""
+    """The settings that say which pods are evictable, as in the descheduler's DefaultEvictor."""
 
     protections: frozenset[str] = DEFAULT_PROTECTIONS
     storage_classes: frozenset[str] = frozenset()  # if any, PodsWithPVC is only about these
@@ -29,22 +29,26 @@ class Evictor(Struct, frozen=True, kw_only=True):
     only: Selector = ()  # from -l; unlike `selector`, no annotation overrides it
     namespace_selector: Selector = ()
     destinations: Selector = ()  # of the nodes that pods may be moved to
-    namespaces: frozenset[str] = frozenset()  # none is every one
+    namespaces: frozenset[str] = frozenset()  # empty means all
     excluded: frozenset[str] = frozenset()
     min_replicas: int = 2
     min_age: int | None = None
     obeys_preference: bool = False  # prefer-no-eviction is a ban
     spares_jobs: bool = False
-    must_request: frozenset[str] = frozenset()  # if any, one of these resources
+    must_request: frozenset[str] = frozenset()  # if set, a pod must request one of these
 
 
 class Strategy(Struct, frozen=True):
+    """One goal with its evictor, which corresponds to one balance plugin of the descheduler."""
+
     goal: Goal
     evictor: Evictor
     query: str = ""
 
 
 class Policy(Struct, frozen=True, kw_only=True):
+    """The strategies to try, in order. It comes from the flags or from a DeschedulerPolicy."""
+
     strategies: tuple[Strategy, ...]
     nodes: Selector = ()
     grace_seconds: int | None = None
@@ -53,25 +57,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     notes: tuple[Note, ...] = ()
 
 
-class Eviction(Struct, frozen=True, kw_only=True):
-    namespace: str
-    pod: str
-    node: str
-    reason: str
-    destination: str
-    landed: str | None = None  # where its replacement was bound
-
-
-class Left(Struct, frozen=True):
-    namespace: str
-    pod: str
-    node: str
-    code: str
-    reason: str
-
-
 class Rebalancing(Struct, frozen=True, kw_only=True):
-    """One cycle. Its JSON is the `-o json` output."""
+    """The result of one cycle. Its JSON is the `-o json` output."""
 
     version: int = REBALANCE_VERSION
     time: datetime
@@ -82,6 +69,6 @@ class Rebalancing(Struct, frozen=True, kw_only=True):
     low: Loads
     high: Loads
     nodes: tuple[NodeOutcome, ...]
-    evictions: tuple[Eviction, ...]
-    left: tuple[Left, ...]
+    evictions: tuple[PodMove, ...]
+    skipped: tuple[SkippedPod, ...] = field(name="left")
     notes: tuple[Note, ...]

@@ -26,6 +26,8 @@ NEEDS_WHOLE_CLUSTER = (
 
 
 class RebalanceSnapshot(NamedTuple):
+    """The cluster as it was listed at the start of a cycle."""
+
     nodes: dict[str, Node]
     pods: dict[Key, EvictionCandidate]  # as yet without their usage
     ready: Counter[str]  # pods, by their controller's UID

@@ -1,4 +1,4 @@
-"""Reads a DeschedulerPolicy as it is, alone or in its ConfigMap."""
+"""Translates a DeschedulerPolicy file, or the ConfigMap that holds one, into our policy."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,14 +19,14 @@ from trimtab.features.rebalance.model.report import (
     Policy,
     Strategy,
 )
-from trimtab.features.rebalance.readers import descheduler_schema as objects
+from trimtab.features.rebalance.readers import descheduler_schema as schema
 from trimtab.k8s.selectors import parse_selector
 
 MAX_STRATEGIES = 20
 _KIND, _VERSION = "DeschedulerPolicy", "descheduler/v1alpha2"
 _LOW, _HIGH, _EVICTOR = "LowNodeUtilization", "HighNodeUtilization", "DefaultEvictor"
 
-_Shape = TypeVar("_Shape")
+T = TypeVar("T")
 
 
 def read_policy(path: Path) -> Policy:
@@ -37,7 +37,7 @@ def read_policy(path: Path) -> Policy:
             raise InputError(f"it holds {len(found)} documents of `kind: {_KIND}`; give it one")
         if found[0].get("apiVersion") != _VERSION:
             raise InputError(f"only `apiVersion: {_VERSION}` is read; convert it to that")
-        return _policy(_shaped(_without_nulls(found[0]), objects.Policy))
+        return _policy(_convert(_without_nulls(found[0]), schema.DeschedulerPolicy))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -58,22 +58,22 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
-def _shaped(value: Any, shape: type[_Shape]) -> _Shape:
+def _convert(value: Any, struct: type[T]) -> T:
     try:
-        return msgspec.convert(value, shape, strict=False)
+        return msgspec.convert(value, struct, strict=False)
     except msgspec.ValidationError as error:
         advice = "check its spelling, its indentation, and that numbers have no % or comma"
         raise InputError(f"{str(error)[:300]}; {advice}") from None
 
 
-def _policy(policy: objects.Policy) -> Policy:
+def _policy(policy: schema.DeschedulerPolicy) -> Policy:
     providers = {each.source: each.prometheus for each in policy.metrics_providers}
     if len(providers) < len(policy.metrics_providers):
         raise InputError("metricsProviders names a source twice; keep one")
     if policy.metrics_collector.enabled:
         if "KubernetesMetrics" in providers:
             raise InputError("metricsCollector and a KubernetesMetrics provider are one; keep one")
-        providers["KubernetesMetrics"] = objects.Prometheus()
+        providers["KubernetesMetrics"] = schema.PrometheusProvider()
     strategies: list[Strategy] = []
     unused: list[str] = []
     for profile in policy.profiles:
@@ -84,46 +84,48 @@ def _policy(policy: objects.Policy) -> Policy:
         raise InputError(f"nothing to run{others}; enable {_LOW} or {_HIGH} under plugins.balance")
     if len(strategies) > MAX_STRATEGIES:
         raise InputError(f"it enables over {MAX_STRATEGIES} plugins to run; split it")
-    store = providers.get("Prometheus", objects.Prometheus())
-    secret = store.auth_token.secret_reference if store.auth_token else None
+    prometheus = providers.get("Prometheus", schema.PrometheusProvider())
+    secret = prometheus.auth_token.secret_reference if prometheus.auth_token else None
     return Policy(
         strategies=tuple(strategies),
         nodes=parse_selector(policy.node_selector.strip()),
         grace_seconds=policy.grace_period_seconds,
-        prometheus=store.url,
+        prometheus=prometheus.url,
         token_secret=(secret.namespace, secret.name) if secret else None,
         notes=(Note("not-run", f"In the policy, but {not_run}."),) if unused else (),
     )
 
 
 def _strategies(
-    profile: objects.Profile,
-    policy: objects.Policy,
-    sources: set[objects.Source],
+    profile: schema.DeschedulerProfile,
+    policy: schema.DeschedulerPolicy,
+    sources: set[schema.Source],
     unused: list[str],
 ) -> Iterator[Strategy]:
-    """Adds to `unused` what it does not run."""
+    """Yields a strategy for each supported plugin of a profile, and adds the rest to `unused`."""
     args = {each.name: each.args for each in profile.plugin_config}
     if len(args) < len(profile.plugin_config):
         raise InputError(f"profile {profile.name[:80]} configures a plugin twice; keep one")
-    balance = profile.plugins.get("balance", objects.PluginSet())
+    balance = profile.plugins.get("balance", schema.PluginSet())
     run = [n for n in balance.enabled if n in (_LOW, _HIGH) and n not in balance.disabled]
     named = [*args, *(name for each in profile.plugins.values() for name in each.enabled)]
     unused += [name for name in named if name not in (*run, _EVICTOR)]
     name = _EVICTOR
     try:
-        evictor = _evictor(_shaped(args.get(name, {}), objects.Evictor))
+        evictor = _evictor(_convert(args.get(name, {}), schema.DefaultEvictorArgs))
         for name in run:
             if name == _LOW:
-                strategy = _spread(_shaped(args.get(name, {}), objects.Low), evictor, sources)
+                strategy = _spread(
+                    _convert(args.get(name, {}), schema.LowUtilizationArgs), evictor, sources
+                )
             else:
-                strategy = _pack(_shaped(args.get(name, {}), objects.High), evictor)
+                strategy = _pack(_convert(args.get(name, {}), schema.HighUtilizationArgs), evictor)
             yield replace(strategy, goal=_limited(strategy.goal, policy))
     except InputError as error:
         raise InputError(f"profile {profile.name[:80]}, {name}: {error}") from None
 
 
-def _limited(goal: Goal, policy: objects.Policy) -> Goal:
+def _limited(goal: Goal, policy: schema.DeschedulerPolicy) -> Goal:
     per_node = (goal.max_per_node, policy.max_no_of_pods_to_evict_per_node)
     return replace(
         goal,
@@ -146,13 +148,15 @@ def _shares(percents: dict[str, float], prefix: str = "") -> Loads:
     return {resource: percent / 100 for resource, percent in percents.items()}
 
 
-def _excluding(evictor: Evictor, args: objects.Balance) -> Evictor:
+def _excluding(evictor: Evictor, args: schema.BalancePluginArgs) -> Evictor:
     if args.evictable_namespaces.include:
         raise InputError("only Exclude namespaces can be set, inclusion is not supported")
     return replace(evictor, excluded=frozenset(args.evictable_namespaces.exclude))
 
 
-def _spread(args: objects.Low, evictor: Evictor, sources: set[objects.Source]) -> Strategy:
+def _spread(
+    args: schema.LowUtilizationArgs, evictor: Evictor, sources: set[schema.Source]
+) -> Strategy:
     low = _shares(args.thresholds, "thresholds config is not valid: ")
     high = _shares(args.target_thresholds, "targetThresholds config is not valid: ")
     if low.keys() != high.keys():
@@ -176,11 +180,11 @@ def _spread(args: objects.Low, evictor: Evictor, sources: set[objects.Source]) -
 
 
 def _measure(
-    given: objects.Utilization, sources: set[objects.Source]
+    given: schema.MetricsUtilization, sources: set[schema.Source]
 ) -> tuple[Literal["usage", "requests", "query"], str]:
     if given.source == "KubernetesMetrics" and (given.metrics_server or given.prometheus):
         raise InputError("KubernetesMetrics goes with neither metricsServer nor prometheus")
-    source: objects.Source | None = given.source or (
+    source: schema.Source | None = given.source or (
         "KubernetesMetrics" if given.metrics_server else None
     )
     if not source:
@@ -194,7 +198,7 @@ def _measure(
     return "query", given.prometheus.query
 
 
-def _pack(args: objects.High, evictor: Evictor) -> Strategy:
+def _pack(args: schema.HighUtilizationArgs, evictor: Evictor) -> Strategy:
     low = _shares(args.thresholds)
     for mode in args.eviction_modes:
         if mode != "OnlyThresholdingResources":
@@ -213,7 +217,7 @@ def _pack(args: objects.High, evictor: Evictor) -> Strategy:
     return Strategy(goal, _excluding(evictor, args))
 
 
-def _evictor(args: objects.Evictor) -> Evictor:
+def _evictor(args: schema.DefaultEvictorArgs) -> Evictor:
     priority, classes = args.priority_threshold, args.pod_protections.config.claims
     if priority.name and priority.value is not None:
         raise InputError("priorityThreshold has both a value and a name; keep one")
@@ -231,8 +235,8 @@ def _evictor(args: objects.Evictor) -> Evictor:
     )
 
 
-def _protections(args: objects.Evictor) -> frozenset[str]:
-    """Each switch and each listed name turns one protection from its default."""
+def _protections(args: schema.DefaultEvictorArgs) -> frozenset[str]:
+    """Gives the protections in force. Each switch or listed name flips one from its default."""
     switches = {
         "FailedBarePods": args.evict_failed_bare_pods,
         "SystemCriticalPods": args.evict_system_critical_pods,

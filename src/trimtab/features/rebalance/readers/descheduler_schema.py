@@ -1,4 +1,4 @@
-"""The fields of a DeschedulerPolicy, and of the arguments of the plugins that trimtab runs."""
+"""Declares the fields of a DeschedulerPolicy, and the arguments of the plugins that we run."""
 
 from typing import Annotated, Any, Literal
 
@@ -6,7 +6,7 @@ import msgspec
 from msgspec import field
 from msgspec.structs import astuple
 
-from trimtab.features.rebalance.model import report as rebalance
+from trimtab.features.rebalance.model.report import Evictor
 from trimtab.k8s.pods import SYSTEM_PRIORITY
 from trimtab.k8s.selectors import equalities
 from trimtab.k8s.workloads import Requirement, Selector
@@ -17,7 +17,7 @@ _Name = Annotated[str, msgspec.Meta(pattern="^[a-z0-9][-a-z0-9.]*$")]
 
 
 class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen=True):
-    """A misspelt limit or protection would otherwise be no limit, without a word."""
+    """Refuses unknown fields, since a misspelt limit or protection would silently not apply."""
 
 
 class _Typed(_Strict, frozen=True):
@@ -53,26 +53,26 @@ class _Query(_Strict, frozen=True):
     query: str = ""
 
 
-class Utilization(_Strict, frozen=True):
+class MetricsUtilization(_Strict, frozen=True):
     source: Source | None = None
     metrics_server: bool = False
     prometheus: _Query | None = None
 
 
-class Balance(_Typed, frozen=True):
+class BalancePluginArgs(_Typed, frozen=True):
     thresholds: dict[str, float] = {}
     number_of_nodes: _Count = 0
     evictable_namespaces: _Namespaces = _Namespaces()
 
 
-class Low(Balance, frozen=True):
+class LowUtilizationArgs(BalancePluginArgs, frozen=True):
     target_thresholds: dict[str, float] = {}
     use_deviation_thresholds: bool = False
     eviction_limits: _Limits = _Limits()
-    metrics_utilization: Utilization = Utilization()
+    metrics_utilization: MetricsUtilization = MetricsUtilization()
 
 
-class High(Balance, frozen=True):
+class HighUtilizationArgs(BalancePluginArgs, frozen=True):
     eviction_modes: tuple[str, ...] = ()
 
 
@@ -99,13 +99,13 @@ class _Protections(_Strict, frozen=True):
     config: _ProtectionConfig = _ProtectionConfig()
 
 
-class Evictor(_Typed, frozen=True):
+class DefaultEvictorArgs(_Typed, frozen=True):
     node_selector: str = ""
     node_fit: bool = False
     label_selector: _Selector = field(default_factory=_Selector)
     namespace_label_selector: _Selector = field(default_factory=_Selector)
     priority_threshold: _Priority = _Priority()
-    min_replicas: _Count = rebalance.Evictor().min_replicas
+    min_replicas: _Count = Evictor().min_replicas
     min_pod_age: str | None = None
     no_eviction_policy: Literal["", "Preferred", "Mandatory"] = ""
     pod_protections: _Protections = _Protections()
@@ -127,7 +127,7 @@ class PluginSet(_Strict, frozen=True):
     disabled: tuple[str, ...] = ()
 
 
-class Profile(_Strict, frozen=True):
+class DeschedulerProfile(_Strict, frozen=True):
     name: str = ""
     plugin_config: tuple[_PluginConfig, ...] = ()
     plugins: dict[str, PluginSet] = {}
@@ -142,23 +142,23 @@ class _Token(_Strict, frozen=True):
     secret_reference: _Secret
 
 
-class Prometheus(_Strict, frozen=True):
+class PrometheusProvider(_Strict, frozen=True):
     url: str = ""
     auth_token: _Token | None = None
 
 
 class _Provider(_Strict, frozen=True):
     source: Source
-    prometheus: Prometheus = Prometheus()
+    prometheus: PrometheusProvider = PrometheusProvider()
 
 
 class _Collector(_Strict, frozen=True):
     enabled: bool = False
 
 
-class Policy(_Typed, frozen=True):
+class DeschedulerPolicy(_Typed, frozen=True):
     metadata: Any = None
-    profiles: tuple[Profile, ...] = ()
+    profiles: tuple[DeschedulerProfile, ...] = ()
     node_selector: str = ""
     max_no_of_pods_to_evict_total: _Count | None = None
     max_no_of_pods_to_evict_per_node: _Count | None = None

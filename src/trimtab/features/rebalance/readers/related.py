@@ -29,7 +29,7 @@ _ZONE_LABELS = {
 }
 
 
-class PodFactory(NamedTuple):
+class PodOwner(NamedTuple):
     """The ReplicaSet or StatefulSet that would create an evicted pod's replacement."""
 
     selector: Selector
@@ -44,13 +44,13 @@ class VolumeClaim(NamedTuple):
 
 
 class RelatedObjects:
-    """Holds the little that is needed of each such object. `read` fills it."""
+    """Holds the few fields needed of Namespaces, controllers, Services, PDBs and volumes."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self.namespace_labels: dict[str, Labels] = {}
         self.namespace_annotations: dict[str, Labels] = {}
-        self.controllers: dict[str, PodFactory] = {}  # by UID
+        self.controllers: dict[str, PodOwner] = {}  # by UID
         self.chains = OwnerChains(client)
         self.revisions: Counter[str] = Counter()  # ReplicaSets in use, by their owner's UID
         self.automated: dict[str, AutomationStatus] = {}  # by the workload's UID
@@ -91,7 +91,7 @@ class RelatedObjects:
                 if item.spec.replicas == 0:
                     continue
                 spec = item.template.spec
-                self.controllers[item.metadata.uid] = PodFactory(
+                self.controllers[item.metadata.uid] = PodOwner(
                     selector_of(item.spec.selector),
                     {each.name: resources(each.resources).requests for each in spec.all_containers},
                     bool(spec.node_name),

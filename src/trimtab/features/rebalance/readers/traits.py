@@ -1,4 +1,4 @@
-"""Works out what decides a pod's eviction beyond its Pod. Replicas share the answer."""
+"""Works out the facts that decide a pod's eviction, from the pod and the objects around it."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from trimtab.cluster.guard.logic import protections
 from trimtab.cluster.guard.model import Refusal
 from trimtab.cluster.guard.plan import Ref
 from trimtab.features.rebalance.model.planning import PodTraits
-from trimtab.features.rebalance.readers.related import PodFactory, RelatedObjects, VolumeClaim
+from trimtab.features.rebalance.readers.related import PodOwner, RelatedObjects, VolumeClaim
 from trimtab.k8s.annotations import DESCHEDULER
 from trimtab.k8s.owners import REPLICA_SETS
 from trimtab.k8s.pods import all_requests, pod_requests, qos_class, with_resources
@@ -59,7 +59,7 @@ def traits_of(
         overlaps=bool(grace and owner and owner.kind in REPLICA_SETS),
         stays_with_node=pod.static or "DaemonSet" in kinds,
         prefers_to_stay=f"{DESCHEDULER}prefer-no-eviction" in pod.metadata.annotations,
-        volunteers=f"{DESCHEDULER}evict" in pod.metadata.annotations,
+        has_evict_annotation=f"{DESCHEDULER}evict" in pod.metadata.annotations,
         owner=owner.uid if owner else "",
         owner_kinds=kinds if owner else (),
         pdbs=covering,
@@ -86,9 +86,12 @@ def _refusals(pod: Pod, related: RelatedObjects, pdbs: int) -> Iterator[Note]:
     """Gives the refusals of the guard and the Eviction API that can be told without a request."""
     own = {"metadata": {"name": "spec", "annotations": pod.metadata.annotations}}
     annotations = related.namespace_annotations.get(pod.namespace, {})
-    space = {"kind": "Namespace", "metadata": {"name": pod.namespace, "annotations": annotations}}
+    namespace = {
+        "kind": "Namespace",
+        "metadata": {"name": pod.namespace, "annotations": annotations},
+    }
     try:
-        protections.check_opt_out([own, space])
+        protections.check_opt_out([own, namespace])
         protections.check_do_not_disrupt([own])
     except Refusal as refusal:
         yield Note(refusal.outcome.value, refusal.message.replace("Pod spec has", "it has"))
@@ -97,6 +100,7 @@ def _refusals(pod: Pod, related: RelatedObjects, pdbs: int) -> Iterator[Note]:
 
 
 def _unknowns(spec: api.PodSpec, claims: list[VolumeClaim]) -> Iterator[Note]:
+    """Gives the reasons why it cannot be predicted where the replacement would land."""
     if spec.scheduler_name not in ("", "default-scheduler"):
         yield Note("other-scheduler", f"{spec.scheduler_name} places it, by unknown rules")
     if any(each.node_terms is None for each in claims):
@@ -104,7 +108,7 @@ def _unknowns(spec: api.PodSpec, claims: list[VolumeClaim]) -> Iterator[Note]:
 
 
 def _differences(
-    pod: Pod, generation: int, controller: PodFactory, workload: Ref, related: RelatedObjects
+    pod: Pod, generation: int, controller: PodOwner, workload: Ref, related: RelatedObjects
 ) -> Iterator[Note]:
     """Gives the reasons why the pod's replacement would be scheduled differently from it."""
     if controller.sets_node_name:

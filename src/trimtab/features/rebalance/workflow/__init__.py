@@ -1,1 +1,1 @@
-"""`rebalance`: look, plan, and move one pod at a time."""
+"""This package runs `rebalance`: it measures the cluster, plans, and evicts one pod at a time."""

@@ -1,4 +1,4 @@
-"""One cycle of `rebalance`, and the loop of `--watch`."""
+"""Runs one cycle of `rebalance`, or with --watch one cycle after another."""
 
 from collections.abc import Callable
 
@@ -12,22 +12,20 @@ from trimtab.cluster.guard.model import Refusal
 from trimtab.cluster.guard.moves import MoveLog
 from trimtab.cluster.guard.plan import Outcome
 from trimtab.cluster.lookups import if_forbidden
-from trimtab.features.rebalance.model.report import Left, Rebalancing
+from trimtab.features.rebalance.model.report import Rebalancing
 from trimtab.features.rebalance.options import RebalanceOptions
 from trimtab.features.rebalance.readers.cluster import NEEDS_WHOLE_CLUSTER, read_cluster
 from trimtab.features.rebalance.settings import Settings, read_settings
+from trimtab.features.rebalance.workflow.evicting import EvictionGuards, Mover, Say, begin
 from trimtab.features.rebalance.workflow.meter import Meter
-from trimtab.features.rebalance.workflow.moving import Guards, Mover, begin, eviction
-from trimtab.features.rebalance.workflow.proposal import Proposal, Proposer
+from trimtab.features.rebalance.workflow.proposal import Proposer, RebalanceProposal
 from trimtab.usage.live.feed import Feed, open_feed
-
-Say = Callable[[str], None]
 
 
 def rebalance(
     options: RebalanceOptions, show: Callable[[Rebalancing], bool], say: Say = lambda text: None
 ) -> Rebalancing:
-    """With `watch`, it goes on while `show` gives True. Only a first cycle's failure ends it."""
+    """Runs a cycle, or with --watch more while `show` gives True, even after one that fails."""
     return run(_rebalance(read_settings(options), show, say))
 
 
@@ -50,48 +48,51 @@ async def _rebalance(
 
 
 class Rebalancer:
-    """For code that has its own event loop. Keep one, since it holds the averages."""
+    """Runs cycles in the caller's event loop. Reuse one, since it holds the moving averages."""
 
     def __init__(self, feed: Feed, settings: Settings, say: Say) -> None:
         self._feed, self._settings, self._say = feed, settings, say
-        self._guards: Guards | None = None
+        self._guards: EvictionGuards | None = None
         self.meter = Meter(feed)
 
     async def cycle(self) -> Rebalancing:
+        """Plans and, with --apply, carries the plan out."""
         settings, proposal = self._settings, await self._propose()
-        acts = settings.apply and proposal.balance.moves
+        acts = settings.apply and proposal.plan.moves
         if acts and proposal.goal.measure == "usage" and settings.smooth:
             self._say(f"averaging usage for {format_duration(settings.smooth)} before any eviction")
-            sources = {move.node for move in proposal.balance.moves}
+            sources = {move.node for move in proposal.plan.moves}
             halfway = self._feed.sampler.now() + settings.smooth // 2
-            del proposal  # a large cluster is held in memory only once
+            del proposal  # a large cluster is kept in memory only once
             await self.meter.follow(settings.smooth)
-            await self.meter.catch_up(sources, halfway)  # an older one may show pods that had left
+            await self.meter.catch_up(
+                sources, halfway
+            )  # older readings may show pods that had left
             proposal = await self._propose()
         report = self._report(proposal)
-        if not (settings.apply and proposal.balance.moves):
+        if not (settings.apply and proposal.plan.moves):
             return report
         mover = Mover(self._feed.sampler, settings, proposal, self._say)
         await mover.carry_out(await self._todays_guards())
-        departures = mover.notes()
+        deviations = mover.notes()
         whys = {each.name: each.why for each in report.nodes}
         return replace(
             report,
-            complete=report.complete and not departures,
-            nodes=tuple(replace(each, why=whys[each.name]) for each in mover.rehearsal.outcomes()),
+            complete=report.complete and not deviations,
+            nodes=tuple(replace(each, why=whys[each.name]) for each in mover.simulation.outcomes()),
             evictions=tuple(mover.evictions),
-            left=(*mover.left, *report.left),
-            notes=(*report.notes, *departures),
+            skipped=(*mover.skipped, *report.skipped),
+            notes=(*report.notes, *deviations),
         )
 
-    async def _todays_guards(self) -> Guards:
-        """One run a day, as only so many stay on record for `undo`."""
+    async def _todays_guards(self) -> EvictionGuards:
+        """Starts one guard run a day, since only a limited number stay on record for `undo`."""
         if not self._guards or self._feed.sampler.now() > self._guards.run.started + DAY:
             self._guards = await begin(self._feed.sampler.client, self._settings.rules)
         return self._guards
 
-    async def _propose(self) -> Proposal:
-        """Of the first strategy with moves to make, which would outdate the others' figures."""
+    async def _propose(self) -> RebalanceProposal:
+        """Plans the first strategy that has moves, since they would outdate the others' plans."""
         settings, client, notes = self._settings, self._feed.sampler.client, []
         with if_forbidden(NEEDS_WHOLE_CLUSTER):
             await self._feed.sampler.node_identities()  # sets its clock by the API server's
@@ -107,25 +108,23 @@ class Rebalancer:
         for strategy in settings.policy.strategies:
             proposal = await proposer.propose(strategy)
             proposal.notes.extend(notes)
-            if proposal.balance.moves:
+            if proposal.plan.moves:
                 return proposal
             first = first or proposal
         return first or proposal
 
-    def _report(self, proposal: Proposal) -> Rebalancing:
-        balance = proposal.balance
+    def _report(self, proposal: RebalanceProposal) -> Rebalancing:
+        plan = proposal.plan
         return Rebalancing(
             time=to_datetime(self._feed.sampler.now()),
             mode=proposal.goal.mode,
             measure=proposal.goal.measure,
             applied=self._settings.apply,
             complete=proposal.complete,
-            low=balance.low,
-            high=balance.high,
-            nodes=balance.nodes,
-            evictions=tuple(map(eviction, balance.moves)),
-            left=tuple(
-                Left(s.namespace, s.pod, s.node, s.why.code, s.why.message) for s in balance.stays
-            ),
-            notes=(*self._settings.policy.notes, *proposal.notes, *balance.notes),
+            low=plan.low,
+            high=plan.high,
+            nodes=plan.nodes,
+            evictions=plan.moves,
+            skipped=plan.skipped,
+            notes=(*self._settings.policy.notes, *proposal.notes, *plan.notes),
         )

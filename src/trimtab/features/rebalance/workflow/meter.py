@@ -1,21 +1,21 @@
-"""The load of nodes and pods: smoothed readings, or a query's figures."""
+"""Measures the load of nodes and pods, from averaged readings or from a PromQL query."""
 
 import asyncio
 import base64
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note, some_of
-from trimtab.base.resources import Amounts
+from trimtab.base.resources import RESOURCES, Amounts
 from trimtab.base.times import SECOND
 from trimtab.cluster.client.http import BearerToken, HttpError
 from trimtab.features.rebalance.model.report import Policy
 from trimtab.features.rebalance.readers.cluster import Key, RebalanceSnapshot
-from trimtab.features.rebalance.workflow.churn import Figures, guesses
+from trimtab.k8s.snapshot import Node
 from trimtab.k8s.wire import schema as api
 from trimtab.usage.live.averages import STEP, Averages
 from trimtab.usage.live.feed import Feed, failure_notes
@@ -28,29 +28,79 @@ from trimtab.usage.sources.prometheus.options import read_backend_options
 _TOKEN_KEY = "prometheusAuthToken"
 
 
-class _Seen(NamedTuple):
+class NodeReadings(NamedTuple):
+    """One node's readings, and the usage of pods that recently left it or arrived."""
+
+    average: Amounts
+    latest: Amounts
+    departed: Sequence[Amounts]  # of pods that have gone, which both readings may include
+    arriving: Sequence[Amounts]  # of new pods, which both readings may lack
+
+
+def usage_and_reserve(node: Node, figures: NodeReadings, packing: bool) -> tuple[Amounts, Amounts]:
+    """Splits a node's load into the usage to act on, and a reserve for what is uncertain.
+
+    Any doubt counts against evicting from the node, and against moving a pod to it.
+    """
+    usage, reserve = Amounts(), Amounts()
+    for resource in RESOURCES:
+        average, latest = figures.average[resource], figures.latest[resource]
+        if average is None or latest is None:
+            continue
+        most = max(average, latest)
+        least = max(0, min(average, latest) - sum(each[resource] or 0 for each in figures.departed))
+        whole = node.allocatable[resource] or 0
+        coming = (each[resource] for each in figures.arriving)
+        counted = most if packing else least
+        usage = usage.replace(resource, counted)
+        reserve = reserve.replace(
+            resource, most - counted + sum(whole if each is None else each for each in coming)
+        )
+    return usage, reserve
+
+
+def _estimates(snapshot: RebalanceSnapshot, usage: Mapping[Key, Amounts]) -> dict[Key, Amounts]:
+    """Estimates each pod without a reading: the greater of its request and its busiest replica."""
+    busiest: dict[str, Amounts] = defaultdict(Amounts)
+    for key, amounts in usage.items():
+        if owner := snapshot.pods[key].traits.owner:
+            busiest[owner] = _greater(busiest[owner], amounts)
+    return {
+        key: _greater(Amounts.of(pod.traits.requests.get), busiest[pod.traits.owner])
+        for key, pod in snapshot.pods.items()
+        if key not in usage
+    }
+
+
+def _greater(one: Amounts, other: Amounts) -> Amounts:
+    return Amounts.of(lambda r: max((x for x in (one[r], other[r]) if x is not None), default=None))
+
+
+class _PodSighting(NamedTuple):
     node: str
     usage: Amounts
     time: int
 
 
 class Meter:
+    """Keeps moving averages of the usage of nodes and pods, from one cycle to the next."""
+
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
-        self._members: dict[str, Identity] = {}
+        self._identities: dict[str, Identity] = {}
         self._nodes: Averages[str] = Averages()
         self._pods: Averages[Key] = Averages()
         self._since: dict[str, int] = {}
         self._latest: dict[str, Reading] = {}
-        self._present: dict[str, _Seen] = {}  # pods, by UID
-        self._departed: list[_Seen] = []  # with the time at which each was missed
+        self._present: dict[str, _PodSighting] = {}  # pods, by UID
+        self._departed: list[_PodSighting] = []  # with the time at which each was missed
         self._usage: dict[Key, Amounts] = {}
-        self._guesses: dict[Key, Amounts] = {}
+        self._estimates: dict[Key, Amounts] = {}
 
     async def read(self, snapshot: RebalanceSnapshot, settled_at: Mapping[str, int]) -> list[Note]:
-        """A node's average starts afresh with its first reading after `settled_at`."""
+        """Takes new readings. A node's average restarts at its first one after `settled_at`."""
         self._since = {n: max(self._since.get(n, 0), settled_at.get(n, 0)) for n in snapshot.nodes}
-        self._members = {
+        self._identities = {
             name: Identity(f"{each.uid} {since}", max(each.created, since))
             for name, each in snapshot.nodes.items()
             for since in [self._since[name]]
@@ -72,10 +122,10 @@ class Meter:
     def _note_pods(self, snapshot: RebalanceSnapshot, now: int) -> None:
         known = ((key, _amounts(self._pods.usage(key, now))) for key in self._pods)
         self._usage = {key: amounts for key, amounts in known if amounts != Amounts()}
-        self._guesses = guesses(snapshot, self._usage)
+        self._estimates = _estimates(snapshot, self._usage)
         before = self._present
         self._present = {
-            each.pod.uid: _Seen(each.pod.node, self._usage.get(key, Amounts()), now)
+            each.pod.uid: _PodSighting(each.pod.node, self._usage.get(key, Amounts()), now)
             for key, each in snapshot.pods.items()
         }
         gone = (before[uid] for uid in before.keys() - self._present.keys())
@@ -83,22 +133,22 @@ class Meter:
         self._departed = [e for e in self._departed if not self._was_read(e.node, e.time, now)]
 
     async def follow(self, duration: int) -> None:
-        """Waits, and meanwhile folds in the nodes' readings."""
+        """Waits for `duration`, and meanwhile adds the nodes' readings to their averages."""
         over = asyncio.Event()
         asyncio.get_running_loop().call_later(duration / SECOND, over.set)
         async for tick in ticks(STEP, over):
-            if tick and self._members:
+            if tick and self._identities:
                 await self._poll()
 
     async def catch_up(self, nodes: Collection[str], since: int) -> None:
-        """Waits until each has a reading from after `since`, or its last one has expired."""
+        """Waits until each node has a reading from after `since`, or its last one has expired."""
         async for _ in ticks(STEP):
             await self._poll()
             if all(self._was_read(name, since, self._feed.sampler.now()) for name in nodes):
                 return
 
     def _was_read(self, node: str, since: int, now: int) -> bool:
-        """Or else no reading from before then still counts."""
+        """Tells whether the node has a reading after `since`, or no valid reading at all."""
         latest = self._latest.get(node)
         return not latest or latest.time > since or now > latest.time + EXPIRY
 
@@ -108,21 +158,23 @@ class Meter:
 
     async def _read_nodes(self) -> Mapping[str, str]:
         readings, failures = await self._feed.nodes()
-        self._nodes = self._nodes.updated(self._members, readings)
+        self._nodes = self._nodes.updated(self._identities, readings)
         self._latest = {name: readings.get(name) or self._latest[name] for name in self._nodes}
         return failures
 
-    def nodes(self, snapshot: RebalanceSnapshot, young_since: int, now: int) -> dict[str, Figures]:
-        """An older pod that lacks a figure is taken to be in its node's."""
+    def nodes(
+        self, snapshot: RebalanceSnapshot, young_since: int, now: int
+    ) -> dict[str, NodeReadings]:
+        """Gives each node's readings. They are taken to include pods older than `young_since`."""
         departed, arriving = defaultdict(list), defaultdict(list)
         for each in self._departed:
             departed[each.node].append(each.usage)
-        for key, guess in self._guesses.items():
+        for key, estimate in self._estimates.items():
             pod = snapshot.pods[key].pod
             if not pod.terminating and pod.running_since > young_since:
-                arriving[pod.node].append(guess)
+                arriving[pod.node].append(estimate)
         return {
-            name: Figures(
+            name: NodeReadings(
                 _amounts(self._nodes.usage(name, now)),
                 _amounts(self._latest.get(name)),
                 departed[name],
@@ -132,24 +184,27 @@ class Meter:
         }
 
     def pod(self, key: Key, terminating: bool) -> Amounts:
-        """A guess may excuse a node's load as leaving, but never justifies an eviction."""
-        guess = self._guesses.get(key) if terminating else None
-        return self._usage.get(key) or guess or Amounts()
+        """Gives a pod's usage. Only a terminating pod gets an estimate, so none causes a move."""
+        estimate = self._estimates.get(key) if terminating else None
+        return self._usage.get(key) or estimate or Amounts()
 
 
 def _amounts(usage: LiveUsage | Reading | None) -> Amounts:
     return Amounts(usage.cpu, usage.memory) if usage else Amounts()
 
 
-async def ask(
+async def query_loads(
     feed: Feed, options: PrometheusOptions, policy: Policy, query: str
 ) -> tuple[dict[str, float], list[Note]]:
-    """By node. Flags that name a store replace the policy's, whose token then stays unread."""
+    """Runs the load query, and gives each node's value.
+
+    --prometheus replaces the policy's metrics backend, and the policy's token is then not read.
+    """
     client, from_policy = feed.sampler.client, not options.prometheus
     if from_policy and policy.prometheus:
         options = PrometheusOptions({**options.given, "prometheus": policy.prometheus})
-    store = read_backend_options(options)
-    where = store.where
+    backend = read_backend_options(options)
+    where = backend.where
     if from_policy and policy.prometheus and policy.token_secret and not where.login.authorizer:
         namespace, name = policy.token_secret
         secret = await client.get(f"/api/v1/namespaces/{namespace}/secrets/{name}", api.Secret)
@@ -158,7 +213,7 @@ async def ask(
         token = base64.b64decode(secret.data[_TOKEN_KEY]).decode(errors="replace").strip()
         where = replace(where, login=replace(where.login, authorizer=BearerToken(token)))
     async with AsyncExitStack() as stack:
-        connection = await connect(stack, client, where, store.settings, feed.sampler.now())
+        connection = await connect(stack, client, where, backend.settings, feed.sampler.now())
         try:
             samples = await connection.backend.vector(query)
         except HttpError as error:

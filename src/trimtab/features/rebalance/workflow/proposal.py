@@ -1,4 +1,4 @@
-"""From a look at the cluster to a plan that the guard has seen."""
+"""Builds the planner's input from a snapshot, plans, and has the guard dry-run the plan."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -16,22 +16,21 @@ from trimtab.cluster.guard.logic.protections import check_namespace
 from trimtab.cluster.guard.model import PastMove, Refusal
 from trimtab.cluster.guard.pause import is_cluster_paused
 from trimtab.cluster.guard.plan import Outcome, Ref, Result, Step, pod_ref
-from trimtab.features.rebalance.logic.evictable import Candidate, why_held
-from trimtab.features.rebalance.logic.planner import plan
-from trimtab.features.rebalance.logic.recent import back_offs, brought, settled_at
+from trimtab.features.rebalance.logic.evictable import EvictorInput, why_not_evictable
+from trimtab.features.rebalance.logic.past_moves import back_offs, recent_arrivals, settled_at
+from trimtab.features.rebalance.logic.planner import make_plan
 from trimtab.features.rebalance.model.planning import (
-    Balance,
-    Cluster,
     EvictionCandidate,
     Goal,
+    MeasuredCluster,
     MeasuredNode,
-    Move,
+    PodMove,
+    RebalancePlan,
 )
 from trimtab.features.rebalance.model.report import Evictor, Strategy
 from trimtab.features.rebalance.readers.cluster import RebalanceSnapshot
 from trimtab.features.rebalance.settings import Settings
-from trimtab.features.rebalance.workflow.churn import usage_and_reserve
-from trimtab.features.rebalance.workflow.meter import Meter, ask
+from trimtab.features.rebalance.workflow.meter import Meter, query_loads, usage_and_reserve
 from trimtab.k8s.pods import SYSTEM_PRIORITY
 from trimtab.k8s.selectors import matches
 from trimtab.k8s.wire import schema as api
@@ -39,24 +38,27 @@ from trimtab.usage.live.feed import Feed
 from trimtab.usage.live.model import EXPIRY
 
 _MOST_PLANS = 5
-# No other choice of pods would get round these.
-_OF_THE_RUN = (
+# These refusals concern the whole run, so choosing other pods would not avoid them.
+_RUN_WIDE = (
     *(Outcome.FORBIDDEN, Outcome.RATE_CAP, Outcome.BAD_STATE),
     *(Outcome.UNREACHABLE, Outcome.SKIPPED),
 )
 
 
-class Proposal(NamedTuple):
+class RebalanceProposal(NamedTuple):
+    """A plan that the guard has previewed, with all that it was made from."""
+
     snapshot: RebalanceSnapshot
     past: tuple[PastMove, ...]
-    cluster: Cluster
+    cluster: MeasuredCluster
     goal: Goal
-    balance: Balance
+    plan: RebalancePlan
     notes: list[Note]
     complete: bool  # every node that should have a figure has one
 
 
-def step_for(move: Move, snapshot: RebalanceSnapshot, grace_seconds: int | None) -> Step:
+def step_for(move: PodMove, snapshot: RebalanceSnapshot, grace_seconds: int | None) -> Step:
+    """Describes a move as the eviction that the guard is asked to make."""
     candidate = snapshot.pods[move.namespace, move.pod]
     target = pod_ref(candidate.pod)
     return Step(
@@ -71,6 +73,8 @@ def step_for(move: Move, snapshot: RebalanceSnapshot, grace_seconds: int | None)
 
 
 class Proposer:
+    """Makes proposals from one snapshot, planning again without the pods that the guard refuses."""
+
     def __init__(
         self,
         feed: Feed,
@@ -82,30 +86,31 @@ class Proposer:
         self._feed, self._meter, self._settings = feed, meter, settings
         self._snapshot, self._past, self._client = snapshot, past, feed.sampler.client
 
-    async def propose(self, strategy: Strategy) -> Proposal:
+    async def propose(self, strategy: Strategy) -> RebalanceProposal:
         goal, now = strategy.goal, self._feed.sampler.now()
-        hosts, notes, complete = await self._hosts(strategy, now)
+        nodes, notes, complete = await self._nodes(strategy, now)
         evictor = await _with_priority(self._client, strategy.evictor)
         pods = tuple(self._candidates(evictor, goal, now))
-        cluster = Cluster(hosts, pods, self._budgets())
+        cluster = MeasuredCluster(nodes, pods, self._disruptions_allowed())
         for attempt in range(1, _MOST_PLANS + 1):
-            balance = plan(cluster, goal)
-            refusals = await self._refusals(balance)
+            plan = make_plan(cluster, goal)
+            refusals = await self._refusals(plan)
             paused = bool(refusals) and await is_cluster_paused(self._client)
-            avoidable = [each for each in refusals if each.outcome not in _OF_THE_RUN]
+            avoidable = [each for each in refusals if each.outcome not in _RUN_WIDE]
             if paused or not avoidable or attempt == _MOST_PLANS:
                 break
-            cluster = replace(cluster, pods=tuple(self._holding(cluster.pods, avoidable)))
+            cluster = replace(cluster, pods=tuple(self._with_refusals(cluster.pods, avoidable)))
         by_outcome = {each.outcome: each.message for each in refusals}
         notes += [Note(o.value, f"The guard would refuse: {m}.") for o, m in by_outcome.items()]
-        return Proposal(self._snapshot, self._past, cluster, goal, balance, notes, complete)
+        return RebalanceProposal(self._snapshot, self._past, cluster, goal, plan, notes, complete)
 
-    async def _hosts(
+    async def _nodes(
         self, strategy: Strategy, now: int
     ) -> tuple[tuple[MeasuredNode, ...], list[Note], bool]:
+        """Gives the nodes with their loads, notes on them, and whether no reading is missing."""
         settings, measure = self._settings, strategy.goal.measure
         settled = settled_at(self._past, settings.settle)
-        hosts = [
+        nodes = [
             MeasuredNode(
                 each,
                 selected=each.ready and matches(each.labels, settings.policy.nodes),
@@ -113,21 +118,21 @@ class Proposer:
             )
             for each in self._snapshot.nodes.values()
         ]
-        if settings.policy.nodes and not any(each.selected for each in hosts):
+        if settings.policy.nodes and not any(each.selected for each in nodes):
             raise InputError("no ready node has the labels of the node selector; check it")
         if measure == "requests":
-            return tuple(hosts), [], True
+            return tuple(nodes), [], True
         if measure == "usage":
             notes = await self._meter.read(self._snapshot, settled)
-            hosts = self._measured(hosts, strategy.goal, now, notes)
-            unknown = [h for h in hosts if None in (h.usage.cpu, h.usage.memory)]
+            nodes = self._measured(nodes, strategy.goal, now, notes)
+            unknown = [each for each in nodes if None in (each.usage.cpu, each.usage.memory)]
         else:
-            figures, notes = await ask(
+            figures, notes = await query_loads(
                 self._feed, settings.options, settings.policy, strategy.query
             )
             figures = {n: f for n, f in figures.items() if settled.get(n, 0) <= now}
-            hosts = [replace(each, figure=figures.get(each.node.name)) for each in hosts]
-            unknown = [each for each in hosts if each.figure is None]
+            nodes = [replace(each, figure=figures.get(each.node.name)) for each in nodes]
+            unknown = [each for each in nodes if each.figure is None]
         names = [each.node.name for each in unknown if each.selected]
         lag = EXPIRY if measure == "usage" else 0  # the next reading may take that long
         waiting = [name for name in names if now < settled.get(name, 0) + lag]
@@ -138,57 +143,60 @@ class Proposer:
         if missing := sorted(set(names) - set(waiting)):
             advice = "check its metrics" if lag else "the query's `instance` must be its name"
             notes.append(Note("no-reading", f"No figure for {some_of(missing)}; {advice}."))
-        return tuple(hosts), notes, not missing
+        return tuple(nodes), notes, not missing
 
     def _measured(
-        self, hosts: list[MeasuredNode], goal: Goal, now: int, notes: list[Note]
+        self, nodes: list[MeasuredNode], goal: Goal, now: int, notes: list[Note]
     ) -> list[MeasuredNode]:
-        """Adds to `notes` where room is kept."""
+        """Adds usage to the nodes, and a note if capacity is reserved for new pods."""
         figures = self._meter.nodes(self._snapshot, now - self._settings.settle, now)
-        if names := [h.node.name for h in hosts if h.selected and figures[h.node.name].arriving]:
+        if names := [
+            each.node.name for each in nodes if each.selected and figures[each.node.name].arriving
+        ]:
             message = f"Room is kept on {some_of(names)} for new pods that have no figures yet."
             notes.append(Note("new-pods", message))
         amounts = (
-            usage_and_reserve(h.node, figures[h.node.name], goal.mode == "pack") for h in hosts
+            usage_and_reserve(each.node, figures[each.node.name], goal.mode == "pack")
+            for each in nodes
         )
         return [
-            replace(host, usage=usage, reserve=reserve)
-            for host, (usage, reserve) in zip(hosts, amounts, strict=True)
+            replace(measured, usage=usage, reserve=reserve)
+            for measured, (usage, reserve) in zip(nodes, amounts, strict=True)
         ]
 
-    def _budgets(self) -> dict[str, int]:
-        """The disruption budgets, and the guard's cap for each workload."""
+    def _disruptions_allowed(self) -> dict[str, int]:
+        """Gives the evictions allowed by each PDB, and by the guard's limit for each workload."""
         cap = self._settings.rules.caps_for("restart").workload
         workloads = {each.traits.workload for each in self._snapshot.pods.values()}
         return self._snapshot.related.allowed | {_cap_of(each): cap for each in workloads if each}
 
     def _candidates(self, evictor: Evictor, goal: Goal, now: int) -> Iterator[EvictionCandidate]:
+        """Yields every pod with its usage and, if it is not evictable, the reason."""
         snapshot, backing_off = self._snapshot, back_offs(self._past, now)
-        suspects = brought(self._past, now) if goal.measure == "query" else {}
+        moved_here = recent_arrivals(self._past, now) if goal.measure == "query" else {}
         protected = dict(_protected(self._settings))
         for key, each in snapshot.pods.items():
             pod, traits = each.pod, each.traits
             age = None if pod.started is None else now - pod.started
             labels = snapshot.related.namespace_labels.get(key[0], {})
-            held = why_held(
-                Candidate(pod, traits, snapshot.ready[traits.owner], age, labels), evictor
-            )
-            held = held or protected.get(key[0]) or backing_off.get(traits.owner)
-            held = held or backing_off.get(pod.node) or suspects.get((traits.owner, pod.node))
-            own = (_cap_of(traits.workload),) if traits.workload and not held else ()
+            facts = EvictorInput(pod, traits, snapshot.ready[traits.owner], age, labels)
+            why = why_not_evictable(facts, evictor) or protected.get(key[0])
+            why = why or backing_off.get(traits.owner) or backing_off.get(pod.node)
+            why = why or moved_here.get((traits.owner, pod.node))
+            own = (_cap_of(traits.workload),) if traits.workload and not why else ()
             usage = self._meter.pod(key, pod.terminating)
-            yield EvictionCandidate(pod, traits, usage, held, traits.pdbs + own)
+            yield EvictionCandidate(pod, traits, usage, why, traits.pdbs + own)
 
-    async def _refusals(self, balance: Balance) -> list[Result]:
-        """Only each workload's first move is tried, since the later ones skip its cool-down."""
+    async def _refusals(self, plan: RebalancePlan) -> list[Result]:
+        """Dry-runs each workload's first move only, since its later ones skip the cool-down."""
         steps: dict[Ref, Step] = {}
-        for move in balance.moves:
+        for move in plan.moves:
             step = step_for(move, self._snapshot, self._settings.policy.grace_seconds)
             steps.setdefault(step.workload, step)
         results = await Guard(self._client, self._settings.rules).preview(list(steps.values()))
         return [each for each in results if not each.ok]
 
-    def _holding(
+    def _with_refusals(
         self, pods: tuple[EvictionCandidate, ...], refusals: list[Result]
     ) -> Iterator[EvictionCandidate]:
         notes: Mapping[object, Note] = {
@@ -196,12 +204,12 @@ class Proposer:
         }
         for each in pods:
             keys = (each.pod.uid, each.traits.workload, each.pod.node, (each.pod.namespace,))
-            held = next((notes[key] for key in keys if key in notes), None)
-            yield replace(each, held=held) if held and not each.held else each
+            why = next((notes[key] for key in keys if key in notes), None)
+            yield replace(each, blocked_by=why) if why and not each.blocked_by else each
 
 
 def _scope(refusal: Result) -> object:
-    """What else the guard would refuse for the same reason."""
+    """Gives the pod, node, namespace or workload to which a refusal applies."""
     step = refusal.step
     return {
         Outcome.GONE: step.target.uid,
@@ -223,6 +231,7 @@ def _protected(settings: Settings) -> Iterator[tuple[str, Note]]:
 
 
 async def _with_priority(client: Client, evictor: Evictor) -> Evictor:
+    """Looks up the PriorityClass that names the evictor's priority threshold, if one does."""
     if not (name := evictor.priority_class):
         return evictor
     try:

@@ -1,4 +1,4 @@
-"""A real API server and kube-scheduler. This module plays kubelets, ReplicaSets and metrics."""
+"""Runs a real API server and kube-scheduler, and plays the kubelets, ReplicaSets and metrics."""
 
 import contextlib
 import itertools
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import httpx
 
-from trimtab.features.rebalance.model.planning import Cluster, EvictionCandidate
+from trimtab.features.rebalance.model.planning import EvictionCandidate, MeasuredCluster
 
 from ..fleet.api import Api
 from ..fleet.common import FleetError, Json
@@ -32,7 +32,7 @@ class Landing(NamedTuple):
 
 
 @contextlib.contextmanager
-def control_plane() -> Iterator["World"]:
+def control_plane() -> Iterator["ControlPlane"]:
     with tempfile.TemporaryDirectory(prefix="trimtab-rebalance-") as folder:
         root = Path(folder).resolve()
         servers = Servers(root)
@@ -48,13 +48,13 @@ def control_plane() -> Iterator["World"]:
             scheduler = subprocess.Popen([program("kube-scheduler"), *flags], env={}, stderr=log)
             stack.callback(scheduler.wait)
             stack.callback(scheduler.kill)
-            yield World(api, root / "kubeconfig")
+            yield ControlPlane(api, root / "kubeconfig")
 
 
-class World:
+class ControlPlane:
     def __init__(self, api: Api, kubeconfig: Path) -> None:
         self.kubeconfig, self._api = kubeconfig, api
-        self._start = Cluster((), ())
+        self._start = MeasuredCluster((), ())
         self._pods: dict[str, EvictionCandidate] = {}  # the live ones; an unbound one has no node
         self._replaces: dict[str, EvictionCandidate] = {}
         self._uids: dict[str, str] = {}  # of pods and ReplicaSets
@@ -67,11 +67,11 @@ class World:
         threading.Thread(target=self._watch, daemon=True).start()
 
     @property
-    def cluster(self) -> Cluster:
+    def cluster(self) -> MeasuredCluster:
         with self._lock:
             return with_pods(self._start, [each for each in self._pods.values() if each.pod.node])
 
-    def load(self, cluster: Cluster) -> None:
+    def load(self, cluster: MeasuredCluster) -> None:
         with self._lock:
             old, self._pods, self._uids = self._pods, {}, {}
         for namespace in {each.pod.namespace for each in old.values()}:
@@ -89,25 +89,25 @@ class World:
         for app, each in {each.pod.labels["app"]: each for each in cluster.pods}.items():
             created = self._api.create(manifests.replica_set(each, replicas[app]))
             self._uids[app] = created["metadata"]["uid"]
-        for host in cluster.hosts:
-            self._api.send("POST", "/api/v1/nodes", manifests.node(host.node))
+        for measured in cluster.nodes:
+            self._api.send("POST", "/api/v1/nodes", manifests.node(measured.node))
         self.restore()
 
     def restore(self) -> None:
-        """Every pod is back where it began."""
+        """Puts every pod back where it began."""
         wanted = {each.pod.name: each for each in self._start.pods}
         with self._lock:
             present, self._pods = self._pods, dict(wanted)
         for name in present.keys() - wanted:
             self._remove(present[name])
         with ThreadPoolExecutor(4) as pool:
-            list(pool.map(self._place, (wanted[name] for name in wanted.keys() - present)))
+            list(pool.map(self._start_pod, (wanted[name] for name in wanted.keys() - present)))
 
     def publish(self) -> None:
-        """Fresh readings of the nodes, and no memory of trimtab's earlier runs."""
+        """Publishes fresh readings of the nodes, and deletes trimtab's records of earlier runs."""
         self._delete(f"{_METRICS}/nodes")
-        for host in self.cluster.hosts:
-            self._api.create(manifests.node_metrics(host))
+        for measured in self.cluster.nodes:
+            self._api.create(manifests.node_metrics(measured))
         for name in ("trimtab-rebalance", "trimtab-ledger"):
             self._delete(f"/api/v1/namespaces/kube-system/configmaps/{name}")
 
@@ -120,7 +120,7 @@ class World:
         self._api.send("POST", f"{_path(candidate)}/eviction", eviction)
 
     def landings(self, count: int) -> list[Landing]:
-        """Those since the last call, once there are so many."""
+        """Waits until `count` replacements were scheduled since the last call, and gives them."""
         deadline = time.monotonic() + 120
         while len(self._landings) < count:
             if time.monotonic() > deadline:
@@ -130,7 +130,7 @@ class World:
             found, self._landings = self._landings, []
         return found
 
-    def _place(self, candidate: EvictionCandidate) -> None:
+    def _start_pod(self, candidate: EvictionCandidate) -> None:
         self._create(candidate)
         self._run(candidate)
 
@@ -169,7 +169,7 @@ class World:
                         self._react(candidate, event["object"], event["type"])
 
     def _react(self, candidate: EvictionCandidate, item: Json, change: str) -> None:
-        """An evicted pod with a grace period goes once the scheduler has tried its replacement."""
+        """Replaces an evicted pod, and deletes it once the scheduler has tried the new one."""
         node = item["spec"].get("nodeName")
         if change == "DELETED" or "deletionTimestamp" in item["metadata"]:
             del self._pods[candidate.pod.name], self._uids[candidate.pod.name]

@@ -1,4 +1,4 @@
-"""What earlier moves forbid: trusting old figures, and trying again what has failed."""
+"""Decides what earlier moves imply: which readings are out of date, and what must back off."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,13 +12,13 @@ _MOST_KEPT = 2000  # of about 300 bytes each, in a ConfigMap
 
 
 def worth_keeping(moves: Iterable[PastMove], now: int) -> tuple[PastMove, ...]:
-    """A failure outlives its back-off, so that the next one's is longer."""
+    """Drops old moves. A failure outlives its back-off, so that the next back-off is longer."""
     kept = (m for m in moves if now < m.over + (3 * DAY if m.failed else DAY))
     return tuple(kept)[-_MOST_KEPT:]
 
 
 def settled_at(moves: Iterable[PastMove], settle: int) -> dict[str, int]:
-    """By node, the time before which its readings may not show every move."""
+    """Gives each node the time before which its readings may not show every move."""
     times: dict[str, int] = {}
     for move in moves:
         for node in (move.node, move.destination):
@@ -26,16 +26,18 @@ def settled_at(moves: Iterable[PastMove], settle: int) -> dict[str, int]:
     return times
 
 
-def brought(moves: Iterable[PastMove], now: int) -> dict[tuple[str, str], Note]:
-    """By controller's UID and node. Where pods cannot be weighed, one that overloads any node
-    would be passed from one to the next without end."""
+def recent_arrivals(moves: Iterable[PastMove], now: int) -> dict[tuple[str, str], Note]:
+    """Protects replicas on a node that one was moved to lately, by controller UID and node.
+
+    A query gives no pod's load, so a pod that overloads any node would otherwise move for ever.
+    """
     message = "a replica was moved here in the last day, and may be what overloads the node"
     recent = (each for each in moves if each.owner and now < each.time + DAY)
     return {(each.owner, each.destination): Note("moved-here", message) for each in recent}
 
 
 def back_offs(moves: Sequence[PastMove], now: int) -> dict[str, Note]:
-    """By controller's UID and by node: where one prediction failed, its neighbours' may too."""
+    """Gives the controllers (by UID) and nodes that must wait, since a similar move failed."""
     failures: Counter[str] = Counter()
     notes = {}
     for move in (each for each in worth_keeping(moves, now) if each.failed):

@@ -1,4 +1,4 @@
-"""Carries a plan out a pod at a time, and stops where the cluster departs from it."""
+"""Carries out a plan one pod at a time, and stops when the cluster departs from the plan."""
 
 import asyncio
 import secrets
@@ -16,19 +16,20 @@ from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.model import PastMove, Refusal, Rules, Run
 from trimtab.cluster.guard.moves import MoveLog, Moves
 from trimtab.cluster.guard.plan import Outcome, Ref, Result
-from trimtab.features.rebalance.logic.recent import worth_keeping
-from trimtab.features.rebalance.logic.simulation import Rehearsal
-from trimtab.features.rebalance.model.planning import EvictionCandidate, Move
-from trimtab.features.rebalance.model.report import Eviction, Left
+from trimtab.features.rebalance.logic.past_moves import worth_keeping
+from trimtab.features.rebalance.logic.simulation import Simulation
+from trimtab.features.rebalance.model.planning import EvictionCandidate, PodMove, SkippedPod
 from trimtab.features.rebalance.readers.cluster import read_replicas
 from trimtab.features.rebalance.settings import Settings
-from trimtab.features.rebalance.workflow.proposal import Proposal, step_for
+from trimtab.features.rebalance.workflow.proposal import RebalanceProposal, step_for
 from trimtab.k8s.workloads import Pod
 from trimtab.usage.live.sampler import Sampler
 
+Say = Callable[[str], None]  # shows a line of progress
+
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.1, 2
 _PLAN_LIFE = 10 * MINUTE
-_LONGEST_GRACE = 10 * MINUTE  # that is waited for; most pods stop long before theirs ends
+_LONGEST_GRACE = 10 * MINUTE  # caps the wait; most pods stop long before their grace period ends
 _ENDS_THE_RUN = (Outcome.RATE_CAP, Outcome.BAD_STATE, Outcome.UNREACHABLE, Outcome.UNKNOWN)
 
 
@@ -37,44 +38,38 @@ class _Stop(Exception):
         self.note = Note(code, f"Stopped: {message}.")
 
 
-class Guards(NamedTuple):
+class EvictionGuards(NamedTuple):
+    """The guards through which evictions go, and the run under which they are recorded."""
+
     run: Run
     first: Guard
     later: Guard  # for a workload's further pods, which are one change and need no cool-down
 
 
-async def begin(client: Client, rules: Rules) -> Guards:
+async def begin(client: Client, rules: Rules) -> EvictionGuards:
     first = Guard(client, rules)
-    return Guards(await first.begin(), first, Guard(client, replace(rules, cool_down=0)))
-
-
-def eviction(move: Move) -> Eviction:
-    return Eviction(
-        namespace=move.namespace,
-        pod=move.pod,
-        node=move.node,
-        reason=move.reason,
-        destination=move.destination,
-    )
+    return EvictionGuards(await first.begin(), first, Guard(client, replace(rules, cool_down=0)))
 
 
 class Mover:
+    """Evicts each planned pod, and waits for its replacement to be ready before the next."""
+
     def __init__(
-        self, sampler: Sampler, settings: Settings, proposal: Proposal, say: Callable[[str], None]
+        self, sampler: Sampler, settings: Settings, proposal: RebalanceProposal, say: Say
     ) -> None:
         self._sampler, self._settings, self._proposal, self._say = sampler, settings, proposal, say
         self._client, self._log = sampler.client, MoveLog(sampler.client)
         self._known = {each.id for each in proposal.past}
         self._expires = sampler.now() + _PLAN_LIFE
         self._moved: set[Ref] = set()
-        self._emptied = {n.name for n in proposal.balance.nodes if n.state_after == "emptied"}
-        self.rehearsal = Rehearsal(proposal.cluster, proposal.goal, self._emptied)
-        self.evictions: list[Eviction] = []
-        self.left: list[Left] = []
+        self._emptied = {n.name for n in proposal.plan.nodes if n.state_after == "emptied"}
+        self.simulation = Simulation(proposal.cluster, proposal.goal, self._emptied)
+        self.evictions: list[PodMove] = []
+        self.skipped: list[SkippedPod] = []
         self.stop: Note | None = None
 
-    async def carry_out(self, guards: Guards) -> None:
-        for move in self._proposal.balance.moves:
+    async def carry_out(self, guards: EvictionGuards) -> None:
+        for move in self._proposal.plan.moves:
             made, why = len(self.evictions), None
             try:
                 if not self.stop:
@@ -85,27 +80,29 @@ class Mover:
                 self.stop = Note("failed", f"Stopped: {error}.")
             if len(self.evictions) == made:
                 why = why or Note("stopped", "the run stopped before its turn")
-                self.left.append(Left(move.namespace, move.pod, move.node, why.code, why.message))
+                self.skipped.append(
+                    SkippedPod(move.namespace, move.pod, move.node, why.code, why.message)
+                )
 
     def notes(self) -> list[Note]:
-        """Why the plan was not carried out in full."""
+        """Says why the plan was not carried out in full."""
         notes = [
             Note("not-evicted", f"Did not evict {e.namespace}/{e.pod} as planned: {e.reason}.")
-            for e in self.left
+            for e in self.skipped
             if e.code != "stopped"
         ]
         return [*notes, self.stop] if self.stop else notes
 
-    def _objection(self, move: Move) -> Note | None:
-        if move.node in self._emptied and any(each.node == move.node for each in self.left):
+    def _objection(self, move: PodMove) -> Note | None:
+        if move.node in self._emptied and any(each.node == move.node for each in self.skipped):
             return Note("not-emptied", "another pod stays, so its node cannot be emptied")
-        return self.rehearsal.objection(move)
+        return self.simulation.objection(move)
 
-    def _candidate(self, move: Move) -> EvictionCandidate:
+    def _candidate(self, move: PodMove) -> EvictionCandidate:
         return self._proposal.snapshot.pods[move.namespace, move.pod]
 
-    async def _move(self, guards: Guards, move: Move) -> Note | None:
-        """Why it was not evicted."""
+    async def _move(self, guards: EvictionGuards, move: PodMove) -> Note | None:
+        """Evicts one pod and follows its replacement, or says why the pod was not evicted."""
         if self._sampler.now() > self._expires:
             raise _Stop("outdated", "the plan's figures are too old by now; run it again")
         candidate = self._candidate(move)
@@ -114,12 +111,12 @@ class Mover:
         if candidate.traits.owner and sum(e.ready for e in before.values()) < ready:
             return Note("changed-since", "fewer of its replicas are ready than when it was planned")
         entry = self._entry(move, secrets.token_hex(6), move.destination)
-        await self._remember(entry.id, entry, claim=True)
+        await self._log_move(entry.id, entry, claim=True)
         result = await self._evict(guards, move)
         if result.outcome in (Outcome.DONE, Outcome.UNKNOWN):
-            self.evictions.append(eviction(move))
+            self.evictions.append(move)
         else:
-            await self._remember(entry.id, None)
+            await self._log_move(entry.id, None)
         if result.outcome in _ENDS_THE_RUN:
             raise _Stop(result.outcome.value, result.message)
         if not result.ok:
@@ -127,11 +124,11 @@ class Mover:
         self._say(f"evicted {move.namespace}/{move.pod} from {move.node}")
         if candidate.traits.owner:
             await self._follow(move, entry.id, set(before))
-        else:  # it asked to be evicted, and nothing replaces it
-            await self._remember(entry.id, replace(entry, failed=False))
+        else:  # a bare pod with the `evict` annotation: nothing replaces it
+            await self._log_move(entry.id, replace(entry, failed=False))
         return None
 
-    async def _evict(self, guards: Guards, move: Move) -> Result:
+    async def _evict(self, guards: EvictionGuards, move: PodMove) -> Result:
         step = step_for(move, self._proposal.snapshot, self._settings.policy.grace_seconds)
         guard = guards.later if step.workload in self._moved else guards.first
         [result] = await guard.carry_out(guards.run, [step])
@@ -139,33 +136,34 @@ class Mover:
             self._moved.add(step.workload)
         return result
 
-    async def _follow(self, move: Move, id: str, before: set[str]) -> None:
+    async def _follow(self, move: PodMove, id: str, before: set[str]) -> None:
+        """Waits for the replacement, and stops the run unless it lands well and becomes ready."""
         name, wait = f"{move.namespace}/{move.pod}", format_duration(self._settings.wait)
         new = await self._replacement(move, before, lambda each: bool(each.node))
         if not new:
             raise _Stop("not-placed", f"no replacement of {name} was scheduled in {wait} (--wait)")
         self.evictions[-1] = replace(self.evictions[-1], landed=new.node)
         entry = self._entry(move, id, new.node)
-        await self._remember(id, entry)
-        self.rehearsal.landed(move, new.node)
+        await self._log_move(id, entry)
+        self.simulation.landed(move, new.node)
         if new.node == move.node:
             raise _Stop("bounced", f"the replacement of {name} came back to {move.node}")
-        states = {each.name: each.state_after for each in self.rehearsal.outcomes()}
+        states = {each.name: each.state_after for each in self.simulation.outcomes()}
         if states.get(new.node) not in ("under", "fine") or new.node in self._emptied:
             raise _Stop(
                 "misplaced", f"{name} went to {new.node}, where the plan had no room for it"
             )
         if not await self._replacement(move, before, lambda each: each.ready):
             raise _Stop("not-ready", f"the replacement of {name} was not ready in {wait} (--wait)")
-        await self._remember(id, replace(entry, failed=False))
+        await self._log_move(id, replace(entry, failed=False))
 
     async def _replacement(
-        self, move: Move, before: set[str], is_there: Callable[[Pod], bool]
+        self, move: PodMove, before: set[str], is_there: Callable[[Pod], bool]
     ) -> Pod | None:
         candidate, pause = self._candidate(move), _FIRST_POLL_SECONDS
-        patience = self._settings.wait + (0 if candidate.traits.overlaps else self._grace(move))
+        timeout = self._settings.wait + (0 if candidate.traits.overlaps else self._grace(move))
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience / SECOND):
+            async with asyncio.timeout(timeout / SECOND):
                 while True:
                     found = await read_replicas(self._client, candidate)
                     new = [found[uid] for uid in found.keys() - before if is_there(found[uid])]
@@ -177,10 +175,10 @@ class Mover:
                     pause = min(2 * pause, _LAST_POLL_SECONDS)
         return None
 
-    def _grace(self, move: Move) -> int:
+    def _grace(self, move: PodMove) -> int:
         return min(self._candidate(move).traits.grace_seconds * SECOND, _LONGEST_GRACE)
 
-    def _entry(self, move: Move, id: str, destination: str) -> PastMove:
+    def _entry(self, move: PodMove, id: str, destination: str) -> PastMove:
         now = self._sampler.now()
         return PastMove(
             id=id,
@@ -191,8 +189,11 @@ class Mover:
             over=now + self._grace(move),
         )
 
-    async def _remember(self, id: str, entry: PastMove | None, *, claim: bool = False) -> None:
-        """A move is noted as failed before it is made, so that a killed run is not repeated."""
+    async def _log_move(self, id: str, entry: PastMove | None, *, claim: bool = False) -> None:
+        """Writes or removes a move's log entry. With `claim`, stops if another run has moved pods.
+
+        A move is logged as failed before it is made, so that an interrupted one is not repeated.
+        """
         self._known.add(id)
 
         def edit(moves: Moves) -> Moves:
