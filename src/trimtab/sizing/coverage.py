@@ -11,12 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from trimtab.base.series import Ints
-from trimtab.base.times import DAY, HOUR, MINUTE, Span
+from trimtab.base.times import DAY, HOUR, MINUTE, WEEK, Span
 from trimtab.k8s.workloads import Pod
 from trimtab.sizing.estimates import Subject
 from trimtab.usage.profile import SLOT, SLOTS_PER_HOUR
-
-WEEK = 7 * DAY
 
 _WEEK_HOURS = WEEK // HOUR
 _TOLERATED_HOURS = 8  # of the week, so that one short outage of the metrics delays no cut

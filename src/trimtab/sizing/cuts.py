@@ -11,8 +11,7 @@ from collections.abc import Iterable, Iterator
 
 from trimtab.base.notes import Note, some_of
 from trimtab.base.resources import MI, RESOURCES, Resource, round_up
-from trimtab.base.times import DAY, format_duration, format_time
-from trimtab.sizing.coverage import WEEK
+from trimtab.base.times import DAY, WEEK, format_duration, format_time
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.evidence import Evidence, Extent
 from trimtab.sizing.settings import Settings

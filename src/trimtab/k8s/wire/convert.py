@@ -63,7 +63,7 @@ def _recent_copy(value: _T) -> _T:
     return value
 
 
-def pod(item: api.Pod, _unused: None = None) -> Pod:
+def pod(item: api.Pod) -> Pod:
     """Converts a pod. The result refers to no part of the JSON, so it is safe to keep."""
     metadata, status = item.metadata, item.status
     labels = metadata.labels or {}

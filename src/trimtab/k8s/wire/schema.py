@@ -102,6 +102,7 @@ class Port(Fields):
     container_port: int = 0
     protocol: str = "TCP"
     ip: str = field(default="", name="hostIP")
+    name: str = ""
 
 
 class VolumeMount(Fields):
@@ -238,6 +239,7 @@ class ContainerStatus(Fields):
     state: RunState = field(default_factory=RunState)
     last_state: RunState = field(default_factory=RunState)
     resources: Raw = Raw(b"null")  # what it really has, which lags behind a resize
+    container_id: str = field(default="", name="containerID")
 
 
 class PodStatus(WithConditions):
@@ -248,6 +250,8 @@ class PodStatus(WithConditions):
     start_time: datetime | None = None
     container_statuses: list[ContainerStatus] | None = None
     init_container_statuses: list[ContainerStatus] | None = None
+    pod_ip: str = field(default="", name="podIP")
+    host_ip: str = field(default="", name="hostIP")
 
     @property
     def all_containers(self) -> list[ContainerStatus]:
@@ -285,8 +289,16 @@ class Node(Object):
         return all(e.get("status") == "True" for e in self.conditions if e.get("type") == "Ready")
 
 
+class ServicePort(Fields):
+    port: int
+    name: str = ""
+    target_port: int | str = 0
+
+
 class _ServiceSpec(Fields):
     selector: dict[str, str] | None = None
+    ports: list[ServicePort] | None = None
+    cluster_ip: str = field(default="", name="clusterIP")  # "None" if headless
 
 
 class Service(Object):

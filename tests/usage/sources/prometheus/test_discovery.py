@@ -5,7 +5,8 @@ import pytest
 
 import trimtab
 from trimtab import InputError, SourceError
-from trimtab.usage.sources.prometheus.discovery import Address, BackendService, candidates
+from trimtab.k8s.wire.schema import Service
+from trimtab.usage.sources.prometheus.discovery import Address, candidates
 
 
 def service(name, ports, app="", component="", namespace="monitoring"):
@@ -16,9 +17,7 @@ def service(name, ports, app="", component="", namespace="monitoring"):
 
 
 def found(services, tenant=""):
-    return [
-        str(each) for each in candidates(msgspec.convert(services, list[BackendService]), tenant)
-    ]
+    return [str(each) for each in candidates(msgspec.convert(services, list[Service]), tenant)]
 
 
 def mimir(release, component, ports):

@@ -7,7 +7,6 @@ from itertools import groupby
 from typing import Any, Literal
 
 import aiohttp
-import msgspec
 from yarl import URL
 
 from trimtab.base.errors import SourceError
@@ -24,9 +23,7 @@ from trimtab.usage.sources.prometheus.discovery import (
     MONITORING_NAMESPACES,
     USUAL_NAMESPACES,
     Address,
-    BackendService,
     KnownPods,
-    ServicePort,
     Verifier,
     candidates,
     probe,
@@ -117,32 +114,9 @@ async def open_route(
     return await open_url(stack, base, login, tunnel=tunnel)
 
 
-class _NamedPort(api.Port):
-    name: str = ""
-
-
-class _Container(api.Fields):
-    ports: Sequence[_NamedPort] = ()
-
-
-class _Pod(api.Fields):
-    """A pod with its IP address and the names of its ports, which the shared schema leaves out."""
-
-    class Spec(api.Fields):
-        containers: list[_Container]
-
-    class Status(api.Fields):
-        conditions: Sequence[api.Condition] = ()
-        pod_ip: str = msgspec.field(default="", name="podIP")
-
-    metadata: api.ManagedMetadata
-    spec: Spec
-    status: Status
-
-
-async def _service(client: Client, address: Address) -> tuple[BackendService, ServicePort]:
+async def _service(client: Client, address: Address) -> tuple[api.Service, api.ServicePort]:
     path = f"/api/v1/namespaces/{address.namespace}/services/{address.service}"
-    service = await client.get(path, BackendService)
+    service = await client.get(path, api.Service)
     for port in service.spec.ports or []:
         if address.port in (str(port.port), port.name):
             return service, port
@@ -150,20 +124,21 @@ async def _service(client: Client, address: Address) -> tuple[BackendService, Se
 
 
 async def _ready_pod(
-    client: Client, service: BackendService, port: ServicePort
-) -> tuple[_Pod, int]:
+    client: Client, service: api.Service, port: api.ServicePort
+) -> tuple[api.Pod, int]:
     """Returns a ready pod behind the Service, and the port on it."""
     selector = ",".join(f"{key}={value}" for key, value in (service.spec.selector or {}).items())
-    pods: Sequence[_Pod] = ()
+    pods: Sequence[api.Pod] = ()
     if selector:
         path = f"/api/v1/namespaces/{service.metadata.namespace}/pods"
-        pods = await client.list(path, _Pod, label_selector=selector)
+        pods = await client.list(path, api.Pod, label_selector=selector)
     for pod in pods:
-        named = {p.name: p.container_port for each in pod.spec.containers for p in each.ports}
+        containers = pod.spec.containers or ()
+        named = {p.name: p.container_port for each in containers for p in each.ports or ()}
         target = port.target_port
         number = named.get(target) if isinstance(target, str) else target or port.port
-        ready = api.Condition("Ready", "True") in pod.status.conditions
-        if number and ready and not pod.metadata.deletion_timestamp:
+        ready = pod.status.condition("Ready")
+        if number and ready and ready.status == "True" and not pod.metadata.deletion_timestamp:
             return pod, number
     raise SourceError("the Service has no ready pod; check it, or give --prometheus URL")
 
@@ -369,14 +344,14 @@ def _reason(error: SourceError) -> str:
 async def _discover(client: Client, login: Login) -> list[Address]:
     """Lists the likely Services, in the usual namespaces if the whole cluster may not be listed."""
 
-    async def listed(namespace: str) -> list[BackendService]:
+    async def listed(namespace: str) -> list[api.Service]:
         with suppress(HttpError):
-            return await client.list(f"/api/v1/namespaces/{namespace}/services", BackendService)
+            return await client.list(f"/api/v1/namespaces/{namespace}/services", api.Service)
         return []
 
     scope = "among the cluster's Services"
     try:
-        services = await client.list("/api/v1/services", BackendService)
+        services = await client.list("/api/v1/services", api.Service)
     except HttpError as error:
         if error.status != 403:
             raise

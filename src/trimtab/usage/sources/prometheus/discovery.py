@@ -11,8 +11,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from msgspec import field
-
 from trimtab.base.errors import InputError
 from trimtab.base.times import HOUR, SECOND, Span
 from trimtab.cluster.client.http import HttpEndpoint, Unreachable, read_body
@@ -37,24 +35,6 @@ MONITORING_NAMESPACES = (
 )
 # Tried one by one when Services cannot be listed across the cluster.
 USUAL_NAMESPACES = (*MONITORING_NAMESPACES, "default")
-
-
-class ServicePort(api.Fields):
-    port: int
-    name: str = ""
-    target_port: int | str = 0
-
-
-class _ServiceSpec(api.Fields):
-    ports: list[ServicePort] | None = None
-    selector: dict[str, str] | None = None
-    cluster_ip: str = field(default="", name="clusterIP")  # "None" if headless
-
-
-class BackendService(api.Object):
-    """The fields of a Service that are needed to recognise a backend and to reach it."""
-
-    spec: _ServiceSpec = field(default_factory=_ServiceSpec)
 
 
 class Address(NamedTuple):
@@ -118,7 +98,7 @@ _WEB_PORT_NAMES = ("web", "http-web", "http", "http-metrics", "https")
 _VICTORIA_ACCOUNT = re.compile("[0-9]+(:[0-9]+)?|multitenant")
 
 
-def candidates(services: Iterable[BackendService], tenant: str = "") -> list[Address]:
+def candidates(services: Iterable[api.Service], tenant: str = "") -> list[Address]:
     """Returns the addresses of the Services that look like a backend, most likely first."""
     ranked = []
     for service in services:
@@ -145,7 +125,7 @@ def candidates(services: Iterable[BackendService], tenant: str = "") -> list[Add
     return [address for *_, address in sorted(ranked)]
 
 
-def _is_secure(namespace: str, port: ServicePort) -> bool:
+def _is_secure(namespace: str, port: api.ServicePort) -> bool:
     on_openshift = namespace == "openshift-monitoring" and port.port == 9091
     return on_openshift or port.port in (443, 8443) or port.name == "https"
 
@@ -157,7 +137,7 @@ def _app_name(labels: Mapping[str, str]) -> str:
     return app if app.endswith(component) else f"{app}-{component}"
 
 
-def _port_rank(port: ServicePort, product: _Product) -> tuple[int, bool]:
+def _port_rank(port: api.ServicePort, product: _Product) -> tuple[int, bool]:
     usual = product.ports.index(port.port) if port.port in product.ports else len(product.ports)
     return usual, port.name not in _WEB_PORT_NAMES
 

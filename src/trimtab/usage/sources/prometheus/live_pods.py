@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
@@ -65,21 +65,6 @@ def without_port(value: str) -> str:
     return value.rsplit(":", 1)[0].strip("[]")
 
 
-class _ContainerStatus(Struct):
-    id: str = field(default="", name="containerID")
-
-
-class _Status(Struct):
-    host_ip: str = field(default="", name="hostIP")
-    containers: list[_ContainerStatus] = field(default_factory=list, name="containerStatuses")
-
-
-class _PodStatus(Struct):
-    """A pod's container ids and node address, which the shared schema leaves out."""
-
-    status: _Status = field(default_factory=_Status)
-
-
 class _Page(Struct):
     items: list[api.Pod] | None = None
 
@@ -93,7 +78,8 @@ class LivePods:
             namespace: {pod.name: pod for pod in own if pod.node or pod.active}
             for namespace, own in pods.items()
         }
-        self._statuses: dict[str, _Status] = {}  # by UID, for the few that were looked up
+        # The node's address and the container ids, by UID, of the few pods that were looked up.
+        self._details: dict[str, tuple[str, list[str]]] = {}
 
     @classmethod
     def of(cls, client: Client | None, namespaces: Iterable[Namespace]) -> "LivePods":
@@ -110,7 +96,7 @@ class LivePods:
             with suppress(HttpError):
                 query = [("limit", str(_LISTED_PODS))]
                 for item in (await client.get(f"/api/v1{scope}/pods", _Page, query)).items or ():
-                    pods.setdefault(item.metadata.namespace, []).append(convert.pod(item, None))
+                    pods.setdefault(item.metadata.namespace, []).append(convert.pod(item))
 
         scopes = [f"/namespaces/{name}" for name in namespaces or ["kube-system"]]
         await together(*map(read, scopes if namespaces else [*scopes, ""]))
@@ -128,27 +114,29 @@ class LivePods:
         async def read(client: Client, namespace: str, pod: Pod) -> None:
             # A list, since nothing else needs the RBAC permission to `get` pods.
             path, only = f"/api/v1/namespaces/{namespace}/pods", f"metadata.name={pod.name}"
-            self._statuses[pod.uid] = _Status()
+            self._details[pod.uid] = "", []
             with suppress(HttpError):
-                for item in await client.list(path, _PodStatus, field_selector=only):
-                    self._statuses[pod.uid] = item.status
+                for item in await client.list(path, api.Pod, field_selector=only):
+                    ids = [each.container_id for each in item.status.container_statuses or ()]
+                    self._details[pod.uid] = item.status.host_ip, ids
 
         if client := self._client:
             live = ((key[0], pod) for key in pods if (pod := self.get(*key)))
-            await together(*(read(client, n, p) for n, p in live if p.uid not in self._statuses))
+            await together(*(read(client, n, p) for n, p in live if p.uid not in self._details))
 
     def match(self, namespace: str, name: str, labels: Mapping[str, str]) -> Match:
         """Compares a series' labels with the live pod of this name."""
         if not (pod := self.get(namespace, name)):
             return Match.NO_SUCH_POD
-        uid, status = pod_uid(labels), self._statuses.get(pod.uid, _Status())
+        uid = pod_uid(labels)
+        host_ip, ids = self._details.get(pod.uid, ("", []))
         if uid == pod.uid:
             return Match.SAME_ID
-        if (own := container_id(labels)) and any(c.id.endswith(own) for c in status.containers):
+        if (own := container_id(labels)) and any(each.endswith(own) for each in ids):
             return Match.SAME_ID
         if uid and not pod.static:  # a static pod's UID differs from its mirror pod's
             return Match.OTHER_UID
-        if {pod.node, status.host_ip} & set(map(without_port, labels.values())) - {""}:
+        if {pod.node, host_ip} & set(map(without_port, labels.values())) - {""}:
             return Match.SAME_NODE
         if pod.node and (nodes := [labels[label] for label in NODE_LABELS if label in labels]):
             # One of the two may be the node's host name, and the other its full domain name.
