@@ -5,7 +5,7 @@ from tests.support.builders import NOW, kill, workload
 from trimtab.base.resources import MI
 from trimtab.base.series import Readings
 from trimtab.base.times import MINUTE, Span
-from trimtab.features.recommend.logic.subjects import subjects
+from trimtab.features.recommend.logic.namespaces import subjects
 from trimtab.k8s.attribution import OwnerLink
 from trimtab.k8s.oom_kills import LONGEST_GAP, OomKillSeries, distinct, oom_kills_in
 from trimtab.k8s.snapshot import Namespace

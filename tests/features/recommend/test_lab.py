@@ -126,7 +126,7 @@ def test_the_request_covers_what_an_init_container_left_in_memory(report):
     assert 150 * MI <= row["recommended"]["requests"]["memory"] < 200 * MI
 
 
-def test_the_server_accepts_each_patch_and_its_pod_and_the_kills_stop(lab, report):
+def test_the_server_accepts_each_patch_and_its_pod_and_the_oom_kills_stop(lab, report):
     lines = recommend(lab, "patch").stdout.splitlines()
     commands = [shlex.split(line)[2:] for line in lines if line.startswith("# kubectl ")]
     assert sorted(command[1] for command in commands) == [

@@ -110,7 +110,7 @@ def test_a_window_shorter_than_a_week_says_what_to_change(cluster):
 
 
 @pytest.mark.parametrize("namespace", ["weekends", "weekends-set"])
-def test_a_workload_that_rests_by_habit_keeps_its_advice(cluster, namespace):
+def test_a_workload_that_usually_scales_to_zero_keeps_its_advice(cluster, namespace):
     assert is_full_cut(cluster.row(namespace))
 
 
@@ -120,7 +120,7 @@ def test_a_workload_that_stopped_for_the_first_time_is_not_lowered(cluster):
 
 
 @pytest.mark.parametrize("namespace", ["pause", "sleep"])
-def test_pods_that_hold_room_keep_their_requests(cluster, namespace):
+def test_pods_that_hold_capacity_keep_their_requests(cluster, namespace):
     row = cluster.row(namespace)
     assert (row.recommended, row.status, codes(row)) == (row.current, "ok", {"placeholder"})
 
@@ -129,5 +129,5 @@ def test_real_work_of_a_negative_priority_is_sized(cluster):
     assert cluster.row("preemptible").recommended.requests.cpu < 0.5
 
 
-def test_a_lowered_cpu_limit_leaves_room_for_bursts(cluster):
+def test_a_lowered_cpu_limit_leaves_capacity_for_bursts(cluster):
     assert 3 * 0.078 < cluster.row("bursts", limits="fit").recommended.limits.cpu < 1.2

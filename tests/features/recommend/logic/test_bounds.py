@@ -60,7 +60,7 @@ def test_a_limit_that_is_known_to_be_too_small_is_not_proposed():
     assert "limit-raised" not in codes(row)
 
 
-def test_after_a_kill_even_a_small_raise_is_taken():
+def test_after_an_oom_kill_even_a_small_raise_is_taken():
     seen = Seen("1 100Mi", kills=[kill("1000Mi")])
     row = plan_one("1 1000Mi - 1000Mi", seen, ranges=[limit_range(most="- 1Gi")])
     assert spelled(row.recommended) == "1 1Gi - 1Gi"

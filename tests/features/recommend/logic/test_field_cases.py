@@ -31,7 +31,7 @@ pytestmark = pytest.mark.lab
 NOW = int(time.time()) * 1000
 
 
-class Stage:
+class Workloads:
     """Each workload has a namespace and one pod."""
 
     def __init__(self, server):
@@ -84,94 +84,94 @@ def _killed(name, finished):
 
 
 @pytest.fixture(scope="module")
-def stage(api_server):
-    stage = Stage(api_server)
-    stage.add("young", "2 2Gi", uses=["100m 100Mi"], length=5 * MINUTE)
+def workloads(api_server):
+    workloads = Workloads(api_server)
+    workloads.add("young", "2 2Gi", uses=["100m 100Mi"], length=5 * MINUTE)
     for name, age in (("brief", MINUTE), ("monthly", 25 * DAY)):
         status = {"phase": "Failed", "containerStatuses": _killed("app", NOW - age)}
-        stage.add(name, "500m 32Mi - 32Mi", kind="CronJob", status=status)
+        workloads.add(name, "500m 32Mi - 32Mi", kind="CronJob", status=status)
     proxy = container("100m 64Mi - 64Mi", "proxy", role="sidecar")
     status = {"initContainerStatuses": _killed("proxy", NOW - MINUTE)}
-    stage.add("meshed", proxy, "500m 1Gi", uses=["20m 20Mi", "100m 200Mi"], status=status)
+    workloads.add("meshed", proxy, "500m 1Gi", uses=["20m 20Mi", "100m 200Mi"], status=status)
     bounds = limit_range(most="- 2560Mi", ratio="- 8")
-    stage.add("ranged", "1 256Mi - 2Gi", uses=["500m 2500Mi"]).limit_range(bounds)
-    stage.add("ratio", "1 1Gi - 2Gi", uses=["500m 50Mi"]).limit_range(bounds)
-    stage.add("budgeted", "1 1Gi", uses=["500m 4Gi"]).quota(quota("- 3Gi"), resources("- 1Gi"))
+    workloads.add("ranged", "1 256Mi - 2Gi", uses=["500m 2500Mi"]).limit_range(bounds)
+    workloads.add("ratio", "1 1Gi - 2Gi", uses=["500m 50Mi"]).limit_range(bounds)
+    workloads.add("budgeted", "1 1Gi", uses=["500m 4Gi"]).quota(quota("- 3Gi"), resources("- 1Gi"))
     pool = {"nodeSelector": {"pool": "field-cases"}, "tolerations": [{"operator": "Exists"}]}
-    stage.add("huge", "1 4G", uses=["500m 9G"], pod=pool)
-    stage.add("limited", "1 256Mi 2 512Mi", uses=["100m 600Mi"])
+    workloads.add("huge", "1 4G", uses=["500m 9G"], pod=pool)
+    workloads.add("limited", "1 256Mi 2 512Mi", uses=["100m 600Mi"])
     size = {"cpu": "4", "memory": "7700M"}
     metadata = {"name": "field-cases", "labels": {"pool": "field-cases"}}
     # The taint keeps the node from bounding other tests' pods.
     spec = {"taints": [{"key": "field-cases", "effect": "NoSchedule"}]}
     node = {"metadata": metadata, "spec": spec, "status": {"allocatable": size, "capacity": size}}
     api_server.create({"apiVersion": "v1", "kind": "Node", **node})
-    with servers.prometheus_with(stage.series) as prometheus:
-        stage.prometheus = prometheus.url
-        yield stage
+    with servers.prometheus_with(workloads.series) as prometheus:
+        workloads.prometheus = prometheus.url
+        yield workloads
     api_server.kubectl("delete", "node", "field-cases")
 
 
-def test_five_minutes_of_history_lower_nothing(stage):
-    row = stage.row("young")
+def test_five_minutes_of_history_lower_nothing(workloads):
+    row = workloads.row("young")
     assert (row.recommended, row.provisional) == (row.current, True)
     assert "Only 5m of history; 1d is needed" in message(row, "thin-history")
 
 
 @pytest.mark.parametrize("name", ["brief", "monthly"])
-def test_a_cron_job_too_short_to_measure_keeps_the_floor_of_its_kill(stage, name):
-    row = stage.row(name)
+def test_a_cron_job_too_short_to_measure_keeps_the_floor_of_its_oom_kill(workloads, name):
+    row = workloads.row(name)
     assert (row.kind, row.status) == ("CronJob", "oom-killed")
     assert spelled(row.recommended) == "500m 132Mi - 132Mi"
     assert (row.usage.cpu_p95, row.usage.memory_max) == (None, None)
 
 
-def test_a_native_sidecar_is_counted_sized_and_patched_as_an_init_container(stage):
-    report = stage.recommend("meshed")
+def test_a_native_sidecar_is_counted_sized_and_patched_as_an_init_container(workloads):
+    report = workloads.recommend("meshed")
     assert report.totals.current.cpu == 0.6
     (rows,) = by_workload(report.containers)
     assert [(row.role, row.status) for row in rows] == [
         ("sidecar", "oom-killed"),
         ("main", "oversized"),
     ]
-    pod = stage.places["meshed"].pod_after(plan_patch(rows))["spec"]
+    pod = workloads.places["meshed"].pod_after(plan_patch(rows))["spec"]
     ((proxy,), (app,)) = pod["initContainers"], pod["containers"]
     assert (proxy["restartPolicy"], proxy["resources"]["limits"]) == ("Always", {"memory": "164Mi"})
     assert 100 <= int(app["resources"]["requests"]["cpu"].removesuffix("m")) < 300
 
 
-def test_a_limit_ranges_maximum_caps_the_limit(stage):
-    row = stage.row("ranged")
+def test_a_limit_ranges_maximum_caps_the_limit(workloads):
+    row = workloads.row("ranged")
     assert row.recommended.limits.memory == 2560 * MI
     assert "maximum of 2560Mi" in message(row, "limit-range")
 
 
-def test_a_limit_ranges_ratio_holds_the_request_up(stage):
-    row = stage.row("ratio", min_history="1d")
+def test_a_limit_ranges_ratio_holds_the_request_up(workloads):
+    row = workloads.row("ratio", min_history="1d")
     assert (row.recommended.requests.memory, row.recommended.limits.memory) == (256 * MI, 2 * GI)
     assert "ratio of 8" in message(row, "limit-range")
 
 
-def test_a_quota_caps_the_request(stage):
-    (row,) = stage.recommend("budgeted").containers
+def test_a_quota_caps_the_request(workloads):
+    (row,) = workloads.recommend("budgeted").containers
     assert (row.recommended.requests.memory, "quota" in codes(row)) == (3 * GI, True)
 
 
-def test_a_need_larger_than_any_node_is_capped(stage):
-    row = stage.row("huge")
+def test_a_need_larger_than_any_node_is_capped(workloads):
+    row = workloads.row("huge")
     assert 7_690e6 < row.recommended.requests.memory <= 7_700e6
     assert "node-size" in codes(row)
 
 
-def test_a_cpu_only_policy_leaves_memory_and_both_limits(stage):
-    row = stage.row("limited", resource="cpu")
+def test_a_cpu_only_policy_leaves_memory_and_both_limits(workloads):
+    row = workloads.row("limited", resource="cpu")
     (edit,) = plan_patch([row]).edits
     assert {side: list(fields) for side, fields in edit.new.items()} == {"requests": ["cpu"]}
 
 
-def test_a_need_above_the_limit_raises_it_or_reports_it_as_binding(stage):
-    raised = stage.row("limited").recommended
+def test_a_need_above_the_limit_raises_it_or_reports_it_as_binding(workloads):
+    raised = workloads.row("limited").recommended
     assert raised.limits.memory >= raised.requests.memory >= 600 * MI
-    kept = stage.row("limited", limits="keep")
+    kept = workloads.row("limited", limits="keep")
     assert kept.recommended.requests.memory == kept.recommended.limits.memory == 512 * MI
     assert "limit-binding" in codes(kept)

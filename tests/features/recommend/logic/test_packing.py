@@ -23,11 +23,11 @@ def labels(chance):
 
 
 def needed(size, count, pods):
-    """`pods` holds each batch's need, number and perhaps marks."""
-    room = np.array([size] * count, float).T
+    """`pods` holds each batch's need, number and perhaps conflicts."""
+    free = np.array([size] * count, float).T
     everywhere = np.ones(count, bool)
-    batches = [Batch(need, number, everywhere, *marks) for need, number, *marks in pods]
-    return len(pack(NodeSpace(room, room, ~everywhere), batches))
+    batches = [Batch(need, number, everywhere, *conflicts) for need, number, *conflicts in pods]
+    return len(pack(NodeSpace(free, free, ~everywhere), batches))
 
 
 def clash(one, other):
@@ -37,12 +37,12 @@ def clash(one, other):
 def fewest(size, pods, nodes=()):
     if not pods:
         return len(nodes)
-    (need, marks), *rest = pods
+    (need, conflicts), *rest = pods
     options = []
     for index, held in enumerate((*nodes, ())):
         sums = map(sum, zip(need, *(each for each, _ in held), strict=True))
-        if max(sums) <= size and not any(clash(marks, other) for _, other in held):
-            joined = (*nodes[:index], (*held, (need, marks)), *nodes[index + 1 :])
+        if max(sums) <= size and not any(clash(conflicts, other) for _, other in held):
+            joined = (*nodes[:index], (*held, (need, conflicts)), *nodes[index + 1 :])
             options.append(fewest(size, rest, joined))
     return min(options)
 
@@ -59,7 +59,7 @@ def test_it_never_beats_exhaustive_search_and_seldom_falls_short():
             )
             for n in (1, 1, 2, 3)
         ]
-        pods = [(need, marks) for need, number, marks in batches for _ in range(number)]
+        pods = [(need, conflicts) for need, number, conflicts in batches for _ in range(number)]
         excess.append(needed((10, 10), chance.randint(1, 7), batches) - fewest(10, pods))
     assert set(excess) <= {0, 1}
     assert sum(excess) < len(excess) / 10
@@ -100,7 +100,7 @@ def test_the_index_agrees_with_a_plain_loop():
         ]
 
 
-def test_marks_clash_exactly_where_ports_or_anti_affinity_do():
+def test_conflicts_arise_exactly_where_ports_or_anti_affinity_do():
     chance = random.Random(2)
 
     def pod():

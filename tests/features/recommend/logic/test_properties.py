@@ -90,7 +90,7 @@ def test_thin_or_missing_data_lowers_nothing(patched):
                 assert (new or 0) >= (old or 0), case.seed
 
 
-def test_a_new_memory_limit_is_above_every_peak_and_kill(patched):
+def test_a_new_memory_limit_is_above_every_peak_and_oom_kill(patched):
     for case in patched:
         for seen, old, new in case.containers():
             if new.limits.memory != old.limits.memory:

@@ -34,13 +34,13 @@ def test_a_cron_job_saves_for_its_runs_whenever_the_report_is_made(replicas, sin
 
 
 @pytest.mark.parametrize(("replicas", "since"), [(1, 3 * DAY), (0, 12 * HOUR)])
-def test_a_workload_that_rests_at_weekends_saves_for_five_days_in_seven(replicas, since):
+def test_a_workload_that_is_idle_at_weekends_saves_for_five_days_in_seven(replicas, since):
     weekdays = uses("100m 900Mi", lambda ago: (ago - since) % (7 * DAY) < 5 * DAY)
     report = scan([], [running("3 1Gi", replicas)], {"web": [weekdays]}, **PRICES)
     assert report.savings.monthly == pytest.approx(full_month(report) * 5 / 7, rel=0.02)
 
 
-def test_a_gap_in_the_store_is_no_rest():
+def test_a_gap_in_the_metrics_is_not_idle_time():
     gap = uses("100m 900Mi", lambda ago: abs(ago - 11 * DAY) > DAY)
     web = running("3 1Gi", 1, marks={"started": NOW - 20 * DAY})
     report = scan([], [web], {"web": [gap]}, **PRICES)
@@ -114,7 +114,7 @@ def test_the_table_says_that_pods_and_template_differ():
     assert ["(differs)" in render(each) for each in (first, again)] == [False, True]
 
 
-def test_a_saving_of_a_workload_at_rest_does_not_contradict_its_requests():
+def test_a_saving_of_a_workload_without_pods_does_not_contradict_its_requests():
     weekdays = [uses("100m 900Mi", lambda ago: ago % (7 * DAY) > DAY)]
     report = scan(nodes(), [running("3 1Gi", 0)], {"web": weekdays}, **PRICES)
     assert report.savings.monthly > 0

@@ -10,8 +10,8 @@ import trimtab
 from tests.features.recommend.logic.clusters import nodes, running
 from tests.support.builders import amounts, codes, container, node, plan, settings
 from trimtab.base.resources import GI, Amounts
-from trimtab.features.recommend.logic.savings.totals import read_layout, savings
-from trimtab.features.recommend.logic.summary import Load, totals
+from trimtab.features.recommend.logic.savings.occupancy import read_placement
+from trimtab.features.recommend.logic.savings.totals import WorkloadRequests, savings, totals
 from trimtab.features.recommend.output.savings import sentences
 from trimtab.k8s.selectors import parse_selector
 from trimtab.k8s.snapshot import Namespace, Snapshot, Taint
@@ -27,8 +27,8 @@ def saved(cluster, *workloads, prices="- -", **fields):
     namespace = Namespace("shop", tuple(each for each, _ in pairs))
     snapshot = Snapshot((namespace,), tuple(cluster), **fields)
     prices = Amounts(*(None if word == "-" else float(word) for word in prices.split()))
-    loads = [Load.of(each) for each in planned]
-    return savings(read_layout(snapshot), loads, totals(loads, settings_known=True), prices)
+    loads = [WorkloadRequests.of(each) for each in planned]
+    return savings(read_placement(snapshot), loads, totals(loads, settings_known=True), prices)
 
 
 def counts(*args, **more):
@@ -72,11 +72,11 @@ def test_growth_may_need_more_nodes_than_there_are():
 @pytest.mark.parametrize(
     "fields", [{"kind": "DaemonSet"}, {"kind": "Pod", "marks": {"static": True}}]
 )
-def test_daemons_take_room_on_each_node_and_go_with_it(fields):
+def test_daemons_take_capacity_on_each_node_and_go_with_it(fields):
     assert counts(nodes(), shrinking(), running("1 1Gi", name="logs", **fields)) == (8, 3)
 
 
-def test_a_smaller_daemon_makes_room():
+def test_a_smaller_daemon_makes_capacity():
     daemon = running("2 1Gi", name="logs", kind="DaemonSet")
     assert counts(nodes(), running("1 1Gi"), (daemon, "1 1Gi")) == (4, 3)
 
@@ -95,7 +95,7 @@ def test_a_pod_with_other_containers_than_were_sized_keeps_its_requests():
     assert counts(nodes(), shrinking(marks={"spec": spec})) == (8, 8)
 
 
-def test_finished_pods_take_no_room_and_pending_ones_do():
+def test_finished_pods_take_no_capacity_and_pending_ones_do():
     done = running("1 1Gi", name="done", marks={"active": False})
     waiting = running("2 1Gi", 2, name="waiting", on=["", ""])
     hopeless = running("99 1Gi", 1, name="hopeless", on=[""])
@@ -123,7 +123,7 @@ def test_extended_resources_bind():
 
 
 @pytest.mark.parametrize(("tolerations", "after"), [((), 3), ((Toleration("db", "Exists"),), 2)])
-def test_room_on_a_tainted_node_is_only_for_pods_that_tolerate_it(tolerations, after):
+def test_capacity_on_a_tainted_node_is_only_for_pods_that_tolerate_it(tolerations, after):
     pool = nodes(1, "8 16Gi", "db", labels={"pool": "db"}, taints=(Taint("db", "NoSchedule"),))
     rules = {"node_terms": (parse_selector("pool=db"),), "tolerations": (Toleration("db"),)}
     database = running("4 1Gi", 1, name="db", on=["db0"], pod=rules)
@@ -177,7 +177,7 @@ def test_unknown_nodes_come_with_the_reason(cluster, fields, reason):
     assert reason in found.notes[0].message
 
 
-def test_rules_that_are_not_modelled_are_owned_up_to():
+def test_rules_that_are_not_modelled_get_a_note():
     assert not saved(nodes(), shrinking()).notes
     assert codes(saved(nodes(), shrinking(pod={"has_other_rules": True}))) == {"not-modelled"}
 

@@ -15,7 +15,8 @@ from tests.support.builders import (
     steady,
     workload,
 )
-from trimtab.features.recommend.logic.summary import Load, most_urgent_first, totals
+from trimtab.features.recommend.logic.report_data import most_urgent_first
+from trimtab.features.recommend.logic.savings.totals import WorkloadRequests, totals
 from trimtab.features.recommend.model.report import Totals
 from trimtab.features.recommend.options import FORMATS
 from trimtab.features.recommend.output import render
@@ -36,7 +37,7 @@ def test_the_order_is_by_urgency_then_by_what_all_replicas_waste():
 def test_totals_keep_what_is_freed_apart_from_what_is_added():
     planned = [plan(workload("2 1Gi", replicas=3), "1 2Gi"), plan(workload("1 4Gi"), "2 3Gi")]
     expected = Totals(*map(amounts, ("7 7Gi", "5 9Gi", "3 1Gi", "1 3Gi")))
-    assert totals(list(map(Load.of, planned)), settings_known=True) == expected
+    assert totals(list(map(WorkloadRequests.of, planned)), settings_known=True) == expected
 
 
 def test_a_workload_that_cannot_be_sized_is_left_alone_and_the_rest_are_sized():

@@ -1,4 +1,4 @@
-"""Sizing under an HPA: which requests stay, how low the rest may go, and what must come first."""
+"""Works out how a workload's HPAs restrict its requests, and which targets to convert first."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,54 +11,53 @@ from trimtab.sizing.model import Conversion, Usage
 
 
 class Autoscaled:
+    """Says, for each container, what the targets of the workload's HPAs require of its requests."""
+
     def __init__(
         self, workload: Workload, admitted: PodSpec, namespace: Namespace, usage: Sequence[Usage]
     ) -> None:
         scalable = not workload.batch and workload.kind != "DaemonSet"
-        self._unknown = scalable and not namespace.autoscalers_known
-        self._ties = [
-            (
-                tie,
-                container_shares(
-                    tie, admitted, [Amounts(each.cpu_p95, each.memory_max) for each in usage]
-                ),
-            )
-            for tie in hpa_targets(workload, admitted, _shared(workload, namespace))
+        self._hpas_unknown = scalable and not namespace.autoscalers_known
+        used = [Amounts(each.cpu_p95, each.memory_max) for each in usage]
+        self._targets = [
+            (target, container_shares(target, admitted, used))
+            for target in hpa_targets(workload, admitted, _shared_hpas(workload, namespace))
         ]
 
-    def _on(self, container: Container) -> Iterator[tuple[HpaTarget, float]]:
-        return ((tie, of[container.name]) for tie, of in self._ties if container.name in of)
+    def _targets_of(self, container: Container) -> Iterator[tuple[HpaTarget, float]]:
+        name = container.name
+        return ((target, shares[name]) for target, shares in self._targets if name in shares)
 
     def pinned(self, container: Container) -> dict[Resource, str]:
-        """A Utilization target is a share of the request, so a new request would move it."""
-        if self._unknown and container.role != "init":
+        """Gives the requests that must stay because of an HPA, each with the reason."""
+        if self._hpas_unknown and container.role != "init":
             return dict.fromkeys(RESOURCES, "HPAs could not be listed, and one may scale on it")
         return {
-            tie.resource: f"HPA {tie.autoscaler} scales on a share of it, and {tie.obstacle}"
-            for tie, _ in self._on(container)
-            if tie.obstacle
+            each.resource: f"HPA {each.autoscaler} scales on a share of it, and {each.obstacle}"
+            for each, _ in self._targets_of(container)
+            if each.obstacle
         }
 
     def busy(self, container: Container) -> dict[Resource, float]:
-        """What it uses when its pod is about to be joined by another."""
+        """Gives the container's usage at which an HPA adds a pod. No request is cut below it."""
         levels: dict[Resource, float] = {}
-        for tie, share in self._on(container):
-            if tie.scale_out_usage is not None:  # of several targets, the lowest sets off scaling
-                level = tie.scale_out_usage * share
-                levels[tie.resource] = min(level, levels.get(tie.resource, level))
+        for target, share in self._targets_of(container):
+            if target.scale_out_usage is not None:  # the lowest target is reached first
+                level = target.scale_out_usage * share
+                levels[target.resource] = min(level, levels.get(target.resource, level))
         return levels
 
     def conversions(self, container: Container, new: Resources) -> tuple[Conversion, ...]:
         return tuple(
-            tie.conversion
-            for tie, _ in self._on(container)
-            if tie.conversion
-            and new.requests[tie.resource] != container.resources.requests[tie.resource]
+            target.conversion
+            for target, _ in self._targets_of(container)
+            if target.conversion
+            and new.requests[target.resource] != container.resources.requests[target.resource]
         )
 
 
-def _shared(workload: Workload, namespace: Namespace) -> set[str]:
-    """An HPA on an operator's resource reaches each of the workloads that it owns."""
+def _shared_hpas(workload: Workload, namespace: Namespace) -> set[str]:
+    """Names the HPAs that scale other workloads too, as one on an operator's resource does."""
     if workload.target or not workload.autoscalers:
         return set()
     others = (each for each in namespace.workloads if each.key != workload.key)

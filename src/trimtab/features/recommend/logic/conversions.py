@@ -1,4 +1,4 @@
-"""The patches that convert HPA targets, which must be in force before the requests change."""
+"""Builds the patches that apply and undo the recommendations for a workload and its HPAs."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -9,18 +9,16 @@ from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.workloads import Target
 from trimtab.sizing.model import Conversion
 
-Document = dict[str, Any]
-
 
 class Retarget(NamedTuple):
-    """The conversions of one HPA or ScaledObject."""
+    """Converts the Utilization targets of one HPA or ScaledObject to AverageValue targets."""
 
     namespace: str
     target: Target
     conversions: tuple[Conversion, ...]
 
-    def operations(self, *, undo: bool = False) -> list[Document]:
-        """A JSON patch, which is refused unless each target is still as the report saw it."""
+    def operations(self, *, undo: bool = False) -> list[dict[str, Any]]:
+        """Gives a JSON patch, which is refused unless each target is as the report saw it."""
         operations = []
         for conversion in self.conversions:
             identity, changes = _fields(conversion)
@@ -32,8 +30,8 @@ class Retarget(NamedTuple):
                 operations.append({"op": "replace", "path": path, "value": new})
         return operations
 
-    def merge(self) -> Document | None:
-        """A merge replaces the whole list of metrics. None where that list is not known."""
+    def merge(self) -> dict[str, Any] | None:
+        """Gives a merge patch, which replaces the whole list of metrics, if that list is known."""
         metrics = copy.deepcopy(list(self.conversions[0].metrics))
         if not metrics:
             return None
@@ -54,13 +52,13 @@ def _section(conversion: Conversion) -> str:
     return "containerResource" if conversion.container else "resource"
 
 
-def _new_target(conversion: Conversion) -> Document:
+def _new_target(conversion: Conversion) -> dict[str, Any]:
     value = as_quantity(conversion.resource, conversion.average_value)
     return {"type": "AverageValue", "averageValue": value}
 
 
-def _fields(conversion: Conversion) -> tuple[Document, dict[str, tuple[Any, Any]]]:
-    """By JSON pointer: what identifies the metric, and the old and new value of what changes."""
+def _fields(conversion: Conversion) -> tuple[dict[str, Any], dict[str, tuple[Any, Any]]]:
+    """Gives, by JSON pointer, the fields that identify the metric and each (old, new) value."""
     new = _new_target(conversion)
     if conversion.target.kind == "ScaledObject":
         at = f"/spec/triggers/{conversion.index}"

@@ -1,5 +1,6 @@
-"""The recommendations for one namespace, whose workloads share its quotas."""
+"""Makes the recommendations for one namespace, whose workloads share its quotas."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -7,19 +8,23 @@ from dataclasses import replace
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
+from trimtab.base.resources import Amounts, Resources
 from trimtab.base.times import Span
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes, QuotaLedger
 from trimtab.features.recommend.logic.replicas import most_replicas
-from trimtab.features.recommend.logic.subjects import subjects
 from trimtab.features.recommend.logic.workloads import (
-    Planned,
+    SizedWorkload,
     Surroundings,
-    leave_workload,
     plan_workload,
     share_nodes,
+    skip_workload,
 )
+from trimtab.k8s.attribution import Ownership
+from trimtab.k8s.incidents import incidents_of, with_health
+from trimtab.k8s.oom_kills import before_resize, distinct, within_node
+from trimtab.k8s.pods import with_defaults
 from trimtab.k8s.snapshot import Namespace
-from trimtab.k8s.workloads import Owner, Workload
+from trimtab.k8s.workloads import Incident, OomKill, Owner, PodSpec, Workload
 from trimtab.sizing.estimates import SampleEstimator, Subject
 from trimtab.sizing.evidence import Findings, cpu_notes, gather_evidence
 from trimtab.sizing.risk.estimator import estimate_subject
@@ -28,33 +33,13 @@ from trimtab.usage.profile import Profile
 from trimtab.usage.profiling.history import History, Observer
 from trimtab.usage.samples import ContainerKey, PodUsage
 
-Witness = Callable[[Subject, Profile, Settings], None]  # sees each history before it is let go
+Witness = Callable[[Subject, Profile, Settings], None]  # sees each Profile before it is dropped
 _Examined = tuple[Settings, list[Findings]]
 
 
-def _unsized(error: Exception) -> Note:
-    message = f"It could not be sized ({type(error).__name__}: {error}); please report this."
-    return Note("error", message)
-
-
-def _with_history(
-    found: Mapping[ContainerKey, Subject], history: History
-) -> dict[ContainerKey, Subject]:
-    """Adds what is known only once usage has been read: which pods had samples, and when."""
-    sampled: dict[Owner | None, dict[str, Sequence[Span]]] = defaultdict(dict)
-    for pod, sighting in history.pods.items():
-        sampled[sighting.attribution.workload][pod] = sighting.spans
-    return {
-        key: replace(
-            subject,
-            sampled=sampled[key.workload],
-            memory=history.memory_details.get(key, subject.memory),
-        )
-        for key, subject in found.items()
-    }
-
-
 class NamespacePlanner:
+    """Sizes the selected workloads of a namespace. `settings` are for all of them, or for each."""
+
     def __init__(
         self,
         namespace: Namespace,
@@ -62,9 +47,8 @@ class NamespacePlanner:
         nodes: NodeSizes,
         window: Span,
         settings: Settings | Mapping[Owner, Settings],
-        witness: Witness | None = None,
+        on_profile: Witness | None = None,
     ) -> None:
-        """`settings` are for all its workloads, or for each."""
         if isinstance(settings, Settings):
             settings = dict.fromkeys((workload.key for workload in workloads), settings)
         self.namespace = namespace
@@ -72,7 +56,7 @@ class NamespacePlanner:
         self._nodes = nodes
         self.window = window
         self._settings = settings
-        self.witness = witness
+        self.witness = on_profile
         self._estimators: dict[ContainerKey, SampleEstimator] = {}
         self._failures: dict[ContainerKey, Exception] = {}
 
@@ -81,18 +65,18 @@ class NamespacePlanner:
         return any(each.strategy != "trimtab" for each in self._settings.values())
 
     def observer(self, state: History) -> Observer:
-        """For a strategy that needs raw samples: what to show them to, before `plan`."""
+        """Gives the callback that feeds raw samples to a strategy that needs them before `plan`."""
         from trimtab.sizing.peers.strategies import sample_estimator
 
-        found = subjects(
-            self.namespace, self.workloads, state, self.window, self._nodes.allocatable
-        )
         self._estimators = {
             key: sample_estimator(each, settings)
-            for key, each in found.items()
+            for key, each in self._subjects(state).items()
             if (settings := self._settings[key.workload]).strategy != "trimtab"
         }
         return self._observe
+
+    def _subjects(self, state: History) -> dict[ContainerKey, Subject]:
+        return subjects(self.namespace, self.workloads, state, self.window, self._nodes.allocatable)
 
     def _observe(self, key: ContainerKey, pods: Sequence[PodUsage], span: Span) -> None:
         try:
@@ -101,33 +85,30 @@ class NamespacePlanner:
         except Exception as error:  # noqa: BLE001 (raised again when its workload is planned)
             self._failures[key] = error
 
-    def plan(self, history: History) -> list[Planned]:
-        found = subjects(
-            self.namespace, self.workloads, history, self.window, self._nodes.allocatable
-        )
-        found = _with_history(found, history)
-        around = Surroundings(self.namespace, self._nodes, QuotaLedger(self.namespace))
-        killed = {key.workload for key, subject in found.items() if subject.oom_kills}
-        # Killed workloads go first, to have first call on the quota.
-        ordered = sorted(self.workloads, key=lambda workload: workload.key not in killed)
-        # One step for all and then the next, which keeps each step's code in the CPU's cache.
+    def plan(self, history: History) -> list[SizedWorkload]:
+        found = _with_history(self._subjects(history), history)
+        context = Surroundings(self.namespace, self._nodes, QuotaLedger(self.namespace))
+        oom_killed = {key.workload for key, subject in found.items() if subject.oom_kills}
+        # Workloads with OOM kills go first, so that they get what is left of the quota.
+        ordered = sorted(self.workloads, key=lambda workload: workload.key not in oom_killed)
+        # Each step runs for all workloads before the next, to keep its code in the CPU's cache.
         examined = [self._examine(workload, found, history) for workload in ordered]
         self._estimators = {}
         pairs = list(zip(ordered, examined, strict=True))
-        for workload, each in pairs:  # before any raise takes the room that an HPA needs
+        for workload, each in pairs:  # before any raise takes the quota that an HPA needs
             if not isinstance(each, Note):
                 with suppress(Exception):  # planning it fails in the same way, and reports that
-                    around.quotas.expect(workload, most_replicas(each[1]))
-        return share_nodes([self._plan(*each, around) for each in pairs])
+                    context.quotas.reserve_for_hpa(workload, most_replicas(each[1]))
+        return share_nodes([self._plan(*each, context) for each in pairs])
 
-    def leave(self, why: Note) -> list[Planned]:
+    def skip(self, why: Note) -> list[SizedWorkload]:
         self._estimators = {}
-        return [leave_workload(workload, self.namespace, why) for workload in self.workloads]
+        return [skip_workload(workload, self.namespace, why) for workload in self.workloads]
 
     def _examine(
         self, workload: Workload, found: Mapping[ContainerKey, Subject], history: History
     ) -> _Examined | Note:
-        """A Note says why it is left as it is."""
+        """Gives a workload's settings and estimates, or a Note that says why it is skipped."""
         keys = [ContainerKey(workload.key, each.name) for each in workload.spec.containers]
         try:
             settings = self._settings[workload.key].for_workload(workload)
@@ -140,18 +121,18 @@ class NamespacePlanner:
                 for key, profile in zip(keys, profiles, strict=True)
             ]
         except Exception as error:  # noqa: BLE001 (one odd workload must not cost the whole scan)
-            return _unsized(error)
+            return _error_note(error)
 
     def _plan(
-        self, workload: Workload, examined: _Examined | Note, around: Surroundings
-    ) -> Planned:
+        self, workload: Workload, examined: _Examined | Note, context: Surroundings
+    ) -> SizedWorkload:
         if isinstance(examined, Note):
-            return leave_workload(workload, self.namespace, examined)
+            return skip_workload(workload, self.namespace, examined)
         settings, findings = examined
         try:
-            return plan_workload(workload, findings, around, settings)
-        except Exception as error:  # noqa: BLE001 (likewise)
-            return leave_workload(workload, self.namespace, _unsized(error))
+            return plan_workload(workload, findings, context, settings)
+        except Exception as error:  # noqa: BLE001 (as in _examine)
+            return skip_workload(workload, self.namespace, _error_note(error))
 
     def _findings(
         self, key: ContainerKey, subject: Subject, profile: Profile, settings: Settings
@@ -171,3 +152,94 @@ class NamespacePlanner:
             if settings.risk != self._settings[key.workload].risk:
                 notes.append(Note("annotated", f"Its annotations ask for {settings.risk}."))
         return Findings(subject, evidence, replace(estimate, notes=(*notes, *estimate.notes)))
+
+
+def subjects(
+    namespace: Namespace,
+    workloads: Sequence[Workload],
+    history: History,
+    window: Span,
+    allocatable: Mapping[str, Amounts],
+) -> dict[ContainerKey, Subject]:
+    """Makes each container's Subject, with the OOM kills and incidents of its history and pods."""
+    oom_kills: dict[Owner | None, list[OomKill]] = defaultdict(list)
+    incidents: dict[Owner | None, list[Incident]] = defaultdict(list)
+    if history.oom_kills or history.incidents or namespace.evictions:
+        owner_of = functools.cache(Ownership(namespace, history.links).of)
+        for kill in history.oom_kills:
+            oom_kills[owner_of(kill.pod).workload].append(kill)
+        for incident in (*history.incidents, *namespace.evictions):
+            incidents[owner_of(incident.pod).workload].append(incident)
+    found = {}
+    for listed in workloads:
+        workload = with_health(listed, window.end)
+        own_oom_kills = _oom_kills(
+            workload, oom_kills[workload.key], namespace, window, allocatable
+        )
+        own_incidents = incidents_of(workload, incidents[workload.key], own_oom_kills, window)
+        for container in workload.spec.containers:
+            found[ContainerKey(workload.key, container.name)] = Subject(
+                workload,
+                container,
+                window,
+                tuple(kill for kill in own_oom_kills if kill.container == container.name),
+                tuple(each for each in own_incidents if each.container in ("", container.name)),
+            )
+    return found
+
+
+def _oom_kills(
+    workload: Workload,
+    recorded: Sequence[OomKill],
+    namespace: Namespace,
+    window: Span,
+    allocatable: Mapping[str, Amounts],
+) -> list[OomKill]:
+    """Gives a workload's OOM kills, each at the size that its container had and could reach."""
+    in_status = [kill for pod in workload.pods for kill in pod.oom_kills]
+    oom_kills = [kill for kill in distinct(recorded, in_status) if kill.time < window.end]
+    if not oom_kills:
+        return []
+    pods = {pod.name: pod for pod in workload.pods}
+    template = _sizes_by_container(with_defaults(workload.spec, namespace.limit_ranges))
+    if workload.kind == "Pod" or not workload.target:  # its spec is that of a pod as it is now
+        template = {}
+    memory = {node: amounts.memory or 0 for node, amounts in allocatable.items()}
+    # If an OOM kill's node is gone, it was probably like the largest that the workload runs on now.
+    in_use = [memory[pod.node] for pod in workload.pods if pod.node in memory]
+    usual = max(in_use or memory.values(), default=None)
+
+    def corrected(kill: OomKill) -> OomKill:
+        if (pod := pods.get(kill.pod)) and (
+            now := _sizes_by_container(pod.spec).get(kill.container)
+        ):
+            kill = before_resize(kill, now, template.get(kill.container))
+        return within_node(kill, memory.get(kill.node, usual))
+
+    return list(map(corrected, oom_kills))
+
+
+def _sizes_by_container(spec: PodSpec) -> dict[str, Resources]:
+    return {each.name: each.resources for each in spec.containers if not each.injected}
+
+
+def _error_note(error: Exception) -> Note:
+    message = f"It could not be sized ({type(error).__name__}: {error}); please report this."
+    return Note("error", message)
+
+
+def _with_history(
+    found: Mapping[ContainerKey, Subject], history: History
+) -> dict[ContainerKey, Subject]:
+    """Adds what is known only once usage has been read: which pods had samples, and when."""
+    sampled: dict[Owner | None, dict[str, Sequence[Span]]] = defaultdict(dict)
+    for pod, seen in history.pods.items():
+        sampled[seen.attribution.workload][pod] = seen.spans
+    return {
+        key: replace(
+            subject,
+            sampled=sampled[key.workload],
+            memory=history.memory_details.get(key, subject.memory),
+        )
+        for key, subject in found.items()
+    }

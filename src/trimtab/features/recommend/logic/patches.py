@@ -1,4 +1,4 @@
-"""From one workload's recommendations to the patch that carries them out, and to its undoing."""
+"""Builds the patches that apply and undo the recommendations for a workload and its HPAs."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -17,24 +17,26 @@ _BUILT_IN_GROUPS = ("", "apps", "batch")
 
 
 class Edit(NamedTuple):
-    """One container of the template. `new` and `old` are empty where it is left alone."""
+    """The change to one container of a template. `new` and `old` are empty if there is none."""
 
     section: str  # containers or initContainers
-    slot: int  # its index in that list
+    list_index: int
     row: Recommendation
     new: Fields
     old: Fields
 
 
 class Patch(NamedTuple):
+    """The change to one workload's pod template, as a strategic merge or as a JSON patch."""
+
     namespace: str
     target: Target
     edits: tuple[Edit, ...]  # every container, in the template's order
-    first: tuple[Retarget, ...] = ()  # these must be in force before it is applied
+    first: tuple[Retarget, ...] = ()  # the HPA patches to apply before this one
 
     @property
     def custom(self) -> bool:
-        """The API server takes no strategic merge for a custom resource: use `operations`."""
+        """Whether the target is a custom resource, which takes no strategic merge."""
         return self.target.api_version.rpartition("/")[0] not in _BUILT_IN_GROUPS
 
     @property
@@ -42,29 +44,29 @@ class Patch(NamedTuple):
         return (*template_path(self.target.kind), "spec")
 
     def merge(self, *, undo: bool = False, placeholders: bool = False) -> Document:
-        """The strategic-merge patch.
+        """Gives the strategic merge patch.
 
         Kustomize moves the containers that a patch names to the front of their list. With
         `placeholders`, those ahead of a changed one are named too, so that nothing moves.
         """
-        last = {edit.section: edit.slot for edit in self.edits if edit.new}
+        last = {edit.section: edit.list_index for edit in self.edits if edit.new}
         document: Document = {}
         for edit in self.edits:
             entry: Document = {"name": edit.row.container}
             if edit.new:
                 entry["resources"] = edit.old if undo else edit.new
-            if edit.new or (placeholders and edit.slot < last.get(edit.section, 0)):
+            if edit.new or (placeholders and edit.list_index < last.get(edit.section, 0)):
                 document.setdefault(edit.section, []).append(entry)
         for key in reversed(self.template_path):
             document = {key: document}
         return document
 
     def operations(self, *, undo: bool = False) -> Operations:
-        """The same change as a JSON patch, which is refused if a container has moved."""
+        """Gives the same change as a JSON patch, which is refused if a container has moved."""
         operations: Operations = []
         for edit in self.edits:
             if edit.new:
-                operations.append(self._is_in_place(edit))
+                operations.append(self._test_name(edit))
             after, before = (edit.old, edit.new) if undo else (edit.new, edit.old)
             for side, amounts in after.items():
                 for resource, amount in amounts.items():
@@ -76,30 +78,30 @@ class Patch(NamedTuple):
         return operations
 
     def preparations(self) -> list[Operations]:
-        """JSON patches to try before `operations`. Each is refused where it is not needed.
+        """Gives JSON patches to try before `operations`. Each is refused where it is not needed.
 
         A JSON patch cannot write into a mapping that is absent, and a report cannot tell an absent
         one from one that holds only a GPU. So each of these adds a mapping only if there is none.
         """
         return [
             [
-                self._is_in_place(edit),
+                self._test_name(edit),
                 {"op": "test", "path": f"{self._pointer(edit)}/{mapping}", "value": None},
                 {"op": "add", "path": f"{self._pointer(edit)}/{mapping}", "value": {}},
             ]
             for edit in self.edits
-            for mapping in _perhaps_absent(edit)
+            for mapping in _mappings_that_may_be_absent(edit)
         ]
 
     def _pointer(self, edit: Edit) -> str:
-        return "/".join(("", *self.template_path, edit.section, str(edit.slot)))
+        return "/".join(("", *self.template_path, edit.section, str(edit.list_index)))
 
-    def _is_in_place(self, edit: Edit) -> Document:
+    def _test_name(self, edit: Edit) -> Document:
         return {"op": "test", "path": f"{self._pointer(edit)}/name", "value": edit.row.container}
 
 
 def by_workload(rows: Iterable[Recommendation]) -> list[list[Recommendation]]:
-    """Workloads in the order of their first row, and each one's rows in its pods' order."""
+    """Groups rows by workload, in order of first appearance. Each group is in container order."""
     groups: dict[tuple[str, str, str], list[Recommendation]] = {}
     for row in rows:
         groups.setdefault((row.namespace, row.kind, row.workload), []).append(row)
@@ -107,7 +109,7 @@ def by_workload(rows: Iterable[Recommendation]) -> list[list[Recommendation]]:
 
 
 def changes(row: Recommendation, side: Side, resource: Resource) -> bool:
-    """By amount as Kubernetes counts it, so float noise is no change."""
+    """Whether a row changes this figure by a millicore or a byte, and not just by float noise."""
     old, new = row.current[side][resource], row.recommended[side][resource]
     if old is None or new is None or old == new:
         return old != new
@@ -129,7 +131,7 @@ def patchable(row: Recommendation) -> bool:
 
 
 def where_to_change(rows: Iterable[Recommendation]) -> list[str]:
-    """What to do about the changes that no patch can carry."""
+    """Gives the messages that say how to make the changes that no patch can carry."""
     codes = ("change-at", "injected", "quota-full")
     notes = (note for row in rows for note in row.notes if note.code in codes)
     return list(dict.fromkeys(note.message for note in notes))
@@ -139,7 +141,7 @@ def plan_patch(
     rows: Sequence[Recommendation],
     written: Callable[[Recommendation], Sequence[Resource]] = changed_resources,
 ) -> Patch | None:
-    """The patch for one workload, given all its rows; None if there is nothing to write."""
+    """Builds one workload's patch from all its rows, or gives None if nothing is to be written."""
     edits: list[Edit] = []
     lengths = {"initContainers": 0, "containers": 0}
     for row in sorted(rows, key=lambda row: row.position):
@@ -157,7 +159,7 @@ def plan_patch(
 def resize_patch(
     rows: Sequence[Recommendation], written: Callable[[Recommendation], Sequence[Resource]]
 ) -> Document | None:
-    """The strategic merge for a pod's resize subresource; None if there is nothing to write."""
+    """Builds the strategic merge for a pod's resize subresource, or gives None if it is empty."""
     spec: Document = {}
     for row in rows:
         section = {"main": "containers", "sidecar": "initContainers"}.get(row.role)
@@ -166,8 +168,10 @@ def resize_patch(
     return {"spec": spec} if spec else None
 
 
-def _edit(section: str, slot: int, row: Recommendation, resources: Sequence[Resource]) -> Edit:
-    edit = Edit(section, slot, row, {}, {})
+def _edit(
+    section: str, list_index: int, row: Recommendation, resources: Sequence[Resource]
+) -> Edit:
+    edit = Edit(section, list_index, row, {}, {})
     for resource in resources:
         # The request is always written: one that is not declared would follow the new limit.
         sides: list[Side] = ["requests"]
@@ -181,7 +185,7 @@ def _edit(section: str, slot: int, row: Recommendation, resources: Sequence[Reso
     return edit
 
 
-def _perhaps_absent(edit: Edit) -> list[str]:
+def _mappings_that_may_be_absent(edit: Edit) -> list[str]:
     declared = edit.row.declared
     present = [side for side in SIDES if any(declared[side][r] is not None for r in RESOURCES)]
     mappings = [f"resources/{side}" for side in edit.new if side not in present]

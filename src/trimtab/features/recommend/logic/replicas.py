@@ -1,4 +1,4 @@
-"""What a workload's pods really do: what they reserve, how long they run, and how they differ."""
+"""Describes a workload's real pods: what they reserve, how long they run and how they differ."""
 
 import math
 from collections import Counter
@@ -13,7 +13,7 @@ from trimtab.k8s.workloads import Container, Pod, PodSpec, Workload
 from trimtab.sizing.evidence import Findings
 
 _FULL_TIME = 0.9  # a workload that runs for this share of the time counts as always running
-_SHORTEST_REST = 2 * HOUR  # a shorter time without samples is more likely a gap in the store
+_SHORTEST_IDLE = 2 * HOUR  # a shorter time without samples is more likely a gap in the metrics
 _UNEVEN_RATIO = 3
 _UNEVEN_CORES = 0.05
 
@@ -32,7 +32,10 @@ def container_names(spec: PodSpec) -> set[str]:
 
 
 def live_specs(workload: Workload) -> Specs:
-    """The specs of the pods that have its containers. Between runs, that of the latest pod."""
+    """Counts the active pods that have the template's containers, by spec.
+
+    For a Job or CronJob between runs, it gives the spec of the latest pod.
+    """
     pods: Sequence[Pod] = [pod for pod in workload.pods if pod.active]
     if not pods and workload.batch:
         pods = sorted(workload.pods, key=lambda pod: pod.created)[-1:]
@@ -43,7 +46,7 @@ def live_specs(workload: Workload) -> Specs:
 
 
 def mean_requests(specs: Specs) -> Amounts | None:
-    """What an average pod reserves now, whoever set that."""
+    """Gives what an average pod reserves now, which may differ from the template."""
     if not specs:
         return None
     sizes, pods = [(pod_requests(spec), n) for spec, n in specs], sum(n for _, n in specs)
@@ -86,6 +89,7 @@ def uneven_note(found: Findings) -> Note | None:
 
 
 def most_replicas(findings: Sequence[Findings]) -> int:
+    """Gives the most pods that ran at once in the workload's history."""
     return max((seen.max_pods for each in findings if (seen := each.evidence.replicas)), default=0)
 
 
@@ -99,16 +103,16 @@ def schedule_of(workload: Workload, findings: Sequence[Findings]) -> Schedule:
     if not histories:
         return Schedule(0, part_time=True) if workload.batch else Schedule()
     seen, extent, window = max(histories, key=lambda each: each[0].pod_time)
-    span, rest = extent.span, seen.longest_gap
-    # History that starts and ends with a run lacks one rest to make whole cycles.
-    period = min(window.length, max(window.end - span.start, span.length + rest))
-    if workload.batch and not rest and span.length < DAY:  # it ran once
+    span, idle = extent.span, seen.longest_gap
+    # History that starts and ends with a run lacks one idle period to make whole cycles.
+    period = min(window.length, max(window.end - span.start, span.length + idle))
+    if workload.batch and not idle and span.length < DAY:  # it ran once
         period = window.length
-    # A pod that was running before any such rest could have ended shows that the store had a gap.
+    # A pod that ran before such an idle period could have ended shows a gap in the metrics.
     stayed_up = any(
-        pod.active and 0 < pod.running_since < span.start + rest for pod in workload.pods
+        pod.active and 0 < pod.running_since < span.start + idle for pod in workload.pods
     )
-    rested = rest >= _SHORTEST_REST and not stayed_up and extent.observed < _FULL_TIME * period
-    if workload.batch or rested or workload.replicas == 0:
+    was_idle = idle >= _SHORTEST_IDLE and not stayed_up and extent.observed < _FULL_TIME * period
+    if workload.batch or was_idle or workload.replicas == 0:
         return Schedule(seen.pod_time / period, part_time=True)
     return Schedule(seen.pod_time / max(1, extent.observed) if workload.autoscalers else None)

@@ -1,6 +1,7 @@
-"""Collects the namespaces' recommendations into a Report, with what holds for all of them."""
+"""Collects the recommendations of each namespace into a Report."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from trimtab.base.errors import InputError
@@ -8,34 +9,46 @@ from trimtab.base.notes import Note, some_of
 from trimtab.base.times import Span
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
 from trimtab.features.recommend.logic.namespaces import NamespacePlanner, Witness
-from trimtab.features.recommend.logic.savings.totals import read_layout
+from trimtab.features.recommend.logic.report_data import ReportData, assemble_report, covering
+from trimtab.features.recommend.logic.savings.occupancy import read_placement
+from trimtab.features.recommend.logic.savings.totals import WorkloadRequests
 from trimtab.features.recommend.logic.subjects import Selection, is_named
-from trimtab.features.recommend.logic.summary import Load
-from trimtab.features.recommend.logic.tally import Tally, covering, draw_up
-from trimtab.features.recommend.logic.workloads import Planned, share_nodes
+from trimtab.features.recommend.logic.workloads import SizedWorkload, share_nodes
 from trimtab.features.recommend.model.report import Cluster, Report
 from trimtab.k8s.snapshot import Snapshot
+from trimtab.k8s.workloads import Workload
 from trimtab.sizing.settings import Settings
 from trimtab.usage.profiling.history import History
 
+# By container name: the pod annotations from which its injector takes CPU and memory requests.
+_INJECTORS = {
+    "istio-proxy": ("sidecar.istio.io/", "proxyCPU", "proxyMemory"),
+    "linkerd-proxy": ("config.linkerd.io/", "proxy-cpu-request", "proxy-memory-request"),
+    "vault-agent": ("vault.hashicorp.com/", "agent-requests-cpu", "agent-requests-mem"),
+    "daprd": ("dapr.io/", "sidecar-cpu-request", "sidecar-memory-request"),
+}
+_MANY_JOBS = 20
+
 
 class ReportBuilder:
+    """Builds a Report. Call `add` or `add_unread` for each of its `planners`, and then `report`."""
+
     def __init__(
         self,
         snapshot: Snapshot,
         selection: Selection,
         window: Span,
         settings: Settings,
-        witness: Witness | None = None,
+        on_profile: Witness | None = None,
     ) -> None:
         nodes = NodeSizes(snapshot)
         selected = [(namespace, selection.of(namespace)) for namespace in snapshot.namespaces]
         self.planners = [
-            NamespacePlanner(namespace, workloads, nodes, window, settings, witness)
+            NamespacePlanner(namespace, workloads, nodes, window, settings, on_profile)
             for namespace, workloads in selected
             if workloads and selection.in_shard(namespace.name)
         ]
-        # Those of every shard, so that all shards say the same of the selection.
+        # These include other shards' workloads, so that all shards give the same notes on them.
         self.workloads = [each for _, workloads in selected for each in workloads]
         self._shard = selection.shard
         self._snapshot = snapshot
@@ -43,14 +56,14 @@ class ReportBuilder:
         self._window = window
         self._notes = list(snapshot.notes)
         self._complete = snapshot.complete
-        self._planned: list[Planned] = []
+        self._sized: list[SizedWorkload] = []
         self._unread: list[tuple[str, str]] = []
         self._unattributed: list[str] = []
         self._oldest: int | None = None
         self._seen: Span | None = None
-        self._check(selection)
+        self._check_selection(selection)
 
-    def _check(self, selection: Selection) -> None:
+    def _check_selection(self, selection: Selection) -> None:
         for name in selection.names:
             if not any(is_named(workload, name) for workload in self.workloads):
                 more = "" if self._complete else ", and run `trimtab doctor`: not all could be read"
@@ -63,7 +76,7 @@ class ReportBuilder:
             self.note(Note("no-workloads", f"No {what} was found{where}; check -n and -l."))
 
     def add(self, planner: NamespacePlanner, history: History) -> None:
-        self._planned += planner.plan(history)
+        self._sized += planner.plan(history)
         self._unattributed += (
             f"{planner.namespace.name}/{pod}"
             for pod, seen in history.pods.items()
@@ -72,27 +85,27 @@ class ReportBuilder:
         for seen in history.pods.values():
             self._oldest = min(seen.first, self._oldest or seen.first)
         selected = {workload.key for workload in planner.workloads}
-        lives = (
+        lifetimes = (
             Span(seen.first, seen.spans[-1].end)
             for seen in history.pods.values()
             if seen.attribution.workload in selected
         )
-        self._seen = covering((self._seen, *lives))
+        self._seen = covering((self._seen, *lifetimes))
 
     def add_unread(self, planner: NamespacePlanner, reason: str) -> None:
-        """Part of a history would pass for all of it, so none of it is used."""
+        """Leaves a namespace unsized after a failed read, since a partial history would mislead."""
         self._complete = False
         self._unread.append((planner.namespace.name, reason))
-        self._planned += planner.leave(Note("not-read", "Its history could not be read."))
+        self._sized += planner.skip(Note("not-read", "Its history could not be read."))
 
     def note(self, note: Note, *, incomplete: bool = False) -> None:
         self._notes.append(note)
         self._complete &= not incomplete
 
     def report(self, cluster: Cluster, settings: Mapping[str, Any]) -> Report:
-        planned = share_nodes(self._planned)
-        has_layout = not self._shard or 0 in self._shard.indexes
-        tally = Tally(
+        sized = share_nodes(self._sized)
+        has_placement = not self._shard or 0 in self._shard.indexes
+        data = ReportData(
             window=self._window,
             latest_end=self._window.end,
             prices=self._prices,
@@ -102,9 +115,33 @@ class ReportBuilder:
             unread=tuple(self._unread),
             unattributed=tuple(self._unattributed),
             oldest=self._oldest,
-            loads=tuple(map(Load.of, planned)),
-            layout=read_layout(self._snapshot) if has_layout else None,
+            requests=tuple(map(WorkloadRequests.of, sized)),
+            placement=read_placement(self._snapshot) if has_placement else None,
             seen=self._seen,
         )
-        rows = (row for each in planned for row in each.rows)
-        return draw_up(tally, rows, cluster, settings, self._shard)
+        rows = (row for each in sized for row in each.rows)
+        return assemble_report(data, rows, cluster, settings, self._shard)
+
+
+def hints(workloads: Sequence[Workload], job_label: str | None) -> Iterator[Note]:
+    """Yields advice on the selection as a whole: how to size injected sidecars, and group Jobs."""
+    injected = {c.name for each in workloads for c in each.spec.containers if c.injected}
+    for name in sorted(injected & _INJECTORS.keys()):
+        prefix, cpu, memory = _INJECTORS[name]
+        yield Note(
+            "injector",
+            f"To size the injected {name}, annotate the pod template with {prefix}{cpu} and "
+            f"{prefix}{memory}.",
+        )
+    jobs = [each for each in workloads if each.kind == "Job"]
+    if job_label and jobs and not any(job.name.startswith(f"{job_label}=") for job in jobs):
+        yield Note("job-groups", f"No Job has the label {job_label}; check --group-jobs-by.")
+    elif not job_label and len(jobs) >= _MANY_JOBS:
+        uses = Counter(pair for job in jobs for pair in job.labels.items())
+        shared = sorted({key for (key, _), count in uses.items() if count > 1})
+        choices = f" They share: {', '.join(shared[:5])}." if shared else ""
+        yield Note(
+            "job-groups",
+            f"{len(jobs):,} Jobs are sized one by one; --group-jobs-by LABEL sizes the runs of "
+            f"one task together.{choices}",
+        )

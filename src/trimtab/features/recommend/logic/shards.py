@@ -21,6 +21,6 @@ def parse_shard(text: str) -> Shard:
 
 
 def shard_of(namespace: str, count: int) -> int:
-    """This may never change, since the shards of one scan need not be of one release."""
+    """Gives a namespace's shard. Never change it: shards may be run by different releases."""
     digest = hashlib.sha256(namespace.encode(errors="replace")).digest()
     return int.from_bytes(digest[:8]) % count

@@ -1,4 +1,4 @@
-"""The status of a row, which sums up how its present size compares with its need."""
+"""Decides a row's status, which sums up how its present size compares with its need."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ from trimtab.sizing.steps import ContainerSize
 _STARVED_CPU = 1.05  # of the request, at the 95th percentile
 
 
-def judge(
+def row_status(
     workload: Workload,
     now: Resources,
     recommended: Resources,
@@ -30,7 +30,7 @@ def judge(
 
 
 def _starvation(now: Resources, found: Findings, settings: Settings) -> Iterator[Note]:
-    """Usage above the request, unless the estimate says that it is over."""
+    """Yields a note for usage above the request, unless the estimate expects that to end."""
     evidence = found.evidence
     p95, peak = evidence.usage.cpu_p95 or 0, evidence.memory_to_cover(evidence.revision_peak)
     used = evidence.memory_in_shortages
@@ -48,7 +48,7 @@ def _starvation(now: Resources, found: Findings, settings: Settings) -> Iterator
 
 
 def _peak_name(evidence: Evidence) -> str:
-    """Tells this peak from the working set's highest, which the row also shows."""
+    """Names the peak so that it is not taken for the working set's, which the row also shows."""
     if evidence.memory.held_by_pod:
         return "With what its pod holds, memory"
     if evidence.memory_to_cover(evidence.revision_peak) < (evidence.revision_peak or 0):
@@ -58,7 +58,7 @@ def _peak_name(evidence: Evidence) -> str:
 
 
 def _held_at_limit(now: Resources, size: ContainerSize, estimate: Estimate) -> bool:
-    """A request that equals the limit caps usage, and so an estimate can only come near it."""
+    """Whether the CPU limit holds usage down, so that the estimate only nears the request."""
     nearly = (now.requests.cpu or 0) / _STARVED_CPU
     at_limit = any(note.code == "at-cpu-limit" for note in size.notes)
     return at_limit and _expects_over(estimate, "cpu", nearly)

@@ -1,4 +1,4 @@
-"""The recommendations for one workload: each container sized, then the pod bounded."""
+"""Makes one workload's rows: it sizes each container, and then fits the pod into its bounds."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,16 +9,15 @@ from msgspec import structs
 from trimtab.base.notes import Note
 from trimtab.base.resources import RESOURCES, Amounts, Resources, describe, label
 from trimtab.features.recommend.logic.autoscaled import Autoscaled, conversion_note
-from trimtab.features.recommend.logic.bounds.allowed_range import Leeway
 from trimtab.features.recommend.logic.bounds.caps import (
+    Cap,
     NodeSizes,
     QuotaLedger,
     pod_caps,
     with_default_priority,
 )
 from trimtab.features.recommend.logic.bounds.node_capacity import is_daemon_set, is_tied_to_nodes
-from trimtab.features.recommend.logic.bounds.pod import Bounder
-from trimtab.features.recommend.logic.bounds.review import Review
+from trimtab.features.recommend.logic.bounds.pod import AllowedRange, PodFitter
 from trimtab.features.recommend.logic.replicas import (
     Schedule,
     live_specs,
@@ -28,7 +27,7 @@ from trimtab.features.recommend.logic.replicas import (
     schedule_of,
     uneven_note,
 )
-from trimtab.features.recommend.logic.status import judge
+from trimtab.features.recommend.logic.status import row_status
 from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.pods import as_admitted, pod_requests, qos_class, with_defaults
 from trimtab.k8s.snapshot import Namespace
@@ -38,44 +37,49 @@ from trimtab.sizing.model import Usage
 from trimtab.sizing.settings import Settings
 from trimtab.sizing.steps import ContainerSize, SizingContext, size_container
 
-_ROOM_UNKNOWN = Note(
+_CAPACITY_UNKNOWN = Note(
     "room-unknown",
     "The raise lands on every node, and only some namespaces' pods were read: check that the "
     "nodes have room, with a run that reads them all.",
 )
 
 
-class Raise(NamedTuple):
-    """A workload whose pods grow, with what it takes to plan it again on nodes with less room."""
+class _Raise(NamedTuple):
+    """A workload whose pods grow, with a way to plan it again on nodes with less free capacity."""
 
     workload: Workload
     before: PodSpec
     after: PodSpec
     nodes: NodeSizes
-    replan: Callable[[NodeSizes], "Planned"]
+    replan: Callable[[NodeSizes], "SizedWorkload"]
 
 
-class Planned(NamedTuple):
+class SizedWorkload(NamedTuple):
+    """One workload's rows, and what its whole pod requests."""
+
     rows: list[Recommendation]
     replicas: int | None
     current: Amounts  # the requests of one whole pod
     recommended: Amounts
     reserved: Amounts | None = None  # by an average pod now, where there are pods
     schedule: Schedule = Schedule()
-    raised: Raise | None = None
+    raised: _Raise | None = None
 
 
 @dataclass(frozen=True)
 class Surroundings:
+    """What a workload shares with others. Planning it charges its raise to `quotas`."""
+
     namespace: Namespace
     nodes: NodeSizes
     quotas: QuotaLedger
 
 
 def plan_workload(
-    workload: Workload, findings: Sequence[Findings], around: Surroundings, settings: Settings
-) -> Planned:
-    namespace = around.namespace
+    workload: Workload, findings: Sequence[Findings], context: Surroundings, settings: Settings
+) -> SizedWorkload:
+    """Gives a row for each container. `findings` are in the order of the containers."""
+    namespace = context.namespace
     template = with_default_priority(workload)
     current = with_defaults(template, namespace.limit_ranges)
     # With pod-level resources the class does not depend on the containers' limits.
@@ -84,52 +88,59 @@ def plan_workload(
         and not settings.allow_qos_change
         and current.resources == Resources()
     )
-    ranges = [each for each in namespace.limit_ranges if each.scope == "Container"]
-    scaled = Autoscaled(workload, current, namespace, [each.evidence.usage for each in findings])
-    leeways = []
+    limit_ranges = [each for each in namespace.limit_ranges if each.scope == "Container"]
+    hpas = Autoscaled(workload, current, namespace, [each.evidence.usage for each in findings])
+    ranges = []
     for container, found in zip(current.containers, findings, strict=True):
-        circumstances = SizingContext(
-            container.resources, guaranteed, scaled.pinned(container), scaled.busy(container)
+        given = SizingContext(
+            container.resources, guaranteed, hpas.pinned(container), hpas.busy(container)
         )
-        size = size_container(*found, circumstances, settings)
-        leeways.append(Leeway(container.resources, size, guaranteed, ranges, settings))
+        size = size_container(*found, given, settings)
+        ranges.append(AllowedRange(container.resources, size, guaranteed, limit_ranges, settings))
     uneven = [uneven_note(each) if is_daemon_set(workload) else None for each in findings]
-    around.quotas.expect(workload, most_replicas(findings))
-    bounder, before, after = _bounded(
-        workload, template, current, leeways, around, settings, uneven=any(uneven)
-    )
+    context.quotas.reserve_for_hpa(workload, most_replicas(findings))
+
+    def caps_for(wanted: PodSpec) -> Iterator[Cap]:
+        yield from pod_caps(current, namespace)
+        yield from context.nodes.caps(workload, current, wanted, uneven=any(uneven))
+        if namespace.quotas:
+            admitted = as_admitted(template, namespace.limit_ranges)
+            yield from context.quotas.caps(workload, admitted, wanted)
+
+    fitter = PodFitter(current, ranges, namespace)
+    before, after = fitter.fit(template, caps_for, settings)
     old, new, raised = pod_requests(before), pod_requests(after), None
     if any((new[r] or 0) > (old[r] or 0) for r in RESOURCES):
-        quotas = around.quotas.copy()  # as they are before this raise is booked
+        quotas = context.quotas.copy()  # as they are before this raise is charged
 
-        def replan(nodes: NodeSizes) -> Planned:
+        def replan(nodes: NodeSizes) -> SizedWorkload:
             again = Surroundings(namespace, nodes, quotas.copy())
             return plan_workload(workload, findings, again, settings)
 
-        raised = Raise(workload, before, after, around.nodes, replan)
+        raised = _Raise(workload, before, after, context.nodes, replan)
     obstacle = None
     if workload.target and after != before:
-        obstacle = around.quotas.obstacle(workload, after)
-    around.quotas.book(workload, before, after)
+        obstacle = context.quotas.obstacle(workload, after)
+    context.quotas.book(workload, before, after)
     rows, specs = [], live_specs(workload)
-    for position, (container, found, leeway) in enumerate(
-        zip(current.containers, findings, leeways, strict=True)
+    for position, (container, found, allowed) in enumerate(
+        zip(current.containers, findings, ranges, strict=True)
     ):
-        size, now = leeway.sized, container.resources
-        recommended = size.resources if container.injected else bounder.sizes[position]
-        status, reasons = judge(workload, now, recommended, size, found, settings)
-        notes = [*reasons, *size.notes, *bounder.notes[position]]
+        size, now = allowed.sized, container.resources
+        recommended = size.resources if container.injected else fitter.sizes[position]
+        status, reasons = row_status(workload, now, recommended, size, found, settings)
+        notes = [*reasons, *size.notes, *fitter.notes[position]]
         notes += _limit_notes(now, size, recommended)
         notes += filter(None, [uneven[position]])
         notes += resized_notes(container, specs) if workload.settings_known else ()
-        conversions = scaled.conversions(container, recommended)
+        conversions = hpas.conversions(container, recommended)
         notes += map(conversion_note, conversions)
         if recommended != now and not container.injected:
             notes += _qos_notes(before, after) if workload.settings_known else ()
             notes += [obstacle] if obstacle else []
             notes += _why_no_saving(workload, now, recommended, old, new)
-            if raised and is_daemon_set(workload) and not around.nodes.has_every_pod:
-                notes.append(_ROOM_UNKNOWN)
+            if raised and is_daemon_set(workload) and not context.nodes.has_every_pod:
+                notes.append(_CAPACITY_UNKNOWN)
         row = _row(
             workload,
             current,
@@ -139,30 +150,30 @@ def plan_workload(
             coverage=found.evidence.coverage,
             provisional=size.provisional,
             usage=found.evidence.usage,
-            estimate=_tidy(found.estimate.amounts),
+            estimate=_rounded(found.estimate.amounts),
             recommended=recommended,
             conversions=conversions,
         )
         rows.append(structs.replace(row, target=None) if obstacle else row)
     schedule = schedule_of(workload, findings)
-    return Planned(rows, workload.replicas, old, new, mean_requests(specs), schedule, raised)
+    return SizedWorkload(rows, workload.replicas, old, new, mean_requests(specs), schedule, raised)
 
 
-def share_nodes(planned: Sequence[Planned]) -> list[Planned]:
+def share_nodes(sized: Sequence[SizedWorkload]) -> list[SizedWorkload]:
     """Makes raises that each fit the nodes alone fit them together.
 
-    Workloads that are tied to their nodes take their room first, the killed ones before the rest.
+    Workloads that are tied to their nodes go first, and within each group the OOM-killed ones.
     The result does not depend on the order in which the workloads were planned.
     """
 
     def precedence(index: int) -> tuple[object, ...]:
         workload = raises[index].workload
-        killed = any(row.status == "oom-killed" for row in planned[index].rows)
-        return not is_tied_to_nodes(workload), not killed, workload.namespace, workload.key
+        oom_killed = any(row.status == "oom-killed" for row in sized[index].rows)
+        return not is_tied_to_nodes(workload), not oom_killed, workload.namespace, workload.key
 
-    shared = list(planned)
-    raises = {index: each.raised for index, each in enumerate(planned) if each.raised}
-    nodes: NodeSizes | None = None  # with the raises that have been booked so far
+    shared = list(sized)
+    raises = {index: each.raised for index, each in enumerate(sized) if each.raised}
+    nodes: NodeSizes | None = None  # with the raises that have been granted so far
     for index in sorted(raises, key=precedence):
         workload, before, after, alone, replan = raises[index]
         if nodes and not all(cap.holds(after) for cap in nodes.caps(workload, before, after)):
@@ -174,8 +185,8 @@ def share_nodes(planned: Sequence[Planned]) -> list[Planned]:
     return shared
 
 
-def leave_workload(workload: Workload, namespace: Namespace, why: Note) -> Planned:
-    """Rows that change nothing, for a workload that could not be sized."""
+def skip_workload(workload: Workload, namespace: Namespace, why: Note) -> SizedWorkload:
+    """Gives rows that change nothing, for a workload that could not be sized."""
     current = with_defaults(workload.spec, namespace.limit_ranges)
     unknown = {"coverage": None, "provisional": True, "usage": Usage(), "estimate": Amounts()}
     rows = [
@@ -183,37 +194,12 @@ def leave_workload(workload: Workload, namespace: Namespace, why: Note) -> Plann
         for i, each in enumerate(current.containers)
     ]
     requests = pod_requests(as_admitted(workload.spec, namespace.limit_ranges))
-    return Planned(rows, workload.replicas, requests, requests, mean_requests(live_specs(workload)))
+    return SizedWorkload(
+        rows, workload.replicas, requests, requests, mean_requests(live_specs(workload))
+    )
 
 
-def _bounded(
-    workload: Workload,
-    template: PodSpec,
-    current: PodSpec,
-    leeways: Sequence[Leeway],
-    around: Surroundings,
-    settings: Settings,
-    *,
-    uneven: bool,
-) -> tuple[Bounder, PodSpec, PodSpec]:
-    """With the pod as it is admitted now, and as it will be."""
-    namespace = around.namespace
-    bounder = Bounder(current, leeways, namespace.limit_ranges)
-    for resource in settings.resources:
-        bounder.fit_containers(resource)
-    wanted = bounder.spec
-    caps = list(pod_caps(current, namespace))
-    caps += around.nodes.caps(workload, current, wanted, uneven=uneven)
-    if namespace.quotas:
-        caps += around.quotas.caps(workload, as_admitted(template, namespace.limit_ranges), wanted)
-    for resource in settings.resources:
-        bounder.fit_pod(resource, caps)
-    review = Review(template, namespace, leeways, caps, settings.allow_qos_change)
-    bounder.withdraw_while(review.objection)
-    return bounder, review.current, review.pod(bounder.sizes)
-
-
-def _tidy(estimate: Amounts) -> Amounts:
+def _rounded(estimate: Amounts) -> Amounts:
     cpu, memory = estimate.cpu, estimate.memory
     return Amounts(cpu and round(cpu, 6), memory and round(memory))
 
@@ -241,10 +227,10 @@ def _why_no_saving(
     if cuts and workload.replicas == 0:
         message = "It has no pods at the moment, so the cut frees room only while it runs."
         yield Note("no-saving", message)
-    elif has_init and (futile := [r for r in cuts if pod_after[r] == pod_before[r]]):
+    elif has_init and (no_effect := [r for r in cuts if pod_after[r] == pod_before[r]]):
         yield Note(
             "no-saving",
-            f"The cut frees no {' or '.join(map(label, futile))}: a pod reserves the larger of "
+            f"The cut frees no {' or '.join(map(label, no_effect))}: a pod reserves the larger of "
             "what its init containers and its other containers request, and that stays the same.",
         )
 

@@ -1,7 +1,7 @@
-"""One namespace's History: what the cache has, and the rest from its source.
+"""Reads one namespace's History: what the cache has, and the rest from its source.
 
-A store may be partly down without saying so. If it turns out to have more than it once gave, the
-namespace is read again. If it has less, the cache fills in what it lost.
+A metrics backend may be partly down without saying so. If it turns out to have more than it once
+gave, the namespace is read again. If it has less, the cache fills in what it lost.
 """
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
@@ -40,11 +40,13 @@ def whole_hours(span: Span) -> Span:
 
 
 class Source(Protocol):
+    """Supplies the history of a live cluster's pods, from a metrics backend or a recording."""
+
     async def state(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
-        """The owners and kills in `span`, and the incidents in its `searched` parts."""
+        """Reads the owners and OOM kills in `span`, and the incidents in its `searched` parts."""
 
     async def state_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
-        """How many samples it has of the state of these pods, and of any that restarted."""
+        """Counts its samples of the state of these pods, and of any that restarted."""
 
     def usage(
         self,
@@ -53,7 +55,7 @@ class Source(Protocol):
         counts: list[SampleCounts] | None,
         span: Span,
     ) -> AsyncIterator[tuple[Iterable[UsageGroup], Span]]:
-        """In stretches cut on whole hours, each container's oldest first.
+        """Yields usage in parts that are cut on whole hours, each container's oldest first.
 
         A source whose answers may lack samples adds to `counts` how many it gave.
         """
@@ -62,21 +64,23 @@ class Source(Protocol):
         """Whether it now has usage in `span` that it did not give when `counts` were taken."""
 
     async def lost(self, namespace: str, missing: History) -> History:
-        """Of the kills and incidents that it no longer reports, those that still hold."""
+        """Picks, from cached OOM kills and incidents that it no longer reports, those to keep."""
 
     async def memory_details(
         self, namespace: Namespace, history: History, window: Span
     ) -> Mapping[ContainerKey, MemoryDetail]:
-        """They depend on today's requests, so they are read anew for each window."""
+        """Reads what memory is made of. That depends on today's requests, so it is not cached."""
 
 
 @dataclass(frozen=True)
 class HistoryReader:
+    """Reads the history of a window, and keeps the cache up to date if there is one."""
+
     source: Source
     cache: Cache | None
     window: Span
     now: int
-    advance: Callable[[float], None] = lambda _: None  # by container-milliseconds
+    advance: Callable[[float], None] = lambda _: None  # progress, in containers times milliseconds
     keeps_window: bool = False  # caches the unsettled hours too, to be sized again as they are
 
     async def read_for(self, planner: NamespacePlanner) -> History:
@@ -86,22 +90,22 @@ class HistoryReader:
     async def read(
         self, namespace: Namespace, observer: Callable[[History], Observer] | None = None
     ) -> History:
-        """`observer` is given the owners and kills, and then sees every raw sample."""
+        """Reads a namespace. `observer` gets its owners and OOM kills, then every raw sample."""
         name = namespace.name
         cached = self.cache.load(name) if self.cache else None
-        middle, searched = await self._still_whole(name, cached) if cached else (None, None)
+        middle, searched = await self._valid_hours(name, cached) if cached else (None, None)
         state = await self._state(name, cached, searched)
         ownership = Ownership(namespace, state.links)
-        known = self._known(cached, ownership) if cached else None
+        known = self._cached_usage(cached, ownership) if cached else None
         usage = None
         if known and middle and not observer:
-            usage = await self._around(namespace, ownership, known.history, middle)
+            usage = await self._read_ends(namespace, ownership, known.history, middle)
         extended = cached if usage else None
         if not usage:
             observe = observer(state) if observer else None
             usage, _ = await self._usage(namespace, ownership, self.window, observe=observe)
         if known:
-            usage = with_lost_hours(usage, known.history, self._shared(known), self.window)
+            usage = with_lost_hours(usage, known.history, self._common_hours(known), self.window)
         history = History.join([state, usage])
         details = await self.source.memory_details(namespace, history, self.window)
         history = replace(history, memory_details=details)
@@ -109,8 +113,8 @@ class HistoryReader:
             await self._save(name, history, extended)
         return history
 
-    async def _still_whole(self, namespace: str, cached: Cached) -> tuple[Span | None, Span | None]:
-        """The hours whose cached usage can be used, and those whose cached incidents can."""
+    async def _valid_hours(self, namespace: str, cached: Cached) -> tuple[Span | None, Span | None]:
+        """Gives the hours whose cached usage is valid, and those whose cached incidents are."""
         # An hour's first CPU rates need the hour before it, so that one must be checked too.
         middle = Span(cached.span.start + HOUR, cached.span.end).within(whole_hours(self.window))
         checked, count = Span(middle.start - HOUR, middle.end), cached.state_count
@@ -122,12 +126,12 @@ class HistoryReader:
                 return middle, None
             if await self.source.state_samples(namespace, count.pods, count.span) > count.samples:
                 return middle, None
-        except SourceError:  # a store that refuses to count may still be read
+        except SourceError:  # a backend that refuses to count may still be read
             return None, None
         return middle, searched
 
     async def _state(self, namespace: str, cached: Cached | None, searched: Span | None) -> History:
-        """Reads the window's owners, kills and incidents, and adds those that the source lost.
+        """Reads the window's owners, OOM kills and incidents, and adds those the source lost.
 
         The incidents of the hours that were `searched` before come from the cache.
         """
@@ -138,9 +142,9 @@ class HistoryReader:
             return state
         old = replace(cached.history, samples=SampleCounts()).cut(window)
         incidents = {*state.incidents, *(old.cut(searched).incidents if searched else ())}
-        kills, children = set(state.oom_kills), {link.child for link in state.links}
+        oom_kills, children = set(state.oom_kills), {link.child for link in state.links}
         missing = History(
-            oom_kills=tuple(each for each in old.oom_kills if each not in kills),
+            oom_kills=tuple(each for each in old.oom_kills if each not in oom_kills),
             incidents=tuple(each for each in old.incidents if each not in incidents),
         )
         lost = await self.source.lost(namespace, missing)
@@ -150,26 +154,26 @@ class HistoryReader:
             incidents=tuple(sorted(incidents.union(lost.incidents))),
         )
 
-    def _shared(self, cached: Cached) -> Span:
-        """The whole hours in which the source should now have all that was cached."""
+    def _common_hours(self, cached: Cached) -> Span:
+        """Gives the whole hours in which the source should now have all that was cached."""
         hours = whole_hours(self.window)
         if cached.window and cached.window.end <= self.window.end:
             return Span(max(hours.start, cached.span.start), -(-cached.window.end // HOUR) * HOUR)
         return cached.span.within(hours)
 
-    def _known(self, cached: Cached, ownership: Ownership) -> Cached | None:
-        """The cached usage that bears on the window. None if one of its pods has changed hands."""
-        shared = self._shared(cached)
+    def _cached_usage(self, cached: Cached, ownership: Ownership) -> Cached | None:
+        """Gives the cached usage for the window, or None if one of its pods has a new owner."""
+        shared = self._common_hours(cached)
         whole = cached.history
         usage = History(whole.profiles, whole.pods).cut(shared).with_ownership(ownership)
         if not (usage and shared.length):
             return None
         return cached._replace(history=replace(usage, samples=whole.samples))
 
-    async def _around(
+    async def _read_ends(
         self, namespace: Namespace, ownership: Ownership, known: History, middle: Span
     ) -> History | None:
-        """Reads the two ends of the window. None if they do not fit the cached middle."""
+        """Joins the window's ends to the cached middle, or gives None if they contradict it."""
         head, tail = Span(self.window.start, middle.start), Span(middle.end, self.window.end)
         (before, _), (after, overlap) = await together(
             self._usage(namespace, ownership, head),
@@ -191,17 +195,17 @@ class HistoryReader:
         overlap: bool = False,
         observe: Observer | None = None,
     ) -> tuple[History, Mapping[ContainerKey, Peaks]]:
-        """With `overlap`, also the memory peaks just before `span`."""
+        """Reads the usage in `span` and, with `overlap`, the memory peaks just before it."""
         spool = Spool(self.cache.folder if self.cache else None)
         before: dict[ContainerKey, Peaks] = {}
         counts: list[SampleCounts] | None = [] if self.cache else None
         containers = running_containers(namespace)
-        async for groups, stretch in self.source.usage(namespace, ownership, counts, span):
-            first = overlap and stretch.start == span.start
-            reduced = reduce_groups(groups, stretch, observe=observe, overlap=first)
+        async for groups, part in self.source.usage(namespace, ownership, counts, span):
+            first = overlap and part.start == span.start
+            reduced = reduce_groups(groups, part, observe=observe, overlap=first)
             spool.add(reduced.history)
             before.update(reduced.overlap)
-            self.advance(stretch.length * containers)
+            self.advance(part.length * containers)
         return replace(spool.history(), samples=SampleCounts.join(counts or ())), before
 
     @property
@@ -212,8 +216,8 @@ class HistoryReader:
         settled = self._settled
         if self.keeps_window or not old.state_count:
             return False
-        kills = {kill for kill in history.oom_kills if settled.holds(kill.time)}
-        return settled.within(old.state_count.span) == settled and kills <= {*old.history.oom_kills}
+        found = {each for each in history.oom_kills if settled.holds(each.time)}
+        return settled.within(old.state_count.span) == settled and found <= {*old.history.oom_kills}
 
     async def _save(self, namespace: str, history: History, old: Cached | None) -> None:
         settled, count = self._settled, None

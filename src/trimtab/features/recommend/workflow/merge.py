@@ -1,4 +1,4 @@
-"""`merge`: from the saved reports of shards or clusters to one Report."""
+"""Runs `merge`, which joins the saved reports of shards or clusters into one Report."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from trimtab.features.recommend.readers.saved_report import read_reports
 
 
 def merge(files: Sequence[str]) -> Report:
-    """`-` is the standard input."""
+    """Reads and merges these files, of which `-` is the standard input."""
     if not files:
         raise InputError("name the reports to merge, or give - to read them from standard input")
     paths = [None if file == "-" else as_path(file) for file in files]

@@ -1,4 +1,4 @@
-"""`recommend`: from a cluster, a file or the demo to a Report."""
+"""Runs `recommend`, which makes a Report from a cluster, a file or the demo."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -53,6 +53,7 @@ def answer(options: RecommendOptions, request: Request, progress: Progress) -> R
 def from_recording(
     recording: Recording, cluster: Cluster, request: Request, progress: Progress = lambda _: None
 ) -> Report:
+    """Makes a Report from usage that is already in memory, as that of a file or the demo is."""
     window = request.window(recording.span.end - 1)
     builder = request.builder(recording.snapshot, window)
     if cluster.source == "file":
@@ -66,7 +67,7 @@ def from_recording(
 
 
 def _groups(usage: Mapping[ContainerKey, Sequence[PodUsage]]) -> Iterator[UsageGroup]:
-    """Each container's usage, with the workload that the recording names as its pods' owner."""
+    """Yields each container's usage, with the workload that the recording names as its owner."""
     owners: dict[str, Owner] = {}
     for (owner, container), pods in usage.items():
         # A file may use one pod name in several workloads, and a History knows pods by name alone.

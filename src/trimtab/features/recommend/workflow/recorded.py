@@ -1,4 +1,4 @@
-"""History from what `trimtab record` has kept, for a cluster without a metrics store."""
+"""Reads history from what `trimtab record` has kept, for a cluster without a metrics backend."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterator, Sequence
@@ -25,7 +25,7 @@ _POD_HOURS_AT_ONCE = 5000
 
 @dataclass(frozen=True)
 class Recorded:
-    """A recording as a Source of History."""
+    """Makes a recording into a HistorySource."""
 
     reader: RecordingReader
     span: Span  # of all its samples
@@ -50,15 +50,15 @@ class Recorded:
             workload = ownership.of(series.pod).workload
             if self.wanted is None or workload in self.wanted:
                 groups[workload, series.container].append(series)
-        for members in groups.values():
-            for group, stretch in _stretches(self.reader, members, ownership, span):
-                yield [group], stretch
+        for by_pod in groups.values():
+            for group, part in _batches(self.reader, by_pod, ownership, span):
+                yield [group], part
 
     async def state_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
         return 0
 
     async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:
-        """A recording is read whole or not at all, and gains no usage for past hours."""
+        """Says no, since a recording is read whole and gains no usage for past hours."""
         return False
 
     async def lost(self, namespace: str, missing: History) -> History:
@@ -67,13 +67,13 @@ class Recorded:
     async def memory_details(
         self, namespace: Namespace, history: History, window: Span
     ) -> dict[ContainerKey, MemoryDetail]:
-        """A recording holds only each container's working set."""
+        """Gives none, since a recording holds only each container's working set."""
         return {}
 
 
 @contextmanager
 def open_recorded(path: Path, window: Span, job_label: str | None) -> Iterator[Recorded | None]:
-    """None if `path` has no sample within the window."""
+    """Opens the recording, or yields None if it has no sample within the window."""
     with read_recording(path) as reader:
         if reader and (span := reader.span()) and span.within(window).length:
             yield Recorded(reader, span, job_label)
@@ -89,7 +89,7 @@ async def add_recorded(
     progress: Callable[[float], None],
     why: str,
 ) -> bool:
-    """False, with nothing added, if `path` has no sample within the window."""
+    """Sizes every namespace from the recording. Returns False if it has nothing in the window."""
     with open_recorded(path, window, job_label) as recorded:
         if not recorded:
             return False
@@ -118,20 +118,20 @@ async def add_recorded(
     return True
 
 
-def _stretches(
-    reader: RecordingReader, members: Sequence[RecordedSeries], ownership: Ownership, window: Span
+def _batches(
+    reader: RecordingReader, by_pod: Sequence[RecordedSeries], ownership: Ownership, window: Span
 ) -> Iterator[tuple[UsageGroup, Span]]:
-    """Oldest first, cut on whole hours, and short enough to keep memory small."""
-    step = max(1, _POD_HOURS_AT_ONCE // len(members)) * HOUR
-    first = max(window.start, min(each.span.start for each in members))
-    end = min(window.end, max(each.span.end for each in members) + LOOKBACK)
+    """Yields a container's usage, oldest first, in runs of whole hours that use little memory."""
+    step = max(1, _POD_HOURS_AT_ONCE // len(by_pod)) * HOUR
+    first = max(window.start, min(each.span.start for each in by_pod))
+    end = min(window.end, max(each.span.end for each in by_pod) + LOOKBACK)
     for start in range(first // HOUR * HOUR, end, step):
         span = Span(start, start + step).within(window)
         around = Span(span.start - LOOKBACK, span.end + LOOKAHEAD)
         pods, attributions = [], []
-        for series in members:
+        for series in by_pod:
             if series.span.within(around).length and len(samples := reader.samples(series, around)):
                 attributions.append(ownership.of(series.pod))
                 pods.append(pod_usage(series.pod, attributions[-1].revision, samples))
         if pods:
-            yield UsageGroup(members[0].container, pods, attributions), span
+            yield UsageGroup(by_pod[0].container, pods, attributions), span

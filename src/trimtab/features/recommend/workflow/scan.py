@@ -1,4 +1,4 @@
-"""A scan of a live cluster: its Snapshot, then each namespace's history, sized and let go."""
+"""Scans a live cluster: it reads a Snapshot, and then reads and sizes each namespace's history."""
 
 import time
 from collections.abc import Callable
@@ -14,9 +14,8 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.http import HttpError
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.snapshot.reader import read_snapshot
-from trimtab.features.recommend.logic.hints import hints
 from trimtab.features.recommend.logic.namespaces import NamespacePlanner
-from trimtab.features.recommend.logic.report import ReportBuilder
+from trimtab.features.recommend.logic.report import ReportBuilder, hints
 from trimtab.features.recommend.model.report import Cluster, Report
 from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.history import HistoryReader
@@ -35,7 +34,7 @@ from trimtab.usage.sources.recording.database import data_folder, recording_path
 
 
 def now() -> int:
-    """The next whole second, so that what has just happened is inside the window."""
+    """Gives the next whole second, so that what has just happened is inside the window."""
     return (int(time.time()) + 1) * SECOND
 
 
@@ -58,7 +57,7 @@ async def _scan(
     request: Request,
     progress: Callable[[float], None],
 ) -> Report:
-    """Without `options`, no store is looked for."""
+    """Reads from the metrics backend, or from a recording if there is none or no `options`."""
     async with client, AsyncExitStack() as stack:
         snapshot = await read_snapshot(client, request.selection.namespaces, request.job_label)
         window = request.window(now())
@@ -105,7 +104,7 @@ async def _scan(
 
 
 def explain(error: SourceError) -> str:
-    """A refusal must never read as a store that has no data."""
+    """Describes a failed read, so that a refusal is never taken for a backend without data."""
     if isinstance(error, HttpError) and error.status in (401, 403):
         return (
             f"access to the metrics store was denied ({error.status}: {error.detail}); check the "
@@ -117,6 +116,8 @@ def explain(error: SourceError) -> str:
 
 
 class _Scan:
+    """Reads several namespaces at a time from the metrics backend, and adds them to the builder."""
+
     def __init__(
         self,
         builder: ReportBuilder,
@@ -130,7 +131,7 @@ class _Scan:
         self._options = options
         self._window = window
         self._progress = progress
-        # The largest first, so that the scan does not end waiting on it alone.
+        # The largest goes first, so that the scan does not end waiting on it alone.
         self._planners = sorted(builder.planners, key=lambda p: -running_containers(p.namespace))
         self._containers = sum(running_containers(each.namespace) for each in self._planners)
         self._done = 0.0
@@ -160,7 +161,7 @@ class _Scan:
                 await self._read(reader, planner)
 
         await together(*(work() for _ in range(options.settings.concurrency)))
-        self._note_gaps(metrics.naming)
+        self._note_missing_metrics(metrics.naming)
         if cache:
             cache.tidy()
             if cache.problem:
@@ -180,7 +181,7 @@ class _Scan:
         self._done += work
         self._progress(min(1.0, self._done / self._containers / self._window.length))
 
-    def _note_gaps(self, naming: Naming) -> None:
+    def _note_missing_metrics(self, naming: Naming) -> None:
         workloads = (workload for planner in self._planners for workload in planner.workloads)
         if not naming.usage.found:
             message = (

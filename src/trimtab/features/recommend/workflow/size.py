@@ -1,4 +1,4 @@
-"""`trimtab.size`: the default estimate for one series of arrays."""
+"""Implements `trimtab.size`, which gives the default estimate for arrays of CPU and memory."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from trimtab.sizing.settings import PARSERS, PRESETS
 from trimtab.usage.profiling.reduce import reduce_usage
 from trimtab.usage.samples import PodUsage
 
-_NOW = MAX_HISTORY + DAY  # any midnight that leaves room for the longest history
+_NOW = MAX_HISTORY + DAY  # any midnight that is late enough for the longest history
 _MOST = 1e18
 
 

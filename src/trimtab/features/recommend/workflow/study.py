@@ -1,4 +1,4 @@
-"""`backtest`, `explain` and `-o html`: a scan that also keeps the evidence for each row."""
+"""Runs a scan that also keeps each row's evidence, for `backtest`, `explain` and `-o html`."""
 
 from dataclasses import replace
 
@@ -32,8 +32,8 @@ def study(options: RecommendOptions, progress: Progress = lambda _: None) -> Stu
         workload, window = subject.workload, subject.window
         key = RowKey(workload.namespace, workload.kind, workload.name, subject.container.name)
         replays.append(replay(subject, profile, settings, chosen))
-        kills = tuple(kill.time for kill in subject.oom_kills if window.holds(kill.time))
-        details[key] = RowEvidence(charts(profile, window), kills, compare(replays[-1:]))
+        oom_kills = tuple(kill.time for kill in subject.oom_kills if window.holds(kill.time))
+        details[key] = RowEvidence(charts(profile, window), oom_kills, compare(replays[-1:]))
 
     report = answer(options, replace(request, witness=witness), progress)
     return Study(report, details, compare(replays), chosen)

@@ -1,4 +1,4 @@
-"""How far pods can grow on the nodes that they cannot leave, as a DaemonSet's pods cannot."""
+"""Works out how far pods can grow on nodes that they cannot leave, as with a DaemonSet."""
 
 import copy
 import operator
@@ -20,12 +20,12 @@ _BISECTIONS = 16
 _NOISE = 1e-6
 
 
-class _Neighbour(NamedTuple):
-    """A pod that takes room on a node."""
+class _NodePod(NamedTuple):
+    """A pod that runs on a node, and might be preempted."""
 
     need: tuple[float, ...]  # of each resource
     spec: PodSpec
-    movable: bool  # if it were preempted, any suitable node with room could take its replacement
+    movable: bool  # if it were preempted, its replacement could run on any suitable node
 
 
 class _WorkloadNodes(NamedTuple):
@@ -33,7 +33,7 @@ class _WorkloadNodes(NamedTuple):
 
     nodes: Indices
     pods: Floats  # how many are on each
-    held: Floats  # what they request now, by resource and node
+    requested: Floats  # what they request now, by resource and node
     priority: int
 
 
@@ -57,8 +57,8 @@ def can_move(workload: Workload, pod: Pod) -> bool:
     return not (bare or pinned or pod.metadata.blocks_drain or pod.spec.has_other_rules)
 
 
-class NodeRoom:
-    """What the pods on each node leave free. Arrays are by resource, then node."""
+class NodeCapacity:
+    """Tracks the free capacity of each node. Arrays are by resource, then node."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.nodes = [
@@ -68,24 +68,24 @@ class NodeRoom:
         ]
         self._numbers = {node.name: number for number, node in enumerate(self.nodes)}
         self.index = NodeIndex(self.nodes)
-        self._open = np.array([takes_workloads(node) for node in self.nodes], bool)
+        self._schedulable = np.array([takes_workloads(node) for node in self.nodes], bool)
         self._replaceable = np.array([is_made_to_fit(node) for node in self.nodes], bool)
-        self._neighbours: list[list[_Neighbour]] = [[] for _ in self.nodes]
-        daemons: list[list[_Neighbour]] = [[] for _ in self.nodes]
+        self._pods: list[list[_NodePod]] = [[] for _ in self.nodes]
+        daemons: list[list[_NodePod]] = [[] for _ in self.nodes]
         for workload in (each for namespace in snapshot.namespaces for each in namespace.workloads):
-            daemon, known = is_daemon_set(workload), dict[int, _Neighbour]()
+            daemon, known = is_daemon_set(workload), dict[int, _NodePod]()
             for pod in workload.pods:
                 if pod.active and (number := self._numbers.get(pod.node)) is not None:
                     if id(pod.spec) not in known:  # replicas share their spec
-                        known[id(pod.spec)] = _neighbour(workload, pod)
-                    self._neighbours[number].append(known[id(pod.spec)])
+                        known[id(pod.spec)] = _node_pod(workload, pod)
+                    self._pods[number].append(known[id(pod.spec)])
                     if daemon:
                         daemons[number].append(known[id(pod.spec)])
-        self._free = self._left_by(self._neighbours)
-        self._beside_daemons = self._left_by(daemons)
-        self._booked = np.zeros_like(self._free)
+        self._free = self._free_beside(self._pods)
+        self._free_beside_daemons = self._free_beside(daemons)
+        self._granted = np.zeros_like(self._free)
 
-    def _left_by(self, pods: Sequence[Sequence[_Neighbour]]) -> Floats:
+    def _free_beside(self, pods: Sequence[Sequence[_NodePod]]) -> Floats:
         left = [
             [
                 (node.allocatable[resource] or 0) - sum(each.need[row] for each in there)
@@ -95,27 +95,27 @@ class NodeRoom:
         ]
         return np.array(left, float).round(6)
 
-    def beside_daemons(self) -> list[Amounts]:
-        """What each node would offer a pod if it held only its DaemonSets."""
-        return [Amounts(*each) for each in (self._beside_daemons - self._booked).T.tolist()]
+    def free_beside_daemons(self) -> list[Amounts]:
+        """Gives what each node would offer a pod if it held only its DaemonSets."""
+        return [Amounts(*each) for each in (self._free_beside_daemons - self._granted).T.tolist()]
 
-    def with_raise(self, workload: Workload, size: Amounts) -> "NodeRoom":
-        """A copy in which this workload's pods have grown to `size`."""
+    def with_raise(self, workload: Workload, size: Amounts) -> "NodeCapacity":
+        """Gives a copy in which this workload's pods have grown to `size`."""
         after = copy.copy(self)
-        if placed := self._nodes_of(workload):
-            after._booked = self._booked + self._growth(placed, np.array(_need(size)))
+        if own := self._nodes_of(workload):
+            after._granted = self._granted + self._growth(own, np.array(_need(size)))
         return after
 
     def largest(self, workload: Workload, wanted: Amounts) -> Amounts | None:
-        """The most that each of its pods can request and leave no pod without a node.
+        """Gives the most that each of its pods can request and leave no pod without a node.
 
-        Room that takes a preemption is counted only as far as `wanted`, and for memory first.
+        Capacity that needs a preemption is counted only up to `wanted`, and for memory first.
         The answer is None if none of its pods has a node.
         """
-        if not (placed := self._nodes_of(workload)):
+        if not (own := self._nodes_of(workload)):
             return None
-        free = np.maximum(self._free - self._booked, 0)[:, placed.nodes]
-        most = ((free + placed.held) / placed.pods).min(axis=1)
+        free = np.maximum(self._free - self._granted, 0)[:, own.nodes]
+        most = ((free + own.requested) / own.pods).min(axis=1)
         goal = np.array(_need(wanted))
         for row in reversed(range(len(RESOURCES))):
             size, refused = np.minimum(most, goal), goal[row]
@@ -123,7 +123,7 @@ class NodeRoom:
             for _ in range(_BISECTIONS):
                 if size[row] <= most[row]:
                     break
-                if self._all_find_a_node(placed, size):
+                if self._all_find_a_node(own, size):
                     most[row] = size[row]
                 else:
                     refused = size[row]
@@ -132,32 +132,32 @@ class NodeRoom:
 
     def _nodes_of(self, workload: Workload) -> _WorkloadNodes | None:
         active = [pod for pod in workload.pods if pod.active]
-        pods, held = np.zeros(len(self.nodes)), np.zeros_like(self._free)
+        pods, requested = np.zeros(len(self.nodes)), np.zeros_like(self._free)
         for pod in active:
             if (number := self._numbers.get(pod.node)) is not None:
                 pods[number] += 1
-                held[:, number] += _need(pod_requests(pod.spec))
+                requested[:, number] += _need(pod_requests(pod.spec))
         if self.nodes and is_daemon_set(workload) and not all(pod.node for pod in active):
             # A pending pod waits for one of the suitable nodes that have none.
             pods = np.maximum(pods, self.index.suitable(workload.spec))
         if not len(nodes := np.flatnonzero(pods)):
             return None
         return _WorkloadNodes(
-            nodes, pods[nodes], held[:, nodes], min(p.spec.priority for p in active)
+            nodes, pods[nodes], requested[:, nodes], min(p.spec.priority for p in active)
         )
 
-    def _growth(self, placed: _WorkloadNodes, size: Floats) -> Floats:
+    def _growth(self, own: _WorkloadNodes, size: Floats) -> Floats:
         growth = np.zeros_like(self._free)
-        growth[:, placed.nodes] = np.maximum(size[:, None] * placed.pods - placed.held, 0)
+        growth[:, own.nodes] = np.maximum(size[:, None] * own.pods - own.requested, 0)
         return growth
 
-    def _all_find_a_node(self, placed: _WorkloadNodes, size: Floats) -> bool:
-        """On a full node, a larger pod starts only by preempting pods of a lower priority."""
-        free = np.maximum(self._free, 0) - self._booked - self._growth(placed, size)
+    def _all_find_a_node(self, own: _WorkloadNodes, size: Floats) -> bool:
+        """Whether the pods fit at this size, and so do the pods that they would preempt."""
+        free = np.maximum(self._free, 0) - self._granted - self._growth(own, size)
         preempted = []
         for node in np.flatnonzero((free < -_NOISE).any(axis=0)).tolist():
             left = free[:, node].tolist()
-            for each in self._preemptible(node, placed.priority, left.index(min(left))):
+            for each in self._preemptible(node, own.priority, left.index(min(left))):
                 preempted.append(each)
                 left = list(map(operator.add, left, each.need))
                 if min(left) >= -_NOISE:
@@ -170,35 +170,35 @@ class NodeRoom:
             alike[each.need, each.spec.node_terms, each.spec.tolerations].append(each)
         return all(self._place(pods[0], len(pods), free) for pods in alike.values())
 
-    def _preemptible(self, node: int, priority: int, scarce: int) -> list[_Neighbour]:
-        """The lowest priority goes first, and then the largest in the scarce resource."""
+    def _preemptible(self, node: int, priority: int, scarce: int) -> list[_NodePod]:
+        """Gives the possible victims: lowest priority first, then most of the scarce resource."""
         return sorted(
             (
                 each
-                for each in self._neighbours[node]
+                for each in self._pods[node]
                 if each.movable and each.spec.priority < priority and any(each.need)
             ),
             key=lambda each: (each.spec.priority, -each.need[scarce]),
         )
 
-    def _place(self, pod: _Neighbour, count: int, free: Floats) -> bool:
-        """Takes room for `count` such pods out of `free`, unless nodes would be made for them."""
-        suitable: Mask = self.index.suitable(pod.spec) & self._open
+    def _place(self, pod: _NodePod, count: int, free: Floats) -> bool:
+        """Whether `count` such pods fit in `free`, which it reduces, or would get new nodes."""
+        suitable: Mask = self.index.suitable(pod.spec) & self._schedulable
         if (suitable & self._replaceable).any():
             return True
         need = np.array(pod.need)[:, None]
         asked = np.flatnonzero(need)
         holds = ((free[asked] + _NOISE) // need[asked]).min(axis=0).clip(0) * suitable
-        placed = np.diff(np.minimum(holds.cumsum(), count), prepend=0)
-        free -= need * placed
-        return bool(placed.sum() == count)
+        added = np.diff(np.minimum(holds.cumsum(), count), prepend=0)
+        free -= need * added
+        return bool(added.sum() == count)
 
 
-def _neighbour(workload: Workload, pod: Pod) -> _Neighbour:
+def _node_pod(workload: Workload, pod: Pod) -> _NodePod:
     spec = pod.spec
     clashes = spec.host_ports or spec.anti_affinity or spec.other_requests
     movable = can_move(workload, pod) and not (clashes or is_tied_to_nodes(workload))
-    return _Neighbour(_need(pod_requests(spec)), spec, movable)
+    return _NodePod(_need(pod_requests(spec)), spec, movable)
 
 
 def _need(requests: Amounts) -> tuple[float, ...]:

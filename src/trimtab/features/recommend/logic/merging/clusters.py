@@ -15,8 +15,11 @@ from trimtab.features.recommend.logic.merging.parts import (
     sum_savings,
     sum_totals,
 )
-from trimtab.features.recommend.logic.summary import most_urgent_first
-from trimtab.features.recommend.logic.tally import joined_window, windows_differ
+from trimtab.features.recommend.logic.report_data import (
+    joined_window,
+    most_urgent_first,
+    windows_differ,
+)
 from trimtab.features.recommend.model.report import Cluster, Member, Report
 
 # Clusters may differ in what was selected and what it costs, but not in how it was sized.

@@ -11,16 +11,16 @@ from trimtab.base.errors import InputError
 from trimtab.base.notes import Note, some_of
 from trimtab.base.resources import Amounts
 from trimtab.base.times import DAY, format_duration, to_millis
-from trimtab.features.recommend.logic.shards import MOST_SHARDS, shard_of
-from trimtab.features.recommend.logic.summary import most_urgent_first
-from trimtab.features.recommend.logic.tally import (
-    Tally,
-    draw_up,
+from trimtab.features.recommend.logic.report_data import (
+    ReportData,
+    assemble_report,
+    data_of,
     join,
     joined_window,
-    tally_of,
+    most_urgent_first,
     windows_differ,
 )
+from trimtab.features.recommend.logic.shards import MOST_SHARDS, shard_of
 from trimtab.features.recommend.model.report import (
     Cluster,
     NodeSavings,
@@ -45,7 +45,7 @@ class ReportPart(NamedTuple):
 class _Sharded(NamedTuple):
     origin: str
     shard: Shard
-    tally: Tally
+    data: ReportData
 
 
 def join_parts(parts: Sequence[ReportPart]) -> Report:
@@ -98,8 +98,8 @@ def _join_shards(parts: Sequence[ReportPart]) -> Report:
                     "leave one out"
                 )
             origins[index] = origin
-    report = draw_up(
-        join([each.tally for each in sorted(found, key=lambda each: each.shard.indexes)]),
+    report = assemble_report(
+        join([each.data for each in sorted(found, key=lambda each: each.shard.indexes)]),
         (row for part in parts for row in part.report.containers),
         _cluster(parts),
         parts[0].report.settings,
@@ -123,7 +123,7 @@ def _sharded(part: ReportPart, shard: Shard) -> _Sharded:
                     f"it has rows of {namespace[:80]}, and so overlaps shard {home}/{shard.count}; "
                     "run that shard again"
                 )
-        return _Sharded(part.origin, shard, tally_of(shard))
+        return _Sharded(part.origin, shard, data_of(shard))
     except InputError as error:
         raise InputError(f"{part.origin}: {error}") from None
 

@@ -1,4 +1,4 @@
-"""A cluster's nodes and pods as the packer takes them, before and after the recommendations."""
+"""Counts the nodes that a cluster's pods need, before and after the recommendations."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -7,13 +7,13 @@ from operator import le
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from trimtab.base.resources import GI, Amounts
 from trimtab.base.series import Floats
 from trimtab.features.recommend.logic.bounds.node_capacity import can_move, is_daemon_set
 from trimtab.features.recommend.logic.replicas import container_names
-from trimtab.features.recommend.logic.savings.packing import Batch, NodeSpace
+from trimtab.features.recommend.logic.savings.packing import Batch, NodeSpace, pack
 from trimtab.k8s.pods import pod_requests
 from trimtab.k8s.scheduling.conflicts import Conflicts, ReplicaSpec, conflicts_of
 from trimtab.k8s.scheduling.node_filter import Indices, Mask, NodeIndex
@@ -36,92 +36,113 @@ _UNLIMITED_PODS = 10_000
 
 
 class _PodGroup(NamedTuple):
-    """Identical pods of one workload."""
+    """Identical pods of one workload. Shards store it by position."""
 
     pod: ReplicaSpec
     daemon: bool  # they come and go with their nodes
     movable: bool
-    sized_as: Owner | None  # None where the advice for its workload does not count for it
+    sized_as: Owner | None  # the workload whose recommendation applies to them, if any
     nodes: list[int]
 
 
-class Layout(Struct, frozen=True):
-    """Where the pods are. Shards store it: a change to its types needs a new TALLY_VERSION."""
+class PodPlacement(Struct, frozen=True):
+    """Says which node each pod is on. Shards store it: if its types change, raise DATA_VERSION."""
 
     nodes: tuple[Node, ...] = ()
-    flocks: tuple[_PodGroup, ...] = ()  # shards store this name
-    unknown: str = ""  # why there is none
+    groups: tuple[_PodGroup, ...] = field(default=(), name="flocks")
+    unknown: str = ""  # the reason, if the placement is not known
 
 
 class Occupancy:
-    def __init__(self, layout: Layout, changes: Changes) -> None:
-        self.nodes, groups = layout.nodes, layout.flocks
+    """Sorts the pods into those that stay on their nodes and those that the packer may move."""
+
+    def __init__(self, placement: PodPlacement, changes: Changes) -> None:
+        self.nodes, groups = placement.nodes, placement.groups
         self._changes = changes
-        self._others = sorted({n for f in groups for n, _ in f.pod.spec.other_requests})
+        self._extended = sorted({n for g in groups for n, _ in g.pod.spec.other_requests})
         self.allocatable = np.array([self._capacity(node) for node in self.nodes], float).T
         self._kept = np.array([node.kept or is_control_plane(node) for node in self.nodes])
-        self._marked: dict[Hashable, list[int]] = defaultdict(list)
+        self._nodes_holding: dict[Hashable, list[int]] = defaultdict(list)
         self._batches: tuple[dict[Hashable, Batch], ...] = ({}, {})
-        self._fresh = np.stack([self.allocatable] * len(SIDES))
-        self._held = np.zeros_like(self._fresh)
+        # By side, resource and node: what DaemonSets leave, and what pods that stay take of it.
+        self._empty_free = np.stack([self.allocatable] * len(SIDES))
+        self._pinned = np.zeros_like(self._empty_free)
         self._occupied: set[int] = set()
         self.grows = self.shrinks = False  # whether any pod does, in any resource
         self.unmodelled = 0  # pods that count as staying, since it is not known that they can move
-        self._settle(groups)
+        self._add_pods(groups)
 
-    def space(self, side: int) -> NodeSpace:
-        fresh = self._fresh[side]
-        return NodeSpace(fresh, np.maximum(fresh - self._held[side], 0), self._kept, self._marked)
+    def packings(self) -> tuple[Indices, Indices]:
+        """Gives the nodes needed before and after. A known better packing beats the packer's."""
+        before = pack(self._space(BEFORE), self.batches(BEFORE))
+        after = before
+        if self.grows or self.shrinks:
+            after = pack(self._space(AFTER), self.batches(AFTER))
+        if not self.grows:
+            after = min(before, after, key=len)
+        elif not self.shrinks:
+            before = min(after, before, key=len)
+        in_use = self._in_use()
+        if in_use is not None and len(after) <= len(before):
+            # Nodes that only the packer needed are no saving.
+            before = min(before, np.flatnonzero(in_use), key=len)
+            after = min(after, before, key=len)
+        return before, np.concatenate([after, self._outgrown()])
+
+    def _space(self, side: int) -> NodeSpace:
+        empty_free = self._empty_free[side]
+        free = np.maximum(empty_free - self._pinned[side], 0)
+        return NodeSpace(empty_free, free, self._kept, self._nodes_holding)
 
     def batches(self, side: int) -> list[Batch]:
         return list(self._batches[side].values())
 
-    def outgrown(self) -> Indices:
-        """The nodes that can no longer hold the pods that stay on them."""
-        before, after = ((self._held[side] > self._fresh[side]).any(axis=0) for side in SIDES)
+    def _outgrown(self) -> Indices:
+        """Gives the nodes that can no longer hold the pods that stay on them."""
+        before, after = (each.any(axis=0) for each in self._pinned > self._empty_free)
         return np.flatnonzero(after & ~before)
 
-    def in_use(self) -> Mask | None:
-        """The nodes that hold the pods now. None if some pod still waits for one."""
+    def _in_use(self) -> Mask | None:
+        """Gives the nodes that hold pods now, or None if some pod is still pending."""
         if _PENDING in self._occupied:
             return None
         mask = self._kept.copy()
         mask[list(self._occupied)] = True
         return mask
 
-    def _settle(self, groups: Sequence[_PodGroup]) -> None:
-        marks = conflicts_of([group.pod for group in groups])
+    def _add_pods(self, groups: Sequence[_PodGroup]) -> None:
+        conflicts = conflicts_of([group.pod for group in groups])
         needs = [self._needs(group) for group in groups]
         if groups:
             change = np.diff(np.array(needs, float), axis=1)
             self.grows, self.shrinks = bool((change > 0).any()), bool((change < 0).any())
-        for group, need, mark in zip(groups, needs, marks, strict=True):
+        for group, need, conflict in zip(groups, needs, conflicts, strict=True):
             if group.daemon:
-                self._stay(self._fresh, -np.array(need, float), mark, group.nodes)
-        np.maximum(self._fresh, 0, out=self._fresh)
-        index, empty = NodeIndex(self.nodes), _EmptyNodes(self._fresh)
-        for group, need, mark in zip(groups, needs, marks, strict=True):
+                self._pin(self._empty_free, -np.array(need, float), conflict, group.nodes)
+        np.maximum(self._empty_free, 0, out=self._empty_free)
+        index, empty_nodes = NodeIndex(self.nodes), _EmptyNodes(self._empty_free)
+        for group, need, conflict in zip(groups, needs, conflicts, strict=True):
             if group.daemon:
                 continue
             staying, moving = group.nodes, list[int]()
             if not group.movable or group.pod.spec.has_other_rules:
                 self.unmodelled += len(staying)
-            elif empty.hold(suitable := index.suitable(group.pod.spec), need):
-                staying, moving = self._split(group.nodes, suitable, mark)
+            elif empty_nodes.fit(suitable := index.suitable(group.pod.spec), need):
+                staying, moving = self._split(group.nodes, suitable, conflict)
             if staying:
-                self._kept[self._stay(self._held, np.array(need, float), mark, staying)] = True
+                self._kept[self._pin(self._pinned, np.array(need, float), conflict, staying)] = True
             if moving:
                 self._occupied.update(moving)
                 for batches, each in zip(self._batches, need, strict=True):
-                    key = (each, id(suitable), mark)
+                    key = (each, id(suitable), conflict)
                     earlier = batches[key].pods if key in batches else 0
-                    batches[key] = Batch(each, earlier + len(moving), suitable, mark)
+                    batches[key] = Batch(each, earlier + len(moving), suitable, conflict)
 
     def _split(
-        self, nodes: list[int], suitable: Mask, marks: Conflicts
+        self, nodes: list[int], suitable: Mask, conflicts: Conflicts
     ) -> tuple[list[int], list[int]]:
         """Splits pods into staying and moving. One that breaks its own rules now must stay."""
-        barred = {node for mark in marks.avoids for node in self._marked.get(mark, ())}
+        barred = {node for token in conflicts.avoids for node in self._nodes_holding.get(token, ())}
         staying, moving = [], []
         for node in nodes:
             if node == _PENDING or (suitable[node] and node not in barred):
@@ -130,47 +151,52 @@ class Occupancy:
                 staying.append(node)
         return staying, moving
 
-    def _stay(self, ledger: Floats, need: Floats, marks: Conflicts, nodes: list[int]) -> list[int]:
+    def _pin(self, into: Floats, need: Floats, conflicts: Conflicts, nodes: list[int]) -> list[int]:
+        """Adds pods that stay to their nodes' sums in `into`, and gives those nodes."""
         bound = [node for node in nodes if node != _PENDING]
         distinct, counts = np.unique(np.array(bound, np.intp), return_counts=True)
-        ledger[..., distinct] += need[..., None] * counts
-        for mark in marks.holds:
-            self._marked[mark] += bound
+        into[..., distinct] += need[..., None] * counts
+        for token in conflicts.holds:
+            self._nodes_holding[token] += bound
         return bound
 
     def _capacity(self, node: Node) -> Need:
         others = node.other_allocatable
         pods = others.get("pods", _UNLIMITED_PODS)
-        return (*_whole(node.allocatable), pods, *(others.get(name, 0) for name in self._others))
+        return (
+            *_integers(node.allocatable),
+            pods,
+            *(others.get(name, 0) for name in self._extended),
+        )
 
     def _needs(self, group: _PodGroup) -> list[Need]:
         others = dict(group.pod.spec.other_requests)
-        rest = (1, *[others.get(name, 0) for name in self._others])
+        rest = (1, *[others.get(name, 0) for name in self._extended])
         before = pod_requests(group.pod.spec)
         change = group.sized_as and self._changes.get((group.pod.namespace, group.sized_as))
         after = change.otherwise(before) if change else before
-        return [_whole(before) + rest, _whole(after) + rest]
+        return [_integers(before) + rest, _integers(after) + rest]
 
 
 class _EmptyNodes:
-    """Whether a pod fits any suitable node that holds only its daemons, on both sides."""
+    """Tells whether a pod fits a suitable node that holds only DaemonSets, before and after."""
 
-    def __init__(self, fresh: Floats) -> None:
-        self._fresh = fresh
+    def __init__(self, empty_free: Floats) -> None:
+        self._empty_free = empty_free
         self._first: dict[int, list[list[float]]] = {}
 
-    def hold(self, suitable: Mask, needs: Sequence[Need]) -> bool:
+    def fit(self, suitable: Mask, needs: Sequence[Need]) -> bool:
         if id(suitable) not in self._first:
-            rooms = self._fresh[..., suitable.argmax()]
-            self._first[id(suitable)] = rooms.tolist() if suitable.any() else []
+            free = self._empty_free[..., suitable.argmax()]
+            self._first[id(suitable)] = free.tolist() if suitable.any() else []
         first = self._first[id(suitable)]  # the largest, which settles it for nearly every pod
         if first and all(map(le, chain(*needs), chain(*first))):
             return True
-        fits = (self._fresh >= np.array(needs, float)[..., None]).all(axis=1) & suitable
+        fits = (self._empty_free >= np.array(needs, float)[..., None]).all(axis=1) & suitable
         return bool(fits.any(axis=1).all())
 
 
-def _whole(amounts: Amounts) -> tuple[float, float]:
+def _integers(amounts: Amounts) -> tuple[float, float]:
     return round((amounts.cpu or 0) * 1000), round(amounts.memory or 0)
 
 
@@ -181,11 +207,29 @@ def _keep_first(node: Node) -> tuple[object, ...]:
     return bool(node.taints), devices, -size, node.name
 
 
-def lay_out(snapshot: Snapshot) -> Layout:
+def read_placement(snapshot: Snapshot) -> PodPlacement:
+    """Gives the pods' placement on the nodes, or the reason why nodes cannot be counted."""
+    return PodPlacement(unknown=reason) if (reason := _why_unknown(snapshot)) else lay_out(snapshot)
+
+
+def _why_unknown(snapshot: Snapshot) -> str:
+    if not snapshot.nodes:
+        return "no nodes could be read"
+    if not snapshot.has_every_pod:
+        return "it takes the pods of every namespace, and only some were read"
+    billed = [node for node in snapshot.nodes if not is_serverless(node)]
+    if not billed:
+        return "the cloud makes these nodes and bills for the pods, so the requests are the saving"
+    if not any(map(takes_workloads, billed)):
+        return "every node is cordoned, unready or kept for the control plane"
+    return ""
+
+
+def lay_out(snapshot: Snapshot) -> PodPlacement:
     billed = (node for node in snapshot.nodes if not is_serverless(node))
     nodes = sorted(filter(takes_workloads, billed), key=_keep_first)
     stored = (structs.replace(node, uid="", created=0) for node in nodes)  # keeps shards small
-    return Layout(tuple(stored), tuple(_groups(snapshot, nodes)))
+    return PodPlacement(tuple(stored), tuple(_groups(snapshot, nodes)))
 
 
 def _groups(snapshot: Snapshot, nodes: Sequence[Node]) -> Iterator[_PodGroup]:

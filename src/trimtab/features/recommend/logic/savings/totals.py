@@ -1,49 +1,91 @@
-"""What the recommendations give back: requests, whole nodes, and each of those in money."""
+"""Sums the requests of all workloads, and works out what the recommendations save."""
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import GI, RESOURCES, Amounts, Resource
 from trimtab.base.times import HOURS_A_MONTH
-from trimtab.features.recommend.logic.savings.occupancy import (
-    AFTER,
-    BEFORE,
-    Changes,
-    Layout,
-    Occupancy,
-    lay_out,
-)
-from trimtab.features.recommend.logic.savings.packing import pack
-from trimtab.features.recommend.logic.summary import Load
+from trimtab.features.recommend.logic.savings.occupancy import Changes, Occupancy, PodPlacement
 from trimtab.features.recommend.model.report import NodeSavings, Savings, Totals
 from trimtab.k8s.scheduling.node_filter import Indices
-from trimtab.k8s.scheduling.nodes import is_serverless, takes_workloads
-from trimtab.k8s.snapshot import Snapshot
+from trimtab.k8s.workloads import Owner
+
+if TYPE_CHECKING:
+    from trimtab.features.recommend.logic.workloads import SizedWorkload
 
 
-def read_layout(snapshot: Snapshot) -> Layout:
-    return Layout(unknown=reason) if (reason := _why_unknown(snapshot)) else lay_out(snapshot)
+class WorkloadRequests(NamedTuple):
+    """What one workload requests. Shards store it by position, so new fields go last."""
+
+    key: tuple[str, Owner] | None  # with its namespace; None if it has no containers
+    replicas: int | None
+    current: Amounts  # of one whole pod that is made from the template
+    recommended: Amounts
+    reserved: Amounts | None = None  # by an average pod now, where there are pods
+    mean_pods: float | None = None  # over its history, where that is not simply its replicas
+    part_time: bool = False
+
+    @classmethod
+    def of(cls, sized: "SizedWorkload") -> "WorkloadRequests":
+        keys = ((row.namespace, Owner(row.kind, row.workload)) for row in sized.rows)
+        sizes = (sized.current, sized.recommended, sized.reserved)
+        return cls(next(keys, None), sized.replicas, *sizes, *sized.schedule)
+
+    def change(self, resource: Resource) -> tuple[float, float]:
+        """Gives what a pod reserves now, and what it will once the recommendation is applied."""
+        now = (self.reserved or self.current)[resource] or 0
+        recommended = self.recommended[resource]
+        return now, now if recommended == self.current[resource] else recommended or 0
 
 
-def savings(layout: Layout, loads: Sequence[Load], totals: Totals, prices: Amounts) -> Savings:
-    """`prices` are for a core-hour and a GiB-hour."""
+def totals(workloads: Sequence[WorkloadRequests], *, settings_known: bool) -> Totals:
+    """Sums the current and recommended requests over every replica."""
+    counted = [each for each in workloads if each.replicas is not None]
+
+    def total(per_pod: Callable[[float, float], float]) -> Amounts:
+        def of(resource: Resource) -> float:
+            amount = math.fsum(  # exact, so the same in any order
+                per_pod(*each.change(resource)) * (each.replicas or 0) for each in counted
+            )
+            return round(amount, 3) if resource == "cpu" else round(amount)
+
+        return Amounts.of(of)
+
+    if not counted:
+        return Totals()
+    recommended = total(lambda _, after: after)
+    if not settings_known:
+        return Totals(recommended=recommended)
+    return Totals(
+        total(lambda before, _: before),
+        recommended,
+        freed=total(lambda before, after: max(0, before - after)),
+        added=total(lambda before, after: max(0, after - before)),
+    )
+
+
+def savings(
+    placement: PodPlacement, workloads: Sequence[WorkloadRequests], totals: Totals, prices: Amounts
+) -> Savings:
+    """Works out the requests, nodes and money saved. `prices` are per core-hour and GiB-hour."""
     requests = Amounts()
     if totals.current != Amounts():
         net = [(totals.current[r] or 0) - (totals.recommended[r] or 0) for r in RESOURCES]
         requests = Amounts(round(net[0], 3), round(net[1]))
     nodes, notes = None, list[Note]()
-    if reason := layout.unknown:
+    if reason := placement.unknown:
         notes.append(Note("nodes-unknown", f"How many nodes could go is unknown: {reason}."))
     else:
-        occupancy = Occupancy(layout, _changes(loads))
-        before, after = _packings(occupancy)
+        occupancy = Occupancy(placement, _new_requests(workloads))
+        before, after = occupancy.packings()
         nodes = _node_savings(occupancy, before, after, prices)
         notes += _node_notes(occupancy, before, after)
-    monthly = _monthly(_over_time(requests, loads), prices)
+    monthly = _monthly(_over_time(requests, workloads), prices)
     if not math.isclose(monthly or 0, _monthly(requests, prices) or 0, rel_tol=0.01):
         message = (
             "Requests are those of the pods that run now. Their price counts Jobs, and workloads "
@@ -53,53 +95,40 @@ def savings(layout: Layout, loads: Sequence[Load], totals: Totals, prices: Amoun
     return Savings(requests=requests, monthly=monthly, nodes=nodes, notes=tuple(notes))
 
 
-def _over_time(requests: Amounts, loads: Sequence[Load]) -> Amounts:
-    """The requests that are freed on average, given those that are freed at this moment."""
+def _over_time(requests: Amounts, workloads: Sequence[WorkloadRequests]) -> Amounts:
+    """Gives the requests that are freed on average, from those that are freed at this moment."""
 
     def mean(resource: Resource) -> float | None:
         if (freed := requests[resource]) is None:
             return None
         return freed + math.fsum(
             operator.sub(*each.change(resource)) * (each.mean_pods - each.replicas)
-            for each in loads
+            for each in workloads
             if each.mean_pods is not None and each.replicas is not None
         )
 
     return Amounts.of(mean)
 
 
-def _why_unknown(snapshot: Snapshot) -> str:
-    if not snapshot.nodes:
-        return "no nodes could be read"
-    if not snapshot.has_every_pod:
-        return "it takes the pods of every namespace, and only some were read"
-    billed = [node for node in snapshot.nodes if not is_serverless(node)]
-    if not billed:
-        return "the cloud makes these nodes and bills for the pods, so the requests are the saving"
-    if not any(map(takes_workloads, billed)):
-        return "every node is cordoned, unready or kept for the control plane"
-    return ""
-
-
-def _changes(loads: Sequence[Load]) -> Changes:
+def _new_requests(workloads: Sequence[WorkloadRequests]) -> Changes:
     return {
         each.key: Amounts(*(_new_request(each, resource) for resource in RESOURCES))
-        for each in loads
+        for each in workloads
         if each.key and each.current != each.recommended
     }
 
 
-def _new_request(load: Load, resource: Resource) -> float | None:
-    """The new request, or None. A cut to part-time pods is ignored, as it frees no node."""
-    now, then = load.change(resource)
-    unchanged = load.recommended[resource] == load.current[resource]
-    return None if unchanged or (load.part_time and then < now) else then
+def _new_request(workload: WorkloadRequests, resource: Resource) -> float | None:
+    """Gives the new request, if any. A cut to part-time pods is ignored, as it frees no node."""
+    now, then = workload.change(resource)
+    unchanged = workload.recommended[resource] == workload.current[resource]
+    return None if unchanged or (workload.part_time and then < now) else then
 
 
 def _node_notes(occupancy: Occupancy, before: Indices, after: Indices) -> Iterator[Note]:
-    copies = [len(nodes) - len(np.unique(nodes)) for nodes in (before, after)]
+    new_before, new_after = (len(nodes) - len(np.unique(nodes)) for nodes in (before, after))
     # The count alone can hide this, since small nodes may go while large ones are added.
-    if (added := copies[AFTER] - copies[BEFORE]) > 0:
+    if (added := new_after - new_before) > 0:
         message = f"Some raised pods fit none of the present nodes: add {added:,} first."
         yield Note("nodes-needed", message)
     if occupancy.shrinks and occupancy.unmodelled:
@@ -125,24 +154,6 @@ def _node_savings(
         allocatable=allocatable,
         monthly=_monthly(allocatable, prices),
     )
-
-
-def _packings(occupancy: Occupancy) -> tuple[Indices, Indices]:
-    """Packs before and after. The packer is a heuristic, so a known better packing wins."""
-    before = pack(occupancy.space(BEFORE), occupancy.batches(BEFORE))
-    after = before
-    if occupancy.grows or occupancy.shrinks:
-        after = pack(occupancy.space(AFTER), occupancy.batches(AFTER))
-    if not occupancy.grows:
-        after = min(before, after, key=len)
-    elif not occupancy.shrinks:
-        before = min(after, before, key=len)
-    in_use = occupancy.in_use()
-    if in_use is not None and len(after) <= len(before):
-        # Nodes that only the packer needed are no saving.
-        before = min(before, np.flatnonzero(in_use), key=len)
-        after = min(after, before, key=len)
-    return before, np.concatenate([after, occupancy.outgrown()])
 
 
 def _monthly(amounts: Amounts, prices: Amounts) -> float | None:

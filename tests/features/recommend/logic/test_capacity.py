@@ -1,4 +1,4 @@
-"""Raises that must leave every pod a node, and every HPA its room in the quota."""
+"""Raises that must leave every pod a node, and every HPA enough quota."""
 
 import pytest
 from msgspec import structs
@@ -31,7 +31,7 @@ def requests(report, name):
     return row_of(report, name).recommended.requests
 
 
-def test_a_daemon_set_takes_only_the_room_that_its_nodes_have():
+def test_a_daemon_set_takes_only_the_capacity_that_its_nodes_have():
     cluster = [*nodes(5, "2 4Gi"), node("16 64Gi", "n5")]
     workloads = [agent(), running("1700m 3Gi", 5)]
     usage = {"agent": [uses("80m 200Mi")] * 5 + HUNGRY}
@@ -64,7 +64,7 @@ def test_a_daemon_set_displaces_only_pods_that_it_can_preempt_and_that_fit_elsew
 
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("namespace", ["shop", "logging"])
-def test_daemon_sets_that_rise_at_once_share_the_room(namespace, order):
+def test_daemon_sets_that_rise_at_once_share_the_capacity(namespace, order):
     cluster = nodes(2, "4 8Gi")
     workloads = [agent(2), agent(2, "logs", namespace=namespace), running("2 4Gi", 2)][::order]
     usage = {"agent": HUNGRY * 2, "logs": HUNGRY * 2}
@@ -76,7 +76,7 @@ def test_daemon_sets_that_rise_at_once_share_the_room(namespace, order):
     assert changes_nothing(scan(cluster, with_advice(workloads, report), usage))
 
 
-def test_a_raise_to_the_whole_node_leaves_room_for_a_daemon_sets_raise():
+def test_a_raise_to_the_whole_node_leaves_capacity_for_a_daemon_sets_raise():
     workloads = [running("100m 1Gi", 1, name="a"), agent(1, namespace="system")]
     report = scan(nodes(1, "4 8Gi"), workloads, {"agent": HUNGRY, "a": [uses("100m 9Gi")]})
     assert requests(report, "a").memory + requests(report, "agent").memory == 8 * GI
@@ -181,7 +181,7 @@ def scaled(**fields):
 NOON = [uses("95m 3Gi")] * 2 + [uses("95m 3Gi", lambda ago: (ago + HOUR) % DAY > 21 * HOUR)] * 4
 
 
-def test_a_quota_keeps_room_for_the_replicas_in_an_hpas_history():
+def test_a_quota_keeps_capacity_for_the_replicas_in_an_hpas_history():
     def asked(workloads):
         return scan([], workloads, {"web": NOON}, quotas=[quota("- 6Gi")], resource="memory")
 
@@ -201,7 +201,7 @@ def test_an_hpas_own_bounds_decide_how_many_replicas_it_needs(fields, usage):
     assert requests(report, "web").memory == 1408 * MI
 
 
-def test_a_neighbours_raise_leaves_an_hpa_its_room_in_the_quota():
+def test_a_neighbours_raise_leaves_an_hpa_its_capacity_in_the_quota():
     workloads = [running("100m 1Gi", 1, name="cache"), structs.replace(scaled(), surges=False)]
     usage = {"cache": [uses("95m 9Gi")], "web": NOON}
     report = scan([], workloads, usage, quotas=[quota("- 6Gi")])
