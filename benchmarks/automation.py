@@ -15,14 +15,13 @@ import pyarrow.parquet as pq
 from trimtab.base.resources import Amounts, Resources
 from trimtab.base.series import Floats, Rates
 from trimtab.base.times import DAY, MINUTE, Span
-from trimtab.cluster.guard.model import Rules
-from trimtab.cluster.guard.plan import Ref
-from trimtab.features.apply.logic.desired import moves
+from trimtab.cluster.guard.model import Ref, Rules
+from trimtab.features.apply.logic.desired import size_changes
 from trimtab.features.apply.model.status import (
     ApiObject,
     LiveWorkload,
-    Progress,
     ResizablePod,
+    RolloutStatus,
 )
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
 from trimtab.features.recommend.options import RecommendOptions
@@ -32,8 +31,8 @@ from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.workloads import Container, ContainerState, Pod, PodSpec, Target, Workload
 from trimtab.operator.automation.logic.decisions import decide
 from trimtab.operator.automation.logic.forecast import UsageForecast, forecast_usage
-from trimtab.operator.automation.logic.inputs import Case
-from trimtab.operator.automation.logic.settings import read_terms
+from trimtab.operator.automation.logic.inputs import Inputs
+from trimtab.operator.automation.logic.settings import read_automation
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.peers.vpa import VpaEstimator
 from trimtab.sizing.risk.estimator import estimate_subject
@@ -62,7 +61,7 @@ class Loop:
     def __init__(self, template: float, settings: Settings) -> None:
         self.cores, self._template, self._status = template, spec_of(template), None
         self._settings = settings
-        self._automation = read_terms("InPlace", AutomationSpec(hourly_cpu=True))
+        self._automation = read_automation("InPlace", AutomationSpec(hourly_cpu=True))
 
     def workload(self) -> Workload:
         pods, target = (Pod(POD, spec_of(self.cores)),), Target("apps/v1", WEB.kind, WEB.name)
@@ -71,7 +70,7 @@ class Loop:
 
     def reconcile(self, forecast: UsageForecast, now: int) -> float:
         workload, containers = self.workload(), {"app": ContainerState(written={})}
-        inputs = Case(
+        inputs = Inputs(
             workload=workload,
             namespace=Namespace(WEB.namespace, (workload,)),
             nodes=NodeSizes(Snapshot(())),
@@ -85,11 +84,11 @@ class Loop:
             holder=ApiObject(WEB, {}),
             template={},
             spec=self._template,
-            progress=Progress(),
+            progress=RolloutStatus(),
             pods=(ResizablePod(POD, spec_of(self.cores), containers=containers, node="n"),),
         )
         self._status, steps, _ = decide(inputs, self._status, live, now)
-        for move in (move for _, step in steps for move in moves(step)):
+        for move in (move for _, step in steps for move in size_changes(step)):
             self.cores = move.new or 0
         return self.cores
 

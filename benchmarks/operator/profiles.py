@@ -25,14 +25,14 @@ from trimtab.features.recommend.workflow.scan import now
 from trimtab.k8s.attribution import Attribution, OwnerLink
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.workloads import Owner
-from trimtab.operator.sizing.chosen_store import ChosenStore, save_choice
+from trimtab.operator.sizing.chosen_backend import ChosenBackend, save_choice
 from trimtab.operator.sizing.sources import choice_name
 from trimtab.usage.cache.database import Cache, Cached, identity_of
 from trimtab.usage.profile import Profile
 from trimtab.usage.profiling.history import History, PodPresence
 from trimtab.usage.profiling.reduce import reduce_usage
 from trimtab.usage.samples import ContainerKey, PodUsage
-from trimtab.usage.sources.prometheus.options import read_backend_options
+from trimtab.usage.sources.prometheus.settings import read_backend_settings
 
 PODS = 10
 SCRAPE = 30 * SECOND
@@ -49,14 +49,14 @@ def write_profiles(
     values = RecommendOptions({"prometheus": prometheus})
     window = read_request(values).window(now())
     histories = cycle([synthetic_history(seed, window) for seed in range(distinct)])
-    choice = ChosenStore(prometheus, identity_of("benchmark", snapshot.uid))
+    choice = ChosenBackend(prometheus, identity_of("benchmark", snapshot.uid))
     cache = Cache(cache_dir, choice.identity)
     settled = whole_hours(Span(window.start, window.end - SETTLING))
     for namespace in snapshot.namespaces:
         cache.save(namespace.name, Cached(settled, _history(namespace, histories), window))
         if cache.problem:
             raise SystemExit(cache.problem)
-    save_choice(cache_dir, choice_name(snapshot.uid, read_backend_options(values), None), choice)
+    save_choice(cache_dir, choice_name(snapshot.uid, read_backend_settings(values), None), choice)
 
 
 def synthetic_history(seed: int, window: Span) -> SyntheticHistory:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from trimtab.base.resources import Amounts, Resources
     from trimtab.base.values import Duration
     from trimtab.features.autoscale.model import AutoscaleReport, TuneReport
-    from trimtab.features.gate.workflow.block import BudgetError, Gate
+    from trimtab.features.gate.workflow.running import BudgetError, Gate
     from trimtab.features.recommend.model.report import (
         Cluster,
         Member,
@@ -128,7 +128,7 @@ def gate(**options: "Unpack[GateKeywords]") -> "AbstractContextManager[Gate]":
 
     Raises BudgetError on a violation, and SourceError if the measurement is incomplete.
     """
-    from trimtab.features.gate.workflow.block import around_block
+    from trimtab.features.gate.workflow.running import around_block
 
     return around_block(options)
 

@@ -125,7 +125,7 @@ def test_the_docs_give_each_right_and_its_reason():
 
     granted = [
         row(feature, place, rule)
-        for feature, places in yaml.safe_load((CHART / "rights.yaml").read_text()).items()
+        for feature, places in yaml.safe_load((CHART / "permissions.yaml").read_text()).items()
         for place, rules in places.items()
         for rule in rules
     ]

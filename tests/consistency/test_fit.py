@@ -11,7 +11,7 @@ from tests.features.recommend.logic.clusters import row_of, running, scan, uses
 from tests.operator.automation.world import World
 from tests.support.builders import codes, quota, resources
 from trimtab.base.resources import GI
-from trimtab.features.apply.logic.desired import Left
+from trimtab.features.apply.logic.desired import Skip
 from trimtab.features.apply.logic.rollouts import TemplatePlanner
 from trimtab.features.apply.model.status import OtherControllers
 from trimtab.features.rebalance.logic.scheduler import Scheduler
@@ -20,14 +20,14 @@ from trimtab.features.rebalance.readers.related import RelatedObjects
 from trimtab.features.rebalance.readers.traits import traits_of
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes, QuotaLedger
 from trimtab.features.recommend.logic.bounds.node_capacity import can_move
-from trimtab.features.recommend.logic.savings.occupancy import BEFORE, Occupancy, lay_out
+from trimtab.features.recommend.logic.savings.occupancy import BEFORE, Occupancy, placement_of
 from trimtab.k8s.admission import quota_covers
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.wire import controllers, convert
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Requirement, Workload
 from trimtab.operator.automation.logic.free_capacity import FreeCapacity
-from trimtab.operator.webhook.logic.quotas import Room
+from trimtab.operator.webhook.logic.quotas import QuotaHeadroom
 
 GPU = "example.com/gpu"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -77,7 +77,7 @@ def size_cap_accepts(spec, candidate):
 
 def packer_accepts(spec, candidate):
     snapshot = Snapshot((Namespace("shop", (workload(spec),)),), (candidate,))
-    return bool(Occupancy(lay_out(snapshot), {}).batches(BEFORE))
+    return bool(Occupancy(placement_of(snapshot), {}).batches(BEFORE))
 
 
 def rebalance_accepts(spec, candidate):
@@ -266,7 +266,7 @@ def test_a_cross_namespace_quota_counts_the_same_pods_in_advice_and_the_webhook(
         as_scanned({"affinity": rules, "containers": [container(cpu=cpu)]}).spec for cpu in "12"
     )
     assert quota_covers(scoped, before) == covered
-    assert Room([scoped]).allows(before, after) != covered
+    assert QuotaHeadroom([scoped]).allows(before, after) != covered
 
 
 def test_apply_takes_the_default_priority_class_from_the_newest_pod_as_advice_does():
@@ -281,5 +281,5 @@ def test_apply_takes_the_default_priority_class_from_the_newest_pod_as_advice_do
     planner = TemplatePlanner(
         space, OtherControllers(), NodeSizes(Snapshot(())), QuotaLedger(space), None
     )
-    with pytest.raises(Left, match="ResourceQuota"):
-        planner.plan(None, web, world.standing(), {"app": resources("9 1Gi")})
+    with pytest.raises(Skip, match="ResourceQuota"):
+        planner.plan(None, web, world.live_workload(), {"app": resources("9 1Gi")})

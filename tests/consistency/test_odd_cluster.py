@@ -24,8 +24,7 @@ from trimtab.base.resources import GI, Amounts
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.guard.guard import Guard
-from trimtab.cluster.guard.model import Caps, Rules
-from trimtab.cluster.guard.plan import Ref, Step, pod_ref
+from trimtab.cluster.guard.model import Caps, Ref, Rules, Step, pod_ref
 from trimtab.cluster.informers.informer import InformerGroup
 from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.features.apply.readers.status import LiveWorkloadReader
@@ -41,9 +40,9 @@ from trimtab.k8s.pods import pod_requests
 from trimtab.k8s.scheduling.node_filter import NodeIndex
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.operator.automation.logic.free_capacity import FreeCapacity
-from trimtab.operator.automation.logic.inputs import Case
-from trimtab.operator.webhook.owners import ControllerInformers
-from trimtab.operator.webhook.review import Request, read_pod
+from trimtab.operator.automation.logic.inputs import Inputs
+from trimtab.operator.webhook.cache import ControllerInformers
+from trimtab.operator.webhook.review import AdmissionRequest, read_pod
 from trimtab.usage.live.pods import OwnerReader, pod_pages
 
 pytestmark = pytest.mark.lab
@@ -147,7 +146,9 @@ async def ask_every_feature(client, cases):
         name, candidate = namespace.name, rebalance.pods[namespace.name, "pod"]
         [workload] = [each for each in namespace.workloads if each.pods]
         [[listed]] = [page async for page in pod_pages(client, [name])]
-        request = Request("", name, object=msgspec.Raw(msgspec.json.encode(manifests[name])))
+        request = AdmissionRequest(
+            "", name, object=msgspec.Raw(msgspec.json.encode(manifests[name]))
+        )
         metadata, incoming = read_pod(request)
         pods = {
             "recommend": workload.pods[0],
@@ -268,10 +269,10 @@ def test_every_feature_agrees_on_owner_opt_out_request_and_fit(odd, chain):
 @pytest.mark.parametrize("chain", [("Deployment", "ReplicaSet"), ("CronJob", "Job")], ids="-".join)
 def test_false_on_a_workload_does_not_keep_automation_going(odd, chain):
     def reason(holder):
-        unused = dict.fromkeys(("namespace", "nodes", "settings", "terms", "outlooks"))
-        note = Case(
+        unused = dict.fromkeys(("namespace", "nodes", "settings", "automation", "forecasts"))
+        note = Inputs(
             workload=odd[chain, holder].workload, rules=Rules(), **unused
-        ).reason_to_stand_back()
+        ).reason_to_skip()
         return note and note.code
 
     assert [reason(each) for each in (None, "Namespace", chain[0])] == [None, *["opted-out"] * 2]

@@ -11,12 +11,16 @@ from tests.support.builders import Seen, container, hpa, kill, plan, settings, w
 from trimtab.base.errors import InputError
 from trimtab.base.times import MINUTE
 from trimtab.features.pressure.settings import read_node_settings
-from trimtab.k8s.crds.drift import is_news, published
-from trimtab.k8s.crds.policies import Finding, Metadata, PolicyObject
-from trimtab.k8s.crds.recommendations import RecommendationObject, RecommendationSpec, Status
+from trimtab.k8s.crds.drift import needs_update, published
+from trimtab.k8s.crds.policies import CustomResourceMetadata, Finding, PolicyObject
+from trimtab.k8s.crds.recommendations import (
+    RecommendationObject,
+    RecommendationSpec,
+    RecommendationStatus,
+)
 from trimtab.k8s.workloads import Owner, Target
 from trimtab.operator.logic import statuses
-from trimtab.operator.logic.advice import advice_for, name_of, reference_to
+from trimtab.operator.logic.advice import advice_for, recommendation_name, reference_to
 from trimtab.operator.options import OperatorOptions
 from trimtab.operator.policies import (
     Policies,
@@ -25,14 +29,16 @@ from trimtab.operator.policies import (
     with_field_names,
 )
 from trimtab.operator.policy_specs import ClusterPolicySpec, SizingSpec
-from trimtab.operator.settings import Configuration
+from trimtab.operator.settings import OperatorSettings
 
 WEB = workload("1 1Gi", labels={"tier": "front"})
 FRONT = {"matchLabels": {"tier": "front"}}
 
 
 def policy(name="own", namespace="shop", created="2026", **spec):
-    return PolicyObject(Metadata(name, namespace, generation=1, creation_timestamp=created), spec)
+    return PolicyObject(
+        CustomResourceMetadata(name, namespace, generation=1, creation_timestamp=created), spec
+    )
 
 
 def cluster(**spec):
@@ -44,9 +50,9 @@ def test_fields_mean_what_the_flags_do_and_fall_back_on_the_defaults():
     own = policy(min={"cpu": 1}, resources=["cpu"], limits="keep", horizon="2d")
     flags = {"cpu_risk": "1%", "min_cpu": "1", "min_memory": "64Mi", "horizon": "2d"}
     expected = settings(**flags, resource="cpu", limits="keep")
-    assert Policies(defaults, [own]).ruling(WEB).settings == expected
-    assert Policies(None, []).ruling(WEB).settings == settings()
-    lean = Policies(defaults, [policy(preset="lean")]).ruling(WEB)
+    assert Policies(defaults, [own]).effective(WEB).settings == expected
+    assert Policies(None, []).effective(WEB).settings == settings()
+    lean = Policies(defaults, [policy(preset="lean")]).effective(WEB)
     assert lean.settings.risk == settings(preset="lean").risk
 
 
@@ -59,7 +65,7 @@ def test_names_win_over_labels_and_those_over_the_namespace_and_then_the_oldest(
         policy("unmet", workloads=["sts/web"], selector={"matchLabels": {"tier": "back"}}),
         policy("foreign", "other", created="2000", workloads=["sts/web"]),
     ]
-    assert Policies(None, policies).claimants(WEB) == ["named", "old", "young", "all"]
+    assert Policies(None, policies).matching(WEB) == ["named", "old", "young", "all"]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +81,7 @@ def test_names_win_over_labels_and_those_over_the_namespace_and_then_the_oldest(
     ],
 )
 def test_an_invalid_policy_never_falls_back_on_another(spec, says):
-    ruling = Policies(None, [policy("good", created="2030"), policy(**spec)]).ruling(WEB)
+    ruling = Policies(None, [policy("good", created="2030"), policy(**spec)]).effective(WEB)
     assert (ruling.policy, ruling.settings) == ("own", None)
     assert says in ruling.problem
 
@@ -97,7 +103,7 @@ def test_an_invalid_cluster_policy_stops_all_action_and_only_bad_defaults_stop_s
     policies = Policies(cluster(**{"rebalance": {"mode": "Act"}} | spec), [policy()])
     assert says in policies.cluster.problem
     assert policies.cluster.spec.rebalance.mode == "Disabled"
-    assert (policies.ruling(WEB).settings is None) == ("defaults" in spec)
+    assert (policies.effective(WEB).settings is None) == ("defaults" in spec)
 
 
 def test_only_flags_that_have_a_field_are_renamed():
@@ -113,7 +119,7 @@ def test_no_value_of_any_field_breaks_the_policies_of_others():
     for field, value in itertools.product(SizingSpec.__struct_encode_fields__, ODD):
         spec = {field: {"cpu": value, "memory": value} if field in ("min", "max") else value}
         policies = Policies(None, [policy(namespace="other", **spec)])
-        assert policies.ruling(WEB).settings == settings()
+        assert policies.effective(WEB).settings == settings()
     for part in msgspec.structs.fields(ClusterPolicySpec):
         for field, value in itertools.product(part.default.__struct_encode_fields__, ODD):
             found = Policies(cluster(**{part.name: {field: value}}), []).cluster
@@ -171,15 +177,19 @@ def test_the_action_says_how_to_get_there():
 
 
 def test_any_workload_has_a_name_of_its_own_that_kubernetes_takes():
-    names = [name_of(Owner("JobGroup", each)) for each in ("a-b", "a_b", "A_b", "x" * 253)]
+    names = [
+        recommendation_name(Owner("JobGroup", each)) for each in ("a-b", "a_b", "A_b", "x" * 253)
+    ]
     assert names[0] == "jobgroup-a-b" and len(set(names)) == 4
     assert all(len(each) <= 253 and each.islower() and "_" not in each for each in names)
 
 
 def is_written(old, new):
-    whose, old = reference_to(WEB), Status(**msgspec.structs.asdict(old))
-    stored = published(RecommendationObject(Metadata("web"), RecommendationSpec(whose), old))
-    return is_news(stored, whose, new)
+    whose, old = reference_to(WEB), RecommendationStatus(**msgspec.structs.asdict(old))
+    stored = published(
+        RecommendationObject(CustomResourceMetadata("web"), RecommendationSpec(whose), old)
+    )
+    return needs_update(stored, whose, new)
 
 
 @pytest.mark.parametrize(
@@ -226,4 +236,4 @@ def test_findings_are_written_for_a_new_subject_and_not_for_new_figures():
 )
 def test_a_wrong_flag_is_named_before_anything_is_reached(name):
     with pytest.raises(InputError, match=f"^--{name.replace('_', '-')}: "):
-        Configuration(OperatorOptions({name: "wrong"}))
+        OperatorSettings(OperatorOptions({name: "wrong"}))

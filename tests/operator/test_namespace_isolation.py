@@ -21,10 +21,10 @@ from trimtab.features.recommend.logic.namespaces import NamespacePlanner
 from trimtab.operator import features, statuses
 from trimtab.operator.controllers import run_while, wait_until
 from trimtab.operator.options import OperatorOptions
-from trimtab.operator.settings import Configuration
+from trimtab.operator.settings import OperatorSettings
 from trimtab.operator.sizing import controller as sizing
 from trimtab.operator.sizing import publish, sizer
-from trimtab.operator.state import State
+from trimtab.operator.state import OperatorState
 
 pytestmark = pytest.mark.lab
 
@@ -38,9 +38,9 @@ def running(cluster, prometheus, tmp_path_factory):
     async def lead():
         options = {"kubeconfig": made.proxy.kubeconfig, "prometheus": prometheus.url}
         options |= {"cache_dir": folder, "data_dir": folder, "history": "6h", "interval": "2s"}
-        configuration = Configuration(OperatorOptions(options | {"allow": "rebalance-report"}))
+        configuration = OperatorSettings(OperatorOptions(options | {"allow": "rebalance-report"}))
         async with Client(configuration.access()) as client:
-            made.state = state = State(configuration, client, client)
+            made.state = state = OperatorState(configuration, client, client)
             state.leadership.fence = Fence(math.inf)
             controllers = sizing.size, statuses.report, features.rebalance
             work = together(state.run(), *(each(state) for each in controllers))

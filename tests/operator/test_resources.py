@@ -74,7 +74,7 @@ def test_numbers_mean_what_their_text_does(cluster):
         item = {"apiVersion": "trimtab.dev/v1", "kind": "Policy", "metadata": {"name": "x"}}
         reply = tried(cluster, item | {"spec": spec}).raise_for_status()
         found = msgspec.json.decode(reply.content, type=model.PolicyObject)
-        ruling = Policies(None, [found]).ruling(replace(workload("1 1Gi"), namespace="team"))
+        ruling = Policies(None, [found]).effective(replace(workload("1 1Gi"), namespace="team"))
         return ruling.problem or ruling.settings
 
     typed = settings(cpuRisk=0.01, minChange=0, min={"cpu": 0.5}, max={"cpu": 2})

@@ -7,7 +7,7 @@ import pytest
 
 from tests.stored.samples import SAMPLES, assert_whole, read_objects, reencoded
 from trimtab.cluster.guard.model import PastMoves
-from trimtab.features.pressure.logic.marks import Mark
+from trimtab.features.pressure.logic.marks import PressureState
 from trimtab.k8s.crds.automation import AutomationSpec, AutomationStatus, Sized
 from trimtab.k8s.crds.policies import PolicyStatus
 from trimtab.k8s.crds.recommendations import RecommendationObject
@@ -33,7 +33,9 @@ def samples():
     yield pytest.param(recommendation, RecommendationObject, id="Recommendation")
     for node in read_objects("pressure-nodes.yaml"):
         name = node["metadata"]["name"]
-        yield pytest.param(annotation(node, "rootfs-pressure"), Mark, id=f"pressure-{name}")
+        yield pytest.param(
+            annotation(node, "rootfs-pressure"), PressureState, id=f"pressure-{name}"
+        )
     lines = (SAMPLES / "automation-statuses.jsonl").read_text(encoding="utf-8").splitlines()
     for number, line in enumerate(lines, 1):
         yield pytest.param(json.loads(line), AutomationStatus, id=f"status.automation-{number}")

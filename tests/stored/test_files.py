@@ -9,9 +9,9 @@ import yaml
 from tests.cli.conftest import run  # noqa: F401 (a fixture)
 from tests.stored.samples import SAMPLES, assert_whole, read_json
 from trimtab.features.recommend.options import RecommendOptions
-from trimtab.operator.sizing.chosen_store import load_choice
+from trimtab.operator.sizing.chosen_backend import load_choice
 from trimtab.operator.sizing.sources import choice_name
-from trimtab.usage.sources.prometheus.options import read_backend_options
+from trimtab.usage.sources.prometheus.settings import read_backend_settings
 
 CLUSTER_UID = "5f0c1a52-7b1e-4d0a-9c55-2f6d8e3b7a10"
 MIMIR = {
@@ -81,7 +81,7 @@ def test_a_gates_summary_serves_as_a_baseline(gather):
 )
 def test_the_operator_finds_the_metrics_backend_that_it_chose(options, job_label, address):
     """The file's name is a hash of the options' repr, so renaming a class can lose the file."""
-    name = choice_name(CLUSTER_UID, read_backend_options(RecommendOptions(options)), job_label)
+    name = choice_name(CLUSTER_UID, read_backend_settings(RecommendOptions(options)), job_label)
     choice = load_choice(SAMPLES, name)
     assert choice is not None, f"no sample is named store-{name}.json"
     stored = read_json(f"store-{name}.json")

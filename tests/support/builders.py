@@ -13,7 +13,7 @@ from trimtab.base.resources import RESOURCES, Amounts, Resources, as_quantity, p
 from trimtab.base.series import Rates, Readings
 from trimtab.base.times import DAY, MINUTE, Span
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes, QuotaLedger
-from trimtab.features.recommend.logic.workloads import Surroundings, plan_workload
+from trimtab.features.recommend.logic.workloads import PlanningContext, plan_workload
 from trimtab.features.recommend.model.report import Cluster
 from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.recommend import from_recording
@@ -147,7 +147,7 @@ class Seen:
 def surroundings(*workloads, ranges=(), quotas=(), nodes=(), **fields):
     namespace = Namespace("shop", workloads, tuple(ranges), tuple(quotas), **fields)
     nodes = NodeSizes(Snapshot((namespace,), tuple(nodes)))
-    return Surroundings(namespace, nodes, QuotaLedger(namespace))
+    return PlanningContext(namespace, nodes, QuotaLedger(namespace))
 
 
 def plan(workload, *seen, around=None, ranges=(), quotas=(), nodes=(), **options):

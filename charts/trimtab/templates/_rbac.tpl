@@ -10,7 +10,7 @@
 {{- toJson $allowed }}
 {{- end }}
 
-{{/* Gives the operator's features in rights.yaml, as a JSON list. */}}
+{{/* Gives the operator's features in permissions.yaml, as a JSON list. */}}
 {{- define "trimtab.features" -}}
 {{- $allowed := include "trimtab.allowed" . | fromJsonArray }}
 {{- $features := concat (list "read" "operate") $allowed }}
@@ -32,7 +32,7 @@ object and "accountAnnotations".
 {{- $root := .root }}
 {{- $name := include "trimtab.account" (list $root .component) }}
 {{- $annotations := .annotations | default dict }}
-{{- $permissions := $root.Files.Get "rights.yaml" | replace "WEBHOOK" (include "trimtab.account" (list $root "webhook")) | replace "LEASE" (include "trimtab.name" $root | quote) | fromYaml }}
+{{- $permissions := $root.Files.Get "permissions.yaml" | replace "WEBHOOK" (include "trimtab.account" (list $root "webhook")) | replace "LEASE" (include "trimtab.name" $root | quote) | fromYaml }}
 {{- $rules := dict }}
 {{- range $feature := .features }}
 {{- range $scope, $more := get $permissions $feature | default dict }}

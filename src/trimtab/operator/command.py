@@ -35,10 +35,10 @@ def release(options: OperatorOptions) -> None:
     """
     from trimtab.base.tasks import run
     from trimtab.cluster.client.kubeconfig import load_access
-    from trimtab.features.pressure.workflow import release as workflow
+    from trimtab.features.pressure.workflow import controller
 
     lease, access = options.lease, load_access(options.kubeconfig, options.context)
-    run(workflow.release(access, lease, terminal.warn))
+    run(controller.release(access, lease, terminal.warn))
 
 
 @command(WebhookOptions, parent=operator)

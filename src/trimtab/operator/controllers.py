@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from trimtab.base.errors import TrimtabError
 from trimtab.operator.logs import log
-from trimtab.operator.state import State
+from trimtab.operator.state import OperatorState
 
 POLL_SECONDS = 0.2
 _MAX_BACKOFF_SECONDS = 60
@@ -23,7 +23,7 @@ class ControlLoop(NamedTuple):
     """One controller. `run` goes on until it is cancelled, and is restarted if it ends sooner."""
 
     name: str
-    run: Callable[[State], Coroutine[Any, Any, None]]
+    run: Callable[[OperatorState], Coroutine[Any, Any, None]]
     leader_only: bool = True
 
 
@@ -50,7 +50,7 @@ async def throttle(since: float) -> None:
     await asyncio.sleep(max(1, 3 * (time.thread_time() - since)))
 
 
-def start(controller: ControlLoop, state: State) -> threading.Thread:
+def start(controller: ControlLoop, state: OperatorState) -> threading.Thread:
     def work() -> None:
         asyncio.run(run_while(lambda: not state.stopping, _supervise(controller, state)))
 
@@ -59,7 +59,7 @@ def start(controller: ControlLoop, state: State) -> threading.Thread:
     return thread
 
 
-async def _supervise(controller: ControlLoop, state: State) -> None:
+async def _supervise(controller: ControlLoop, state: OperatorState) -> None:
     """Runs a controller whenever this replica may, with a backoff after each failure."""
     backoff, leadership, on_standby = 1.0, state.leadership, not controller.leader_only
     while True:
@@ -71,12 +71,12 @@ async def _supervise(controller: ControlLoop, state: State) -> None:
             expected = isinstance(error, TrimtabError)
             message = str(error) if expected else traceback.format_exc()
             log("failed", message, "warning" if expected else "error", duty=controller.name)
-            state.metrics.ran(controller.name, ok=False)
+            state.metrics.record_run(controller.name, ok=False)
             ran_long = time.monotonic() - started > _MAX_BACKOFF_SECONDS
             backoff = 1 if ran_long else min(2 * backoff, _MAX_BACKOFF_SECONDS)
             await asyncio.sleep(backoff)
 
 
-async def _run_for_one_term(controller: ControlLoop, state: State) -> None:
+async def _run_for_one_term(controller: ControlLoop, state: OperatorState) -> None:
     fence = state.leadership.fence
     await run_while(lambda: fence.seconds_left or not controller.leader_only, controller.run(state))

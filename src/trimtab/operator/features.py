@@ -9,28 +9,27 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from trimtab.base.errors import TrimtabError
-from trimtab.features.pressure.output.metrics import Metrics
+from trimtab.features.pressure.output.metrics import PressureMetrics
 from trimtab.features.pressure.settings import max_tainted_share, read_node_settings
-from trimtab.features.pressure.workflow.release import lift_marks
-from trimtab.features.pressure.workflow.relief import Relief
+from trimtab.features.pressure.workflow.controller import PressureController, lift_marks
 from trimtab.features.rebalance.model import planning
 from trimtab.features.rebalance.workflow.cycle import Rebalancer
-from trimtab.k8s.crds.policies import Engagement, Finding
+from trimtab.k8s.crds.policies import FeatureMode, Finding
 from trimtab.operator.controllers import run_while, wait_until
 from trimtab.operator.logic.findings import of_pressure, of_rebalancing
 from trimtab.operator.logic.statuses import MAX_FINDINGS, ReportedStatus
 from trimtab.operator.logs import log
 from trimtab.operator.policies import (
-    ClusterRuling,
+    EffectiveClusterPolicy,
     pressure_options,
     rebalance_settings,
     with_field_names,
 )
-from trimtab.operator.state import State
+from trimtab.operator.state import OperatorState
 from trimtab.usage.live.feed import open_feed
 from trimtab.usage.live.schedule import ticks
 
-_Work = Callable[[ClusterRuling], Coroutine[Any, Any, None]]
+_Work = Callable[[EffectiveClusterPolicy], Coroutine[Any, Any, None]]
 
 _ALWAYS_LOGGED = ("evicted", "taint-set", "taint-lifted")
 _RETRY_SECONDS = 15
@@ -40,7 +39,7 @@ _SECONDS_BETWEEN_LIFTS = 30
 class _Feature:
     """Runs a feature. `name` names its controller, its ClusterPolicy field and its Helm value."""
 
-    def __init__(self, state: State, name: str) -> None:
+    def __init__(self, state: OperatorState, name: str) -> None:
         self._state, self._name = state, name
         self._logged: set[tuple[str, str]] = set()
 
@@ -65,36 +64,36 @@ class _Feature:
                 fields = {"duty": self._name, "code": each.code, "subject": each.subject}
                 log("finding", each.message, "info", **fields)
         self._logged = {(each.subject, each.code) for each in found}
-        self._state.metrics.ran(self._name, ok=ok, seconds=time.monotonic() - started)
+        self._state.metrics.record_run(self._name, ok=ok, seconds=time.monotonic() - started)
         reason = "Acting" if acts else "Reporting"
         self._set_status(reason, f"See status.{self._name}.", tuple(found[:MAX_FINDINGS]))
 
     def report_failure(self, error: TrimtabError) -> None:
         message = with_field_names(str(error))
         log("failed", message, "warning", duty=self._name)
-        self._state.metrics.ran(self._name, ok=False)
+        self._state.metrics.record_run(self._name, ok=False)
         self._set_status("Failing", message)
 
     async def _run_until_changed(
-        self, ruling: ClusterRuling, work: _Work, idle: _Work | None
+        self, effective: EffectiveClusterPolicy, work: _Work, idle: _Work | None
     ) -> None:
-        state, inputs = self._state, self._inputs(ruling)
+        state, inputs = self._state, self._inputs(effective)
 
         def unchanged() -> bool:
             return state.fresh and self._inputs(state.policies().cluster) == inputs
 
         async def serve() -> None:
-            mode: Engagement = getattr(ruling.spec, self._name).mode
-            blocked = self._why_not_running(ruling, mode)
-            if idle and mode != "Act" and not ruling.problem:
-                await idle(ruling)
+            mode: FeatureMode = getattr(effective.spec, self._name).mode
+            blocked = self._why_not_running(effective, mode)
+            if idle and mode != "Act" and not effective.problem:
+                await idle(effective)
             if blocked:
                 self._set_status(*blocked)
                 await asyncio.Future()  # until a change cancels this
             while True:
                 await self._await_history()
                 try:
-                    await run_while(lambda: state.history_loaded, work(ruling))
+                    await run_while(lambda: state.history_loaded, work(effective))
                 except TrimtabError as error:
                     self.report_failure(error)
                     await asyncio.sleep(_RETRY_SECONDS)
@@ -109,13 +108,15 @@ class _Feature:
             self._set_status("Waiting", "History has not loaded; see the condition Sizing.")
             await wait_until(lambda: state.history_loaded)
 
-    def _inputs(self, ruling: ClusterRuling) -> object:
-        return getattr(ruling.spec, self._name), ruling.rules, ruling.problem
+    def _inputs(self, effective: EffectiveClusterPolicy) -> object:
+        return getattr(effective.spec, self._name), effective.rules, effective.problem
 
-    def _why_not_running(self, ruling: ClusterRuling, mode: Engagement) -> tuple[str, str] | None:
+    def _why_not_running(
+        self, effective: EffectiveClusterPolicy, mode: FeatureMode
+    ) -> tuple[str, str] | None:
         """Returns the reason and message for the condition if the feature may not run."""
         permission = self._name if mode == "Act" else f"{self._name}-report"
-        if ruling.problem:
+        if effective.problem:
             return "Invalid", "Nothing is done until the ClusterPolicy is fixed."
         if mode == "Disabled":
             return "Disabled", f"Set spec.{self._name}.mode to turn it on."
@@ -128,7 +129,7 @@ class _Feature:
         self._state.statuses[self._name.title()] = ReportedStatus(reason, message, findings)
 
 
-async def rebalance(state: State) -> None:
+async def rebalance(state: OperatorState) -> None:
     feature, metrics, fence = _Feature(state, "rebalance"), state.metrics, state.leadership.fence
 
     async def cycle(rebalancer: Rebalancer) -> None:
@@ -143,8 +144,8 @@ async def rebalance(state: State) -> None:
         metrics.evictions.inc(len(report.evictions) if report.applied else 0)
         feature.report(of_rebalancing(report), started, acts=report.applied, ok=report.complete)
 
-    async def cycles(ruling: ClusterRuling) -> None:
-        settings, live = rebalance_settings(ruling.spec), state.configuration.live
+    async def cycles(effective: EffectiveClusterPolicy) -> None:
+        settings, live = rebalance_settings(effective.spec), state.configuration.live
         try:
             async with open_feed(live, ["metrics-api", "kubelets"], fence) as feed:
                 rebalancer = Rebalancer(feed, settings, feature.log)
@@ -157,16 +158,21 @@ async def rebalance(state: State) -> None:
     await feature.run(cycles)
 
 
-async def relieve_pressure(state: State) -> None:
+async def relieve_pressure(state: OperatorState) -> None:
     """Relieves nodes whose disks are nearly full, and lifts the taints when the mode is not Act."""
     feature, fence = _Feature(state, "pressure"), state.leadership.fence
 
-    async def cycles(ruling: ClusterRuling) -> None:
-        options, acts = pressure_options(ruling.spec.pressure), ruling.spec.pressure.mode == "Act"
-        state.metrics.registry.register(metrics := Metrics())
+    async def cycles(effective: EffectiveClusterPolicy) -> None:
+        options, acts = (
+            pressure_options(effective.spec.pressure),
+            effective.spec.pressure.mode == "Act",
+        )
+        state.metrics.registry.register(metrics := PressureMetrics())
         try:
             async with open_feed(state.configuration.live, ["kubelets"], fence) as feed:
-                relief = Relief(feed.sampler, ruling.rules, max_tainted_share(options))
+                relief = PressureController(
+                    feed.sampler, effective.rules, max_tainted_share(options)
+                )
                 async for _ in ticks(options.refresh):
                     started = time.monotonic()
                     try:
@@ -179,7 +185,7 @@ async def relieve_pressure(state: State) -> None:
         finally:
             state.metrics.registry.unregister(metrics)
 
-    async def lift_taints(ruling: ClusterRuling) -> None:
+    async def lift_taints(effective: EffectiveClusterPolicy) -> None:
         while "pressure" in state.configuration.allowed:
             try:
                 async with state.client() as client:

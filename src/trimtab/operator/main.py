@@ -12,9 +12,9 @@ from trimtab.operator.controllers import ControlLoop, wait_until
 from trimtab.operator.endpoints import serving
 from trimtab.operator.logs import ChangeLogger, log, relay_libraries
 from trimtab.operator.options import OperatorOptions
-from trimtab.operator.settings import Configuration
+from trimtab.operator.settings import OperatorSettings
 from trimtab.operator.sizing import controller as sizing
-from trimtab.operator.state import State
+from trimtab.operator.state import OperatorState
 
 CONTROLLERS = (
     ControlLoop("recording", recording.record, leader_only=False),
@@ -30,14 +30,14 @@ _STOPPING_SECONDS = 5
 def operate(options: OperatorOptions) -> None:
     """Runs the operator until SIGTERM or SIGINT."""
     relay_libraries()
-    asyncio.run(_operate(Configuration(options)))
+    asyncio.run(_operate(OperatorSettings(options)))
 
 
-async def _operate(configuration: Configuration) -> None:
+async def _operate(configuration: OperatorSettings) -> None:
     access = configuration.access()
     # The Lease has a client of its own, so that it never waits for a connection behind a list.
     async with Client(access) as watch_client, Client(access) as lease_client:
-        state = State(configuration, watch_client, lease_client)
+        state = OperatorState(configuration, watch_client, lease_client)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, setattr, state, "stopping", True)
         threads: list[threading.Thread] = []
@@ -55,7 +55,7 @@ async def _operate(configuration: Configuration) -> None:
 
 
 async def _until_stopped(
-    state: State, tasks: list[asyncio.Task[None]], threads: list[threading.Thread]
+    state: OperatorState, tasks: list[asyncio.Task[None]], threads: list[threading.Thread]
 ) -> None:
     """Waits for a signal or a failure, gives the controllers time to stop, and frees the Lease."""
     await wait_until(lambda: state.stopping or any(each.done() for each in tasks))
@@ -70,13 +70,13 @@ async def _until_stopped(
             raise result
 
 
-async def _run_leader_election(state: State) -> None:
+async def _run_leader_election(state: OperatorState) -> None:
     """Competes for the Lease once synced, so as not to keep it from a replica that can work."""
     await wait_until(lambda: state.synced)
     await state.leadership.run()
 
 
-async def _log_changes(state: State) -> None:
+async def _log_changes(state: OperatorState) -> None:
     metrics, leadership = state.metrics, state.leadership
     metrics.leader.set_function(lambda: leadership.is_leader)
     metrics.fresh.set_function(lambda: state.fresh)

@@ -20,7 +20,7 @@ class ProcessMetrics:
         return prometheus.Counter(f"trimtab_{name}", meaning, labels, registry=self.registry)
 
 
-class Metrics(ProcessMetrics):
+class OperatorMetrics(ProcessMetrics):
     def __init__(self) -> None:
         super().__init__()
         gauge, counter = self.gauge, self.counter
@@ -56,7 +56,7 @@ class Metrics(ProcessMetrics):
         self._duration = gauge("duty_duration_seconds", "Time of a controller's last run.", "duty")
         self._success = gauge("duty_last_success_timestamp_seconds", "Last successful run.", "duty")
 
-    def ran(self, controller: str, *, ok: bool, seconds: float | None = None) -> None:
+    def record_run(self, controller: str, *, ok: bool, seconds: float | None = None) -> None:
         """Records one run of a controller."""
         for result, count in (("ok", ok), ("failed", not ok)):
             self._runs.labels(controller, result).inc(count)

@@ -19,10 +19,10 @@ from trimtab.features.rebalance.options import RebalanceOptions
 from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.k8s.crds.automation import AutomatedMode
-from trimtab.k8s.crds.policies import Condition, LabelSelector, Mode, PolicyObject, Spec
+from trimtab.k8s.crds.policies import Mode, PolicyObject, PolicySelector, Spec, StatusCondition
 from trimtab.k8s.workloads import Workload
-from trimtab.operator.automation.logic.settings import Terms, read_terms
-from trimtab.operator.logic.claims import Claim, claim_of, claimants, requirements
+from trimtab.operator.automation.logic.settings import AutomationSettings, read_automation
+from trimtab.operator.logic.scopes import PolicyScope, matching_policies, requirements, scope_of
 from trimtab.operator.logic.statuses import condition
 from trimtab.operator.policy_specs import (
     FIELD_BY_FLAG,
@@ -38,7 +38,7 @@ S = TypeVar("S", bound=Spec)
 _RISKS = ("cpuRisk", "memoryRisk", "horizon")
 
 
-class Ruling(NamedTuple):
+class EffectivePolicy(NamedTuple):
     """Says which Policy governs a workload, and the settings that result."""
 
     policy: str | None
@@ -49,7 +49,7 @@ class Ruling(NamedTuple):
     spec: PolicySpec | None = None
 
 
-class ClusterRuling(NamedTuple):
+class EffectiveClusterPolicy(NamedTuple):
     """Holds the ClusterPolicy as it applies. If it has a `problem`, nothing may be acted on."""
 
     spec: ClusterPolicySpec
@@ -67,72 +67,76 @@ class Policies:
         allowed: Collection[str] = (),
     ) -> None:
         self.allowed, spec = allowed, cluster.spec if cluster else {}
-        self.cluster = _cluster_ruling(spec)
+        self.cluster = _effective_cluster_policy(spec)
         try:
             with _naming("spec.defaults"):
-                self._default = _ruling(
+                self._default = _effective_policy(
                     None, _read(spec.get("defaults", {}), SizingSpec), SizingSpec()
                 )
         except InputError as error:
             self._default = _invalid(None, f"the ClusterPolicy is invalid: {error}")
-        self._claims: dict[str, list[Claim]] = defaultdict(list)
-        self._rulings: dict[tuple[str, str], Ruling] = {}
-        self._terms: dict[str, dict[str | None, Terms]] = {}  # by namespace and Policy
+        self._scopes: dict[str, list[PolicyScope]] = defaultdict(list)
+        self._effective: dict[tuple[str, str], EffectivePolicy] = {}
+        self._automation: dict[
+            str, dict[str | None, AutomationSettings]
+        ] = {}  # by namespace and Policy
         for policy in policies:
-            claim = claim_of(policy)
-            self._claims[claim.namespace].append(claim)
-            self._rulings[claim.namespace, claim.policy] = self._resolve(policy, claim)
+            scope = scope_of(policy)
+            self._scopes[scope.namespace].append(scope)
+            self._effective[scope.namespace, scope.policy] = self._resolve(policy, scope)
 
-    def ruling(self, workload: Workload) -> Ruling:
-        names = self.claimants(workload)
-        return self._rulings[workload.namespace, names[0]] if names else self._default
+    def effective(self, workload: Workload) -> EffectivePolicy:
+        names = self.matching(workload)
+        return self._effective[workload.namespace, names[0]] if names else self._default
 
-    def terms(self, workload: Workload) -> Terms | None:
+    def automation_of(self, workload: Workload) -> AutomationSettings | None:
         """Returns a workload's automation settings, or None if no Policy automates it."""
-        automated = self._terms.get(workload.namespace)
-        return automated.get(self.ruling(workload).policy) if automated else None
+        automated = self._automation.get(workload.namespace)
+        return automated.get(self.effective(workload).policy) if automated else None
 
     def automates(self, namespace: str) -> bool:
-        return namespace in self._terms
+        return namespace in self._automation
 
-    def claimants(self, workload: Workload) -> list[str]:
-        return claimants(self._claims.get(workload.namespace, ()), workload)
+    def matching(self, workload: Workload) -> list[str]:
+        return matching_policies(self._scopes.get(workload.namespace, ()), workload)
 
-    def ready(self, policy: PolicyObject) -> Condition:
+    def ready(self, policy: PolicyObject) -> StatusCondition:
         """Returns the Ready condition of one of the policies that this was made from."""
         key = policy.metadata.namespace, policy.metadata.name
-        if problem := self._rulings[key].problem if key[0] else self.cluster.problem:
+        if problem := self._effective[key].problem if key[0] else self.cluster.problem:
             return condition("Ready", False, "Invalid", problem)
-        automated = key[0] and self._rulings[key].mode in get_args(AutomatedMode)
+        automated = key[0] and self._effective[key].mode in get_args(AutomatedMode)
         if automated and "automation" not in self.allowed:
             message = "It only recommends; to automate, set the Helm value automation.enabled=true."
             return condition("Ready", False, "NotAllowed", message)
         return condition("Ready", True, "Accepted", "It is in force.")
 
     def count(self, *, valid: bool) -> int:
-        return sum((each.problem is None) == valid for each in self._rulings.values())
+        return sum((each.problem is None) == valid for each in self._effective.values())
 
-    def _resolve(self, policy: PolicyObject, claim: Claim) -> Ruling:
+    def _resolve(self, policy: PolicyObject, scope: PolicyScope) -> EffectivePolicy:
         try:
             with _naming("spec"):
-                if claim.problem:
-                    raise InputError(claim.problem)
+                if scope.problem:
+                    raise InputError(scope.problem)
                 spec = _read(policy.spec, PolicySpec)
-                ruling = _ruling(claim.policy, spec, _read(self._default.given, SizingSpec))
-                terms = None
+                effective = _effective_policy(
+                    scope.policy, spec, _read(self._default.given, SizingSpec)
+                )
+                automation = None
                 if spec.mode == "AtCreation" or spec.mode == "InPlace":
-                    terms = read_terms(spec.mode, spec.automation)
+                    automation = read_automation(spec.mode, spec.automation)
         except InputError as error:
-            return _invalid(claim.policy, f"the Policy {claim.policy} is invalid: {error}")
+            return _invalid(scope.policy, f"the Policy {scope.policy} is invalid: {error}")
         if self._default.problem:
-            return _invalid(claim.policy, self._default.problem)
-        if terms and "automation" in self.allowed:
-            self._terms.setdefault(claim.namespace, {})[claim.policy] = terms
-        settings = None if spec.mode == "Ignore" else ruling.settings
-        return ruling._replace(mode=spec.mode, settings=settings, spec=spec)
+            return _invalid(scope.policy, self._default.problem)
+        if automation and "automation" in self.allowed:
+            self._automation.setdefault(scope.namespace, {})[scope.policy] = automation
+        settings = None if spec.mode == "Ignore" else effective.settings
+        return effective._replace(mode=spec.mode, settings=settings, spec=spec)
 
 
-def rebalance_settings(spec: ClusterPolicySpec) -> rebalancing.Settings:
+def rebalance_settings(spec: ClusterPolicySpec) -> rebalancing.RebalanceSettings:
     given = _options(spec.guard) | _options(spec.rebalance)
     with _naming("spec.rebalance"):
         acts = spec.rebalance.mode == "Act"
@@ -179,14 +183,14 @@ def _read(fields: object, type: type[S]) -> S:
         raise InputError(f"{error}; fix it, or upgrade trimtab") from None
 
 
-def _invalid(policy: str | None, problem: str) -> Ruling:
-    return Ruling(policy, "Recommend", None, {}, problem)
+def _invalid(policy: str | None, problem: str) -> EffectivePolicy:
+    return EffectivePolicy(policy, "Recommend", None, {}, problem)
 
 
-def _ruling(policy: str | None, own: SizingSpec, defaults: SizingSpec) -> Ruling:
+def _effective_policy(policy: str | None, own: SizingSpec, defaults: SizingSpec) -> EffectivePolicy:
     given = _merged(_fields(own), _fields(defaults))
     settings = read_request(RecommendOptions(_options(_read(given, SizingSpec)))).settings
-    return Ruling(policy, "Recommend", settings, given)
+    return EffectivePolicy(policy, "Recommend", settings, given)
 
 
 def _fields(sizing: SizingSpec) -> dict[str, Any]:
@@ -210,14 +214,14 @@ def _options(spec: Spec) -> dict[str, Any]:
     """Returns a spec's fields by option name, as their flags would give them."""
     options: dict[str, Any] = {}
     for name, value in asdict(spec).items():
-        if isinstance(value, LabelSelector):
+        if isinstance(value, PolicySelector):
             options[name] = _selector_text(value)
         else:
             options |= _options(value) if isinstance(value, Spec) else {name: value}
     return options
 
 
-def _selector_text(selector: LabelSelector) -> str | None:
+def _selector_text(selector: PolicySelector) -> str | None:
     forms = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
     clauses = requirements(selector)
     for word in (word for each in clauses for word in (each.key, *each.values)):
@@ -226,15 +230,17 @@ def _selector_text(selector: LabelSelector) -> str | None:
     return ",".join(forms[e.operator].format(e.key, ",".join(e.values)) for e in clauses) or None
 
 
-def _cluster_ruling(fields: Mapping[str, Any]) -> ClusterRuling:
+def _effective_cluster_policy(fields: Mapping[str, Any]) -> EffectiveClusterPolicy:
     try:
         with _naming("spec"):
             spec = _read(fields, ClusterPolicySpec)
         with _naming("spec.defaults"):
-            _ruling(None, spec.defaults, SizingSpec())
+            _effective_policy(None, spec.defaults, SizingSpec())
         with _naming("spec.guard"):
             rules = Rules.of(GuardOptions(_options(spec.guard)))
         rebalance_settings(spec), pressure_options(spec.pressure)
     except InputError as error:
-        return ClusterRuling(ClusterPolicySpec(), Rules(), f"the ClusterPolicy is invalid: {error}")
-    return ClusterRuling(spec, rules)
+        return EffectiveClusterPolicy(
+            ClusterPolicySpec(), Rules(), f"the ClusterPolicy is invalid: {error}"
+        )
+    return EffectiveClusterPolicy(spec, rules)

@@ -17,7 +17,7 @@ from trimtab.cluster.options import SELECTOR
 from trimtab.features.pressure.options import PressureOptions
 from trimtab.features.rebalance.options import RebalanceOptions
 from trimtab.k8s.crds.automation import AutomationSpec
-from trimtab.k8s.crds.policies import Engagement, Mode, SelectorField, Spec
+from trimtab.k8s.crds.policies import FeatureMode, Mode, SelectorField, Spec
 from trimtab.sizing.options import SizingOptions
 
 S = TypeVar("S", bound=Spec)
@@ -101,13 +101,13 @@ class GuardSpec(Spec, frozen=True):
 
 @_with_options(RebalanceOptions, without=GuardOptions.declared)
 class RebalanceSpec(Spec, frozen=True):
-    mode: Annotated[Engagement, {"default": "Disabled"}] = "Disabled"
+    mode: Annotated[FeatureMode, {"default": "Disabled"}] = "Disabled"
     """Report only shows the moves. Act evicts."""
 
 
 @_with_options(PressureOptions, without=GuardOptions.declared)
 class PressureSpec(Spec, frozen=True):
-    mode: Annotated[Engagement, {"default": "Disabled"}] = "Disabled"
+    mode: Annotated[FeatureMode, {"default": "Disabled"}] = "Disabled"
     """Report only shows the plan. Act taints and evicts. Leaving Act lifts the taints."""
     interval: Annotated[str, DURATION.schema] = "15s"  # --refresh, with a default of its own
     """Between readings of the disks."""

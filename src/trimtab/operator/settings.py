@@ -8,11 +8,11 @@ from trimtab.features.record.options import RecordOptions
 from trimtab.operator.options import FEATURES, OperatorOptions
 from trimtab.operator.sizing.sizer import Sizer
 from trimtab.usage.live.sampler import Sampling
-from trimtab.usage.sources.prometheus.options import read_backend_options
+from trimtab.usage.sources.prometheus.settings import read_backend_settings
 from trimtab.usage.sources.recording.database import data_folder
 
 
-class Configuration:
+class OperatorSettings:
     """Holds the options, and what several of the operator's controllers derive from them."""
 
     def __init__(self, options: OperatorOptions) -> None:
@@ -34,5 +34,5 @@ class Configuration:
 
     def sizer(self) -> Sizer:
         options = self.options
-        backend, folder = read_backend_options(options), data_folder(options.data_dir)
+        backend, folder = read_backend_settings(options), data_folder(options.data_dir)
         return Sizer(self.access(), backend, folder, self.request, recorded=options.recorded)

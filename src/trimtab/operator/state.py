@@ -10,11 +10,11 @@ from trimtab.cluster.informers.informer import Informer, InformerGroup
 from trimtab.k8s.crds.drift import Published, published
 from trimtab.k8s.crds.policies import CLUSTER_POLICY, PolicyObject
 from trimtab.k8s.crds.recommendations import RecommendationObject
-from trimtab.operator.automation.forecasts import Outlooks
+from trimtab.operator.automation.forecasts import ForecastCache
 from trimtab.operator.logic.statuses import ReportedStatus
-from trimtab.operator.metrics import Metrics
+from trimtab.operator.metrics import OperatorMetrics
 from trimtab.operator.policies import Policies
-from trimtab.operator.settings import Configuration
+from trimtab.operator.settings import OperatorSettings
 
 EVERYWHERE = "*"
 
@@ -36,19 +36,19 @@ class Inbox:
         return names
 
 
-class State(InformerGroup):
+class OperatorState(InformerGroup):
     """The shared state. The main event loop keeps it current, and any thread may read it."""
 
     def __init__(
-        self, configuration: Configuration, watch_client: Client, lease_client: Client
+        self, configuration: OperatorSettings, watch_client: Client, lease_client: Client
     ) -> None:
-        self.configuration, self.metrics = configuration, Metrics()
+        self.configuration, self.metrics = configuration, OperatorMetrics()
         self.stopping = False
         self.history_loaded = False  # during the current term as leader
         self.statuses: dict[str, ReportedStatus] = {}  # by ClusterPolicy condition type
         self.deletions = Inbox()  # namespaces in which a Recommendation was deleted
-        self.outlooks = Outlooks()
-        self.resized = Inbox()  # namespaces with new forecasts or a new Recommendation
+        self.forecasts = ForecastCache()
+        self.newly_sized = Inbox()  # namespaces with new forecasts or a new Recommendation
         self._inboxes: dict[str, Inbox] = {}
         self._edits = 0  # counts changes to policies, to tell when `_resolved` is out of date
         self._resolved: tuple[int, Policies] | None = None
@@ -58,7 +58,7 @@ class State(InformerGroup):
             configuration.identity,
             configuration.options.lease_duration,
         )
-        self.mirror = ClusterCache(
+        self.cluster_cache = ClusterCache(
             watch_client, configuration.request.job_label, changed=self._notify
         )
         self.policy_objects, self._cluster_policies = (
@@ -74,7 +74,9 @@ class State(InformerGroup):
             published,
             changed=self._on_published,
         )
-        super().__init__((self.policy_objects, self._cluster_policies, self.published, self.mirror))
+        super().__init__(
+            (self.policy_objects, self._cluster_policies, self.published, self.cluster_cache)
+        )
 
     @property
     def cluster_policy(self) -> PolicyObject | None:
@@ -116,4 +118,4 @@ class State(InformerGroup):
         if new is None:
             self.deletions.add(namespace)
         elif old is None:
-            self.resized.add(namespace)
+            self.newly_sized.add(namespace)

@@ -14,13 +14,13 @@ from trimtab.operator.controllers import throttle, wait_until
 from trimtab.operator.logic.statuses import cluster_status, policy_status, status_of
 from trimtab.operator.logs import log
 from trimtab.operator.policies import Policies
-from trimtab.operator.state import EVERYWHERE, State
+from trimtab.operator.state import EVERYWHERE, OperatorState
 
 _CONDITION_TYPES = ("Sizing", "Rebalance", "Pressure")
 _RETRY_SECONDS = 30
 
 
-async def report(state: State) -> None:
+async def report(state: OperatorState) -> None:
     inbox = state.inbox("statuses")
     inbox.add(EVERYWHERE)
     refused: dict[str, float] = {}  # when to try each namespace again
@@ -38,7 +38,7 @@ async def report(state: State) -> None:
                     except HttpError as error:  # an admission policy may refuse only this one
                         refused[name] = time.monotonic() + _RETRY_SECONDS
                         log("failed", str(error), "warning", duty="statuses", namespace=name)
-                        state.metrics.ran("statuses", ok=False)
+                        state.metrics.record_run("statuses", ok=False)
             if policy := state.cluster_policy:
                 statuses = {name: state.statuses.get(name) for name in _CONDITION_TYPES}
                 ready = Policies(policy, ()).ready(policy)
@@ -48,11 +48,13 @@ async def report(state: State) -> None:
             await throttle(cpu_time)
 
 
-async def _report_policies(state: State, publisher: Publisher, namespace: str) -> None:
+async def _report_policies(state: OperatorState, publisher: Publisher, namespace: str) -> None:
     """Writes a namespace's statuses. It parses anew, so that each fits its observedGeneration."""
     objects = state.policy_objects.within(namespace).values()
     policies = Policies(state.cluster_policy, objects, state.configuration.allowed)
-    matches = [policies.claimants(each) for each in state.mirror.namespace(namespace).workloads]
+    matches = [
+        policies.matching(each) for each in state.cluster_cache.namespace(namespace).workloads
+    ]
     for policy in objects:
         status = policy_status(policy, policies.ready(policy), matches, format_time(now()))
         await _write(publisher, policy, status)
@@ -71,7 +73,7 @@ async def _write(publisher: Publisher, policy: PolicyObject, status: PolicyStatu
         log("invalid-policy", ready.message, "warning", namespace=policy.metadata.namespace)
 
 
-def _set_metrics(state: State) -> None:
+def _set_metrics(state: OperatorState) -> None:
     policies, metrics, published = state.policies(), state.metrics, state.published
     invalid = bool(policies.cluster.problem)
     valid = bool(state.cluster_policy) and not invalid

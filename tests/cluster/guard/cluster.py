@@ -6,8 +6,7 @@ import json
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.guard.guard import Guard
-from trimtab.cluster.guard.model import Rules
-from trimtab.cluster.guard.plan import Change, Named, Ref, Step
+from trimtab.cluster.guard.model import Change, Named, Ref, Rules, Step
 
 RESOURCES = ("containers", Named("app"), "resources")
 IN_TEMPLATE = ("spec", "template", "spec", *RESOURCES)

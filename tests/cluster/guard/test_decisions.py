@@ -13,9 +13,20 @@ from trimtab.base.output.layout import Terminal
 from trimtab.base.times import HOUR, MINUTE
 from trimtab.cluster.guard.logic import fields, ledger, pdbs, runs
 from trimtab.cluster.guard.logic.sequence import batches
-from trimtab.cluster.guard.model import Caps, Refusal, Rules
+from trimtab.cluster.guard.model import (
+    ABSENT,
+    Caps,
+    Change,
+    Named,
+    Outcome,
+    Plan,
+    Ref,
+    Refusal,
+    Result,
+    Rules,
+    Step,
+)
 from trimtab.cluster.guard.options import GuardOptions
-from trimtab.cluster.guard.plan import ABSENT, Change, Named, Outcome, Plan, Ref, Result, Step
 from trimtab.features.apply.output.plan import render_plan
 from trimtab.k8s.wire.pdb import Pdb
 

@@ -11,8 +11,7 @@ from tests.cluster.guard.cluster import convert, evict, outcomes, ref, resize, r
 from tests.cluster.snapshot.objects import install_crd
 from tests.support.paths import PROJECT
 from trimtab.base.times import MINUTE
-from trimtab.cluster.guard.model import Caps
-from trimtab.cluster.guard.plan import Change
+from trimtab.cluster.guard.model import Caps, Change
 
 pytestmark = pytest.mark.lab
 

@@ -18,8 +18,7 @@ from tests.cluster.guard.cluster import (
 )
 from tests.cluster.guard.proxy import failure
 from tests.cluster.snapshot.objects import ARGO, install_crd
-from trimtab.cluster.guard.model import Refusal
-from trimtab.cluster.guard.plan import Change
+from trimtab.cluster.guard.model import Change, Refusal
 
 pytestmark = pytest.mark.lab
 

@@ -5,20 +5,20 @@ from msgspec.structs import replace
 
 from tests.support.builders import container
 from trimtab.base.times import DAY, MINUTE
-from trimtab.cluster.guard.plan import Ref, Step
+from trimtab.cluster.guard.model import Ref, Step
 from trimtab.features.apply.logic.desired import field_changes
-from trimtab.features.apply.logic.health import Watch
+from trimtab.features.apply.logic.health import HealthMonitor
 from trimtab.features.apply.model.status import (
     ApiObject,
     LiveWorkload,
-    Progress,
     ResizablePod,
+    RolloutStatus,
 )
 from trimtab.k8s.workloads import ContainerState, OomKill, PodSpec
 
 WEB = Ref("apps/v1", "Deployment", "deployments", "shop", "web", "uid")
 NOW, OLD = 100 * DAY, "1 1Gi 2 2Gi"
-ROLLING = Progress(finished=False)
+ROLLING = RolloutStatus(finished=False)
 
 
 def pod(name, size, restarts=0, failed=None, oom_killed=None, **fields):
@@ -32,7 +32,7 @@ def pod(name, size, restarts=0, failed=None, oom_killed=None, **fields):
     )
 
 
-def live_workload(size, *pods, progress=Progress(), image="one"):  # noqa: B008
+def live_workload(size, *pods, progress=RolloutStatus(), image="one"):  # noqa: B008
     template = {"spec": {"containers": [{"name": "app", "image": image}]}}
     spec = PodSpec((container(size),))
     return LiveWorkload(
@@ -54,11 +54,11 @@ def monitor(size, old=None, *, in_place=False):
     step = Step(action="patch", target=WEB, workload=WEB, impact="restart", changes=changes)
     if in_place:
         step = replace(step, action="resize", target=old.ref, impact="resize")
-    return Watch([step], live_workload(OLD, old), NOW, NOW, 5 * MINUTE)
+    return HealthMonitor([step], live_workload(OLD, old), NOW, NOW, 5 * MINUTE)
 
 
 def states(monitoring, seen, *minutes):
-    return " ".join(monitoring.look(seen, NOW + each * MINUTE).state for each in minutes)
+    return " ".join(monitoring.check(seen, NOW + each * MINUTE).state for each in minutes)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,9 @@ def test_a_pod_that_is_no_longer_ready_is_not_called_healthy(in_place, outcome):
 def test_a_rerun_counts_an_oom_kill_in_the_second_in_which_the_run_began(oom_killed, state):
     """The second run of one second is recorded as starting a millisecond later."""
     size = "1 1Gi 2 1Gi"
-    resumed = Watch(list(monitor(size).steps.values()), None, NOW + 1, NOW + MINUTE, 5 * MINUTE)
+    resumed = HealthMonitor(
+        list(monitor(size).steps.values()), None, NOW + 1, NOW + MINUTE, 5 * MINUTE
+    )
     assert (
         states(resumed, live_workload(size, pod("new", size, 1, oom_killed, oom_killed)), 1)
         == state

@@ -8,7 +8,7 @@ import pytest
 import trimtab
 from tests.features.autoscale.stage import resource
 from tests.lab.kubelab.check import python_pod_spec
-from trimtab.features.recommend.logic.conversions import retargets
+from trimtab.features.recommend.logic.patches import hpa_patches
 
 SPACE = "autoscaled"
 NAMES = ("converted", "plain")
@@ -131,7 +131,7 @@ def test_a_halved_request_changes_the_replicas_unless_the_target_was_converted(c
     until(lambda: all("averageUtilization" in str(each["status"]) for each in get("hpa").values()))
     (row,) = until(advice)
     assert (row.recommended.requests.cpu, row.conversions[0].average_value) == (0.05, 0.05)
-    operations = json.dumps(retargets([row])[0].operations())
+    operations = json.dumps(hpa_patches([row])[0].operations())
     cluster.kubectl("patch", "hpa/converted", "-n", SPACE, "--type=json", "-p", operations)
     halved = {"spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": "50m"}}}]}}
     pods = [f"pod/{name}" for name in get("pods") if name.startswith(NAMES)]

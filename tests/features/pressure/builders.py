@@ -1,11 +1,14 @@
 """Builds nodes, pods and readings, and runs the pure decisions on them."""
 
 from trimtab.base.documents import parse_documents
-from trimtab.features.pressure.logic.configuration import parse_configurations, settings_for
+from trimtab.features.pressure.logic.configuration import (
+    parse_configurations,
+    parse_threshold,
+    settings_for,
+)
 from trimtab.features.pressure.logic.disks import judge
-from trimtab.features.pressure.logic.thresholds import parse_threshold
 from trimtab.features.pressure.logic.victims import QOS, choose
-from trimtab.features.pressure.model import DiskUser, Settings
+from trimtab.features.pressure.model import DiskUser, PressureSettings
 from trimtab.k8s.annotations import is_static
 from trimtab.k8s.workloads import PodSpec, SharedMetadata
 from trimtab.usage.live.model import ContainerSample, Disk, NodeSample, PodSample
@@ -16,7 +19,7 @@ RECLAIMED, SYSTEM = {QOS: "reclaimed_cores"}, {QOS: "system_cores"}
 
 def settings(min_free="10%", **more):
     given = {"min_free": min_free, **more}
-    return Settings(
+    return PressureSettings(
         **{k: parse_threshold(v) if isinstance(v, str) else v for k, v in given.items()}
     )
 
@@ -32,7 +35,7 @@ def configuration(fields, spec="", eviction=""):
 
 def configured(text, labels=None, flags=None):
     found = parse_configurations(parse_documents(text, "the file"))
-    return settings_for(labels or {}, flags or Settings(), found)
+    return settings_for(labels or {}, flags or PressureSettings(), found)
 
 
 def pod(name, used=None, inodes=None, time=NOW, **more):

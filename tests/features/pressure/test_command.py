@@ -21,7 +21,7 @@ from trimtab.cluster.guard.model import Rules
 from trimtab.features.pressure.logic.marks import ANNOTATION, TAINT
 from trimtab.features.pressure.options import PressureOptions
 from trimtab.features.pressure.settings import read_node_settings
-from trimtab.features.pressure.workflow.relief import Relief
+from trimtab.features.pressure.workflow.controller import PressureController
 from trimtab.k8s.annotations import OPT_OUT
 from trimtab.usage.live.sampler import Sampler
 
@@ -288,7 +288,7 @@ def test_copies_on_many_nodes_keep_to_the_share_of_the_cluster(cluster):
 
     async def copy(name):
         async with Client(load_access(cluster.proxy.kubeconfig, None)) as client:
-            relief = Relief(Sampler(client), Rules(), Fraction(1, 2), [name])
+            relief = PressureController(Sampler(client), Rules(), Fraction(1, 2), [name])
             await relief.round(read_node_settings(PressureOptions({})), apply=True)
 
     async def at_once():

@@ -24,8 +24,7 @@ from trimtab.base.errors import InputError
 from trimtab.base.resources import Amounts
 from trimtab.base.times import MINUTE, SECOND
 from trimtab.cluster.guard.logic.runs import Page, expired
-from trimtab.cluster.guard.model import Record
-from trimtab.cluster.guard.plan import Step, pod_ref
+from trimtab.cluster.guard.model import Record, Step, pod_ref
 from trimtab.features.pressure.logic import marks
 from trimtab.features.pressure.logic.disks import breakdown, holds_layers, judge, with_growth
 from trimtab.features.pressure.logic.freed_space import freed_between, may_return

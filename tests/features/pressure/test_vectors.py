@@ -8,8 +8,8 @@ import pytest
 from tests.features.pressure import builders as b
 from tests.support.vectors import load_vectors
 from trimtab.base.errors import InputError
+from trimtab.features.pressure.logic.configuration import parse_threshold
 from trimtab.features.pressure.logic.disks import judge
-from trimtab.features.pressure.logic.thresholds import parse_threshold
 from trimtab.features.pressure.model import Threshold
 
 VECTORS = load_vectors("pressure")

@@ -411,7 +411,7 @@ def test_the_documented_rights_are_enough(crowded, run, rebalance):  # noqa: F81
         crowded.proxy.upstream = user
         refused = run("rebalance")
         assert refused.status == 3 and 'cannot list resource "nodes"' in refused.err
-        assert "ask for that right" in refused.err
+        assert "ask for that permission" in refused.err
         grant("rebalance", "## Rebalance")
         report = rebalance()
         assert report["evictions"] and codes(report, "notes") == {"skipped-check", "forbidden"}

@@ -162,7 +162,7 @@ def test_a_pods_rules_are_read_as_the_scheduler_reads_them():
 
 def past(time, failed=True):
     return PastMove(
-        id="", time=time, owner="u", node="a", destination="b", over=time, failed=failed
+        id="", time=time, owner="u", node="a", destination="b", stopped_by=time, failed=failed
     )
 
 

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from tests.operator.automation.world import World, forecast_of
 from tests.support.builders import NOW
 from trimtab.base.times import MINUTE
-from trimtab.cluster.guard.plan import Outcome, Result
-from trimtab.k8s.crds.policies import Metadata, PolicyObject
+from trimtab.cluster.guard.model import Outcome, Result
+from trimtab.k8s.crds.policies import CustomResourceMetadata, PolicyObject
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.operator.automation.reconciler import ReconcileContext
 from trimtab.operator.automation.work_queue import WorkQueue
-from trimtab.operator.logic.advice import name_of
+from trimtab.operator.logic.advice import recommendation_name
 from trimtab.operator.policies import Policies
 
 
@@ -32,7 +32,9 @@ class FakeCluster:
         self.change_leader()
 
     def set_policy(self, **spec):
-        own = (PolicyObject(Metadata("own", name), spec) for name in self.worlds if spec)
+        own = (
+            PolicyObject(CustomResourceMetadata("own", name), spec) for name in self.worlds if spec
+        )
         self.policies = Policies(None, own, ["automation"])
 
     def change_leader(self):
@@ -41,7 +43,7 @@ class FakeCluster:
         )
         published = SimpleNamespace(get=lambda n, _: self._published(n), within=self._within)
         state = SimpleNamespace(policies=lambda: self.policies, history_loaded=True)  # a State
-        state.mirror, state.published, state.outlooks = self, published, forecasts
+        state.cluster_cache, state.published, state.forecasts = self, published, forecasts
         vpas = SimpleNamespace(within=lambda _: self.vpas)
         context = ReconcileContext(None, self, self, self, *[lambda *_: None] * 2)
         self.queue = WorkQueue(state, vpas, context)
@@ -69,7 +71,7 @@ class FakeCluster:
         return SimpleNamespace(uid=namespace, automation=self.stored.get(namespace, b""))
 
     def _within(self, namespace):
-        return {name_of(self.world.template.key): self._published(namespace)}
+        return {recommendation_name(self.world.template.key): self._published(namespace)}
 
     # These stand in for the cluster cache, the reader, the publisher and the guard.
 
@@ -82,7 +84,7 @@ class FakeCluster:
     async def read_workloads(self, namespace, workloads):
         self.calls["reads"] += 1
         self._read = self.worlds[namespace.name]
-        return {workloads[0].key: self._read.standing()}
+        return {workloads[0].key: self._read.live_workload()}
 
     async def set_automation(self, namespace, name, uid, status):
         self.calls["writes"] += 1

@@ -9,8 +9,8 @@ from tests.support import builders
 from tests.support.builders import Seen, kill
 from trimtab.base.resources import MI
 from trimtab.base.times import DAY, HOUR, MINUTE, Span
-from trimtab.features.apply.logic.desired import Move, moves
-from trimtab.features.apply.logic.health import Watch
+from trimtab.features.apply.logic.desired import SizeChange, size_changes
+from trimtab.features.apply.logic.health import HealthMonitor
 from trimtab.k8s.crds.automation import ChangeWindow
 from trimtab.k8s.wire import convert
 from trimtab.k8s.wire import schema as api
@@ -26,7 +26,10 @@ def test_an_oom_kill_raises_every_pod_at_once_and_only_once_even_outside_the_win
     world.oom_kill()
     assert world.reconcile(0) == ["harm"] * 2
     for _ in range(3):  # its old OOM kill now seems to be at 164Mi, to the pass as well
-        assert world.sizing_pass(Seen("100m 10Mi", kills=world.standing().pods[0].oom_kills)) == []
+        assert (
+            world.sizing_pass(Seen("100m 10Mi", kills=world.live_workload().pods[0].oom_kills))
+            == []
+        )
     assert (world.sizes, world.new_pod) == (["100m 164Mi - 164Mi"] * 2, "100m 164Mi - 164Mi")
     assert world.status.counts.oom_kills == 1
 
@@ -103,7 +106,7 @@ def test_an_oom_kill_in_a_running_job_counts_though_its_pods_are_not_read():
     world.template = replace(world.template, batch=True)
     world.sizing_pass("100m 10Mi")
     world.oom_kill()
-    unread = replace(world.standing(), pods=())
+    unread = replace(world.live_workload(), pods=())
     assert decide(world.inputs(), world.status, unread, world.now).status.counts.oom_kills == 1
 
 
@@ -250,18 +253,21 @@ def test_no_second_is_replaced_if_the_first_came_back_at_its_templates_size():
 
 
 def _watched(world, seen):
-    before = world.standing()
+    before = world.live_workload()
     world.sizing_pass(seen)
-    return Watch([step for _, step in world.steps], before, world.now, world.now, 5 * MINUTE)
+    return HealthMonitor(
+        [step for _, step in world.steps], before, world.now, world.now, 5 * MINUTE
+    )
 
 
 def test_a_change_that_hurts_is_rolled_back_and_never_repeated():
     world = World(replicas=2, lower_after="0")
     watch = _watched(world, "100m 1Gi")
-    assert harmful_changes(watch, world.standing(), world.now) is None
+    assert harmful_changes(watch, world.live_workload(), world.now) is None
     world.change(0, {"restarts": 2, "failed": world.now}, ready=False)
     assert (
-        world.reconcile(harmful=harmful_changes(watch, world.standing(), world.now)) == ["harm"] * 2
+        world.reconcile(harmful=harmful_changes(watch, world.live_workload(), world.now))
+        == ["harm"] * 2
     )
     world.change(0, ready=True)
     world.sizing_pass("100m 300Mi", after=30 * DAY)
@@ -271,7 +277,7 @@ def test_a_change_that_hurts_is_rolled_back_and_never_repeated():
 
 def _roll_back(world, **more):
     return world.reconcile(
-        harmful=[move for _, step in world.steps for move in moves(step)], **more
+        harmful=[move for _, step in world.steps for move in size_changes(step)], **more
     )
 
 
@@ -296,7 +302,7 @@ def test_a_limit_that_must_stay_keeps_its_request_within_a_limit_ranges_ratio():
     world = World("100m 256Mi - 512Mi", options={"limits": "fit"}, lower_after="0")
     world.surroundings = {"ranges": [builders.limit_range(ratio="- 2")]}
     world.sizing_pass("100m 1Gi")
-    world.reconcile(harmful=[Move("app", "limits", "memory", 1024 * MI, 512 * MI)])
+    world.reconcile(harmful=[SizeChange("app", "limits", "memory", 1024 * MI, 512 * MI)])
     world.sizing_pass("100m 300Mi")
     assert world.new_pod == "100m 512Mi - 1Gi"
 
@@ -319,7 +325,7 @@ def test_a_raise_is_never_blamed():
     world = World()
     watch = _watched(world, "2 1Gi")
     world.change(0, {"restarts": 2, "failed": world.now}, ready=False)
-    assert harmful_changes(watch, world.standing(), world.now + HOUR) == []
+    assert harmful_changes(watch, world.live_workload(), world.now + HOUR) == []
 
 
 @pytest.mark.parametrize(("others_are_well", "size"), [(True, "1 1Gi"), (False, "100m 1Gi")])

@@ -12,14 +12,14 @@ from trimtab.base.resources import MI, Amounts
 from trimtab.base.series import Rates, Readings
 from trimtab.base.times import DAY, HOUR, MINUTE, Span, parse_time
 from trimtab.cluster.guard.model import Rules
-from trimtab.features.apply.model.status import Progress
+from trimtab.features.apply.model.status import RolloutStatus
 from trimtab.features.apply.readers.rollouts import progress_of
-from trimtab.k8s.crds.automation import AutomationSpec, ChangeWindow, Outcomes
-from trimtab.k8s.crds.policies import Metadata, PolicyObject
+from trimtab.k8s.crds.automation import AutomationSpec, ChangeWindow, ObservedRisk
+from trimtab.k8s.crds.policies import CustomResourceMetadata, PolicyObject
 from trimtab.k8s.workloads import Owner
 from trimtab.operator.automation.logic.decisions import decide, expiry
 from trimtab.operator.automation.logic.forecast import count_outcomes, forecast_usage
-from trimtab.operator.automation.logic.settings import read_terms
+from trimtab.operator.automation.logic.settings import read_automation
 from trimtab.operator.policies import Policies
 from trimtab.sizing.estimates import Subject
 from trimtab.usage.profiling.reduce import reduce_usage
@@ -67,10 +67,12 @@ def test_thin_or_stale_history_lowers_nothing_but_may_raise():
     assert world.reconcile(3 * HOUR) == []  # its source has been down since
 
 
-@pytest.mark.parametrize("state", [{"finished": False}, {"brake": "paused"}, {"brake": "steps"}])
+@pytest.mark.parametrize(
+    "state", [{"finished": False}, {"blocker": "paused"}, {"blocker": "steps"}]
+)
 def test_a_pod_in_a_rollout_may_rise_but_not_fall(state):
     world = World()
-    world.progress = Progress(**state)
+    world.progress = RolloutStatus(**state)
     world.sizing_pass("200m 2Gi")
     assert world.sizes == ["1 2Gi"]
 
@@ -260,7 +262,7 @@ def test_outside_its_window_nothing_routine_changes_and_it_wakes_for_the_next():
 )
 def test_a_window_goes_by_its_zones_clock(moment, wait):
     spec = AutomationSpec((ChangeWindow("22:00", "6:00", ("Sun",)),), "Europe/Berlin")
-    assert read_terms("InPlace", spec).until_window(parse_time(moment)) == wait
+    assert read_automation("InPlace", spec).until_window(parse_time(moment)) == wait
 
 
 @pytest.mark.parametrize(
@@ -276,7 +278,7 @@ def test_a_window_goes_by_its_zones_clock(moment, wait):
 )
 def test_a_wrong_block_names_its_field(field, given):
     with pytest.raises(InputError, match=f"automation.{field}"):
-        read_terms("InPlace", AutomationSpec(**given))
+        read_automation("InPlace", AutomationSpec(**given))
 
 
 def _days(cores_at, end):
@@ -305,7 +307,7 @@ def test_the_observed_risk_is_the_same_however_often_it_is_counted():
     start, risk = NOW // DAY * DAY, builders.settings().risk
     results = []
     for every in (45 * MINUTE, 3 * DAY):
-        counted = Outcomes(start)
+        counted = ObservedRisk(start)
         for now in range(start + every, start + 3 * DAY + 1, every):
             days = _days(lambda t: np.where(t % DAY < 6 * HOUR, 2, 0.2), now)
             forecast = forecast_usage(*days, risk, hourly=False, counted=counted)
@@ -332,10 +334,13 @@ def test_the_days_use_is_not_judged_against_the_nights_request(gap, periods):
 
 @pytest.mark.parametrize(("allowed", "reason"), [((), "NotAllowed"), (("automation",), "Accepted")])
 def test_a_policy_automates_only_with_the_charts_permissions(allowed, reason):
-    policy, workload = PolicyObject(Metadata("own", "shop"), {"mode": "InPlace"}), World().template
+    policy, workload = (
+        PolicyObject(CustomResourceMetadata("own", "shop"), {"mode": "InPlace"}),
+        World().template,
+    )
     policies = Policies(None, [policy], allowed)
-    assert (policies.ready(policy).reason, bool(policies.terms(workload))) == (
+    assert (policies.ready(policy).reason, bool(policies.automation_of(workload))) == (
         reason,
         bool(allowed),
     )
-    assert policies.ruling(workload).settings  # it recommends either way
+    assert policies.effective(workload).settings  # it recommends either way

@@ -8,7 +8,7 @@ import pytest
 from tests.operator.automation.fake_cluster import FakeCluster
 from trimtab.base.resources import MI, Amounts
 from trimtab.base.times import HOUR, MINUTE
-from trimtab.cluster.guard.plan import Outcome
+from trimtab.cluster.guard.model import Outcome
 
 
 @pytest.fixture

@@ -13,21 +13,20 @@ from tests.support import builders
 from tests.support.builders import NOW, Seen, resources, spelled
 from trimtab.base.resources import SIDES
 from trimtab.base.times import DAY, MINUTE, Span
-from trimtab.cluster.guard.model import Rules
-from trimtab.cluster.guard.plan import Ref
-from trimtab.features.apply.logic.desired import moves, resized
+from trimtab.cluster.guard.model import Ref, Rules
+from trimtab.features.apply.logic.desired import resized, size_changes
 from trimtab.features.apply.model.status import (
     ApiObject,
     LiveWorkload,
-    Progress,
     ResizablePod,
+    RolloutStatus,
 )
 from trimtab.k8s.crds.automation import AutomationSpec, AutomationStatus, Sized, SizedContainer
 from trimtab.k8s.workloads import ContainerState, OomKill, SharedMetadata
 from trimtab.operator.automation.logic.decisions import decide, must_write
 from trimtab.operator.automation.logic.forecast import UsageForecast
-from trimtab.operator.automation.logic.inputs import Case
-from trimtab.operator.automation.logic.settings import read_terms
+from trimtab.operator.automation.logic.inputs import Inputs
+from trimtab.operator.automation.logic.settings import read_automation
 
 WEB = Ref("apps/v1", "StatefulSet", "statefulsets", "shop", "web", "1")
 
@@ -50,9 +49,14 @@ class World:
     def __init__(self, template="1 1Gi", *, replicas=1, mode="InPlace", options=None, **automation):
         self.now, self.status, self.forecasts, self.writes = NOW, None, {}, 0
         self.template = builders.workload(template, replicas=replicas)
-        self.automation = read_terms(mode, AutomationSpec(**automation))
+        self.automation = read_automation(mode, AutomationSpec(**automation))
         self.settings = builders.settings(**options or {})
-        self.surroundings, self.input_fields, self.progress, self.full = {}, {}, Progress(), False
+        self.surroundings, self.input_fields, self.progress, self.full = (
+            {},
+            {},
+            RolloutStatus(),
+            False,
+        )
         self._names, self.pods, self.pod_fields = itertools.count(), [], {}
         for _ in range(replicas):
             self.spawn(created=NOW - DAY)
@@ -96,7 +100,7 @@ class World:
         kills = tuple(replace(each, **at) for each in pod.oom_kills)
         return replace(pod, oom_kills=kills, containers=containers)
 
-    def standing(self):
+    def live_workload(self):
         pods, spec = tuple(map(self._as_read, self.pods)), self.template.spec
         holder, template = ApiObject(WEB, {}), {"spec": self.pod_fields}
         return LiveWorkload(
@@ -109,10 +113,10 @@ class World:
         )
 
     def inputs(self):
-        pods = [replace(pod, running=("app",)) for pod in self.standing().pods]
+        pods = [replace(pod, running=("app",)) for pod in self.live_workload().pods]
         workload = replace(self.template, pods=tuple(pods))
         surroundings = builders.surroundings(workload, **self.surroundings)
-        return Case(
+        return Inputs(
             workload=workload,
             namespace=surroundings.namespace,
             nodes=surroundings.nodes,
@@ -132,7 +136,7 @@ class World:
         """Decides from the stored status, takes the steps, and returns each urgency, or `evict`."""
         self.now += after
         status, self.steps, self.requeue_at = decide(
-            self.inputs(), self.status, self.standing(), self.now, **more
+            self.inputs(), self.status, self.live_workload(), self.now, **more
         )
         if must_write(self.status, status):
             self.writes += 1
@@ -149,7 +153,7 @@ class World:
             return
         pod = self.pods[index]
         size, actual = pod.sizes()["app"], pod.containers["app"].actual
-        for move in moves(step):
+        for move in size_changes(step):
             pair = {side: size[side][move.resource] for side in SIDES} | {move.side: move.new}
             size = size.replace(move.resource, *pair.values())
         grows = any((size.requests[r] or 0) > (actual.requests[r] or 0) for r in ("cpu", "memory"))

@@ -9,7 +9,7 @@ from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.operator.sizing.sizer import Sizer
-from trimtab.usage.sources.prometheus.options import read_backend_options
+from trimtab.usage.sources.prometheus.settings import read_backend_settings
 from trimtab.usage.sources.recording.database import data_folder
 
 
@@ -20,7 +20,7 @@ class Passes:
         self.snapshot, self.options = snapshot, options
         values = RecommendOptions(options)
         self.request = read_request(values)
-        access, store = load_access(options["kubeconfig"], None), read_backend_options(values)
+        access, store = load_access(options["kubeconfig"], None), read_backend_settings(values)
         recorded = values.on("recorded")
         self.sizer = Sizer(access, store, data_folder(values), self.request, recorded=recorded)
 

@@ -6,23 +6,23 @@ from types import SimpleNamespace
 
 import pytest
 
-from trimtab.features.apply.logic.desired import Name
-from trimtab.operator.automation.forecasts import Outlooks
+from trimtab.features.apply.logic.desired import WorkloadName
+from trimtab.operator.automation.forecasts import ForecastCache
 from trimtab.operator.sizing import cached
 
 
 def forecasts_of(passes, meanwhile=lambda: None):
     """Returns every workload's rows and forecasts, as for hourly automation."""
-    forecasts, found = Outlooks(), {}
-    hourly = forecasts.witnesses(lambda _: SimpleNamespace(hourly_cpu=True))
+    forecasts, found = ForecastCache(), {}
+    hourly = forecasts.collector_factory(lambda _: SimpleNamespace(hourly_cpu=True))
 
     async def collect():
         how = {"refresh": False, "cached_only": True, "callback_for": hourly}
         settings = passes.request.settings
         async for sized in passes.sizer.size(passes.snapshot, lambda _: settings, **how):
-            forecasts.take(sized)
+            forecasts.update(sized)
             for key, rows in sized.rows.items():
-                name = Name(sized.namespace.name, key)
+                name = WorkloadName(sized.namespace.name, key)
                 found[name] = rows, forecasts.of(name)
             meanwhile()
 

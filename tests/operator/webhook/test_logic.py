@@ -10,7 +10,7 @@ from trimtab.base.resources import GI, Amounts, Resources
 from trimtab.base.times import SECOND
 from trimtab.k8s.snapshot import LimitRange, Quota
 from trimtab.k8s.workloads import Container, PodSpec, Requirement
-from trimtab.operator.webhook.logic.quotas import QuotaReservations, Room
+from trimtab.operator.webhook.logic.quotas import QuotaHeadroom, QuotaReservations
 from trimtab.operator.webhook.logic.sizes import ChosenSizes, IncomingSpec, SizingInputs, choose
 from trimtab.operator.webhook.review import patch_for
 
@@ -78,7 +78,9 @@ def test_a_raise_takes_at_most_half_of_a_quotas_headroom(used, reserved, pods_to
     def memory(gibibytes):
         return Resources(Amounts(memory=None if gibibytes is None else gibibytes * GI))
 
-    headroom = Room([Quota("q", memory(4), memory(used))], memory(reserved), pods_to_create)
+    headroom = QuotaHeadroom(
+        [Quota("q", memory(4), memory(used))], memory(reserved), pods_to_create
+    )
     assert chosen(headroom=headroom).sizes["app"].requests == Amounts(
         0.1, GI / 2 if raised else GI / 4
     )
@@ -87,11 +89,13 @@ def test_a_raise_takes_at_most_half_of_a_quotas_headroom(used, reserved, pods_to
 def test_only_the_quotas_that_cover_a_pod_bind_it():
     def headroom(*scope):
         full = Resources(Amounts(memory=GI))
-        return Room([Quota("q", full, full, (Requirement(*scope),))])
+        return QuotaHeadroom([Quota("q", full, full, (Requirement(*scope),))])
 
     assert chosen(headroom=headroom("PriorityClass", "In", ("high",))).reason == "sized"
     assert chosen(headroom=headroom("PriorityClass", "NotIn", ("high",))).reason == "partly-sized"
-    counting = Room([Quota("pods", Resources(), scopes=(Requirement("NotBestEffort", "Exists"),))])
+    counting = QuotaHeadroom(
+        [Quota("pods", Resources(), scopes=(Requirement("NotBestEffort", "Exists"),))]
+    )
     assert chosen({}, NEW_POD, headroom=counting) == ChosenSizes("quota")
 
 

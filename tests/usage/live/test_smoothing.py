@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from tests.support.vectors import load_vectors
 from trimtab.base.times import SECOND
 from trimtab.usage.live.averages import STEP, Averages
-from trimtab.usage.live.model import EXPIRY, Identity, Reading
+from trimtab.usage.live.model import EXPIRY, ObjectIdentity, Reading
 
 VECTORS = load_vectors("ewma")
-NODE = {"n": Identity("uid")}
+NODE = {"n": ObjectIdentity("uid")}
 
 
 def after(readings, objects=NODE, averages=None):
@@ -56,7 +56,7 @@ def test_a_minute_weighs_the_same_at_any_rate_of_readings(step):
 def test_a_node_that_goes_is_dropped_and_its_namesake_starts_afresh():
     old = after([Reading(0, 8.0, 800)])
     assert list(old.updated({}, {"n": Reading(STEP, 8.0, 800)})) == []
-    namesake = {"n": Identity("other", created=2 * STEP)}
+    namesake = {"n": ObjectIdentity("other", created=2 * STEP)}
     waiting = after([Reading(STEP, 8.0, 800)], namesake, old)
     assert waiting.usage("n", 2 * STEP) is None
     assert after([Reading(3 * STEP, 1.0, 100)], namesake, old).usage("n", 3 * STEP).cpu == 1

@@ -11,8 +11,7 @@ from trimtab.cluster.client.http import HttpError
 from trimtab.cluster.guard import pause
 from trimtab.cluster.guard.logic import fields, pdbs, protections, runs
 from trimtab.cluster.guard.logic.ledger import StepCost, fingerprint_of
-from trimtab.cluster.guard.model import Json, Purpose, Refusal, Rules
-from trimtab.cluster.guard.plan import Outcome, Step
+from trimtab.cluster.guard.model import Json, Outcome, Purpose, Refusal, Rules, Step
 from trimtab.cluster.guard.writes import as_refusal, find, still_to_do, try_dry_run, url_of
 from trimtab.cluster.owners import OwnerChains
 from trimtab.k8s.owners import is_well_known

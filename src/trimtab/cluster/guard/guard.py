@@ -23,14 +23,25 @@ from trimtab.cluster.guard.logic import runs
 from trimtab.cluster.guard.logic.ledger import Reservation
 from trimtab.cluster.guard.logic.runs import MemoryInUse
 from trimtab.cluster.guard.logic.sequence import StepResults, batches, is_settled
-from trimtab.cluster.guard.model import Haste, Json, Purpose, Record, Refusal, Rules, Run
-from trimtab.cluster.guard.plan import Outcome, Ref, Result, Step
+from trimtab.cluster.guard.model import (
+    Json,
+    Outcome,
+    Purpose,
+    Record,
+    Ref,
+    Refusal,
+    Result,
+    Rules,
+    Run,
+    Step,
+    Urgency,
+)
 from trimtab.cluster.guard.records import SharedLedger, UndoRecords
 from trimtab.cluster.guard.writes import as_refusal, write_with_retries
 
 _WAIT_SECONDS = 600  # for all of a run's workloads, which roll side by side
 _POLL_SECONDS = 2
-_COUNTED_AS: dict[Haste, Purpose] = {
+_COUNTED_AS: dict[Urgency, Purpose] = {
     "harm": "rollback",
     "crash-loop": "undo",
     "give-back": "undo",
@@ -99,7 +110,7 @@ class Guard:
             progress.add(_skipped(batch, progress, {}) or await self._make(run, batch, "apply"))
         return progress.results
 
-    async def adjust(self, steps: Sequence[Step], urgency: Haste) -> list[Result]:
+    async def adjust(self, steps: Sequence[Step], urgency: Urgency) -> list[Result]:
         """Makes automation's steps, with no undo record: its loop would only make them again."""
         run, progress = Run(f"automation-{secrets.token_hex(4)}", 0), StepResults()
         for batch in batches(steps):

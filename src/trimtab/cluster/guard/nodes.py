@@ -19,8 +19,7 @@ from trimtab.cluster.client.writing import server_time
 from trimtab.cluster.guard import pause, writes
 from trimtab.cluster.guard.logic.ledger import Reservation
 from trimtab.cluster.guard.logic.protections import check_opt_out
-from trimtab.cluster.guard.model import STATE_NAMESPACE, Json, Refusal, Run
-from trimtab.cluster.guard.plan import Outcome, Result, Step
+from trimtab.cluster.guard.model import STATE_NAMESPACE, Json, Outcome, Refusal, Result, Run, Step
 from trimtab.cluster.guard.state import VERSION, StateConfigMap
 from trimtab.cluster.guard.writes import as_refusal, find, url_of
 from trimtab.k8s.wire import schema as api

@@ -8,8 +8,7 @@ from trimtab.base.errors import InputError, SourceError
 from trimtab.base.times import format_time
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.writing import has_status, server_time
-from trimtab.cluster.guard.model import STATE_NAMESPACE, Json, Refusal
-from trimtab.cluster.guard.plan import Outcome
+from trimtab.cluster.guard.model import STATE_NAMESPACE, Json, Outcome, Refusal
 from trimtab.cluster.guard.state import VERSION, StateConfigMap, config_maps, decode
 from trimtab.cluster.guard.writes import find
 from trimtab.cluster.lookups import tolerating
@@ -17,7 +16,7 @@ from trimtab.cluster.lookups import tolerating
 _NAME = "trimtab-pause"
 _CLUSTER_NAME = "trimtab-cluster-pause"
 # For informers: each pause's collection and name and, for the cluster's, the namespace it is in.
-SWITCHES = (
+PAUSE_CONFIG_MAPS = (
     (config_maps(None), _NAME, None),
     (config_maps(STATE_NAMESPACE), _CLUSTER_NAME, STATE_NAMESPACE),
 )

@@ -15,8 +15,8 @@ from trimtab.cluster.client.writing import write
 from trimtab.cluster.guard.model import Json
 from trimtab.k8s.crds.automation import AutomationStatus
 from trimtab.k8s.crds.drift import Published
-from trimtab.k8s.crds.policies import GROUP_VERSION, Condition, PolicyObject, PolicyStatus
-from trimtab.k8s.crds.recommendations import Advice, RecommendationSpec, Reference
+from trimtab.k8s.crds.policies import GROUP_VERSION, PolicyObject, PolicyStatus, StatusCondition
+from trimtab.k8s.crds.recommendations import RecommendationSpec, Reference, SizingStatus
 
 WRITES_A_SECOND = 100
 
@@ -33,7 +33,9 @@ class Publisher:
         self._client, self._wrote = client, wrote
         self._next = 0.0
 
-    async def create(self, namespace: str, name: str, workload: Reference, advice: Advice) -> None:
+    async def create(
+        self, namespace: str, name: str, workload: Reference, advice: SizingStatus
+    ) -> None:
         labels = {"app.kubernetes.io/managed-by": "trimtab"}
         body = {
             "apiVersion": GROUP_VERSION,
@@ -45,15 +47,17 @@ class Publisher:
         await self._write("create", "POST", path_of("recommendations", namespace), body)
 
     async def update(
-        self, namespace: str, name: str, old: Published, workload: Reference, advice: Advice
+        self, namespace: str, name: str, old: Published, workload: Reference, advice: SizingStatus
     ) -> None:
         # The API server drops a field that is null.
-        status = dict.fromkeys(Advice.__struct_encode_fields__) | msgspec.to_builtins(advice)
+        status = dict.fromkeys(SizingStatus.__struct_encode_fields__) | msgspec.to_builtins(advice)
         fields = {"/metadata/ownerReferences": _owners(workload), "/spec/workload": workload}
         fields |= {f"/status/{key}": value for key, value in status.items()}
         await self._patch(path_of("recommendations", namespace, name), old.version, fields)
 
-    async def mark(self, namespace: str, name: str, old: Published, ready: Condition) -> None:
+    async def set_ready(
+        self, namespace: str, name: str, old: Published, ready: StatusCondition
+    ) -> None:
         path = path_of("recommendations", namespace, name)
         await self._patch(path, old.version, {"/status/conditions": [ready]})
 

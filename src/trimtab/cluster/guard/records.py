@@ -16,8 +16,17 @@ from trimtab.cluster.client.writing import has_status, server_time
 from trimtab.cluster.guard.logic import ledger
 from trimtab.cluster.guard.logic.ledger import EMPTY, Ledger, Reservation, StepCost
 from trimtab.cluster.guard.logic.runs import Page, expired, may_hold
-from trimtab.cluster.guard.model import STATE_NAMESPACE, Json, Purpose, Record, Refusal, Rules, Run
-from trimtab.cluster.guard.plan import Outcome, Step
+from trimtab.cluster.guard.model import (
+    STATE_NAMESPACE,
+    Json,
+    Outcome,
+    Purpose,
+    Record,
+    Refusal,
+    Rules,
+    Run,
+    Step,
+)
 from trimtab.cluster.guard.state import LABEL, VERSION, StateConfigMap, config_maps, decode
 from trimtab.cluster.guard.writes import as_refusal
 from trimtab.cluster.lookups import tolerating

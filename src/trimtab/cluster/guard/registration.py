@@ -19,7 +19,7 @@ CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigura
 KEYS = "keys.v1.json"
 
 
-class Identity(NamedTuple):
+class WebhookKeys(NamedTuple):
     keys: bytes  # for the Secret
     bundle: bytes  # for the API server to trust
 
@@ -30,7 +30,7 @@ class Registration:
         self.secrets = f"/api/v1/namespaces/{namespace}/secrets"
         self.secret, self.configuration = secret, configuration
 
-    async def settle(self, keys_for: Callable[[str, bytes], Identity]) -> list[str]:
+    async def reconcile(self, keys_for: Callable[[str, bytes], WebhookKeys]) -> list[str]:
         """Brings the Secret and the CA bundle up to date, and returns the kinds that it wrote.
 
         `keys_for(hostname, stored keys)` decides their content, and is called again on each retry.

@@ -10,8 +10,7 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import one_line
 from trimtab.cluster.client.writing import ApiBackoff, write
 from trimtab.cluster.guard.logic.fields import map_at
-from trimtab.cluster.guard.model import Json, Refusal
-from trimtab.cluster.guard.plan import Outcome
+from trimtab.cluster.guard.model import Json, Outcome, Refusal
 from trimtab.cluster.guard.writes import find, write_with_retries
 from trimtab.cluster.lookups import tolerating
 from trimtab.k8s.workloads import ANNOTATION_PREFIX

@@ -22,8 +22,7 @@ from trimtab.cluster.client.writing import (
 )
 from trimtab.cluster.guard.logic import fields
 from trimtab.cluster.guard.logic.ledger import Reservation
-from trimtab.cluster.guard.model import Json, Refusal
-from trimtab.cluster.guard.plan import ABSENT, Outcome, Ref, Result, Step
+from trimtab.cluster.guard.model import ABSENT, Json, Outcome, Ref, Refusal, Result, Step
 from trimtab.cluster.lookups import tolerating
 
 _REASONS = {"patch": "Patched", "resize": "Resized", "evict": "Evicted"}

@@ -7,15 +7,15 @@ import msgspec
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.http import HttpError
 from trimtab.k8s.crds.automation import AutomationStatus
-from trimtab.k8s.crds.policies import GROUP_VERSION, Stored
+from trimtab.k8s.crds.policies import GROUP_VERSION, CustomResourcePart
 from trimtab.k8s.crds.recommendations import RecommendationSpec
 
 
-class _Status(Stored, frozen=True):
+class _Status(CustomResourcePart, frozen=True):
     automation: msgspec.Raw = msgspec.Raw()
 
 
-class _Recommendation(Stored, frozen=True):
+class _Recommendation(CustomResourcePart, frozen=True):
     spec: RecommendationSpec
     status: _Status = _Status()
 

@@ -18,7 +18,7 @@ from trimtab.features.gate.output import FORMATS, render
 
 if TYPE_CHECKING:
     from trimtab.features.gate.model import GateSummary
-    from trimtab.features.gate.workflow.review import Review
+    from trimtab.features.gate.workflow.review import GateReview
 
 _STATUSES = {"failed": EXIT_FAILED_CHECK, "incomplete": EXIT_NOT_MEASURED}
 
@@ -36,10 +36,10 @@ def run(options: GateOptions, output: str, words: Sequence[str]) -> None:
     Exits with 1 on a violation, 2 on a wrong file, 3 if something could not be measured, and with
     the command's status if that failed.
     """
-    from trimtab.features.gate.workflow.process import around_command
-    from trimtab.features.gate.workflow.review import Review
+    from trimtab.features.gate.workflow.review import GateReview
+    from trimtab.features.gate.workflow.running import around_command
 
-    review = Review(options)
+    review = GateReview(options)
     summary = around_command(words, options, review, keep_stdout_clean=output != "table")
     sys.exit(_report(summary, output, review))
 
@@ -64,10 +64,10 @@ def gather(options: GateOptions, output: str) -> None:
     --constraints replaces the file that `start` read. The exit statuses are those of `run`.
     """
     from trimtab.features.gate.workflow import steps
-    from trimtab.features.gate.workflow.review import Review
+    from trimtab.features.gate.workflow.review import GateReview
     from trimtab.features.gate.workflow.state import StateFolder
 
-    folder, review = StateFolder(options.state), Review(options)
+    folder, review = StateFolder(options.state), GateReview(options)
     status = _report(steps.gather(folder, review), output, review)
     folder.remove()
     sys.exit(status)
@@ -77,12 +77,12 @@ def gather(options: GateOptions, output: str) -> None:
 @click.argument("summary", type=click.Path(readable=False))
 def init(options: GateInitOptions, summary: str) -> None:
     """Print a constraints file that fits a saved SUMMARY, with headroom."""
-    from trimtab.features.gate.workflow.proposal import constraints_from
+    from trimtab.features.gate.workflow.review import constraints_from
 
     terminal.write(constraints_from(summary, options.headroom))
 
 
-def _report(summary: "GateSummary", output: str, review: "Review") -> int:
+def _report(summary: "GateSummary", output: str, review: "GateReview") -> int:
     """Prints and saves the summary, and returns the exit status."""
     from trimtab.features.gate.logic.verdict import failure_text
 

@@ -35,7 +35,7 @@ def pressure(options: PressureOptions, output: str) -> None:
         recent = shown and (result.time - shown.time).total_seconds() < _QUIET_SECONDS
         if output == "json":
             terminal.write(dumps(result, one_line=watch))
-        elif not (shown and recent and text.gist(shown) == text.gist(result)):
+        elif not (shown and recent and text.change_key(shown) == text.change_key(result)):
             terminal.write(text.as_table(result, screen, watch=watch) + "\n" * watch)
             shown = result
         # With --apply it goes on even if nothing reads its output, which a service may discard.

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from trimtab.base.notes import Note
 from trimtab.base.times import MINUTE
-from trimtab.cluster.guard.plan import Outcome, Ref
+from trimtab.cluster.guard.model import Outcome, Ref
 from trimtab.k8s.snapshot import Node
 from trimtab.k8s.workloads import Pod
 
@@ -36,7 +36,7 @@ class MeasureThresholds(NamedTuple):
     reclaimed: Threshold | None  # a `reclaimed_cores` pod that uses more is evicted first
 
 
-class Settings(Struct, frozen=True, kw_only=True):
+class PressureSettings(Struct, frozen=True, kw_only=True):
     """Holds the settings for one node. Each field is named after its flag, if it has one."""
 
     enabled: bool = True
@@ -138,7 +138,7 @@ class DiskBreakdown(Struct, frozen=True, kw_only=True):
     unexplained: int
 
 
-class Eviction(Struct, frozen=True, kw_only=True):
+class DiskEviction(Struct, frozen=True, kw_only=True):
     namespace: str
     pod: str
     uid: str
@@ -183,7 +183,7 @@ class Pressure(Struct, frozen=True, kw_only=True):
     complete: bool
     notes: tuple[Note, ...] = ()
     nodes: tuple[NodeDisk, ...] = ()
-    evictions: tuple[Eviction, ...] = ()
+    evictions: tuple[DiskEviction, ...] = ()
 
 
 def format_amount(measure: Measure, amount: float) -> str:

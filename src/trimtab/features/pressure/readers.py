@@ -3,7 +3,7 @@
 from msgspec.structs import astuple
 
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.guard.plan import Ref, pod_ref
+from trimtab.cluster.guard.model import Ref, pod_ref
 from trimtab.cluster.lookups import if_forbidden, tolerating
 from trimtab.cluster.owners import OwnerChains
 from trimtab.features.pressure.model import ContainerStop, DiskUser, NodeWithMarks
@@ -17,7 +17,7 @@ from trimtab.usage.live.sampler import Sampler, kubelet_of
 
 async def read_nodes(sampler: Sampler, name: str) -> list[tuple[NodeWithMarks, Kubelet]]:
     """Reads the named node or, without a name, every node."""
-    with if_forbidden("you may not list nodes; ask for that right"):
+    with if_forbidden("you may not list nodes; ask for that permission"):
         listed = await sampler.listed_nodes(name=name)
     return [(_with_marks(e), kubelet_of(e)) for e in listed if name in ("", e.metadata.name)]
 
@@ -33,7 +33,7 @@ def _with_marks(item: api.Node) -> NodeWithMarks:
 
 async def read_pods(client: Client, node: str) -> dict[str, DiskUser]:
     """Reads the node's pods by UID. A static pod is also listed under the kubelet's UID for it."""
-    with if_forbidden("you may not list pods in all namespaces; ask for that right"):
+    with if_forbidden("you may not list pods in all namespaces; ask for that permission"):
         items = await client.list("/api/v1/pods", api.Pod, field_selector=f"spec.nodeName={node}")
     pods = {each.metadata.uid: _disk_user(each) for each in items}
     static = {pod.annotations[MIRROR]: pod for pod in pods.values() if MIRROR in pod.annotations}

@@ -8,12 +8,17 @@ from typing import Any
 
 from trimtab.base.documents import read_documents
 from trimtab.base.errors import InputError
-from trimtab.features.pressure.logic.configuration import parse_configurations, settings_for
-from trimtab.features.pressure.logic.thresholds import parse_percentage, parse_size, parse_threshold
-from trimtab.features.pressure.model import Settings
+from trimtab.features.pressure.logic.configuration import (
+    parse_configurations,
+    parse_percentage,
+    parse_size,
+    parse_threshold,
+    settings_for,
+)
+from trimtab.features.pressure.model import PressureSettings
 from trimtab.features.pressure.options import PressureOptions
 
-SettingsByLabels = Callable[[Mapping[str, str]], Settings]  # takes a node's labels
+SettingsByLabels = Callable[[Mapping[str, str]], PressureSettings]  # takes a node's labels
 
 _POD_THRESHOLDS = ("min_pod_use", "min_pod_inodes", "reclaimed_use", "reclaimed_inodes")
 _FREE_THRESHOLDS = ("min_free", "min_inodes_free")
@@ -26,7 +31,7 @@ def read_node_settings(options: PressureOptions) -> SettingsByLabels:
     thresholds: dict[str, Any] = {
         name: options.parse(name, parse_threshold) for name in (*free, *_POD_THRESHOLDS)
     }
-    flags = Settings(
+    flags = PressureSettings(
         **thresholds,
         min_disk=options.parse("min_disk", parse_size),
         grace_period=options.grace_period or None,

@@ -8,7 +8,7 @@ from trimtab.features.rebalance.options import RebalanceOptions
 from trimtab.usage.sources.options import CacheOptions
 
 if TYPE_CHECKING:
-    from trimtab.features.rebalance.model.report import Rebalancing
+    from trimtab.features.rebalance.model.report import RebalanceReport
 
 # It resizes no pod, and sends the metrics backend only the single query of --query.
 _UNUSED = (
@@ -32,7 +32,7 @@ def rebalance(options: RebalanceOptions, output: str) -> None:
 
     watch = options.watch
 
-    def show(report: "Rebalancing") -> bool:
+    def show(report: "RebalanceReport") -> bool:
         if output == "json":
             terminal.write(dumps(report, one_line=watch))
         else:

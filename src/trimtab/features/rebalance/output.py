@@ -8,7 +8,7 @@ from trimtab.base.output.layout import BOLD, DIM, GREEN, RED, YELLOW, Terminal, 
 from trimtab.base.output.text import count, printable
 from trimtab.base.shares import format_share
 from trimtab.features.rebalance.model.planning import QUERY, Loads, NodeOutcome
-from trimtab.features.rebalance.model.report import Rebalancing
+from trimtab.features.rebalance.model.report import RebalanceReport
 
 _MOST_IDLE_NODES = 20  # in a larger cluster, only overloaded and affected nodes are listed
 _MOST_REASONS = 20
@@ -17,7 +17,7 @@ _STYLES = {"over": RED, "emptied": GREEN, "unknown": YELLOW}
 _MEASURES = {"usage": "usage", "requests": "requests", "query": "the query"}
 
 
-def as_table(report: Rebalancing, terminal: Terminal) -> str:
+def as_table(report: RebalanceReport, terminal: Terminal) -> str:
     notes = (terminal.wrap(_sentence(n.message), YELLOW) for n in report.notes)
     blocks = [
         terminal.wrap(_heading(report)),
@@ -43,7 +43,7 @@ def _limits(loads: Loads, word: str) -> str:
     return f" {word} ".join(f"{format_share(loads[name])} {_title(name)}" for name in loads)
 
 
-def _heading(report: Rebalancing) -> str:
+def _heading(report: RebalanceReport) -> str:
     when = f"By {_MEASURES[report.measure]} at {report.time:%H:%M:%S} UTC"
     if report.mode == "pack":
         return f"{when}. A node is to be emptied at or below {_limits(report.low, 'and')}."
@@ -64,7 +64,7 @@ def _state(node: NodeOutcome, packing: bool) -> str:
     return words[node.state_after]
 
 
-def _nodes(report: Rebalancing, terminal: Terminal) -> Iterator[str]:
+def _nodes(report: RebalanceReport, terminal: Terminal) -> Iterator[str]:
     def matters(node: NodeOutcome) -> bool:
         explained = node.why and node.why not in report.notes
         return bool(explained or node.before != node.after or node.state_after == "over")
@@ -98,7 +98,7 @@ def _nodes(report: Rebalancing, terminal: Terminal) -> Iterator[str]:
         yield from terminal.wrap(f"{count(others, 'node')} not shown; -o json has them all.", DIM)
 
 
-def _moves(report: Rebalancing, terminal: Terminal) -> Iterator[str]:
+def _moves(report: RebalanceReport, terminal: Terminal) -> Iterator[str]:
     if report.evictions:
         yield terminal.paint("Evicted" if report.applied else "To evict", BOLD)
     for each in report.evictions:
@@ -109,7 +109,7 @@ def _moves(report: Rebalancing, terminal: Terminal) -> Iterator[str]:
         yield from terminal.wrap(printable(each.reason), DIM, "    ", "    ")
 
 
-def _skipped(report: Rebalancing, terminal: Terminal) -> Iterator[str]:
+def _skipped(report: RebalanceReport, terminal: Terminal) -> Iterator[str]:
     groups = defaultdict(list)
     for each in report.skipped:
         groups[each.reason].append(f"{each.namespace}/{each.pod}")
@@ -122,7 +122,7 @@ def _skipped(report: Rebalancing, terminal: Terminal) -> Iterator[str]:
         yield from terminal.wrap(f"and {count(rest, 'pod')} more; -o json has them all.", DIM, "  ")
 
 
-def _ending(report: Rebalancing) -> str:
+def _ending(report: RebalanceReport) -> str:
     pods = count(len(report.evictions), "pod")
     if not report.evictions:
         return "Nothing was evicted." if report.applied else "Nothing to evict."

@@ -10,7 +10,7 @@ from trimtab.base.notes import Note
 from trimtab.base.shares import parse_share
 from trimtab.cluster.guard.model import Rules
 from trimtab.features.rebalance.model.planning import QUERY, Goal, Loads
-from trimtab.features.rebalance.model.report import Evictor, Policy, Strategy
+from trimtab.features.rebalance.model.report import Evictor, RebalancePolicy, Strategy
 from trimtab.features.rebalance.options import HIGH, LOW_TO_PACK, RebalanceOptions
 from trimtab.features.rebalance.readers.descheduler_policy import read_policy
 from trimtab.k8s.selectors import parse_selector
@@ -23,11 +23,11 @@ _PRESUMED = Note(
 )
 
 
-class Settings(NamedTuple):
+class RebalanceSettings(NamedTuple):
     """Holds what a cycle needs, all checked before the cluster is reached."""
 
     options: RebalanceOptions  # for the usage source and the metrics backend
-    policy: Policy
+    policy: RebalancePolicy
     rules: Rules
     apply: bool
     interval: int | None  # None runs once
@@ -36,9 +36,9 @@ class Settings(NamedTuple):
     wait: int
 
 
-def read_settings(options: RebalanceOptions) -> Settings:
+def read_settings(options: RebalanceOptions) -> RebalanceSettings:
     rules, interval = Rules.of(options), options.interval
-    return Settings(
+    return RebalanceSettings(
         options,
         _narrowed(_policy(options), options, rules),
         rules,
@@ -50,7 +50,7 @@ def read_settings(options: RebalanceOptions) -> Settings:
     )
 
 
-def _policy(options: RebalanceOptions) -> Policy:
+def _policy(options: RebalanceOptions) -> RebalancePolicy:
     if path := options.policy:
         if conflicts := [name for name in _IN_A_POLICY if options.given.get(name)]:
             raise InputError(f"--{conflicts[0]} has no effect with --policy; remove one")
@@ -70,7 +70,7 @@ def _policy(options: RebalanceOptions) -> Policy:
     if not pack and (lacking := sorted(low.keys() - high.keys())):
         raise InputError(f"--low names {lacking[0]}, and --high does not; add it there")
     goal = Goal(mode="pack" if pack else "spread", measure=measure, low=low, high=high)
-    return Policy(strategies=(Strategy(goal, Evictor(spares_jobs=True), query or ""),))
+    return RebalancePolicy(strategies=(Strategy(goal, Evictor(spares_jobs=True), query or ""),))
 
 
 def _thresholds(options: RebalanceOptions, name: str, default: Loads, measure: str) -> Loads:
@@ -96,7 +96,7 @@ def _thresholds(options: RebalanceOptions, name: str, default: Loads, measure: s
     return {**default, **(options.parse(name, parse) or {})}
 
 
-def _narrowed(policy: Policy, options: RebalanceOptions, rules: Rules) -> Policy:
+def _narrowed(policy: RebalancePolicy, options: RebalanceOptions, rules: Rules) -> RebalancePolicy:
     """Applies the guard's rate limits, and the flags that may be given with a policy file."""
     caps = rules.caps_for("restart")
     most = options.max_evictions

@@ -39,7 +39,7 @@ async def keep_recording(
     options: RecordOptions,
     say: Say,
     stopper: Callable[[int | None], asyncio.Event] = lambda duration: asyncio.Event(),
-    witness: OnRound = lambda error: None,
+    on_round: OnRound = lambda error: None,
 ) -> None:
     """Records until it is cancelled, or until the event that `stopper` gives is set."""
     namespaces, interval = options.namespaces(), options.interval
@@ -63,7 +63,7 @@ async def keep_recording(
             )
             # Two loops, so that a slow list of pods does not delay the samples.
             await together(
-                _repeat("usage", recorder.sample_and_prune, interval, stop, say, witness),
+                _repeat("usage", recorder.sample_and_prune, interval, stop, say, on_round),
                 _repeat("owners", recorder.record_owners, interval, stop, say),
             )
             if duration and duration <= interval:  # as from cron, with no second round

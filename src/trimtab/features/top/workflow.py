@@ -18,7 +18,7 @@ from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import PodSpec
 from trimtab.usage.live.averages import Averages
 from trimtab.usage.live.feed import Feed, failure_notes, open_feed
-from trimtab.usage.live.model import Identity, PodSample, Reading, Top, TopRow, whole_pod
+from trimtab.usage.live.model import ObjectIdentity, PodSample, Reading, Top, TopRow, whole_pod
 from trimtab.usage.live.pods import PodsForbidden, pod_pages
 from trimtab.usage.live.schedule import ticks
 
@@ -30,7 +30,7 @@ _REQUESTS_TTL = 30 * SECOND  # adding them up takes a list of every pod
 
 class _Seen(NamedTuple):
     rows: dict[Key, TopRow]
-    identities: dict[Key, Identity]
+    identities: dict[Key, ObjectIdentity]
     readings: dict[Key, Reading]
     notes: list[Note]
 
@@ -120,7 +120,7 @@ class _Nodes:
             if self._names and name not in self._names:
                 continue
             requests = Amounts() if self._requests is None else self._requests[name]
-            seen.identities["", name] = Identity(node.uid, node.created)
+            seen.identities["", name] = ObjectIdentity(node.uid, node.created)
             seen.rows["", name] = TopRow(
                 name=name, usage=None, requests=requests, allocatable=node.allocatable
             )
@@ -166,7 +166,10 @@ class _Pods:
                 if self._names and pod.name not in self._names:
                     continue
                 key = pod.namespace, pod.name
-                running[key], seen.identities[key] = pod.running, Identity(pod.uid, pod.created)
+                running[key], seen.identities[key] = (
+                    pod.running,
+                    ObjectIdentity(pod.uid, pod.created),
+                )
                 seen.rows[key] = TopRow(
                     name=pod.name,
                     namespace=pod.namespace,

@@ -10,7 +10,7 @@ from msgspec import field
 from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts, Resource, Resources
 from trimtab.base.values import DURATION, integer
-from trimtab.k8s.crds.policies import Spec, Stored
+from trimtab.k8s.crds.policies import CustomResourcePart, Spec
 from trimtab.k8s.workloads import ANNOTATION_PREFIX
 
 AUTOMATION_VERSION = 1
@@ -54,21 +54,21 @@ class AutomationSpec(Spec, frozen=True):
     """How often OOM kills may raise a container's memory."""
 
 
-class Fall(Stored, frozen=True):
+class PendingReduction(CustomResourcePart, frozen=True):
     """A reduction that waits until the lower figure has held for `lowerAfter`."""
 
     since: int
     to: float  # the highest request that was wanted since
 
 
-class Lowered(Stored, frozen=True):
+class LastReduction(CustomResourcePart, frozen=True):
     """Records the latest change if it was a reduction, so that a new leader can roll it back."""
 
     time: int
     before: Resources
 
 
-class Killed(Stored, frozen=True):
+class OomRaises(CustomResourcePart, frozen=True):
     """Sums up a container's OOM kills, since a resized pod no longer shows the size it had."""
 
     time: int  # of the latest
@@ -77,7 +77,7 @@ class Killed(Stored, frozen=True):
     capped: bool = False  # it was OOM-killed again after the last raise that is allowed
 
 
-class Outcomes(Stored, frozen=True):
+class ObservedRisk(CustomResourcePart, frozen=True):
     """Counts how often usage exceeded the requests, up to `until`."""
 
     until: int
@@ -89,7 +89,7 @@ class Outcomes(Stored, frozen=True):
     last_day_over: int = 0
 
 
-class ContainerAutomation(Stored, frozen=True):
+class ContainerAutomation(CustomResourcePart, frozen=True):
     """Holds the sizes that automation gives one container, and the history behind them."""
 
     name: str
@@ -97,22 +97,22 @@ class ContainerAutomation(Stored, frozen=True):
     new_pod: Resources  # what it gets
     running: Resources  # what a pod should have once it is ready
     startup_cpu: float | None = None  # a new pod's CPU request in place of `new_pod`'s, if it fits
-    falls: dict[Resource, Fall] = field(default_factory=dict)
+    falls: dict[Resource, PendingReduction] = field(default_factory=dict)
     hurt_below: Resources = Resources()  # lower figures did harm, and are not tried again
-    killed: Killed | None = None
-    outcomes: Outcomes | None = None
-    lowered: Lowered | None = None
+    killed: OomRaises | None = None
+    outcomes: ObservedRisk | None = None
+    lowered: LastReduction | None = None
     owed: tuple[Resource, ...] = ()  # lowered before an HPA began to scale on them, so restored
 
 
-class Counts(Stored, frozen=True):
+class Counts(CustomResourcePart, frozen=True):
     oom_kills: int = 0
     rollbacks: int = 0
     deferrals: int = 0
     evictions: int = 0
 
 
-class AutomationStatus(Stored, frozen=True):
+class AutomationStatus(CustomResourcePart, frozen=True):
     """A Recommendation's `status.automation`. It is absent unless a Policy automates it."""
 
     version: int
@@ -128,12 +128,12 @@ class AutomationStatus(Stored, frozen=True):
     evicted: int | None = None  # when, until its replacement has shown whether that helped
 
 
-class SizedContainer(Stored, frozen=True):
+class SizedContainer(CustomResourcePart, frozen=True):
     original: dict[str, Any]  # its `resources` as they came, in the pod's own spelling
     startup_cpu: float | None = None  # the request that it was given for its start
 
 
-class Sized(Stored, frozen=True):
+class Sized(CustomResourcePart, frozen=True):
     """The JSON in a pod's SIZED_ANNOTATION. It names the containers that the webhook changed."""
 
     version: int

@@ -12,10 +12,10 @@ from msgspec import Struct
 from trimtab.base.errors import InputError
 from trimtab.base.resources import MI, RESOURCES, SIDES, Resource, Side, parse_amount
 from trimtab.k8s.crds.recommendations import (
-    Advice,
     ContainerFigures,
     RecommendationObject,
     Reference,
+    SizingStatus,
 )
 
 # A figure that moves by less than this share, or these amounts, is not written again.
@@ -45,7 +45,7 @@ class Published(Struct, frozen=True, gc=False):
     version: str
     digest: Digest
     action: str | None
-    held: str | None  # the message of a false condition, which says why it is not updated
+    not_ready: str | None  # the message of a false condition, which says why it is not updated
     automation: bytes = b""  # as JSON
 
 
@@ -57,7 +57,7 @@ def published(found: RecommendationObject) -> Published:
     return Published(*known, bytes(advice.automation))
 
 
-def _digest(workload: Reference, advice: Advice) -> Digest:
+def _digest(workload: Reference, advice: SizingStatus) -> Digest:
     containers, patches = advice.containers, advice.patches
     inputs = workload, advice.policy, advice.settings, [(c.name, c.current) for c in containers]
     outcome = (
@@ -75,10 +75,10 @@ def _digest(workload: Reference, advice: Advice) -> Digest:
     return Digest(_hash(inputs), _hash(outcome), figures, advice.updated or "")
 
 
-def is_news(old: Published, workload: Reference, advice: Advice) -> bool:
+def needs_update(old: Published, workload: Reference, advice: SizingStatus) -> bool:
     """Says whether the new status differs enough from the published one to be written."""
     before, new = old.digest, _digest(workload, advice)
-    if old.held or before.inputs != new.inputs or len(before.figures) != len(new.figures):
+    if old.not_ready or before.inputs != new.inputs or len(before.figures) != len(new.figures):
         return True
     if new.updated < before.updated:  # as from the stored Profiles of a former leader
         return False

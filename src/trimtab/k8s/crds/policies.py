@@ -13,14 +13,14 @@ GROUP_VERSION = "trimtab.dev/v1"
 CLUSTER_POLICY = "default"
 
 Mode = Literal["Recommend", "Ignore", "AtCreation", "InPlace"]
-Engagement = Literal["Disabled", "Report", "Act"]
+FeatureMode = Literal["Disabled", "Report", "Act"]
 
 
-class Stored(Struct, frozen=True, rename="camel", omit_defaults=True):
+class CustomResourcePart(Struct, frozen=True, rename="camel", omit_defaults=True):
     """This is the base class of every part of a custom resource."""
 
 
-class Spec(Stored, frozen=True, forbid_unknown_fields=True):
+class Spec(CustomResourcePart, frozen=True, forbid_unknown_fields=True):
     """Part of a spec. It refuses unknown fields, since one from a newer trimtab may restrict."""
 
 
@@ -44,24 +44,24 @@ class Expression(Spec, frozen=True):
 _Expressions = tuple[Annotated[Expression, _VALUES_RULE], ...]
 
 
-class LabelSelector(Spec, frozen=True):
+class PolicySelector(Spec, frozen=True):
     match_labels: Annotated[dict[str, _LabelValue], {"maxProperties": 50}] = {}
     """Labels that must all be there."""
     match_expressions: Annotated[_Expressions, {"maxItems": 50}] = ()
     """Requirements that must all hold."""
 
 
-SelectorField = Annotated[LabelSelector | None, _SELECTOR_RULE]
+SelectorField = Annotated[PolicySelector | None, _SELECTOR_RULE]
 
 
-class Scope(Stored, frozen=True):
+class Scope(CustomResourcePart, frozen=True):
     """Says which workloads a Policy selects. It can be read even if the rest is invalid."""
 
-    selector: LabelSelector | None = None
+    selector: PolicySelector | None = None
     workloads: tuple[str, ...] = ()
 
 
-class Condition(Stored, frozen=True):
+class StatusCondition(CustomResourcePart, frozen=True):
     type: str
     status: Literal["True", "False", "Unknown"]
     reason: str
@@ -72,12 +72,12 @@ class Condition(Stored, frozen=True):
 
 _REQUIRED = {"required": ["type", "status", "reason", "message", "lastTransitionTime"]}
 Conditions = Annotated[
-    tuple[Annotated[Condition, _REQUIRED], ...],
+    tuple[Annotated[StatusCondition, _REQUIRED], ...],
     {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
 ]
 
 
-class Finding(Stored, frozen=True):
+class Finding(CustomResourcePart, frozen=True):
     code: str
     """For programs."""
     message: str
@@ -86,7 +86,7 @@ class Finding(Stored, frozen=True):
     """A node or a pod. Absent for the whole round."""
 
 
-class PolicyStatus(Stored, frozen=True):
+class PolicyStatus(CustomResourcePart, frozen=True):
     """The status of both kinds. Only a Policy has `workloads`, and only the other has findings."""
 
     observed_generation: Annotated[int | None, {"format": "int64"}] = None
@@ -100,7 +100,7 @@ class PolicyStatus(Stored, frozen=True):
     """What the last round found, up to 20."""
 
 
-class Metadata(Stored, frozen=True):
+class CustomResourceMetadata(CustomResourcePart, frozen=True):
     name: str
     namespace: str = ""
     uid: str = ""
@@ -109,9 +109,9 @@ class Metadata(Stored, frozen=True):
     creation_timestamp: str = ""
 
 
-class PolicyObject(Stored, frozen=True):
+class PolicyObject(CustomResourcePart, frozen=True):
     """A Policy or a ClusterPolicy. It stays raw, so that an invalid one still gets a status."""
 
-    metadata: Metadata
+    metadata: CustomResourceMetadata
     spec: dict[str, Any] = field(default_factory=dict)
     status: dict[str, Any] = field(default_factory=dict)

@@ -6,7 +6,7 @@ from msgspec import Raw, field
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import Resource, Side
-from trimtab.k8s.crds.policies import Conditions, Metadata, Stored
+from trimtab.k8s.crds.policies import Conditions, CustomResourceMetadata, CustomResourcePart
 
 Action = Literal["Patch", "Convert", "Manual", "None"]
 Quantities = dict[Side, dict[Resource, str]]  # as in a pod's spec
@@ -16,14 +16,14 @@ _WITHOUT_UID = {"properties": {"uid": None}}
 _NOTE_FIELDS = {"code": {"description": "For programs."}, "message": {"description": "For people."}}
 
 
-class Reference(Stored, frozen=True):
+class Reference(CustomResourcePart, frozen=True):
     kind: str
     name: str
     api_version: str | None = None
     uid: str | None = None
 
 
-class UsageFigures(Stored, frozen=True):
+class UsageFigures(CustomResourcePart, frozen=True):
     cpu_p50: str | None = None
     cpu_p95: str | None = None
     cpu_max: str | None = None
@@ -31,7 +31,7 @@ class UsageFigures(Stored, frozen=True):
     oom_kills: int | None = None
 
 
-class ContainerFigures(Stored, frozen=True):
+class ContainerFigures(CustomResourcePart, frozen=True):
     name: str
     role: str = ""
     """main, sidecar, init, or injected where it is not in the template."""
@@ -49,14 +49,14 @@ class ContainerFigures(Stored, frozen=True):
     """Why the figures are what they are."""
 
 
-class EarlierPatch(Stored, frozen=True):
+class EarlierPatch(CustomResourcePart, frozen=True):
     target: Annotated[Reference, _WITHOUT_UID]
     patch: str
     optional: bool = False
     """It is refused where it is not needed."""
 
 
-class Patches(Stored, frozen=True):
+class Patches(CustomResourcePart, frozen=True):
     target: Annotated[Reference | None, _WITHOUT_UID] = None
     """The object that holds the pod template."""
     type: Literal["strategic", "json"] | None = None
@@ -72,7 +72,7 @@ class Patches(Stored, frozen=True):
     """JSON patches to apply before `template`, in order."""
 
 
-class Advice(Stored, frozen=True):
+class SizingStatus(CustomResourcePart, frozen=True):
     """Holds the fields of the status that sizing writes. Sizing leaves any other field alone."""
 
     updated: Annotated[str | None, {"format": "date-time"}] = None
@@ -100,20 +100,20 @@ class Advice(Stored, frozen=True):
     """Ready is False under an invalid policy, and after a day without history."""
 
 
-class Status(Advice, frozen=True):
+class RecommendationStatus(SizingStatus, frozen=True):
     automation: Raw = Raw()  # an AutomationStatus, which its own reader checks
     """What new and running pods get, what that saved, and what went wrong. In cores, bytes and Unix
     milliseconds. Absent unless a Policy automates the workload."""
 
 
-class RecommendationSpec(Stored, frozen=True):
+class RecommendationSpec(CustomResourcePart, frozen=True):
     workload: Reference
     """A workload of this namespace."""
 
 
-class RecommendationObject(Stored, frozen=True):
-    metadata: Metadata
+class RecommendationObject(CustomResourcePart, frozen=True):
+    metadata: CustomResourceMetadata
     spec: RecommendationSpec
     """What it is about."""
-    status: Annotated[Status, {"default": {}}] = Status()
+    status: Annotated[RecommendationStatus, {"default": {}}] = RecommendationStatus()
     """The figures, as they were at `updated`."""

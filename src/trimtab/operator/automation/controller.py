@@ -16,11 +16,10 @@ from trimtab.base.resources import RESOURCES, Resource, quantity_or_unset
 from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.guard.guard import Guard
-from trimtab.cluster.guard.model import Haste
-from trimtab.cluster.guard.plan import Result
+from trimtab.cluster.guard.model import Result, Urgency
 from trimtab.cluster.guard.publishing import Publisher
 from trimtab.cluster.informers.informer import Informer
-from trimtab.features.apply.logic.desired import Name, moves
+from trimtab.features.apply.logic.desired import WorkloadName, size_changes
 from trimtab.features.apply.readers.status import LiveWorkloadReader
 from trimtab.k8s.crds.automation import AutomationStatus, Counts
 from trimtab.k8s.wire.autoscalers import VPA_PATH, vpa_target
@@ -30,15 +29,15 @@ from trimtab.operator.automation.reconciler import ReconcileContext
 from trimtab.operator.automation.work_queue import WorkQueue
 from trimtab.operator.controllers import POLL_SECONDS
 from trimtab.operator.logs import log
-from trimtab.operator.metrics import Metrics
+from trimtab.operator.metrics import OperatorMetrics
 from trimtab.operator.policies import with_field_names
-from trimtab.operator.state import EVERYWHERE, State
+from trimtab.operator.state import EVERYWHERE, OperatorState
 
 _TOTALS_SECONDS = 5
 _TOTALS_SHARE = 0.01  # of a core that summing the metrics may take, however many workloads exist
 
 
-async def automate(state: State) -> None:
+async def automate(state: OperatorState) -> None:
     try:
         async with state.client() as client:
             await _Controller(state, client).run()
@@ -49,7 +48,7 @@ async def automate(state: State) -> None:
 class _Controller:
     """Feeds the work queue from the informers and drains it, for one term of leadership."""
 
-    def __init__(self, state: State, client: Client) -> None:
+    def __init__(self, state: OperatorState, client: Client) -> None:
         self._state, self._client, self._inbox = state, client, state.inbox("automation")
         self._allowed = "automation" in state.configuration.allowed
         self._vpas = Informer[Owner | None](
@@ -78,7 +77,7 @@ class _Controller:
             spent = time.thread_time()
             # Without a current list of VPAs, it might resize a pod that a VPA manages.
             if state.fresh and (self._vpas.fresh or not self._allowed):
-                touched = self._inbox.take() | state.resized.take()
+                touched = self._inbox.take() | state.newly_sized.take()
                 if EVERYWHERE in touched or loaded != state.history_loaded:
                     touched, loaded = {*state.published.namespaces()}, state.history_loaded
                 self._queue.add_changed(touched)
@@ -110,17 +109,21 @@ class _Controller:
                 self._fail(traceback.format_exc())
             else:
                 self._last_error = ""
-                self._state.metrics.ran("automation", ok=True, seconds=time.monotonic() - started)
+                self._state.metrics.record_run(
+                    "automation", ok=True, seconds=time.monotonic() - started
+                )
             await asyncio.sleep(0)
         return True
 
     def _fail(self, message: str) -> None:
-        self._state.metrics.ran("automation", ok=False)
+        self._state.metrics.record_run("automation", ok=False)
         if message != self._last_error:
             log("failed", message, "warning", duty="automation")
         self._last_error = message
 
-    def _on_status(self, name: Name, last: AutomationStatus | None, new: AutomationStatus) -> None:
+    def _on_status(
+        self, name: WorkloadName, last: AutomationStatus | None, new: AutomationStatus
+    ) -> None:
         old = asdict(last.counts if last else Counts())
         for kind, count in asdict(new.counts).items():
             self._state.metrics.automation_events.labels(kind).inc(count - old[kind])
@@ -128,13 +131,13 @@ class _Controller:
                 message = f"{name}: {kind.replace('_', ' ')} are now {count}"
                 log("automation", message, "warning", duty="automation", subject=str(name))
 
-    def _on_step(self, urgency: Haste, result: Result) -> None:
+    def _on_step(self, urgency: Urgency, result: Result) -> None:
         step = result.step
         self._state.metrics.automation_steps.labels(step.action, urgency, result.outcome).inc()
         changes = [
             f"{m.container} {m.side}.{m.resource} {quantity_or_unset(m.resource, m.old)} -> "
             f"{quantity_or_unset(m.resource, m.new)}"
-            for m in moves(step)
+            for m in size_changes(step)
         ]
         refusal = with_field_names(result.message)
         message = "; ".join(filter(None, [step.reason, *changes, refusal]))
@@ -142,7 +145,7 @@ class _Controller:
         log(step.action, message, "info", **fields)
 
 
-def _set_totals(metrics: Metrics, statuses: Iterable[AutomationStatus]) -> None:
+def _set_totals(metrics: OperatorMetrics, statuses: Iterable[AutomationStatus]) -> None:
     """Sets the gauges of automated workloads, savings and risk from all workloads' statuses."""
     sums = defaultdict[tuple[Resource, str], float](float)
     states = Counter[str]()

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from trimtab.features.apply.logic.desired import Name
-from trimtab.k8s.crds.automation import Outcomes
+from trimtab.features.apply.logic.desired import WorkloadName
+from trimtab.k8s.crds.automation import ObservedRisk
 from trimtab.k8s.workloads import Owner, Workload
 from trimtab.operator.automation.logic.forecast import UsageForecast, forecast_usage
-from trimtab.operator.automation.logic.settings import Terms
-from trimtab.operator.sizing.sizer import SizedNamespace, WitnessFor
+from trimtab.operator.automation.logic.settings import AutomationSettings
+from trimtab.operator.sizing.sizer import CallbackFor, SizedNamespace
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.settings import Settings
 from trimtab.usage.profile import Profile
 
 _ByWorkload = dict[Owner, dict[str, UsageForecast]]
-_Counted = Mapping[str, Outcomes | None]  # by container
+_Counted = Mapping[str, ObservedRisk | None]  # by container
 
 
 @dataclass
@@ -33,22 +33,27 @@ class _Collector:
             )
 
 
-class Outlooks:
+class ForecastCache:
     """Holds each workload's latest forecasts. Values are replaced whole, so it needs no lock."""
 
     def __init__(self) -> None:
-        self.counted: dict[Name, _Counted] = {}  # written by automation, and read by sizing
+        self.counted: dict[WorkloadName, _Counted] = {}  # written by automation, and read by sizing
         self._latest: dict[str, _ByWorkload] = {}  # by namespace
 
-    def of(self, name: Name) -> Mapping[str, UsageForecast]:
+    def of(self, name: WorkloadName) -> Mapping[str, UsageForecast]:
         return self._latest.get(name.namespace, {}).get(name.key, {})
 
-    def witnesses(self, settings_for: Callable[[Workload], Terms | None]) -> WitnessFor:
+    def collector_factory(
+        self, settings_for: Callable[[Workload], AutomationSettings | None]
+    ) -> CallbackFor:
         """Returns a function that makes the sizing pass's callback for a namespace."""
 
         def collector(workloads: Sequence[Workload]) -> _Collector:
             automated = {
-                w.key: (automation.hourly_cpu, self.counted.get(Name(w.namespace, w.key), {}))
+                w.key: (
+                    automation.hourly_cpu,
+                    self.counted.get(WorkloadName(w.namespace, w.key), {}),
+                )
                 for w in workloads
                 if (automation := settings_for(w))
             }
@@ -56,11 +61,11 @@ class Outlooks:
 
         return collector
 
-    def take(self, sized: SizedNamespace) -> None:
+    def update(self, sized: SizedNamespace) -> None:
         """Keeps a namespace's new forecasts. If its history could not be read, the old ones age."""
         if sized.problem:
             return
-        seen = sized.witness.seen if isinstance(sized.witness, _Collector) else {}
+        seen = sized.callback.seen if isinstance(sized.callback, _Collector) else {}
         latest = {
             key: {
                 row.container: forecasts[row.container]._replace(daily=row.estimate)

@@ -10,11 +10,10 @@ from trimtab.base.notes import Note
 from trimtab.base.times import MINUTE, SECOND
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.guard.guard import Guard
-from trimtab.cluster.guard.model import Haste, Rules
-from trimtab.cluster.guard.plan import Outcome, Result, Step
+from trimtab.cluster.guard.model import Outcome, Result, Rules, Step, Urgency
 from trimtab.cluster.guard.publishing import Publisher
-from trimtab.features.apply.logic.desired import Move, Name, moves
-from trimtab.features.apply.logic.health import Watch, lowers
+from trimtab.features.apply.logic.desired import SizeChange, WorkloadName, size_changes
+from trimtab.features.apply.logic.health import HealthMonitor, lowers
 from trimtab.features.apply.logic.resizes import lowers_memory_limit
 from trimtab.features.apply.model.status import LiveWorkload
 from trimtab.features.apply.readers.memory import memory_in_use
@@ -25,10 +24,10 @@ from trimtab.k8s.crds.drift import Published
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Workload
 from trimtab.operator.automation.logic.decisions import Decision, decide, must_write, needs_pods
-from trimtab.operator.automation.logic.inputs import Case
+from trimtab.operator.automation.logic.inputs import Inputs
 from trimtab.operator.automation.logic.resizing import at_daily_cpu, daily_cpu_steps
 from trimtab.operator.automation.logic.rollbacks import OBSERVE, harmful_changes, inherited_watches
-from trimtab.operator.logic.advice import name_of
+from trimtab.operator.logic.advice import recommendation_name
 from trimtab.operator.policies import with_field_names
 
 PRIORITIES = URGENT, INCREASE, DECREASE = range(3)  # in the work queue; the lowest goes first
@@ -50,20 +49,20 @@ class ReconcileContext:
     reader: LiveWorkloadReader
     publisher: Publisher
     guard: Guard
-    on_status: Callable[[Name, AutomationStatus | None, AutomationStatus], None]
-    on_step: Callable[[Haste, Result], None]
+    on_status: Callable[[WorkloadName, AutomationStatus | None, AutomationStatus], None]
+    on_step: Callable[[Urgency, Result], None]
     capped_until: int = 0  # until then, the guard's rate limit allows no routine resize
 
 
 class Reconciler:
     """Reconciles one workload, and keeps its status and backoff between reconciles."""
 
-    def __init__(self, name: Name, published: Published, context: ReconcileContext) -> None:
+    def __init__(self, name: WorkloadName, published: Published, context: ReconcileContext) -> None:
         self.name, self.uid, self._context = name, published.uid, context
         self.may_write, self.status = _decode_status(published.automation)
         self._written, self._is_stored = self.status, bool(published.automation)
         self.due: int | None = None  # when its pods must next be read
-        self._watches: list[Watch] = []
+        self._watches: list[HealthMonitor] = []
         self._inherited = self.status  # the previous leader's, until the pods have been read
         self._refusal: Note | None = None
         self._backoff_until = 0  # for routine steps; a change of the guard's rules resets it
@@ -90,7 +89,7 @@ class Reconciler:
         await self._set_status(status)
         return True
 
-    async def reconcile(self, inputs: Case, priority: int, *, unsettled: bool) -> int | None:
+    async def reconcile(self, inputs: Inputs, priority: int, *, unsettled: bool) -> int | None:
         """Takes the steps of `priority` or a higher one, and returns the priority of the rest."""
         if inputs.rules != self._rules:
             self._rules, self._backoff_until = inputs.rules, 0
@@ -117,7 +116,7 @@ class Reconciler:
         await self._act(batch, "routine", live)
         return _priority_of(routine[len(batch)]) if len(routine) > len(batch) else None
 
-    async def _decide(self, inputs: Case, force: bool) -> tuple[LiveWorkload | None, Decision]:
+    async def _decide(self, inputs: Inputs, force: bool) -> tuple[LiveWorkload | None, Decision]:
         """Decides from the informers' data, then from the live pods if needed or forced."""
         decision = decide(inputs, self.status, None, now())
         if decision.status.stands_back:
@@ -142,7 +141,7 @@ class Reconciler:
             used = await memory_in_use(self._context.client, self.name.namespace, shrinking)
         return live, decide(inputs, self.status, live, now(), harmful=harmful, used=used)
 
-    def _check_health(self, live: LiveWorkload) -> list[Move]:
+    def _check_health(self, live: LiveWorkload) -> list[SizeChange]:
         """Checks the pods' health after recent reductions, and returns those to roll back."""
         if self._inherited:
             self._watches += inherited_watches(self._inherited, live, now())
@@ -151,7 +150,9 @@ class Reconciler:
         self._watches = [watch for watch, found in verdicts if found is None]
         return [move for _, found in verdicts for move in found or ()]
 
-    async def _act(self, steps: Sequence[Step], urgency: Haste, live: LiveWorkload) -> list[Result]:
+    async def _act(
+        self, steps: Sequence[Step], urgency: Urgency, live: LiveWorkload
+    ) -> list[Result]:
         """Takes steps through the guard, starts watching reductions, and counts evictions."""
         if not steps:
             return []
@@ -161,14 +162,16 @@ class Reconciler:
             self._context.on_step(urgency, result)
             self._handle_result(result, urgency)
         made = [each.step for each in results if each.may_have_changed]
-        if urgency == "routine" and (lowering := [s for s in made if any(map(lowers, moves(s)))]):
-            self._watches.append(Watch(lowering, live, began, now(), OBSERVE))
+        if urgency == "routine" and (
+            lowering := [s for s in made if any(map(lowers, size_changes(s)))]
+        ):
+            self._watches.append(HealthMonitor(lowering, live, began, now(), OBSERVE))
         if self.status and any(step.action == "evict" for step in made):
             counts = replace(self.status.counts, evictions=self.status.counts.evictions + 1)
             await self._set_status(replace(self.status, evicted=began, counts=counts))
         return results
 
-    def _handle_result(self, result: Result, urgency: Haste) -> None:
+    def _handle_result(self, result: Result, urgency: Urgency) -> None:
         """Sets the requeue time and backoff after a step, and notes why the guard refused it."""
         if result.outcome in _NOT_REFUSED:
             self._requeue_after(_AFTER_A_STEP)
@@ -197,7 +200,7 @@ class Reconciler:
             await self._write(status)
 
     async def _write(self, status: AutomationStatus | None) -> None:
-        where = self.name.namespace, name_of(self.name.key)
+        where = self.name.namespace, recommendation_name(self.name.key)
         await self._context.publisher.set_automation(*where, self.uid, status)
         self.status = self._written = status
         self._is_stored = status is not None
@@ -205,7 +208,7 @@ class Reconciler:
 
 def _priority_of(step: Step) -> int:
     """Puts increases first, so that reductions do not use up the rate limit before them."""
-    return DECREASE if step.changes and all(map(lowers, moves(step))) else INCREASE
+    return DECREASE if step.changes and all(map(lowers, size_changes(step))) else INCREASE
 
 
 def _decode_status(stored: bytes) -> tuple[bool, AutomationStatus | None]:

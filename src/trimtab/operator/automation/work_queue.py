@@ -8,18 +8,18 @@ from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
 from trimtab.base.times import MINUTE, SECOND
 from trimtab.cluster.informers.informer import Informer
-from trimtab.features.apply.logic.desired import Name
+from trimtab.features.apply.logic.desired import WorkloadName
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
 from trimtab.features.recommend.workflow.scan import now
 from trimtab.k8s.crds.automation import AutomationStatus
 from trimtab.k8s.workloads import Owner, PodSpec, Workload
 from trimtab.operator.automation.logic.decisions import expiry
 from trimtab.operator.automation.logic.free_capacity import FreeCapacity
-from trimtab.operator.automation.logic.inputs import Case
+from trimtab.operator.automation.logic.inputs import Inputs
 from trimtab.operator.automation.logic.targets import FRESH
 from trimtab.operator.automation.reconciler import PRIORITIES, ReconcileContext, Reconciler
-from trimtab.operator.logic.advice import name_of
-from trimtab.operator.state import State
+from trimtab.operator.logic.advice import recommendation_name
+from trimtab.operator.state import OperatorState
 
 _URGENT, _INCREASE, _DECREASE = PRIORITIES
 _FAIR_SHARE = 4  # one reconcile in this many is for increases, however many pods churn
@@ -39,16 +39,18 @@ class _Fingerprint(NamedTuple):
 class WorkQueue:
     """Keeps a Reconciler for each automated workload, and chooses which one runs next."""
 
-    def __init__(self, state: State, vpas: Informer[Owner | None], ctx: ReconcileContext) -> None:
+    def __init__(
+        self, state: OperatorState, vpas: Informer[Owner | None], ctx: ReconcileContext
+    ) -> None:
         self._state, self._vpas, self._context = state, vpas, ctx
-        self._reconcilers: dict[Name, Reconciler] = {}
+        self._reconcilers: dict[WorkloadName, Reconciler] = {}
         self._fingerprints: dict[str, dict[Owner, _Fingerprint]] = {}  # by namespace
         # Two FIFO queues for each priority: workloads that changed, and those with steps to come.
-        self._changed: list[dict[Name, None]] = [{} for _ in PRIORITIES]
-        self._unfinished: list[dict[Name, None]] = [{} for _ in PRIORITIES]
+        self._changed: list[dict[WorkloadName, None]] = [{} for _ in PRIORITIES]
+        self._unfinished: list[dict[WorkloadName, None]] = [{} for _ in PRIORITIES]
         self._reconciles = count(1)
         self._history_due = now() + _HISTORY_TIMEOUT
-        self._requeue_times: dict[Name, int] = {}
+        self._requeue_times: dict[WorkloadName, int] = {}
         self._nodes: tuple[int, NodeSizes] | None = None
         self._capacity: tuple[int, FreeCapacity] | None = None
 
@@ -65,12 +67,12 @@ class WorkQueue:
                 continue
             current = dict(self._fingerprints_in(namespace))
             for key in before.keys() - current.keys():
-                self._reconcilers.pop(Name(namespace, key), None)
-                state.outlooks.counted.pop(Name(namespace, key), None)
+                self._reconcilers.pop(WorkloadName(namespace, key), None)
+                state.forecasts.counted.pop(WorkloadName(namespace, key), None)
             for key, new in current.items():
                 if (old := before.get(key)) != new:
                     priority = _URGENT if old and old.pods != new.pods else _INCREASE
-                    self._changed[priority][Name(namespace, key)] = None
+                    self._changed[priority][WorkloadName(namespace, key)] = None
             if current:
                 self._fingerprints[namespace] = current
 
@@ -108,42 +110,45 @@ class WorkQueue:
 
     def _fingerprints_in(self, name: str) -> Iterator[tuple[Owner, _Fingerprint]]:
         state, policies = self._state, self._state.policies()
-        namespace = state.mirror.namespace(name)
+        namespace = state.cluster_cache.namespace(name)
         shared = namespace.limit_ranges, namespace.autoscalers_known, state.history_loaded
         vpas = frozenset(self._vpas.within(name).values())
         for w in namespace.workloads:
-            published = state.published.get(name, name_of(w.key))
-            if published and (published.automation or policies.terms(w)):
+            published = state.published.get(name, recommendation_name(w.key))
+            if published and (published.automation or policies.automation_of(w)):
                 health = [
                     (p.uid, p.ready, p.resize_pending, p.spec, p.oom_kills, p.running)
                     for p in w.pods
                 ]
-                forecasts = state.outlooks.of(Name(name, w.key)).values()
+                forecasts = state.forecasts.of(WorkloadName(name, w.key)).values()
                 seen = [(each.window, each.daily, each.hourly_cpu) for each in forecasts]
                 own = w.spec, w.autoscalers, w.annotations, published.uid
-                rules = policies.ruling(w), policies.cluster
+                rules = policies.effective(w), policies.cluster
                 yield w.key, _Fingerprint(hash(tuple(health)), (own, seen, shared, vpas, rules))
 
-    async def _reconcile(self, name: Name, priority: int) -> int | None:
+    async def _reconcile(self, name: WorkloadName, priority: int) -> int | None:
         """Gathers a workload's inputs and reconciles it. Returns its remaining steps' priority."""
         state, policies = self._state, self._state.policies()
-        namespace = state.mirror.namespace(name.namespace)
+        namespace = state.cluster_cache.namespace(name.namespace)
         workload = next((each for each in namespace.workloads if each.key == name.key), None)
-        published = state.published.get(name.namespace, name_of(name.key))
+        published = state.published.get(name.namespace, recommendation_name(name.key))
         if not (workload and published):
             self._reconcilers.pop(name, None)
             return None
         reconciler = self._reconcilers.get(name)
         if not reconciler or reconciler.uid != published.uid:
             reconciler = self._reconcilers[name] = Reconciler(name, published, self._context)
-        ruling, automation = policies.ruling(workload), policies.terms(workload)
-        forecasts = state.outlooks.of(name) if state.history_loaded else {}
+        effective, automation = policies.effective(workload), policies.automation_of(workload)
+        forecasts = state.forecasts.of(name) if state.history_loaded else {}
         if not reconciler.may_write or (automation and not forecasts and not reconciler.status):
             return None
-        if ruling.problem or policies.cluster.problem:
+        if effective.problem or policies.cluster.problem:
             await reconciler.stop(_INVALID)
             return None
-        vpa, managed = self._vpa_of(workload), ruling.settings.resources if ruling.settings else ()
+        vpa, managed = (
+            self._vpa_of(workload),
+            effective.settings.resources if effective.settings else (),
+        )
         deadline = self._history_due if not forecasts and now() < self._history_due else None
         # A new leader leaves pods at their hourly CPU while it waits for history, up to a deadline.
         wants_hourly = automation and automation.hourly_cpu and "cpu" in managed
@@ -152,15 +157,15 @@ class WorkQueue:
         if may_resize and not hourly and not await reconciler.end_hourly_cpu(workload, namespace):
             self._requeue_times[name] = now() + MINUTE
             return None
-        if not (automation and ruling.settings):
+        if not (automation and effective.settings):
             await reconciler.stop(None)
             return None
         try:
-            settings = ruling.settings.for_workload(workload)
+            settings = effective.settings.for_workload(workload)
         except InputError as error:
             await reconciler.stop(Note("bad-annotation", f"Fix its {error}"))
             return None
-        inputs = Case(
+        inputs = Inputs(
             workload=workload,
             namespace=namespace,
             nodes=self._node_sizes(),
@@ -176,7 +181,7 @@ class WorkQueue:
             return await reconciler.reconcile(inputs, priority, unsettled=unsettled)
         finally:
             containers = reconciler.status.containers if reconciler.status else ()
-            state.outlooks.counted[name] = {each.name: each.outcomes for each in containers}
+            state.forecasts.counted[name] = {each.name: each.outcomes for each in containers}
             due = reconciler.due, expiry(inputs, now()), deadline if hourly else None
             if times := [each for each in due if each]:
                 self._requeue_times[name] = min(times)
@@ -192,10 +197,10 @@ class WorkQueue:
         counted_at, capacity = self._capacity or (0, None)
         if capacity and now() - counted_at < MINUTE and not capacity.fit(spec):
             return False
-        self._capacity = now(), FreeCapacity(self._state.mirror.snapshot())
+        self._capacity = now(), FreeCapacity(self._state.cluster_cache.snapshot())
         return self._capacity[1].fit(spec)
 
     def _node_sizes(self) -> NodeSizes:
         if not self._nodes or now() - self._nodes[0] > _NODE_SIZES_TTL:
-            self._nodes = now(), NodeSizes(self._state.mirror.snapshot())
+            self._nodes = now(), NodeSizes(self._state.cluster_cache.snapshot())
         return self._nodes[1]

@@ -18,12 +18,12 @@ from trimtab.features.recommend.logic.patches import (
 from trimtab.features.recommend.model.report import Recommendation, Status
 from trimtab.k8s.crds.recommendations import (
     Action,
-    Advice,
     ContainerFigures,
     EarlierPatch,
     Patches,
     Quantities,
     Reference,
+    SizingStatus,
     UsageFigures,
 )
 from trimtab.k8s.workloads import Owner, Target, Workload
@@ -33,7 +33,7 @@ _MAX_NAME_LENGTH = 253
 _NEEDS_A_RESTART = ("best-effort", "qos-change")
 
 
-def name_of(workload: Owner) -> str:
+def recommendation_name(workload: Owner) -> str:
     """Names a workload's Recommendation. An invalid name is simplified, and gains a hash."""
     name = f"{workload.kind.lower()}-{workload.name}"
     if len(name) <= _MAX_NAME_LENGTH and _NAME.fullmatch(name):
@@ -47,10 +47,10 @@ def reference_to(workload: Workload) -> Reference:
     return Reference(kind, workload.name, workload.api_version or None, workload.uid or None)
 
 
-def advice_for(workload: Workload, rows: Sequence[Recommendation]) -> Advice:
+def advice_for(workload: Workload, rows: Sequence[Recommendation]) -> SizingStatus:
     """Builds a Recommendation's status. The caller adds the policy, source, time and conditions."""
     patch = plan_patch(rows)
-    return Advice(
+    return SizingStatus(
         state=min((row.status for row in rows), key=get_args(Status).index),
         action=_action(rows, patch),
         cpu=_summary(rows, "cpu"),

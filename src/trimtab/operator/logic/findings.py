@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 
 from trimtab.base.notes import Note
 from trimtab.base.shares import format_share
-from trimtab.cluster.guard.plan import Outcome
+from trimtab.cluster.guard.model import Outcome
 from trimtab.features.pressure.logic.victims import shortage
 from trimtab.features.pressure.model import MEASURES, Pressure
-from trimtab.features.rebalance.model.report import Rebalancing
+from trimtab.features.rebalance.model.report import RebalanceReport
 from trimtab.k8s.crds.policies import Finding
 
 
-def of_rebalancing(report: Rebalancing) -> Iterator[Finding]:
+def of_rebalancing(report: RebalanceReport) -> Iterator[Finding]:
     for each in report.evictions:
         where = f"From {each.node} to {each.landed or each.destination}: {each.reason}"
         yield _eviction(each.namespace, each.pod, where, made=report.applied)

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trimtab.base.notes import some_of
-from trimtab.k8s.crds.policies import Condition, Finding, PolicyObject, PolicyStatus
+from trimtab.k8s.crds.policies import Finding, PolicyObject, PolicyStatus, StatusCondition
 
 MAX_FINDINGS = 20
 _MAX_MESSAGE_LENGTH = 1000
@@ -31,8 +31,10 @@ _HEALTHY_REASONS = ("Sized", "Reporting", "Acting")
 _WAITING = ReportedStatus("Waiting", "It has not finished a round since the spec changed.")
 
 
-def condition(type: str, is_true: bool, reason: str, message: str) -> Condition:
-    return Condition(type, "True" if is_true else "False", reason, message[:_MAX_MESSAGE_LENGTH])
+def condition(type: str, is_true: bool, reason: str, message: str) -> StatusCondition:
+    return StatusCondition(
+        type, "True" if is_true else "False", reason, message[:_MAX_MESSAGE_LENGTH]
+    )
 
 
 def status_of(policy: PolicyObject) -> PolicyStatus:
@@ -43,7 +45,7 @@ def status_of(policy: PolicyObject) -> PolicyStatus:
 
 
 def policy_status(
-    policy: PolicyObject, ready: Condition, matches: Iterable[Sequence[str]], now: str
+    policy: PolicyObject, ready: StatusCondition, matches: Iterable[Sequence[str]], now: str
 ) -> PolicyStatus:
     """Builds a Policy's status. `matches` has each workload's Policies, the governing one first."""
     name = policy.metadata.name
@@ -59,7 +61,7 @@ def policy_status(
 
 def cluster_status(
     policy: PolicyObject,
-    ready: Condition,
+    ready: StatusCondition,
     statuses: Mapping[str, ReportedStatus | None],
     now: str,
 ) -> PolicyStatus:
@@ -82,7 +84,7 @@ def cluster_status(
     return PolicyStatus(generation, stamped, None, findings["Rebalance"], findings["Pressure"])
 
 
-def _without_numbers(condition: Condition) -> tuple[str, str]:
+def _without_numbers(condition: StatusCondition) -> tuple[str, str]:
     return condition.reason, re.sub(r"[0-9.]+", "", condition.message)
 
 
@@ -90,7 +92,9 @@ def _keys(findings: Iterable[Finding]) -> set[tuple[str, str]]:
     return {(each.subject, each.code) for each in findings}
 
 
-def _with_times(new: Iterable[Condition], policy: PolicyObject, now: str) -> tuple[Condition, ...]:
+def _with_times(
+    new: Iterable[StatusCondition], policy: PolicyObject, now: str
+) -> tuple[StatusCondition, ...]:
     since = {(e.type, e.status): e.last_transition_time for e in status_of(policy).conditions}
     return tuple(
         replace(

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from trimtab.base.tasks import as_finished
 from trimtab.base.times import DAY, Span
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
-from trimtab.features.recommend.logic.namespaces import NamespacePlanner, Witness
+from trimtab.features.recommend.logic.namespaces import NamespacePlanner, ProfileCallback
 from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Owner, Workload
@@ -34,7 +34,7 @@ class SizingTask(NamedTuple):
     namespace: Namespace
     workloads: Sequence[Workload]
     settings: Mapping[Owner, Settings]
-    callback: Witness | None
+    callback: ProfileCallback | None
 
     def planner(self, nodes: NodeSizes, window: Span) -> NamespacePlanner:
         return NamespacePlanner(
@@ -45,7 +45,7 @@ class SizingTask(NamedTuple):
 class SizingResult(NamedTuple):
     rows: Rows
     window: Span
-    callback: Witness | None  # the copy that was called, which may be a worker's
+    callback: ProfileCallback | None  # the copy that was called, which may be a worker's
 
 
 class CachedProfiles(NamedTuple):

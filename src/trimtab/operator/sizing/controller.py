@@ -25,7 +25,7 @@ from trimtab.operator.policies import Policies
 from trimtab.operator.sizing.cached import STALE_AFTER
 from trimtab.operator.sizing.publish import publish
 from trimtab.operator.sizing.sizer import SizedNamespace, describe_error
-from trimtab.operator.state import EVERYWHERE, State
+from trimtab.operator.state import EVERYWHERE, OperatorState
 from trimtab.sizing.memory import recorded_size
 
 _FIRST_RETRY_SECONDS = 2.0
@@ -36,18 +36,18 @@ _FIGURES = [(resource, figure) for resource in RESOURCES for figure in ("current
 _OomKill = tuple[Owner, str, float]  # the workload, the container and its memory size
 
 
-async def size(state: State) -> None:
+async def size(state: OperatorState) -> None:
     try:
         async with state.client() as client:
             await _SizingController(state, client).run()
     finally:
         state.history_loaded = False
-        state.outlooks.clear()
+        state.forecasts.clear()
         state.statuses.pop("Sizing", None)
 
 
 class _SizingController:
-    def __init__(self, state: State, client: Client) -> None:
+    def __init__(self, state: OperatorState, client: Client) -> None:
         self._state, self._sizer = state, state.configuration.sizer()
         self._publisher = Publisher(client, self._count_write)
         self._inbox = state.inbox("sizing")
@@ -109,7 +109,7 @@ class _SizingController:
         policies, requeued, self._requeued = state.policies(), self._requeued, set()
         changed = requeued | state.deletions.take()
         for name in touched:
-            namespace = state.mirror.namespace(name)
+            namespace = state.cluster_cache.namespace(name)
             if _inputs_hash(namespace, policies) != self._hashes.get(name, _NO_WORKLOADS):
                 changed.add(name)
             is_read = name in self._oom_kills and name not in self._unsized
@@ -121,14 +121,14 @@ class _SizingController:
         state = self._state
         await wait_until(lambda: state.fresh)
         started, writes = time.monotonic(), self._writes
-        snapshot, policies = state.mirror.snapshot(), state.policies()
+        snapshot, policies = state.cluster_cache.snapshot(), state.policies()
         seen, workloads, warning = set(), 0, None
         results = self._sizer.size(
             snapshot,
-            lambda each: policies.ruling(each).settings,
+            lambda each: policies.effective(each).settings,
             refresh=refresh,
             only=only,
-            callback_for=state.outlooks.witnesses(policies.terms),
+            callback_for=state.forecasts.collector_factory(policies.automation_of),
             cached_only=only is not None and not refresh,
         )
         async with aclosing(results):
@@ -138,9 +138,9 @@ class _SizingController:
                 self._note_source(sized, refresh)
                 if self._claim_for_pass(sized.namespace.name, started):
                     self._remember(sized, policies)
-                    state.outlooks.take(sized)
+                    state.forecasts.update(sized)
                     await self._publish(sized, policies, snapshot)
-                    state.resized.add(sized.namespace.name)
+                    state.newly_sized.add(sized.namespace.name)
         present = {each.name for each in snapshot.namespaces}
         known = {*state.published.namespaces(), *self._hashes, *self._unwritten}
         for name in (known if only is None else {*only}) - seen:
@@ -155,7 +155,7 @@ class _SizingController:
         if warning or (refresh and only is None):
             state.metrics.writable.set(not warning)
         seconds, ok = time.monotonic() - started, self._report_status()
-        state.metrics.ran("sizing" if only is None else "resizing", ok=ok, seconds=seconds)
+        state.metrics.record_run("sizing" if only is None else "resizing", ok=ok, seconds=seconds)
         fields: dict[str, int] = {"full": only is None, "refresh": refresh, "namespaces": len(seen)}
         fields |= {"workloads": workloads, "writes": self._writes - writes}
         log("sized", f"sized {workloads} workloads", "info", **fields, seconds=round(seconds, 3))
@@ -172,7 +172,7 @@ class _SizingController:
         for each in self._hashes, self._oom_kills, self._requests, self._read_until, self._unsized:
             each.pop(name, None)
         empty = SizedNamespace(Namespace(name, ()), {}, Span(0, 0), "prometheus")
-        self._state.outlooks.take(empty)
+        self._state.forecasts.update(empty)
         await self._publish(empty, policies, snapshot)
 
     def _note_source(self, sized: SizedNamespace, refreshed: bool) -> None:
@@ -257,7 +257,7 @@ def _inputs_hash(namespace: Namespace, policies: Policies) -> int:
     workloads = namespace.workloads
     parts = [
         (w.key, w.uid, w.spec, w.annotations, w.target, w.autoscalers, r._replace(settings=None))
-        for w, r in zip(workloads, map(policies.ruling, workloads), strict=True)
+        for w, r in zip(workloads, map(policies.effective, workloads), strict=True)
     ]
     bounds = namespace.limit_ranges, [quota.hard for quota in namespace.quotas]
     return hash(msgspec.json.encode((parts, bounds))) if parts else _NO_WORKLOADS

@@ -9,13 +9,13 @@ from trimtab.base.times import format_time
 from trimtab.cluster.client.http import HttpError
 from trimtab.cluster.guard.publishing import Publisher
 from trimtab.features.recommend.workflow.scan import now
-from trimtab.k8s.crds.drift import Published, is_news
-from trimtab.k8s.crds.policies import Condition
-from trimtab.k8s.crds.recommendations import Advice, ContainerFigures
+from trimtab.k8s.crds.drift import Published, needs_update
+from trimtab.k8s.crds.policies import StatusCondition
+from trimtab.k8s.crds.recommendations import ContainerFigures, SizingStatus
 from trimtab.k8s.workloads import Workload
-from trimtab.operator.logic.advice import advice_for, name_of, reference_to
+from trimtab.operator.logic.advice import advice_for, recommendation_name, reference_to
 from trimtab.operator.logic.statuses import condition
-from trimtab.operator.policies import Policies, Ruling, with_field_names
+from trimtab.operator.policies import EffectivePolicy, Policies, with_field_names
 from trimtab.operator.sizing.sizer import SizedNamespace
 
 _PER_OBJECT_ERRORS = (400, 409, 413, 422)
@@ -36,15 +36,17 @@ async def publish(
     One whose workload is missing is deleted only if the snapshot is `complete`. `stale` means that
     history has been unreadable for so long that they are marked as not ready.
     """
-    workloads = {name_of(each.key): each for each in sized.namespace.workloads}
+    workloads = {recommendation_name(each.key): each for each in sized.namespace.workloads}
     refusal, may_create = None, True
     for name in sorted(workloads.keys() | known.keys()):
         try:
             if not (may_create or name in known):
                 continue
             if workload := workloads.get(name):
-                ruling = policies.ruling(workload)
-                await _publish_one(publisher, sized, workload, ruling, known.get(name), stale=stale)
+                effective = policies.effective(workload)
+                await _publish_one(
+                    publisher, sized, workload, effective, known.get(name), stale=stale
+                )
             elif complete:
                 await publisher.delete(sized.namespace.name, name, known[name])
         except HttpError as error:
@@ -63,38 +65,38 @@ async def _publish_one(
     publisher: Publisher,
     sized: SizedNamespace,
     workload: Workload,
-    ruling: Ruling,
+    effective: EffectivePolicy,
     old: Published | None,
     *,
     stale: bool,
 ) -> None:
-    where = workload.namespace, name_of(workload.key)
-    if ruling.problem:
-        invalid = _ready(False, "InvalidPolicy", ruling.problem)
-        if old and old.held != invalid.message:
-            await publisher.mark(*where, old, invalid)
-    elif ruling.mode == "Ignore":
+    where = workload.namespace, recommendation_name(workload.key)
+    if effective.problem:
+        invalid = _ready(False, "InvalidPolicy", effective.problem)
+        if old and old.not_ready != invalid.message:
+            await publisher.set_ready(*where, old, invalid)
+    elif effective.mode == "Ignore":
         if old:
             await publisher.delete(*where, old)
     elif sized.problem:
-        if old and (stale or old.held) and old.held != _NO_HISTORY:
-            await publisher.mark(*where, old, _ready(False, "NoHistory", _NO_HISTORY))
+        if old and (stale or old.not_ready) and old.not_ready != _NO_HISTORY:
+            await publisher.set_ready(*where, old, _ready(False, "NoHistory", _NO_HISTORY))
     elif rows := sized.rows.get(workload.key):
         advice = replace(
             advice_for(workload, rows),
             updated=format_time(sized.window.end - 1),
             source=sized.source,
-            policy=ruling.policy,
-            settings=ruling.given,
+            policy=effective.policy,
+            settings=effective.given,
             conditions=(_ready(True, "Sized", "It follows its policy."),),
         )
         if not old:
             await publisher.create(*where, reference_to(workload), _with_field_names(advice))
-        elif is_news(old, reference_to(workload), advice):
+        elif needs_update(old, reference_to(workload), advice):
             await publisher.update(*where, old, reference_to(workload), _with_field_names(advice))
 
 
-def _with_field_names(advice: Advice) -> Advice:
+def _with_field_names(advice: SizingStatus) -> SizingStatus:
     """Rewrites the notes to name a Policy's fields in place of command-line flags."""
 
     def reworded(each: ContainerFigures) -> ContainerFigures:
@@ -104,7 +106,7 @@ def _with_field_names(advice: Advice) -> Advice:
     return replace(advice, containers=tuple(map(reworded, advice.containers)))
 
 
-def _ready(is_true: bool, reason: str, message: str) -> Condition:
+def _ready(is_true: bool, reason: str, message: str) -> StatusCondition:
     return replace(
         condition("Ready", is_true, reason, message), last_transition_time=format_time(now())
     )

@@ -10,21 +10,21 @@ from trimtab.base.tasks import as_finished
 from trimtab.base.times import Span
 from trimtab.cluster.client.kubeconfig import Access
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
-from trimtab.features.recommend.logic.namespaces import NamespacePlanner, Witness
-from trimtab.features.recommend.workflow.history import HistoryReader, Source
-from trimtab.features.recommend.workflow.request import Request
-from trimtab.features.recommend.workflow.scan import explain, now
+from trimtab.features.recommend.logic.namespaces import NamespacePlanner, ProfileCallback
+from trimtab.features.recommend.workflow.history import HistoryReader, HistorySource
+from trimtab.features.recommend.workflow.request import ScanRequest
+from trimtab.features.recommend.workflow.scan import describe_source_error, now
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.workloads import Workload
 from trimtab.operator.sizing.cached import CachedProfiles, Rows, SizingTask, rows_of
 from trimtab.operator.sizing.sources import HistorySources, SourceName
 from trimtab.sizing.settings import Settings
 from trimtab.usage.cache.database import Cache
-from trimtab.usage.sources.prometheus.options import BackendOptions
+from trimtab.usage.sources.prometheus.settings import BackendSettings
 from trimtab.usage.sources.prometheus.usage import running_containers
 
 SettingsFor = Callable[[Workload], Settings | None]  # None leaves the workload out
-WitnessFor = Callable[[Sequence[Workload]], Witness | None]  # the result must pickle
+CallbackFor = Callable[[Sequence[Workload]], ProfileCallback | None]  # the result must pickle
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class SizedNamespace:
     source: SourceName
     problem: str | None = None  # why there are no rows; earlier Recommendations stay
     warning: str | None = None  # the rows are good, but the Profiles could not be cached
-    witness: Witness | None = None  # it has been called with each Profile
+    callback: ProfileCallback | None = None  # it has been called with each Profile
 
 
 class Sizer:
@@ -44,9 +44,9 @@ class Sizer:
     def __init__(
         self,
         access: Access,
-        options: BackendOptions,
+        options: BackendSettings,
         recordings: Path,
-        request: Request,
+        request: ScanRequest,
         *,
         recorded: bool = False,
     ) -> None:
@@ -69,7 +69,7 @@ class Sizer:
         *,
         refresh: bool,
         only: Collection[str] | None = None,
-        callback_for: WitnessFor = lambda workloads: None,
+        callback_for: CallbackFor = lambda workloads: None,
         cached_only: bool = False,
     ) -> AsyncGenerator[SizedNamespace]:
         """Yields each namespace once, in any order.
@@ -99,7 +99,7 @@ class Sizer:
                 async for task, result in results:
                     if result:
                         rows, span, callback = result
-                        yield SizedNamespace(task.namespace, rows, span, source, witness=callback)
+                        yield SizedNamespace(task.namespace, rows, span, source, callback=callback)
                     else:
                         unread.append(task.planner(nodes, window))
         if unread and not cached_only:
@@ -140,7 +140,7 @@ class Sizer:
             cache.tidy()
 
     async def _read(
-        self, planner: NamespacePlanner, source: Source, name: SourceName, identity: str
+        self, planner: NamespacePlanner, source: HistorySource, name: SourceName, identity: str
     ) -> SizedNamespace:
         namespace, window, cache = planner.namespace, planner.window, self._cache(identity)
         reader = HistoryReader(source, cache, window, now(), keeps_window=True)
@@ -148,7 +148,7 @@ class Sizer:
         warning = cache.problem if cache and not cache.writable else None
         (self._outdated.add if warning else self._outdated.discard)(namespace.name)
         rows = rows_of(planner, history)
-        return SizedNamespace(namespace, rows, window, name, None, warning, planner.witness)
+        return SizedNamespace(namespace, rows, window, name, None, warning, planner.on_profile)
 
     def _cache(self, identity: str | None) -> Cache | None:
         folder = self._options.cache_dir
@@ -157,7 +157,7 @@ class Sizer:
 
 def describe_error(error: Exception) -> str:
     if isinstance(error, SourceError):
-        return explain(error)
+        return describe_source_error(error)
     if isinstance(error, InputError):
         return str(error)
     return f"{type(error).__name__}: {error}; please report this"

@@ -11,10 +11,10 @@ from trimtab.base.errors import InputError, SourceError
 from trimtab.base.times import Span
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import Access
-from trimtab.features.recommend.workflow.recorded import Recorded, open_recorded
+from trimtab.features.recommend.workflow.recorded import RecordingSource, open_recorded
 from trimtab.k8s.snapshot import Snapshot
-from trimtab.operator.sizing.chosen_store import (
-    ChosenStore,
+from trimtab.operator.sizing.chosen_backend import (
+    ChosenBackend,
     forget_choice,
     load_choice,
     save_choice,
@@ -27,7 +27,7 @@ from trimtab.usage.sources.prometheus.connection import (
 )
 from trimtab.usage.sources.prometheus.discovery import Verifier
 from trimtab.usage.sources.prometheus.live_pods import LivePods
-from trimtab.usage.sources.prometheus.options import BackendOptions
+from trimtab.usage.sources.prometheus.settings import BackendSettings
 from trimtab.usage.sources.prometheus.source import NO_USAGE, PrometheusSource, open_prometheus
 from trimtab.usage.sources.recording.database import recording_path
 
@@ -38,7 +38,7 @@ REDISCOVERY_SECONDS = 300
 _log = logging.getLogger("trimtab.store")
 
 
-def choice_name(uid: str | None, options: BackendOptions, job_label: str | None) -> str:
+def choice_name(uid: str | None, options: BackendSettings, job_label: str | None) -> str:
     """Hashes the cluster and these options into the name of the file that records the choice.
 
     The hash must stay the same between releases, or an upgraded operator forgets its backend.
@@ -52,7 +52,7 @@ class HistorySources:
     def __init__(
         self,
         access: Access,
-        options: BackendOptions,
+        options: BackendSettings,
         recordings: Path,
         job_label: str | None,
         *,
@@ -65,7 +65,7 @@ class HistorySources:
         self._recordings = recordings
         self._job_label = job_label
         self._recorded = recorded
-        self._chosen: ChosenStore | None = None
+        self._chosen: ChosenBackend | None = None
         self._next_search = 0.0
         self._last_warning = ""
 
@@ -131,13 +131,13 @@ class HistorySources:
             if may_record:
                 return None
             raise SourceError(f"{NO_USAGE}; check that {connection.address} scrapes the kubelets")
-        self._chosen = ChosenStore(connection.address, backend.identity, verified=True)
+        self._chosen = ChosenBackend(connection.address, backend.identity, verified=True)
         if options.cache_dir:
             save_choice(options.cache_dir, self._choice_name(snapshot), self._chosen)
         return backend
 
     @contextmanager
-    def recording(self, snapshot: Snapshot, window: Span) -> Iterator[Recorded]:
+    def recording(self, snapshot: Snapshot, window: Span) -> Iterator[RecordingSource]:
         """Opens the recording. Do so for each namespace, since a long read grows its journal."""
         with open_recorded(self._recording(snapshot), window, self._job_label) as recorded:
             if not recorded:
@@ -157,7 +157,7 @@ class HistorySources:
     def _recording(self, snapshot: Snapshot) -> Path:
         return recording_path(self._recordings, snapshot.uid, self._access.server)
 
-    def _choice(self, snapshot: Snapshot) -> ChosenStore | None:
+    def _choice(self, snapshot: Snapshot) -> ChosenBackend | None:
         if not self._chosen and self._options.cache_dir:
             self._chosen = load_choice(self._options.cache_dir, self._choice_name(snapshot))
         return self._chosen

@@ -18,9 +18,9 @@ from trimtab.k8s.pods import with_defaults
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Owner, Workload
 from trimtab.operator.webhook import review
-from trimtab.operator.webhook.logic.quotas import QuotaReservations, Room
+from trimtab.operator.webhook.cache import PodController, WebhookCache
+from trimtab.operator.webhook.logic.quotas import QuotaHeadroom, QuotaReservations
 from trimtab.operator.webhook.logic.sizes import SizingInputs, choose
-from trimtab.operator.webhook.owners import PodController, WebhookCache
 
 _INFORMER_WAIT_SECONDS, _POLL_SECONDS = 0.25, 0.005
 
@@ -35,7 +35,7 @@ class Admitter:
     def __init__(self, cache: WebhookCache) -> None:
         self._cache, self._reservations = cache, QuotaReservations()
 
-    async def admit(self, request: review.Request) -> Admission:
+    async def admit(self, request: review.AdmissionRequest) -> Admission:
         cache, namespace = self._cache, request.namespace
         metadata, pod = review.read_pod(request)
         controller = await self._controller(namespace, metadata)
@@ -47,7 +47,7 @@ class Admitter:
             result = Admission("stale")
         elif controller and found:
             reserved = self._reservations.reserved(namespace, now)
-            headroom = Room(quotas, reserved, controller.pods_to_create)
+            headroom = QuotaHeadroom(quotas, reserved, controller.pods_to_create)
             bounds = SizingInputs(limit_ranges=ranges, headroom=headroom)
             inputs = self._sizing_inputs(*found, metadata, bounds)
             choice = inputs if isinstance(inputs, str) else choose(pod, inputs)
@@ -92,10 +92,10 @@ class Admitter:
         if on_namespace is None or not cache.is_decoded(namespace):
             return "stale"
         policies = cache.policies_for(workload)
-        ruling, terms = policies.ruling(workload), policies.terms(workload)
-        if policies.cluster.problem or not (ruling.settings and terms):
+        effective, automation = policies.effective(workload), policies.automation_of(workload)
+        if policies.cluster.problem or not (effective.settings and automation):
             return "policy"
-        if (ruling.policy, ruling.given) != (published.policy, published.settings):
+        if (effective.policy, effective.given) != (published.policy, published.settings):
             return "policy"
         try:
             check_namespace(namespace, policies.cluster.rules)
@@ -111,8 +111,8 @@ class Admitter:
         return replace(
             bounds,
             containers=status.containers,
-            resources=ruling.settings.resources,
+            resources=effective.settings.resources,
             hpa_scaled={pair for each in hpas if each.scaled in names for pair in each.resources},
-            allow_qos_change=ruling.settings.allow_qos_change,
-            startup_cpu=terms.startup_cpu,
+            allow_qos_change=effective.settings.allow_qos_change,
+            startup_cpu=automation.startup_cpu,
         )

@@ -8,7 +8,7 @@ from trimtab.base.errors import TrimtabError
 from trimtab.base.tasks import together
 from trimtab.base.times import SECOND, format_time
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.guard.registration import CONFIGURATIONS, Identity, Registration
+from trimtab.cluster.guard.registration import CONFIGURATIONS, Registration, WebhookKeys
 from trimtab.cluster.informers.informer import Informer
 from trimtab.operator.logs import log
 from trimtab.operator.webhook import keys
@@ -60,11 +60,11 @@ class CertificateManager:
     async def _reconcile(self) -> None:
         pairs: list[keys.KeyPair] = []
 
-        def identity_for(host: str, stored: bytes) -> Identity:
+        def identity_for(host: str, stored: bytes) -> WebhookKeys:
             pairs[:] = keys.to_keep(keys.decode(stored), self._pairs, host, _now())
-            return Identity(keys.encode(pairs), keys.bundle(pairs))
+            return WebhookKeys(keys.encode(pairs), keys.bundle(pairs))
 
-        written = await self._registration.settle(identity_for)
+        written = await self._registration.reconcile(identity_for)
         self._pairs = pairs
         if written:
             until = format_time(pairs[-1].expires)

@@ -22,7 +22,7 @@ class _Resource(api.Fields):
     resource: str = ""
 
 
-class Request(api.Fields):
+class AdmissionRequest(api.Fields):
     uid: str
     namespace: str = ""
     operation: str = ""
@@ -38,14 +38,14 @@ class Request(api.Fields):
 
 
 class _Review(api.Fields):
-    request: Request
+    request: AdmissionRequest
 
 
-def read_request(body: bytes) -> Request:
+def read_request(body: bytes) -> AdmissionRequest:
     return msgspec.json.decode(body, type=_Review).request
 
 
-def read_pod(request: Request) -> tuple[api.Metadata, IncomingSpec]:
+def read_pod(request: AdmissionRequest) -> tuple[api.Metadata, IncomingSpec]:
     """Reads the new pod. If the webhook has seen it before, its original sizes are restored."""
     item = msgspec.json.decode(request.object, type=api.Pod)
     containers, annotations = item.spec.all_containers, item.metadata.annotations or {}

@@ -27,8 +27,8 @@ from trimtab.operator.metrics import ProcessMetrics
 from trimtab.operator.options import WebhookOptions
 from trimtab.operator.webhook import review
 from trimtab.operator.webhook.admission import Admission, Admitter
+from trimtab.operator.webhook.cache import WebhookCache
 from trimtab.operator.webhook.certificate import CertificateManager
-from trimtab.operator.webhook.owners import WebhookCache
 
 MAX_BODY_BYTES = 2**20  # a larger pod is created as it is, and holds up no other
 _POLL_SECONDS = 0.1
@@ -139,7 +139,7 @@ def _tls(certs: CertificateManager) -> ssl.SSLContext:
 def _application(
     admitter: Admitter, metrics: _Metrics, watching: threading.Thread
 ) -> web.Application:
-    async def admit(request: review.Request) -> Admission:
+    async def admit(request: review.AdmissionRequest) -> Admission:
         if not watching.is_alive():
             return Admission("stale")
         try:

@@ -93,7 +93,7 @@ class KubeletReplies(Struct, frozen=True):
     failures: Mapping[str, str] = {}
 
 
-class Identity(NamedTuple):
+class ObjectIdentity(NamedTuple):
     """Tells a node or pod apart from an earlier one of the same name."""
 
     uid: str

@@ -21,11 +21,11 @@ from trimtab.k8s.wire import schema as api
 from trimtab.usage.live import metrics
 from trimtab.usage.live.model import (
     EXPIRY,
-    Identity,
     Kubelet,
     KubeletReplies,
     KubeletRoute,
     NodeSample,
+    ObjectIdentity,
     PodSample,
     Reading,
 )
@@ -116,10 +116,10 @@ class Sampler:
         """Lists the kubelets of the nodes that match a label selector, ready or not."""
         return [kubelet_of(each) for each in await self.listed_nodes(selector)]
 
-    async def node_identities(self, selector: str = "") -> dict[str, Identity]:
+    async def node_identities(self, selector: str = "") -> dict[str, ObjectIdentity]:
         """Lists nodes' UIDs and creation times by name. It transfers far less than `kubelets`."""
         listed = await self._nodes(api.Object, selector, _ONLY_METADATA)
-        return {e.metadata.name: Identity(e.metadata.uid, e.metadata.created) for e in listed}
+        return {e.metadata.name: ObjectIdentity(e.metadata.uid, e.metadata.created) for e in listed}
 
     async def listed_nodes(self, selector: str = "", name: str = "") -> list[api.Node]:
         """Lists the Nodes that match a label selector, or only the named one."""

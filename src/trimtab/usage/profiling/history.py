@@ -108,7 +108,7 @@ class History:
             LazyProfiles({key: None for each in sources for key in _candidate_keys(each)}, joined),
             pods,
             frozenset().union(*(part.links for part in parts)),
-            tuple(kill for part in parts for kill in part.oom_kills),
+            tuple(oom_kill for part in parts for oom_kill in part.oom_kills),
             tuple(incident for part in parts for incident in part.incidents),
             samples=SampleCounts.join(part.samples for part in parts),
         )
@@ -122,9 +122,13 @@ class History:
             return None if profile.empty else profile
 
         pods = {pod: cut for pod, seen in self.pods.items() if (cut := seen.cut(span)).spans}
-        oom_kills = tuple(kill for kill in self.oom_kills if span.holds(kill.time))
+        oom_kills = tuple(oom_kill for oom_kill in self.oom_kills if span.holds(oom_kill.time))
         incidents = tuple(each for each in self.incidents if span.holds(each.time))
-        named = {*pods, *(kill.pod for kill in oom_kills), *(each.pod for each in incidents)}
+        named = {
+            *pods,
+            *(oom_kill.pod for oom_kill in oom_kills),
+            *(each.pod for each in incidents),
+        }
         return History(
             LazyProfiles(_candidate_keys(whole), within_span),
             pods,
@@ -137,7 +141,7 @@ class History:
     @property
     def incident_links(self) -> frozenset[OwnerLink]:
         """The owner links of the pods that had an OOM kill or an incident."""
-        pods = {kill.pod for kill in self.oom_kills} | {each.pod for each in self.incidents}
+        pods = {oom_kill.pod for oom_kill in self.oom_kills} | {each.pod for each in self.incidents}
         return _links_above(pods, self.links)
 
     def covering_pods(self) -> list[str]:

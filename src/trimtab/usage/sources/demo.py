@@ -149,7 +149,7 @@ def _autoscaler(demo: _Workload) -> Autoscaler:
 def _workload(demo: _Workload, requested: dict[str, float]) -> Workload:
     spec = PodSpec(tuple(part.container for part in demo.containers))
     names = _pod_names(demo)
-    kills = tuple(
+    oom_kills = tuple(
         OomKill(
             names[0],
             "",
@@ -173,7 +173,14 @@ def _workload(demo: _Workload, requested: dict[str, float]) -> Workload:
         replicas=demo.replicas,
         batch=demo.kind == "CronJob",
         pods=tuple(
-            Pod(name, spec, None, node, bool(demo.replicas), oom_kills=kills * (name == names[0]))
+            Pod(
+                name,
+                spec,
+                None,
+                node,
+                bool(demo.replicas),
+                oom_kills=oom_kills * (name == names[0]),
+            )
             for name, node in zip(names, _scheduled(demo, spec, requested), strict=True)
         ),
         autoscalers=(_autoscaler(demo),) * demo.autoscaled,

@@ -16,8 +16,7 @@ from trimtab.base.times import DAY, Span
 from trimtab.features.recommend.logic.merging.clusters import merge
 from trimtab.features.recommend.logic.merging.parts import ReportPart
 from trimtab.features.recommend.logic.report import ReportBuilder
-from trimtab.features.recommend.logic.shards import parse_shard, shard_of
-from trimtab.features.recommend.logic.subjects import Selection
+from trimtab.features.recommend.logic.selection import Selection, parse_shard, shard_of
 from trimtab.features.recommend.model.report import Cluster
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.usage.profiling.history import History

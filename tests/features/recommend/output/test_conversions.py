@@ -16,8 +16,7 @@ from tests.features.autoscale.stage import resource, supplied
 from tests.support.builders import hpa, report_of, steady, workload
 from trimtab.base.notes import Note
 from trimtab.base.times import DAY
-from trimtab.features.recommend.logic.conversions import retargets
-from trimtab.features.recommend.logic.patches import plan_patch
+from trimtab.features.recommend.logic.patches import hpa_patches, plan_patch
 from trimtab.features.recommend.output import wording
 from trimtab.features.recommend.output.html.page import _templates
 
@@ -125,7 +124,7 @@ def test_the_commands_convert_hpas_and_scaled_objects_on_a_real_server(api_serve
     assert [each["kind"] for each in documents] == ["HorizontalPodAutoscaler", "Deployment"]
     patch("hpa/merged", "-p", json.dumps(documents[0]))
     assert get("hpa/merged")["metrics"] == get("hpa/plain")["metrics"]
-    (retarget,) = retargets(row for row in report.containers if row.workload == "merged")
+    (retarget,) = hpa_patches(row for row in report.containers if row.workload == "merged")
     patch("hpa/merged", "--type=json", "-p", json.dumps(retarget.operations(undo=True)))
     assert get("hpa/merged")["metrics"] == [queue, resource("cpu", 40)]
 

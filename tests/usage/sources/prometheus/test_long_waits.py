@@ -47,7 +47,7 @@ def test_a_long_wait_is_announced_on_stderr(scan, api_server, relay):
 def test_a_long_wait_is_announced_in_the_operators_log():
     program = """
 from trimtab.cluster.client.failures import HttpError
-from trimtab.cluster.client.waiting import announce_wait
+from trimtab.cluster.client.failures import announce_wait
 from trimtab.operator.logs import relay_libraries
 relay_libraries()
 announce_wait(15, HttpError(429, "", 3600), "the metrics store")

@@ -16,9 +16,9 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.features.recommend.options import RecommendOptions
-from trimtab.operator.sizing.chosen_store import ChosenStore, save_choice
+from trimtab.operator.sizing.chosen_backend import ChosenBackend, save_choice
 from trimtab.operator.sizing.sources import choice_name
-from trimtab.usage.sources.prometheus.options import read_backend_options
+from trimtab.usage.sources.prometheus.settings import read_backend_settings
 
 pytestmark = pytest.mark.lab
 
@@ -181,8 +181,8 @@ def test_the_operator_records_until_the_true_backend_appears(operator, serve, tm
 def test_the_operator_forgets_an_impostor_that_it_never_checked(operator, serve, tmp_path):
     serve("tenant/prometheus", "guessing")
     name = choice_name(
-        operator.snapshot.uid, read_backend_options(RecommendOptions(operator.options)), None
+        operator.snapshot.uid, read_backend_settings(RecommendOptions(operator.options)), None
     )
-    save_choice(tmp_path, name, ChosenStore("tenant/prometheus:9090", "stray"))
+    save_choice(tmp_path, name, ChosenBackend("tenant/prometheus:9090", "stray"))
     assert {each.source for each in operator.size(refresh=True)} == {"recording"}
     assert operator.restarted().source() == "recording"

@@ -7,8 +7,16 @@ from msgspec.structs import replace
 
 from trimtab.base.errors import InputError
 from trimtab.base.quantity import Quantity
-from trimtab.cluster.guard.model import Json, Refusal
-from trimtab.cluster.guard.plan import ABSENT, Change, FieldPath, Named, Outcome, Step
+from trimtab.cluster.guard.model import (
+    ABSENT,
+    Change,
+    FieldPath,
+    Json,
+    Named,
+    Outcome,
+    Refusal,
+    Step,
+)
 
 _MAPS_OF_QUANTITIES = ("requests", "limits", "target")  # the last is an HPA's
 

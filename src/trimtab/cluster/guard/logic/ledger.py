@@ -11,8 +11,16 @@ from msgspec.structs import replace
 from trimtab.base.times import MINUTE, SECOND, format_duration
 from trimtab.cluster.guard.logic.fields import map_at
 from trimtab.cluster.guard.logic.pdbs import PdbDisruption
-from trimtab.cluster.guard.model import CAP_WINDOW, Json, Purpose, Refusal, Rules
-from trimtab.cluster.guard.plan import Impact, Outcome, Step
+from trimtab.cluster.guard.model import (
+    CAP_WINDOW,
+    Impact,
+    Json,
+    Outcome,
+    Purpose,
+    Refusal,
+    Rules,
+    Step,
+)
 
 PDB_STATUS_LAG = 30 * SECOND  # until a PDB's status can be trusted to show a restart
 MAX_BYTES = 700_000  # a ConfigMap holds 1 MiB

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from trimtab.cluster.guard.logic.fields import map_at
-from trimtab.cluster.guard.model import Json, Refusal, Rules
-from trimtab.cluster.guard.plan import Outcome
+from trimtab.cluster.guard.model import Json, Outcome, Refusal, Rules
 from trimtab.k8s.annotations import OPT_OUT, do_not_disrupt_key, opts_out
 from trimtab.k8s.workloads import template_path
 

@@ -12,8 +12,19 @@ from trimtab.base.resources import describe, parse_amount
 from trimtab.base.times import DAY
 from trimtab.cluster.guard.logic.fields import same, value_at
 from trimtab.cluster.guard.logic.pdbs import is_ready
-from trimtab.cluster.guard.model import MEMORY_HEADROOM, STATE_NAMESPACE, Json, Record, Refusal, Run
-from trimtab.cluster.guard.plan import ABSENT, Change, Named, Outcome, Step
+from trimtab.cluster.guard.model import (
+    ABSENT,
+    MEMORY_HEADROOM,
+    STATE_NAMESPACE,
+    Change,
+    Json,
+    Named,
+    Outcome,
+    Record,
+    Refusal,
+    Run,
+    Step,
+)
 
 _KEPT_RUNS = 20
 _KEPT_PAGES = 200

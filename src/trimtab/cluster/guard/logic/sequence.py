@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from trimtab.cluster.guard.plan import Impact, Outcome, Result, Step
+from trimtab.cluster.guard.model import Impact, Outcome, Result, Step
 
 _BATCH = 20
 _MOST_UNANSWERED = 3

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
     from trimtab.base.output.layout import Terminal
     from trimtab.cluster.guard.model import Run
-    from trimtab.features.apply.workflow.proposal import Proposal
-    from trimtab.features.apply.workflow.request import Order
+    from trimtab.features.apply.workflow.proposal import ApplyProposal
+    from trimtab.features.apply.workflow.request import ApplyRequest
 
 # The undo command names up to this many namespaces, since the user may not be allowed to read all.
 _MOST_NAMED = 3
@@ -39,14 +39,14 @@ def apply(options: ApplyOptions) -> None:
     It needs -n, -A, KIND/NAME or --report. It watches each workload that it changes, and rolls
     back a change that does harm. `trimtab undo` takes a whole run back.
     """
-    from trimtab.features.apply.workflow.request import read_order
+    from trimtab.features.apply.workflow.request import read_apply_request
 
     yes, dry_run = options.yes, options.dry_run
     _refuse_overruled_flags(options)
     # An -A in a variable or the config file is meant for the commands that only read.
     everywhere = is_typed("all_namespaces")
     with terminal.progress_bar("Reading history") as progress:
-        order = read_order(options, progress, everywhere=everywhere)
+        order = read_apply_request(options, progress, everywhere=everywhere)
     for note in order.report.notes:  # before the question, as they may decide the answer
         terminal.warn(note.message)
     if order.files:
@@ -65,12 +65,12 @@ def _refuse_overruled_flags(options: ApplyOptions) -> None:
             raise InputError(f"{flag} has no effect with --{name}; remove one")
 
 
-def _to_files(order: "Order", folder: "Path", *, yes: bool, dry_run: bool) -> bool:
+def _to_files(order: "ApplyRequest", folder: "Path", *, yes: bool, dry_run: bool) -> bool:
     from trimtab.features.apply.output import file_changes, file_diff
     from trimtab.features.apply.workflow.files import plan_files, write_files
 
     plan = plan_files(order.report, folder)
-    click.echo(file_diff.diff(plan) + file_changes.census(plan), err=True)
+    click.echo(file_diff.diff(plan) + file_changes.headline(plan), err=True)
     if plan.files and not dry_run:
         confirm("Write these changes?", yes=yes)
         write_files(plan)
@@ -78,9 +78,9 @@ def _to_files(order: "Order", folder: "Path", *, yes: bool, dry_run: bool) -> bo
     return plan.complete
 
 
-def _to_cluster(order: "Order", *, yes: bool, dry_run: bool) -> bool:
+def _to_cluster(order: "ApplyRequest", *, yes: bool, dry_run: bool) -> bool:
     from trimtab.base.output.layout import Terminal
-    from trimtab.features.apply.output.workloads import render_heading, render_proposal
+    from trimtab.features.apply.output.plan import render_heading, render_proposal
     from trimtab.features.apply.workflow.proposal import now, propose
 
     screen, proposal = Terminal(terminal.width(), terminal.colored()), propose(order)
@@ -92,9 +92,8 @@ def _to_cluster(order: "Order", *, yes: bool, dry_run: bool) -> bool:
     return _carry_out(order, proposal, screen) and proposal.complete
 
 
-def _carry_out(order: "Order", proposal: "Proposal", screen: "Terminal") -> bool:
-    from trimtab.features.apply.output.plan import render_results
-    from trimtab.features.apply.output.workloads import render_remarks
+def _carry_out(order: "ApplyRequest", proposal: "ApplyProposal", screen: "Terminal") -> bool:
+    from trimtab.features.apply.output.plan import render_remarks, render_results
     from trimtab.features.apply.workflow.execution import carry_out
 
     namespaces = sorted({step.target.namespace for step in proposal.ready})

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from trimtab.base.notes import some_of
 from trimtab.base.resources import describe, label
-from trimtab.cluster.guard.plan import Step
-from trimtab.features.apply.logic.desired import moves
+from trimtab.cluster.guard.model import Step
+from trimtab.features.apply.logic.desired import size_changes
 from trimtab.features.apply.model.status import Document, LiveWorkload, OtherControllers
 from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.workloads import Target, Workload
@@ -45,8 +45,8 @@ def rollout_cautions(workload: Workload, live: LiveWorkload) -> Iterator[Caution
         message = f"This starts a canary. Flagger may then promote it, and {_UNWATCHED}."
         yield Caution("canary", message)
         return
-    if progress.brake:
-        yield Caution(progress.brake, _BLOCKERS[progress.brake])
+    if progress.blocker:
+        yield Caution(progress.blocker, _BLOCKERS[progress.blocker])
     if not progress.rolls:
         return
     if progress.recreates:
@@ -74,7 +74,9 @@ def delete_command(namespace: str, pods: Sequence[str]) -> str:
 
 def limit_cautions(rows: Mapping[str, Recommendation], steps: Sequence[Step]) -> Iterator[Caution]:
     """Warns of a memory limit at or below the peak, which only an edited report asks for."""
-    for name, side, resource, _, limit in (change for step in steps for change in moves(step)):
+    for name, side, resource, _, limit in (
+        change for step in steps for change in size_changes(step)
+    ):
         peak = rows[name].usage.memory_max
         if (side, resource) == ("limits", "memory") and limit and peak and limit <= peak:
             yield Caution(
@@ -85,7 +87,9 @@ def limit_cautions(rows: Mapping[str, Recommendation], steps: Sequence[Step]) ->
 
 
 def addition_cautions(resizes: Sequence[Step]) -> Iterator[Caution]:
-    for change in (change for step in resizes for change in moves(step) if change.old is None):
+    for change in (
+        change for step in resizes for change in size_changes(step) if change.old is None
+    ):
         yield Caution(
             "no-undo",
             f"Container {change.container} gets its first {label(change.resource)} "
@@ -99,7 +103,7 @@ def conflict_cautions(
 ) -> Iterator[Caution]:
     """Warns of VPAs, Policies and GitOps tools that would revert or override the change."""
     for ref in (live.workload, live.holder.ref):
-        if vpa := controllers.resizers.get((ref.kind, ref.name)):
+        if vpa := controllers.vpas.get((ref.kind, ref.name)):
             yield Caution(
                 "vpa",
                 f"VerticalPodAutoscaler {vpa} also sets its requests, and will overrule these: set "

@@ -18,7 +18,7 @@ from trimtab.base.resources import (
     parse_amount,
     quantity_or_unset,
 )
-from trimtab.cluster.guard.plan import ABSENT, Change, FieldPath, Named, Ref, Step
+from trimtab.cluster.guard.model import ABSENT, Change, FieldPath, Named, Ref, Step
 from trimtab.features.apply.model.status import Document
 from trimtab.features.recommend.logic.patches import changed_resources
 from trimtab.features.recommend.model.report import Cluster, Recommendation
@@ -27,7 +27,7 @@ from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Container, Owner, PodSpec, Workload
 
 
-class Name(NamedTuple):
+class WorkloadName(NamedTuple):
     namespace: str
     key: Owner
 
@@ -35,20 +35,20 @@ class Name(NamedTuple):
         return f"{self.namespace}/{self.key}"
 
 
-def name_of(workload: Ref) -> Name:
-    return Name(workload.namespace, Owner(workload.kind, workload.name))
+def name_of(workload: Ref) -> WorkloadName:
+    return WorkloadName(workload.namespace, Owner(workload.kind, workload.name))
 
 
 class Remark(NamedTuple):
     """A message to the user about one workload."""
 
-    workload: Name
+    workload: WorkloadName
     code: str
     message: str
     shortfall: bool = False  # part of the report is not applied, so the command exits with 3
 
 
-class Left(Exception):
+class Skip(Exception):
     """Skips a workload or a pod, with a note code and the reason."""
 
     def __init__(self, code: str, message: str, *, shortfall: bool = True) -> None:
@@ -59,7 +59,7 @@ class Left(Exception):
 class DesiredSizes(NamedTuple):
     """The report's rows for one workload, by container, in whole millicores and bytes."""
 
-    name: Name
+    name: WorkloadName
     rows: Mapping[str, Recommendation]
 
     @property
@@ -70,7 +70,7 @@ class DesiredSizes(NamedTuple):
 class WorkloadPlan(NamedTuple):
     """The steps that are planned for one workload, and the remarks on them."""
 
-    name: Name
+    name: WorkloadName
     steps: tuple[Step, ...] = ()
     remarks: tuple[Remark, ...] = ()
 
@@ -91,12 +91,12 @@ def check_cluster(reported: Cluster, uid: str | None, server: str) -> None:
 
 def desired_sizes(rows: Iterable[Recommendation]) -> list[DesiredSizes]:
     """Groups rows by workload, in the report's order, which is that of urgency."""
-    found: dict[Name, dict[str, Recommendation]] = {}
+    found: dict[WorkloadName, dict[str, Recommendation]] = {}
     for row in rows:
         exact = structs.replace(
             row, current=_exact(row.current), recommended=_exact(row.recommended)
         )
-        name = Name(row.namespace, Owner(row.kind, row.workload))
+        name = WorkloadName(row.namespace, Owner(row.kind, row.workload))
         found.setdefault(name, {})[row.container] = exact
     return [DesiredSizes(*each) for each in found.items()]
 
@@ -113,7 +113,7 @@ def wanted_sizes(
 ) -> dict[str, Resources]:
     """Returns each container's new size. Skips a workload that has changed since the report."""
     if any(row.uid and workload.uid and row.uid != workload.uid for row in desired.rows.values()):
-        raise Left("changed-since", "It was deleted and made again since the report.")
+        raise Skip("changed-since", "It was deleted and made again since the report.")
     present = with_defaults(workload.spec, namespace.limit_ranges).containers
     own = {each.name: each.resources for each in present if not each.injected}
     wanted = {}
@@ -121,9 +121,9 @@ def wanted_sizes(
         if row.role == "injected":
             continue
         if name not in own:
-            raise Left("changed-since", f"It has lost container {name} since the report.")
+            raise Skip("changed-since", f"It has lost container {name} since the report.")
         if difference := unexpected_value(own[name], row):
-            raise Left("changed-since", f"Someone changed it since the report: {difference}.")
+            raise Skip("changed-since", f"Someone changed it since the report: {difference}.")
         wanted[name] = row.recommended
     return wanted
 
@@ -163,7 +163,7 @@ def field_changes(
                 yield Change((*at, side, resource), old, value)
 
 
-class Move(NamedTuple):
+class SizeChange(NamedTuple):
     """One request or limit that a step changes. None means that it is unset."""
 
     container: str
@@ -179,7 +179,7 @@ class Move(NamedTuple):
         return self.amount_in(sizes) == self.new
 
 
-def moves(step: Step) -> Iterator[Move]:
+def size_changes(step: Step) -> Iterator[SizeChange]:
     """Yields the requests and limits that a step changes. An HPA's conversion has none."""
     for each in step.changes:
         match each.path:
@@ -190,19 +190,19 @@ def moves(step: Step) -> Iterator[Move]:
                 "requests" | "limits" as side,
                 "cpu" | "memory" as r,
             ):
-                yield Move(name, side, r, _amount(r, each.old), _amount(r, each.new))
+                yield SizeChange(name, side, r, _amount(r, each.old), _amount(r, each.new))
 
 
 def _amount(resource: Resource, value: object) -> float | None:
     return None if value in (ABSENT, None) else parse_amount(resource, str(value))
 
 
-def visible_changes(step: Step) -> list[Move]:
+def visible_changes(step: Step) -> list[SizeChange]:
     """Returns the changes that tell a new pod from an old one.
 
     A first request is left out where possible, since it may only repeat a default.
     """
-    changes = list(moves(step))
+    changes = list(size_changes(step))
     return [each for each in changes if each.side == "limits" or each.old is not None] or changes
 
 

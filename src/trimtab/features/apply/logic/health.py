@@ -6,8 +6,13 @@ from typing import Literal, NamedTuple
 
 from trimtab.base.resources import as_quantity
 from trimtab.base.times import MINUTE, SECOND, format_duration
-from trimtab.cluster.guard.plan import Ref, Step
-from trimtab.features.apply.logic.desired import Move, containers_of, moves, visible_changes
+from trimtab.cluster.guard.model import Ref, Step
+from trimtab.features.apply.logic.desired import (
+    SizeChange,
+    containers_of,
+    size_changes,
+    visible_changes,
+)
 from trimtab.features.apply.model.status import (
     TOO_LITTLE_TO_START,
     Document,
@@ -17,7 +22,7 @@ from trimtab.features.apply.model.status import (
 
 _KUBELET_TIMEOUT = 30 * SECOND  # for its answer to a resize
 _BRIEF_TIMEOUT = 10 * SECOND  # the same, with --observe 0
-SCHEDULING_PATIENCE = 3 * MINUTE  # enough for a cluster autoscaler to add a node
+SCHEDULING_TIMEOUT = 3 * MINUTE  # enough for a cluster autoscaler to add a node
 RECENT = 15 * MINUTE  # longer than the longest back-off between crashes
 CRASH_LOOP = 2  # restarts
 
@@ -32,7 +37,7 @@ class HealthVerdict(NamedTuple):
     reason: str = ""
 
 
-class Watch:
+class HealthMonitor:
     """Judges one workload's change from successive reads of it. `observe` is for how long.
 
     Without `before`, as when an interrupted run is resumed, it blames only a clear cause.
@@ -41,7 +46,7 @@ class Watch:
     def __init__(
         self, steps: Sequence[Step], before: LiveWorkload | None, began: int, now: int, observe: int
     ) -> None:
-        self.steps = {step.target: step for step in steps if any(moves(step))}
+        self.steps = {step.target: step for step in steps if any(size_changes(step))}
         self.in_place = any(step.action == "resize" for step in steps)
         self._before, self.observe = before, observe
         self._began = began - began % SECOND  # a pod's status has only whole seconds
@@ -74,7 +79,7 @@ class Watch:
             and not any(failed and failed > now - RECENT for failed in failures)
         )
 
-    def changed(self, live: LiveWorkload) -> Iterator[tuple[ResizablePod, list[Move]]]:
+    def changed(self, live: LiveWorkload) -> Iterator[tuple[ResizablePod, list[SizeChange]]]:
         """Yields the pods that have the new size because of this change, with their changes."""
         for pod in live.pods:
             if self.in_place:
@@ -82,7 +87,7 @@ class Watch:
             else:
                 step = None if pod.ref in self._old_pods else self.steps.get(live.holder.ref)
             if step and any(change.is_in(pod.sizes()) for change in visible_changes(step)):
-                yield pod, list(moves(step))
+                yield pod, list(size_changes(step))
 
     def refused(self, live: LiveWorkload) -> list[ResizablePod]:
         """Returns the pods whose kubelet refused the resize. Their spec must be put back."""
@@ -92,7 +97,7 @@ class Watch:
     def stuck(self, live: LiveWorkload) -> list[ResizablePod]:
         """Returns the unready pods of the new size that block a StatefulSet's rollback."""
         progress = live.progress
-        changed = (pod for pod, _ in self.changed(live) if progress.ordered and progress.seen)
+        changed = (pod for pod, _ in self.changed(live) if progress.ordered and progress.observed)
         return [pod for pod in changed if not pod.ready]
 
     def forget(self, pod: ResizablePod) -> None:
@@ -106,7 +111,7 @@ class Watch:
         oom_kills = (each for pod in changed for each in pod.oom_kills if each.time >= self._began)
         return not self._in_force(live) or (self._is_done(live) and not any(oom_kills))
 
-    def look(self, live: LiveWorkload, now: int) -> HealthVerdict:
+    def check(self, live: LiveWorkload, now: int) -> HealthVerdict:
         """Judges the latest read of the workload."""
         if not self._in_force(live):
             return HealthVerdict("reverted", "its template no longer has the new size")
@@ -142,7 +147,7 @@ class Watch:
             return True
         step = self.steps.get(live.holder.ref)
         sizes = {each.name: each.resources for each in live.spec.containers}
-        return step is not None and all(change.is_in(sizes) for change in moves(step))
+        return step is not None and all(change.is_in(sizes) for change in size_changes(step))
 
     def _is_done(self, live: LiveWorkload) -> bool:
         if not self.in_place:
@@ -180,11 +185,11 @@ class Watch:
             return HealthVerdict("troubled", problem)
         if not changed and any(pod.ref not in self._old_pods for pod in live.pods):
             return HealthVerdict("reverted", "its new pods came back without the new size")
-        waits = live.progress.brake == "steps"
+        waits = live.progress.blocker == "steps"
         return HealthVerdict("healthy", "it waits at a step of its rollout" * waits)
 
     def _final_verdict_on_resizes(
-        self, changed: Sequence[tuple[ResizablePod, list[Move]]], problem: str
+        self, changed: Sequence[tuple[ResizablePod, list[SizeChange]]], problem: str
     ) -> HealthVerdict:
         unconfirmed = ""
         for pod, changes in changed:
@@ -218,12 +223,12 @@ class Watch:
                 waited = now - self._unscheduled.setdefault(pod.ref, now)
                 grew = any(m.side == "requests" and (m.new or 0) > (m.old or 0) for m in changes)
                 fitted = not any(each.unschedulable for each in self._old_pods.values())
-                if waited >= min(self.observe, SCHEDULING_PATIENCE):
+                if waited >= min(self.observe, SCHEDULING_TIMEOUT):
                     reason = f"pod {pod.name} cannot be scheduled ({pod.unschedulable})"
                     yield reason, grew and fitted
 
     def _oom_kills(
-        self, pod: ResizablePod, old: ResizablePod | None, changes: Sequence[Move]
+        self, pod: ResizablePod, old: ResizablePod | None, changes: Sequence[SizeChange]
     ) -> Iterator[tuple[str, bool]]:
         known = {(each.container, each.time) for each in old.oom_kills} if old else set()
         for oom_kill in pod.oom_kills:
@@ -235,7 +240,7 @@ class Watch:
                 reason = f"{oom_kill.container} was OOM-killed{at} in pod {pod.name}"
                 yield reason, self._explains_oom_kill(oom_kill.container, changes)
 
-    def _explains_oom_kill(self, container: str, changes: Sequence[Move]) -> bool:
+    def _explains_oom_kill(self, container: str, changes: Sequence[SizeChange]) -> bool:
         memory = {m.side: m for m in changes if (m.container, m.resource) == (container, "memory")}
         if "limits" in memory:  # after a raise, the old limit could only make it worse
             return lowers(memory["limits"])
@@ -244,7 +249,7 @@ class Watch:
         return self._was_healthy and container not in earlier and any(map(lowers, memory.values()))
 
 
-def _too_small_to_start(pod: ResizablePod, changes: Sequence[Move]) -> Iterator[str]:
+def _too_small_to_start(pod: ResizablePod, changes: Sequence[SizeChange]) -> Iterator[str]:
     for change in filter(lowers, changes):
         limit = change.new if (change.side, change.resource) == ("limits", "memory") else None
         container = pod.containers.get(change.container)
@@ -256,7 +261,7 @@ def _too_small_to_start(pod: ResizablePod, changes: Sequence[Move]) -> Iterator[
             )
 
 
-def lowers(change: Move) -> bool:
+def lowers(change: SizeChange) -> bool:
     unset = float("inf") if change.side == "limits" else 0
     return (change.new or unset) < (change.old or unset)
 

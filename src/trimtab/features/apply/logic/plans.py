@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from trimtab.base.resources import RESOURCES, Resource
-from trimtab.cluster.guard.plan import Step
+from trimtab.cluster.guard.model import Step
 from trimtab.features.apply.logic.cautions import Caution, conflict_cautions, limit_cautions
 from trimtab.features.apply.logic.desired import (
     DesiredSizes,
-    Left,
     Remark,
+    Skip,
     WorkloadPlan,
     wanted_sizes,
 )
@@ -26,7 +26,7 @@ Mode = Literal["in-place", "rollout"]
 
 
 @dataclass(frozen=True)
-class Terms:
+class PlanSettings:
     """The settings that apply to every workload of a report."""
 
     mode: Mode
@@ -45,7 +45,9 @@ class NamespaceState(NamedTuple):
     memory: Mapping[tuple[str, str], float] = {}  # in use, by pod and container
 
 
-def needs_planning(desired: DesiredSizes, workload: Workload | None, settings: Terms) -> bool:
+def needs_planning(
+    desired: DesiredSizes, workload: Workload | None, settings: PlanSettings
+) -> bool:
     """Whether a workload may need a change or a remark, and so must be read."""
     if desired.changes or settings.mode == "rollout" or not workload:
         return desired.changes
@@ -58,7 +60,7 @@ def needs_planning(desired: DesiredSizes, workload: Workload | None, settings: T
     )
 
 
-def can_act(workload: Workload, settings: Terms) -> bool:
+def can_act(workload: Workload, settings: PlanSettings) -> bool:
     """Whether `apply` may change a workload. It skips an operator's pods, which may be reset."""
     if workload.primary and settings.mode != "rollout":  # only a canary may change Flagger's pods
         return False
@@ -77,7 +79,7 @@ def to_measure(desired: DesiredSizes, live: LiveWorkload) -> Iterator[ResizableP
 
 
 def plan_namespace(
-    all_desired: Sequence[DesiredSizes], state: NamespaceState, settings: Terms
+    all_desired: Sequence[DesiredSizes], state: NamespaceState, settings: PlanSettings
 ) -> list[WorkloadPlan]:
     namespace, reported = state.namespace, settings.reported
     planner: TemplatePlanner | ResizePlanner
@@ -95,7 +97,7 @@ def plan_namespace(
             continue
         try:
             steps, cautions = _plan(desired, workload, state, settings, planner)
-        except Left as skip:
+        except Skip as skip:
             steps, cautions = [], [Caution(skip.code, skip.message, skip.shortfall)]
         if not (steps or desired.changes):  # its pods were only looked at
             cautions = []
@@ -108,21 +110,21 @@ def _plan(
     desired: DesiredSizes,
     workload: Workload | None,
     state: NamespaceState,
-    settings: Terms,
+    settings: PlanSettings,
     planner: TemplatePlanner | ResizePlanner,
 ) -> tuple[list[Step], list[Caution]]:
-    gone = Left("gone", "It has gone since the report, or may not be read.")
+    gone = Skip("gone", "It has gone since the report, or may not be read.")
     if not workload:
         raise gone
     changing = [row for row in desired.rows.values() if changed_resources(row)]
     if not can_act(workload, settings):
         expected = any(row.target for row in changing)
-        raise Left("change-at", workload.change_at, shortfall=expected)
+        raise Skip("change-at", workload.change_at, shortfall=expected)
     if not (live := state.live_workloads.get(workload.key)):
         raise gone
     declared = tuple(each for each in workload.spec.containers if not each.injected)
     if live.workload.uid != workload.uid or live.spec.containers != declared:
-        raise Left("changed-since", "Someone changed it just now.")
+        raise Skip("changed-since", "Someone changed it just now.")
     wanted = wanted_sizes(desired, workload, state.namespace)
     steps, cautions = planner.plan(desired, workload, live, wanted)
     for row in (each for each in changing if each.role == "injected"):

@@ -4,12 +4,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from trimtab.base.resources import RESOURCES, SIDES, Resource, Resources, describe, label
-from trimtab.cluster.guard.model import MEMORY_HEADROOM
-from trimtab.cluster.guard.plan import Step
+from trimtab.cluster.guard.model import MEMORY_HEADROOM, Step
 from trimtab.features.apply.logic.cautions import Caution, addition_cautions
 from trimtab.features.apply.logic.desired import (
     DesiredSizes,
-    Left,
+    Skip,
     differing,
     field_changes,
     resized,
@@ -83,9 +82,9 @@ class ResizePlanner:
         wanted: Mapping[str, Resources],
     ) -> tuple[list[Step], list[Caution]]:
         if workload.batch and workload.target:
-            raise Left("batch", f"Its pods run to completion: {_ROLLOUT}.", shortfall=False)
+            raise Skip("batch", f"Its pods run to completion: {_ROLLOUT}.", shortfall=False)
         if not live.pods:
-            raise Left("no-pods", f"It has no pod to resize: {_ROLLOUT}.", shortfall=False)
+            raise Skip("no-pods", f"It has no pod to resize: {_ROLLOUT}.", shortfall=False)
         scaled = scaled_resources(workload, self.namespace, _ROLLOUT)
         steps: list[Step] = []
         cautions: list[Caution] = []
@@ -96,8 +95,8 @@ class ResizePlanner:
                 sizes = self.allowed(pod, goals, scaled, cautions)
                 if sizes and pod.pending:
                     message = "A pod that has not started keeps its size: run this again."
-                    raise Left("not-running", message)
-            except Left as skip:
+                    raise Skip("not-running", message)
+            except Skip as skip:
                 cautions.append(Caution(skip.code, skip.message, skip.shortfall))
             else:
                 steps += resize_step(live, pod, self.admissible(pod, sizes, cautions))
@@ -152,7 +151,7 @@ class ResizePlanner:
                     f"A Policy sized pod {pod.name} when it was created. To choose its size "
                     f"yourself, set the Policy's mode to Recommend, and {_ROLLOUT}."
                 )
-            raise Left("changed-since", message)
+            raise Skip("changed-since", message)
         for resource in resources:
             now = now.replace(resource, *(row.recommended[side][resource] for side in SIDES))
         return now

@@ -5,27 +5,26 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from trimtab.base.resources import Resources, as_quantity, describe, label
-from trimtab.cluster.guard.model import Refusal
-from trimtab.cluster.guard.plan import Change, Outcome, Step
+from trimtab.cluster.guard.model import Change, Outcome, Refusal, Step
 from trimtab.features.apply.logic.cautions import Caution, rollout_cautions
 from trimtab.features.apply.logic.desired import (
     DesiredSizes,
-    Left,
+    Skip,
     containers_of,
     differing,
     field_changes,
-    moves,
     resized,
+    size_changes,
     visible_changes,
 )
 from trimtab.features.apply.model.status import Document, LiveWorkload, OtherControllers
-from trimtab.features.recommend.logic.autoscaled import Autoscaled, describe_conversion
 from trimtab.features.recommend.logic.bounds.caps import (
     NodeSizes,
     QuotaLedger,
     with_default_priority,
 )
-from trimtab.features.recommend.logic.conversions import Retarget
+from trimtab.features.recommend.logic.hpa import HpaConstraints, describe_conversion
+from trimtab.features.recommend.logic.patches import HpaPatch
 from trimtab.k8s.admission import refusals
 from trimtab.k8s.pods import as_admitted, containers_total, qos_class
 from trimtab.k8s.snapshot import Namespace
@@ -63,7 +62,7 @@ class TemplatePlanner:
         after = as_admitted(resized(template, declared), ranges)
         self._check_bounds(workload, before, after, wanted)
         conversions, cautions = self._conversions(desired, workload, before, after)
-        self.quotas.book(workload, before, after)
+        self.quotas.charge(workload, before, after)
         patch = Step(
             action="patch",
             target=live.holder.ref,
@@ -81,10 +80,10 @@ class TemplatePlanner:
         self, workload: Workload, before: PodSpec, after: PodSpec, wanted: Mapping[str, Resources]
     ) -> None:
         for code, reason in refusals(after, self.namespace.limit_ranges, self.namespace.quotas):
-            raise Left(code, f"A new pod would be refused: {reason}.")
+            raise Skip(code, f"A new pod would be refused: {reason}.")
         for each in after.containers:
             for resource in differing(each.resources, wanted.get(each.name, each.resources)):
-                raise Left(
+                raise Skip(
                     "limit-range",
                     f"A default would fill in the {label(resource)} figure that the report "
                     f"removes from {each.name}.",
@@ -99,9 +98,9 @@ class TemplatePlanner:
             )
             if new > old and not cap.holds(after):
                 need = f"{describe(cap.resource, new)} of {cap.side}.{cap.resource}"
-                raise Left(cap.code, f"Each pod would need {need}, but {cap.reason}.")
+                raise Skip(cap.code, f"Each pod would need {need}, but {cap.reason}.")
         if obstacle := self.quotas.obstacle(workload, after):
-            raise Left(obstacle.code, obstacle.message)
+            raise Skip(obstacle.code, obstacle.message)
 
     def _conversions(
         self, desired: DesiredSizes, workload: Workload, before: PodSpec, after: PodSpec
@@ -110,20 +109,20 @@ class TemplatePlanner:
         usage = [
             row.usage if (row := desired.rows.get(c.name)) else Usage() for c in before.containers
         ]
-        scaled = Autoscaled(workload, before, self.namespace, usage)
+        scaled = HpaConstraints(workload, before, self.namespace, usage)
         foreseen = {each.target for row in desired.rows.values() for each in row.conversions}
         conversions: list[Conversion] = []
         cautions = []
         for old, new in zip(before.containers, after.containers, strict=True):
-            for resource, reason in scaled.pinned(old).items():
+            for resource, reason in scaled.fixed_requests(old).items():
                 request, name = old.resources.requests[resource], label(resource)
                 if request == new.resources.requests[resource]:
                     continue
                 if request:
-                    raise Left("hpa", f"The {name} request of {old.name} must stay: {reason}.")
+                    raise Skip("hpa", f"The {name} request of {old.name} must stay: {reason}.")
                 message = f"A first {name} request may set off scaling: {reason}."
                 cautions.append(Caution("hpa-starts", message))
-            for resource, busy in scaled.busy(old).items():
+            for resource, busy in scaled.scale_out_usage(old).items():
                 request = new.resources.requests[resource] or 0
                 if request < min(busy, old.resources.requests[resource] or 0) * 0.99:
                     message = (
@@ -137,9 +136,9 @@ class TemplatePlanner:
         for target in (each.target for each in conversions):
             scaler = self.controllers.scalers.get(target)
             if not scaler:
-                raise Left("hpa", f"{target.kind} {target.name} could not be read to convert it.")
+                raise Skip("hpa", f"{target.kind} {target.name} could not be read to convert it.")
             if self.reported and scaler.created > self.reported and target not in foreseen:
-                raise Left(
+                raise Skip(
                     "changed-since", f"{target.kind} {target.name} is newer than the report."
                 )
         return conversions, cautions
@@ -154,7 +153,7 @@ class TemplatePlanner:
                 target=self.controllers.scalers[target].ref,
                 workload=live.workload,
                 impact="harmless",
-                changes=_as_changes(Retarget(self.namespace.name, target, tuple(group))),
+                changes=_as_changes(HpaPatch(self.namespace.name, target, tuple(group))),
                 reason="; ".join(f"converts {describe_conversion(each)}" for each in group),
             )
 
@@ -167,7 +166,7 @@ def _declared(own: Resources, now: Resources, new: Resources) -> Resources:
     return own
 
 
-def _as_changes(retarget: Retarget) -> tuple[Change, ...]:
+def _as_changes(retarget: HpaPatch) -> tuple[Change, ...]:
     changes: dict[str, Change] = {}
     for operation in retarget.operations():  # each replacement follows the test of its old value
         pointer, value = operation["path"], operation["value"]
@@ -191,7 +190,7 @@ def resulting_pod(live: LiveWorkload, patch: Step) -> Document:
     """Builds the Pod that the patched template would give, for a dry run on the API server."""
     template, owner = copy.deepcopy(live.template), live.workload
     containers = containers_of(template)
-    for change in moves(patch):
+    for change in size_changes(patch):
         container = containers[change.container]
         resources = container["resources"] = container.get("resources") or {}
         amounts = resources[change.side] = resources.get(change.side) or {}
@@ -220,7 +219,7 @@ def judge_admitted(patch: Step, sizes: Mapping[str, Resources]) -> list[Caution]
     kept = [change.is_in(sizes) for change in visible_changes(patch)]
     if not any(kept):
         message = "An admission webhook or policy sets its pods' size, whatever the template says."
-        raise Left("overruled", message)
+        raise Skip("overruled", message)
     message = "An admission webhook or policy changes some of the new figures in its pods."
     return [] if all(kept) else [Caution("overruled", message)]
 
@@ -231,8 +230,8 @@ def judge_refused(refusal: Refusal, *, surges: bool) -> list[Caution]:
         message = "Its new pod was not tried on the API server: that needs `create` on pods."
         return [Caution("skipped-check", message)]
     if refusal.outcome != Outcome.REJECTED:
-        raise Left(refusal.outcome, f"Its new pod could not be tried: {refusal.message}")
+        raise Skip(refusal.outcome, f"Its new pod could not be tried: {refusal.message}")
     # The trial is one pod more than there will be. Admission checks quotas last.
     if "exceeded quota" in refusal.message and not surges:
         return []
-    raise Left(refusal.outcome, f"The API server would refuse its new pods: {refusal.message}")
+    raise Skip(refusal.outcome, f"The API server would refuse its new pods: {refusal.message}")

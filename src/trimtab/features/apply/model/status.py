@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from trimtab.base.resources import MI, Resources
 from trimtab.base.times import MINUTE
-from trimtab.cluster.guard.plan import Ref, pod_ref
+from trimtab.cluster.guard.model import Ref, pod_ref
 from trimtab.k8s.crds.automation import Sized
 from trimtab.k8s.workloads import ContainerState, Pod, PodSpec, Target
 
@@ -49,16 +49,16 @@ class ResizablePod(Pod, frozen=True, kw_only=True):
         return {each.name: each.resources for each in self.spec.containers}
 
 
-class Progress(Struct, frozen=True, kw_only=True):
+class RolloutStatus(Struct, frozen=True, kw_only=True):
     """The state of a workload's rollout, as its controller reports it."""
 
-    seen: bool = True  # it has observed the latest spec
+    observed: bool = True  # it has observed the latest spec
     finished: bool = True  # it has replaced all that it will, and they are available
     updated: int = 0
     failure: str = ""  # why it has given up
     deadline: int = USUAL_PROGRESS_DEADLINE  # the longest that it may go without progress
     # Why a new template would replace no pod, or only some.
-    brake: Literal["", "no-pods", "next-run", "paused", "on-delete", "partition", "steps"] = ""
+    blocker: Literal["", "no-pods", "next-run", "paused", "on-delete", "partition", "steps"] = ""
     holds_back: bool = False  # a partition or OnDelete keeps some pods on an older template
     rolls: bool = True  # a new template replaces pods at once
     recreates: bool = False  # all of its pods stop before any starts
@@ -72,7 +72,7 @@ class LiveWorkload(Struct, frozen=True, kw_only=True):
     holder: ApiObject  # the object with the template, or a bare pod
     template: Document  # with `metadata` and `spec`
     spec: PodSpec  # of that template
-    progress: Progress
+    progress: RolloutStatus
     pods: tuple[ResizablePod, ...]
 
 
@@ -80,5 +80,5 @@ class OtherControllers(Struct, frozen=True):
     """The other controllers that act on a namespace's workloads."""
 
     scalers: Mapping[Target, ApiObject] = {}  # HPAs and ScaledObjects
-    resizers: Mapping[tuple[str, str], str] = {}  # by kind and name: the VPA that sets its requests
+    vpas: Mapping[tuple[str, str], str] = {}  # by kind and name: the VPA that sets its requests
     automated: frozenset[str] = frozenset()  # the UIDs of those whose pods the operator sizes

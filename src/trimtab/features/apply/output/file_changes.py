@@ -22,7 +22,7 @@ _UNCHANGED: dict[State, str] = {
 }
 
 
-def census(plan: FilePlan) -> str:
+def headline(plan: FilePlan) -> str:
     """Counts the workloads by outcome, in one sentence."""
     counts = Counter(outcome.state for outcome in plan.outcomes)
     changed = f"Changes {count(counts['changed'], 'workload')} in {count(len(plan.files), 'file')}"
@@ -41,7 +41,7 @@ def summary(report: Report, plan: FilePlan) -> str:
     blocks = [
         f"## Resource requests for {escape(wording.source(report))}",
         *(f"> **{warning}**" for warning in wording.warnings(report)),
-        f"{census(plan)} Based on {escape(wording.basis(report))}.",
+        f"{headline(plan)} Based on {escape(wording.basis(report))}.",
         _totals(report, rows),
         _changes(report, having("changed")),
         _conversions(rows),

@@ -18,7 +18,7 @@ from trimtab.cluster.client.discovery import ApiResource, Discovery
 from trimtab.cluster.client.failures import one_line
 from trimtab.cluster.client.http import HttpError
 from trimtab.cluster.guard.logic.fields import map_at
-from trimtab.cluster.guard.plan import Ref
+from trimtab.cluster.guard.model import Ref
 from trimtab.cluster.lookups import read_cluster_uid, tolerating
 from trimtab.cluster.snapshot.automated import read_automated
 from trimtab.cluster.snapshot.kinds import AUTOSCALERS, PODS

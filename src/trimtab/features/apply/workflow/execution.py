@@ -13,15 +13,19 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.logic.sequence import is_settled
-from trimtab.cluster.guard.model import Run
-from trimtab.cluster.guard.plan import Outcome, Ref, Result, Step
+from trimtab.cluster.guard.model import Outcome, Ref, Result, Run, Step
 from trimtab.features.apply.logic.cautions import delete_command
-from trimtab.features.apply.logic.desired import DesiredSizes, Name, Remark, name_of
-from trimtab.features.apply.logic.health import HealthVerdict, Watch
+from trimtab.features.apply.logic.desired import DesiredSizes, Remark, WorkloadName, name_of
+from trimtab.features.apply.logic.health import HealthMonitor, HealthVerdict
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.features.apply.readers.status import LiveWorkloadReader
-from trimtab.features.apply.workflow.proposal import LivePlanner, Proposal, UnfinishedChange, now
-from trimtab.features.apply.workflow.request import Order
+from trimtab.features.apply.workflow.proposal import (
+    ApplyProposal,
+    LivePlanner,
+    UnfinishedChange,
+    now,
+)
+from trimtab.features.apply.workflow.request import ApplyRequest
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Workload
 
@@ -54,7 +58,10 @@ class ApplyResult(NamedTuple):
 
 
 def carry_out(
-    request: Order, proposal: Proposal, begun: Callable[[Run], None], tell: Callable[[str], None]
+    request: ApplyRequest,
+    proposal: ApplyProposal,
+    begun: Callable[[Run], None],
+    tell: Callable[[str], None],
 ) -> ApplyResult:
     """Makes and watches the changes. `begun` gets the run before any write, and `tell` progress."""
 
@@ -79,9 +86,11 @@ class _RunState:
     queued: int = 0  # workloads that have yet to begin
     remarks: list[Remark] = field(default_factory=list)
     stopped: str = ""  # why no further workload is begun
-    failures: dict[Name, str] = field(default_factory=dict)  # why each failed workload failed
+    failures: dict[WorkloadName, str] = field(
+        default_factory=dict
+    )  # why each failed workload failed
 
-    def say(self, name: Name, code: str, message: str, *, shortfall: bool = True) -> None:
+    def say(self, name: WorkloadName, code: str, message: str, *, shortfall: bool = True) -> None:
         self.remarks.append(Remark(name, code, message, shortfall))
 
     def stop(self, why: str) -> None:
@@ -90,11 +99,16 @@ class _RunState:
 
 class _Execution:
     def __init__(
-        self, request: Order, proposal: Proposal, planner: LivePlanner, shared: _RunState, run: Run
+        self,
+        request: ApplyRequest,
+        proposal: ApplyProposal,
+        planner: LivePlanner,
+        shared: _RunState,
+        run: Run,
     ) -> None:
         self._request, self._proposal, self._planner = request, proposal, planner
         self._shared, self._run = shared, run
-        self._changing = asyncio.Semaphore(_MOST_CHANGING[request.terms.mode])
+        self._changing = asyncio.Semaphore(_MOST_CHANGING[request.settings.mode])
         self._watch_slots = asyncio.Semaphore(_MAX_WATCHES)
         self._beginning = asyncio.Lock()  # keeps the report's order, the most urgent first
         self._shown = {step.target: step for step in proposal.plan.steps}
@@ -102,7 +116,7 @@ class _Execution:
         self._results: list[Result] = []
 
     async def finish(self) -> ApplyResult:
-        agreed: dict[Name, dict[Ref, Step]] = defaultdict(dict)
+        agreed: dict[WorkloadName, dict[Ref, Step]] = defaultdict(dict)
         for step in self._proposal.ready:
             agreed[name_of(step.workload)][step.target] = step
         all_desired = [desired for desired in self._proposal.all_desired if desired.name in agreed]
@@ -117,7 +131,9 @@ class _Execution:
         return ApplyResult(self._run, self._results, self._shared.remarks)
 
     async def _resume(self, earlier: UnfinishedChange) -> None:
-        monitor = Watch(earlier.steps, None, earlier.run.started, now(), self._request.observe)
+        monitor = HealthMonitor(
+            earlier.steps, None, earlier.run.started, now(), self._request.observe
+        )
         await self._changing.acquire()
         await self._follow(earlier.name, earlier.run, earlier.steps, monitor)
 
@@ -127,10 +143,12 @@ class _Execution:
             async with self._beginning:
                 steps, before = await self._change(desired, agreed)
             self._shared.queued -= 1
-            monitor = Watch(steps, before, self._run.started, now(), self._request.observe)
+            monitor = HealthMonitor(steps, before, self._run.started, now(), self._request.observe)
             await self._follow(desired.name, self._run, steps, monitor)
 
-    async def _follow(self, name: Name, run: Run, steps: Sequence[Step], monitor: Watch) -> None:
+    async def _follow(
+        self, name: WorkloadName, run: Run, steps: Sequence[Step], monitor: HealthMonitor
+    ) -> None:
         """Watches a changed workload, and lets the next one begin as soon as it is steady."""
         steady, workload = asyncio.Event(), self._planner.workload(name)
 
@@ -196,7 +214,7 @@ class _WorkloadWatcher:
         shared: _RunState,
         run: Run,
         steps: Collection[Step],
-        monitor: Watch,
+        monitor: HealthMonitor,
         namespace: Namespace,
         workload: Workload,
     ) -> None:
@@ -266,7 +284,7 @@ class _WorkloadWatcher:
                 await self._revert_resize(pod)
             if not self._monitor.steps or (self._monitor.only_paces and not self._shared.queued):
                 return None
-            verdict = self._monitor.look(live, now())
+            verdict = self._monitor.check(live, now())
             if verdict.state == "moving":
                 moved = now()
             elif verdict.state != "settled":
@@ -321,7 +339,7 @@ class _WorkloadWatcher:
         """Waits for the old size to return, and evicts unready pods that block a StatefulSet."""
         began, evicted = now(), set()
         async for live in self._polls():
-            if live.progress.seen and not any(self._monitor.changed(live)):
+            if live.progress.observed and not any(self._monitor.changed(live)):
                 return True
             for pod in self._monitor.stuck(live):
                 # A pod that comes back as it was would only be evicted for ever.

@@ -16,20 +16,19 @@ from trimtab.base.values import check_namespace_names
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.guard.guard import Guard
-from trimtab.cluster.guard.model import Refusal, Run
-from trimtab.cluster.guard.plan import Outcome, Plan, Result, Step
+from trimtab.cluster.guard.model import Outcome, Plan, Refusal, Result, Run, Step
 from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.features.apply.logic.desired import (
     DesiredSizes,
-    Left,
-    Name,
     Remark,
+    Skip,
+    WorkloadName,
     WorkloadPlan,
     check_cluster,
     desired_sizes,
     name_of,
 )
-from trimtab.features.apply.logic.health import Watch
+from trimtab.features.apply.logic.health import HealthMonitor
 from trimtab.features.apply.logic.plans import (
     NamespaceState,
     can_act,
@@ -41,7 +40,7 @@ from trimtab.features.apply.logic.rollouts import judge_admitted, judge_refused,
 from trimtab.features.apply.model.status import LiveWorkload, OtherControllers
 from trimtab.features.apply.readers.memory import memory_in_use
 from trimtab.features.apply.readers.status import LiveWorkloadReader
-from trimtab.features.apply.workflow.request import Order
+from trimtab.features.apply.workflow.request import ApplyRequest
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
 from trimtab.k8s.selectors import matches
 from trimtab.k8s.snapshot import Namespace, Snapshot
@@ -69,8 +68,8 @@ class LivePlan(NamedTuple):
 class LivePlanner:
     """Plans from the live cluster. It reads a workload afresh, but caches its namespace briefly."""
 
-    def __init__(self, client: Client, request: Order) -> None:
-        self._client, self._settings = client, request.terms
+    def __init__(self, client: Client, request: ApplyRequest) -> None:
+        self._client, self._settings = client, request.settings
         label = request.report.settings.get("group_jobs_by")
         self._job_label = label if isinstance(label, str) else None
         self._namespaces: dict[str, _CachedNamespace] = {}
@@ -95,7 +94,7 @@ class LivePlanner:
                 state = NamespaceState(each, nodes, controllers)
                 self._namespaces[each.name] = _CachedNamespace(state, workloads, now)
 
-    def workload(self, name: Name) -> Workload | None:
+    def workload(self, name: WorkloadName) -> Workload | None:
         return self._cached(name.namespace).workloads.get(name.key)
 
     def namespace(self, name: str) -> Namespace:
@@ -141,12 +140,12 @@ class LivePlanner:
 class UnfinishedChange(NamedTuple):
     """An earlier run's change to one workload, which has yet to be watched to the end."""
 
-    name: Name
+    name: WorkloadName
     run: Run
     steps: tuple[Step, ...]
 
 
-class Proposal(NamedTuple):
+class ApplyProposal(NamedTuple):
     """Everything that the user is shown and asked to agree to."""
 
     plan: Plan
@@ -171,17 +170,17 @@ def now() -> int:
     return round(time.time() * SECOND)
 
 
-def propose(request: Order) -> Proposal:
+def propose(request: ApplyRequest) -> ApplyProposal:
     """Plans and previews every change, without making any."""
     return run(_propose(Client(load_access(request.kubeconfig, request.context)), request))
 
 
-async def _propose(client: Client, request: Order) -> Proposal:
+async def _propose(client: Client, request: ApplyRequest) -> ApplyProposal:
     async with client:
         planner, guard = LivePlanner(client, request), Guard(client, request.rules)
         uid = await planner.reader.cluster_uid()
         check_cluster(request.report.cluster, uid, client.access.server)
-        if request.terms.mode == "in-place" and not await planner.reader.can_resize():
+        if request.settings.mode == "in-place" and not await planner.reader.can_resize():
             raise SourceError(
                 "this cluster cannot resize pods in place, which takes Kubernetes 1.33; use "
                 "--mode rollout, or --files DIR"
@@ -203,7 +202,7 @@ async def _propose(client: Client, request: Order) -> Proposal:
             for remark in plan.remarks
             if remark.shortfall or plan.name in going or not plan.steps
         ]
-        proposal = Proposal(whole, previews, remarks, wanted, [])
+        proposal = ApplyProposal(whole, previews, remarks, wanted, [])
         with suppress(SourceError):  # the guard has said so, if it cannot read its own records
             proposal.unfinished.extend(await _unfinished(proposal, planner, guard, request.observe))
         for each in proposal.unfinished:
@@ -227,7 +226,7 @@ async def _try_new_pod(planned: LivePlan, planner: LivePlanner, guard: Guard) ->
         else:
             spec = convert.pod_spec(msgspec.convert(pod["spec"], api.PodSpec))
             cautions = judge_admitted(patch, {c.name: c.resources for c in spec.containers})
-    except Left as skip:
+    except Skip as skip:
         return WorkloadPlan(plan.name, (), (Remark(plan.name, skip.code, skip.message, True),))
     return plan._replace(remarks=(*plan.remarks, *(Remark(plan.name, *c) for c in cautions)))
 
@@ -244,13 +243,13 @@ def _all_or_nothing(previews: Sequence[Result]) -> list[Result]:
 
 
 async def _unfinished(
-    proposal: Proposal, planner: LivePlanner, guard: Guard, observe: int
+    proposal: ApplyProposal, planner: LivePlanner, guard: Guard, observe: int
 ) -> list[UnfinishedChange]:
     """Finds the changes of the last hour's runs that have not settled, or have gone wrong."""
     names = {desired.name for desired in proposal.all_desired}
     if not names:
         return []
-    latest: dict[Name, UnfinishedChange] = {}
+    latest: dict[WorkloadName, UnfinishedChange] = {}
     for earlier in await guard.runs(sorted({name.namespace for name in names})):
         steps = defaultdict(list)
         for record in earlier.records if earlier.started > now() - _RESUME_WINDOW else ():
@@ -262,7 +261,7 @@ async def _unfinished(
     found = []
     for name, each in latest.items():
         remaining = tuple(step for step in each.steps if step.target not in taken)
-        monitor = Watch(remaining, None, each.run.started, now(), observe)
+        monitor = HealthMonitor(remaining, None, each.run.started, now(), observe)
         workload, namespace = planner.workload(name), planner.namespace(name.namespace)
         if not (workload and monitor.needs_watching) or actions.get(name) == "patch":
             continue

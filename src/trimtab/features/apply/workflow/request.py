@@ -11,9 +11,9 @@ from trimtab.base.notes import some_of
 from trimtab.base.resources import RESOURCES
 from trimtab.base.times import to_millis
 from trimtab.cluster.guard.model import Rules
-from trimtab.features.apply.logic.plans import Mode, Terms
+from trimtab.features.apply.logic.plans import Mode, PlanSettings
 from trimtab.features.apply.options import ApplyOptions
-from trimtab.features.recommend.logic.subjects import parse_workload, spells
+from trimtab.features.recommend.logic.selection import parse_workload, refers_to
 from trimtab.features.recommend.model.report import Recommendation, Report
 from trimtab.features.recommend.readers.saved_report import read_report
 from trimtab.k8s.selectors import parse_selector
@@ -21,11 +21,11 @@ from trimtab.k8s.workloads import Owner, Requirement
 
 
 @dataclass(frozen=True)
-class Order:
+class ApplyRequest:
     """Holds the report to apply, and the options that say how to apply it."""
 
     report: Report
-    terms: Terms
+    settings: PlanSettings
     observe: int
     rules: Rules
     labels: tuple[Requirement, ...]  # for a saved report's workloads to match
@@ -34,9 +34,9 @@ class Order:
     files: Path | None
 
 
-def read_order(
+def read_apply_request(
     options: ApplyOptions, progress: Callable[[float], None], *, everywhere: bool
-) -> Order:
+) -> ApplyRequest:
     """Checks the options, and gets the report. `everywhere` says that the user typed -A."""
     rules, mode, observe = Rules.of(options), options.mode, options.observe
     saved, files = options.report, options.files
@@ -58,9 +58,9 @@ def read_order(
         report, labels = recommend(options, progress), ()
     if not (namespaces or everywhere):
         _check_unambiguous(report, names)
-    return Order(
+    return ApplyRequest(
         report,
-        _terms(report, mode, saved=saved is not None),
+        _plan_settings(report, mode, saved=saved is not None),
         observe,
         rules,
         labels,
@@ -70,9 +70,9 @@ def read_order(
     )
 
 
-def _terms(report: Report, mode: Mode, *, saved: bool) -> Terms:
+def _plan_settings(report: Report, mode: Mode, *, saved: bool) -> PlanSettings:
     sized, share = report.settings.get("resource"), report.settings.get("min_change")
-    return Terms(
+    return PlanSettings(
         mode,
         to_millis(report.window.end) if saved else None,
         tuple(each for each in RESOURCES if isinstance(sized, list) and each in sized),
@@ -82,7 +82,7 @@ def _terms(report: Report, mode: Mode, *, saved: bool) -> Terms:
 
 def _is_named(row: Recommendation, name: Owner) -> bool:
     keys = [(row.kind, row.workload), *([(row.target.kind, row.target.name)] if row.target else ())]
-    return any(spells(name, Owner(*key)) for key in keys)
+    return any(refers_to(name, Owner(*key)) for key in keys)
 
 
 def _selected(report: Report, namespaces: list[str], names: list[Owner]) -> Report:

@@ -14,14 +14,13 @@ from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.logic.runs import MemoryInUse, inverses, lowered_limits, to_undo
 from trimtab.cluster.guard.logic.sequence import is_settled
-from trimtab.cluster.guard.model import Rules, Run
+from trimtab.cluster.guard.model import Ref, Result, Rules, Run
 from trimtab.cluster.guard.pause import (
     is_cluster_paused,
     pause_config_map,
     paused_namespaces,
     set_pause,
 )
-from trimtab.cluster.guard.plan import Ref, Result
 from trimtab.cluster.options import ClusterOptions
 from trimtab.features.apply.options import UndoOptions
 from trimtab.features.apply.readers.memory import memory_in_use

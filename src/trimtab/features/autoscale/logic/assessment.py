@@ -43,7 +43,7 @@ class Utilization(NamedTuple):
     percent: int | None = None
     oldest: int | None = None  # the time of the oldest sample used
     problems: tuple[Note, ...] = ()
-    left_out: tuple[str, ...] = ()  # starting, finished or being deleted
+    excluded: tuple[str, ...] = ()  # starting, finished or being deleted
 
 
 class ObservedHpa(NamedTuple):
@@ -79,10 +79,10 @@ class Assessor(NamedTuple):
 
     def unscaled(self, given: UnscaledPods, *, hpas_known: bool) -> Scaling:
         measured = self._measure(given.pods, given.samples)
-        left_out = [
-            f"Left out of {label(resource)}, as starting or ended: {some_of(each.left_out)}."
+        excluded = [
+            f"Left out of {label(resource)}, as starting or ended: {some_of(each.excluded)}."
             for resource, each in measured.items()
-            if each.left_out
+            if each.excluded
         ]
         live = [p for p in given.pods if not p.deleted and p.phase not in ("Succeeded", "Failed")]
         return Scaling(
@@ -91,7 +91,7 @@ class Assessor(NamedTuple):
             workload=given.workload,
             state="no-hpa" if hpas_known else "unknown",
             current_replicas=len(live),
-            explanation=tuple(left_out),
+            explanation=tuple(excluded),
             findings=_problems(measured),
             **_figures(measured),
         )
@@ -266,7 +266,7 @@ def utilization(
     readings = readings_of(samples, resource)
     groups = group_pods(pods, readings, now, controller, cpu=resource == "cpu")
     finished = [pod for pod in groups.missing if pod.phase == "Succeeded"]
-    left_out = tuple(pod.name for pod in (*groups.unready, *groups.ignored, *finished))
+    excluded = tuple(pod.name for pod in (*groups.unready, *groups.ignored, *finished))
     unsampled = [pod for pod in groups.missing if pod.phase != "Succeeded"]
     problems = []
     if unsampled:
@@ -276,7 +276,7 @@ def utilization(
         message = f"There are no {label(resource)} metrics for {where}"
         problems.append(Note("missing-metrics", f"{message}; a new pod needs about a minute."))
     elif not groups.ready:
-        problems.append(Note("no-ready-pods", f"No pod is ready: {some_of(left_out)}."))
+        problems.append(Note("no-ready-pods", f"No pod is ready: {some_of(excluded)}."))
     used = [readings[pod.name] for pod in groups.ready]
     total = sum(each.value for each in used)
     request = percent = None
@@ -290,7 +290,7 @@ def utilization(
             problems.append(Note("missing-request", message))
     usage = total / len(used) / 1000 if used else None
     oldest = min((each.time for each in used), default=None)
-    return Utilization(usage, request, percent, oldest, tuple(problems), left_out)
+    return Utilization(usage, request, percent, oldest, tuple(problems), excluded)
 
 
 def _requested(pods: Sequence[PodState], resource: Resource) -> int:

@@ -15,7 +15,7 @@ from trimtab.cluster.lookups import tolerating
 from trimtab.cluster.snapshot.kinds import AUTOSCALERS, CONTROLLERS, PODS, Kind
 from trimtab.features.autoscale.logic.advice import MinAvailablePdb
 from trimtab.features.autoscale.logic.assessment import Rescale
-from trimtab.features.recommend.logic.subjects import spells
+from trimtab.features.recommend.logic.selection import refers_to
 from trimtab.k8s.selectors import selector_of
 from trimtab.k8s.wire import autoscalers, convert
 from trimtab.k8s.wire import schema as api
@@ -48,7 +48,7 @@ def is_named(hpa: Hpa, name: Owner) -> bool:
         Owner(target.kind, target.name),
         *(Owner(kind, hpa.metadata.name) for kind in HPA_KINDS),
     ]
-    return any(spells(name, key) for key in keys)
+    return any(refers_to(name, key) for key in keys)
 
 
 class TargetFinder:
@@ -76,7 +76,7 @@ class TargetFinder:
         return []
 
     async def workloads(self, name: Owner) -> list[NamedTarget]:
-        kind = next((k for k in _WITH_PODS if spells(name, Owner(k.name, name.name))), None)
+        kind = next((k for k in _WITH_PODS if refers_to(name, Owner(k.name, name.name))), None)
         if not kind:
             return []
         found = await self._list(kind, Controller, field_selector=f"metadata.name={name.name}")

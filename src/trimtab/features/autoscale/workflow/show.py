@@ -25,7 +25,7 @@ from trimtab.sizing.hpa.metrics import HpaFlags, MetricError, PodState
 from trimtab.usage.sources.prometheus.connection import connect
 from trimtab.usage.sources.prometheus.discovery import Verifier
 from trimtab.usage.sources.prometheus.live_pods import LivePods
-from trimtab.usage.sources.prometheus.options import read_backend_options
+from trimtab.usage.sources.prometheus.settings import read_backend_settings
 from trimtab.usage.sources.prometheus.source import find_series
 
 _LISTED_NAMESPACES = 8  # whose pods the metrics backend is checked against
@@ -59,7 +59,7 @@ class _ReportBuilder:
         self._assessor = Assessor(_now(), request.settings.resources, hpa_controller(options))
         self._source = options.source
         self._heapster = options.heapster_namespace, options.heapster_service
-        self._backend = read_backend_options(options) if self._source == "prometheus" else None
+        self._backend = read_backend_settings(options) if self._source == "prometheus" else None
         self._client = Client(load_access(options.kubeconfig, options.context))
         self._finder = TargetFinder(self._client, self._selection.namespaces)
         self._hpas: dict[str, list[Hpa]] = defaultdict(list)

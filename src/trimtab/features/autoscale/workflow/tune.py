@@ -15,8 +15,8 @@ from trimtab.features.autoscale.model import TuneReport
 from trimtab.features.autoscale.options import AutoscaleOptions
 from trimtab.features.autoscale.readers.objects import HPA_KINDS, read_pdbs
 from trimtab.features.autoscale.workflow.show import hpa_controller
-from trimtab.features.recommend.logic.subjects import spells
-from trimtab.features.recommend.workflow.recommend import Progress, answer
+from trimtab.features.recommend.logic.selection import refers_to
+from trimtab.features.recommend.workflow.recommend import Progress, make_report
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.k8s.workloads import Owner, Workload
 from trimtab.sizing.estimates import Subject
@@ -30,7 +30,7 @@ def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> Tune
         raise InputError("a file has no HPAs to tune; read a cluster, or try --demo")
     request = read_request(options)
     for name in request.selection.names:
-        if any(spells(name, Owner(kind, name.name)) for kind in HPA_KINDS):
+        if any(refers_to(name, Owner(kind, name.name)) for kind in HPA_KINDS):
             raise InputError(f"{name} is an HPA; name the workload that it scales, as KIND/NAME")
     settings = TuningSettings(
         options.risk,
@@ -48,7 +48,9 @@ def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> Tune
         loads = found.setdefault((workload.namespace, workload.key), (workload, {}))[1]
         loads[subject.container.name] = profile.load
 
-    report = answer(options, replace(request, selection=selection, witness=keep_load), progress)
+    report = make_report(
+        options, replace(request, selection=selection, on_profile=keep_load), progress
+    )
     namespaces = {namespace for namespace, _ in found}
     pdbs = {} if options.demo else run(_read_pdbs(options, namespaces))
     notes, tunings = list(report.notes), []

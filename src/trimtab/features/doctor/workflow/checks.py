@@ -16,7 +16,7 @@ from trimtab.features.doctor.readers import BackendProbe, try_url
 from trimtab.features.doctor.workflow.permissions import backend_permissions, cluster_permissions
 from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.request import read_request
-from trimtab.features.recommend.workflow.scan import explain, now
+from trimtab.features.recommend.workflow.scan import describe_source_error, now
 from trimtab.k8s.snapshot import Snapshot
 from trimtab.k8s.workloads import Workload
 from trimtab.usage.sources.prometheus.client import Backend
@@ -30,7 +30,7 @@ from trimtab.usage.sources.prometheus.connection import (
 from trimtab.usage.sources.prometheus.discovery import Verifier
 from trimtab.usage.sources.prometheus.live_pods import LivePods
 from trimtab.usage.sources.prometheus.naming import CLUSTER_LABELS
-from trimtab.usage.sources.prometheus.options import read_backend_options
+from trimtab.usage.sources.prometheus.settings import read_backend_settings
 from trimtab.usage.sources.prometheus.source import find_series
 
 CHECKS = (
@@ -50,7 +50,7 @@ class _Doctor:
     def __init__(self, options: RecommendOptions) -> None:
         options.namespaces()  # refuses a wrong one
         self._request = read_request(options)
-        self._options = read_backend_options(options)
+        self._options = read_backend_settings(options)
         self._kubeconfig, self._context = options.kubeconfig, options.context
         self._window = self._request.window(now())
         self._checks: dict[str, Check] = {}
@@ -82,7 +82,11 @@ class _Doctor:
         try:
             yield
         except TrimtabError as error:
-            text = explain(error) if at_backend and isinstance(error, SourceError) else str(error)
+            text = (
+                describe_source_error(error)
+                if at_backend and isinstance(error, SourceError)
+                else str(error)
+            )
             parts = re.fullmatch(r"(.*)[;.] (.*)", text, re.DOTALL)
             cause, advice = parts.groups() if parts else (text, _RETRY)
             if name == "labels" and "--cluster-label" in text:
@@ -132,7 +136,7 @@ class _Doctor:
                 if "\n" not in str(error):
                     raise
                 attempts = tuple(line.strip() for line in str(error).splitlines()[1:-1])
-                fix = "Grant any required right that is missing, or give --prometheus URL."
+                fix = "Grant any required permission that is missing, or give --prometheus URL."
                 what = "It cannot be reached:"
                 if isinstance(error, UnverifiedBackendError):
                     what, fix = "None can be taken for this cluster's:", "Give --prometheus."

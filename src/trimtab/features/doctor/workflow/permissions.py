@@ -11,7 +11,7 @@ from trimtab.k8s.wire.autoscalers import KEDA
 from trimtab.k8s.workloads import Workload
 from trimtab.usage.sources.prometheus.connection import Connection, NoBackendError
 from trimtab.usage.sources.prometheus.discovery import Address
-from trimtab.usage.sources.prometheus.options import BackendOptions
+from trimtab.usage.sources.prometheus.settings import BackendSettings
 
 
 @dataclass
@@ -68,7 +68,7 @@ def _listing(kind: Kind, namespace: str) -> Permission:
 
 
 def backend_permissions(
-    options: BackendOptions, outcome: Connection | NoBackendError | None
+    options: BackendSettings, outcome: Connection | NoBackendError | None
 ) -> NeededPermissions:
     """Lists the permissions for finding the metrics backend and reaching it in the cluster."""
     where = options.where

@@ -1,25 +1,151 @@
-"""Samples on a background thread, so that the caller can run tests or wait for a command."""
+"""Samples the kubelets or a kubemark master on a background thread, while a gate's run lasts."""
 
 import asyncio
 import threading
-from collections.abc import Coroutine, Sequence
-from contextlib import AsyncExitStack, suppress
+import time
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any, Self, TypeVar
 
 from msgspec import structs
 
-from trimtab.base.errors import SourceError
+from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note
 from trimtab.base.tasks import together
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.features.gate.logic import scope
+from trimtab.features.gate.logic.readings import RunReadings
 from trimtab.features.gate.logic.verdict import empty_namespaces
 from trimtab.features.gate.model import GateSummary, UsageBudgets
 from trimtab.features.gate.options import GateOptions
+from trimtab.features.gate.readers import cluster, kubemark
 from trimtab.features.gate.readers.files import ConstraintsFile
-from trimtab.features.gate.workflow.probes import KubeletProbes, KubemarkProbes, ProbeLoop
+from trimtab.usage.live.model import Kubelet
+from trimtab.usage.live.sampler import Sampler, Sampling
 from trimtab.usage.live.schedule import ticks
 
-LAST_ROUND_SECONDS = 30
+ProbeLoop = tuple[int, Callable[[], Coroutine[Any, Any, None]]]  # a period, and the round to repeat
 
+
+class Probes:
+    """Samples one kind of source. `open` may raise, but a round only records its failures."""
+
+    def __init__(self, options: GateOptions) -> None:
+        options.check()
+        self._options = options
+        self._sampling = Sampling.of(options)
+        self._host = options.parse("host", kubemark.parse_master)
+        self.namespaces = [] if options.all_namespaces else options.namespaces()  # empty means all
+        if not self.namespaces and not options.all_namespaces:
+            raise InputError("--namespace is empty; name one, or use --all-namespaces")
+        self.readings = RunReadings()
+        self.answered = asyncio.Event()
+        self.node_count = options.nodes or None  # as in clusterloader2, 0 asks for a count
+        self.notes: dict[str, Note] = {}
+
+    async def open(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sequence[ProbeLoop]:
+        raise NotImplementedError
+
+    def now(self) -> int:
+        return time.time_ns() // 10**6
+
+    async def _connect(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sampler:
+        access = load_access(self._options.kubeconfig, self._options.context)
+        client = await stack.enter_async_context(Client(access))
+        if count_nodes and self.node_count is None:
+            with _listing("nodes"):
+                self.node_count = await cluster.count_nodes(client)
+        return await stack.enter_async_context(Sampler(client, self._sampling))
+
+
+class KubeletProbes(Probes):
+    async def open(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sequence[ProbeLoop]:
+        self._sampler = await self._connect(stack, count_nodes=True)  # the mode depends on it
+        self._scope = await self._list_scope()
+        self._scope_is_new = True
+        period, master_period = self._options.period, self._options.master_period
+        return (period, self._workers), (min(period, master_period), self._masters)
+
+    def now(self) -> int:
+        return self._sampler.now()
+
+    async def _list_scope(self) -> scope.GateScope:
+        namespaces = self.namespaces
+        with _listing("nodes"):
+            whole = scope.all_nodes(await self._sampler.kubelets(), namespaces)
+        if (self.node_count or 0) <= scope.MOST_NODES_SAMPLED_WHOLE:
+            return whole
+        message = f"with {self.node_count:,} nodes, daemon pods were sampled only on masters"
+        self.notes["node-mode"] = Note("node-mode", message)
+        with _listing("pods"):
+            pods = await cluster.pod_locations(self._sampler.client, namespaces)
+        return scope.masters_and_non_daemons(whole, pods)
+
+    async def _workers(self) -> None:
+        try:
+            self._scope = self._scope if self._scope_is_new else await self._list_scope()
+        except SourceError as error:
+            self.notes["listing"] = Note("listing", f"new nodes may have been missed: {error}")
+        self._scope_is_new = False
+        nodes = sorted(self._scope.workers, key=lambda each: not each.ready)
+        await together(*(self._probe(each, on_master=False) for each in nodes))
+
+    async def _masters(self) -> None:
+        await together(*(self._probe(each, on_master=True) for each in self._scope.masters))
+
+    async def _probe(self, node: Kubelet, *, on_master: bool) -> None:
+        self.readings.expect(node.name)
+        try:
+            sample = await self._sampler.summary(node)
+        except SourceError as error:
+            self.readings.fail(node.name, str(error))
+        else:
+            self.readings.add_node(sample, lambda pod: self._scope.wants(pod, on_master=on_master))
+            self.answered.set()
+
+
+class KubemarkProbes(Probes):
+    async def open(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sequence[ProbeLoop]:
+        master = self._host
+        if not master or (count_nodes and self.node_count is None):
+            sampler = await self._connect(stack, count_nodes=count_nodes)
+            master = master or await _first_master(sampler)
+        self._master = master
+        message = "kubemark's CPU is from ps: the average over each process's whole life"
+        self.notes["kubemark"] = Note("kubemark", message)
+        return [(self._options.period, self._probe)]
+
+    async def _probe(self) -> None:
+        host = self._master.host
+        self.readings.expect(host)
+        try:
+            processes = await kubemark.read_processes(self._master, self._options.ssh_config)
+        except SourceError as error:
+            self.readings.fail(host, str(error))
+        else:
+            self.readings.add_processes(host, processes)
+            self.answered.set()
+
+
+async def _first_master(sampler: Sampler) -> kubemark.Master:
+    with _listing("nodes"):
+        nodes = await sampler.kubelets()
+    for node in nodes:
+        if scope.is_master(node) and node.address:
+            return kubemark.parse_master(node.address)
+    raise InputError("no Node is labelled as a master; give the master's address with --host")
+
+
+@contextmanager
+def _listing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except SourceError as error:
+        raise SourceError(f"listing {what} error: {error}") from None
+
+
+LAST_ROUND_SECONDS = 30
 T = TypeVar("T")
 
 

@@ -4,16 +4,18 @@ import os
 from pathlib import Path
 
 from trimtab.base.errors import InputError, SourceError
+from trimtab.base.values import as_path
+from trimtab.features.gate.logic.constraints import propose
 from trimtab.features.gate.logic.verdict import PassCriteria, judge
 from trimtab.features.gate.model import GateSummary, UsageBudgets
 from trimtab.features.gate.options import GateOptions
-from trimtab.features.gate.output import render
+from trimtab.features.gate.output import constraints, render
 from trimtab.features.gate.readers.files import ConstraintsFile, read_summary
 
 _FORMATS = {"save": "json", "junit": "junit", "markdown": "markdown"}  # by option
 
 
-class Review:
+class GateReview:
     """Judges a run and writes its files. Bad files are refused at once, before the run starts."""
 
     def __init__(self, options: GateOptions) -> None:
@@ -51,3 +53,14 @@ def _check_writable(name: str, path: Path) -> None:
         usable = False
     if not usable:
         raise InputError(f"--{name}: cannot write {path}; give another path")
+
+
+def constraints_from(summary: str, headroom: float) -> str:
+    containers = read_summary(as_path(summary))
+    # Usage budgets match by name, so one for a pod's `runtime` must also fit the node's.
+    budgets = propose(containers, headroom)
+    if not budgets:
+        raise InputError(f"{summary} has no measurements; use the summary of a run that had some")
+    own = {each.budget_names[0] for each in containers if each.kind != "system"}
+    system = {name: budget for name, budget in budgets.items() if name not in own}
+    return constraints.render({n: b for n, b in budgets.items() if n in own}, system, headroom)

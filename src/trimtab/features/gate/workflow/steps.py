@@ -17,7 +17,7 @@ from trimtab.features.gate.model import GateSummary
 from trimtab.features.gate.options import GateOptions
 from trimtab.features.gate.readers.files import ConstraintsFile
 from trimtab.features.gate.workflow.measurement import LAST_ROUND_SECONDS, Measurement
-from trimtab.features.gate.workflow.review import Review
+from trimtab.features.gate.workflow.review import GateReview
 from trimtab.features.gate.workflow.state import VERSION, GateState, StateFolder, Status
 
 _POLL_SECONDS = 0.1
@@ -65,7 +65,7 @@ def start(options: GateOptions, warn: Callable[[str], None]) -> GateSummary:
     return folder.read().measured
 
 
-def gather(folder: StateFolder, review: Review) -> GateSummary:
+def gather(folder: StateFolder, review: GateReview) -> GateSummary:
     """Stops the sampler and judges its run. The caller removes the folder after saving results."""
     state = folder.read()
     constraints = None if state.measured.verdict == "skipped" else review.constraints

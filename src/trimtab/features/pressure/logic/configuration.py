@@ -1,17 +1,51 @@
-"""Parses Katalyst's AdminQoSConfiguration, from YAML documents whose scalars are still text."""
+"""Parses thresholds as users write them (`10%`, `200Gi`), and Katalyst's AdminQoSConfiguration."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from trimtab.base.errors import InputError
-from trimtab.features.pressure.logic.thresholds import parse_size, parse_threshold
-from trimtab.features.pressure.model import Settings
+from trimtab.base.quantity import Quantity
+from trimtab.features.pressure.model import PressureSettings, Threshold
 from trimtab.k8s.selectors import matches, parse_selector
 from trimtab.k8s.workloads import Requirement
+
+_PERCENTAGE = re.compile(r"((?:[0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})(?:[eE][-+]?[0-9])?)\s?%")
+
+
+def parse_percentage(text: str) -> Fraction:
+    match = _PERCENTAGE.fullmatch(text.strip())
+    if not match or Fraction(match[1]) > 100:
+        raise InputError(f"{text[:80]!r} is not a percentage from 0 to 100; write it like 12.5%")
+    return Fraction(match[1]) / 100
+
+
+def parse_size(text: str) -> int:
+    text = text.strip()
+    try:
+        quantity = Quantity.parse(text)
+    except InputError:
+        raise InputError(
+            f"{text[:80]!r} is not an amount; write it like 200Gi, 500M or 100000"
+        ) from None
+    if text.endswith(("m", "u", "n")):
+        raise InputError(f"{text!r} is in fractions of one; for millions write M or Mi")
+    if quantity.amount < 1:
+        raise InputError(f"{text!r} is less than one; write an amount like 200Gi, or a percentage")
+    return quantity.value
+
+
+def parse_threshold(text: str) -> Threshold | None:
+    """Parses an amount or a percentage. 0% and 100% give None, which turns the threshold off."""
+    if "%" not in text:
+        return Threshold(Fraction(parse_size(text)))
+    share = parse_percentage(text)
+    return Threshold(share, relative=True) if 0 < share < 1 else None
+
 
 _KIND = "AdminQoSConfiguration"
 _PLUGIN = "rootfs-pressure-eviction-plugin"
@@ -71,8 +105,8 @@ def parse_configurations(documents: Iterable[Any]) -> list[QosConfiguration]:
 
 
 def settings_for(
-    labels: Mapping[str, str], flags: Settings, configurations: Sequence[QosConfiguration]
-) -> Settings:
+    labels: Mapping[str, str], flags: PressureSettings, configurations: Sequence[QosConfiguration]
+) -> PressureSettings:
     """Overrides the flags with the best configuration for a node that has these labels.
 
     One with a selector beats one without. Then the higher priority wins, and then the first.

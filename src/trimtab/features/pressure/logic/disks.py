@@ -17,13 +17,13 @@ from trimtab.features.pressure.model import (
     Measure,
     NodeDisk,
     PodDisk,
-    Settings,
+    PressureSettings,
     Verdict,
 )
 from trimtab.usage.live.model import Disk, NodeSample, PodSample
 
 
-def judge(sample: NodeSample, settings: Settings, now: int) -> NodeDisk:
+def judge(sample: NodeSample, settings: PressureSettings, now: int) -> NodeDisk:
     """Compares a kubelet's summary with the node's thresholds."""
     disk, time = sample.image_fs or Disk(), min(times_of(sample), default=None)
     gauges = {each: _gauge(disk, each, settings) for each in MEASURES}
@@ -38,7 +38,7 @@ def judge(sample: NodeSample, settings: Settings, now: int) -> NodeDisk:
     )
 
 
-def is_on(settings: Settings) -> bool:
+def is_on(settings: PressureSettings) -> bool:
     return settings.enabled and bool(settings.min_free or settings.min_inodes_free)
 
 
@@ -49,7 +49,7 @@ def times_of(sample: NodeSample) -> list[int]:
     return [each.time for each in disks if each and each.time is not None]
 
 
-def _gauge(disk: Disk, measure: Measure, settings: Settings) -> DiskGauge:
+def _gauge(disk: Disk, measure: Measure, settings: PressureSettings) -> DiskGauge:
     free, total = disk.available_bytes, disk.capacity_bytes
     if measure == "inodes":
         free, total = disk.inodes_free, disk.inodes
@@ -62,7 +62,9 @@ def _gauge(disk: Disk, measure: Measure, settings: Settings) -> DiskGauge:
     return DiskGauge(free=free, total=total, min_free=wanted, shortfall=max(0, wanted - free))
 
 
-def _verdict(gauges: dict[Measure, DiskGauge], settings: Settings, age: int | None) -> Verdict:
+def _verdict(
+    gauges: dict[Measure, DiskGauge], settings: PressureSettings, age: int | None
+) -> Verdict:
     if not is_on(settings):
         return "disabled"
     if age is None:

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from trimtab.base.errors import SourceError
 from trimtab.base.times import MINUTE, SECOND, format_time, to_millis
-from trimtab.cluster.guard.plan import ABSENT, Change, FieldPath, Step
+from trimtab.cluster.guard.model import ABSENT, Change, FieldPath, Step
 from trimtab.features.pressure.logic.freed_space import CLEAN_UP, outside_pods
-from trimtab.features.pressure.model import DiskUser, Eviction, Measure, NodeDisk, NodeWithMarks
+from trimtab.features.pressure.model import DiskEviction, DiskUser, Measure, NodeDisk, NodeWithMarks
 from trimtab.k8s.workloads import ANNOTATION_PREFIX
 
 CONDITION = "SystemRootfs"
@@ -36,7 +36,7 @@ class AwaitedEvictions(Struct, frozen=True):
     outside_pods: int = -1  # or at most this is used outside pods, as other pods may refill it
 
 
-class Mark(Struct, frozen=True, omit_defaults=True):
+class PressureState(Struct, frozen=True, omit_defaults=True):
     """Holds what is stored in the annotation of a node that is, or lately was, under pressure."""
 
     version: int
@@ -46,11 +46,11 @@ class Mark(Struct, frozen=True, omit_defaults=True):
     futile: bool = False  # an eviction under this pressure gave no space back
 
 
-def state_of(node: NodeWithMarks) -> Mark | None:
+def state_of(node: NodeWithMarks) -> PressureState | None:
     if (text := node.annotations.get(ANNOTATION)) is None:
         return None
     try:
-        if (state := msgspec.json.decode(text, type=Mark)).version <= _VERSION:
+        if (state := msgspec.json.decode(text, type=PressureState)).version <= _VERSION:
             return state
     except (msgspec.DecodeError, RecursionError):
         pass
@@ -63,29 +63,33 @@ def _renewal(hold: int) -> int:
     return max(hold // 10, SECOND)
 
 
-def renewed(state: Mark | None, hold: int, now: int) -> Mark:
+def renewed(state: PressureState | None, hold: int, now: int) -> PressureState:
     if state and now - state.last_met < _renewal(hold):
         return state
-    return replace(state, last_met=now) if state else Mark(_VERSION, now)
+    return replace(state, last_met=now) if state else PressureState(_VERSION, now)
 
 
-def under_pressure(node: NodeWithMarks, hold: int, now: int) -> Mark:
+def under_pressure(node: NodeWithMarks, hold: int, now: int) -> PressureState:
     """Gives the state of a node that is under pressure now."""
     state = state_of(node)
     return replace(renewed(state, hold, now), foreign_taint=has_foreign_taint(node, state))
 
 
-def has_foreign_taint(node: NodeWithMarks, state: Mark | None) -> bool:
+def has_foreign_taint(node: NodeWithMarks, state: PressureState | None) -> bool:
     return is_tainted(node) and (not state or state.foreign_taint)
 
 
-def held_until(state: Mark, hold: int) -> int:
+def held_until(state: PressureState, hold: int) -> int:
     return state.last_met + hold + _renewal(hold)
 
 
 def awaiting(
-    state: Mark, disk: NodeDisk, victims: Sequence[Eviction], pods: Mapping[str, DiskUser], now: int
-) -> Mark:
+    state: PressureState,
+    disk: NodeDisk,
+    victims: Sequence[DiskEviction],
+    pods: Mapping[str, DiskUser],
+    now: int,
+) -> PressureState:
     """Records evictions in the state, with the figures that will show their space is back."""
     if not victims:
         return replace(state, awaited=None)
@@ -99,7 +103,9 @@ def awaiting(
     return replace(state, awaited=awaited)
 
 
-def settled(state: Mark, disk: NodeDisk, pods: Mapping[str, DiskUser], now: int) -> Mark:
+def settled(
+    state: PressureState, disk: NodeDisk, pods: Mapping[str, DiskUser], now: int
+) -> PressureState:
     """Clears `awaited` once its pods are gone and a later reading shows their space as free.
 
     If the space does not come back in time, it sets `futile`, which stops further evictions.
@@ -143,7 +149,7 @@ def _step(
     )
 
 
-def annotate(node: NodeWithMarks, state: Mark | None) -> Step | None:
+def annotate(node: NodeWithMarks, state: PressureState | None) -> Step | None:
     text = msgspec.json.encode(state).decode() if state else None
     path = ("metadata", "annotations", ANNOTATION)
     return _step(node, path, node.annotations.get(ANNOTATION), text)

@@ -9,11 +9,11 @@ from trimtab.base.notes import Note, some_of
 from trimtab.base.times import MINUTE, to_millis
 from trimtab.features.pressure.model import (
     MEASURES,
+    DiskEviction,
     DiskUser,
-    Eviction,
     Measure,
     NodeDisk,
-    Settings,
+    PressureSettings,
     format_amount,
     format_with_unit,
 )
@@ -25,9 +25,11 @@ _FIRST_FIGURE = MINUTE  # a container with no disk figure by this age may never 
 
 class VictimChoice(NamedTuple):
     measure: Measure
-    ranked: list[Eviction]  # every pod that may be evicted, in the order of eviction
+    ranked: list[DiskEviction]  # every pod that may be evicted, in the order of eviction
     spared: dict[str, Note]  # why each other pod may not be, by UID
-    victims: list[Eviction]  # the first of `ranked` that end the pressure, or none if all do not
+    victims: list[
+        DiskEviction
+    ]  # the first of `ranked` that end the pressure, or none if all do not
     terminating: int  # the space used by pods that are already being deleted
 
     @property
@@ -36,7 +38,10 @@ class VictimChoice(NamedTuple):
 
 
 def choose(
-    node: NodeDisk, pods: Mapping[str, DiskUser], settings: Settings, refused: Mapping[str, Note]
+    node: NodeDisk,
+    pods: Mapping[str, DiskUser],
+    settings: PressureSettings,
+    refused: Mapping[str, Note],
 ) -> VictimChoice:
     """Chooses victims on a node under pressure. `refused` says, by UID, whom the guard spares."""
     choices = [_choose_by(m, node, pods, settings, refused) for m in MEASURES if node[m].shortfall]
@@ -48,7 +53,7 @@ def _choose_by(
     measure: Measure,
     node: NodeDisk,
     pods: Mapping[str, DiskUser],
-    settings: Settings,
+    settings: PressureSettings,
     refused: Mapping[str, Note],
 ) -> VictimChoice:
     gauge, thresholds = node[measure], settings.thresholds(measure)
@@ -73,7 +78,7 @@ def _choose_by(
         else:
             reason = f"{shortage(node, measure)}; it uses {format_amount(measure, used)}"
             ranked.append(
-                Eviction(
+                DiskEviction(
                     namespace=user.namespace,
                     pod=user.name,
                     uid=pod.uid,
@@ -91,7 +96,7 @@ def _choose_by(
     return VictimChoice(measure, ranked, spared, victims, terminating)
 
 
-def still_needed(node: NodeDisk, choice: VictimChoice, returning: int) -> list[Eviction]:
+def still_needed(node: NodeDisk, choice: VictimChoice, returning: int) -> list[DiskEviction]:
     """Gives the victims that must be evicted even if `returning` becomes free by itself."""
     shortfall = node[choice.measure].shortfall or 0
     return _enough(choice.victims, shortfall - choice.terminating - returning)
@@ -112,7 +117,7 @@ def figures_lag(node: NodeDisk, pods: Mapping[str, DiskUser], since: int, now: i
     )
 
 
-def _enough(ranked: Sequence[Eviction], shortfall: int) -> list[Eviction]:
+def _enough(ranked: Sequence[DiskEviction], shortfall: int) -> list[DiskEviction]:
     victims = []
     for each in ranked:
         if shortfall > 0:
@@ -121,7 +126,7 @@ def _enough(ranked: Sequence[Eviction], shortfall: int) -> list[Eviction]:
     return victims if shortfall <= 0 else []
 
 
-def _protection(pod: DiskUser, settings: Settings) -> Note | None:
+def _protection(pod: DiskUser, settings: PressureSettings) -> Note | None:
     if pod.static:
         return Note("critical", "it is a static pod")
     if pod.spec.priority >= SYSTEM_PRIORITY:

@@ -14,7 +14,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from trimtab.features.pressure.model import MEASURES, Eviction, Pressure
+from trimtab.features.pressure.model import MEASURES, DiskEviction, Pressure
 
 _PREFIX = "trimtab_pressure_"
 _MAX_VICTIMS = 1000  # each victim may be a series, so their number is bounded
@@ -26,11 +26,11 @@ _GAUGES = {
 }
 
 
-class Metrics(Collector):
+class PressureMetrics(Collector):
     def __init__(self) -> None:
         self._lock = Lock()  # scrapes come on other threads
         self._last: Pressure | None = None
-        self._victims: dict[str, Eviction] = {}  # by UID, so that a plan counts each once
+        self._victims: dict[str, DiskEviction] = {}  # by UID, so that a plan counts each once
         self._evictions: Counter[tuple[str, str]] = Counter()
 
     @contextmanager

@@ -7,7 +7,7 @@ from trimtab.base.output.text import count, printable
 from trimtab.base.times import DAY, SECOND, format_duration
 from trimtab.features.pressure.model import (
     MEASURES,
-    Eviction,
+    DiskEviction,
     Measure,
     NodeDisk,
     PodDisk,
@@ -22,7 +22,7 @@ _STYLES = {"pressure": RED, "stale": YELLOW, "unknown": YELLOW}
 _VERBS = {"ready": "Would evict", "done": "Evicted", "unknown": "May have evicted"}
 
 
-def gist(result: Pressure) -> object:
+def change_key(result: Pressure) -> object:
     """Gives a value that changes when --watch should print a new table at once."""
     nodes = [(n.name, n.verdict, n.tainted, [e.code for e in n.notes]) for n in result.nodes]
     return nodes, result.notes, [(each.uid, each.outcome) for each in result.evictions]
@@ -135,7 +135,7 @@ def _pod(pod: PodDisk, watch: bool) -> list[str]:
     return cells
 
 
-def _eviction(victim: Eviction, terminal: Terminal) -> list[str]:
+def _eviction(victim: DiskEviction, terminal: Terminal) -> list[str]:
     verb = _VERBS.get(victim.outcome, "Would evict")
     text = f"{verb} {victim.namespace}/{victim.pod}, which uses "
     text += format_with_unit(victim.measure, victim.used) + " and is reclaimed" * victim.priority

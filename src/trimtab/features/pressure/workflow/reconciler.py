@@ -9,9 +9,8 @@ from trimtab.base.errors import SourceError
 from trimtab.base.notes import Note
 from trimtab.base.times import format_duration
 from trimtab.cluster.guard.guard import Guard
-from trimtab.cluster.guard.model import Run
+from trimtab.cluster.guard.model import Outcome, Result, Run, Step, pod_ref
 from trimtab.cluster.guard.nodes import NodeGuard
-from trimtab.cluster.guard.plan import Outcome, Result, Step, pod_ref
 from trimtab.features.pressure.logic import disks, freed_space, marks
 from trimtab.features.pressure.logic.freed_space import CLEAN_UP, FreedSpace, may_return
 from trimtab.features.pressure.logic.victims import (
@@ -26,11 +25,11 @@ from trimtab.features.pressure.logic.victims import (
 from trimtab.features.pressure.model import (
     MEASURES,
     ContainerStop,
+    DiskEviction,
     DiskUser,
-    Eviction,
     NodeDisk,
     NodeWithMarks,
-    Settings,
+    PressureSettings,
 )
 from trimtab.features.pressure.readers import read_pods, read_stops, workload_of
 from trimtab.usage.live.model import NodeSample
@@ -116,7 +115,7 @@ class NodeReconciler:
         node: NodeWithMarks,
         sample: NodeSample,
         disk: NodeDisk,
-        settings: Settings,
+        settings: PressureSettings,
         apply: bool,
     ) -> None:
         self._context, self._sample, self._settings = context, sample, settings
@@ -124,7 +123,7 @@ class NodeReconciler:
         self._now, self._client = context.sampler.now, context.sampler.client
         self.node, self.disk = node, replace(disk, tainted=marks.is_tainted(node))
         self.notes: list[Note] = []
-        self.evictions: list[Eviction] = []
+        self.evictions: list[DiskEviction] = []
         self.complete, self.awaits_eviction = True, False
         self.has_more = False  # a later round has more to do on this node
         if apply and settings.dry_run and (disk.verdict == "pressure" or self.disk.tainted):
@@ -208,7 +207,7 @@ class NodeReconciler:
             self.notes.append(_AWAITING_FIGURES if self._apply else _FIGURES_LAG)
         return lags and self._apply
 
-    async def _still_needed(self, choice: VictimChoice) -> list[Eviction]:
+    async def _still_needed(self, choice: VictimChoice) -> list[DiskEviction]:
         freed, notes = await self._context.freed.on_node(self.disk.name)
         victims = still_needed(self.disk, choice, may_return(freed, self.disk, choice.measure))
         self.notes += notes
@@ -230,7 +229,7 @@ class NodeReconciler:
             refused |= {r.step.target.uid: Note(str(r.outcome), r.message) for r in blocked}
             choice = choose(self.disk, pods, self._settings, refused)
 
-    async def _step(self, victim: Eviction, pod: DiskUser) -> Step:
+    async def _step(self, victim: DiskEviction, pod: DiskUser) -> Step:
         return Step(
             action="evict",
             target=pod_ref(pod),
@@ -243,9 +242,9 @@ class NodeReconciler:
 
     async def _evict(
         self,
-        state: marks.Mark,
+        state: marks.PressureState,
         pods: Mapping[str, DiskUser],
-        victims: Sequence[Eviction],
+        victims: Sequence[DiskEviction],
         previews: Sequence[Result],
     ) -> None:
         """Annotates the Node and then evicts, so that a restart or another process also waits."""
@@ -277,7 +276,7 @@ class NodeReconciler:
             self.notes.append(Note(f"taint-{verb}", message))
         return made
 
-    async def _annotate(self, state: marks.Mark | None) -> bool:
+    async def _annotate(self, state: marks.PressureState | None) -> bool:
         step = marks.annotate(self.node, state)
         if (made := await self._patch_node(step)) and step and self._apply:
             written = {marks.ANNOTATION: step.changes[0].new} if state else {}
@@ -306,5 +305,5 @@ class NodeReconciler:
         return not (self._apply or strict or result.outcome == Outcome.OPTED_OUT)
 
 
-def _with_result(victim: Eviction, result: Result) -> Eviction:
+def _with_result(victim: DiskEviction, result: Result) -> DiskEviction:
     return replace(victim, outcome=result.outcome, message=result.message)

@@ -13,10 +13,10 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.guard.model import Rules
 from trimtab.features.pressure import settings
-from trimtab.features.pressure.model import Eviction, Pressure
+from trimtab.features.pressure.model import DiskEviction, Pressure
 from trimtab.features.pressure.options import PressureOptions
-from trimtab.features.pressure.output.metrics import Metrics
-from trimtab.features.pressure.workflow.relief import Relief
+from trimtab.features.pressure.output.metrics import PressureMetrics
+from trimtab.features.pressure.workflow.controller import PressureController
 from trimtab.usage.live.sampler import Sampler, Sampling
 from trimtab.usage.live.schedule import stop_event, ticks
 
@@ -39,7 +39,7 @@ def pressure(options: PressureOptions, show: Show, say: Say) -> Pressure | None:
 
     async def work() -> Pressure | None:
         async with Client(access) as client, Sampler(client, sampling) as sampler:
-            relief = Relief(sampler, rules, most_tainted, names)
+            relief = PressureController(sampler, rules, most_tainted, names)
             if not options.watch:
                 show(result := await _once(relief, options, period, say, apply))
                 return result
@@ -54,10 +54,10 @@ def pressure(options: PressureOptions, show: Show, say: Say) -> Pressure | None:
 
 
 async def _once(
-    relief: Relief, options: PressureOptions, period: int, say: Say, apply: bool
+    relief: PressureController, options: PressureOptions, period: int, say: Say, apply: bool
 ) -> Pressure:
     """Runs rounds until no planned eviction is still waiting for fresh figures."""
-    evictions: list[Eviction] = []
+    evictions: list[DiskEviction] = []
     last_eviction = 0
     async for tick in ticks(period):
         result = await relief.round(settings.read_node_settings(options), apply=apply)
@@ -79,7 +79,11 @@ async def _once(
 
 
 async def _rounds(
-    relief: Relief, options: PressureOptions, period: int, now: Callable[[], int], apply: bool
+    relief: PressureController,
+    options: PressureOptions,
+    period: int,
+    now: Callable[[], int],
+    apply: bool,
 ) -> AsyncIterator[Pressure]:
     """Yields rounds until a signal, which lets the current one finish. Only the first may raise."""
     settings_for = settings.read_node_settings(options)
@@ -102,9 +106,9 @@ async def _rounds(
 
 
 @contextmanager
-def _metrics(options: PressureOptions, say: Say) -> Iterator[Metrics]:
+def _metrics(options: PressureOptions, say: Say) -> Iterator[PressureMetrics]:
     """Serves metrics. The default address may be taken, so that two watches can run at once."""
-    metrics = Metrics()
+    metrics = PressureMetrics()
     with ExitStack() as stack:
         try:
             if where := options.metrics_address:

@@ -13,7 +13,7 @@ _MOST_KEPT = 2000  # of about 300 bytes each, in a ConfigMap
 
 def worth_keeping(moves: Iterable[PastMove], now: int) -> tuple[PastMove, ...]:
     """Drops old moves. A failure outlives its back-off, so that the next back-off is longer."""
-    kept = (m for m in moves if now < m.over + (3 * DAY if m.failed else DAY))
+    kept = (m for m in moves if now < m.stopped_by + (3 * DAY if m.failed else DAY))
     return tuple(kept)[-_MOST_KEPT:]
 
 
@@ -22,7 +22,7 @@ def settled_at(moves: Iterable[PastMove], settle: int) -> dict[str, int]:
     times: dict[str, int] = {}
     for move in moves:
         for node in (move.node, move.destination):
-            times[node] = max(times.get(node, 0), move.over + settle)
+            times[node] = max(times.get(node, 0), move.stopped_by + settle)
     return times
 
 

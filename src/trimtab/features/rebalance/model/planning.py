@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts
-from trimtab.cluster.guard.plan import Ref
+from trimtab.cluster.guard.model import Ref
 from trimtab.k8s.snapshot import Node
 from trimtab.k8s.workloads import Pod, Selector
 

@@ -46,7 +46,7 @@ class Strategy(Struct, frozen=True):
     query: str = ""
 
 
-class Policy(Struct, frozen=True, kw_only=True):
+class RebalancePolicy(Struct, frozen=True, kw_only=True):
     """The strategies to try, in order. It comes from the flags or from a DeschedulerPolicy."""
 
     strategies: tuple[Strategy, ...]
@@ -57,7 +57,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     notes: tuple[Note, ...] = ()
 
 
-class Rebalancing(Struct, frozen=True, kw_only=True):
+class RebalanceReport(Struct, frozen=True, kw_only=True):
     """The result of one cycle. Its JSON is the `-o json` output."""
 
     version: int = REBALANCE_VERSION

@@ -21,7 +21,7 @@ from trimtab.k8s.workloads import Pod
 Key = tuple[str, str]  # namespace and name
 
 NEEDS_WHOLE_CLUSTER = (
-    "{detail}; placing pods takes a view of the whole cluster, so ask for that right"
+    "{detail}; placing pods takes a view of the whole cluster, so ask for that permission"
 )
 
 

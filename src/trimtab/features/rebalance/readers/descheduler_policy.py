@@ -16,7 +16,7 @@ from trimtab.features.rebalance.model.report import (
     DEFAULT_PROTECTIONS,
     EXTRA_PROTECTIONS,
     Evictor,
-    Policy,
+    RebalancePolicy,
     Strategy,
 )
 from trimtab.features.rebalance.readers import descheduler_schema as schema
@@ -29,7 +29,7 @@ _LOW, _HIGH, _EVICTOR = "LowNodeUtilization", "HighNodeUtilization", "DefaultEvi
 T = TypeVar("T")
 
 
-def read_policy(path: Path) -> Policy:
+def read_policy(path: Path) -> RebalancePolicy:
     documents = read_documents(path, "the policy")
     try:
         found = list(_policies(documents))
@@ -66,7 +66,7 @@ def _convert(value: Any, struct: type[T]) -> T:
         raise InputError(f"{str(error)[:300]}; {advice}") from None
 
 
-def _policy(policy: schema.DeschedulerPolicy) -> Policy:
+def _policy(policy: schema.DeschedulerPolicy) -> RebalancePolicy:
     providers = {each.source: each.prometheus for each in policy.metrics_providers}
     if len(providers) < len(policy.metrics_providers):
         raise InputError("metricsProviders names a source twice; keep one")
@@ -86,7 +86,7 @@ def _policy(policy: schema.DeschedulerPolicy) -> Policy:
         raise InputError(f"it enables over {MAX_STRATEGIES} plugins to run; split it")
     prometheus = providers.get("Prometheus", schema.PrometheusProvider())
     secret = prometheus.auth_token.secret_reference if prometheus.auth_token else None
-    return Policy(
+    return RebalancePolicy(
         strategies=tuple(strategies),
         nodes=parse_selector(policy.node_selector.strip()),
         grace_seconds=policy.grace_period_seconds,

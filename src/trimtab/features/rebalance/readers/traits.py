@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from trimtab.base.notes import Note
 from trimtab.base.resources import MI, Amounts, Resources
 from trimtab.cluster.guard.logic import protections
-from trimtab.cluster.guard.model import Refusal
-from trimtab.cluster.guard.plan import Ref
+from trimtab.cluster.guard.model import Ref, Refusal
 from trimtab.features.rebalance.model.planning import PodTraits
 from trimtab.features.rebalance.readers.related import PodOwner, RelatedObjects, VolumeClaim
 from trimtab.k8s.annotations import DESCHEDULER

@@ -8,14 +8,13 @@ from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note
 from trimtab.base.tasks import run
 from trimtab.base.times import DAY, format_duration, to_datetime
-from trimtab.cluster.guard.model import Refusal
+from trimtab.cluster.guard.model import Outcome, Refusal
 from trimtab.cluster.guard.moves import MoveLog
-from trimtab.cluster.guard.plan import Outcome
 from trimtab.cluster.lookups import if_forbidden
-from trimtab.features.rebalance.model.report import Rebalancing
+from trimtab.features.rebalance.model.report import RebalanceReport
 from trimtab.features.rebalance.options import RebalanceOptions
 from trimtab.features.rebalance.readers.cluster import NEEDS_WHOLE_CLUSTER, read_cluster
-from trimtab.features.rebalance.settings import Settings, read_settings
+from trimtab.features.rebalance.settings import RebalanceSettings, read_settings
 from trimtab.features.rebalance.workflow.evicting import EvictionGuards, Mover, Say, begin
 from trimtab.features.rebalance.workflow.meter import Meter
 from trimtab.features.rebalance.workflow.proposal import Proposer, RebalanceProposal
@@ -23,15 +22,15 @@ from trimtab.usage.live.feed import Feed, open_feed
 
 
 def rebalance(
-    options: RebalanceOptions, show: Callable[[Rebalancing], bool], say: Say = lambda text: None
-) -> Rebalancing:
+    options: RebalanceOptions, show: Callable[[RebalanceReport], bool], say: Say = lambda text: None
+) -> RebalanceReport:
     """Runs a cycle, or with --watch more while `show` gives True, even after one that fails."""
     return run(_rebalance(read_settings(options), show, say))
 
 
 async def _rebalance(
-    settings: Settings, show: Callable[[Rebalancing], bool], say: Say
-) -> Rebalancing:
+    settings: RebalanceSettings, show: Callable[[RebalanceReport], bool], say: Say
+) -> RebalanceReport:
     async with open_feed(settings.options, ["metrics-api", "kubelets"]) as feed:
         rebalancer = Rebalancer(feed, settings, say)
         report = await rebalancer.cycle()
@@ -50,12 +49,12 @@ async def _rebalance(
 class Rebalancer:
     """Runs cycles in the caller's event loop. Reuse one, since it holds the moving averages."""
 
-    def __init__(self, feed: Feed, settings: Settings, say: Say) -> None:
+    def __init__(self, feed: Feed, settings: RebalanceSettings, say: Say) -> None:
         self._feed, self._settings, self._say = feed, settings, say
         self._guards: EvictionGuards | None = None
         self.meter = Meter(feed)
 
-    async def cycle(self) -> Rebalancing:
+    async def cycle(self) -> RebalanceReport:
         """Plans and, with --apply, carries the plan out."""
         settings, proposal = self._settings, await self._propose()
         acts = settings.apply and proposal.plan.moves
@@ -113,9 +112,9 @@ class Rebalancer:
             first = first or proposal
         return first or proposal
 
-    def _report(self, proposal: RebalanceProposal) -> Rebalancing:
+    def _report(self, proposal: RebalanceProposal) -> RebalanceReport:
         plan = proposal.plan
-        return Rebalancing(
+        return RebalanceReport(
             time=to_datetime(self._feed.sampler.now()),
             mode=proposal.goal.mode,
             measure=proposal.goal.measure,

@@ -13,14 +13,13 @@ from trimtab.base.notes import Note
 from trimtab.base.times import MINUTE, SECOND, format_duration
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.guard.guard import Guard
-from trimtab.cluster.guard.model import PastMove, Refusal, Rules, Run
+from trimtab.cluster.guard.model import Outcome, PastMove, Ref, Refusal, Result, Rules, Run
 from trimtab.cluster.guard.moves import MoveLog, Moves
-from trimtab.cluster.guard.plan import Outcome, Ref, Result
 from trimtab.features.rebalance.logic.past_moves import worth_keeping
 from trimtab.features.rebalance.logic.simulation import Simulation
 from trimtab.features.rebalance.model.planning import EvictionCandidate, PodMove, SkippedPod
 from trimtab.features.rebalance.readers.cluster import read_replicas
-from trimtab.features.rebalance.settings import Settings
+from trimtab.features.rebalance.settings import RebalanceSettings
 from trimtab.features.rebalance.workflow.proposal import RebalanceProposal, step_for
 from trimtab.k8s.workloads import Pod
 from trimtab.usage.live.sampler import Sampler
@@ -55,7 +54,7 @@ class Mover:
     """Evicts each planned pod, and waits for its replacement to be ready before the next."""
 
     def __init__(
-        self, sampler: Sampler, settings: Settings, proposal: RebalanceProposal, say: Say
+        self, sampler: Sampler, settings: RebalanceSettings, proposal: RebalanceProposal, say: Say
     ) -> None:
         self._sampler, self._settings, self._proposal, self._say = sampler, settings, proposal, say
         self._client, self._log = sampler.client, MoveLog(sampler.client)
@@ -186,7 +185,7 @@ class Mover:
             owner=self._candidate(move).traits.owner,
             node=move.node,
             destination=destination,
-            over=now + self._grace(move),
+            stopped_by=now + self._grace(move),
         )
 
     async def _log_move(self, id: str, entry: PastMove | None, *, claim: bool = False) -> None:

@@ -13,17 +13,24 @@ from trimtab.base.notes import Note, some_of
 from trimtab.base.resources import RESOURCES, Amounts
 from trimtab.base.times import SECOND
 from trimtab.cluster.client.http import BearerToken, HttpError
-from trimtab.features.rebalance.model.report import Policy
+from trimtab.features.rebalance.model.report import RebalancePolicy
 from trimtab.features.rebalance.readers.cluster import Key, RebalanceSnapshot
 from trimtab.k8s.snapshot import Node
 from trimtab.k8s.wire import schema as api
 from trimtab.usage.live.averages import STEP, Averages
 from trimtab.usage.live.feed import Feed, failure_notes
-from trimtab.usage.live.model import EXPIRY, Identity, LiveUsage, PodSample, Reading, whole_pod
+from trimtab.usage.live.model import (
+    EXPIRY,
+    LiveUsage,
+    ObjectIdentity,
+    PodSample,
+    Reading,
+    whole_pod,
+)
 from trimtab.usage.live.schedule import ticks
 from trimtab.usage.sources.options import PrometheusOptions
 from trimtab.usage.sources.prometheus.connection import connect
-from trimtab.usage.sources.prometheus.options import read_backend_options
+from trimtab.usage.sources.prometheus.settings import read_backend_settings
 
 _TOKEN_KEY = "prometheusAuthToken"
 
@@ -87,7 +94,7 @@ class Meter:
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
-        self._identities: dict[str, Identity] = {}
+        self._identities: dict[str, ObjectIdentity] = {}
         self._nodes: Averages[str] = Averages()
         self._pods: Averages[Key] = Averages()
         self._since: dict[str, int] = {}
@@ -101,7 +108,7 @@ class Meter:
         """Takes new readings. A node's average restarts at its first one after `settled_at`."""
         self._since = {n: max(self._since.get(n, 0), settled_at.get(n, 0)) for n in snapshot.nodes}
         self._identities = {
-            name: Identity(f"{each.uid} {since}", max(each.created, since))
+            name: ObjectIdentity(f"{each.uid} {since}", max(each.created, since))
             for name, each in snapshot.nodes.items()
             for since in [self._since[name]]
         }
@@ -194,7 +201,7 @@ def _amounts(usage: LiveUsage | Reading | None) -> Amounts:
 
 
 async def query_loads(
-    feed: Feed, options: PrometheusOptions, policy: Policy, query: str
+    feed: Feed, options: PrometheusOptions, policy: RebalancePolicy, query: str
 ) -> tuple[dict[str, float], list[Note]]:
     """Runs the load query, and gives each node's value.
 
@@ -203,7 +210,7 @@ async def query_loads(
     client, from_policy = feed.sampler.client, not options.prometheus
     if from_policy and policy.prometheus:
         options = PrometheusOptions({**options.given, "prometheus": policy.prometheus})
-    backend = read_backend_options(options)
+    backend = read_backend_settings(options)
     where = backend.where
     if from_policy and policy.prometheus and policy.token_secret and not where.login.authorizer:
         namespace, name = policy.token_secret

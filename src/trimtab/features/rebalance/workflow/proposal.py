@@ -13,9 +13,8 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.http import HttpError
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.logic.protections import check_namespace
-from trimtab.cluster.guard.model import PastMove, Refusal
+from trimtab.cluster.guard.model import Outcome, PastMove, Ref, Refusal, Result, Step, pod_ref
 from trimtab.cluster.guard.pause import is_cluster_paused
-from trimtab.cluster.guard.plan import Outcome, Ref, Result, Step, pod_ref
 from trimtab.features.rebalance.logic.evictable import EvictorInput, why_not_evictable
 from trimtab.features.rebalance.logic.past_moves import back_offs, recent_arrivals, settled_at
 from trimtab.features.rebalance.logic.planner import make_plan
@@ -29,7 +28,7 @@ from trimtab.features.rebalance.model.planning import (
 )
 from trimtab.features.rebalance.model.report import Evictor, Strategy
 from trimtab.features.rebalance.readers.cluster import RebalanceSnapshot
-from trimtab.features.rebalance.settings import Settings
+from trimtab.features.rebalance.settings import RebalanceSettings
 from trimtab.features.rebalance.workflow.meter import Meter, query_loads, usage_and_reserve
 from trimtab.k8s.pods import SYSTEM_PRIORITY
 from trimtab.k8s.selectors import matches
@@ -79,7 +78,7 @@ class Proposer:
         self,
         feed: Feed,
         meter: Meter,
-        settings: Settings,
+        settings: RebalanceSettings,
         snapshot: RebalanceSnapshot,
         past: tuple[PastMove, ...],
     ) -> None:
@@ -222,7 +221,7 @@ def _cap_of(workload: Ref) -> str:
     return f"{workload} (--max-restarts-per-workload)"
 
 
-def _protected(settings: Settings) -> Iterator[tuple[str, Note]]:
+def _protected(settings: RebalanceSettings) -> Iterator[tuple[str, Note]]:
     for namespace in settings.rules.protected:
         try:
             check_namespace(namespace, settings.rules)

@@ -13,8 +13,8 @@ from trimtab.base.times import Span
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes, QuotaLedger
 from trimtab.features.recommend.logic.replicas import most_replicas
 from trimtab.features.recommend.logic.workloads import (
+    PlanningContext,
     SizedWorkload,
-    Surroundings,
     plan_workload,
     share_nodes,
     skip_workload,
@@ -33,7 +33,9 @@ from trimtab.usage.profile import Profile
 from trimtab.usage.profiling.history import History, Observer
 from trimtab.usage.samples import ContainerKey, PodUsage
 
-Witness = Callable[[Subject, Profile, Settings], None]  # sees each Profile before it is dropped
+ProfileCallback = Callable[
+    [Subject, Profile, Settings], None
+]  # sees each Profile before it is dropped
 _Examined = tuple[Settings, list[Findings]]
 
 
@@ -47,7 +49,7 @@ class NamespacePlanner:
         nodes: NodeSizes,
         window: Span,
         settings: Settings | Mapping[Owner, Settings],
-        on_profile: Witness | None = None,
+        on_profile: ProfileCallback | None = None,
     ) -> None:
         if isinstance(settings, Settings):
             settings = dict.fromkeys((workload.key for workload in workloads), settings)
@@ -56,7 +58,7 @@ class NamespacePlanner:
         self._nodes = nodes
         self.window = window
         self._settings = settings
-        self.witness = on_profile
+        self.on_profile = on_profile
         self._estimators: dict[ContainerKey, SampleEstimator] = {}
         self._failures: dict[ContainerKey, Exception] = {}
 
@@ -87,7 +89,7 @@ class NamespacePlanner:
 
     def plan(self, history: History) -> list[SizedWorkload]:
         found = _with_history(self._subjects(history), history)
-        context = Surroundings(self.namespace, self._nodes, QuotaLedger(self.namespace))
+        context = PlanningContext(self.namespace, self._nodes, QuotaLedger(self.namespace))
         oom_killed = {key.workload for key, subject in found.items() if subject.oom_kills}
         # Workloads with OOM kills go first, so that they get what is left of the quota.
         ordered = sorted(self.workloads, key=lambda workload: workload.key not in oom_killed)
@@ -113,7 +115,7 @@ class NamespacePlanner:
         try:
             settings = self._settings[workload.key].for_workload(workload)
         except InputError as error:
-            return Note("bad-annotation", f"It is left as it is until this is mended: {error}")
+            return Note("bad-annotation", f"It is left as it is until this is fixed: {error}")
         profiles = [history.profiles.get(key, Profile()) for key in keys]
         try:
             return settings, [
@@ -124,7 +126,7 @@ class NamespacePlanner:
             return _error_note(error)
 
     def _plan(
-        self, workload: Workload, examined: _Examined | Note, context: Surroundings
+        self, workload: Workload, examined: _Examined | Note, context: PlanningContext
     ) -> SizedWorkload:
         if isinstance(examined, Note):
             return skip_workload(workload, self.namespace, examined)
@@ -139,8 +141,8 @@ class NamespacePlanner:
     ) -> Findings:
         if key in self._failures:
             raise self._failures[key]
-        if self.witness:
-            self.witness(subject, profile, settings)
+        if self.on_profile:
+            self.on_profile(subject, profile, settings)
         evidence = gather_evidence(subject, profile)
         notes: list[Note] = []
         if settings.strategy != "trimtab":
@@ -166,8 +168,8 @@ def subjects(
     incidents: dict[Owner | None, list[Incident]] = defaultdict(list)
     if history.oom_kills or history.incidents or namespace.evictions:
         owner_of = functools.cache(Ownership(namespace, history.links).of)
-        for kill in history.oom_kills:
-            oom_kills[owner_of(kill.pod).workload].append(kill)
+        for oom_kill in history.oom_kills:
+            oom_kills[owner_of(oom_kill.pod).workload].append(oom_kill)
         for incident in (*history.incidents, *namespace.evictions):
             incidents[owner_of(incident.pod).workload].append(incident)
     found = {}
@@ -182,7 +184,9 @@ def subjects(
                 workload,
                 container,
                 window,
-                tuple(kill for kill in own_oom_kills if kill.container == container.name),
+                tuple(
+                    oom_kill for oom_kill in own_oom_kills if oom_kill.container == container.name
+                ),
                 tuple(each for each in own_incidents if each.container in ("", container.name)),
             )
     return found
@@ -196,8 +200,10 @@ def _oom_kills(
     allocatable: Mapping[str, Amounts],
 ) -> list[OomKill]:
     """Gives a workload's OOM kills, each at the size that its container had and could reach."""
-    in_status = [kill for pod in workload.pods for kill in pod.oom_kills]
-    oom_kills = [kill for kill in distinct(recorded, in_status) if kill.time < window.end]
+    in_status = [oom_kill for pod in workload.pods for oom_kill in pod.oom_kills]
+    oom_kills = [
+        oom_kill for oom_kill in distinct(recorded, in_status) if oom_kill.time < window.end
+    ]
     if not oom_kills:
         return []
     pods = {pod.name: pod for pod in workload.pods}
@@ -209,12 +215,12 @@ def _oom_kills(
     in_use = [memory[pod.node] for pod in workload.pods if pod.node in memory]
     usual = max(in_use or memory.values(), default=None)
 
-    def corrected(kill: OomKill) -> OomKill:
-        if (pod := pods.get(kill.pod)) and (
-            now := _sizes_by_container(pod.spec).get(kill.container)
+    def corrected(oom_kill: OomKill) -> OomKill:
+        if (pod := pods.get(oom_kill.pod)) and (
+            now := _sizes_by_container(pod.spec).get(oom_kill.container)
         ):
-            kill = before_resize(kill, now, template.get(kill.container))
-        return within_node(kill, memory.get(kill.node, usual))
+            oom_kill = before_resize(oom_kill, now, template.get(oom_kill.container))
+        return within_node(oom_kill, memory.get(oom_kill.node, usual))
 
     return list(map(corrected, oom_kills))
 

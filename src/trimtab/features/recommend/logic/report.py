@@ -8,11 +8,11 @@ from trimtab.base.errors import InputError
 from trimtab.base.notes import Note, some_of
 from trimtab.base.times import Span
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
-from trimtab.features.recommend.logic.namespaces import NamespacePlanner, Witness
+from trimtab.features.recommend.logic.namespaces import NamespacePlanner, ProfileCallback
 from trimtab.features.recommend.logic.report_data import ReportData, assemble_report, covering
 from trimtab.features.recommend.logic.savings.occupancy import read_placement
 from trimtab.features.recommend.logic.savings.totals import WorkloadRequests
-from trimtab.features.recommend.logic.subjects import Selection, is_named
+from trimtab.features.recommend.logic.selection import Selection, is_named
 from trimtab.features.recommend.logic.workloads import SizedWorkload, share_nodes
 from trimtab.features.recommend.model.report import Cluster, Report
 from trimtab.k8s.snapshot import Snapshot
@@ -39,7 +39,7 @@ class ReportBuilder:
         selection: Selection,
         window: Span,
         settings: Settings,
-        on_profile: Witness | None = None,
+        on_profile: ProfileCallback | None = None,
     ) -> None:
         nodes = NodeSizes(snapshot)
         selected = [(namespace, selection.of(namespace)) for namespace in snapshot.namespaces]

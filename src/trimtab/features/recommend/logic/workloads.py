@@ -8,7 +8,6 @@ from msgspec import structs
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import RESOURCES, Amounts, Resources, describe, label
-from trimtab.features.recommend.logic.autoscaled import Autoscaled, conversion_note
 from trimtab.features.recommend.logic.bounds.caps import (
     Cap,
     NodeSizes,
@@ -18,6 +17,7 @@ from trimtab.features.recommend.logic.bounds.caps import (
 )
 from trimtab.features.recommend.logic.bounds.node_capacity import is_daemon_set, is_tied_to_nodes
 from trimtab.features.recommend.logic.bounds.pod import AllowedRange, PodFitter
+from trimtab.features.recommend.logic.hpa import HpaConstraints, conversion_note
 from trimtab.features.recommend.logic.replicas import (
     Schedule,
     live_specs,
@@ -67,7 +67,7 @@ class SizedWorkload(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class PlanningContext:
     """What a workload shares with others. Planning it charges its raise to `quotas`."""
 
     namespace: Namespace
@@ -76,7 +76,7 @@ class Surroundings:
 
 
 def plan_workload(
-    workload: Workload, findings: Sequence[Findings], context: Surroundings, settings: Settings
+    workload: Workload, findings: Sequence[Findings], context: PlanningContext, settings: Settings
 ) -> SizedWorkload:
     """Gives a row for each container. `findings` are in the order of the containers."""
     namespace = context.namespace
@@ -89,11 +89,14 @@ def plan_workload(
         and current.resources == Resources()
     )
     limit_ranges = [each for each in namespace.limit_ranges if each.scope == "Container"]
-    hpas = Autoscaled(workload, current, namespace, [each.evidence.usage for each in findings])
+    hpas = HpaConstraints(workload, current, namespace, [each.evidence.usage for each in findings])
     ranges = []
     for container, found in zip(current.containers, findings, strict=True):
         given = SizingContext(
-            container.resources, guaranteed, hpas.pinned(container), hpas.busy(container)
+            container.resources,
+            guaranteed,
+            hpas.fixed_requests(container),
+            hpas.scale_out_usage(container),
         )
         size = size_container(*found, given, settings)
         ranges.append(AllowedRange(container.resources, size, guaranteed, limit_ranges, settings))
@@ -114,14 +117,14 @@ def plan_workload(
         quotas = context.quotas.copy()  # as they are before this raise is charged
 
         def replan(nodes: NodeSizes) -> SizedWorkload:
-            again = Surroundings(namespace, nodes, quotas.copy())
+            again = PlanningContext(namespace, nodes, quotas.copy())
             return plan_workload(workload, findings, again, settings)
 
         raised = _Raise(workload, before, after, context.nodes, replan)
     obstacle = None
     if workload.target and after != before:
         obstacle = context.quotas.obstacle(workload, after)
-    context.quotas.book(workload, before, after)
+    context.quotas.charge(workload, before, after)
     rows, specs = [], live_specs(workload)
     for position, (container, found, allowed) in enumerate(
         zip(current.containers, findings, ranges, strict=True)

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from trimtab.base.output.text import printable
 from trimtab.base.resources import RESOURCES, SIDES
-from trimtab.features.recommend.logic.autoscaled import describe_conversion
+from trimtab.features.recommend.logic.hpa import describe_conversion
 from trimtab.features.recommend.model.report import Report
 from trimtab.sizing.model import Usage
 

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Sequence
 from trimtab.base.output.as_yaml import dump
 from trimtab.base.output.text import name, printable
 from trimtab.base.resources import RESOURCES, SIDES
-from trimtab.features.recommend.logic.autoscaled import describe_conversion
-from trimtab.features.recommend.logic.conversions import Retarget, retargets
+from trimtab.features.recommend.logic.hpa import describe_conversion
 from trimtab.features.recommend.logic.patches import (
+    HpaPatch,
     Patch,
     by_workload,
     changed_resources,
     changes,
+    hpa_patches,
     patchable,
     plan_patch,
     where_to_change,
@@ -83,7 +84,7 @@ def cautions(patch: Patch) -> list[str]:
     return provisional + _conversion_steps(patch.first)
 
 
-def _conversion_steps(first: Iterable[Retarget]) -> list[str]:
+def _conversion_steps(first: Iterable[HpaPatch]) -> list[str]:
     conversions = (conversion for each in first for conversion in each.conversions)
     return [printable(f"First convert {describe_conversion(each)}.") for each in conversions]
 
@@ -121,7 +122,7 @@ def _commands_only(patch: Patch) -> str:
     return _comment([*lines, last])
 
 
-def _conversion_command(retarget: Retarget) -> str:
+def _conversion_command(retarget: HpaPatch) -> str:
     return _command(retarget.namespace, retarget.target, retarget.operations())
 
 
@@ -136,7 +137,7 @@ def _command(namespace: str, target: Target, body: object) -> str:
 
 def manual_conversions(rows: Sequence[Recommendation]) -> list[tuple[str, str]]:
     """Returns each HPA conversion and its command, if the workload has no patch to include it."""
-    first = () if plan_patch(rows) else retargets(rows)
+    first = () if plan_patch(rows) else hpa_patches(rows)
     return [(" ".join(_conversion_steps([each])), _conversion_command(each)) for each in first]
 
 
@@ -146,7 +147,7 @@ def _manual_changes(report: Report, rows: Sequence[Recommendation]) -> str:
     if not rows:
         return ""
     lines = [f"No patch for {wording.kind_and_name(rows[0])} in {name(rows[0].namespace)}:"]
-    lines += [f"  {line}" for line in first or _conversion_steps(retargets(rows))]
+    lines += [f"  {line}" for line in first or _conversion_steps(hpa_patches(rows))]
     for row in rows:
         figures = [
             f"{side}.{resource} {wording.change(report, row, side, resource)}".replace("→", "->")

@@ -11,9 +11,8 @@ from trimtab.base.output.text import count, name, printable
 from trimtab.base.resources import GI, RESOURCES, Resource, Side, as_quantity, round_up
 from trimtab.base.shares import format_share
 from trimtab.base.times import DAY, HOUR, MINUTE, SECOND, format_duration, to_millis
-from trimtab.features.recommend.logic.autoscaled import describe_conversion
-from trimtab.features.recommend.logic.conversions import retargets
-from trimtab.features.recommend.logic.patches import changes
+from trimtab.features.recommend.logic.hpa import describe_conversion
+from trimtab.features.recommend.logic.patches import changes, hpa_patches
 from trimtab.features.recommend.model.report import Cluster, Recommendation, Report, Status, Window
 
 URGENT = ("oom-killed", "starved")
@@ -206,7 +205,7 @@ def conversions(rows: Sequence[Recommendation]) -> list[str]:
     return [
         printable(f"in {cluster}{each.namespace}, {describe_conversion(conversion)}")
         for cluster, own in clusters.items()
-        for each in retargets(own)
+        for each in hpa_patches(own)
         for conversion in each.conversions
     ]
 

@@ -39,7 +39,7 @@ def whole_hours(span: Span) -> Span:
     return Span(-(-span.start // HOUR) * HOUR, span.end // HOUR * HOUR)
 
 
-class Source(Protocol):
+class HistorySource(Protocol):
     """Supplies the history of a live cluster's pods, from a metrics backend or a recording."""
 
     async def state(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
@@ -76,7 +76,7 @@ class Source(Protocol):
 class HistoryReader:
     """Reads the history of a window, and keeps the cache up to date if there is one."""
 
-    source: Source
+    source: HistorySource
     cache: Cache | None
     window: Span
     now: int

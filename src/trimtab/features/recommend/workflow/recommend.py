@@ -6,7 +6,7 @@ from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
 from trimtab.features.recommend.model.report import Cluster, Report
 from trimtab.features.recommend.options import RecommendOptions
-from trimtab.features.recommend.workflow.request import Request, read_request
+from trimtab.features.recommend.workflow.request import ScanRequest, read_request
 from trimtab.k8s.attribution import Attribution
 from trimtab.k8s.workloads import Owner
 from trimtab.usage.profiling.history import History, UsageGroup, reduce_groups
@@ -22,10 +22,10 @@ _NO_CLUSTER = Note(
 
 
 def recommend(options: RecommendOptions, progress: Progress = lambda _: None) -> Report:
-    return answer(options, read_request(options), progress)
+    return make_report(options, read_request(options), progress)
 
 
-def answer(options: RecommendOptions, request: Request, progress: Progress) -> Report:
+def make_report(options: RecommendOptions, request: ScanRequest, progress: Progress) -> Report:
     path = options.from_file
     if path and options.demo:
         raise InputError("--demo and --from are two sources; keep one")
@@ -51,7 +51,10 @@ def answer(options: RecommendOptions, request: Request, progress: Progress) -> R
 
 
 def from_recording(
-    recording: Recording, cluster: Cluster, request: Request, progress: Progress = lambda _: None
+    recording: Recording,
+    cluster: Cluster,
+    request: ScanRequest,
+    progress: Progress = lambda _: None,
 ) -> Report:
     """Makes a Report from usage that is already in memory, as that of a file or the demo is."""
     window = request.window(recording.span.end - 1)

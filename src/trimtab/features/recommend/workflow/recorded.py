@@ -24,7 +24,7 @@ _POD_HOURS_AT_ONCE = 5000
 
 
 @dataclass(frozen=True)
-class Recorded:
+class RecordingSource:
     """Makes a recording into a HistorySource."""
 
     reader: RecordingReader
@@ -72,11 +72,13 @@ class Recorded:
 
 
 @contextmanager
-def open_recorded(path: Path, window: Span, job_label: str | None) -> Iterator[Recorded | None]:
+def open_recorded(
+    path: Path, window: Span, job_label: str | None
+) -> Iterator[RecordingSource | None]:
     """Opens the recording, or yields None if it has no sample within the window."""
     with read_recording(path) as reader:
         if reader and (span := reader.span()) and span.within(window).length:
-            yield Recorded(reader, span, job_label)
+            yield RecordingSource(reader, span, job_label)
         else:
             yield None
 

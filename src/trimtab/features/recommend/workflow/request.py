@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from trimtab.base.errors import InputError
 from trimtab.base.resources import RESOURCES, Amounts, label
 from trimtab.base.times import DAY, Span, format_duration
-from trimtab.features.recommend.logic.shards import parse_shard
-from trimtab.features.recommend.logic.subjects import Selection, parse_workload
+from trimtab.features.recommend.logic.selection import Selection, parse_shard, parse_workload
 from trimtab.features.recommend.options import RecommendOptions
 from trimtab.k8s.selectors import parse_selector
 from trimtab.k8s.snapshot import Snapshot
@@ -18,7 +17,7 @@ from trimtab.sizing.settings import PARSERS, PRESETS, Risk, Settings
 from trimtab.sizing.specification import parse_specifications
 
 if TYPE_CHECKING:  # the first two load Numba, which the webhook does without
-    from trimtab.features.recommend.logic.namespaces import Witness
+    from trimtab.features.recommend.logic.namespaces import ProfileCallback
     from trimtab.features.recommend.logic.report import ReportBuilder
     from trimtab.sizing.peers.crane_settings import CraneConfig
 
@@ -26,7 +25,7 @@ MAX_HISTORY = 400 * DAY
 
 
 @dataclass(frozen=True)
-class Request:
+class ScanRequest:
     """Says what a scan is asked for, whichever source the history comes from."""
 
     selection: Selection
@@ -35,7 +34,7 @@ class Request:
     settings: Settings
     job_label: str | None
     described: Mapping[str, Any]  # for the report
-    witness: "Witness | None" = None
+    on_profile: "ProfileCallback | None" = None
 
     def window(self, default_end: int) -> Span:
         """Returns the span of history to read, which includes its last millisecond."""
@@ -45,10 +44,10 @@ class Request:
     def builder(self, snapshot: Snapshot, window: Span) -> "ReportBuilder":
         from trimtab.features.recommend.logic.report import ReportBuilder
 
-        return ReportBuilder(snapshot, self.selection, window, self.settings, self.witness)
+        return ReportBuilder(snapshot, self.selection, window, self.settings, self.on_profile)
 
 
-def read_request(options: RecommendOptions) -> Request:
+def read_request(options: RecommendOptions) -> ScanRequest:
     settings = _settings(options)
     history = options.history
     if settings.crane and "history" not in options.given:
@@ -65,7 +64,7 @@ def read_request(options: RecommendOptions) -> Request:
     if job_label and not re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9_./]*", job_label):
         raise InputError("--group-jobs-by takes a label's key, such as app.kubernetes.io/name")
     at = options.at
-    return Request(
+    return ScanRequest(
         selection, history, at, settings, job_label, _described(options, history, settings)
     )
 

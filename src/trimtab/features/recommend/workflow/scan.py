@@ -20,14 +20,14 @@ from trimtab.features.recommend.model.report import Cluster, Report
 from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.history import HistoryReader
 from trimtab.features.recommend.workflow.recorded import add_recorded
-from trimtab.features.recommend.workflow.request import Request
+from trimtab.features.recommend.workflow.request import ScanRequest
 from trimtab.k8s.snapshot import Snapshot
 from trimtab.usage.cache.database import Cache
 from trimtab.usage.sources.prometheus.connection import Connection, NoBackendError, connect
 from trimtab.usage.sources.prometheus.discovery import Verifier
 from trimtab.usage.sources.prometheus.live_pods import LivePods
 from trimtab.usage.sources.prometheus.naming import Naming
-from trimtab.usage.sources.prometheus.options import BackendOptions, read_backend_options
+from trimtab.usage.sources.prometheus.settings import BackendSettings, read_backend_settings
 from trimtab.usage.sources.prometheus.source import NO_USAGE, open_prometheus
 from trimtab.usage.sources.prometheus.usage import running_containers
 from trimtab.usage.sources.recording.database import data_folder, recording_path
@@ -39,10 +39,10 @@ def now() -> int:
 
 
 def scan_cluster(
-    options: RecommendOptions, request: Request, progress: Callable[[float], None]
+    options: RecommendOptions, request: ScanRequest, progress: Callable[[float], None]
 ) -> Report:
     options.namespaces()  # refuses a wrong one
-    backend = read_backend_options(options)
+    backend = read_backend_settings(options)
     recorded, recordings = options.recorded, data_folder(options.data_dir)
     if recorded and backend.where.address:
         raise InputError("--recorded and --prometheus are two sources; keep one")
@@ -52,9 +52,9 @@ def scan_cluster(
 
 async def _scan(
     client: Client,
-    options: BackendOptions | None,
+    options: BackendSettings | None,
     recordings: Path,
-    request: Request,
+    request: ScanRequest,
     progress: Callable[[float], None],
 ) -> Report:
     """Reads from the metrics backend, or from a recording if there is none or no `options`."""
@@ -103,7 +103,7 @@ async def _scan(
         return report("prometheus", connection)
 
 
-def explain(error: SourceError) -> str:
+def describe_source_error(error: SourceError) -> str:
     """Describes a failed read, so that a refusal is never taken for a backend without data."""
     if isinstance(error, HttpError) and error.status in (401, 403):
         return (
@@ -122,7 +122,7 @@ class _Scan:
         self,
         builder: ReportBuilder,
         connection: Connection,
-        options: BackendOptions,
+        options: BackendSettings,
         window: Span,
         progress: Callable[[float], None],
     ) -> None:
@@ -148,7 +148,7 @@ class _Scan:
             )
         except SourceError as error:
             for planner in self._planners:
-                self._builder.add_unread(planner, explain(error))
+                self._builder.add_unread(planner, describe_source_error(error))
             return
         if note:
             self._builder.note(note)
@@ -173,7 +173,7 @@ class _Scan:
         try:
             history = await reader.read_for(planner)
         except SourceError as error:
-            self._builder.add_unread(planner, explain(error))
+            self._builder.add_unread(planner, describe_source_error(error))
         else:
             self._builder.add(planner, history)
 

@@ -11,7 +11,7 @@ from trimtab.features.recommend.logic.charts import charts
 from trimtab.features.recommend.model.backtest import Backtest, ContainerBacktest
 from trimtab.features.recommend.model.study import RowEvidence, RowKey, Study
 from trimtab.features.recommend.options import RecommendOptions
-from trimtab.features.recommend.workflow.recommend import Progress, answer
+from trimtab.features.recommend.workflow.recommend import Progress, make_report
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.settings import Settings
@@ -28,14 +28,16 @@ def study(options: RecommendOptions, progress: Progress = lambda _: None) -> Stu
     details: dict[RowKey, RowEvidence] = {}
     replays: list[ContainerReplay] = []
 
-    def witness(subject: Subject, profile: Profile, settings: Settings) -> None:
+    def keep_evidence(subject: Subject, profile: Profile, settings: Settings) -> None:
         workload, window = subject.workload, subject.window
         key = RowKey(workload.namespace, workload.kind, workload.name, subject.container.name)
         replays.append(replay(subject, profile, settings, chosen))
-        oom_kills = tuple(kill.time for kill in subject.oom_kills if window.holds(kill.time))
+        oom_kills = tuple(
+            oom_kill.time for oom_kill in subject.oom_kills if window.holds(oom_kill.time)
+        )
         details[key] = RowEvidence(charts(profile, window), oom_kills, compare(replays[-1:]))
 
-    report = answer(options, replace(request, witness=witness), progress)
+    report = make_report(options, replace(request, on_profile=keep_evidence), progress)
     return Study(report, details, compare(replays), chosen)
 
 

@@ -8,16 +8,15 @@ from msgspec.structs import replace
 from trimtab.base.notes import Note
 from trimtab.base.resources import RESOURCES, Amounts, describe, label
 from trimtab.base.times import DAY, MINUTE, SECOND
-from trimtab.cluster.guard.model import Haste
-from trimtab.cluster.guard.plan import Step
-from trimtab.features.apply.logic.desired import Move, resized
+from trimtab.cluster.guard.model import Step, Urgency
+from trimtab.features.apply.logic.desired import SizeChange, resized
 from trimtab.features.apply.logic.health import RECENT
 from trimtab.features.apply.model.status import LiveWorkload
 from trimtab.k8s.crds.automation import AUTOMATION_VERSION, AutomationStatus, ContainerAutomation
 from trimtab.k8s.pods import pod_requests
 from trimtab.operator.automation.logic import deferred_resizes, oom_kills, rollbacks
 from trimtab.operator.automation.logic.forecast import count_outcomes
-from trimtab.operator.automation.logic.inputs import Case
+from trimtab.operator.automation.logic.inputs import Inputs
 from trimtab.operator.automation.logic.resizing import MemoryInUse, WorkloadResizer
 from trimtab.operator.automation.logic.targets import FRESH, TargetPlanner, carried_over
 from trimtab.usage.profile import SLOT
@@ -32,17 +31,17 @@ class Decision(NamedTuple):
     """Holds the status to write, and the steps to take after that, each with its urgency."""
 
     status: AutomationStatus
-    steps: Sequence[tuple[Haste, Step]] = ()
+    steps: Sequence[tuple[Urgency, Step]] = ()
     requeue_at: int | None = None  # when to read the pods again, even if nothing else changes
 
 
 def decide(
-    inputs: Case,
+    inputs: Inputs,
     before: AutomationStatus | None,
     live: LiveWorkload | None,
     now: int,
     *,
-    harmful: Iterable[Move] = (),
+    harmful: Iterable[SizeChange] = (),
     used: MemoryInUse | None = None,
 ) -> Decision:
     """Returns a workload's new status, the steps to take, and when to requeue it.
@@ -92,12 +91,12 @@ def decide(
 
 
 def _with_targets(
-    inputs: Case, status: AutomationStatus, live: LiveWorkload | None, now: int
+    inputs: Inputs, status: AutomationStatus, live: LiveWorkload | None, now: int
 ) -> AutomationStatus:
     """Updates each container's OOM kills, its observed risk and then its target sizes."""
-    states, new_kills = {}, {}
+    states, new_oom_kills = {}, {}
     for each in status.containers:
-        killed, new_kills[each.name] = oom_kills.count_new(inputs, each.name, each.killed, live)
+        killed, new_oom_kills[each.name] = oom_kills.count_new(inputs, each.name, each.killed, live)
         outcomes = each.outcomes
         if forecast := inputs.forecasts.get(each.name):
             has_gap = outcomes and forecast.window.end - outcomes.until > FRESH
@@ -108,19 +107,19 @@ def _with_targets(
         states[each.name] = replace(each, killed=killed, outcomes=outcomes)
     first = not any(each.outcomes for each in status.containers)
     planner = TargetPlanner(inputs, status.suspended, now, first=first)
-    updated = planner.plan(states, [name for name in new_kills if new_kills[name]])
-    counts = replace(status.counts, oom_kills=status.counts.oom_kills + sum(new_kills.values()))
+    updated = planner.plan(states, [name for name in new_oom_kills if new_oom_kills[name]])
+    counts = replace(status.counts, oom_kills=status.counts.oom_kills + sum(new_oom_kills.values()))
     notes = (*status.notes, *[_OUTSIDE_WINDOW] * planner.waits_for_window)
     return replace(status, containers=tuple(updated.values()), counts=counts, notes=notes)
 
 
-def _least_requests(inputs: Case, state: ContainerAutomation) -> Amounts:
+def _least_requests(inputs: Inputs, state: ContainerAutomation) -> Amounts:
     specs = {pod.spec for pod in inputs.workload.pods if pod.active}
     sizes = [e.resources for spec in specs for e in spec.containers if e.name == state.name]
     return Amounts.of(lambda r: min(size.requests[r] or 0 for size in sizes or [state.new_pod]))
 
 
-def _saved(inputs: Case) -> Amounts:
+def _saved(inputs: Inputs) -> Amounts:
     """Returns the template's requests minus the pods' own, summed over the active pods."""
     specs = [pod.spec for pod in inputs.workload.pods if pod.active and not inputs.workload.batch]
     old = {spec: pod_requests(resized(spec, inputs.template)) for spec in set(specs)}
@@ -128,7 +127,7 @@ def _saved(inputs: Case) -> Amounts:
     return Amounts.of(lambda r: round(sum((old[s][r] or 0) - (new[s][r] or 0) for s in specs), 3))
 
 
-def _hpa_notes(inputs: Case) -> Iterator[Note]:
+def _hpa_notes(inputs: Inputs) -> Iterator[Note]:
     for (resource, container), reason in inputs.scaled.items():
         whose = f"The {label(resource)} of {container}" if container else f"Its {label(resource)}"
         yield Note("hpa", f"{whose} stays: {reason}.")
@@ -160,7 +159,7 @@ def _requeue_time(status: AutomationStatus, live: LiveWorkload, now: int) -> int
     return now + min(waits) if waits else None
 
 
-def expiry(inputs: Case, now: int) -> int | None:
+def expiry(inputs: Inputs, now: int) -> int | None:
     """Returns when time alone changes the decision: a window opens or hourly forecasts go stale."""
     if closed := inputs.automation.until_window(now):
         return now + closed
@@ -168,7 +167,7 @@ def expiry(inputs: Case, now: int) -> int | None:
     return stale if inputs.automation.hourly_cpu and stale > now else None
 
 
-def needs_pods(inputs: Case, before: AutomationStatus | None, after: AutomationStatus) -> bool:
+def needs_pods(inputs: Inputs, before: AutomationStatus | None, after: AutomationStatus) -> bool:
     """Whether the pods must be read from the API server, given a decision made without them."""
     if after.stands_back or not (inputs.forecasts or before):
         return False

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from trimtab.base.resources import RESOURCES, Resources
 from trimtab.base.times import DAY, MINUTE, SECOND, WEEK
-from trimtab.cluster.guard.plan import Step
+from trimtab.cluster.guard.model import Step
 from trimtab.features.apply.logic.desired import resized
-from trimtab.features.apply.logic.health import SCHEDULING_PATIENCE
+from trimtab.features.apply.logic.health import SCHEDULING_TIMEOUT
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.k8s.crds.automation import AutomationStatus, ContainerAutomation, Feature
 from trimtab.k8s.pods import pod_requests
-from trimtab.operator.automation.logic.inputs import Case
+from trimtab.operator.automation.logic.inputs import Inputs
 
 _SUSPENSIONS: dict[Feature, int] = {"hourlyCpu": WEEK, "startupCpu": WEEK, "eviction": DAY}
 _BEFORE_EVICTING = MINUTE  # the kubelet tries again whenever a pod leaves
@@ -24,16 +24,16 @@ def is_deferred(pod: ResizablePod) -> bool:
     return pod.resize in ("deferred", "infeasible")
 
 
-def is_too_large(inputs: Case, pod: ResizablePod, now: int) -> bool:
+def is_too_large(inputs: Inputs, pod: ResizablePod, now: int) -> bool:
     """Whether the webhook made a pod larger than its template, and it stays unschedulable."""
-    if not (pod.sized and pod.unschedulable and now - pod.created >= SCHEDULING_PATIENCE):
+    if not (pod.sized and pod.unschedulable and now - pod.created >= SCHEDULING_TIMEOUT):
         return False
     own, template = pod_requests(pod.spec), pod_requests(resized(pod.spec, inputs.template))
     return any((own[each] or 0) > (template[each] or 0) for each in RESOURCES)
 
 
 def track_deferrals(
-    inputs: Case, status: AutomationStatus, live: LiveWorkload | None, now: int
+    inputs: Inputs, status: AutomationStatus, live: LiveWorkload | None, now: int
 ) -> AutomationStatus:
     """Updates when resizes became deferred, and suspends the features that make matters worse."""
     suspended = {feature: until for feature, until in status.suspended.items() if until > now}
@@ -91,7 +91,7 @@ def _has_helped(status: AutomationStatus, live: LiveWorkload, now: int) -> bool 
 
 
 def evictions(
-    inputs: Case, status: AutomationStatus, live: LiveWorkload, now: int
+    inputs: Inputs, status: AutomationStatus, live: LiveWorkload, now: int
 ) -> Iterator[Step]:
     """Evicts at most one deferred pod, of two or more that are all ready, if it fits a node."""
     pods, states, since = live.pods, status.containers, status.deferred_since

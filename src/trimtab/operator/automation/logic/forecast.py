@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from trimtab.base.resources import Amounts, Resource
 from trimtab.base.times import DAY, HOUR, Span
-from trimtab.k8s.crds.automation import Outcomes
+from trimtab.k8s.crds.automation import ObservedRisk
 from trimtab.k8s.workloads import OomKill
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.evidence import Evidence, gather_evidence
@@ -28,7 +28,7 @@ class UsageForecast(NamedTuple):
 
 
 def forecast_usage(
-    subject: Subject, profile: Profile, risk: Risk, *, hourly: bool, counted: Outcomes | None
+    subject: Subject, profile: Profile, risk: Risk, *, hourly: bool, counted: ObservedRisk | None
 ) -> UsageForecast:
     """Builds a forecast from a Profile. The caller fills in `daily`, from the sizing pass."""
     hourly_cpu = None
@@ -53,12 +53,12 @@ def _usage_since(since: int, subject: Subject, profile: Profile) -> dict[Resourc
 
 
 def count_outcomes(
-    counted: Outcomes | None, forecast: UsageForecast, requests: Amounts
-) -> Outcomes:
+    counted: ObservedRisk | None, forecast: UsageForecast, requests: Amounts
+) -> ObservedRisk:
     """Adds the five-minute periods since the last count, comparing usage with `requests`."""
     until = forecast.window.end // SLOT * SLOT
     if not counted:
-        return Outcomes(until + SLOT)  # the current period began at another size
+        return ObservedRisk(until + SLOT)  # the current period began at another size
     if until <= counted.until or forecast.uncounted is None:
         return counted
     new = replace(counted, until=until)

@@ -7,8 +7,7 @@ from functools import cached_property
 from trimtab.base.notes import Note
 from trimtab.base.resources import RESOURCES, Resource, Resources
 from trimtab.cluster.guard.logic.protections import check_namespace
-from trimtab.cluster.guard.model import Refusal, Rules
-from trimtab.cluster.guard.plan import Outcome
+from trimtab.cluster.guard.model import Outcome, Refusal, Rules
 from trimtab.features.apply.logic.resizes import Scaled, is_scaled, scaled_resources
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
 from trimtab.k8s.annotations import opts_out
@@ -16,21 +15,21 @@ from trimtab.k8s.pods import with_defaults
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import PodSpec, Workload
 from trimtab.operator.automation.logic.forecast import UsageForecast
-from trimtab.operator.automation.logic.settings import Terms
+from trimtab.operator.automation.logic.settings import AutomationSettings
 from trimtab.sizing.settings import Settings
 
 Sizes = Mapping[str, Resources]  # by container
 
 
 @dataclass(frozen=True, kw_only=True)
-class Case:
+class Inputs:
     """Holds one workload, with the cluster state, Policy and forecasts that apply to it."""
 
     workload: Workload
     namespace: Namespace
     nodes: NodeSizes
     settings: Settings
-    automation: Terms
+    automation: AutomationSettings
     rules: Rules
     forecasts: Mapping[str, UsageForecast]  # by container; empty until usage history has loaded
     vpa: str = ""  # the name of a VPA that sets its requests

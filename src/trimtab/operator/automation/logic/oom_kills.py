@@ -12,14 +12,14 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from trimtab.base.times import DAY, MINUTE, SECOND
-from trimtab.cluster.guard.plan import Step
+from trimtab.cluster.guard.model import Step
 from trimtab.features.apply.logic.health import CRASH_LOOP
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
-from trimtab.k8s.crds.automation import AutomationStatus, Killed
+from trimtab.k8s.crds.automation import AutomationStatus, OomRaises
 from trimtab.k8s.oom_kills import before_resize, resized_since, within_node
 from trimtab.k8s.workloads import OomKill
 from trimtab.operator.automation.logic.deferred_resizes import evict_step
-from trimtab.operator.automation.logic.inputs import Case
+from trimtab.operator.automation.logic.inputs import Inputs
 from trimtab.sizing.memory import recorded_size
 
 _USUAL_HISTORY = 14 * DAY
@@ -29,8 +29,8 @@ _SOON = 5 * MINUTE
 
 
 def count_new(
-    inputs: Case, name: str, killed: Killed | None, live: LiveWorkload | None
-) -> tuple[Killed | None, int]:
+    inputs: Inputs, name: str, killed: OomRaises | None, live: LiveWorkload | None
+) -> tuple[OomRaises | None, int]:
     """Returns a container's updated record of OOM kills, and the number of new ones."""
     seen = _known_oom_kills(inputs, name, killed, live)
     found = [(time, size) for time, size in seen if not killed or time > killed.time]
@@ -38,29 +38,29 @@ def count_new(
         return killed, 0
     time, size = (max(each) for each in zip(*found, strict=True))
     if not killed or time - killed.time > _retention(inputs):
-        killed = Killed(time, size, 1)
+        killed = OomRaises(time, size, 1)
     elif size <= killed.size:  # the last raise had not reached that pod
         killed = replace(killed, time=time)
     elif killed.raises < inputs.automation.max_oom_raises:
-        killed = Killed(time, size, killed.raises + 1)
+        killed = OomRaises(time, size, killed.raises + 1)
     else:
         killed = replace(killed, time=time, capped=True)
     return killed, len(found)
 
 
-def is_leaking(inputs: Case, killed: Killed | None, now: int) -> bool:
+def is_leaking(inputs: Inputs, killed: OomRaises | None, now: int) -> bool:
     """Whether a container was recently OOM-killed again after `maxOomRaises` raises."""
     return bool(killed and killed.capped and now - killed.time <= _retention(inputs))
 
 
-def _retention(inputs: Case) -> int:
+def _retention(inputs: Inputs) -> int:
     """Returns how long after the last OOM kill the count of raises starts again."""
     windows = (each.window.length for each in inputs.forecasts.values())
     return max(DAY, max(windows, default=_USUAL_HISTORY))
 
 
 def _known_oom_kills(
-    inputs: Case, name: str, killed: Killed | None, live: LiveWorkload | None
+    inputs: Inputs, name: str, killed: OomRaises | None, live: LiveWorkload | None
 ) -> Iterator[tuple[int, float]]:
     """Yields the time and memory size of each known OOM kill. A size of 0 is unknown."""
     pods = {pod.name: pod for pod in live.pods} if live else {}
@@ -88,7 +88,7 @@ def _known_oom_kills(
             yield oom.time, _size(inputs, oom)
 
 
-def _size(inputs: Case, oom: OomKill) -> float:
+def _size(inputs: Inputs, oom: OomKill) -> float:
     """Returns the memory to raise from. If the node ran out, that is the peak or the request."""
     if node := inputs.nodes.allocatable.get(oom.node):
         oom = within_node(oom, node.memory)

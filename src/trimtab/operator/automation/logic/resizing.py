@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from trimtab.base.resources import SIDES, Amounts, Resources
 from trimtab.base.times import HOUR, MINUTE
-from trimtab.cluster.guard.model import Haste
-from trimtab.cluster.guard.plan import Step
+from trimtab.cluster.guard.model import Step, Urgency
 from trimtab.features.apply.logic.cautions import Caution
 from trimtab.features.apply.logic.health import CRASH_LOOP
 from trimtab.features.apply.logic.resizes import ResizePlanner, resize_step, scaled_resources
@@ -18,7 +17,7 @@ from trimtab.k8s.pods import qos_class
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Workload
 from trimtab.operator.automation.logic.deferred_resizes import is_deferred, is_too_large
-from trimtab.operator.automation.logic.inputs import Case, Sizes
+from trimtab.operator.automation.logic.inputs import Inputs, Sizes
 from trimtab.operator.automation.logic.oom_kills import will_soon_run
 from trimtab.operator.automation.logic.targets import copied, raised
 
@@ -33,7 +32,7 @@ MemoryInUse = Mapping[tuple[str, str], float]  # by pod and container
 class _Resize(NamedTuple):
     """Proposes sizes for one pod. The urgency decides which of the guard's limits apply."""
 
-    urgency: Haste
+    urgency: Urgency
     reason: str
     sizes: Sizes
     despite_hpa: bool = False
@@ -44,7 +43,7 @@ class WorkloadResizer:
 
     def __init__(
         self,
-        inputs: Case,
+        inputs: Inputs,
         status: AutomationStatus,
         live: LiveWorkload,
         used: MemoryInUse,
@@ -55,7 +54,7 @@ class WorkloadResizer:
         self._planner = ResizePlanner(inputs.namespace, used, None, (), 0, "new pods get it")
         self.cautions: list[Caution] = []
 
-    def steps(self) -> Iterator[tuple[Haste, Step]]:
+    def steps(self) -> Iterator[tuple[Urgency, Step]]:
         """Yields at most one resize for each pod: the most urgent that is allowed."""
         for pod in self._live.pods:
             if pod.resized_by_others:
@@ -95,7 +94,7 @@ class WorkloadResizer:
             yield _Resize("give-back", reason, self._without_startup_cpu(pod))
         if not pod.pending and inputs.forecasts and not inputs.automation.until_window(now):
             progress = self._live.progress  # a rollout that is held halfway counts as finished
-            halfway = progress.holds_back or progress.brake in ("paused", "steps")
+            halfway = progress.holds_back or progress.blocker in ("paused", "steps")
             lowers = pod.ready and progress.finished and not halfway
             desired = {name: self._routine_size(name, own[name], lowers=lowers) for name in own}
             yield _Resize("routine", "to the size that it needs", desired)

@@ -7,18 +7,20 @@ from msgspec.structs import replace
 
 from trimtab.base.resources import RESOURCES, SIDES, Resources, as_quantity
 from trimtab.base.times import MINUTE
-from trimtab.features.apply.logic.desired import Move, moves, resized
-from trimtab.features.apply.logic.health import CRASH_LOOP, RECENT, Watch, lowers
+from trimtab.features.apply.logic.desired import SizeChange, resized, size_changes
+from trimtab.features.apply.logic.health import CRASH_LOOP, RECENT, HealthMonitor, lowers
 from trimtab.features.apply.logic.resizes import resize_step
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.k8s.crds.automation import AutomationStatus
 from trimtab.operator.automation.logic.deferred_resizes import CLOCK_SKEW
-from trimtab.operator.automation.logic.inputs import Case, Sizes
+from trimtab.operator.automation.logic.inputs import Inputs, Sizes
 
 OBSERVE = 5 * MINUTE  # for how long the pods' health is watched after a reduction
 
 
-def inherited_watches(status: AutomationStatus, live: LiveWorkload, now: int) -> Iterator[Watch]:
+def inherited_watches(
+    status: AutomationStatus, live: LiveWorkload, now: int
+) -> Iterator[HealthMonitor]:
     """Resumes the health checks of reductions that the previous leader had just made."""
     for pod in live.pods:
         at, sizes = pod.resized_by_us or 0, pod.sizes()
@@ -31,7 +33,7 @@ def inherited_watches(status: AutomationStatus, live: LiveWorkload, now: int) ->
             old = _before_reduction(pod, before, at)
             steps = list(resize_step(live, old, sizes))
             others = (each for each in live.pods if each.ref != pod.ref)
-            yield Watch(steps, replace(live, pods=(old, *others)), at, now, OBSERVE)
+            yield HealthMonitor(steps, replace(live, pods=(old, *others)), at, now, OBSERVE)
 
 
 def _before_reduction(pod: ResizablePod, sizes: Sizes, at: int) -> ResizablePod:
@@ -50,16 +52,18 @@ def _before_reduction(pod: ResizablePod, sizes: Sizes, at: int) -> ResizablePod:
     return replace(pod, spec=spec, containers=containers, oom_kills=oom_kills, ready=True)
 
 
-def harmful_changes(watch: Watch, live: LiveWorkload, now: int) -> list[Move] | None:
+def harmful_changes(watch: HealthMonitor, live: LiveWorkload, now: int) -> list[SizeChange] | None:
     """Returns the reductions to roll back: none if the pods are well, or None if it is too soon."""
-    verdict = watch.look(live, now)
+    verdict = watch.check(live, now)
     # A kubelet that fails to lower a memory limit keeps trying, until usage dips under it.
     if verdict.state == "failed" or any(pod.resize == "error" for pod in watch.refused(live)):
-        return [move for step in watch.steps.values() for move in moves(step) if lowers(move)]
+        return [
+            move for step in watch.steps.values() for move in size_changes(step) if lowers(move)
+        ]
     return None if verdict.state in ("moving", "settled") else []
 
 
-def harmful_at_creation(inputs: Case, live: LiveWorkload, now: int) -> Iterator[Move]:
+def harmful_at_creation(inputs: Inputs, live: LiveWorkload, now: int) -> Iterator[SizeChange]:
     """Yields the webhook's reductions to a new pod that crashes while a larger replica is ready."""
     owners = {pod.name: pod.owner for pod in inputs.workload.pods}
     for pod in live.pods:
@@ -73,13 +77,13 @@ def harmful_at_creation(inputs: Case, live: LiveWorkload, now: int) -> Iterator[
                     break
 
 
-def _from_template(inputs: Case, pod: ResizablePod) -> Iterator[Move]:
+def _from_template(inputs: Inputs, pod: ResizablePod) -> Iterator[SizeChange]:
     for (name, size), side, r in product(pod.sizes().items(), SIDES, RESOURCES):
         if name in inputs.template:
-            yield Move(name, side, r, inputs.template[name][side][r], size[side][r])
+            yield SizeChange(name, side, r, inputs.template[name][side][r], size[side][r])
 
 
-def rolled_back(status: AutomationStatus, harmful: Iterable[Move]) -> AutomationStatus:
+def rolled_back(status: AutomationStatus, harmful: Iterable[SizeChange]) -> AutomationStatus:
     """Restores the targets that the harmful changes lowered, and records them as floors."""
     states = {each.name: each for each in status.containers}
     for move in (each for each in harmful if each.container in states and each.old):
@@ -95,7 +99,7 @@ def rolled_back(status: AutomationStatus, harmful: Iterable[Move]) -> Automation
     return replace(status, containers=tuple(states.values()), counts=counts)
 
 
-def _at_least(size: Resources, move: Move) -> Resources:
+def _at_least(size: Resources, move: SizeChange) -> Resources:
     amount = max(size[move.side][move.resource] or 0, move.old or 0)
     return replace(size, **{move.side: size[move.side].replace(move.resource, amount)})
 

@@ -15,7 +15,7 @@ _MOST_OOM_RAISES = 10
 
 
 @dataclass(frozen=True)
-class Terms:
+class AutomationSettings:
     """Holds a Policy's mode and its parsed `automation` block."""
 
     mode: AutomatedMode
@@ -37,7 +37,7 @@ class Terms:
         return min(((each.start - at) % WEEK for each in self.windows), default=0)
 
 
-def read_terms(mode: AutomatedMode, spec: AutomationSpec) -> Terms:
+def read_automation(mode: AutomatedMode, spec: AutomationSpec) -> AutomationSettings:
     """Parses the block, or raises an InputError that names the wrong field."""
     try:
         lower_after = parse_duration(spec.lower_after)
@@ -51,7 +51,7 @@ def read_terms(mode: AutomatedMode, spec: AutomationSpec) -> Terms:
         raise InputError(
             "automation.hourlyCpu must be free to raise at any hour; remove it, or the windows"
         )
-    return Terms(
+    return AutomationSettings(
         mode,
         tuple(span for window in spec.windows for span in _weekly_spans(window)),
         _zone(spec.time_zone),

@@ -16,16 +16,21 @@ from trimtab.base.times import DAY, HOUR, MINUTE, Span
 from trimtab.features.apply.logic.desired import resized
 from trimtab.features.apply.logic.resizes import is_scaled
 from trimtab.features.recommend.logic.bounds.caps import QuotaLedger
-from trimtab.features.recommend.logic.workloads import Surroundings, plan_workload
+from trimtab.features.recommend.logic.workloads import PlanningContext, plan_workload
 from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.admission import smallest_request
-from trimtab.k8s.crds.automation import ContainerAutomation, Fall, Feature, Lowered
+from trimtab.k8s.crds.automation import (
+    ContainerAutomation,
+    Feature,
+    LastReduction,
+    PendingReduction,
+)
 from trimtab.k8s.incidents import with_health
 from trimtab.k8s.pods import qos_class
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Container, OomKill
 from trimtab.operator.automation.logic.forecast import UsageForecast
-from trimtab.operator.automation.logic.inputs import Case, Sizes
+from trimtab.operator.automation.logic.inputs import Inputs, Sizes
 from trimtab.operator.automation.logic.oom_kills import is_leaking
 from trimtab.sizing.cuts import blocks_cut
 from trimtab.sizing.estimates import Estimate, Subject
@@ -41,7 +46,7 @@ _HOURLY_HEADROOM = 1.03
 _States = Mapping[str, ContainerAutomation]  # by container
 
 
-def carried_over(inputs: Case, before: _States) -> dict[str, ContainerAutomation]:
+def carried_over(inputs: Inputs, before: _States) -> dict[str, ContainerAutomation]:
     """Returns the state to start from. A new template resets all but OOM kills and outcomes."""
     same = {name: each.template for name, each in before.items()} == inputs.template
     states = {}
@@ -65,7 +70,7 @@ def carried_over(inputs: Case, before: _States) -> dict[str, ContainerAutomation
     return states
 
 
-def _needs_restoring(inputs: Case, state: ContainerAutomation, resource: Resource) -> bool:
+def _needs_restoring(inputs: Inputs, state: ContainerAutomation, resource: Resource) -> bool:
     """Whether shrunk pods need the template's request back, so that an HPA does not scale out."""
     shrunk = (state.running.requests[resource] or 0) < (state.template.requests[resource] or 0)
     return is_scaled(inputs.scaled, state.name, resource) and (shrunk or resource in state.owed)
@@ -112,15 +117,17 @@ class _Damper(NamedTuple):
         request, limit = (max(size[s][r] or 0, desired[s][r] or 0) or size[s][r] for s in SIDES)
         return size.replace(r, request, limit)
 
-    def track(self, old: Resources, new: Resources, fall: Fall | None, now: int) -> Fall | None:
+    def track(
+        self, old: Resources, new: Resources, fall: PendingReduction | None, now: int
+    ) -> PendingReduction | None:
         """Starts, updates or ends a pending reduction. Half the gap sustains it, so none flaps."""
         r, share = self.resource, 0.5 if fall else 1
         request = new.requests[r]
         if request is None or not any(self.exceeds(old[s][r], new[s][r], share) for s in SIDES):
             return None
         if not fall:
-            return Fall(now, request)
-        return Fall(fall.since, request) if self.exceeds(request, fall.to) else fall
+            return PendingReduction(now, request)
+        return PendingReduction(fall.since, request) if self.exceeds(request, fall.to) else fall
 
     def lowered_size(self, size: Resources, desired: Resources, to: float) -> Resources:
         r = self.resource
@@ -132,7 +139,7 @@ class TargetPlanner:
     """Moves the targets of one workload's containers towards their recommendations."""
 
     def __init__(
-        self, inputs: Case, suspended: Collection[Feature], now: int, *, first: bool
+        self, inputs: Inputs, suspended: Collection[Feature], now: int, *, first: bool
     ) -> None:
         # The first reduction does not wait, since the Policy's minHistory has been met.
         self._delay = 0 if first else inputs.automation.lower_after
@@ -188,13 +195,13 @@ class TargetPlanner:
         new = dict(_in_qos_class(inputs, new))
         return {n: replace(e, running=running[n], new_pod=new[n]) for n, e in updated.items()}
 
-    def _lowered(self, state: ContainerAutomation, size: Resources) -> Lowered | None:
+    def _lowered(self, state: ContainerAutomation, size: Resources) -> LastReduction | None:
         """Records a reduction, so that a new leader can watch its effect. An increase clears it."""
         old = state.running
         if size == old:
             return state.lowered
         falls = any((size[s][r] or 0) < (old[s][r] or 0) for s in SIDES for r in RESOURCES)
-        return Lowered(self._now, old) if falls else None
+        return LastReduction(self._now, old) if falls else None
 
     def _damper(self, name: str, resource: Resource) -> _Damper:
         delay = self._delay
@@ -302,7 +309,7 @@ class TargetPlanner:
 
 
 def _recommend(
-    inputs: Case, states: _States, cpu: Mapping[str, float], now: int
+    inputs: Inputs, states: _States, cpu: Mapping[str, float], now: int
 ) -> dict[str, Recommendation]:
     """Recommends each container's size. `cpu` replaces the daily estimate of those it names."""
     settings = inputs.settings
@@ -313,7 +320,7 @@ def _recommend(
     findings = [_findings(inputs, states, each, window, cpu.get(each.name)) for each in containers]
 
     def planned(namespace: Namespace) -> dict[str, Recommendation]:
-        surroundings = Surroundings(namespace, inputs.nodes, QuotaLedger(namespace))
+        surroundings = PlanningContext(namespace, inputs.nodes, QuotaLedger(namespace))
         rows = plan_workload(inputs.workload, findings, surroundings, settings).rows
         return {row.container: row for row in rows}
 
@@ -326,7 +333,7 @@ def _recommend(
 
 
 def _with_floor(
-    inputs: Case, row: Recommendation, state: ContainerAutomation, floor: Resources
+    inputs: Inputs, row: Recommendation, state: ContainerAutomation, floor: Resources
 ) -> Recommendation:
     """Keeps a recommendation from falling below `floor`, but raises no target to reach it."""
     size = row.recommended
@@ -342,7 +349,7 @@ def _with_floor(
 
 
 def _findings(
-    inputs: Case, states: _States, container: Container, window: Span, cpu: float | None
+    inputs: Inputs, states: _States, container: Container, window: Span, cpu: float | None
 ) -> Findings:
     """Builds the recommender's input for one container from its forecast and its stored state."""
     state, forecast = states.get(container.name), inputs.forecasts.get(container.name)
@@ -357,7 +364,7 @@ def _findings(
     return Findings(subject, forecast.evidence, Estimate(amounts))
 
 
-def _in_qos_class(inputs: Case, sizes: Sizes) -> Sizes:
+def _in_qos_class(inputs: Inputs, sizes: Sizes) -> Sizes:
     """Keeps one request just under its limit where the sizes would make a pod Guaranteed."""
     spec = inputs.spec
     if qos_class(spec) == "Guaranteed" or qos_class(resized(spec, sizes)) != "Guaranteed":

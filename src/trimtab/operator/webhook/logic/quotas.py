@@ -15,7 +15,7 @@ _SHARE_OF_HEADROOM = 0.5
 _MAX_LAG = 5 * SECOND
 
 
-class Room(NamedTuple):
+class QuotaHeadroom(NamedTuple):
     """What a namespace's quotas have left for a new pod."""
 
     quotas: Sequence[Quota] = ()

@@ -13,7 +13,7 @@ from trimtab.k8s.crds.automation import ContainerAutomation
 from trimtab.k8s.pods import qos_class, with_defaults
 from trimtab.k8s.snapshot import LimitRange
 from trimtab.k8s.workloads import PodSpec
-from trimtab.operator.webhook.logic.quotas import Room
+from trimtab.operator.webhook.logic.quotas import QuotaHeadroom
 
 
 class IncomingSpec(NamedTuple):
@@ -42,7 +42,7 @@ class SizingInputs:
     allow_qos_change: bool = False
     startup_cpu: bool = False
     limit_ranges: Sequence[LimitRange] = ()
-    headroom: Room = field(default_factory=Room)
+    headroom: QuotaHeadroom = field(default_factory=QuotaHeadroom)
 
 
 def choose(pod: IncomingSpec, inputs: SizingInputs) -> ChosenSizes | str:

@@ -327,7 +327,7 @@ class _Search:
             )
         return NoBackendError(
             f"cannot reach the cluster's metrics store:{problems}\n"
-            "Give --prometheus URL, or run `trimtab doctor` for the rights that are missing",
+            "Give --prometheus URL, or run `trimtab doctor` for the permissions that are missing",
             self._refused,
         )
 

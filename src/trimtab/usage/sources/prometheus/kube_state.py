@@ -176,10 +176,10 @@ class StateReader:
         oom_kills: list[OomKill] = []
         at_first_sample = []
         for key, node, series in _oom_kill_series(pieces, prefix, self._names):
-            own = [kill for kill in oom_kills_in(series, *key) if span.holds(kill.time)]
+            own = [oom_kill for oom_kill in oom_kills_in(series, *key) if span.holds(oom_kill.time)]
             first = min((each.times[0] for each in series if len(each.times)), default=None)
-            at_first_sample += [kill.time for kill in own if kill.time == first]
-            oom_kills += (structs.replace(kill, node=node) for kill in own)
+            at_first_sample += [oom_kill.time for oom_kill in own if oom_kill.time == first]
+            oom_kills += (structs.replace(oom_kill, node=node) for oom_kill in own)
         return oom_kills, at_first_sample
 
     def _links(self, found: Sequence[Labels]) -> Iterator[OwnerLink]:

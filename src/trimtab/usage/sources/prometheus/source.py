@@ -18,7 +18,7 @@ from trimtab.usage.sources.prometheus.kube_state import StateReader
 from trimtab.usage.sources.prometheus.live_pods import LivePods
 from trimtab.usage.sources.prometheus.memory import read_memory_details
 from trimtab.usage.sources.prometheus.naming import MEMORY, detect_naming
-from trimtab.usage.sources.prometheus.options import BackendOptions
+from trimtab.usage.sources.prometheus.settings import BackendSettings
 from trimtab.usage.sources.prometheus.usage import UsageReader, running_containers
 
 
@@ -70,7 +70,7 @@ NO_USAGE = f"The store has no {MEMORY} in this window"
 
 async def find_series(
     connection: Connection,
-    options: BackendOptions,
+    options: BackendSettings,
     namespaces: Sequence[str],
     pods: LivePods,
     window: Span,
@@ -86,7 +86,7 @@ async def find_series(
 
 async def open_prometheus(
     connection: Connection,
-    options: BackendOptions,
+    options: BackendSettings,
     cluster: tuple[str, str | None],
     namespaces: Sequence[Namespace],
     pods: LivePods,

@@ -214,9 +214,11 @@ def _memory(subject: Subject, profile: Profile, span: Span) -> _Usage:
         step = np.median(np.diff(times)) if len(times) > 1 else SLOT
         pod_time = np.full(len(slots), float(step))
     # An OOM-killed container needed more than its limit, whatever its samples show.
-    oom_kills = [kill for kill in subject.oom_kills if span.holds(kill.time) and kill.limit]
-    kill_times = np.array([kill.time for kill in oom_kills], np.int64)
-    wanted = np.array([kill.limit for kill in oom_kills], float) + 1
+    oom_kills = [
+        oom_kill for oom_kill in subject.oom_kills if span.holds(oom_kill.time) and oom_kill.limit
+    ]
+    oom_kill_times = np.array([oom_kill.time for oom_kill in oom_kills], np.int64)
+    wanted = np.array([oom_kill.limit for oom_kill in oom_kills], float) + 1
     return _Usage(
-        times, pod_time, peaks, np.append(times, kill_times), np.append(peaks, wanted), None
+        times, pod_time, peaks, np.append(times, oom_kill_times), np.append(peaks, wanted), None
     )

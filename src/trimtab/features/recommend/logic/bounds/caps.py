@@ -156,7 +156,7 @@ class QuotaLedger:
                 )
         return None
 
-    def book(self, workload: Workload, current: PodSpec, final: PodSpec) -> None:
+    def charge(self, workload: Workload, current: PodSpec, final: PodSpec) -> None:
         for entry in self._entries(final):
             before, after = (pod_total(spec, *entry[1:]) or 0 for spec in (current, final))
             if after > before:

@@ -86,14 +86,14 @@ class NodeCapacity:
         self._granted = np.zeros_like(self._free)
 
     def _free_beside(self, pods: Sequence[Sequence[_NodePod]]) -> Floats:
-        left = [
+        remaining = [
             [
                 (node.allocatable[resource] or 0) - sum(each.need[row] for each in there)
                 for node, there in zip(self.nodes, pods, strict=True)
             ]
             for row, resource in enumerate(RESOURCES)
         ]
-        return np.array(left, float).round(6)
+        return np.array(remaining, float).round(6)
 
     def free_beside_daemons(self) -> list[Amounts]:
         """Gives what each node would offer a pod if it held only its DaemonSets."""
@@ -156,15 +156,15 @@ class NodeCapacity:
         free = np.maximum(self._free, 0) - self._granted - self._growth(own, size)
         preempted = []
         for node in np.flatnonzero((free < -_NOISE).any(axis=0)).tolist():
-            left = free[:, node].tolist()
-            for each in self._preemptible(node, own.priority, left.index(min(left))):
+            remaining = free[:, node].tolist()
+            for each in self._preemptible(node, own.priority, remaining.index(min(remaining))):
                 preempted.append(each)
-                left = list(map(operator.add, left, each.need))
-                if min(left) >= -_NOISE:
+                remaining = list(map(operator.add, remaining, each.need))
+                if min(remaining) >= -_NOISE:
                     break
             else:
                 return False
-            free[:, node] = left
+            free[:, node] = remaining
         alike = defaultdict(list)
         for each in sorted(preempted, key=lambda each: each.need[::-1], reverse=True):
             alike[each.need, each.spec.node_terms, each.spec.tolerations].append(each)

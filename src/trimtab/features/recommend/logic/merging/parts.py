@@ -20,7 +20,7 @@ from trimtab.features.recommend.logic.report_data import (
     most_urgent_first,
     windows_differ,
 )
-from trimtab.features.recommend.logic.shards import MOST_SHARDS, shard_of
+from trimtab.features.recommend.logic.selection import MOST_SHARDS, shard_of
 from trimtab.features.recommend.model.report import (
     Cluster,
     NodeSavings,

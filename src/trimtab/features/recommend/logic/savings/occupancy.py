@@ -209,7 +209,11 @@ def _keep_first(node: Node) -> tuple[object, ...]:
 
 def read_placement(snapshot: Snapshot) -> PodPlacement:
     """Gives the pods' placement on the nodes, or the reason why nodes cannot be counted."""
-    return PodPlacement(unknown=reason) if (reason := _why_unknown(snapshot)) else lay_out(snapshot)
+    return (
+        PodPlacement(unknown=reason)
+        if (reason := _why_unknown(snapshot))
+        else placement_of(snapshot)
+    )
 
 
 def _why_unknown(snapshot: Snapshot) -> str:
@@ -225,7 +229,7 @@ def _why_unknown(snapshot: Snapshot) -> str:
     return ""
 
 
-def lay_out(snapshot: Snapshot) -> PodPlacement:
+def placement_of(snapshot: Snapshot) -> PodPlacement:
     billed = (node for node in snapshot.nodes if not is_serverless(node))
     nodes = sorted(filter(takes_workloads, billed), key=_keep_first)
     stored = (structs.replace(node, uid="", created=0) for node in nodes)  # keeps shards small

@@ -24,7 +24,7 @@ _CHOOSES_DATA = re.compile("tenant|org-?id|account-?id|project-?id|cluster", re.
 
 
 @dataclass(frozen=True)
-class BackendOptions:
+class BackendSettings:
     """All the options about the metrics backend and the cache, checked and parsed."""
 
     where: BackendLocation
@@ -34,7 +34,7 @@ class BackendOptions:
     cache_dir: Path | None  # None bypasses the cache
 
 
-def read_backend_options(options: PrometheusOptions) -> BackendOptions:
+def read_backend_settings(options: PrometheusOptions) -> BackendSettings:
     text = options.prometheus
     route, login = options.route, _login(options)
     if route == "proxy" and not login.survives_proxy:
@@ -68,7 +68,7 @@ def read_backend_options(options: PrometheusOptions) -> BackendOptions:
     if not all(value.isprintable() for value in cluster.values()):
         raise InputError("--cluster-label holds a line break or control code; remove it")
     cache_dir = options.cache_dir or platformdirs.user_cache_path("trimtab")
-    return BackendOptions(
+    return BackendSettings(
         location,
         settings,
         tuple(Matcher(name, "=", value) for name, value in sorted(cluster.items())),

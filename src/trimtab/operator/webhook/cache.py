@@ -17,14 +17,19 @@ from trimtab.cluster.snapshot.kinds import AUTOSCALERS, CONTROLLERS, LIMIT_RANGE
 from trimtab.features.apply.logic.resizes import scaled_resources
 from trimtab.k8s.annotations import OPT_OUT, opts_out, own_annotations
 from trimtab.k8s.crds.automation import AutomationStatus
-from trimtab.k8s.crds.policies import CLUSTER_POLICY, GROUP_VERSION, PolicyObject, Stored
+from trimtab.k8s.crds.policies import (
+    CLUSTER_POLICY,
+    GROUP_VERSION,
+    CustomResourcePart,
+    PolicyObject,
+)
 from trimtab.k8s.crds.recommendations import RecommendationSpec
 from trimtab.k8s.owners import key_of, owner_chain
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.wire import autoscalers, controllers
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import ObjectReference, Owner, PodSpec, Workload
-from trimtab.operator.logic.claims import Claim, claim_of, claimants
+from trimtab.operator.logic.scopes import PolicyScope, matching_policies, scope_of
 from trimtab.operator.policies import Policies
 
 _NO_SPEC = PodSpec(())
@@ -108,7 +113,7 @@ class ControllerInformers:
         return whole, {workload.key, source}
 
 
-class PublishedStatus(Stored, frozen=True):
+class PublishedStatus(CustomResourcePart, frozen=True):
     """The part of a Recommendation's status that the webhook reads."""
 
     policy: str | None = None
@@ -116,7 +121,7 @@ class PublishedStatus(Stored, frozen=True):
     automation: AutomationStatus | None = None
 
 
-class _Recommendation(Stored, frozen=True):
+class _Recommendation(CustomResourcePart, frozen=True):
     spec: RecommendationSpec
     status: PublishedStatus = PublishedStatus()
 
@@ -127,7 +132,7 @@ class _CachedStatus(msgspec.Struct, frozen=True, gc=False):
 
 
 class _CachedPolicy(NamedTuple):
-    scope: Claim
+    scope: PolicyScope
     json: bytes  # without its status and resourceVersion, so that `_parsed` finds it again
 
 
@@ -145,7 +150,7 @@ def _cached_status(item: _Recommendation) -> _CachedStatus | None:
 
 def _cached_policy(item: PolicyObject) -> _CachedPolicy:
     metadata = replace(item.metadata, resource_version="")
-    return _CachedPolicy(claim_of(item), msgspec.json.encode(PolicyObject(metadata, item.spec)))
+    return _CachedPolicy(scope_of(item), msgspec.json.encode(PolicyObject(metadata, item.spec)))
 
 
 @lru_cache(maxsize=2048)
@@ -204,7 +209,7 @@ class WebhookCache(InformerGroup):
         self.vpas: Informer[Owner] = informer(
             autoscalers.VPA_PATH, api.Json, autoscalers.vpa_target, optional=True
         )
-        self._pauses = [pause_switch(*each) for each in pause.SWITCHES]
+        self._pauses = [pause_switch(*each) for each in pause.PAUSE_CONFIG_MAPS]
         super().__init__(informers)
 
     def is_decoded(self, namespace: str) -> bool:
@@ -230,7 +235,7 @@ class WebhookCache(InformerGroup):
     def policies_for(self, workload: Workload) -> Policies:
         """Parses only the governing Policy, so that many Policies cannot slow an answer."""
         own = self._policies.within(workload.namespace)
-        names = claimants((each.scope for each in own.values()), workload)
+        names = matching_policies((each.scope for each in own.values()), workload)
         return _parsed(self._cluster.get("", CLUSTER_POLICY), own[names[0]] if names else None)
 
     def _index(

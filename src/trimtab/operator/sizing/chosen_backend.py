@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 
-class ChosenStore(msgspec.Struct, frozen=True):
+class ChosenBackend(msgspec.Struct, frozen=True):
     address: str  # without credentials
     identity: str  # the key of its Profiles in the cache
     version: Literal[1] = 1
@@ -15,13 +15,13 @@ class ChosenStore(msgspec.Struct, frozen=True):
     verified: bool = msgspec.field(default=False, name="vetted")
 
 
-def load_choice(folder: Path, name: str) -> ChosenStore | None:
+def load_choice(folder: Path, name: str) -> ChosenBackend | None:
     with suppress(OSError, ValueError, msgspec.DecodeError):
-        return msgspec.json.decode(_path(folder, name).read_bytes(), type=ChosenStore)
+        return msgspec.json.decode(_path(folder, name).read_bytes(), type=ChosenBackend)
     return None
 
 
-def save_choice(folder: Path, name: str, choice: ChosenStore) -> None:
+def save_choice(folder: Path, name: str, choice: ChosenBackend) -> None:
     """Saves atomically. A failure is ignored, since the cache in the same folder reports it too."""
     path = _path(folder, name)
     with suppress(OSError):

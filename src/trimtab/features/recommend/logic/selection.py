@@ -1,9 +1,10 @@
 """Decides which workloads a run is about: by namespace, label, name and shard."""
 
+import hashlib
+import re
 from dataclasses import dataclass
 
 from trimtab.base.errors import InputError
-from trimtab.features.recommend.logic.shards import shard_of
 from trimtab.features.recommend.model.report import Shard
 from trimtab.k8s.selectors import matches
 from trimtab.k8s.snapshot import Namespace
@@ -25,10 +26,10 @@ def is_named(workload: Workload, name: Owner) -> bool:
     """Whether a name refers to the workload, its patch's target or its Flagger primary."""
     target = workload.target
     keys = workload.key, workload.primary, Owner(target.kind, target.name) if target else None
-    return any(spells(name, key) for key in keys if key)
+    return any(refers_to(name, key) for key in keys if key)
 
 
-def spells(typed: Owner, key: Owner) -> bool:
+def refers_to(typed: Owner, key: Owner) -> bool:
     """Whether a KIND/NAME that the user typed refers to this object. The kind may be plural."""
     kind = key.kind.partition(".")[0].lower()
     return typed.name == key.name and typed.kind in (kind, f"{kind}s", f"{kind}es")
@@ -58,3 +59,23 @@ class Selection:
             and (workload.autoscalers or not self.scaled_only)
             and (not self.names or any(is_named(workload, name) for name in self.names))
         ]
+
+
+MOST_SHARDS = 10_000
+
+
+def parse_shard(text: str) -> Shard:
+    if not (match := re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)):
+        raise InputError(f"{text[:80]!r} is not I/N; write it like 0/4")
+    index, count = map(int, match.groups())
+    if not 1 <= count <= MOST_SHARDS:
+        raise InputError(f"{count} shards cannot be; give from 1 to {MOST_SHARDS:,}")
+    if index >= count:
+        raise InputError(f"shards count from 0; give one from 0/{count} to {count - 1}/{count}")
+    return Shard(indexes=(index,), count=count)
+
+
+def shard_of(namespace: str, count: int) -> int:
+    """Gives a namespace's shard. Never change it: shards may be run by different releases."""
+    digest = hashlib.sha256(namespace.encode(errors="replace")).digest()
+    return int.from_bytes(digest[:8]) % count

@@ -10,7 +10,7 @@ from trimtab.sizing.hpa.conversion import HpaTarget, container_shares, hpa_targe
 from trimtab.sizing.model import Conversion, Usage
 
 
-class Autoscaled:
+class HpaConstraints:
     """Says, for each container, what the targets of the workload's HPAs require of its requests."""
 
     def __init__(
@@ -28,7 +28,7 @@ class Autoscaled:
         name = container.name
         return ((target, shares[name]) for target, shares in self._targets if name in shares)
 
-    def pinned(self, container: Container) -> dict[Resource, str]:
+    def fixed_requests(self, container: Container) -> dict[Resource, str]:
         """Gives the requests that must stay because of an HPA, each with the reason."""
         if self._hpas_unknown and container.role != "init":
             return dict.fromkeys(RESOURCES, "HPAs could not be listed, and one may scale on it")
@@ -38,7 +38,7 @@ class Autoscaled:
             if each.obstacle
         }
 
-    def busy(self, container: Container) -> dict[Resource, float]:
+    def scale_out_usage(self, container: Container) -> dict[Resource, float]:
         """Gives the container's usage at which an HPA adds a pod. No request is cut below it."""
         levels: dict[Resource, float] = {}
         for target, share in self._targets_of(container):

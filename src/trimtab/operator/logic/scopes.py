@@ -6,15 +6,15 @@ from typing import NamedTuple
 import msgspec
 
 from trimtab.base.errors import InputError
-from trimtab.features.recommend.logic.subjects import is_named, parse_workload
-from trimtab.k8s.crds.policies import LabelSelector, PolicyObject, Scope
+from trimtab.features.recommend.logic.selection import is_named, parse_workload
+from trimtab.k8s.crds.policies import PolicyObject, PolicySelector, Scope
 from trimtab.k8s.selectors import equalities, matches
 from trimtab.k8s.workloads import Owner, Requirement, Workload
 
 _BUILT_IN = ("deployment", "statefulset", "daemonset", "cronjob", "replica", "rollout")
 
 
-class Claim(NamedTuple):
+class PolicyScope(NamedTuple):
     """The workloads that a Policy selects. The narrowest Policy wins, and then the oldest."""
 
     breadth: int  # 0 selects by name, 1 by labels, and 2 the whole namespace
@@ -26,7 +26,7 @@ class Claim(NamedTuple):
     problem: str | None = None
 
 
-def requirements(selector: LabelSelector | None) -> tuple[Requirement, ...]:
+def requirements(selector: PolicySelector | None) -> tuple[Requirement, ...]:
     if not selector:
         return ()
     return (
@@ -35,18 +35,18 @@ def requirements(selector: LabelSelector | None) -> tuple[Requirement, ...]:
     )
 
 
-def claim_of(policy: PolicyObject) -> Claim:
+def scope_of(policy: PolicyObject) -> PolicyScope:
     about = policy.metadata.creation_timestamp, policy.metadata.name, policy.metadata.namespace
     try:
         spec = msgspec.convert(policy.spec, Scope)
         labels, names = requirements(spec.selector), tuple(map(_parse_name, spec.workloads))
     except (msgspec.ValidationError, InputError) as error:
         # It may have been meant for any workload, so it takes precedence for all of them.
-        return Claim(-1, *about, problem=f"what it selects is unclear: {error}")
-    return Claim(0 if names else 1 if labels else 2, *about, labels, names)
+        return PolicyScope(-1, *about, problem=f"what it selects is unclear: {error}")
+    return PolicyScope(0 if names else 1 if labels else 2, *about, labels, names)
 
 
-def claimants(scopes: Iterable[Claim], workload: Workload) -> list[str]:
+def matching_policies(scopes: Iterable[PolicyScope], workload: Workload) -> list[str]:
     """Names the Policies that select a workload, starting with the one that governs it."""
     selecting = (
         each

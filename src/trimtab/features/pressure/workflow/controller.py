@@ -1,36 +1,43 @@
 """Runs rounds of `pressure` over the nodes, and removes its marks when the operator stops."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from msgspec.structs import replace
 
-from trimtab.base.errors import InputError
+from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note, some_of
 from trimtab.base.times import to_datetime
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.kubeconfig import Access
 from trimtab.cluster.guard.guard import Guard
+from trimtab.cluster.guard.leadership import take_over_lease
 from trimtab.cluster.guard.model import Rules, Run
 from trimtab.cluster.guard.nodes import NodeGuard
+from trimtab.cluster.permissions import Reviewer
 from trimtab.features.pressure.logic import disks
-from trimtab.features.pressure.model import NodeWithMarks, Pressure, Settings
+from trimtab.features.pressure.model import NodeWithMarks, Pressure, PressureSettings
 from trimtab.features.pressure.options import PressureOptions
 from trimtab.features.pressure.readers import read_nodes
 from trimtab.features.pressure.settings import SettingsByLabels, read_node_settings
 from trimtab.features.pressure.workflow.reconciler import (
+    FOREIGN_TAINT,
     FreedSpaceTracker,
     NodeReconciler,
     RoundContext,
 )
+from trimtab.k8s.rbac import Permission
 from trimtab.usage.live.model import NodeSample
-from trimtab.usage.live.sampler import Sampler
+from trimtab.usage.live.sampler import Sampler, Sampling
 
-_NONE_WATCHED = Note(
+_NONE_ENABLED = Note(
     "none-watched",
     "No node has a threshold. A --qos-config must select it, and set enableRootfsPressureEviction.",
 )
 
 
-class Relief:
+class PressureController:
     """Reads and judges every node's disk, and reconciles each node, once for each `round`.
 
     Keep one instance from round to round. State that must survive a restart is on the Nodes.
@@ -67,8 +74,8 @@ class Relief:
         node_guard = NodeGuard(sampler.client, self._run, self._most_tainted, leaving=leaving)
         context = RoundContext(sampler, self._guard, node_guard, self._run, self._freed)
         settings = {node.name: settings_for(node.labels) for node, _ in found}
-        watched = (kubelet for _, kubelet in found if disks.is_on(settings[kubelet.name]))
-        read = await sampler.summaries(watched, disks=True)
+        enabled = (kubelet for _, kubelet in found if disks.is_on(settings[kubelet.name]))
+        read = await sampler.summaries(enabled, disks=True)
         samples = {each.name: each for each in read.nodes}
 
         reconcilers = []
@@ -81,7 +88,7 @@ class Relief:
         self._remember(reconcilers)
         notes = [Note("no-node", f"There is no node {some_of(missing)}.")] if missing else []
         if settings and not any(map(disks.is_on, settings.values())):
-            notes.append(_NONE_WATCHED)
+            notes.append(_NONE_ENABLED)
         return Pressure(
             time=to_datetime(sampler.now()),
             applied=apply,
@@ -96,7 +103,7 @@ class Relief:
         context: RoundContext,
         node: NodeWithMarks,
         sample: NodeSample,
-        settings: Settings,
+        settings: PressureSettings,
         apply: bool,
     ) -> NodeReconciler:
         uid = node.uid
@@ -117,3 +124,37 @@ class Relief:
         waiting = (r for r in reconcilers if r.awaits_eviction and not r.evictions)
         self.unfinished &= {r.disk.name for r in waiting}
         self.unfinished |= {r.disk.name for r in reconcilers if r.has_more}
+
+
+_TRIES = 5
+
+
+async def release(access: Access, lease: tuple[str, str], say: Callable[[str], None]) -> None:
+    """Stops the operator by taking its Lease, then removes the marks (`operator release`)."""
+    async with Client(access) as client:
+        # We run with the operator's permissions: if we may not taint, it cannot have either.
+        may_taint = await Reviewer(client).allows(Permission("patch", "nodes", "taints"))
+        if may_taint and (seconds := await take_over_lease(client, *lease)):
+            say(f"took the Lease; waiting {seconds}s for its holder to stop")
+            await asyncio.sleep(seconds)
+        await lift_marks(client, say, leaving=True)
+
+
+async def lift_marks(client: Client, say: Callable[[str], None], *, leaving: bool) -> None:
+    """Removes our taint, condition and annotation from all nodes, or raises SourceError."""
+    async with Sampler(client, Sampling()) as sampler:
+        relief = PressureController(sampler, Rules(), Fraction(0))
+        for attempt in range(_TRIES):
+            await asyncio.sleep(attempt)
+            result = await relief.lift(leaving=leaving)
+            notes = [(node.name, note) for node in result.nodes for note in node.notes]
+            for node in (node for node, note in notes if note.code == "taint-lifted"):
+                say(f"lifted the taint from {node}")
+            remaining = {
+                node: note.message
+                for node, note in notes
+                if note.code not in ("taint-lifted", FOREIGN_TAINT.code)
+            }
+            if not remaining:
+                return
+    raise SourceError(f"marks remain on {some_of(sorted(remaining))}: {remaining[min(remaining)]}")

@@ -1,19 +1,61 @@
-"""Runs a gate around a command, for `gate run`."""
+"""Runs a gate around a block of Python (`trimtab.gate`) or around a command (`gate run`)."""
 
 import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from msgspec import structs
 
-from trimtab.base.errors import InputError
+from trimtab.base.errors import InputError, SourceError, TrimtabError
+from trimtab.features.gate.logic.verdict import failure_text
 from trimtab.features.gate.model import GateSummary
 from trimtab.features.gate.options import GateOptions
 from trimtab.features.gate.workflow.measurement import Measurement
-from trimtab.features.gate.workflow.review import Review
+from trimtab.features.gate.workflow.review import GateReview
+
+_EXPECTED = ("unchecked", "node-mode", "kubemark")  # notes that follow from the options alone
+
+
+class BudgetError(TrimtabError, AssertionError):
+    """A usage budget or the baseline was exceeded. Test runners count it as a failure."""
+
+
+class Gate:
+    """Holds the result of a block. `summary` is set when the block ends, even if it fails."""
+
+    summary: GateSummary | None = None
+
+
+@contextmanager
+def around_block(keywords: Mapping[str, object]) -> Iterator[Gate]:
+    options = GateOptions.from_keywords(keywords, "gate")
+    review, gate = GateReview(options), Gate()
+    with Measurement(options, review.constraints) as measurement:
+
+        def conclude(measured: GateSummary) -> GateSummary:
+            gate.summary = review.judge(measured, measurement.budgets)
+            review.save(gate.summary)
+            return gate.summary
+
+        try:
+            yield gate
+        except BaseException:
+            with suppress(TrimtabError):  # the block's own exception comes first
+                conclude(measurement.so_far())  # with no last round, so that Ctrl-C is quick
+            raise
+        summary = conclude(measurement.finish())
+    if summary.verdict == "failed":
+        raise BudgetError("\n".join([failure_text(summary), *(g.message for g in summary.gaps)]))
+    if summary.verdict == "incomplete":
+        raise SourceError("\n".join(gap.message for gap in summary.gaps))
+    for note in (*summary.gaps, *(n for n in summary.notes if n.code not in _EXPECTED)):
+        warnings.warn(f"trimtab: {note.message}", stacklevel=3)
+
 
 _FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
 _FORWARDED = (*_FROM_THE_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
@@ -21,7 +63,7 @@ _STDERR = 2
 
 
 def around_command(
-    words: Sequence[str], options: GateOptions, review: Review, *, keep_stdout_clean: bool
+    words: Sequence[str], options: GateOptions, review: GateReview, *, keep_stdout_clean: bool
 ) -> GateSummary:
     if not shutil.which(words[0]):
         raise InputError(f"{words[0][:80]!r} is not a program that can be run; check its name")
