@@ -8,7 +8,7 @@ policy and from the facts that `readers/traits.py` gathers, such as an opt-out o
 
 1. `workflow/proposal.py` rules out protected namespaces, and pods backing off after a failed move.
 2. `logic/simulation.py` counts PDBs and eviction limits, and checks where the pod would land.
-3. The guard (`cluster/guard/inspection.py`) checks again on the live objects, in a dry run of the
+3. The guard (`cluster/guard/checks.py`) checks again on the live objects, in a dry run of the
    plan and before each eviction: protected namespaces, pauses, opt-outs and do-not-disrupt
    annotations. It also enforces its rate limits, and the Eviction API enforces the PDBs.
 """
