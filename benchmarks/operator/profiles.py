@@ -25,8 +25,7 @@ from trimtab.features.recommend.workflow.scan import now
 from trimtab.k8s.attribution import Attribution, OwnerLink
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.workloads import Owner
-from trimtab.operator.sizing.chosen_backend import ChosenBackend, save_choice
-from trimtab.operator.sizing.sources import choice_name
+from trimtab.operator.sizing.sources import ChosenBackend, choice_name, save_choice
 from trimtab.usage.cache.database import Cache, Cached, identity_of
 from trimtab.usage.profile import Profile
 from trimtab.usage.profiling.history import History, PodPresence

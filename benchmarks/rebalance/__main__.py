@@ -7,7 +7,7 @@ import sys
 from collections import Counter, defaultdict
 
 from trimtab.features.rebalance.logic.scheduler import Scheduler
-from trimtab.features.rebalance.model.planning import MeasuredCluster
+from trimtab.features.rebalance.model import MeasuredCluster
 
 from . import baseline
 from .clusters import HIGH, LOW, SeededCluster, loads, seeded_cluster

@@ -1,7 +1,7 @@
 """Models one cycle of the descheduler's LowNodeUtilization (v0.36) by usage, flaws included."""
 
 from trimtab.base.resources import RESOURCES
-from trimtab.features.rebalance.model.planning import EvictionCandidate, MeasuredCluster
+from trimtab.features.rebalance.model import EvictionCandidate, MeasuredCluster
 from trimtab.k8s.scheduling.nodes import tolerates
 
 from .clusters import HIGH, LOW, loads

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from trimtab.base.resources import GI, MI, RESOURCES, Amounts
-from trimtab.features.rebalance.model.planning import (
+from trimtab.features.rebalance.model import (
     EvictionCandidate,
     MeasuredCluster,
     MeasuredNode,

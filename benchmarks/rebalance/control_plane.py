@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import httpx
 
-from trimtab.features.rebalance.model.planning import EvictionCandidate, MeasuredCluster
+from trimtab.features.rebalance.model import EvictionCandidate, MeasuredCluster
 
 from ..fleet.api import Api
 from ..fleet.common import FleetError, Json

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from trimtab.features.rebalance.model.planning import EvictionCandidate, MeasuredNode
+from trimtab.features.rebalance.model import EvictionCandidate, MeasuredNode
 from trimtab.k8s.snapshot import Node
 from trimtab.k8s.workloads import PodSpec, PodTerm, Selector
 

@@ -7,7 +7,7 @@ import time
 from msgspec import structs
 
 from trimtab.features.rebalance.logic.planner import make_plan
-from trimtab.features.rebalance.model.planning import Goal
+from trimtab.features.rebalance.model import Goal
 
 from .clusters import HIGH, KINDS, LOW, seeded_cluster
 

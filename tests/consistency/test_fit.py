@@ -15,7 +15,7 @@ from trimtab.features.apply.logic.desired import Skip
 from trimtab.features.apply.logic.rollouts import TemplatePlanner
 from trimtab.features.apply.model.status import OtherControllers
 from trimtab.features.rebalance.logic.scheduler import Scheduler
-from trimtab.features.rebalance.model.planning import EvictionCandidate
+from trimtab.features.rebalance.model import EvictionCandidate
 from trimtab.features.rebalance.readers.related import RelatedObjects
 from trimtab.features.rebalance.readers.traits import traits_of
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes, QuotaLedger
@@ -27,7 +27,7 @@ from trimtab.k8s.wire import controllers, convert
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Requirement, Workload
 from trimtab.operator.automation.logic.free_capacity import FreeCapacity
-from trimtab.operator.webhook.logic.quotas import QuotaHeadroom
+from trimtab.operator.webhook.logic.sizes import QuotaHeadroom
 
 GPU = "example.com/gpu"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

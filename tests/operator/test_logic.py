@@ -29,7 +29,7 @@ from trimtab.operator.policies import (
     with_field_names,
 )
 from trimtab.operator.policy_specs import ClusterPolicySpec, SizingSpec
-from trimtab.operator.settings import OperatorSettings
+from trimtab.operator.state import OperatorSettings
 
 WEB = workload("1 1Gi", labels={"tier": "front"})
 FRONT = {"matchLabels": {"tier": "front"}}

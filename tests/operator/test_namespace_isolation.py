@@ -21,10 +21,9 @@ from trimtab.features.recommend.logic.namespaces import NamespacePlanner
 from trimtab.operator import features, statuses
 from trimtab.operator.controllers import run_while, wait_until
 from trimtab.operator.options import OperatorOptions
-from trimtab.operator.settings import OperatorSettings
 from trimtab.operator.sizing import controller as sizing
 from trimtab.operator.sizing import publish, sizer
-from trimtab.operator.state import OperatorState
+from trimtab.operator.state import OperatorSettings, OperatorState
 
 pytestmark = pytest.mark.lab
 

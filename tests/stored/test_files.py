@@ -9,8 +9,7 @@ import yaml
 from tests.cli.conftest import run  # noqa: F401 (a fixture)
 from tests.stored.samples import SAMPLES, assert_whole, read_json
 from trimtab.features.recommend.options import RecommendOptions
-from trimtab.operator.sizing.chosen_backend import load_choice
-from trimtab.operator.sizing.sources import choice_name
+from trimtab.operator.sizing.sources import choice_name, load_choice
 from trimtab.usage.sources.prometheus.settings import read_backend_settings
 
 CLUSTER_UID = "5f0c1a52-7b1e-4d0a-9c55-2f6d8e3b7a10"

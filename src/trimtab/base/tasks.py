@@ -1,11 +1,15 @@
-"""Runs coroutines and threads concurrently, and leaves nothing running after a failure."""
+"""Runs, paces and stops coroutines and threads, and leaves nothing running after a failure."""
 
 import asyncio
+import signal
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
+
+from trimtab.base.times import SECOND
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -65,3 +69,31 @@ def run(work: Coroutine[Any, Any, T]) -> T:
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(asyncio.run, work).result()
     return asyncio.run(work)
+
+
+async def ticks(period: int, stop: asyncio.Event | None = None) -> AsyncIterator[int]:
+    """Counts periods from 0, the first at once, until `stop` is set.
+
+    The time that the loop's body takes does not shift later ticks. Those that it overruns are
+    skipped, not made up for, which shows as a jump in the count.
+    """
+    stop = stop or asyncio.Event()
+    clock = asyncio.get_running_loop().time
+    start, seconds, tick = clock(), period / SECOND, 0
+    while not stop.is_set():
+        yield tick
+        tick = max(tick, int((clock() - start) / seconds)) + 1
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(start + tick * seconds):
+                await stop.wait()
+
+
+def stop_event(duration: int | None = None) -> asyncio.Event:
+    """Gives an event that is set by SIGINT or SIGTERM, or once `duration` has passed."""
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    if duration:
+        loop.call_later(duration / SECOND, stop.set)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        with suppress(NotImplementedError):  # on Windows
+            loop.add_signal_handler(number, stop.set)
+    return stop

@@ -2,8 +2,7 @@
 
 # Importing each of these modules registers its commands.
 import trimtab.cli.completion
-import trimtab.features.apply.command.apply
-import trimtab.features.apply.command.undo
+import trimtab.features.apply.command
 import trimtab.features.autoscale.command
 import trimtab.features.doctor.command
 import trimtab.features.gate.command

@@ -8,8 +8,7 @@ from typing import Any
 
 import click
 
-from trimtab.base.cli import flags
-from trimtab.base.cli.commands import OptionsCommand, all_commands, trimtab
+from trimtab.base.cli.commands import OptionsCommand, all_commands, by_title, trimtab, write_help
 from trimtab.base.options import Option, Options
 from trimtab.base.output.as_yaml import dump
 from trimtab.cli import crds
@@ -40,7 +39,7 @@ def _help(command: click.Command, name: str, options: Sequence[Option[Any]]) -> 
     if name:
         command.format_usage(context, formatter)
         command.format_help_text(context, formatter)
-    flags.write_help(context, formatter, options)
+    write_help(context, formatter, options)
     if name and not isinstance(command, OptionsCommand):
         command.format_options(context, formatter)
     return f"```text\n{formatter.getvalue().strip()}\n```\n"
@@ -59,13 +58,13 @@ def _commands_page() -> str:
     commands = {"trimtab": trimtab, **{f"trimtab {name}": each for name, each in all_commands()}}
     taken = {name: [*getattr(each, "flags", {}).values()] for name, each in commands.items()}
     uses = Counter(option for options in taken.values() for option in options)
-    sections = flags.by_title(uses)
+    sections = by_title(uses)
     shared = {t: each for t, each in sections.items() if any(uses[one] > 1 for one in each)}
     parts = [_INTRODUCTION]
     for name, command in commands.items():
         own = [each for each in taken[name] if each.owner.title not in shared]
         parts += [f"## {name}\n", _help(command, name, own)]
-        groups = flags.by_title(taken[name]).items()
+        groups = by_title(taken[name]).items()
         if links := [
             _link(title, each, shared[title]) for title, each in groups if title in shared
         ]:

@@ -7,7 +7,7 @@ import msgspec
 
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import ApiResource, Discovery, is_path_segment
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.guard.model import Ref
 from trimtab.cluster.lookups import tolerating
 from trimtab.k8s.owners import INTERMEDIATE, is_part_of, key_of, managing_owner, owner_chain

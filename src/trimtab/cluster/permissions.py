@@ -9,7 +9,8 @@ import msgspec
 from trimtab.base.errors import SourceError
 from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError, read_body
+from trimtab.cluster.client.failures import HttpError
+from trimtab.cluster.client.http import read_body
 from trimtab.cluster.lookups import tolerating
 from trimtab.k8s.rbac import Permission
 from trimtab.k8s.workloads import plural_of

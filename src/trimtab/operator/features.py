@@ -9,27 +9,26 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from trimtab.base.errors import TrimtabError
+from trimtab.base.tasks import ticks
 from trimtab.features.pressure.output.metrics import PressureMetrics
 from trimtab.features.pressure.settings import max_tainted_share, read_node_settings
 from trimtab.features.pressure.workflow.controller import PressureController, lift_marks
 from trimtab.features.rebalance.model import planning
 from trimtab.features.rebalance.workflow.cycle import Rebalancer
 from trimtab.k8s.crds.policies import FeatureMode, Finding
+from trimtab.operator import policies
 from trimtab.operator.controllers import run_while, wait_until
-from trimtab.operator.logic.findings import of_pressure, of_rebalancing
-from trimtab.operator.logic.statuses import MAX_FINDINGS, ReportedStatus
-from trimtab.operator.logs import log
-from trimtab.operator.policies import (
-    EffectiveClusterPolicy,
-    pressure_options,
-    rebalance_settings,
-    with_field_names,
+from trimtab.operator.logic.statuses import (
+    MAX_FINDINGS,
+    ReportedStatus,
+    of_pressure,
+    of_rebalancing,
 )
+from trimtab.operator.logs import log
 from trimtab.operator.state import OperatorState
 from trimtab.usage.live.feed import open_feed
-from trimtab.usage.live.schedule import ticks
 
-_Work = Callable[[EffectiveClusterPolicy], Coroutine[Any, Any, None]]
+_Work = Callable[[policies.EffectiveClusterPolicy], Coroutine[Any, Any, None]]
 
 _ALWAYS_LOGGED = ("evicted", "taint-set", "taint-lifted")
 _RETRY_SECONDS = 15
@@ -53,11 +52,13 @@ class _Feature:
             self._state.statuses.pop(self._name.title(), None)
 
     def log(self, message: str) -> None:
-        log(self._name, with_field_names(message), "info", duty=self._name)
+        log(self._name, policies.with_field_names(message), "info", duty=self._name)
 
     def report(self, findings: Iterable[Finding], started: float, *, acts: bool, ok: bool) -> None:
         """Puts a cycle's findings in the ClusterPolicy's status, and logs those that are new."""
-        found = [replace(each, message=with_field_names(each.message)) for each in findings]
+        found = [
+            replace(each, message=policies.with_field_names(each.message)) for each in findings
+        ]
         new = [each for each in found if (each.subject, each.code) not in self._logged]
         for at, each in enumerate(new):
             if at < MAX_FINDINGS or each.code in _ALWAYS_LOGGED:
@@ -69,13 +70,13 @@ class _Feature:
         self._set_status(reason, f"See status.{self._name}.", tuple(found[:MAX_FINDINGS]))
 
     def report_failure(self, error: TrimtabError) -> None:
-        message = with_field_names(str(error))
+        message = policies.with_field_names(str(error))
         log("failed", message, "warning", duty=self._name)
         self._state.metrics.record_run(self._name, ok=False)
         self._set_status("Failing", message)
 
     async def _run_until_changed(
-        self, effective: EffectiveClusterPolicy, work: _Work, idle: _Work | None
+        self, effective: policies.EffectiveClusterPolicy, work: _Work, idle: _Work | None
     ) -> None:
         state, inputs = self._state, self._inputs(effective)
 
@@ -108,11 +109,11 @@ class _Feature:
             self._set_status("Waiting", "History has not loaded; see the condition Sizing.")
             await wait_until(lambda: state.history_loaded)
 
-    def _inputs(self, effective: EffectiveClusterPolicy) -> object:
+    def _inputs(self, effective: policies.EffectiveClusterPolicy) -> object:
         return getattr(effective.spec, self._name), effective.rules, effective.problem
 
     def _why_not_running(
-        self, effective: EffectiveClusterPolicy, mode: FeatureMode
+        self, effective: policies.EffectiveClusterPolicy, mode: FeatureMode
     ) -> tuple[str, str] | None:
         """Returns the reason and message for the condition if the feature may not run."""
         permission = self._name if mode == "Act" else f"{self._name}-report"
@@ -144,8 +145,8 @@ async def rebalance(state: OperatorState) -> None:
         metrics.evictions.inc(len(report.evictions) if report.applied else 0)
         feature.report(of_rebalancing(report), started, acts=report.applied, ok=report.complete)
 
-    async def cycles(effective: EffectiveClusterPolicy) -> None:
-        settings, live = rebalance_settings(effective.spec), state.configuration.live
+    async def cycles(effective: policies.EffectiveClusterPolicy) -> None:
+        settings, live = policies.rebalance_settings(effective.spec), state.configuration.live
         try:
             async with open_feed(live, ["metrics-api", "kubelets"], fence) as feed:
                 rebalancer = Rebalancer(feed, settings, feature.log)
@@ -162,9 +163,9 @@ async def relieve_pressure(state: OperatorState) -> None:
     """Relieves nodes whose disks are nearly full, and lifts the taints when the mode is not Act."""
     feature, fence = _Feature(state, "pressure"), state.leadership.fence
 
-    async def cycles(effective: EffectiveClusterPolicy) -> None:
+    async def cycles(effective: policies.EffectiveClusterPolicy) -> None:
         options, acts = (
-            pressure_options(effective.spec.pressure),
+            policies.pressure_options(effective.spec.pressure),
             effective.spec.pressure.mode == "Act",
         )
         state.metrics.registry.register(metrics := PressureMetrics())
@@ -185,7 +186,7 @@ async def relieve_pressure(state: OperatorState) -> None:
         finally:
             state.metrics.registry.unregister(metrics)
 
-    async def lift_taints(effective: EffectiveClusterPolicy) -> None:
+    async def lift_taints(effective: policies.EffectiveClusterPolicy) -> None:
         while "pressure" in state.configuration.allowed:
             try:
                 async with state.client() as client:

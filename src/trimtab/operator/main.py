@@ -12,9 +12,8 @@ from trimtab.operator.controllers import ControlLoop, wait_until
 from trimtab.operator.endpoints import serving
 from trimtab.operator.logs import ChangeLogger, log, relay_libraries
 from trimtab.operator.options import OperatorOptions
-from trimtab.operator.settings import OperatorSettings
 from trimtab.operator.sizing import controller as sizing
-from trimtab.operator.state import OperatorState
+from trimtab.operator.state import OperatorSettings, OperatorState
 
 CONTROLLERS = (
     ControlLoop("recording", recording.record, leader_only=False),

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import get_args
 
 from trimtab.base.times import format_time
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.guard.publishing import Publisher
 from trimtab.features.recommend.workflow.scan import now
 from trimtab.k8s.crds.policies import PolicyObject, PolicyStatus

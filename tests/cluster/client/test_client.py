@@ -10,7 +10,7 @@ from tests.cluster.client.helpers import in_loop, server_tls, serving, unused_po
 from trimtab.base.errors import SourceError
 from trimtab.cluster.client import api
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError, Unreachable
+from trimtab.cluster.client.failures import HttpError, Unreachable
 from trimtab.cluster.client.kubeconfig import Access, load_access
 
 

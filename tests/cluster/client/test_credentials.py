@@ -22,8 +22,8 @@ from tests.cluster.client.helpers import (
     username,
 )
 from trimtab.base.errors import InputError, SourceError, TrimtabError
-from trimtab.cluster.client.credentials import ExecPlugin, ExecSection
-from trimtab.cluster.client.http import HttpError, TokenFile
+from trimtab.cluster.client.credentials import ExecPlugin, ExecSection, TokenFile
+from trimtab.cluster.client.failures import HttpError
 
 ACCOUNT = "system:serviceaccount:default:"
 

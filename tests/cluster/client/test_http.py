@@ -15,14 +15,9 @@ from tests.cluster.client.helpers import (
     unused_port,
 )
 from trimtab.base.errors import InputError
-from trimtab.cluster.client.http import (
-    BearerToken,
-    HttpClient,
-    HttpError,
-    TooLarge,
-    Unreachable,
-    read_body,
-)
+from trimtab.cluster.client.credentials import BearerToken
+from trimtab.cluster.client.failures import HttpError, TooLarge, Unreachable
+from trimtab.cluster.client.http import HttpClient, read_body
 
 
 async def refusal(**reply):

@@ -18,9 +18,11 @@ from tests.cluster.client.helpers import (
     serving,
 )
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpClient, HttpError, Tls, Unreachable
+from trimtab.cluster.client.failures import HttpError, Unreachable
+from trimtab.cluster.client.http import HttpClient
 from trimtab.cluster.client.kubeconfig import Access, load_access
 from trimtab.cluster.client.portforward import forward
+from trimtab.cluster.client.tls import Tls
 
 SIZE = 30_000_000
 SITE = f"""

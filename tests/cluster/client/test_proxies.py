@@ -17,7 +17,8 @@ from tests.cluster.client.helpers import (
     trusted,
 )
 from trimtab.cluster.client.connections import environment_proxy
-from trimtab.cluster.client.http import HttpClient, Unreachable
+from trimtab.cluster.client.failures import Unreachable
+from trimtab.cluster.client.http import HttpClient
 
 LOGIN = f"Basic {b64(b'ann:hunter2@/')}"
 USERINFO = "ann:hunter2%40%2F"

@@ -8,8 +8,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.cluster.client.helpers import CA, echo, fetch, in_loop, server_tls, serving
 from trimtab.base.errors import InputError
-from trimtab.cluster.client.http import HttpClient, Tls, Unreachable
-from trimtab.cluster.client.tls import ssl_context
+from trimtab.cluster.client.failures import Unreachable
+from trimtab.cluster.client.http import HttpClient
+from trimtab.cluster.client.tls import Tls, ssl_context
 
 PEM = serialization.Encoding.PEM
 

@@ -8,7 +8,11 @@ from trimtab.base.times import DAY, HOUR, MINUTE
 from trimtab.cluster.guard.model import PastMove
 from trimtab.features.rebalance.logic.evictable import EvictorInput, why_not_evictable
 from trimtab.features.rebalance.logic.past_moves import back_offs, settled_at, worth_keeping
-from trimtab.features.rebalance.model.report import DEFAULT_PROTECTIONS, EXTRA_PROTECTIONS, Evictor
+from trimtab.features.rebalance.model import (
+    DEFAULT_PROTECTIONS,
+    EXTRA_PROTECTIONS,
+    Evictor,
+)
 from trimtab.features.rebalance.readers.related import RelatedObjects, VolumeClaim
 from trimtab.features.rebalance.readers.traits import traits_of
 from trimtab.k8s.scheduling.interpod import resolved_spec

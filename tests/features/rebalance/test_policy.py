@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from trimtab.base.errors import InputError
-from trimtab.features.rebalance.model.planning import QUERY, Goal
-from trimtab.features.rebalance.model.report import DEFAULT_PROTECTIONS, Evictor
+from trimtab.features.rebalance.model import DEFAULT_PROTECTIONS, QUERY, Evictor, Goal
 from trimtab.features.rebalance.options import RebalanceOptions
 from trimtab.features.rebalance.readers.descheduler_policy import read_policy
 from trimtab.features.rebalance.settings import read_settings

@@ -13,7 +13,7 @@ from trimtab.base.series import Rates, Readings
 from trimtab.base.times import DAY, HOUR, MINUTE, Span, parse_time
 from trimtab.cluster.guard.model import Rules
 from trimtab.features.apply.model.status import RolloutStatus
-from trimtab.features.apply.readers.rollouts import progress_of
+from trimtab.features.apply.readers.status import progress_of
 from trimtab.k8s.crds.automation import AutomationSpec, ChangeWindow, ObservedRisk
 from trimtab.k8s.crds.policies import CustomResourceMetadata, PolicyObject
 from trimtab.k8s.workloads import Owner

@@ -10,8 +10,14 @@ from trimtab.base.resources import GI, Amounts, Resources
 from trimtab.base.times import SECOND
 from trimtab.k8s.snapshot import LimitRange, Quota
 from trimtab.k8s.workloads import Container, PodSpec, Requirement
-from trimtab.operator.webhook.logic.quotas import QuotaHeadroom, QuotaReservations
-from trimtab.operator.webhook.logic.sizes import ChosenSizes, IncomingSpec, SizingInputs, choose
+from trimtab.operator.webhook.logic.sizes import (
+    ChosenSizes,
+    IncomingSpec,
+    QuotaHeadroom,
+    QuotaReservations,
+    SizingInputs,
+    choose,
+)
 from trimtab.operator.webhook.review import patch_for
 
 GUARANTEED = dict.fromkeys(("requests", "limits"), {"cpu": "1", "memory": "1Gi"})  # noqa: RUF024

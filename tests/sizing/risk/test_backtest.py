@@ -10,9 +10,8 @@ from tests.sizing.risk.shapes import DAY as SLOTS_A_DAY
 from tests.sizing.risk.shapes import GI, noise, pod, wild
 from tests.support.builders import NOW, WINDOW, kill, report_of, settings, workload
 from trimtab.base.times import DAY
-from trimtab.features.recommend.logic.backtest.comparisons import compare, rate, replay
-from trimtab.features.recommend.logic.backtest.decisions import decide
-from trimtab.features.recommend.model.backtest import ContainerBacktest
+from trimtab.features.recommend.logic.backtest import compare, decide, rate, replay
+from trimtab.features.recommend.model.study import ContainerBacktest
 from trimtab.features.recommend.output.backtest import shortcomings
 from trimtab.k8s.workloads import Incident
 from trimtab.sizing.estimates import Subject

@@ -9,12 +9,13 @@ import trustme
 from tests.usage.live import fake
 from tests.usage.live.fake import measured, summary, summary_path
 from trimtab.base.errors import InputError
+from trimtab.base.tasks import ticks
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import BearerToken, Tls
+from trimtab.cluster.client.credentials import BearerToken
 from trimtab.cluster.client.kubeconfig import Access
+from trimtab.cluster.client.tls import Tls
 from trimtab.usage.live.model import ContainerSample, Disk, Kubelet, NodeSample, PodSample, Reading
 from trimtab.usage.live.sampler import Sampler, Sampling
-from trimtab.usage.live.schedule import ticks
 from trimtab.usage.live.summary import YoungRates
 
 

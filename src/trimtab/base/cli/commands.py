@@ -1,4 +1,4 @@
-"""Builds commands from declared options, and gives them their settings and exit statuses."""
+"""Builds commands from declared options: their flags, --help, settings and exit statuses."""
 
 import gc
 import logging
@@ -6,16 +6,18 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 import click
 from click.core import ParameterSource
 
-from trimtab.base.cli import flags, terminal
+from trimtab.base.cli import terminal
 from trimtab.base.errors import InputError, SourceError
-from trimtab.base.options import Option, Options
+from trimtab.base.grouping import group_by
+from trimtab.base.options import Option, Options, Switch
+from trimtab.base.values import FILE, as_path, choice
 
 if TYPE_CHECKING:
     from trimtab.base.notes import Note
@@ -35,10 +37,10 @@ class OptionsCommand(click.Command):
     @cached_property
     def params(self) -> list[click.Parameter]:  # type: ignore[override]
         # Making the flags of every command at import would slow down each start.
-        return [*map(flags.click_option, self.flags.values()), *self.arguments]
+        return [*map(click_option, self.flags.values()), *self.arguments]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        flags.write_help(ctx, formatter, self.flags.values())
+        write_help(ctx, formatter, self.flags.values())
         if isinstance(self, click.Group):
             self.format_commands(ctx, formatter)
 
@@ -92,7 +94,7 @@ class OptionsCommand(click.Command):
                     settings = {name: settings[name] for name in settings if name not in pair}
             settings |= layer
         origins: dict[str, object] = {
-            option.flag: flags.variable_of(option)
+            option.flag: variable_of(option)
             if source_of(name) == ParameterSource.ENVIRONMENT
             else config_path(given["config"])
             for name, option in self.flags.items()
@@ -144,11 +146,11 @@ def command(
         made.callback = lambda **given: made.run(function, given)
         made.arguments = vars(made).pop("params")
         made.options = options
-        made.flags = dict(flags.output_options(formats).declared) if formats else {}
+        made.flags = dict(output_options(formats).declared) if formats else {}
         for name, option in options.declared.items():
             if option.flag and name not in without and (name in only or not only):
                 made.flags[name] = option
-        made.flags |= flags.ConfigOptions.declared
+        made.flags |= ConfigOptions.declared
         return made
 
     return decorate
@@ -208,3 +210,62 @@ def main() -> None:
         sys.exit(EXIT_NOT_MEASURED)
     finally:
         gc.freeze()  # spares the collection at exit
+
+
+class ConfigOptions(Options, title="Config file"):
+    config = Option(FILE, "Default settings. Default: ~/.config/trimtab/config.yaml.")
+
+
+def output_options(formats: Sequence[str]) -> type[Options]:
+    """Declares -o for a command with these formats, the first of which is the default."""
+    type = choice(*formats, what="an output format; use one of")._replace(metavar="FORMAT")
+
+    class OutputOptions(Options, title="Output"):
+        output = Option(type, f"{', '.join(formats)}.", formats[0], short="-o")
+
+    return OutputOptions
+
+
+class _Lines(click.types.StringParamType):
+    """Splits an environment variable into one value per line, since values may hold spaces."""
+
+    envvar_list_splitter = "\n"
+
+
+def variable_of(option: Option[Any]) -> str:
+    return f"TRIMTAB_{option.flag.removeprefix('--').replace('-', '_').upper()}"
+
+
+def click_option(option: Option[Any]) -> click.Option:
+    """Makes an option's flag. It has no default, so that the config file can supply the value."""
+    flag = option.flag
+    details: dict[str, Any] = {"type": _Lines(), "metavar": option.type.metavar or None}
+    if isinstance(option, Switch):
+        flag += f"/--no-{flag.removeprefix('--')}" if option.default else ""
+        details = {"is_flag": True}
+    elif option.type.choices:
+        details["type"] = click.Choice(option.type.choices, case_sensitive=False)
+    elif option.type.parse is as_path:
+        details["type"] = click.Path(readable=False)
+    return click.Option(
+        [*option.details.get("short", "").split(), flag, option.name],
+        help=option.description + " Repeatable." * option.repeatable,
+        multiple=option.repeatable,
+        default=None,
+        envvar=None if option.details.get("flag_only") else variable_of(option),
+        **details,
+    )
+
+
+def by_title(options: Iterable[Option[Any]]) -> dict[str, list[Option[Any]]]:
+    """Groups options into the sections of --help."""
+    return group_by(options, lambda option: option.owner.title)
+
+
+def write_help(
+    context: click.Context, formatter: click.HelpFormatter, options: Iterable[Option[Any]]
+) -> None:
+    for title, section in by_title(options).items():
+        with formatter.section(title):
+            rows = (click_option(option).get_help_record(context) for option in section)
+            formatter.write_dl([row for row in rows if row], col_max=29)

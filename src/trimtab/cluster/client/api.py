@@ -15,10 +15,11 @@ from yarl import URL
 
 from trimtab.base.errors import InputError, SourceError
 from trimtab.cluster.client.credentials import ExecPlugin
-from trimtab.cluster.client.failures import announce_wait, one_line
+from trimtab.cluster.client.failures import HttpError, Unreachable, announce_wait, one_line
 from trimtab.cluster.client.fence import Fence
-from trimtab.cluster.client.http import HttpClient, HttpError, Tls, Unreachable, read_body
+from trimtab.cluster.client.http import HttpClient, read_body
 from trimtab.cluster.client.kubeconfig import Access
+from trimtab.cluster.client.tls import Tls
 
 PAGE_SIZE = 500
 BACKOFF_SECONDS = (0.25, 0.5, 1, 2)

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError
 from trimtab.k8s.owners import API_VERSIONS, is_well_known
 from trimtab.k8s.workloads import plural_of
 

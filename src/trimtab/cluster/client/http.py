@@ -16,6 +16,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from trimtab.base.errors import InputError
+from trimtab.cluster.client import failures
 from trimtab.cluster.client.connections import (
     Dialer,
     DialingConnector,
@@ -24,27 +25,8 @@ from trimtab.cluster.client.connections import (
     proxy_url,
     server_url,
 )
-from trimtab.cluster.client.credentials import Authorizer, BasicAuth, BearerToken, TokenFile
-from trimtab.cluster.client.failures import (
-    HttpError,
-    TooLarge,
-    Unreachable,
-    connection_error,
-    hide_credentials,
-    http_error,
-)
+from trimtab.cluster.client.credentials import Authorizer, BasicAuth
 from trimtab.cluster.client.tls import Tls, ssl_context
-
-__all__ = [
-    "Authorizer",
-    "BasicAuth",
-    "BearerToken",
-    "HttpError",
-    "Tls",
-    "TokenFile",
-    "TooLarge",
-    "Unreachable",
-]
 
 _READ_BUFFER_BYTES = 4 * 2**20
 _ERROR_BODY_BYTES = 2**16
@@ -83,7 +65,7 @@ async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:
     async for chunk in response.content.iter_any():
         size += len(chunk)
         if size > limit:
-            raise TooLarge(
+            raise failures.TooLarge(
                 f"the reply from {response.url.with_query(None)} is over {limit:,} bytes; "
                 "ask for less at once"
             )
@@ -225,16 +207,16 @@ class HttpClient:
             merged.update(_valid_headers(headers))
             auth = await authorizer.authorize(method, str(url), merged, body) if authorizer else {}
             merged.update(auth)
-            hide_credentials((*merged.items(), *self._base_params))
+            failures.hide_credentials((*merged.items(), *self._base_params))
             options = {"headers": merged, **self._proxy_options, **self._tls_options()}
             try:
                 with self._as_unreachable(*_BROKEN_REPLY, OSError):
                     return await send(options)
-            except Unreachable as error:
+            except failures.Unreachable as error:
                 if error.permanent:  # as when the CA file has been rotated since it was read
                     self._context = None
                 raise
-            except HttpError as error:
+            except failures.HttpError as error:
                 refreshable = error.status in self._renew_on and may_refresh
                 if not (refreshable and authorizer and await authorizer.rejected(auth)):
                     raise
@@ -257,7 +239,7 @@ class HttpClient:
         try:
             yield
         except kinds as error:
-            raise connection_error(error, self._where) from None
+            raise failures.connection_error(error, self._where) from None
 
 
 async def _run_check(session: object, context: Any, headers: object) -> None:
@@ -274,10 +256,12 @@ async def _raise_for_status(
         return response
     body = b""
     async with response:
-        with suppress(*_BROKEN_REPLY, Unreachable):  # the status matters more than its reason
+        with suppress(
+            *_BROKEN_REPLY, failures.Unreachable
+        ):  # the status matters more than its reason
             while chunk := await response.content.read(_ERROR_BODY_BYTES - len(body)):
                 body += chunk
-    raise http_error(response, body)
+    raise failures.http_error(response, body)
 
 
 def _valid_headers(headers: Mapping[str, str]) -> Mapping[str, str]:

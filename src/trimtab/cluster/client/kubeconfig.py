@@ -14,17 +14,8 @@ import msgspec
 
 from trimtab.base.documents import read_documents
 from trimtab.base.errors import InputError
+from trimtab.cluster.client import credentials
 from trimtab.cluster.client.connections import proxy_url, server_url
-from trimtab.cluster.client.credentials import (
-    EXEC_API_VERSIONS,
-    Authorizer,
-    BasicAuth,
-    BearerToken,
-    ConfigSection,
-    ExecPlugin,
-    ExecSection,
-    TokenFile,
-)
 from trimtab.cluster.client.tls import Tls, read_credential_file
 
 _BOOLEAN_KEYS = {"insecure-skip-tls-verify", "disable-compression", "provideClusterInfo"}
@@ -33,12 +24,12 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 
 
-class _Extension(ConfigSection, frozen=True):
+class _Extension(credentials.ConfigSection, frozen=True):
     name: str = ""
     extension: Any = None
 
 
-class _Cluster(ConfigSection, frozen=True):
+class _Cluster(credentials.ConfigSection, frozen=True):
     server: str = ""
     tls_server_name: str = ""
     insecure_skip_tls_verify: bool = False
@@ -49,12 +40,12 @@ class _Cluster(ConfigSection, frozen=True):
     extensions: tuple[_Extension, ...] = ()
 
 
-class _AuthProvider(ConfigSection, frozen=True):
+class _AuthProvider(credentials.ConfigSection, frozen=True):
     name: str = ""
     config: dict[str, str] = msgspec.field(default_factory=dict)
 
 
-class _User(ConfigSection, frozen=True):
+class _User(credentials.ConfigSection, frozen=True):
     client_certificate: str = ""
     client_certificate_data: str = ""
     client_key: str = ""
@@ -68,23 +59,23 @@ class _User(ConfigSection, frozen=True):
     as_groups: tuple[str, ...] = ()
     as_user_extra: dict[str, tuple[str, ...]] = msgspec.field(default_factory=dict)
     auth_provider: _AuthProvider | None = None
-    exec: ExecSection | None = None
+    exec: credentials.ExecSection | None = None
 
 
-class _Context(ConfigSection, frozen=True):
+class _Context(credentials.ConfigSection, frozen=True):
     cluster: str = ""
     user: str = ""
     namespace: str = ""
 
 
-class _Named(ConfigSection, frozen=True):
+class _Named(credentials.ConfigSection, frozen=True):
     name: str = ""
     cluster: _Cluster = _Cluster()
     user: _User = msgspec.field(default_factory=_User)
     context: _Context = _Context()
 
 
-class _File(ConfigSection, frozen=True):
+class _File(credentials.ConfigSection, frozen=True):
     current_context: str = ""
     clusters: tuple[_Named, ...] = ()
     users: tuple[_Named, ...] = ()
@@ -169,7 +160,7 @@ class Access:
     server: str
     namespace: str | None = None
     tls: Tls = field(default=Tls(), repr=False)
-    authorizer: Authorizer | None = field(default=None, repr=False)
+    authorizer: credentials.Authorizer | None = field(default=None, repr=False)
     impersonation: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     proxy: str | None = field(default=None, repr=False)
     compression: bool = True
@@ -232,7 +223,7 @@ def _in_cluster() -> Access | None:
         server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
         namespace=namespace or None,
         tls=Tls(ca_file=ca if _may_exist(ca) else None),
-        authorizer=TokenFile(token),
+        authorizer=credentials.TokenFile(token),
     )
 
 
@@ -256,7 +247,7 @@ def _from_context(config: _Kubeconfig, context: _Entry[_Context]) -> Access:
         context=context.name,
         server=str(url.with_user(None).with_query(None).with_fragment(None)).rstrip("/"),
         namespace=context.value.namespace or None,
-        authorizer=BasicAuth(url.user, url.password or "") if url.user else None,
+        authorizer=credentials.BasicAuth(url.user, url.password or "") if url.user else None,
         impersonation=tuple(_impersonation(user)),
         proxy=cluster.value.proxy_url or None,
         compression=not cluster.value.disable_compression,
@@ -307,18 +298,18 @@ def _decoded(entry: _Entry[Any], key: str, text: str) -> bytes | None:
         raise entry.error(f"`{key}` is not base64; copy it again, whole") from None
 
 
-def _authorizer(user: _Entry[_User], cluster: _Cluster, tls: Tls) -> Authorizer | None:
+def _authorizer(user: _Entry[_User], cluster: _Cluster, tls: Tls) -> credentials.Authorizer | None:
     who = user.value
     if (who.token or who.token_file) and (who.username or who.password):
         raise user.error("it has both a token and a password; remove one")
     if who.exec and who.auth_provider:
         raise user.error("it has both `exec` and `auth-provider`; remove one")
     if token_file := user.path(who.token_file):
-        return TokenFile(token_file, fallback=who.token)
+        return credentials.TokenFile(token_file, fallback=who.token)
     if who.token:
-        return BearerToken(who.token)
+        return credentials.BearerToken(who.token)
     if who.username:
-        return BasicAuth(who.username, who.password)
+        return credentials.BasicAuth(who.username, who.password)
     if who.auth_provider:
         return _stored_id_token(user, who.auth_provider)
     if who.exec and not (tls.cert_file or tls.cert_data):
@@ -330,7 +321,7 @@ class _JwtClaims(msgspec.Struct):
     exp: float
 
 
-def _stored_id_token(user: _Entry[_User], provider: _AuthProvider) -> Authorizer:
+def _stored_id_token(user: _Entry[_User], provider: _AuthProvider) -> credentials.Authorizer:
     if provider.name != "oidc":
         raise user.error(
             f"the auth-provider {provider.name!r} is not supported, nor by today's kubectl; "
@@ -347,20 +338,24 @@ def _stored_id_token(user: _Entry[_User], provider: _AuthProvider) -> Authorizer
             "its OIDC id-token is expired or missing; run `kubectl version` to refresh it, "
             "or use the kubelogin exec plugin"
         )
-    return BearerToken(token)
+    return credentials.BearerToken(token)
 
 
-def _plugin(user: _Entry[_User], spec: ExecSection, cluster: _Cluster, tls: Tls) -> ExecPlugin:
+def _plugin(
+    user: _Entry[_User], spec: credentials.ExecSection, cluster: _Cluster, tls: Tls
+) -> credentials.ExecPlugin:
     if not spec.command:
         raise user.error("its `exec` has no `command`; add one")
-    if spec.api_version not in EXEC_API_VERSIONS:
+    if spec.api_version not in credentials.EXEC_API_VERSIONS:
         raise user.error(
             f"its `exec` has apiVersion {spec.api_version!r}; update the plugin and the kubeconfig "
-            f"to {' or '.join(EXEC_API_VERSIONS)}"
+            f"to {' or '.join(credentials.EXEC_API_VERSIONS)}"
         )
     if Path(spec.command).name != spec.command:  # a bare name is looked up in PATH
         spec = msgspec.structs.replace(spec, command=str(user.path(spec.command)))
-    return ExecPlugin(spec, _cluster_info(cluster, tls) if spec.provide_cluster_info else None)
+    return credentials.ExecPlugin(
+        spec, _cluster_info(cluster, tls) if spec.provide_cluster_info else None
+    )
 
 
 def _cluster_info(cluster: _Cluster, tls: Tls) -> dict[str, Any]:

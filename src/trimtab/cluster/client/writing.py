@@ -10,7 +10,8 @@ import msgspec
 from trimtab.base.errors import SourceError
 from trimtab.base.times import to_millis
 from trimtab.cluster.client.api import BACKOFF_SECONDS, Client, retry_delay
-from trimtab.cluster.client.http import HttpError, Unreachable, read_body
+from trimtab.cluster.client.failures import HttpError, Unreachable
+from trimtab.cluster.client.http import read_body
 
 _MAX_REPLY_BYTES = 16 * 2**20
 _MOST_CONFLICTS = 30

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.guard import pause
 from trimtab.cluster.guard.logic import fields, pdbs, protections, runs
 from trimtab.cluster.guard.logic.ledger import StepCost, fingerprint_of

@@ -10,16 +10,10 @@ from msgspec.structs import replace
 
 from trimtab.base.errors import SourceError
 from trimtab.base.times import SECOND, format_time
+from trimtab.cluster.client import writing
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import is_path_segment
-from trimtab.cluster.client.http import HttpError
-from trimtab.cluster.client.writing import (
-    ApiBackoff,
-    has_status,
-    is_transient,
-    may_have_applied,
-    write,
-)
+from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.guard.logic import fields
 from trimtab.cluster.guard.logic.ledger import Reservation
 from trimtab.cluster.guard.model import ABSENT, Json, Outcome, Ref, Refusal, Result, Step
@@ -71,9 +65,9 @@ async def try_dry_run(client: Client, step: Step, live: Json) -> Json:
     try:
         return await write_with_retries(client, *_request(step, live, dry_run=True), dry_run=True)
     except SourceError as error:
-        if has_status(error, 404, 409, 422):  # it may have changed this instant
+        if writing.has_status(error, 404, 409, 422):  # it may have changed this instant
             still_to_do(step, await find(client, url_of(step.target)))
-        if step.action == "resize" and has_status(error, 404):
+        if step.action == "resize" and writing.has_status(error, 404):
             message = "this cluster cannot resize pods in place; use a rollout"
             raise Refusal(Outcome.REJECTED, message) from None
         if step.action == "resize" and "cannot be removed" in str(error):
@@ -89,17 +83,17 @@ async def make(
 
     `stored` is the step as its dry run was admitted. `recheck` sees the object before each retry.
     """
-    backoff, in_doubt = ApiBackoff(), False
+    backoff, in_doubt = writing.ApiBackoff(), False
     try:
         while True:
             try:
-                await write(client, *_request(step, live, dry_run=False))
+                await writing.write(client, *_request(step, live, dry_run=False))
                 return
             except SourceError as error:
                 if is_pdb_refusal(error):
                     raise
-                in_doubt = in_doubt or may_have_applied(error)
-                if has_status(error, 404, 422):  # perhaps because it has changed
+                in_doubt = in_doubt or writing.may_have_applied(error)
+                if writing.has_status(error, 404, 422):  # perhaps because it has changed
                     still_to_do(step, await find(client, url_of(step.target)))
                 await backoff.wait_or_raise(error)
                 seen = await find(client, url_of(step.target))
@@ -182,12 +176,12 @@ async def write_with_retries(
     client: Client, method: str, path: str, body: object, *, dry_run: bool = False
 ) -> Json:
     """Writes with retries. Use it only for a write that is safe to repeat unchanged."""
-    backoff = ApiBackoff()
+    backoff = writing.ApiBackoff()
     while True:
         try:
-            return await write(client, method, path, body, dry_run=dry_run)
+            return await writing.write(client, method, path, body, dry_run=dry_run)
         except SourceError as error:
-            if is_pdb_refusal(error) or (method != "PATCH" and has_status(error, 409)):
+            if is_pdb_refusal(error) or (method != "PATCH" and writing.has_status(error, 409)):
                 raise
             await backoff.wait_or_raise(error)
 
@@ -198,7 +192,7 @@ def refusal_for(error: SourceError) -> Refusal:
     detail = error.detail.rstrip(".")
     if is_pdb_refusal(error):
         return Refusal(Outcome.DISRUPTION_BUDGET, f"{detail}; wait, or relax the budget", _SOON)
-    if is_transient(error):
+    if writing.is_transient(error):
         return Refusal(Outcome.UNREACHABLE, f"{detail} ({error.status}); try again", _SOON)
     if error.status == 401:
         return Refusal(Outcome.FORBIDDEN, str(error))

@@ -9,23 +9,15 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.client.watching import WATCH_SECONDS
 from trimtab.cluster.informers.informer import Informer, InformerGroup
+from trimtab.cluster.snapshot import kinds
 from trimtab.cluster.snapshot.builder import NamespaceBuilder
-from trimtab.cluster.snapshot.kinds import (
-    AUTOSCALERS,
-    IN_ORDER,
-    KINDS,
-    PODS,
-    Kind,
-    unlisted_notes,
-    unreadable_note,
-)
 from trimtab.k8s.annotations import own_annotations
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.wire import autoscalers, convert, pod_status
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Incident, Pod
 
-_KINDS = (*IN_ORDER, *(kind for kind in KINDS if kind not in IN_ORDER))
+_KINDS = (*kinds.IN_ORDER, *(kind for kind in kinds.KINDS if kind not in kinds.IN_ORDER))
 _MOST_EVICTIONS = 200  # that are remembered for each namespace
 
 
@@ -36,7 +28,9 @@ class _NamespaceEntry(NamedTuple):
 
 class _Built(NamedTuple):
     namespace: Namespace
-    lacks: tuple[Kind, ...]  # rare kinds that something here belongs to, but that were not seen
+    lacks: tuple[
+        kinds.Kind, ...
+    ]  # rare kinds that something here belongs to, but that were not seen
 
 
 class ClusterCache(InformerGroup):
@@ -88,7 +82,7 @@ class ClusterCache(InformerGroup):
 
     def pods(self, namespace: str) -> dict[str, Pod]:
         """Gives the namespace's pods by name."""
-        return self._kinds[PODS].within(namespace)
+        return self._kinds[kinds.PODS].within(namespace)
 
     def namespace(self, name: str) -> Namespace:
         """Gives one namespace, which has no workloads if it does not exist."""
@@ -103,7 +97,7 @@ class ClusterCache(InformerGroup):
             self._outdated -= self._outdated - self._built.keys()
         damaged = {kind: each.unreadable() for kind, each in self._kinds.items()}
         notes = [
-            unreadable_note(kind, *key, problem)
+            kinds.unreadable_note(kind, *key, problem)
             for kind in _KINDS
             for key, problem in damaged[kind].items()
         ]
@@ -111,7 +105,7 @@ class ClusterCache(InformerGroup):
         for kind in _KINDS:
             if refusal := self._refusal(kind.name):
                 missed = {name: refusal for name, each in built.items() if kind in each.lacks}
-                notes += unlisted_notes(kind, missed)
+                notes += kinds.unlisted_notes(kind, missed)
                 complete &= not missed or refusal.status < 500
         nodes, system = self._nodes.within(""), self._namespaces.get("", "kube-system")
         return Snapshot(
@@ -120,7 +114,7 @@ class ClusterCache(InformerGroup):
             system.uid if system else None,
             tuple(sorted(notes, key=lambda note: note.message)),
             complete,
-            has_every_pod=self._kinds[PODS].synced and not damaged[PODS],
+            has_every_pod=self._kinds[kinds.PODS].synced and not damaged[kinds.PODS],
         )
 
     def _refusal(self, kind: str) -> HttpError | None:
@@ -137,7 +131,7 @@ class ClusterCache(InformerGroup):
         namespace = name if kind == "Namespace" else namespace
         if kind == "Namespace" and new is None:
             self._evictions.pop(namespace, None)
-        elif kind == PODS.name and old and (new is None or new.uid != old.uid):
+        elif kind == kinds.PODS.name and old and (new is None or new.uid != old.uid):
             self._remember_evictions(namespace, old)
         self._outdated.add(namespace)
         self._changed(kind, namespace)
@@ -167,7 +161,9 @@ class ClusterCache(InformerGroup):
                 builder.add_triggers(key, triggers)
         lacks = tuple(kind for kind in _KINDS if kind.rare and builder.lacks(kind.name))
         entry = self._namespaces.get("", name)
-        known = all(namespace != name for namespace, _ in self._kinds[AUTOSCALERS].unreadable())
+        known = all(
+            namespace != name for namespace, _ in self._kinds[kinds.AUTOSCALERS].unreadable()
+        )
         annotations, evictions = entry.annotations if entry else {}, self._evictions.get(name, ())
         return _Built(builder.build(annotations, evictions, autoscalers_known=known), lacks)
 

@@ -8,16 +8,10 @@ import msgspec
 
 from trimtab.base.errors import InputError, TrimtabError
 from trimtab.base.tasks import together
+from trimtab.cluster.client import watching
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError, one_line
 from trimtab.cluster.client.fence import uptime
-from trimtab.cluster.client.watching import (
-    SILENCE_FACTOR,
-    WATCH_SECONDS,
-    WatchEvent,
-    WatchPhase,
-    list_and_watch,
-)
 
 T = TypeVar("T")
 
@@ -40,7 +34,7 @@ class Informer(Generic[T]):
         optional: bool = False,
         named: str = "",  # only objects of this name, for RBAC rules with resourceNames
         changed: Callable[[str, str, T | None, T | None], None] = lambda *change: None,
-        watch_seconds: int = WATCH_SECONDS,
+        watch_seconds: int = watching.WATCH_SECONDS,
     ) -> None:
         """If it is `optional`, a collection whose CRD is not installed counts as empty."""
         self._client, self.path, self._watch_seconds = client, path, watch_seconds
@@ -58,7 +52,7 @@ class Informer(Generic[T]):
     @property
     def fresh(self) -> bool:
         """Whether it is synced, and there is no sign that changes are being missed."""
-        recent = uptime() - self._last_event < self._watch_seconds * SILENCE_FACTOR
+        recent = uptime() - self._last_event < self._watch_seconds * watching.SILENCE_FACTOR
         return self.synced and recent and not self.error
 
     def __len__(self) -> int:
@@ -80,18 +74,20 @@ class Informer(Generic[T]):
 
     async def run(self) -> None:
         """Lists and watches until it is cancelled."""
-        following = list_and_watch(self._client, self.path, self._watch_seconds, self._named)
+        following = watching.list_and_watch(
+            self._client, self.path, self._watch_seconds, self._named
+        )
         async with aclosing(following) as events:
             async for each in events:
-                if isinstance(each, WatchEvent):
+                if isinstance(each, watching.WatchEvent):
                     self._update(*each)
-                elif each is WatchPhase.LISTING:
+                elif each is watching.WatchPhase.LISTING:
                     self._begin_list()
                     continue
-                elif each is WatchPhase.LISTED:
+                elif each is watching.WatchPhase.LISTED:
                     self._end_list()
                     self.lists += 1
-                elif each is WatchPhase.ALIVE:
+                elif each is watching.WatchPhase.ALIVE:
                     self.error = None
                 elif self._optional and isinstance(each, HttpError) and each.status == 404:
                     self._begin_list()

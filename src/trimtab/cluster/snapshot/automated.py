@@ -5,7 +5,7 @@ from contextlib import suppress
 import msgspec
 
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError
 from trimtab.k8s.crds.automation import AutomationStatus
 from trimtab.k8s.crds.policies import GROUP_VERSION, CustomResourcePart
 from trimtab.k8s.crds.recommendations import RecommendationSpec

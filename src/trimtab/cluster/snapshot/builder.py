@@ -1,19 +1,16 @@
-"""Groups the objects of one namespace into workloads, for a scan and for the operator's cache."""
+"""Groups the objects of one namespace into workloads, for a scan and for the operator's cache.
+
+Each workload is joined with its live pods, which show what admission injects into its template.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import structs
 
-from trimtab.cluster.snapshot import flagger
-from trimtab.cluster.snapshot.entries import (
-    AutoscalerEntry,
-    ControllerEntry,
-    Parents,
-    RevisionEntry,
-)
-from trimtab.cluster.snapshot.injected import with_pods
+from trimtab.base.resources import Resources
+from trimtab.cluster.snapshot import entries, flagger
 from trimtab.k8s.annotations import layered, own_annotations
 from trimtab.k8s.attribution import is_named_after, job_group, likely_parent
 from trimtab.k8s.autoscaling import Autoscaler, Trigger
@@ -50,7 +47,7 @@ class NamespaceBuilder:
         self._template_users: dict[Owner, list[Owner]] = defaultdict(list)
         self._scaled_through: dict[Owner, list[Owner]] = defaultdict(list)
         self._primaries: dict[Owner, Owner] = {}  # Flagger's, by the object that each copies
-        self._parents = Parents()
+        self._parents = entries.Parents()
         self._examples: dict[Owner, _Example] = {}
         self._references: dict[Owner, ObjectReference] = {}
         self._job_groups: dict[Owner, Owner | None] = {}  # by the Jobs' owner; None if several
@@ -79,8 +76,8 @@ class NamespaceBuilder:
         else:
             self._pods.append(pod)
 
-    def add_controller(self, entry: ControllerEntry | RevisionEntry) -> None:
-        if isinstance(entry, RevisionEntry):
+    def add_controller(self, entry: entries.ControllerEntry | entries.RevisionEntry) -> None:
+        if isinstance(entry, entries.RevisionEntry):
             self._add_child(entry.key, entry.reference, entry.containers)
             return
         workload, reference, labels = entry.workload, entry.reference, entry.job_labels
@@ -101,7 +98,7 @@ class NamespaceBuilder:
         if owner and not workload.batch:  # an operator passes its resource's replica count on
             self._scaled_through[key].append(owner)
 
-    def add_autoscaler(self, entry: AutoscalerEntry) -> None:
+    def add_autoscaler(self, entry: entries.AutoscalerEntry) -> None:
         self._autoscalers[entry.scaled].append(entry.autoscaler)
 
     @property
@@ -295,3 +292,61 @@ def _is_plain_run(pod: Pod, owner: Owner) -> bool:
         and not (pod.active or pod.oom_kills or pod.incidents or pod.explained_since)
         and is_named_after(pod.name, owner)
     )
+
+
+def with_pods(
+    workload: Workload, pods: Sequence[Pod], parents: entries.Parents, example: Pod | None
+) -> Workload:
+    """Adds the pods to a workload. `example` stands in for a template that was not read."""
+    spec, remarks = workload.spec, [workload.change_at]
+    newest = max(pods, key=lambda pod: (pod.active, pod.created), default=None)
+    if newest and not spec.containers:
+        example = example or newest
+    if example:
+        spec = _with_injected_marked(example.spec, parents.containers(example.owner))
+        if others := _other_containers(spec, pods):
+            remarks.append(patch_targets.of_other_containers(others))
+    elif newest:
+        spec = _as_admitted(spec, newest, parents.containers(newest.owner))
+    if workload.change_at and spec.resources != Resources():
+        remarks.append(patch_targets.POD_LEVEL)
+    active = sum(pod.active for pod in pods)
+    return structs.replace(
+        workload,
+        spec=spec,
+        pods=tuple(pods),
+        replicas=active if workload.replicas is None else workload.replicas,
+        change_at=" ".join(filter(None, remarks)),
+    )
+
+
+def _with_injected_marked(spec: PodSpec, made_with: frozenset[str] | None) -> PodSpec:
+    containers = (
+        structs.replace(each, injected=made_with is not None and each.name not in made_with)
+        for each in spec.containers
+    )
+    return structs.replace(spec, containers=tuple(containers))
+
+
+def _as_admitted(template: PodSpec, pod: Pod, made_with: frozenset[str] | None) -> PodSpec:
+    """Adds the pod's injected containers and its overhead to the template.
+
+    `made_with` names the containers of the template, perhaps an older one, that made the pod.
+    """
+    known = {container.name for container in template.containers} | (made_with or set())
+    # An init container runs beside the sidecars before it, so an injected one keeps its place.
+    containers = list(template.containers)
+    place = len(containers)
+    for each in reversed(_with_injected_marked(pod.spec, frozenset(known)).containers):
+        names = [container.name for container in containers]
+        if each.injected:
+            containers.insert(place, each)
+        elif each.name in names:
+            place = names.index(each.name)
+    containers.sort(key=lambda container: container.role == "main")
+    return structs.replace(template, containers=tuple(containers), overhead=pod.spec.overhead)
+
+
+def _other_containers(spec: PodSpec, pods: Sequence[Pod]) -> list[str]:
+    live = {each.name for pod in pods if pod.active for each in pod.spec.containers}
+    return sorted(live - {each.name for each in spec.containers})

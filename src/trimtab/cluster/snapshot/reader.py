@@ -13,8 +13,7 @@ from trimtab.base.notes import Note, some_of
 from trimtab.base.tasks import together
 from trimtab.base.values import check_namespace_names
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.failures import one_line
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError, one_line
 from trimtab.cluster.lookups import read_cluster_uid, tolerating
 from trimtab.cluster.snapshot.builder import NamespaceBuilder
 from trimtab.cluster.snapshot.kinds import (

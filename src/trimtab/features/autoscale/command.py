@@ -53,12 +53,12 @@ def show(options: AutoscaleOptions, output: str) -> None:
     With no KIND/NAME or -l, it lists every HPA with its findings. The word `show` may be left out.
     `trimtab autoscale tune` proposes better settings.
     """
-    from trimtab.features.autoscale.output import show as page
+    from trimtab.features.autoscale.output import render_report
     from trimtab.features.autoscale.workflow.show import autoscale as workflow
 
     report = workflow(options)
     chosen = bool(options.workloads or options.selector)
-    _write(report, output, page.render, detailed=chosen or output == "wide")
+    _write(report, output, render_report, detailed=chosen or output == "wide")
 
 
 @command(
@@ -70,12 +70,12 @@ def show(options: AutoscaleOptions, output: str) -> None:
 @click.argument("workloads", nargs=-1, metavar="[KIND/NAME]...")
 def tune(options: AutoscaleOptions, output: str) -> None:
     """Replay past demand, and propose the request, target and bounds that reserve least."""
-    from trimtab.features.autoscale.output import tune as page
+    from trimtab.features.autoscale.output import render_tuning
     from trimtab.features.autoscale.workflow.tune import tune as workflow
 
     with terminal.progress_bar("Reading history") as progress:
         report = workflow(options, progress)
-    _write(report, output, page.render)
+    _write(report, output, render_tuning)
 
 
 def _write(report: Any, output: str, render: Any, **more: Any) -> None:

@@ -21,7 +21,7 @@ def doctor(options: RecommendOptions, output: str) -> None:
     """Check that `recommend` can work, and give the fixes. Changes nothing."""
     from trimtab.base.output.as_json import dumps
     from trimtab.features.doctor import output as text
-    from trimtab.features.doctor.workflow import checks as workflow
+    from trimtab.features.doctor import workflow
 
     diagnosis = workflow.doctor(options)
     if output == "json":

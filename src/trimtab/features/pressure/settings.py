@@ -8,13 +8,7 @@ from typing import Any
 
 from trimtab.base.documents import read_documents
 from trimtab.base.errors import InputError
-from trimtab.features.pressure.logic.configuration import (
-    parse_configurations,
-    parse_percentage,
-    parse_size,
-    parse_threshold,
-    settings_for,
-)
+from trimtab.features.pressure.logic import configuration
 from trimtab.features.pressure.model import PressureSettings
 from trimtab.features.pressure.options import PressureOptions
 
@@ -29,11 +23,12 @@ def read_node_settings(options: PressureOptions) -> SettingsByLabels:
     path = options.qos_config
     free = (name for name in _FREE_THRESHOLDS if name in options.given or not path)
     thresholds: dict[str, Any] = {
-        name: options.parse(name, parse_threshold) for name in (*free, *_POD_THRESHOLDS)
+        name: options.parse(name, configuration.parse_threshold)
+        for name in (*free, *_POD_THRESHOLDS)
     }
     flags = PressureSettings(
         **thresholds,
-        min_disk=options.parse("min_disk", parse_size),
+        min_disk=options.parse("min_disk", configuration.parse_size),
         grace_period=options.grace_period or None,
         top=options.top,
         hold=options.hold,
@@ -45,14 +40,14 @@ def read_node_settings(options: PressureOptions) -> SettingsByLabels:
         return lambda labels: flags
     documents = read_documents(path, "the AdminQoSConfiguration")
     try:
-        found = parse_configurations(documents)
+        found = configuration.parse_configurations(documents)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return partial(settings_for, flags=flags, configurations=found)
+    return partial(configuration.settings_for, flags=flags, configurations=found)
 
 
 def max_tainted_share(options: PressureOptions) -> Fraction:
-    return options.parse("max_tainted", parse_percentage) or Fraction(0)
+    return options.parse("max_tainted", configuration.parse_percentage) or Fraction(0)
 
 
 def node_names(options: PressureOptions) -> list[str]:

@@ -8,7 +8,7 @@ from trimtab.features.rebalance.options import RebalanceOptions
 from trimtab.usage.sources.options import CacheOptions
 
 if TYPE_CHECKING:
-    from trimtab.features.rebalance.model.report import RebalanceReport
+    from trimtab.features.rebalance.model import RebalanceReport
 
 # It resizes no pod, and sends the metrics backend only the single query of --query.
 _UNUSED = (

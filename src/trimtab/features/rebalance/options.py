@@ -1,16 +1,8 @@
 """Declares the options of `rebalance`."""
 
+from trimtab.base import values
 from trimtab.base.options import Option, Options, Switch
 from trimtab.base.times import HOUR
-from trimtab.base.values import (
-    DURATION,
-    FILE,
-    POSITIVE_DURATION,
-    ValueType,
-    choice,
-    string,
-    whole_number,
-)
 from trimtab.cluster.guard.options import GuardOptions
 from trimtab.cluster.options import SELECTOR
 from trimtab.usage.live.options import LiveOptions
@@ -20,9 +12,9 @@ HIGH = {"cpu": 0.7, "memory": 0.8}
 LOW_TO_PACK = 0.3
 
 _HIGH_TEXT = ",".join(f"{resource}={share:.0%}" for resource, share in HIGH.items())
-_SHARES = ValueType("SHARES", str, schema=string(500))  # settings.py parses them
-_COUNT = whole_number(0, 10**6)
-_SETTLE = DURATION.where(
+_SHARES = values.ValueType("SHARES", str, schema=values.string(500))  # settings.py parses them
+_COUNT = values.whole_number(0, 10**6)
+_SETTLE = values.DURATION.where(
     lambda time: time <= HOUR, "a node would go unjudged for too long; give 1h or less"
 )
 
@@ -35,13 +27,14 @@ class _GoalOptions(Options, title="Goal"):
         policy=True,
     )
     pack = Switch("Empty underused nodes, rather than relieve overloaded ones.", policy=True)
-    by = Option(choice("usage", "requests"), "What counts as load.", "usage", policy=True)
+    by = Option(values.choice("usage", "requests"), "What counts as load.", "usage", policy=True)
     query = Option(
-        ValueType("PROMQL", str.strip), "Load from 0 to 1, with the node's name in `instance`."
+        values.ValueType("PROMQL", str.strip),
+        "Load from 0 to 1, with the node's name in `instance`.",
     )
-    policy = Option(FILE, "A DeschedulerPolicy, in place of the five flags above.")
+    policy = Option(values.FILE, "A DeschedulerPolicy, in place of the five flags above.")
     scoring = Option(
-        choice("least-allocated", "most-allocated"),
+        values.choice("least-allocated", "most-allocated"),
         "How the scheduler ranks nodes.",
         "least-allocated",
         policy=True,
@@ -65,11 +58,15 @@ class RebalanceOptions(
     # It is only a flag, so that no variable or config file turns a plan into evictions.
     apply = Switch("Evict. Without it, only show the plan.", flag_only=True)
     watch = Switch("Keep going until interrupted.", short="-w")
-    interval = Option(POSITIVE_DURATION, "Between cycles, if it keeps going.", "1m", policy=True)
-    smooth = Option(DURATION, "How long to average usage before evicting.", "30s", policy=True)
+    interval = Option(
+        values.POSITIVE_DURATION, "Between cycles, if it keeps going.", "1m", policy=True
+    )
+    smooth = Option(
+        values.DURATION, "How long to average usage before evicting.", "30s", policy=True
+    )
     settle = Option(
         _SETTLE, "How long a move takes to show in a node's figures.", "2m", policy=True
     )
     wait = Option(
-        POSITIVE_DURATION, "For a replacement to be scheduled, or ready.", "2m", policy=True
+        values.POSITIVE_DURATION, "For a replacement to be scheduled, or ready.", "2m", policy=True
     )

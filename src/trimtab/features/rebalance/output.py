@@ -7,8 +7,7 @@ from trimtab.base.notes import some_of
 from trimtab.base.output.layout import BOLD, DIM, GREEN, RED, YELLOW, Terminal, join_sections
 from trimtab.base.output.text import count, printable
 from trimtab.base.shares import format_share
-from trimtab.features.rebalance.model.planning import QUERY, Loads, NodeOutcome
-from trimtab.features.rebalance.model.report import RebalanceReport
+from trimtab.features.rebalance.model import QUERY, Loads, NodeOutcome, RebalanceReport
 
 _MOST_IDLE_NODES = 20  # in a larger cluster, only overloaded and affected nodes are listed
 _MOST_REASONS = 20

@@ -9,8 +9,7 @@ from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
 from trimtab.base.shares import parse_share
 from trimtab.cluster.guard.model import Rules
-from trimtab.features.rebalance.model.planning import QUERY, Goal, Loads
-from trimtab.features.rebalance.model.report import Evictor, RebalancePolicy, Strategy
+from trimtab.features.rebalance.model import QUERY, Evictor, Goal, Loads, RebalancePolicy, Strategy
 from trimtab.features.rebalance.options import HIGH, LOW_TO_PACK, RebalanceOptions
 from trimtab.features.rebalance.readers.descheduler_policy import read_policy
 from trimtab.k8s.selectors import parse_selector

@@ -79,7 +79,7 @@ def merge(_: Options, output: str, reports: Sequence[str]) -> None:
 
     A file may hold several reports, as the logs of a Job do, and - is the standard input.
     """
-    from trimtab.features.recommend.workflow import merge as workflow
+    from trimtab.features.recommend.workflow import recommend as workflow
 
     _check_destination(output)
     _write(workflow.merge(reports), output)

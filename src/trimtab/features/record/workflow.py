@@ -7,17 +7,16 @@ from contextlib import closing, suppress
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import some_of
 from trimtab.base.resources import describe
-from trimtab.base.tasks import together
+from trimtab.base.tasks import stop_event, ticks, together
 from trimtab.base.times import SECOND, format_duration
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.lookups import read_cluster_uid
 from trimtab.features.record.options import RecordOptions
 from trimtab.k8s.wire import schema as api
 from trimtab.usage.live.feed import SOURCE_NAMES, Feed, failure_notes, open_feed
 from trimtab.usage.live.model import EXPIRY, PodSample
 from trimtab.usage.live.pods import OwnerReader, pod_pages
-from trimtab.usage.live.schedule import stop_event, ticks
 from trimtab.usage.sources.recording.conversion import samples_of
 from trimtab.usage.sources.recording.database import RecordingWriter, data_folder, recording_path
 from trimtab.usage.sources.recording.model import RecordedSample, SeriesKey

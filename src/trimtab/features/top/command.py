@@ -13,7 +13,7 @@ from trimtab.base.errors import InputError
 from trimtab.features.top.options import TopOptions
 
 if TYPE_CHECKING:
-    from trimtab.usage.live.model import Top
+    from trimtab.features.top.model import Top
 
 _KINDS: dict[str, Literal["nodes", "pods"]] = {
     **{"nodes": "nodes", "node": "nodes", "no": "nodes"},

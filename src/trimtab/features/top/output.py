@@ -6,7 +6,7 @@ from trimtab.base.output.layout import BOLD, DIM, GREEN, RED, YELLOW, Terminal
 from trimtab.base.output.text import printable
 from trimtab.base.resources import GI, MI, RESOURCES, Resource
 from trimtab.base.times import SECOND, format_duration, to_millis
-from trimtab.usage.live.model import Top, TopRow
+from trimtab.features.top.model import Top, TopRow
 
 _USED, _RESERVED, _FREE = "█", "░", "·"
 _NARROWEST_BAR, _WIDEST_BAR = 6, 20

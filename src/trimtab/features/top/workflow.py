@@ -9,8 +9,9 @@ from msgspec import structs
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note, some_of
 from trimtab.base.resources import Amounts, Resource
-from trimtab.base.tasks import run
+from trimtab.base.tasks import run, ticks
 from trimtab.base.times import SECOND, to_datetime
+from trimtab.features.top.model import Top, TopRow
 from trimtab.features.top.options import TopOptions
 from trimtab.k8s.pods import UNFINISHED, pod_requests, pod_total
 from trimtab.k8s.wire import convert
@@ -18,9 +19,8 @@ from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import PodSpec
 from trimtab.usage.live.averages import Averages
 from trimtab.usage.live.feed import Feed, failure_notes, open_feed
-from trimtab.usage.live.model import ObjectIdentity, PodSample, Reading, Top, TopRow, whole_pod
+from trimtab.usage.live.model import ObjectIdentity, PodSample, Reading, whole_pod
 from trimtab.usage.live.pods import PodsForbidden, pod_pages
-from trimtab.usage.live.schedule import ticks
 
 Kind = Literal["nodes", "pods"]
 Key = tuple[str, str]  # namespace and name

@@ -11,12 +11,7 @@ from msgspec import Struct
 
 from trimtab.base.errors import InputError
 from trimtab.base.resources import MI, RESOURCES, SIDES, Resource, Side, parse_amount
-from trimtab.k8s.crds.recommendations import (
-    ContainerFigures,
-    RecommendationObject,
-    Reference,
-    SizingStatus,
-)
+from trimtab.k8s.crds import recommendations
 
 # A figure that moves by less than this share, or these amounts, is not written again.
 _TOLERANCE = 0.05
@@ -49,7 +44,7 @@ class Published(Struct, frozen=True, gc=False):
     automation: bytes = b""  # as JSON
 
 
-def published(found: RecommendationObject) -> Published:
+def published(found: recommendations.RecommendationObject) -> Published:
     advice, metadata = found.status, found.metadata
     held = next((each.message for each in advice.conditions if each.status != "True"), None)
     digest = _digest(found.spec.workload, advice)
@@ -57,7 +52,7 @@ def published(found: RecommendationObject) -> Published:
     return Published(*known, bytes(advice.automation))
 
 
-def _digest(workload: Reference, advice: SizingStatus) -> Digest:
+def _digest(workload: recommendations.Reference, advice: recommendations.SizingStatus) -> Digest:
     containers, patches = advice.containers, advice.patches
     inputs = workload, advice.policy, advice.settings, [(c.name, c.current) for c in containers]
     outcome = (
@@ -75,7 +70,9 @@ def _digest(workload: Reference, advice: SizingStatus) -> Digest:
     return Digest(_hash(inputs), _hash(outcome), figures, advice.updated or "")
 
 
-def needs_update(old: Published, workload: Reference, advice: SizingStatus) -> bool:
+def needs_update(
+    old: Published, workload: recommendations.Reference, advice: recommendations.SizingStatus
+) -> bool:
     """Says whether the new status differs enough from the published one to be written."""
     before, new = old.digest, _digest(workload, advice)
     if old.not_ready or before.inputs != new.inputs or len(before.figures) != len(new.figures):
@@ -95,11 +92,11 @@ def _matters(was: float, now: float, codes: set[str], resource: Resource) -> boo
     return abs(now - was) > tolerance
 
 
-def _codes(container: ContainerFigures) -> set[str]:
+def _codes(container: recommendations.ContainerFigures) -> set[str]:
     return {note.code for note in container.notes}
 
 
-def _texts(container: ContainerFigures) -> list[tuple[Side, Resource, str | None]]:
+def _texts(container: recommendations.ContainerFigures) -> list[tuple[Side, Resource, str | None]]:
     return [(s, r, container.recommended.get(s, {}).get(r)) for s in SIDES for r in RESOURCES]
 
 

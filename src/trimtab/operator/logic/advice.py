@@ -9,12 +9,7 @@ import msgspec
 
 from trimtab.base.resources import RESOURCES, SIDES, Resource, Resources, as_quantity, describe
 from trimtab.features.apply.logic.resizes import lowers_memory_limit
-from trimtab.features.recommend.logic.patches import (
-    Patch,
-    changed_resources,
-    plan_patch,
-    resize_patch,
-)
+from trimtab.features.recommend.logic import patches
 from trimtab.features.recommend.model.report import Recommendation, Status
 from trimtab.k8s.crds.recommendations import (
     Action,
@@ -49,7 +44,7 @@ def reference_to(workload: Workload) -> Reference:
 
 def advice_for(workload: Workload, rows: Sequence[Recommendation]) -> SizingStatus:
     """Builds a Recommendation's status. The caller adds the policy, source, time and conditions."""
-    patch = plan_patch(rows)
+    patch = patches.plan_patch(rows)
     return SizingStatus(
         state=min((row.status for row in rows), key=get_args(Status).index),
         action=_action(rows, patch),
@@ -60,10 +55,10 @@ def advice_for(workload: Workload, rows: Sequence[Recommendation]) -> SizingStat
     )
 
 
-def _action(rows: Sequence[Recommendation], patch: Patch | None) -> Action:
+def _action(rows: Sequence[Recommendation], patch: patches.Patch | None) -> Action:
     if patch:
         return "Convert" if patch.first else "Patch"
-    return "Manual" if any(map(changed_resources, rows)) else "None"
+    return "Manual" if any(map(patches.changed_resources, rows)) else "None"
 
 
 def _summary(rows: Sequence[Recommendation], resource: Resource) -> str:
@@ -109,13 +104,13 @@ def _resize_patch(rows: Sequence[Recommendation]) -> str | None:
     def in_place(row: Recommendation) -> list[Resource]:
         # A lower limit may be under what the pod uses at the moment when it is patched.
         risky = {"memory"} if lowers_memory_limit(row.current, row.recommended) else set()
-        return [each for each in changed_resources(row) if each not in hpa_scaled | risky]
+        return [each for each in patches.changed_resources(row) if each not in hpa_scaled | risky]
 
-    patch = resize_patch(rows, in_place)
+    patch = patches.resize_patch(rows, in_place)
     return _json(patch) if patch else None
 
 
-def _patches(patch: Patch | None, resize: str | None) -> Patches | None:
+def _patches(patch: patches.Patch | None, resize: str | None) -> Patches | None:
     if not patch:
         return Patches(resize=resize) if resize else None
     target = _reference(patch.target)

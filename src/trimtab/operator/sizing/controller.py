@@ -14,7 +14,7 @@ from trimtab.base.resources import RESOURCES
 from trimtab.base.tasks import together
 from trimtab.base.times import SECOND, Span
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.guard.publishing import Publisher
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.workloads import Owner

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from trimtab.base.notes import Note
 from trimtab.base.times import format_time
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.guard.publishing import Publisher
 from trimtab.features.recommend.workflow.scan import now
 from trimtab.k8s.crds.drift import Published, needs_update

@@ -1,4 +1,7 @@
-"""Chooses the source of history: the metrics backend if one was ever found, else the recording."""
+"""Chooses the source of history: the metrics backend if one was ever found, else the recording.
+
+The backend that a cluster's cached Profiles came from is remembered across restarts.
+"""
 
 import logging
 import time
@@ -7,18 +10,14 @@ from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
+import msgspec
+
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.times import Span
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import Access
 from trimtab.features.recommend.workflow.recorded import RecordingSource, open_recorded
 from trimtab.k8s.snapshot import Snapshot
-from trimtab.operator.sizing.chosen_backend import (
-    ChosenBackend,
-    forget_choice,
-    load_choice,
-    save_choice,
-)
 from trimtab.usage.cache.database import identity_of
 from trimtab.usage.sources.prometheus.connection import (
     NoBackendError,
@@ -31,10 +30,41 @@ from trimtab.usage.sources.prometheus.settings import BackendSettings
 from trimtab.usage.sources.prometheus.source import NO_USAGE, PrometheusSource, open_prometheus
 from trimtab.usage.sources.recording.database import recording_path
 
+
+class ChosenBackend(msgspec.Struct, frozen=True):
+    address: str  # without credentials
+    identity: str  # the key of its Profiles in the cache
+    version: Literal[1] = 1
+    # The user named it, or it has shown that it knows this cluster's pods.
+    verified: bool = msgspec.field(default=False, name="vetted")
+
+
+def load_choice(folder: Path, name: str) -> ChosenBackend | None:
+    with suppress(OSError, ValueError, msgspec.DecodeError):
+        return msgspec.json.decode(_path(folder, name).read_bytes(), type=ChosenBackend)
+    return None
+
+
+def save_choice(folder: Path, name: str, choice: ChosenBackend) -> None:
+    """Saves atomically. A failure is ignored, since the cache in the same folder reports it too."""
+    path = _path(folder, name)
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.with_suffix(".new").write_bytes(msgspec.json.encode(choice))
+        path.with_suffix(".new").replace(path)
+
+
+def forget_choice(folder: Path, name: str) -> None:
+    with suppress(OSError):
+        _path(folder, name).unlink()
+
+
+def _path(folder: Path, name: str) -> Path:
+    return folder / f"store-{name}.json"
+
+
 SourceName = Literal["prometheus", "recording"]
-
 REDISCOVERY_SECONDS = 300
-
 _log = logging.getLogger("trimtab.store")
 
 

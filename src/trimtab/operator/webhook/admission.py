@@ -19,8 +19,7 @@ from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Owner, Workload
 from trimtab.operator.webhook import review
 from trimtab.operator.webhook.cache import PodController, WebhookCache
-from trimtab.operator.webhook.logic.quotas import QuotaHeadroom, QuotaReservations
-from trimtab.operator.webhook.logic.sizes import SizingInputs, choose
+from trimtab.operator.webhook.logic import sizes
 
 _INFORMER_WAIT_SECONDS, _POLL_SECONDS = 0.25, 0.005
 
@@ -33,7 +32,7 @@ class Admission(NamedTuple):
 
 class Admitter:
     def __init__(self, cache: WebhookCache) -> None:
-        self._cache, self._reservations = cache, QuotaReservations()
+        self._cache, self._reservations = cache, sizes.QuotaReservations()
 
     async def admit(self, request: review.AdmissionRequest) -> Admission:
         cache, namespace = self._cache, request.namespace
@@ -47,10 +46,10 @@ class Admitter:
             result = Admission("stale")
         elif controller and found:
             reserved = self._reservations.reserved(namespace, now)
-            headroom = QuotaHeadroom(quotas, reserved, controller.pods_to_create)
-            bounds = SizingInputs(limit_ranges=ranges, headroom=headroom)
+            headroom = sizes.QuotaHeadroom(quotas, reserved, controller.pods_to_create)
+            bounds = sizes.SizingInputs(limit_ranges=ranges, headroom=headroom)
             inputs = self._sizing_inputs(*found, metadata, bounds)
-            choice = inputs if isinstance(inputs, str) else choose(pod, inputs)
+            choice = inputs if isinstance(inputs, str) else sizes.choose(pod, inputs)
             if isinstance(choice, str):
                 result = Admission(choice)
             else:
@@ -75,8 +74,8 @@ class Admitter:
         return informers.find(namespace, reference)
 
     def _sizing_inputs(
-        self, workload: Workload, names: set[Owner], pod: api.Metadata, bounds: SizingInputs
-    ) -> SizingInputs | str:
+        self, workload: Workload, names: set[Owner], pod: api.Metadata, bounds: sizes.SizingInputs
+    ) -> sizes.SizingInputs | str:
         """Gathers the inputs for sizing a pod, or returns the code for why it must not be sized.
 
         The leader may be down, so whatever the published status rests on is checked again.

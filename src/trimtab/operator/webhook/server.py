@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import signal
 import ssl
 import sys
 import threading
@@ -17,7 +16,7 @@ from aiohttp import web
 from prometheus_client import Histogram
 
 from trimtab.base.errors import InputError
-from trimtab.base.tasks import together
+from trimtab.base.tasks import stop_event, together
 from trimtab.base.times import SECOND
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import Access, load_access
@@ -106,9 +105,7 @@ async def _serve(
     certs: CertificateManager,
     watching: threading.Thread,
 ) -> None:
-    stopping, metrics = asyncio.Event(), _Metrics(cache, certs)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    stopping, metrics = stop_event(), _Metrics(cache, certs)
 
     def is_ready() -> bool:
         return cache.synced and certs.current() is not None

@@ -5,21 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from trimtab.k8s.autoscaling import Autoscaler, Metric, ScalingRules
-from trimtab.sizing.hpa.metrics import (
-    HpaFlags,
-    HpaProposal,
-    HpaReading,
-    HpaSample,
-    MetricError,
-    PodGroups,
-    PodState,
-    Scale,
-    from_pods,
-    from_total,
-    group_pods,
-    readings_of,
-    tolerance_band,
-)
+from trimtab.sizing.hpa import metrics
 
 LimitReason = Literal["ScaleUpLimit", "ScaleDownLimit", "TooManyReplicas", "TooFewReplicas"]
 
@@ -35,7 +21,7 @@ class LimitedScale(NamedTuple):
 class ScaleLimiter:
     """Applies an HPA's stabilization windows, policies and bounds, and keeps their state."""
 
-    def __init__(self, autoscaler: Autoscaler, flags: HpaFlags) -> None:
+    def __init__(self, autoscaler: Autoscaler, flags: metrics.HpaFlags) -> None:
         self._min, self._max = autoscaler.min_replicas, autoscaler.max_replicas
         self._behavior = behavior = autoscaler.behavior
         # Without `behavior` the window includes its edge.
@@ -136,7 +122,7 @@ class ScaleLimiter:
 
 
 # A metric's values by pod, or its total, or the reason why the controller gets neither.
-MetricValues = Mapping[str, HpaReading] | int | MetricError
+MetricValues = Mapping[str, metrics.HpaReading] | int | metrics.MetricError
 StopReason = Literal["zero", "out-of-bounds", "no-selector", "shared-pods", "failed"]
 
 
@@ -144,9 +130,9 @@ class HpaInputs(NamedTuple):
     """All that the controller reads for one HPA in one sync."""
 
     now: int
-    scale: Scale
-    pods: Sequence[PodState]
-    samples: Mapping[str, HpaSample] | MetricError
+    scale: metrics.Scale
+    pods: Sequence[metrics.PodState]
+    samples: Mapping[str, metrics.HpaSample] | metrics.MetricError
     custom_metrics: Mapping[int, MetricValues] = {}  # custom and external metrics, by position
     overlapping_hpas: Sequence[str] = ()  # other HPAs that select some of its pods
     scaled_to_zero: bool = False  # by the HPA itself
@@ -156,8 +142,8 @@ class MetricOutcome(NamedTuple):
     """One metric's proposal, or the problem that prevents it."""
 
     metric: Metric
-    proposal: HpaProposal | None
-    groups: PodGroups | None = None
+    proposal: metrics.HpaProposal | None
+    groups: metrics.PodGroups | None = None
     problem: str = ""
 
 
@@ -171,13 +157,13 @@ class HpaDecision(NamedTuple):
     limited: LimitedScale | None = None
 
 
-def reads_metrics(autoscaler: Autoscaler, scale: Scale) -> bool:
+def reads_metrics(autoscaler: Autoscaler, scale: metrics.Scale) -> bool:
     """Whether the replicas are within the HPA's bounds and above 0, so that metrics are read."""
     return max(1, autoscaler.min_replicas) <= scale.replicas <= autoscaler.max_replicas
 
 
 def decide(
-    autoscaler: Autoscaler, seen: HpaInputs, limiter: ScaleLimiter, flags: HpaFlags
+    autoscaler: Autoscaler, seen: HpaInputs, limiter: ScaleLimiter, flags: metrics.HpaFlags
 ) -> HpaDecision:
     """Takes the largest of the metrics' proposals, and limits it by the HPA's behavior."""
     current = seen.scale.replicas
@@ -199,23 +185,31 @@ def decide(
     return HpaDecision(limited.replicas, None, outcomes, max(proposals), limited)
 
 
-def _outcome(autoscaler: Autoscaler, index: int, seen: HpaInputs, flags: HpaFlags) -> MetricOutcome:
-    metric, band, groups = autoscaler.metrics[index], tolerance_band(autoscaler, flags), None
+def _outcome(
+    autoscaler: Autoscaler, index: int, seen: HpaInputs, flags: metrics.HpaFlags
+) -> MetricOutcome:
+    metric, band, groups = (
+        autoscaler.metrics[index],
+        metrics.tolerance_band(autoscaler, flags),
+        None,
+    )
     try:
         given = _of_resource(metric, seen) if metric.of_resource else seen.custom_metrics[index]
-        if isinstance(given, MetricError):
+        if isinstance(given, metrics.MetricError):
             raise given
         if isinstance(given, int):
-            return MetricOutcome(metric, from_total(metric, band, seen.scale, seen.pods, given))
+            return MetricOutcome(
+                metric, metrics.from_total(metric, band, seen.scale, seen.pods, given)
+            )
         cpu = metric.of_resource and metric.name == "cpu"
-        groups = group_pods(seen.pods, given, seen.now, flags, cpu=cpu)
-        proposal = from_pods(metric, band, seen.scale.replicas, groups, given)
+        groups = metrics.group_pods(seen.pods, given, seen.now, flags, cpu=cpu)
+        proposal = metrics.from_pods(metric, band, seen.scale.replicas, groups, given)
         return MetricOutcome(metric, proposal, groups)
-    except MetricError as error:
+    except metrics.MetricError as error:
         return MetricOutcome(metric, None, groups, str(error))
 
 
 def _of_resource(metric: Metric, seen: HpaInputs) -> MetricValues:
-    if isinstance(seen.samples, MetricError):
+    if isinstance(seen.samples, metrics.MetricError):
         return seen.samples
-    return readings_of(seen.samples, metric.name, metric.container)
+    return metrics.readings_of(seen.samples, metric.name, metric.container)

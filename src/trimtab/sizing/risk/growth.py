@@ -8,27 +8,20 @@ import numpy as np
 from trimtab.base.notes import Note
 from trimtab.base.resources import describe
 from trimtab.base.series import Floats, Ints
-from trimtab.sizing.risk.history import (
-    DAY,
-    WEEK_DAYS,
-    LogHistory,
-    ascending_rows,
-    median,
-    row_quantiles,
-)
+from trimtab.sizing.risk import history
 from trimtab.sizing.risk.series import SlotSeries
 from trimtab.usage.profile import SLOTS_PER_HOUR
 
 _MEDIAN = np.array([0.5])
-_DAYS_OF_GROWTH = WEEK_DAYS  # fewer could be the rising side of a weekly cycle
+_DAYS_OF_GROWTH = history.WEEK_DAYS  # fewer could be the rising side of a weekly cycle
 _RISING_PAIRS = 0.9  # the share of all pairs of days that must show the growth
 _EVEN_GROWTH = 0.25  # of the median slope, so that a step is not taken for a trend
-_QUARTER = DAY // 4
+_QUARTER = history.DAY // 4
 _NEWEST_DAYS = 3
 
 # In the search for leaks, times are in hours, and a level is the least memory of one hour.
 _DAY_HOURS = 24
-_WEEK_HOURS = WEEK_DAYS * _DAY_HOURS
+_WEEK_HOURS = history.WEEK_DAYS * _DAY_HOURS
 _PARTS = 6  # a climb is split into this many parts, and each must be above the last
 _LONG_CLIMB = 4 * _DAY_HOURS  # longer than a cache usually takes to fill, or a weekly cycle to rise
 _DROP = 0.85  # memory has dropped if it is below this share of the hour before
@@ -37,7 +30,7 @@ _CLEAR_RATIO = 1.15
 _EVEN_STEP = 0.4  # each step of a climb is at least this share of the mean step
 
 
-def growth_per_day(past: LogHistory) -> float:
+def growth_per_day(past: history.LogHistory) -> float:
     """Returns the slope of daily medians that rose evenly for a week to a new high, or else 0."""
     counts, medians = past.days.counts, past.days.quantiles(_MEDIAN)[:, 0].tolist()
     if len(medians) < _DAYS_OF_GROWTH or medians[0] <= max(medians[_NEWEST_DAYS:]):
@@ -51,7 +44,7 @@ def growth_per_day(past: LogHistory) -> float:
     if len(whole) < _DAYS_OF_GROWTH:
         return 0
     lately = _slopes(whole[:_DAYS_OF_GROWTH])
-    slope = median(np.array(lately))
+    slope = history.median(np.array(lately))
 
     def is_even(slopes: list[float]) -> bool:
         return sum(each > _EVEN_GROWTH * slope for each in slopes) / len(slopes) >= _RISING_PAIRS
@@ -63,10 +56,10 @@ def growth_per_day(past: LogHistory) -> float:
     return 0
 
 
-def _has_stopped(past: LogHistory, slope: float) -> bool:
+def _has_stopped(past: history.LogHistory, slope: float) -> bool:
     """Whether the last quarter of a day shows much less growth than `slope` a day."""
     quarters = past.grid[:2].reshape(-1, _QUARTER)
-    levels = np.exp(row_quantiles(ascending_rows(quarters), _MEDIAN)[:, 0]).tolist()
+    levels = np.exp(history.row_quantiles(history.ascending_rows(quarters), _MEDIAN)[:, 0]).tolist()
     if math.inf in levels:
         return False
     newest, *before = (4 * (new - old) / slope for new, old in pairwise(levels))
@@ -158,13 +151,16 @@ def _long_climb(hours: Ints, levels: Floats, drops: list[int]) -> float:
 def _even_rate(hours: Ints, levels: Floats, size: int = 0) -> float:
     """Returns the daily growth if each part of `size` hours is well above the last, or else 0."""
     size = size or len(levels) // _PARTS
-    parts = [median(part) for part in levels[-size * _PARTS :].reshape(_PARTS, size)]
+    parts = [history.median(part) for part in levels[-size * _PARTS :].reshape(_PARTS, size)]
     step = (parts[-1] - parts[0]) / (_PARTS - 1)
     if step <= 0 or any(new - old < _EVEN_STEP * step for old, new in pairwise(parts)):
         return 0
     # Medians hide a climb that ended within the last part, so its end is compared by itself.
     tail = max(size // 4, 1)
-    if median(levels[-tail:]) - median(levels[-size - tail : -size]) < _EVEN_STEP * step:
+    if (
+        history.median(levels[-tail:]) - history.median(levels[-size - tail : -size])
+        < _EVEN_STEP * step
+    ):
         return 0
     rate = (
         step * _DAY_HOURS * (_PARTS - 1) / (hours.item(-1) - hours.item(-1 - size * (_PARTS - 1)))

@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import Self
 
 from trimtab.base.errors import InputError, SourceError
+from trimtab.base.tasks import ticks
 from trimtab.base.times import SECOND, format_duration
 from trimtab.base.values import DURATION, Duration, FilePath, as_text
 from trimtab.usage.live.averages import Averages
 from trimtab.usage.live.feed import Feed, failure_notes, open_feed
 from trimtab.usage.live.model import LiveUsage
 from trimtab.usage.live.options import CollectorOptions
-from trimtab.usage.live.schedule import ticks
 
 
 class NodeCollector:

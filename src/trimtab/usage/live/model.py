@@ -6,14 +6,12 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from trimtab.base.notes import Note
-from trimtab.base.resources import RESOURCES, Amounts, Resource
+from trimtab.base.resources import RESOURCES, Resource
 from trimtab.base.times import MINUTE
 
 # metrics-server scrapes once a minute by default, so this allows for one missed scrape.
 EXPIRY = 3 * MINUTE
 
-TOP_VERSION = 1
 
 KubeletRoute = Literal["auto", "proxy", "direct"]
 LiveSource = Literal["metrics-api", "kubelets"]
@@ -107,30 +105,6 @@ class LiveUsage(Struct, frozen=True):
     memory: int | None
     time: datetime
     stale: bool
-
-
-class TopRow(Struct, frozen=True, kw_only=True):
-    """Describes a node, with `allocatable`, or a pod, with `namespace`, `node` and `limits`."""
-
-    name: str
-    namespace: str | None = None
-    node: str | None = None
-    usage: LiveUsage | None  # None before its first reading
-    requests: Amounts
-    limits: Amounts | None = None
-    allocatable: Amounts | None = None
-
-
-class Top(Struct, frozen=True, kw_only=True):
-    """Holds the result of `top`. Its JSON is the `-o json` output."""
-
-    version: int = TOP_VERSION
-    kind: Literal["nodes", "pods"]
-    time: datetime
-    source: LiveSource
-    complete: bool
-    notes: tuple[Note, ...]
-    items: tuple[TopRow, ...]
 
 
 def whole_pod(pod: PodSample, running: Sequence[str]) -> Reading | None:

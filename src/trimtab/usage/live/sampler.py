@@ -14,21 +14,11 @@ from trimtab.base.errors import InputError, SourceError
 from trimtab.base.tasks import together
 from trimtab.base.times import SECOND, format_duration
 from trimtab.cluster.client.api import Client, KubeletClient
-from trimtab.cluster.client.failures import http_date, one_line
-from trimtab.cluster.client.http import HttpClient, HttpError, Unreachable, read_body
+from trimtab.cluster.client.failures import HttpError, Unreachable, http_date, one_line
+from trimtab.cluster.client.http import HttpClient, read_body
 from trimtab.cluster.lookups import if_forbidden
 from trimtab.k8s.wire import schema as api
-from trimtab.usage.live import metrics
-from trimtab.usage.live.model import (
-    EXPIRY,
-    Kubelet,
-    KubeletReplies,
-    KubeletRoute,
-    NodeSample,
-    ObjectIdentity,
-    PodSample,
-    Reading,
-)
+from trimtab.usage.live import metrics, model
 from trimtab.usage.live.options import KubeletOptions
 from trimtab.usage.live.summary import Summary, YoungRates, node_sample
 
@@ -49,13 +39,13 @@ T = TypeVar("T")
 class Sampling:
     """Says how to reach kubelets. `auto` is direct from a pod, else through the API server."""
 
-    route: KubeletRoute = "auto"
+    route: model.KubeletRoute = "auto"
     kubelet_port: int | None = None  # None: the one that each Node names
     kubelet_ca_file: Path | None = None  # None: the cluster's CA
     kubelet_insecure_tls: bool = False
     timeout: int = 10 * SECOND  # for one kubelet's whole reply
     concurrency: int = 32
-    expiry: int = EXPIRY
+    expiry: int = model.EXPIRY
 
     @classmethod
     def of(cls, options: KubeletOptions) -> Self:
@@ -74,7 +64,7 @@ class _List(msgspec.Struct, Generic[T]):
     items: list[T] | None
 
 
-def kubelet_of(node: api.Node) -> Kubelet:
+def kubelet_of(node: api.Node) -> model.Kubelet:
     """Finds the address and port of a node's kubelet."""
     metadata, known = node.metadata, node.status.addresses or ()
     addresses = (
@@ -82,7 +72,9 @@ def kubelet_of(node: api.Node) -> Kubelet:
     )
     endpoint = (node.status.daemon_endpoints or {}).get("kubeletEndpoint", {})
     port, labels = endpoint.get("Port") or _USUAL_PORT, metadata.labels or {}
-    return Kubelet(metadata.name, metadata.uid, labels, next(addresses, None), port, node.ready)
+    return model.Kubelet(
+        metadata.name, metadata.uid, labels, next(addresses, None), port, node.ready
+    )
 
 
 class Sampler:
@@ -112,45 +104,48 @@ class Sampler:
         """Gives the time by the API server's clock, since readings carry the cluster's time."""
         return time.time_ns() // 10**6 + self._clock_offset
 
-    async def kubelets(self, selector: str = "") -> list[Kubelet]:
+    async def kubelets(self, selector: str = "") -> list[model.Kubelet]:
         """Lists the kubelets of the nodes that match a label selector, ready or not."""
         return [kubelet_of(each) for each in await self.listed_nodes(selector)]
 
-    async def node_identities(self, selector: str = "") -> dict[str, ObjectIdentity]:
+    async def node_identities(self, selector: str = "") -> dict[str, model.ObjectIdentity]:
         """Lists nodes' UIDs and creation times by name. It transfers far less than `kubelets`."""
         listed = await self._nodes(api.Object, selector, _ONLY_METADATA)
-        return {e.metadata.name: ObjectIdentity(e.metadata.uid, e.metadata.created) for e in listed}
+        return {
+            e.metadata.name: model.ObjectIdentity(e.metadata.uid, e.metadata.created)
+            for e in listed
+        }
 
     async def listed_nodes(self, selector: str = "", name: str = "") -> list[api.Node]:
         """Lists the Nodes that match a label selector, or only the named one."""
         return await self._nodes(api.Node, selector, _JSON, name)
 
-    async def node_metrics(self, selector: str = "") -> dict[str, Reading]:
+    async def node_metrics(self, selector: str = "") -> dict[str, model.Reading]:
         """Reads the nodes' usage from metrics.k8s.io in one call, however old the readings are."""
         listed = await self._metrics("nodes", selector)
         return {e.metadata.name: reading for e in listed if (reading := metrics.node_reading(e))}
 
-    async def pod_metrics(self, namespace: str | None, selector: str = "") -> list[PodSample]:
+    async def pod_metrics(self, namespace: str | None, selector: str = "") -> list[model.PodSample]:
         """Reads pods' usage from metrics.k8s.io, in one namespace or, without one, in all."""
         path = f"namespaces/{namespace}/pods" if namespace else "pods"
         return [metrics.pod_sample(each) for each in await self._metrics(path, selector)]
 
     async def summaries(
         self,
-        kubelets: Iterable[Kubelet],
+        kubelets: Iterable[model.Kubelet],
         *,
         disks: bool = False,
-        take: Callable[[NodeSample], None] | None = None,
-    ) -> KubeletReplies:
+        take: Callable[[model.NodeSample], None] | None = None,
+    ) -> model.KubeletReplies:
         """Reads the kubelets, and reports those that fail. `disks` costs a kubelet more work.
 
         `take` gets each sample as it arrives, so none is held in memory or lost by a cancellation.
         """
         began = self.now()
-        samples: list[NodeSample] = []
+        samples: list[model.NodeSample] = []
         failures: dict[str, str] = {}
 
-        async def read(kubelet: Kubelet) -> None:
+        async def read(kubelet: model.Kubelet) -> None:
             try:
                 sample = await self.summary(kubelet, disks=disks)
             except SourceError as error:
@@ -161,9 +156,9 @@ class Sampler:
         # Unready nodes go last, since they are likely to hold the semaphore until a timeout.
         await together(*map(read, sorted(kubelets, key=lambda each: not each.ready)))
         samples.sort(key=lambda each: each.name)
-        return KubeletReplies(began, tuple(samples), dict(sorted(failures.items())))
+        return model.KubeletReplies(began, tuple(samples), dict(sorted(failures.items())))
 
-    async def summary(self, kubelet: Kubelet, *, disks: bool = False) -> NodeSample:
+    async def summary(self, kubelet: model.Kubelet, *, disks: bool = False) -> model.NodeSample:
         query = {} if disks else {"only_cpu_and_memory": "true"}
         async with self._semaphore:
             summary = await self._by_route(kubelet, query)
@@ -178,7 +173,7 @@ class Sampler:
             )
         return self._young.corrected(sample, self.now())
 
-    async def _by_route(self, kubelet: Kubelet, query: Mapping[str, str]) -> Summary:
+    async def _by_route(self, kubelet: model.Kubelet, query: Mapping[str, str]) -> Summary:
         if not self._direct:
             return await self._by_proxy(kubelet, query)
         try:
@@ -191,13 +186,13 @@ class Sampler:
             except SourceError:
                 raise error from None
 
-    async def _by_proxy(self, kubelet: Kubelet, query: Mapping[str, str]) -> Summary:
+    async def _by_proxy(self, kubelet: model.Kubelet, query: Mapping[str, str]) -> Summary:
         port = f":{self.sampling.kubelet_port}" if self.sampling.kubelet_port else ""
         path = f"/api/v1/nodes/{kubelet.name}{port}/proxy/stats/summary"
         return await self._summary(self.client, path, query, "nodes/proxy")
 
     async def _directly(
-        self, client: KubeletClient, kubelet: Kubelet, query: Mapping[str, str]
+        self, client: KubeletClient, kubelet: model.Kubelet, query: Mapping[str, str]
     ) -> Summary:
         if not kubelet.address:
             raise SourceError("its Node has no address; use --kubelet-route proxy")

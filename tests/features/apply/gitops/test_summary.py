@@ -10,8 +10,7 @@ from tests.features.apply.gitops.folders import NOW, container, conversion, depl
 from tests.features.apply.gitops.test_kustomize import BASE, STAGING, overlay
 from tests.features.recommend.output.samples import report, row
 from trimtab.base.notes import Note
-from trimtab.features.apply.output.file_changes import summary
-from trimtab.features.apply.output.file_diff import diff
+from trimtab.features.apply.output.file_changes import diff, summary
 from trimtab.features.recommend.model.report import Cluster
 
 

@@ -4,7 +4,7 @@ from trimtab.base.notes import Note
 from trimtab.base.resources import GI, RESOURCES, Amounts
 from trimtab.features.rebalance.logic.planner import make_plan
 from trimtab.features.rebalance.logic.simulation import Simulation
-from trimtab.features.rebalance.model.planning import (
+from trimtab.features.rebalance.model import (
     EvictionCandidate,
     Goal,
     MeasuredCluster,

@@ -10,7 +10,7 @@ from benchmarks.rebalance.scale import GOALS, SPREAD
 from trimtab.base.resources import RESOURCES
 from trimtab.features.rebalance.logic.planner import make_plan
 from trimtab.features.rebalance.logic.simulation import Simulation
-from trimtab.features.rebalance.model.planning import MeasuredCluster
+from trimtab.features.rebalance.model import MeasuredCluster
 from trimtab.k8s.workloads import HOSTNAME
 
 

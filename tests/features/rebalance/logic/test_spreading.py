@@ -17,7 +17,7 @@ from trimtab.base.resources import GI, Amounts
 from trimtab.features.rebalance.logic import simulation
 from trimtab.features.rebalance.logic.planner import make_plan
 from trimtab.features.rebalance.logic.simulation import Simulation
-from trimtab.features.rebalance.model.planning import QUERY, MeasuredNode
+from trimtab.features.rebalance.model import QUERY, MeasuredNode
 
 CROWDED = (fixed("a", 0.6), pod("web", "a", 0.2))
 

@@ -13,8 +13,7 @@ from msgspec import structs
 import trimtab
 from tests.support.builders import node, settings, workload
 from trimtab.base.times import DAY, Span
-from trimtab.features.recommend.logic.merging.clusters import merge
-from trimtab.features.recommend.logic.merging.parts import ReportPart
+from trimtab.features.recommend.logic.merging import ReportPart, merge
 from trimtab.features.recommend.logic.report import ReportBuilder
 from trimtab.features.recommend.logic.selection import Selection, parse_shard, shard_of
 from trimtab.features.recommend.model.report import Cluster

@@ -15,7 +15,7 @@ from trimtab.features.apply.model.file_plan import FilePlan
 from trimtab.features.apply.output import file_changes
 from trimtab.features.recommend.logic import namespaces
 from trimtab.features.recommend.output import as_json, wording
-from trimtab.features.recommend.workflow.merge import merge
+from trimtab.features.recommend.workflow.recommend import merge
 
 EXAMPLE = str(PROJECT / "examples" / "usage.csv")
 TWO_DAYS = "2d of usage to 2026-03-04 00:00 UTC"

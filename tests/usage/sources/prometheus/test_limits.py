@@ -9,7 +9,7 @@ from tests.cluster.client.helpers import unused_port
 from tests.support.faults import Reply, error
 from tests.usage.sources.prometheus import shop
 from tests.usage.sources.prometheus.shop import DAY, STEP, assert_right, why_unread
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError
 from trimtab.usage.sources.prometheus import retries
 from trimtab.usage.sources.prometheus.retries import ErrorKind, classify
 

@@ -16,8 +16,7 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.features.recommend.options import RecommendOptions
-from trimtab.operator.sizing.chosen_backend import ChosenBackend, save_choice
-from trimtab.operator.sizing.sources import choice_name
+from trimtab.operator.sizing.sources import ChosenBackend, choice_name, save_choice
 from trimtab.usage.sources.prometheus.settings import read_backend_settings
 
 pytestmark = pytest.mark.lab

@@ -7,21 +7,12 @@ from msgspec.structs import replace
 
 from trimtab.base.errors import InputError
 from trimtab.base.quantity import Quantity
-from trimtab.cluster.guard.model import (
-    ABSENT,
-    Change,
-    FieldPath,
-    Json,
-    Named,
-    Outcome,
-    Refusal,
-    Step,
-)
+from trimtab.cluster.guard import model
 
 _MAPS_OF_QUANTITIES = ("requests", "limits", "target")  # the last is an HPA's
 
 
-def _key_in(parent: Any, part: str | int | Named) -> Any:
+def _key_in(parent: Any, part: str | int | model.Named) -> Any:
     """Finds the key or index that a part of a path selects, or None if there is none."""
     if isinstance(part, str):
         return part if isinstance(parent, dict) and part in parent else None
@@ -33,7 +24,7 @@ def _key_in(parent: Any, part: str | int | Named) -> Any:
     return names.index(part.name) if part.name in names else None
 
 
-def value_at(item: Any, path: FieldPath, default: Any = ABSENT) -> Any:
+def value_at(item: Any, path: model.FieldPath, default: Any = model.ABSENT) -> Any:
     for part in path:
         if (key := _key_in(item, part)) is None:
             return default
@@ -41,12 +32,12 @@ def value_at(item: Any, path: FieldPath, default: Any = ABSENT) -> Any:
     return item
 
 
-def map_at(item: Any, *path: str) -> Json:
+def map_at(item: Any, *path: str) -> model.Json:
     found = value_at(item, path)
     return found if isinstance(found, dict) else {}
 
 
-def same(path: FieldPath, one: Any, other: Any) -> bool:
+def same(path: model.FieldPath, one: Any, other: Any) -> bool:
     """Compares two values at `path`. Quantities go by amount, as the API server respells them."""
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(same((*path, k), one[k], other[k]) for k in one)
@@ -61,7 +52,7 @@ def same(path: FieldPath, one: Any, other: Any) -> bool:
     return bool(one == other)
 
 
-def outstanding(step: Step, live: Json) -> tuple[Change, ...]:
+def outstanding(step: model.Step, live: model.Json) -> tuple[model.Change, ...]:
     """Returns the changes that `live` still lacks. Refuses a field that someone else changed."""
     changes = []
     for change in step.changes:
@@ -70,32 +61,34 @@ def outstanding(step: Step, live: Json) -> tuple[Change, ...]:
             continue
         missing = _missing_parents(live, change.path)
         addable = all(isinstance(part, str) for part in change.path[-1 - missing :])
-        if not same(change.path, found, change.old) or (found is ABSENT and not addable):
-            raise Refusal(
-                Outcome.CHANGED_SINCE,
+        if not same(change.path, found, change.old) or (found is model.ABSENT and not addable):
+            raise model.Refusal(
+                model.Outcome.CHANGED_SINCE,
                 f"someone has changed {spelled(change.path)}; look at it, then plan again",
             )
-        parents = missing if found is ABSENT else change.missing_parents
-        changes.append(Change(change.path, found, change.new, parents))
+        parents = missing if found is model.ABSENT else change.missing_parents
+        changes.append(model.Change(change.path, found, change.new, parents))
     return tuple(changes)
 
 
-def _missing_parents(live: Json, path: FieldPath) -> int:
+def _missing_parents(live: model.Json, path: model.FieldPath) -> int:
     return sum(value_at(live, path[:end], None) is None for end in range(1, len(path)))
 
 
-def as_admitted(changes: tuple[Change, ...], admitted: Json) -> tuple[Change, ...]:
+def as_admitted(
+    changes: tuple[model.Change, ...], admitted: model.Json
+) -> tuple[model.Change, ...]:
     """Takes each new value from the dry run, as a webhook may alter what an undo will find."""
     stored = (replace(each, new=value_at(admitted, each.path)) for each in changes)
     return tuple(each for each in stored if not same(each.path, each.old, each.new))
 
 
-def json_patch(live: Json, changes: tuple[Change, ...]) -> list[Json]:
+def json_patch(live: model.Json, changes: tuple[model.Change, ...]) -> list[model.Json]:
     """Builds the JSON Patch for outstanding changes. It fits only this version of `live`."""
     item, operations = copy.deepcopy(live), []
     for change in changes:
         path, value = change.path, copy.deepcopy(change.new)
-        if value is ABSENT:
+        if value is model.ABSENT:
             for _ in range(change.missing_parents):
                 if len(path) > 1 and len(value_at(item, path[:-1])) == 1:
                     path = path[:-1]
@@ -106,20 +99,20 @@ def json_patch(live: Json, changes: tuple[Change, ...]) -> list[Json]:
     return operations
 
 
-def _set(item: Any, path: FieldPath, value: Any) -> Json:
+def _set(item: Any, path: model.FieldPath, value: Any) -> model.Json:
     pointer = ""
     for part in path:
         parent, key = item, _key_in(item, part)
         item = None if key is None else parent[key]
         pointer += "/" + str(part if key is None else key).replace("~", "~0").replace("/", "~1")
-    if value is ABSENT:
+    if value is model.ABSENT:
         del parent[key]
         return {"op": "remove", "path": pointer}
     parent[part if key is None else key] = copy.deepcopy(value)
     return {"op": "add" if key is None else "replace", "path": pointer, "value": value}
 
 
-def spelled(path: FieldPath) -> str:
+def spelled(path: model.FieldPath) -> str:
     parts = (
         f".{part}" if isinstance(part, str) else f"[{getattr(part, 'name', part)}]" for part in path
     )

@@ -9,18 +9,9 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from trimtab.base.times import MINUTE, SECOND, format_duration
+from trimtab.cluster.guard import model
 from trimtab.cluster.guard.logic.fields import map_at
 from trimtab.cluster.guard.logic.pdbs import PdbDisruption
-from trimtab.cluster.guard.model import (
-    CAP_WINDOW,
-    Impact,
-    Json,
-    Outcome,
-    Purpose,
-    Refusal,
-    Rules,
-    Step,
-)
 
 PDB_STATUS_LAG = 30 * SECOND  # until a PDB's status can be trusted to show a restart
 MAX_BYTES = 700_000  # a ConfigMap holds 1 MiB
@@ -35,8 +26,8 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     id: str
     time: int
     run: str
-    purpose: Purpose
-    impact: Impact
+    purpose: model.Purpose
+    impact: model.Impact
     workload: str
     nodes: tuple[str, ...]  # for each step, the digest of its node's name, or ""
     fingerprint: str = field(name="aim")
@@ -55,7 +46,7 @@ EMPTY = Ledger(1, ())
 class StepCost(NamedTuple):
     """A step that is to be counted, with its fingerprint and what it takes from PDBs."""
 
-    step: Step
+    step: model.Step
     fingerprint: str
     disruptions: tuple[PdbDisruption, ...] = ()
 
@@ -66,18 +57,18 @@ class Reservation(NamedTuple):
     id: str
     time: int
     run: str
-    purpose: Purpose
+    purpose: model.Purpose
 
 
 def _digest(value: object) -> str:
     return blake2b(msgspec.json.encode(value, order="sorted"), digest_size=4).hexdigest()
 
 
-def _node_of(step: Step) -> str:
+def _node_of(step: model.Step) -> str:
     return step.node and _digest(step.node)
 
 
-def fingerprint_of(step: Step, live: Json, admitted: Json) -> str:
+def fingerprint_of(step: model.Step, live: model.Json, admitted: model.Json) -> str:
     """Hashes a step's goal. A step that only finishes an earlier one gets the same hash.
 
     It then needs no cool-down: it resizes one more pod to the same size, or retries a lost write.
@@ -91,28 +82,28 @@ def fingerprint_of(step: Step, live: Json, admitted: Json) -> str:
 
 
 def reserve(
-    ledger: Ledger, reservation: Reservation, costs: Sequence[StepCost], rules: Rules
-) -> tuple[Ledger, list[Refusal | None]]:
+    ledger: Ledger, reservation: Reservation, costs: Sequence[StepCost], rules: model.Rules
+) -> tuple[Ledger, list[model.Refusal | None]]:
     """Adds the allowed steps to the ledger, and returns it with each step's refusal or None.
 
     The steps share a workload and an impact. Repeating a reservation counts it only once.
     """
-    entries = [e for e in ledger.entries if e.time > reservation.time - CAP_WINDOW]
+    entries = [e for e in ledger.entries if e.time > reservation.time - model.CAP_WINDOW]
     entries = [each for each in entries if each.id != reservation.id]
     full = len(msgspec.json.encode(entries)) > MAX_BYTES
     granted: list[StepCost] = []
-    refusals: list[Refusal | None] = []
+    refusals: list[model.Refusal | None] = []
     for cost in costs:
         try:
             if reservation.purpose != "rollback":
                 if full and reservation.purpose == "apply":
                     message = "the ledger can count no more steps this hour; try again later"
-                    raise Refusal(Outcome.RATE_CAP, message, 10 * MINUTE)
+                    raise model.Refusal(model.Outcome.RATE_CAP, message, 10 * MINUTE)
                 _check_cool_down(entries, reservation, cost, rules)
                 counted = [*entries, *_entry(reservation, granted)]
                 _check_caps(counted, reservation, cost.step, rules)
                 _check_pdbs(entries, reservation, cost)
-        except Refusal as refusal:
+        except model.Refusal as refusal:
             refusals.append(refusal)
         else:
             granted.append(cost)
@@ -136,7 +127,7 @@ def _entry(reservation: Reservation, costs: Sequence[StepCost]) -> list[Entry]:
 
 
 def _check_cool_down(
-    entries: list[Entry], reservation: Reservation, cost: StepCost, rules: Rules
+    entries: list[Entry], reservation: Reservation, cost: StepCost, rules: model.Rules
 ) -> None:
     step, workload = cost.step, str(cost.step.workload)
     if reservation.purpose != "apply" or step.impact == "harmless" or not rules.cool_down:
@@ -150,10 +141,14 @@ def _check_cool_down(
     if wait > 0 and not (same_change and last.purpose == "apply"):
         what = "rolled back" if last.purpose == "rollback" else "changed"
         message = f"it was {what} in the last {format_duration(rules.cool_down)}"
-        raise Refusal(Outcome.COOL_DOWN, f"{message}; wait, or shorten --cool-down", wait)
+        raise model.Refusal(
+            model.Outcome.COOL_DOWN, f"{message}; wait, or shorten --cool-down", wait
+        )
 
 
-def _check_caps(entries: list[Entry], reservation: Reservation, step: Step, rules: Rules) -> None:
+def _check_caps(
+    entries: list[Entry], reservation: Reservation, step: model.Step, rules: model.Rules
+) -> None:
     """Checks the hourly caps. Undos are counted apart, so that any change can be reverted."""
     caps, workload, node = rules.caps_for(step.impact), str(step.workload), _node_of(step)
     kind = (step.impact, reservation.purpose == "apply")
@@ -161,25 +156,27 @@ def _check_caps(entries: list[Entry], reservation: Reservation, step: Step, rule
     everywhere = [(each.time, len(each.nodes)) for each in alike]
     own = [(each.time, len(each.nodes)) for each in alike if each.workload == workload]
     scopes = [
-        (Outcome.RATE_CAP, caps.cluster, everywhere, "", ""),
-        (Outcome.WORKLOAD_CAP, caps.workload, own, " for one workload", "-per-workload"),
+        (model.Outcome.RATE_CAP, caps.cluster, everywhere, "", ""),
+        (model.Outcome.WORKLOAD_CAP, caps.workload, own, " for one workload", "-per-workload"),
     ]
     if node:
         there = [(each.time, each.nodes.count(node)) for each in alike]
-        scopes.append((Outcome.NODE_CAP, caps.node, there, f" on {step.node}", "-per-node"))
+        scopes.append((model.Outcome.NODE_CAP, caps.node, there, f" on {step.node}", "-per-node"))
     for outcome, cap, counts, where, suffix in scopes:
         if sum(count for _, count in counts) >= cap:
             noun = _NOUNS[step.impact]
             flag = f", or raise --max-{noun}{suffix}" if noun in ("resizes", "restarts") else ""
             message = f"the cap of {cap} {noun} an hour{where} is reached; wait{flag}"
-            raise Refusal(outcome, message, _wait_until_below_cap(counts, cap, reservation.time))
+            raise model.Refusal(
+                outcome, message, _wait_until_below_cap(counts, cap, reservation.time)
+            )
 
 
 def _wait_until_below_cap(counts: list[tuple[int, int]], cap: int, now: int) -> int | None:
     excess = sum(count for _, count in counts) - cap
     for time, count in sorted(counts):
         if (excess := excess - count) < 0:
-            return time + CAP_WINDOW - now
+            return time + model.CAP_WINDOW - now
     return None
 
 
@@ -194,8 +191,8 @@ def _check_pdbs(entries: list[Entry], reservation: Reservation, cost: StepCost) 
             advice = "wait for its pods, or relax it"
             if pods > max(1, allowed):
                 advice = "lower the strategy's maxUnavailable, or relax the budget"
-            raise Refusal(
-                Outcome.DISRUPTION_BUDGET,
+            raise model.Refusal(
+                model.Outcome.DISRUPTION_BUDGET,
                 f"this takes {pods} down at once, and the PodDisruptionBudget {pdb} "
                 f"allows {remaining} now; {advice}",
                 PDB_STATUS_LAG,

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from trimtab.base.grouping import group_by
 from trimtab.base.resources import Resources, as_quantity, describe, label
 from trimtab.cluster.guard.model import Change, Outcome, Refusal, Step
 from trimtab.features.apply.logic.cautions import Caution, rollout_cautions
@@ -28,7 +29,7 @@ from trimtab.features.recommend.logic.patches import HpaPatch
 from trimtab.k8s.admission import refusals
 from trimtab.k8s.pods import as_admitted, containers_total, qos_class
 from trimtab.k8s.snapshot import Namespace
-from trimtab.k8s.workloads import PodSpec, Target, Workload, template_path
+from trimtab.k8s.workloads import PodSpec, Workload, template_path
 from trimtab.sizing.model import Conversion, Usage
 
 
@@ -144,9 +145,7 @@ class TemplatePlanner:
         return conversions, cautions
 
     def _retargets(self, live: LiveWorkload, conversions: list[Conversion]) -> Iterator[Step]:
-        by_target: dict[Target, list[Conversion]] = {}
-        for each in conversions:
-            by_target.setdefault(each.target, []).append(each)
+        by_target = group_by(conversions, lambda each: each.target)
         for target, group in by_target.items():
             yield Step(
                 action="patch",

@@ -1,22 +1,26 @@
-"""Reads the live status of workloads and their pods, and the autoscalers that act on them."""
+"""Reads the live status of workloads, their rollouts and pods, and their autoscalers.
+
+A rollout's progress is judged as `kubectl rollout status` does.
+"""
 
 import asyncio
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import compress
 
 import msgspec
+from msgspec import structs
 from msgspec.structs import astuple, replace
 
 from trimtab.base.errors import SourceError
 from trimtab.base.resources import RESOURCES, SIDES, Resources
 from trimtab.base.tasks import together
+from trimtab.base.times import DAY, SECOND
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import ApiResource, Discovery
-from trimtab.cluster.client.failures import one_line
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError, one_line
 from trimtab.cluster.guard.logic.fields import map_at
 from trimtab.cluster.guard.model import Ref
 from trimtab.cluster.lookups import read_cluster_uid, tolerating
@@ -24,14 +28,15 @@ from trimtab.cluster.snapshot.automated import read_automated
 from trimtab.cluster.snapshot.kinds import AUTOSCALERS, PODS
 from trimtab.features.apply.model.status import (
     TOO_LITTLE_TO_START,
+    USUAL_PROGRESS_DEADLINE,
     ApiObject,
     Document,
     LiveWorkload,
     OtherControllers,
     ResizablePod,
     ResizeState,
+    RolloutStatus,
 )
-from trimtab.features.apply.readers.rollouts import progress_of
 from trimtab.k8s.attribution import likely_parent
 from trimtab.k8s.crds.automation import SIZED_ANNOTATION, Sized
 from trimtab.k8s.owners import key_of, owner_chain
@@ -40,6 +45,7 @@ from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.wire import convert, pod_status
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.wire.autoscalers import KEDA, VPA_VERSION, vpa_target
+from trimtab.k8s.wire.controllers import Controller, ControllerSpec, ControllerStatus
 from trimtab.k8s.wire.quantities import resources
 from trimtab.k8s.workloads import ObjectReference, Owner, Pod, Target, Workload, template_path
 
@@ -280,3 +286,81 @@ def _sized(pod: Pod) -> Sized | None:
     with suppress(KeyError, msgspec.DecodeError, RecursionError):  # its owner may have edited it
         return msgspec.json.decode(pod.metadata.annotations[SIZED_ANNOTATION], type=Sized)
     return None
+
+
+def progress_of(kind: str, body: Document, holder: Document) -> RolloutStatus:
+    """Reads the rollout in `body`. `holder` has the template, which a Rollout may borrow."""
+    if kind not in _READERS:
+        return RolloutStatus(rolls=False, blocker="next-run" if kind == "CronJob" else "on-delete")
+    item = api.from_json(body, Controller)
+    spec, status = item.spec, item.status
+    seen = str(status.observed_generation) == str(item.metadata.generation)
+    if holder is not body:
+        seen &= status.workload_observed_generation == str(holder["metadata"].get("generation"))
+    deadline = spec.progress_deadline_seconds * SECOND
+    if not 0 < deadline < DAY:  # the largest int32 stands for none
+        deadline = USUAL_PROGRESS_DEADLINE + spec.min_ready_seconds * SECOND
+    said = _READERS[kind](spec, status)
+    if spec.paused:
+        said = RolloutStatus(rolls=False, blocker="paused")
+    elif spec.update_strategy and spec.update_strategy.type == "OnDelete":
+        pods = status.replicas or status.desired_number_scheduled
+        said = RolloutStatus(rolls=False, blocker="on-delete", holds_back=said.updated < pods)
+    elif spec.replicas == 0:
+        said = RolloutStatus(rolls=False, blocker="no-pods")
+    return structs.replace(
+        said,
+        observed=seen,
+        finished=said.finished and seen,
+        failure=said.failure.rstrip(".") * seen,
+        deadline=deadline,
+    )
+
+
+def _deployment(spec: ControllerSpec, status: ControllerStatus) -> RolloutStatus:
+    updated = status.updated_replicas
+    late = [c.message for c in status.conditions or () if c.reason == "ProgressDeadlineExceeded"]
+    return RolloutStatus(
+        finished=min(updated, status.available_replicas) >= max(spec.wanted, status.replicas),
+        updated=updated,
+        failure=" ".join(late),
+        recreates=bool(spec.strategy and spec.strategy.type == "Recreate"),
+    )
+
+
+def _stateful_set(spec: ControllerSpec, status: ControllerStatus) -> RolloutStatus:
+    rolling = spec.update_strategy.rolling_update if spec.update_strategy else None
+    kept = rolling.partition if rolling else 0
+    return RolloutStatus(
+        finished=status.updated_replicas >= spec.wanted - kept
+        and status.available_replicas >= spec.wanted,
+        updated=status.updated_replicas,
+        blocker="partition" if kept else "",
+        holds_back=bool(kept) and status.updated_replicas < status.replicas,
+        rolls=kept < spec.wanted,
+        ordered=spec.pod_management_policy != "Parallel",
+    )
+
+
+def _daemon_set(_: ControllerSpec, status: ControllerStatus) -> RolloutStatus:
+    updated = status.updated_number_scheduled
+    finished = min(updated, status.number_available) >= status.desired_number_scheduled
+    return RolloutStatus(finished=finished, updated=updated)
+
+
+def _rollout(_: ControllerSpec, status: ControllerStatus) -> RolloutStatus:
+    """An Argo Rollout that waits at a step counts as finished: it will do no more by itself."""
+    return RolloutStatus(
+        finished=status.phase in ("Healthy", "Paused"),
+        updated=status.updated_replicas,
+        failure=(status.message or "it is degraded") * (status.phase == "Degraded"),
+        blocker="steps" if status.phase == "Paused" else "",
+    )
+
+
+_READERS: dict[str, Callable[[ControllerSpec, ControllerStatus], RolloutStatus]] = {
+    "Deployment": _deployment,
+    "StatefulSet": _stateful_set,
+    "DaemonSet": _daemon_set,
+    "Rollout": _rollout,
+}

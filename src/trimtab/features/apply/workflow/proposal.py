@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from trimtab.base.errors import SourceError
+from trimtab.base.grouping import group_by
 from trimtab.base.tasks import run, together
 from trimtab.base.times import HOUR, SECOND
 from trimtab.base.values import check_namespace_names
@@ -108,9 +109,7 @@ class LivePlanner:
 
     async def plan(self, all_desired: Sequence[DesiredSizes]) -> list[LivePlan]:
         """Plans each workload in order, leaving out those with nothing to do or to report."""
-        groups = defaultdict(list)
-        for desired in all_desired:
-            groups[desired.name.namespace].append(desired)
+        groups = group_by(all_desired, lambda desired: desired.name.namespace)
         found = await together(*(self._plan(*group) for group in groups.items()))
         by_name = {each.plan.name: each for planned in found for each in planned}
         return [by_name[desired.name] for desired in all_desired if desired.name in by_name]

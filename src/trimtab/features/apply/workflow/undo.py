@@ -9,7 +9,7 @@ from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import some_of
 from trimtab.base.tasks import run as run_async
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.logic.runs import MemoryInUse, inverses, lowered_limits, to_undo

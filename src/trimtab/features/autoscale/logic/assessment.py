@@ -10,17 +10,8 @@ from trimtab.base.times import HOUR, to_datetime
 from trimtab.features.autoscale.logic.explanation import explain, name_of, stop_reason
 from trimtab.features.autoscale.model import MetricVerdict, Scaling, State
 from trimtab.k8s.autoscaling import Autoscaler, Metric
+from trimtab.sizing.hpa import metrics
 from trimtab.sizing.hpa.controller import HpaDecision, HpaInputs, ScaleLimiter, decide
-from trimtab.sizing.hpa.metrics import (
-    HpaFlags,
-    HpaProposal,
-    HpaSample,
-    MetricError,
-    PodState,
-    group_pods,
-    readings_of,
-    request_of,
-)
 
 _FLAPS = 3  # rescales each way, in an hour
 
@@ -66,8 +57,8 @@ class UnscaledPods(NamedTuple):
     namespace: str
     name: str
     workload: str | None
-    pods: Sequence[PodState]
-    samples: Mapping[str, HpaSample] | MetricError
+    pods: Sequence[metrics.PodState]
+    samples: Mapping[str, metrics.HpaSample] | metrics.MetricError
 
 
 class Assessor(NamedTuple):
@@ -75,7 +66,7 @@ class Assessor(NamedTuple):
 
     now: int
     resources: Sequence[Resource]
-    controller: HpaFlags
+    controller: metrics.HpaFlags
 
     def unscaled(self, given: UnscaledPods, *, hpas_known: bool) -> Scaling:
         measured = self._measure(given.pods, given.samples)
@@ -140,9 +131,11 @@ class Assessor(NamedTuple):
         )
 
     def _measure(
-        self, pods: Sequence[PodState], samples: Mapping[str, HpaSample] | MetricError
+        self,
+        pods: Sequence[metrics.PodState],
+        samples: Mapping[str, metrics.HpaSample] | metrics.MetricError,
     ) -> dict[Resource, Utilization]:
-        read = {} if isinstance(samples, MetricError) else samples
+        read = {} if isinstance(samples, metrics.MetricError) else samples
         return {r: utilization(r, pods, read, self.now, self.controller) for r in self.resources}
 
 
@@ -151,7 +144,7 @@ def _restore_limiter(
     current: int,
     events: Sequence[Rescale],
     now: int,
-    controller: HpaFlags,
+    controller: metrics.HpaFlags,
 ) -> ScaleLimiter:
     """Reconstructs what the HPA controller remembers, which no API shows, from its Events.
 
@@ -213,7 +206,7 @@ def _figures(measured: Mapping[Resource, Utilization]) -> dict[str, Any]:
     }
 
 
-def _verdict(metric: Metric, proposal: HpaProposal | None) -> MetricVerdict:
+def _verdict(metric: Metric, proposal: metrics.HpaProposal | None) -> MetricVerdict:
     def plain(amount: int) -> float:
         return amount if metric.goal == "Utilization" else amount / 1000
 
@@ -255,16 +248,16 @@ def _flapping(events: Sequence[Rescale], now: int) -> Iterator[Note]:
 
 def utilization(
     resource: Resource,
-    pods: Sequence[PodState],
-    samples: Mapping[str, HpaSample],
+    pods: Sequence[metrics.PodState],
+    samples: Mapping[str, metrics.HpaSample],
     now: int,
-    controller: HpaFlags,
+    controller: metrics.HpaFlags,
 ) -> Utilization:
     """Averages usage and requests over the pods that an HPA would count, and notes any gaps."""
     if not pods:
         return Utilization(problems=(Note("no-pods", "No pod matches the selector."),))
-    readings = readings_of(samples, resource)
-    groups = group_pods(pods, readings, now, controller, cpu=resource == "cpu")
+    readings = metrics.readings_of(samples, resource)
+    groups = metrics.group_pods(pods, readings, now, controller, cpu=resource == "cpu")
     finished = [pod for pod in groups.missing if pod.phase == "Succeeded"]
     excluded = tuple(pod.name for pod in (*groups.unready, *groups.ignored, *finished))
     unsampled = [pod for pod in groups.missing if pod.phase != "Succeeded"]
@@ -285,7 +278,7 @@ def utilization(
             requested = _requested(measured, resource)
             request = requested / len(measured) / 1000
             percent = total * 100 // requested if used else None
-        except MetricError as error:
+        except metrics.MetricError as error:
             message = f"Utilisation is undefined, since {error}; give it one."
             problems.append(Note("missing-request", message))
     usage = total / len(used) / 1000 if used else None
@@ -293,15 +286,17 @@ def utilization(
     return Utilization(usage, request, percent, oldest, tuple(problems), excluded)
 
 
-def _requested(pods: Sequence[PodState], resource: Resource) -> int:
-    if total := sum(request_of(pod.name, pod.spec, resource) for pod in pods):
+def _requested(pods: Sequence[metrics.PodState], resource: Resource) -> int:
+    if total := sum(metrics.request_of(pod.name, pod.spec, resource) for pod in pods):
         return total
-    raise MetricError(
+    raise metrics.MetricError(
         f"{_without_usage(pods[0], None, resource)} has a {label(resource)} request of 0"
     )
 
 
-def _without_usage(pod: PodState, sample: HpaSample | None, resource: Resource) -> str:
+def _without_usage(
+    pod: metrics.PodState, sample: metrics.HpaSample | None, resource: Resource
+) -> str:
     reported = sample.containers if sample else {}
     names = [
         each.name

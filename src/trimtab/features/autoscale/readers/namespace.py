@@ -12,15 +12,11 @@ from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note
 from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError, read_body
+from trimtab.cluster.client.failures import HttpError
+from trimtab.cluster.client.http import read_body
 from trimtab.features.autoscale.logic.assessment import ObservedHpa, Rescale
 from trimtab.features.autoscale.logic.explanation import name_of
-from trimtab.features.autoscale.readers.objects import (
-    read_pods,
-    read_rescales,
-    read_scale,
-    resource_of,
-)
+from trimtab.features.autoscale.readers import objects
 from trimtab.features.autoscale.readers.usage import Samples, UsageSource
 from trimtab.k8s.autoscaling import Metric
 from trimtab.k8s.selectors import LabelIndex, parse_selector, selector_text
@@ -121,7 +117,7 @@ async def _described(client: Client, source: MetricSource) -> str:
     group = target.api_version.rpartition("/")[0]
     if (group, target.kind) == ("", "Namespace"):
         return "metrics"
-    plural = (await resource_of(client, target)).plural
+    plural = (await objects.resource_of(client, target)).plural
     return f"{f'{plural}.{group}'.rstrip('.')}/{target.name}"
 
 
@@ -164,15 +160,17 @@ class NamespaceReader:
 
         async def scale(hpa: Hpa) -> None:
             async with slots:
-                found = await read_scale(self._client, self._name, hpa.spec.scale_target_ref)
+                found = await objects.read_scale(
+                    self._client, self._name, hpa.spec.scale_target_ref
+                )
             self._scales[hpa.metadata.name] = found
 
         await together(*map(scale, self._hpas))
-        self._pod_list = await read_pods(self._client, self._name)
+        self._pod_list = await objects.read_pods(self._client, self._name)
         self.pods = {pod.name: pod for pod in self._pod_list}
         self._pod_index = LabelIndex([pod.labels for pod in self._pod_list])
         if self._hpas:
-            self.events = await read_rescales(self._client, self._name)
+            self.events = await objects.read_rescales(self._client, self._name)
         for hpa in self._hpas:
             name, found = hpa.metadata.name, self._scales[hpa.metadata.name]
             if isinstance(found, Scale):

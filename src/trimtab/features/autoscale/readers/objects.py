@@ -10,7 +10,7 @@ from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import ApiResource, Discovery
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.lookups import tolerating
 from trimtab.cluster.snapshot.kinds import AUTOSCALERS, CONTROLLERS, PODS, Kind
 from trimtab.features.autoscale.logic.advice import MinAvailablePdb

@@ -13,8 +13,8 @@ from trimtab.base.errors import InputError, SourceError
 from trimtab.base.resources import RESOURCES, Resource
 from trimtab.base.times import MINUTE, Span, format_time, parse_duration, to_millis
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.failures import one_line
-from trimtab.cluster.client.http import HttpError, read_body
+from trimtab.cluster.client.failures import HttpError, one_line
+from trimtab.cluster.client.http import read_body
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.wire.autoscalers import milli
 from trimtab.sizing.hpa.metrics import WHOLE_POD, HpaReading, HpaSample, MetricError, PodState

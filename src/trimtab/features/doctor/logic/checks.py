@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from trimtab.base.grouping import group_by
 from trimtab.base.notes import some_of
 from trimtab.base.times import HOUR, MINUTE, SECOND, Span, format_duration
 from trimtab.features.doctor.model import Check, ExpectedMetric, PodContainer, RecentUsage
@@ -197,9 +198,7 @@ def rbac_objects(permissions: Sequence[Permission], user: str) -> _Json:
     match user.split(":"):
         case ["system", "serviceaccount", namespace, name]:
             subject = {"kind": "ServiceAccount", "namespace": namespace, "name": name}
-    by_namespace: dict[str, list[Permission]] = defaultdict(list)
-    for permission in permissions:
-        by_namespace[permission.namespace].append(permission)
+    by_namespace = group_by(permissions, lambda permission: permission.namespace)
     items = []
     for namespace, wanted in sorted(by_namespace.items()):
         kind, rules = "Role" if namespace else "ClusterRole", _rules(wanted)

@@ -6,13 +6,15 @@ from itertools import groupby
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from trimtab.base.output.as_yaml import dump
 from trimtab.base.output.layout import BOLD, GREEN, RED, YELLOW, Terminal
 from trimtab.base.output.markdown import code, escape, table
 from trimtab.base.output.text import count, printable
 from trimtab.base.resources import MI, RESOURCES, Resource, label, round_up
 from trimtab.base.times import format_duration, to_millis
 from trimtab.features.gate.logic.clusterloader2 import in_json, unique_names
-from trimtab.features.gate.model import PERCENTILES, GateSummary
+from trimtab.features.gate.logic.constraints import FIELDS
+from trimtab.features.gate.model import PERCENTILES, GateSummary, UsageBudgets
 
 _HEADER = ("Resource", "Samples", *(f"p{each}" for each in PERCENTILES), "Allowed")
 _GROUPS = {"system": "System containers", "process": "Processes"}
@@ -170,3 +172,25 @@ def as_clusterloader2(summary: GateSummary) -> str:
         )
         lists.append(f'  "{percentile}": [\n{entries}\n  ]')
     return "{\n" + ",\n".join(lists) + "\n}\n"
+
+
+def constraints_file(budgets: UsageBudgets, system: UsageBudgets, headroom: float) -> str:
+    """Formats the usage budgets. Those of `system` containers are comments, if there are others."""
+    lines = [f"# The highest 99th percentile of each container, and {headroom:.0%} more."]
+    lines += _entries(budgets or system)
+    if budgets and system:
+        lines.append("\n# The nodes' own containers also work for other namespaces:")
+        lines += [f"# {line}" for line in _entries(system)]
+    return "\n".join(lines) + "\n"
+
+
+def _entries(budgets: UsageBudgets) -> list[str]:
+    lines = []
+    for name, budget in budgets.items():
+        lines.append(dump({name: None}).rstrip().removesuffix(" null"))
+        for resource in RESOURCES:
+            if limit := budget[resource]:
+                lines.append(
+                    f"  {FIELDS[resource]}: {in_json(limit)} # {format_amount(resource, limit)}"
+                )
+    return lines

@@ -9,17 +9,8 @@ import msgspec
 from trimtab.base.documents import MAX_BYTES, parse_documents, read_file
 from trimtab.base.errors import InputError
 from trimtab.cluster.client.failures import one_line
+from trimtab.features.gate import model
 from trimtab.features.gate.logic.constraints import read_budgets
-from trimtab.features.gate.model import (
-    PERCENTILES,
-    SUMMARY_VERSION,
-    Figure,
-    GateSummary,
-    Kind,
-    Measured,
-    Percentiles,
-    UsageBudgets,
-)
 
 MAX_SUMMARY_BYTES = 256 * 2**20
 _UNREADABLE = "resource constraints reading error"  # clusterloader2's words
@@ -37,7 +28,7 @@ class ConstraintsFile:
             raise InputError(f"{_UNREADABLE}: {error}") from None
         self.is_template = "{{" in self._text
 
-    def budgets(self, nodes: int | None) -> UsageBudgets:
+    def budgets(self, nodes: int | None) -> model.UsageBudgets:
         text, where = self._text, f"{_UNREADABLE}: {self._path}"
         if self.is_template:
             from trimtab.features.gate.logic.templates import render
@@ -58,22 +49,24 @@ class ConstraintsFile:
 
 class _Entry(msgspec.Struct, rename={"name": "Name", "cpu": "CPU", "memory": "Mem"}):
     name: str
-    cpu: Figure
-    memory: Figure
+    cpu: model.Figure
+    memory: model.Figure
 
 
-def read_summary(path: Path) -> tuple[Measured, ...]:
+def read_summary(path: Path) -> tuple[model.Measured, ...]:
     """Reads the containers of a saved summary, and refuses a summary that has none."""
     advice = "give a file from `trimtab gate run --save`, or one of clusterloader2's"
     try:
         data = json.loads(_read_text(path, MAX_SUMMARY_BYTES))
         if isinstance(data, dict) and "version" not in data:
             containers = _from_clusterloader2(data)
-        elif isinstance(data, dict) and data["version"] != SUMMARY_VERSION:
+        elif isinstance(data, dict) and data["version"] != model.SUMMARY_VERSION:
             found = repr(data["version"])[:20]
-            raise InputError(f"{path} has version {found}, not {SUMMARY_VERSION}; upgrade trimtab")
+            raise InputError(
+                f"{path} has version {found}, not {model.SUMMARY_VERSION}; upgrade trimtab"
+            )
         else:
-            containers = msgspec.convert(data, GateSummary).containers
+            containers = msgspec.convert(data, model.GateSummary).containers
     except (ValueError, msgspec.ValidationError, RecursionError, OverflowError) as error:
         raise InputError(f"{path} is not a summary ({one_line(str(error))}); {advice}") from None
     if not containers:
@@ -81,24 +74,24 @@ def read_summary(path: Path) -> tuple[Measured, ...]:
     return containers
 
 
-def _from_clusterloader2(data: dict[str, Any]) -> tuple[Measured, ...]:
+def _from_clusterloader2(data: dict[str, Any]) -> tuple[model.Measured, ...]:
     lists = msgspec.convert(data, dict[str, list[_Entry]])
     if not lists:
         return ()
-    if missing := [each for each in PERCENTILES if str(each) not in lists]:
+    if missing := [each for each in model.PERCENTILES if str(each) not in lists]:
         raise ValueError(f'it has no list "{missing[0]}"')
-    by_name = [{entry.name: entry for entry in lists[str(each)]} for each in PERCENTILES]
+    by_name = [{entry.name: entry for entry in lists[str(each)]} for each in model.PERCENTILES]
     containers = []
     for name in sorted(set().union(*by_name)):
         pod, _, container = name.partition("/")
         entries = [each[name] for each in by_name if name in each]
-        if not container or len(entries) < len(PERCENTILES):
+        if not container or len(entries) < len(model.PERCENTILES):
             raise ValueError(f"{name[:80]!r} is not POD/CONTAINER, or not in every list")
-        kind: Kind = "system" if container in _SYSTEM_CONTAINERS else "container"
+        kind: model.Kind = "system" if container in _SYSTEM_CONTAINERS else "container"
         kind = "process" if pod == "etcd" and "/" in container else kind
-        cpu = Percentiles(None, *(each.cpu for each in entries))
-        memory = Percentiles(None, *(each.memory for each in entries))
-        containers.append(Measured(kind, "", pod, container, cpu, memory))
+        cpu = model.Percentiles(None, *(each.cpu for each in entries))
+        memory = model.Percentiles(None, *(each.memory for each in entries))
+        containers.append(model.Measured(kind, "", pod, container, cpu, memory))
     return tuple(containers)
 
 

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note
-from trimtab.base.tasks import together
+from trimtab.base.tasks import ticks, together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.features.gate.logic import scope
@@ -23,7 +23,6 @@ from trimtab.features.gate.readers import cluster, kubemark
 from trimtab.features.gate.readers.files import ConstraintsFile
 from trimtab.usage.live.model import Kubelet
 from trimtab.usage.live.sampler import Sampler, Sampling
-from trimtab.usage.live.schedule import ticks
 
 ProbeLoop = tuple[int, Callable[[], Coroutine[Any, Any, None]]]  # a period, and the round to repeat
 

@@ -9,7 +9,7 @@ from trimtab.features.gate.logic.constraints import propose
 from trimtab.features.gate.logic.verdict import PassCriteria, judge
 from trimtab.features.gate.model import GateSummary, UsageBudgets
 from trimtab.features.gate.options import GateOptions
-from trimtab.features.gate.output import constraints, render
+from trimtab.features.gate.output import formats, render
 from trimtab.features.gate.readers.files import ConstraintsFile, read_summary
 
 _FORMATS = {"save": "json", "junit": "junit", "markdown": "markdown"}  # by option
@@ -63,4 +63,6 @@ def constraints_from(summary: str, headroom: float) -> str:
         raise InputError(f"{summary} has no measurements; use the summary of a run that had some")
     own = {each.budget_names[0] for each in containers if each.kind != "system"}
     system = {name: budget for name, budget in budgets.items() if name not in own}
-    return constraints.render({n: b for n, b in budgets.items() if n in own}, system, headroom)
+    return formats.constraints_file(
+        {n: b for n, b in budgets.items() if n in own}, system, headroom
+    )

@@ -11,6 +11,7 @@ from trimtab.base.times import format_duration
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.model import Outcome, Result, Run, Step, pod_ref
 from trimtab.cluster.guard.nodes import NodeGuard
+from trimtab.features.pressure import model
 from trimtab.features.pressure.logic import disks, freed_space, marks
 from trimtab.features.pressure.logic.freed_space import CLEAN_UP, FreedSpace, may_return
 from trimtab.features.pressure.logic.victims import (
@@ -21,15 +22,6 @@ from trimtab.features.pressure.logic.victims import (
     still_needed,
     why_no_victims,
     with_pod_details,
-)
-from trimtab.features.pressure.model import (
-    MEASURES,
-    ContainerStop,
-    DiskEviction,
-    DiskUser,
-    NodeDisk,
-    NodeWithMarks,
-    PressureSettings,
 )
 from trimtab.features.pressure.readers import read_pods, read_stops, workload_of
 from trimtab.usage.live.model import NodeSample
@@ -68,11 +60,11 @@ class FreedSpaceTracker:
 
     def __init__(self, sampler: Sampler) -> None:
         self._sampler = sampler
-        self._last: dict[str, tuple[NodeDisk, list[FreedSpace]]] = {}
+        self._last: dict[str, tuple[model.NodeDisk, list[FreedSpace]]] = {}
         self._start = 0
-        self._stops: list[ContainerStop] | None = None
+        self._stops: list[model.ContainerStop] | None = None
 
-    def observe(self, node: NodeDisk) -> None:
+    def observe(self, node: model.NodeDisk) -> None:
         now = self._sampler.now()
         self._start = self._start or now
         before, known = self._last.get(node.name, (node, []))
@@ -112,10 +104,10 @@ class NodeReconciler:
     def __init__(
         self,
         context: RoundContext,
-        node: NodeWithMarks,
+        node: model.NodeWithMarks,
         sample: NodeSample,
-        disk: NodeDisk,
-        settings: PressureSettings,
+        disk: model.NodeDisk,
+        settings: model.PressureSettings,
         apply: bool,
     ) -> None:
         self._context, self._sample, self._settings = context, sample, settings
@@ -123,7 +115,7 @@ class NodeReconciler:
         self._now, self._client = context.sampler.now, context.sampler.client
         self.node, self.disk = node, replace(disk, tainted=marks.is_tainted(node))
         self.notes: list[Note] = []
-        self.evictions: list[DiskEviction] = []
+        self.evictions: list[model.DiskEviction] = []
         self.complete, self.awaits_eviction = True, False
         self.has_more = False  # a later round has more to do on this node
         if apply and settings.dry_run and (disk.verdict == "pressure" or self.disk.tainted):
@@ -143,7 +135,7 @@ class NodeReconciler:
         except SourceError as error:
             self._fail(Note("not-tended", f"Could not go on: {error}."))
 
-    def report(self) -> NodeDisk:
+    def report(self) -> model.NodeDisk:
         return replace(self.disk, notes=tuple(dict.fromkeys(self.notes)))
 
     def _fail(self, note: Note) -> None:
@@ -174,7 +166,9 @@ class NodeReconciler:
         state = marks.settled(state, self.disk, pods, self._now())
         if not await self._annotate(state):
             return
-        message = shortage(self.disk, next(each for each in MEASURES if self.disk[each].shortfall))
+        message = shortage(
+            self.disk, next(each for each in model.MEASURES if self.disk[each].shortfall)
+        )
         await self._taint(message)
         await self._patch_node(marks.condition(self.node, message, self._now()))
 
@@ -199,7 +193,7 @@ class NodeReconciler:
             self.evictions = list(map(_with_result, victims, previews))
 
     def _awaits_figures(
-        self, since: int, pods: Mapping[str, DiskUser], choice: VictimChoice
+        self, since: int, pods: Mapping[str, model.DiskUser], choice: VictimChoice
     ) -> bool:
         """Tells whether to wait for newer figures. A dry run only warns, and shows its plan."""
         lags = figures_lag(self.disk, pods, since, self._now())
@@ -207,7 +201,7 @@ class NodeReconciler:
             self.notes.append(_AWAITING_FIGURES if self._apply else _FIGURES_LAG)
         return lags and self._apply
 
-    async def _still_needed(self, choice: VictimChoice) -> list[DiskEviction]:
+    async def _still_needed(self, choice: VictimChoice) -> list[model.DiskEviction]:
         freed, notes = await self._context.freed.on_node(self.disk.name)
         victims = still_needed(self.disk, choice, may_return(freed, self.disk, choice.measure))
         self.notes += notes
@@ -217,7 +211,7 @@ class NodeReconciler:
         return victims
 
     async def _preview(
-        self, choice: VictimChoice, pods: Mapping[str, DiskUser]
+        self, choice: VictimChoice, pods: Mapping[str, model.DiskUser]
     ) -> tuple[VictimChoice, list[Result]]:
         """Previews the evictions, and chooses again without each pod that the guard refuses."""
         refused: dict[str, Note] = {}
@@ -229,7 +223,7 @@ class NodeReconciler:
             refused |= {r.step.target.uid: Note(str(r.outcome), r.message) for r in blocked}
             choice = choose(self.disk, pods, self._settings, refused)
 
-    async def _step(self, victim: DiskEviction, pod: DiskUser) -> Step:
+    async def _step(self, victim: model.DiskEviction, pod: model.DiskUser) -> Step:
         return Step(
             action="evict",
             target=pod_ref(pod),
@@ -243,8 +237,8 @@ class NodeReconciler:
     async def _evict(
         self,
         state: marks.PressureState,
-        pods: Mapping[str, DiskUser],
-        victims: Sequence[DiskEviction],
+        pods: Mapping[str, model.DiskUser],
+        victims: Sequence[model.DiskEviction],
         previews: Sequence[Result],
     ) -> None:
         """Annotates the Node and then evicts, so that a restart or another process also waits."""
@@ -305,5 +299,5 @@ class NodeReconciler:
         return not (self._apply or strict or result.outcome == Outcome.OPTED_OUT)
 
 
-def _with_result(victim: DiskEviction, result: Result) -> DiskEviction:
+def _with_result(victim: model.DiskEviction, result: Result) -> model.DiskEviction:
     return replace(victim, outcome=result.outcome, message=result.message)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note, some_of
-from trimtab.base.tasks import run
+from trimtab.base.tasks import run, stop_event, ticks
 from trimtab.base.times import MINUTE, to_datetime
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
@@ -18,7 +18,6 @@ from trimtab.features.pressure.options import PressureOptions
 from trimtab.features.pressure.output.metrics import PressureMetrics
 from trimtab.features.pressure.workflow.controller import PressureController
 from trimtab.usage.live.sampler import Sampler, Sampling
-from trimtab.usage.live.schedule import stop_event, ticks
 
 Say = Callable[[str], None]
 Show = Callable[[Pressure], bool]

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from trimtab.base.notes import Note
-from trimtab.features.rebalance.model.planning import PodTraits
-from trimtab.features.rebalance.model.report import Evictor
+from trimtab.features.rebalance.model import Evictor, PodTraits
 from trimtab.k8s.pods import SYSTEM_PRIORITY
 from trimtab.k8s.selectors import matches
 from trimtab.k8s.workloads import Pod

@@ -6,14 +6,7 @@ import numpy as np
 
 from trimtab.base.resources import RESOURCES
 from trimtab.base.series import Floats
-from trimtab.features.rebalance.model.planning import (
-    QUERY,
-    EvictionCandidate,
-    Goal,
-    Loads,
-    MeasuredNode,
-    State,
-)
+from trimtab.features.rebalance import model
 from trimtab.k8s.scheduling.node_filter import Indices, Mask
 from trimtab.k8s.scheduling.nodes import capacity_of
 
@@ -25,13 +18,13 @@ class NodeLoads:
 
     def __init__(
         self,
-        nodes: Sequence[MeasuredNode],
-        pods: Sequence[EvictionCandidate],
+        nodes: Sequence[model.MeasuredNode],
+        pods: Sequence[model.EvictionCandidate],
         at: Indices,
-        goal: Goal,
+        goal: model.Goal,
     ) -> None:
         by_query = goal.measure == "query"
-        self.resources = [QUERY] if by_query else sorted({*RESOURCES, *goal.low, *goal.high})
+        self.resources = [model.QUERY] if by_query else sorted({*RESOURCES, *goal.low, *goal.high})
         rows = [_measure(each, nodes, pods, at, goal) for each in self.resources]
         capacity, self.weights, used, leaving = (np.array(each) for each in zip(*rows, strict=True))
         self._per_unit = np.divide(1, capacity, np.zeros_like(capacity), where=capacity > 0)
@@ -56,7 +49,7 @@ class NodeLoads:
                 if resource in thresholds:
                     thresholds[resource] = min(1, max(0, mean + sign * thresholds[resource]))
 
-    def _column(self, thresholds: Loads, otherwise: float) -> Floats:
+    def _column(self, thresholds: model.Loads, otherwise: float) -> Floats:
         return np.array([[thresholds.get(each, otherwise) + NOISE] for each in self.resources])
 
     def under(self) -> Mask:
@@ -89,7 +82,7 @@ class NodeLoads:
         self.current[:, source] -= weight * self._per_unit[:, source]
         self.current[:, destination] += weight * self._per_unit[:, destination]
 
-    def readings(self) -> list[Loads]:
+    def readings(self) -> list[model.Loads]:
         """Gives each node's loads by resource, or none where they are unknown."""
         columns = np.maximum(self.current, 0).round(9).T.tolist()
         return [
@@ -97,22 +90,22 @@ class NodeLoads:
             for column, known in zip(columns, self.judged, strict=True)
         ]
 
-    def states(self, eligible: Mask) -> list[State]:
+    def states(self, eligible: Mask) -> list[model.State]:
         """Classifies each node. Only an eligible node counts as underused."""
-        names: tuple[State, ...] = ("unknown", "under", "over", "fine")
+        names: tuple[model.State, ...] = ("unknown", "under", "over", "fine")
         cases = [~self.judged, self.under() & eligible, self.over()]
         return [names[each] for each in np.select(cases, [0, 1, 2], 3)]
 
 
 def _measure(
     resource: str,
-    nodes: Sequence[MeasuredNode],
-    pods: Sequence[EvictionCandidate],
+    nodes: Sequence[model.MeasuredNode],
+    pods: Sequence[model.EvictionCandidate],
     at: Indices,
-    goal: Goal,
+    goal: model.Goal,
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Gives each node's capacity, each pod's load, and each node's total and terminating load."""
-    if resource == QUERY:
+    if resource == model.QUERY:
         figures = np.array([measured.figure for measured in nodes], float)
         return np.ones(len(nodes)), np.full(len(pods), np.nan), figures, np.zeros(len(nodes))
     capacity = np.array([capacity_of(measured.node, resource) or 0 for measured in nodes], float)

@@ -8,16 +8,9 @@ import numpy as np
 from msgspec import structs
 
 from trimtab.base.notes import Note, some_of
+from trimtab.features.rebalance import model
 from trimtab.features.rebalance.logic import reasons
 from trimtab.features.rebalance.logic.simulation import SimulatedMove, Simulation
-from trimtab.features.rebalance.model.planning import (
-    Goal,
-    MeasuredCluster,
-    NodeOutcome,
-    PodMove,
-    RebalancePlan,
-    SkippedPod,
-)
 from trimtab.k8s.scheduling.node_filter import Mask
 
 # The reasons that may explain an overloaded node, starting with those that a user can fix.
@@ -27,20 +20,20 @@ _MIN_RELIEF = 0.01
 _PAIRS_TRIED = 40
 
 
-def make_plan(cluster: MeasuredCluster, goal: Goal) -> RebalancePlan:
+def make_plan(cluster: model.MeasuredCluster, goal: model.Goal) -> model.RebalancePlan:
     simulation = Simulation(cluster, goal)
     loads, packing = simulation.loads, goal.mode == "pack"
     under = loads.under() & simulation.eligible
     idle = _why_idle(simulation, under)
     skipped = {} if idle else (_pack if packing else _spread)(simulation)
     nodes = {each.name: each for each in simulation.outcomes()}
-    stays: list[SkippedPod] = []
+    stays: list[model.SkippedPod] = []
     unsolved = under & ~simulation.emptying if packing else loads.over()
     for node in np.flatnonzero(unsolved).tolist():
         name, here = simulation.names[node], [] if idle else _stays(simulation, node, skipped)
         nodes[name] = structs.replace(nodes[name], why=idle or _why_unsolved(simulation, here))
         stays += here
-    return RebalancePlan(
+    return model.RebalancePlan(
         low=loads.low,
         high=loads.high,
         nodes=tuple(nodes.values()),
@@ -69,7 +62,7 @@ def _why_idle(simulation: Simulation, under: Mask) -> Note | None:
     return next((Note("nothing-to-do", text) for text, holds in cases.items() if holds), None)
 
 
-def _stays(simulation: Simulation, node: int, skipped: dict[int, Note]) -> list[SkippedPod]:
+def _stays(simulation: Simulation, node: int, skipped: dict[int, Note]) -> list[model.SkippedPod]:
     if simulation.goal.mode == "pack":
         explanations = {pod: skipped[pod] for pod in simulation.pods_on(node) if pod in skipped}
     else:
@@ -79,11 +72,12 @@ def _stays(simulation: Simulation, node: int, skipped: dict[int, Note]) -> list[
         }
     pods = ((simulation.pods[number].pod, why) for number, why in explanations.items())
     return [
-        SkippedPod(pod.namespace, pod.name, pod.node, why.code, why.message) for pod, why in pods
+        model.SkippedPod(pod.namespace, pod.name, pod.node, why.code, why.message)
+        for pod, why in pods
     ]
 
 
-def _why_unsolved(simulation: Simulation, stays: Sequence[SkippedPod]) -> Note | None:
+def _why_unsolved(simulation: Simulation, stays: Sequence[model.SkippedPod]) -> Note | None:
     if simulation.goal.mode == "pack":
         if not stays:  # it is empty already, or takes the pods of another
             return None
@@ -96,7 +90,9 @@ def _why_unsolved(simulation: Simulation, stays: Sequence[SkippedPod]) -> Note |
     return Note("no-help", "no pod that may be evicted would relieve it")
 
 
-def _move(simulation: Simulation, step: SimulatedMove, nodes: dict[str, NodeOutcome]) -> PodMove:
+def _move(
+    simulation: Simulation, step: SimulatedMove, nodes: dict[str, model.NodeOutcome]
+) -> model.PodMove:
     pod = simulation.pods[step.pod].pod
     loads, high = nodes[pod.node].before, simulation.loads.high
     if simulation.goal.mode == "pack":
@@ -104,7 +100,7 @@ def _move(simulation: Simulation, step: SimulatedMove, nodes: dict[str, NodeOutc
     else:
         worst = max(high.keys() & loads.keys(), key=lambda each: (loads[each] - high[each], each))
         reason = f"on {pod.node}, {reasons.overloaded(worst, loads[worst], high[worst])}"
-    return PodMove(
+    return model.PodMove(
         namespace=pod.namespace,
         pod=pod.name,
         node=pod.node,
@@ -114,7 +110,7 @@ def _move(simulation: Simulation, step: SimulatedMove, nodes: dict[str, NodeOutc
 
 
 def _caveats(
-    simulation: Simulation, nodes: Iterable[NodeOutcome], stays: Sequence[SkippedPod]
+    simulation: Simulation, nodes: Iterable[model.NodeOutcome], stays: Sequence[model.SkippedPod]
 ) -> Iterator[Note]:
     goal = simulation.goal
     if unknown := [node.name for node in nodes if node.state_before == "unknown"]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from trimtab.base.notes import Note
 from trimtab.base.shares import format_share
-from trimtab.features.rebalance.model.planning import QUERY
+from trimtab.features.rebalance.model import QUERY
 
 BOUND = Note("bound", "it belongs to its node")
 NO_USAGE = Note("no-usage", "its usage is not known")

@@ -9,7 +9,7 @@ import numpy as np
 
 from trimtab.base.resources import RESOURCES
 from trimtab.base.series import Floats
-from trimtab.features.rebalance.model.planning import EvictionCandidate
+from trimtab.features.rebalance.model import EvictionCandidate
 from trimtab.k8s.scheduling.interpod import InterPodRules, PodIndex
 from trimtab.k8s.scheduling.node_filter import Indices, Mask, NodeIndex
 from trimtab.k8s.scheduling.nodes import capacity_of, tolerates

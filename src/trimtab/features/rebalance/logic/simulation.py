@@ -11,7 +11,7 @@ from trimtab.base.notes import Note
 from trimtab.features.rebalance.logic import reasons
 from trimtab.features.rebalance.logic.loads import NodeLoads
 from trimtab.features.rebalance.logic.scheduler import Scheduler
-from trimtab.features.rebalance.model.planning import Goal, MeasuredCluster, NodeOutcome, PodMove
+from trimtab.features.rebalance.model import Goal, MeasuredCluster, NodeOutcome, PodMove
 from trimtab.k8s.scheduling.node_filter import Mask
 
 # Where the scheduler samples nodes, no landing is certain. Elsewhere no risk is taken.

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.lookups import if_forbidden
-from trimtab.features.rebalance.model.planning import EvictionCandidate
+from trimtab.features.rebalance.model import EvictionCandidate
 from trimtab.features.rebalance.readers.related import RelatedObjects
 from trimtab.features.rebalance.readers.traits import traits_of
 from trimtab.k8s.pods import UNFINISHED

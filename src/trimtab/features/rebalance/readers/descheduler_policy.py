@@ -11,14 +11,7 @@ from trimtab.base.documents import parse_documents, read_documents
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note, some_of
 from trimtab.base.times import parse_duration
-from trimtab.features.rebalance.model.planning import QUERY, Goal, Loads
-from trimtab.features.rebalance.model.report import (
-    DEFAULT_PROTECTIONS,
-    EXTRA_PROTECTIONS,
-    Evictor,
-    RebalancePolicy,
-    Strategy,
-)
+from trimtab.features.rebalance import model
 from trimtab.features.rebalance.readers import descheduler_schema as schema
 from trimtab.k8s.selectors import parse_selector
 
@@ -29,7 +22,7 @@ _LOW, _HIGH, _EVICTOR = "LowNodeUtilization", "HighNodeUtilization", "DefaultEvi
 T = TypeVar("T")
 
 
-def read_policy(path: Path) -> RebalancePolicy:
+def read_policy(path: Path) -> model.RebalancePolicy:
     documents = read_documents(path, "the policy")
     try:
         found = list(_policies(documents))
@@ -66,7 +59,7 @@ def _convert(value: Any, struct: type[T]) -> T:
         raise InputError(f"{str(error)[:300]}; {advice}") from None
 
 
-def _policy(policy: schema.DeschedulerPolicy) -> RebalancePolicy:
+def _policy(policy: schema.DeschedulerPolicy) -> model.RebalancePolicy:
     providers = {each.source: each.prometheus for each in policy.metrics_providers}
     if len(providers) < len(policy.metrics_providers):
         raise InputError("metricsProviders names a source twice; keep one")
@@ -74,7 +67,7 @@ def _policy(policy: schema.DeschedulerPolicy) -> RebalancePolicy:
         if "KubernetesMetrics" in providers:
             raise InputError("metricsCollector and a KubernetesMetrics provider are one; keep one")
         providers["KubernetesMetrics"] = schema.PrometheusProvider()
-    strategies: list[Strategy] = []
+    strategies: list[model.Strategy] = []
     unused: list[str] = []
     for profile in policy.profiles:
         strategies += _strategies(profile, policy, set(providers), unused)
@@ -86,7 +79,7 @@ def _policy(policy: schema.DeschedulerPolicy) -> RebalancePolicy:
         raise InputError(f"it enables over {MAX_STRATEGIES} plugins to run; split it")
     prometheus = providers.get("Prometheus", schema.PrometheusProvider())
     secret = prometheus.auth_token.secret_reference if prometheus.auth_token else None
-    return RebalancePolicy(
+    return model.RebalancePolicy(
         strategies=tuple(strategies),
         nodes=parse_selector(policy.node_selector.strip()),
         grace_seconds=policy.grace_period_seconds,
@@ -101,7 +94,7 @@ def _strategies(
     policy: schema.DeschedulerPolicy,
     sources: set[schema.Source],
     unused: list[str],
-) -> Iterator[Strategy]:
+) -> Iterator[model.Strategy]:
     """Yields a strategy for each supported plugin of a profile, and adds the rest to `unused`."""
     args = {each.name: each.args for each in profile.plugin_config}
     if len(args) < len(profile.plugin_config):
@@ -125,7 +118,7 @@ def _strategies(
         raise InputError(f"profile {profile.name[:80]}, {name}: {error}") from None
 
 
-def _limited(goal: Goal, policy: schema.DeschedulerPolicy) -> Goal:
+def _limited(goal: model.Goal, policy: schema.DeschedulerPolicy) -> model.Goal:
     per_node = (goal.max_per_node, policy.max_no_of_pods_to_evict_per_node)
     return replace(
         goal,
@@ -135,28 +128,28 @@ def _limited(goal: Goal, policy: schema.DeschedulerPolicy) -> Goal:
     )
 
 
-def _shares(percents: dict[str, float], prefix: str = "") -> Loads:
+def _shares(percents: dict[str, float], prefix: str = "") -> model.Loads:
     if not percents:
         raise InputError(f"{prefix}no resource threshold is configured")
     for resource, percent in percents.items():
         if not 0 <= percent <= 100:
             raise InputError(f"{prefix}{resource[:80]} threshold not in [0, 100] range")
-        if resource not in ("cpu", "memory", "pods", "ephemeral-storage", QUERY) and not (
+        if resource not in ("cpu", "memory", "pods", "ephemeral-storage", model.QUERY) and not (
             "/" in resource or resource.startswith("hugepages-")
         ):
             raise InputError(f"{prefix}{resource[:80]!r} is no resource; write cpu, memory or pods")
     return {resource: percent / 100 for resource, percent in percents.items()}
 
 
-def _excluding(evictor: Evictor, args: schema.BalancePluginArgs) -> Evictor:
+def _excluding(evictor: model.Evictor, args: schema.BalancePluginArgs) -> model.Evictor:
     if args.evictable_namespaces.include:
         raise InputError("only Exclude namespaces can be set, inclusion is not supported")
     return replace(evictor, excluded=frozenset(args.evictable_namespaces.exclude))
 
 
 def _spread(
-    args: schema.LowUtilizationArgs, evictor: Evictor, sources: set[schema.Source]
-) -> Strategy:
+    args: schema.LowUtilizationArgs, evictor: model.Evictor, sources: set[schema.Source]
+) -> model.Strategy:
     low = _shares(args.thresholds, "thresholds config is not valid: ")
     high = _shares(args.target_thresholds, "targetThresholds config is not valid: ")
     if low.keys() != high.keys():
@@ -165,10 +158,14 @@ def _spread(
         if low[resource] > high[resource] and not args.use_deviation_thresholds:
             raise InputError(f"thresholds' {resource} percentage is greater than targetThresholds'")
     measure, query = _measure(args.metrics_utilization, sources)
-    allowed = {"usage": {"cpu", "memory", "pods"}, "query": {QUERY}, "requests": set(low) - {QUERY}}
+    allowed = {
+        "usage": {"cpu", "memory", "pods"},
+        "query": {model.QUERY},
+        "requests": set(low) - {model.QUERY},
+    }
     if others := sorted(low.keys() - allowed[measure]):
         raise InputError(f"{others[0]} cannot be measured by {measure}; see metricsUtilization")
-    goal = Goal(
+    goal = model.Goal(
         measure=measure,
         low=low,
         high=high,
@@ -176,7 +173,7 @@ def _spread(
         number_of_nodes=args.number_of_nodes,
         max_per_node=args.eviction_limits.node,
     )
-    return Strategy(goal, _excluding(evictor, args), query)
+    return model.Strategy(goal, _excluding(evictor, args), query)
 
 
 def _measure(
@@ -198,15 +195,15 @@ def _measure(
     return "query", given.prometheus.query
 
 
-def _pack(args: schema.HighUtilizationArgs, evictor: Evictor) -> Strategy:
+def _pack(args: schema.HighUtilizationArgs, evictor: model.Evictor) -> model.Strategy:
     low = _shares(args.thresholds)
     for mode in args.eviction_modes:
         if mode != "OnlyThresholdingResources":
             raise InputError(f"invalid eviction mode {mode[:80]}")
-    if QUERY in low:
-        raise InputError(f"{QUERY} cannot be measured by requests; remove it")
+    if model.QUERY in low:
+        raise InputError(f"{model.QUERY} cannot be measured by requests; remove it")
     evictor = replace(evictor, must_request=frozenset(low if args.eviction_modes else ()))
-    goal = Goal(
+    goal = model.Goal(
         mode="pack",
         measure="requests",
         low=low,
@@ -214,14 +211,14 @@ def _pack(args: schema.HighUtilizationArgs, evictor: Evictor) -> Strategy:
         number_of_nodes=args.number_of_nodes,
         scoring="MostAllocated",  # the plugin is of no use with any other
     )
-    return Strategy(goal, _excluding(evictor, args))
+    return model.Strategy(goal, _excluding(evictor, args))
 
 
-def _evictor(args: schema.DefaultEvictorArgs) -> Evictor:
+def _evictor(args: schema.DefaultEvictorArgs) -> model.Evictor:
     priority, classes = args.priority_threshold, args.pod_protections.config.claims
     if priority.name and priority.value is not None:
         raise InputError("priorityThreshold has both a value and a name; keep one")
-    return Evictor(
+    return model.Evictor(
         protections=_protections(args),
         storage_classes=frozenset(each.name for each in classes.protected_storage_classes),
         priority_threshold=priority.value,
@@ -249,9 +246,9 @@ def _protections(args: schema.DefaultEvictorArgs) -> frozenset[str]:
     if (off or on) and any(switches.values()):
         raise InputError("podProtections is mixed with an older switch; use only podProtections")
     for key, names, known in (
-        ("defaultDisabled", off, DEFAULT_PROTECTIONS),
-        ("extraEnabled", on, EXTRA_PROTECTIONS),
+        ("defaultDisabled", off, model.DEFAULT_PROTECTIONS),
+        ("extraEnabled", on, model.EXTRA_PROTECTIONS),
     ):
         if not set(names) <= known or len(set(names)) < len(names):
             raise InputError(f"podProtections.{key} takes {', '.join(sorted(known))}, each once")
-    return DEFAULT_PROTECTIONS ^ {*off, *on, *(name for name in switches if switches[name])}
+    return model.DEFAULT_PROTECTIONS ^ {*off, *on, *(name for name in switches if switches[name])}

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import field
 from msgspec.structs import astuple
 
-from trimtab.features.rebalance.model.report import Evictor
+from trimtab.features.rebalance.model import Evictor
 from trimtab.k8s.pods import SYSTEM_PRIORITY
 from trimtab.k8s.selectors import equalities
 from trimtab.k8s.workloads import Requirement, Selector

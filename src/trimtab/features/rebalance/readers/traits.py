@@ -6,7 +6,7 @@ from trimtab.base.notes import Note
 from trimtab.base.resources import MI, Amounts, Resources
 from trimtab.cluster.guard.logic import protections
 from trimtab.cluster.guard.model import Ref, Refusal
-from trimtab.features.rebalance.model.planning import PodTraits
+from trimtab.features.rebalance.model import PodTraits
 from trimtab.features.rebalance.readers.related import PodOwner, RelatedObjects, VolumeClaim
 from trimtab.k8s.annotations import DESCHEDULER
 from trimtab.k8s.owners import REPLICA_SETS

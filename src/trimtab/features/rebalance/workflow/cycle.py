@@ -11,7 +11,7 @@ from trimtab.base.times import DAY, format_duration, to_datetime
 from trimtab.cluster.guard.model import Outcome, Refusal
 from trimtab.cluster.guard.moves import MoveLog
 from trimtab.cluster.lookups import if_forbidden
-from trimtab.features.rebalance.model.report import RebalanceReport
+from trimtab.features.rebalance.model import RebalanceReport
 from trimtab.features.rebalance.options import RebalanceOptions
 from trimtab.features.rebalance.readers.cluster import NEEDS_WHOLE_CLUSTER, read_cluster
 from trimtab.features.rebalance.settings import RebalanceSettings, read_settings

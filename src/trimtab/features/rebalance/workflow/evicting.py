@@ -17,7 +17,7 @@ from trimtab.cluster.guard.model import Outcome, PastMove, Ref, Refusal, Result,
 from trimtab.cluster.guard.moves import MoveLog, Moves
 from trimtab.features.rebalance.logic.past_moves import worth_keeping
 from trimtab.features.rebalance.logic.simulation import Simulation
-from trimtab.features.rebalance.model.planning import EvictionCandidate, PodMove, SkippedPod
+from trimtab.features.rebalance.model import EvictionCandidate, PodMove, SkippedPod
 from trimtab.features.rebalance.readers.cluster import read_replicas
 from trimtab.features.rebalance.settings import RebalanceSettings
 from trimtab.features.rebalance.workflow.proposal import RebalanceProposal, step_for

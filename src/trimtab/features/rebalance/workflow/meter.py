@@ -11,23 +11,17 @@ from typing import NamedTuple
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note, some_of
 from trimtab.base.resources import RESOURCES, Amounts
+from trimtab.base.tasks import ticks
 from trimtab.base.times import SECOND
-from trimtab.cluster.client.http import BearerToken, HttpError
-from trimtab.features.rebalance.model.report import RebalancePolicy
+from trimtab.cluster.client.credentials import BearerToken
+from trimtab.cluster.client.failures import HttpError
+from trimtab.features.rebalance.model import RebalancePolicy
 from trimtab.features.rebalance.readers.cluster import Key, RebalanceSnapshot
 from trimtab.k8s.snapshot import Node
 from trimtab.k8s.wire import schema as api
+from trimtab.usage.live import model
 from trimtab.usage.live.averages import STEP, Averages
 from trimtab.usage.live.feed import Feed, failure_notes
-from trimtab.usage.live.model import (
-    EXPIRY,
-    LiveUsage,
-    ObjectIdentity,
-    PodSample,
-    Reading,
-    whole_pod,
-)
-from trimtab.usage.live.schedule import ticks
 from trimtab.usage.sources.options import PrometheusOptions
 from trimtab.usage.sources.prometheus.connection import connect
 from trimtab.usage.sources.prometheus.settings import read_backend_settings
@@ -94,11 +88,11 @@ class Meter:
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
-        self._identities: dict[str, ObjectIdentity] = {}
+        self._identities: dict[str, model.ObjectIdentity] = {}
         self._nodes: Averages[str] = Averages()
         self._pods: Averages[Key] = Averages()
         self._since: dict[str, int] = {}
-        self._latest: dict[str, Reading] = {}
+        self._latest: dict[str, model.Reading] = {}
         self._present: dict[str, _PodSighting] = {}  # pods, by UID
         self._departed: list[_PodSighting] = []  # with the time at which each was missed
         self._usage: dict[Key, Amounts] = {}
@@ -108,16 +102,18 @@ class Meter:
         """Takes new readings. A node's average restarts at its first one after `settled_at`."""
         self._since = {n: max(self._since.get(n, 0), settled_at.get(n, 0)) for n in snapshot.nodes}
         self._identities = {
-            name: ObjectIdentity(f"{each.uid} {since}", max(each.created, since))
+            name: model.ObjectIdentity(f"{each.uid} {since}", max(each.created, since))
             for name, each in snapshot.nodes.items()
             for since in [self._since[name]]
         }
-        readings: dict[Key, Reading] = {}
+        readings: dict[Key, model.Reading] = {}
 
-        def take(sample: PodSample) -> None:
+        def take(sample: model.PodSample) -> None:
             if each := snapshot.pods.get(key := (sample.namespace, sample.name)):
                 expected = () if each.pod.terminating else each.pod.spec.containers
-                if reading := whole_pod(sample, [c.name for c in expected if c.role != "init"]):
+                if reading := model.whole_pod(
+                    sample, [c.name for c in expected if c.role != "init"]
+                ):
                     readings[key] = reading
 
         failures = {**await self._read_nodes(), **await self._feed.pods((), take)}
@@ -136,7 +132,9 @@ class Meter:
             for key, each in snapshot.pods.items()
         }
         gone = (before[uid] for uid in before.keys() - self._present.keys())
-        self._departed += [each._replace(time=now) for each in gone if now < each.time + EXPIRY]
+        self._departed += [
+            each._replace(time=now) for each in gone if now < each.time + model.EXPIRY
+        ]
         self._departed = [e for e in self._departed if not self._was_read(e.node, e.time, now)]
 
     async def follow(self, duration: int) -> None:
@@ -157,7 +155,7 @@ class Meter:
     def _was_read(self, node: str, since: int, now: int) -> bool:
         """Tells whether the node has a reading after `since`, or no valid reading at all."""
         latest = self._latest.get(node)
-        return not latest or latest.time > since or now > latest.time + EXPIRY
+        return not latest or latest.time > since or now > latest.time + model.EXPIRY
 
     async def _poll(self) -> None:
         with suppress(SourceError):  # if it lasts, the next `read` raises it
@@ -196,7 +194,7 @@ class Meter:
         return self._usage.get(key) or estimate or Amounts()
 
 
-def _amounts(usage: LiveUsage | Reading | None) -> Amounts:
+def _amounts(usage: model.LiveUsage | model.Reading | None) -> Amounts:
     return Amounts(usage.cpu, usage.memory) if usage else Amounts()
 
 

@@ -10,23 +10,15 @@ from trimtab.base.errors import InputError
 from trimtab.base.notes import Note, some_of
 from trimtab.base.times import format_time
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.logic.protections import check_namespace
 from trimtab.cluster.guard.model import Outcome, PastMove, Ref, Refusal, Result, Step, pod_ref
 from trimtab.cluster.guard.pause import is_cluster_paused
+from trimtab.features.rebalance import model
 from trimtab.features.rebalance.logic.evictable import EvictorInput, why_not_evictable
 from trimtab.features.rebalance.logic.past_moves import back_offs, recent_arrivals, settled_at
 from trimtab.features.rebalance.logic.planner import make_plan
-from trimtab.features.rebalance.model.planning import (
-    EvictionCandidate,
-    Goal,
-    MeasuredCluster,
-    MeasuredNode,
-    PodMove,
-    RebalancePlan,
-)
-from trimtab.features.rebalance.model.report import Evictor, Strategy
 from trimtab.features.rebalance.readers.cluster import RebalanceSnapshot
 from trimtab.features.rebalance.settings import RebalanceSettings
 from trimtab.features.rebalance.workflow.meter import Meter, query_loads, usage_and_reserve
@@ -49,14 +41,14 @@ class RebalanceProposal(NamedTuple):
 
     snapshot: RebalanceSnapshot
     past: tuple[PastMove, ...]
-    cluster: MeasuredCluster
-    goal: Goal
-    plan: RebalancePlan
+    cluster: model.MeasuredCluster
+    goal: model.Goal
+    plan: model.RebalancePlan
     notes: list[Note]
     complete: bool  # every node that should have a figure has one
 
 
-def step_for(move: PodMove, snapshot: RebalanceSnapshot, grace_seconds: int | None) -> Step:
+def step_for(move: model.PodMove, snapshot: RebalanceSnapshot, grace_seconds: int | None) -> Step:
     """Describes a move as the eviction that the guard is asked to make."""
     candidate = snapshot.pods[move.namespace, move.pod]
     target = pod_ref(candidate.pod)
@@ -85,12 +77,12 @@ class Proposer:
         self._feed, self._meter, self._settings = feed, meter, settings
         self._snapshot, self._past, self._client = snapshot, past, feed.sampler.client
 
-    async def propose(self, strategy: Strategy) -> RebalanceProposal:
+    async def propose(self, strategy: model.Strategy) -> RebalanceProposal:
         goal, now = strategy.goal, self._feed.sampler.now()
         nodes, notes, complete = await self._nodes(strategy, now)
         evictor = await _with_priority(self._client, strategy.evictor)
         pods = tuple(self._candidates(evictor, goal, now))
-        cluster = MeasuredCluster(nodes, pods, self._disruptions_allowed())
+        cluster = model.MeasuredCluster(nodes, pods, self._disruptions_allowed())
         for attempt in range(1, _MOST_PLANS + 1):
             plan = make_plan(cluster, goal)
             refusals = await self._refusals(plan)
@@ -104,13 +96,13 @@ class Proposer:
         return RebalanceProposal(self._snapshot, self._past, cluster, goal, plan, notes, complete)
 
     async def _nodes(
-        self, strategy: Strategy, now: int
-    ) -> tuple[tuple[MeasuredNode, ...], list[Note], bool]:
+        self, strategy: model.Strategy, now: int
+    ) -> tuple[tuple[model.MeasuredNode, ...], list[Note], bool]:
         """Gives the nodes with their loads, notes on them, and whether no reading is missing."""
         settings, measure = self._settings, strategy.goal.measure
         settled = settled_at(self._past, settings.settle)
         nodes = [
-            MeasuredNode(
+            model.MeasuredNode(
                 each,
                 selected=each.ready and matches(each.labels, settings.policy.nodes),
                 receives=matches(each.labels, strategy.evictor.destinations),
@@ -145,8 +137,8 @@ class Proposer:
         return tuple(nodes), notes, not missing
 
     def _measured(
-        self, nodes: list[MeasuredNode], goal: Goal, now: int, notes: list[Note]
-    ) -> list[MeasuredNode]:
+        self, nodes: list[model.MeasuredNode], goal: model.Goal, now: int, notes: list[Note]
+    ) -> list[model.MeasuredNode]:
         """Adds usage to the nodes, and a note if capacity is reserved for new pods."""
         figures = self._meter.nodes(self._snapshot, now - self._settings.settle, now)
         if names := [
@@ -169,7 +161,9 @@ class Proposer:
         workloads = {each.traits.workload for each in self._snapshot.pods.values()}
         return self._snapshot.related.allowed | {_cap_of(each): cap for each in workloads if each}
 
-    def _candidates(self, evictor: Evictor, goal: Goal, now: int) -> Iterator[EvictionCandidate]:
+    def _candidates(
+        self, evictor: model.Evictor, goal: model.Goal, now: int
+    ) -> Iterator[model.EvictionCandidate]:
         """Yields every pod with its usage and, if it is not evictable, the reason."""
         snapshot, backing_off = self._snapshot, back_offs(self._past, now)
         moved_here = recent_arrivals(self._past, now) if goal.measure == "query" else {}
@@ -184,9 +178,9 @@ class Proposer:
             why = why or moved_here.get((traits.owner, pod.node))
             own = (_cap_of(traits.workload),) if traits.workload and not why else ()
             usage = self._meter.pod(key, pod.terminating)
-            yield EvictionCandidate(pod, traits, usage, why, traits.pdbs + own)
+            yield model.EvictionCandidate(pod, traits, usage, why, traits.pdbs + own)
 
-    async def _refusals(self, plan: RebalancePlan) -> list[Result]:
+    async def _refusals(self, plan: model.RebalancePlan) -> list[Result]:
         """Dry-runs each workload's first move only, since its later ones skip the cool-down."""
         steps: dict[Ref, Step] = {}
         for move in plan.moves:
@@ -196,8 +190,8 @@ class Proposer:
         return [each for each in results if not each.ok]
 
     def _with_refusals(
-        self, pods: tuple[EvictionCandidate, ...], refusals: list[Result]
-    ) -> Iterator[EvictionCandidate]:
+        self, pods: tuple[model.EvictionCandidate, ...], refusals: list[Result]
+    ) -> Iterator[model.EvictionCandidate]:
         notes: Mapping[object, Note] = {
             _scope(each): Note(each.outcome.value, each.message) for each in refusals
         }
@@ -229,7 +223,7 @@ def _protected(settings: RebalanceSettings) -> Iterator[tuple[str, Note]]:
             yield namespace, Note(refusal.outcome.value, refusal.message)
 
 
-async def _with_priority(client: Client, evictor: Evictor) -> Evictor:
+async def _with_priority(client: Client, evictor: model.Evictor) -> model.Evictor:
     """Looks up the PriorityClass that names the evictor's priority threshold, if one does."""
     if not (name := evictor.priority_class):
         return evictor

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from trimtab.base.grouping import group_by
 from trimtab.base.resources import RESOURCES, SIDES, Resource, Side, as_quantity
 from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.workloads import Target, template_path
@@ -170,9 +171,7 @@ class Patch(NamedTuple):
 
 def by_workload(rows: Iterable[Recommendation]) -> list[list[Recommendation]]:
     """Groups rows by workload, in order of first appearance. Each group is in container order."""
-    groups: dict[tuple[str, str, str], list[Recommendation]] = {}
-    for row in rows:
-        groups.setdefault((row.namespace, row.kind, row.workload), []).append(row)
+    groups = group_by(rows, lambda row: (row.namespace, row.kind, row.workload))
     return [sorted(group, key=lambda row: row.position) for group in groups.values()]
 
 

@@ -14,21 +14,14 @@ from trimtab.base.resources import GI, RESOURCES, Amounts, Resource
 from trimtab.base.times import HOUR, Span, format_duration, format_time, to_datetime, to_millis
 from trimtab.features.recommend.logic.savings.occupancy import PodPlacement
 from trimtab.features.recommend.logic.savings.totals import WorkloadRequests, savings, totals
-from trimtab.features.recommend.model.report import (
-    Cluster,
-    Recommendation,
-    Report,
-    Shard,
-    Status,
-    Window,
-)
+from trimtab.features.recommend.model import report
 from trimtab.usage.samples import LONGEST_SCRAPE
 
 DATA_VERSION = 2
 _MOST_BYTES = 256 * 2**20
 # Clouds charge about as much for a core as for 8 GiB, which lets the two be ranked together.
 _WEIGHTS: dict[Resource, float] = {"cpu": 1.0, "memory": 1 / (8 * GI)}
-_URGENCY = {status: rank for rank, status in enumerate(get_args(Status))}
+_URGENCY = {status: rank for rank, status in enumerate(get_args(report.Status))}
 
 
 class ReportData(Struct, frozen=True, kw_only=True):
@@ -56,11 +49,11 @@ class _Versioned(Struct):
 
 def assemble_report(
     data: ReportData,
-    rows: Iterable[Recommendation],
-    cluster: Cluster,
+    rows: Iterable[report.Recommendation],
+    cluster: report.Cluster,
     settings: Mapping[str, Any],
-    shard: Shard | None,
-) -> Report:
+    shard: report.Shard | None,
+) -> report.Report:
     """Orders the rows, and adds the totals, the savings and the notes on the whole report."""
     if shard and len(shard.indexes) == shard.count:
         shard = None
@@ -70,7 +63,7 @@ def assemble_report(
     sums = totals(data.requests, settings_known=data.settings_known)
     ordered = most_urgent_first(rows)
     failed = sorted({f"{row.namespace}/{row.workload}" for row in ordered if _has_failed(row)})
-    return Report(
+    return report.Report(
         cluster=cluster,
         window=_window(data.window, data.seen),
         settings=dict(settings),
@@ -83,11 +76,11 @@ def assemble_report(
     )
 
 
-def most_urgent_first(rows: Iterable[Recommendation]) -> tuple[Recommendation, ...]:
+def most_urgent_first(rows: Iterable[report.Recommendation]) -> tuple[report.Recommendation, ...]:
     return tuple(sorted(rows, key=_rank))
 
 
-def _rank(row: Recommendation) -> tuple[object, ...]:
+def _rank(row: report.Recommendation) -> tuple[object, ...]:
     changes = [
         ((row.recommended.requests[r] or 0) - (row.current.requests[r] or 0)) * _WEIGHTS[r]
         for r in RESOURCES
@@ -99,19 +92,19 @@ def _rank(row: Recommendation) -> tuple[object, ...]:
     return _URGENCY[row.status], -oom_kills, -round(impact, 9), name
 
 
-def _has_failed(row: Recommendation) -> bool:
+def _has_failed(row: report.Recommendation) -> bool:
     return any(note.code == "error" for note in row.notes)
 
 
-def _window(read: Span, seen: Span | None) -> Window:
+def _window(read: Span, seen: Span | None) -> report.Window:
     start, end = to_datetime(read.start), to_datetime(read.end - 1)
     if not (seen and (seen := seen.within(read)).length):
-        return Window(start, end)
+        return report.Window(start, end)
     # Scrapes do not fall on the window's ends, so a sample that is near one counts as at it.
     near = min(LONGEST_SCRAPE, read.length // 20)
     first = start if seen.start - read.start <= near else to_datetime(seen.start)
     last = end if read.end - seen.end <= near else to_datetime(seen.end - 1)
-    return Window(start, end, (first, last))
+    return report.Window(start, end, (first, last))
 
 
 def covering(spans: Iterable[Span | None]) -> Span | None:
@@ -120,17 +113,17 @@ def covering(spans: Iterable[Span | None]) -> Span | None:
     return Span(min(s.start for s in known), max(s.end for s in known)) if known else None
 
 
-def joined_window(shown: Window, reports: Sequence[Report]) -> Window:
+def joined_window(shown: report.Window, reports: Sequence[report.Report]) -> report.Window:
     """Gives a merged report's window: that of one part, with what all the parts saw within it."""
     with_usage = [each for each in reports if any(row.coverage for row in each.containers)]
     seen = [each.window.seen for each in reports if each.window.seen]
     if not all(each.window.seen for each in with_usage):
-        return Window(shown.start, shown.end)
+        return report.Window(shown.start, shown.end)
     spans = (Span(to_millis(first), to_millis(last) + 1) for first, last in seen)
     return _window(Span(to_millis(shown.start), to_millis(shown.end) + 1), covering(spans))
 
 
-def data_of(shard: Shard) -> ReportData:
+def data_of(shard: report.Shard) -> ReportData:
     """Decodes a shard's `data`."""
     try:
         inflater = zlib.decompressobj()
@@ -169,7 +162,7 @@ def windows_differ(first_end: int, last_end: int) -> Note:
     )
 
 
-def _shard_notes(data: ReportData, shard: Shard | None) -> Iterator[Note]:
+def _shard_notes(data: ReportData, shard: report.Shard | None) -> Iterator[Note]:
     if data.latest_end != data.window.end:
         yield windows_differ(data.window.end - 1, data.latest_end - 1)
     if shard:
@@ -177,7 +170,9 @@ def _shard_notes(data: ReportData, shard: Shard | None) -> Iterator[Note]:
         yield Note("shard", f"This is only shard {held}; `trimtab merge` joins it to the others.")
 
 
-def _closing_notes(data: ReportData, failed: Sequence[str], cluster: Cluster) -> Iterator[Note]:
+def _closing_notes(
+    data: ReportData, failed: Sequence[str], cluster: report.Cluster
+) -> Iterator[Note]:
     unread = defaultdict(list)
     for namespace, reason in sorted(data.unread):
         unread[reason].append(namespace)

@@ -8,13 +8,7 @@ from msgspec import structs
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import RESOURCES, Amounts, Resources, describe, label
-from trimtab.features.recommend.logic.bounds.caps import (
-    Cap,
-    NodeSizes,
-    QuotaLedger,
-    pod_caps,
-    with_default_priority,
-)
+from trimtab.features.recommend.logic.bounds import caps
 from trimtab.features.recommend.logic.bounds.node_capacity import is_daemon_set, is_tied_to_nodes
 from trimtab.features.recommend.logic.bounds.pod import AllowedRange, PodFitter
 from trimtab.features.recommend.logic.hpa import HpaConstraints, conversion_note
@@ -50,8 +44,8 @@ class _Raise(NamedTuple):
     workload: Workload
     before: PodSpec
     after: PodSpec
-    nodes: NodeSizes
-    replan: Callable[[NodeSizes], "SizedWorkload"]
+    nodes: caps.NodeSizes
+    replan: Callable[[caps.NodeSizes], "SizedWorkload"]
 
 
 class SizedWorkload(NamedTuple):
@@ -71,8 +65,8 @@ class PlanningContext:
     """What a workload shares with others. Planning it charges its raise to `quotas`."""
 
     namespace: Namespace
-    nodes: NodeSizes
-    quotas: QuotaLedger
+    nodes: caps.NodeSizes
+    quotas: caps.QuotaLedger
 
 
 def plan_workload(
@@ -80,7 +74,7 @@ def plan_workload(
 ) -> SizedWorkload:
     """Gives a row for each container. `findings` are in the order of the containers."""
     namespace = context.namespace
-    template = with_default_priority(workload)
+    template = caps.with_default_priority(workload)
     current = with_defaults(template, namespace.limit_ranges)
     # With pod-level resources the class does not depend on the containers' limits.
     guaranteed = (
@@ -103,8 +97,8 @@ def plan_workload(
     uneven = [uneven_note(each) if is_daemon_set(workload) else None for each in findings]
     context.quotas.reserve_for_hpa(workload, most_replicas(findings))
 
-    def caps_for(wanted: PodSpec) -> Iterator[Cap]:
-        yield from pod_caps(current, namespace)
+    def caps_for(wanted: PodSpec) -> Iterator[caps.Cap]:
+        yield from caps.pod_caps(current, namespace)
         yield from context.nodes.caps(workload, current, wanted, uneven=any(uneven))
         if namespace.quotas:
             admitted = as_admitted(template, namespace.limit_ranges)
@@ -116,7 +110,7 @@ def plan_workload(
     if any((new[r] or 0) > (old[r] or 0) for r in RESOURCES):
         quotas = context.quotas.copy()  # as they are before this raise is charged
 
-        def replan(nodes: NodeSizes) -> SizedWorkload:
+        def replan(nodes: caps.NodeSizes) -> SizedWorkload:
             again = PlanningContext(namespace, nodes, quotas.copy())
             return plan_workload(workload, findings, again, settings)
 
@@ -176,7 +170,7 @@ def share_nodes(sized: Sequence[SizedWorkload]) -> list[SizedWorkload]:
 
     shared = list(sized)
     raises = {index: each.raised for index, each in enumerate(sized) if each.raised}
-    nodes: NodeSizes | None = None  # with the raises that have been granted so far
+    nodes: caps.NodeSizes | None = None  # with the raises that have been granted so far
     for index in sorted(raises, key=precedence):
         workload, before, after, alone, replan = raises[index]
         if nodes and not all(cap.holds(after) for cap in nodes.caps(workload, before, after)):

@@ -9,13 +9,7 @@ from msgspec import structs
 from trimtab.base.output.as_yaml import dump
 from trimtab.base.resources import RESOURCES, Resource, as_quantity
 from trimtab.base.times import format_time, to_millis
-from trimtab.features.recommend.logic.patches import (
-    by_workload,
-    changed_resources,
-    patchable,
-    plan_patch,
-    where_to_change,
-)
+from trimtab.features.recommend.logic import patches
 from trimtab.features.recommend.model.report import Recommendation, Report
 from trimtab.features.recommend.output import wording
 from trimtab.features.recommend.output.as_patch import compact
@@ -28,7 +22,9 @@ _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 def render(report: Report) -> str:
     time = format_time(to_millis(report.window.end))
-    documents = [dump(_recommendation(rows, time)) for rows in by_workload(report.containers)]
+    documents = [
+        dump(_recommendation(rows, time)) for rows in patches.by_workload(report.containers)
+    ]
     return "".join(f"# {line}\n" for line in wording.warnings(report)) + "---\n".join(documents)
 
 
@@ -96,14 +92,14 @@ def _status(rows: Sequence[Recommendation], time: str) -> dict[str, Any]:
     status: dict[str, Any] = {}
     if containers:
         status["recommendedValue"] = dump({"resourceRequest": {"containers": containers}})
-    description = where_to_change(rows)
+    description = patches.where_to_change(rows)
     description += [f"a request stays until you convert, {step}" for step in steps]
-    if patch := plan_patch(rows, _with_figures):
+    if patch := patches.plan_patch(rows, _with_figures):
         status["recommendedInfo"] = compact(patch.merge())
         status["currentInfo"] = compact(patch.merge(undo=True))
         if patch.custom:
             description.append("patch a custom resource with the command of `-o patch`")
-    changed = any(patchable(row) and changed_resources(row) for row in rows)
+    changed = any(patches.patchable(row) and patches.changed_resources(row) for row in rows)
     status["action"] = "Patch" if changed else "None"
     if description:
         status["description"] = "; ".join(description)
@@ -122,7 +118,7 @@ def _condition(rows: Sequence[Recommendation], *, ready: bool) -> dict[str, str]
 
 
 def _with_figures(row: Recommendation) -> list[Resource]:
-    changed = changed_resources(row)
+    changed = patches.changed_resources(row)
     return [
         resource
         for resource in RESOURCES

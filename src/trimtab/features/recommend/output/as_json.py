@@ -6,8 +6,8 @@ import msgspec
 
 from trimtab.base.output.as_json import dumps
 from trimtab.base.output.text import printable
-from trimtab.features.recommend.model.backtest import Backtest
 from trimtab.features.recommend.model.report import Report
+from trimtab.features.recommend.model.study import Backtest
 
 
 def render(report: Report) -> str:

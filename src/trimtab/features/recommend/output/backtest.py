@@ -7,13 +7,7 @@ from trimtab.base.output.layout import BOLD, DIM, GREEN, RED, YELLOW, Terminal, 
 from trimtab.base.output.text import count, name
 from trimtab.base.resources import GI, Resource, describe, label
 from trimtab.base.shares import format_share
-from trimtab.features.recommend.model.backtest import (
-    Backtest,
-    Comparison,
-    Comparisons,
-    ContainerBacktest,
-    StrategyOutcome,
-)
+from trimtab.features.recommend.model import study
 from trimtab.features.recommend.output import wording
 
 APPROXIMATE = (
@@ -31,7 +25,7 @@ _VERDICTS = {
 }
 
 
-def render(backtest: Backtest, *, width: int, color: bool, wide: bool) -> str:
+def render(backtest: study.Backtest, *, width: int, color: bool, wide: bool) -> str:
     terminal = Terminal(width, color)
     found = shortcomings(backtest.containers) if backtest.comparisons else ()
     sections = [
@@ -44,7 +38,7 @@ def render(backtest: Backtest, *, width: int, color: bool, wide: bool) -> str:
     return join_sections(sections)
 
 
-def _heading(backtest: Backtest, terminal: Terminal) -> list[str]:
+def _heading(backtest: study.Backtest, terminal: Terminal) -> list[str]:
     settings = backtest.settings
     lines = terminal.wrap(f"Backtest of {wording.source(backtest)}", BOLD)
     how = method(settings["warm_up"], settings["horizon"])
@@ -60,7 +54,7 @@ def method(warm_up: object, horizon: object) -> str:
     )
 
 
-def comparison_sections(comparisons: Comparisons, terminal: Terminal) -> Iterator[list[str]]:
+def comparison_sections(comparisons: study.Comparisons, terminal: Terminal) -> Iterator[list[str]]:
     for resource, comparison in comparisons.items():
         outcomes = comparison.outcomes
         rows = [[title.upper() for title in (label(resource), *titles(resource))]]
@@ -77,7 +71,7 @@ def titles(resource: Resource) -> list[str]:
     return ["reserved", "slack", _OVER[resource], "95% interval", "cases", "changes"]
 
 
-def cells(resource: Resource, outcome: StrategyOutcome) -> list[str]:
+def cells(resource: Resource, outcome: study.StrategyOutcome) -> list[str]:
     over = outcome.over
     return [
         _reserved(resource, outcome.reserved),
@@ -95,7 +89,7 @@ def _reserved(resource: Resource, amount: float) -> str:
     return f"{amount / GI:,.2f} GiB" if amount >= GI else describe(resource, amount)
 
 
-def verdict(resource: Resource, comparison: Comparison, *, brief: bool = False) -> str:
+def verdict(resource: Resource, comparison: study.Comparison, *, brief: bool = False) -> str:
     """Says whether the risk held, and who beat trimtab. `brief` omits remarks about the table."""
     outcomes = comparison.outcomes
     ours = outcomes["trimtab"]
@@ -111,10 +105,10 @@ def verdict(resource: Resource, comparison: Comparison, *, brief: bool = False) 
     return " ".join(sentences)
 
 
-def _winners(comparison: Comparison) -> str:
+def _winners(comparison: study.Comparison) -> str:
     ours = comparison.outcomes["trimtab"]
 
-    def how(theirs: StrategyOutcome) -> str:
+    def how(theirs: study.StrategyOutcome) -> str:
         if theirs.reserved < ours.reserved:
             return f"as safe with {1 - theirs.reserved / ours.reserved:.0%} less"
         return f"safer with {theirs.reserved / (ours.reserved or 1):.1f} times as much"
@@ -130,7 +124,7 @@ class Shortcoming(NamedTuple):
     remark: str = ""
 
 
-def shortcomings(rows: Sequence[ContainerBacktest]) -> tuple[Shortcoming, Shortcoming]:
+def shortcomings(rows: Sequence[study.ContainerBacktest]) -> tuple[Shortcoming, Shortcoming]:
     """Lists the missed risks and the losses to other strategies that the 95% intervals confirm."""
     judged = [
         (f"{_path(row)}, {label(resource)}", resource, comparison)
@@ -152,11 +146,11 @@ def shortcomings(rows: Sequence[ContainerBacktest]) -> tuple[Shortcoming, Shortc
     )
 
 
-def _path(row: ContainerBacktest) -> str:
+def _path(row: study.ContainerBacktest) -> str:
     return "/".join(map(name, (row.namespace, row.workload, row.container)))
 
 
-def _overrun(resource: Resource, comparison: Comparison) -> str:
+def _overrun(resource: Resource, comparison: study.Comparison) -> str:
     over = comparison.outcomes["trimtab"].over
     whole = "the time" if resource == "cpu" else "days"
     return f"over {over.value:.1%} of {whole} ({over.low:.1%} to {over.high:.1%})"
@@ -173,7 +167,7 @@ def _listed(found: Shortcoming, terminal: Terminal, wide: bool) -> Iterator[str]
         yield from terminal.wrap(found.remark, DIM)
 
 
-def _severity(comparison: Comparison) -> tuple[float, float]:
+def _severity(comparison: study.Comparison) -> tuple[float, float]:
     """Sorts by how far the risk was exceeded, and then by how much more trimtab reserved."""
     outcomes = comparison.outcomes
     ours = outcomes["trimtab"]

@@ -1,11 +1,12 @@
 """Words a report's heading, names, figures and totals for all the human-readable formats."""
 
 import functools
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC
 from typing import NamedTuple, Protocol, get_args
 
+from trimtab.base.grouping import group_by
 from trimtab.base.notes import Note, some_of
 from trimtab.base.output.text import count, name, printable
 from trimtab.base.resources import GI, RESOURCES, Resource, Side, as_quantity, round_up
@@ -199,9 +200,7 @@ def key_notes(row: Recommendation) -> list[Note]:
 
 def conversions(rows: Sequence[Recommendation]) -> list[str]:
     """Describes each HPA conversion that must be made before these requests change."""
-    clusters = defaultdict(list)
-    for row in rows:
-        clusters["" if row.cluster is None else f"{name(row.cluster)}/"].append(row)
+    clusters = group_by(rows, lambda row: "" if row.cluster is None else f"{name(row.cluster)}/")
     return [
         printable(f"in {cluster}{each.namespace}, {describe_conversion(conversion)}")
         for cluster, own in clusters.items()

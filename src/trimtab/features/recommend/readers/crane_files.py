@@ -10,12 +10,7 @@ from trimtab.base.documents import parse_documents, read_documents
 from trimtab.base.errors import InputError
 from trimtab.k8s.selectors import equalities
 from trimtab.k8s.workloads import Requirement
-from trimtab.sizing.peers.crane_settings import (
-    CraneConfig,
-    CraneRule,
-    ResourceSelector,
-    parse_setting,
-)
+from trimtab.sizing.peers import crane_settings
 
 MAX_RULES = 10_000
 
@@ -87,22 +82,24 @@ class _List(msgspec.Struct):
     items: list[Any] | None
 
 
-def load_crane_config(files: Sequence[Path], overrides: Mapping[str, str]) -> CraneConfig:
+def load_crane_config(
+    files: Sequence[Path], overrides: Mapping[str, str]
+) -> crane_settings.CraneConfig:
     """Reads the files in order. Later settings override earlier ones; rules keep their order."""
     configuration: _Settings = {}
-    rules: list[CraneRule] = []
+    rules: list[crane_settings.CraneRule] = []
     for path in files:
         for part in _read(path):
-            if isinstance(part, CraneRule):
+            if isinstance(part, crane_settings.CraneRule):
                 rules.append(part)
             else:
                 configuration |= part
     if len(rules) > MAX_RULES:
         raise InputError(f"the crane configs hold over {MAX_RULES:,} rules; merge some")
-    return CraneConfig(configuration, tuple(rules), dict(overrides))
+    return crane_settings.CraneConfig(configuration, tuple(rules), dict(overrides))
 
 
-def _read(path: Path) -> list[_Settings | CraneRule]:
+def _read(path: Path) -> list[_Settings | crane_settings.CraneRule]:
     documents = read_documents(path, "crane config")
     try:
         parts = list(_parts(documents))
@@ -116,7 +113,7 @@ def _read(path: Path) -> list[_Settings | CraneRule]:
     return parts
 
 
-def _parts(document: Any) -> Iterator[_Settings | CraneRule]:
+def _parts(document: Any) -> Iterator[_Settings | crane_settings.CraneRule]:
     """Yields a document's settings and rules, skipping the other kinds in crane's manifests."""
     if isinstance(document, list):
         for item in document:
@@ -142,7 +139,7 @@ def _parts(document: Any) -> Iterator[_Settings | CraneRule]:
         raise InputError(f"kind {kind[:80]!r} is not read; write it as a RecommendationRule")
 
 
-def _config_map_parts(config_map: _ConfigMap) -> Iterator[_Settings | CraneRule]:
+def _config_map_parts(config_map: _ConfigMap) -> Iterator[_Settings | crane_settings.CraneRule]:
     for key, text in (config_map.data or {}).items():
         if text and "recommenders" in text:  # other entries need not be YAML
             for document in parse_documents(text, f"ConfigMap entry {key[:80]!r}"):
@@ -172,16 +169,16 @@ def _checked(settings: dict[str, Any]) -> _Settings:
     for key, text in settings.items():
         if not isinstance(text, str):
             raise InputError(f"{key[:80]!r} needs one plain value; write it as `key: value`")
-        parse_setting(key, text)
+        crane_settings.parse_setting(key, text)
     return settings
 
 
-def _rule(rule: _Rule) -> _Settings | CraneRule:
+def _rule(rule: _Rule) -> _Settings | crane_settings.CraneRule:
     """Converts a rule. One for other recommenders sets nothing, so it can't hide a later rule."""
     settings = _resource_settings(rule.spec.recommenders)
     if settings is None:
         return {}
-    return CraneRule(
+    return crane_settings.CraneRule(
         name=rule.metadata.name if rule.metadata else "",
         selectors=tuple(map(_selector, rule.spec.resource_selectors)),
         namespaces=_namespaces(rule.spec.namespace_selector or _NamespaceSelector()),
@@ -196,13 +193,13 @@ def _namespaces(selector: _NamespaceSelector) -> frozenset[str] | None:
     return None if every in _TRUE else frozenset(selector.match_names or ())
 
 
-def _selector(selector: _ResourceSelector) -> ResourceSelector:
+def _selector(selector: _ResourceSelector) -> crane_settings.ResourceSelector:
     labels = selector.label_selector or _LabelSelector()
     equal = equalities(labels.match_labels)
     expressions = [
         Requirement(each.key, each.operator, tuple(each.values or ()))
         for each in labels.match_expressions or ()
     ]
-    return ResourceSelector(
+    return crane_settings.ResourceSelector(
         selector.kind, selector.api_version or "", selector.name or "", (*equal, *expressions)
     )

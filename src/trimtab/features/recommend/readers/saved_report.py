@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import MAXYEAR
@@ -16,6 +16,7 @@ import msgspec
 from msgspec import Struct, inspect, structs
 
 from trimtab.base.errors import InputError
+from trimtab.base.grouping import group_by
 from trimtab.base.resources import (
     MI,
     RESOURCES,
@@ -227,9 +228,7 @@ def _distinct(rows: list[Recommendation]) -> list[Recommendation]:
 
 def _with_needed_conversions(rows: list[Recommendation]) -> tuple[Recommendation, ...]:
     """Drops an HPA's conversion if the edits have reverted every request that it scales on."""
-    workloads = defaultdict(list)
-    for row in rows:
-        workloads[_workload(row)].append(row)
+    workloads = group_by(rows, _workload)
 
     def needed(conversion: Conversion, of: Recommendation) -> bool:
         return any(

@@ -1,11 +1,14 @@
-"""Runs `recommend`, which makes a Report from a cluster, a file or the demo."""
+"""Makes a Report from a cluster, a file or the demo, or by merging saved reports."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
+from trimtab.base.values import as_path
+from trimtab.features.recommend.logic import merging
 from trimtab.features.recommend.model.report import Cluster, Report
 from trimtab.features.recommend.options import RecommendOptions
+from trimtab.features.recommend.readers.saved_report import read_reports
 from trimtab.features.recommend.workflow.request import ScanRequest, read_request
 from trimtab.k8s.attribution import Attribution
 from trimtab.k8s.workloads import Owner
@@ -82,3 +85,11 @@ def _groups(usage: Mapping[ContainerKey, Sequence[PodUsage]]) -> Iterator[UsageG
         ]
         if named:
             yield UsageGroup(container, named, [Attribution(owner, pod.revision) for pod in named])
+
+
+def merge(files: Sequence[str]) -> Report:
+    """Reads and merges these files, of which `-` is the standard input."""
+    if not files:
+        raise InputError("name the reports to merge, or give - to read them from standard input")
+    paths = [None if file == "-" else as_path(file) for file in files]
+    return merging.merge(merging.ReportPart(*each) for path in paths for each in read_reports(path))

@@ -11,7 +11,7 @@ from trimtab.base.notes import Note
 from trimtab.base.tasks import run, together
 from trimtab.base.times import SECOND, Span
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.features.recommend.logic.namespaces import NamespacePlanner

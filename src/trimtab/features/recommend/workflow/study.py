@@ -5,11 +5,21 @@ from dataclasses import replace
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
 from trimtab.base.times import Span, format_duration
-from trimtab.features.recommend.logic.backtest.comparisons import ContainerReplay, compare, replay
-from trimtab.features.recommend.logic.backtest.decisions import decision_times, default_warm_up
+from trimtab.features.recommend.logic.backtest import (
+    ContainerReplay,
+    compare,
+    decision_times,
+    default_warm_up,
+    replay,
+)
 from trimtab.features.recommend.logic.charts import charts
-from trimtab.features.recommend.model.backtest import Backtest, ContainerBacktest
-from trimtab.features.recommend.model.study import RowEvidence, RowKey, Study
+from trimtab.features.recommend.model.study import (
+    Backtest,
+    ContainerBacktest,
+    RowEvidence,
+    RowKey,
+    Study,
+)
 from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.recommend import Progress, make_report
 from trimtab.features.recommend.workflow.request import read_request

@@ -112,7 +112,7 @@ class _BadCellError(Exception):
 
 
 def reject(bad: Mask, problem: str) -> None:
-    """Refuses the first bad cell, if any. `Column.parse` adds its line to the message."""
+    """Refuses the first bad cell, if any. `FileColumn.parse` adds its line to the message."""
     if bad.any():
         raise _BadCellError(int(bad.argmax()), problem)
 

@@ -8,17 +8,11 @@ from typing import Literal
 from trimtab.base.errors import SourceError
 from trimtab.base.tasks import together
 from trimtab.base.times import SECOND, Span
-from trimtab.cluster.client.http import HttpEndpoint, HttpError, Unreachable, read_body
+from trimtab.cluster.client.failures import HttpError, Unreachable
+from trimtab.cluster.client.http import HttpEndpoint, read_body
 from trimtab.usage.samples import LOOKBACK
-from trimtab.usage.sources.prometheus import replies
+from trimtab.usage.sources.prometheus import replies, retries
 from trimtab.usage.sources.prometheus.remote_read import MAX_REPLY_BYTES, StreamReader
-from trimtab.usage.sources.prometheus.retries import (
-    ErrorKind,
-    OverLimitError,
-    RangeSplitter,
-    RequestLimiter,
-    classify,
-)
 from trimtab.usage.sources.prometheus.series import (
     BadReplyError,
     Labels,
@@ -35,7 +29,7 @@ _WHOLE_AND_RAW = (
     ("max_source_resolution", "0s"),
 )
 # A limit met in mid-stream arrives as text after the frames, and so reads as damage.
-_STREAM_FAILURES = (HttpError, Unreachable, UnsupportedError, BadReplyError, OverLimitError)
+_STREAM_FAILURES = (HttpError, Unreachable, UnsupportedError, BadReplyError, retries.OverLimitError)
 
 
 @dataclass(frozen=True)
@@ -59,8 +53,8 @@ class Backend:
         self.endpoint = endpoint
         self._extra_params: Sequence[tuple[str, str]] = _WHOLE_AND_RAW
         self._streams = StreamReader(endpoint, settings.timeout, self._has_samples)
-        limiter = RequestLimiter(settings.concurrency, rest=settings.gentle)
-        self._lists, self._reads, self._queries = (RangeSplitter(limiter) for _ in range(3))
+        limiter = retries.RequestLimiter(settings.concurrency, rest=settings.gentle)
+        self._lists, self._reads, self._queries = (retries.RangeSplitter(limiter) for _ in range(3))
 
     async def label_sets(self, selectors: Sequence[Selector], span: Span) -> list[Labels]:
         """Lists the labels of the series that the selectors match in `span`."""
@@ -174,7 +168,7 @@ class Backend:
 
 
 def _why_no_stream(error: SourceError) -> str:
-    if isinstance(error, HttpError) and classify(error) is ErrorKind.PERMANENT:
+    if isinstance(error, HttpError) and retries.classify(error) is retries.ErrorKind.PERMANENT:
         verdict = "is not permitted" if error.status in (401, 403) else "is not offered"
         return f"remote read {verdict} ({error.status})"
     return f"remote read failed: {error}"

@@ -13,9 +13,11 @@ from trimtab.base.errors import SourceError
 from trimtab.base.tasks import together
 from trimtab.base.times import HOUR, SECOND, Span
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.failures import SecretValue
-from trimtab.cluster.client.http import Authorizer, HttpClient, HttpEndpoint, HttpError, Tls
+from trimtab.cluster.client.credentials import Authorizer
+from trimtab.cluster.client.failures import HttpError, SecretValue
+from trimtab.cluster.client.http import HttpClient, HttpEndpoint
 from trimtab.cluster.client.portforward import forward
+from trimtab.cluster.client.tls import Tls
 from trimtab.k8s.wire import schema as api
 from trimtab.usage.sources.prometheus import replies
 from trimtab.usage.sources.prometheus.client import Backend, QuerySettings

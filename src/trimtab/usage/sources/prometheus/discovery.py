@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from trimtab.base.errors import InputError
 from trimtab.base.times import HOUR, SECOND, Span
-from trimtab.cluster.client.http import HttpEndpoint, Unreachable, read_body
+from trimtab.cluster.client.failures import Unreachable
+from trimtab.cluster.client.http import HttpEndpoint, read_body
 from trimtab.k8s.wire import schema as api
 from trimtab.usage.sources.prometheus import replies
 from trimtab.usage.sources.prometheus.live_pods import LivePods, Match, cannot_be_guessed

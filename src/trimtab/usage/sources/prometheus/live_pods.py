@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.http import HttpError
+from trimtab.cluster.client.failures import HttpError
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.wire import convert
 from trimtab.k8s.wire import schema as api

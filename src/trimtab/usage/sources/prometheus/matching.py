@@ -1,7 +1,6 @@
 """Decides from labels and samples, with no I/O, whether series come from this cluster."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trimtab.base.grouping import group_by
 from trimtab.base.series import Mask, Scraped
 from trimtab.base.times import HOUR, SECOND
 from trimtab.usage.profiling.duplicates import RUN_LABELS
@@ -131,9 +131,7 @@ def groups_by(
             if (other := first_value.setdefault(key, value)) not in joined[value]:
                 both = joined[value] | joined[other]
                 joined |= dict.fromkeys(both, both)
-    by_values = defaultdict(list)
-    for each in usage:
-        by_values[joined[each.labels.get(label, "")]].append(each)
+    by_values = group_by(usage, lambda each: joined[each.labels.get(label, "")])
     # Where no series of kube-state-metrics has the label, its absence from them says nothing.
     state = state if any(label in each.labels for each in state) else ()
     groups = []

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import cramjam
 
 from trimtab.base.times import Span
-from trimtab.cluster.client.http import HttpEndpoint, TooLarge, Unreachable
+from trimtab.cluster.client.failures import TooLarge, Unreachable
+from trimtab.cluster.client.http import HttpEndpoint
 from trimtab.usage.samples import LONGEST_SCRAPE
 from trimtab.usage.sources.prometheus.series import Matcher, Piece, Selector, UnsupportedError
 

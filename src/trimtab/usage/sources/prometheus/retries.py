@@ -16,8 +16,7 @@ from typing import TypeVar
 
 from trimtab.base.errors import SourceError
 from trimtab.base.times import MINUTE, Span, format_duration
-from trimtab.cluster.client.failures import announce_wait
-from trimtab.cluster.client.http import HttpError, TooLarge, Unreachable
+from trimtab.cluster.client.failures import HttpError, TooLarge, Unreachable, announce_wait
 
 T = TypeVar("T")
 

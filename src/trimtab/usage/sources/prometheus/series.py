@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trimtab.base.errors import SourceError
+from trimtab.base.grouping import group_by
 from trimtab.base.series import NO_READINGS, Readings, Scraped, in_order
 
 Labels = dict[str, str]
@@ -100,9 +101,7 @@ def joined(parts: list[Scraped]) -> list[Scraped]:
     """Makes one series of the parts that have the same labels."""
     if len(parts) <= 1:
         return parts
-    series: dict[frozenset[tuple[str, str]], list[Scraped]] = {}
-    for part in parts:
-        series.setdefault(frozenset(part.labels.items()), []).append(part)
+    series = group_by(parts, lambda part: frozenset(part.labels.items()))
     return [
         own[0]
         if len(own) == 1

@@ -8,8 +8,9 @@ import platformdirs
 
 from trimtab.base.errors import InputError
 from trimtab.cluster.client.connections import server_url
+from trimtab.cluster.client.credentials import Authorizer, BasicAuth, BearerToken, TokenFile
 from trimtab.cluster.client.failures import SECRET_NAME, SecretValue
-from trimtab.cluster.client.http import Authorizer, BasicAuth, BearerToken, Tls, TokenFile
+from trimtab.cluster.client.tls import Tls
 from trimtab.usage.sources.options import PrometheusOptions
 from trimtab.usage.sources.prometheus.client import QuerySettings
 from trimtab.usage.sources.prometheus.connection import BackendLocation, Login

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from trimtab.base.grouping import group_by
 from trimtab.base.series import Scraped
 from trimtab.base.tasks import map_ahead, together
 from trimtab.base.times import HOUR, Span
@@ -128,9 +129,7 @@ def _narrowed_to(containers: Sequence[tuple[str, str]], names: LabelNames) -> It
 
 
 def _usage(pod: str, attribution: Attribution, parts: Iterable[Scraped]) -> PodUsage:
-    by_metric = defaultdict(list)
-    for part in parts:
-        by_metric[part.labels.get("__name__")].append(part)
+    by_metric = group_by(parts, lambda part: part.labels.get("__name__"))
     metrics = defaultdict(list, {name: joined(own) for name, own in by_metric.items()})
     return pod_usage(
         pod,

@@ -13,14 +13,8 @@ from trimtab.features.recommend.logic.bounds.node_capacity import NodeCapacity, 
 from trimtab.features.recommend.logic.replicas import live_specs, mean_requests
 from trimtab.k8s.admission import quota_covers
 from trimtab.k8s.pods import as_admitted, containers_total, pod_requests, pod_total
+from trimtab.k8s.scheduling import nodes
 from trimtab.k8s.scheduling.node_filter import NodeIndex
-from trimtab.k8s.scheduling.nodes import (
-    LARGEST_FARGATE_POD,
-    is_fargate,
-    is_for_fargate,
-    is_made_to_fit,
-    selects_a_size,
-)
 from trimtab.k8s.snapshot import Namespace, Quota, Snapshot
 from trimtab.k8s.workloads import Owner, Pod, PodSpec, Workload
 
@@ -206,12 +200,12 @@ class NodeSizes:
         self.allocatable = {node.name: node.allocatable for node in snapshot.nodes}
         self.has_every_pod = snapshot.has_every_pod
         self._capacity = NodeCapacity(snapshot)
-        self._fargate = {node.name for node in snapshot.nodes if is_fargate(node)}
+        self._fargate = {node.name for node in snapshot.nodes if nodes.is_fargate(node)}
         # A pod gets a Fargate node only through a profile, whatever it tolerates.
         self._made_to_fit = {
             node.name: node
             for node in snapshot.nodes
-            if is_made_to_fit(node) and not is_fargate(node)
+            if nodes.is_made_to_fit(node) and not nodes.is_fargate(node)
         }
         self._made_to_fit_index = NodeIndex(list(self._made_to_fit.values()))
         self._suitable: dict[object, list[Amounts]] = {}
@@ -250,8 +244,10 @@ class NodeSizes:
         ):
             return free, "above {} for each of its pods, some pod would be left with no node"
         if self._on_fargate(workload):
-            return LARGEST_FARGATE_POD, "Fargate gives a pod at most {}"
-        if not selects_a_size(current) and any(p.node in self._made_to_fit for p in workload.pods):
+            return nodes.LARGEST_FARGATE_POD, "Fargate gives a pod at most {}"
+        if not nodes.selects_a_size(current) and any(
+            p.node in self._made_to_fit for p in workload.pods
+        ):
             return Amounts(), ""
         current = _with_resource_tolerations(current, workload)
         return (
@@ -260,13 +256,13 @@ class NodeSizes:
         )
 
     def _on_fargate(self, workload: Workload) -> bool:
-        return any(pod.node in self._fargate or is_for_fargate(pod) for pod in workload.pods)
+        return any(pod.node in self._fargate or nodes.is_for_fargate(pod) for pod in workload.pods)
 
     def _largest_nodes(self, workload: Workload, spec: PodSpec) -> list[Amounts]:
         """Gives the node sizes that bound the pod, or none if a node of any size can be had."""
         key = (spec.node_terms, spec.tolerations, spec.other_requests)
         if key not in self._suitable:
-            if not selects_a_size(spec) and self._made_to_fit_index.suitable(spec).any():
+            if not nodes.selects_a_size(spec) and self._made_to_fit_index.suitable(spec).any():
                 self._suitable[key] = []
             elif (suitable := self._capacity.index.suitable(spec)).any() or not spec.other_requests:
                 self._suitable[key] = _largest(

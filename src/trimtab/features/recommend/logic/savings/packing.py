@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trimtab.base.grouping import group_by
 from trimtab.base.series import Floats
 from trimtab.k8s.scheduling.conflicts import Conflicts
 from trimtab.k8s.scheduling.node_filter import Indices, Mask
@@ -37,9 +38,7 @@ class NodeSpace(NamedTuple):
 
 def pack(space: NodeSpace, batches: Sequence[Batch]) -> Indices:
     """Returns the nodes that are needed. A repeated node stands for a new one like it."""
-    pools: dict[int, list[Batch]] = defaultdict(list)
-    for batch in batches:
-        pools[id(batch.suitable)].append(batch)
+    pools = group_by(batches, lambda batch: id(batch.suitable))
     packer = _Packer(space)
     for pool in sorted(pools.values(), key=lambda each: np.count_nonzero(each[0].suitable)):
         packer.place(pool)

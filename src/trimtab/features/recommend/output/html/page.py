@@ -16,9 +16,8 @@ from trimtab.base.output.text import count, name, printable
 from trimtab.base.resources import RESOURCES, label
 from trimtab.base.times import format_duration, to_millis
 from trimtab.features.recommend.logic import patches
-from trimtab.features.recommend.model.backtest import ContainerBacktest
 from trimtab.features.recommend.model.report import Report, Status
-from trimtab.features.recommend.model.study import RowEvidence, RowKey, Study
+from trimtab.features.recommend.model.study import ContainerBacktest, RowEvidence, RowKey, Study
 from trimtab.features.recommend.output import as_patch, backtest, explain, savings, wording
 from trimtab.features.recommend.output.html import figures
 

@@ -1,28 +1,136 @@
-"""Scores each strategy's decisions against later usage, and compares the strategies."""
+"""Backtests the strategies: scores what each would have requested against the later usage.
+
+Each decision is made from only the history before it.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
-from trimtab.base.resources import RESOURCES, Resource
+from trimtab.base.errors import InputError
+from trimtab.base.resources import RESOURCES, Amounts, Resource, Resources, round_up
 from trimtab.base.series import Array, Floats, Ints
-from trimtab.base.times import DAY, HOUR, Span
-from trimtab.features.recommend.logic.backtest.decisions import BacktestDecision, decide
-from trimtab.features.recommend.model.backtest import (
-    COMPARED_STRATEGIES,
-    Comparison,
-    Comparisons,
-    Rate,
-    StrategyOutcome,
-    Verdict,
-)
+from trimtab.base.times import DAY, HOUR, Span, format_duration
+from trimtab.features.recommend.model import study
 from trimtab.sizing.estimates import Subject
+from trimtab.sizing.evidence import gather_evidence
 from trimtab.sizing.model import ComparedStrategy
+from trimtab.sizing.peers.strategies import PEERS
+from trimtab.sizing.risk.estimator import estimate_subject
 from trimtab.sizing.risk.series import sized_histograms, throttling_factors
 from trimtab.sizing.settings import Settings
-from trimtab.usage.profile import BUCKET_CORES, SLOT, Profile
+from trimtab.sizing.steps import SizingContext, size_container
+from trimtab.usage.profile import BUCKET_CORES, SLOT, SLOTS_PER_HOUR, MemoryDetail, Profile
+
+MAX_DECISIONS = 1000
+
+
+class BacktestDecision(NamedTuple):
+    span: Span  # while these requests apply
+    requests: dict[ComparedStrategy, Amounts]
+
+
+def default_warm_up(history: int) -> int:
+    third = history // 3
+    return third // DAY * DAY or third // HOUR * HOUR or HOUR
+
+
+def decision_times(window: Span, warm_up: int, horizon: int) -> range:
+    """Returns the times of the decisions: whole hours, since a Profile can be cut only there."""
+    starts = range(_next_hour(window.start + warm_up), window.end - 1, horizon // HOUR * HOUR)
+    if len(starts) > MAX_DECISIONS:
+        raise InputError(
+            f"a backtest makes at most {MAX_DECISIONS:,} decisions, and a horizon of "
+            f"{format_duration(horizon)} needs {len(starts):,}; shorten --history"
+        )
+    return starts
+
+
+def _next_hour(time: int) -> int:
+    return -(-time // HOUR) * HOUR
+
+
+def decide(
+    subject: Subject, profile: Profile, settings: Settings, warm_up: int
+) -> Iterator[BacktestDecision]:
+    """Yields each decision in turn. For fairness, all strategies wait until trimtab can decide."""
+    window = subject.window
+    start = window.start // HOUR * HOUR
+    # No past decision may see today's resources and pods, or the whole window's memory detail.
+    without_present = replace(
+        subject,
+        workload=structs.replace(subject.workload, pods=()),
+        container=structs.replace(subject.container, resources=Resources()),
+        memory=MemoryDetail(),
+    )
+    in_force: dict[ComparedStrategy, Amounts] = dict.fromkeys(("trimtab", *PEERS), Amounts())
+    planned = decision_times(window, warm_up, settings.risk.horizon)
+    now = planned.start
+    while now < planned.stop:
+        span = Span(now, min(now + planned.step, _next_hour(window.end)))
+        past = profile.cut(Span(start, span.start))
+        then = _as_known_at(without_present, span.start)
+        ours = _recommended(then, past, settings, in_force["trimtab"])
+        if ours == Amounts():
+            # A young workload must not wait a whole horizon for its first decision.
+            now += min(planned.step, DAY)
+            continue
+        now = span.end
+        theirs = {
+            name: _apply_min_change(in_force[name], rule(then, past), settings.min_change)
+            for name, rule in PEERS.items()
+        }
+        in_force = {"trimtab": ours, **theirs}
+        yield BacktestDecision(span, {"current": subject.container.resources.requests, **in_force})
+
+
+def _as_known_at(subject: Subject, time: int) -> Subject:
+    window = Span(subject.window.start, time)
+    sampled = {
+        pod: [span.within(window) for span in spans if span.start < time]
+        for pod, spans in subject.sampled.items()
+        if spans[0].start < time
+    }
+    return replace(
+        subject,
+        window=window,
+        oom_kills=tuple(each for each in subject.oom_kills if each.time < time),
+        incidents=tuple(each for each in subject.incidents if each.time < time),
+        sampled=sampled,
+    )
+
+
+def _recommended(subject: Subject, past: Profile, settings: Settings, now: Amounts) -> Amounts:
+    """Sizes as `recommend` does, without the pod's and cluster's bounds, which have no history."""
+    if past.empty:
+        return now
+    evidence = replace(gather_evidence(subject, past), revision_peak=_revision_peak(past))
+    estimate = estimate_subject(subject, past, settings.risk)
+    context = SizingContext(Resources(requests=now), guaranteed=False)
+    sized = size_container(subject, evidence, estimate, context, settings)
+    return now if not sized.may_lower and now == Amounts() else sized.resources.requests
+
+
+def _revision_peak(past: Profile) -> float | None:
+    """Returns the peak memory of the revisions that ran in the profile's last hour."""
+    newest = max((peaks.slots[-1] for peaks in past.memory.values()), default=0)
+    running = (p for p in past.memory.values() if p.slots[-1] > newest - SLOTS_PER_HOUR)
+    return max((float(peaks.values.max()) for peaks in running), default=None)
+
+
+def _apply_min_change(now: Amounts, wanted: Amounts, min_change: float) -> Amounts:
+    def settle(resource: Resource) -> float | None:
+        old, new = now[resource], wanted[resource]
+        if new is None or (old and abs(new - old) < min_change * old):
+            return old
+        return round_up(resource, new)
+
+    return Amounts.of(settle)
+
 
 _Z = 1.96
 _CASES_FOR_A_VARIANCE = 10
@@ -71,7 +179,7 @@ def replay(subject: Subject, profile: Profile, settings: Settings, warm_up: int)
     }
 
 
-def compare(replays: Sequence[ContainerReplay]) -> Comparisons:
+def compare(replays: Sequence[ContainerReplay]) -> study.Comparisons:
     """Combines the replays of one or more containers into a Comparison for each resource."""
     return {
         resource: _comparison(resource, parts)
@@ -80,25 +188,27 @@ def compare(replays: Sequence[ContainerReplay]) -> Comparisons:
     }
 
 
-def _comparison(resource: Resource, parts: Sequence[ResourceReplay]) -> Comparison:
+def _comparison(resource: Resource, parts: Sequence[ResourceReplay]) -> study.Comparison:
     outcomes = {
         name: _outcome(resource, scores)
-        for name in COMPARED_STRATEGIES
+        for name in study.COMPARED_STRATEGIES
         if (scores := [part.scores[name] for part in parts if name in part.scores])
     }
     weights = [part.scores["trimtab"].judged.sum() for part in parts]
     risk = round(float(np.average([part.risk for part in parts], weights=weights)), 6)
     ours = outcomes["trimtab"]
-    verdict: Verdict = "missed" if ours.over.low > risk else "unclear"
+    verdict: study.Verdict = "missed" if ours.over.low > risk else "unclear"
     beaten_by = tuple(
         name
         for name, theirs in outcomes.items()
         if theirs.containers == ours.containers and _beats(theirs, ours, risk)
     )
-    return Comparison(risk, "held" if ours.over.value <= risk else verdict, beaten_by, outcomes)
+    return study.Comparison(
+        risk, "held" if ours.over.value <= risk else verdict, beaten_by, outcomes
+    )
 
 
-def _beats(theirs: StrategyOutcome, ours: StrategyOutcome, risk: float) -> bool:
+def _beats(theirs: study.StrategyOutcome, ours: study.StrategyOutcome, risk: float) -> bool:
     """Tells whether the intervals show a strategy safer where we missed, or as safe for less."""
     if theirs.over.value <= risk < ours.over.low and theirs.over.high < ours.over.low:
         return True
@@ -106,9 +216,9 @@ def _beats(theirs: StrategyOutcome, ours: StrategyOutcome, risk: float) -> bool:
     return as_safe and theirs.reserved < _CLEARLY_LESS * ours.reserved
 
 
-def _outcome(resource: Resource, scores: Sequence[_Score]) -> StrategyOutcome:
+def _outcome(resource: Resource, scores: Sequence[_Score]) -> study.StrategyOutcome:
     reserved = sum(each.reserved for each in scores)
-    return StrategyOutcome(
+    return study.StrategyOutcome(
         containers=len(scores),
         reserved=round(reserved, 6) if resource == "cpu" else round(reserved),
         slack=round(sum(each.unused for each in scores) / reserved, 4) if reserved else 0,
@@ -120,7 +230,7 @@ def _outcome(resource: Resource, scores: Sequence[_Score]) -> StrategyOutcome:
     )
 
 
-def rate(over: Floats, judged: Floats) -> Rate:
+def rate(over: Floats, judged: Floats) -> study.Rate:
     """Computes the share of `judged` that was `over`, with Wilson's 95% interval.
 
     Time within a case is far from independent, so a case counts as one trial unless there are
@@ -135,7 +245,7 @@ def rate(over: Floats, judged: Floats) -> Rate:
     middle = share + _Z**2 / (2 * trials)
     margin = _Z * math.sqrt(share * (1 - share) / trials + _Z**2 / (4 * trials**2))
     low, high = ((middle + side * margin) / (1 + _Z**2 / trials) for side in (-1, 1))
-    return Rate(round(share, 6), round(max(0.0, low), 6), round(min(1.0, high), 6), cases)
+    return study.Rate(round(share, 6), round(max(0.0, low), 6), round(min(1.0, high), 6), cases)
 
 
 def _score(
@@ -156,7 +266,7 @@ def _score(
     case_days = -(-decisions[0].span.length // DAY)
     length = min(span.end, subject.window.end) - span.start
     scores = {}
-    for name in COMPARED_STRATEGIES:
+    for name in study.COMPARED_STRATEGIES:
         requests = np.array([each.requests[name][resource] or 0 for each in decisions], float)
         if requests.all():
             exceeded = usage.demand > requests[demand_at]

@@ -1,28 +1,23 @@
-"""Joins one cluster's shards, or its reports of different namespaces, into one report."""
+"""Merges saved reports: first the parts of each cluster, and then the clusters."""
 
 import json
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import structs
 
 from trimtab.base.errors import InputError
+from trimtab.base.grouping import group_by
 from trimtab.base.notes import Note, some_of
 from trimtab.base.resources import Amounts
-from trimtab.base.times import DAY, format_duration, to_millis
-from trimtab.features.recommend.logic.report_data import (
-    ReportData,
-    assemble_report,
-    data_of,
-    join,
-    joined_window,
-    most_urgent_first,
-    windows_differ,
-)
+from trimtab.base.times import DAY, HOUR, format_duration, to_millis
+from trimtab.features.recommend.logic import report_data
 from trimtab.features.recommend.logic.selection import MOST_SHARDS, shard_of
 from trimtab.features.recommend.model.report import (
     Cluster,
+    Member,
     NodeSavings,
     Report,
     Savings,
@@ -45,7 +40,7 @@ class ReportPart(NamedTuple):
 class _Sharded(NamedTuple):
     origin: str
     shard: Shard
-    data: ReportData
+    data: report_data.ReportData
 
 
 def join_parts(parts: Sequence[ReportPart]) -> Report:
@@ -98,8 +93,10 @@ def _join_shards(parts: Sequence[ReportPart]) -> Report:
                     "leave one out"
                 )
             origins[index] = origin
-    report = assemble_report(
-        join([each.data for each in sorted(found, key=lambda each: each.shard.indexes)]),
+    report = report_data.assemble_report(
+        report_data.join(
+            [each.data for each in sorted(found, key=lambda each: each.shard.indexes)]
+        ),
         (row for part in parts for row in part.report.containers),
         _cluster(parts),
         parts[0].report.settings,
@@ -123,7 +120,7 @@ def _sharded(part: ReportPart, shard: Shard) -> _Sharded:
                     f"it has rows of {namespace[:80]}, and so overlaps shard {home}/{shard.count}; "
                     "run that shard again"
                 )
-        return _Sharded(part.origin, shard, data_of(shard))
+        return _Sharded(part.origin, shard, report_data.data_of(shard))
     except InputError as error:
         raise InputError(f"{part.origin}: {error}") from None
 
@@ -149,7 +146,7 @@ def _join_namespaces(parts: Sequence[ReportPart], first: ReportPart, last: Repor
     reports = [part.report for part in parts]
     notes = [note for report in reports for note in report.notes]
     if first.end != last.end:
-        notes.append(windows_differ(first.end, last.end))
+        notes.append(report_data.windows_differ(first.end, last.end))
     summed = sum_savings(reports)
     unknown = Note(
         "nodes-unknown",
@@ -157,13 +154,15 @@ def _join_namespaces(parts: Sequence[ReportPart], first: ReportPart, last: Repor
     )
     return Report(
         cluster=_cluster(parts),
-        window=joined_window(first.report.window, reports),
+        window=report_data.joined_window(first.report.window, reports),
         settings=first.report.settings | {"namespace": sorted(origins)},
         complete=all(report.complete for report in reports),
         notes=tuple(dict.fromkeys(notes)),
         totals=sum_totals(reports),
         savings=Savings(requests=summed.requests, monthly=summed.monthly, notes=(unknown,)),
-        containers=most_urgent_first(row for report in reports for row in report.containers),
+        containers=report_data.most_urgent_first(
+            row for report in reports for row in report.containers
+        ),
     )
 
 
@@ -216,3 +215,128 @@ def _sum(figures: Iterable[float | None], digits: int | None) -> float | None:
             return None
         known.append(figure)
     return round(math.fsum(known), digits) if known else None
+
+
+# Clusters may differ in what was selected and what it costs, but not in how it was sized.
+_PER_CLUSTER_SETTINGS = (
+    "namespace",
+    "selector",
+    "workloads",
+    "group_jobs_by",
+    "cpu_price",
+    "memory_price",
+)
+_SHARED_FIELDS = [field for field in Member.__struct_fields__ if field != "name"]
+
+
+def merge(given: Iterable[ReportPart]) -> Report:
+    parts = [single for part in given for single in _by_cluster(part)]
+    _check_sources(parts)
+    groups = group_by(parts, lambda part: _identity(part.report.cluster))
+    clusters = [
+        ReportPart(group[0].origin, join_parts(group)) for _, group in sorted(groups.items())
+    ]
+    if len(clusters) == 1:
+        return clusters[0].report
+    check_settings(clusters, ignore=_PER_CLUSTER_SETTINGS)
+    return _join_clusters(clusters)
+
+
+def _identity(cluster: Cluster) -> str:
+    """Identifies a cluster, by UID if known: from inside a pod, names and addresses are alike."""
+    return cluster.uid or cluster.server or cluster.name
+
+
+def _check_sources(parts: Sequence[ReportPart]) -> None:
+    def kind(part: ReportPart) -> str:
+        return {"demo": "the demo", "file": "a file"}.get(part.report.cluster.source, "a cluster")
+
+    identified = {p.report.cluster.server: p for p in parts if p.report.cluster.uid}
+    for part in parts:
+        if kind(part) != kind(parts[0]):
+            raise InputError(
+                f"{parts[0].origin} is from {kind(parts[0])} but {part.origin} is from "
+                f"{kind(part)}; leave one out"
+            )
+        cluster = part.report.cluster
+        if cluster.server and not cluster.uid and (other := identified.get(cluster.server)):
+            raise InputError(
+                f"cannot tell whether {part.origin} and {other.origin} are of one cluster, since "
+                "the first has no cluster.uid; make it again with `get` on namespace kube-system"
+            )
+
+
+def _by_cluster(part: ReportPart) -> Iterator[ReportPart]:
+    """Splits an already merged report into one report for each cluster."""
+    report = part.report
+    names = [member.name for member in report.members]
+    known: set[str | None] = {*names} or {None}
+    if len(known) < len(names) or any(row.cluster not in known for row in report.containers):
+        raise InputError(
+            f"{part.origin}: its rows' clusters do not match its members; merge the first reports"
+        )
+    if not report.members:
+        yield part
+    for member in report.members:
+        rows = (row for row in report.containers if row.cluster == member.name)
+        single = Report(
+            containers=tuple(structs.replace(row, cluster=None) for row in rows),
+            **{field: getattr(member, field) for field in _SHARED_FIELDS},
+        )
+        yield ReportPart(part.origin, single)
+
+
+def _join_clusters(parts: Sequence[ReportPart]) -> Report:
+    named = _named([part.report for part in parts])
+    reports = list(named.values())
+    first, last = min(parts, key=lambda p: p.end), max(parts, key=lambda p: p.end)
+    notes = _labelled({name: report.notes for name, report in named.items()})
+    if last.end - first.end > HOUR:
+        notes += (report_data.windows_differ(first.end, last.end),)
+    savings_notes = _labelled({name: report.savings.notes for name, report in named.items()})
+    return Report(
+        cluster=Cluster(source=reports[0].cluster.source, name=", ".join(named)),
+        window=report_data.joined_window(first.report.window, reports),
+        settings={
+            key: value
+            for key, value in reports[0].settings.items()
+            if all(report.settings.get(key) == value for report in reports)
+        },
+        complete=all(report.complete for report in reports),
+        notes=notes,
+        totals=sum_totals(reports),
+        savings=structs.replace(sum_savings(reports), notes=savings_notes),
+        containers=report_data.most_urgent_first(
+            structs.replace(row, cluster=name)
+            for name, report in named.items()
+            for row in report.containers
+        ),
+        members=tuple(
+            Member(name=name, **{field: getattr(report, field) for field in _SHARED_FIELDS})
+            for name, report in named.items()
+        ),
+    )
+
+
+def _named(reports: Sequence[Report]) -> dict[str, Report]:
+    """Gives each report a unique name, and sorts them. A shared name gets a UID or address."""
+    uses = Counter(report.cluster.name for report in reports)
+    named: dict[str, Report] = {}
+    for report in reports:
+        cluster = report.cluster
+        name = cluster.name
+        if uses[name] > 1:
+            name += f"@{cluster.uid[:8] if cluster.uid else cluster.server}"
+        if name in named:
+            raise InputError(f"two clusters are called {name[:80]!r}; change one's cluster.name")
+        named[name] = report
+    return {name: named[name] for name in sorted(named)}
+
+
+def _labelled(notes: Mapping[str, Sequence[Note]]) -> tuple[Note, ...]:
+    """Returns each distinct note once, prefixed with the names of the clusters that have it."""
+    clusters = defaultdict(list)
+    for name, own in notes.items():
+        for note in own:
+            clusters[note].append(name)
+    return tuple(Note(n.code, f"{some_of(names)}: {n.message}") for n, names in clusters.items())

@@ -1,1 +1,0 @@
-"""This package defines the commands that change workloads, undo changes and pause trimtab."""

@@ -1,1 +1,0 @@
-"""This package runs `doctor`'s checks against the cluster and the metrics backend."""

@@ -1,1 +1,0 @@
-"""This package holds the types of `rebalance`: the planner's, the policy's and the report's."""

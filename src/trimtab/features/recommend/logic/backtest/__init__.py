@@ -1,1 +1,0 @@
-"""Replays each strategy on history that it has not seen. See docs/backtest.md."""

@@ -1,1 +1,0 @@
-"""Joins reports: first the parts of each cluster, then the clusters."""
