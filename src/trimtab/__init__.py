@@ -135,7 +135,7 @@ def gate(**options: "Unpack[GateKeywords]") -> "AbstractContextManager[Gate]":
 
 # These public types are defined elsewhere than in the report's module.
 _MODULES = {
-    "BudgetError": "features.gate.workflow.block",
+    "BudgetError": "features.gate.workflow.running",
     "Collector": "usage.live.collector",
     "LiveUsage": "usage.live.model",
 }

@@ -13,7 +13,7 @@ from trimtab.base.tasks import ticks
 from trimtab.features.pressure.output.metrics import PressureMetrics
 from trimtab.features.pressure.settings import max_tainted_share, read_node_settings
 from trimtab.features.pressure.workflow.controller import PressureController, lift_marks
-from trimtab.features.rebalance.model import planning
+from trimtab.features.rebalance.model import State
 from trimtab.features.rebalance.workflow.cycle import Rebalancer
 from trimtab.k8s.crds.policies import FeatureMode, Finding
 from trimtab.operator import policies
@@ -140,7 +140,7 @@ async def rebalance(state: OperatorState) -> None:
         except TrimtabError as error:
             return feature.report_failure(error)
         counts = Counter(node.state_before for node in report.nodes)
-        for each in get_args(planning.State):
+        for each in get_args(State):
             metrics.nodes.labels(each).set(counts[each])
         metrics.evictions.inc(len(report.evictions) if report.applied else 0)
         feature.report(of_rebalancing(report), started, acts=report.applied, ok=report.complete)

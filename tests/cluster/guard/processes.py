@@ -10,7 +10,7 @@ _FORKS.set_forkserver_preload(
     [
         "pytest",
         "trimtab.cli",
-        "trimtab.features.apply.output.workloads",
+        "trimtab.features.apply.output.plan",
         "trimtab.features.apply.workflow.execution",
     ]
 )
