@@ -45,8 +45,8 @@ def test_a_running_pod_follows_its_load_up_and_down(played):
     seen = played("following")
     assert seen.first.shares == shares(300)
     assert max(seen.idle.shares, seen.idle_again.shares) <= shares(20)
-    assert seen.scale_out_usage.shares >= shares(60)
-    assert seen.first.run == seen.idle.run == seen.scale_out_usage.run == seen.idle_again.run
+    assert seen.busy.shares >= shares(60)
+    assert seen.first.run == seen.idle.run == seen.busy.run == seen.idle_again.run
     assert restarts(seen.idle_again.pod) == 0
 
 

@@ -180,7 +180,7 @@ class Script:
         more = {"behavior": rules} if seed % 4 else {}
         metric = supplied("External", self.name, "1")
         hpa = stage.hpa(self.name, metric, minReplicas=5, maxReplicas=40, **more)
-        self.autoscaler = autoscalers.autoscaler(msgspec.convert(hpa, autoscalers.Item))
+        self.autoscaler = autoscalers.autoscaler(msgspec.convert(hpa, autoscalers.Hpa))
 
     def before_answer(self):
         if self.done.is_set():

@@ -81,5 +81,5 @@ def test_pods_that_do_not_serve_are_left_out_and_named():
     others = [PodState(phase, idle, phase=phase) for phase in ("Pending", "Succeeded", "Failed")]
     found = measure(CASES["plain"], *others, PodState("going", idle, deleted=True))
     assert (found.percent, found.problems) == (50, ())
-    assert set(found.left_out) == {"Pending", "Succeeded", "Failed", "going"}
+    assert set(found.excluded) == {"Pending", "Succeeded", "Failed", "going"}
     assert found.oldest == parse_time("2015-10-01T12:01:00Z")

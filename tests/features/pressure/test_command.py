@@ -110,7 +110,7 @@ def test_after_a_refusal_the_next_is_tried(cluster, code):
     big = cluster.pod("big", 14, metadata=owned_by(replicas))
     cluster.pod("next", 13)
     if code == "disruption-budget":
-        cluster.space.budget(0, "big")
+        cluster.space.pdb(0, "big")
     elif code == "opted-out":
         cluster.space.annotate(owner, OPT_OUT, "true")
     else:

@@ -21,7 +21,7 @@ class Passes:
         values = RecommendOptions(options)
         self.request = read_request(values)
         access, store = load_access(options["kubeconfig"], None), read_backend_settings(values)
-        recorded = values.on("recorded")
+        recorded = values.recorded
         self.sizer = Sizer(access, store, data_folder(values), self.request, recorded=recorded)
 
     def restarted(self, **options):
