@@ -20,7 +20,7 @@ _MAX_BACKOFF_SECONDS = 60
 
 
 class ControlLoop(NamedTuple):
-    """One controller. `run` goes on until it is cancelled, and is restarted if it ends sooner."""
+    """A controller's name and coroutine. `run` is restarted if it ends before it is cancelled."""
 
     name: str
     run: Callable[[OperatorState], Coroutine[Any, Any, None]]
@@ -60,7 +60,7 @@ def start(controller: ControlLoop, state: OperatorState) -> threading.Thread:
 
 
 async def _supervise(controller: ControlLoop, state: OperatorState) -> None:
-    """Runs a controller whenever this replica may, with a backoff after each failure."""
+    """Runs a controller when synced and, if required, leading. It backs off after a failure."""
     backoff, leadership, on_standby = 1.0, state.leadership, not controller.leader_only
     while True:
         await wait_until(lambda: state.synced and (leadership.is_leader or on_standby))

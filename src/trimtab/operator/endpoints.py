@@ -47,7 +47,7 @@ async def listening(
     flag: str,
     tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[int]:
-    """Serves an application, and yields its port. `flag` is what set the address, for errors."""
+    """Serves an application and yields its port. An error names `flag`, which set the address."""
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

@@ -36,14 +36,14 @@ _SECONDS_BETWEEN_LIFTS = 30
 
 
 class _Feature:
-    """Runs a feature. `name` names its controller, its ClusterPolicy field and its Helm value."""
+    """Runs rebalance or pressure. `name` is its controller, ClusterPolicy field and Helm value."""
 
     def __init__(self, state: OperatorState, name: str) -> None:
         self._state, self._name = state, name
         self._logged: set[tuple[str, str]] = set()
 
     async def run(self, work: _Work, idle: _Work | None = None) -> None:
-        """Runs `work`, anew after each policy change. Unless the mode is Act, `idle` runs first."""
+        """Runs `work`, restarting it when its policy changes. Outside Act, `idle` runs first."""
         try:
             while True:
                 await wait_until(lambda: self._state.fresh)
@@ -115,7 +115,7 @@ class _Feature:
     def _why_not_running(
         self, effective: policies.EffectiveClusterPolicy, mode: FeatureMode
     ) -> tuple[str, str] | None:
-        """Returns the reason and message for the condition if the feature may not run."""
+        """Returns the condition's reason and message if the feature may not run, or else None."""
         permission = self._name if mode == "Act" else f"{self._name}-report"
         if effective.problem:
             return "Invalid", "Nothing is done until the ClusterPolicy is fixed."

@@ -29,7 +29,7 @@ def log(event: str, message: str, level: Level = "info", **fields: object) -> No
 
 @contextmanager
 def queued_logging() -> Iterator[None]:
-    """Leaves the writing to a thread, so that a blocked stderr holds up no caller of `log`."""
+    """Writes log lines from a background thread, so that a blocked stderr never blocks `log`."""
     global _handler
     direct, lines = _handler, queue.Queue[logging.LogRecord](MAX_QUEUED_LINES)
     QueueListener(lines, direct).start()

@@ -70,7 +70,7 @@ async def _until_stopped(
 
 
 async def _run_leader_election(state: OperatorState) -> None:
-    """Competes for the Lease once synced, so as not to keep it from a replica that can work."""
+    """Joins leader election once the informers have synced, so only a ready replica leads."""
     await wait_until(lambda: state.synced)
     await state.leadership.run()
 

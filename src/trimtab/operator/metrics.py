@@ -57,7 +57,6 @@ class OperatorMetrics(ProcessMetrics):
         self._success = gauge("duty_last_success_timestamp_seconds", "Last successful run.", "duty")
 
     def record_run(self, controller: str, *, ok: bool, seconds: float | None = None) -> None:
-        """Records one run of a controller."""
         for result, count in (("ok", ok), ("failed", not ok)):
             self._runs.labels(controller, result).inc(count)
         if seconds is not None:

@@ -50,7 +50,7 @@ class EffectivePolicy(NamedTuple):
 
 
 class EffectiveClusterPolicy(NamedTuple):
-    """Holds the ClusterPolicy as it applies. If it has a `problem`, nothing may be acted on."""
+    """The parsed ClusterPolicy and its guard rules. With a `problem`, nothing may be acted on."""
 
     spec: ClusterPolicySpec
     rules: Rules
@@ -58,7 +58,7 @@ class EffectiveClusterPolicy(NamedTuple):
 
 
 class Policies:
-    """Resolves all policies as they were at one moment. Any thread may use it."""
+    """Resolves each workload's settings from a snapshot of all policies. Any thread may use it."""
 
     def __init__(
         self,
@@ -77,9 +77,8 @@ class Policies:
             self._default = _invalid(None, f"the ClusterPolicy is invalid: {error}")
         self._scopes: dict[str, list[PolicyScope]] = defaultdict(list)
         self._effective: dict[tuple[str, str], EffectivePolicy] = {}
-        self._automation: dict[
-            str, dict[str | None, AutomationSettings]
-        ] = {}  # by namespace and Policy
+        # By namespace, and then by Policy name.
+        self._automation: dict[str, dict[str | None, AutomationSettings]] = {}
         for policy in policies:
             scope = scope_of(policy)
             self._scopes[scope.namespace].append(scope)
@@ -101,7 +100,7 @@ class Policies:
         return matching_policies(self._scopes.get(workload.namespace, ()), workload)
 
     def ready(self, policy: PolicyObject) -> StatusCondition:
-        """Returns the Ready condition of one of the policies that this was made from."""
+        """Returns the Ready condition of a Policy or ClusterPolicy in this snapshot."""
         key = policy.metadata.namespace, policy.metadata.name
         if problem := self._effective[key].problem if key[0] else self.cluster.problem:
             return condition("Ready", False, "Invalid", problem)
@@ -154,7 +153,7 @@ def pressure_options(spec: PressureSpec) -> PressureOptions:
 
 
 def with_field_names(message: str, prefix: str = "") -> str:
-    """Replaces the flags that a message names by their policy fields, where they have any."""
+    """Returns the message with each command-line flag replaced by its policy field, if any."""
 
     def field(match: re.Match[str]) -> str:
         # Without a prefix, the message may quote a kubectl command, whose -n must stay.
@@ -168,7 +167,7 @@ def with_field_names(message: str, prefix: str = "") -> str:
 
 @contextmanager
 def _naming(path: str) -> Iterator[None]:
-    """Makes errors name the fields under `path`, rather than flags."""
+    """Rewrites an InputError from the block to name policy fields under `path`, not flags."""
     try:
         yield
     except InputError as error:
@@ -199,7 +198,7 @@ def _fields(sizing: SizingSpec) -> dict[str, Any]:
 
 
 def _merged(own: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """Lays a Policy's fields over the defaults.
+    """Returns the ClusterPolicy's sizing defaults, overridden by a Policy's own fields.
 
     A Policy's preset discards the defaults' risks, since they would leave it no effect.
     """

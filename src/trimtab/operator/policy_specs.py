@@ -47,7 +47,7 @@ def _annotation(option: Option[Any]) -> Any:
 def _with_options(
     options: type[Options], without: Collection[str] = (), **parents: str
 ) -> Callable[[type[S]], type[S]]:
-    """Adds the options' fields to a spec. `parents` describes objects such as `min` in min.cpu."""
+    """Returns a decorator that adds options to a spec. `parents` describes objects like `min`."""
 
     def decorate(spec: type[S]) -> type[S]:
         fields: dict[str, list[Any]] = {parent: [] for parent in ("", *parents)}

@@ -72,7 +72,7 @@ class Inbox:
 
 
 class OperatorState(InformerGroup):
-    """The shared state. The main event loop keeps it current, and any thread may read it."""
+    """The state that controllers share. The main event loop updates it; any thread may read it."""
 
     def __init__(
         self, configuration: OperatorSettings, watch_client: Client, lease_client: Client
@@ -122,7 +122,7 @@ class OperatorState(InformerGroup):
         return Client(self.configuration.access(), self.leadership.fence)
 
     def inbox(self, controller: str) -> Inbox:
-        """Subscribes to the namespaces whose objects or Policies change. EVERYWHERE means all."""
+        """Returns an Inbox of namespaces whose objects or Policies change; EVERYWHERE is all."""
         self._inboxes = self._inboxes | {controller: (inbox := Inbox())}
         return inbox
 

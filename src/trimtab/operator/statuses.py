@@ -49,7 +49,7 @@ async def report(state: OperatorState) -> None:
 
 
 async def _report_policies(state: OperatorState, publisher: Publisher, namespace: str) -> None:
-    """Writes a namespace's statuses. It parses anew, so that each fits its observedGeneration."""
+    """Writes a namespace's Policy statuses, parsing each anew to match its observedGeneration."""
     objects = state.policy_objects.within(namespace).values()
     policies = Policies(state.cluster_policy, objects, state.configuration.allowed)
     matches = [

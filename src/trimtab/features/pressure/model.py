@@ -62,7 +62,7 @@ class PressureSettings(Struct, frozen=True, kw_only=True):
 
 
 class NodeWithMarks(Node, frozen=True, kw_only=True):
-    """Adds to a node the fields that `pressure` patches, exactly as the API server gave them."""
+    """A Node with the fields that `pressure` patches, exactly as the API server sent them."""
 
     annotations: Mapping[str, str] = {}
     written_taints: tuple[dict[str, Any], ...] = ()
@@ -74,7 +74,7 @@ class NodeWithMarks(Node, frozen=True, kw_only=True):
 
 
 class DiskUser(Pod, frozen=True, kw_only=True):
-    """Adds to a pod what decides whether it is evicted to free its node's disk."""
+    """A Pod with the extra fields that decide whether it is evicted to free its node's disk."""
 
     annotations: Mapping[str, str] = {}  # all of them, since --skip-annotation may name any
     grace_period: int = 0  # seconds
@@ -187,7 +187,7 @@ class Pressure(Struct, frozen=True, kw_only=True):
 
 
 def format_amount(measure: Measure, amount: float) -> str:
-    """Formats bytes to three digits, or inodes as a whole number."""
+    """Formats bytes to three significant digits with a unit, or inodes as a whole number."""
     if measure == "inodes":
         return f"{amount:,.0f}"
     for unit in ("B", "Ki", "Mi", "Gi"):

@@ -56,7 +56,7 @@ def _disk_user(item: api.Pod) -> DiskUser:
 
 
 async def read_stops(client: Client) -> list[ContainerStop] | None:
-    """Reads when kubelets stopped containers. Gives None without permission to list Events."""
+    """Reads container stops from `Killing` Events. It returns None if listing is forbidden."""
     with tolerating(403):
         events = await client.list("/api/v1/events", api.Event, field_selector="reason=Killing")
         return [

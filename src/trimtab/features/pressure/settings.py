@@ -19,7 +19,10 @@ _FREE_THRESHOLDS = ("min_free", "min_inodes_free")
 
 
 def read_node_settings(options: PressureOptions) -> SettingsByLabels:
-    """Reads the --qos-config file afresh. With a file, the default thresholds do not apply."""
+    """Returns a function from a node's labels to its settings. It rereads --qos-config.
+
+    With that file, the default thresholds do not apply.
+    """
     path = options.qos_config
     free = (name for name in _FREE_THRESHOLDS if name in options.given or not path)
     thresholds: dict[str, Any] = {
@@ -51,7 +54,7 @@ def max_tainted_share(options: PressureOptions) -> Fraction:
 
 
 def node_names(options: PressureOptions) -> list[str]:
-    """Checks --node. An empty one, as from an unset variable, must not come to mean all nodes."""
+    """Returns the --node names. An empty name is refused, so that it cannot mean all nodes."""
     names = options.node or options.parse_each("node", str)
     for name in names:
         if not re.fullmatch(r"[a-z0-9][-a-z0-9.]{0,252}", name):
@@ -60,7 +63,7 @@ def node_names(options: PressureOptions) -> list[str]:
 
 
 def missing_percent_warnings(options: PressureOptions) -> list[str]:
-    """Warns of thresholds such as `20`, which are valid as amounts but would never be met."""
+    """Returns a warning for each free-space threshold, such as `20`, that probably lacks a `%`."""
     texts = {options.declared[name].flag: getattr(options, name) for name in _FREE_THRESHOLDS}
     return [
         f"{flag} {text} is an amount; for a percentage write {text}%"

@@ -94,7 +94,7 @@ class _Controller:
             await asyncio.sleep(max(POLL_SECONDS, min(2, 3 * (time.thread_time() - spent))))
 
     async def _work(self, seconds: float) -> bool:
-        """Reconciles workloads for up to `seconds`, and returns whether more may be waiting."""
+        """Reconciles workloads for up to `seconds`, and returns whether more may be queued."""
         if (rules := self._state.policies().cluster.rules) != self._rules:
             self._rules = rules
             self._context.guard, self._context.capped_until = Guard(self._client, rules), 0

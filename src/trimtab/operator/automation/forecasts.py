@@ -19,7 +19,7 @@ _Counted = Mapping[str, ObservedRisk | None]  # by container
 
 @dataclass
 class _Collector:
-    """Is called with each Profile of one namespace, and keeps the automated ones' forecasts."""
+    """A sizing callback that turns each automated container's Profile into a forecast."""
 
     automated: Mapping[Owner, tuple[bool, _Counted]]  # whether CPU is hourly, and the counts so far
     seen: _ByWorkload = field(default_factory=dict)
@@ -62,7 +62,10 @@ class ForecastCache:
         return collector
 
     def update(self, sized: SizedNamespace) -> None:
-        """Keeps a namespace's new forecasts. If its history could not be read, the old ones age."""
+        """Replaces a namespace's forecasts. If its history could not be read, the old ones stay.
+
+        A forecast that is over an hour old lowers no request.
+        """
         if sized.problem:
             return
         seen = sized.callback.seen if isinstance(sized.callback, _Collector) else {}

@@ -69,7 +69,7 @@ class Reconciler:
         self._rules: Rules | None = None
 
     async def stop(self, why: Note | None) -> None:
-        """Stops automating the workload. With a reason its status is kept, and else removed."""
+        """Stops automating the workload. It records `why` in the status, or removes the status."""
         self.due, self._watches = None, []
         if why and self.status:
             await self._set_status(replace(self.status, stands_back=why))
@@ -90,7 +90,7 @@ class Reconciler:
         return True
 
     async def reconcile(self, inputs: Inputs, priority: int, *, unsettled: bool) -> int | None:
-        """Takes the steps of `priority` or a higher one, and returns the priority of the rest."""
+        """Takes steps at least as urgent as `priority`. Returns the rest's priority, or None."""
         if inputs.rules != self._rules:
             self._rules, self._backoff_until = inputs.rules, 0
         live, decision = await self._decide(inputs, force=unsettled)
@@ -117,7 +117,7 @@ class Reconciler:
         return _priority_of(routine[len(batch)]) if len(routine) > len(batch) else None
 
     async def _decide(self, inputs: Inputs, force: bool) -> tuple[LiveWorkload | None, Decision]:
-        """Decides from the informers' data, then from the live pods if needed or forced."""
+        """Returns the live workload and a decision. It reads pods only if needed, else None."""
         decision = decide(inputs, self.status, None, now())
         if decision.status.stands_back:
             self._watches = []
@@ -153,7 +153,7 @@ class Reconciler:
     async def _act(
         self, steps: Sequence[Step], urgency: Urgency, live: LiveWorkload
     ) -> list[Result]:
-        """Takes steps through the guard, starts watching reductions, and counts evictions."""
+        """Runs steps through the guard, starts health checks of reductions, counts evictions."""
         if not steps:
             return []
         began = now()
@@ -207,12 +207,12 @@ class Reconciler:
 
 
 def _priority_of(step: Step) -> int:
-    """Puts increases first, so that reductions do not use up the rate limit before them."""
+    """Returns a step's queue priority. Increases go first, before cuts use up the rate limit."""
     return DECREASE if step.changes and all(map(lowers, size_changes(step))) else INCREASE
 
 
 def _decode_status(stored: bytes) -> tuple[bool, AutomationStatus | None]:
-    """Returns whether a stored status may be replaced (not a newer trimtab's), and its value."""
+    """Returns whether the status may be overwritten (no newer trimtab wrote it), and its value."""
     try:
         fields = msgspec.json.decode(stored, type=dict[str, object])
         if isinstance(version := fields.get("version"), int) and version > AUTOMATION_VERSION:

@@ -30,7 +30,7 @@ _INVALID = Note("invalid-policy", "Nothing is done until its policy is fixed.")
 
 
 class _Fingerprint(NamedTuple):
-    """Sums up what a reconcile depends on, so that an unchanged workload is not queued."""
+    """A summary of a workload's reconcile inputs, so that an unchanged workload is not queued."""
 
     pods: int  # a hash
     rest: object
@@ -77,14 +77,14 @@ class WorkQueue:
                 self._fingerprints[namespace] = current
 
     def add_due(self) -> None:
-        """Queues the workloads that are due. None is urgent, since urgent events change pods."""
+        """Queues the workloads whose requeue time has come, at the priority of increases."""
         moment = now()
         for name in [name for name, time in self._requeue_times.items() if time <= moment]:
             del self._requeue_times[name]
             self._changed[_INCREASE][name] = None
 
     async def reconcile_next(self) -> bool:
-        """Reconciles the next workload, or returns False if none waits. A failure is requeued."""
+        """Reconciles the next workload, or returns False if none is queued. Failures requeue."""
         # At the rate limit, a workload with steps to come keeps its place, and costs nothing.
         capped = self._context.capped_until > now()
         kinds = [self._changed] if capped else [self._changed, self._unfinished]
@@ -193,7 +193,7 @@ class WorkQueue:
         return next((name for name, owner in vpas.items() if owner and owner in own), "")
 
     def _fits_a_node(self, spec: PodSpec) -> bool:
-        """Whether a node can take the pod. Counting is costly, so a recent "no" is reused."""
+        """Whether some node has room for the pod. A "no" may rest on a count up to a minute old."""
         counted_at, capacity = self._capacity or (0, None)
         if capacity and now() - counted_at < MINUTE and not capacity.fit(spec):
             return False

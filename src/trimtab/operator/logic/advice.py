@@ -29,7 +29,7 @@ _NEEDS_A_RESTART = ("best-effort", "qos-change")
 
 
 def recommendation_name(workload: Owner) -> str:
-    """Names a workload's Recommendation. An invalid name is simplified, and gains a hash."""
+    """Returns the name of a workload's Recommendation. An invalid name is simplified and hashed."""
     name = f"{workload.kind.lower()}-{workload.name}"
     if len(name) <= _MAX_NAME_LENGTH and _NAME.fullmatch(name):
         return name
@@ -96,7 +96,7 @@ def _quantities(sizes: Resources) -> Quantities:
 
 
 def _resize_patch(rows: Sequence[Recommendation]) -> str | None:
-    """Returns a patch of the changes that are safe to make to a running pod, if there are any."""
+    """Returns a patch of the changes that are safe for a running pod, or None if there are none."""
     if any(note.code in _NEEDS_A_RESTART for row in rows for note in row.notes):
         return None
     hpa_scaled = {conversion.resource for row in rows for conversion in row.conversions}

@@ -47,7 +47,7 @@ def scope_of(policy: PolicyObject) -> PolicyScope:
 
 
 def matching_policies(scopes: Iterable[PolicyScope], workload: Workload) -> list[str]:
-    """Names the Policies that select a workload, starting with the one that governs it."""
+    """Returns the names of the Policies that select a workload, the governing Policy first."""
     selecting = (
         each
         for each in scopes

@@ -141,7 +141,7 @@ def _eviction(namespace: str, pod: str, message: str, *, made: bool) -> Finding:
 
 
 def _of_notes(notes: Iterable[Note], subject: str, acts: bool) -> Iterator[Finding]:
-    """Converts notes. Missing permissions to act are expected in Report mode, and are left out."""
+    """Turns notes into findings. Report mode omits `forbidden` notes, as they are expected."""
     for note in notes:
         if acts or note.code != Outcome.FORBIDDEN.value:
             yield Finding(note.code, note.message, subject)

@@ -1,4 +1,4 @@
-"""Sizes namespaces from their cached Profiles. A large pass is spread over worker processes."""
+"""Sizes namespaces from their cached Profiles, in worker processes if there are many workloads."""
 
 import asyncio
 import multiprocessing

@@ -102,7 +102,7 @@ class _SizingController:
             await throttle(cpu_time)
 
     def _changed(self) -> set[str]:
-        """Returns the namespaces to size now. Pods that are replaced or scaled do not count."""
+        """Returns the namespaces to size again now. Replacing or scaling pods is not a change."""
         state, touched = self._state, self._inbox.take()
         if EVERYWHERE in touched:
             touched = touched - {EVERYWHERE} | self._hashes.keys()
@@ -148,7 +148,7 @@ class _SizingController:
                 self._needs_read.add(name)
             elif self._claim_for_pass(name, started):
                 await self._forget(name, policies, snapshot)
-        if refresh:  # only such a pass is slow enough to be overtaken
+        if refresh:  # only a pass that reads the source is slow enough to be overtaken
             self._pass_began = {name: at for name, at in self._pass_began.items() if at > started}
         if warning:
             log("store-unwritable", warning, "warning", duty="sizing")
@@ -247,7 +247,7 @@ class _SizingController:
 
 
 def _oom_kills(namespace: Namespace, before: float = math.inf) -> set[_OomKill]:
-    """Returns the distinct OOM kills. Another at the same size would change no recommendation."""
+    """Returns a namespace's OOM kills, one per container and size, as repeats change nothing."""
     ooms = ((w.key, oom) for w in namespace.workloads for pod in w.pods for oom in pod.oom_kills)
     return {(key, oom.container, recorded_size(oom)) for key, oom in ooms if oom.time < before}
 

@@ -39,7 +39,7 @@ class SizedNamespace:
 
 
 class Sizer:
-    """Sizes namespaces. It is kept between passes, of which one at a time may read the source."""
+    """Sizes namespaces from usage history. Only one pass at a time may read the history source."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class Sizer:
         callback_for: CallbackFor = lambda workloads: None,
         cached_only: bool = False,
     ) -> AsyncGenerator[SizedNamespace]:
-        """Yields each namespace once, in any order.
+        """Sizes the snapshot's namespaces, and yields each result once, in any order.
 
         Without `refresh`, the source is read only for a namespace that has no usable cached
         Profiles, or whose strategy needs raw samples. `cached_only` skips such namespaces.

@@ -46,7 +46,10 @@ def load_choice(folder: Path, name: str) -> ChosenBackend | None:
 
 
 def save_choice(folder: Path, name: str, choice: ChosenBackend) -> None:
-    """Saves atomically. A failure is ignored, since the cache in the same folder reports it too."""
+    """Saves the chosen metrics backend atomically.
+
+    It ignores write errors, because the cache shares this folder and reports its own.
+    """
     path = _path(folder, name)
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -100,12 +103,12 @@ class HistorySources:
         self._last_warning = ""
 
     def name(self, snapshot: Snapshot) -> SourceName:
-        """Names the source from what is already known, without any request."""
+        """Returns which source of history is in use, without making any request."""
         has_backend = self._options.where.is_explicit or self._choice(snapshot)
         return "prometheus" if has_backend and not self._recorded else "recording"
 
     def identity(self, snapshot: Snapshot) -> str | None:
-        """Returns the key under which the cache holds that source's Profiles, if it is known."""
+        """Returns the cache key of the current source's Profiles, or None if not yet known."""
         if self.name(snapshot) == "recording":
             return self.recording_identity(snapshot)
         choice = self._choice(snapshot)
@@ -115,7 +118,7 @@ class HistorySources:
         return identity_of(self._recording(snapshot), self._job_label)
 
     async def search(self, snapshot: Snapshot, window: Span) -> None:
-        """Looks for a Prometheus, unless one is known or the last search was a moment ago."""
+        """Looks for a metrics backend, unless one is known or was sought in the last 5 minutes."""
         if self.name(snapshot) == "recording" and time.monotonic() >= self._next_search:
             async with AsyncExitStack() as stack:
                 with suppress(SourceError, InputError):
@@ -168,7 +171,7 @@ class HistorySources:
 
     @contextmanager
     def recording(self, snapshot: Snapshot, window: Span) -> Iterator[RecordingSource]:
-        """Opens the recording. Do so for each namespace, since a long read grows its journal."""
+        """Opens the recording. Reopen it for each namespace, as a long read grows its journal."""
         with open_recorded(self._recording(snapshot), window, self._job_label) as recorded:
             if not recorded:
                 raise SourceError("nothing has been recorded in this window yet")

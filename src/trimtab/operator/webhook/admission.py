@@ -76,7 +76,7 @@ class Admitter:
     def _sizing_inputs(
         self, workload: Workload, names: set[Owner], pod: api.Metadata, bounds: sizes.SizingInputs
     ) -> sizes.SizingInputs | str:
-        """Gathers the inputs for sizing a pod, or returns the code for why it must not be sized.
+        """Returns the inputs for sizing a pod, or the result code for why it must not be sized.
 
         The leader may be down, so whatever the published status rests on is checked again.
         """

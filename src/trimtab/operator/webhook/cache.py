@@ -48,7 +48,7 @@ class PodController(msgspec.Struct, frozen=True, gc=False):
 
 
 def _pod_controller(kind: str, item: controllers.Controller) -> PodController | None:
-    """Trims a controller. An old ReplicaSet, or a Job without a CronJob, has no pods to size."""
+    """Reduces a controller for the cache. None means an old ReplicaSet, or a Job of no CronJob."""
     spec, status = item.spec, item.status
     wanted = spec.replicas or spec.parallelism or status.desired_number_scheduled
     active = status.active if isinstance(status.active, int) else 0
@@ -71,7 +71,7 @@ def _pod_controller(kind: str, item: controllers.Controller) -> PodController | 
 
 
 class ControllerInformers:
-    """Has an informer for each kind of controller."""
+    """Finds pods' controllers and workloads, with an informer for each kind of controller."""
 
     def __init__(self, client: Client) -> None:
         self.informers: dict[str, Informer[PodController | None]] = {
@@ -96,7 +96,7 @@ class ControllerInformers:
     def workload(
         self, namespace: str, controller: PodController
     ) -> tuple[Workload, set[Owner]] | None:
-        """Gives the controller's workload, and the names by which an autoscaler may target it."""
+        """Returns a controller's workload and the names an autoscaler may target it by, or None."""
         chain = [
             *owner_chain(controller, lambda e: self.find(namespace, e.parent) if e.parent else None)
         ]
@@ -162,7 +162,7 @@ def _parsed(cluster: _CachedPolicy | None, own: _CachedPolicy | None) -> Policie
 
 
 def _hpa_target(item: autoscalers.Hpa) -> _HpaTarget | None:
-    """Finds the resources whose requests an HPA scales on, which depends on the HPA alone."""
+    """Returns an HPA's target and the resources whose requests it scales on; None if none."""
     entry = entries.of_autoscaler(item)
     kind, name = entry.scaled
     workload = Workload(
@@ -189,9 +189,7 @@ class WebhookCache(InformerGroup):
 
         self.controllers = ControllerInformers(client)
         informers: list[Informer[Any]] = list(self.controllers.informers.values())
-        self._statuses: dict[
-            tuple[str, str], _CachedStatus
-        ] = {}  # by namespace and the workload's UID
+        self._statuses: dict[tuple[str, str], _CachedStatus] = {}  # by namespace and workload UID
         self.recommendations = informer(
             f"{_API}/recommendations", _Recommendation, _cached_status, changed=self._index
         )
@@ -213,7 +211,7 @@ class WebhookCache(InformerGroup):
         super().__init__(informers)
 
     def is_decoded(self, namespace: str) -> bool:
-        """Tells whether all of a namespace's rules were decoded. Any other might forbid sizing."""
+        """Whether all policies, LimitRanges, quotas and autoscalers of a namespace were decoded."""
         rules = self._policies, self._cluster, self.limit_ranges, self.quotas, self.hpas, self.vpas
         return not any(at in ("", namespace) for each in rules for at, _ in each.unreadable())
 
@@ -233,7 +231,7 @@ class WebhookCache(InformerGroup):
         return msgspec.msgpack.decode(cached.status, type=PublishedStatus) if cached else None
 
     def policies_for(self, workload: Workload) -> Policies:
-        """Parses only the governing Policy, so that many Policies cannot slow an answer."""
+        """Returns Policies built from only the workload's governing Policy, to answer quickly."""
         own = self._policies.within(workload.namespace)
         names = matching_policies((each.scope for each in own.values()), workload)
         return _parsed(self._cluster.get("", CLUSTER_POLICY), own[names[0]] if names else None)

@@ -35,7 +35,7 @@ class CertificateManager:
         self.problem = ""
 
     def current(self) -> keys.KeyPair | None:
-        """Returns the key pair to serve now, if there is one yet. Any thread may call it."""
+        """Returns the key pair to serve now, or None if none exists yet. Any thread may call it."""
         pairs = self._pairs
         return keys.to_serve(pairs, _now()) if pairs else None
 

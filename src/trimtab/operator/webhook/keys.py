@@ -98,7 +98,7 @@ def to_keep(
 
 
 def to_serve(pairs: Sequence[KeyPair], now: int) -> KeyPair:
-    """Picks the pair to serve. The new one takes over halfway through their overlap."""
+    """Returns the key pair to serve. The newest takes over halfway through the overlap."""
     old, new = pairs[0], pairs[-1]
     return old if now < (new.issued + old.expires) / 2 else new
 

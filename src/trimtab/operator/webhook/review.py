@@ -46,7 +46,7 @@ def read_request(body: bytes) -> AdmissionRequest:
 
 
 def read_pod(request: AdmissionRequest) -> tuple[api.Metadata, IncomingSpec]:
-    """Reads the new pod. If the webhook has seen it before, its original sizes are restored."""
+    """Returns the new pod's metadata and spec, with any earlier sizing by the webhook undone."""
     item = msgspec.json.decode(request.object, type=api.Pod)
     containers, annotations = item.spec.all_containers, item.metadata.annotations or {}
     spec, written = convert.pod_spec(item.spec), {e.name: e.resources or {} for e in containers}
@@ -74,7 +74,7 @@ def answer(uid: str, patch: Sequence[Document]) -> bytes:
 
 
 def patch_for(pod: IncomingSpec, choice: ChosenSizes) -> list[Document]:
-    """Returns the JSON patch, if one is needed, that sizes a pod and annotates its old sizes."""
+    """Returns the JSON patch that sizes a pod and annotates its old sizes; [] if none changes."""
     after, now = resized(pod.spec, choice.sizes), pod.sized or pod.spec
     first_main = sum(each.role != "main" for each in now.containers)
     patch = []
@@ -90,7 +90,7 @@ def patch_for(pod: IncomingSpec, choice: ChosenSizes) -> list[Document]:
 
 
 def _new_resources(original: Document, old: Resources, new: Resources) -> Document:
-    """Rewrites `resources`. Other resources, claims and unchanged values stay as written."""
+    """Returns a container's `resources` with the new sizes. All other values stay as written."""
     written = dict(original)
     for side in SIDES:
         for resource in RESOURCES:

@@ -107,7 +107,7 @@ def parse_configurations(documents: Iterable[Any]) -> list[QosConfiguration]:
 def settings_for(
     labels: Mapping[str, str], flags: PressureSettings, configurations: Sequence[QosConfiguration]
 ) -> PressureSettings:
-    """Overrides the flags with the best configuration for a node that has these labels.
+    """Returns a node's settings: the flags, overridden by the best matching configuration.
 
     One with a selector beats one without. Then the higher priority wins, and then the first.
     """
@@ -138,7 +138,7 @@ def _configuration(document: dict[str, Any]) -> QosConfiguration:
 
 
 def _section(parent: dict[str, Any], name: str, *expected: str) -> dict[str, Any]:
-    """Gives a nested mapping. Other plugins' keys pass, but a misspelt `expected` key does not."""
+    """Returns the mapping under `name`. Unknown keys pass, but misspelt or misplaced ones raise."""
     inner = parent.get(name) or {}
     if not isinstance(inner, dict):
         raise InputError(f"{name} must hold fields; check the lines below it")

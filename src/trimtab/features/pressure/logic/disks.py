@@ -24,7 +24,7 @@ from trimtab.usage.live.model import Disk, NodeSample, PodSample
 
 
 def judge(sample: NodeSample, settings: PressureSettings, now: int) -> NodeDisk:
-    """Compares a kubelet's summary with the node's thresholds."""
+    """Returns a node's disk figures and verdict, from its kubelet's summary and its thresholds."""
     disk, time = sample.image_fs or Disk(), min(times_of(sample), default=None)
     gauges = {each: _gauge(disk, each, settings) for each in MEASURES}
     oldest = now - settings.max_age
@@ -84,7 +84,7 @@ def _verdict(
 
 
 def _used(disks: Iterable[Disk | None], measure: Measure) -> int | None:
-    """Sums the figures that are reported, or gives None if there are none."""
+    """Sums the used bytes or inodes of these disks. It returns None if no disk reports them."""
     figures = (d.used_bytes if measure == "bytes" else d.inodes_used for d in disks if d)
     known = [each for each in figures if each is not None]
     return sum(known) if known else None
@@ -163,7 +163,7 @@ Trends = Mapping[tuple[str, Measure], Trend]  # by a pod's UID, or by "" for the
 
 
 def with_growth(node: NodeDisk, before: Trends) -> tuple[NodeDisk, Trends]:
-    """Adds growth rates over the last minute or two, and gives the trends for the next reading."""
+    """Returns the node with growth rates over the last 1-2 minutes, and the next call's trends."""
     after: dict[tuple[str, Measure], Trend] = {}
 
     def rate(key: tuple[str, Measure], time: datetime | None, used: int | None) -> float | None:
@@ -191,7 +191,7 @@ def with_growth(node: NodeDisk, before: Trends) -> tuple[NodeDisk, Trends]:
 
 
 def unjudged(node: NodeDisk, now: int) -> Note:
-    """Explains the verdicts `unknown` and `stale`."""
+    """Returns the note that explains why a node's verdict is `unknown` or `stale`."""
     if node.verdict == "unknown" or not node.time:
         return Note("no-figures", "Its kubelet gives too little on the image filesystem to judge.")
     age = format_duration(abs(now - to_millis(node.time)), terms=2)

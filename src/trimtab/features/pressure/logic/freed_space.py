@@ -47,7 +47,7 @@ def not_shown(freed_space: Iterable[FreedSpace], node: NodeDisk) -> list[FreedSp
 
 
 def may_return(freed_space: Sequence[FreedSpace], node: NodeDisk, measure: Measure) -> int:
-    """Gives the most space that may still become free without an eviction."""
+    """Returns the most space that pods have freed but the node's figures may not show yet."""
     due = [each for each in not_shown(freed_space, node) if each.measure == measure]
     sized = {each.uid for each in node.pods if each[measure].used is not None}
     sized |= {each.uid for each in freed_space if each.used is not None}
@@ -58,6 +58,6 @@ def may_return(freed_space: Sequence[FreedSpace], node: NodeDisk, measure: Measu
 
 
 def outside_pods(node: NodeDisk, measure: Measure) -> int:
-    """Gives the used space that is not in any pod's writable layers."""
+    """Returns the used bytes or inodes that are not in any pod's writable layers."""
     used = (node[measure].total or 0) - (node[measure].free or 0)
     return max(0, used - sum(each[measure].used or 0 for each in node.pods))

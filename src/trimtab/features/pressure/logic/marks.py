@@ -37,7 +37,7 @@ class AwaitedEvictions(Struct, frozen=True):
 
 
 class PressureState(Struct, frozen=True, omit_defaults=True):
-    """Holds what is stored in the annotation of a node that is, or lately was, under pressure."""
+    """The state stored in the annotation of a node that is, or lately was, under disk pressure."""
 
     version: int
     last_met: int  # when the pressure was last seen
@@ -59,7 +59,7 @@ def state_of(node: NodeWithMarks) -> PressureState | None:
 
 
 def _renewal(hold: int) -> int:
-    """Gives how far `last_met` may lag, so that not every round writes to the Node."""
+    """Returns how old `last_met` may get before it is rewritten, to limit writes to the Node."""
     return max(hold // 10, SECOND)
 
 
@@ -70,7 +70,7 @@ def renewed(state: PressureState | None, hold: int, now: int) -> PressureState:
 
 
 def under_pressure(node: NodeWithMarks, hold: int, now: int) -> PressureState:
-    """Gives the state of a node that is under pressure now."""
+    """Returns the state to store for a node under pressure now, with `last_met` renewed if due."""
     state = state_of(node)
     return replace(renewed(state, hold, now), foreign_taint=has_foreign_taint(node, state))
 
@@ -90,7 +90,7 @@ def awaiting(
     pods: Mapping[str, DiskUser],
     now: int,
 ) -> PressureState:
-    """Records evictions in the state, with the figures that will show their space is back."""
+    """Returns the state with the victims as `awaited`, and the free space to expect after them."""
     if not victims:
         return replace(state, awaited=None)
     measure, used = victims[0].measure, [each.used for each in victims]
@@ -156,7 +156,7 @@ def annotate(node: NodeWithMarks, state: PressureState | None) -> Step | None:
 
 
 def taint(node: NodeWithMarks, shortage: str | None) -> Step | None:
-    """Gives the step that sets the taint or, without a `shortage` message, removes it."""
+    """Returns the step that sets the taint, or removes it if `shortage` is None; None if done."""
     if is_tainted(node) == bool(shortage):
         return None
     taints = [each for each in node.written_taints if not _is_ours(each)]
@@ -166,7 +166,10 @@ def taint(node: NodeWithMarks, shortage: str | None) -> Step | None:
 
 
 def condition(node: NodeWithMarks, shortage: str | None, now: int) -> Step | None:
-    """Gives the step that sets the condition or, without a `shortage` message, removes it."""
+    """Returns the step that sets the Node's SystemRootfs condition, or removes it.
+
+    It removes it if `shortage` is None, and returns None if the condition is already as wanted.
+    """
     ours = [each for each in node.conditions if each.get("type") == CONDITION]
     if shortage and any(each.get("status") == "True" for each in ours):
         return None

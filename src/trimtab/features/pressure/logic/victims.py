@@ -27,9 +27,7 @@ class VictimChoice(NamedTuple):
     measure: Measure
     ranked: list[DiskEviction]  # every pod that may be evicted, in the order of eviction
     spared: dict[str, Note]  # why each other pod may not be, by UID
-    victims: list[
-        DiskEviction
-    ]  # the first of `ranked` that end the pressure, or none if all do not
+    victims: list[DiskEviction]  # the start of `ranked` that frees enough; [] if all would not
     terminating: int  # the space used by pods that are already being deleted
 
     @property
@@ -43,7 +41,7 @@ def choose(
     settings: PressureSettings,
     refused: Mapping[str, Note],
 ) -> VictimChoice:
-    """Chooses victims on a node under pressure. `refused` says, by UID, whom the guard spares."""
+    """Chooses the pods to evict from a node. `refused` has the guard's refusals, by pod UID."""
     choices = [_choose_by(m, node, pods, settings, refused) for m in MEASURES if node[m].shortfall]
     helpful = (c for c in choices if c.victims or c.terminating >= (node[c.measure].shortfall or 0))
     return next(helpful, choices[0])
@@ -97,13 +95,13 @@ def _choose_by(
 
 
 def still_needed(node: NodeDisk, choice: VictimChoice, returning: int) -> list[DiskEviction]:
-    """Gives the victims that must be evicted even if `returning` becomes free by itself."""
+    """Returns the victims still needed once `returning` bytes or inodes become free anyway."""
     shortfall = node[choice.measure].shortfall or 0
     return _enough(choice.victims, shortfall - choice.terminating - returning)
 
 
 def figures_lag(node: NodeDisk, pods: Mapping[str, DiskUser], since: int, now: int) -> bool:
-    """Tells whether a figure predates the pressure, or a newly started pod has none yet.
+    """Tells whether a disk reading predates the pressure, or a newly started pod has none yet.
 
     Ranking by such figures could evict another pod in place of the one that fills the disk.
     """
@@ -138,7 +136,7 @@ def _protection(pod: DiskUser, settings: PressureSettings) -> Note | None:
 
 
 def shortage(node: NodeDisk, measure: Measure) -> str:
-    """Describes the pressure, for the node's condition and the reasons of steps."""
+    """Returns a message that compares the node's free space with its threshold."""
     free, wanted = format_with_unit(measure, node[measure].free or 0), node[measure].min_free or 0
     return f"the image filesystem has {free} free, under {format_amount(measure, wanted)}"
 

@@ -35,7 +35,7 @@ class PressureMetrics(Collector):
 
     @contextmanager
     def served(self, host: str, port: int) -> Iterator[str]:
-        """Serves the metrics over HTTP while the block runs, and gives their URL."""
+        """Serves the metrics over HTTP while the block runs, and yields their URL."""
         registry = CollectorRegistry()
         registry.register(self)
         server, _ = start_http_server(port, host, registry)

@@ -23,7 +23,7 @@ _VERBS = {"ready": "Would evict", "done": "Evicted", "unknown": "May have evicte
 
 
 def change_key(result: Pressure) -> object:
-    """Gives a value that changes when --watch should print a new table at once."""
+    """Returns a summary of the result. When it changes, --watch prints a new table at once."""
     nodes = [(n.name, n.verdict, n.tainted, [e.code for e in n.notes]) for n in result.nodes]
     return nodes, result.notes, [(each.uid, each.outcome) for each in result.evictions]
 

@@ -56,14 +56,14 @@ class PressureController:
         self.unfinished: set[str] = set()  # nodes where a later round has more to do
 
     async def lift(self, *, leaving: bool = False) -> Pressure:
-        """Removes our marks from every node at once, without reading any disk."""
+        """Removes our taint, condition and annotation from every node, without reading disks."""
         nothing = PressureOptions({"min_free": "0%", "min_inodes_free": "0%", "hold": "0s"})
         return await self.round(read_node_settings(nothing), apply=True, leaving=leaving)
 
     async def round(
         self, settings_for: SettingsByLabels, *, apply: bool, leaving: bool = False
     ) -> Pressure:
-        """Runs one round. With `leaving`, no pause or opt-out keeps our marks on a node."""
+        """Reconciles every node once. With `leaving`, no pause or opt-out keeps our marks."""
         sampler, first = self._sampler, self._run is None
         found = await read_nodes(sampler, min(self._names) if len(self._names) == 1 else "")
         found = [pair for pair in found if not self._names or pair[1].name in self._names]
@@ -116,7 +116,7 @@ class PressureController:
         return NodeReconciler(context, node, sample, disk, settings, apply)
 
     def _remember(self, reconcilers: Sequence[NodeReconciler]) -> None:
-        """Keeps what the next round needs, and forgets nodes that are gone."""
+        """Keeps each node's trends and pending work for the next round, and drops gone nodes."""
         self._trends = {r.node.uid: self._trends[r.node.uid] for r in reconcilers}
         self._freed.keep_only({r.disk.name for r in reconcilers})
         short = (r for r in reconcilers if r.disk.verdict == "pressure" and not r.awaits_eviction)

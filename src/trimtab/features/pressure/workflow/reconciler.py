@@ -75,7 +75,7 @@ class FreedSpaceTracker:
         self._last = {name: self._last[name] for name in self._last.keys() & names}
 
     async def on_node(self, node: str) -> tuple[list[FreedSpace], list[Note]]:
-        """Lists the freed space that may not show yet, with a note if Events are forbidden."""
+        """Returns a node's freed space that may not show yet, and a note if Events are denied."""
         seen = self._last[node][1]
         if self._sampler.now() > self._start + 2 * CLEAN_UP:
             return seen, []
@@ -89,7 +89,7 @@ class FreedSpaceTracker:
 
 
 class RoundContext(NamedTuple):
-    """Holds what all the nodes of one round share."""
+    """The sampler, guards and freed-space tracker that one round's NodeReconcilers share."""
 
     sampler: Sampler
     guard: Guard
@@ -122,7 +122,7 @@ class NodeReconciler:
             self.notes.append(_DRY_RUN)
 
     async def reconcile(self, read_failure: str | None, since: int) -> None:
-        """Acts on the verdict. Without fresh figures, it evicts nothing and keeps any taint."""
+        """Relieves or releases the node. Without fresh disk figures, it changes nothing."""
         try:
             if read_failure:
                 self._fail(Note("node-not-read", f"Could not read it: {read_failure}."))
@@ -195,7 +195,7 @@ class NodeReconciler:
     def _awaits_figures(
         self, since: int, pods: Mapping[str, model.DiskUser], choice: VictimChoice
     ) -> bool:
-        """Tells whether to wait for newer figures. A dry run only warns, and shows its plan."""
+        """Tells whether evictions must wait for newer disk figures. A dry run only warns."""
         lags = figures_lag(self.disk, pods, since, self._now())
         if lags and (self._apply or choice.victims):
             self.notes.append(_AWAITING_FIGURES if self._apply else _FIGURES_LAG)
@@ -278,7 +278,7 @@ class NodeReconciler:
         return made
 
     async def _patch_node(self, step: Step | None, *, strict: bool = False) -> bool:
-        """Applies a step to the Node, and tells whether to go on.
+        """Applies a step to the Node, and returns whether the reconcile may continue.
 
         Unless `strict`, a dry run goes on after most refusals, so read-only users see the plan.
         """

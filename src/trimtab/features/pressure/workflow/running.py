@@ -26,9 +26,9 @@ _MAX_WAIT = 5 * MINUTE  # a single run waits this long after its last eviction
 
 
 def pressure(options: PressureOptions, show: Show, say: Say) -> Pressure | None:
-    """Runs once and gives the result, or watches until a signal or until `show` gives False."""
+    """Runs once and returns the result. With --watch, it runs until stopped and returns None."""
     rules, apply = Rules.of(options), options.apply
-    settings.read_node_settings(options)  # wrong settings are named before anything is reached
+    settings.read_node_settings(options)  # wrong settings are refused before connecting
     for warning in settings.missing_percent_warnings(options):
         say(warning)
     period = options.refresh
@@ -84,7 +84,7 @@ async def _rounds(
     now: Callable[[], int],
     apply: bool,
 ) -> AsyncIterator[Pressure]:
-    """Yields rounds until a signal, which lets the current one finish. Only the first may raise."""
+    """Yields each round's result until a signal. After the first, a failure becomes a note."""
     settings_for = settings.read_node_settings(options)
     async for tick in ticks(period, stop_event()):
         notes = []
@@ -106,7 +106,7 @@ async def _rounds(
 
 @contextmanager
 def _metrics(options: PressureOptions, say: Say) -> Iterator[PressureMetrics]:
-    """Serves metrics. The default address may be taken, so that two watches can run at once."""
+    """Serves metrics. If the default address is in use, it only warns, so two watches can run."""
     metrics = PressureMetrics()
     with ExitStack() as stack:
         try:

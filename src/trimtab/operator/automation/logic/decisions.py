@@ -1,4 +1,4 @@
-"""Makes the decision of one reconcile. Time is an argument, and all state is in the status."""
+"""Decides a workload's status and steps in one reconcile. All state is kept in the status."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -93,7 +93,7 @@ def decide(
 def _with_targets(
     inputs: Inputs, status: AutomationStatus, live: LiveWorkload | None, now: int
 ) -> AutomationStatus:
-    """Updates each container's OOM kills, its observed risk and then its target sizes."""
+    """Returns the status with each container's OOM kills, observed risk and targets updated."""
     states, new_oom_kills = {}, {}
     for each in status.containers:
         killed, new_oom_kills[each.name] = oom_kills.count_new(inputs, each.name, each.killed, live)
@@ -160,7 +160,7 @@ def _requeue_time(status: AutomationStatus, live: LiveWorkload, now: int) -> int
 
 
 def expiry(inputs: Inputs, now: int) -> int | None:
-    """Returns when time alone changes the decision: a window opens or hourly forecasts go stale."""
+    """Returns when a change window next opens or hourly forecasts go stale; None if neither."""
     if closed := inputs.automation.until_window(now):
         return now + closed
     stale = min((each.window.end + FRESH + 1 for each in inputs.forecasts.values()), default=now)
@@ -183,7 +183,7 @@ def needs_pods(inputs: Inputs, before: AutomationStatus | None, after: Automatio
 
 
 def must_write(written: AutomationStatus | None, new: AutomationStatus) -> bool:
-    """Whether the status changed enough to write. A new leader can recount a day of `outcomes`."""
+    """Whether the status needs writing. Small changes in savings or `outcomes` do not count."""
     if not written or _without_statistics(written) != _without_statistics(new):
         return True
     for resource in RESOURCES:

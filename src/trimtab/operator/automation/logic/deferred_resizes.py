@@ -35,7 +35,7 @@ def is_too_large(inputs: Inputs, pod: ResizablePod, now: int) -> bool:
 def track_deferrals(
     inputs: Inputs, status: AutomationStatus, live: LiveWorkload | None, now: int
 ) -> AutomationStatus:
-    """Updates when resizes became deferred, and suspends the features that make matters worse."""
+    """Returns the status with deferrals tracked, and any feature that worsens them suspended."""
     suspended = {feature: until for feature, until in status.suspended.items() if until > now}
     status = replace(status, suspended=suspended)
     if not live:
@@ -64,7 +64,7 @@ def track_deferrals(
 
 
 def _has_helped(status: AutomationStatus, live: LiveWorkload, now: int) -> bool | None:
-    """Whether the last eviction gave a pod of the wanted size, or None if not yet known."""
+    """Whether the last eviction led to a pod of the target size; None if pending or none made."""
     if status.evicted is None:
         return None
     for pod in (each for each in live.pods if each.created >= status.evicted - CLOCK_SKEW):
@@ -93,7 +93,7 @@ def _has_helped(status: AutomationStatus, live: LiveWorkload, now: int) -> bool 
 def evictions(
     inputs: Inputs, status: AutomationStatus, live: LiveWorkload, now: int
 ) -> Iterator[Step]:
-    """Evicts at most one deferred pod, of two or more that are all ready, if it fits a node."""
+    """Yields at most one eviction of a pod with a deferred resize, if its new size fits a node."""
     pods, states, since = live.pods, status.containers, status.deferred_since
     if (
         inputs.automation.on_deferred == "Evict"

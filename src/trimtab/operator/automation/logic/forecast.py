@@ -17,7 +17,7 @@ from trimtab.usage.profile import SLOT, Profile
 
 
 class UsageForecast(NamedTuple):
-    """Holds what automation keeps of a container's history between sizing passes."""
+    """A container's usage estimates and evidence, kept by automation between sizing passes."""
 
     window: Span
     evidence: Evidence
@@ -55,7 +55,7 @@ def _usage_since(since: int, subject: Subject, profile: Profile) -> dict[Resourc
 def count_outcomes(
     counted: ObservedRisk | None, forecast: UsageForecast, requests: Amounts
 ) -> ObservedRisk:
-    """Adds the five-minute periods since the last count, comparing usage with `requests`."""
+    """Returns `counted` plus the new CPU periods and memory days, and those over `requests`."""
     until = forecast.window.end // SLOT * SLOT
     if not counted:
         return ObservedRisk(until + SLOT)  # the current period began at another size

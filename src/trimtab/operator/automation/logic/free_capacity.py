@@ -26,7 +26,7 @@ class FreeCapacity:
                     self._requested[pod.node, resource] += amount
 
     def fit(self, spec: PodSpec) -> bool:
-        """Whether some node passes the node filter and has free capacity for one such pod."""
+        """Whether some node passes the node filter and has room for one more pod of this spec."""
         needs, suitable = _needs(spec), self._index.suitable(spec, now=True)
         return any(self._has_capacity(node, needs) for node in compress(self._nodes, suitable))
 

@@ -51,7 +51,7 @@ class Inputs:
 
     @property
     def resizes(self) -> bool:
-        """Whether running pods are resized, which those of a batch workload never are."""
+        """Whether running pods are resized: the mode is InPlace, and it is no batch workload."""
         return self.automation.mode == "InPlace" and not self.workload.batch
 
     def resizable(self, container: str) -> list[Resource]:
@@ -60,7 +60,7 @@ class Inputs:
         return [each for each in managed if not is_scaled(self.scaled, container, each)]
 
     def reason_to_skip(self) -> Note | None:
-        """Returns why none of the workload's pods may be sized, if there is a reason."""
+        """Returns a note on why the workload must not be sized, or None if it may be."""
         workload = self.workload
         if self.vpa:
             message = f"VerticalPodAutoscaler {self.vpa} manages it; set its updateMode to Off."

@@ -74,7 +74,7 @@ def _known_oom_kills(
         pod = pods.get(oom.pod)
         resized = oom.resizes or (pod and resized_since(oom, pod.resized_by_us))
         if killed and (resized or (pod and missed_its_raise(pod, name))):
-            yield oom.time, killed.size  # the record knows what the pod no longer shows
+            yield oom.time, killed.size  # the pod no longer shows the size that it was killed at
         elif pod:
             if not resized and (actual := pod.containers[name].actual):  # a resize may be deferred
                 oom = replace(oom, limit=actual.limits.memory, request=actual.requests.memory)
@@ -89,7 +89,7 @@ def _known_oom_kills(
 
 
 def _size(inputs: Inputs, oom: OomKill) -> float:
-    """Returns the memory to raise from. If the node ran out, that is the peak or the request."""
+    """Returns the memory size to raise from: after a node OOM, the larger of peak and request."""
     if node := inputs.nodes.allocatable.get(oom.node):
         oom = within_node(oom, node.memory)
     if not oom.node_memory:
@@ -100,7 +100,7 @@ def _size(inputs: Inputs, oom: OomKill) -> float:
 
 
 def will_soon_run(pod: ResizablePod) -> bool:
-    """Whether an OOM-killed container is down, but last ran for long enough to be resized."""
+    """Whether an OOM-killed container is down, but its next run should last for a resize."""
     down = (pod.containers[oom.container] for oom in pod.oom_kills)
     return any(not e.running and e.last_run and e.last_run.length >= _LONG_ENOUGH for e in down)
 
@@ -126,7 +126,7 @@ def _last_run_oomed(pod: ResizablePod, name: str) -> bool:
 
 
 def crash_loop_evictions(status: AutomationStatus, live: LiveWorkload) -> Iterator[Step]:
-    """Evicts at most one crash-looping pod, so that the webhook sizes its replacement."""
+    """Yields at most one eviction of an OOM-looping pod, so its replacement gets more memory."""
     if status.evicted is not None or "eviction" in status.suspended:
         return
     raised = {

@@ -30,7 +30,7 @@ MemoryInUse = Mapping[tuple[str, str], float]  # by pod and container
 
 
 class _Resize(NamedTuple):
-    """Proposes sizes for one pod. The urgency decides which of the guard's limits apply."""
+    """A candidate resize of one pod. Its urgency decides which of the guard's limits apply."""
 
     urgency: Urgency
     reason: str
@@ -107,7 +107,7 @@ class WorkloadResizer:
         return size
 
     def _urgent_size(self, state: ContainerAutomation, size: Resources) -> Resources:
-        """Raises a size to its target after a recent OOM kill or a rollback."""
+        """Returns `size`, raised to the target if a recent OOM kill or a rollback calls for it."""
         killed = state.killed and self._now - state.killed.time < _JUST_OOM_KILLED
         for r in self._inputs.resizable(state.name):
             is_below = any((size[s][r] or 0) < (state.hurt_below[s][r] or 0) for s in SIDES)
@@ -116,7 +116,7 @@ class WorkloadResizer:
         return size
 
     def _limits_alone(self, pod: ResizablePod, urgent: Sizes) -> Sizes:
-        """Raises only memory limits, which need no capacity. A kubelet defers a resize whole."""
+        """Returns sizes that raise only memory limits, which need no node capacity; {} if none."""
         actual = {name: pod.containers[name].actual or size for name, size in urgent.items()}
         if all(urgent[name].limits.memory == each.limits.memory for name, each in actual.items()):
             return {}
@@ -139,7 +139,7 @@ class WorkloadResizer:
         }
 
     def _as_template(self, pod: ResizablePod, name: str, size: Resources) -> Resources:
-        """Lowers the requests of an unschedulable pod to those of its template."""
+        """Returns an unschedulable pod's container size, lowered to its template's requests."""
         template = self._inputs.template[name].requests.otherwise(self._inputs.settings.minimum)
         less = Amounts.of(lambda r: (a := size.requests[r]) and min(a, template[r] or a))
         if qos_class(pod.spec) == "Guaranteed":  # less memory would lower a limit that it may need
@@ -154,7 +154,7 @@ def _restored(state: ContainerAutomation, size: Resources) -> Resources:
 
 
 def _as_restarting(pod: ResizablePod, now: int) -> ResizablePod:
-    """Permits a resizePolicy's restart in an unready pod, or one in a loop of OOM kills."""
+    """Returns the pod with its resizePolicy restarts waived, if it is unready or OOM-looping."""
     if not pod.ready:
         containers = {name: replace(each, restarts_for=()) for name, each in pod.containers.items()}
         return replace(pod, containers=containers)
@@ -180,7 +180,7 @@ def at_daily_cpu(status: AutomationStatus) -> AutomationStatus:
 def daily_cpu_steps(
     status: AutomationStatus, workload: Workload, namespace: Namespace, live: LiveWorkload
 ) -> Iterator[Step]:
-    """Raises pods to the daily CPU when hourly CPU ends, so that none keeps a night's request."""
+    """Yields resizes up to the daily CPU as hourly CPU ends, so no pod keeps a night's request."""
     planner = ResizePlanner(namespace, {}, None, (), 0)
     scaled = scaled_resources(workload, namespace, "")
     daily = {each.name: each.new_pod for each in status.containers}

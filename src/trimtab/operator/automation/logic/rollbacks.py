@@ -21,7 +21,7 @@ OBSERVE = 5 * MINUTE  # for how long the pods' health is watched after a reducti
 def inherited_watches(
     status: AutomationStatus, live: LiveWorkload, now: int
 ) -> Iterator[HealthMonitor]:
-    """Resumes the health checks of reductions that the previous leader had just made."""
+    """Yields a HealthMonitor for each pod that the previous leader had just reduced."""
     for pod in live.pods:
         at, sizes = pod.resized_by_us or 0, pod.sizes()
         before = {
@@ -53,7 +53,7 @@ def _before_reduction(pod: ResizablePod, sizes: Sizes, at: int) -> ResizablePod:
 
 
 def harmful_changes(watch: HealthMonitor, live: LiveWorkload, now: int) -> list[SizeChange] | None:
-    """Returns the reductions to roll back: none if the pods are well, or None if it is too soon."""
+    """Returns the reductions to roll back: [] if they did no harm, None if too soon to tell."""
     verdict = watch.check(live, now)
     # A kubelet that fails to lower a memory limit keeps trying, until usage dips under it.
     if verdict.state == "failed" or any(pod.resize == "error" for pod in watch.refused(live)):

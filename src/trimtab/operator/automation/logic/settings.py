@@ -38,7 +38,7 @@ class AutomationSettings:
 
 
 def read_automation(mode: AutomatedMode, spec: AutomationSpec) -> AutomationSettings:
-    """Parses the block, or raises an InputError that names the wrong field."""
+    """Parses a Policy's `automation` block, or raises an InputError that names the bad field."""
     try:
         lower_after = parse_duration(spec.lower_after)
     except InputError as error:

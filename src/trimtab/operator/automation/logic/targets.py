@@ -47,7 +47,7 @@ _States = Mapping[str, ContainerAutomation]  # by container
 
 
 def carried_over(inputs: Inputs, before: _States) -> dict[str, ContainerAutomation]:
-    """Returns the state to start from. A new template resets all but OOM kills and outcomes."""
+    """Returns each container's starting state. A new template keeps only OOM kills and outcomes."""
     same = {name: each.template for name, each in before.items()} == inputs.template
     states = {}
     for name, template in inputs.template.items():
@@ -110,7 +110,7 @@ class _Damper(NamedTuple):
         return high > low and high - low >= share * least
 
     def raised_size(self, size: Resources, desired: Resources, *, exactly: bool) -> Resources:
-        """Raises `size` to `desired`, if that is worth a resize or is needed `exactly`."""
+        """Returns `size` raised to `desired`. A small increase is skipped unless `exactly`."""
         r = self.resource
         if not (exactly or any(self.exceeds(desired[s][r], size[s][r]) for s in SIDES)):
             return size
@@ -120,7 +120,7 @@ class _Damper(NamedTuple):
     def track(
         self, old: Resources, new: Resources, fall: PendingReduction | None, now: int
     ) -> PendingReduction | None:
-        """Starts, updates or ends a pending reduction. Half the gap sustains it, so none flaps."""
+        """Returns the pending reduction, or None. Half the minimum change keeps one pending."""
         r, share = self.resource, 0.5 if fall else 1
         request = new.requests[r]
         if request is None or not any(self.exceeds(old[s][r], new[s][r], share) for s in SIDES):
@@ -196,7 +196,7 @@ class TargetPlanner:
         return {n: replace(e, running=running[n], new_pod=new[n]) for n, e in updated.items()}
 
     def _lowered(self, state: ContainerAutomation, size: Resources) -> LastReduction | None:
-        """Records a reduction, so that a new leader can watch its effect. An increase clears it."""
+        """Returns the last reduction, for a new leader to monitor, or None after an increase."""
         old = state.running
         if size == old:
             return state.lowered
@@ -212,7 +212,7 @@ class TargetPlanner:
     def _damped(
         self, state: ContainerAutomation, row: Recommendation, resource: Resource, *, urgent: bool
     ) -> ContainerAutomation:
-        """Moves one resource's target: up, or down to `max`, at once, and else after the delay."""
+        """Moves one resource's target. A rise, or a cut to `max`, is immediate; other cuts wait."""
         damper, settings = self._damper(state.name, resource), self._inputs.settings
         size, desired = state.running, row.recommended
         request, floor = size.requests[resource] or 0, state.hurt_below.requests[resource] or 0
@@ -237,7 +237,7 @@ class TargetPlanner:
         return replace(state, running=size, falls=falls)
 
     def _may_change(self) -> bool:
-        """Whether a window is open. Ask only when a change is due, since a no causes a note."""
+        """Whether a change window is open. If not, it records that a change is waiting for one."""
         self.waits_for_window |= not self._open
         return self._open
 
@@ -265,7 +265,7 @@ class TargetPlanner:
     def _new_pod(
         self, state: ContainerAutomation, running: Resources, daily: Recommendation
     ) -> Resources:
-        """Returns a new pod's size. Under hourly CPU it is the daily one, so that its peak fits."""
+        """Returns a new pod's size. Under hourly CPU it has the daily CPU, so its peak fits."""
         if state.name not in self._hourly or "cpu" not in self._inputs.resizable(state.name):
             return running
         damper = self._damper(state.name, "cpu")
@@ -276,7 +276,7 @@ class TargetPlanner:
         return size if (size.requests.cpu or 0) > (running.requests.cpu or 0) else running
 
     def _startup_cpu(self, states: _States, new: Mapping[str, Resources]) -> dict[str, float]:
-        """Returns start-up CPU requests, within the limits under which the starts were observed."""
+        """Returns the start-up CPU request of each container that needs one, within its limit."""
         inputs, is_suspended = self._inputs, "startupCpu" in self._suspended
         if is_suspended or not (inputs.automation.startup_cpu and inputs.resizes):
             return {}
@@ -311,7 +311,7 @@ class TargetPlanner:
 def _recommend(
     inputs: Inputs, states: _States, cpu: Mapping[str, float], now: int
 ) -> dict[str, Recommendation]:
-    """Recommends each container's size. `cpu` replaces the daily estimate of those it names."""
+    """Recommends each container's size. `cpu` overrides the daily CPU estimate, by container."""
     settings = inputs.settings
     if settings.limits == "fit" and any(e.hurt_below.limits != Amounts() for e in states.values()):
         settings = dataclasses.replace(settings, limits="raise")
@@ -335,7 +335,7 @@ def _recommend(
 def _with_floor(
     inputs: Inputs, row: Recommendation, state: ContainerAutomation, floor: Resources
 ) -> Recommendation:
-    """Keeps a recommendation from falling below `floor`, but raises no target to reach it."""
+    """Returns the recommendation, raised to the lower of `floor` and the current target."""
     size = row.recommended
     for r in RESOURCES:
         least = [min(state.running[side][r] or 0, floor[side][r] or 0) for side in SIDES]
@@ -365,7 +365,7 @@ def _findings(
 
 
 def _in_qos_class(inputs: Inputs, sizes: Sizes) -> Sizes:
-    """Keeps one request just under its limit where the sizes would make a pod Guaranteed."""
+    """Returns the sizes, with one request just under its limit if the pod would turn Guaranteed."""
     spec = inputs.spec
     if qos_class(spec) == "Guaranteed" or qos_class(resized(spec, sizes)) != "Guaranteed":
         return sizes

@@ -24,7 +24,7 @@ _MAX_LAG = 5 * SECOND
 
 
 class QuotaHeadroom(NamedTuple):
-    """What a namespace's quotas have left for a new pod."""
+    """Checks whether a namespace's ResourceQuotas have room for a pod that the webhook enlarges."""
 
     quotas: Sequence[Quota] = ()
     reserved: Resources = Resources()  # for new pods that a quota's status may not show yet
@@ -61,7 +61,10 @@ def _sum(one: Resources, other: Resources) -> Resources:
 
 
 class QuotaReservations:
-    """Remembers what each namespace's new pods take, for one to two times _MAX_LAG."""
+    """Sums each namespace's requests and limits of newly admitted pods for 5 to 10 seconds.
+
+    A ResourceQuota's status may not count those pods yet.
+    """
 
     def __init__(self) -> None:
         self._periods: dict[int, dict[str, Resources]] = {}
