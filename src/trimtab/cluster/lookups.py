@@ -1,4 +1,4 @@
-"""Handles reads of things that may be absent or forbidden."""
+"""Handles the API server's 403 and 404 replies, for objects that may be forbidden or absent."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,7 +31,7 @@ def if_forbidden(message: str, raises: type[SourceError] = SourceError) -> Itera
 
 
 async def read_cluster_uid(client: Client) -> str | None:
-    """Reads the UID of kube-system, which identifies a cluster whatever its address."""
+    """Returns kube-system's UID, which identifies the cluster, or None after a 403 or a 404."""
     with tolerating(403, 404):
         return (await client.get("/api/v1/namespaces/kube-system", api.Object)).metadata.uid
     return None

@@ -18,10 +18,10 @@ _Key = tuple[str, str, str, str]  # namespace, kind, name and UID
 
 
 class OwnerChains:
-    """Reads each owner once. A chain ends at an owner that is gone, or that may not be read."""
+    """Follows and caches ownerReferences. A chain ends at an owner that is gone or forbidden."""
 
     def __init__(self, client: Client, keep: Callable[[Json], Json] = lambda item: item) -> None:
-        """Of each object that it reads, it caches only what `keep` gives."""
+        """`keep` reduces each fetched object to the fields that are cached."""
         self._client, self._discovery, self._keep = client, Discovery(client), keep
         self._read: dict[
             _Key, tuple[ObjectReference | None, Json | None]
@@ -31,17 +31,17 @@ class OwnerChains:
     def add_listed(
         self, namespace: str, child: ObjectReference, owner: ObjectReference | None
     ) -> None:
-        """Notes the owner of an object that the caller has listed, so that it needs no GET."""
+        """Caches the owner of an object that the caller has listed, so that it needs no GET."""
         self._read[_key(namespace, child)] = owner, None
 
     def next_round(self) -> None:
-        """Forgets the objects that nothing has asked about since the last call."""
+        """Drops the cached objects that have not been looked up since the previous call."""
         self._read_earlier, self._read = self._read, {}
 
     async def get(
         self, namespace: str, reference: ObjectReference, *, required: bool = False
     ) -> Json | None:
-        """Reads one object. If it is `required`, a 403 is an error and not an absence."""
+        """Returns an object, or None if it is gone or forbidden. With `required`, a 403 raises."""
         key = _key(namespace, reference)
         known = self._read.get(key) or self._read_earlier.get(key)
         if known is None or (required and known[1] is None):
@@ -51,7 +51,7 @@ class OwnerChains:
         return known[1]
 
     def owner_of(self, namespace: str, child: ObjectReference) -> ObjectReference | None:
-        """Gives the owner of an object that has been read or listed."""
+        """Returns the cached owner of an object that was read or listed, or None if it has none."""
         return self._read[_key(namespace, child)][0]
 
     async def above(self, item: Json) -> AsyncIterator[Json]:
@@ -62,7 +62,7 @@ class OwnerChains:
                 yield owner
 
     async def to_workload(self, namespace: str, owner: ObjectReference) -> list[ObjectReference]:
-        """Gives the chain from a pod's direct owner up to its workload."""
+        """Returns the owner references from a pod's direct owner up to its workload."""
 
         def part_of(child: ObjectReference) -> ObjectReference | None:
             kind = key_of(child).kind
@@ -77,7 +77,7 @@ class OwnerChains:
         return chain
 
     async def workload(self, namespace: str, owner: ObjectReference) -> Ref:
-        """Gives the workload of a pod that has this owner."""
+        """Returns a reference to a pod's workload, given the pod's direct owner."""
         top, found = (await self.to_workload(namespace, owner))[-1], None
         with suppress(HttpError):  # the guard asks again, and refuses only that workload's steps
             found = await self._discovery.find(top.api_version, top.kind)

@@ -33,14 +33,14 @@ class _Review(msgspec.Struct):
 
 
 async def server_version(client: Client) -> str | None:
-    """Reads the server's version. It is None if the server answers, but will not say."""
+    """Returns the API server's version, or None if /version answers 403 or 404."""
     with tolerating(403, 404):
         return (await client.get("/version", _Version)).git_version
     return None
 
 
 async def user_name(client: Client) -> str | None:
-    """Asks who the user is. Before Kubernetes 1.28 there is no answer."""
+    """Returns the user's name from a SelfSubjectReview, or None if that fails, as before 1.28."""
     try:
         status = await _review(client, "authentication.k8s.io/v1", "SelfSubjectReview")
     except HttpError as error:
@@ -58,7 +58,7 @@ class Reviewer:
         self._slots = asyncio.Semaphore(_CONCURRENT_REVIEWS)
 
     async def missing(self, needed: Sequence[Permission]) -> list[Permission]:
-        """Gives the permissions that the user lacks."""
+        """Returns the RBAC permissions in `needed` that the user lacks."""
         # One question about the whole cluster usually settles every namespace.
         broad = list({each._replace(namespace="") for each in needed})
         everywhere = dict(zip(broad, await together(*map(self.allows, broad)), strict=True))

@@ -74,7 +74,7 @@ class Client(HttpClient):
     async def list(
         self, path: str, item: type[T], *, label_selector: str = "", field_selector: str = ""
     ) -> builtins.list[T]:
-        """Lists all objects at a path. It starts again, once, if an expired list cannot resume."""
+        """Lists all objects at a path. If the continue token expires, it may restart once."""
         selectors = {"label_selector": label_selector, "field_selector": field_selector}
 
         async def read_all() -> builtins.list[T]:
@@ -186,7 +186,7 @@ class KubeletClient(Client):
         self._headers["Connection"] = "close"
 
     def at(self, address: str, port: int) -> Self:
-        """Returns a client for one kubelet, which works for as long as this one is open."""
+        """Returns a client for one kubelet. It shares this client's session, and ends with it."""
         try:
             url = str(URL.build(scheme="https", host=address, port=port))
         except ValueError:
@@ -197,4 +197,4 @@ class KubeletClient(Client):
         return one
 
     def _use_proxy(self, proxy: URL | None) -> None:
-        """Uses no proxy, since one that leads out of a cluster does not reach its nodes."""
+        """Ignores HTTP proxies, since a proxy that leads out of a cluster cannot reach nodes."""

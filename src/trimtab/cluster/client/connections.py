@@ -85,7 +85,7 @@ def _ip_address(host: str) -> _Address | None:
 
 @dataclass(slots=True)
 class DialedSocket:
-    """Holds a connected socket. The code at its far end sets `failure` before closing it early."""
+    """Wraps a connected socket. If its tunnel breaks, the tunnel sets `failure` to the reason."""
 
     socket: socket.socket
     failure: str | None = None
@@ -146,7 +146,7 @@ class DialingConnector(aiohttp.BaseConnector):
 
 
 class _DialedHandler(ResponseHandler):
-    """Reports a broken tunnel, which could otherwise pass for the end of a reply with no length."""
+    """Raises Unreachable if the tunnel breaks, so that a cut-off reply cannot pass for whole."""
 
     def __init__(self, dialed: DialedSocket) -> None:
         super().__init__(asyncio.get_running_loop())

@@ -33,7 +33,7 @@ class Authorizer(Protocol):
         """Returns the headers to add. `url` is encoded exactly as it will be sent."""
 
     async def rejected(self, sent: Mapping[str, str]) -> bool:
-        """Learns that the server refused the headers `sent`, and says whether to try again."""
+        """Handles a refusal of the credentials in `sent`. Returns whether to retry the request."""
 
 
 class _StaticHeader:
@@ -61,7 +61,7 @@ class BasicAuth(_StaticHeader):
 
 
 class TokenFile:
-    """Reads a bearer token for every request, or reuses the last if the file is missing or bad."""
+    """Rereads a token file for each request. If it is missing or bad, the last token is used."""
 
     def __init__(self, path: Path, fallback: str = "") -> None:
         self._path = path
@@ -95,7 +95,7 @@ def _bearer(token: str, what: str) -> str:
 
 
 class ConfigSection(msgspec.Struct, frozen=True, rename="kebab"):
-    """Holds part of a kubeconfig. Its repr shows no fields, since nearly any can be a secret."""
+    """The base of a kubeconfig's sections. Its repr hides all fields, since they may be secrets."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(...)"

@@ -29,14 +29,14 @@ class ApiResource(NamedTuple):
     namespaced: bool = True
 
     def path(self, namespace: str, name: str = "") -> str:
-        """Returns the path of one object or, without a name, of the list."""
+        """Returns the URL path of the named object or, without a name, of its collection."""
         scope = f"/namespaces/{namespace}" if self.namespaced else ""
         listed = f"{_group_path(self.api_version)}{scope}/{self.plural}"
         return f"{listed}/{quote(name, safe='')}" if name else listed
 
 
 class Discovery:
-    """Looks kinds up and caches them. A missing kind is not cached: it may be installed later."""
+    """Finds and caches each kind's API path. A miss is not cached, as its CRD may come later."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -61,7 +61,7 @@ class Discovery:
 
 
 def is_path_segment(*names: str) -> bool:
-    """Checks that names are safe in a URL path. Those in an owner reference may be anything."""
+    """Whether each name is safe as one URL path segment. Owner references may hold any text."""
     return all(name not in ("", ".", "..") and "/" not in name for name in names)
 
 

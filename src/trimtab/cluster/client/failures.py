@@ -80,7 +80,7 @@ class Unreachable(SourceError):
 
 
 class TooLarge(SourceError):
-    """A reply is longer than its reader allows."""
+    """A reply or a watch event is larger than the limit in bytes that the caller set."""
 
 
 def one_line(text: str) -> str:
@@ -159,13 +159,13 @@ def _seconds_to_wait(retry_after: str) -> float | None:
 
 
 def http_date(text: str) -> int | None:
-    """Parses the date of an HTTP header into Unix seconds, or returns None."""
+    """Parses an HTTP header's date into Unix seconds. Returns None if it is not a date."""
     date = parsedate_tz(text)
     return mktime_tz(date) if date and date[0] <= 9999 else None
 
 
 def connection_error(error: Exception, where: str) -> Unreachable:
-    """Explains a connection error without aiohttp's own text, which can hold request headers."""
+    """Turns a connection error into Unreachable, without aiohttp's text, which may hold headers."""
     if isinstance(error, TimeoutError):
         connecting = not isinstance(error, aiohttp.SocketTimeoutError)
         what = "connecting to" if connecting else "waiting for"
@@ -230,7 +230,7 @@ _log = logging.getLogger("trimtab.waiting")
 
 
 def announce_wait(seconds: float, error: Exception, server: str) -> None:
-    """Warns of a wait for Retry-After that is long enough to look like a hang."""
+    """Logs a warning if a Retry-After header causes a wait long enough to look like a hang."""
     if isinstance(error, HttpError) and error.retry_after and seconds >= _QUIET_SECONDS:
         _log.warning(
             "%s answered %d with Retry-After: %.0f; waiting %.0f s before trying again",

@@ -6,7 +6,7 @@ from trimtab.cluster.client.failures import Unreachable
 
 
 def uptime() -> float:
-    """Returns monotonic seconds that count a frozen process and, on Linux, a suspended machine."""
+    """Returns monotonic seconds. On Linux they keep counting while the machine is suspended."""
     clock = getattr(time, "CLOCK_BOOTTIME", None)
     return time.monotonic() if clock is None else time.clock_gettime(clock)
 
@@ -20,7 +20,7 @@ class Fenced(Unreachable):
 
 
 class Fence:
-    """Holds the `uptime` at which a leader's term ends, for good. Any thread may check it."""
+    """Allows a leader's writes until an `uptime` deadline, and never again. It is thread-safe."""
 
     def __init__(self, deadline: float = 0) -> None:
         self._deadline = deadline

@@ -51,7 +51,7 @@ class HttpEndpoint(Protocol):
         body: bytes | None = None,
         timeout: float = 120,
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        """Sends a request, and repeats it only if refused credentials could be renewed.
+        """Sends a request. It retries once if refused credentials can be renewed.
 
         It raises HttpError or Unreachable, also while the body is read inside the block. `timeout`
         limits each silence, not the total time.
@@ -74,7 +74,7 @@ async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:
 
 
 class HttpClient:
-    """Sends requests to a base URL. With a `tunnel`, the URL's host serves only TLS and `Host`."""
+    """Sends requests to a base URL. With a `tunnel`, the host is used only for TLS and `Host`."""
 
     def __init__(
         self,
@@ -226,7 +226,7 @@ class HttpClient:
         return self._tls
 
     def _tls_options(self) -> dict[str, Any]:
-        """Returns aiohttp's TLS options. A new certificate gets a new context and connections."""
+        """Returns aiohttp's TLS options, with a new SSL context if the certificate has changed."""
         if not self._secure:
             return {}
         tls = self._current_tls()
@@ -250,7 +250,7 @@ async def _run_check(session: object, context: Any, headers: object) -> None:
 async def _raise_for_status(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """Raises HttpError. As middleware, it also stops redirects and sees WebSocket handshakes."""
+    """Raises HttpError for a status outside 2xx, also for redirects and failed WebSockets."""
     response = await send(request)
     if 200 <= response.status < 300 or (response.status == 101 and "Upgrade" in request.headers):
         return response

@@ -111,7 +111,7 @@ class _Kubeconfig:
 
 
 def _merge_files(paths: Iterable[Path]) -> _Kubeconfig:
-    """Merges files. The first to set the current context, or to define a name, wins."""
+    """Merges kubeconfig files. The first to set the current context, or to define a name, wins."""
     merged = _Kubeconfig()
     for path in paths:
         file = _read_file(path)
@@ -167,7 +167,7 @@ class Access:
 
 
 def load_access(kubeconfig: Path | None, context: str | None) -> Access:
-    """Reads `kubeconfig`, else KUBECONFIG, else ~/.kube/config, else the pod's service account."""
+    """Loads credentials from `kubeconfig`, KUBECONFIG, ~/.kube/config or the service account."""
     candidates = [kubeconfig] if kubeconfig else _default_paths()
     paths = [path for path in candidates if kubeconfig or _may_exist(path)]
     config = _merge_files(paths)
@@ -193,7 +193,7 @@ def _default_paths() -> list[Path]:
 
 
 def _may_exist(path: Path) -> bool:
-    """Counts an unreadable file as present, since skipping it could select another cluster."""
+    """Whether a file may exist. An unreadable file counts, or another cluster could be chosen."""
     try:
         path.stat()
     except OSError as error:

@@ -100,7 +100,7 @@ async def _send(far: socket.socket, websocket: aiohttp.ClientWebSocketResponse) 
 
 
 async def _receive(websocket: aiohttp.ClientWebSocketResponse, far: socket.socket) -> str | None:
-    """Copies the pod's bytes to the socket, and returns why that broke, or None on a clean end."""
+    """Copies the pod's bytes to the socket. Returns why the tunnel broke, or None if it did not."""
     loop = asyncio.get_running_loop()
     to_skip = {_DATA: _PORT_BYTES, _ERROR: _PORT_BYTES}
     while (message := await websocket.receive()).type is aiohttp.WSMsgType.BINARY:

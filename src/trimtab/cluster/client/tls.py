@@ -18,7 +18,7 @@ _MAX_FILE_BYTES = 4 * 2**20
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Tls:
-    """Holds TLS settings in PEM. Data wins over a file, and a certificate may include its key."""
+    """Holds TLS settings in PEM. `*_data` wins over `*_file`. A certificate may hold its key."""
 
     ca_file: Path | None = None
     ca_data: bytes | None = field(default=None, repr=False)
@@ -86,7 +86,7 @@ def _refuse_password() -> NoReturn:
 
 @contextmanager
 def as_file(content: bytes) -> Iterator[Path]:
-    """Gives a key a temporary path, which `ssl` requires. On Linux it never touches a disk."""
+    """Yields a temporary file with a private key, as `ssl` needs a path. On Linux it is in RAM."""
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         with os.fdopen(os.memfd_create("key"), "wb", buffering=0) as file:
             file.write(content)

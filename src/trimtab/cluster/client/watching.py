@@ -41,7 +41,7 @@ class WatchPhase(Enum):
     """Tells the informer how far the list and the watch have come."""
 
     LISTING = auto()  # every object follows
-    LISTED = auto()  # whatever has not come since LISTING is gone
+    LISTED = auto()  # objects not reported since LISTING have been deleted
     ALIVE = auto()  # the list is whole, a watch is open, and the server has just been heard
 
 
@@ -166,7 +166,7 @@ class _ListWatcher:
             yield WatchPhase.LISTED
 
     def _handle_event(self, line: bytes) -> WatchEvent | WatchPhase | None:
-        """Handles one line of the watch, and returns what to yield for it, if anything."""
+        """Parses a watch event and saves its resourceVersion. A bookmark mid-list returns None."""
         event = self._decode(line, _Event)
         if event.type == "ERROR":
             status = self._decode(event.object, _Status)

@@ -38,7 +38,7 @@ async def write(
 
 
 async def server_time(client: Client) -> int:
-    """Reads the API server's clock, to the second, so that all copies of trimtab agree on time."""
+    """Returns the API server's time in Unix ms, to the second, as a clock that all copies share."""
     backoff = ApiBackoff()
     while True:
         try:
@@ -69,7 +69,7 @@ def is_transient(error: SourceError) -> bool:
 
 
 class ApiBackoff:
-    """Paces the retries of one operation. Conflicts get more, since they mean others progress."""
+    """Paces one operation's retries. A 409 gets more, since it means another writer succeeded."""
 
     def __init__(self) -> None:
         self._conflicts = iter(range(_MOST_CONFLICTS))

@@ -61,7 +61,7 @@ class StepChecker:
         )
 
     async def check_again(self, step: Step, live: Json) -> None:
-        """Repeats, just before the write, the checks whose answer may have changed meanwhile."""
+        """Checks the pause, opt-out and do-not-disrupt annotations again just before the write."""
         self._seen.clear()
         with as_refusal():
             await self._check_pause(step.target.namespace)
@@ -70,7 +70,7 @@ class StepChecker:
             protections.check_do_not_disrupt([live])
 
     async def pods_under(self, patch: Step) -> list[Json]:
-        """Gives the pods of the workload whose template this step changes."""
+        """Lists the unfinished pods of the workload that `patch` changes, or [] if it is gone."""
         with as_refusal():
             live = await find(self._client, url_of(patch.target))
             return (
@@ -91,9 +91,9 @@ class StepChecker:
 
     @contextmanager
     def _reading_owners(self, step: Step) -> Iterator[None]:
-        """A server error for one owner, as when its conversion webhook is down, is not an outage.
+        """Handles a 5xx from reading an owner, as when its conversion webhook is down.
 
-        It refuses only this step. An emergency or a rollback cannot wait for it, and goes on.
+        Only this step is refused. An emergency eviction or a rollback cannot wait, and goes on.
         """
         try:
             yield
@@ -105,7 +105,7 @@ class StepChecker:
                 raise Refusal(Outcome.REJECTED, message) from None
 
     async def _owner(self, step: Step) -> Json | None:
-        """Reads the step's workload, where that is another object than its target."""
+        """Reads the step's workload. Returns None if it is the target, is gone or is unreadable."""
         ref = step.workload
         if ref.uid in ("", step.target.uid) or not ref.resource:
             return None
@@ -128,7 +128,7 @@ class StepChecker:
     async def _check_disruption(
         self, step: Step, live: Json, owner: Json | None
     ) -> tuple[pdbs.PdbDisruption, ...]:
-        """Checks the pods that a step would restart, and returns what it takes from each PDB."""
+        """Checks the annotations of the pods that a step would restart, and counts them by PDB."""
         if not self._may_disrupt(step):
             return ()
         pods = [live]

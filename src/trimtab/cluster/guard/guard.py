@@ -1,4 +1,4 @@
-"""Takes each step through its checks, the ledger, its undo record, the write and an Event.
+"""Checks each step, counts it in the ledger, saves its undo record, writes it and emits an Event.
 
 If the process dies on the way, a step may be counted or recorded but not made, never the reverse.
 """
@@ -50,7 +50,7 @@ _COUNTED_AS: dict[Urgency, Purpose] = {
 
 
 class _RolloutWait:
-    """Waits for an undone template to reach its pods, before their HPA gets its old target back.
+    """Waits until a reverted template has rolled out, before an undo restores the HPA's target.
 
     A Utilization target is a share of what the live pods request. While they still have the run's
     requests, it would scale at the wrong load.
@@ -82,7 +82,7 @@ class _RolloutWait:
 
 
 class Guard:
-    """Makes steps, and returns a Result for each, refused or not. Make one call at a time."""
+    """Checks and writes steps, and returns a Result for each. Its calls must not overlap."""
 
     def __init__(self, client: Client, rules: Rules) -> None:
         self._client, self._rules = client, rules
@@ -94,7 +94,7 @@ class Guard:
         return Run(f"{to_datetime(now):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}", now)
 
     async def preview(self, steps: Sequence[Step]) -> list[Result]:
-        """Runs every check and a server-side dry run. Earlier steps count towards the caps."""
+        """Checks and dry-runs the steps, without writing. Earlier steps count towards the caps."""
         return await self._preview(steps, "apply", {})
 
     async def try_pod(self, namespace: str, pod: Json) -> Json:
@@ -104,14 +104,14 @@ class Guard:
             return await write_with_retries(self._client, "POST", path, pod, dry_run=True)
 
     async def carry_out(self, run: Run, steps: Sequence[Step]) -> list[Result]:
-        """Makes the steps in order, and saves an undo record for each under `run`."""
+        """Checks and writes the steps in order, and saves an undo record for each under `run`."""
         progress = StepResults()
         for batch in batches(steps):
             progress.add(_skipped(batch, progress, {}) or await self._make(run, batch, "apply"))
         return progress.results
 
     async def adjust(self, steps: Sequence[Step], urgency: Urgency) -> list[Result]:
-        """Makes automation's steps, with no undo record: its loop would only make them again."""
+        """Writes automation's steps. They get no undo record, since automation would redo them."""
         run, progress = Run(f"automation-{secrets.token_hex(4)}", 0), StepResults()
         for batch in batches(steps):
             skipped, purpose = _skipped(batch, progress, {}), _COUNTED_AS[urgency]
@@ -131,7 +131,7 @@ class Guard:
         return await self._revert(run, records, "rollback", {})
 
     async def runs(self, namespaces: Sequence[str] = ()) -> list[Run]:
-        """Reads the recorded runs, oldest first. `namespaces` keeps only their steps there."""
+        """Reads the recorded runs, oldest first. With `namespaces`, other steps are left out."""
         return await self._records.read(namespaces)
 
     async def undo(
@@ -211,7 +211,10 @@ class Guard:
         run: str,
         purpose: Purpose,
     ) -> tuple[dict[int, Result], dict[int, CheckedStep], Reservation | None]:
-        """Checks and counts a batch. Returns the ended steps and the allowed ones, by index."""
+        """Checks a batch, and counts its allowed steps in the ledger.
+
+        Returns the refused steps' results and the allowed steps, by index, and the reservation.
+        """
         ended, checked, reservation = {}, {}, None
         for at, step in enumerate(batch):
             try:
@@ -232,7 +235,7 @@ class Guard:
     async def _make(
         self, run: Run, batch: list[Step], purpose: Purpose, *, automated: bool = False
     ) -> list[Result]:
-        """Makes a batch. For `automated` steps, `purpose` only says how the ledger counts them."""
+        """Checks and writes a batch. If `automated`, `purpose` only affects the ledger's count."""
         checker = self._checker("apply" if automated else purpose)
         ended, granted, reservation = await self._admit(
             batch, checker, self._ledger, run.name, purpose

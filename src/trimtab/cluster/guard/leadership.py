@@ -37,7 +37,7 @@ class Leadership:
         self._seconds = duration / SECOND
         self._seen: Json = {}  # the Lease's spec
         self._seen_at = 0.0
-        # It tells this process's hold from that of another with the same identity.
+        # acquireTime tells this process from another Lease holder with the same identity.
         self._acquire_time = ""
         self._changed = asyncio.Event()
         self.fence = Fence()  # of the latest term
@@ -59,14 +59,14 @@ class Leadership:
         return self.fence
 
     async def lost(self) -> None:
-        """Returns when the present term is over, even if another has begun."""
+        """Waits until this replica's current term as leader ends, even if a new term has begun."""
         fence = self.fence
         while remaining := fence.seconds_left:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), remaining)
 
     async def run(self) -> None:
-        """Contends until cancelled, and then gives the Lease up."""
+        """Tries to acquire or renew the Lease until cancelled, and then releases it."""
         try:
             while True:
                 try:
@@ -143,7 +143,7 @@ _HELD_SECONDS = 180
 
 
 async def take_over_lease(client: Client, namespace: str, name: str) -> int:
-    """Takes the Lease from any operator, and returns for how many seconds that may still write."""
+    """Seizes the operator's Lease. Returns the seconds for which its old holder may still write."""
     path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}"
     backoff = ApiBackoff()
     while lease := await find(client, path):

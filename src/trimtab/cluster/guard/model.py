@@ -68,7 +68,7 @@ class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Plan(Struct, frozen=True):
-    """All of a command's steps. Those of one workload must be made in this order."""
+    """All the steps that a command plans. The steps of one workload must be written in order."""
 
     steps: tuple[Step, ...]
     cluster_uid: str | None = None
@@ -188,7 +188,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
 
 
 class Run(Struct, frozen=True):
-    """One command's changes. A run is saved in the cluster along with its first undo record."""
+    """The changes that one command made. It is saved in the cluster with its first undo record."""
 
     name: str
     started: int

@@ -11,7 +11,7 @@ Moves = tuple[PastMove, ...]
 
 
 class MoveLog:
-    """Reads and updates that ConfigMap. Any failure is raised as a Refusal."""
+    """Reads and updates the ConfigMap of recent rebalancing moves. A failure raises a Refusal."""
 
     def __init__(self, client: Client) -> None:
         self._stored = StateConfigMap(

@@ -1,7 +1,7 @@
 """Guards the steps on Nodes, which set or remove taints, conditions and annotations.
 
-The command that sets one also removes it, and may renew it for days, so these steps have no caps
-and no undo records. Instead, only a share of the nodes may have the same taint.
+The command that sets a taint also removes it, and may renew it for days, so these steps have no
+caps and no undo records. Instead, only a share of the nodes may have the same taint.
 """
 
 import math
@@ -39,7 +39,7 @@ class _Claims(Struct, frozen=True):
 
 
 class NodeGuard:
-    """Checks and makes steps on Nodes. Previewed taints add up, so use a new one for each round."""
+    """Checks and writes steps on Nodes. Dry-run taints add up, so create a new guard each round."""
 
     def __init__(
         self, client: Client, run: Run, most_tainted: Fraction, *, leaving: bool = False
@@ -52,7 +52,7 @@ class NodeGuard:
         self._listed: tuple[int, dict[str, list[Json]]] | None = None  # claims cover later taints
 
     async def make(self, step: Step, *, dry_run: bool) -> Result:
-        """Makes one step, and returns any refusal. A step with a `reason` leaves an Event."""
+        """Checks and writes a step, and returns its Result. With a `reason`, it emits an Event."""
         try:
             with as_refusal():
                 found = await find(self._client, url_of(step.target))
@@ -80,7 +80,7 @@ class NodeGuard:
         check_opt_out([live])
 
     async def _claim(self, node: str, key: str, dry_run: bool) -> None:
-        """Reserves a taint by compare-and-swap, so that racing copies cannot exceed the share."""
+        """Reserves a node's taint in a ConfigMap, so that racing copies obey --max-tainted."""
         claim = _Claim(node, key, await server_time(self._client))
         if not self._listed or claim.time - self._listed[0] > _CLAIM_LIFE // 3:
             pages = self._client.pages("/api/v1/nodes", api.Node)

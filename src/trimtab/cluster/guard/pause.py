@@ -35,7 +35,7 @@ def pause_config_map(client: Client, namespace: str | None) -> StateConfigMap[_P
 
 
 def refusal(item: Json, namespace: str | None) -> Refusal:
-    """Builds the Refusal for a pause. Its ConfigMap pauses by existing, whatever it holds."""
+    """Builds the Refusal for a pause ConfigMap, which takes effect even if its data is damaged."""
     details = ""
     with suppress(Refusal, OverflowError):
         stored = decode(item, _Pause)
@@ -53,7 +53,7 @@ async def set_pause(client: Client, namespace: str | None, reason: str) -> None:
         return _Pause(VERSION, before.since, reason or before.reason)
 
     try:
-        with suppress(Refusal):  # one that cannot be read pauses all the same
+        with suppress(Refusal):  # a damaged pause ConfigMap still pauses
             await pause_config_map(client, namespace).change(edit)
     except SourceError as error:
         if namespace and has_status(error, 404):

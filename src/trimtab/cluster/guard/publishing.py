@@ -64,7 +64,7 @@ class Publisher:
     async def set_automation(
         self, namespace: str, name: str, uid: str, status: AutomationStatus | None
     ) -> None:
-        """Writes `status.automation`. Only one loop does so, so no resourceVersion is needed."""
+        """Writes `status.automation`. That field has one writer, so it needs no resourceVersion."""
         operations = [
             {"op": "test", "path": "/metadata/uid", "value": uid},
             {"op": "add", "path": "/status/automation", "value": status},

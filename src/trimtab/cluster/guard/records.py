@@ -50,7 +50,7 @@ class SharedLedger:
         return preview
 
     async def namespace_for(self, namespace: str) -> str:
-        """Returns where state is kept: kube-system if the user may write there, or `namespace`."""
+        """Returns the namespace for the ledger: kube-system if writable, or else `namespace`."""
         for kept_in in (STATE_NAMESPACE, namespace):
             try:
                 if kept_in not in self._writable:
@@ -100,14 +100,14 @@ class SharedLedger:
 
 
 def _without_pdbs(state: Ledger, reservation: Reservation) -> Ledger:
-    """Drops a preview's PDB disruptions, as restarts can use a PDB one after another."""
+    """Drops a previewed entry's PDB counts, since real restarts can use a PDB one after another."""
     entries = (replace(e, pdbs={}) if e.id == reservation.id else e for e in state.entries)
     return replace(state, entries=tuple(entries))
 
 
 @dataclass
 class _Tail:
-    """The page that a run is filling in one namespace, and its size in bytes so far."""
+    """Tracks the ConfigMap to which a run appends undo records in one namespace, and its size."""
 
     started: int
     number: int = 0
@@ -125,7 +125,7 @@ class UndoRecords:
         self._closed: set[str] = set()  # dropped or undone
 
     def current(self, run: Run) -> Run:
-        """Updates `run` from memory, so that a rollback works even if no record can be read."""
+        """Returns `run` with its open records from memory, so that a rollback needs no API read."""
         records = {each.id: each for each in run.records} | self._written[run.name]
         return replace(run, records=tuple(r for r in records.values() if r.id not in self._closed))
 
@@ -167,7 +167,7 @@ class UndoRecords:
             await stored.change(edited)
 
     async def read(self, namespaces: Sequence[str]) -> list[Run]:
-        """Reads the runs, oldest first. `namespaces` keeps only their steps there."""
+        """Reads the recorded runs, oldest first. With `namespaces`, other steps are left out."""
         runs: dict[str, Run] = {}
         items = await self._visible(namespaces)
         for item in sorted(items, key=lambda each: str(each["metadata"]["name"])):
@@ -215,7 +215,7 @@ class UndoRecords:
         """Deletes old runs, and returns a start time for `run` that is after all the others."""
         pages = {}
         for item in await self._list(kept_in):
-            with suppress(Refusal):  # what cannot be read is not ours to delete
+            with suppress(Refusal):  # never delete a ConfigMap that cannot be decoded
                 pages[item["metadata"]["name"]] = decode(item, Page)
         old = expired(pages.values(), run.started)
         with suppress(SourceError):  # the next run tries again

@@ -45,7 +45,7 @@ def decode(item: Json, type: type[T]) -> T:
 
 
 class StateConfigMap(Generic[T]):
-    """One ConfigMap that holds a value of `type`. `role` is the value of its state label."""
+    """Stores a value of `type` as JSON in one ConfigMap. `role` is the value of its state label."""
 
     def __init__(self, client: Client, namespace: str, name: str, role: str, type: type[T]) -> None:
         self._client, self._role, self._type = client, role, type

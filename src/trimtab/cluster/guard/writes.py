@@ -28,7 +28,7 @@ _SOON = 30 * SECOND
 
 
 def still_to_do(step: Step, live: Json | None) -> tuple[Step, Json]:
-    """Cuts a step down to the changes that `live` lacks, and returns it with `live`.
+    """Returns the step with only the changes that the `live` object lacks, and that object.
 
     Raises a Refusal if the object is gone, was changed by someone else, or needs no change.
     """

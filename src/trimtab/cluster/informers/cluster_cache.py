@@ -30,11 +30,11 @@ class _Built(NamedTuple):
     namespace: Namespace
     lacks: tuple[
         kinds.Kind, ...
-    ]  # rare kinds that something here belongs to, but that were not seen
+    ]  # rare kinds that own an object here, but whose objects were not listed
 
 
 class ClusterCache(InformerGroup):
-    """Watches everything that a Snapshot is made of. Any thread may read it.
+    """Runs an informer for each kind that a Snapshot is built from. Any thread may read it.
 
     `changed(kind, namespace)` is called on the event loop for every change that a Snapshot could
     show, also during the first list. The namespace of a Node is "".
@@ -81,15 +81,15 @@ class ClusterCache(InformerGroup):
         super().__init__(self.informers.values())
 
     def pods(self, namespace: str) -> dict[str, Pod]:
-        """Gives the namespace's pods by name."""
+        """Returns the namespace's cached pods by name."""
         return self._kinds[kinds.PODS].within(namespace)
 
     def namespace(self, name: str) -> Namespace:
-        """Gives one namespace, which has no workloads if it does not exist."""
+        """Returns a namespace's snapshot. It has no workloads if the namespace does not exist."""
         return self._current(name).namespace
 
     def snapshot(self) -> Snapshot:
-        """Gives the whole cluster. This may take seconds, so call it off the event loop."""
+        """Returns the cluster's Snapshot. It may take seconds, so call it off the event loop."""
         names = {name for each in self._kinds.values() for name in each.namespaces()}
         built = {name: self._current(name) for name in sorted(names)}
         with self._building:
@@ -118,7 +118,7 @@ class ClusterCache(InformerGroup):
         )
 
     def _refusal(self, kind: str) -> HttpError | None:
-        """Gives the informer's error, if it is one that a scan would also tolerate."""
+        """Returns an optional kind's 403 or 5xx error, which a scan also tolerates, or None."""
         error = self.informers[kind].error
         if kind in self._optional and isinstance(error, HttpError):
             return error if error.status == 403 or error.status >= 500 else None
@@ -137,7 +137,10 @@ class ClusterCache(InformerGroup):
         self._changed(kind, namespace)
 
     def _remember_evictions(self, namespace: str, deleted: Pod) -> None:
-        """A StatefulSet deletes an evicted pod at once, and this cache does not watch Events."""
+        """Keeps a deleted pod's evictions, so that later snapshots still show them.
+
+        A StatefulSet deletes an evicted pod at once, and this cache does not watch Events.
+        """
         if evictions := [each for each in deleted.incidents if pod_status.is_eviction(each)]:
             known = (*self._evictions.get(namespace, ()), *evictions)
             self._evictions[namespace] = known[-_MOST_EVICTIONS:]

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Informer(Generic[T]):
-    """Caches a collection. It decodes each object as `item`, and keeps what `convert` gives.
+    """Caches an API collection. It decodes each object as `item`, and stores `convert(object)`.
 
     `changed(namespace, name, old, new)` is called on the event loop when that value differs, also
     during the first list, and when an object becomes or ceases to be unreadable. None stands for
@@ -36,22 +36,22 @@ class Informer(Generic[T]):
         changed: Callable[[str, str, T | None, T | None], None] = lambda *change: None,
         watch_seconds: int = watching.WATCH_SECONDS,
     ) -> None:
-        """If it is `optional`, a collection whose CRD is not installed counts as empty."""
+        """With `optional`, a collection whose CRD is not installed counts as empty."""
         self._client, self.path, self._watch_seconds = client, path, watch_seconds
         self._named = named
         self._decode: Callable[[msgspec.Raw], Any] = msgspec.json.Decoder(item).decode
         self._convert, self._optional, self._changed = convert, optional, changed
         self._values: dict[str, dict[str, T]] = {}
         self._unreadable: dict[tuple[str, str], str] = {}
-        self._unlisted: dict[str, set[str]] = {}  # what the list under way has yet to confirm
+        self._unlisted: dict[str, set[str]] = {}  # cached names that the relist has not seen
         self._last_event = 0.0
-        self.synced = False  # it has been listed whole
-        self.error: TrimtabError | None = None  # why it is not being followed now
+        self.synced = False  # whether a full list has completed
+        self.error: TrimtabError | None = None  # why the list or the watch is failing now
         self.lists = 0
 
     @property
     def fresh(self) -> bool:
-        """Whether it is synced, and there is no sign that changes are being missed."""
+        """Whether the cache is synced, has no error, and has recently heard from the API server."""
         recent = uptime() - self._last_event < self._watch_seconds * watching.SILENCE_FACTOR
         return self.synced and recent and not self.error
 
@@ -65,15 +65,15 @@ class Informer(Generic[T]):
         return list(self._values.copy())
 
     def within(self, namespace: str) -> dict[str, T]:
-        """Gives a copy of one namespace's values, by name."""
+        """Returns a copy of one namespace's cached values, by object name."""
         return self._values.get(namespace, {}).copy()
 
     def unreadable(self) -> Mapping[tuple[str, str], str]:
-        """Says what is wrong with each object that could not be decoded, by namespace and name."""
+        """Returns the error of each object that could not be decoded, by namespace and name."""
         return self._unreadable.copy()
 
     async def run(self) -> None:
-        """Lists and watches until it is cancelled."""
+        """Lists and watches the collection, and updates the cache, until the task is cancelled."""
         following = watching.list_and_watch(
             self._client, self.path, self._watch_seconds, self._named
         )
@@ -98,7 +98,7 @@ class Informer(Generic[T]):
                 self._last_event = uptime()
 
     def _begin_list(self) -> None:
-        """Notes what is cached. Values are replaced one by one, to avoid a second copy of all."""
+        """Notes the cached names, to drop those that a relist lacks without copying the values."""
         self._unlisted = {namespace: set(names) for namespace, names in self._values.items()}
         for namespace, name in self._unreadable:
             self._unlisted.setdefault(namespace, set()).add(name)
@@ -121,7 +121,7 @@ class Informer(Generic[T]):
         old = self.get(namespace, name)
         if new == old and problem == self._unreadable.get((namespace, name)):
             return
-        # Another thread must never find it in neither place.
+        # Add before removing, so that another thread always finds the object in one of the maps.
         if problem is not None:
             self._unreadable[namespace, name] = problem
         if new is not None:
@@ -154,7 +154,7 @@ class InformerGroup:
 
     @property
     def error(self) -> TrimtabError | None:
-        """Says why it is not fresh, if something has failed."""
+        """The error of the first required informer that is failing, or None if none is."""
         return next(filter(None, (each.error for each in self._needed())), None)
 
     def _needed(self) -> "Iterable[Informer[Any] | InformerGroup]":

@@ -21,7 +21,7 @@ class _Recommendation(CustomResourcePart, frozen=True):
 
 
 async def read_automated(client: Client, namespace: str = "") -> dict[str, AutomationStatus]:
-    """Gives each one's status by workload UID, or nothing if Recommendations cannot be listed."""
+    """Returns automated workloads' statuses by UID, or {} if Recommendations cannot be listed."""
     scope, found = f"/namespaces/{namespace}" if namespace else "", {}
     path = f"/apis/{GROUP_VERSION}{scope}/recommendations"
     with suppress(HttpError):

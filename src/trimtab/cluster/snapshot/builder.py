@@ -19,8 +19,8 @@ from trimtab.k8s.snapshot import LimitRange, Namespace, Quota
 from trimtab.k8s.wire import controllers, patch_targets
 from trimtab.k8s.workloads import Incident, Labels, ObjectReference, Owner, Pod, PodSpec, Workload
 
-# These rank what may stand in for a template that is not read, worst first. An operator's resource
-# may have Jobs for chores beside the pods that serve.
+# These rank the substitutes for a pod template that was not read, worst first. An operator's custom
+# resource may own maintenance Jobs as well as long-running pods.
 _BATCH_POD, _JOB_TEMPLATE, _SERVING_POD = range(3)
 
 
@@ -119,7 +119,7 @@ class NamespaceBuilder:
         self._quotas.append(quota)
 
     def lacks(self, kind: str) -> bool:
-        """Whether something belongs to an object of this kind that has not been added."""
+        """Whether a pod or a controller is owned by an object of this kind that was not added."""
         guessed = (self._likely_parent(key) for key in self._examples if key not in self._parents)
         return any(
             key and key.kind == kind and key not in self._controllers and key not in self._parents
@@ -129,7 +129,7 @@ class NamespaceBuilder:
     def build(
         self, annotations: Labels, evictions: Iterable[Incident] = (), *, autoscalers_known: bool
     ) -> Namespace:
-        """Groups all that was added into workloads. `annotations` are the Namespace's own."""
+        """Groups the added objects into workloads. `annotations` are the Namespace's own."""
         self._adopt_unlisted()
         self._borrow_templates()
         pods: dict[Owner, list[Pod]] = defaultdict(list)
@@ -193,7 +193,7 @@ class NamespaceBuilder:
                 self._parents.add(key, parent)
 
     def _borrow_templates(self) -> None:
-        """Gives Rollouts their workloadRef's template, and drops an object that only lends it."""
+        """Copies workloadRef templates to Rollouts, and drops objects that only lend theirs."""
         for source, users in self._template_users.items():
             holder = None if source.kind == "Rollout" else self._controllers.get(source)
             for key in users:
@@ -297,7 +297,7 @@ def _is_plain_run(pod: Pod, owner: Owner) -> bool:
 def with_pods(
     workload: Workload, pods: Sequence[Pod], parents: entries.Parents, example: Pod | None
 ) -> Workload:
-    """Adds the pods to a workload. `example` stands in for a template that was not read."""
+    """Returns the workload with its pods and injected containers. `example` is a fallback spec."""
     spec, remarks = workload.spec, [workload.change_at]
     newest = max(pods, key=lambda pod: (pod.active, pod.created), default=None)
     if newest and not spec.containers:

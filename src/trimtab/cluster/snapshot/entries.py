@@ -1,4 +1,4 @@
-"""Reduces controllers and HPAs to the compact entries from which a namespace is built."""
+"""Reduces workload controllers and HPAs to the fields that a namespace's snapshot needs."""
 
 import functools
 from collections.abc import Hashable, Iterator, Mapping
@@ -56,7 +56,7 @@ def of_autoscaler(item: autoscalers.Hpa) -> AutoscalerEntry:
 
 
 class Parents(Mapping[Owner, Owner]):
-    """Maps each ReplicaSet or Job to the owner that it is part of, and keeps little else."""
+    """Maps each ReplicaSet or Job to its parent workload, and keeps its containers' names."""
 
     def __init__(self) -> None:
         # By kind and then by name: the parent, and the containers of the child's template.
@@ -78,5 +78,5 @@ class Parents(Mapping[Owner, Owner]):
         return [*owner_chain(owner, self.get)][-1]
 
     def containers(self, child: Owner | None) -> frozenset[str] | None:
-        """Names the containers in the child's template, if that was read."""
+        """Returns the container names in the child's template, or None if that was not read."""
         return self._children[child.kind][child.name][1] if child and child in self else None

@@ -15,7 +15,7 @@ _SUFFIX = "-primary"
 
 
 def original_of(key: Owner, owner: ObjectReference | None) -> Owner | None:
-    """Gives the object that Flagger copied, if this one is a primary."""
+    """Returns the key of the workload that a Flagger primary copies, or None for a non-primary."""
     by_flagger = owner and owner.kind == "Canary" and owner.api_version.startswith("flagger.app/")
     if by_flagger and key.name.endswith(_SUFFIX):
         return Owner(key.kind, key.name.removesuffix(_SUFFIX))

@@ -1,4 +1,4 @@
-"""Lists the kinds that a Snapshot is built from, and words the notes on what it lacks."""
+"""Defines the kinds that a Snapshot is built from, and the notes for those that were not read."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -23,7 +23,7 @@ class Kind(NamedTuple):
     item: type[api.Object]
     keep: Callable[[Any], Any]  # from an item to what `add` takes
     add: Callable[[NamespaceBuilder, Any], None]
-    rare: bool = False  # its absence matters only where something belongs to one
+    rare: bool = False  # failing to list it matters only where it owns an object
 
     @property
     def group(self) -> str:
@@ -98,7 +98,7 @@ def forbidden_note(what: str, verb: str, resource: str) -> Note:
 
 
 def unlisted_notes(kind: Kind, refusals: Mapping[str, HttpError]) -> Iterator[Note]:
-    """Says where a kind could not be listed. `refusals` are by namespace."""
+    """Yields notes on the namespaces where listing a kind failed. `refusals` are by namespace."""
     for status in {error.status for error in refusals.values()}:
         names = [name for name, error in refusals.items() if error.status == status]
         what = f"{kind.purpose} in {some_of(names)}"

@@ -42,7 +42,7 @@ _NAMESPACES = "/api/v1/namespaces"
 async def read_snapshot(
     client: Client, namespaces: Sequence[str], job_label: str | None = None
 ) -> Snapshot:
-    """Reads these namespaces or, without any, every namespace that the user may read."""
+    """Reads a Snapshot of `namespaces` or, if that is empty, of all that the user may read."""
     check_namespace_names(namespaces)
     return await _Lister(client, job_label).read(namespaces)
 
@@ -116,7 +116,7 @@ class _Lister:
             )
 
     async def _read_cluster(self) -> list[Kind]:
-        """Lists each kind across all namespaces, and gives the kinds that were refused."""
+        """Lists each kind across all namespaces, and returns the kinds that were refused."""
 
         async def in_order(kinds: Sequence[Kind]) -> list[Kind]:
             return [kind for kind in kinds if await self._list(kind, None)]
@@ -151,7 +151,7 @@ class _Lister:
         return self._builders[name]
 
     async def _list(self, kind: Kind, namespace: str | None) -> HttpError | None:
-        """Lists a kind, and gives any harmless refusal. Others raise, or advice would be wrong."""
+        """Lists a kind into the builders. Returns a tolerable error, such as a 403, or None."""
         try:
             async with self._slots:
                 async for page in self._client.pages(kind.path(namespace), msgspec.Raw):
@@ -199,7 +199,7 @@ class _Lister:
             self._annotations[name] = own_annotations(item.metadata.annotations)
 
     async def _read_scaled_objects(self, name: str) -> None:
-        """Reads KEDA's triggers. Without them a request stays as it is, and its note says why."""
+        """Reads KEDA's triggers. Without them, a request that KEDA scales on is not changed."""
         builder = self._builders[name]
         if builder.needs_scaled_objects:
             path = f"/apis/{autoscalers.KEDA}/namespaces/{name}/scaledobjects"

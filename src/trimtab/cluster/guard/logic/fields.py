@@ -78,13 +78,13 @@ def _missing_parents(live: model.Json, path: model.FieldPath) -> int:
 def as_admitted(
     changes: tuple[model.Change, ...], admitted: model.Json
 ) -> tuple[model.Change, ...]:
-    """Takes each new value from the dry run, as a webhook may alter what an undo will find."""
+    """Returns the changes with the dry run's values, which a webhook may alter. No-ops drop out."""
     stored = (replace(each, new=value_at(admitted, each.path)) for each in changes)
     return tuple(each for each in stored if not same(each.path, each.old, each.new))
 
 
 def json_patch(live: model.Json, changes: tuple[model.Change, ...]) -> list[model.Json]:
-    """Builds the JSON Patch for outstanding changes. It fits only this version of `live`."""
+    """Builds the JSON Patch for the changes. Its list indexes fit only this version of `live`."""
     item, operations = copy.deepcopy(live), []
     for change in changes:
         path, value = change.path, copy.deepcopy(change.new)

@@ -21,7 +21,7 @@ _NOUNS["emergency"] = "emergency evictions"
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
-    """Steps of one workload and impact that were counted together."""
+    """One ledger entry: a batch of steps that have the same workload and the same impact."""
 
     id: str
     time: int
@@ -44,7 +44,7 @@ EMPTY = Ledger(1, ())
 
 
 class StepCost(NamedTuple):
-    """A step that is to be counted, with its fingerprint and what it takes from PDBs."""
+    """A step to count in the ledger, with its fingerprint and the pods it disrupts per PDB."""
 
     step: model.Step
     fingerprint: str
@@ -112,7 +112,7 @@ def reserve(
 
 
 def release(ledger: Ledger, reservation: Reservation, kept: Sequence[StepCost]) -> Ledger:
-    """Cuts a reservation down to `kept`, after its other steps surely changed nothing."""
+    """Returns the ledger with only `kept` left in a reservation, as its other steps did nothing."""
     parts = ([e] if e.id != reservation.id else _entry(reservation, kept) for e in ledger.entries)
     return replace(ledger, entries=tuple(entry for part in parts for entry in part))
 

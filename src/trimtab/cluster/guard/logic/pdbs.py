@@ -1,4 +1,4 @@
-"""Works out what a rollout or a restart takes from PDBs, which Kubernetes does not check."""
+"""Counts the pods that a rollout or a restart disrupts under each PDB. Kubernetes does not."""
 
 import math
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ def with_template(workload: Json, holder: Json) -> Json:
 def disruptions(
     target: Json, pods: Sequence[Json], pdbs: Sequence[Pdb], purpose: Purpose
 ) -> tuple[PdbDisruption, ...]:
-    """Gives what a step on `target` would take from each PDB. `pods` are those it runs now."""
+    """Counts the pods that a step on `target` would disrupt under each PDB that selects `pods`."""
     is_pod, found = target["kind"] == "Pod", []
     down = int(is_ready(target)) if is_pod else _down_at_once(target)
     for pdb in pdbs:
@@ -62,7 +62,7 @@ def is_ready(pod: Json) -> bool:
 
 
 def _down_at_once(workload: Json) -> int:
-    """Counts the pods that a rollout stops at once. An unknown kind is taken to replace one."""
+    """Counts the pods that a rollout stops at once. For an unknown kind, it assumes one pod."""
     kind, spec = workload["kind"], map_at(workload, "spec")
     replicas: int = spec.get("replicas", 1)
     if kind == "DaemonSet":

@@ -11,7 +11,7 @@ _REVISIONS = {"f:deployment.kubernetes.io/revision", "f:rollout.argoproj.io/revi
 
 
 def template_of(item: Json) -> Json:
-    """Gives the pod template. A custom kind may keep it where a Job or a CronJob does."""
+    """Returns an object's pod template, from where a Job or a CronJob keeps it, or else {}."""
     return map_at(item, *template_path("Job")) or map_at(item, *template_path("CronJob"))
 
 
@@ -49,7 +49,7 @@ def check_do_not_disrupt(items: Iterable[Json]) -> None:
 
 
 def _annotations(items: Iterable[Json]) -> Iterator[tuple[str, Json]]:
-    """Gives the annotations of each object and of its templates, with words for where they are."""
+    """Yields (description, annotations) for each object, its Job template and its pod template."""
     for item in items:
         name = f"{item.get('kind', 'Pod')} {map_at(item, 'metadata').get('name')}"
         for where, holder in (

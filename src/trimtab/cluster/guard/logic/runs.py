@@ -57,7 +57,7 @@ def may_hold(namespace: str, step: Step) -> bool:
 
 
 def to_undo(run: Run) -> list[Record]:
-    """Lists what can be reverted, newest first. HPAs come last, as they wait for rollouts."""
+    """Lists a run's revertible records, newest first. HPAs come last, as they await rollouts."""
     revertible = (e for e in reversed(run.records) if e.step.action != "evict" and not e.undone)
     return sorted(revertible, key=lambda each: is_conversion(each.step))
 
@@ -77,7 +77,7 @@ def inverses(step: Step) -> Iterator[Step]:
 
 
 def _exceeds_limit(request: Change, limit: Change) -> bool:
-    """Whether a request would go back to more than a limit that stays."""
+    """Whether a restored request would exceed the current limit, if that cannot be removed."""
     *at, side, resource = request.path
     if side != "requests" or request.new is ABSENT or limit.path != (*at, "limits", resource):
         return False
@@ -85,7 +85,7 @@ def _exceeds_limit(request: Change, limit: Change) -> bool:
 
 
 def has_requests_of(pod: Json, patch: Step) -> bool:
-    """Whether a pod is still from the template as `patch` left it."""
+    """Whether a pod that is not terminating still has a request that `patch` changed it to."""
     for change in patch.changes:
         path = ("spec", *change.path[-5:])  # containers, its name, resources, requests, cpu
         moved = "requests" in path and change.old is not ABSENT
@@ -95,7 +95,7 @@ def has_requests_of(pod: Json, patch: Step) -> bool:
 
 
 def later_dependents(run: Run, runs: Sequence[Run]) -> dict[str, str]:
-    """Finds the later run that still relies on each record, by the record's id.
+    """Maps the id of each autoscaler record in `run` to a later run that changed its workload.
 
     An HPA's converted target must stay for as long as any later change to the requests does.
     """
@@ -113,7 +113,7 @@ def later_dependents(run: Run, runs: Sequence[Run]) -> dict[str, str]:
 
 
 def expired(pages: Iterable[Page], now: int) -> set[str]:
-    """Names the runs to delete. Eviction-only runs count apart, so they displace no apply."""
+    """Returns the names of old runs to delete. Eviction-only runs have a separate allowance."""
     pages = list(pages)
     others = {p.run for p in pages for record in p.records if record.step.action != "evict"}
     evicting = {page.run for page in pages if page.records} - others
@@ -141,7 +141,7 @@ def lowered_limits(step: Step) -> Iterator[tuple[str, float]]:
 
 
 def check_memory(step: Step, pod: Json, memory: MemoryInUse) -> str:
-    """Refuses a memory limit that a container has outgrown, and returns a warning if it may."""
+    """Refuses to lower a memory limit to within 5% of usage. Returns a warning, or "" if safe."""
     warnings = []
     for name, limit in lowered_limits(step):
         if _in_force(pod, name) == limit:  # the kubelet never raised it

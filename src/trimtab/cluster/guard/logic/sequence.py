@@ -10,7 +10,7 @@ _MOST_UNANSWERED = 3
 
 
 def batches(steps: Sequence[Step]) -> Iterator[list[Step]]:
-    """Groups a workload's restart-free resizes, which then share their writes to the records."""
+    """Splits steps into batches. Only a workload's restart-free resizes are batched together."""
     for (_, impact, action), group in groupby(steps, lambda s: (s.workload, s.impact, s.action)):
         alike, size = list(group), _BATCH if impact == action == "resize" else 1
         yield from (alike[at : at + size] for at in range(0, len(alike), size))

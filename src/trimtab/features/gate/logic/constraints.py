@@ -67,7 +67,7 @@ def _read_limits(name: str, entry: Any) -> Amounts:
 
 
 def _amount(resource: Resource, value: Any) -> float | None:
-    """Parses a limit, or returns None. A unit of the other resource, as in 50M CPU, is refused."""
+    """Parses a limit into cores or bytes. Returns None for bad text or a wrong unit (50M CPU)."""
     match = isinstance(value, str) and _AMOUNT.fullmatch(value.strip().replace("_", ""))
     if not match:
         return None

@@ -13,7 +13,7 @@ _SeriesKey = tuple[Kind, str, str, str]  # kind, namespace, pod and container
 
 
 def percentiles(samples: Iterable[float]) -> Percentiles | None:
-    """Computes percentiles by nearest rank, so that below 100 samples the 99th is the maximum."""
+    """Returns nearest-rank percentiles, or None with no samples. Below 100, p99 is the maximum."""
     ordered = sorted(samples)
     count = len(ordered)
     if not count:
@@ -76,7 +76,7 @@ class RunReadings:
             series.memory.append(int(reading.memory))
 
     def summary(self, start: int, end: int) -> GateSummary:
-        """Returns a summary with no verdict yet. A node that failed most probes is unreached."""
+        """Summarizes the readings, with no verdict. A node that failed most probes is unreached."""
         ordered = sorted(self._series.items())
         unreached = {
             node: reason

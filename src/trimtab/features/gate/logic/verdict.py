@@ -74,7 +74,7 @@ def judge(measured: GateSummary, criteria: PassCriteria) -> GateSummary:
 
 
 def empty_namespaces(names: Sequence[str], containers: Sequence[Measured]) -> Iterator[Note]:
-    """Reports the namespaces with no measured container. `judge` reports it if all are empty."""
+    """Yields a note on namespaces with no measured container, unless all are so (see `judge`)."""
     found = {each.namespace for each in containers if each.kind == "container"}
     if found and (empty := sorted(set(names) - found)):
         message = f"no container was measured in the namespace {some_of(empty)}; check -n"
@@ -104,7 +104,7 @@ def _against_budgets(named: Mapping[str, Measured], budgets: UsageBudgets) -> It
 
 
 def _unmatched(named: Mapping[str, Measured], budgets: UsageBudgets) -> Iterator[Note]:
-    """Reports the usage budgets that match no container, or none with readings."""
+    """Yields a note for each usage budget that matches no container with readings."""
     seen = {(n, r) for e in named.values() for n in e.budget_names for r in RESOURCES if e[r]}
     names = {name for name, _ in seen}
     hints = 0
@@ -147,7 +147,7 @@ def _match_keys(each: Measured) -> list[tuple[str, ...]]:
 def _against_baseline(
     named: Mapping[str, Measured], baseline: Sequence[Measured], tolerance: float
 ) -> tuple[list[LimitCheck], list[Note]]:
-    """Compares each 99th percentile with the highest one of its matches in the baseline."""
+    """Compares each container's p99 with the highest p99 of its matches in the baseline."""
     highest: dict[tuple[str, ...], float] = {}
     for old in baseline:
         for resource in RESOURCES:

@@ -37,7 +37,7 @@ def format_amount(resource: Resource, figure: float) -> str:
 
 
 def _rows(summary: GateSummary) -> list[_Row]:
-    """Builds two rows per container. With a usage budget and a baseline, the lower is shown."""
+    """Builds a CPU and a memory row per container, with the lower of budget and baseline limit."""
     by_limit = sorted(summary.comparisons, key=lambda each: -each.limit)
     tightest = {(each.name, each.resource): each for each in by_limit}
     found = []
@@ -175,7 +175,7 @@ def as_clusterloader2(summary: GateSummary) -> str:
 
 
 def constraints_file(budgets: UsageBudgets, system: UsageBudgets, headroom: float) -> str:
-    """Formats the usage budgets. Those of `system` containers are comments, if there are others."""
+    """Formats a constraints file. `system` budgets are commented out if there are others."""
     lines = [f"# The highest 99th percentile of each container, and {headroom:.0%} more."]
     lines += _entries(budgets or system)
     if budgets and system:

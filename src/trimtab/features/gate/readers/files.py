@@ -18,7 +18,7 @@ _SYSTEM_CONTAINERS = ("kubelet", "runtime", "pods", "misc")
 
 
 class ConstraintsFile:
-    """Reads a constraints file at once. A template is rendered later, with the node count."""
+    """Loads a constraints file. If it is a Go template, `budgets` renders it for a node count."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

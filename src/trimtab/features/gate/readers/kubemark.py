@@ -59,7 +59,7 @@ async def read_processes(master: Master, ssh_config: Path | None) -> dict[str, R
 
 
 def parse_processes(listing: str, now: int) -> dict[str, Reading]:
-    """Parses the output of `ps`, under clusterloader2's keys. Processes of one key are summed."""
+    """Parses `ps` output into readings by clusterloader2's names, summing processes of one name."""
     totals: dict[str, tuple[float, int]] = {}
     for match in filter(None, map(_PROCESS.fullmatch, listing.split("\n"))):
         percent, kibibytes, program, arguments = match.groups()

@@ -28,7 +28,7 @@ ProbeLoop = tuple[int, Callable[[], Coroutine[Any, Any, None]]]  # a period, and
 
 
 class Probes:
-    """Samples one kind of source. `open` may raise, but a round only records its failures."""
+    """The base of the kubelet and kubemark samplers. `open` may raise; failed probes are noted."""
 
     def __init__(self, options: GateOptions) -> None:
         options.check()
@@ -149,7 +149,7 @@ T = TypeVar("T")
 
 
 class Measurement:
-    """Samples during its `with` block. Entering waits for a first reply, so it fails early."""
+    """Samples usage during its `with` block. Entering waits for a first reply, to fail early."""
 
     def __init__(self, options: GateOptions, constraints: ConstraintsFile | None) -> None:
         self._options, self._constraints = options, constraints
@@ -187,7 +187,7 @@ class Measurement:
         return self._call(self._summary())
 
     def finish(self) -> GateSummary:
-        """Gives the summary after one last round, which catches pods that have just started."""
+        """Samples once more, to catch pods that have just started, and returns the summary."""
         self._call(self._last_round())
         return self.so_far()
 

@@ -16,7 +16,7 @@ _FORMATS = {"save": "json", "junit": "junit", "markdown": "markdown"}  # by opti
 
 
 class GateReview:
-    """Judges a run and writes its files. Bad files are refused at once, before the run starts."""
+    """Judges a run and writes its result files. It checks the paths before the run starts."""
 
     def __init__(self, options: GateOptions) -> None:
         constraints, baseline = options.constraints, options.baseline

@@ -74,7 +74,7 @@ def around_command(
 
 
 def _run(words: Sequence[str], stdout: int | None) -> int:
-    """Runs the command, forwards our signals to it, and gives its exit status as a shell would."""
+    """Runs the command, forwards signals to it, and returns its exit status as a shell would."""
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 

@@ -38,7 +38,7 @@ class StateFolder:
         self._state, self._draft = path / "gate.json", path / "gate.json.new"
 
     def claim(self) -> int:
-        """Creates and locks the folder, and gives the lock's descriptor for the sampler."""
+        """Creates and locks the folder, and returns the lock's file descriptor for the sampler."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = self._take_lock(os.O_CREAT)
@@ -111,7 +111,7 @@ class StateFolder:
             raise SourceError(f"{self._state} is damaged; start the gate again") from None
 
     def remove(self) -> None:
-        """Deletes our files, and the folder only if that empties it, as it may be the user's."""
+        """Deletes the gate's files, and the folder only if empty, since it may be the user's."""
         with suppress(OSError):
             for path in (self._state, self._draft, self._keep_sampling, self._lock):
                 path.unlink(missing_ok=True)

@@ -30,7 +30,7 @@ _CUT_SHORT = {
 
 
 def start(options: GateOptions, warn: Callable[[str], None]) -> GateSummary:
-    """Starts the sampler process, waits until it samples, and gives what it has so far."""
+    """Starts the sampler process, waits until it is sampling, and returns its first summary."""
     path = options.state
     folder = StateFolder(path)
     lock = folder.claim()
