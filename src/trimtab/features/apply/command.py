@@ -128,7 +128,7 @@ if TYPE_CHECKING:
 
 
 def confirm(question: str, *, yes: bool) -> None:
-    """Exits unless the user agrees."""
+    """Asks the user a yes-or-no question, unless --yes was given, and exits if they decline."""
     if yes:
         return
     if not terminal.is_terminal(sys.stdin):

@@ -29,7 +29,7 @@ def as_text(report: AutoscaleReport | TuneReport, format: str) -> str:
 
 
 def _fitted(rows: Sequence[Sequence[str]], terminal: Terminal) -> list[list[str]]:
-    """Lays out a table, as each row's lines. A label that does not fit gets a line of its own."""
+    """Lays out a table, and returns each row's lines. A long first cell gets a line of its own."""
     taken = len(terminal.table([("", *figures) for _, *figures in rows])[0])
     label_width = max(terminal.width - taken, len(rows[0][0]))
     short = [(label if len(label) <= label_width else "", *figures) for label, *figures in rows]

@@ -32,7 +32,7 @@ _LASTING = (
 
 
 class Caution(NamedTuple):
-    """A Remark without its workload."""
+    """A warning about a planned change. It becomes a Remark once its workload is attached."""
 
     code: str
     message: str
@@ -73,7 +73,7 @@ def delete_command(namespace: str, pods: Sequence[str]) -> str:
 
 
 def limit_cautions(rows: Mapping[str, Recommendation], steps: Sequence[Step]) -> Iterator[Caution]:
-    """Warns of a memory limit at or below the peak, which only an edited report asks for."""
+    """Warns of a new memory limit at or below peak usage, which only an edited report asks for."""
     for name, side, resource, _, limit in (
         change for step in steps for change in size_changes(step)
     ):

@@ -49,7 +49,7 @@ class Remark(NamedTuple):
 
 
 class Skip(Exception):
-    """Skips a workload or a pod, with a note code and the reason."""
+    """Raised to leave a workload or a pod unchanged, with a note code and the reason."""
 
     def __init__(self, code: str, message: str, *, shortfall: bool = True) -> None:
         super().__init__(message)
@@ -90,7 +90,7 @@ def check_cluster(reported: Cluster, uid: str | None, server: str) -> None:
 
 
 def desired_sizes(rows: Iterable[Recommendation]) -> list[DesiredSizes]:
-    """Groups rows by workload, in the report's order, which is that of urgency."""
+    """Groups a report's rows by workload, and keeps the report's order, the most urgent first."""
     found: dict[WorkloadName, dict[str, Recommendation]] = {}
     for row in rows:
         exact = structs.replace(
@@ -111,7 +111,7 @@ def _exact(sizes: Resources) -> Resources:
 def wanted_sizes(
     desired: DesiredSizes, workload: Workload, namespace: Namespace
 ) -> dict[str, Resources]:
-    """Returns each container's new size. Skips a workload that has changed since the report."""
+    """Returns each container's new size, or raises Skip if the workload differs from the report."""
     if any(row.uid and workload.uid and row.uid != workload.uid for row in desired.rows.values()):
         raise Skip("changed-since", "It was deleted and made again since the report.")
     present = with_defaults(workload.spec, namespace.limit_ranges).containers
@@ -129,7 +129,7 @@ def wanted_sizes(
 
 
 def unexpected_value(present: Resources, row: Recommendation) -> str:
-    """Names a value that is neither the report's current one nor its recommended one."""
+    """Describes a live request or limit that the report neither saw nor recommends, if any."""
     for resource in RESOURCES:
         for side in SIDES:
             now, then = present[side][resource], row.current[side][resource]
@@ -152,7 +152,7 @@ def differing(old: Resources, new: Resources) -> list[Resource]:
 def field_changes(
     root: Sequence[str], container: Container, written: Document, new: Resources
 ) -> Iterator[Change]:
-    """Yields the field changes from a container's resources, as `written` spells them, to `new`."""
+    """Yields the Changes that set a container's resources to `new`. `written` has the old JSON."""
     section = "containers" if container.role == "main" else "initContainers"
     at: FieldPath = (*root, section, Named(container.name), "resources")
     for side in SIDES:

@@ -38,9 +38,9 @@ class HealthVerdict(NamedTuple):
 
 
 class HealthMonitor:
-    """Judges one workload's change from successive reads of it. `observe` is for how long.
+    """Judges whether a change harmed a workload, from repeated reads over `observe` milliseconds.
 
-    Without `before`, as when an interrupted run is resumed, it blames only a clear cause.
+    Without `before`, the state before the change, it blames the change only for a clear cause.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class HealthMonitor:
 
     @property
     def only_paces(self) -> bool:
-        """Whether a rollout is followed only so that the next waits for it, with --observe 0."""
+        """Whether a rollout is watched only to make the next workload wait, as with --observe 0."""
         return self._rolls and not self.observe and self._began_healthy
 
     def _is_healthy(self, live: LiveWorkload, now: int) -> bool:
@@ -104,7 +104,7 @@ class HealthMonitor:
         del self.steps[pod.ref]
 
     def is_finished(self, live: LiveWorkload) -> bool:
-        """Whether nothing is left to wait for, and nothing has gone wrong so far."""
+        """Whether watching can end: the change settled with no OOM kill, or was reverted."""
         changed = [pod for pod, _ in self.changed(live)]
         if not self.observe:
             return not (self.in_place and any(pod.resize for pod in changed))
@@ -112,7 +112,7 @@ class HealthMonitor:
         return not self._in_force(live) or (self._is_done(live) and not any(oom_kills))
 
     def check(self, live: LiveWorkload, now: int) -> HealthVerdict:
-        """Judges the latest read of the workload."""
+        """Records the latest read of the workload, and returns the verdict on the change so far."""
         if not self._in_force(live):
             return HealthVerdict("reverted", "its template no longer has the new size")
         if self._has_other_cause(live):

@@ -61,7 +61,7 @@ def needs_planning(
 
 
 def can_act(workload: Workload, settings: PlanSettings) -> bool:
-    """Whether `apply` may change a workload. It skips an operator's pods, which may be reset."""
+    """Whether `apply` may change a workload. It skips pods that an operator owns and may reset."""
     if workload.primary and settings.mode != "rollout":  # only a canary may change Flagger's pods
         return False
     if workload.target or settings.mode == "rollout":

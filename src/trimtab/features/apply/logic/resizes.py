@@ -35,7 +35,10 @@ Scaled = Mapping[tuple[Resource, str | None], str]
 
 
 def scaled_resources(workload: Workload, namespace: Namespace, advice: str) -> Scaled:
-    """Finds the requests that an HPA keeps fixed, with the reason. Container None means all."""
+    """Maps each request that an HPA may scale on to the reason why it must not be resized.
+
+    A key is a resource and a container's name, where None stands for every container.
+    """
     if not namespace.autoscalers_known and workload.kind not in ("DaemonSet", "Pod"):
         unknown = "HPAs could not be listed, and one may scale on it"
         return {(resource, None): unknown for resource in RESOURCES}
@@ -138,7 +141,7 @@ class ResizePlanner:
         return sizes
 
     def _goal(self, pod: ResizablePod, now: Resources, row: Recommendation) -> Resources:
-        """Returns a container's new size. A pod that we resized earlier may not match the row."""
+        """Returns the size to resize a container to, or raises Skip if someone else changed it."""
         resources = changed_resources(row)
         ours = pod.resized_by_us is not None and pod.resized_by_us < (self.reported or 2**63)
         if ours and now != row.current:  # not if that was undone
@@ -157,7 +160,7 @@ class ResizePlanner:
         return now
 
     def _near(self, now: Resources, new: Resources, resource: Resource) -> bool:
-        """Whether a change is below the minimum, so that a pod does not follow every report."""
+        """Whether a resize is below the minimum change: the same limit, and a similar request."""
         if new.limits[resource] != now.limits[resource]:
             return False
         old = now.requests[resource] or 0
@@ -177,7 +180,10 @@ class ResizePlanner:
     def admissible(
         self, pod: ResizablePod, sizes: Mapping[str, Resources], cautions: list[Caution]
     ) -> dict[str, Resources]:
-        """Returns the whole change if the API server would accept it, or else one resource's."""
+        """Returns the new sizes that keep the pod's QoS class and fit its LimitRanges and quotas.
+
+        It tries both resources, then memory, then CPU, and returns {} if none is allowed.
+        """
         now, objections = pod.sizes(), []
         for subset in SUBSETS if sizes else ():
             part = {name: now[name] for name in sizes}

@@ -158,7 +158,10 @@ class TemplatePlanner:
 
 
 def _declared(own: Resources, now: Resources, new: Resources) -> Resources:
-    """Decides what to write: not an unchanged limit, but the request, or it would default to it."""
+    """Returns the resources to write in the template. `own` is as written, and `now` as admitted.
+
+    An unchanged limit stays as written. The request is always set, or it defaults to the limit.
+    """
     for resource in differing(now, new):
         source = own if new.limits[resource] == now.limits[resource] else new
         own = own.replace(resource, new.requests[resource], source.limits[resource])
@@ -214,7 +217,7 @@ def resulting_pod(live: LiveWorkload, patch: Step) -> Document:
 
 
 def judge_admitted(patch: Step, sizes: Mapping[str, Resources]) -> list[Caution]:
-    """Warns if admission alters the new size, and skips the workload if it undoes all of it."""
+    """Warns if admission alters the dry-run pod's new sizes, and raises Skip if it keeps none."""
     kept = [change.is_in(sizes) for change in visible_changes(patch)]
     if not any(kept):
         message = "An admission webhook or policy sets its pods' size, whatever the template says."
@@ -224,13 +227,13 @@ def judge_admitted(patch: Step, sizes: Mapping[str, Resources]) -> list[Caution]
 
 
 def judge_refused(refusal: Refusal, *, surges: bool) -> list[Caution]:
-    """Skips a workload whose trial pod was refused, unless its real pods may be accepted."""
+    """Raises Skip for a refused dry-run pod, or returns cautions if real pods may be accepted."""
     if refusal.outcome == Outcome.FORBIDDEN:
         message = "Its new pod was not tried on the API server: that needs `create` on pods."
         return [Caution("skipped-check", message)]
     if refusal.outcome != Outcome.REJECTED:
         raise Skip(refusal.outcome, f"Its new pod could not be tried: {refusal.message}")
-    # The trial is one pod more than there will be. Admission checks quotas last.
+    # The dry-run pod is an extra one, so only it may exceed a quota. Admission checks quotas last.
     if "exceeded quota" in refusal.message and not surges:
         return []
     raise Skip(refusal.outcome, f"The API server would refuse its new pods: {refusal.message}")

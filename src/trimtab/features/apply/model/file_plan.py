@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from trimtab.features.recommend.model.report import Recommendation
 
-# `absent`: the folder lacks it. `elsewhere`: the report says that no template decides it.
+# `absent`: the folder has no manifest for the workload. `elsewhere`: no pod template sets its size.
 State = Literal["changed", "already", "skipped", "absent", "elsewhere"]
 
 
@@ -22,7 +22,7 @@ class FileChange(Struct, frozen=True, kw_only=True):
 
 
 class EditOutcome(Struct, frozen=True, kw_only=True):
-    """What becomes of one workload, or of those of its containers that no manifest holds."""
+    """The result of `apply --files` for a workload, or for its containers that no template sets."""
 
     rows: tuple[Recommendation, ...]
     state: State

@@ -12,7 +12,7 @@ from trimtab.k8s.crds.automation import Sized
 from trimtab.k8s.workloads import ContainerState, Pod, PodSpec, Target
 
 Document = dict[str, Any]
-# `pending` is a size that the kubelet has yet to answer, or to set.
+# `pending` means that the kubelet has yet to answer the resize, or to carry it out.
 ResizeState = Literal["", "pending", "deferred", "infeasible", "error"]
 
 USUAL_PROGRESS_DEADLINE = 10 * MINUTE
@@ -37,9 +37,9 @@ class ResizablePod(Pod, frozen=True, kw_only=True):
     no_sandbox: str = ""  # the runtime's reason; read only where memory may be the cause
     resize: ResizeState = ""
     resize_reason: str = ""
-    resized_by_us: int | None = None  # when, if nobody else has resized it
+    resized_by_us: int | None = None  # the time of our resize; None if anyone else resized the pod
     resized_by_others: bool = False
-    sized: Sized | None = None  # what our webhook did to it
+    sized: Sized | None = None  # how our webhook sized the pod at its creation
 
     @property
     def ref(self) -> Ref:
@@ -52,17 +52,17 @@ class ResizablePod(Pod, frozen=True, kw_only=True):
 class RolloutStatus(Struct, frozen=True, kw_only=True):
     """The state of a workload's rollout, as its controller reports it."""
 
-    observed: bool = True  # it has observed the latest spec
-    finished: bool = True  # it has replaced all that it will, and they are available
+    observed: bool = True  # the controller has observed the latest spec
+    finished: bool = True  # every pod that is due for replacement is replaced and available
     updated: int = 0
-    failure: str = ""  # why it has given up
-    deadline: int = USUAL_PROGRESS_DEADLINE  # the longest that it may go without progress
+    failure: str = ""  # why the controller has given up on the rollout
+    deadline: int = USUAL_PROGRESS_DEADLINE  # the longest allowed time without progress
     # Why a new template would replace no pod, or only some.
     blocker: Literal["", "no-pods", "next-run", "paused", "on-delete", "partition", "steps"] = ""
     holds_back: bool = False  # a partition or OnDelete keeps some pods on an older template
     rolls: bool = True  # a new template replaces pods at once
     recreates: bool = False  # all of its pods stop before any starts
-    ordered: bool = False  # it replaces no pod while one is unready
+    ordered: bool = False  # the controller replaces no pod while any pod is unready
 
 
 class LiveWorkload(Struct, frozen=True, kw_only=True):
@@ -77,8 +77,8 @@ class LiveWorkload(Struct, frozen=True, kw_only=True):
 
 
 class OtherControllers(Struct, frozen=True):
-    """The other controllers that act on a namespace's workloads."""
+    """The autoscalers and Policies that also scale or size a namespace's workloads."""
 
     scalers: Mapping[Target, ApiObject] = {}  # HPAs and ScaledObjects
     vpas: Mapping[tuple[str, str], str] = {}  # by kind and name: the VPA that sets its requests
-    automated: frozenset[str] = frozenset()  # the UIDs of those whose pods the operator sizes
+    automated: frozenset[str] = frozenset()  # the UIDs of workloads whose pods the operator sizes

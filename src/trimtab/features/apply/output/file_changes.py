@@ -73,7 +73,7 @@ def _workload(outcome: EditOutcome) -> str:
 
 
 def _totals(report: Report, rows: Sequence[Recommendation]) -> str:
-    """Sums the change in requests from the rows, since an edited report's totals are stale."""
+    """States the total change in requests, summed anew as an edited report's totals are stale."""
     running = [row for row in rows if row.role != "init" and row.replicas]
 
     def change(resource: Resource) -> float:
@@ -151,7 +151,7 @@ _FIGURE = re.compile(r"""["']?\b(cpu|memory|average\w+)["']? *: *["']?[\d.]+[A-Z
 
 @dataclass
 class _Passage:
-    """The lines around some edits, with how much longer the text has become at either end."""
+    """A range of lines around nearby edits, with the characters added before its start and end."""
 
     first: int
     end: int
@@ -205,7 +205,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _neighbour(line: str) -> str:
-    """Shows an unchanged line only if it can hold no credential."""
+    """Returns a context line for the diff, or an ellipsis if the line may hold a credential."""
     return line if _HARMLESS.fullmatch(line) else f"{_indent(line)}…"
 
 

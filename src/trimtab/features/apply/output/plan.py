@@ -158,7 +158,7 @@ def render_heading(report: Report, now: int, terminal: Terminal) -> str:
 def render_proposal(
     previews: Sequence[Result], remarks: Sequence[Remark], terminal: Terminal
 ) -> str:
-    """Renders the diff and the remarks, with the counts last, just before the question."""
+    """Renders the plan's diff, the remarks and the count of steps, for the user to confirm."""
     body, _, tally = render_plan(previews, terminal).rpartition("\n\n")
     blocks = [body and body + "\n", render_remarks(remarks, terminal), tally]
     if any(each.retry_after for each in previews if each.outcome != Outcome.READY):

@@ -16,7 +16,7 @@ _SKIPPED = {".git", ".terraform", ".venv", "node_modules"}
 
 
 class ManifestFolder:
-    """Lists and reads manifests. It follows a link to a folder only if a kustomization names it."""
+    """Lists and reads manifests. It follows a folder symlink only if a kustomization names it."""
 
     def __init__(self, folder: Path) -> None:
         if not os.path.isdir(folder):  # noqa: PTH112 (Path's own raises if it is forbidden)

@@ -12,7 +12,7 @@ from trimtab.usage.live.sampler import Sampler, Sampling
 async def memory_in_use(
     client: Client, namespace: str, pods: Mapping[str, str]
 ) -> dict[tuple[str, str], float]:
-    """Reads working sets by pod and container. `pods` maps each pod to its node."""
+    """Reads the known working sets, in bytes by pod and container. `pods` maps pods to nodes."""
     used: dict[tuple[str, str], float] = {}
     if not pods:
         return used

@@ -67,7 +67,7 @@ class _Resources(api.Fields):
 
 
 class LiveWorkloadReader:
-    """Reads workloads afresh, just before and after they are changed."""
+    """Reads workloads and their pods from the API server, just before and after a change."""
 
     def __init__(self, client: Client) -> None:
         self._client, self._discovery = client, Discovery(client)
@@ -98,7 +98,7 @@ class LiveWorkloadReader:
     async def read_workloads(
         self, namespace: Namespace, workloads: Sequence[Workload]
     ) -> dict[Owner, LiveWorkload]:
-        """Reads each workload with its pods. One that has been deleted is left out."""
+        """Reads each workload with its pods. Deleted workloads are left out of the result."""
         listed = None
         if len(workloads) > _MOST_SELECTED:
             listed = await self._pods(namespace)
@@ -150,7 +150,7 @@ class LiveWorkloadReader:
         if not suspects:
             return live
         path, events = f"{_NAMESPACES}/{live.workload.namespace}/events", []
-        with suppress(HttpError):  # it will show as a stall
+        with suppress(HttpError):  # without Events, the failure shows as a stalled rollout
             async with self._slots:
                 events = await self._client.list(
                     path, api.Event, field_selector=f"reason={_NO_SANDBOX}"
@@ -168,7 +168,7 @@ class LiveWorkloadReader:
         return None
 
     async def _all(self, namespace: str, api_version: str, kind: str) -> list[ApiObject]:
-        """Lists a kind. The list is empty where it is not installed, or may not be listed."""
+        """Lists a kind's objects. It returns [] if the kind is not installed or listing fails."""
         with suppress(HttpError):
             async with self._slots:
                 if found := await self._discovery.find(api_version, kind):
@@ -177,7 +177,7 @@ class LiveWorkloadReader:
         return []
 
     async def _pods(self, namespace: Namespace, **selectors: str) -> dict[Owner, list[msgspec.Raw]]:
-        """Lists pods, undecoded, under every object that they may belong to."""
+        """Lists pods as raw JSON, indexed by every object in each pod's owner chain."""
         async with self._slots:
             listed = await self._client.list(PODS.path(namespace.name), msgspec.Raw, **selectors)
         pods = defaultdict(list)
@@ -227,7 +227,7 @@ def _live_workload(
 
 
 def resizable_pod(item: api.Pod) -> ResizablePod | None:
-    """Converts a pod, unless it has finished or is being deleted."""
+    """Converts an API pod to a ResizablePod, or returns None if it has finished or is deleted."""
     pod = convert.pod(item)
     if pod.terminating or not pod.active:
         return None
@@ -272,7 +272,7 @@ def _resize_state(pod: Pod, item: api.Pod) -> tuple[ResizeState, str]:
 
 
 def _lags(wanted: Resources, status: api.ContainerStatus) -> bool:
-    """Whether a running container has yet to get its size. A cgroup rounds the smallest CPUs up."""
+    """Whether a running container has yet to get its spec's size. CPUs up to 10m count as equal."""
     if not status.state.running or (written := msgspec.json.decode(status.resources)) is None:
         return False
     actual = resources(written)
@@ -289,7 +289,7 @@ def _sized(pod: Pod) -> Sized | None:
 
 
 def progress_of(kind: str, body: Document, holder: Document) -> RolloutStatus:
-    """Reads the rollout in `body`. `holder` has the template, which a Rollout may borrow."""
+    """Returns a workload's rollout status. `holder` is the object that has its pod template."""
     if kind not in _READERS:
         return RolloutStatus(rolls=False, blocker="next-run" if kind == "CronJob" else "on-delete")
     item = api.from_json(body, Controller)
@@ -349,7 +349,7 @@ def _daemon_set(_: ControllerSpec, status: ControllerStatus) -> RolloutStatus:
 
 
 def _rollout(_: ControllerSpec, status: ControllerStatus) -> RolloutStatus:
-    """An Argo Rollout that waits at a step counts as finished: it will do no more by itself."""
+    """Returns an Argo Rollout's status. A pause at a step counts as finished, since it may last."""
     return RolloutStatus(
         finished=status.phase in ("Healthy", "Paused"),
         updated=status.updated_replicas,

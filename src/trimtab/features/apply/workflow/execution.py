@@ -63,7 +63,7 @@ def carry_out(
     begun: Callable[[Run], None],
     tell: Callable[[str], None],
 ) -> ApplyResult:
-    """Makes and watches the changes. `begun` gets the run before any write, and `tell` progress."""
+    """Makes and watches the changes, calling `begun` before any write, and `tell` with progress."""
 
     async def work(client: Client) -> ApplyResult:
         async with client:
@@ -123,7 +123,7 @@ class _Execution:
         self._shared.queued = len(all_desired)
         if namespaces := sorted({each.name.namespace for each in self._proposal.unfinished}):
             await self._planner.refresh(namespaces)
-            await self._shared.guard.runs(namespaces)  # it can mark as undone only what it has read
+            await self._shared.guard.runs(namespaces)  # a rollback marks only records already read
         await together(
             *map(self._resume, self._proposal.unfinished),
             *(self._apply(desired, agreed[desired.name]) for desired in all_desired),
@@ -149,7 +149,7 @@ class _Execution:
     async def _follow(
         self, name: WorkloadName, run: Run, steps: Sequence[Step], monitor: HealthMonitor
     ) -> None:
-        """Watches a changed workload, and lets the next one begin as soon as it is steady."""
+        """Watches a changed workload, and frees its slot for the next one once it is steady."""
         steady, workload = asyncio.Event(), self._planner.workload(name)
 
         async def release_slot() -> None:
@@ -166,7 +166,7 @@ class _Execution:
     async def _change(
         self, desired: DesiredSizes, agreed: Mapping[Ref, Step]
     ) -> tuple[list[Step], LiveWorkload | None]:
-        """Makes a workload's steps. Returns those that landed, and the workload before them."""
+        """Runs a workload's steps. Returns the steps that may have applied, and its old state."""
         shared, name = self._shared, desired.name
         steps: list[Step] = []
         before = None
@@ -190,7 +190,7 @@ class _Execution:
     async def _still_agreed(
         self, desired: DesiredSizes, agreed: Mapping[Ref, Step]
     ) -> tuple[list[Step], LiveWorkload | None]:
-        """Plans again, as minutes may have passed, and keeps only steps that the diff showed."""
+        """Plans a workload again, since time has passed, and keeps the steps the user agreed to."""
         await self._planner.refresh([desired.name.namespace])
         for plan, live in await self._planner.plan([desired]):
             shortfalls = (each for each in plan.remarks if each.shortfall)
@@ -257,7 +257,7 @@ class _WorkloadWatcher:
             shared.say(name, "unsettled", f"The change stays, but {reason}.")
 
     async def _polls(self) -> AsyncIterator[LiveWorkload]:
-        """Yields the workload as it is, every few seconds, until it is deleted."""
+        """Reads and yields the live workload every few seconds, until it is deleted."""
         answered, pauses = now(), iter(_POLL_SECONDS)
         while True:
             try:
@@ -342,13 +342,13 @@ class _WorkloadWatcher:
             if live.progress.observed and not any(self._monitor.changed(live)):
                 return True
             for pod in self._monitor.stuck(live):
-                # A pod that comes back as it was would only be evicted for ever.
+                # Evict each pod only once, or a pod that comes back unchanged is evicted for ever.
                 if pod.name in evicted or not await self._evict(pod):
                     self._ask_to_delete(live)
                     return False
                 evicted.add(pod.name)
             if not (self._converted or live.progress.ordered):
-                return True  # it heals by itself, and nothing waits for that
+                return True  # its controller replaces the pods, and no HPA restore waits for that
             if now() - began > live.progress.deadline:
                 self._shared.say(self._name, "unsettled", "Some pods still have the new size.")
                 break

@@ -50,7 +50,7 @@ from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Owner, Workload
 
 _FRESH_SECONDS = 10
-_RESUME_WINDOW = HOUR  # how long a run's changes are watched by the next, if they have not settled
+_RESUME_WINDOW = HOUR  # for this long, a later run resumes watching a run's unsettled changes
 
 
 class _CachedNamespace(NamedTuple):
@@ -67,7 +67,7 @@ class LivePlan(NamedTuple):
 
 
 class LivePlanner:
-    """Plans from the live cluster. It reads a workload afresh, but caches its namespace briefly."""
+    """Plans changes from live objects. It reads workloads afresh, and caches namespaces briefly."""
 
     def __init__(self, client: Client, request: ApplyRequest) -> None:
         self._client, self._settings = client, request.settings
@@ -87,7 +87,7 @@ class LivePlanner:
             if names:
                 snapshot = await read_snapshot(self._client, names, self._job_label)
             others = await together(*map(self.reader.other_controllers, snapshot.namespaces))
-            for name in stale:  # only now, since others look workloads up meanwhile
+            for name in stale:  # only after the reads, since other tasks use the cache meanwhile
                 self._namespaces.pop(name, None)
             nodes, now = NodeSizes(snapshot), time.monotonic()
             for each, controllers in zip(snapshot.namespaces, others, strict=True):
@@ -145,7 +145,7 @@ class UnfinishedChange(NamedTuple):
 
 
 class ApplyProposal(NamedTuple):
-    """Everything that the user is shown and asked to agree to."""
+    """The planned steps, their dry-run results and the remarks, which the user must confirm."""
 
     plan: Plan
     previews: list[Result]  # one for each of its steps
@@ -155,7 +155,7 @@ class ApplyProposal(NamedTuple):
 
     @property
     def ready(self) -> list[Step]:
-        """The steps that passed their preview, as they were planned."""
+        """The planned steps that passed their dry run."""
         pairs = zip(self.plan.steps, self.previews, strict=True)
         return [step for step, preview in pairs if preview.outcome == Outcome.READY]
 
@@ -211,7 +211,7 @@ async def _propose(client: Client, request: ApplyRequest) -> ApplyProposal:
 
 
 async def _try_new_pod(planned: LivePlan, planner: LivePlanner, guard: Guard) -> WorkloadPlan:
-    """Tries the new pod as a dry run: quotas, LimitRanges and most policies ignore templates."""
+    """Dry-runs the patched template's pod, since admission checks pods, and updates the plan."""
     plan, live = planned
     workload = planner.workload(plan.name)
     if not (plan.steps and live and workload) or plan.steps[-1].action != "patch":

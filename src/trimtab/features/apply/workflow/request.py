@@ -37,7 +37,7 @@ class ApplyRequest:
 def read_apply_request(
     options: ApplyOptions, progress: Callable[[float], None], *, everywhere: bool
 ) -> ApplyRequest:
-    """Checks the options, and gets the report. `everywhere` says that the user typed -A."""
+    """Validates the options, and reads or makes the report. `everywhere` means -A was typed."""
     rules, mode, observe = Rules.of(options), options.mode, options.observe
     saved, files = options.report, options.files
     namespaces, names = options.namespaces(), options.parse_each("workloads", parse_workload)
@@ -97,7 +97,7 @@ def _selected(report: Report, namespaces: list[str], names: list[Owner]) -> Repo
 
 
 def _check_unambiguous(report: Report, names: list[Owner]) -> None:
-    """Refuses a name that matches in several namespaces, such as staging and production."""
+    """Refuses a workload name that exists in several namespaces, such as staging and production."""
     for name in names:
         namespaces = sorted({row.namespace for row in report.containers if _is_named(row, name)})
         if len(namespaces) > 1:

@@ -50,10 +50,10 @@ def list_runs(options: ClusterOptions) -> list[Run]:
 
 
 class Undo(NamedTuple):
-    """The preview or the results of undoing a run. `run` is None if none is on record."""
+    """The preview or the results of undoing a run. `run` is None if no run is on record."""
 
     run: Run | None
-    earlier: Run | None = None  # the newest before it that is still in effect
+    earlier: Run | None = None  # the newest earlier run that is still in effect
     results: Sequence[Result] = ()
     carried_out: bool = False  # otherwise the results are a preview
 
@@ -104,7 +104,7 @@ def _ids(run: Run) -> set[str]:
 
 
 def _chosen(runs: Sequence[Run], name: str | None) -> Run | None:
-    """Finds the named run, or else the last, even if undone: a repeat goes no further back."""
+    """Returns the named run, or else the last run even if undone, or None if there is no run."""
     if name is None:
         found = [run for run in runs if run.damage or any(r.step.changes for r in run.records)]
     elif not (found := [run for run in runs if run.name == name.strip()]):

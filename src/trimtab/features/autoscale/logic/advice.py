@@ -60,7 +60,7 @@ def advise(
     pdbs: Sequence[MinAvailablePdb] | None,
     settings: TuningSettings,
 ) -> Tuning:
-    """Tunes one workload from its `loads` by container. Raises MetricError if it cannot."""
+    """Proposes a workload's CPU request and HPA settings, or raises MetricError if it cannot."""
     autoscaler, metric = _cpu_target(workload)
     pod = max(workload.pods, key=lambda each: (each.active, each.created), default=None)
     spec, name = (pod.spec, pod.name) if pod else (workload.spec, workload.name)
@@ -90,7 +90,7 @@ def advise(
     if limit := _limit(targeted):
         smallest, largest = (max(asked, min(each, limit)) for each in (smallest, largest))
     proposed = tune(demand, current, SearchBounds(smallest, largest, least, untuned), settings.risk)
-    if len(autoscaler.metrics) > 1:  # the others count pods, whatever their size
+    if len(autoscaler.metrics) > 1:  # the other metrics ask for replicas whatever a pod's size
         most = max(autoscaler.max_replicas, proposed.autoscaler.max_replicas)
         proposed = Setup(proposed.request, structs.replace(proposed.autoscaler, max_replicas=most))
     before, after = replay(demand, current), replay(demand, proposed)
@@ -137,7 +137,7 @@ def _least_replicas(
     pdbs: Sequence[MinAvailablePdb] | None,
     settings: TuningSettings,
 ) -> tuple[int, list[Note]]:
-    """Gives the lowest minReplicas to propose, which must leave the PDBs one pod to evict."""
+    """Returns the lowest minReplicas to propose, at which PDBs allow an eviction, with notes."""
     now = max(1, autoscaler.min_replicas)
     if settings.min_replicas:
         return settings.min_replicas, []
@@ -153,7 +153,7 @@ def _least_replicas(
 
 
 def _needed(pdb: MinAvailablePdb) -> int | None:
-    """Gives the fewest replicas of which one may be evicted, or None if no number allows it."""
+    """Returns the fewest replicas at which the PDB allows an eviction, or None if it never does."""
     if isinstance(pdb.min_available, int):
         return pdb.min_available + 1
     spare = 100 - int(pdb.min_available.removesuffix("%"))
@@ -223,7 +223,7 @@ def _caveats(workload: Workload, spec: PodSpec, old: Replay, new: Replay) -> Ite
 
 
 def _aligned(loads: Mapping[str, SlotTotals | None]) -> tuple[Array, dict[str, Array], Array]:
-    """Gives the slots that all containers have, with each container's cores and the pod count."""
+    """Returns the five-minute slots common to all containers, their cores and the pod count."""
     known = {
         name: _without_overlap(load) for name, load in loads.items() if load and len(load.slots)
     }
@@ -237,7 +237,7 @@ def _aligned(loads: Mapping[str, SlotTotals | None]) -> tuple[Array, dict[str, A
 
 
 def _without_overlap(load: SlotTotals) -> SlotTotals:
-    """Corrects totals that count a pod and its replacement in full, doubling a rollout's demand.
+    """Scales down CPU totals in slots where a pod and its replacement were both counted in full.
 
     As many pods as both neighbouring slots have are taken to have run throughout the slot.
     """

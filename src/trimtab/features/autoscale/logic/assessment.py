@@ -17,7 +17,7 @@ _FLAPS = 3  # rescales each way, in an hour
 
 
 class Rescale(NamedTuple):
-    """A SuccessfulRescale Event. Repeats with the same size and reason are one, with a count."""
+    """An HPA's SuccessfulRescale Event. Repeats of one size and reason are counted in `times`."""
 
     last: int
     size: int
@@ -27,7 +27,7 @@ class Rescale(NamedTuple):
 
 
 class Utilization(NamedTuple):
-    """The averages, in cores or bytes, over the pods that an HPA would count."""
+    """A resource's mean usage and request, in cores or bytes, over the pods that an HPA counts."""
 
     usage: float | None = None
     request: float | None = None
@@ -38,7 +38,7 @@ class Utilization(NamedTuple):
 
 
 class ObservedHpa(NamedTuple):
-    """An HPA, with all that could be read about it."""
+    """An HPA with the inputs of its next decision, its rescale Events and its reported error."""
 
     namespace: str
     workload: str
@@ -52,7 +52,7 @@ class ObservedHpa(NamedTuple):
 
 
 class UnscaledPods(NamedTuple):
-    """Pods that were asked about and have no HPA of their own."""
+    """Pods that the user selected by name or label, and that have no HPA of their own."""
 
     namespace: str
     name: str

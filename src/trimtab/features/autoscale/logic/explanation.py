@@ -43,7 +43,7 @@ def explain(
 
 
 def stop_reason(autoscaler: Autoscaler, seen: HpaInputs, decision: HpaDecision) -> str:
-    """Says why the controller decides without following the metrics."""
+    """Explains why the HPA controller ignores the metrics, as when the workload has no replicas."""
     current = seen.scale.replicas
     match decision.stop:
         case "zero":

@@ -107,7 +107,7 @@ def _initial_replicas(load: int, setup: Setup) -> int:
 
 
 def _resize(starting: deque[int], ready: int, change: int, ready_at: int) -> int:
-    """Scales, and gives how many pods are ready. A ReplicaSet removes its starting pods first."""
+    """Adds or removes simulated pods, starting pods first, and returns how many are ready."""
     starting.extend([ready_at] * change)
     while change < 0 and starting:
         starting.pop()
@@ -116,7 +116,7 @@ def _resize(starting: deque[int], ready: int, change: int, ready_at: int) -> int
 
 
 class SearchBounds(NamedTuple):
-    """The limits within which the search may choose. Requests are in millicores."""
+    """The range of CPU requests, in millicores, and the lowest minReplicas that `tune` may pick."""
 
     least_request: int
     most_request: int
@@ -133,7 +133,7 @@ class _Trial(NamedTuple):
 
 
 def likely_overload(replayed: Replayed, step: int) -> float:
-    """Gives the share of time overloaded, plus its standard error from day to day.
+    """Estimates the future share of time overloaded: the replay's, plus its daily standard error.
 
     The cheapest setup that just met the risk was partly lucky, and would miss it in future.
     """
@@ -144,7 +144,7 @@ def likely_overload(replayed: Replayed, step: int) -> float:
 
 
 def tune(demand: Demand, current: Setup, bounds: SearchBounds, risk: float) -> Setup:
-    """Finds the cheapest setup within the risk: first the request, then minReplicas."""
+    """Returns the request and HPA settings that reserve the least CPU within the overload risk."""
     search = _Search(demand, current, risk, bounds.untuned)
     least = bounds.least_replicas
     sizes = np.geomspace(bounds.least_request, bounds.most_request, _SIZES)
@@ -158,7 +158,7 @@ def tune(demand: Demand, current: Setup, bounds: SearchBounds, risk: float) -> S
         if not beaten and (floor > least or not trials):
             trials += search.best(request, floor, percent)
     best = min(trials, key=_cost)
-    # The ceiling costs nothing until it is needed, so the capacity under it never shrinks.
+    # A high maxReplicas costs nothing until it is reached, so the CPU that it allows never shrinks.
     capacity = math.ceil(current.autoscaler.max_replicas * current.request / best.request)
     most = min(_UNBOUNDED, max(capacity, math.ceil(best.most_pods * _MAX_REPLICAS_MARGIN)))
     return Setup(best.request, structs.replace(best.setup.autoscaler, max_replicas=most))
@@ -176,7 +176,7 @@ class _Search:
         self._highest = max(1, int(100 / tolerance_band(current.autoscaler, demand.controller)[1]))
 
     def best(self, request: int, floor: int, lowest: int = _LOWEST_TARGET) -> Iterator[_Trial]:
-        """Bisects for the highest safe target from the top, and yields each safe setup it tries."""
+        """Bisects for the highest CPU target within the risk, and yields each trial that passes."""
         low, high = min(lowest, self._highest), self._highest
         percent = high
         while low <= high:

@@ -1,1 +1,1 @@
-"""This package reads HPAs, and everything that their controller goes by."""
+"""This package reads HPAs, and the scales, pods and metrics that their controller uses."""

@@ -124,7 +124,7 @@ async def _described(client: Client, source: MetricSource) -> str:
 def _in_status(
     hpa: Hpa, index: int, metric: Metric, scale: Scale, pods: Sequence[PodState]
 ) -> MetricValues | None:
-    """Reads the value that the controller last wrote to the HPA's status, if there is one."""
+    """Returns the metric's value from the HPA's status, or None if the status lacks it."""
     reported = hpa.status.current_metrics or []
     if index >= len(reported) or (source := source_of(reported[index])).metric.name != metric.name:
         return None
@@ -155,7 +155,7 @@ class NamespaceReader:
         self._pod_index = self._sample_index = LabelIndex([])
 
     async def read(self) -> None:
-        """Reads every HPA's scale, even one not asked about, since it may select the same pods."""
+        """Reads the namespace's pods, Events and every HPA's scale, as HPAs may share pods."""
         slots = asyncio.Semaphore(_CONCURRENT_SCALES)
 
         async def scale(hpa: Hpa) -> None:
@@ -193,7 +193,7 @@ class NamespaceReader:
         return self.matching(selector) if selector else []
 
     async def observe(self, hpa: Hpa, clock: Callable[[], int], *, own_source: bool) -> ObservedHpa:
-        """Gathers one HPA's inputs. `own_source` means the controller's source of usage."""
+        """Gathers one HPA's inputs. `own_source` is True if usage came from metrics.k8s.io."""
         name, target, spec = hpa.metadata.name, hpa.spec.scale_target_ref, autoscaler(hpa)
         scale, workload = self._scales[name], f"{target.kind}/{target.name}"
         if isinstance(scale, Note):
@@ -248,7 +248,7 @@ class NamespaceReader:
 
 
 def _lacking(metrics: Sequence[Metric], samples: Mapping[str, HpaSample]) -> dict[int, str]:
-    """Names the metrics that this source lacks, though the controller's source may have them."""
+    """Maps the index of each resource metric that `samples` lacks to the reason for the gap."""
     whole = any(WHOLE_POD in sample.containers for sample in samples.values())
     return {
         index: "is not told apart by this source"

@@ -108,7 +108,7 @@ async def resource_of(client: Client, reference: ObjectReference) -> ApiResource
 
 
 async def read_scale(client: Client, namespace: str, target: ObjectReference) -> Scale | Note:
-    """Reads the scale subresource of an HPA's target, or says why there is none."""
+    """Reads the scale subresource of an HPA's target, or returns a Note on why it cannot."""
     what = f"{target.kind}/{target.name}"
     try:
         path = (await resource_of(client, target)).path(namespace, target.name)
@@ -130,7 +130,7 @@ async def read_pods(client: Client, namespace: str) -> list[PodState]:
 
 
 def _pod_state(item: api.Pod) -> PodState:
-    """Gives the input of the HPA's arithmetic, which adds the phase and the Ready condition."""
+    """Converts an API pod to the PodState that the HPA's arithmetic needs."""
     pod, ready = convert.pod(item), item.status.condition("Ready")
     readiness = (ready.status, api.millis(ready.last_transition_time) or 0) if ready else (None, 0)
     return PodState(
@@ -150,7 +150,7 @@ async def read_pdbs(client: Client, namespace: str) -> list[MinAvailablePdb] | N
 
 
 async def read_rescales(client: Client, namespace: str) -> dict[str, list[Rescale]] | None:
-    """Reads the rescales by HPA UID, or gives None if Events may not be listed."""
+    """Reads SuccessfulRescale Events by HPA UID, or returns None if Events cannot be listed."""
     path, found = f"/api/v1/namespaces/{namespace}/events", defaultdict(list)
     with suppress(HttpError):
         for event in await client.list(path, api.Event, field_selector="reason=SuccessfulRescale"):

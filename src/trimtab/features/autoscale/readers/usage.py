@@ -166,7 +166,7 @@ def model_path(namespace: str, pods: Sequence[str], resource: Resource) -> str:
 
 
 def newest(body: bytes, pods: Sequence[str]) -> dict[str, HpaReading]:
-    """Gives each pod's newest reading. The reply has no names, but keeps the order of `pods`."""
+    """Returns each pod's newest reading from Heapster's reply, which is in the order of `pods`."""
     try:
         items = msgspec.json.decode(body, type=_Reply).items or []
     except (msgspec.DecodeError, ValueError, RecursionError) as error:

@@ -51,7 +51,7 @@ class _ReportBuilder:
     """Builds one report: finds what was asked about, then assesses a few namespaces at a time."""
 
     def __init__(self, options: AutoscaleOptions) -> None:
-        options.namespaces()  # refuses a wrong one
+        options.namespaces()  # raises for an invalid namespace name
         request = read_request(options)
         self._selection, self._selector = request.selection, options.selector or ""
         if self._selection.names and self._selector:
@@ -184,7 +184,7 @@ class _ReportBuilder:
         return [h for h in hpas if not names or any(is_named(h, n) for n in names)], groups
 
     def _add(self, entry: Scaling) -> None:
-        """Adds an entry. A broken HPA makes the report incomplete only if it was asked about."""
+        """Adds a report entry, and records its failures if the user chose it by name or label."""
         self._entries.append(entry)
         self._failures += (
             Note(note.code, f"{entry.namespace}/{entry.name}: {note.message}")

@@ -41,7 +41,7 @@ class Catalog:
     def __init__(self, cache: FileCache, names: Collection[str]) -> None:
         self._cache = cache
         self.folder_kustomization = cache.kustomization_in(cache.files.folder)
-        self._unread: dict[str, list[str]] = defaultdict(list)  # by a name that they hold
+        self._unread: dict[str, list[str]] = defaultdict(list)  # unread files, by object name
         self._helm = False
         listed = self._references()
         below = {each for paths in listed.values() for each in paths}
@@ -105,7 +105,7 @@ class Catalog:
     def find(
         self, namespace: str, target: Target, beside: BuiltObject | None = None
     ) -> list[BuiltObject]:
-        """Returns the best matches. An autoscaler must be deployed `beside` its workload."""
+        """Returns the best matches for a cluster object. For an HPA, `beside` is its workload."""
         matches = [
             each
             for each in self._named[target.name]
@@ -134,7 +134,7 @@ class Catalog:
         )
 
     def one(self, namespace: str, target: Target, beside: BuiltObject | None = None) -> BuiltObject:
-        """Returns the only match, or raises CannotEdit to say why there is none to edit."""
+        """Returns the one built object that matches, or raises CannotEdit if it is not editable."""
         matches, what = self.find(namespace, target, beside), f"{target.kind} {target.name}"
         if len(matches) > 1:
             raise CannotEdit(

@@ -100,7 +100,7 @@ def _for_container(
 
 
 def _risk_of(row: Recommendation, resource: Resource, written: dict[Side, float | None]) -> str:
-    """Names what is unsafe about a request that was sized without knowing the manifest's values."""
+    """Says why a request sized without the manifest's values is unsafe, or returns "" if safe."""
     limit = written["limits"]
     request = written["requests"] or limit
     new_request = row.recommended.requests[resource] or 0

@@ -1,4 +1,4 @@
-"""Chooses where to write each new value: in place or, if other objects share that, in a patch."""
+"""Chooses where to write each value: in place, or in a patch if other objects share the YAML."""
 
 import re
 from collections import defaultdict
@@ -54,7 +54,7 @@ class SharingIndex:
 
 
 class ManifestEditor:
-    """Finds the edits that give one object its desired values."""
+    """Finds the YAML edits that set one Kubernetes object's fields to their desired values."""
 
     def __init__(self, cache: FileCache, users: SharingIndex, found: BuiltObject) -> None:
         self._cache, self._users, self._found, self._edits = cache, users, found, YamlEdits()
@@ -126,7 +126,10 @@ class ManifestEditor:
             parent[field[-1]] = value
 
     def _override(self, desired: DesiredValues) -> bool:
-        """Tries to set values in the last patch that only this object uses, unless overridden."""
+        """Adds the values to the last patch that only this object uses, and returns True.
+
+        It returns False if no such patch can take them, or a later patch would override them.
+        """
         deciding = {self._tree.at(*field) for field in desired}
         for patch in reversed(self._manifest.patches):
             decides = not deciding.isdisjoint(patch.walk())

@@ -105,7 +105,10 @@ class FileCache:
         return found
 
     def kustomization(self, path: str) -> YamlNode:
-        """Parses a kustomization. Paths in a broken one count as bases, so sharing still shows."""
+        """Parses a kustomization. If it is invalid, returns a stand-in that is marked as broken.
+
+        The stand-in lists each path in the text as a base, so that shared files are still detected.
+        """
         try:
             return next(iter(self.documents(path)), YamlNode({}))
         except InputError as error:

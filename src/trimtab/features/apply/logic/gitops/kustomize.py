@@ -49,7 +49,7 @@ def references(cache: FileCache, path: str) -> Iterator[str]:
 
 
 class Kustomize:
-    """Builds each kustomization once. `parents` holds those that led to it, to stop cycles."""
+    """Builds and caches kustomizations. `parents` lists the including ones, to stop cycles."""
 
     def __init__(self, cache: FileCache) -> None:
         self._cache = cache
@@ -143,7 +143,7 @@ class _Layer:
                 self.mark_uncertain(f"cannot be followed at entry {number} of its {key} ({error})")
 
     def _documents(self, entry: YamlNode) -> list[YamlNode]:
-        """Parses an entry: a path or inline text, alone or under the key `path` or `patch`."""
+        """Returns the YAML documents of a kustomization's entry, from its file or inline text."""
         inline = entry if "\n" in entry.text or entry.text.startswith("{") else entry.at("patch")
         if inline.text.strip():
             return self._cache.inline(inline)
@@ -180,7 +180,7 @@ class _Layer:
         self._map_objects(change)
 
     def _rename(self) -> None:
-        """Renames in three steps, since a later patch may use the name after any of them."""
+        """Applies the namespace, prefix and suffix one by one, as a patch may use any such name."""
         namespace, prefix, suffix = (
             self._config.at(key).text for key in ("namespace", "namePrefix", "nameSuffix")
         )
@@ -212,7 +212,7 @@ class _Layer:
                     self._mark_selected(cause, target.at("select"))
 
     def _mark_selected(self, cause: str, selector: YamlNode) -> None:
-        """Marks the objects that a replacement selects, by their present or any earlier name."""
+        """Marks as uncertain the objects that a replacement selects by a present or past name."""
         self.mark_uncertain(
             cause,
             lambda each: any(

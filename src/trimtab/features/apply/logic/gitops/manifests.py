@@ -74,7 +74,7 @@ class Manifest:
         return (self.group, self.kind) == (target.api_version.rpartition("/")[0], target.kind)
 
     def patched(self, patch: YamlNode, *, renames: bool) -> "Manifest | None":
-        """Applies a JSON patch or a strategic merge patch, which may delete the object."""
+        """Returns the object after a JSON or strategic merge patch, or None if that deletes it."""
         if patch.items:
             return _apply_json_patch(self, patch)
         tree = _merge(self.tree, patch, by_name=not self.custom)
@@ -181,7 +181,7 @@ def _has_names(*lists: YamlNode) -> bool:
 
 
 def _merge_named(old: YamlNode, patch: YamlNode) -> YamlNode:
-    """Merges two lists by their items' names. The patch's items come first, in its order."""
+    """Merges a patch's list into the old list by item name, with the patch's items first."""
     directives = [item.at(_DIRECTIVE).text for item in patch.items if _is_directive(item)]
     if "delete" in directives:
         return ABSENT

@@ -56,7 +56,7 @@ class YamlNode:
 
     @property
     def parts(self) -> tuple["YamlNode", ...]:
-        """Lists the nodes in files that this value comes from: itself, or those merged into it."""
+        """The nodes in files that this value comes from: itself, or the nodes merged into it."""
         return (self,) if self.source else self.merged_from
 
     @property
@@ -85,7 +85,7 @@ class YamlNode:
         return next((each for each in self.entries if each.key.value == key), None)
 
     def walk(self) -> Iterator["YamlNode"]:
-        """Yields every node in a file that this value is made of, once for each use."""
+        """Yields the file nodes of this value and all its descendants, again for each alias."""
         stack = [self]
         while stack:
             node = stack.pop()
@@ -124,7 +124,7 @@ def put(
 
 
 def same(one: YamlNode, other: YamlNode) -> bool:
-    """Compares two trees. An empty value equals an absent one, as it does for Kubernetes."""
+    """Whether two YAML trees are equal. An empty value equals an absent one, as in Kubernetes."""
     if one is other:
         return True
     if one.text != other.text or len(one.items) != len(other.items):
@@ -179,7 +179,7 @@ def _indent(text: str, start: int) -> int:
 
 
 class _Composer:
-    """Builds nodes from the parser's events. Errors never quote the text: it may hold secrets."""
+    """Builds YamlNodes from PyYAML's events. Errors never quote the file: it may hold secrets."""
 
     def __init__(self, source: SourceFile, locate: _Locate, *, read_only: bool = False) -> None:
         self._source, self._locate, self._read_only = source, locate, read_only

@@ -1,4 +1,4 @@
-"""Plans the edits that carry a report into a folder, and checks them by building it again."""
+"""Plans the edits that write a report's sizes into manifests, and checks them by rebuilding."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -62,7 +62,7 @@ def _splices_by_path(edits: Iterable[_WorkloadEdit]) -> dict[str, list[Splice]]:
 def _faulty_edits(
     cache: FileCache, builds: Iterable[Build], edits: Mapping[int, _WorkloadEdit]
 ) -> set[int]:
-    """Rebuilds everything with the edits, and returns those that may cause an unexpected result."""
+    """Rebuilds the edited manifests, and returns the keys of edits that may give a wrong result."""
     edited = _splices_by_path(edits.values())
     texts = {path: spliced(cache.source(path).text, each) for path, each in edited.items()}
     after = cache.edited(texts)
@@ -220,7 +220,7 @@ class _Planner:
                         )
 
     def edit(self, desired: _ByObject) -> _WorkloadEdit:
-        """Edits the values where they are written or, failing that, adds a patch to the overlay."""
+        """Returns the splices that set the values in place or, failing that, in a new patch."""
         splices: list[Splice] = []
         for found, each in desired.items():
             try:
@@ -232,7 +232,7 @@ class _Planner:
         return _WorkloadEdit(desired, splices)
 
     def _patchable_overlay(self, build: Build) -> YamlNode | None:
-        """Returns the folder's own overlay, if it is in block style and may get a new patch."""
+        """Returns the folder's own overlay if a patch can be appended to it, or else None."""
         if build.path != self._catalog.folder_kustomization or build not in self._catalog.top_level:
             return None
         config = self.cache.kustomization(build.path)

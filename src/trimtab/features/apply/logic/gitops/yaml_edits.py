@@ -153,7 +153,7 @@ class YamlEdits:
 
 
 def new_patch(kustomization: YamlNode, lines: list[str]) -> list[Splice]:
-    """Appends an entry to `patches`. Several entries share the one splice that adds that key."""
+    """Returns splices that append an entry to `patches`. A missing key is added only once."""
     patches, entry = kustomization.at("patches"), kustomization.entry("patches")
     if patches.items:
         return [_lines_after(patches, patches.end, lines, _dash_column(patches))]
@@ -249,7 +249,7 @@ def _add(mapping: YamlNode, added: dict[str, Data]) -> Iterator[Splice]:
 
 
 def _last_entry(mapping: YamlNode) -> MappingEntry:
-    """Picks the entry to add lines after. They could change a block scalar, so that is avoided."""
+    """Returns the entry to add lines after, avoiding a block scalar, which they could change."""
     safe = [each for each in mapping.entries if not _ends_in_block(each.value)]
     return (safe or mapping.entries)[-1]
 
@@ -313,7 +313,7 @@ def _remove_from_block(mapping: YamlNode, removals: list[MappingEntry]) -> Itera
 
 
 def _remove_from_flow(mapping: YamlNode, removals: list[MappingEntry]) -> Iterator[Splice]:
-    """Removes entries with the comma after them or, at the end, with the comma before them."""
+    """Yields the splices that remove entries, and their commas, from a flow-style mapping."""
     entries = mapping.entries
     last = max((n for n, each in enumerate(entries) if each not in removals), default=-1)
     spans = [
