@@ -55,5 +55,5 @@ def threaded(function: _Function) -> _Function:
 
 
 def inlined(function: _Function) -> _Function:
-    """Inlines a helper into compiled code. It must not allocate, as it counts no references."""
+    """Marks a helper for inlining in Numba code. It must not allocate: reference counts are off."""
     return cast(_Function, register_jitable(_nrt=False, forceinline=True)(function))

@@ -144,7 +144,7 @@ class Options:
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, object], page: str) -> Self:
-        """Takes the keywords of a call to the Python API, which docs/PAGE.md describes."""
+        """Builds options from a Python call's keywords. An unknown keyword's error cites `page`."""
         if unknown := sorted(keywords.keys() - cls.keywords()):
             raise InputError(f"{unknown[0]!r} is not an option; docs/{page}.md names them")
         return cls(keywords)
@@ -155,7 +155,7 @@ class Options:
             getattr(self, name)
 
     def parse(self, name: str, parse: Callable[[str], T]) -> T | None:
-        """Reads an option with a parser that is too slow to import in its options.py."""
+        """Parses an option's single value with `parse`. Returns None if it is unset."""
         values, option = self.parse_each(name, parse), self.declared[name]
         if len(values) > 1:
             raise InputError(f"{option.flag} takes one value; remove the others")
@@ -164,7 +164,7 @@ class Options:
         return values[0] if values else None
 
     def parse_each(self, name: str, parse: Callable[[str], T]) -> list[T]:
-        """Does the same as `parse`, for a repeated option."""
+        """Parses every value of an option with `parse`. An InputError names the option's flag."""
         option = self.declared[name]
         given = self.given.get(name, option.default or ())
         values = given if isinstance(given, list | tuple) else [given]

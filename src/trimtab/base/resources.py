@@ -1,4 +1,4 @@
-"""Holds, rounds and prints CPU in cores and memory in bytes. None is unknown or unset, not 0."""
+"""Defines and formats amounts of CPU (cores) and memory (bytes). None means unknown or unset."""
 
 import functools
 import math

@@ -82,7 +82,7 @@ def run_starts(values: Array, forced: Ints | int = 0) -> Ints:
 
 
 def step_range(parts: Sequence[Rates | Readings], step: int) -> tuple[int, int]:
-    """Returns the first `step` since 1970 with a sample, and the count of steps up to the last."""
+    """Returns the first sample's `time // step`, and how many steps reach to the last sample."""
     first = min(part.times.item(0) for part in parts) // step
     return first, max(part.times.item(-1) for part in parts) // step - first + 1
 

@@ -72,7 +72,7 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def ticks(period: int, stop: asyncio.Event | None = None) -> AsyncIterator[int]:
-    """Counts periods from 0, the first at once, until `stop` is set.
+    """Yields 0 at once, and then the next number every `period` milliseconds until `stop` is set.
 
     The time that the loop's body takes does not shift later ticks. Those that it overruns are
     skipped, not made up for, which shows as a jump in the count.
@@ -89,7 +89,7 @@ async def ticks(period: int, stop: asyncio.Event | None = None) -> AsyncIterator
 
 
 def stop_event(duration: int | None = None) -> asyncio.Event:
-    """Gives an event that is set by SIGINT or SIGTERM, or once `duration` has passed."""
+    """Returns an event that is set by SIGINT or SIGTERM, or after `duration` milliseconds."""
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     if duration:
         loop.call_later(duration / SECOND, stop.set)

@@ -26,7 +26,7 @@ INT_OR_STRING = {"x-kubernetes-int-or-string": True, "maxLength": 32}
 
 
 class ValueType(NamedTuple, Generic[T]):
-    """Says how an option's value is written in each place, and how its text is parsed."""
+    """An option value's parser, and its type in --help, the Python API and a CRD's schema."""
 
     metavar: str  # stands for the value in --help
     parse: Callable[[str], T]  # raises InputError
@@ -119,7 +119,10 @@ def whole_number(least: int, most: int) -> ValueType[int]:
 
 
 def matching(pattern: str, what: str, convert: Callable[[str], T]) -> Callable[[str], T]:
-    """Returns a parser for text that fits a pattern. `what` ends the message "... is not"."""
+    """Returns a parser that checks text against a regular expression, and then converts it.
+
+    Other text raises the InputError "<text> is not <what>".
+    """
 
     def parse(text: str) -> T:
         if not re.fullmatch(pattern, text.strip()):

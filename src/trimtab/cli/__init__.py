@@ -1,4 +1,4 @@
-"""Holds the entry point. Each command defers its slow imports, so that --help is quick."""
+"""This package is the entry point. Commands defer their slow imports, so that --help is quick."""
 
 # Importing each of these modules registers its commands.
 import trimtab.cli.completion

@@ -1,4 +1,4 @@
-"""Writes the generated files. `make docs` runs it from the root of the repository."""
+"""Generates the command reference, report schema, keyword stubs and CRDs for `make docs`."""
 
 import json
 from collections import Counter
@@ -33,7 +33,7 @@ from typing import Literal, TypedDict
 
 
 def _help(command: click.Command, name: str, options: Sequence[Option[Any]]) -> str:
-    """Returns a command's --help with only these options, or with no name only the options."""
+    """Returns --help for these options as Markdown. An empty `name` omits the usage line."""
     context = click.Context(command, info_name=name, terminal_width=100, **trimtab.context_settings)
     formatter = context.make_formatter()
     if name:

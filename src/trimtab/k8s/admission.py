@@ -27,7 +27,7 @@ class AdmissionFailure(NamedTuple):
 
 
 def ratio_holds(request: float | None, limit: float | None, ratio: float) -> bool:
-    """Checks a ratio in the API server's arithmetic, where 2007m / 1000m exceeds 2.007."""
+    """Whether limit / request is within `ratio` as the API server rounds (2007m / 1 > 2.007)."""
     if not request or not limit:
         return False
     return round(limit * 1000) / round(request * 1000) * 1000 <= round(ratio * 1000)
@@ -65,7 +65,7 @@ def quota_covers(quota: Quota, spec: PodSpec) -> bool:
 def refusals(
     spec: PodSpec, limit_ranges: Sequence[LimitRange], quotas: Sequence[Quota]
 ) -> Iterator[AdmissionFailure]:
-    """Yields why a pod with this admitted spec would be refused, however much quota is left."""
+    """Yields each reason why the API server would reject this spec, except a used-up quota."""
     for resource in RESOURCES:
         yield from _inconsistencies(spec, resource)
         yield from _unspecified(spec, resource, quotas)
@@ -107,7 +107,7 @@ def _above(amount: float | None, most: float | None) -> bool:
 def _unspecified(
     spec: PodSpec, resource: Resource, quotas: Sequence[Quota]
 ) -> Iterator[AdmissionFailure]:
-    """Every container must set what a quota counts, unless the pod has pod-level resources."""
+    """Yields a failure where a quota counts a request or limit that a container leaves unset."""
     if spec.resources != Resources():
         return
     for quota in quotas:

@@ -13,7 +13,7 @@ READ_PREFIXES = (ANNOTATION_PREFIX, DESCHEDULER, _AUTOSCALER, "karpenter.", "kub
 
 
 def opts_out(annotations: Mapping[str, object]) -> bool:
-    """Whether the object opts out. Any value but "false" does, so a typing mistake protects."""
+    """Whether the opt-out annotation is set. Any value but "false" counts, so a typo protects."""
     return str(annotations.get(OPT_OUT, "false")).strip().lower() != "false"
 
 
@@ -26,7 +26,7 @@ _DO_NOT_DISRUPT = {
 
 
 def do_not_disrupt_key(annotations: Labels) -> str:
-    """Names the annotation that forbids a disruption, if there is one."""
+    """Returns the Karpenter or Cluster Autoscaler annotation that forbids a disruption, or ""."""
     for key, allowed in _DO_NOT_DISRUPT.items():
         if str(annotations.get(key, allowed)).strip().lower() != allowed:
             return key
@@ -58,7 +58,7 @@ _IN_PRESET = {ANNOTATION_PREFIX + name for name in ("preset", "cpu-risk", "memor
 
 
 def layered(*layers: Labels) -> dict[str, str]:
-    """Merges the annotations of a Namespace, a template and a workload, or any part of that order.
+    """Merges sets of annotations, given in the order Namespace, pod template, workload.
 
     Later annotations replace earlier ones, and a later preset replaces the earlier risks. An
     opt-out is never replaced.

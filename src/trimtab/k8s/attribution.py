@@ -31,7 +31,7 @@ class OwnerLink(NamedTuple):
 
 
 def job_group(label: str, value: str) -> Owner:
-    """Names the workload of all Jobs with this label. No real Job can have such a name."""
+    """Returns the workload key that groups all Jobs with this label. No real Job has its name."""
     return Owner("Job", f"{label}={value}")
 
 
@@ -52,7 +52,7 @@ def is_named_after(pod: str, owner: Owner) -> bool:
 
 
 class Attribution(NamedTuple):
-    """The workload that a pod's usage counts for. It is None if that workload no longer exists."""
+    """The workload that a pod's usage counts for. `workload` is None if it is gone or unknown."""
 
     workload: Owner | None = None
     revision: str = ""  # the name of its ReplicaSet
@@ -63,7 +63,7 @@ UNEXPLAINED = Attribution(explained=False)
 
 
 class Ownership:
-    """Attributes pods by live owner references, then by the metrics', and last by their names."""
+    """Finds a pod's workload by live ownerReferences, else by owner metrics, else by its name."""
 
     def __init__(self, namespace: Namespace, links: Iterable[OwnerLink] = ()) -> None:
         self._workloads = {workload.key for workload in namespace.workloads}
@@ -114,7 +114,7 @@ class Ownership:
         return max(candidates, key=lambda candidate: candidate.revision)
 
     def _through_name(self, owner: Owner) -> Attribution:
-        """Follows an owner whose API group is not known."""
+        """Finds the workload of an owner with no known API group, unless its kind is ambiguous."""
         return UNEXPLAINED if owner in self._ambiguous else self._through(owner)
 
     def _through(self, owner: Owner) -> Attribution:
@@ -153,7 +153,7 @@ class Ownership:
             yield from self._by_cut_name(pod[:_LONGEST_PREFIX])
 
     def _by_cut_name(self, prefix: str) -> Iterator[Attribution]:
-        """Matches a name that was cut to 63 characters, and lost part of its hash or even more."""
+        """Yields the workloads that could have made a pod whose name was cut to 63 characters."""
         for workload in self._workloads:
             stem = f"{workload.name}-"
             hashed = workload.kind in ("Deployment", "Rollout", "CronJob")

@@ -20,14 +20,14 @@ _RECOVERY = 15 * MINUTE  # a crashing container that then runs this long has rec
 
 
 def job_pods(job: str) -> str:
-    """Names all the pods of a failed Job, for when the metrics do not say which of them failed."""
+    """Returns `JOB-*`, the pod name used when metrics do not say which of a Job's pods failed."""
     return f"{job}-*"
 
 
 def incidents_of(
     workload: Workload, recorded: Sequence[Incident], oom_kills: Sequence[OomKill], window: Span
 ) -> list[Incident]:
-    """Joins the `recorded` incidents with those that the pods show, oldest first.
+    """Returns the `recorded` incidents and those in pods' statuses, deduplicated, oldest first.
 
     A shortage that a pod shows counts even if it came after the window, since it is today's pods
     whose requests would be lowered.
@@ -58,7 +58,7 @@ def incidents_of(
 
 
 def _explained_since(pods: Iterable[Pod]) -> dict[str, int]:
-    """Gives `explained_since` by pod name, and by the `job_pods` name of each pod's Job."""
+    """Maps pod names to their `explained_since`, and their Jobs' `job_pods` names to 0."""
     times: dict[str, int] = {}
     for pod in pods:
         if pod.explained_since is not None:
@@ -69,7 +69,7 @@ def _explained_since(pods: Iterable[Pod]) -> dict[str, int]:
 
 
 def with_health(workload: Workload, now: int) -> Workload:
-    """Marks the pods that are unhealthy at `now` for a reason that depends on the time."""
+    """Returns the workload with `unhealthy` set on crash-looping or long-unready pods."""
     if not any(pod.unready_since or pod.crashed_again for pod in workload.pods):
         return workload
     pods = (structs.replace(pod, unhealthy=_why_unhealthy(pod, now)) for pod in workload.pods)

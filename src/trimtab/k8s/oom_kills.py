@@ -110,9 +110,9 @@ def _before_restarts(series: OomKillSeries) -> Iterator[tuple[int, int]]:
 
 
 def distinct(recorded: Iterable[OomKill], in_status: Iterable[OomKill] = ()) -> tuple[OomKill, ...]:
-    """Counts each OOM kill once, at the earliest time reported for it, and sorts them by time.
+    """Merges recorded OOM kills with those in pods' statuses, each once at its earliest time.
 
-    A recorded size goes before one from a pod's status, unless it was recorded long after the
+    A recorded size overrides the size from a pod's status, unless it was recorded long after the
     OOM kill and the pod has been resized.
     """
     runs: dict[tuple[str, str, int], list[OomKill]] = {}
@@ -137,7 +137,7 @@ def distinct(recorded: Iterable[OomKill], in_status: Iterable[OomKill] = ()) -> 
 
 
 def resized_since(oom_kill: OomKill, resized: int | None) -> bool:
-    """Whether a resize at that time hides the size at which the container was killed.
+    """Whether the container's resize at time `resized` may have taken effect after the OOM kill.
 
     A pod's status gives an OOM kill no size. If it were taken to be at the pod's new limit, each
     raise would justify the next.
@@ -146,7 +146,7 @@ def resized_since(oom_kill: OomKill, resized: int | None) -> bool:
 
 
 def before_resize(oom_kill: OomKill, now: Resources, template: Resources | None) -> OomKill:
-    """Assumes the template's size for an OOM kill whose real size a resize has hidden.
+    """Returns the OOM kill with the template's memory size, if a later resize hid the real size.
 
     After several resizes it may have been killed at a size in between. What the pod requests `now`
     then counts as the raise, so that the OOM kill neither raises it again nor lets it fall back.
@@ -168,7 +168,7 @@ def before_resize(oom_kill: OomKill, now: Resources, template: Resources | None)
 
 
 def within_node(oom_kill: OomKill, node_memory: float | None) -> OomKill:
-    """Drops a limit that the container cannot have reached, since its node had little more.
+    """Returns the OOM kill without its limit if that is too near the node's memory to be reached.
 
     A request above `node_memory` shows that the pod ran on some larger node.
     """

@@ -41,7 +41,7 @@ def is_well_known(api_version: str, kind: str) -> bool:
 
 
 def key_of(reference: ObjectReference) -> Owner:
-    """Names the object, and keeps apart kinds of one name in different API groups.
+    """Returns the object's kind and name, with the API group if the kind only looks built-in.
 
     OpenKruise's StatefulSet, for example, gets the kind `StatefulSet.apps.kruise.io`.
     """
@@ -55,13 +55,13 @@ def without_group(key: Owner) -> Owner:
 
 
 def managing_owner(references: Iterable[ObjectReference] | None) -> ObjectReference | None:
-    """Picks the controller, or else the first likely owner: not every operator marks itself."""
+    """Returns the controller reference, else the first likely owner (some operators mark none)."""
     likely = filter(_may_manage, references or ())
     return max(likely, key=lambda each: bool(each.controller), default=None)
 
 
 def _may_manage(reference: ObjectReference) -> bool:
-    """A node "owns" its static pods, and a ConfigMap or the like owns things only for clean-up."""
+    """Whether this owner can be a controller. Nodes and clean-up owners like ConfigMaps cannot."""
     group = reference.api_version.rpartition("/")[0]
     if "." in group and not group.endswith(".k8s.io"):
         return True

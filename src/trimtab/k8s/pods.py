@@ -16,7 +16,7 @@ UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"  # a field selector
 
 
 def containers_total(spec: PodSpec, side: Side, resource: Resource) -> float | None:
-    """Gives the most that the pod's containers need at once, or None if none of them sets it."""
+    """Returns the peak sum of the containers' requests or limits, or None if none sets a value."""
     running = starting = 0.0
     any_set = False
     for container in spec.containers:
@@ -34,7 +34,7 @@ def containers_total(spec: PodSpec, side: Side, resource: Resource) -> float | N
 def pod_total(
     spec: PodSpec, side: Side, resource: Resource, *, overhead: bool = True
 ) -> float | None:
-    """Gives the pod's effective request or limit, which the scheduler and quotas count."""
+    """Returns the effective request or limit that the scheduler and quotas count; None if unset."""
     total = spec.resources[side][resource]
     if total is None:
         total = containers_total(spec, side, resource)
@@ -84,9 +84,9 @@ def with_defaults(spec: PodSpec, limit_ranges: Sequence[LimitRange]) -> PodSpec:
 
 
 def as_admitted(template: PodSpec, limit_ranges: Sequence[LimitRange]) -> PodSpec:
-    """Adds a template's defaults, and the request that a pod-level limit implies.
+    """Returns a template's spec as admitted, with defaults and any implied pod-level request.
 
-    That is the sum of what the containers declare, before any LimitRange, or else the limit.
+    A pod-level limit implies a request: the containers' sum before any LimitRange, else the limit.
     """
     own = template.resources
     if own.limits != Amounts():
@@ -97,7 +97,7 @@ def as_admitted(template: PodSpec, limit_ranges: Sequence[LimitRange]) -> PodSpe
 
 
 def qos_class(spec: PodSpec) -> QosClass:
-    """Gives an admitted spec's QoS class. Pod-level resources, where set, decide alone."""
+    """Returns an admitted spec's QoS class. Pod-level resources, if set, override containers'."""
     sets = [container.resources for container in spec.containers]
     if spec.resources != Resources():
         sets = [spec.resources]

@@ -26,7 +26,7 @@ ANY_LABEL: Label = (None, None)  # every object counts as having this one
 
 
 class LabelSelector(msgspec.Struct, rename="camel", gc=False):
-    """A label selector as the API spells it."""
+    """A `metav1.LabelSelector`, with its matchLabels and matchExpressions."""
 
     match_labels: dict[str, str] | None = None
     match_expressions: Selector | None = None
@@ -98,7 +98,7 @@ def _meets(value: str | None, requirement: Requirement) -> bool:
 
 
 def required_labels(selector: Sequence[Requirement]) -> list[set[Label]]:
-    """Gives sets of labels such that a selected object has one label from each set."""
+    """Returns index keys for a selector: sets of labels, of which a match has one from each set."""
     listing = [clause for clause in selector if clause.operator == "In"]
     return [{(each.key, value) for value in each.values} for each in listing] or [{ANY_LABEL}]
 
@@ -107,7 +107,7 @@ class LabelIndex:
     """Finds the objects that a selector matches, trying only those with its rarest label."""
 
     def __init__(self, labels: Sequence[Labels], namespaces: Iterable[str] = ()) -> None:
-        """Both arguments are by object, and `select` answers with positions in them."""
+        """Takes each object's labels and namespace. `select` returns indices into these lists."""
         self._labels = labels
         self._in_namespace: dict[str, list[int]] = defaultdict(list)
         for number, namespace in enumerate(namespaces):

@@ -17,7 +17,7 @@ class Taint(Struct, frozen=True):
 
 
 class Node(Struct, frozen=True, omit_defaults=True):
-    """One node, for every feature. Shards store it, so keep its field names."""
+    """The fields of a node that trimtab uses. Shards store it, so keep its field names."""
 
     name: str
     allocatable: Amounts
@@ -54,7 +54,7 @@ class Namespace(Struct, frozen=True):
     workloads: tuple[Workload, ...]
     limit_ranges: tuple[LimitRange, ...] = ()
     quotas: tuple[Quota, ...] = ()
-    # Live ReplicaSets and Jobs, each with what it belongs to.
+    # Maps each live ReplicaSet and Job to its owner.
     parents: Mapping[Owner, Owner] = {}
     autoscalers_known: bool = True
     evictions: tuple[Incident, ...] = ()  # for memory, which still count once the pod is deleted

@@ -21,7 +21,7 @@ NODE_NAME = "metadata.name"  # as the key of a node Requirement, it stands for m
 
 
 class Owner(NamedTuple):
-    """Names an object within one namespace."""
+    """The kind and name of an object, such as a workload or a pod's owner, within one namespace."""
 
     kind: str
     name: str
@@ -105,7 +105,7 @@ class PodSpec(Struct, frozen=True, omit_defaults=True, cache_hash=True, weakref=
     tolerations: tuple[Toleration, ...] = ()
     host_ports: tuple[str, ...] = ()  # such as 80/TCP, or 10.0.0.1:80/TCP on one address
     affinity: tuple[PodTerm, ...] = ()  # the required terms
-    anti_affinity: tuple[PodTerm, ...] = field(default=(), name="aversions")  # likewise
+    anti_affinity: tuple[PodTerm, ...] = field(default=(), name="aversions")  # required terms
     spreads: tuple[Spread, ...] = ()
     preferred_nodes: tuple[tuple[int, Selector], ...] = ()  # each with its weight
     preferred_pods: tuple[tuple[int, PodTerm], ...] = ()  # anti-affinity has a negative weight
@@ -149,7 +149,7 @@ class Incident(Struct, frozen=True, order=True):
 
 
 class SharedMetadata(Struct, frozen=True, weakref=True):
-    """The metadata that replicas have in common, of which they share one copy."""
+    """The pod metadata that replicas have in common. To save memory, they share one instance."""
 
     namespace: str = ""
     labels: Labels = {}  # without those that number a replica
@@ -161,7 +161,7 @@ class SharedMetadata(Struct, frozen=True, weakref=True):
 
 
 class Pod(Struct, frozen=True, gc=False):
-    """One pod. The operator holds 150,000, so replicas share their `spec` and `metadata`.
+    """A pod in compact form. The operator holds 150,000, so replicas share `spec` and `metadata`.
 
     A feature that needs to know more about a pod extends or wraps this type.
     """
@@ -176,7 +176,7 @@ class Pod(Struct, frozen=True, gc=False):
     metadata: SharedMetadata = SharedMetadata()
     ordinals: Labels | None = None  # the labels that number it among its replicas
 
-    started: int | None = None  # when its kubelet took it on
+    started: int | None = None  # status.startTime
     running: tuple[str, ...] = ()  # the containers that run now
     ready: bool = True
     terminating: bool = False
@@ -208,16 +208,16 @@ class Pod(Struct, frozen=True, gc=False):
 
 
 class ContainerState(Struct, frozen=True, kw_only=True):
-    """The details of one container that only matter while its pod is being resized or watched."""
+    """A container's resources and run state, used only while a resize is made or monitored."""
 
-    written: dict[str, Any]  # its `resources`, in the pod's own spelling
+    written: dict[str, Any]  # its `resources`, exactly as in the pod's spec
     restarts_for: tuple[Resource, ...] = ()  # by its resizePolicy
     actual: Resources | None = None  # what its kubelet has given it, if the status says
     restarts: int = 0
     failed: int | None = None  # when it last ended with an error
     running: bool = True
-    last_run: Span | None = None  # the latest that has ended
-    not_started: str = ""  # the runtime's reason
+    last_run: Span | None = None  # the start and end of its last finished run
+    not_started: str = ""  # why the container runtime could not start it
 
 
 class Target(Struct, frozen=True):
@@ -264,5 +264,5 @@ def template_path(kind: str) -> tuple[str, ...]:
 
 
 def plural_of(kind: str) -> str:
-    """Gives the API's resource name for a kind. It holds for the built-in kinds and most others."""
+    """Returns a kind's API resource name by adding "s", as fits the usual workload kinds."""
     return f"{kind.lower()}s"

@@ -1,1 +1,1 @@
-"""This package turns declared options into commands, and writes to the terminal."""
+"""This package builds click commands from Options classes, and writes to stdout and stderr."""

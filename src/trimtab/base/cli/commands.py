@@ -28,7 +28,7 @@ _ALTERNATIVES = ({"namespace", "all_namespaces"}, {"demo", "from_file"})
 
 
 class OptionsCommand(click.Command):
-    """A command whose flags come from declared options. `command` makes one."""
+    """A click command whose flags come from an Options class. `@command` creates it."""
 
     options: type[Options]
     flags: dict[str, Option[Any]]  # the options that it has flags for, by name
@@ -54,7 +54,7 @@ class OptionsCommand(click.Command):
             raise
 
     def run(self, function: Callable[..., None], given: dict[str, Any]) -> None:
-        """Calls the command's function. An error says which variable or file set its flags."""
+        """Calls `function` with the merged settings. An InputError says where a flag was set."""
         origins: dict[str, object] = {}
         try:
             settings, origins = self._settings(given)
@@ -73,7 +73,7 @@ class OptionsCommand(click.Command):
             signal.raise_signal(signal.SIGINT)
 
     def _settings(self, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, object]]:
-        """Lays the flags over the variables, and those over the config file.
+        """Merges settings: flags override environment variables, which override the config file.
 
         It also returns, by flag, the variable or file that each setting came from if not typed.
         """
@@ -134,7 +134,7 @@ def command(
     parent: click.Command = trimtab,
     **settings: Any,
 ) -> Callable[[Callable[..., None]], OptionsCommand]:
-    """Makes a command with a flag for each option, or only for some of them.
+    """Returns a decorator that registers a function as a command, with a flag for each option.
 
     The function is called with an instance of `options`, with `output` if the command has
     `formats` for -o, and with its own positional arguments. `settings` are passed on to click.
@@ -237,7 +237,7 @@ def variable_of(option: Option[Any]) -> str:
 
 
 def click_option(option: Option[Any]) -> click.Option:
-    """Makes an option's flag. It has no default, so that the config file can supply the value."""
+    """Builds an option's click flag, with no default so that the config file can supply a value."""
     flag = option.flag
     details: dict[str, Any] = {"type": _Lines(), "metavar": option.type.metavar or None}
     if isinstance(option, Switch):

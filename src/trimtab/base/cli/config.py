@@ -18,7 +18,7 @@ def config_path(named: str | None) -> Path:
 
 
 def read_config(named: str | None, options: Iterable[Option[Any]]) -> dict[str, Any]:
-    """Returns the values by option name. All commands share the file, so pass all their options."""
+    """Returns the config file's values by option name. Pass the options of every command."""
     path = config_path(named)
     if not named and not os.path.exists(path):  # noqa: PTH110 (this one never raises)
         return {}
@@ -49,7 +49,7 @@ def _hint(key: str, known: Iterable[str]) -> str:
 
 
 def _as_from_flag(option: Option[Any], key: str, value: Any, path: Path) -> Any:
-    """Converts a YAML value to what the flag would give. A path starts at the file's folder."""
+    """Converts a YAML value to a flag's value. Paths are relative to the config file's folder."""
     if option.repeatable and isinstance(value, dict):
         if not all(isinstance(each, str) for each in value.values()):
             raise InputError(f'{path}: each key under {key} needs one value; give it, or ""')

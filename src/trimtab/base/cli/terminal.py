@@ -40,7 +40,7 @@ def write(text: str) -> None:
     try:
         _send(sys.stdout, text)
     except BrokenPipeError:
-        pass  # the reader has had enough, as `head` does; warnings and the status still follow
+        pass  # a reader such as `head` closed the pipe; warnings and the status still follow
     except OSError as error:
         raise SourceError(f"cannot write the output: {error.strerror}; send it elsewhere") from None
 
@@ -72,7 +72,7 @@ def _send(stream: TextIO | None, text: str) -> None:
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
-    """Shows a bar on a terminal for slow work. Call the result with the share that is done."""
+    """Yields a callback for the share of work done. It shows a bar on a terminal after a second."""
     started = time.monotonic()
     update: Callable[[float], None] | None = None
 

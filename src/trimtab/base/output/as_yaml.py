@@ -1,4 +1,4 @@
-"""Writes YAML as events for libyaml, since `yaml.dump` takes seconds on a large report."""
+"""Writes YAML through libyaml's event API, since `yaml.dump` takes seconds on a large report."""
 
 import functools
 import re

@@ -94,7 +94,7 @@ async def try_url(
 
 
 class BackendProbe:
-    """Finds out, with a few small queries, what the backend holds for these workloads."""
+    """Finds which metrics and how much history the backend has for workloads, in small queries."""
 
     def __init__(
         self, backend: Backend, naming: Naming, workloads: Sequence[Workload], window: Span
@@ -103,7 +103,7 @@ class BackendProbe:
         self._naming = naming
         self._workloads = workloads
         self._window = window
-        self.label_sets: list[Labels] = []  # of the sample
+        self.label_sets: list[Labels] = []  # of the series that `sample` read
         self._sizes: Counter[str] = Counter()
         for workload in workloads:
             self._sizes[workload.namespace] += sum(len(pod.running) for pod in workload.pods)
@@ -128,7 +128,7 @@ class BackendProbe:
         return self._summary(names, series)
 
     async def metrics(self, sample: RecentUsage, *, usage: bool) -> list[ExpectedMetric]:
-        """Looks for each usage metric, or each other metric, that the workloads should have."""
+        """Returns the expected usage metrics (or other metrics), each marked as found or not."""
         wanted = {
             each: self._selector(each.name, names)
             for each in (_USAGE if usage else _OTHERS)
@@ -142,7 +142,7 @@ class BackendProbe:
         return [ExpectedMetric(each.name, each.purpose, each.name in found) for each in wanted]
 
     async def oldest(self, sample: RecentUsage) -> int | None:
-        """Estimates when the oldest workloads' samples begin, no earlier than the window."""
+        """Estimates when the oldest workloads' samples begin in the window, or None if unknown."""
         seen = {(key.namespace, key.container) for key in sample.last_seen}
         candidates = dict.fromkeys(
             (workload.namespace, container.name)

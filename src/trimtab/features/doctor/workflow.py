@@ -51,7 +51,7 @@ def doctor(options: RecommendOptions) -> Diagnosis:
 
 class _Doctor:
     def __init__(self, options: RecommendOptions) -> None:
-        options.namespaces()  # refuses a wrong one
+        options.namespaces()  # raises InputError for an invalid name
         self._request = read_request(options)
         self._options = read_backend_settings(options)
         self._kubeconfig, self._context = options.kubeconfig, options.context
@@ -234,7 +234,7 @@ class NeededPermissions:
 async def cluster_permissions(
     reviewer: Reviewer, asked: Sequence[str], snapshot: Snapshot | None, own: str | None
 ) -> NeededPermissions:
-    """Lists the permissions for reading the cluster. `own` is the context's namespace.
+    """Lists the RBAC permissions for reading the cluster. `own` is the kubeconfig's namespace.
 
     A user who can list pods in only some namespaces is not told to ask for the others.
     """

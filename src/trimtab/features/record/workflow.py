@@ -40,7 +40,7 @@ async def keep_recording(
     stopper: Callable[[int | None], asyncio.Event] = lambda duration: asyncio.Event(),
     on_round: OnRound = lambda error: None,
 ) -> None:
-    """Records until it is cancelled, or until the event that `stopper` gives is set."""
+    """Records usage and pod owners until cancelled, or until the event from `stopper` is set."""
     namespaces, interval = options.namespaces(), options.interval
     asked = options.retention, int(options.max_size) if options.max_size else None
     duration = options.duration
@@ -109,7 +109,7 @@ async def _repeat(
 
 
 async def _check_namespaces(client: Client, names: Sequence[str]) -> None:
-    """Refuses a misspelt namespace now, and not days later when its history is wanted."""
+    """Raises InputError if a namespace does not exist, so that a typo does not lose history."""
     for name in names:
         try:
             await client.get(f"/api/v1/namespaces/{name}", api.Object)
@@ -173,7 +173,7 @@ class _Recorder:
             raise SourceError(_NO_READING)
 
     def prune(self) -> None:
-        """Deletes old data. It also goes by the samples' times, in case one clock jumps ahead."""
+        """Deletes old samples. Age counts from now or the newest sample, in case a clock jumps."""
         over_size = self._file.tidy(min(self._feed.sampler.now(), self._newest))
         if over_size and not self._warned_of_size:
             self._warned_of_size = True

@@ -13,7 +13,7 @@ TOP_VERSION = 1
 
 
 class TopRow(Struct, frozen=True, kw_only=True):
-    """Describes a node, with `allocatable`, or a pod, with `namespace`, `node` and `limits`."""
+    """One row of `top`. Only nodes have `allocatable`; only pods `namespace`, `node`, `limits`."""
 
     name: str
     namespace: str | None = None

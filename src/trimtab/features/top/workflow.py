@@ -36,7 +36,10 @@ class _Seen(NamedTuple):
 
 
 def top(kind: Kind, options: TopOptions, show: Callable[[Top], bool]) -> Top:
-    """Shows one round or, with --watch, more while `show` gives True. Only the first may raise."""
+    """Passes current usage to `show`, and returns the last result.
+
+    With --watch it repeats while `show` returns True, and a later failed read becomes a note.
+    """
     return run(_top(kind, options, show))
 
 
@@ -191,7 +194,7 @@ class _Pods:
 
 
 def _limits(spec: PodSpec) -> Amounts:
-    """Gives the pod's effective limits. One container without a limit leaves the pod without."""
+    """Returns the pod's effective limits. A limit is None if a non-init container lacks it."""
 
     def limit(resource: Resource) -> float | None:
         each_has = all(c.resources.limits[resource] for c in spec.containers if c.role != "init")

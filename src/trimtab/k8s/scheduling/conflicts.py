@@ -10,14 +10,14 @@ from trimtab.k8s.workloads import Labels, PodSpec, PodTerm
 
 
 class Conflicts(NamedTuple):
-    """A pod puts the tokens in `holds` on its node, and may not join one with any in `avoids`."""
+    """A pod's conflict keys: it shares no node with a pod that `holds` any that it `avoids`."""
 
     holds: frozenset[Hashable] = frozenset()
     avoids: frozenset[Hashable] = frozenset()
 
 
 class ReplicaSpec(NamedTuple):
-    """What identical pods have in common. Shards store it by position."""
+    """The namespace, labels and spec of identical pods. Shards store it, so keep field order."""
 
     namespace: str
     labels: Labels
@@ -25,7 +25,7 @@ class ReplicaSpec(NamedTuple):
 
 
 def conflicts_of(pods: Sequence[ReplicaSpec]) -> list[Conflicts]:
-    """Gives each pod's conflicts. Anti-affinity binds both its own pod and the pods it selects.
+    """Returns each pod's host port and anti-affinity conflicts. Anti-affinity applies both ways.
 
     To be safe, a port conflicts on every address, and a term counts whatever its topology key.
     """

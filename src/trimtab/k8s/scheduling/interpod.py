@@ -20,7 +20,7 @@ _NO_PODS: Indices = np.array([], np.intp)
 
 
 def with_namespaces(term: PodTerm, own: str, labels: Mapping[str, Labels] | None = None) -> PodTerm:
-    """Spells out a term's namespaces. Without their `labels`, a selector is taken to match all."""
+    """Returns the term with namespaces listed. Without `labels`, namespaceSelector matches all."""
     names, selector = term.namespaces, term.namespace_selector
     if names is None or (selector and labels is None):
         names = None
@@ -32,7 +32,7 @@ def with_namespaces(term: PodTerm, own: str, labels: Mapping[str, Labels] | None
 
 
 def resolved_spec(pod: Pod, namespace_labels: Mapping[str, Labels]) -> PodSpec:
-    """Spells out the namespaces and matchLabelKeys in a pod's rules, as `PodIndex` needs them."""
+    """Returns the pod's spec with its rules' namespaces and matchLabelKeys resolved."""
     spec, labels = pod.spec, pod.labels
     if not (spec.affinity or spec.anti_affinity or spec.preferred_pods or spec.spreads):
         return spec
@@ -83,7 +83,7 @@ class PodIndex:
         return counts
 
     def around(self, per_node: Floats, key: str) -> Floats:
-        """Gives each node the sum over its topology domain, or 0 if it is in none."""
+        """Returns, by node, the sum of `per_node` over its topology domain, or 0 if it has none."""
         domains, size, labelled = self.index.topology(key)
         counted = per_node * labelled
         if size == self._nodes:
@@ -96,7 +96,7 @@ class PodIndex:
         return self.around(self.per_node(pods, gone), term.topology_key)
 
     def peers(self, selector: Selector, number: int) -> Floats:
-        """Counts live matching pods by node. For topology spread, an empty selector has none."""
+        """Counts by node the other non-terminating pods that match. An empty selector gives 0."""
         pods = self.selected(selector, (self.pods[number].namespace,)) if selector else _NO_PODS
         return self.per_node(pods[self._live[pods]], number)
 
@@ -173,7 +173,7 @@ class InterPodRules:
         return mask
 
     def keeping_affinity(self, among: Mask) -> Mask:
-        """Keeps the nodes where other pods' required affinity to this one would still hold.
+        """Returns the nodes in `among` where this pod would still meet others' required affinity.
 
         The scheduler does not check this, but an eviction should not break it.
         """
@@ -228,7 +228,7 @@ class InterPodRules:
         return (peers * math.log(size + 2) + (spread.max_skew - 1)) * labelled
 
     def _meeting_affinity(self) -> Mask:
-        """Required affinity needs a pod that meets every term, except for a group's first pod."""
+        """Returns nodes that meet all required affinity terms. A group's first pod is exempt."""
         others, terms = self._others, self._spec.affinity
         selected = [others.selected(term.selector, term.namespaces) for term in terms]
         per_node = others.per_node(functools.reduce(np.intersect1d, selected), self._gone)

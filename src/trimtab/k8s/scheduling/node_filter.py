@@ -1,4 +1,4 @@
-"""Filters the nodes that a pod may run on, whatever other pods they hold.
+"""Finds the nodes that a pod's node affinity and tolerations allow, ignoring the pods on them.
 
 The size cap, the packer, the scheduler's simulation and automation all ask `NodeIndex`.
 """
@@ -30,7 +30,7 @@ class Topology(NamedTuple):
 
 
 class NodeIndex:
-    """Answers for all nodes at once. The arrays are cached, so callers must not change them."""
+    """Evaluates selectors and taints on all nodes at once. Do not modify the cached results."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._nodes = nodes
@@ -46,11 +46,11 @@ class NodeIndex:
         self.topology = functools.cache(self._topology)
 
     def __reduce__(self) -> tuple[type["NodeIndex"], tuple[Sequence[Node]]]:
-        """The operator's worker processes get a copy without the caches, which do not pickle."""
+        """Pickles the index for worker processes without its caches, which cannot be pickled."""
         return NodeIndex, (self._nodes,)
 
     def suitable(self, spec: PodSpec, *, now: bool = False) -> Mask:
-        """Gives the nodes that match the pod's node affinity, taints and extended resources.
+        """Returns a mask of nodes that fit the pod's affinity, tolerations and extended resources.
 
         Temporary taints count only with `now`. Equal results are the same array.
         """

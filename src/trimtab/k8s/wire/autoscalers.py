@@ -20,7 +20,7 @@ _DEFAULT_METRIC = model.Metric("cpu", "Utilization", 80)
 
 
 class _MetricValue(api.Fields):
-    """A target, or a metric's value in the status."""
+    """An HPA metric's target in the spec, or its current value in the status."""
 
     type: str = ""
     value: str | None = None
@@ -123,7 +123,7 @@ def autoscaler(item: Hpa) -> model.Autoscaler:
 
 
 def source_of(metric: api.Json) -> MetricSource:
-    """Gives the part of a metric's spec or status that its type names."""
+    """Returns the field of an HPA metric that its type selects, such as `resource` or `pods`."""
     kind = str(metric.get("type", ""))
     return msgspec.convert(metric.get(kind[:1].lower() + kind[1:], {}), MetricSource)
 
@@ -166,7 +166,7 @@ def _rules(rules: _Rules | None, usual: model.ScalingRules) -> model.ScalingRule
 
 
 def triggers(item: ScaledObject) -> tuple[model.Trigger, ...]:
-    """Gives the triggers that scale on the utilization of a request."""
+    """Returns a ScaledObject's CPU and memory triggers that scale on utilization of a request."""
     return tuple(
         model.Trigger(
             index,

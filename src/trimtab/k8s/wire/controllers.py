@@ -122,7 +122,7 @@ def of_bare_pod(pod: Pod) -> Workload:
 def with_borrowed_template(
     rollout: Workload, source: Owner, holder: Workload | None, users: Sequence[Owner]
 ) -> Workload:
-    """Gives a Rollout the template that its `workloadRef` names. All `users` run that template."""
+    """Returns the Rollout with its `workloadRef`'s template. `users` are all that share it."""
     change_at = patch_targets.of_borrowed_template(source, users)
     if not holder:
         return structs.replace(rollout, target=None, change_at=change_at)

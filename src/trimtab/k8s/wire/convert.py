@@ -59,12 +59,12 @@ def _interned(value: _T, key: Hashable) -> _T:
 
 @functools.lru_cache(maxsize=8192)
 def _recent_copy(value: _T) -> _T:
-    """Does the same for strings and tuples, which allow no weak references."""
+    """Returns a recently seen equal string or tuple. `_interned` cannot hold these weakly."""
     return value
 
 
 def pod(item: api.Pod) -> Pod:
-    """Converts a pod. The result refers to no part of the JSON, so it is safe to keep."""
+    """Converts an API pod to a Pod, which does not keep the response's JSON in memory."""
     metadata, status = item.metadata, item.status
     labels = metadata.labels or {}
     ordinals = None
@@ -96,7 +96,7 @@ def pod(item: api.Pod) -> Pod:
 
 
 def _shared_parts(item: api.Pod, labels: Labels) -> tuple[PodSpec, SharedMetadata, tuple[str, ...]]:
-    """Gives the spec, the metadata and the names of the containers that keep running.
+    """Returns what replicas share: the spec, the metadata and the non-init containers' names.
 
     Replicas follow each other in a list, so recent answers are cached by the pod's encoded fields.
     """
@@ -127,7 +127,7 @@ def _shared_parts(item: api.Pod, labels: Labels) -> tuple[PodSpec, SharedMetadat
 
 
 def pod_spec(spec: api.PodSpec, *, daemon: bool = False) -> PodSpec:
-    """Converts a spec. With `daemon` it drops the node's name, so a DaemonSet's pods share one."""
+    """Converts an API pod spec. `daemon` drops the node's name, so a DaemonSet's pods are equal."""
     both = spec.affinity or api.Affinity()
     nodes = both.node_affinity or api.NodeAffinity()
     near, away = both.pod_affinity or api.PodAffinity(), both.pod_anti_affinity or api.PodAffinity()
@@ -196,7 +196,7 @@ def _other_requests(spec: api.PodSpec) -> tuple[tuple[str, float], ...]:
     """Adds up what the pod reserves of resources other than CPU and memory."""
 
     def requested(written: api.Json | None) -> dict[str, float]:
-        """A limit stands for a missing request, and templates usually give a GPU only a limit."""
+        """Parses requests, or the limit if one is missing, as is usual for GPUs in templates."""
         sides = written or {}
         return other_amounts((sides.get("limits") or {}) | (sides.get("requests") or {}))
 
@@ -215,7 +215,7 @@ def _other_requests(spec: api.PodSpec) -> tuple[tuple[str, float], ...]:
 
 
 def _host_ports(spec: api.PodSpec) -> Iterator[str]:
-    """Yields the host ports of containers and sidecars. With hostNetwork, every port is one."""
+    """Yields the host ports of containers and sidecars. With hostNetwork, all their ports count."""
     sidecars = (each for each in spec.init_containers or () if each.restart_policy == "Always")
     for container in (*sidecars, *(spec.containers or ())):
         for port in container.ports or ():

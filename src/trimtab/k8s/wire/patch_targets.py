@@ -23,7 +23,7 @@ def of_pod(pod: Pod) -> str:
 
 
 def against_patching(kind: str, metadata: api.Metadata) -> str:
-    """Says why a patch to the template would not hold. It is empty where a patch would."""
+    """Returns why a patch to the pod template would be refused or reverted, or "" if neither."""
     owner = f"{each.kind}/{each.name} ({each.api_version})" if (each := metadata.owner) else ""
     if kind == "Job":
         return f"A Job's template cannot be changed: change {owner or 'what creates it'}."

@@ -25,12 +25,12 @@ class Pdb(api.Object):
 
     @property
     def selector(self) -> Selector | None:
-        """An empty selector covers every pod of the namespace, and a missing one covers none."""
+        """The PDB's selector. An empty one covers the whole namespace, and None covers no pod."""
         return self.spec.selector.requirements if self.spec.selector else None
 
     @property
     def allowed(self) -> int:
-        """The disruptions that it allows now, which is none while its status is out of date."""
+        """How many disruptions the PDB allows now, or 0 while its status is out of date."""
         current = self.status.observed_generation >= self.metadata.generation
         return self.status.disruptions_allowed if current else 0
 

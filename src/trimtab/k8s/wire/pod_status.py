@@ -43,7 +43,7 @@ def is_uneventful(pod: Pod, item: api.Pod) -> bool:
 
 
 def with_history(pod: Pod, item: api.Pod) -> Pod:
-    """Adds what the status says of stopped containers, OOM kills, incidents and health."""
+    """Returns the Pod with stopped containers, OOM kills, incidents and health in its status."""
     statuses, resized = item.status.all_containers, _memory_resizes(item)
     stopped = {each.name for each in statuses if each.state.waiting or each.state.terminated}
     if not stopped.isdisjoint(pod.running):
@@ -94,7 +94,7 @@ def resizes(item: api.Pod) -> list[api.ManagedFieldsEntry]:
 
 
 def _memory_resizes(item: api.Pod) -> dict[str, int]:
-    """Gives the time of each container's latest memory resize, or a time soon after it."""
+    """Maps container names to the time of their last memory resize, or a time soon after it."""
     times: dict[str, int] = {}
     for entry in resizes(item):
         owned = json.decode(entry.fields_v1).get("f:spec", {})
@@ -160,7 +160,7 @@ def _sign(state: api.RunState, *, may_be_stopped: bool) -> str:
 
 
 def _eviction(pod: str, time: int, message: str) -> list[Incident]:
-    """Reads the kubelet's message, which names the containers that were over their requests."""
+    """Parses a kubelet's eviction message into memory incidents, or [] if it has another cause."""
     if not _LOW_ON_MEMORY.search(message):
         return []
     found = []
@@ -176,13 +176,13 @@ def is_eviction(incident: Incident) -> bool:
 
 
 def eviction_in(event: api.Event) -> list[Incident]:
-    """Reads an Evicted Event. One that is not about memory gives nothing."""
+    """Returns the memory incidents in an Evicted Event, or [] if the eviction had another cause."""
     time = _latest([event.last_timestamp or event.metadata.creation_timestamp])
     return _eviction(event.involved_object.name, time or 0, event.message)
 
 
 def _explained_since(item: api.Pod) -> int | None:
-    """Gives the time from which the status explains every failure, or None if it shows none."""
+    """Returns since when the status shows every failure's cause, or None if it shows no failure."""
     statuses = item.status.all_containers
     restarted = _latest(end.finished_at for e in statuses if (end := e.last_state.terminated))
     ends = [end for each in statuses if (end := each.state.terminated)]
@@ -196,7 +196,7 @@ def _explained_since(item: api.Pod) -> int | None:
 
 
 def _crashed_again(statuses: Iterable[api.ContainerStatus]) -> int | None:
-    """Finds a crash loop between its back-offs, when the container runs and may even be ready."""
+    """Returns the last exit time of a container that keeps restarting after short runs, or None."""
     times = (
         time
         for each in statuses
@@ -208,7 +208,7 @@ def _crashed_again(statuses: Iterable[api.ContainerStatus]) -> int | None:
 
 
 def _unready_since(pod: Pod, item: api.Pod) -> int | None:
-    """Gives the time at which a long-running pod stopped being ready.
+    """Returns the time at which a running pod stopped being ready, or None if it is ready.
 
     A Job's pod gives None, because it is not ready as soon as any of its containers finishes.
     """
@@ -220,7 +220,7 @@ def _unready_since(pod: Pod, item: api.Pod) -> int | None:
 
 
 def _when(item: api.Pod, date: datetime | None) -> int:
-    """Gives the date in milliseconds or, without one, the time of the last status change."""
+    """Returns `date` in milliseconds or, if it is missing, when the pod's status last changed."""
     dates = [each.last_transition_time for each in item.status.conditions or ()]
     dates += (end.finished_at for e in item.status.all_containers if (end := e.state.terminated))
     return _latest([date]) or _latest(dates) or _latest([item.metadata.creation_timestamp]) or 0
@@ -231,5 +231,5 @@ def _latest(dates: Iterable[datetime | None]) -> int | None:
 
 
 def _real_times(dates: Iterable[datetime | None]) -> list[int]:
-    """Converts the dates, except for 1970, which marks a container that never started."""
+    """Converts dates to milliseconds. It drops None, and 1970 (a container that never started)."""
     return [time for each in dates if (time := api.millis(each)) and time > 0]

@@ -25,7 +25,7 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 def from_json(document: Json, type: type[T]) -> T:
-    """Gives the struct for parsed JSON. Unlike `msgspec.convert`, this can fill `Raw` fields."""
+    """Converts parsed JSON to a struct. Unlike `msgspec.convert`, this can fill `Raw` fields."""
     return json.decode(json.encode(document), type=type)
 
 
@@ -270,7 +270,7 @@ class NodeSpec(Fields):
 
 
 class NodeStatus(Fields):
-    conditions: Raw = Raw(b"null")  # likewise
+    conditions: Raw = Raw(b"null")  # kept whole, since `pressure` writes them back
     allocatable: Quantities | None = None
     addresses: list[dict[str, str]] | None = None
     daemon_endpoints: dict[str, dict[str, int]] | None = None
