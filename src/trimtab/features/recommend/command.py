@@ -96,7 +96,7 @@ def _write(report: "Report", output: str) -> None:
 
 
 def _write_for_a_log(report: "Report") -> None:
-    """Writes the warnings first. In a pod's log, later ones could land inside the JSON."""
+    """Writes the warnings before the JSON report, so that a pod's log cannot mix the two."""
     try:
         finish(report.notes, complete=report.complete, notes_shown=False)
     finally:

@@ -51,7 +51,7 @@ class WindowOptions(Options, title="Window"):
 
 
 class ReportOptions(Options, title="Report"):
-    """Of the commands that take RecommendOptions, only `recommend` has these flags."""
+    """Declares the flags for shards and prices, which only the `recommend` command has."""
 
     shard = Option(
         text("I/N"), "Only the namespaces of shard I, from 0, of N. See `trimtab merge`."
@@ -63,4 +63,4 @@ class ReportOptions(Options, title="Report"):
 class RecommendOptions(
     ClusterOptions, SelectionOptions, WindowOptions, SizingOptions, ReportOptions, PrometheusOptions
 ):
-    """All that a scan reads. A command that lacks some of the flags gets their defaults."""
+    """Combines every option of a scan. A command that lacks some flags gets their defaults."""

@@ -40,7 +40,7 @@ def default_warm_up(history: int) -> int:
 
 
 def decision_times(window: Span, warm_up: int, horizon: int) -> range:
-    """Returns the times of the decisions: whole hours, since a Profile can be cut only there."""
+    """Returns when a backtest picks new requests: on whole hours, where a Profile can be cut."""
     starts = range(_next_hour(window.start + warm_up), window.end - 1, horizon // HOUR * HOUR)
     if len(starts) > MAX_DECISIONS:
         raise InputError(
@@ -57,7 +57,7 @@ def _next_hour(time: int) -> int:
 def decide(
     subject: Subject, profile: Profile, settings: Settings, warm_up: int
 ) -> Iterator[BacktestDecision]:
-    """Yields each decision in turn. For fairness, all strategies wait until trimtab can decide."""
+    """Yields all strategies' requests for each horizon, from when trimtab has enough history."""
     window = subject.window
     start = window.start // HOUR * HOUR
     # No past decision may see today's resources and pods, or the whole window's memory detail.
@@ -105,7 +105,7 @@ def _as_known_at(subject: Subject, time: int) -> Subject:
 
 
 def _recommended(subject: Subject, past: Profile, settings: Settings, now: Amounts) -> Amounts:
-    """Sizes as `recommend` does, without the pod's and cluster's bounds, which have no history."""
+    """Returns trimtab's requests for `past` usage, without bounds, whose history is unknown."""
     if past.empty:
         return now
     evidence = replace(gather_evidence(subject, past), revision_peak=_revision_peak(past))
@@ -148,7 +148,7 @@ class _Score(NamedTuple):
 
 
 class _Usage(NamedTuple):
-    """The usage that requests are scored against: three fields for cost, then three for risk."""
+    """The usage that requests are scored against: three fields for slack, three for overruns."""
 
     times: Ints
     pod_time: Floats
@@ -209,7 +209,7 @@ def _comparison(resource: Resource, parts: Sequence[ResourceReplay]) -> study.Co
 
 
 def _beats(theirs: study.StrategyOutcome, ours: study.StrategyOutcome, risk: float) -> bool:
-    """Tells whether the intervals show a strategy safer where we missed, or as safe for less."""
+    """Whether another strategy was clearly safer where trimtab missed, or as safe for less."""
     if theirs.over.value <= risk < ours.over.low and theirs.over.high < ours.over.low:
         return True
     as_safe = theirs.over.high <= max(risk, ours.over.low)

@@ -1,4 +1,4 @@
-"""Downsamples a Profile to few enough steps to draw, without losing any peak."""
+"""Downsamples a container's usage Profile for charts, keeping each step's mean and peak."""
 
 import numpy as np
 

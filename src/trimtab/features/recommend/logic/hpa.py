@@ -29,7 +29,7 @@ class HpaConstraints:
         return ((target, shares[name]) for target, shares in self._targets if name in shares)
 
     def fixed_requests(self, container: Container) -> dict[Resource, str]:
-        """Gives the requests that must stay because of an HPA, each with the reason."""
+        """Returns the resources whose requests an HPA forbids changing, each with the reason."""
         if self._hpas_unknown and container.role != "init":
             return dict.fromkeys(RESOURCES, "HPAs could not be listed, and one may scale on it")
         return {
@@ -39,7 +39,7 @@ class HpaConstraints:
         }
 
     def scale_out_usage(self, container: Container) -> dict[Resource, float]:
-        """Gives the container's usage at which an HPA adds a pod. No request is cut below it."""
+        """Returns the container's usage at which an HPA scales out. No request is cut below it."""
         levels: dict[Resource, float] = {}
         for target, share in self._targets_of(container):
             if target.scale_out_usage is not None:  # the lowest target is reached first
@@ -57,7 +57,10 @@ class HpaConstraints:
 
 
 def _shared_hpas(workload: Workload, namespace: Namespace) -> set[str]:
-    """Names the HPAs that scale other workloads too, as one on an operator's resource does."""
+    """Returns the names of other workloads' HPAs, if this one has HPAs but no patch target.
+
+    An HPA on an operator's custom resource may scale several workloads.
+    """
     if workload.target or not workload.autoscalers:
         return set()
     others = (each for each in namespace.workloads if each.key != workload.key)

@@ -1,4 +1,4 @@
-"""Merges saved reports: first the parts of each cluster, and then the clusters."""
+"""Merges saved reports: first each cluster's shards or namespaces, and then the clusters."""
 
 import json
 import math
@@ -167,12 +167,12 @@ def _join_namespaces(parts: Sequence[ReportPart], first: ReportPart, last: Repor
 
 
 def _cluster(parts: Sequence[ReportPart]) -> Cluster:
-    """Takes the largest part's Cluster, since an empty part never learnt how to read metrics."""
+    """Returns the Cluster of the report with most rows, as an empty one lacks metrics details."""
     return max(parts, key=lambda part: len(part.report.containers)).report.cluster
 
 
 def sum_totals(reports: Sequence[Report]) -> Totals:
-    """Adds the totals of reports that share no pod. A sum with an unknown part is unknown."""
+    """Sums the totals of reports that share no pod. A sum is None if any of its terms is."""
     totals = [report.totals for report in _not_empty(reports)]
     fields = Totals.__struct_fields__
     return Totals(*(_amounts([getattr(each, field) for each in totals]) for field in fields))
@@ -243,7 +243,7 @@ def merge(given: Iterable[ReportPart]) -> Report:
 
 
 def _identity(cluster: Cluster) -> str:
-    """Identifies a cluster, by UID if known: from inside a pod, names and addresses are alike."""
+    """Returns a cluster's UID, or else its server or name, which in-cluster runs may share."""
     return cluster.uid or cluster.server or cluster.name
 
 
@@ -319,7 +319,7 @@ def _join_clusters(parts: Sequence[ReportPart]) -> Report:
 
 
 def _named(reports: Sequence[Report]) -> dict[str, Report]:
-    """Gives each report a unique name, and sorts them. A shared name gets a UID or address."""
+    """Returns the reports by cluster name, sorted. A duplicate name gets "@" and a UID or URL."""
     uses = Counter(report.cluster.name for report in reports)
     named: dict[str, Report] = {}
     for report in reports:

@@ -33,14 +33,13 @@ from trimtab.usage.profile import Profile
 from trimtab.usage.profiling.history import History, Observer
 from trimtab.usage.samples import ContainerKey, PodUsage
 
-ProfileCallback = Callable[
-    [Subject, Profile, Settings], None
-]  # sees each Profile before it is dropped
+# Is called with each container's usage Profile, which the scan does not keep.
+ProfileCallback = Callable[[Subject, Profile, Settings], None]
 _Examined = tuple[Settings, list[Findings]]
 
 
 class NamespacePlanner:
-    """Sizes the selected workloads of a namespace. `settings` are for all of them, or for each."""
+    """Sizes the selected workloads of a namespace, with shared or per-workload `settings`."""
 
     def __init__(
         self,
@@ -67,7 +66,7 @@ class NamespacePlanner:
         return any(each.strategy != "trimtab" for each in self._settings.values())
 
     def observer(self, state: History) -> Observer:
-        """Gives the callback that feeds raw samples to a strategy that needs them before `plan`."""
+        """Returns the callback that feeds raw samples to vpa, krr or crane, before `plan` runs."""
         from trimtab.sizing.peers.strategies import sample_estimator
 
         self._estimators = {
@@ -110,7 +109,7 @@ class NamespacePlanner:
     def _examine(
         self, workload: Workload, found: Mapping[ContainerKey, Subject], history: History
     ) -> _Examined | Note:
-        """Gives a workload's settings and estimates, or a Note that says why it is skipped."""
+        """Returns a workload's settings and estimates, or a Note that says why it is skipped."""
         keys = [ContainerKey(workload.key, each.name) for each in workload.spec.containers]
         try:
             settings = self._settings[workload.key].for_workload(workload)
@@ -163,7 +162,7 @@ def subjects(
     window: Span,
     allocatable: Mapping[str, Amounts],
 ) -> dict[ContainerKey, Subject]:
-    """Makes each container's Subject, with the OOM kills and incidents of its history and pods."""
+    """Returns each container's input to sizing, with its past and live OOM kills and incidents."""
     oom_kills: dict[Owner | None, list[OomKill]] = defaultdict(list)
     incidents: dict[Owner | None, list[Incident]] = defaultdict(list)
     if history.oom_kills or history.incidents or namespace.evictions:
@@ -199,7 +198,7 @@ def _oom_kills(
     window: Span,
     allocatable: Mapping[str, Amounts],
 ) -> list[OomKill]:
-    """Gives a workload's OOM kills, each at the size that its container had and could reach."""
+    """Returns a workload's distinct OOM kills, with sizes corrected for resizes and node memory."""
     in_status = [oom_kill for pod in workload.pods for oom_kill in pod.oom_kills]
     oom_kills = [
         oom_kill for oom_kill in distinct(recorded, in_status) if oom_kill.time < window.end
@@ -237,7 +236,7 @@ def _error_note(error: Exception) -> Note:
 def _with_history(
     found: Mapping[ContainerKey, Subject], history: History
 ) -> dict[ContainerKey, Subject]:
-    """Adds what is known only once usage has been read: which pods had samples, and when."""
+    """Returns the Subjects with their memory details, and the spans in which pods have samples."""
     sampled: dict[Owner | None, dict[str, Sequence[Span]]] = defaultdict(dict)
     for pod, seen in history.pods.items():
         sampled[seen.attribution.workload][pod] = seen.spans

@@ -20,7 +20,7 @@ class HpaPatch(NamedTuple):
     conversions: tuple[Conversion, ...]
 
     def operations(self, *, undo: bool = False) -> list[dict[str, Any]]:
-        """Gives a JSON patch, which is refused unless each target is as the report saw it."""
+        """Returns the conversions as a JSON patch, which fails if a metric target has changed."""
         operations = []
         for conversion in self.conversions:
             identity, changes = _fields(conversion)
@@ -33,7 +33,7 @@ class HpaPatch(NamedTuple):
         return operations
 
     def merge(self) -> dict[str, Any] | None:
-        """Gives a merge patch, which replaces the whole list of metrics, if that list is known."""
+        """Returns a merge patch that replaces all of spec.metrics, or None if that is unknown."""
         metrics = copy.deepcopy(list(self.conversions[0].metrics))
         if not metrics:
             return None
@@ -60,7 +60,7 @@ def _new_target(conversion: Conversion) -> dict[str, Any]:
 
 
 def _fields(conversion: Conversion) -> tuple[dict[str, Any], dict[str, tuple[Any, Any]]]:
-    """Gives, by JSON pointer, the fields that identify the metric and each (old, new) value."""
+    """Returns, by JSON pointer, the fields that identify an HPA metric, and (old, new) values."""
     new = _new_target(conversion)
     if conversion.target.kind == "ScaledObject":
         at = f"/spec/triggers/{conversion.index}"
@@ -105,7 +105,7 @@ class Patch(NamedTuple):
 
     @property
     def custom(self) -> bool:
-        """Whether the target is a custom resource, which takes no strategic merge."""
+        """Whether the target is a custom resource, which accepts no strategic merge patch."""
         return self.target.api_version.rpartition("/")[0] not in _BUILT_IN_GROUPS
 
     @property
@@ -113,7 +113,7 @@ class Patch(NamedTuple):
         return (*template_path(self.target.kind), "spec")
 
     def merge(self, *, undo: bool = False, placeholders: bool = False) -> Document:
-        """Gives the strategic merge patch.
+        """Returns the change as a strategic merge patch or, with `undo`, the patch that reverts it.
 
         Kustomize moves the containers that a patch names to the front of their list. With
         `placeholders`, those ahead of a changed one are named too, so that nothing moves.
@@ -131,7 +131,7 @@ class Patch(NamedTuple):
         return document
 
     def operations(self, *, undo: bool = False) -> Operations:
-        """Gives the same change as a JSON patch, which is refused if a container has moved."""
+        """Returns the change as a JSON patch, which fails if a container's index has changed."""
         operations: Operations = []
         for edit in self.edits:
             if edit.new:
@@ -147,10 +147,10 @@ class Patch(NamedTuple):
         return operations
 
     def preparations(self) -> list[Operations]:
-        """Gives JSON patches to try before `operations`. Each is refused where it is not needed.
+        """Returns JSON patches that create the `resources` mappings that `operations` writes into.
 
-        A JSON patch cannot write into a mapping that is absent, and a report cannot tell an absent
-        one from one that holds only a GPU. So each of these adds a mapping only if there is none.
+        A report cannot tell an absent mapping from one that holds only a GPU, so each patch tests
+        that its mapping is absent, and fails harmlessly otherwise.
         """
         return [
             [
@@ -176,7 +176,7 @@ def by_workload(rows: Iterable[Recommendation]) -> list[list[Recommendation]]:
 
 
 def changes(row: Recommendation, side: Side, resource: Resource) -> bool:
-    """Whether a row changes this figure by a millicore or a byte, and not just by float noise."""
+    """Whether a row changes a request or limit by a millicore or a byte, not just float noise."""
     old, new = row.current[side][resource], row.recommended[side][resource]
     if old is None or new is None or old == new:
         return old != new
@@ -198,7 +198,7 @@ def patchable(row: Recommendation) -> bool:
 
 
 def where_to_change(rows: Iterable[Recommendation]) -> list[str]:
-    """Gives the messages that say how to make the changes that no patch can carry."""
+    """Returns the rows' note messages that say how to make the changes that no patch can make."""
     codes = ("change-at", "injected", "quota-full")
     notes = (note for row in rows for note in row.notes if note.code in codes)
     return list(dict.fromkeys(note.message for note in notes))
@@ -208,7 +208,7 @@ def plan_patch(
     rows: Sequence[Recommendation],
     written: Callable[[Recommendation], Sequence[Resource]] = changed_resources,
 ) -> Patch | None:
-    """Builds one workload's patch from all its rows, or gives None if nothing is to be written."""
+    """Returns a workload's patch of each row's `written` resources, or None if there are none."""
     edits: list[Edit] = []
     lengths = {"initContainers": 0, "containers": 0}
     for row in sorted(rows, key=lambda row: row.position):
@@ -228,7 +228,7 @@ def plan_patch(
 def resize_patch(
     rows: Sequence[Recommendation], written: Callable[[Recommendation], Sequence[Resource]]
 ) -> Document | None:
-    """Builds the strategic merge for a pod's resize subresource, or gives None if it is empty."""
+    """Returns the strategic merge patch for a pod's resize subresource, or None if it is empty."""
     spec: Document = {}
     for row in rows:
         section = {"main": "containers", "sidecar": "initContainers"}.get(row.role)

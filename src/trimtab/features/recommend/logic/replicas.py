@@ -32,9 +32,9 @@ def container_names(spec: PodSpec) -> set[str]:
 
 
 def live_specs(workload: Workload) -> Specs:
-    """Counts the active pods that have the template's containers, by spec.
+    """Returns (spec, count) for a workload's active pods that have its template's containers.
 
-    For a Job or CronJob between runs, it gives the spec of the latest pod.
+    For a Job or CronJob between runs, it returns the spec of the latest pod.
     """
     pods: Sequence[Pod] = [pod for pod in workload.pods if pod.active]
     if not pods and workload.batch:
@@ -46,7 +46,7 @@ def live_specs(workload: Workload) -> Specs:
 
 
 def mean_requests(specs: Specs) -> Amounts | None:
-    """Gives what an average pod reserves now, which may differ from the template."""
+    """Returns the mean requests of the pods that `specs` counts, or None if there are none."""
     if not specs:
         return None
     sizes, pods = [(pod_requests(spec), n) for spec, n in specs], sum(n for _, n in specs)
@@ -54,7 +54,7 @@ def mean_requests(specs: Specs) -> Amounts | None:
 
 
 def resized_notes(container: Container, specs: Specs) -> Iterator[Note]:
-    """Says where the pods' requests are not those that the template gives this container."""
+    """Yields a note for each resource whose request differs between live pods and template."""
     live = [
         c.resources.requests for s, _ in specs for c in s.containers if c.name == container.name
     ]
@@ -72,7 +72,7 @@ def resized_notes(container: Container, specs: Specs) -> Iterator[Note]:
 
 
 def uneven_note(found: Findings) -> Note | None:
-    """Warns if one pod of a DaemonSet uses far more CPU than the rest, as all get one size."""
+    """Returns a note if one DaemonSet pod uses far more CPU than the rest, or else None."""
     seen, extent = found.evidence.replicas, found.evidence.extents.get("cpu")
     if not seen or not extent or (pods := seen.pod_time / max(1, extent.observed)) < 1.5:
         return None
@@ -89,12 +89,12 @@ def uneven_note(found: Findings) -> Note | None:
 
 
 def most_replicas(findings: Sequence[Findings]) -> int:
-    """Gives the most pods that ran at once in the workload's history."""
+    """Returns the most pods that ran at once in the workload's history, or 0 if unknown."""
     return max((seen.max_pods for each in findings if (seen := each.evidence.replicas)), default=0)
 
 
 def schedule_of(workload: Workload, findings: Sequence[Findings]) -> Schedule:
-    """Works out how many pods run on average, from the container with the longest history."""
+    """Returns a workload's mean pod count and whether it idles, from its containers' history."""
     histories = [
         (seen, each.evidence.extents["cpu"], each.subject.window)
         for each in findings

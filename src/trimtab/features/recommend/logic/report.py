@@ -93,7 +93,7 @@ class ReportBuilder:
         self._seen = covering((self._seen, *lifetimes))
 
     def add_unread(self, planner: NamespacePlanner, reason: str) -> None:
-        """Leaves a namespace unsized after a failed read, since a partial history would mislead."""
+        """Adds unsized rows for a namespace whose history failed to load, even in part."""
         self._complete = False
         self._unread.append((planner.namespace.name, reason))
         self._sized += planner.skip(Note("not-read", "Its history could not be read."))

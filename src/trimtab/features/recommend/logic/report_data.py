@@ -25,7 +25,7 @@ _URGENCY = {status: rank for rank, status in enumerate(get_args(report.Status))}
 
 
 class ReportData(Struct, frozen=True, kw_only=True):
-    """What a Report is made from, besides its rows. Shards store it by field name in `data`."""
+    """The inputs of a Report, besides its rows. A shard stores them by field name in `data`."""
 
     version: int = DATA_VERSION
     window: Span  # of the shard that ended first
@@ -108,13 +108,13 @@ def _window(read: Span, seen: Span | None) -> report.Window:
 
 
 def covering(spans: Iterable[Span | None]) -> Span | None:
-    """Gives the shortest span that holds all of these."""
+    """Returns the shortest span that contains all the given spans, or None if there are none."""
     known = [span for span in spans if span]
     return Span(min(s.start for s in known), max(s.end for s in known)) if known else None
 
 
 def joined_window(shown: report.Window, reports: Sequence[report.Report]) -> report.Window:
-    """Gives a merged report's window: that of one part, with what all the parts saw within it."""
+    """Returns the window `shown`, with `seen` covering the samples of all the merged reports."""
     with_usage = [each for each in reports if any(row.coverage for row in each.containers)]
     seen = [each.window.seen for each in reports if each.window.seen]
     if not all(each.window.seen for each in with_usage):

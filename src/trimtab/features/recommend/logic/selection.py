@@ -1,4 +1,4 @@
-"""Decides which workloads a run is about: by namespace, label, name and shard."""
+"""Selects the workloads that a command covers, by namespace, label, name and shard."""
 
 import hashlib
 import re
@@ -49,7 +49,7 @@ class Selection:
         return not self.shard or shard_of(namespace, self.shard.count) in self.shard.indexes
 
     def of(self, namespace: Namespace) -> list[Workload]:
-        """Gives the selected workloads of a namespace, whichever shard it belongs to."""
+        """Returns the selected workloads of a namespace, ignoring `shard`."""
         if self.namespaces and namespace.name not in self.namespaces:
             return []
         return [
@@ -76,6 +76,6 @@ def parse_shard(text: str) -> Shard:
 
 
 def shard_of(namespace: str, count: int) -> int:
-    """Gives a namespace's shard. Never change it: shards may be run by different releases."""
+    """Returns a namespace's shard index. Never change the hash: releases must agree on it."""
     digest = hashlib.sha256(namespace.encode(errors="replace")).digest()
     return int.from_bytes(digest[:8]) % count

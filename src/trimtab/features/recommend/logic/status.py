@@ -23,7 +23,7 @@ def row_status(
     found: Findings,
     settings: Settings,
 ) -> tuple[Status, list[Note]]:
-    """Gives the status, and the notes that explain it."""
+    """Returns a container's status, such as "oversized", and notes on usage above its requests."""
     starvation = list(_starvation(now, found, settings))
     starved = bool(starvation) or _held_at_limit(now, size, found.estimate)
     return _status(workload, now, recommended, size, starved=starved), starvation
@@ -48,7 +48,7 @@ def _starvation(now: Resources, found: Findings, settings: Settings) -> Iterator
 
 
 def _peak_name(evidence: Evidence) -> str:
-    """Names the peak so that it is not taken for the working set's, which the row also shows."""
+    """Returns a note's words for the memory peak, which may not be the working set's maximum."""
     if evidence.memory.held_by_pod:
         return "With what its pod holds, memory"
     if evidence.memory_to_cover(evidence.revision_peak) < (evidence.revision_peak or 0):
@@ -58,7 +58,7 @@ def _peak_name(evidence: Evidence) -> str:
 
 
 def _held_at_limit(now: Resources, size: ContainerSize, estimate: Estimate) -> bool:
-    """Whether the CPU limit holds usage down, so that the estimate only nears the request."""
+    """Whether a container is at its CPU limit, with an estimate near or above its request."""
     nearly = (now.requests.cpu or 0) / _STARVED_CPU
     at_limit = any(note.code == "at-cpu-limit" for note in size.notes)
     return at_limit and _expects_over(estimate, "cpu", nearly)

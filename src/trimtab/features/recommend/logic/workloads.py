@@ -39,7 +39,7 @@ _CAPACITY_UNKNOWN = Note(
 
 
 class _Raise(NamedTuple):
-    """A workload whose pods grow, with a way to plan it again on nodes with less free capacity."""
+    """A workload whose requests rise, with a callback to size it again for fuller nodes."""
 
     workload: Workload
     before: PodSpec
@@ -62,7 +62,7 @@ class SizedWorkload(NamedTuple):
 
 @dataclass(frozen=True)
 class PlanningContext:
-    """What a workload shares with others. Planning it charges its raise to `quotas`."""
+    """The namespace, nodes and quotas that workloads share. Each raise is charged to `quotas`."""
 
     namespace: Namespace
     nodes: caps.NodeSizes
@@ -72,7 +72,7 @@ class PlanningContext:
 def plan_workload(
     workload: Workload, findings: Sequence[Findings], context: PlanningContext, settings: Settings
 ) -> SizedWorkload:
-    """Gives a row for each container. `findings` are in the order of the containers."""
+    """Sizes a workload's containers, and fits its pod into bounds. `findings` is in pod order."""
     namespace = context.namespace
     template = caps.with_default_priority(workload)
     current = with_defaults(template, namespace.limit_ranges)
@@ -157,7 +157,7 @@ def plan_workload(
 
 
 def share_nodes(sized: Sequence[SizedWorkload]) -> list[SizedWorkload]:
-    """Makes raises that each fit the nodes alone fit them together.
+    """Sizes again the workloads whose raises no longer fit the nodes after others' raises.
 
     Workloads that are tied to their nodes go first, and within each group the OOM-killed ones.
     The result does not depend on the order in which the workloads were planned.
@@ -183,7 +183,7 @@ def share_nodes(sized: Sequence[SizedWorkload]) -> list[SizedWorkload]:
 
 
 def skip_workload(workload: Workload, namespace: Namespace, why: Note) -> SizedWorkload:
-    """Gives rows that change nothing, for a workload that could not be sized."""
+    """Returns rows that keep the current resources, for a workload that could not be sized."""
     current = with_defaults(workload.spec, namespace.limit_ranges)
     unknown = {"coverage": None, "provisional": True, "usage": Usage(), "estimate": Amounts()}
     rows = [
@@ -218,7 +218,7 @@ def _limit_notes(now: Resources, size: ContainerSize, final: Resources) -> Itera
 def _why_no_saving(
     workload: Workload, now: Resources, final: Resources, pod_before: Amounts, pod_after: Amounts
 ) -> Iterator[Note]:
-    """Explains a cut of a container's request that does not show in the totals."""
+    """Yields a note if cutting a container's request does not lower the report's totals."""
     cuts = [r for r in RESOURCES if (final.requests[r] or 0) < (now.requests[r] or 0)]
     has_init = any(each.role == "init" for each in workload.spec.containers)
     if cuts and workload.replicas == 0:

@@ -91,7 +91,7 @@ class Chart(NamedTuple):
 
 @dataclass(frozen=True)
 class RowEvidence:
-    """The evidence behind one row of a report."""
+    """The usage charts, OOM kills and backtest of one container, for `explain` and HTML."""
 
     charts: Mapping[Resource, Chart] = field(default_factory=dict)  # of the resources with samples
     oom_kills: tuple[int, ...] = ()  # their times, within the window
@@ -101,8 +101,7 @@ class RowEvidence:
 @dataclass(frozen=True)
 class Study:
     report: Report
-    details: Mapping[RowKey, RowEvidence] = field(
-        default_factory=dict
-    )  # of the rows that were read
+    # Only the rows whose history was read have details.
+    details: Mapping[RowKey, RowEvidence] = field(default_factory=dict)
     comparisons: Comparisons = field(default_factory=dict)  # the backtest over all containers
     warm_up: int = 0  # how much history the backtest's first decision had

@@ -70,7 +70,7 @@ def _recommendation(rows: Sequence[Recommendation], time: str) -> dict[str, Any]
 
 
 def _without_conversions(rows: Sequence[Recommendation]) -> list[Recommendation]:
-    """Drops the changes that need an HPA's target converted, since crane would not convert it."""
+    """Reverts the row changes that need an HPA conversion, which crane would not make."""
     hpa_resources = {conversion.resource for row in rows for conversion in row.conversions}
     kept = []
     for row in rows:

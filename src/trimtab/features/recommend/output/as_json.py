@@ -38,6 +38,6 @@ def _make_bytes_whole(mapping: dict[str, Any]) -> None:
 
 
 def report_schema() -> dict[str, Any]:
-    """Generates the schema from the types. It allows unknown keys, since more may be added."""
+    """Returns the JSON Schema of a Report. It allows unknown keys, as releases may add some."""
     dialect = "https://json-schema.org/draft/2020-12/schema"
     return {"$schema": dialect, **msgspec.json.schema(Report)}

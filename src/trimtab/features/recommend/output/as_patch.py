@@ -66,12 +66,15 @@ def commands(patch: Patch) -> list[str]:
 
 
 def has_documents(patch: Patch) -> bool:
-    """Tells whether YAML is safe. In a custom resource, a merge would replace a whole list."""
+    """Tells whether a patch and its HPA conversions can be written as YAML merge patches.
+
+    Those for a custom resource cannot, because a merge would replace a whole list.
+    """
     return not patch.custom and all(each.merge() for each in patch.first)
 
 
 def document(patch: Patch) -> str:
-    """Returns a patch that `has_documents` as YAML, after the documents of its conversions."""
+    """Returns the YAML of a patch's HPA conversions and then its own. It needs `has_documents`."""
     return "---\n".join(_manifests(patch))
 
 
@@ -136,7 +139,7 @@ def _command(namespace: str, target: Target, body: object) -> str:
 
 
 def manual_conversions(rows: Sequence[Recommendation]) -> list[tuple[str, str]]:
-    """Returns each HPA conversion and its command, if the workload has no patch to include it."""
+    """Returns (description, kubectl command) for each HPA to convert, if no patch does that."""
     first = () if plan_patch(rows) else hpa_patches(rows)
     return [(" ".join(_conversion_steps([each])), _conversion_command(each)) for each in first]
 

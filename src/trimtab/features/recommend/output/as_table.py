@@ -154,7 +154,7 @@ def _next_step(report: Report, terminal: Terminal, wide: bool) -> list[str]:
 def _lay_out(report: Report, width: int, *, wide: bool) -> _Layout:
     """Chooses the columns that fit the terminal's width.
 
-    Width goes first to 90% of the names, then to limits, usage, the longest names and kinds.
+    It fits 90% of the names, and then adds limits, usage, the longest names and workload kinds.
     """
     rows = report.containers
     names = [_joined_names(rows)]
@@ -215,7 +215,7 @@ def _split_names(rows: Sequence[Recommendation]) -> list[_Column]:
 
 
 def _shown_tags(row: Recommendation, wide: bool) -> list[tuple[str, str]]:
-    """Returns a row's tags, without the constraint if its notes are printed under the row."""
+    """Returns the tags after a row's status. Printed notes replace the constraint's tag."""
     return wording.tags(row, with_constraint=not wide and row.status not in wording.URGENT)
 
 
@@ -246,7 +246,7 @@ def _change_style(row: Recommendation, side: Side, resource: Resource) -> str:
 
 
 def _request_column(report: Report, resource: Resource) -> tuple[_Column, dict[int, _Cell]]:
-    """Returns the request column, and by row index the changed limits, aligned with it."""
+    """Returns a resource's request column, and cells for its changed limits by row index."""
     rows = report.containers
     limited = [index for index, row in enumerate(rows) if changes(row, "limits", resource)]
     wanted: list[tuple[Recommendation, Side]] = [(row, "requests") for row in rows]

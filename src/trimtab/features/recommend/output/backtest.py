@@ -90,7 +90,7 @@ def _reserved(resource: Resource, amount: float) -> str:
 
 
 def verdict(resource: Resource, comparison: study.Comparison, *, brief: bool = False) -> str:
-    """Says whether the risk held, and who beat trimtab. `brief` omits remarks about the table."""
+    """Says whether trimtab met its risk, and which strategies beat it. `brief` omits caveats."""
     outcomes = comparison.outcomes
     ours = outcomes["trimtab"]
     risk = f"The {label(resource)} risk of {format_share(comparison.risk)}"
@@ -117,7 +117,7 @@ def _winners(comparison: study.Comparison) -> str:
 
 
 class Shortcoming(NamedTuple):
-    """The requests on which trimtab did badly in one way."""
+    """A list of the requests on which trimtab missed its risk, or lost to another strategy."""
 
     heading: str
     lines: list[str]  # one for each request, worst first
@@ -168,7 +168,7 @@ def _listed(found: Shortcoming, terminal: Terminal, wide: bool) -> Iterator[str]
 
 
 def _severity(comparison: study.Comparison) -> tuple[float, float]:
-    """Sorts by how far the risk was exceeded, and then by how much more trimtab reserved."""
+    """Returns a sort key: furthest over the risk first, then most reserved beside a winner."""
     outcomes = comparison.outcomes
     ours = outcomes["trimtab"]
     least = min((outcomes[each].reserved for each in comparison.beaten_by), default=ours.reserved)

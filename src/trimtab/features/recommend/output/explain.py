@@ -37,7 +37,7 @@ def render(study: Study, *, width: int, color: bool) -> str:
 
 
 def steps(row: Recommendation) -> list[str]:
-    """Returns the row's notes in the order in which sizing applied them."""
+    """Returns the messages of a row's notes, in the order of the sizing steps that added them."""
     order = {code: index for index, code in enumerate(_STEPS)}
     notes = sorted(row.notes, key=lambda note: order.get(note.code, len(order)))
     return [printable(note.message) for note in notes]

@@ -6,7 +6,7 @@ from trimtab.features.recommend.model.report import NodeSavings, Report, Savings
 
 
 def sentences(report: Report) -> list[str]:
-    """Describes the requests saved, the nodes saved and any caveats, or nothing if unknown."""
+    """Returns sentences on the requests and nodes saved, or [] if the savings are unknown."""
     savings = report.savings
     if savings.requests.cpu is None or savings.requests.memory is None:
         return []

@@ -1,4 +1,4 @@
-"""Words a report's heading, names, figures and totals for all the human-readable formats."""
+"""Formats a report's heading, names, figures and totals for all the human-readable formats."""
 
 import functools
 from collections import Counter
@@ -105,7 +105,7 @@ def source(report: HistoryResult) -> str:
 
 
 def history(report: HistoryResult) -> str:
-    """Says how much usage was seen, which may be far less than the window that was asked for."""
+    """Says how long a period has usage samples, which may be far less than the whole window."""
     window = report.window
     first, last = window.seen or (window.start, window.end)
     span = to_millis(last) - to_millis(first)
@@ -151,7 +151,7 @@ def status_summary(rows: Sequence[Recommendation]) -> str:
 
 
 def qualified_namespace(row: Recommendation) -> str:
-    """Returns the row's namespace, after its cluster if the report has several."""
+    """Returns the row's namespace, as CLUSTER/NAMESPACE if the report has several clusters."""
     return "/".join(name(each) for each in (row.cluster, row.namespace) if each is not None)
 
 
@@ -184,7 +184,7 @@ def tags(row: Recommendation, *, with_constraint: bool = True) -> list[tuple[str
 
 
 def caveats(row: Recommendation) -> str:
-    """Spells out the row's tags, for the formats that have no legend."""
+    """Returns the meanings of a row's tags as one text, for the formats that have no legend."""
     return "; ".join(meaning for _, meaning in tags(row))
 
 
@@ -210,7 +210,7 @@ def conversions(rows: Sequence[Recommendation]) -> list[str]:
 
 
 def has_figure(row: Recommendation, resource: Resource) -> bool:
-    """Tells whether a request was sized. Without data, `recommended` only repeats `current`."""
+    """Tells whether a row has a real recommendation for a resource, and not just `current`."""
     return row.estimate[resource] is not None or changes(row, "requests", resource)
 
 

@@ -22,7 +22,7 @@ _FALSE = {"false", "no", "n", "off"}
 
 
 class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
-    """Refuses unknown fields, since a misspelt one would silently change the figures."""
+    """A base for crane's objects that refuses unknown fields, as a typo would change sizes."""
 
 
 class _Expression(_Strict):
@@ -85,7 +85,7 @@ class _List(msgspec.Struct):
 def load_crane_config(
     files: Sequence[Path], overrides: Mapping[str, str]
 ) -> crane_settings.CraneConfig:
-    """Reads the files in order. Later settings override earlier ones; rules keep their order."""
+    """Reads crane's settings and rules from files. Later settings win; rules keep their order."""
     configuration: _Settings = {}
     rules: list[crane_settings.CraneRule] = []
     for path in files:
@@ -174,7 +174,10 @@ def _checked(settings: dict[str, Any]) -> _Settings:
 
 
 def _rule(rule: _Rule) -> _Settings | crane_settings.CraneRule:
-    """Converts a rule. One for other recommenders sets nothing, so it can't hide a later rule."""
+    """Converts a RecommendationRule, or returns {} if it has no Resource recommender.
+
+    A rule that is only for other recommenders must not hide a later rule.
+    """
     settings = _resource_settings(rule.spec.recommenders)
     if settings is None:
         return {}

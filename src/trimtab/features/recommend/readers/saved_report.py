@@ -50,7 +50,7 @@ _EXAMPLES = {"cpu": '"250m", or 0.25 for cores', "memory": '"512Mi", or a number
 
 
 def read_report(path: Path) -> Report:
-    """Reads one cluster's report, with distinct rows and no changed request above its limit.
+    """Reads one cluster's report. It refuses conflicting rows and new requests above limits.
 
     Rows may have been deleted, so `totals`, `savings` and `status` are as they were saved.
     """
@@ -63,7 +63,7 @@ def read_report(path: Path) -> Report:
 
 
 def read_reports(path: Path | None) -> Iterator[tuple[str, Report]]:
-    """Yields each report in a file or on the standard input, with a name for error messages."""
+    """Yields (name for errors, report) for each report in a file, or in stdin if it is None."""
     content, label = _read(path), str(path or _STDIN)
     with _errors_from(label):
         documents = _documents(content.decode(json.detect_encoding(content)))
@@ -147,7 +147,7 @@ def _collections_in(value: Any) -> list[Any]:
 
 
 class _WithDuplicateKey(dict[str, Any]):
-    """A mapping that sets a key twice. It is refused later, when the error can name its row."""
+    """A JSON object that sets a key twice. It is refused later, so the error can name its row."""
 
     duplicate_key: str
 
@@ -227,7 +227,7 @@ def _distinct(rows: list[Recommendation]) -> list[Recommendation]:
 
 
 def _with_needed_conversions(rows: list[Recommendation]) -> tuple[Recommendation, ...]:
-    """Drops an HPA's conversion if the edits have reverted every request that it scales on."""
+    """Drops an HPA conversion if the user's edits reverted every request that it scales on."""
     workloads = group_by(rows, _workload)
 
     def needed(conversion: Conversion, of: Recommendation) -> bool:
@@ -383,7 +383,10 @@ def _why_implausible(
 
 
 def _looks_like_millicores(row: Recommendation, value: Any, amount: float) -> bool:
-    """Detects a forgotten "m". trimtab writes cores as floats, so an integer is more suspect."""
+    """Tells whether a CPU figure is so far above the row's others that its "m" seems missing.
+
+    trimtab writes cores as floats, so an integer is more suspect.
+    """
     known = (row.current.requests.cpu, row.current.limits.cpu, row.estimate.cpu, row.usage.cpu_max)
     least, factor = (100, 10) if type(value) is float else (5, 2)
     return amount >= least and amount > factor * max(each or 0 for each in known)

@@ -1,7 +1,7 @@
-"""Reads one namespace's History: what the cache has, and the rest from its source.
+"""Reads one namespace's usage History from the cache, and the uncached hours from its source.
 
-A metrics backend may be partly down without saying so. If it turns out to have more than it once
-gave, the namespace is read again. If it has less, the cache fills in what it lost.
+A metrics backend may be partly down without saying so. If it now has more samples than when they
+were cached, the namespace is read again. If it has fewer, the cache fills in the lost hours.
 """
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
@@ -43,10 +43,10 @@ class HistorySource(Protocol):
     """Supplies the history of a live cluster's pods, from a metrics backend or a recording."""
 
     async def state(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
-        """Reads the owners and OOM kills in `span`, and the incidents in its `searched` parts."""
+        """Reads pod owners and OOM kills in `span`, and incidents in the `searched` spans."""
 
     async def state_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
-        """Counts its samples of the state of these pods, and of any that restarted."""
+        """Counts the samples of pod state for `pods`, and for any pod that restarted."""
 
     def usage(
         self,
@@ -55,26 +55,26 @@ class HistorySource(Protocol):
         counts: list[SampleCounts] | None,
         span: Span,
     ) -> AsyncIterator[tuple[Iterable[UsageGroup], Span]]:
-        """Yields usage in parts that are cut on whole hours, each container's oldest first.
+        """Yields usage samples in parts that are cut on whole hours, each container's oldest first.
 
-        A source whose answers may lack samples adds to `counts` how many it gave.
+        A source whose replies may lack samples appends to `counts` how many it returned.
         """
 
     async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:
-        """Whether it now has usage in `span` that it did not give when `counts` were taken."""
+        """Tells whether the source now has more usage samples in `span` than `counts` lists."""
 
     async def lost(self, namespace: str, missing: History) -> History:
-        """Picks, from cached OOM kills and incidents that it no longer reports, those to keep."""
+        """Returns which cached OOM kills and incidents to keep, of those the source now lacks."""
 
     async def memory_details(
         self, namespace: Namespace, history: History, window: Span
     ) -> Mapping[ContainerKey, MemoryDetail]:
-        """Reads what memory is made of. That depends on today's requests, so it is not cached."""
+        """Reads each container's memory breakdown. It depends on requests, so is not cached."""
 
 
 @dataclass(frozen=True)
 class HistoryReader:
-    """Reads the history of a window, and keeps the cache up to date if there is one."""
+    """Reads a namespace's History for a window, using and updating the cache if there is one."""
 
     source: HistorySource
     cache: Cache | None
@@ -90,7 +90,7 @@ class HistoryReader:
     async def read(
         self, namespace: Namespace, observer: Callable[[History], Observer] | None = None
     ) -> History:
-        """Reads a namespace. `observer` gets its owners and OOM kills, then every raw sample."""
+        """Reads a namespace's History. `observer` gets owners and OOM kills, then raw samples."""
         name = namespace.name
         cached = self.cache.load(name) if self.cache else None
         middle, searched = await self._valid_hours(name, cached) if cached else (None, None)
@@ -114,7 +114,7 @@ class HistoryReader:
         return history
 
     async def _valid_hours(self, namespace: str, cached: Cached) -> tuple[Span | None, Span | None]:
-        """Gives the hours whose cached usage is valid, and those whose cached incidents are."""
+        """Returns the spans in which cached usage, and cached incidents, are valid, or None."""
         # An hour's first CPU rates need the hour before it, so that one must be checked too.
         middle = Span(cached.span.start + HOUR, cached.span.end).within(whole_hours(self.window))
         checked, count = Span(middle.start - HOUR, middle.end), cached.state_count
@@ -131,9 +131,9 @@ class HistoryReader:
         return middle, searched
 
     async def _state(self, namespace: str, cached: Cached | None, searched: Span | None) -> History:
-        """Reads the window's owners, OOM kills and incidents, and adds those the source lost.
+        """Reads the window's owners, OOM kills and incidents, and restores those the source lost.
 
-        The incidents of the hours that were `searched` before come from the cache.
+        The incidents in `searched`, which an earlier run queried, come from the cache.
         """
         window = self.window
         ends = searched and [Span(window.start, searched.start), Span(searched.end, window.end)]
@@ -155,14 +155,14 @@ class HistoryReader:
         )
 
     def _common_hours(self, cached: Cached) -> Span:
-        """Gives the whole hours in which the source should now have all that was cached."""
+        """Returns the window's whole hours for which the source should match the cache."""
         hours = whole_hours(self.window)
         if cached.window and cached.window.end <= self.window.end:
             return Span(max(hours.start, cached.span.start), -(-cached.window.end // HOUR) * HOUR)
         return cached.span.within(hours)
 
     def _cached_usage(self, cached: Cached, ownership: Ownership) -> Cached | None:
-        """Gives the cached usage for the window, or None if one of its pods has a new owner."""
+        """Returns the window's cached usage, or None if there is none or a pod's owner changed."""
         shared = self._common_hours(cached)
         whole = cached.history
         usage = History(whole.profiles, whole.pods).cut(shared).with_ownership(ownership)
@@ -173,7 +173,7 @@ class HistoryReader:
     async def _read_ends(
         self, namespace: Namespace, ownership: Ownership, known: History, middle: Span
     ) -> History | None:
-        """Joins the window's ends to the cached middle, or gives None if they contradict it."""
+        """Adds the usage before and after the cached `middle`. None means the cache is stale."""
         head, tail = Span(self.window.start, middle.start), Span(middle.end, self.window.end)
         (before, _), (after, overlap) = await together(
             self._usage(namespace, ownership, head),

@@ -15,7 +15,7 @@ from trimtab.k8s.workloads import Owner
 from trimtab.usage.profiling.history import History, UsageGroup, reduce_groups
 from trimtab.usage.samples import ContainerKey, PodUsage, Recording
 
-Progress = Callable[[float], None]  # is told the share that is done
+Progress = Callable[[float], None]  # is called with the share of the work that is done
 
 _NO_CLUSTER = Note(
     "no-cluster",
@@ -88,7 +88,7 @@ def _groups(usage: Mapping[ContainerKey, Sequence[PodUsage]]) -> Iterator[UsageG
 
 
 def merge(files: Sequence[str]) -> Report:
-    """Reads and merges these files, of which `-` is the standard input."""
+    """Reads saved JSON reports and merges them into one. The file `-` is the standard input."""
     if not files:
         raise InputError("name the reports to merge, or give - to read them from standard input")
     paths = [None if file == "-" else as_path(file) for file in files]

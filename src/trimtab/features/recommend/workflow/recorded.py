@@ -25,7 +25,7 @@ _POD_HOURS_AT_ONCE = 5000
 
 @dataclass(frozen=True)
 class RecordingSource:
-    """Makes a recording into a HistorySource."""
+    """Implements HistorySource for a recording that `trimtab record` made."""
 
     reader: RecordingReader
     span: Span  # of all its samples
@@ -58,7 +58,7 @@ class RecordingSource:
         return 0
 
     async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:
-        """Says no, since a recording is read whole and gains no usage for past hours."""
+        """Returns False, since a recording gains no samples for past hours."""
         return False
 
     async def lost(self, namespace: str, missing: History) -> History:
@@ -67,7 +67,7 @@ class RecordingSource:
     async def memory_details(
         self, namespace: Namespace, history: History, window: Span
     ) -> dict[ContainerKey, MemoryDetail]:
-        """Gives none, since a recording holds only each container's working set."""
+        """Returns {}, since a recording has only each container's working set."""
         return {}
 
 
@@ -91,7 +91,7 @@ async def add_recorded(
     progress: Callable[[float], None],
     why: str,
 ) -> bool:
-    """Sizes every namespace from the recording. Returns False if it has nothing in the window."""
+    """Sizes the builder's namespaces from a recording. False means the window has no samples."""
     with open_recorded(path, window, job_label) as recorded:
         if not recorded:
             return False
@@ -123,7 +123,7 @@ async def add_recorded(
 def _batches(
     reader: RecordingReader, by_pod: Sequence[RecordedSeries], ownership: Ownership, window: Span
 ) -> Iterator[tuple[UsageGroup, Span]]:
-    """Yields a container's usage, oldest first, in runs of whole hours that use little memory."""
+    """Yields a container's usage, oldest first, in batches of whole hours to limit memory use."""
     step = max(1, _POD_HOURS_AT_ONCE // len(by_pod)) * HOUR
     first = max(window.start, min(each.span.start for each in by_pod))
     end = min(window.end, max(each.span.end for each in by_pod) + LOOKBACK)

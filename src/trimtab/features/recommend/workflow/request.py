@@ -1,4 +1,4 @@
-"""Turns the options into a Request: which workloads to size, over what window, and how."""
+"""Turns the options into a ScanRequest: which workloads to size, over what window, and how."""
 
 import re
 from collections.abc import Mapping
@@ -26,18 +26,18 @@ MAX_HISTORY = 400 * DAY
 
 @dataclass(frozen=True)
 class ScanRequest:
-    """Says what a scan is asked for, whichever source the history comes from."""
+    """The workloads, window and sizing settings of a scan, for any source of history."""
 
     selection: Selection
     history: int
     at: int | None
     settings: Settings
     job_label: str | None
-    described: Mapping[str, Any]  # for the report
+    described: Mapping[str, Any]  # the report's `settings`
     on_profile: "ProfileCallback | None" = None
 
     def window(self, default_end: int) -> Span:
-        """Returns the span of history to read, which includes its last millisecond."""
+        """Returns the span of history to read, up to and including --at or `default_end`."""
         end = default_end if self.at is None else self.at
         return Span(max(0, end - self.history), end + 1)
 
@@ -125,7 +125,7 @@ def _crane(options: RecommendOptions) -> "CraneConfig | None":
 
 
 def _described(options: RecommendOptions, history: int, settings: Settings) -> dict[str, Any]:
-    """Lists the settings for the report. Each is named, so that no credential can slip in."""
+    """Returns the report's `settings`. They are listed by name, so no credential can slip in."""
     oom_history = settings.oom_history
     return {
         "strategy": settings.strategy,

@@ -34,7 +34,7 @@ from trimtab.usage.sources.recording.database import data_folder, recording_path
 
 
 def now() -> int:
-    """Gives the next whole second, so that what has just happened is inside the window."""
+    """Returns the current time rounded up to a second, so a window includes the latest events."""
     return (int(time.time()) + 1) * SECOND
 
 
@@ -57,7 +57,7 @@ async def _scan(
     request: ScanRequest,
     progress: Callable[[float], None],
 ) -> Report:
-    """Reads from the metrics backend, or from a recording if there is none or no `options`."""
+    """Scans with the metrics backend, or with a recording if none is found or no `options` set."""
     async with client, AsyncExitStack() as stack:
         snapshot = await read_snapshot(client, request.selection.namespaces, request.job_label)
         window = request.window(now())
@@ -104,7 +104,7 @@ async def _scan(
 
 
 def describe_source_error(error: SourceError) -> str:
-    """Describes a failed read, so that a refusal is never taken for a backend without data."""
+    """Returns the message for a failed metrics query, with advice for HTTP 401, 403 and 404."""
     if isinstance(error, HttpError) and error.status in (401, 403):
         return (
             f"access to the metrics store was denied ({error.status}: {error.detail}); check the "
@@ -116,7 +116,7 @@ def describe_source_error(error: SourceError) -> str:
 
 
 class _Scan:
-    """Reads several namespaces at a time from the metrics backend, and adds them to the builder."""
+    """Reads namespaces concurrently from the metrics backend, and adds them to a ReportBuilder."""
 
     def __init__(
         self,

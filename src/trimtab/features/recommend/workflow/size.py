@@ -1,4 +1,4 @@
-"""Implements `trimtab.size`, which gives the default estimate for arrays of CPU and memory."""
+"""Implements `trimtab.size`, which estimates requests from arrays of CPU and memory usage."""
 
 from dataclasses import replace
 

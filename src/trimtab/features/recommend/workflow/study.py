@@ -1,4 +1,4 @@
-"""Runs a scan that also keeps each row's evidence, for `backtest`, `explain` and `-o html`."""
+"""Runs a scan that also charts and backtests each container, for backtest, explain and HTML."""
 
 from dataclasses import replace
 

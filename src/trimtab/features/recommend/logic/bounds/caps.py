@@ -22,7 +22,7 @@ _Entry = tuple[str, Side, Resource]  # one figure of the quota with this name
 
 
 class Cap(NamedTuple):
-    """The most that a pod's containers may have together."""
+    """An upper bound on the sum of a pod's container requests or limits, for one resource."""
 
     code: str
     side: Side
@@ -55,7 +55,7 @@ def pod_caps(spec: PodSpec, namespace: Namespace) -> Iterator[Cap]:
 
 
 class QuotaLedger:
-    """Charges each increase to a namespace's quotas, and reserves quota for HPAs to scale out.
+    """Tracks what is left of a namespace's ResourceQuotas after increases and HPA scale-outs.
 
     Reductions are not credited, because the patches may be applied in any order, or only some.
     """
@@ -81,7 +81,7 @@ class QuotaLedger:
         return other
 
     def reserve_for_hpa(self, workload: Workload, seen: int) -> None:
-        """Reserves quota for the replicas that an HPA needs. `seen` is the most that have run."""
+        """Reserves quota for the replicas that an HPA may add. `seen` is the peak pod count."""
         if not (self._remaining and workload.autoscalers):
             return
         needed = max(
@@ -96,7 +96,7 @@ class QuotaLedger:
                 self._reserved[entry] += more * (pod_total(spec, *entry[1:]) or 0)
 
     def caps(self, workload: Workload, current: PodSpec, wanted: PodSpec) -> Iterator[Cap]:
-        """Yields how large each pod may be if all the replicas are to fit in the quotas."""
+        """Yields the caps on one pod at which all the workload's replicas fit the quotas."""
         replicas = _replicas(workload)
         needed = replicas + self._added.get(workload.key, 0)
         # Pods that do not exist yet, and the one that a rollout starts first, need quota as well.
@@ -121,7 +121,7 @@ class QuotaLedger:
                 yield Cap("quota", side, resource, most - _overhead(wanted, resource), reason)
 
     def _resized(self, workload: Workload, entry: _Entry, template: float) -> float:
-        """Gives how much more quota its pods hold than they would at the template's size."""
+        """Returns how much more quota a workload's pods use than at the template's size."""
         return sum(
             ((pod_total(spec, *entry[1:]) or 0) - template) * pods
             for spec, pods in live_specs(workload)
@@ -129,7 +129,7 @@ class QuotaLedger:
         )
 
     def obstacle(self, workload: Workload, final: PodSpec) -> Note | None:
-        """Gives a note if a quota would refuse even the first pod of the new size."""
+        """Returns a "quota-full" note if a quota would refuse the first new pod, or else None."""
         freed = [] if workload.surges else [pod.spec for pod in workload.pods if pod.active]
         for entry in self._entries(final):
             name, side, resource = entry
@@ -168,9 +168,9 @@ def _newest_pod(workload: Workload) -> Pod | None:
 
 
 def with_default_priority(workload: Workload) -> PodSpec:
-    """Gives the template with the cluster's default priority class, which quotas can select by.
+    """Returns a workload's pod spec with the default priority class, which quotas select by.
 
-    Admission writes that class into each pod as it is created, so the newest pod has today's.
+    Admission writes that class into each pod as it is created, so it is copied from the newest pod.
     """
     newest = _newest_pod(workload)
     if workload.spec.priority_class or not newest:
@@ -211,7 +211,7 @@ class NodeSizes:
         self._suitable: dict[object, list[Amounts]] = {}
 
     def with_raise(self, workload: Workload, size: Amounts) -> "NodeSizes":
-        """Gives a copy in which this workload, which is tied to its nodes, has grown to `size`."""
+        """Returns a copy in which the pods of a workload tied to its nodes request `size`."""
         after = copy.copy(self)
         after._capacity, after._suitable = self._capacity.with_raise(workload, size), {}
         return after
@@ -219,7 +219,7 @@ class NodeSizes:
     def caps(
         self, workload: Workload, current: PodSpec, wanted: PodSpec, *, uneven: bool = False
     ) -> Iterator[Cap]:
-        """Yields the caps on requests. `uneven` says that some pods use far more than others."""
+        """Yields the nodes' caps on a pod's requests. `uneven` says one pod uses far more CPU."""
         free, reason = self._bound(workload, current, wanted, uneven)
         for resource in RESOURCES:
             amount = free[resource]
@@ -232,7 +232,7 @@ class NodeSizes:
     def _bound(
         self, workload: Workload, current: PodSpec, wanted: PodSpec, uneven: bool
     ) -> tuple[Amounts, str]:
-        """Gives the most that a pod can request, and the reason, with {} for the amount."""
+        """Returns a pod's largest requests (None if unbounded), and a reason with {} to fill."""
         if uneven and not self.has_every_pod:
             sizes = (pod_requests(current), mean_requests(live_specs(workload)) or Amounts())
             return Amounts.of(lambda resource: max(each[resource] or 0 for each in sizes)), (
@@ -259,7 +259,7 @@ class NodeSizes:
         return any(pod.node in self._fargate or nodes.is_for_fargate(pod) for pod in workload.pods)
 
     def _largest_nodes(self, workload: Workload, spec: PodSpec) -> list[Amounts]:
-        """Gives the node sizes that bound the pod, or none if a node of any size can be had."""
+        """Returns the largest suitable nodes' capacity beside DaemonSets, or [] for no bound."""
         key = (spec.node_terms, spec.tolerations, spec.other_requests)
         if key not in self._suitable:
             if not nodes.selects_a_size(spec) and self._made_to_fit_index.suitable(spec).any():
@@ -273,7 +273,7 @@ class NodeSizes:
         return self._suitable[key]
 
     def _largest_in_use(self, workload: Workload, spec: PodSpec) -> list[Amounts]:
-        """Looks only at its pods' nodes, which have its GPUs even if the plugin lists none."""
+        """Returns the largest nodes that run the workload, for GPUs that no node advertises."""
         in_use = {p.node for p in workload.pods if p.spec.other_requests == spec.other_requests}
         suitable = self._capacity.index.suitable(structs.replace(spec, other_requests=()))
         sizes = compress(
@@ -291,7 +291,7 @@ def _with_resource_tolerations(spec: PodSpec, workload: Workload) -> PodSpec:
 
 
 def _best(sizes: list[Amounts], current: PodSpec, wanted: PodSpec) -> Amounts:
-    """Prefers a node that holds the pod now, then the best for memory, then for CPU."""
+    """Picks the node size that bounds a pod: one that fits it now, then by memory, then by CPU."""
     if len(sizes) == 1:
         return sizes[0]
     now, then = pod_requests(current), pod_requests(wanted)
@@ -304,7 +304,7 @@ def _best(sizes: list[Amounts], current: PodSpec, wanted: PodSpec) -> Amounts:
 
 
 def _largest(sizes: Iterable[Amounts]) -> list[Amounts]:
-    """Keeps the sizes that no other beats in both resources, which are few."""
+    """Returns the node sizes for which no other size has as much of both CPU and memory."""
     kept: list[Amounts] = []
     for free in sorted(set(sizes), key=lambda free: (free.memory, free.cpu), reverse=True):
         if not kept or (free.cpu or 0) > (kept[-1].cpu or 0):

@@ -42,7 +42,7 @@ def is_daemon_set(workload: Workload) -> bool:
 
 
 def is_tied_to_nodes(workload: Workload) -> bool:
-    """Whether its pods must run where they run now, so that adding a node would not help them."""
+    """Whether a workload's pods must stay on their nodes, so that a new node would not help."""
     by_name = workload.spec.names_its_node or all(
         any(each.key == HOSTNAME and each.operator == "In" for each in term)
         for term in workload.spec.node_terms
@@ -51,7 +51,7 @@ def is_tied_to_nodes(workload: Workload) -> bool:
 
 
 def can_move(workload: Workload, pod: Pod) -> bool:
-    """Whether the pod would be made again on another node, by rules that trimtab models."""
+    """Whether an evicted pod would be recreated elsewhere, under rules that trimtab models."""
     bare = workload.kind == "Pod" and not pod.owner
     pinned = pod.spec.names_its_node or workload.spec.names_its_node
     return not (bare or pinned or pod.metadata.blocks_drain or pod.spec.has_other_rules)
@@ -96,21 +96,21 @@ class NodeCapacity:
         return np.array(remaining, float).round(6)
 
     def free_beside_daemons(self) -> list[Amounts]:
-        """Gives what each node would offer a pod if it held only its DaemonSets."""
+        """Returns each node's allocatable, less DaemonSet requests and the raises granted."""
         return [Amounts(*each) for each in (self._free_beside_daemons - self._granted).T.tolist()]
 
     def with_raise(self, workload: Workload, size: Amounts) -> "NodeCapacity":
-        """Gives a copy in which this workload's pods have grown to `size`."""
+        """Returns a copy in which each of the workload's pods requests `size`."""
         after = copy.copy(self)
         if own := self._nodes_of(workload):
             after._granted = self._granted + self._growth(own, np.array(_need(size)))
         return after
 
     def largest(self, workload: Workload, wanted: Amounts) -> Amounts | None:
-        """Gives the most that each of its pods can request and leave no pod without a node.
+        """Returns the most that a workload's pods can each request and leave no pod unschedulable.
 
         Capacity that needs a preemption is counted only up to `wanted`, and for memory first.
-        The answer is None if none of its pods has a node.
+        It returns None if none of the workload's pods has a node.
         """
         if not (own := self._nodes_of(workload)):
             return None
@@ -152,7 +152,7 @@ class NodeCapacity:
         return growth
 
     def _all_find_a_node(self, own: _WorkloadNodes, size: Floats) -> bool:
-        """Whether the pods fit at this size, and so do the pods that they would preempt."""
+        """Whether a workload's pods fit at `size`, and the pods they preempt fit elsewhere."""
         free = np.maximum(self._free, 0) - self._granted - self._growth(own, size)
         preempted = []
         for node in np.flatnonzero((free < -_NOISE).any(axis=0)).tolist():
@@ -171,7 +171,7 @@ class NodeCapacity:
         return all(self._place(pods[0], len(pods), free) for pods in alike.values())
 
     def _preemptible(self, node: int, priority: int, scarce: int) -> list[_NodePod]:
-        """Gives the possible victims: lowest priority first, then most of the scarce resource."""
+        """Returns a node's preemptible pods, by lowest priority and then most of `scarce`."""
         return sorted(
             (
                 each
@@ -182,7 +182,7 @@ class NodeCapacity:
         )
 
     def _place(self, pod: _NodePod, count: int, free: Floats) -> bool:
-        """Whether `count` such pods fit in `free`, which it reduces, or would get new nodes."""
+        """Subtracts `count` such pods from `free`. True means they fit or would get new nodes."""
         suitable: Mask = self.index.suitable(pod.spec) & self._schedulable
         if (suitable & self._replaceable).any():
             return True

@@ -1,4 +1,4 @@
-"""Fits the wanted sizes of a pod's containers into every bound, and notes which one decided."""
+"""Fits a pod's new requests and limits into LimitRanges, quotas and nodes, and notes why."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -31,7 +31,7 @@ _BISECTIONS = 30
 
 @dataclass(frozen=True)
 class AllowedRange:
-    """Moves one container's figures towards a bound, without undoing what sizing promised.
+    """Adjusts one container's requests and limits to a bound, within sizing's safety rules.
 
     It lowers nothing on too little evidence, moves no request that an HPA depends on, sets no
     memory limit at or below a known peak, and keeps a Guaranteed pod's requests at its limits.
@@ -46,7 +46,7 @@ class AllowedRange:
     def clamped(
         self, size: Resources, resource: Resource, least: float = 0, most: float = math.inf
     ) -> Resources:
-        """Moves the figures into a range. One whose move is not allowed stays as it is now."""
+        """Clamps a request and limit to a range. If that is unsafe, the current value stays."""
         if self._whole_cores(resource):
             least = math.ceil(least)
             most = max(1, math.floor(most)) if most < math.inf else most
@@ -82,7 +82,7 @@ class AllowedRange:
     def partway(
         self, size: Resources, side: Side, resource: Resource, share: float, *, rising: bool
     ) -> Resources:
-        """Keeps only this share of an increase or, unless `rising`, of a reduction."""
+        """Returns `size` with only `share` of its increase (if `rising`) or of its reduction."""
         start, goal = self.now[side][resource], size[side][resource]
         if share >= 1 or goal is None or goal == start or (goal > (start or 0)) != rising:
             return size
@@ -107,7 +107,7 @@ class AllowedRange:
         return size.replace(resource, request, limit)
 
     def _limit_for(self, resource: Resource, request: float, wanted: float) -> float | None:
-        """Gives as much of the wanted limit as every limit-to-request ratio allows."""
+        """Returns the `wanted` limit, lowered to fit the LimitRanges' limit-to-request ratios."""
         limit = max(wanted, request)
         for each in self.limit_ranges:
             if ratio := each.max_ratio[resource]:
@@ -141,7 +141,7 @@ class AllowedRange:
 
 
 class PodFitter:
-    """Moves figures from their wanted towards their current values, or into a LimitRange.
+    """Fits a pod's new sizes into its bounds, by scaling changes back or clamping them.
 
     An injected container takes part in the sums at its current size, since no patch reaches it.
     """
@@ -166,7 +166,7 @@ class PodFitter:
     def fit(
         self, template: PodSpec, caps_for: Callable[[PodSpec], Iterable[Cap]], settings: Settings
     ) -> tuple[PodSpec, PodSpec]:
-        """Fits `sizes` and fills `notes`. It gives the pod as admitted before and after a patch."""
+        """Fits `sizes`, fills `notes`, and returns the admitted pod before and after a patch."""
         for resource in settings.resources:
             self._fit_containers(resource)
         caps = list(caps_for(self.spec))
@@ -177,7 +177,7 @@ class PodFitter:
         return check.current, check.pod(self.sizes)
 
     def _fit_containers(self, resource: Resource) -> None:
-        """Applies the minimums and maximums that hold for each container alone."""
+        """Clamps each container to the pod-level limit and the LimitRanges for containers."""
         for index in self._changing:
             if (most := self._current.resources.limits[resource]) is not None:
                 why = Note("pod-resources", f"the pod's own limit is {describe(resource, most)}")
@@ -191,7 +191,7 @@ class PodFitter:
                     self._clamp(index, resource, why, least=least)
 
     def _fit_totals(self, resource: Resource, caps: Sequence[Cap]) -> None:
-        """Applies the bounds on the pod. Limits go first, as a ratio makes requests follow them."""
+        """Applies the bounds on the whole pod, to limits first, as ratios tie requests to them."""
         caps = [cap for cap in caps if cap.resource == resource]
         guaranteed = any(each.guaranteed for each in self._ranges)
         self._apply_caps(cap for cap in caps if cap.side == "limits" or guaranteed)
@@ -237,7 +237,7 @@ class PodFitter:
                 self.notes[-1].append(Note(cap.code, message))
 
     def _fit_pod_ranges(self, side: Side, resource: Resource) -> None:
-        """Meets a pod's minimum and ratio by lowering requests less, or by raising limits less."""
+        """Meets Pod LimitRanges' minimums and ratios by smaller request cuts or limit raises."""
         for each in self._namespace.limit_ranges:
             if each.scope == "Pod":
                 self._fit_pod_range(side, resource, each)
@@ -261,9 +261,9 @@ class PodFitter:
         why: Note,
         rising: bool,
     ) -> None:
-        """Gives up the same share of every increase (or reduction), and no more than it must.
+        """Shrinks every container's increase (or reduction) by one share, until the pod `fits`.
 
-        Then each container takes what still fits, so that a later plan finds nothing left over.
+        Each container then gets back what still fits, so that the next run has nothing to add.
         """
         if fits(self.spec):
             return
@@ -291,7 +291,7 @@ class PodFitter:
     def _revert_if_refused(
         self, problem_with: Callable[[Sequence[Resources]], Note | None]
     ) -> None:
-        """Reverts the change if the final pod has a problem, but keeps one resource's if it can."""
+        """Reverts the CPU change, else the memory change, else both, if the pod has a problem."""
         if not (why := problem_with(self.sizes)):
             return
         choices: tuple[tuple[Resource, ...], ...] = (("cpu",), ("memory",), ("cpu", "memory"))
@@ -318,7 +318,7 @@ def _because(limit_range: LimitRange, rule: str) -> Note:
 
 @dataclass(frozen=True)
 class _AdmissionCheck:
-    """Checks the pod that a patch would really give, once the API server has filled it in."""
+    """Checks a patched pod, with the API server's defaults, against admission and the caps."""
 
     template: PodSpec
     namespace: Namespace
@@ -331,7 +331,7 @@ class _AdmissionCheck:
         return as_admitted(self.template, self.namespace.limit_ranges)
 
     def pod(self, sizes: Sequence[Resources]) -> PodSpec:
-        """Gives the pod as it is admitted with these sizes patched in."""
+        """Returns the pod spec with these container sizes and the API server's defaults."""
         triples = zip(self.template.containers, self.ranges, sizes, strict=True)
         patched = [_patched(each.resources, allowed.now, size) for each, allowed, size in triples]
         return as_admitted(with_resources(self.template, patched), self.namespace.limit_ranges)
@@ -365,7 +365,7 @@ class _AdmissionCheck:
 
 
 def _patched(declared: Resources, now: Resources, size: Resources) -> Resources:
-    """Gives what a patch leaves in the template. It writes a limit only if that changes."""
+    """Returns a container's declared resources after a patch, which skips unchanged limits."""
     for resource in RESOURCES:
         request, limit = size.requests[resource], size.limits[resource]
         if limit != now.limits[resource]:

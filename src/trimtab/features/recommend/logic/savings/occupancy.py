@@ -46,7 +46,7 @@ class _PodGroup(NamedTuple):
 
 
 class PodPlacement(Struct, frozen=True):
-    """Says which node each pod is on. Shards store it: if its types change, raise DATA_VERSION."""
+    """Records each pod's node. Shards store it, so raise DATA_VERSION if its types change."""
 
     nodes: tuple[Node, ...] = ()
     groups: tuple[_PodGroup, ...] = field(default=(), name="flocks")
@@ -54,7 +54,7 @@ class PodPlacement(Struct, frozen=True):
 
 
 class Occupancy:
-    """Sorts the pods into those that stay on their nodes and those that the packer may move."""
+    """Packs a cluster's movable pods around the fixed ones, with current and with new requests."""
 
     def __init__(self, placement: PodPlacement, changes: Changes) -> None:
         self.nodes, groups = placement.nodes, placement.groups
@@ -73,7 +73,7 @@ class Occupancy:
         self._add_pods(groups)
 
     def packings(self) -> tuple[Indices, Indices]:
-        """Gives the nodes needed before and after. A known better packing beats the packer's."""
+        """Returns the nodes needed before and after, using any known packing that needs fewer."""
         before = pack(self._space(BEFORE), self.batches(BEFORE))
         after = before
         if self.grows or self.shrinks:
@@ -98,12 +98,12 @@ class Occupancy:
         return list(self._batches[side].values())
 
     def _outgrown(self) -> Indices:
-        """Gives the nodes that can no longer hold the pods that stay on them."""
+        """Returns the nodes whose unmovable pods fit now, but not with their new requests."""
         before, after = (each.any(axis=0) for each in self._pinned > self._empty_free)
         return np.flatnonzero(after & ~before)
 
     def _in_use(self) -> Mask | None:
-        """Gives the nodes that hold pods now, or None if some pod is still pending."""
+        """Returns a mask of the nodes that are in use or kept, or None if a pod is pending."""
         if _PENDING in self._occupied:
             return None
         mask = self._kept.copy()
@@ -141,7 +141,7 @@ class Occupancy:
     def _split(
         self, nodes: list[int], suitable: Mask, conflicts: Conflicts
     ) -> tuple[list[int], list[int]]:
-        """Splits pods into staying and moving. One that breaks its own rules now must stay."""
+        """Splits pods' nodes into (staying, moving). A pod that breaks its rules now stays."""
         barred = {node for token in conflicts.avoids for node in self._nodes_holding.get(token, ())}
         staying, moving = [], []
         for node in nodes:
@@ -152,7 +152,7 @@ class Occupancy:
         return staying, moving
 
     def _pin(self, into: Floats, need: Floats, conflicts: Conflicts, nodes: list[int]) -> list[int]:
-        """Adds pods that stay to their nodes' sums in `into`, and gives those nodes."""
+        """Adds unmovable pods' requests to their nodes' sums in `into`. Returns those nodes."""
         bound = [node for node in nodes if node != _PENDING]
         distinct, counts = np.unique(np.array(bound, np.intp), return_counts=True)
         into[..., distinct] += need[..., None] * counts
@@ -201,14 +201,14 @@ def _integers(amounts: Amounts) -> tuple[float, float]:
 
 
 def _keep_first(node: Node) -> tuple[object, ...]:
-    """Sorts ordinary and large nodes first, so that the cheapest ones count as freed."""
+    """Returns a sort key that puts ordinary, large nodes first, so the others count as freed."""
     size = (node.allocatable.cpu or 0) + (node.allocatable.memory or 0) / (8 * GI)
     devices = any("/" in name and amount for name, amount in node.other_allocatable.items())
     return bool(node.taints), devices, -size, node.name
 
 
 def read_placement(snapshot: Snapshot) -> PodPlacement:
-    """Gives the pods' placement on the nodes, or the reason why nodes cannot be counted."""
+    """Returns which node each pod is on or, in `unknown`, why nodes cannot be counted."""
     return (
         PodPlacement(unknown=reason)
         if (reason := _why_unknown(snapshot))

@@ -19,7 +19,7 @@ from trimtab.k8s.scheduling.node_filter import Indices, Mask
 
 
 class Batch(NamedTuple):
-    """Identical pods. Each must fit on some suitable node that holds only DaemonSets."""
+    """A number of identical pods to pack. One must fit a suitable node with only DaemonSets."""
 
     need: tuple[float, ...]  # of each resource, in whole units so that sums are exact
     pods: int
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 
 
 class NodeSpace(NamedTuple):
-    """Nodes, in the order in which to use them. Capacities are by resource, then node."""
+    """The nodes to pack onto, in order of preference. Capacities are by resource, then node."""
 
     empty_free: Floats  # what DaemonSets leave, as on a new node of the same kind
     free: Floats  # what is left of that by the pods that cannot move
@@ -37,7 +37,7 @@ class NodeSpace(NamedTuple):
 
 
 def pack(space: NodeSpace, batches: Sequence[Batch]) -> Indices:
-    """Returns the nodes that are needed. A repeated node stands for a new one like it."""
+    """Packs the pods, and returns the used nodes' indexes. A repeated index is an added node."""
     pools = group_by(batches, lambda batch: id(batch.suitable))
     packer = _Packer(space)
     for pool in sorted(pools.values(), key=lambda each: np.count_nonzero(each[0].suitable)):
@@ -80,7 +80,7 @@ class _Packer:
                     remaining -= self._fill(batch, need, node, remaining)
 
     def _opened(self, suitable: Mask, total: Floats) -> Mask:
-        """Gives the nodes in use, and as many more as it takes to hold the total."""
+        """Returns a mask of the suitable nodes in use, plus enough spare ones to fit `total`."""
         opened = suitable & self.used
         spare = np.flatnonzero(suitable & ~self.used)
         lacking = total - self._free[:, opened].sum(axis=1)
@@ -92,7 +92,7 @@ class _Packer:
     def _spread(
         self, batch: Batch, need: Floats, weights: Floats, nodes: Indices, pods: int
     ) -> int:
-        """Puts one pod on each of the best of these nodes, and returns how many it placed."""
+        """Puts one pod on each of the `nodes` with most free capacity, and returns the count."""
         if len(nodes) > pods:
             score = weights.dot(self._free)[nodes]
             best = score.argmax() if pods == 1 else score.argpartition(-pods)[-pods:]
@@ -124,7 +124,7 @@ class _Packer:
             self._nodes_holding[token] += nodes
 
     def _open_node(self, batch: Batch, need: Floats) -> int:
-        """Gives the first spare node that can take the pod, or else a new one."""
+        """Returns the index of the first spare node that fits the pod, adding one if none does."""
         fits = self._fitting(batch, need, batch.suitable[self.originals])
         if fits.any():
             return int(fits.argmax())

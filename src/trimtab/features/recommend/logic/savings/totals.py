@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class WorkloadRequests(NamedTuple):
-    """What one workload requests. Shards store it by position, so new fields go last."""
+    """A workload's current and new pod requests. Shards store it by position: add fields last."""
 
     key: tuple[str, Owner] | None  # with its namespace; None if it has no containers
     replicas: int | None
@@ -37,7 +37,7 @@ class WorkloadRequests(NamedTuple):
         return cls(next(keys, None), sized.replicas, *sizes, *sized.schedule)
 
     def change(self, resource: Resource) -> tuple[float, float]:
-        """Gives what a pod reserves now, and what it will once the recommendation is applied."""
+        """Returns one pod's request now, and its request once the recommendation is applied."""
         now = (self.reserved or self.current)[resource] or 0
         recommended = self.recommended[resource]
         return now, now if recommended == self.current[resource] else recommended or 0
@@ -96,7 +96,7 @@ def savings(
 
 
 def _over_time(requests: Amounts, workloads: Sequence[WorkloadRequests]) -> Amounts:
-    """Gives the requests that are freed on average, from those that are freed at this moment."""
+    """Converts the requests freed now to an average over time, by workloads' mean pod counts."""
 
     def mean(resource: Resource) -> float | None:
         if (freed := requests[resource]) is None:
@@ -119,7 +119,7 @@ def _new_requests(workloads: Sequence[WorkloadRequests]) -> Changes:
 
 
 def _new_request(workload: WorkloadRequests, resource: Resource) -> float | None:
-    """Gives the new request, if any. A cut to part-time pods is ignored, as it frees no node."""
+    """Returns a pod's new request, or None if unchanged or a part-time pod's cut frees no node."""
     now, then = workload.change(resource)
     unchanged = workload.recommended[resource] == workload.current[resource]
     return None if unchanged or (workload.part_time and then < now) else then

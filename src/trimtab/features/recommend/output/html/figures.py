@@ -18,7 +18,7 @@ _HIGHEST_LINE = 6  # times the peak; a line above that would flatten the usage
 
 
 class Total(NamedTuple):
-    """One resource's total requests, as text for its card."""
+    """The total CPU or memory requests, as text for a summary card on the page."""
 
     resource: Resource
     unit: str
@@ -30,7 +30,7 @@ class Total(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """A change over all of a container's pods: a number to sort by, and the text to show."""
+    """The change in a container's request over all its pods, as a sort key and as text."""
 
     value: float | None
     text: str
@@ -55,13 +55,13 @@ def _trend(share: float) -> str:
 def change(
     report: Report, row: Recommendation, side: Side, resource: Resource
 ) -> wording.FigureChange:
-    """Formats a change with "none" for an unset value, since a dash blends into the arrow."""
+    """Formats a request or limit's change, with "none" for unset: a dash blends into "→"."""
     ends = wording.change(report, row, side, resource)
     return wording.FigureChange(*("none" if end == wording.UNSET else end for end in ends))
 
 
 def difference(report: Report, row: Recommendation, resource: Resource) -> Difference:
-    """Computes how much more all of a container's pods would request."""
+    """Returns the change in a container's request, multiplied by its number of replicas."""
     old, new = row.current.requests[resource], row.recommended.requests[resource]
     if row.role == "init":  # it counts only where it exceeds the other containers' sum
         return Difference(None, "init")

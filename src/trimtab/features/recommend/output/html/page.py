@@ -58,7 +58,7 @@ def _backtested(study: Study) -> list[ContainerBacktest]:
 
 
 def _packs(report: Report, study: Study | None) -> Iterator[str]:
-    """Renders the markup of each opened row, in compressed JSON lists."""
+    """Yields the HTML of the rows' expandable details, in compressed JSON lists."""
     macros: Any = _templates().get_template("detail.html").module
     patch_of: dict[RowKey, str] = {}
     for rows in patches.by_workload(report.containers):
@@ -116,7 +116,7 @@ class _ChartLibrary(NamedTuple):
 
 
 def _pack(data: bytes) -> str:
-    """Compresses data into text that the browser ignores until unpack.js asks for it."""
+    """Returns data as gzip in base64, which unpack.js decodes when the page needs it."""
     return base64.b64encode(gzip.compress(data, compresslevel=6, mtime=0)).decode()
 
 
