@@ -106,7 +106,7 @@ NO_PEAKS = Peaks(_NO_TIMES, _NO_AMOUNTS)
 
 
 def cut_slots(columns: _Slotted, span: Span, step: int = SLOT) -> _Slotted:
-    """Returns the rows in `span`. The first column has their times, counted in `step`s."""
+    """Returns a table's rows in `span`. Its first column has their times, in units of `step`."""
     first, stop = np.searchsorted(columns[0], (span.start // step, span.end // step))
     return type(columns)(*[column[first:stop] for column in columns])
 

@@ -63,7 +63,7 @@ class _Index(msgspec.Struct, array_like=True):
 
 
 class _Counts(NamedTuple):
-    """SampleCounts as they are stored, with their cells as runs of consecutive hours."""
+    """The stored form of SampleCounts, with cells encoded as runs of consecutive hours."""
 
     series: list[SeriesName]
     starts: bytes  # where in `counts` each run begins
@@ -117,7 +117,7 @@ def bytes_in_memory(profile: Profile) -> int:
 
 
 def encode_profile(profile: Profile) -> bytes:
-    """Writes a header and then each column's raw bytes, aligned so that decoding copies nothing."""
+    """Serializes a Profile as a header and raw columns, aligned so decoding copies nothing."""
     one_pod = all(map(np.array_equal, profile.pooled, profile.busiest))
     columns = _columns(profile, one_pod=one_pod)
     shapes = [(column.dtype.str, len(column)) for column in columns]
@@ -185,7 +185,7 @@ class Cache:
         return os.path.exists(self._path(namespace))  # noqa: PTH110 (this one never raises)
 
     def load(self, namespace: str, *, to_size: bool = False) -> Cached | None:
-        """Returns a namespace's entry, or None if it is missing or damaged.
+        """Returns a namespace's cached History, or None if its file is missing or damaged.
 
         `to_size` leaves out the owners that sizing does not need. It also loads each Profile only
         when it is asked for, which raises SourceError if that Profile is damaged.
@@ -221,7 +221,7 @@ class Cache:
             self.problem = f"cannot write to {self.folder} ({reason}); choose another --cache-dir"
 
     def tidy(self) -> None:
-        """Deletes the files that were not used for UNUSED_DAYS, and those left by a crash."""
+        """Deletes cache files unused for UNUSED_DAYS, and partial files left by a crash."""
         now = time.time()
         for suffix, age in (("sqlite", UNUSED_DAYS * 86400), ("partial", _ABANDONED_SECONDS)):
             with suppress(OSError):
@@ -300,7 +300,7 @@ class _File:
         return Cached(index.span, history, index.window)
 
     def load_verified(self) -> Cached:
-        """Checks every checksum first, since recovery is easy only before any Profile is used."""
+        """Loads the History after checking every checksum, while a reread is still easy."""
         index, free_bytes = self._index, HELD_BYTES
         counts = _decode_counts(self._checked(_COUNTS_ROW, index.counts_checksum))
         for key, row in self._rows.items():

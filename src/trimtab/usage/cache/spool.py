@@ -18,7 +18,7 @@ HELD_BYTES = 32 * 2**20
 
 
 class Spool:
-    """Joins the parts of a History in a temporary file, or in memory if the disk is full."""
+    """Collects a History's parts in memory, and spills them to a temporary file if it can."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
@@ -30,7 +30,7 @@ class Spool:
         self._offsets: dict[ContainerKey, array[int]] = defaultdict(lambda: array("q"))
 
     def add(self, part: History) -> None:
-        """Adds the History of one stretch of time. Each container's must come oldest first."""
+        """Adds the History of one time range. A container's parts must come oldest first."""
         add_presence(self._pods, part.pods)
         for key, profile in part.profiles.items():
             self._held[key].append(profile)

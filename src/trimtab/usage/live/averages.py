@@ -28,7 +28,7 @@ def _smoothed(average: Reading | None, reading: Reading) -> Reading:
 
 
 class Averages(Generic[Key]):
-    """Holds the averages of a set of nodes or pods. It is immutable, so any thread may read it."""
+    """Moving averages of nodes' or pods' usage. It is immutable, so any thread may read it."""
 
     def __init__(self, entries: Mapping[Key, tuple[str, Reading]] | None = None) -> None:
         self._entries = entries or {}  # each with its UID
@@ -39,9 +39,9 @@ class Averages(Generic[Key]):
     def updated(
         self, objects: Mapping[Key, tuple[str, int]], readings: Mapping[Key, Reading]
     ) -> "Averages[Key]":
-        """Adds the readings, and keeps only `objects`, which gives UIDs and creation times.
+        """Returns new Averages with the readings added, for only the keys of `objects`.
 
-        An object without a reading keeps its average, which goes stale.
+        `objects` has UIDs and creation times. An object with no reading keeps its old average.
         """
         entries = {}
         for key, (uid, created) in objects.items():

@@ -17,7 +17,7 @@ from trimtab.usage.live.options import CollectorOptions
 
 
 class NodeCollector:
-    """Does the Collector's polling, for code that has its own event loop."""
+    """Polls and smooths nodes' usage, for the Collector or code with its own event loop."""
 
     def __init__(self, feed: Feed, selector: str = "") -> None:
         self._feed = feed
@@ -27,7 +27,7 @@ class NodeCollector:
         self.error: str | None = None
 
     async def collect(self) -> None:
-        """Polls once. A failure is kept in `error`, and the averages then go stale."""
+        """Polls the nodes' usage once. A failure is stored in `error`, not raised."""
         identities = None
         try:
             identities = await self._feed.sampler.node_identities(self._selector)

@@ -20,7 +20,7 @@ _MOST_REASONS = 5
 
 
 class Feed:
-    """Tries `sources` in order, then keeps to the first that works, so readings are comparable."""
+    """Reads usage from the first of `sources` that works, and keeps to it for consistency."""
 
     def __init__(self, sampler: Sampler, sources: Sequence[LiveSource]) -> None:
         self.sampler = sampler
@@ -53,7 +53,10 @@ class Feed:
         selector: str = "",
         on_nodes: set[str] | None = None,
     ) -> Failures:
-        """Calls `take` with each pod. `selector` and `on_nodes` save work, but may not filter."""
+        """Calls `take` with each pod's usage, and returns the nodes that could not be read.
+
+        `selector` and `on_nodes` only save work, so other pods may be passed too.
+        """
 
         def take_node(node: NodeSample) -> None:
             for pod in node.pods:
@@ -111,7 +114,7 @@ def failure_notes(failures: Failures) -> Iterator[Note]:
 async def open_feed(
     options: LiveOptions, preferred: Sequence[LiveSource], fence: Fence | None = None
 ) -> AsyncIterator[Feed]:
-    """Connects to the cluster. `preferred` is the order in which `--source auto` tries sources."""
+    """Yields a Feed for the cluster. `--source auto` tries sources in the `preferred` order."""
     source, sampling = options.source, Sampling.of(options)
     access = load_access(options.kubeconfig, options.context)
     async with Client(access, fence) as client, Sampler(client, sampling) as sampler:

@@ -84,7 +84,7 @@ class Kubelet(Struct, frozen=True):
 
 
 class KubeletReplies(Struct, frozen=True):
-    """Holds the kubelets' replies. Each is in `nodes` or, with the reason, in `failures`."""
+    """The result of polling kubelets: samples in `nodes`, and errors by node in `failures`."""
 
     time: int
     nodes: tuple[NodeSample, ...] = ()
@@ -108,7 +108,7 @@ class LiveUsage(Struct, frozen=True):
 
 
 def whole_pod(pod: PodSample, running: Sequence[str]) -> Reading | None:
-    """Sums a pod's running containers. If one has no reading, the pod's usage is unknown."""
+    """Sums the usage of a pod's `running` containers. Returns None if any has no reading."""
     found = {each.name: each.usage for each in pod.containers if each.usage}
     if not found or not found.keys() >= set(running):
         return None

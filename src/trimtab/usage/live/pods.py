@@ -26,7 +26,7 @@ class PodsForbidden(SourceError):
 async def pod_pages(
     client: Client, namespaces: Sequence[str], *, labels: str = "", fields: str = ""
 ) -> AsyncIterator[list[Pod]]:
-    """Lists the pods of these namespaces, or of all if none is given, a page at a time."""
+    """Yields pages of the pods in these namespaces, or in all namespaces if none is given."""
     for namespace in namespaces or [""]:
         path, where = PODS.path(namespace), namespace or "every namespace"
         message = f"you may not list pods in {where}; name one that you may read with -n"
@@ -43,13 +43,13 @@ class OwnerReader(OwnerChains):
         super().__init__(client, _job_labels)
 
     async def owner_rows(self, pod: Pod) -> list[OwnerRow]:
-        """Links the pod to its owner, and each ReplicaSet or Job to what it is part of."""
+        """Returns rows that link the pod, and any ReplicaSet or Job above it, to its owner."""
         namespace, owner = pod.namespace, pod.metadata.reference
         chain = await self.to_workload(namespace, owner) if owner else []
         names = [*(without_group(key_of(each)) for each in chain), NO_OWNER]
         rows = [OwnerRow(namespace, Owner("Pod", pod.name), names[0])]
         for child, (name, parent) in zip(chain, pairwise(names), strict=True):
-            # One that is gone or forbidden gets no row; its owner is later inferred from its name.
+            # A deleted or forbidden owner gets no row; its parent is later inferred from its name.
             if key_of(child).kind in INTERMEDIATE and (kept := await self.get(namespace, child)):
                 rows.append(OwnerRow(namespace, name, parent, kept["labels"]))
         return rows

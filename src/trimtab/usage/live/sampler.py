@@ -1,4 +1,4 @@
-"""Makes single readings of usage. Requests are not retried, since the next round repeats them."""
+"""Reads current usage from metrics.k8s.io or kubelets. Nothing is retried before the next poll."""
 
 import asyncio
 import time
@@ -37,7 +37,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """Says how to reach kubelets. `auto` is direct from a pod, else through the API server."""
+    """Settings for reading kubelets. Route `auto` is direct in a pod, else by the API proxy."""
 
     route: model.KubeletRoute = "auto"
     kubelet_port: int | None = None  # None: the one that each Node names
@@ -101,7 +101,7 @@ class Sampler:
         await self._stack.aclose()
 
     def now(self) -> int:
-        """Gives the time by the API server's clock, since readings carry the cluster's time."""
+        """Returns the time by the API server's clock, since readings carry the cluster's time."""
         return time.time_ns() // 10**6 + self._clock_offset
 
     async def kubelets(self, selector: str = "") -> list[model.Kubelet]:
@@ -137,7 +137,7 @@ class Sampler:
         disks: bool = False,
         take: Callable[[model.NodeSample], None] | None = None,
     ) -> model.KubeletReplies:
-        """Reads the kubelets, and reports those that fail. `disks` costs a kubelet more work.
+        """Reads each kubelet's /stats/summary, and lists failures. `disks` costs it more work.
 
         `take` gets each sample as it arrives, so none is held in memory or lost by a cancellation.
         """

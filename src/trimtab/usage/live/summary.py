@@ -78,7 +78,7 @@ class Summary(Fields):
 
 
 def node_sample(name: str, summary: Summary, expiry: int) -> NodeSample:
-    """Converts a summary. It drops container readings more than `expiry` older than the node's."""
+    """Builds a NodeSample, without container readings over `expiry` older than the node's."""
     node, runtime = summary.node, summary.node.runtime or _Runtime()
     usage = _reading(node, 0)
     oldest = usage.time - expiry if usage else 0
@@ -105,7 +105,7 @@ def _pod(pod: _Pod, oldest: int) -> PodSample:
 
 
 def _containers(listed: Iterable[_Container], oldest: int) -> tuple[ContainerSample, ...]:
-    """Converts containers. After a restart a kubelet may list two runs, and the later one wins."""
+    """Returns a sample for each container, of its later run if the kubelet lists two."""
     samples = (
         ContainerSample(
             c.name, _reading(c, oldest), millis(c.start_time), _disk(c.rootfs), _disk(c.logs)

@@ -15,7 +15,7 @@ RUN_LABELS = frozenset({"id", "name", "image", "container_id"})
 
 
 def by_preference(series: Iterable[Scraped]) -> list[Scraped]:
-    """Sorts the non-empty series, with those first whose `id` label tells restarts apart."""
+    """Returns the non-empty series, first those with an `id` label, which tells runs apart."""
     filled = [each for each in series if len(each.readings.times)]
     if len(filled) > 1:
         filled.sort(key=lambda each: ("id" not in each.labels, sorted(each.labels.items())))
@@ -23,7 +23,7 @@ def by_preference(series: Iterable[Scraped]) -> list[Scraped]:
 
 
 def neighbours(series: Sequence[Scraped]) -> list[list[int]]:
-    """Lists, for each series, the others whose time range comes within one scrape of its own."""
+    """Lists, for each series, the indices of those whose time range is within a scrape of it."""
     if len(series) == 1:
         return [[]]
     firsts = [each.readings.times.item(0) for each in series]
@@ -57,7 +57,7 @@ def samples_during(rates: Rates, times: Ints) -> Ints:
 
 
 def repeated(rates: Rates, preferred: Sequence[Ints], others: Sequence[Ints]) -> Mask:
-    """Marks the intervals that another series covers, given the other series' sample times."""
+    """Marks the intervals of `rates` that are duplicates, given other series' sample times."""
     found = _covered(rates.times - rates.lengths, rates.times, preferred)
     gaps = np.flatnonzero(rates.lengths > LONGEST_SCRAPE)
     if len(gaps):  # a mean over a gap also gives way to any series that saw more of that time
@@ -98,7 +98,7 @@ def scraped_twice(series: Iterable[Scraped]) -> Ints:
 
 
 def merge_gauges(series: Iterable[Scraped]) -> Readings:
-    """Merges the copies of a gauge without interleaving, where lag would look like a change."""
+    """Merges a gauge's duplicate series. None are interleaved, as lag would look like change."""
     parts = [each.readings for each in by_preference(series)]
     kept = [
         select(part, ~_covered(part.times - 1, part.times + 1, [p.times for p in parts[:at]]))

@@ -25,7 +25,7 @@ Observer = Callable[[ContainerKey, Sequence[PodUsage], Span], None]
 
 
 class LazyProfiles(Profiles):
-    """Makes each Profile when it is asked for, since a namespace's may not all fit in memory."""
+    """A mapping that builds each Profile on access, as a namespace's may not fit in memory."""
 
     def __init__(
         self, candidates: Collection[ContainerKey], make: Callable[[ContainerKey], Profile | None]
@@ -114,7 +114,7 @@ class History:
         )
 
     def cut(self, span: Span) -> "History":
-        """Returns the part that lies in `span`, which must be whole hours."""
+        """Returns the part of this History that lies in `span`, which must be whole hours."""
         whole = self.profiles
 
         def within_span(key: ContainerKey) -> Profile | None:
@@ -145,7 +145,7 @@ class History:
         return _links_above(pods, self.links)
 
     def covering_pods(self) -> list[str]:
-        """Picks a few pods so that, whenever any pod was running, one of them was."""
+        """Returns a few pods whose lifetimes together cover every time at which any pod ran."""
         chosen: list[tuple[Span, str]] = []
         for period, pod in sorted((s, pod) for pod, seen in self.pods.items() for s in seen.spans):
             if chosen and period.end <= chosen[-1][0].end:
@@ -156,7 +156,7 @@ class History:
         return sorted({pod for _, pod in chosen})
 
     def with_ownership(self, ownership: Ownership) -> "History | None":
-        """Applies today's owners, and drops the Profiles of workloads that no longer exist.
+        """Returns this History with pods' current owners, less deleted workloads' Profiles.
 
         Returns None if a pod's owner has changed in any other way, since its samples are already
         part of a Profile and must be read again.
@@ -217,7 +217,7 @@ def _links_above(pods: set[str], links: frozenset[OwnerLink]) -> frozenset[Owner
 
 
 class Reduced(NamedTuple):
-    """What `reduce_groups` returns for one stretch of time."""
+    """The History of one time range, and the memory peaks just before it, to check the cache."""
 
     history: History
     overlap: Mapping[ContainerKey, Peaks]  # the memory peaks in `overlap_before(span)`
@@ -270,7 +270,7 @@ _REPLICAS_DIFFER_BY = 0.2  # at most, in an hour's memory peak, since they scrap
 
 
 def with_lost_hours(fresh: History, cached: History, span: Span, window: Span) -> History:
-    """Returns the usage of `fresh`, with that of `cached` in the hours where the backend has less.
+    """Returns the `fresh` usage, with `cached` usage in hours whose samples the backend lost.
 
     `span` is the whole hours in which the two may be compared.
     """
@@ -302,7 +302,7 @@ def with_lost_hours(fresh: History, cached: History, span: Span, window: Span) -
 def _is_another_backend(
     fresh: History, cached: History, shared: set[int], lost: set[int], gained: set[int]
 ) -> bool:
-    """Whether other pods or values show that this is another backend, and not one with a gap."""
+    """Whether `fresh` differs so much from `cached` that it must come from another backend."""
     if len(lost & gained) > len(shared) / 2:
         return True
     if not (comparable := shared - lost - gained or shared - gained):

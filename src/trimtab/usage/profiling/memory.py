@@ -47,7 +47,7 @@ def cache_suspects(namespace: Namespace, history: History) -> Iterator[CacheSusp
 def pod_memory_details(
     workload: Workload, held: float, history: History, known: Mapping[ContainerKey, MemoryDetail]
 ) -> dict[ContainerKey, MemoryDetail]:
-    """Attributes a pod's own memory to its largest container, which most likely uses the files."""
+    """Returns MemoryDetails that charge the pod's own `held` bytes to its largest container."""
     containers = (each for each in workload.spec.containers if each.role == "main")
     keys = {ContainerKey(workload.key, each.name): not each.injected for each in containers}
     largest = max(keys, key=lambda key: (keys[key], _highest(history, key)), default=None)

@@ -72,11 +72,11 @@ class _StartTimes:
             first = last + 1
 
     def _runs(self, run: str) -> Iterable[str]:
-        """Returns the ids whose start times apply. A series with no id may be about any run."""
+        """Returns the container ids whose start times apply to `run`. An empty id matches any."""
         return (run, "") if run else self._starts
 
     def known(self, run: str = "") -> list[int]:
-        """Returns the starts that were reported promptly. Others may lie beyond what was read."""
+        """Returns the start times scraped within LOOKAHEAD. Later ones may not have been read."""
         return sorted(
             time
             for each in self._runs(run)
@@ -85,7 +85,7 @@ class _StartTimes:
         )
 
     def crossings(self, run: str, times: Ints) -> Iterator[int]:
-        """Yields the indices of a counter's intervals that have a start within them."""
+        """Yields the indices of a counter's intervals during which the container started."""
         for each in self._runs(run):
             for time, seen in self._starts.get(each, ()):
                 if times.item(0) < time <= times.item(-1):
@@ -174,7 +174,7 @@ def rates_of(counters: Sequence[Scraped]) -> Rates:
 
 
 def _over_all_cores(series: Sequence[Scraped]) -> list[Scraped]:
-    """Adds up the counters that cAdvisor gives for each core. It omits cores not yet used."""
+    """Sums cAdvisor's per-core CPU counters into totals. cAdvisor omits cores not yet used."""
     whole = []
     split: dict[frozenset[tuple[str, str]], list[Readings]] = defaultdict(list)
     for each in series:
@@ -193,7 +193,7 @@ def _over_all_cores(series: Sequence[Scraped]) -> list[Scraped]:
 
 
 def _count_once(counters: Sequence[Scraped], reported: _StartTimes) -> tuple[Rates, Ints]:
-    """Returns the rates of the counters, and the times of those left out as duplicates."""
+    """Returns the counters' merged rates, and the times of the rates dropped as duplicates."""
     if not counters:
         return NO_RATES, NO_READINGS.times
     if len(counters) == 1:
@@ -276,7 +276,7 @@ def _without_copies(counter: Readings) -> Readings:
 
 
 def _starts(counters: Sequence[Scraped], reported: _StartTimes, rates: Rates) -> tuple[int, ...]:
-    """Returns the reported starts, and the restarts that only the counters show."""
+    """Returns a container's start times: cAdvisor's, and restarts that only counters show."""
     known = reported.known()
     starts = set(known)
     if len(counters) == 1 and len(rates.times) == len(counters[0].readings.times) - 1:

@@ -124,7 +124,7 @@ def _slot_totals(slots: Floats, first_slot: int) -> SlotTotals:
 
 
 def is_throttled(throttled: Rates, span: Span) -> bool:
-    """Whether any hour is throttled enough to keep, so that the CFS periods are worth reading."""
+    """Whether any hour in `span` has at least MIN_THROTTLED throttled CFS periods."""
     rates = within(throttled, span)
     return bool(
         len(rates.times) and _hourly(rates, *step_range([rates], HOUR)).max() >= MIN_THROTTLED

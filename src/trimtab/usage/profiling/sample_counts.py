@@ -54,7 +54,7 @@ class SampleCounts(NamedTuple):
         return _summed(list(rows), cells, np.concatenate([part.counts for part in filled]))
 
     def renumbered(self, rows: dict[SeriesName, int]) -> Ints:
-        """Returns the cells with each series at its position in `rows`, adding any that is new."""
+        """Returns `cells` renumbered to the series' rows in `rows`, adding new series to it."""
         moves = [rows.setdefault(name, len(rows)) - row for row, name in enumerate(self.series)]
         return self.cells + (np.array(moves, np.int64) << _HOUR_BITS)[self.rows]
 
@@ -80,7 +80,7 @@ def _summed(series: Sequence[SeriesName], cells: Ints, counts: Ints) -> SampleCo
 
 @bounds_checked
 def _count_hours(times: Ints, start: int, end: int, row: int, found: Ints, filled: int) -> int:
-    """Adds a cell and a count to `found` for each hour with samples. Returns its new length."""
+    """Appends each hour's cell and sample count to `found`. Returns the rows now filled."""
     at, stop = np.searchsorted(times, start), np.searchsorted(times, end)
     while at < stop:
         hour = times[at] // HOUR
@@ -151,7 +151,7 @@ class GapFinder:
     """
 
     def __init__(self, counts: SampleCounts, span: Span, leading_metric: str) -> None:
-        """A gap that another metric shares with `leading_metric` is checked only in the latter."""
+        """Gaps that other metrics share with `leading_metric` are recounted only in it."""
         counts = counts.cut(span)
         self._span, self._leading_metric = span, leading_metric
         self._rows = {name: row for row, name in enumerate(counts.series)}
@@ -185,7 +185,7 @@ class GapFinder:
         return any((metric, *rest) not in self._rows for rest in own)
 
     def recounts(self, listed: Iterable[SeriesName]) -> dict[Recount, set[str]]:
-        """Returns the pods to recount for each Recount. `listed` are the backend's series."""
+        """Returns the pods whose samples may be missing, by Recount. The backend has `listed`."""
         pods: dict[Recount, set[str]] = defaultdict(set)
         for metric, pod, container in set(listed) - self._rows.keys():
             pods[Recount(metric, container, self._span)].add(pod)

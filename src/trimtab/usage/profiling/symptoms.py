@@ -38,7 +38,7 @@ class Symptom(NamedTuple):
     inferred: bool = False
 
     def hourly(self, span: Span) -> list[int]:
-        """Returns the first of the times in each hour of `span`."""
+        """Returns the time of the symptom's first sample in each hour of `span`."""
         if not len(self.times):
             return []
         times = self.times[(span.start <= self.times) & (self.times < span.end)]
@@ -62,7 +62,7 @@ def merged(times: Iterable[Ints]) -> Ints:
 
 
 def onsets(times: Ints) -> Ints:
-    """Returns the times at which a state begins. A pod's status keeps showing how it ended."""
+    """Returns the first time of each episode, since a pod's status repeats on every scrape."""
     if not len(times):
         return times
     firsts: Ints = times[np.diff(times, prepend=times[:1] - 2 * _STATE_GAP) > _STATE_GAP]
@@ -70,7 +70,7 @@ def onsets(times: Ints) -> Ints:
 
 
 def lasting_onsets(times: Ints) -> Ints:
-    """Returns the times at which a state has first lasted for five minutes."""
+    """Returns, for each episode in `times`, the time at which it had lasted five minutes."""
     starts = onsets(times)
     later = times.searchsorted(starts + _LASTING)
     reached = times[later[later < len(times)]]

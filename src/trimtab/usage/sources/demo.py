@@ -189,7 +189,7 @@ def _workload(demo: _Workload, requested: dict[str, float]) -> Workload:
 
 
 def _load(demo: _Workload, days: Floats, random: np.random.Generator) -> Floats:
-    """Returns a factor for each time, which gives a workload busy days and quiet ones."""
+    """Returns a random load multiplier for each time, so that some days are busier."""
     midnights = np.arange(-_LENGTH, 1)
     return np.interp(days, midnights, random.lognormal(0, demo.daily_noise, len(midnights)))
 

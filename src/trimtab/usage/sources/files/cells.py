@@ -72,7 +72,7 @@ def read_times(column: FileColumn) -> Ints:
 
 
 def _is_day_first(column: FileColumn) -> bool:
-    """Whether 01/02/2026 is in February, as the other dates of the column show."""
+    """Whether the column's dates put the day before the month. Raises InputError if unclear."""
     example = column.find(f"{_ANY}[-/. ]{_ANY},?[-/. ]{_YEAR}")
     if example is None:
         return False
@@ -201,7 +201,7 @@ def _check_names(column: FileColumn) -> None:
 
 
 def _group_rows(columns: list[FileColumn]) -> tuple[Ints, Ints]:
-    """Gives rows with the same cells the same number, and returns each number's first row too."""
+    """Groups rows with equal cells. Returns each row's group, and each group's first row."""
     groups = np.zeros(len(columns[0].cells), np.int64)
     for column in columns:
         names = column.cells.combine_chunks()
@@ -261,7 +261,7 @@ def read_amounts(column: FileColumn) -> Floats:
 
 
 def _has_decimal_comma(column: FileColumn) -> bool:
-    """Whether 1,234 is a little over one, as the other cells of the column show."""
+    """Whether the column's decimal mark is a comma. Raises InputError if that is unclear."""
     doubtful = column.find(rf"[\d ]*(?:,|\.\d{{3}}\.|{_SPACE}\d).*")
     if doubtful is None and column.find(r"[1-9]\d\d") is not None:
         doubtful = column.find(r"[1-9]\d{0,2}\.\d{3}")  # 1.024 beside 512

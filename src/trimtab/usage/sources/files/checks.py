@@ -64,7 +64,7 @@ def check_time_outliers(column: FileColumn, times: Ints) -> None:
 
 
 def check_units(column: FileColumn, samples: ColumnSamples, series: Sequence[FileSeries]) -> None:
-    """Refuses amounts that cannot be in the unit that they were read in."""
+    """Refuses CPU or memory values that are implausible in the column's unit."""
     if not len(samples.values):
         return
     if column.heading.resource == "cpu":
@@ -137,7 +137,7 @@ def check_limits(
 def _check_usage_fits(
     table: Table, resource: Resource, used: Floats, limits: ColumnSamples
 ) -> None:
-    """Refuses only an isolated low limit, since exports may repeat today's beside older usage."""
+    """Refuses a lone limit far under usage. A run of them may be today's limit on old rows."""
     values, bounds = limits.values, limits.bounds
     at = np.flatnonzero((values > 0) & (used[limits.rows] > _FAR * values))
     is_first, is_last = np.isin(at, bounds), np.isin(at + 1, bounds)
@@ -152,7 +152,7 @@ def _check_usage_fits(
 def check_last_row(
     table: Table, amounts: Mapping[str, Floats], series: Sequence[FileSeries], series_of_row: Ints
 ) -> None:
-    """Refuses a file that ends in mid-cell. A cut in an earlier cell fails when it is loaded."""
+    """Refuses a file whose last cell looks truncated. `table` refuses rows that lack cells."""
     last = len(series_of_row) - 1
     container = series[series_of_row[last]][:3]
     earlier = np.flatnonzero(np.array([each[:3] == container for each in series])[series_of_row])

@@ -126,7 +126,7 @@ def matches(cells: Cells, pattern: str) -> Mask:
 
 
 def try_cast(cells: Cells, to: Any) -> NDArray[Any] | None:
-    """Converts cells quickly if all of them are written plainly, and otherwise returns None."""
+    """Casts cells to the Arrow type `to`, as a NumPy array. Returns None if any cell fails."""
     try:
         cells[:16].cast(to, safe=False)  # Arrow is slow to fail, so try a few first
         return as_numpy(cells.cast(to, safe=False))
@@ -166,7 +166,7 @@ class FileColumn:
         return np.concatenate(parts)
 
     def find(self, pattern: str) -> int | None:
-        """Returns the first row whose whole text matches, if there is one."""
+        """Returns the first row whose whole text matches `pattern`, or None if none does."""
         start = 0
         for chunk in self.cells.chunks if self.is_text else ():
             found = matches(chunk.dictionary, pattern)

@@ -47,7 +47,7 @@ class ColumnSamples(NamedTuple):
 def collect_samples(
     table: Table, series: Ints, times: Ints, amounts: Mapping[str, Floats]
 ) -> dict[str, ColumnSamples]:
-    """Sorts each column's values. It drops repeated rows, and refuses rows that conflict."""
+    """Returns each column's values by series and time. It drops repeats and refuses conflicts."""
     keys = series << _TIME_BITS | times
     order = np.argsort(keys, kind="stable")
     starts = np.arange(series.max() + 2) << _TIME_BITS
@@ -110,7 +110,7 @@ def _last_regular(times: Ints, step: int) -> int:
 
 
 def _usual(intervals: Ints, otherwise: int) -> int:
-    """Returns the lower median, so that a gap between few samples is not taken for the step."""
+    """Returns the usual interval: the lower median, which ignores gaps, or else `otherwise`."""
     middle = (len(intervals) - 1) // 2
     return int(np.partition(intervals, middle)[middle]) if len(intervals) else otherwise
 
@@ -178,7 +178,7 @@ class _Grouper:
         )
 
     def _latest(self, setting: str, indices: list[int]) -> float | None:
-        """Returns a setting's latest value, or the largest if pods disagree, as in a rollout."""
+        """Returns the latest request or limit (the largest if pods disagree), or None if unset."""
         if setting not in self._samples:
             return None
         bounds, times, values, _ = self._samples[setting]

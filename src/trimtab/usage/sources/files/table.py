@@ -96,7 +96,7 @@ def _check_size(path: Path, size: int, rows: int) -> None:
 
 
 def _check_text(path: Path, block: bytes, rest: Any) -> bytes:
-    """Checks the size and encoding before Arrow parses. Returns what follows the last newline."""
+    """Checks a CSV's size and UTF-8 encoding. Returns the bytes after its last line break."""
     decoder = codecs.getincrementaldecoder("utf-8")()
     size = lines = 0
     tail = b""
@@ -125,7 +125,7 @@ def _parquet(path: Path, stream: Any) -> tuple[list[Heading], Batches]:
 
 
 def _find_header(path: Path, head: bytes) -> tuple[int, str, list[str]]:
-    """Finds the line and separator that give the most headings, since a title may come first."""
+    """Returns the header's line number, separator and cells. A title may come before it."""
     candidates = [
         (number, separator, next(csv.reader([text], delimiter=separator, skipinitialspace=True)))
         for number, line in enumerate(head.splitlines()[:_HEAD_LINES], 1)
@@ -223,7 +223,7 @@ def _gather(
     batches: Batches,
     unterminated: int | None = None,
 ) -> Table:
-    """Joins the batches, without empty rows. The file ends inside the `unterminated` column."""
+    """Builds a Table of the non-empty rows. `unterminated` is the column the file ends in."""
     chunks: list[list[Cells]] = [[] for _ in headings]
     numbers: list[Ints] = []
     size = rows = 0

@@ -1,6 +1,6 @@
 """This package reads history from Prometheus, or from a metrics backend with the same API.
 
-A scan takes these steps, with the settings that `options` reads:
+A scan takes these steps, with the options that `settings` parses:
 
 1. Connect. `discovery` finds Services that look like a backend, and checks that one is this
    cluster's. `connection` opens a route to it, and `sigv4` signs requests for AWS.

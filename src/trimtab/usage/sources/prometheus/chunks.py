@@ -49,7 +49,7 @@ def _damaged(problem: object) -> BadReplyError:
 
 
 class FrameReader:
-    """Takes a reply in parts of any size, and returns the series of each frame as it completes."""
+    """Parses a remote-read reply as its bytes arrive, and returns each whole frame's series."""
 
     def __init__(self, end_marker: int | None = None) -> None:
         """`end_marker` is the index of a last query, whose answer shows that the reply is whole."""
@@ -129,7 +129,7 @@ def _decode(encoded: Bytes) -> Readings:
 
 
 def decode_together(encoded: Sequence[Bytes]) -> list[Readings]:
-    """Decodes several series in one call, for most of which other threads can run."""
+    """Decodes the XOR chunks of several series in one call, mostly without holding the GIL."""
     edges = np.array([0, *accumulate(map(len, encoded))], np.int64)
     try:
         times, words, starts, overlaps = series_samples(np.concatenate(encoded), edges)

@@ -70,13 +70,13 @@ class Backend:
         return await self._lists.read(ask, span, tuple(selectors))
 
     async def vector(self, query: str) -> list[tuple[Labels, float]] | None:
-        """Runs a user's own instant query at the present time."""
+        """Runs a user's own instant query now. Returns None if the result is not a vector."""
         return replies.vector(await self._get("query", [("query", query)]))
 
     async def summaries(
         self, query: Callable[[str], str], span: Span, *, overlap: int = 0
     ) -> list[tuple[Labels, float]]:
-        """Has the backend summarise `span`. `query` is given a range, such as `[3600s]`.
+        """Runs an instant query over `span`. `query` builds it from a range such as `[3600s]`.
 
         A span that is too much for the backend is asked in parts, and each part gives its own rows.
         Each reaches back by `overlap`, so that a counter's rise between two parts is not lost.
@@ -98,7 +98,7 @@ class Backend:
     async def _count(
         self, selector: Selector, by: Sequence[str], span: Span
     ) -> list[tuple[Labels, float]]:
-        """Counts no sample outside `span`, whether or not a range holds its first instant."""
+        """Runs count_over_time strictly within `span`, whether ranges are left-open or not."""
         period, last = f"[{max(1, span.length - 1)}ms]", (span.end - 1) / SECOND
         query = f"sum by ({','.join(by)}) (count_over_time({selector}{period}))"
         body = await self._get("query", [("query", query), ("time", f"{last:.3f}")])
@@ -117,7 +117,7 @@ class Backend:
     async def samples(
         self, selectors: Sequence[Selector], span: Span, *, few: bool = False
     ) -> list[Piece]:
-        """Reads raw samples. With `few`, the compiled decoder is not worth loading."""
+        """Reads the raw samples in `span`. `few` marks a small read, not worth loading Numba."""
         if self.streams and not (few and self.settings.method == "auto"):
             try:
                 return await self._streamed(selectors, span)
@@ -148,7 +148,7 @@ class Backend:
         return await self._queries.read(ask, span, series)
 
     async def _get(self, route: str, params: Sequence[tuple[str, str]]) -> bytes:
-        """Uses GET, since a POST through the service proxy needs another RBAC permission."""
+        """Calls the query API by GET, as POST by the service proxy needs another RBAC verb."""
         extra = self._extra_params
         try:
             async with self.endpoint.request(
@@ -175,7 +175,7 @@ def _why_no_stream(error: SourceError) -> str:
 
 
 def _range_of(span: Span) -> str:
-    """Returns a range a little longer than `span`, since some backends omit its first instant."""
+    """Returns a PromQL range just longer than `span`, as some backends omit its first instant."""
     return f"[{span.length // SECOND + 3}s]"
 
 

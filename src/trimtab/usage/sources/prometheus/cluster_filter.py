@@ -50,7 +50,7 @@ class ClusterFilter:
     def __init__(
         self, backend: Backend, naming: Naming, pods: LivePods, window: Span, *, trusted: bool
     ) -> None:
-        """A backend that is not `trusted` must show that it knows each namespace that it sizes."""
+        """Unless `trusted`, the backend must prove that it knows each namespace's pods."""
         self.naming = naming
         self.chosen: list[Matcher] = []  # what tells this cluster's series from the others'
         self._backend = backend
@@ -78,7 +78,7 @@ class ClusterFilter:
         return Note("other-clusters", message)
 
     async def choose(self) -> None:
-        """Narrows `naming` to this cluster. Raises InputError where that cannot be done."""
+        """Adds matchers for this cluster's series to `naming`, or raises InputError."""
         if not self.naming.usage.found:
             return
         namespaces = self._sampled_namespaces()
@@ -234,7 +234,7 @@ class ClusterFilter:
         return matching.cluster_matcher(label, (values | on_state) - dropped, dropped)
 
     def _has_own_uids(self, usage: Sequence[PodSeries]) -> bool:
-        """Whether the backend knows our pods under other UIDs, which then prove nothing."""
+        """Whether the backend has our pods under other UIDs, so a UID mismatch proves nothing."""
         live = [(s, pod) for s in usage if (pod := self._pods.get(s.namespace, s.pod))]
         return not any(pod_uid(each.labels) == pod.uid for each, pod in live) and any(
             pod_uid(each.labels) and has_random_name(pod.name) and pod.node in each.labels.values()

@@ -1,4 +1,4 @@
-"""Makes the requests that settle whether series come from another cluster. Most scans make one."""
+"""Queries the backend to learn whether series come from another cluster. Most scans ask once."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -47,7 +47,7 @@ class ClusterQueries:
         )
 
     async def running_conflict(self, usage: Sequence[PodSeries]) -> PodSeries | None:
-        """Finds a conflict with another UID or node, which had samples while the live pod ran.
+        """Returns a series of another UID or node with samples while the live pod ran, or None.
 
         A series that stopped before then is only the earlier pod of a StatefulSet.
         """
@@ -104,7 +104,7 @@ class ClusterQueries:
         return None
 
     async def differ(self, label: str, one: LabelGroup, other: LabelGroup) -> bool | None:
-        """Whether the groups' containers of one name differ. None if they never ran together."""
+        """Whether the groups' same-named containers differ. None if they never ran together."""
         shared = {each[:2] for each in one.usage} & {each[:2] for each in other.usage}
         series = await self._read((CPU, MEMORY), shared)
         names, least = self.naming.usage, min(STALENESS, self.window.length // 4)
@@ -121,7 +121,7 @@ class ClusterQueries:
         return any(verdicts) if verdicts else None
 
     async def ran_beside(self, label: str, ours: LabelGroup, other: LabelGroup) -> bool:
-        """Whether the other group's pods ran while ours did, which a mere relabelling rules out."""
+        """Whether the other group's pods ran while ours did, so it is not just ours relabelled."""
         theirs = Matcher.any_of(label, sorted(other.values))
         scope = Matcher.any_of(self.naming.usage.namespace, sorted({s[0] for s in other.usage}))
         end = self.window.end
@@ -139,7 +139,7 @@ class ClusterQueries:
         return await self.has_samples(Span(moment - STALENESS, moment), own, scope)
 
     async def ran_in_same_period(self, label: str, one: LabelGroup, other: LabelGroup) -> bool:
-        """Whether both groups ran in two quarters of the window, which a relabelling rules out."""
+        """Whether the groups share at least two quarters of the window, unlike a relabelling."""
         start, quarter = self.window.start, self.window.length // 4
 
         async def ran(group: LabelGroup, at: int) -> bool:

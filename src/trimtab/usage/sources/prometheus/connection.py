@@ -52,7 +52,7 @@ class Login:
 
     @property
     def survives_proxy(self) -> bool:
-        """Whether it works by the service proxy, which drops `Authorization` and TLS settings."""
+        """Whether this login works by the service proxy, which drops `Authorization` and TLS."""
         authorized = self.authorizer or any(key.lower() == "authorization" for key in self.headers)
         return not authorized and self.tls == Tls()
 
@@ -235,7 +235,7 @@ async def connect(
 async def _search_again(
     search: "_Search", client: Client, addresses: Sequence[Address], verifier: Verifier
 ) -> Connection | None:
-    """Accepts weaker evidence, once no backend has shown a pod's UID, id or random name."""
+    """Repeats the search with newly listed pods if none ran, or else accepting bare pod names."""
     if not verifier.has_running_pods:
         return await search.among(addresses, replace(verifier, pods=await LivePods.listed(client)))
     # Series with no id and no node can show nothing of a StatefulSet's pod but its name.
@@ -244,7 +244,7 @@ async def _search_again(
 
 
 class _Search:
-    """Tries Services, and keeps the reason why each one was not accepted."""
+    """Tries Services as the metrics backend, and records why each was rejected."""
 
     def __init__(
         self,
@@ -263,7 +263,7 @@ class _Search:
         self.without_usage: Connection | None = None  # it knows them, but scrapes no kubelet
 
     async def reach(self, address: Address) -> Connection | None:
-        """Tries each route in order, and returns the first on which a query is answered."""
+        """Connects to a Service by the first route that answers a query, or returns None."""
         params = [("query", "vector(1)"), ("time", str(self._now // SECOND))]
         for route in self._routes:
             way = _ROUTE_NAMES.get(route, route)
@@ -281,7 +281,7 @@ class _Search:
         return None
 
     async def among(self, addresses: Sequence[Address], verifier: Verifier) -> Connection | None:
-        """Returns the first that knows the cluster. Raises if one elsewhere contradicts it."""
+        """Returns the first backend that knows our pods, or None. Raises if another disagrees."""
         passed: dict[str, tuple[Connection, KnownPods]] = {}
         for address in addresses:
             if address.namespace not in passed and (found := await self._verify(address, verifier)):
@@ -344,7 +344,7 @@ def _reason(error: SourceError) -> str:
 
 
 async def _discover(client: Client, login: Login) -> list[Address]:
-    """Lists the likely Services, in the usual namespaces if the whole cluster may not be listed."""
+    """Lists Services that look like a backend, in the usual namespaces if RBAC forbids all."""
 
     async def listed(namespace: str) -> list[api.Service]:
         with suppress(HttpError):

@@ -192,7 +192,7 @@ class Verifier:
     async def _find_pods(
         self, endpoint: HttpEndpoint, namespaces: Sequence[str], *, trusted: bool
     ) -> KnownPods | None:
-        """Looks for our pods at the window's end, then at the present, then in all that time."""
+        """Looks for our pods' series at the window's end, then now, then over all that time."""
         end, latest = self.window.end, max(self.now, self.window.end)
         spans = (
             Span(end - HOUR, end),
@@ -284,12 +284,12 @@ class Verifier:
 def _is_enough(
     known: set[str], asked: Sequence[str], named: Mapping[str, str], *, trusted: bool
 ) -> bool:
-    """Whether enough namespaces are known. An untrusted Service's owner may have several."""
+    """Whether a backend knows enough namespaces. An untrusted one's owner may own several."""
     return bool(known) and (trusted or (2 * len(known) >= len(asked) and named.keys() <= known))
 
 
 async def probe(endpoint: HttpEndpoint, route: str, params: Sequence[tuple[str, str]]) -> bytes:
-    """Sends one request with a short timeout, since what answers may be no backend at all."""
+    """Sends one GET to the query API, with a short timeout since it may not be a backend."""
     path = f"/api/v1/{route}"
     try:
         async with (

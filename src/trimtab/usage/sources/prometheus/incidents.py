@@ -186,7 +186,7 @@ class IncidentReader:
         return [labels for rows in await together(*asked) for labels, _ in rows]
 
     def _unexplained(self, candidates: Sequence[Labels]) -> dict[tuple[str, ...], list[str]]:
-        """Groups the pods and Jobs by the metrics to read, without failures of known cause."""
+        """Groups suspect pods and Jobs by the metrics to read, skipping explained failures."""
         pod = self._naming.state.pod
         ended = {
             (each.get(pod, ""), each.get("uid"))

@@ -37,7 +37,7 @@ def _follows(text: Bytes, at: int, first: int, second: int) -> bool:
 
 @compiled
 def plain_pairs(text: Bytes) -> tuple[Ints, Floats, bool]:
-    """Returns the times in milliseconds, the values without NaN, and whether all were plain."""
+    """Returns times in milliseconds, values without NaN, and False if it cannot parse them."""
     most = len(text) // _SHORTEST_PAIR + 1
     times, values = np.empty(most, np.int64), np.empty(most)
     count, at, separator = 0, 0, _OPEN

@@ -40,7 +40,7 @@ _Event = TypeVar("_Event", OomKill, Incident)
 _JOB_LABELS = "kube_job_labels"
 _OOM = Matcher("reason", "=", "OOMKilled")
 _OF_MEMORY = Matcher("resource", "=", "memory")
-# By the end of the metric's name: the field of KillSeries that it fills, and its filter.
+# By the end of the metric's name: the field of OomKillSeries that it fills, and its filter.
 _OOM_KILL_METRICS = {
     LAST_REASON: ("last_killed", (_OOM,)),
     TERMINATED_REASON: ("killed", (_OOM,)),
@@ -91,7 +91,7 @@ class StateReader:
         return History.join([History(links=links), *parts])
 
     async def count_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
-        """Counts how often these pods were reported, and any container that has restarted."""
+        """Counts these pods' kube_pod_owner samples, plus all samples of restart reasons."""
         scope = self._naming.scope(self._names, namespace)
         named = (Matcher.any_of(self._names.pod, batch) for batch in name_batches(pods))
         selectors = [Selector(POD_OWNER, (*scope, each)) for each in named]
@@ -172,7 +172,7 @@ class StateReader:
     def _oom_kills_within(
         self, pieces: Sequence[Piece], prefix: str, span: Span
     ) -> tuple[list[OomKill], list[int]]:
-        """Returns the OOM kills, and the times of those that a series' first sample reports."""
+        """Returns the OOM kills in `span`, and the times of any at a series' first sample."""
         oom_kills: list[OomKill] = []
         at_first_sample = []
         for key, node, series in _oom_kill_series(pieces, prefix, self._names):
@@ -214,7 +214,7 @@ def _owner(labels: Labels) -> Owner:
 def _oom_kill_series(
     pieces: Sequence[Piece], prefix: str, names: LabelNames
 ) -> Iterator[tuple[tuple[str, str, str], str, OomKillSeries]]:
-    """Yields each container's series, with its pod name, pod UID and name, and its node."""
+    """Yields each container's (pod, pod UID, name), its node, and its OomKillSeries."""
     containers: dict[tuple[str, str, str], dict[str, list[Scraped]]] = defaultdict(dict)
     for labels, readings in whole_series(pieces):
         if known := _OOM_KILL_METRICS.get(labels.get("__name__", "").removeprefix(prefix)):

@@ -83,7 +83,6 @@ class LivePods:
 
     @classmethod
     def of(cls, client: Client | None, namespaces: Iterable[Namespace]) -> "LivePods":
-        """Takes the pods from the namespaces of a Snapshot."""
         pods = {n.name: [pod for w in n.workloads for pod in w.pods] for n in namespaces}
         return cls(client, pods)
 
@@ -109,7 +108,7 @@ class LivePods:
         return {pod.node for pods in self.by_namespace.values() for pod in pods.values()} - {""}
 
     async def look_up(self, pods: Iterable[tuple[str, str]]) -> None:
-        """Learns these pods' container ids and node addresses, which a Snapshot leaves out."""
+        """Fetches these pods' container ids and host IPs, which a Snapshot leaves out."""
 
         async def read(client: Client, namespace: str, pod: Pod) -> None:
             # A list, since nothing else needs the RBAC permission to `get` pods.

@@ -44,7 +44,7 @@ class PodSeries(NamedTuple):
 
 
 class Proof(IntEnum):
-    """How strongly some series are shown to be this cluster's."""
+    """The strength of the evidence that a set of series comes from this cluster."""
 
     NONE = 0
     NAME = 1  # only a pod's name, which another cluster's StatefulSet may have too
@@ -144,7 +144,7 @@ def groups_by(
 
 
 def may_be_gone_pods(label: str, group: LabelGroup, state: Sequence[PodSeries]) -> bool:
-    """Whether a group with no live pod can be ours, such as the pods of a removed node pool."""
+    """Whether a group with no live pod may be our deleted pods, as of a removed node pool."""
     ours = {each.labels.get(label, "") for each in state if proof_of([each])} - group.values
     listed = [each for each in state if each.labels.get(label, "") in ours]
     if any(label in s.labels and s.labels[label] in group.values for s in state):

@@ -60,7 +60,7 @@ class _Queries:
             self._pods[presence.attribution.workload].append(pod)
 
     async def peaks_without_cache(self, namespace: Namespace) -> dict[ContainerKey, float]:
-        """Returns each suspect's peak without page cache. One short query clears most suspects."""
+        """Returns the memory peak without page cache of each CacheSuspect that has the metrics."""
         suspects = [
             each
             for each in cache_suspects(namespace, self._history)
@@ -92,7 +92,7 @@ class _Queries:
         return {suspect.key: peak for suspect, peak in peaks if peak is not None}
 
     async def held_by_pods(self, workload: Workload) -> float | None:
-        """Returns the most that a pod's cgroup held beyond its containers, if it has a series."""
+        """Returns the most bytes that a pod's cgroup used beyond its containers, or None."""
         if workload.key not in self._pods:
             return None
         pod, container = self._names.pod, self._names.container
@@ -104,7 +104,7 @@ class _Queries:
         )
 
         async def usual(span: Span, step: str) -> list[tuple[Labels, float]]:
-            """Takes a quantile, since the two sides are sampled apart and their gap is noisy."""
+            """Queries the p90 of that excess, which is noisy as its sides are sampled apart."""
             return await self._backend.summaries(
                 lambda duration: f"quantile_over_time(0.9, ({beyond}){_every(duration, step)})",
                 span,
@@ -161,7 +161,7 @@ class _Queries:
         return peaks
 
     def _named_like(self, workload: Owner) -> Matcher:
-        """Selects a workload's pods, and perhaps some others, without listing thousands."""
+        """Returns a matcher on the name prefix of a workload's pods. It may match others too."""
         shared = commonprefix(self._pods[workload])  # noqa: RUF071 (these are not paths)
         prefix = Matcher.any_of(self._names.pod, [shared])
         return prefix._replace(value=f"{prefix.value}.*")

@@ -107,7 +107,7 @@ async def detect_naming(
     chosen: Mapping[str, str],
     cluster: tuple[Matcher, ...],
 ) -> Naming:
-    """Learns the label names. `namespaces` come busiest first, and `chosen` is --label-name."""
+    """Detects the backend's label names. `namespaces` go busiest first; `chosen` is the user's."""
 
     async def sample(metric: str, matchers: tuple[Matcher, ...]) -> list[Labels]:
         return await _sample(backend, metric, namespaces, window, chosen, matchers)
@@ -183,7 +183,7 @@ async def _only_state_metrics(
 
 
 def _as_stored(cluster: tuple[Matcher, ...], external: Labels) -> tuple[Matcher, ...] | None:
-    """Rewrites the matchers on external labels, which stored series lack, if there are any."""
+    """Empties the matchers on external labels, which stored series lack. None if there are none."""
     stored = tuple(
         each._replace(value="") if external.get(each.label) == each.value else each
         for each in cluster
@@ -249,7 +249,7 @@ async def _sample(
     chosen: Mapping[str, str],
     cluster: tuple[Matcher, ...],
 ) -> list[Labels]:
-    """Lists some series of a metric. It widens the search only as needed, as lists can be huge."""
+    """Lists some label sets of a metric, widening the search only as needed, as lists are huge."""
 
     def within(names: Sequence[str]) -> list[Selector]:
         return [

@@ -62,7 +62,7 @@ class StreamReader:
         return []
 
     async def find_marker(self, selectors: Sequence[Selector], span: Span) -> list[Piece]:
-        """Reads without an end marker in order to find one. What it returns may not be whole."""
+        """Reads series to find a sample for the end marker. The result may be incomplete."""
         pieces = await self._request(selectors, span, None)
         markers = filter(None, (_marker_from(piece, selectors) for piece in pieces))
         self.marker = next(markers, self.marker)
@@ -97,7 +97,7 @@ class StreamReader:
 
 
 def _marker_from(piece: Piece, selectors: Sequence[Selector]) -> _Query | None:
-    """Returns a small query that the series of `piece` is known to answer."""
+    """Returns an end marker: a small query that this series answers. None if it is empty."""
     times = piece.decode().times
     selector = next((s for s in selectors if s.metric == piece.labels.get("__name__")), None)
     if not (selector and len(times)):
@@ -114,7 +114,7 @@ def _names_a_pod(label: str) -> bool:
 
 
 def _literal(selector: Selector) -> Selector:
-    """Makes `a="b"` a regex, since remote read turns it into `a=""` if it is an external label."""
+    """Turns `=` matchers into regexes, since remote read blanks `=` on an external label."""
     matchers = (
         Matcher.any_of(each.label, [each.value]) if each.operator == "=" else each
         for each in selector.matchers
@@ -141,7 +141,7 @@ def _message(*fields: tuple[int, int | bytes]) -> bytes:
 
 
 def query_index_field(index: int) -> bytes:
-    """Returns the bytes that end a frame which answers the query at `index`, above zero."""
+    """Returns the protobuf field that ends each frame of query `index`, which must be over 0."""
     return _message((2, index))
 
 

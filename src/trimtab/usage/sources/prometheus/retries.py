@@ -101,7 +101,7 @@ class RequestLimiter:
     async def run(
         self, request: Callable[[], Awaitable[T]], shrink: Callable[[ErrorKind], bool]
     ) -> T:
-        """Runs a request with retries. `shrink` makes the next attempt smaller, if it can."""
+        """Runs a request with retries. `shrink` returns True if it made the next one smaller."""
         waits, allowance = iter(BACKOFF_SECONDS), float(MAX_WAIT_SECONDS)
         while True:
             try:
@@ -226,7 +226,7 @@ class RangeSplitter:
         return kind in (ErrorKind.TOO_LARGE, ErrorKind.TOO_SLOW)
 
     def _recover(self) -> None:
-        """Lengthens requests again, so that one timeout does not slow the rest of the scan."""
+        """Doubles the time range after a few quick replies, so one timeout does not slow all."""
         self._quick_replies += 1
         if self._quick_replies == _QUICK_REPLIES_TO_DOUBLE:
             self._for_all, self._quick_replies = self._for_all * 2, 0

@@ -83,7 +83,7 @@ def one_per_instant(readings: Readings) -> Readings:
 
 
 def decoded(pieces: Sequence[Piece]) -> list[Scraped]:
-    """Decodes each piece. Those from remote read take one call together, which frees the GIL."""
+    """Decodes each Piece to samples. Remote-read chunks go in one call, which frees the GIL."""
     chunks = [piece.chunks for piece in pieces if piece.chunks is not None]
     if len(chunks) < max(2, len(pieces)):
         return [Scraped(piece.labels, piece.decode()) for piece in pieces]

@@ -93,7 +93,7 @@ async def open_prometheus(
     window: Span,
     job_label: str | None,
 ) -> tuple[PrometheusSource, Note | None]:
-    """Returns the source, and any note on other clusters. `cluster` is an API server and a UID."""
+    """Returns the source, and any note on other clusters. `cluster` is our API server and UID."""
     names = [each.name for each in sorted(namespaces, key=running_containers, reverse=True)]
     clusters = await find_series(connection, options, names, pods, window)
     naming, account = clusters.naming, options.where.login.account

@@ -50,7 +50,7 @@ class Stretch:
     counter: SampleCounter | None
 
     def groups(self, ownership: Ownership) -> Iterator[UsageGroup]:
-        """Decodes one workload container at a time, so that little is ever held decoded.
+        """Yields each workload container's usage, decoding one at a time to save memory.
 
         A second thread decodes the next few while the caller reduces this one.
         """
@@ -100,7 +100,7 @@ def _by_container(pieces: Iterable[Piece], names: LabelNames) -> dict[tuple[str,
 def _where_throttled(
     pieces: Sequence[Piece], names: LabelNames, span: Span, counter: SampleCounter | None
 ) -> tuple[list[Piece], list[tuple[str, str]]]:
-    """Drops the throttling counters that hardly grow, and lists the containers of the others.
+    """Returns `pieces` less near-idle throttling counters, and the throttled containers.
 
     A counter that stands still is small to send. The counter of all CFS periods never stands still,
     so it is read only for the containers that are listed.
@@ -120,7 +120,7 @@ def _where_throttled(
 
 
 def _narrowed_to(containers: Sequence[tuple[str, str]], names: LabelNames) -> Iterator[Matcher]:
-    """Yields matchers for these containers, as far as their names fit in a request."""
+    """Yields matchers on these containers' pods and names, except one with too many values."""
     for label, values in zip(
         (names.pod, names.container), zip(*containers, strict=True), strict=True
     ):
@@ -143,7 +143,7 @@ def _usage(pod: str, attribution: Attribution, parts: Iterable[Scraped]) -> PodU
 
 
 class UsageReader:
-    """Reads usage, and learns from each reply how long the next stretch can be."""
+    """Reads usage in time ranges, whose length it adapts to the size of earlier replies."""
 
     def __init__(self, backend: Backend, clusters: ClusterFilter) -> None:
         self._backend = backend

@@ -53,7 +53,7 @@ _WORD = np.dtype("<i8")
 
 
 def recording_path(folder: Path, uid: str | None, server: str) -> Path:
-    """Names a recording by kube-system's UID, which outlasts addresses, or else by the address."""
+    """Returns a recording's path, named by kube-system's UID or else the API server's address."""
 
     def named(key: str) -> Path:
         plain = re.fullmatch(r"[-0-9a-f]{36}", key)
@@ -102,7 +102,7 @@ def explaining_errors(path: Path) -> Iterator[None]:
 
 
 def pack(samples: Ints) -> bytes:
-    """Compresses a chunk as deltas with bytes grouped by significance, which shrink the most."""
+    """Compresses sample rows as deltas, with bytes grouped by significance to shrink better."""
     steps = np.diff(samples, axis=0, prepend=0).astype(_WORD)
     return zlib.compress(steps.view(np.uint8).T.tobytes())
 
@@ -200,7 +200,7 @@ _PACKING_SECONDS = 2  # in one call; the rest waits for the next
 
 
 class Bounds(NamedTuple):
-    """How long samples are kept, and how many bytes the file may take."""
+    """How long a recording keeps samples, and how many bytes its file may take."""
 
     retention: int = 30 * DAY
     max_size: int = 2 * GI
@@ -247,7 +247,7 @@ class RecordingWriter:
             yield database
 
     def bounds(self, retention: int | None = None, max_size: int | None = None) -> Bounds:
-        """Saves the bounds that are given, so that later runs keep to them, and returns both."""
+        """Saves any given retention or size limit for later runs, and returns those in force."""
         given = zip(Bounds._fields, (retention, max_size), strict=True)
         with self._writing() as database:
             database.executemany(
@@ -259,7 +259,7 @@ class RecordingWriter:
             return _bounds(database)
 
     def add_samples(self, samples: Iterable[tuple[SeriesKey, RecordedSample]]) -> int:
-        """Adds the samples that are later than all others in their series, and counts them."""
+        """Adds each sample that is the newest of its series, and returns how many it added."""
         added = 0
         with self._writing() as database:
             for key, sample in samples:
@@ -278,7 +278,7 @@ class RecordingWriter:
     def add_owners(
         self, owners: Iterable[OwnerRow], oom_kills: Iterable[tuple[str, OomKill]], now: int
     ) -> None:
-        """Saves owners and OOM kills. An OOM kill's first record stands, as a resize may follow."""
+        """Saves owners and OOM kills. An OOM kill is never updated, as a resize may follow it."""
         until = (now // HOUR + 2) * HOUR  # coarse, so that most rounds have nothing to write
         with self._writing() as database:
             database.executemany(
@@ -298,7 +298,7 @@ class RecordingWriter:
             )
 
     def tidy(self, now: int) -> bool:
-        """Compresses past hours and deletes the oldest. Returns True if the size limit took any."""
+        """Compresses past hours and deletes old data. Returns True if `max_size` deleted any."""
         self._pack(now // HOUR * HOUR)
         with self._writing() as database:
             retention, max_size = _bounds(database)
@@ -346,7 +346,7 @@ def _pack_series(database: sqlite3.Connection, series: int, before: int) -> None
 
 
 def _delete_before(database: sqlite3.Connection, cutoff: int) -> None:
-    """Deletes all that is older. It cuts on whole hours, so a deleted series leaves no chunk."""
+    """Deletes the rows before the hour of `cutoff`. Whole hours leave no orphaned chunk."""
     cutoff = cutoff // HOUR * HOUR
     for statement in (
         "DELETE FROM chunks WHERE last < ?",
