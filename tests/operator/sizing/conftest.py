@@ -22,7 +22,9 @@ class Passes:
         self.request = read_request(values)
         access, store = load_access(options["kubeconfig"], None), read_backend_settings(values)
         recorded = values.recorded
-        self.sizer = Sizer(access, store, data_folder(values), self.request, recorded=recorded)
+        self.sizer = Sizer(
+            access, store, data_folder(values.data_dir), self.request, recorded=recorded
+        )
 
     def restarted(self, **options):
         return Passes(self.snapshot, **self.options | options)

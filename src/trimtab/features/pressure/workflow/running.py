@@ -84,7 +84,7 @@ async def _rounds(
     now: Callable[[], int],
     apply: bool,
 ) -> AsyncIterator[Pressure]:
-    """Yields each round's result until a signal. After the first, a failure becomes a note."""
+    """Yields each round's result until a signal. A later round's SourceError is a note."""
     settings_for = settings.read_node_settings(options)
     async for tick in ticks(period, stop_event()):
         notes = []
