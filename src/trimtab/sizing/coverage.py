@@ -1,4 +1,4 @@
-"""Checks a container's history against its pods, to tell how much of its life was seen.
+"""Compares a container's history with its pods, to find the periods that the metrics missed.
 
 A gap in the samples has one of two causes. If a pod ran through it, the metrics missed that time,
 and the container may have used anything. If none did, the workload was scaled to zero.
@@ -19,7 +19,7 @@ from trimtab.usage.profile import SLOT, SLOTS_PER_HOUR
 _WEEK_HOURS = WEEK // HOUR
 _TOLERATED_HOURS = 8  # of the week, so that one short outage of the metrics delays no cut
 _FIRST_SAMPLE_DELAY = 15 * MINUTE  # a pod may take this long to pull its image and be scraped
-_MAX_SCRAPE_GAP = 30 * MINUTE  # after which a running pod counts as unseen
+_MAX_SCRAPE_GAP = 30 * MINUTE  # a running pod without samples for this long counts as unseen
 _LONGEST_WEEKEND = 3 * DAY + 12 * HOUR  # a longer gap might as well be an outage
 _SCHEDULE_SLACK = 6 * HOUR
 
@@ -29,12 +29,15 @@ class Coverage(NamedTuple):
 
     unseen_pods: tuple[str, ...] = ()  # they run now, and have no recent samples
     week_complete_at: int | None = None  # when every part of the week will have been seen
-    usually_at_zero: bool = False  # it is scaled to zero now, as it was a week ago
+    usually_at_zero: bool = False  # the workload is scaled to zero now, as it was a week ago
     crash_loop_time: int = 0  # the time that its samples show a crash loop rather than its work
 
 
 def coverage_of(subject: Subject, slots: Ints) -> Coverage:
-    """Works out what is missing, given the five-minute slots that have samples (at least one)."""
+    """Finds what a container's history lacks, such as a full week or samples from a running pod.
+
+    `slots` lists the five-minute periods that have samples, and must not be empty.
+    """
     seen = Span(slots.item(0) * SLOT, (slots.item(-1) + 1) * SLOT)
     running = [pod for pod in subject.workload.pods if subject.container.name in pod.running]
     crash_hours = {each.time // HOUR for each in subject.incidents if each.kind == "crash-loop"}
@@ -84,7 +87,7 @@ def _had_a_pod(subject: Subject, running: list[Pod], gap: Span) -> bool:
 
 
 def _is_unseen(subject: Subject, pod: Pod, seen: Span) -> bool:
-    """Whether a pod lacks samples near the container's newest one. Mere lag blames no pod."""
+    """Whether a running pod has no samples in the 30 minutes before the container's newest."""
     if pod.running_since > seen.end - _FIRST_SAMPLE_DELAY:
         return False
     spans = subject.sampled.get(pod.name)
@@ -101,7 +104,7 @@ def _unscraped(subject: Subject, pod: Pod, seen: Span) -> Iterator[Span]:
 
 
 def _week_complete_at(known: Span, missed: list[Span]) -> int | None:
-    """Returns when nearly every hour of a week will have been seen, or None if it has been."""
+    """Returns when the history will cover nearly every hour of the week, or None if it does now."""
     week_later = known.start + WEEK
     times = [week_later] if week_later > known.end + HOUR else []
     if missed:
@@ -117,7 +120,7 @@ def _week_complete_at(known: Span, missed: list[Span]) -> int | None:
 
 
 def _usually_at_zero(idle_gaps: list[Span], now: int) -> bool:
-    """Whether it is scaled to zero now, and was for about as long at this time last week."""
+    """Whether the workload is scaled to zero, and was for about as long at this time last week."""
     if not idle_gaps or idle_gaps[-1].end != now:
         return False
     *earlier, present = idle_gaps

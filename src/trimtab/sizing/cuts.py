@@ -44,7 +44,7 @@ def blocks_cut(notes: Iterable[Note], resource: Resource) -> bool:
 
 
 def lowest_allowed(notes: Iterable[Note], resource: Resource, old: float) -> float:
-    """Returns how far these notes let a request or limit fall, or 0 if they set no floor."""
+    """Returns the lowest request or limit that these notes allow, or 0 if they allow any cut."""
     notes = tuple(notes)
     if not old or blocks_cut(notes, resource):
         return old
@@ -55,7 +55,7 @@ def lowest_allowed(notes: Iterable[Note], resource: Resource, old: float) -> flo
 
 
 def missing_evidence(subject: Subject, evidence: Evidence, settings: Settings) -> list[Note]:
-    """Returns a note for each thing that prevents the full cut, for resources with samples."""
+    """Returns a note for each reason to limit a cut, such as short history or an unhealthy pod."""
     extents = [found for each in settings.resources if (found := evidence.extents.get(each))]
     missing = [*_pod_problems(subject, extents)]
     thin = (_too_little_history(subject, extent, settings.min_history) for extent in extents)

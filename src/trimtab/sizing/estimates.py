@@ -1,4 +1,4 @@
-"""Defines what every strategy is given, and what it returns."""
+"""Defines the input (Subject) and the result (Estimate) of every sizing strategy."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ class Subject:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A strategy's figures, before floors, bounds and rounding. None means no answer."""
+    """A strategy's CPU and memory, before floors, bounds and rounding. None means no estimate."""
 
     amounts: Amounts
     notes: tuple[Note, ...] = ()
@@ -42,7 +42,7 @@ class SampleEstimator(Protocol):
     """A strategy that needs raw samples. It keeps a bounded summary of them, never the samples."""
 
     def add(self, pods: Sequence[PodUsage], span: Span) -> None:
-        """Takes one chunk of the window. Chunks come oldest first and do not overlap.
+        """Adds the samples of one time range. Chunks come oldest first and do not overlap.
 
         `pods` may also hold samples from outside `span`, and does hold the LOOKBACK before it. A
         chunk in which the container has no samples may be left out.

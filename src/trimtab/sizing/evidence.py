@@ -1,4 +1,4 @@
-"""Summarises a container's Profile as usage figures, and as how much history is behind them."""
+"""Summarises a container's Profile as usage statistics, and measures how much history it has."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -60,7 +60,7 @@ class Evidence:
     extents: dict[Resource, Extent]  # without the resources that have no samples
     revision_peak: float | None  # of memory, in the revisions that run now
     coverage: float  # the share of the window that has samples
-    duplicated: bool  # it is scraped more than once
+    duplicated: bool  # the container is scraped more than once
     replicas: ReplicaStats | None = None  # None without CPU samples
     shortages: tuple[Incident, ...] = ()  # signs of too little memory, other than OOM kills
     memory: MemoryDetail = field(default_factory=MemoryDetail)
@@ -68,7 +68,7 @@ class Evidence:
 
     @property
     def memory_in_shortages(self) -> int:
-        """The most memory that it was reported to use in a shortage, or 0 if none was reported."""
+        """The container's highest reported memory use in a shortage, such as an eviction, or 0."""
         return max((each.memory for each in self.shortages), default=0)
 
     def memory_to_cover(self, peak: float | None) -> float:
@@ -169,7 +169,7 @@ def _extent(subject: Subject, slots: Array, observed: int) -> Extent:
 
 
 def _time_between(slots: Array) -> int:
-    """Returns the time that the slots cover, without gaps beyond the usual step between them."""
+    """Returns the time that the slots cover. A gap counts only as the usual step between slots."""
     if slots.item(-1) - slots.item(0) == len(slots) - 1:  # no gap at all
         return max(1, len(slots) - 1) * SLOT
     steps = slots[1:] - slots[:-1]
@@ -178,13 +178,13 @@ def _time_between(slots: Array) -> int:
 
 
 def _startup_cores(profile: Profile) -> float | None:
-    """Returns the CPU peak that nine starts in ten stay within."""
+    """Returns the 90th percentile of the container's start-up CPU peaks, or None without starts."""
     peaks = np.sort(profile.startup.peaks)
     return round(float(peaks[len(peaks) * 9 // 10]), 6) if len(peaks) else None
 
 
 def _throttled_share(profile: Profile, observed: int) -> float | None:
-    """Returns the share of time that the most throttled pod was throttled, if any is shown."""
+    """Returns the share of time that the most throttled pod was throttled, or None without data."""
     hours, periods, throttled = profile.throttling
     if not len(hours) or not observed:
         return None

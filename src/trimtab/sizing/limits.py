@@ -34,7 +34,7 @@ class Limiter:
     oom_floor: float
     memory_seen: float  # the highest peak, or size at an OOM kill
     settings: Settings
-    notes: list[Note]  # its decisions are added here
+    notes: list[Note]  # the Limiter appends the notes that explain its decisions
 
     def limit(self, resource: Resource, old: float, request: float, may_lower: bool) -> float:
         """Returns the limit: raised if it is too low, or for memory lowered by `--limits fit`."""
@@ -49,7 +49,7 @@ class Limiter:
         return old
 
     def guaranteed(self, resource: Resource, old: float, request: float, may_lower: bool) -> float:
-        """Returns one figure for both request and limit, which must be safe as a limit."""
+        """Returns a Guaranteed container's new request, which is also its limit."""
         size = self._sufficient(resource, old, request)
         whole = has_whole_cores(resource, old)
         if size > old:
@@ -63,7 +63,7 @@ class Limiter:
         return size
 
     def _sufficient(self, resource: Resource, old: float, request: float) -> float:
-        """Returns `old` if it is enough. A new memory limit is above every peak and OOM kill."""
+        """Returns `old`, or a higher limit that covers the request, memory peak and OOM kills."""
         if resource == "cpu":
             return max(old, request)
         peak = self.evidence.memory_to_cover(self.evidence.usage.memory_max)
@@ -78,7 +78,7 @@ class Limiter:
     def _fitted(
         self, resource: Resource, old: float, request: float, *, whole: bool = False
     ) -> float:
-        """Returns the lowest safe limit, or `old` if the cut would be too small."""
+        """Returns the lowest safe limit for `--limits fit`, or `old` if the cut is too small."""
         usage = self.evidence.usage
         if resource == "memory":
             with_cache = (usage.memory_max or 0) + (self.evidence.memory.held_by_pod or 0)
@@ -87,7 +87,7 @@ class Limiter:
             return old
         else:
             peak, start = usage.cpu_max or 0, usage.cpu_startup or 0
-            serving = (usage.cpu_p99 or 0) if start >= peak else peak  # a start need only fit
+            serving = (usage.cpu_p99 or 0) if start >= peak else peak  # start-up is not doubled
             safe = max(serving * _BURST_RATIO, max(peak, start) + _BURST_CORES)
         fitted = max(request, round_up(resource, safe), lowest_allowed(self.missing, resource, old))
         if whole:

@@ -1,4 +1,4 @@
-"""Turns a memory estimate into a need, since the working set does not show all that is needed.
+"""Adjusts a memory estimate for peaks, page cache, pod-level memory, OOM kills and evictions.
 
 The working set includes page cache that the kernel can take back, and leaves out what the pod holds
 outside its containers. A container that was OOM-killed or evicted needed more than its samples
@@ -33,7 +33,7 @@ def memory_need(
     notes: list[Note],
     leaking: bool,
 ) -> float | None:
-    """Returns the memory to request, or None to leave it. Each deciding step adds to `notes`."""
+    """Returns the memory to request, or None to keep the present request. Explains in `notes`."""
     if oom:
         notes.append(oom.note)
         if oom.note.code == "oom-raises-capped":
@@ -60,7 +60,7 @@ def memory_need(
 def _without_cache(
     amount: float, evidence: Evidence, current: Resources, notes: list[Note], *, short: bool
 ) -> float:
-    """Keeps page cache from raising the amount. It is not cut, as a database is slow without it."""
+    """Caps the amount so that page cache causes no raise. Nor is cache cut: databases need it."""
     request, limit = current.requests.memory or 0, current.limits.memory
     peak, without = evidence.usage.memory_max or 0, evidence.memory.peak_without_cache
     if without is not None and without < peak:
@@ -86,7 +86,7 @@ def _without_cache(
 def relevant_oom_kills(
     subject: Subject, settings: Settings, *, thin_history: bool
 ) -> list[OomKill]:
-    """Returns the OOM kills that count. With thin history, those before the window do too."""
+    """Returns the OOM kills within --oom-history, or else the window (all, if history is thin)."""
     if settings.oom_history is not None:
         oldest = subject.window.end - 1 - settings.oom_history
     else:
@@ -95,12 +95,12 @@ def relevant_oom_kills(
 
 
 def recorded_size(oom_kill: OomKill) -> float:
-    """Returns the memory that was in use at an OOM kill, or 0 if there is no record of it."""
+    """Returns the limit (or request) at an OOM kill, or 0 if unknown or the node ran short."""
     return 0 if oom_kill.node_memory else oom_kill.limit or oom_kill.request or 0
 
 
 def _likely_size(oom_kill: OomKill, subject: Subject, peak: float | None) -> float:
-    """Guesses the size at an OOM kill from the pods of that time, so raises do not compound."""
+    """Estimates memory at an OOM kill from the peak and that time's pods, so no raise compounds."""
     if oom_kill.node_memory:
         return peak or oom_kill.request or 0
     then = (
@@ -116,7 +116,7 @@ def _likely_size(oom_kill: OomKill, subject: Subject, peak: float | None) -> flo
 def oom_floor(
     oom_kills: list[OomKill], subject: Subject, peak: float | None, ratio: float
 ) -> OomFloor | None:
-    """Returns the largest size at which the container was OOM-killed, raised by `ratio`."""
+    """Returns a memory floor: the largest size at an OOM kill, raised by `ratio`, or None."""
     sizes = (recorded_size(each) or _likely_size(each, subject, peak) for each in oom_kills)
     sized = [(size, each) for size, each in zip(sizes, oom_kills, strict=True) if size]
     raised_to = max((each.raised_to for each in oom_kills), default=0)
@@ -150,7 +150,7 @@ def _already_raised(request: float) -> OomFloor:
 
 
 def _raises_tried(oom_kills: list[OomKill]) -> int:
-    """Counts the OOM kills that came at a higher limit than all those before them."""
+    """Counts the limit raises that failed: OOM kills at a higher limit than every earlier one."""
     raises, highest = 0, None
     for limit in (each.limit for each in oom_kills if each.limit):
         if highest is None or limit > highest:

@@ -36,10 +36,10 @@ class Settings:
     specification: tuple[Specification, ...] | None
     prices: Amounts = field(default_factory=Amounts)  # of a core-hour and a GiB-hour
     crane: "CraneConfig | None" = None
-    explicit: frozenset[str] = frozenset()  # the fields that were given, and so outrank crane's
+    explicit: frozenset[str] = frozenset()  # the fields that the user set; they outrank crane's
 
     def for_workload(self, workload: Workload) -> "Settings":
-        """Applies the workload's annotations or crane rule. A bad annotation raises InputError."""
+        """Returns these settings with the workload's risk annotations or crane rule applied."""
         if not self.crane:
             risk = annotated_risk(self.risk, workload.annotations)
             return self if risk == self.risk else replace(self, risk=risk)
@@ -80,7 +80,7 @@ _ANNOTATIONS = {name.replace("_", "-"): name for name in ("preset", *PARSERS)}
 
 
 def annotated_risk(risk: Risk, annotations: Mapping[str, str]) -> Risk:
-    """Overrides a risk by annotations. A bad value or a misspelt key raises InputError."""
+    """Returns `risk` as a workload's annotations override it. A bad annotation is an InputError."""
     chosen: dict[str, Any] = {}
     for key, text in annotations.items():
         name = key.removeprefix(ANNOTATION_PREFIX)

@@ -1,4 +1,4 @@
-"""Rounds figures up to one of a list of allowed sizes, written as crane does: `0.5c1g,1c2g`."""
+"""Rounds CPU and memory up to one of the allowed sizes, listed as in crane: `0.5c1g,1c2g`."""
 
 import math
 import re
@@ -26,7 +26,7 @@ class Specification(NamedTuple):
 
 
 def parse_specifications(text: str) -> tuple[Specification, ...]:
-    """Parses a list and sorts it by CPU, then memory. `default` stands for crane's own list."""
+    """Parses sizes such as `0.5c1g,1c2g`, sorted by CPU, then memory. `default` is crane's list."""
     if text.strip().lower() == "default":
         text = DEFAULT_SPECIFICATIONS
     return tuple(sorted({_parse_entry(entry.strip()) for entry in text.split(",")}))
@@ -35,7 +35,7 @@ def parse_specifications(text: str) -> tuple[Specification, ...]:
 def smallest_fit(
     specifications: Iterable[Specification], cpu: float, memory: float
 ) -> Specification | None:
-    """Returns the entry that holds both amounts with the least CPU, and then the least memory."""
+    """Returns the smallest size (by CPU, then memory) that covers both amounts, or None."""
     cpu, memory = cpu * _WITHOUT_FLOAT_NOISE, memory * _WITHOUT_FLOAT_NOISE
     large_enough = (each for each in specifications if each.cpu >= cpu and each.memory >= memory)
     return min(large_enough, default=None)

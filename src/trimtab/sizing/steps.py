@@ -1,4 +1,4 @@
-"""Turns an estimate into one container's requests and limits. A deciding step leaves a note."""
+"""Turns an estimate into one container's requests and limits, with notes that explain them."""
 
 import math
 from dataclasses import dataclass, field
@@ -38,11 +38,11 @@ _PLACEHOLDER_NOTE = Note(
 
 @dataclass(frozen=True)
 class SizingContext:
-    """What the container's present size, its pod and any HPA impose on its sizing."""
+    """The constraints on sizing a container: its present size, its pod's QoS class and any HPA."""
 
     current: Resources
     guaranteed: bool  # the pod must stay in the Guaranteed QoS class
-    fixed: dict[Resource, str] = field(default_factory=dict)  # what must stay, and why
+    fixed: dict[Resource, str] = field(default_factory=dict)  # requests that must stay, and why
     scale_out_usage: dict[Resource, float] = field(default_factory=dict)  # under an HPA
 
 
@@ -60,7 +60,7 @@ class ContainerSize:
     oversized: bool = False  # it requests more than it needs, even if the request has to stay
     undersized: bool = False  # it requests less than it needs, even if the request has to stay
     provisional: bool = False  # the evidence does not allow the full cut
-    placeholder: bool = False  # it runs only to reserve capacity
+    placeholder: bool = False  # the pod runs only to reserve capacity
 
 
 def minimum_change(resource: Resource, old: float, settings: Settings) -> float:
@@ -75,7 +75,7 @@ def size_container(
     context: SizingContext,
     settings: Settings,
 ) -> ContainerSize:
-    """Runs steps 3 and 4 of this package for one container. `_Sizer.size` has the sequence."""
+    """Returns a container's new requests and limits, by steps 3 and 4 in sizing/__init__.py."""
     if _is_placeholder(subject, evidence.usage):
         old, notes = context.current, (_PLACEHOLDER_NOTE,)
         return ContainerSize(old, old.requests, notes, fixed=frozenset(RESOURCES), placeholder=True)
@@ -197,7 +197,7 @@ class _Sizer:
         return amount
 
     def _hpa_floor(self, resource: Resource, amount: float) -> float:
-        """Blocks a cut below the HPA's scale-out usage, which any pod reaches under load."""
+        """Raises the amount to the HPA's scale-out usage, but not above the present request."""
         usage = self._context.scale_out_usage.get(resource, 0)
         floor = min(usage, self._current.requests[resource] or usage)
         if floor <= amount:
@@ -226,7 +226,7 @@ class _Sizer:
     def _request_and_limit(
         self, resource: Resource, need: float, may_lower: bool
     ) -> tuple[float | None, float | None]:
-        """Moves the request as near to the need as is allowed, and decides the limit."""
+        """Returns the new request, as near to the need as is allowed, and the new limit."""
         old, limit = self._current.requests[resource], self._current.limits[resource]
         request = need
         if old and need != old:
@@ -260,7 +260,7 @@ class _Sizer:
         return min(request, limit), limit
 
     def _lowest_allowed(self, resource: Resource, old: float) -> float:
-        """Returns how far the request may fall. `--max-*` outranks the wait for a whole week."""
+        """Returns the lowest request allowed now. `--max-*` outranks the wait for a full week."""
         least = lowest_allowed(self._missing, resource, old)
         most = self._settings.maximum[resource]
         if most is None or blocks_cut(self._missing, resource):
@@ -279,7 +279,7 @@ class _Sizer:
         return old
 
     def _too_small(self, resource: Resource, old: float, need: float) -> bool:
-        """Whether a change is not worth making. One that meets a floor or maximum always is."""
+        """Whether a change is too small to make. One that a floor or maximum demands never is."""
         settings = self._settings
         floors = [settings.minimum[resource]]
         if resource == "memory":

@@ -21,7 +21,7 @@ QUERY = "MetricResource"  # the one resource when load is measured by a query
 
 
 class PodTraits(Struct, frozen=True, kw_only=True, gc=False):
-    """The facts outside a pod's spec that decide whether it is evictable and where it lands."""
+    """The derived facts about a pod that decide if it is evictable and where it is rescheduled."""
 
     requests: Mapping[str, float] = {}  # the whole pod's, by resource, without `pods`
     # What the scheduler's scoring adds: 0.1 cores and 200 MiB a container that requests none.
@@ -32,7 +32,7 @@ class PodTraits(Struct, frozen=True, kw_only=True, gc=False):
     unchecked: tuple[
         str, ...
     ] = ()  # scheduling rules that are not modelled, such as "resource claims"
-    overlaps: bool = False  # it is still terminating when its replacement is scheduled
+    overlaps: bool = False  # the pod is still terminating when its replacement is scheduled
     stays_with_node: bool = False  # a DaemonSet's or a static pod, which leaves a node "empty"
     prefers_to_stay: bool = False  # it has the `prefer-no-eviction` annotation
     has_evict_annotation: bool = False  # it has the descheduler's `evict` annotation
@@ -71,7 +71,7 @@ class MeasuredNode(Struct, frozen=True):
 
 
 class MeasuredCluster(Struct, frozen=True):
-    """The cluster as the planner sees it."""
+    """The planner's input: the nodes and pods with their usage, and the evictions allowed."""
 
     nodes: tuple[MeasuredNode, ...]
     pods: tuple[EvictionCandidate, ...]
@@ -168,7 +168,7 @@ class Evictor(Struct, frozen=True, kw_only=True):
 
 
 class Strategy(Struct, frozen=True):
-    """One goal with its evictor, which corresponds to one balance plugin of the descheduler."""
+    """A goal and the rules on which pods are evictable, like one descheduler balance plugin."""
 
     goal: Goal
     evictor: Evictor

@@ -23,7 +23,7 @@ _PRESUMED = Note(
 
 
 class RebalanceSettings(NamedTuple):
-    """Holds what a cycle needs, all checked before the cluster is reached."""
+    """The settings of a rebalance cycle, all validated before the cluster is contacted."""
 
     options: RebalanceOptions  # for the usage source and the metrics backend
     policy: RebalancePolicy
@@ -73,7 +73,7 @@ def _policy(options: RebalanceOptions) -> RebalancePolicy:
 
 
 def _thresholds(options: RebalanceOptions, name: str, default: Loads, measure: str) -> Loads:
-    """Parses --high or --low. A resource that it leaves out keeps its default."""
+    """Parses --high or --low into thresholds by resource. An omitted resource keeps its default."""
 
     def parse(text: str) -> Loads:
         found: dict[str, float] = {}
@@ -96,7 +96,7 @@ def _thresholds(options: RebalanceOptions, name: str, default: Loads, measure: s
 
 
 def _narrowed(policy: RebalancePolicy, options: RebalanceOptions, rules: Rules) -> RebalancePolicy:
-    """Applies the guard's rate limits, and the flags that may be given with a policy file."""
+    """Returns the policy with the guard's rate limits and flags such as -n and -l applied."""
     caps = rules.caps_for("restart")
     most = options.max_evictions
     least = options.min_ready

@@ -56,7 +56,7 @@ class ScaleLimiter:
             self._rescales.append((time, change))
 
     def limit(self, now: int, current: int, wanted: int) -> LimitedScale:
-        """Records a recommendation, and returns how far the controller may follow it now."""
+        """Records `wanted`, and returns the replicas that windows, policies and bounds allow."""
         low = high = wanted
         for replicas, time in list(self._recommended.items()):
             age = now - time
@@ -81,7 +81,7 @@ class ScaleLimiter:
         return LimitedScale(current, stable)
 
     def next_expiry(self, now: int, wanted: int) -> float:
-        """Returns when something next leaves a window, if the recommendation stays `wanted`."""
+        """Returns when an old recommendation or scale event next expires, or infinity if none."""
         soonest = math.inf
         for replicas, time in self._recommended.items():
             expiry = time + (self.down_window if replicas > wanted else self.up_window)
@@ -139,7 +139,7 @@ class HpaInputs(NamedTuple):
 
 
 class MetricOutcome(NamedTuple):
-    """One metric's proposal, or the problem that prevents it."""
+    """The replica count that one metric proposes, or the problem that prevents a proposal."""
 
     metric: Metric
     proposal: metrics.HpaProposal | None
@@ -165,7 +165,7 @@ def reads_metrics(autoscaler: Autoscaler, scale: metrics.Scale) -> bool:
 def decide(
     autoscaler: Autoscaler, seen: HpaInputs, limiter: ScaleLimiter, flags: metrics.HpaFlags
 ) -> HpaDecision:
-    """Takes the largest of the metrics' proposals, and limits it by the HPA's behavior."""
+    """Returns the HPA's next replica count: the largest proposal, limited by its `behavior`."""
     current = seen.scale.replicas
     if not current:
         if autoscaler.min_replicas and not seen.scaled_to_zero:

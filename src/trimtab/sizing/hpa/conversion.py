@@ -35,7 +35,7 @@ class HpaTarget(NamedTuple):
 def hpa_targets(
     workload: Workload, admitted: PodSpec, shared: Collection[str] = ()
 ) -> Iterator[HpaTarget]:
-    """Yields the targets of a workload's HPAs. `shared` names those that also scale others."""
+    """Yields the CPU and memory targets of a workload's HPAs. `shared` HPAs also scale others."""
     for autoscaler in workload.autoscalers:
         margin = tolerance_band(autoscaler, HpaFlags())[1]
         for index, metric in enumerate(autoscaler.metrics):
@@ -58,7 +58,7 @@ def hpa_targets(
 
 
 def container_shares(target: HpaTarget, spec: PodSpec, used: Sequence[Amounts]) -> dict[str, float]:
-    """Divides a target among the containers that it measures, in proportion to their usage."""
+    """Returns each measured container's share of an HPA target, in proportion to its usage."""
     weights = {
         each.name: usage[target.resource] or 0
         for each, usage in zip(spec.containers, used, strict=True)

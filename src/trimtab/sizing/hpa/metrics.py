@@ -82,7 +82,7 @@ def as_resource(name: str) -> Resource | None:
 def readings_of(
     samples: Mapping[str, HpaSample], resource: str, container: str | None = None
 ) -> dict[str, HpaReading]:
-    """Sums each pod's usage. A pod is left out unless each container that counts has a value."""
+    """Returns each pod's usage of a resource, omitting pods where a counted container has none."""
     found = {}
     for pod, sample in samples.items():
         usage = [each for name, each in sample.containers.items() if container in (None, name)]
@@ -149,7 +149,7 @@ Band = tuple[float, float]  # the ratios of value to target that are within the 
 
 
 class Sum(NamedTuple):
-    """The totals of a group of pods."""
+    """The number, total usage and total request of a group of pods."""
 
     pods: int = 0
     usage: int = 0
@@ -177,7 +177,7 @@ def tolerance_band(autoscaler: Autoscaler, flags: HpaFlags) -> Band:
 def from_sums(
     metric: Metric, band: Band, current: int, ready: int, read: Sum, missing: Sum, unready: Sum
 ) -> HpaProposal:
-    """Proposes replicas from totals. `missing.usage` is assumed only when scaling down."""
+    """Proposes replicas from pods' summed usage. `missing.usage` counts only when scaling down."""
     utilization = metric.goal == "Utilization"
     pods, usage, request = read
     value = usage * 100 // request if utilization else usage // pods
@@ -203,7 +203,7 @@ def from_sums(
 def from_pods(
     metric: Metric, band: Band, current: int, groups: PodGroups, readings: Mapping[str, HpaReading]
 ) -> HpaProposal:
-    """Proposes replicas for a per-pod metric. Readings of unlisted pods count, as upstream."""
+    """Proposes replicas for a per-pod metric. As in Kubernetes, unlisted pods' readings count."""
     if not any(groups):
         raise MetricError("no pod matches the selector")
     dropped = {pod.name for pod in (*groups.unready, *groups.ignored)}

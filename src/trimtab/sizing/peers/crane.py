@@ -22,7 +22,7 @@ _MIN_WEIGHT = 1e-5
 
 
 class CraneEstimator:
-    """The SampleEstimator of `--strategy crane`."""
+    """Computes crane's estimate for one container from raw samples, for `--strategy crane`."""
 
     def __init__(self, subject: Subject, settings: CraneSettings) -> None:
         self._now = subject.window.end - 1

@@ -48,7 +48,7 @@ class CraneRule:
 
 
 def _same_group(one: str, other: str | None) -> bool:
-    """Compares only the API groups, since every version of a group serves the same objects."""
+    """Whether two apiVersions share an API group, or either is unset. Versions do not matter."""
     return not one or not other or one.rpartition("/")[0] == other.rpartition("/")[0]
 
 
@@ -223,7 +223,7 @@ def _resource_settings(prefix: str, values: Mapping[str, Any]) -> ResourceSettin
 
 @dataclass(frozen=True)
 class CraneConfig:
-    """All of crane's settings. A matching rule overrides `configuration`, and `overrides` both."""
+    """crane's settings: a base `configuration`, rules that override it, and final `overrides`."""
 
     configuration: Mapping[str, str] = field(default_factory=dict)
     rules: tuple[CraneRule, ...] = ()

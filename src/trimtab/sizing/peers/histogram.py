@@ -44,7 +44,7 @@ class Buckets:
 
 
 class Histogram:
-    """A decaying histogram. It sums weights strictly in order, so batching changes no result."""
+    """A usage histogram with optional decay. It sums in order, so batching changes no result."""
 
     def __init__(self, buckets: Buckets, epsilon: float, half_life: int | None = None) -> None:
         self._buckets = buckets
@@ -67,7 +67,7 @@ class Histogram:
             values, weights, times = values[stop:], weights[stop:], times[stop:]
 
     def percentile(self, share: float) -> float | None:
-        """Returns the upper edge of the bucket that reaches this share of the weight, if any."""
+        """Returns the upper edge of the bucket that holds this quantile, or None if empty."""
         live = np.flatnonzero(self._weights >= self._epsilon)
         if not len(live):
             return None

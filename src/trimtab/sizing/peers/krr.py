@@ -23,7 +23,7 @@ MINIMUMS: dict[Resource, float] = {"cpu": 0.01, "memory": 100 * MI}
 
 
 class KrrEstimator:
-    """The SampleEstimator of `--strategy krr`."""
+    """Computes KRR's estimate for one container from raw samples, for `--strategy krr`."""
 
     def __init__(self, subject: Subject) -> None:
         self._joiner = promql.ChunkJoiner(subject.window)
@@ -92,7 +92,7 @@ class _Queries:
             self._memory_points += len(memory)
 
     def result(self, resource: Resource) -> tuple[float | None, int]:
-        """Returns the amount, and the number of points that KRR counts behind it."""
+        """Returns KRR's estimate (None without data), and how many data points KRR counts."""
         if resource == "memory":
             amount = self._memory_peak * MEMORY_FACTOR if self._memory_points else None
             return amount, self._memory_points
@@ -117,7 +117,7 @@ class _PodCpu:
         self._highest = np.sort(np.concatenate([self._highest, values]))[-self._kept :].copy()
 
     def count_counter_points(self, rates: Rates) -> None:
-        """Counts the steps at which the counter is seen, as KRR does, even without a rate."""
+        """Counts the query steps at which the CPU counter has a value, even without a rate."""
         samples = np.column_stack([rates.times - rates.lengths, rates.times]).ravel()
         seen_until = np.minimum((samples + promql.INSTANT_LOOKBACK) // STEP, self._last_step)
         counted = np.maximum.accumulate(np.concatenate([[self._counted_step], seen_until]))

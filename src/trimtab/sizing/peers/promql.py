@@ -103,7 +103,7 @@ class ChunkJoiner:
         self._carried: list[PodUsage] = []
 
     def take(self, pods: Sequence[PodUsage], span: Span) -> SampleChunk:
-        """Returns the chunk from the end of the last one to the end of `span`."""
+        """Returns the samples for queries from the previous chunk's end to the end of `span`."""
         span = span.within(Span(self._done, self._window.end))
         if not span.length:
             return SampleChunk([], span)
@@ -117,7 +117,7 @@ class ChunkJoiner:
         return chunk
 
     def rest(self) -> SampleChunk:
-        """Returns the chunk from the end of the last one to the end of the window."""
+        """Returns the samples for queries from the previous chunk's end to the window's end."""
         return SampleChunk(self._carried, Span(self._done, self._window.end))
 
 
@@ -135,7 +135,7 @@ def pods_within(pods: Sequence[PodUsage], span: Span) -> list[PodUsage]:
 
 
 def pooled(series: Sequence[Readings]) -> Readings:
-    """Merges every pod's points in order of time, which is the same however they were chunked."""
+    """Merges all pods' readings into one series by time, in an order that chunks do not affect."""
     if not series:
         return NO_READINGS
     times, values = map(np.concatenate, zip(*series, strict=True))

@@ -1,4 +1,4 @@
-"""Offers the other tools' estimates: exact ones from raw samples, and approximate ones in PEERS.
+"""Computes crane's, VPA's and KRR's estimates: exactly from raw samples, or roughly in PEERS.
 
 Backtests use PEERS, which apply each tool's defaults to a Profile. That has no raw samples, so CPU
 comes from hourly histograms and memory from the five-minute peaks of the largest pod.

@@ -58,7 +58,7 @@ def after_oom_kill(used: float) -> float:
 
 
 class VpaEstimator:
-    """The SampleEstimator of `--strategy vpa`."""
+    """Computes VPA's target for one container from raw samples, for `--strategy vpa`."""
 
     def __init__(self, subject: Subject) -> None:
         self._window = subject.window
@@ -175,7 +175,7 @@ class _DailyPeaks:
             times, values = times[stop:], values[stop:]
 
     def finished(self) -> Readings:
-        """Returns the peaks, counting the OOM kills that came after the last sample too."""
+        """Returns the daily memory peaks, counting any OOM kills after the last sample too."""
         final = copy.deepcopy(self) if self._oom_kills else self
         while final._oom_kills:
             final._apply_oom_kill()

@@ -25,7 +25,7 @@ from trimtab.sizing.risk.history import (
 
 
 class BlendInputs(NamedTuple):
-    """What the blend needs to know about one series. All amounts are logarithms."""
+    """The forecasts and features of one usage series, for blend.py. All amounts are logarithms."""
 
     forecasts: Floats  # one row for each forecast, and one column for each risk
     features: Floats  # its levels, relative to one of them, and how much it varies
@@ -157,7 +157,7 @@ def _features(levels: list[float], usual: float, changes: Rows) -> Floats:
 def _same_time_of_day(
     past: LogHistory, horizon: int, q: Floats, otherwise: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Describes what the coming hours held on earlier days, or falls back on `otherwise`.
+    """Summarises usage in the coming hours on earlier days, or uses `otherwise` if none is known.
 
     It returns their quantiles; their peak (the latest, the median, that of a week ago, and the
     lowest of the last three); and their rise over the hour before (the median and 80th percentile).

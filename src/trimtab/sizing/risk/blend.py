@@ -42,7 +42,7 @@ def fitted_weights() -> dict[ModelName, Weights]:
 def blend(
     weights: Weights, inputs: BlendInputs, risk: float, relative_horizon: float, history_days: float
 ) -> float:
-    """Returns the logarithm of the request, from inputs that were made for this one risk.
+    """Returns the log of the request: a weighted mean of one risk's forecasts, plus a margin.
 
     `relative_horizon` is the horizon divided by the model's shortest, an hour or a day.
     benchmarks/risk/formula.py has the same formula in a form that can be fitted.

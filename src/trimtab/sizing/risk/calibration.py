@@ -40,7 +40,7 @@ class _Replay(NamedTuple):
 
 
 def calibrated_cpu(blended: float, past: LogHistory, horizon: int, risk: float) -> float:
-    """Moves the blend towards the request that a replay of the container's past calls for."""
+    """Returns the blended CPU forecast, moved towards what the container's own past needed."""
     if horizon < DAY:
         replay = _replay_hours(past, horizon, risk)
         return _corrected(blended, replay, erratic=0.3, up=0.7, down=0.5)
@@ -52,7 +52,7 @@ def calibrated_cpu(blended: float, past: LogHistory, horizon: int, risk: float) 
 def calibrated_memory(
     blended: float, past: LogHistory, spread: float, horizon: int, risk: float
 ) -> float:
-    """Raises the blend to leave some headroom over the recent peak, where memory is steady.
+    """Raises the blended memory forecast to leave headroom over the recent peak, if it is steady.
 
     Such memory moves in rare steps, which two weeks of daily peaks are too few to replay.
     """
@@ -66,7 +66,7 @@ def calibrated_memory(
 def _corrected(
     blended: float, replay: _Replay | None, erratic: float, up: float, down: float, cut: float = 0
 ) -> float:
-    """Closes the share `up` or `down` of the gap between the blend and the replay's need.
+    """Moves the blended forecast towards the replay's need, by the share `up` or `down`.
 
     Where the replay's error is well over `erratic`, a few bursts decide it. The correction then
     fades out, and `cut` is taken off instead.
@@ -80,7 +80,10 @@ def _corrected(
 
 
 def _replay_days(past: LogHistory, horizon: int, risk: float) -> _Replay | None:
-    """Replays each day against the highest level of three days, half a horizon before it."""
+    """Finds the CPU needed, from how far each past day rose above the level of earlier days.
+
+    That level is the highest of three days, half a horizon before. None means too few days.
+    """
     levels = past.days.quantiles(_DAILY_QUANTILES)[: 2 * WEEK_DAYS]
     lag = max(1, min((horizon // DAY + 1) // 2, len(levels) // 3))
     if (count := len(levels) - lag) < 2:
@@ -96,7 +99,10 @@ def _replay_days(past: LogHistory, horizon: int, risk: float) -> _Replay | None:
 
 
 def _replay_hours(past: LogHistory, horizon: int, risk: float) -> _Replay | None:
-    """Replays each period against the level before it, plus the mean step on other days."""
+    """Finds the CPU needed, from how far each past period of hours rose above its forecast.
+
+    That is the level before it, plus the mean step on other days. None means too little history.
+    """
     period = next(each for each in _PERIODS if each >= horizon)
     periods = past.grid[: WEEK_DAYS + 1].reshape(-1, period)  # newest first, both ways
     with np.errstate(invalid="ignore"):
@@ -115,6 +121,6 @@ def _replay_hours(past: LogHistory, horizon: int, risk: float) -> _Replay | None
 
 
 def _means(rows: Floats) -> Floats:
-    """Gives the mean of each row's known values, or NaN for a row that has none."""
+    """Returns the mean of each row's finite values, or NaN for a row that has none."""
     known = rows < np.inf
     return np.asarray(np.where(known, rows, 0).sum(axis=1) / known.sum(axis=1))

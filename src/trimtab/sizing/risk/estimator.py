@@ -29,7 +29,7 @@ def estimate_subject(subject: Subject, profile: Profile, risk: Risk) -> Estimate
 
 
 def estimate(profile: Profile, risk: Risk, now: int, subject: Subject | None = None) -> Estimate:
-    """Runs this package's steps. No `subject` means a healthy service with no limits."""
+    """Estimates a container's CPU and memory. No `subject` means a healthy one without limits."""
     limits = subject.container.resources.limits if subject else Amounts()
     batch = bool(subject and subject.runs_to_completion)
     healthy = not (subject and _is_failing(subject, profile, now - WEEK_DAYS * DAY))
@@ -66,7 +66,7 @@ def estimate(profile: Profile, risk: Risk, now: int, subject: Subject | None = N
 def _at_least_mean(
     result: RiskForecast, means: SlotSeries, shift: RolloutShift | None
 ) -> RiskForecast:
-    """Raises a forecast to the mean, as bursts within the risk can be most of all usage."""
+    """Raises a forecast to the mean usage, since bursts within the risk can be most of all use."""
     if shift and shift.ratio < 1:
         means = rescaled(means, shift)
     counted = means.values[-len(result.past.values) :]
@@ -75,7 +75,7 @@ def _at_least_mean(
 
 
 def _rollout_shift(series: SlotSeries, subject: Subject, profile: Profile) -> RolloutShift | None:
-    """Finds a rise since the newest rollout, or else a fall that came with a healthy one."""
+    """Returns a rise in usage since the newest rollout, a fall with a healthy rollout, or None."""
     slots = rollout_slots(profile)
     if slots and (rise := rise_since(series, slots[0])):
         return rise
@@ -102,7 +102,7 @@ def _is_failing(subject: Subject, profile: Profile, since: int) -> bool:
 
 
 def _is_trouble_free(subject: Subject, profile: Profile, since: int) -> bool:
-    """Whether it is not failing, and has had no OOM kill or other incident since that time."""
+    """Whether the container is healthy, with no OOM kill or other incident since that time."""
     times = [each.time for events in (subject.oom_kills, subject.incidents) for each in events]
     return all(time < since for time in times) and not _is_failing(subject, profile, since)
 

@@ -1,4 +1,4 @@
-"""Writes the `estimate` note. Each figure in the note can be read off the container's chart."""
+"""Writes the `estimate` note, which explains an estimate by figures on the container's chart."""
 
 import math
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ _MANY_TIMES = 3  # beyond which a percentage is hard to read
 
 @dataclass
 class Explanation:
-    """One resource's part of the note: what was seen, what was added or taken off, and why."""
+    """Explains one resource's estimate: the usage seen, the margin applied to it, and why."""
 
     resource: Resource
     used: SlotSeries  # as it was measured
@@ -103,7 +103,7 @@ class Explanation:
         return f"as that was on {day}, and only {self._days_above(result)} needed more"
 
     def _why_more(self, result: RiskForecast, seen: float) -> str:
-        """Names the shift or floor that raised the figure, or else the likeliest reason."""
+        """Says why the estimate exceeds past usage: a rollout, a floor or the likeliest cause."""
         if self.shift and self.shift.ratio > 1:
             return _rollout_reason(self.shift)
         if result.floor:
@@ -134,7 +134,7 @@ class Explanation:
         return format_duration(round(length) * SLOT, terms=2)
 
     def _usual_levels(self) -> tuple[float, float]:
-        """Returns the median overall and in the day around the peak. A spike is above both."""
+        """Returns median usage overall and in the day around the peak. A spike is above both."""
         at = self.series.slots.item(int(self.series.values.argmax()))
         return median(self.series.values), median(self.series.between(at - DAY // 2, at + DAY // 2))
 

@@ -1,4 +1,7 @@
-"""Forecasts the request that one series needs at a risk: steps 3 to 7 of this package."""
+"""Forecasts the CPU or memory request that a container needs at a given risk.
+
+These are steps 3 to 7 in sizing/risk/__init__.py.
+"""
 
 import math
 from dataclasses import dataclass
@@ -60,12 +63,12 @@ class RiskForecast:
     amount: float
     past: LogHistory  # the history since the last level shift
     floor: Floor | None = None  # the floor that decided the amount, if one did
-    shifted: bool = False  # its level changed, so older history does not count
-    capped: bool = False  # it was cut to 1.5 times the peak
+    shifted: bool = False  # the level of usage changed, so older history does not count
+    capped: bool = False  # the amount was cut to 1.5 times the peak
 
 
 class PreparedSeries(NamedTuple):
-    """All that is known of a series before the weights are applied. Fitting starts from it too."""
+    """A usage series with its base forecasts, ready for blending or for fitting the weights."""
 
     model: ModelName
     values: Floats  # the history since the last level shift
@@ -80,7 +83,7 @@ class PreparedSeries(NamedTuple):
         return self.horizon / (HOUR if self.horizon < DAY else DAY)
 
     def floors(self, above: float = -math.inf) -> dict[Floor, Floats]:
-        """Returns the floors by name. Those that cannot exceed `above` may be left out."""
+        """Returns the request's lower bounds by name. Those not over `above` may be left out."""
         return _floors(self.past, self.horizon, self.tolerated, above, healthy=self.healthy)
 
 
@@ -107,7 +110,7 @@ def prepare(
 def forecast(
     resource: Resource, series: SlotSeries, horizon: int, risk: float, *, healthy: bool = True
 ) -> RiskForecast:
-    """Blends, calibrates and bounds the forecasts of a series that has some value above zero.
+    """Returns the request that a usage series needs at a risk. Some value must be above zero.
 
     If the container is not `healthy`, a fall in its usage is not taken for a level shift.
     """
@@ -139,7 +142,7 @@ def forecast(
 
 
 def hindsight_request(resource: Resource, values: Floats, risk: float) -> float:
-    """Returns the request that would just have met the risk on these values."""
+    """Returns the request that past usage needed: memory's peak, or CPU's quantile at the risk."""
     if resource == "memory":
         return float(values.item(values.argmax()))
     return quantiles(values, np.array([1.0 - risk])).item()
@@ -148,7 +151,7 @@ def hindsight_request(resource: Resource, values: Floats, risk: float) -> float:
 def _floors(
     past: LogHistory, horizon: int, risks: Floats, above: float, *, healthy: bool
 ) -> dict[Floor, Floats]:
-    """Returns what the horizon needs at each risk if the series carries on as it has.
+    """Returns the request's lower bounds at each risk, from patterns that usage may repeat.
 
     A risk of 0 asks for the peak. Floors that cannot exceed `above` may be left out, to save time.
     """
@@ -189,7 +192,7 @@ def _same_weekdays(past: LogHistory, days: int) -> Floats:
 
 
 def _memory_ceiling(past: LogHistory, horizon: int, risk: float) -> float:
-    """Caps memory at its peak, plus headroom that grows with how much its peaks differ.
+    """Returns the log of the most memory to request: the peak, plus more the more peaks differ.
 
     It compares the peaks of all days, or of each quarter of the last day once memory has levelled
     off. How low memory falls between the peaks does not matter.
@@ -207,7 +210,7 @@ def _memory_ceiling(past: LogHistory, horizon: int, risk: float) -> float:
 
 
 def _jumps_daily(past: LogHistory, coming: Floats) -> bool:
-    """Whether the coming hours rose well above the hour before them, on each recent day."""
+    """Whether usage in the coming hours rose well above the hour before, on each recent day."""
     before = past.grid[1 : len(coming) + 1, :HOUR].min(axis=1)
     peaks = np.max(coming, axis=1, initial=-np.inf, where=coming < np.inf)[: len(before)]
     seen = np.isfinite(peaks) & np.isfinite(before)

@@ -31,7 +31,7 @@ _EVEN_STEP = 0.4  # each step of a climb is at least this share of the mean step
 
 
 def growth_per_day(past: history.LogHistory) -> float:
-    """Returns the slope of daily medians that rose evenly for a week to a new high, or else 0."""
+    """Returns the growth per day if daily medians rose evenly for a week to a new high, or 0."""
     counts, medians = past.days.counts, past.days.quantiles(_MEDIAN)[:, 0].tolist()
     if len(medians) < _DAYS_OF_GROWTH or medians[0] <= max(medians[_NEWEST_DAYS:]):
         return 0  # the common case
@@ -69,7 +69,7 @@ def _has_stopped(past: history.LogHistory, slope: float) -> bool:
 
 
 def _slopes(days: list[tuple[int, float]]) -> list[float]:
-    """Gives the slope between every two days. Each is an age and a level, newest first."""
+    """Returns the growth per day between every two days, given as (age, level), newest first."""
     return [(new - old) / (then - age) for (age, new), (then, old) in combinations(days, 2)]
 
 
@@ -111,7 +111,7 @@ def leak_note(
 
 
 def _sawtooth(hours: Ints, levels: Floats, drops: list[int], starts: Ints) -> float:
-    """Returns the daily growth if the last two runs both climbed until they ended, or else 0."""
+    """Returns memory's daily growth if it climbed throughout its last two runs, or else 0."""
     runs = [(a, b) for a, b in pairwise([0, *drops, len(levels)]) if b - a > _PARTS][-2:]
     if len(runs) < 2 or len(levels) - runs[1][1] > _PARTS:
         return 0

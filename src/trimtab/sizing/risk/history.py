@@ -24,7 +24,7 @@ _MIN_SHARE_OF_DAY = 0.25  # of the fullest day's values, for a day to count
 
 
 class DailyValues(NamedTuple):
-    """The 24-hour periods before the newest value that have enough values, newest first."""
+    """Usage grouped by day, counted back from the newest value. Sparse days are left out."""
 
     ages: Ints  # in days
     ascending: Floats  # one sorted row for each day
@@ -36,7 +36,7 @@ class DailyValues(NamedTuple):
 
 
 class LogHistory:
-    """A series as logarithms, so that a difference is a ratio and nothing depends on the unit.
+    """A usage history in logarithms, so that a difference is a ratio and units do not matter.
 
     `values` come newest first, and `ages` has the age of each in slots. `grid` has the same values
     in the same order, with one row for each day and one column for each slot.
@@ -60,13 +60,16 @@ class LogHistory:
 
     @classmethod
     def of(cls, slots: Ints, values: Floats) -> "LogHistory":
-        """Builds one from plain usage. `slots` must ascend, and some value must be above zero."""
+        """Builds a LogHistory by taking the logarithms of usage values.
+
+        `slots` must ascend, and at least one value must be above zero.
+        """
         least = _MIN_SHARE_OF_MEAN * (values.sum() / len(values))
         logarithms = np.log(np.maximum(values, least))
         return cls(slots.astype(np.int64), logarithms.astype(np.float64, copy=False))
 
     def recent_quantiles(self, half_lives: tuple[int, ...], q: Floats) -> Floats:
-        """Returns a row of quantiles for each half-life, over which a value's weight halves."""
+        """Returns a row of quantiles for each half-life, weighting recent values more heavily."""
         decay = _decay(half_lives, self.grid.size)
         return _decayed_quantiles(self.values.argsort(), self.ages, self.values, decay, q)
 
@@ -84,7 +87,7 @@ def ascending_rows(rows: Floats) -> Floats:
 
 
 def quantiles(values: Floats, q: Floats) -> Floats:
-    """Returns the quantiles of the known values, of which there must be at least one."""
+    """Returns the quantiles of the finite values, of which there must be at least one."""
     return row_quantiles(ascending_rows(values.reshape(1, -1)), q).ravel()
 
 

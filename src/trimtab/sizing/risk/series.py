@@ -31,7 +31,7 @@ class SlotSeries(NamedTuple):
 def usage_series(
     profile: Profile, batch: bool
 ) -> Iterator[tuple[Resource, SlotSeries, SlotSeries]]:
-    """Yields each resource's series and its five-minute means, which miss no burst of CPU."""
+    """Yields each resource with its usage series, and with the series from which to take a mean."""
     if cpu := cpu_series(profile, batch=batch):
         yield "cpu", cpu, cpu_means(profile, sized_histograms(profile, batch=batch))
     if profile.memory:
@@ -51,12 +51,12 @@ def sized_histograms(profile: Profile, *, batch: bool) -> Histograms:
 
 
 def _has_fewer_samples(histograms: Histograms, samples: float) -> bool:
-    """Compares the number of samples. Each entry holds at least one, so a sum is seldom needed."""
+    """Whether the histograms hold under `samples` samples. Counting entries often saves the sum."""
     return bool(len(histograms.counts) < samples and histograms.counts.sum() < samples)
 
 
 def cpu_means(profile: Profile, histograms: Histograms) -> SlotSeries:
-    """Returns the exact five-minute means of the usage that these histograms hold."""
+    """Returns the five-minute CPU means that match `histograms`: as a rule, the busiest pod's."""
     load = profile.load
     slots, means = load.slots, load.top
     if histograms is not profile.busiest:
@@ -127,7 +127,7 @@ def _samples(
 
 
 def unthrottled(series: SlotSeries, profile: Profile, limit: float | None) -> SlotSeries:
-    """Raises CPU usage that a limit throttled, since it is only a lower bound on demand."""
+    """Returns the CPU series with throttled values raised, since they understate demand."""
     slots, values = series
     if not len(profile.throttling.hours) and not (limit and values.max() >= AT_LIMIT * limit):
         return series
@@ -139,7 +139,7 @@ def unthrottled(series: SlotSeries, profile: Profile, limit: float | None) -> Sl
 
 
 def throttling_factors(throttling: Throttling, hours: Ints) -> Floats:
-    """Returns demand over usage for each hour, taking a throttled period to need twice as much."""
+    """Returns each hour's ratio of CPU demand to usage. A throttled CFS period counts double."""
     if not len(throttling.hours):
         return np.ones(len(hours))
     shares = np.minimum(throttling.throttled / np.maximum(throttling.periods, 1), 1)

@@ -29,14 +29,14 @@ _SAME_LEVEL = 0.2  # how far days may differ and still be at one level, as a log
 
 _MAX_ADDED = 4  # rescaling adds at most this many times the rise in the median
 _WEEK = WEEK_DAYS * DAY
-_FRESH_ROLLOUT = 3 * DAY  # after which the series shows a rise by itself
+_FRESH_ROLLOUT = 3 * DAY  # after this long, the series itself shows a rollout's rise
 _MIN_ROLLOUT_AGE = 2 * DAY - HOUR  # how long a rollout must have run before its fall counts
 _AROUND = 2 * HOUR  # the time that is compared on each side of a rollout
 _ROLLOUT_QUANTILES = np.array([0.5, 0.95, 0.99])
 
 
 def days_since_shift(resource: Resource, past: LogHistory, *, healthy: bool) -> int | None:
-    """Returns how many days ago usage clearly rose or fell, or None. Growth is not a shift."""
+    """Returns how many days ago usage shifted to a new level, or None. Growth is no shift."""
     medians, high = past.days.quantiles(_SHIFT_QUANTILES).T.tolist()
     rose = _split_points([medians, high], _MIN_DAYS_BEFORE)
     found = [days for days in rose if days >= _DAYS_TO_CONFIRM_RISE]
@@ -51,7 +51,7 @@ def days_since_shift(resource: Resource, past: LogHistory, *, healthy: bool) -> 
 
 
 def _days_to_confirm_fall(high: list[float]) -> int:
-    """Gives the days that a fall in usage must last before it counts, which is over a week.
+    """Returns how many days a fall in usage must last to count as a level shift: over a week.
 
     If usage fell in two steps, the first may have been a weekend, so two days are added.
     """
@@ -76,7 +76,7 @@ def _split_points(levels: list[list[float]], min_before: int) -> set[int]:
 def earlier_level(
     past: LogHistory, needs: Floats, horizon: int, risks: Floats, healthy: bool
 ) -> Floats | None:
-    """Returns the highest level that held for most of a week and ended too recently to ignore.
+    """Returns a floor for each risk from a recent week's level of usage, or None if none counts.
 
     This floor keeps a weekend, a holiday or an outage from lowering the request. A week counts if
     most of its days were alike, or if every day since lies clearly below it. `needs` has what each
@@ -135,7 +135,7 @@ def rollout_slots(profile: Profile) -> list[int]:
 
 
 def rise_since(series: SlotSeries, rollout: int) -> RolloutShift | None:
-    """Detects a rise since a recent rollout, against the same hours of each day before it."""
+    """Returns usage's rise since a recent rollout, over the same hours of earlier days, or None."""
     slots, values = series
     if not HOUR <= slots.item(-1) - rollout <= _FRESH_ROLLOUT:
         return None
@@ -153,7 +153,7 @@ def rise_since(series: SlotSeries, rollout: int) -> RolloutShift | None:
 
 
 def fall_since(series: SlotSeries, rollout: int) -> RolloutShift | None:
-    """Detects a fall that a rollout caused, as opposed to a weekend or a holiday at that time.
+    """Returns the fall in usage that a rollout caused, or None if a weekend could explain it.
 
     Each day since must lie clearly below the same weekday before the rollout, and use must have
     dropped at the rollout itself. The ratio is that of the day that fell least.

@@ -24,7 +24,7 @@ class EvictorInput(NamedTuple):
 
 
 def why_not_evictable(candidate: EvictorInput, evictor: Evictor) -> Note | None:
-    """Gives the first reason why the pod may not be evicted, or None if it is evictable."""
+    """Returns the first reason why the pod may not be evicted, or None if it is evictable."""
     pod, traits = candidate.pod, candidate.traits
     if pod.static:
         return Note("static", "it is a static pod")

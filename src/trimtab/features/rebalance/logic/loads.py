@@ -14,7 +14,7 @@ NOISE = 1e-9  # of sums of shares, so that a load exactly at its threshold is no
 
 
 class NodeLoads:
-    """Holds the loads in arrays by resource, then by node or pod. NaN means unknown."""
+    """Tracks nodes' loads as shares of allocatable, in arrays by resource. NaN means unknown."""
 
     def __init__(
         self,
@@ -64,14 +64,14 @@ class NodeLoads:
         return np.maximum(self.current[:, node] - self._high[:, 0], 0)
 
     def fullness(self, node: int) -> float:
-        """Gives the node's greatest load minus its low threshold: at most 0 if it is underused."""
+        """Returns the node's largest load minus low threshold: at most 0 if it is underused."""
         return float((self.current[:, node] - self._low[:, 0]).max())
 
     def shares(self, pods: Sequence[int], node: int) -> Floats:
         return np.asarray(self.weights[:, list(pods)] * self._per_unit[:, node, None])
 
     def overshoot(self, pod: int, nodes: slice = slice(None)) -> Floats:
-        """Gives how far above its high threshold the pod would take each node."""
+        """Returns how far above its high thresholds each node would be with the pod added."""
         past: Floats = self.weights[:, pod, None] * self._per_unit[:, nodes]
         past += self.current[:, nodes]
         past -= self._caps[:, nodes]
@@ -83,7 +83,7 @@ class NodeLoads:
         self.current[:, destination] += weight * self._per_unit[:, destination]
 
     def readings(self) -> list[model.Loads]:
-        """Gives each node's loads by resource, or none where they are unknown."""
+        """Returns each node's loads by resource, or {} for an unselected or unmeasured node."""
         columns = np.maximum(self.current, 0).round(9).T.tolist()
         return [
             dict(zip(self.resources, column, strict=True)) if known else {}
@@ -91,7 +91,7 @@ class NodeLoads:
         ]
 
     def states(self, eligible: Mask) -> list[model.State]:
-        """Classifies each node. Only an eligible node counts as underused."""
+        """Returns each node's state, such as "over". Only an `eligible` node can be "under"."""
         names: tuple[model.State, ...] = ("unknown", "under", "over", "fine")
         cases = [~self.judged, self.under() & eligible, self.over()]
         return [names[each] for each in np.select(cases, [0, 1, 2], 3)]
@@ -104,7 +104,7 @@ def _measure(
     at: Indices,
     goal: model.Goal,
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """Gives each node's capacity, each pod's load, and each node's total and terminating load."""
+    """Returns one resource's capacity by node, load by pod, and total and terminating node load."""
     if resource == model.QUERY:
         figures = np.array([measured.figure for measured in nodes], float)
         return np.ones(len(nodes)), np.full(len(pods), np.nan), figures, np.zeros(len(nodes))

@@ -1,4 +1,4 @@
-"""Decides what earlier moves imply: which readings are out of date, and what must back off."""
+"""Decides from past evictions which nodes' metrics are outdated, and which moves must back off."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,13 +12,13 @@ _MOST_KEPT = 2000  # of about 300 bytes each, in a ConfigMap
 
 
 def worth_keeping(moves: Iterable[PastMove], now: int) -> tuple[PastMove, ...]:
-    """Drops old moves. A failure outlives its back-off, so that the next back-off is longer."""
+    """Returns the last day's moves, and three days' failed ones, so that back-offs can grow."""
     kept = (m for m in moves if now < m.stopped_by + (3 * DAY if m.failed else DAY))
     return tuple(kept)[-_MOST_KEPT:]
 
 
 def settled_at(moves: Iterable[PastMove], settle: int) -> dict[str, int]:
-    """Gives each node the time before which its readings may not show every move."""
+    """Returns when the usage metrics of each node that a pod left or moved to reflect all moves."""
     times: dict[str, int] = {}
     for move in moves:
         for node in (move.node, move.destination):
@@ -27,7 +27,7 @@ def settled_at(moves: Iterable[PastMove], settle: int) -> dict[str, int]:
 
 
 def recent_arrivals(moves: Iterable[PastMove], now: int) -> dict[tuple[str, str], Note]:
-    """Protects replicas on a node that one was moved to lately, by controller UID and node.
+    """Returns a reason not to evict, for each controller UID and node with a move in the last day.
 
     A query gives no pod's load, so a pod that overloads any node would otherwise move for ever.
     """
@@ -37,7 +37,7 @@ def recent_arrivals(moves: Iterable[PastMove], now: int) -> dict[tuple[str, str]
 
 
 def back_offs(moves: Sequence[PastMove], now: int) -> dict[str, Note]:
-    """Gives the controllers (by UID) and nodes that must wait, since a similar move failed."""
+    """Returns a back-off note for each controller UID and node name with a recent failed move."""
     failures: Counter[str] = Counter()
     notes = {}
     for move in (each for each in worth_keeping(moves, now) if each.failed):

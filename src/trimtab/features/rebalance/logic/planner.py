@@ -44,7 +44,7 @@ def make_plan(cluster: model.MeasuredCluster, goal: model.Goal) -> model.Rebalan
 
 
 def _why_idle(simulation: Simulation, under: Mask) -> Note | None:
-    """Says why there is nothing to plan, or gives None if there is."""
+    """Returns why there is nothing to plan, such as no overloaded node, or else None."""
     goal, judged, count = simulation.goal, simulation.loads.judged, np.count_nonzero(under)
     packing = goal.mode == "pack"
     cases = {
@@ -132,7 +132,7 @@ def _caveats(
 
 
 def _spread(simulation: Simulation) -> dict[int, Note]:
-    """Relieves overloaded nodes with the fewest moves, and says why other pods that it tried stay.
+    """Simulates the fewest moves that relieve overloaded nodes. Returns why other pods stay.
 
     Nodes that one move clears go first, then two, so that a hopeless node cannot use up the free
     capacity. Each move changes what the scheduler prefers, so rounds go on until one finds nothing.
@@ -167,7 +167,7 @@ class _OverloadedNode:
             self._move_greedily()
 
     def _clearing_groups(self, depth: int) -> Iterator[tuple[int, ...]]:
-        """Yields pods, then pairs, whose eviction would clear the node, the least harmful first."""
+        """Yields pods, then pairs, whose eviction would end the overload, least harmful first."""
         pods, shares = self._pods, self._shares
         excess = self._simulation.loads.excess(self._node)[:, None]
         for index in np.flatnonzero((shares >= excess).all(axis=0)):
@@ -192,7 +192,7 @@ class _OverloadedNode:
         return True
 
     def _move_greedily(self) -> None:
-        """Moves the most helpful pod first. Small moves are kept only if they clear the node."""
+        """Moves the pods that cut the overload most. Small moves stay only if they end it."""
         simulation = self._simulation
         keep = len(simulation.steps)
         waiting = np.array([pod not in self._refused for pod in self._pods], bool)
@@ -218,7 +218,7 @@ class _OverloadedNode:
 
 
 def _pack(simulation: Simulation) -> dict[int, Note]:
-    """Empties underused nodes, the emptiest first, and says which pods keep a node from emptying.
+    """Simulates emptying underused nodes, the emptiest first. Returns why pods block the others.
 
     Each move changes what the scheduler prefers, so rounds go on until one finds nothing.
     """
@@ -240,7 +240,7 @@ def _pack(simulation: Simulation) -> dict[int, Note]:
 
 
 def _empty(simulation: Simulation, node: int) -> dict[int, Note]:
-    """Moves every pod off the node, or moves none and returns the pods that are in the way."""
+    """Simulates draining a node and returns {}, or moves nothing and returns why pods block it."""
     start, leaving = len(simulation.steps), set(simulation.pods_to_drain(node))
     pods = [pod for pod in simulation.pods_on(node) if pod in leaving]
     if blocked := {pod: note for pod in pods if (note := simulation.why_blocked(pod))}:

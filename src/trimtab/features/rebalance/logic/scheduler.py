@@ -25,7 +25,7 @@ class Forecast(NamedTuple):
 
     nodes: Indices
     chances: Floats
-    sampled: bool = False  # it looks at only some of the nodes that fit
+    sampled: bool = False  # the scheduler scores only some of the nodes that fit
 
 
 class _Totals(NamedTuple):
@@ -37,12 +37,12 @@ class _Totals(NamedTuple):
 
 
 def sample_size(nodes: int) -> int:
-    """Gives how many feasible nodes the scheduler finds before it stops looking."""
+    """Returns how many feasible nodes kube-scheduler finds before it stops looking."""
     return max(100, nodes * max(5, 50 - nodes // 125) // 100)
 
 
 class Scheduler:
-    """Filters and scores nodes. Pods and nodes are known by index, and `at` is each pod's node."""
+    """Filters and scores nodes as kube-scheduler does. `at` has each pod's node, both by index."""
 
     def __init__(
         self, nodes: Sequence[Node], pods: Sequence[EvictionCandidate], packs: bool
@@ -63,12 +63,12 @@ class Scheduler:
         self.at[pod] = node
 
     def requested(self, resource: str, node: int) -> float:
-        """Gives the requests on a node, as a share of its allocatable."""
+        """Returns the requests on a node, as a share of its allocatable."""
         capacity, requested, _ = self._totals(resource)
         return float(requested[node] / max(capacity[node], 1))
 
     def suitable(self, pod: int) -> Mask:
-        """Gives the nodes that pass the node filter and can reach the pod's volumes."""
+        """Returns the nodes that the pod's node affinity, tolerations and volumes allow."""
         mask = self._index.suitable(self._pods[pod].spec, now=True)
         for terms in self._traits[pod].volume_terms:
             mask = mask & self._index.selected(terms)
@@ -80,7 +80,7 @@ class Scheduler:
     def forecast(self, pod: int) -> Forecast:
         overlaps = self._traits[pod].overlaps
         found = self._forecast(pod, overlaps)
-        # It would wait for the old pod to go, unless its priority let it preempt others.
+        # A replacement that fits nowhere waits for the old pod to go, unless it can preempt others.
         if not len(found.nodes) and overlaps and self._pods[pod].spec.priority <= 0:
             return self._forecast(pod, lingers=False)
         return found
@@ -104,7 +104,7 @@ class Scheduler:
         return _selection_odds(nodes, scores[nodes], sample_size(len(self._nodes)))
 
     def _totals(self, resource: str, assumed: bool = False) -> _Totals:
-        """Totals one resource. With `assumed`, a missing request counts as scoring's default."""
+        """Returns a resource's capacity and requests. `assumed` adds scoring's default requests."""
         if (resource, assumed) not in self._by_resource:
             requests = np.array([each.requests.get(resource, 0) for each in self._traits], float)
             if assumed:
@@ -118,7 +118,7 @@ class Scheduler:
         return self._by_resource[resource, assumed]
 
     def _requests_with(self, totals: _Totals, pod: int, lingers: bool) -> Floats:
-        """Gives each node's total requests if the replacement were put there."""
+        """Returns each node's total requests if the pod's replacement were scheduled there."""
         requested: Floats = totals.requested + totals.requests[pod]
         if not lingers:
             requested[self.at[pod]] -= totals.requests[pod]
@@ -168,9 +168,9 @@ def _normalized(points: Floats, feasible: Mask) -> Floats | float:
 
 
 def _selection_odds(nodes: Indices, scores: Floats, sample: int) -> Forecast:
-    """Gives each node's chance: the best of a random sample wins, and ties are drawn."""
+    """Returns each node's chance to be chosen: the best of a random sample wins, ties at random."""
     unseen = max(0, 1 - sample / len(nodes))
-    # It is all but sure to see one of this many best nodes.
+    # The scheduler is all but sure to see one of this many best nodes.
     best = min(len(nodes), math.ceil(math.log(_NEGLIGIBLE, unseen))) if unseen else 1
     likely = np.flatnonzero(scores >= np.partition(scores, -best)[-best])
     likely = likely[np.argsort(-scores[likely], kind="stable")]

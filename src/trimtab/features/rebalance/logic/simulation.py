@@ -14,7 +14,7 @@ from trimtab.features.rebalance.logic.scheduler import Scheduler
 from trimtab.features.rebalance.model import Goal, MeasuredCluster, NodeOutcome, PodMove
 from trimtab.k8s.scheduling.node_filter import Mask
 
-# Where the scheduler samples nodes, no landing is certain. Elsewhere no risk is taken.
+# The chance of an unsafe node that is accepted, only where the scheduler scores a sample of nodes.
 SAMPLING_RISK = 0.05
 # The limit on forecasts times nodes. It bounds the planning time; a plan that reaches it says so.
 EFFORT = 12_500_000
@@ -31,7 +31,7 @@ class SimulatedMove(NamedTuple):
 
 
 class Simulation:
-    """Judges, makes and undoes moves. Nodes and pods are known by index in `nodes` and `pods`."""
+    """Simulates and undoes pod moves. Nodes and pods are given by index in `nodes` and `pods`."""
 
     def __init__(self, cluster: MeasuredCluster, goal: Goal, emptied: Collection[str] = ()) -> None:
         self.goal = goal
@@ -63,7 +63,7 @@ class Simulation:
         self._before = self.loads.readings(), self.loads.states(self.eligible)
 
     def objection(self, move: PodMove) -> Note | None:
-        """Says why a planned move is no longer safe, given where earlier pods really landed."""
+        """Returns why a planned move is unsafe after the moves really made, or None if safe."""
         verdict = self.judge(self._pod_numbers[move.namespace, move.pod])
         return verdict if isinstance(verdict, Note) else None
 
@@ -74,7 +74,7 @@ class Simulation:
         self.apply(SimulatedMove(pod, self._numbers[move.node], destination))
 
     def outcomes(self) -> tuple[NodeOutcome, ...]:
-        """Describes the selected nodes, at the start and after the steps so far."""
+        """Returns each selected node's load and state, before and after the moves so far."""
         before, states_before = self._before
         after, states_after = self.loads.readings(), self.loads.states(self.eligible)
         for node in np.flatnonzero(self.emptying).tolist():
@@ -149,7 +149,7 @@ class Simulation:
             yield ("disruptions", key), self._allowed.get(key, 0)
 
     def why_blocked(self, number: int) -> Note | None:
-        """Says why the pod may not be evicted, wherever its replacement would land."""
+        """Returns why the pod may not be evicted, whatever its destination, or None if it may."""
         candidate = self.pods[number]
         if candidate.blocked_by or candidate.traits.stays_with_node:
             return candidate.blocked_by or reasons.BOUND
@@ -159,7 +159,7 @@ class Simulation:
         return reasons.NO_USAGE if self.loads.unmeasured[number] else None
 
     def judge(self, pod: int) -> SimulatedMove | Note:
-        """Returns a step if every node that the scheduler may choose is safe, or else why not."""
+        """Returns the pod's move if the nodes that the scheduler may pick are safe, or why not."""
         if note := self.why_blocked(pod):
             return note
         source = int(self.scheduler.at[pod])
@@ -207,7 +207,7 @@ class Simulation:
         return reasons.may_land(name, "which has no room for it under the threshold")
 
     def _blame_requests(self, pod: int, busy: int, safe: Mask) -> Note | None:
-        """Blames wrong requests if they make the busy node look no fuller than the idlest."""
+        """Returns a note if wrong requests make the busy node look no fuller than the idlest."""
         loads, goal = self.loads, self.goal
         if (goal.mode, goal.measure) != ("spread", "usage") or not loads.judged[busy]:
             return None

@@ -30,7 +30,7 @@ class RebalanceSnapshot(NamedTuple):
 
     nodes: dict[str, Node]
     pods: dict[Key, EvictionCandidate]  # as yet without their usage
-    ready: Counter[str]  # pods, by their controller's UID
+    ready: Counter[str]  # the number of ready pods, by their controller's UID
     related: RelatedObjects
 
 
@@ -63,7 +63,7 @@ async def _add_pods(client: Client, snapshot: RebalanceSnapshot, grace_seconds: 
 
 
 def _inputs_of_traits(pod: Pod, item: api.Pod, related: RelatedObjects) -> object:
-    """Gives all that a pod's traits depend on, without what needlessly differs between replicas."""
+    """Returns a key that is equal for pods with the same traits, so replicas can share them."""
     spec, metadata = item.spec, item.metadata
     ordinals_matter = pod.spec.spreads or not related.selected_keys.isdisjoint(pod.ordinals or ())
     ordinals = pod.ordinals if ordinals_matter else None
@@ -79,7 +79,7 @@ def _inputs_of_traits(pod: Pod, item: api.Pod, related: RelatedObjects) -> objec
 
 
 async def read_replicas(client: Client, candidate: EvictionCandidate) -> dict[str, Pod]:
-    """Reads the pods of the same controller that are not being deleted, by UID."""
+    """Lists the pods of the candidate's controller by UID, except finished and terminating ones."""
     items = await client.list(
         f"/api/v1/namespaces/{candidate.pod.namespace}/pods",
         api.Pod,

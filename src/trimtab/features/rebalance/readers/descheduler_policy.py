@@ -1,4 +1,4 @@
-"""Translates a DeschedulerPolicy file, or the ConfigMap that holds one, into our policy."""
+"""Reads a DeschedulerPolicy file, or a ConfigMap manifest with one, as a RebalancePolicy."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -233,7 +233,7 @@ def _evictor(args: schema.DefaultEvictorArgs) -> model.Evictor:
 
 
 def _protections(args: schema.DefaultEvictorArgs) -> frozenset[str]:
-    """Gives the protections in force. Each switch or listed name flips one from its default."""
+    """Returns the pod protections in force. Each switch or listed name inverts one default."""
     switches = {
         "FailedBarePods": args.evict_failed_bare_pods,
         "SystemCriticalPods": args.evict_system_critical_pods,

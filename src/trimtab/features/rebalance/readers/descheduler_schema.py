@@ -17,7 +17,7 @@ _Name = Annotated[str, msgspec.Meta(pattern="^[a-z0-9][-a-z0-9.]*$")]
 
 
 class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen=True):
-    """Refuses unknown fields, since a misspelt limit or protection would silently not apply."""
+    """A base struct that refuses unknown fields, so that a misspelt protection is not ignored."""
 
 
 class _Typed(_Strict, frozen=True):

@@ -1,4 +1,4 @@
-"""Lists what bears on evicting a pod: Namespaces, controllers, Services, PDBs, volumes."""
+"""Lists the objects that affect evictions: Namespaces, controllers, Services, PDBs, volumes."""
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
@@ -44,7 +44,7 @@ class VolumeClaim(NamedTuple):
 
 
 class RelatedObjects:
-    """Holds the few fields needed of Namespaces, controllers, Services, PDBs and volumes."""
+    """Reads Namespaces, controllers, Services, PDBs and volumes, and keeps the fields needed."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -109,7 +109,7 @@ class RelatedObjects:
         return owner
 
     def service_labels(self, namespace: str, labels: Labels) -> Labels:
-        """Merges the selectors of a pod's Services, which are indexed by one label of each."""
+        """Returns the merged selectors of all Services that select a pod with these labels."""
         likely = (s for pair in labels.items() for s in self._services.get((namespace, *pair), ()))
         return dict(p for each in likely if each.items() <= labels.items() for p in each.items())
 

@@ -1,4 +1,4 @@
-"""Works out the facts that decide a pod's eviction, from the pod and the objects around it."""
+"""Derives a pod's PodTraits from the pod and its controller, Services, PDBs and volumes."""
 
 from collections.abc import Iterator
 
@@ -26,7 +26,7 @@ def traits_of(
     grace: int | None = None,
     workload: Ref | None = None,
 ) -> PodTraits:
-    """Gives the pod's traits. `grace` is the eviction's grace period, if it replaces the pod's."""
+    """Derives a pod's eviction and scheduling facts. `grace` overrides the pod's grace period."""
     spec, labels, owner = item.spec, pod.labels, pod.metadata.reference
     controller = related.controllers.get(owner.uid) if owner else None
     volumes, pdbs = spec.volumes or (), related.pdbs.get(pod.namespace, {})
@@ -82,7 +82,7 @@ def _assumed(spec: PodSpec) -> Amounts:
 
 
 def _refusals(pod: Pod, related: RelatedObjects, pdbs: int) -> Iterator[Note]:
-    """Gives the refusals of the guard and the Eviction API that can be told without a request."""
+    """Yields the refusals that need no API call: opt-outs, do-not-disrupt, and several PDBs."""
     own = {"metadata": {"name": "spec", "annotations": pod.metadata.annotations}}
     annotations = related.namespace_annotations.get(pod.namespace, {})
     namespace = {
@@ -99,7 +99,7 @@ def _refusals(pod: Pod, related: RelatedObjects, pdbs: int) -> Iterator[Note]:
 
 
 def _unknowns(spec: api.PodSpec, claims: list[VolumeClaim]) -> Iterator[Note]:
-    """Gives the reasons why it cannot be predicted where the replacement would land."""
+    """Yields the reasons why the node of the pod's replacement cannot be predicted."""
     if spec.scheduler_name not in ("", "default-scheduler"):
         yield Note("other-scheduler", f"{spec.scheduler_name} places it, by unknown rules")
     if any(each.node_terms is None for each in claims):
@@ -109,7 +109,7 @@ def _unknowns(spec: api.PodSpec, claims: list[VolumeClaim]) -> Iterator[Note]:
 def _differences(
     pod: Pod, generation: int, controller: PodOwner, workload: Ref, related: RelatedObjects
 ) -> Iterator[Note]:
-    """Gives the reasons why the pod's replacement would be scheduled differently from it."""
+    """Yields the reasons why the pod's replacement would be scheduled differently from the pod."""
     if controller.sets_node_name:
         yield Note("pinned", "its template sets nodeName")
     if related.revisions[workload.uid] > 1:

@@ -24,7 +24,7 @@ from trimtab.usage.live.feed import Feed, open_feed
 def rebalance(
     options: RebalanceOptions, show: Callable[[RebalanceReport], bool], say: Say = lambda text: None
 ) -> RebalanceReport:
-    """Runs a cycle, or with --watch more while `show` gives True, even after one that fails."""
+    """Runs one cycle, or with --watch more while `show` returns True. Returns the last report."""
     return run(_rebalance(read_settings(options), show, say))
 
 
@@ -47,7 +47,7 @@ async def _rebalance(
 
 
 class Rebalancer:
-    """Runs cycles in the caller's event loop. Reuse one, since it holds the moving averages."""
+    """Runs rebalance cycles. Reuse one instance, since it keeps the moving averages of usage."""
 
     def __init__(self, feed: Feed, settings: RebalanceSettings, say: Say) -> None:
         self._feed, self._settings, self._say = feed, settings, say
@@ -55,7 +55,7 @@ class Rebalancer:
         self.meter = Meter(feed)
 
     async def cycle(self) -> RebalanceReport:
-        """Plans and, with --apply, carries the plan out."""
+        """Plans evictions, makes them if --apply is given, and returns the report."""
         settings, proposal = self._settings, await self._propose()
         acts = settings.apply and proposal.plan.moves
         if acts and proposal.goal.measure == "usage" and settings.smooth:
@@ -85,13 +85,13 @@ class Rebalancer:
         )
 
     async def _todays_guards(self) -> EvictionGuards:
-        """Starts one guard run a day, since only a limited number stay on record for `undo`."""
+        """Returns the eviction guards. A day's cycles share a run, as `undo` keeps few runs."""
         if not self._guards or self._feed.sampler.now() > self._guards.run.started + DAY:
             self._guards = await begin(self._feed.sampler.client, self._settings.rules)
         return self._guards
 
     async def _propose(self) -> RebalanceProposal:
-        """Plans the first strategy that has moves, since they would outdate the others' plans."""
+        """Returns the plan of the first strategy that has moves, or else the first strategy's."""
         settings, client, notes = self._settings, self._feed.sampler.client, []
         with if_forbidden(NEEDS_WHOLE_CLUSTER):
             await self._feed.sampler.node_identities()  # sets its clock by the API server's

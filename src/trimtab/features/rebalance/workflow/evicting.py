@@ -84,7 +84,7 @@ class Mover:
                 )
 
     def notes(self) -> list[Note]:
-        """Says why the plan was not carried out in full."""
+        """Returns notes on why the plan was not carried out in full, or none if it was."""
         notes = [
             Note("not-evicted", f"Did not evict {e.namespace}/{e.pod} as planned: {e.reason}.")
             for e in self.skipped
@@ -101,7 +101,7 @@ class Mover:
         return self._proposal.snapshot.pods[move.namespace, move.pod]
 
     async def _move(self, guards: EvictionGuards, move: PodMove) -> Note | None:
-        """Evicts one pod and follows its replacement, or says why the pod was not evicted."""
+        """Evicts one pod and awaits its replacement. Returns None, or why it was not evicted."""
         if self._sampler.now() > self._expires:
             raise _Stop("outdated", "the plan's figures are too old by now; run it again")
         candidate = self._candidate(move)
@@ -136,7 +136,7 @@ class Mover:
         return result
 
     async def _follow(self, move: PodMove, id: str, before: set[str]) -> None:
-        """Waits for the replacement, and stops the run unless it lands well and becomes ready."""
+        """Waits for the replacement pod. Stops the run unless it gets ready on a suitable node."""
         name, wait = f"{move.namespace}/{move.pod}", format_duration(self._settings.wait)
         new = await self._replacement(move, before, lambda each: bool(each.node))
         if not new:

@@ -61,7 +61,7 @@ def usage_and_reserve(node: Node, figures: NodeReadings, packing: bool) -> tuple
 
 
 def _estimates(snapshot: RebalanceSnapshot, usage: Mapping[Key, Amounts]) -> dict[Key, Amounts]:
-    """Estimates each pod without a reading: the greater of its request and its busiest replica."""
+    """Estimates unmeasured pods' usage as their request or busiest replica's usage, if higher."""
     busiest: dict[str, Amounts] = defaultdict(Amounts)
     for key, amounts in usage.items():
         if owner := snapshot.pods[key].traits.owner:
@@ -99,7 +99,7 @@ class Meter:
         self._estimates: dict[Key, Amounts] = {}
 
     async def read(self, snapshot: RebalanceSnapshot, settled_at: Mapping[str, int]) -> list[Note]:
-        """Takes new readings. A node's average restarts at its first one after `settled_at`."""
+        """Reads node and pod usage, and notes failures. Node averages restart at `settled_at`."""
         self._since = {n: max(self._since.get(n, 0), settled_at.get(n, 0)) for n in snapshot.nodes}
         self._identities = {
             name: model.ObjectIdentity(f"{each.uid} {since}", max(each.created, since))
@@ -153,7 +153,7 @@ class Meter:
                 return
 
     def _was_read(self, node: str, since: int, now: int) -> bool:
-        """Tells whether the node has a reading after `since`, or no valid reading at all."""
+        """Whether the node has a reading after `since`, or no unexpired reading at all."""
         latest = self._latest.get(node)
         return not latest or latest.time > since or now > latest.time + model.EXPIRY
 
@@ -170,7 +170,7 @@ class Meter:
     def nodes(
         self, snapshot: RebalanceSnapshot, young_since: int, now: int
     ) -> dict[str, NodeReadings]:
-        """Gives each node's readings. They are taken to include pods older than `young_since`."""
+        """Returns each node's readings. Pods older than `young_since` count as shown in them."""
         departed, arriving = defaultdict(list), defaultdict(list)
         for each in self._departed:
             departed[each.node].append(each.usage)
@@ -189,7 +189,7 @@ class Meter:
         }
 
     def pod(self, key: Key, terminating: bool) -> Amounts:
-        """Gives a pod's usage. Only a terminating pod gets an estimate, so none causes a move."""
+        """Returns a pod's measured usage. Without any, only a terminating pod gets an estimate."""
         estimate = self._estimates.get(key) if terminating else None
         return self._usage.get(key) or estimate or Amounts()
 
@@ -201,7 +201,7 @@ def _amounts(usage: model.LiveUsage | model.Reading | None) -> Amounts:
 async def query_loads(
     feed: Feed, options: PrometheusOptions, policy: RebalancePolicy, query: str
 ) -> tuple[dict[str, float], list[Note]]:
-    """Runs the load query, and gives each node's value.
+    """Runs the PromQL load query, and returns each node's load and a note on invalid values.
 
     --prometheus replaces the policy's metrics backend, and the policy's token is then not read.
     """

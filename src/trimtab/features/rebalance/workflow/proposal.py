@@ -37,7 +37,7 @@ _RUN_WIDE = (
 
 
 class RebalanceProposal(NamedTuple):
-    """A plan that the guard has previewed, with all that it was made from."""
+    """An eviction plan that the guard has dry-run, with the snapshot and loads behind it."""
 
     snapshot: RebalanceSnapshot
     past: tuple[PastMove, ...]
@@ -49,7 +49,7 @@ class RebalanceProposal(NamedTuple):
 
 
 def step_for(move: model.PodMove, snapshot: RebalanceSnapshot, grace_seconds: int | None) -> Step:
-    """Describes a move as the eviction that the guard is asked to make."""
+    """Builds the eviction Step that asks the guard to make a planned move."""
     candidate = snapshot.pods[move.namespace, move.pod]
     target = pod_ref(candidate.pod)
     return Step(
@@ -64,7 +64,7 @@ def step_for(move: model.PodMove, snapshot: RebalanceSnapshot, grace_seconds: in
 
 
 class Proposer:
-    """Makes proposals from one snapshot, planning again without the pods that the guard refuses."""
+    """Plans evictions from one snapshot, and plans again without pods that the guard refuses."""
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class Proposer:
     async def _nodes(
         self, strategy: model.Strategy, now: int
     ) -> tuple[tuple[model.MeasuredNode, ...], list[Note], bool]:
-        """Gives the nodes with their loads, notes on them, and whether no reading is missing."""
+        """Returns the nodes with their loads, notes, and whether no expected load is missing."""
         settings, measure = self._settings, strategy.goal.measure
         settled = settled_at(self._past, settings.settle)
         nodes = [
@@ -139,7 +139,7 @@ class Proposer:
     def _measured(
         self, nodes: list[model.MeasuredNode], goal: model.Goal, now: int, notes: list[Note]
     ) -> list[model.MeasuredNode]:
-        """Adds usage to the nodes, and a note if capacity is reserved for new pods."""
+        """Returns the nodes with their usage, and notes any capacity reserved for new pods."""
         figures = self._meter.nodes(self._snapshot, now - self._settings.settle, now)
         if names := [
             each.node.name for each in nodes if each.selected and figures[each.node.name].arriving
@@ -156,7 +156,7 @@ class Proposer:
         ]
 
     def _disruptions_allowed(self) -> dict[str, int]:
-        """Gives the evictions allowed by each PDB, and by the guard's limit for each workload."""
+        """Returns how many evictions each PDB and each workload's rate limit allow."""
         cap = self._settings.rules.caps_for("restart").workload
         workloads = {each.traits.workload for each in self._snapshot.pods.values()}
         return self._snapshot.related.allowed | {_cap_of(each): cap for each in workloads if each}
@@ -181,7 +181,7 @@ class Proposer:
             yield model.EvictionCandidate(pod, traits, usage, why, traits.pdbs + own)
 
     async def _refusals(self, plan: model.RebalancePlan) -> list[Result]:
-        """Dry-runs each workload's first move only, since its later ones skip the cool-down."""
+        """Returns the guard's refusals of each workload's first move. Later ones skip cool-down."""
         steps: dict[Ref, Step] = {}
         for move in plan.moves:
             step = step_for(move, self._snapshot, self._settings.policy.grace_seconds)
@@ -202,7 +202,7 @@ class Proposer:
 
 
 def _scope(refusal: Result) -> object:
-    """Gives the pod, node, namespace or workload to which a refusal applies."""
+    """Returns the key of the pod, node, namespace or workload to which a refusal applies."""
     step = refusal.step
     return {
         Outcome.GONE: step.target.uid,
@@ -224,7 +224,7 @@ def _protected(settings: RebalanceSettings) -> Iterator[tuple[str, Note]]:
 
 
 async def _with_priority(client: Client, evictor: model.Evictor) -> model.Evictor:
-    """Looks up the PriorityClass that names the evictor's priority threshold, if one does."""
+    """Returns the evictor with its priority threshold read from the PriorityClass that it names."""
     if not (name := evictor.priority_class):
         return evictor
     try:
