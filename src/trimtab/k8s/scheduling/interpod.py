@@ -228,7 +228,11 @@ class InterPodRules:
         return (peers * math.log(size + 2) + (spread.max_skew - 1)) * labelled
 
     def _meeting_affinity(self) -> Mask:
-        """Returns nodes that meet all required affinity terms. A group's first pod is exempt."""
+        """Returns a mask of the nodes that satisfy all of the pod's required podAffinity terms.
+
+        If no other pod matches the terms and this pod matches them itself, every node that has
+        their topology keys passes. Otherwise the first replica could never be scheduled.
+        """
         others, terms = self._others, self._spec.affinity
         selected = [others.selected(term.selector, term.namespaces) for term in terms]
         per_node = others.per_node(functools.reduce(np.intersect1d, selected), self._gone)

@@ -117,7 +117,11 @@ def _grown_by(counter: Readings, amount: float, period: int) -> Ints:
 
 
 def oom_events(counters: _Series) -> Ints:
-    """Returns the times of OOM events. A run's counter may have risen before its first scrape."""
+    """Returns the times at which the containers' OOM event counters rose.
+
+    A counter that is already above zero in its first sample also counts as an event, because the
+    container may have run out of memory before it was first scraped.
+    """
 
     def of(counter: Scraped) -> Iterator[Ints]:
         yield rises([counter])

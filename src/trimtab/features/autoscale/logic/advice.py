@@ -137,7 +137,12 @@ def _least_replicas(
     pdbs: Sequence[MinAvailablePdb] | None,
     settings: TuningSettings,
 ) -> tuple[int, list[Note]]:
-    """Returns the lowest minReplicas to propose, at which PDBs allow an eviction, with notes."""
+    """Returns the lowest minReplicas that may be proposed, and any notes that explain it.
+
+    If --min-replicas is given, that is the answer. Otherwise it is 2, or more if a PDB needs more
+    replicas to allow an eviction, but never more than the HPA's present minReplicas. If the PDBs
+    are unknown, it is the present minReplicas.
+    """
     now = max(1, autoscaler.min_replicas)
     if settings.min_replicas:
         return settings.min_replicas, []

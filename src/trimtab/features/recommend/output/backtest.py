@@ -90,7 +90,11 @@ def _reserved(resource: Resource, amount: float) -> str:
 
 
 def verdict(resource: Resource, comparison: study.Comparison, *, brief: bool = False) -> str:
-    """Says whether trimtab met its risk, and which strategies beat it. `brief` omits caveats."""
+    """Returns sentences on whether usage exceeded trimtab's requests more often than allowed.
+
+    They also name each strategy that was as safe with smaller requests, or safer where trimtab
+    was not safe enough. `brief` leaves out the warnings about few cases and unset requests.
+    """
     outcomes = comparison.outcomes
     ours = outcomes["trimtab"]
     risk = f"The {label(resource)} risk of {format_share(comparison.risk)}"

@@ -253,7 +253,12 @@ class Verifier:
         return [each for each in series if guess_subject(each, self.label_names)[0] in namespaces]
 
     def _known(self, series: Sequence[Labels], *, by_node: bool) -> set[str]:
-        """Returns the namespaces in which the series prove that they know a pod."""
+        """Returns the namespaces in which at least one series matches a pod of this cluster.
+
+        A series matches if it has the pod's UID, container ID or randomly generated name. With
+        `by_node`, the pod's name and node are enough. If `names_suffice` is set too, the name
+        alone is enough, unless any series gives a live pod another UID or node.
+        """
         known, named, contradicted = set(), set(), False
         for labels in series:
             namespace, pod, _ = guess_subject(labels, self.label_names)
