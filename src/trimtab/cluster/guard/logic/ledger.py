@@ -149,7 +149,7 @@ def _check_cool_down(
 def _check_caps(
     entries: list[Entry], reservation: Reservation, step: model.Step, rules: model.Rules
 ) -> None:
-    """Checks the hourly caps. Undos are counted apart, so that any change can be reverted."""
+    """Checks the hourly caps. Undos have their own count, so changes do not use up their caps."""
     caps, workload, node = rules.caps_for(step.impact), str(step.workload), _node_of(step)
     kind = (step.impact, reservation.purpose == "apply")
     alike = [each for each in entries if (each.impact, each.purpose == "apply") == kind]
