@@ -1,7 +1,6 @@
 """Turns facts about the cluster, RBAC and the metrics backend into the results of checks."""
 
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,11 +11,11 @@ from trimtab.base.times import HOUR, MINUTE, SECOND, Span, format_duration
 from trimtab.features.doctor.model import Check, ExpectedMetric, PodContainer, RecentUsage
 from trimtab.k8s.rbac import Permission
 from trimtab.k8s.snapshot import Snapshot
+from trimtab.k8s.versions import OLDEST_SUPPORTED, parse_version
 from trimtab.k8s.workloads import Workload
 from trimtab.usage.samples import LOOKBACK
 
 RECENT = 10 * MINUTE
-_OLDEST_KUBERNETES = (1, 29)
 _COARSE_INTERVAL = 2 * MINUTE
 _FIRST_SCRAPE = 2 * MINUTE  # a new container may take this long to show
 _SCRAPE_KUBELETS = "scrapes /metrics/cadvisor on every kubelet"
@@ -27,16 +26,15 @@ _Json = dict[str, Any]
 
 
 def version_check(version: str | None) -> Check:
-    match = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", version or "")
-    if not match:
+    if not (release := parse_version(version)):
         return Check("version", "skipped", "The server does not say.")
-    if (int(match[1]), int(match[2])) >= _OLDEST_KUBERNETES:
+    if release >= OLDEST_SUPPORTED:
         return Check("version", "ok", f"Kubernetes {version}.")
     return Check(
         "version",
         "warning",
         f"Kubernetes {version} is older than trimtab supports.",
-        fix="Upgrade to Kubernetes {}.{} or later.".format(*_OLDEST_KUBERNETES),
+        fix=f"Upgrade to Kubernetes {OLDEST_SUPPORTED} or later.",
     )
 
 
