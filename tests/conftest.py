@@ -9,9 +9,17 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.lab.kubelab.tools import bin_dir
+from tests.lab.kubelab.tools import bin_dir, oldest_bin_dir
 
-LAB_FIXTURES = {"lab", "site", "api_server", "fleet", "prometheus_with", "victoria_with"}
+LAB_FIXTURES = {
+    "lab",
+    "site",
+    "api_server",
+    "oldest_api_server",
+    "fleet",
+    "prometheus_with",
+    "victoria_with",
+}
 WITH_OWN_SERVERS = {
     "lab",
     "fleet",
@@ -21,8 +29,8 @@ WITH_OWN_SERVERS = {
     "operator/webhook",
     "cluster/guard",
 }
-LAB_VARIABLES = {"TRIMTAB_LAB_BIN", "TRIMTAB_REQUIRE_LAB"}
-LAB_BIN = bin_dir()  # Looked up before XDG_CACHE_HOME moves.
+LAB_VARIABLES = {"TRIMTAB_LAB_BIN", "TRIMTAB_LAB_OLDEST_BIN", "TRIMTAB_REQUIRE_LAB"}
+LAB_BIN, OLDEST_BIN = bin_dir(), oldest_bin_dir()  # Looked up before XDG_CACHE_HOME moves.
 
 settings.register_profile("trimtab", derandomize=True, deadline=None)
 settings.load_profile("trimtab")
@@ -68,6 +76,7 @@ def _clean_environment():
             patch.setenv(f"XDG_{kind.upper()}_HOME", str(Path(home, kind)))
         patch.setenv("KUBECONFIG", str(Path(home, "no-kubeconfig")))
         patch.setenv("TRIMTAB_LAB_BIN", str(LAB_BIN))
+        patch.setenv("TRIMTAB_LAB_OLDEST_BIN", str(OLDEST_BIN))
         patch.setenv("GOGC", "400")  # for the servers; CPU is scarcer than memory
         # With credentials at hand, an AWS library never asks a metadata service for some.
         patch.setenv("AWS_ACCESS_KEY_ID", "made-up-key")
@@ -104,6 +113,14 @@ def lab(_servers):
 @pytest.fixture(scope="session")
 def api_server(_servers):
     with _servers.api_server() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def oldest_api_server(_servers):
+    with contextlib.ExitStack() as stack:
+        with _servers.oldest_programs():
+            running = stack.enter_context(_servers.api_server())
         yield running
 
 

@@ -135,3 +135,7 @@ def test_missing_programs_skip_a_test_unless_the_lab_is_required(required, outco
     )
     assert outcome in done.stdout
     assert "is not installed" in done.stdout
+
+
+def test_the_oldest_api_server_is_of_the_oldest_version(oldest_api_server):
+    assert '"minor": "29"' in oldest_api_server.kubectl("get", "--raw", "/version")

@@ -137,6 +137,18 @@ def require_program(name: str) -> str:
 
 
 @contextlib.contextmanager
+def oldest_programs() -> Iterator[None]:
+    """Makes the servers, labs and Helm that start inside it the oldest versions that we support."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not (folder := tools.oldest_bin_dir()).exists():
+            _unavailable(
+                f"Kubernetes {tools.OLDEST[0]} is missing: run `tests/lab/cluster install`"
+            )
+        patch.setenv("TRIMTAB_LAB_BIN", str(folder))
+        yield
+
+
+@contextlib.contextmanager
 def api_server() -> Iterator[ApiServer]:
     """etcd and kube-apiserver alone: with no controllers, objects stay as they were written."""
     with _servers(*KUBERNETES_PROGRAMS, "kubectl") as servers:

@@ -32,13 +32,8 @@ DEBIAN_STORES = {"victoria-metrics": "victoria-metrics"}
 DEBIAN_BUILDER = {"buildah": "buildah"}
 SERVICES = {"containerd", "prometheus", "victoria-metrics"}
 SERVICE_POLICY = Path("/usr/sbin/policy-rc.d")
-CONDA_PACKAGES = [
-    "kubernetes-server=1.34",
-    "kubernetes-node=1.34",
-    "kubernetes-client=1.34",
-    "kubernetes-helm",
-    "etcd",
-]
+# The versions of Kubernetes and of Helm. Most tests use only the newest.
+NEWEST, OLDEST = ("1.34", "4"), ("1.29", "3")
 CONDA_PROGRAMS = [
     "etcd",
     "helm",
@@ -52,18 +47,27 @@ CONDA_PROGRAMS = [
 
 
 def bin_dir() -> Path:
-    if chosen := os.environ.get("TRIMTAB_LAB_BIN"):
+    return _programs_dir("TRIMTAB_LAB_BIN", "kubernetes")
+
+
+def oldest_bin_dir() -> Path:
+    """Returns the folder with the oldest Kubernetes and Helm that trimtab supports."""
+    return _programs_dir("TRIMTAB_LAB_OLDEST_BIN", "oldest")
+
+
+def _programs_dir(variable: str, name: str) -> Path:
+    if chosen := os.environ.get(variable):
         return Path(chosen).resolve()
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "trimtab-lab" / "kubernetes" / "bin"
+    return cache / "trimtab-lab" / name / "bin"
 
 
 def search_path() -> str:
     return f"{bin_dir()}:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def _missing_conda() -> list[str]:
-    return [name for name in CONDA_PROGRAMS if not (bin_dir() / name).exists()]
+def _missing_conda(folder: Path) -> list[str]:
+    return [name for name in CONDA_PROGRAMS if not (folder / name).exists()]
 
 
 def _missing_debian(packages: dict[str, str]) -> list[str]:
@@ -74,7 +78,7 @@ def _missing_debian(packages: dict[str, str]) -> list[str]:
 
 def require(with_nodes: bool) -> None:
     packages = DEBIAN_CONTROL | DEBIAN_NODE if with_nodes else DEBIAN_CONTROL
-    if missing := _missing_debian(packages) + _missing_conda():
+    if missing := _missing_debian(packages) + _missing_conda(bin_dir()):
         raise LabError(f"missing {', '.join(missing)}: run `cluster install`")
 
 
@@ -116,17 +120,16 @@ def install() -> None:
         wanted.add("busybox-static")
     if wanted:
         _install_debian(wanted)
-    if missing := _missing_conda():
-        if os.environ.get("TRIMTAB_LAB_BIN"):
-            raise LabError(f"TRIMTAB_LAB_BIN lacks {', '.join(missing)}")
-        _call(
-            "micromamba",
-            "create",
-            "-y",
-            "-q",
-            "-p",
-            str(bin_dir().parent),
-            "-c",
-            "conda-forge",
-            *CONDA_PACKAGES,
-        )
+    _install_conda(bin_dir(), "TRIMTAB_LAB_BIN", *NEWEST)
+    _install_conda(oldest_bin_dir(), "TRIMTAB_LAB_OLDEST_BIN", *OLDEST)
+
+
+def _install_conda(folder: Path, variable: str, kubernetes: str, helm: str) -> None:
+    if not (missing := _missing_conda(folder)):
+        return
+    if os.environ.get(variable):
+        raise LabError(f"{variable} lacks {', '.join(missing)}")
+    packages = [f"kubernetes-{part}={kubernetes}" for part in ("server", "node", "client")]
+    packages += [f"kubernetes-helm={helm}", "etcd"]
+    where = ("-p", str(folder.parent), "-c", "conda-forge")
+    _call("micromamba", "create", "-y", "-q", *where, *packages)
