@@ -35,11 +35,15 @@ def do_not_disrupt_key(annotations: Labels) -> str:
 
 def blocks_drain(annotations: Labels, host_path_volumes: Iterable[str]) -> bool:
     """Whether the Cluster Autoscaler or Karpenter would keep a node for this pod's sake."""
-    if do_not_disrupt_key(annotations):
-        return True
+    return bool(do_not_disrupt_key(annotations) or volumes_to_keep(annotations, host_path_volumes))
+
+
+def volumes_to_keep(annotations: Labels, volumes: Iterable[str]) -> tuple[str, ...]:
+    """Returns the local volumes that the Cluster Autoscaler's annotations do not give up."""
+    if annotations.get(f"{_AUTOSCALER}safe-to-evict", "").strip().lower() == "true":
+        return ()
     disposable = annotations.get(f"{_AUTOSCALER}safe-to-evict-local-volumes", "").split(",")
-    has_local_data = any(name not in disposable for name in host_path_volumes)
-    return has_local_data and f"{_AUTOSCALER}safe-to-evict" not in annotations
+    return tuple(name for name in volumes if name not in disposable)
 
 
 def forbids_scale_down(annotations: Labels) -> bool:

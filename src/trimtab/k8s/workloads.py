@@ -158,6 +158,7 @@ class SharedMetadata(Struct, frozen=True, weakref=True):
     owner: Owner | None = None  # the same owner, by kind and name
     static: bool = False  # the kubelet runs it from a file
     blocks_drain: bool = False  # an annotation or a hostPath keeps autoscalers from evicting it
+    empty_dirs: tuple[str, ...] = ()  # the names of those that no annotation calls disposable
 
 
 class Pod(Struct, frozen=True, gc=False):

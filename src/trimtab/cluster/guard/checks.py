@@ -42,13 +42,14 @@ class StepChecker:
         """Runs every check that needs no ledger, and raises a Refusal at the first that fails."""
         with as_refusal():
             namespace, path = step.target.namespace, url_of(step.target)
-            protections.check_namespace(namespace, self._rules)
+            if self._purpose != "give-back":
+                protections.check_namespace(namespace, self._rules)
             await self._check_pause(namespace)
             step, live = still_to_do(step, await find(self._client, path))
-            namespace_object = await self._find(f"/api/v1/namespaces/{namespace}")
-            owner = await self._owner(step)
-            protections.check_opt_out(filter(None, [live, namespace_object, owner]))
-            await self._check_owners(step, filter(None, [live, owner]))
+            owner = None
+            if self._purpose != "give-back":
+                owner = await self._owner(step)
+                await self._check_opt_outs(step, live, owner)
             disruptions = await self._check_disruption(step, live, owner)
             warning = await self._check_undo(step, live) if self._purpose == "undo" else ""
             admitted = await try_dry_run(self._client, step, live)
@@ -65,7 +66,8 @@ class StepChecker:
         self._seen.clear()
         with as_refusal():
             await self._check_pause(step.target.namespace)
-        protections.check_opt_out([live])
+        if self._purpose != "give-back":
+            protections.check_opt_out([live])
         if self._may_disrupt(step):
             protections.check_do_not_disrupt([live])
 
@@ -81,6 +83,11 @@ class StepChecker:
         if step.impact == "restart" and runs.replaces_in_order(live):
             return runs.warn_of_unready(await self._pods_of(live))
         return runs.check_memory(step, live, self._memory)
+
+    async def _check_opt_outs(self, step: Step, live: Json, owner: Json | None) -> None:
+        namespace = await self._find(f"/api/v1/namespaces/{step.target.namespace}")
+        protections.check_opt_out(filter(None, [live, namespace, owner]))
+        await self._check_owners(step, filter(None, [live, owner]))
 
     async def _check_owners(self, step: Step, items: Iterable[Json]) -> None:
         with self._reading_owners(step):
@@ -121,6 +128,8 @@ class StepChecker:
         return restarts and self._purpose != "rollback"
 
     async def _check_pause(self, namespace: str) -> None:
+        if self._purpose != "apply":
+            return  # a pause stops new changes, and lets ours be taken back
         for scope in (None, namespace):
             if item := await self._find(pause.pause_config_map(self._client, scope).path):
                 raise pause.refusal(item, scope)

@@ -44,7 +44,7 @@ _POLL_SECONDS = 2
 _COUNTED_AS: dict[Urgency, Purpose] = {
     "harm": "rollback",
     "crash-loop": "undo",
-    "give-back": "undo",
+    "give-back": "give-back",
     "routine": "apply",
 }
 
@@ -113,10 +113,21 @@ class Guard:
     async def adjust(self, steps: Sequence[Step], urgency: Urgency) -> list[Result]:
         """Writes automation's steps. They get no undo record, since automation would redo them."""
         run, progress = Run(f"automation-{secrets.token_hex(4)}", 0), StepResults()
+        checked_as: Purpose = "give-back" if urgency == "give-back" else "apply"
         for batch in batches(steps):
-            skipped, purpose = _skipped(batch, progress, {}), _COUNTED_AS[urgency]
-            progress.add(skipped or await self._make(run, batch, purpose, automated=True))
+            progress.add(
+                _skipped(batch, progress, {})
+                or await self._make(run, batch, _COUNTED_AS[urgency], checked_as=checked_as)
+            )
         return progress.results
+
+    async def evict_for_rollback(self, run: Run, eviction: Step) -> Result:
+        """Evicts an unready pod that the run made, and that keeps its StatefulSet from going back.
+
+        The eviction is part of the rollback, so neither a pause nor a cap stops it.
+        """
+        (result,) = await self._make(run, [eviction], "rollback", checked_as="rollback")
+        return result
 
     async def roll_back(
         self, run: Run, workload: Ref, targets: Collection[Ref] | None = None
@@ -233,17 +244,20 @@ class Guard:
         return ended, checked, reservation
 
     async def _make(
-        self, run: Run, batch: list[Step], purpose: Purpose, *, automated: bool = False
+        self, run: Run, batch: list[Step], purpose: Purpose, *, checked_as: Purpose | None = None
     ) -> list[Result]:
-        """Checks and writes a batch. If `automated`, `purpose` only affects the ledger's count."""
-        checker = self._checker("apply" if automated else purpose)
+        """Checks and writes a batch.
+
+        With `checked_as`, `purpose` only affects the ledger's count, and no undo record is saved.
+        """
+        checker = self._checker(checked_as or purpose)
         ended, granted, reservation = await self._admit(
             batch, checker, self._ledger, run.name, purpose
         )
         if granted and reservation:
             namespace, ids = batch[0].target.namespace, {}
             try:
-                if purpose == "apply" and not automated:
+                if purpose == "apply" and not checked_as:
                     with as_refusal():
                         kept_in = await self._ledger.namespace_for(namespace)
                         steps = [each.cost.step for each in granted.values()]
@@ -252,7 +266,7 @@ class Guard:
             except Refusal as refusal:
                 ended |= {at: refusal.result(batch[at]) for at in granted}
             else:
-                announced = reservation._replace(purpose="apply") if automated else reservation
+                announced = reservation._replace(purpose="apply") if checked_as else reservation
                 ended |= await self._write_all(batch, granted, checker, announced)
             unchanged = {at for at in granted if not ended[at].may_have_changed}
             with suppress(SourceError, Refusal):  # to count or record too much is safe

@@ -8,6 +8,7 @@ from msgspec import UNSET, Struct, field
 
 from trimtab.base.times import HOUR
 from trimtab.cluster.guard.options import GuardOptions
+from trimtab.k8s.evictions import Loss
 from trimtab.k8s.workloads import Pod
 
 PLAN_VERSION = 1
@@ -65,6 +66,7 @@ class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
     node: str = ""  # of a Pod
     grace_seconds: int | None = None  # of an eviction, in place of the pod's own
     reason: str = ""
+    allowed_losses: tuple[Loss, ...] = ()  # of an eviction: the harm that the user has accepted
 
 
 class Plan(Struct, frozen=True):
@@ -90,6 +92,10 @@ class Outcome(StrEnum):
     NODE_CAP = "node-cap"
     COOL_DOWN = "cool-down"
     DISRUPTION_BUDGET = "disruption-budget"
+    DATA_LOSS = "data-loss"
+    LAST_REPLICA = "last-replica"
+    NOT_ADMITTED = "not-admitted"
+    NO_ROOM = "no-room"
     MEMORY_IN_USE = "memory-in-use"
     FORBIDDEN = "forbidden"
     REJECTED = "rejected"
@@ -116,7 +122,8 @@ class Result(Struct, frozen=True):
 
 Json = dict[str, Any]
 # A user asks for an undo. A rollback is trimtab reverting its own change because it did harm.
-Purpose = Literal["apply", "undo", "rollback"]
+# A give-back is automation ending a change of its own, such as a night's CPU or start-up CPU.
+Purpose = Literal["apply", "undo", "rollback", "give-back"]
 # How urgent a step of automation is. Routine steps never delay the others.
 Urgency = Literal["harm", "crash-loop", "give-back", "routine"]
 STATE_NAMESPACE = "kube-system"

@@ -10,7 +10,13 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec import structs
 
-from trimtab.k8s.annotations import READ_PREFIXES, blocks_drain, forbids_scale_down, is_static
+from trimtab.k8s.annotations import (
+    READ_PREFIXES,
+    blocks_drain,
+    forbids_scale_down,
+    is_static,
+    volumes_to_keep,
+)
 from trimtab.k8s.owners import key_of
 from trimtab.k8s.selectors import equalities
 from trimtab.k8s.snapshot import Node, Taint
@@ -117,6 +123,7 @@ def _shared_parts(item: api.Pod, labels: Labels) -> tuple[PodSpec, SharedMetadat
         key_of(owner) if owner else None,
         is_static(annotations),
         blocks_drain(annotations, (v.name for v in item.spec.volumes or () if v.host_path)),
+        volumes_to_keep(annotations, (v.name for v in item.spec.volumes or () if v.empty_dir)),
     )
     shared = _interned(shared, (shared.namespace, owner, *labels.values(), *annotations.values()))
     running = _recent_copy(tuple(each.name for each in spec.containers if each.role != "init"))

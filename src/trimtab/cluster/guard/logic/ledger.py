@@ -95,7 +95,9 @@ def reserve(
     refusals: list[model.Refusal | None] = []
     for cost in costs:
         try:
-            if reservation.purpose != "rollback":
+            if reservation.purpose == "give-back":
+                _check_pdbs(entries, reservation, cost)
+            elif reservation.purpose != "rollback":
                 if full and reservation.purpose == "apply":
                     message = "the ledger can count no more steps this hour; try again later"
                     raise model.Refusal(model.Outcome.RATE_CAP, message, 10 * MINUTE)
@@ -121,6 +123,10 @@ def _entry(reservation: Reservation, costs: Sequence[StepCost]) -> list[Entry]:
     if not costs:
         return []
     step, fingerprint, disruptions = costs[-1]
+    if reservation.purpose == "give-back":  # it counts against no cap, but only against PDBs
+        if not disruptions:
+            return []
+        reservation = reservation._replace(purpose="undo")
     nodes = tuple(_node_of(cost.step) for cost in costs)
     pdbs = {f"{step.target.namespace}/{each.pdb}": each.pods for each in disruptions}
     return [Entry(*reservation, step.impact, str(step.workload), nodes, fingerprint, pdbs)]
