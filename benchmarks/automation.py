@@ -61,7 +61,8 @@ class Loop:
     def __init__(self, template: float, settings: Settings) -> None:
         self.cores, self._template, self._status = template, spec_of(template), None
         self._settings = settings
-        self._automation = read_automation("InPlace", AutomationSpec(hourly_cpu=True))
+        unbounded = AutomationSpec(hourly_cpu=True, max_growth=1000)  # traces have no template
+        self._automation = read_automation("InPlace", unbounded)
 
     def workload(self) -> Workload:
         pods, target = (Pod(POD, spec_of(self.cores)),), Target("apps/v1", WEB.kind, WEB.name)

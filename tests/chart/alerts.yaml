@@ -12,11 +12,12 @@ tests:
       - {series: 'trimtab_duty_runs_total{job="trimtab", duty="sizing", result="ok"}', values: 7+0x40}
       - {series: 'trimtab_store_writable{job="trimtab"}', values: 0+0x40}
       - {series: 'trimtab_policies{job="trimtab", state="invalid"}', values: 1+0x40}
+      - {series: 'trimtab_automation_at_ceiling{job="trimtab", resource="memory"}', values: 1+0x40}
       - {series: 'trimtab_pressure_verdict{job="trimtab", verdict="pressure"}', values: 1+0x40}
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing", alertname!="TrimtabHasNoLeader"})
         eval_time: 3h
-        exp_samples: [{labels: "{}", value: 7}]
+        exp_samples: [{labels: "{}", value: 8}]
       - expr: count(ALERTS{alertstate="firing", alertname="TrimtabHasNoLeader"})
         eval_time: 4h
         exp_samples: [{labels: "{}", value: 1}]

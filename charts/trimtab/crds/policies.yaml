@@ -265,6 +265,11 @@ spec:
                     type: integer
                     minimum: 1
                     maximum: 10
+                  maxGrowth:
+                    description: 'No request or limit is raised past this many times the template''s limit, or its request if it has no limit. Default: 4, or this Policy''s `max` if that is higher.'
+                    type: integer
+                    minimum: 1
+                    maximum: 1000
                 x-kubernetes-validations:
                 - rule: "!(has(self.hourlyCpu) && self.hourlyCpu && has(self.windows))"
                   message: hourlyCpu must be free to raise at any hour, so it takes no windows

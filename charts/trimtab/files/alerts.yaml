@@ -46,6 +46,12 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $value }} policies are invalid. Their Ready condition names the field."
+      - alert: TrimtabAtCeiling
+        expr: trimtab_automation_at_ceiling{job="trimtab"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} workloads need more {{ $labels.resource }} than their ceiling. Their Policy's AtCeiling condition names them."
       - alert: TrimtabDiskPressureLasts
         expr: trimtab_pressure_verdict{job="trimtab", verdict="pressure"} == 1
         for: 30m

@@ -45,6 +45,9 @@ class OperatorMetrics(ProcessMetrics):
             "cpu": gauge("automation_saved_cpu_cores", "CPU requests saved against templates."),
             "memory": gauge("automation_saved_memory_bytes", "Memory saved against templates."),
         }
+        self.at_ceiling = gauge(
+            "automation_at_ceiling", "Workloads that need more than their ceiling.", "resource"
+        )
         self.automation_risk = gauge(
             "automation_risk", "Risk, as asked for and as measured.", "resource", "figure"
         )

@@ -149,7 +149,11 @@ class OperatorState(InformerGroup):
         elif namespace:  # only its status changed
             self._notify("Policy", namespace)
 
-    def _on_published(self, namespace: str, name: str, old: object, new: object) -> None:
+    def _on_published(
+        self, namespace: str, name: str, old: Published | None, new: Published | None
+    ) -> None:
+        if bool(old and old.at_ceiling) != bool(new and new.at_ceiling):
+            self._notify("Recommendation", namespace)
         if new is None:
             self.deletions.add(namespace)
         elif old is None:

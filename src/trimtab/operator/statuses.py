@@ -1,7 +1,7 @@
 """Holds the controller that writes the status of each Policy and of the ClusterPolicy."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import get_args
 
 from trimtab.base.times import format_time
@@ -11,6 +11,7 @@ from trimtab.features.recommend.workflow.scan import now
 from trimtab.k8s.crds.policies import PolicyObject, PolicyStatus
 from trimtab.k8s.crds.recommendations import Action
 from trimtab.operator.controllers import throttle, wait_until
+from trimtab.operator.logic.advice import recommendation_name
 from trimtab.operator.logic.statuses import cluster_status, policy_status, status_of
 from trimtab.operator.logs import log
 from trimtab.operator.policies import Policies
@@ -52,11 +53,16 @@ async def _report_policies(state: OperatorState, publisher: Publisher, namespace
     """Writes a namespace's Policy statuses, parsing each anew to match its observedGeneration."""
     objects = state.policy_objects.within(namespace).values()
     policies = Policies(state.cluster_policy, objects, state.configuration.allowed)
-    matches = [
-        policies.matching(each) for each in state.cluster_cache.namespace(namespace).workloads
-    ]
+    workloads = state.cluster_cache.namespace(namespace).workloads
+    matches = [policies.matching(each) for each in workloads]
+    at_ceiling = defaultdict(list)  # by the governing Policy's name
+    for workload, names in zip(workloads, matches, strict=True):
+        published = state.published.get(namespace, recommendation_name(workload.key))
+        if names and published and published.at_ceiling:
+            at_ceiling[names[0]].append(str(workload.key))
     for policy in objects:
-        status = policy_status(policy, policies.ready(policy), matches, format_time(now()))
+        ready, bound = policies.ready(policy), at_ceiling[policy.metadata.name]
+        status = policy_status(policy, ready, matches, format_time(now()), bound)
         await _write(publisher, policy, status)
 
 

@@ -351,7 +351,7 @@ def test_a_pod_that_start_up_cpu_keeps_from_being_scheduled_gets_its_templates_s
     ("template", "size"), [("- 1Gi", "10m 1Gi"), ("1 1Gi 1 1Gi", "1 6Gi 1 6Gi")]
 )
 def test_an_enlarged_pod_that_no_node_takes_gives_up_what_it_can_and_is_noted(template, size):
-    world = World(template, mode="AtCreation")
+    world = World(template, mode="AtCreation", max_growth=8)
     world.sizing_pass("1 6Gi")
     world.spawn(node="", pending=True, ready=False, unschedulable="no room")
     world.reconcile(4 * MINUTE)

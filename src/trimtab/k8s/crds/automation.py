@@ -52,6 +52,9 @@ class AutomationSpec(Spec, frozen=True):
     """With InPlace, a new pod has the CPU of its start until it is ready."""
     max_oom_raises: Annotated[int, integer(1, 10)] = 3
     """How often OOM kills may raise a container's memory."""
+    max_growth: Annotated[int | None, integer(1, 1000)] = None
+    """No request or limit is raised past this many times the template's limit, or its request if it
+    has no limit. Default: 4, or this Policy's `max` if that is higher."""
 
 
 class PendingReduction(CustomResourcePart, frozen=True):
@@ -103,6 +106,9 @@ class ContainerAutomation(CustomResourcePart, frozen=True):
     outcomes: ObservedRisk | None = None
     lowered: LastReduction | None = None
     owed: tuple[Resource, ...] = ()  # lowered before an HPA began to scale on them, so restored
+    ceiling: Amounts = Amounts()  # no request or limit is raised past it
+    at_ceiling: tuple[Resource, ...] = ()  # the resources of which it needs more than that
+    first_request: Amounts = Amounts()  # the ceiling's base, where the template gives none
 
 
 class Counts(CustomResourcePart, frozen=True):
@@ -126,6 +132,12 @@ class AutomationStatus(CustomResourcePart, frozen=True):
     suspended: dict[Feature, int] = field(default_factory=dict)  # until when
     deferred_since: int | None = None
     evicted: int | None = None  # when, until its replacement has shown whether that helped
+
+    @property
+    def at_ceiling(self) -> set[Resource]:
+        """The resources of which some container needs more than its ceiling."""
+        containers = () if self.stands_back else self.containers
+        return {resource for each in containers for resource in each.at_ceiling}
 
 
 class SizedContainer(CustomResourcePart, frozen=True):

@@ -12,6 +12,7 @@ from msgspec import Struct
 from trimtab.base.errors import InputError
 from trimtab.base.resources import MI, RESOURCES, SIDES, Resource, Side, parse_amount
 from trimtab.k8s.crds import recommendations
+from trimtab.k8s.crds.automation import AutomationStatus
 
 # A figure that moves by less than this share, or these amounts, is not written again.
 _TOLERANCE = 0.05
@@ -42,6 +43,7 @@ class Published(Struct, frozen=True, gc=False):
     action: str | None
     not_ready: str | None  # the message of a false condition, which says why it is not updated
     automation: bytes = b""  # as JSON
+    at_ceiling: bool = False  # automation would raise a container further but for its ceiling
 
 
 def published(found: recommendations.RecommendationObject) -> Published:
@@ -49,7 +51,11 @@ def published(found: recommendations.RecommendationObject) -> Published:
     held = next((each.message for each in advice.conditions if each.status != "True"), None)
     digest = _digest(found.spec.workload, advice)
     known = metadata.uid, metadata.resource_version, digest, advice.action, held
-    return Published(*known, bytes(advice.automation))
+    stored = bytes(advice.automation)
+    with suppress(msgspec.DecodeError):  # it is absent, or a newer trimtab's
+        status = msgspec.json.decode(stored, type=AutomationStatus)
+        return Published(*known, stored, bool(status.at_ceiling))
+    return Published(*known, stored)
 
 
 def _digest(workload: recommendations.Reference, advice: recommendations.SizingStatus) -> Digest:

@@ -162,10 +162,12 @@ def _set_totals(metrics: OperatorMetrics, statuses: Iterable[AutomationStatus]) 
                 sums[r, "asked"] += periods * (status.asked_risk[r] or 0)
         for r in RESOURCES:
             sums[r, "saved"] += status.saved[r] or 0
+            sums[r, "at-ceiling"] += r in status.at_ceiling
     for state in ("AtCreation", "InPlace", "standing-back"):
         metrics.automated.labels(state).set(states[state])
     metrics.automation_risk.clear()
     for r in RESOURCES:
         metrics.automation_saved[r].set(sums[r, "saved"])
+        metrics.at_ceiling.labels(r).set(sums[r, "at-ceiling"])
         for figure in ("asked", "true") if sums[r, "all"] else ():
             metrics.automation_risk.labels(r, figure).set(sums[r, figure] / sums[r, "all"])

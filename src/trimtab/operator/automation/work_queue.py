@@ -4,8 +4,11 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import NamedTuple
 
+import msgspec
+
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
+from trimtab.base.resources import Amounts
 from trimtab.base.times import MINUTE, SECOND
 from trimtab.cluster.informers.informer import Informer
 from trimtab.features.apply.logic.desired import WorkloadName
@@ -19,6 +22,7 @@ from trimtab.operator.automation.logic.inputs import Inputs
 from trimtab.operator.automation.logic.targets import FRESH
 from trimtab.operator.automation.reconciler import PRIORITIES, ReconcileContext, Reconciler
 from trimtab.operator.logic.advice import recommendation_name
+from trimtab.operator.policies import EffectivePolicy
 from trimtab.operator.state import OperatorState
 
 _URGENT, _INCREASE, _DECREASE = PRIORITIES
@@ -173,6 +177,7 @@ class WorkQueue:
             automation=automation,
             rules=policies.cluster.rules,
             forecasts=forecasts,
+            own_max=_own_max(effective),
             vpa=vpa,
             fits_a_node=self._fits_a_node,
         )
@@ -204,3 +209,10 @@ class WorkQueue:
         if not self._nodes or now() - self._nodes[0] > _NODE_SIZES_TTL:
             self._nodes = now(), NodeSizes(self._state.cluster_cache.snapshot())
         return self._nodes[1]
+
+
+def _own_max(effective: EffectivePolicy) -> Amounts:
+    """Returns the `max` that a Policy sets itself. One from the ClusterPolicy lifts no ceiling."""
+    own = msgspec.to_builtins(effective.spec).get("max", {})
+    most = effective.settings.maximum if effective.settings else Amounts()
+    return Amounts.of(lambda r: most[r] if r in own else None)

@@ -7,7 +7,7 @@ it is not written after every cycle.
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ from trimtab.cluster.guard.model import Outcome
 from trimtab.features.pressure.logic.victims import shortage
 from trimtab.features.pressure.model import MEASURES, Pressure
 from trimtab.features.rebalance.model import RebalanceReport
+from trimtab.k8s.crds.automation import AutomatedMode
 from trimtab.k8s.crds.policies import Finding, PolicyObject, PolicyStatus, StatusCondition
 
 MAX_FINDINGS = 20
@@ -50,9 +51,16 @@ def status_of(policy: PolicyObject) -> PolicyStatus:
 
 
 def policy_status(
-    policy: PolicyObject, ready: StatusCondition, matches: Iterable[Sequence[str]], now: str
+    policy: PolicyObject,
+    ready: StatusCondition,
+    matches: Iterable[Sequence[str]],
+    now: str,
+    at_ceiling: Sequence[str] = (),
 ) -> PolicyStatus:
-    """Builds a Policy's status. `matches` has each workload's Policies, the governing one first."""
+    """Builds a Policy's status. `matches` has each workload's Policies, the governing one first.
+
+    `at_ceiling` names the Policy's workloads that need more than their ceilings.
+    """
     name = policy.metadata.name
     winners = Counter(each[0] for each in matches if name in each)
     governed = winners.pop(name, 0)
@@ -60,8 +68,20 @@ def policy_status(
     if winners:
         message = f"{winners.total()} of its workloads follow {some_of(sorted(winners))} instead."
         overridden = condition("Overridden", True, "Outranked", message)
-    conditions = _with_times([ready, overridden], policy, now)
-    return PolicyStatus(policy.metadata.generation, conditions, governed)
+    conditions = [ready, overridden]
+    if policy.spec.get("mode") in get_args(AutomatedMode):
+        conditions.append(_ceiling_condition(at_ceiling))
+    return PolicyStatus(policy.metadata.generation, _with_times(conditions, policy, now), governed)
+
+
+def _ceiling_condition(workloads: Sequence[str]) -> StatusCondition:
+    if not workloads:
+        return condition("AtCeiling", False, "BelowCeiling", "No ceiling holds a workload back.")
+    message = (
+        f"The ceiling holds back {some_of(sorted(workloads))}; look for a leak or a busy loop, "
+        "or raise the template's resources or automation.maxGrowth."
+    )
+    return condition("AtCeiling", True, "NeedsMore", message)
 
 
 def cluster_status(

@@ -15,6 +15,7 @@ from trimtab.features.apply.model.status import LiveWorkload
 from trimtab.k8s.crds.automation import AUTOMATION_VERSION, AutomationStatus, ContainerAutomation
 from trimtab.k8s.pods import pod_requests
 from trimtab.operator.automation.logic import deferred_resizes, oom_kills, rollbacks
+from trimtab.operator.automation.logic.ceilings import with_ceiling
 from trimtab.operator.automation.logic.forecast import count_outcomes
 from trimtab.operator.automation.logic.inputs import Inputs
 from trimtab.operator.automation.logic.resizing import MemoryInUse, WorkloadResizer
@@ -110,7 +111,8 @@ def _with_targets(
     updated = planner.plan(states, [name for name in new_oom_kills if new_oom_kills[name]])
     counts = replace(status.counts, oom_kills=status.counts.oom_kills + sum(new_oom_kills.values()))
     notes = (*status.notes, *[_OUTSIDE_WINDOW] * planner.waits_for_window)
-    return replace(status, containers=tuple(updated.values()), counts=counts, notes=notes)
+    containers = tuple(with_ceiling(inputs, each) for each in updated.values())
+    return replace(status, containers=containers, counts=counts, notes=notes)
 
 
 def _least_requests(inputs: Inputs, state: ContainerAutomation) -> Amounts:
@@ -142,6 +144,10 @@ def _notes(state: ContainerAutomation, now: int) -> Iterator[Note]:
             yield Note("oom-raises-capped", f"{at} after {killed.raises} raises; {advice}.")
         elif 0 < size <= killed.size:
             yield Note("oom-not-raised", f"{at}, and its bounds or its HPA allow no more.")
+    for r in state.at_ceiling:
+        most = f"its ceiling of {describe(r, state.ceiling[r] or 0)}"
+        advice = "look for a leak or a busy loop, or raise its template or automation.maxGrowth"
+        yield Note("ceiling", f"{state.name} needs more {label(r)} than {most}; {advice}.")
     for r in RESOURCES:
         if state.hurt_below.requests[r] or state.hurt_below.limits[r]:
             message = f"Less {label(r)} did {state.name} harm, and is not tried again"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from trimtab.base.notes import Note
-from trimtab.base.resources import RESOURCES, Resource, Resources
+from trimtab.base.resources import RESOURCES, Amounts, Resource, Resources
 from trimtab.cluster.guard.logic.protections import check_namespace
 from trimtab.cluster.guard.model import Outcome, Refusal, Rules
 from trimtab.features.apply.logic.resizes import Scaled, is_scaled, scaled_resources
@@ -32,6 +32,7 @@ class Inputs:
     automation: AutomationSettings
     rules: Rules
     forecasts: Mapping[str, UsageForecast]  # by container; empty until usage history has loaded
+    own_max: Amounts = Amounts()  # a `max` that the Policy itself sets, and does not inherit
     vpa: str = ""  # the name of a VPA that sets its requests
     fits_a_node: Callable[[PodSpec], bool] = lambda spec: False  # as one more pod
 

@@ -26,6 +26,7 @@ class AutomationSettings:
     on_deferred: OnDeferred
     startup_cpu: bool
     max_oom_raises: int
+    max_growth: int | None
 
     def until_window(self, now: int) -> int:
         """Returns the wall-clock time until a change window opens, or 0 while one is open."""
@@ -45,6 +46,8 @@ def read_automation(mode: AutomatedMode, spec: AutomationSpec) -> AutomationSett
         raise InputError(f"automation.lowerAfter: {error}") from None
     if not 1 <= spec.max_oom_raises <= _MOST_OOM_RAISES:
         raise InputError(f"automation.maxOomRaises: give 1 to {_MOST_OOM_RAISES}")
+    if spec.max_growth is not None and spec.max_growth < 1:
+        raise InputError("automation.maxGrowth: give a whole number of 1 or more")
     if spec.hourly_cpu and mode != "InPlace":
         raise InputError("automation.hourlyCpu resizes running pods; set mode to InPlace")
     if spec.hourly_cpu and spec.windows:
@@ -60,6 +63,7 @@ def read_automation(mode: AutomatedMode, spec: AutomationSpec) -> AutomationSett
         spec.on_deferred,
         spec.startup_cpu and mode == "InPlace",  # only a resize can remove it again
         spec.max_oom_raises,
+        spec.max_growth,
     )
 
 

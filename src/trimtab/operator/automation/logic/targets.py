@@ -1,7 +1,7 @@
 """Computes each container's target size: for running pods, for new pods, and during start-up.
 
-The figure comes from the same steps and bounds as a recommendation. A target rises to it at once,
-but falls only when it has stayed lower for `lowerAfter`.
+The figure comes from the same steps and bounds as a recommendation, and is then cut to the ceiling.
+A target rises to it at once, but falls only when it has stayed lower for `lowerAfter`.
 """
 
 import dataclasses
@@ -29,6 +29,7 @@ from trimtab.k8s.incidents import with_health
 from trimtab.k8s.pods import qos_class
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Container, OomKill
+from trimtab.operator.automation.logic.ceilings import bound_resources, under_ceiling, with_ceiling
 from trimtab.operator.automation.logic.forecast import UsageForecast
 from trimtab.operator.automation.logic.inputs import Inputs, Sizes
 from trimtab.operator.automation.logic.oom_kills import is_leaking
@@ -47,7 +48,7 @@ _States = Mapping[str, ContainerAutomation]  # by container
 
 
 def carried_over(inputs: Inputs, before: _States) -> dict[str, ContainerAutomation]:
-    """Returns each container's starting state. A new template keeps only OOM kills and outcomes."""
+    """Returns each container's starting state. A new template drops the sizes, not the history."""
     same = {name: each.template for name, each in before.items()} == inputs.template
     states = {}
     for name, template in inputs.template.items():
@@ -56,7 +57,9 @@ def carried_over(inputs: Inputs, before: _States) -> dict[str, ContainerAutomati
             each = old
         elif old:
             killed = old.killed and replace(old.killed, raises=0, capped=False)
-            each = replace(each, killed=killed, outcomes=old.outcomes)
+            each = replace(
+                each, killed=killed, outcomes=old.outcomes, first_request=old.first_request
+            )
         each = replace(each, owed=tuple(r for r in RESOURCES if _needs_restoring(inputs, each, r)))
         for resource in set(RESOURCES) - set(inputs.resizable(name)):
             each = replace(
@@ -66,7 +69,7 @@ def carried_over(inputs: Inputs, before: _States) -> dict[str, ContainerAutomati
                 startup_cpu=None if resource == "cpu" else each.startup_cpu,
                 falls={r: fall for r, fall in each.falls.items() if r != resource},
             )
-        states[name] = each
+        states[name] = with_ceiling(inputs, each)
     return states
 
 
@@ -155,10 +158,13 @@ class TargetPlanner:
         inputs = self._inputs
         if not inputs.forecasts:
             return self._after_oom_kills(states, oom_killed)
-        daily = _recommend(inputs, states, {}, self._now)
+        wanted = _recommend(inputs, states, {}, self._now)
+        daily = _under_ceilings(wanted, states)
         hourly = {name: cores * _HOURLY_HEADROOM for name, cores in self._hourly.items()}
-        rows = _recommend(inputs, states, hourly, self._now) if hourly else daily
-        updated = dict(states)
+        rows = daily
+        if hourly:
+            rows = _under_ceilings(_recommend(inputs, states, hourly, self._now), states)
+        updated = self._with_bound_resources(states, wanted)
         for name in states:
             for resource in inputs.resizable(name):
                 urgent = resource == "memory" and name in oom_killed
@@ -188,12 +194,22 @@ class TargetPlanner:
         # Treat the current sizes as the template, since without history no figure is below that.
         spec = resized(inputs.spec, {name: each.running for name, each in states.items()})
         present = dataclasses.replace(inputs, workload=replace(inputs.workload, spec=spec))
-        rows = _recommend(present, states, {}, self._now)
-        updated |= {n: self._damped(states[n], rows[n], "memory", urgent=True) for n in names}
+        wanted = _recommend(present, states, {}, self._now)
+        rows = _under_ceilings(wanted, states)
+        updated |= self._with_bound_resources({name: states[name] for name in names}, wanted)
+        updated |= {n: self._damped(updated[n], rows[n], "memory", urgent=True) for n in names}
         running = _in_qos_class(inputs, {name: each.running for name, each in updated.items()})
         new = {name: raised(each.new_pod, running[name], "memory") for name, each in states.items()}
         new = dict(_in_qos_class(inputs, new))
         return {n: replace(e, running=running[n], new_pod=new[n]) for n, e in updated.items()}
+
+    def _with_bound_resources(
+        self, states: _States, wanted: Mapping[str, Recommendation]
+    ) -> dict[str, ContainerAutomation]:
+        return {
+            n: replace(each, at_ceiling=bound_resources(self._inputs, wanted[n].recommended, each))
+            for n, each in states.items()
+        }
 
     def _lowered(self, state: ContainerAutomation, size: Resources) -> LastReduction | None:
         """Returns the last reduction, for a new leader to monitor, or None after an increase."""
@@ -294,9 +310,11 @@ class TargetPlanner:
         rows, boosted = _recommend(inputs, states, peaks, self._now), dict(new)
         for name in peaks:
             damper, old = self._damper(name, "cpu"), states[name].startup_cpu
-            cores = rows[name].recommended.requests.cpu or 0
+            cores = under_ceiling(rows[name].recommended, states[name]).requests.cpu or 0
             if old and not (damper.exceeds(cores, old) or damper.exceeds(old, cores)):
-                cores = min(old, inputs.settings.maximum.cpu or old)
+                cores = min(
+                    old, inputs.settings.maximum.cpu or old, states[name].ceiling.cpu or old
+                )
             size = new[name]
             cores = min(cores, size.limits.cpu or cores)
             if damper.exceeds(cores, size.requests.cpu):
@@ -330,6 +348,15 @@ def _recommend(
         needs = planned(replace(inputs.namespace, quotas=()))
         rows |= {n: _with_floor(inputs, rows[n], states[n], needs[n].recommended) for n in states}
     return rows | {n: _with_floor(inputs, rows[n], e, e.hurt_below) for n, e in states.items()}
+
+
+def _under_ceilings(
+    rows: Mapping[str, Recommendation], states: _States
+) -> dict[str, Recommendation]:
+    return {
+        name: replace(rows[name], recommended=under_ceiling(rows[name].recommended, each))
+        for name, each in states.items()
+    }
 
 
 def _with_floor(
