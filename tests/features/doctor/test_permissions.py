@@ -47,7 +47,8 @@ def test_the_printed_rules_fix_a_user_with_no_permissions(fleet):
     )
 
     table = run_doctor(user, *flags).stdout
-    assert max(map(len, table.splitlines())) <= 80
+    assert max(len(line) for line in table.splitlines() if not line.startswith("kubectl ")) <= 80
+    assert len(re.findall(r"^kubectl apply -f - .*--context \S+ <<", table, re.MULTILINE)) == 2
     required, optional = re.findall(r"<<'EOF'\n(.*?)^EOF$", table, re.DOTALL | re.MULTILINE)
     apply_fix(fleet.api, required)
     checks = diagnose(user, *flags)

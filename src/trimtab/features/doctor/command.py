@@ -27,6 +27,9 @@ def doctor(options: RecommendOptions, output: str) -> None:
     if output == "json":
         terminal.write(dumps(diagnosis))
     else:
-        terminal.write(text.as_table(diagnosis, width=terminal.width(), color=terminal.colored()))
+        width, color = terminal.width(), terminal.colored()
+        terminal.write(
+            text.as_table(diagnosis, width=width, color=color, kubeconfig=options.kubeconfig)
+        )
     if not diagnosis.ok:
         sys.exit(EXIT_FAILED_CHECK)

@@ -25,6 +25,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     version: int = DIAGNOSIS_VERSION
     ok: bool  # no check failed, so `recommend` can work
     checks: tuple[Check, ...]
+    context: str | None = None  # of the kubeconfig, if that could be read
 
 
 class ExpectedMetric(NamedTuple):

@@ -1,8 +1,10 @@
 """Renders a Diagnosis as a table, followed by the commands that grant missing RBAC permissions."""
 
 from collections import Counter
+from pathlib import Path
 
 from trimtab.base.output.as_yaml import dump
+from trimtab.base.output.kubectl import KubectlTarget
 from trimtab.base.output.layout import BOLD, DIM, GREEN, RED, YELLOW, Terminal
 from trimtab.base.output.text import count, printable
 from trimtab.features.doctor.model import Check, Diagnosis
@@ -16,7 +18,10 @@ _MARKS = {
 _MARK_WIDTH = 6
 
 
-def as_table(diagnosis: Diagnosis, *, width: int, color: bool) -> str:
+def as_table(
+    diagnosis: Diagnosis, *, width: int, color: bool, kubeconfig: Path | None = None
+) -> str:
+    apply = KubectlTarget(diagnosis.context, kubeconfig).command("apply", "-f", "-")
     terminal = Terminal(width, color)
     names = max(len(check.name) for check in diagnosis.checks) + 2
     lines = [line for check in diagnosis.checks for line in _row(check, names, terminal)]
@@ -24,7 +29,7 @@ def as_table(diagnosis: Diagnosis, *, width: int, color: bool) -> str:
         if check.rbac:  # at the margin, so that it can be pasted into a shell
             documents = "---\n".join(map(dump, check.rbac["items"]))
             heading = terminal.paint(f"# The fix for {check.name}", BOLD)
-            lines += ["", heading, f"kubectl apply -f - <<'EOF'\n{documents}EOF"]
+            lines += ["", heading, f"{apply} <<'EOF'\n{documents}EOF"]
     counts = Counter(check.status for check in diagnosis.checks)
     verdict = (
         "can work" if diagnosis.ok else f"cannot work: {count(counts['failed'], 'check')} failed"

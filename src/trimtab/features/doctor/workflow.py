@@ -74,7 +74,8 @@ class _Doctor:
             if isinstance(self._backend, Connection):
                 await self._check_metrics(self._backend)
         results = tuple(self._checks.get(name, Check(name, "skipped", "")) for name in CHECKS)
-        return Diagnosis(ok=all(each.status != "failed" for each in results), checks=results)
+        ok = all(each.status != "failed" for each in results)
+        return Diagnosis(ok=ok, checks=results, context=client.access.context if client else None)
 
     def _add(self, check: Check) -> None:
         self._checks[check.name] = check

@@ -11,6 +11,7 @@ import yaml
 
 from tests.features.recommend.output.samples import report, row
 from trimtab.features.recommend.logic.patches import plan_patch
+from trimtab.features.recommend.model.report import Cluster
 from trimtab.features.recommend.output import render
 
 INIT, MAIN = ["z-setup", "y", "1e3"], ["web", "app", "log"]
@@ -66,7 +67,9 @@ class Workload:
         self.server.kubectl("patch", self.kind, self.name, "-n", "default", *options, "-p", body)
 
     def run_commands(self, rows):
-        lines = render(report(*rows), "patch").splitlines()
+        context = self.server.kubectl("config", "current-context").strip()
+        cluster = Cluster(source="prometheus", name=context)
+        lines = render(report(*rows, cluster=cluster), "patch").splitlines()
         *preparations, last = [shlex.split(x[2:])[1:] for x in lines if x.startswith("# kubectl ")]
         for command in preparations:
             with contextlib.suppress(RuntimeError):

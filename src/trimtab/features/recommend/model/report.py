@@ -79,6 +79,7 @@ class Cluster(Struct, frozen=True, kw_only=True):
     uid: str | None = None  # of the kube-system namespace
     server: str | None = None
     metrics: str | None = None  # the metrics backend, and the route to it
+    kubeconfig: str | None = None  # the file's absolute path, if --kubeconfig named one
 
 
 class Window(Struct, frozen=True):

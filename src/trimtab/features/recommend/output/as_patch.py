@@ -1,10 +1,10 @@
 """Renders `-o patch`: a YAML document and a kubectl command for each workload that changes."""
 
 import json
-import shlex
 from collections.abc import Iterable, Sequence
 
 from trimtab.base.output.as_yaml import dump
+from trimtab.base.output.kubectl import KubectlTarget
 from trimtab.base.output.text import name, printable
 from trimtab.base.resources import RESOURCES, SIDES
 from trimtab.features.recommend.logic.hpa import describe_conversion
@@ -25,26 +25,31 @@ from trimtab.k8s.workloads import Target
 
 _USAGE = (
     "These are patches, not manifests: do not `kubectl apply` them. Run a document's command,",
-    "give the file to Kustomize, or save one document and `kubectl patch -f F --patch-file F`.",
+    "give the file to Kustomize, or save one document as F and run `{}`.",
 )
+_NO_CONTEXT = "This report has no context to name, so commands run on kubectl's current context."
 
 
 def render(report: Report) -> str:
     workloads = by_workload(report.containers)
     patches = [patch for rows in workloads if (patch := plan_patch(rows))]
-    documents = [each for patch in patches if has_documents(patch) for each in _documents(patch)]
+    kubectl = kubectl_for(report)
+    documents = [e for patch in patches if has_documents(patch) for e in _documents(patch, kubectl)]
     heading = [f"Patches for {wording.source(report)}", wording.basis(report)]
     heading += wording.warnings(report)
     if not report.complete:
         heading += [note.message for note in report.notes]
     if documents:
-        heading += _USAGE
+        from_file = kubectl.command("patch", "-f", "F", "--patch-file", "F")
+        heading += [line.format(from_file) for line in _USAGE]
     elif not patches:
         heading.append("There is nothing to patch.")
+    if not kubectl.flags and (patches or any(map(hpa_patches, workloads))):
+        heading.append(_NO_CONTEXT)
     blocks = [
         _comment(heading),
         "---\n".join(documents),
-        *(_commands_only(patch) for patch in patches if not has_documents(patch)),
+        *(_commands_only(patch, kubectl) for patch in patches if not has_documents(patch)),
         *(_manual_changes(report, rows) for rows in workloads),
     ]
     return "\n".join(block for block in blocks if block)
@@ -54,15 +59,24 @@ def compact(patch: object) -> str:
     return json.dumps(patch, separators=(",", ":"))
 
 
-def commands(patch: Patch) -> list[str]:
+def kubectl_for(report: Report) -> KubectlTarget:
+    """Returns the context and kubeconfig for a report's commands. The demo and a file have none."""
+    cluster = report.cluster
+    if cluster.source in ("demo", "file"):
+        return KubectlTarget()
+    return KubectlTarget(cluster.name, cluster.kubeconfig)
+
+
+def commands(patch: Patch, kubectl: KubectlTarget) -> list[str]:
     """Returns the kubectl commands that apply a patch, in the order in which to run them.
 
     All but the last add a mapping that a JSON patch needs, and fail harmlessly if it exists. The
     last changes the requests only if the HPA conversions that they depend on succeed.
     """
     bodies = [*patch.preparations(), patch.operations()] if patch.custom else [patch.merge()]
-    *preparations, last = (_command(patch.namespace, patch.target, body) for body in bodies)
-    return [*preparations, " && ".join([*map(_conversion_command, patch.first), last])]
+    *preparations, last = (_command(patch.namespace, patch.target, b, kubectl) for b in bodies)
+    conversions = (_conversion_command(each, kubectl) for each in patch.first)
+    return [*preparations, " && ".join([*conversions, last])]
 
 
 def has_documents(patch: Patch) -> bool:
@@ -107,45 +121,50 @@ def _manifests(patch: Patch) -> list[str]:
     ]
 
 
-def _documents(patch: Patch) -> list[str]:
+def _documents(patch: Patch, kubectl: KubectlTarget) -> list[str]:
     opening, *rest = _manifests(patch)
     after = _comment(["Only after the document above, whose command also makes this change."])
-    return [_comment([*cautions(patch), *commands(patch)]) + opening, *(after + d for d in rest)]
+    before = _comment([*cautions(patch), *commands(patch, kubectl)])
+    return [before + opening, *(after + d for d in rest)]
 
 
-def _commands_only(patch: Patch) -> str:
+def _commands_only(patch: Patch, kubectl: KubectlTarget) -> str:
     target = patch.target
     why = "is a custom resource" if patch.custom else "is scaled through a custom resource"
     lines = [f"{target.kind} {patch.namespace}/{target.name} {why}: no document."]
     lines += cautions(patch)
-    *preparations, last = commands(patch)
+    *preparations, last = commands(patch, kubectl)
     if preparations:
         lines.append("First make room for the figures. Where there is room, these are refused:")
         lines += [*preparations, "Then:"]
     return _comment([*lines, last])
 
 
-def _conversion_command(retarget: HpaPatch) -> str:
-    return _command(retarget.namespace, retarget.target, retarget.operations())
+def _conversion_command(retarget: HpaPatch, kubectl: KubectlTarget) -> str:
+    return _command(retarget.namespace, retarget.target, retarget.operations(), kubectl)
 
 
-def _command(namespace: str, target: Target, body: object) -> str:
+def _command(namespace: str, target: Target, body: object, kubectl: KubectlTarget) -> str:
     kind, options = target.kind.lower(), []
     if isinstance(body, list):
         # With its group, since several projects have a Rollout or a StatefulSet.
         kind, options = f"{kind}.{target.api_version.partition('/')[0]}", ["--type", "json"]
     where = [f"{kind}/{target.name}", "-n", namespace]
-    return printable(shlex.join(["kubectl", "patch", *where, *options, "-p", compact(body)]))
+    return kubectl.command("patch", *where, *options, "-p", compact(body))
 
 
-def manual_conversions(rows: Sequence[Recommendation]) -> list[tuple[str, str]]:
+def manual_conversions(
+    rows: Sequence[Recommendation], kubectl: KubectlTarget
+) -> list[tuple[str, str]]:
     """Returns (description, kubectl command) for each HPA to convert, if no patch does that."""
     first = () if plan_patch(rows) else hpa_patches(rows)
-    return [(" ".join(_conversion_steps([each])), _conversion_command(each)) for each in first]
+    return [
+        (" ".join(_conversion_steps([each])), _conversion_command(each, kubectl)) for each in first
+    ]
 
 
 def _manual_changes(report: Report, rows: Sequence[Recommendation]) -> str:
-    first = [line for step in manual_conversions(rows) for line in step]
+    first = [line for step in manual_conversions(rows, kubectl_for(report)) for line in step]
     rows = [row for row in rows if not patchable(row) and changed_resources(row)]
     if not rows:
         return ""
