@@ -43,17 +43,22 @@ def _check_size(content: bytes | str, name: str, max_bytes: int) -> None:
         )
 
 
-def read_documents(path: Path, what: str) -> list[Any]:
+def read_documents(path: Path, what: str, repeated: list[str] | None = None) -> list[Any]:
     """Reads the non-empty YAML documents of a file. `what` describes the file in errors."""
     name = f"{what} {path}"
-    return parse_documents(read_file(path, name, MAX_BYTES), name)
+    return parse_documents(read_file(path, name, MAX_BYTES), name, repeated)
 
 
-def parse_documents(content: bytes | str, what: str) -> list[Any]:
+def parse_documents(
+    content: bytes | str, what: str, repeated: list[str] | None = None
+) -> list[Any]:
     """Parses YAML or JSON into dicts, lists, strings and None, and skips empty documents.
 
     Scalars stay text, so that the caller decides what `no`, `1e3` and `010` mean. Errors give a
     line number but never quote the content, which may hold credentials.
+
+    A key that is set twice is an error, unless a `repeated` list is given. The key is then added
+    to that list, and its last value counts, as in Go.
     """
     _check_size(content, what, MAX_BYTES)
     try:
@@ -65,7 +70,7 @@ def parse_documents(content: bytes | str, what: str) -> list[Any]:
         raise InputError(f"{what}, line {line}: not valid YAML ({error.problem}); {fix}") from None
     except yaml.YAMLError:
         raise InputError(f"{what} is not UTF-8 text; save it as UTF-8") from None
-    builder = _Builder(what)
+    builder = _Builder(what, repeated)
     return [document for node in nodes if (document := builder.build(node, 0)) is not None]
 
 
@@ -80,8 +85,8 @@ def _check_depth(events: Iterable[yaml.Event], what: str) -> None:
 
 
 class _Builder:
-    def __init__(self, what: str) -> None:
-        self._what = what
+    def __init__(self, what: str, repeated: list[str] | None) -> None:
+        self._what, self._repeated = what, repeated
         self._values = 0
 
     def build(self, node: yaml.Node, depth: int) -> Any:
@@ -108,5 +113,8 @@ class _Builder:
                         raise InputError(f"{where}: << can only merge mappings; fix it")
                     merged = base | merged
             elif own.setdefault(key.value, value) != value:
-                raise InputError(f"{where}: {key.value!r} is set twice; keep one")
+                if self._repeated is None:
+                    raise InputError(f"{where}: {key.value!r} is set twice; keep one")
+                self._repeated.append(key.value[:80])
+                own[key.value] = value
         return merged | own

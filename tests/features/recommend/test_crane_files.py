@@ -3,6 +3,7 @@ import json
 import pytest
 import yaml
 
+import trimtab
 from tests.support.vectors import CRANE_WINDOW, subject_for
 from trimtab.base.errors import InputError
 from trimtab.features.recommend.readers.crane_files import load_crane_config
@@ -123,17 +124,68 @@ def test_a_rule_for_another_recommender_does_not_hide_a_later_one(load):
         ("oom-bump-ratio=1.5", "key: value"),
         ("oom-bump-ratio:", "needs one plain value"),
         ("oom-bump-ration: 2", "did you mean oom-bump-ratio"),
-        (CONFIGURATION.replace("    config:\n", "    configs:\n"), "configs"),
         ({"kind": "ConfigMap", "data": {"config.yaml": "recommenders: ["}}, "not valid YAML"),
-        (rule(recommender="Resources"), "no recommender 'Resources'"),
         (rule(selector={"kind": "Deployment,StatefulSet"}), "kind"),
-        (rule("0.5"), "oom-bump-ratio"),
+        (rule("high"), "oom-bump-ratio"),
         (rule() | {"kind": "RecomendationRule"}, "write it as a RecommendationRule"),
         (rule(namespaceSelector={"matchName": ["shop"]}), "matchName"),
         (rule(namespaceSelector={"any": "all"}), "true or false"),
-        (labelled("Equals", "tier", "front"), "Equals"),
     ],
 )
 def test_a_wrong_file_is_refused_with_its_name_and_the_cause(load, content, cause):
     with pytest.raises(InputError, match=rf"crane-0\.yaml.*{cause}"):
         load(content)
+
+
+def configured(**config):
+    return {"recommenders": [{"name": "Resource", "config": config}]}
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (CONFIGURATION.replace("    config:\n", "    configs:\n"), "recommenders[1].configs"),
+        (configured(**{"oom-bump-ration": "2"}), "did you mean oom-bump-ratio"),
+        (configured(**{"creation-cooldown": "soon"}), "creation-cooldown"),
+        (configured(**{"history-completion-check": "true"}), "history-completion-check"),
+        (configured() | {"recommenderPlugins": [{"name": "Mine"}]}, "Mine"),
+        ({"kind": "RecommendationConfiguration", "recommenders": [None, {"name": "HPA"}]}, "HPA"),
+        ({"recommenders": [rule()["spec"]["recommenders"][0], {"name": "Resource"}]}, "earlier"),
+        (rule(recommender="Resources"), "Resources"),
+        (rule("0.5"), "oom-bump-ratio"),
+        (labelled("Equals", "tier", "front"), "Equals"),
+    ],
+)
+def test_what_crane_accepts_loads_with_a_note_on_what_is_left_out(load, content, words):
+    config = load(content)
+    assert ratio_for_web(config) == 1.2 and words in config.notes[0].message
+
+
+@pytest.mark.parametrize(
+    ("content", "key", "value"),
+    [
+        ({"kind": "RecommendationConfiguration"}, "oom-bump-ratio", "1.2"),
+        ("Recommenders:\n- Name: Resource\n  Config: {oom-bump-ratio: 2}", "oom-bump-ratio", "2"),
+        (
+            "recommenders:\n- name: Resource\n  config: {oom-protection: no}",
+            "oom-protection",
+            "false",
+        ),
+        (configured(**{"cpu-request-percentile": ""}), "cpu-request-percentile", "0.99"),
+        (configured(**{"mem-request-margin-fraction": None}), "mem-request-margin-fraction", "0"),
+        (
+            configured(**{"specification-config": "1C 2Gi,2u4G"}),
+            "specification-config",
+            "1c2g,2c4g",
+        ),
+    ],
+)
+def test_values_are_read_as_crane_reads_them(load, content, key, value):
+    assert load(content).describe()[key] == value
+
+
+def test_the_report_has_the_note(tmp_path):
+    (tmp_path / "crane.yaml").write_text(CONFIGURATION)
+    options = {"strategy": "crane", "crane_config": [tmp_path / "crane.yaml"]}
+    report = trimtab.recommend(demo=True, workloads="deployment/web", **options)
+    assert "Replicas" in {note.code: note.message for note in report.notes}["not-carried-out"]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trimtab.base.errors import InputError
+from trimtab.base.notes import Note
 from trimtab.base.quantity import Quantity
 from trimtab.base.resources import Resource
 from trimtab.base.times import MINUTE, SECOND, format_duration, parse_duration
@@ -131,7 +132,7 @@ _KEYS: dict[str, tuple[str, Parser]] = {
     "specification-config": ("default", parse_specifications),
     "creation-cooldown": ("3m", parse_duration),
 }
-_DEFAULTS = {key: default for key, (default, _) in _KEYS.items()}
+DEFAULT_SETTINGS = {key: default for key, (default, _) in _KEYS.items()}
 _UNUSED_KEYS = {"history-completion-check"}
 
 
@@ -176,7 +177,9 @@ class CraneSettings:
     @classmethod
     def parse(cls, settings: Mapping[str, str]) -> "CraneSettings":
         """Parses crane's flat map of settings. A key that is left out has crane's default."""
-        values = {key: parse_setting(key, text) for key, text in {**_DEFAULTS, **settings}.items()}
+        values = {
+            key: parse_setting(key, text) for key, text in {**DEFAULT_SETTINGS, **settings}.items()
+        }
         return cls(
             cpu=_resource_settings(KEY_PREFIXES["cpu"], values),
             memory=_resource_settings(KEY_PREFIXES["memory"], values),
@@ -228,6 +231,7 @@ class CraneConfig:
     configuration: Mapping[str, str] = field(default_factory=dict)
     rules: tuple[CraneRule, ...] = ()
     overrides: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[Note, ...] = ()  # on what crane's files hold that is not carried out
 
     def __post_init__(self) -> None:
         _ = self._base, self._by_rule  # refuse bad settings now, not in the middle of a scan
@@ -241,7 +245,7 @@ class CraneConfig:
 
     def describe(self) -> dict[str, str]:
         """Returns the settings of a workload that no rule matches, as text."""
-        merged = {**_DEFAULTS, **self.configuration, **self.overrides}
+        merged = {**DEFAULT_SETTINGS, **self.configuration, **self.overrides}
         return {key: merged[key].strip() for key in _KEYS}
 
     @functools.cached_property

@@ -54,7 +54,7 @@ class ReportBuilder:
         self._snapshot = snapshot
         self._prices = settings.prices
         self._window = window
-        self._notes = list(snapshot.notes)
+        self._notes = [*snapshot.notes, *(settings.crane.notes if settings.crane else ())]
         self._complete = snapshot.complete
         self._sized: list[SizedWorkload] = []
         self._unread: list[tuple[str, str]] = []
