@@ -504,3 +504,39 @@ def test_an_opt_out_on_the_operators_resource_above_a_workload_holds_its_pods(cr
     crowded.api.patch(f"/apis/apps/v1/namespaces/{SPACE}/deployments/web", owner)
     report = rebalance(*APPLY)
     assert crowded.evicted == [] and {each["code"] for each in report["left"]} == {"opted-out"}
+
+
+@pytest.mark.parametrize(("version", "destination"), [("v1.35.2", "c"), ("v1.36.0-gke.1", "b")])
+def test_the_forecast_follows_the_version_of_the_cluster(stage, rebalance, version, destination):
+    """Node `b` is emptier, and `c` is better balanced. The pod changes the balance of neither."""
+    stage.nodes("c")
+    stage.workload("web", "a", *[2] * 4)
+    stage.workload("even", "c", 0, request="4")
+    lopsided = {"name": "app", "image": "app", "resources": {"requests": {"cpu": "6"}}}
+    stage.workload("lopsided", "b", 0, containers=[lopsided])
+    stage.proxy.answer = lambda request: (
+        httpx.Response(200, json={"gitVersion": version})
+        if request.path == "/version"
+        else stage.answer(request)
+    )
+    assert [each["destination"] for each in rebalance()["evictions"]] == [destination]
+
+
+def test_a_query_evicts_one_pod_from_an_overloaded_node(crowded, rebalance, prometheus_with):
+    crowded.nodes("c")
+    figures, now = {"a": 0.9, "b": 0.01, "c": 0.01}, time.time() * 1000
+    url = prometheus_with(
+        [("load", {"instance": n}, [now - 1000], f) for n, f in figures.items()]
+    ).url
+    crowded.workload("other", "c", 0, request="0.5")
+    assert len(rebalance("--prometheus", url, "--query=load")["evictions"]) == 1
+
+
+def test_a_policy_with_only_other_plugins_evicts_nothing(crowded, run, rebalance, written):  # noqa: F811
+    flag = written(policy({"maxPodLifeTimeSeconds": 1}, "PodLifeTime"))
+    assert (
+        codes(rebalance(flag, *APPLY), "notes") == {"not-run", "nothing-to-do"}
+        and not crowded.evicted
+    )
+    text = run("rebalance", flag).out
+    assert "not run: PodLifeTime" in text and "overloaded" not in text

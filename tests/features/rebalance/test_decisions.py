@@ -182,3 +182,10 @@ def test_both_nodes_of_a_move_settle_and_old_moves_are_forgotten():
     assert settled_at([past(9), past(5)], 10) == {"a": 19, "b": 19}
     assert worth_keeping([past(0), past(0, failed=False)], DAY) == (past(0),)
     assert worth_keeping([past(0)], 3 * DAY) == ()
+
+
+@pytest.mark.parametrize("value", ["false", " False", "no", "0", "flase", "", "true", "True"])
+def test_only_an_evict_annotation_that_agrees_removes_a_protection(value):
+    pod = {"annotations": dict.fromkeys(EVICT, value), "volumes": [{"emptyDir": {}}]}
+    expected = None if value in ("", "true", "True") else "local-storage"
+    assert refusal_code(ready=1, **pod) == expected

@@ -1,6 +1,7 @@
 """DeschedulerPolicy files, and the flags that stand in for one."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -30,7 +31,8 @@ def policy(args=BOTH, plugin=LOW, evictor=None, **top):
 @pytest.fixture
 def read(tmp_path):
     def read(document):
-        (tmp_path / "policy.yaml").write_text(json.dumps(document))
+        text = document if isinstance(document, str) else json.dumps(document)
+        (tmp_path / "policy.yaml").write_text(text)
         return read_policy(tmp_path / "policy.yaml")
 
     return read
@@ -92,6 +94,85 @@ def measured(how, **top):
     return policy(BOTH | {"metricsUtilization": how}, **top)
 
 
+def unquoted(document):
+    """Writes each value that starts with = as plain YAML."""
+    return re.sub(r'"=([^"]*)"', r"\1", json.dumps(document))
+
+
+def with_profile(**fields):
+    [profile] = policy()["profiles"]
+    return policy(profiles=[profile | fields])
+
+
+CONFIG = {"name": LOW, "args": BOTH}
+# The descheduler reads each of these as it reads the second, or else as it reads the plain policy.
+ALIKE = [
+    (
+        policy(evictor={"priorityThreshold": {"name": "", "value": 1000}}),
+        policy(evictor={"priorityThreshold": {"value": 1000}}),
+    ),
+    (policy(evictor={"priorityThreshold": {"name": "", "value": None}}), None),
+    (policy(BOTH | {"metricsUtilization": {"source": ""}}), None),
+    (policy(BOTH | {"numberOfNodes": -1}), None),
+    (policy(BOTH | {"evictableNamespaces": {"include": None, "exclude": [None, ""]}}), None),
+    (policy(BOTH | {"thresholds": {"cpu": None}}), policy(BOTH | {"thresholds": {"cpu": 0}})),
+    (
+        policy(evictor={"labelSelector": {"matchLabels": {"a": None}}}),
+        policy(evictor={"labelSelector": {"matchLabels": {"a": ""}}}),
+    ),
+    (policy(evictor={"minPodAge": "-5m"}), policy(evictor={"minPodAge": "0"})),
+    (policy(evictor={"minPodAge": "+5m"}), policy(evictor={"minPodAge": "5m"})),
+    (
+        unquoted(
+            policy(evictor={"ignorePvcPods": "=yes", "nodeFit": "=Off", "minReplicas": "=010"})
+        ),
+        policy(evictor={"ignorePvcPods": True, "minReplicas": 8}),
+    ),
+    (unquoted(policy(gracePeriodSeconds="=1_0")), policy(gracePeriodSeconds=10)),
+    (
+        policy(metricsProviders=[USAGE["metricsProviders"][0] | {"prometheus": {"authToken": {}}}]),
+        None,
+    ),
+    (with_profile(plugins={"balance": {"enabled": [LOW, LOW]}, "presort": None}), None),
+    (policy(profiles=[None, *policy()["profiles"]]), None),
+    ({key: value for key, value in policy().items() if key != "kind"}, None),
+]
+
+
+@pytest.mark.parametrize(("written", "meant"), ALIKE)
+def test_values_are_read_as_the_descheduler_reads_them(read, written, meant):
+    assert read(written) == read(meant or policy())
+
+
+GPU = {"thresholds": {"a.io/gpu": 1}, "targetThresholds": {"a.io/gpu": 2}}
+BY_USAGE = policy(GPU | {"metricsUtilization": {"source": "KubernetesMetrics"}})
+NOTED = {
+    "maxNoOfPodsToEvict": policy(maxNoOfPodsToEvict=1),
+    "profiles[0].nodeFit": with_profile(nodeFit=True),
+    "plugins.evict": with_profile(plugins={"balance": {"enabled": [LOW]}, "evict": ["x"]}),
+    f"later {LOW}": with_profile(pluginConfig=[CONFIG, {"name": LOW, "args": GPU}]),
+    "Datadog": policy(metricsProviders=[{"source": "Datadog"}]),
+    "gracePeriodSeconds": policy(gracePeriodSeconds=-1),
+    "'kube-*'": policy(BOTH | {"evictableNamespaces": {"exclude": ["kube-*"]}}),
+    "'CPU'": policy({key: {"CPU": 1} | each for key, each in BOTH.items()}),
+    "a.io/gpu cannot be": policy(profiles=BY_USAGE["profiles"] + policy()["profiles"], **USAGE),
+    "nodeSelector": json.dumps(policy(nodeSelector="a=b"))[:-1] + ', "nodeSelector": ""}',
+    "later DeschedulerPolicy": f"{json.dumps(policy())}\n---\n{json.dumps(policy(GPU))}",
+}
+
+
+@pytest.mark.parametrize("words", NOTED)
+def test_what_the_descheduler_tolerates_loads_with_a_note(read, words):
+    found = read(NOTED[words])
+    [strategy], [note] = found.strategies, found.notes
+    assert words in note.message and strategy.goal.low["cpu"] == 0.2
+    assert (found.nodes, found.grace_seconds) == ((), None)
+
+
+def test_a_limit_may_be_as_large_as_in_the_descheduler(read):
+    assert read(policy(maxNoOfPodsToEvictTotal=2**32)).strategies[0].goal.max_total == 2**32
+
+
 def protecting(older=(), **lists):
     return policy(evictor={"podProtections": lists, **dict(older)})
 
@@ -120,15 +201,12 @@ WRONG = {
     "names a source twice": policy(metricsProviders=USAGE["metricsProviders"] * 2),
     "metricsCollector and": policy(metricsCollector={"enabled": True}, **USAGE),
     "unknown field `targetThresholds`": policy(BOTH, HIGH),
-    "unknown field `maxNoOfPodsToEvict`": policy(maxNoOfPodsToEvict=1),
-    "'CPU' is no resource": policy({"thresholds": {"CPU": 1}}, HIGH),
     "no % or comma": policy({"thresholds": {"cpu": "20%"}}, HIGH),
     "defaultDisabled takes": protecting(defaultDisabled=["PodsWithPVC"]),
     "each once": protecting(extraEnabled=["PodsWithPVC"] * 2),
     "older switch": protecting({"ignorePvcPods": True}, extraEnabled=["PodsWithoutPDB"]),
     "both a value and a name": policy(evictor={"priorityThreshold": {"value": 1, "name": "a"}}),
     "<= 2000000000": policy(evictor={"priorityThreshold": {"value": 2_000_000_001}}),
-    "(not run: PodLifeTime)": policy({}, "PodLifeTime"),
     "only `apiVersion: descheduler/v1alpha2`": policy(apiVersion="descheduler/v1alpha1"),
     "holds 0 documents": ["a list"],
 }
@@ -153,6 +231,13 @@ def test_thresholds_from_flags():
     assert goal(pack=True).low == {"cpu": 0.3, "memory": 0.3}
     assert goal(pack=True, high="cpu=20%").low == {"cpu": 0.2, "memory": 0.3}
     assert goal(query="load", high="80%").low == {QUERY: 0.4}
+
+
+def test_a_query_evicts_one_pod_for_each_node_unless_a_policy_sets_a_limit(tmp_path):
+    assert goal(query="load").max_per_node == 1
+    args = {key: {QUERY: each["cpu"]} for key, each in BOTH.items()} | {"metricsUtilization": ASKED}
+    (tmp_path / "p").write_text(json.dumps(policy(args, maxNoOfPodsToEvictPerNode=2, **BACKEND)))
+    assert goal(policy=tmp_path / "p").max_per_node == 2
 
 
 def test_flags_narrow_a_policy_and_never_widen_its_limits():

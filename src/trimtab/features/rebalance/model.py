@@ -13,6 +13,7 @@ from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts
 from trimtab.cluster.guard.model import Ref
 from trimtab.k8s.snapshot import Node
+from trimtab.k8s.versions import Version
 from trimtab.k8s.workloads import Pod, Selector
 
 Loads = Mapping[str, float]  # by resource
@@ -35,7 +36,7 @@ class PodTraits(Struct, frozen=True, kw_only=True, gc=False):
     overlaps: bool = False  # the pod is still terminating when its replacement is scheduled
     stays_with_node: bool = False  # a DaemonSet's or a static pod, which leaves a node "empty"
     prefers_to_stay: bool = False  # it has the `prefer-no-eviction` annotation
-    has_evict_annotation: bool = False  # it has the descheduler's `evict` annotation
+    has_evict_annotation: bool = False  # the descheduler's `evict` annotation allows eviction
     owner: str = ""  # the UID of its controller
     owner_kinds: tuple[str, ...] = ()
     pdbs: tuple[str, ...] = ()
@@ -76,6 +77,7 @@ class MeasuredCluster(Struct, frozen=True):
     nodes: tuple[MeasuredNode, ...]
     pods: tuple[EvictionCandidate, ...]
     disruptions_allowed: Mapping[str, int] = {}  # by each PDB and per-workload rate limit
+    version: Version | None = None  # of Kubernetes, whose scheduler's rules depend on it
 
 
 class Goal(Struct, frozen=True, kw_only=True):
@@ -91,6 +93,11 @@ class Goal(Struct, frozen=True, kw_only=True):
     max_per_node: int | None = None
     max_per_namespace: int | None = None
     scoring: Literal["LeastAllocated", "MostAllocated"] = "LeastAllocated"  # the scheduler's
+
+    @property
+    def node_limit(self) -> int | None:
+        """The most evictions from a node. A query gives no pod's load, so its default is one."""
+        return 1 if self.max_per_node is None and self.measure == "query" else self.max_per_node
 
 
 class PodMove(Struct, frozen=True, kw_only=True):

@@ -19,7 +19,7 @@ _MEASURES = {"usage": "usage", "requests": "requests", "query": "the query"}
 def as_table(report: RebalanceReport, terminal: Terminal) -> str:
     notes = (terminal.wrap(_sentence(n.message), YELLOW) for n in report.notes)
     blocks = [
-        terminal.wrap(_heading(report)),
+        terminal.wrap(_heading(report)) if report.low else [],
         list(_nodes(report, terminal)),
         list(_moves(report, terminal)),
         list(_skipped(report, terminal)),

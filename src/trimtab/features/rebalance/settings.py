@@ -106,7 +106,7 @@ def _narrowed(policy: RebalancePolicy, options: RebalanceOptions, rules: Rules) 
         goal = replace(
             goal,
             max_total=min(n for n in (goal.max_total, most, caps.cluster) if n is not None),
-            max_per_node=min(n for n in (goal.max_per_node, caps.node) if n is not None),
+            max_per_node=min(n for n in (goal.node_limit, caps.node) if n is not None),
         )
         if "scoring" in options.given:
             packs = options.scoring == "most-allocated"

@@ -51,3 +51,18 @@ def test_a_node_that_a_pod_may_reach_is_not_emptied():
     plan = planned("abcd", *small, pod("db", "d", 0.9, 0.9), **PACK | {"high": {}})
     assert moves(plan) == [("pa", "b")]
     assert landings("abcd", *small, pod("db", "d", 0.9, 0.9), **PACK | {"high": {}}) == ["b", "c"]
+
+
+def test_a_node_is_not_judged_by_a_resource_that_it_lacks():
+    gpu = "nvidia.com/gpu"
+    nodes = ["a", "b", node("c", other={gpu: 1})]
+    trainer = pod("train", "c", 0.01, requests={"cpu": 0.1, gpu: 1})
+    pods = pod("web", "a", 0.44), pod("api", "a", 0.44), pod("db", "b", 0.88), trainer
+    plan = planned(nodes, *pods, **PACK | {"low": {gpu: 0.2}, "high": {}, "measure": "requests"})
+    assert not plan.moves and [each.state_before for each in plan.nodes] == ["fine"] * 3
+    both = PACK | {"low": {gpu: 0.2, "cpu": 0.9}, "high": {}, "measure": "requests"}
+    assert [e.state_before for e in planned(nodes, *pods, **both).nodes] == [
+        *("under", "under", "fine")
+    ]
+    # While its device plugin restarts, a node has none of the GPUs that its pods hold.
+    assert planned("abc", *pods, **both).nodes[2].state_before == "unknown"

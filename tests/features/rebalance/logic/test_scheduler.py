@@ -7,16 +7,17 @@ from trimtab.base.resources import MI, Amounts
 from trimtab.features.rebalance.logic.scheduler import Scheduler, sample_size
 from trimtab.k8s.scheduling.interpod import ZONE
 from trimtab.k8s.snapshot import Taint
+from trimtab.k8s.versions import Version
 from trimtab.k8s.workloads import HOSTNAME, NODE_NAME, Spread, Toleration
 
 ZONED = [node("a", "east"), node("b", "east"), node("c", "west")]
 ANY = (Toleration(operator="Exists"),)
 
 
-def forecast(nodes, *pods, packs=False):
+def forecast(nodes, *pods, packs=False, version=None):
     """Of the first pod."""
     nodes = [node(each) if isinstance(each, str) else each for each in nodes]
-    found = Scheduler(nodes, pods, packs).forecast(0)
+    found = Scheduler(nodes, pods, packs, version).forecast(0)
     return {nodes[i].name: chance for i, chance in zip(found.nodes, found.chances, strict=True)}
 
 
@@ -163,3 +164,9 @@ def test_sampling_is_risked_only_where_a_bad_landing_is_unlikely():
         return planned(names, web("n199"), *others).moves
 
     assert not made(free=4) and made(free=5)
+
+
+@pytest.mark.parametrize(("minor", "chosen"), [(29, "b"), (32, "b"), (33, "a"), (36, "a")])
+def test_before_1_33_a_pod_without_requests_prefers_a_balanced_node(minor, chosen):
+    pods = speck("web", "a"), fixed("a", 0.6, 0), fixed("b", 0.4, 0.4)
+    assert choices("ab", *pods, version=Version(1, minor)) == chosen

@@ -38,6 +38,8 @@ class NodeLoads:
         if goal.deviation:
             self._deviate((capacity > 0) & self.judged)
         self._low, self._high = self._column(self.low, np.inf), self._column(self.high, np.inf)
+        # A node is judged only by the resources that it has.
+        self._has_threshold = np.isfinite(self._low) & (capacity > 0)
         reserve = [[getattr(h.reserve, each, None) or 0 for h in nodes] for each in self.resources]
         self._caps = self._column(self.high, 1) - self._leaving - reserve * self._per_unit
 
@@ -53,7 +55,8 @@ class NodeLoads:
         return np.array([[thresholds.get(each, otherwise) + NOISE] for each in self.resources])
 
     def under(self) -> Mask:
-        mask: Mask = self.judged & (self.current <= self._low).all(axis=0)
+        mask: Mask = self.judged & self._has_threshold.any(axis=0)
+        mask &= (self.current <= self._low).all(axis=0)
         return mask
 
     def over(self) -> Mask:
@@ -65,7 +68,8 @@ class NodeLoads:
 
     def fullness(self, node: int) -> float:
         """Returns the node's largest load minus low threshold: at most 0 if it is underused."""
-        return float((self.current[:, node] - self._low[:, 0]).max())
+        above = self.current[:, node] - self._low[:, 0]
+        return float(above.max(where=self._has_threshold[:, node], initial=-np.inf))
 
     def shares(self, pods: Sequence[int], node: int) -> Floats:
         return np.asarray(self.weights[:, list(pods)] * self._per_unit[:, node, None])
@@ -117,6 +121,8 @@ def _measure(
             weights = np.array([getattr(pod.usage, resource) for pod in pods], float)
             used = np.array([getattr(measured.usage, resource) for measured in nodes], float)
         used[capacity == 0] = np.nan
+    elif resource != "pods":  # a node reports none of a device while its plugin restarts
+        used[(capacity == 0) & (used > 0)] = np.nan
     going = np.flatnonzero([each.pod.terminating for each in pods])
     freed = np.where(np.isnan(weights), requests, weights)[going]
     return capacity, weights, used, np.bincount(at[going], freed, len(nodes)).astype(float)

@@ -1,4 +1,4 @@
-"""Predicts where kube-scheduler 1.34, with its default profile, puts a pod's replacement."""
+"""Predicts where kube-scheduler, with its default profile, puts a pod's replacement."""
 
 import functools
 import math
@@ -14,10 +14,15 @@ from trimtab.k8s.scheduling.interpod import InterPodRules, PodIndex
 from trimtab.k8s.scheduling.node_filter import Indices, Mask, NodeIndex
 from trimtab.k8s.scheduling.nodes import capacity_of, tolerates
 from trimtab.k8s.snapshot import Node, Taint
+from trimtab.k8s.versions import Version
 from trimtab.k8s.workloads import PodSpec
 
 _NEGLIGIBLE = 1e-3
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+# These are the releases in which NodeResourcesBalancedAllocation changed.
+_SKIPS_PODS_WITHOUT_REQUESTS = Version(1, 33)
+_SCORES_CHANGE_IN_BALANCE = Version(1, 36)
+_PRESUMED_VERSION = Version(1, 34)  # where the API server does not give its version
 
 
 class Forecast(NamedTuple):
@@ -45,8 +50,13 @@ class Scheduler:
     """Filters and scores nodes as kube-scheduler does. `at` has each pod's node, both by index."""
 
     def __init__(
-        self, nodes: Sequence[Node], pods: Sequence[EvictionCandidate], packs: bool
+        self,
+        nodes: Sequence[Node],
+        pods: Sequence[EvictionCandidate],
+        packs: bool,
+        version: Version | None = None,
     ) -> None:
+        self._version = version or _PRESUMED_VERSION
         numbers = {node.name: number for number, node in enumerate(nodes)}
         self._pods, self._traits = [each.pod for each in pods], [each.traits for each in pods]
         self.at = np.array([numbers[pod.node] for pod in self._pods], np.intp)
@@ -140,13 +150,22 @@ class Scheduler:
         return score
 
     def _balance_score(self, pod: int, lingers: bool) -> Floats | float:
-        """Scores as NodeResourcesBalancedAllocation does, which skips pods without requests."""
+        """Scores as NodeResourcesBalancedAllocation does in the cluster's version."""
         all_totals = [self._totals(each) for each in RESOURCES]
-        if not any(each.requests[pod] for each in all_totals):
+        has_requests = any(each.requests[pod] for each in all_totals)
+        if not has_requests and self._version >= _SKIPS_PODS_WITHOUT_REQUESTS:
             return 0
+        with_pod = [self._requests_with(each, pod, lingers) for each in all_totals]
+        if self._version < _SCORES_CHANGE_IN_BALANCE:
+            return self._balance(with_pod)
+        without = [r - each.requests[pod] for r, each in zip(with_pod, all_totals, strict=True)]
+        score: Floats = 50 + np.floor((50 + self._balance(with_pod) - self._balance(without)) * 0.5)
+        return score
+
+    def _balance(self, requested: Sequence[Floats]) -> Floats:
+        """Rates how evenly each node's CPU and memory are requested, from 50 to 100."""
         cpu, memory = (
-            np.minimum(self._requests_with(totals, pod, lingers) / size, 1)
-            for totals, size in zip(all_totals, self._sizes, strict=True)
+            np.minimum(each / size, 1) for each, size in zip(requested, self._sizes, strict=True)
         )
         score: Floats = np.floor((1 - np.abs((cpu - memory) * 0.5)) * 100)
         return score

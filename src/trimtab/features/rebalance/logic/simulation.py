@@ -40,7 +40,9 @@ class Simulation:
         self._numbers = {name: number for number, name in enumerate(self.names)}
         self.pods = [each for each in cluster.pods if each.pod.node in self._numbers]
         nodes = [measured.node for measured in self.nodes]
-        self.scheduler = Scheduler(nodes, self.pods, packs=goal.scoring == "MostAllocated")
+        self.scheduler = Scheduler(
+            nodes, self.pods, goal.scoring == "MostAllocated", cluster.version
+        )
         self.loads = NodeLoads(self.nodes, self.pods, self.scheduler.at, goal)
         self.steps: list[SimulatedMove] = []
         self._allowed = cluster.disruptions_allowed
@@ -139,11 +141,8 @@ class Simulation:
     def _limits(self, number: int) -> Iterator[tuple[tuple[str, str], int | None]]:
         """Yields each limit that the pod's eviction counts towards, with its maximum."""
         pod, goal = self.pods[number].pod, self.goal
-        per_node = goal.max_per_node
-        if per_node is None and goal.measure == "query":
-            per_node = 1
         yield ("run", ""), goal.max_total
-        yield ("node", pod.node), per_node
+        yield ("node", pod.node), goal.node_limit
         yield ("namespace", pod.namespace), goal.max_per_namespace
         for key in self.pods[number].limit_keys:
             yield ("disruptions", key), self._allowed.get(key, 0)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.lookups import if_forbidden
+from trimtab.cluster.permissions import server_version
 from trimtab.features.rebalance.model import EvictionCandidate
 from trimtab.features.rebalance.readers.related import RelatedObjects
 from trimtab.features.rebalance.readers.traits import traits_of
@@ -14,6 +15,7 @@ from trimtab.k8s.pods import UNFINISHED
 from trimtab.k8s.scheduling.interpod import resolved_spec
 from trimtab.k8s.selectors import selector_text
 from trimtab.k8s.snapshot import Node
+from trimtab.k8s.versions import Version, parse_version
 from trimtab.k8s.wire import convert
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Pod
@@ -32,10 +34,12 @@ class RebalanceSnapshot(NamedTuple):
     pods: dict[Key, EvictionCandidate]  # as yet without their usage
     ready: Counter[str]  # the number of ready pods, by their controller's UID
     related: RelatedObjects
+    version: Version | None = None
 
 
 async def read_cluster(client: Client, grace_seconds: int | None = None) -> RebalanceSnapshot:
-    snapshot = RebalanceSnapshot({}, {}, Counter(), RelatedObjects(client))
+    version = parse_version(await server_version(client))
+    snapshot = RebalanceSnapshot({}, {}, Counter(), RelatedObjects(client), version)
     with if_forbidden(NEEDS_WHOLE_CLUSTER):
         async for page in client.pages("/api/v1/nodes", api.Node):
             snapshot.nodes.update({each.metadata.name: convert.node(each) for each in page})

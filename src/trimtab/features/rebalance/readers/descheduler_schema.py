@@ -11,13 +11,16 @@ from trimtab.k8s.pods import SYSTEM_PRIORITY
 from trimtab.k8s.selectors import equalities
 from trimtab.k8s.workloads import Requirement, Selector
 
-_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
-Source = Literal["KubernetesMetrics", "Prometheus"]
-_Name = Annotated[str, msgspec.Meta(pattern="^[a-z0-9][-a-z0-9.]*$")]
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+_NameOrEmpty = Annotated[str, msgspec.Meta(pattern="^([a-z0-9][-a-z0-9.]*)?$")]
 
 
-class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen=True):
-    """A base struct that refuses unknown fields, so that a misspelt protection is not ignored."""
+class _Lenient(msgspec.Struct, rename="camel", frozen=True):
+    """A base for the policy's own structs, in which the descheduler ignores unknown fields."""
+
+
+class _Strict(_Lenient, forbid_unknown_fields=True, frozen=True):
+    """A base for a plugin's arguments, in which the descheduler refuses unknown fields."""
 
 
 class _Typed(_Strict, frozen=True):
@@ -42,7 +45,7 @@ class _Selector(_Strict, frozen=True):
 
 class _Namespaces(_Strict, frozen=True):
     include: tuple[str, ...] = ()
-    exclude: tuple[_Name, ...] = ()
+    exclude: tuple[str, ...] = ()
 
 
 class _Limits(_Strict, frozen=True):
@@ -54,14 +57,14 @@ class _Query(_Strict, frozen=True):
 
 
 class MetricsUtilization(_Strict, frozen=True):
-    source: Source | None = None
+    source: Literal["", "KubernetesMetrics", "Prometheus"] = ""
     metrics_server: bool = False
     prometheus: _Query | None = None
 
 
 class BalancePluginArgs(_Typed, frozen=True):
     thresholds: dict[str, float] = {}
-    number_of_nodes: _Count = 0
+    number_of_nodes: int = 0
     evictable_namespaces: _Namespaces = _Namespaces()
 
 
@@ -78,11 +81,11 @@ class HighUtilizationArgs(BalancePluginArgs, frozen=True):
 
 class _Priority(_Strict, frozen=True):
     value: Annotated[int, msgspec.Meta(le=SYSTEM_PRIORITY)] | None = None
-    name: _Name | None = None
+    name: _NameOrEmpty = ""
 
 
 class _Class(_Strict, frozen=True):
-    name: str
+    name: str = ""
 
 
 class _Classes(_Strict, frozen=True):
@@ -117,53 +120,64 @@ class DefaultEvictorArgs(_Typed, frozen=True):
     ignore_pods_without_pdb: bool = field(default=False, name="ignorePodsWithoutPDB")
 
 
-class _PluginConfig(_Strict, frozen=True):
-    name: str
+class _PluginConfig(_Lenient, frozen=True):
+    name: str = ""
     args: dict[str, Any] = {}
 
 
-class PluginSet(_Strict, frozen=True):
+class _PluginSet(_Lenient, frozen=True):
     enabled: tuple[str, ...] = ()
     disabled: tuple[str, ...] = ()
 
 
-class DeschedulerProfile(_Strict, frozen=True):
+class _Plugins(_Lenient, frozen=True):
+    presort: _PluginSet = _PluginSet()
+    sort: _PluginSet = _PluginSet()
+    deschedule: _PluginSet = _PluginSet()
+    balance: _PluginSet = _PluginSet()
+    filter: _PluginSet = _PluginSet()
+    preevictionfilter: _PluginSet = _PluginSet()
+
+
+class DeschedulerProfile(_Lenient, frozen=True):
     name: str = ""
     plugin_config: tuple[_PluginConfig, ...] = ()
-    plugins: dict[str, PluginSet] = {}
+    plugins: _Plugins = _Plugins()
 
 
-class _Secret(_Strict, frozen=True):
-    namespace: _Name
-    name: _Name
+class _Secret(_Lenient, frozen=True):
+    namespace: _NameOrEmpty = ""
+    name: _NameOrEmpty = ""
 
 
-class _Token(_Strict, frozen=True):
-    secret_reference: _Secret
+class _Token(_Lenient, frozen=True):
+    secret_reference: _Secret = _Secret()
 
 
-class PrometheusProvider(_Strict, frozen=True):
+class PrometheusProvider(_Lenient, frozen=True):
     url: str = ""
     auth_token: _Token | None = None
 
 
-class _Provider(_Strict, frozen=True):
-    source: Source
+class _Provider(_Lenient, frozen=True):
+    source: str = ""
     prometheus: PrometheusProvider = PrometheusProvider()
 
 
-class _Collector(_Strict, frozen=True):
+class _Collector(_Lenient, frozen=True):
     enabled: bool = False
 
 
-class DeschedulerPolicy(_Typed, frozen=True):
+class DeschedulerPolicy(_Lenient, frozen=True):
+    api_version: str = ""
+    kind: str = ""
     metadata: Any = None
     profiles: tuple[DeschedulerProfile, ...] = ()
     node_selector: str = ""
     max_no_of_pods_to_evict_total: _Count | None = None
     max_no_of_pods_to_evict_per_node: _Count | None = None
     max_no_of_pods_to_evict_per_namespace: _Count | None = None
-    grace_period_seconds: _Count | None = None
+    grace_period_seconds: int | None = None
     eviction_failure_event_notification: bool = False  # the guard always leaves these Events
     metrics_providers: tuple[_Provider, ...] = ()
     metrics_collector: _Collector = _Collector()

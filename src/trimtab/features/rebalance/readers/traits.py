@@ -17,6 +17,8 @@ from trimtab.k8s.workloads import Pod, PodSpec
 
 _ASSUMED = Amounts(0.1, 200 * MI)  # by the scheduler's scoring, of a container with no request
 _NOTHING = Amounts(0, 0)
+# The descheduler ignores the `evict` annotation's value. Here "false" or a typo still protects.
+_ALLOWS_EVICTION = ("", "true", "yes", "1")
 
 
 def traits_of(
@@ -43,6 +45,7 @@ def traits_of(
         obstacles += _differences(pod, item.metadata.generation, controller, workload, related)
     requested = (c.resources.get("requests") for c in spec.all_containers if c.resources)
     ephemeral = any(each.ephemeral for each in volumes)
+    evict = pod.metadata.annotations.get(f"{DESCHEDULER}evict")
     unchecked = {
         "resource claims": spec.resource_claims,
         "volume attach limits": claims or ephemeral,
@@ -58,7 +61,7 @@ def traits_of(
         overlaps=bool(grace and owner and owner.kind in REPLICA_SETS),
         stays_with_node=pod.static or "DaemonSet" in kinds,
         prefers_to_stay=f"{DESCHEDULER}prefer-no-eviction" in pod.metadata.annotations,
-        has_evict_annotation=f"{DESCHEDULER}evict" in pod.metadata.annotations,
+        has_evict_annotation=evict is not None and evict.strip().lower() in _ALLOWS_EVICTION,
         owner=owner.uid if owner else "",
         owner_kinds=kinds if owner else (),
         pdbs=covering,

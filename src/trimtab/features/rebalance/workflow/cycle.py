@@ -56,6 +56,8 @@ class Rebalancer:
 
     async def cycle(self) -> RebalanceReport:
         """Plans evictions, makes them if --apply is given, and returns the report."""
+        if not self._settings.policy.strategies:
+            return self._empty_report()
         settings, proposal = self._settings, await self._propose()
         acts = settings.apply and proposal.plan.moves
         if acts and proposal.goal.measure == "usage" and settings.smooth:
@@ -111,6 +113,22 @@ class Rebalancer:
                 return proposal
             first = first or proposal
         return first or proposal
+
+    def _empty_report(self) -> RebalanceReport:
+        """Returns the report of a DeschedulerPolicy that enables no plugin that we run."""
+        return RebalanceReport(
+            time=to_datetime(self._feed.sampler.now()),
+            mode="spread",
+            measure="requests",
+            applied=self._settings.apply,
+            complete=True,
+            low={},
+            high={},
+            nodes=(),
+            evictions=(),
+            skipped=(),
+            notes=self._settings.policy.notes,
+        )
 
     def _report(self, proposal: RebalanceProposal) -> RebalanceReport:
         plan = proposal.plan

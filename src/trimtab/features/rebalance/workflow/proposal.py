@@ -82,7 +82,9 @@ class Proposer:
         nodes, notes, complete = await self._nodes(strategy, now)
         evictor = await _with_priority(self._client, strategy.evictor)
         pods = tuple(self._candidates(evictor, goal, now))
-        cluster = model.MeasuredCluster(nodes, pods, self._disruptions_allowed())
+        cluster = model.MeasuredCluster(
+            nodes, pods, self._disruptions_allowed(), self._snapshot.version
+        )
         for attempt in range(1, _MOST_PLANS + 1):
             plan = make_plan(cluster, goal)
             refusals = await self._refusals(plan)
