@@ -55,6 +55,16 @@ class Change(Struct, frozen=True, omit_defaults=True):
     missing_parents: int = 0  # set by the guard: enclosing maps that are added with the value
 
 
+class EarlierHealth(Struct, frozen=True, omit_defaults=True):
+    """A workload's health just before a step. The undo record keeps it for a later run's watch."""
+
+    healthy: bool = False
+    unschedulable: bool = False  # some pod had no node
+    template: str = ""  # a hash of the pod template without its requests and limits
+    oom_killed: tuple[str, ...] = ()  # the containers that had an OOM kill on record
+    restarts: tuple[tuple[str, int], ...] = ()  # of each container of a pod that is resized
+
+
 class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One write to one object: a patch, an in-place resize or an eviction."""
 
@@ -67,6 +77,7 @@ class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
     grace_seconds: int | None = None  # of an eviction, in place of the pod's own
     reason: str = ""
     allowed_losses: tuple[Loss, ...] = ()  # of an eviction: the harm that the user has accepted
+    earlier_health: EarlierHealth | None = None
 
 
 class Plan(Struct, frozen=True):
@@ -97,6 +108,7 @@ class Outcome(StrEnum):
     NOT_ADMITTED = "not-admitted"
     NO_ROOM = "no-room"
     MEMORY_IN_USE = "memory-in-use"
+    INFEASIBLE = "infeasible"  # a resize asks for more than its node's allocatable
     FORBIDDEN = "forbidden"
     REJECTED = "rejected"
     BAD_STATE = "bad-state"
@@ -201,6 +213,8 @@ class Run(Struct, frozen=True):
     started: int
     records: tuple[Record, ...] = ()  # as they were when it was read
     damage: str = ""  # why some records could not be read
+    user: str = ""  # who made it, if its records say
+    shared: bool = False  # it is stored in a state namespace, where no tenant can write
 
 
 class PastMove(Struct, frozen=True, kw_only=True):

@@ -24,6 +24,9 @@ _REASONS |= {"undo": "Undone", "rollback": "RolledBack"}
 _LONGEST_MESSAGE = 1000
 # Admission answers 403 too, for quotas, LimitRanges and policies.
 _RBAC_DENIAL = re.compile(r"cannot \w+ resource")
+# From Kubernetes 1.36 the PodResizeValidator admission plugin says this, where the kubelet used to
+# mark the resize as Infeasible.
+_BEYOND_ALLOCATABLE = "node didn't have enough allocatable resources"
 _SOON = 30 * SECOND
 
 
@@ -196,6 +199,8 @@ def refusal_for(error: SourceError) -> Refusal:
         return Refusal(Outcome.UNREACHABLE, f"{detail} ({error.status}); try again", _SOON)
     if error.status == 401:
         return Refusal(Outcome.FORBIDDEN, str(error))
+    if error.status == 403 and _BEYOND_ALLOCATABLE in detail:
+        return Refusal(Outcome.INFEASIBLE, f"the API server says: {detail}; replace the pod")
     if error.status == 403 and _RBAC_DENIAL.search(detail):
         return Refusal(Outcome.FORBIDDEN, f"{detail}; ask for that permission")
     return Refusal(Outcome.REJECTED, f"the API server says: {detail}")
