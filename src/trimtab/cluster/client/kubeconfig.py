@@ -14,7 +14,7 @@ import msgspec
 
 from trimtab.base.documents import read_documents
 from trimtab.base.errors import InputError
-from trimtab.cluster.client import credentials
+from trimtab.cluster.client import credentials, kuberc
 from trimtab.cluster.client.connections import proxy_url, server_url
 from trimtab.cluster.client.tls import Tls, read_credential_file
 
@@ -189,7 +189,11 @@ def load_access(kubeconfig: Path | None, context: str | None) -> Access:
 def _default_paths() -> list[Path]:
     if listed := os.environ.get("KUBECONFIG"):
         return [Path(text) for text in dict.fromkeys(listed.split(os.pathsep)) if text]
-    return [Path(os.environ.get("HOME") or os.path.expanduser("~"), ".kube", "config")]  # noqa: PTH111
+    return [_kube_folder() / "config"]
+
+
+def _kube_folder() -> Path:
+    return Path(os.environ.get("HOME") or os.path.expanduser("~"), ".kube")  # noqa: PTH111
 
 
 def _may_exist(path: Path) -> bool:
@@ -352,7 +356,10 @@ def _plugin(
             f"to {' or '.join(credentials.EXEC_API_VERSIONS)}"
         )
     if Path(spec.command).name != spec.command:  # a bare name is looked up in PATH
-        spec = msgspec.structs.replace(spec, command=str(user.path(spec.command)))
+        command = os.path.normpath(str(user.path(spec.command)))
+        spec = msgspec.structs.replace(spec, command=command)
+    preferences = _kube_folder() / "kuberc"
+    kuberc.check_plugin(spec.command, preferences if _may_exist(preferences) else None)
     return credentials.ExecPlugin(
         spec, _cluster_info(cluster, tls) if spec.provide_cluster_info else None
     )
