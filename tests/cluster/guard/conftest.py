@@ -40,6 +40,9 @@ def new_space(own_server, monkeypatch):
         for item in api.send("GET", "/api/v1/configmaps?labelSelector=trimtab.dev/state")["items"]:
             path = "/api/v1/namespaces/{namespace}/configmaps/{name}".format_map(item["metadata"])
             api.send("DELETE", path)
+        for kind in ("clusterrolebindings", "clusterroles"):
+            path = f"/apis/rbac.authorization.k8s.io/v1/{kind}?labelSelector=trimtab.dev/state"
+            api.send("DELETE", path)
         return Space(api, own_server.kubeconfig, f"shop-{next(_numbers)}")
 
     return new

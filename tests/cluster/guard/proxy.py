@@ -20,7 +20,7 @@ class Request:
 
     @property
     def writes(self):
-        return self.method != "GET" and "dryRun" not in self.path
+        return self.method != "GET" and not ("dryRun" in self.path or "/selfsubject" in self.path)
 
     def forward(self):
         headers = {"Content-Type": self.media}

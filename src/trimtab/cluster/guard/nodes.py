@@ -1,12 +1,15 @@
 """Guards the steps on Nodes, which set or remove taints, conditions and annotations.
 
 The command that sets a taint also removes it, and may renew it for days, so these steps have no
-caps and no undo records. Instead, only a share of the nodes may have the same taint.
+caps and no undo records. Instead, only a share of the nodes may have the same taint. A pause
+or an opt-out refuses new marks on a Node, but never their removal.
 """
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from fractions import Fraction
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,10 +19,10 @@ from trimtab.base.shares import format_share
 from trimtab.base.times import MINUTE
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.writing import server_time
-from trimtab.cluster.guard import pause, writes
+from trimtab.cluster.guard import location, pause, writes
 from trimtab.cluster.guard.logic.ledger import Reservation
 from trimtab.cluster.guard.logic.protections import check_opt_out
-from trimtab.cluster.guard.model import STATE_NAMESPACE, Json, Outcome, Refusal, Result, Run, Step
+from trimtab.cluster.guard.model import ABSENT, Json, Outcome, Refusal, Result, Run, Step
 from trimtab.cluster.guard.state import VERSION, StateConfigMap
 from trimtab.cluster.guard.writes import as_refusal, find, url_of
 from trimtab.k8s.wire import schema as api
@@ -47,7 +50,10 @@ class NodeGuard:
         """With `leaving`, trimtab is being uninstalled, so pauses and opt-outs are ignored."""
         self._leaving = leaving
         self._client, self._run, self._share = client, run, most_tainted
-        self._claims = StateConfigMap(client, STATE_NAMESPACE, "trimtab-taints", "taints", _Claims)
+        self._location = location.StateLocation(client)
+        self._claims = StateConfigMap(
+            client, location.DEFAULT_NAMESPACE, "trimtab-taints", "taints", _Claims
+        )
         self._previewed: list[_Claim] = []
         self._listed: tuple[int, dict[str, list[Json]]] | None = None  # claims cover later taints
 
@@ -57,13 +63,14 @@ class NodeGuard:
             with as_refusal():
                 found = await find(self._client, url_of(step.target))
                 todo, live = writes.still_to_do(step, found)
-                await self._check(live)
+                check = partial(self._check, step)
+                await check(live)
                 await writes.try_dry_run(self._client, todo, live)
                 for key in _keys(step, "new") - _keys(step, "old"):
                     await self._claim(step.target.name, key, dry_run)
                 if dry_run:
                     return Result(step, Outcome.READY)
-                await writes.make(self._client, todo, todo, live, self._check)
+                await writes.make(self._client, todo, todo, live, check)
         except Refusal as refusal:
             return refusal.result(step)
         with suppress(SourceError, Refusal):  # a claim also ends by itself
@@ -71,12 +78,10 @@ class NodeGuard:
                 await self._release(step.target.name, key)
         return await self._with_event(step)
 
-    async def _check(self, live: Json) -> None:
-        if self._leaving:
+    async def _check(self, step: Step, live: Json) -> None:
+        if self._leaving or _only_removes(step):
             return
-        path = pause.pause_config_map(self._client, None).path
-        if item := await find(self._client, path, or_forbidden=True):
-            raise pause.refusal(item, None)
+        await pause.check(self._client, None)
         check_opt_out([live])
 
     async def _claim(self, node: str, key: str, dry_run: bool) -> None:
@@ -90,11 +95,23 @@ class NodeGuard:
         most = max(math.floor(self._share * len(nodes)), 1 if self._share else 0)
         tainted = {name for name in nodes for taint in nodes[name] if taint["key"] == key}
 
+        stored = self._claims
+        if dry_run:
+            namespaces = await location.state_namespaces(self._client)
+            copies = await location.read_copies(stored, namespaces, required=True)
+        else:
+            stored = stored.moved_to(await self._location.writable(stored, create=True))
+            copies = await location.read_elsewhere(self._client, stored)
+        elsewhere = [*(each for copy in copies for each in copy.claims), *self._previewed]
+
+        def rivals(claims: Iterable[_Claim]) -> list[_Claim]:
+            others = (each for each in claims if (each.node, each.key) != (node, key))
+            return [each for each in others if each.time > claim.time - _CLAIM_LIFE]
+
         def edit(before: _Claims | None) -> _Claims:
-            known = [*(before.claims if before else ()), *self._previewed]
-            others = [each for each in known if (each.node, each.key) != (node, key)]
-            recent = [each for each in others if each.time > claim.time - _CLAIM_LIFE]
-            if len(tainted.union(each.node for each in recent if each.key == key)) >= most:
+            recent = rivals(before.claims if before else ())
+            claimed = (each.node for each in (*recent, *rivals(elsewhere)) if each.key == key)
+            if len(tainted.union(claimed)) >= most:
                 raise Refusal(
                     Outcome.RATE_CAP,
                     f"at most {most} of {len(nodes)} nodes may be tainted; "
@@ -104,17 +121,18 @@ class NodeGuard:
             return _Claims(VERSION, (*recent, claim))
 
         if dry_run:
-            edit(await self._claims.read())
+            edit(None)
             self._previewed.append(claim)
         else:
-            await self._claims.change(edit)
+            await stored.change(edit)
 
     async def _release(self, node: str, key: str) -> None:
         def edit(before: _Claims | None) -> _Claims | None:
             kept = (c for c in (before.claims if before else ()) if (c.node, c.key) != (node, key))
             return before and replace(before, claims=tuple(kept))
 
-        await self._claims.change(edit)
+        for namespace in await location.state_namespaces(self._client):
+            await self._claims.moved_to(namespace).change(edit)
 
     async def _with_event(self, step: Step) -> Result:
         try:
@@ -127,6 +145,15 @@ class NodeGuard:
         except SourceError as error:
             return Result(step, Outcome.DONE, f"it left no Event: {error}")
         return Result(step, Outcome.DONE)
+
+
+def _only_removes(step: Step) -> bool:
+    """Whether a step only removes fields, or items from lists such as the taints."""
+    return all(
+        each.new is ABSENT
+        or (isinstance(each.old, list) and all(item in each.old for item in each.new))
+        for each in step.changes
+    )
 
 
 def _keys(step: Step, side: str) -> set[str]:

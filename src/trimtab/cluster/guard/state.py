@@ -30,6 +30,10 @@ def config_maps(namespace: str | None) -> str:
     return f"/api/v1/namespaces/{namespace}/configmaps" if namespace else "/api/v1/configmaps"
 
 
+def labels_for(role: str) -> dict[str, str]:
+    return {"app.kubernetes.io/managed-by": "trimtab", LABEL: role}
+
+
 def decode(item: Json, type: type[T]) -> T:
     text = map_at(item, "data").get(_KEY, "")
     where = "the ConfigMap {namespace}/{name}".format_map(item["metadata"])
@@ -51,6 +55,10 @@ class StateConfigMap(Generic[T]):
         self._client, self._role, self._type = client, role, type
         self.namespace, self._name = namespace, name
         self.path = f"{config_maps(namespace)}/{name}"
+
+    def moved_to(self, namespace: str) -> "StateConfigMap[T]":
+        """Returns the ConfigMap of the same name in another namespace."""
+        return StateConfigMap(self._client, namespace, self._name, self._role, self._type)
 
     async def read(self) -> T | None:
         item = await find(self._client, self.path)
@@ -89,6 +97,5 @@ class StateConfigMap(Generic[T]):
     def _request(self, item: Json | None, text: str) -> tuple[str, str, Json]:
         if item:  # its resourceVersion makes this a compare-and-swap
             return "PUT", self.path, item | {"data": {_KEY: text}}
-        labels = {"app.kubernetes.io/managed-by": "trimtab", LABEL: self._role}
-        metadata = {"name": self._name, "labels": labels}
+        metadata = {"name": self._name, "labels": labels_for(self._role)}
         return "POST", config_maps(self.namespace), {"metadata": metadata, "data": {_KEY: text}}
