@@ -456,6 +456,12 @@ spec:
                       minLength: 1
                       maxLength: 317
                     maxItems: 1000
+                  force:
+                    description: Also evict pods that no controller would replace.
+                    type: boolean
+                  deleteEmptydirData:
+                    description: Also evict pods with an emptyDir, and lose its data.
+                    type: boolean
                 default: {}
             description: Without a ClusterPolicy, every workload gets a Recommendation and nothing is acted on.
             default: {}

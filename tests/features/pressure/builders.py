@@ -10,7 +10,7 @@ from trimtab.features.pressure.logic.disks import judge
 from trimtab.features.pressure.logic.victims import QOS, choose
 from trimtab.features.pressure.model import DiskUser, PressureSettings
 from trimtab.k8s.annotations import is_static
-from trimtab.k8s.workloads import PodSpec, SharedMetadata
+from trimtab.k8s.workloads import ObjectReference, PodSpec, SharedMetadata
 from trimtab.usage.live.model import ContainerSample, Disk, NodeSample, PodSample
 
 GI, NOW = 2**30, 1_800_000_000_000
@@ -50,7 +50,10 @@ def sample(*pods, free=GI, size=100 * GI, inodes_free=900, inodes=1000, time=NOW
 
 def disk_user(name, namespace="shop", labels=(), annotations=(), priority=0, **fields):
     annotations, spec = dict(annotations), PodSpec((), priority=priority)
-    metadata = SharedMetadata(namespace, dict(labels), static=is_static(annotations))
+    owner = ObjectReference("StatefulSet", name, "apps/v1", name, controller=True)
+    metadata = SharedMetadata(
+        namespace, dict(labels), reference=owner, static=is_static(annotations)
+    )
     return DiskUser(name, spec, uid=name, metadata=metadata, annotations=annotations, **fields)
 
 

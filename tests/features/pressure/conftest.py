@@ -8,9 +8,12 @@ import pytest
 
 from tests.cli.conftest import run  # noqa: F401 (a fixture)
 from tests.cluster.guard.conftest import new_space, own_server, proxy, space  # noqa: F401 (fixtures)
+from tests.cluster.guard.proxy import failure
 from tests.features.pressure.builders import GI
 from tests.usage.live.fake import stamp
 from trimtab.features.pressure.logic.marks import ANNOTATION, CONDITION, TAINT
+
+MARKED = {"taint", "condition", "annotation"}
 
 
 class Cluster:
@@ -20,11 +23,14 @@ class Cluster:
         self.space, self.api, self.proxy, self._run = space, space.api, proxy, run
         self.free, self.pods, self.evicted = {}, {}, []
         self.frees, self.age, self.pods_age = True, 0, 0
+        self.stored, self.filesystems, self.volumes = 30 * GI, {}, {}
         proxy.answer = self.answer
 
-    def node(self, name="one", free=8, labels=None, **spec):
+    def node(self, name="one", free=8, labels=None, images=None, **spec):
         self.free[name] = int(free * GI)
         ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+        images = {"x": 1} if images is None else images
+        ready["images"] = [{"names": [k], "sizeBytes": v * GI} for k, v in images.items()]
         metadata = {"name": name, "labels": labels}
         self.api.create(
             {
@@ -42,7 +48,9 @@ class Cluster:
             "containers": [{"name": "a", "image": "x", "volumeMounts": mounts}],
         }
         ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-        metadata = {"labels": {"app": name}, **(metadata or {})}
+        owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": name, "controller": True}
+        owners = [owner | {"uid": f"{self.space.name}-{name}"}]
+        metadata = {"labels": {"app": name}, "ownerReferences": owners, **(metadata or {})}
         item = self.space.create("v1", "Pod", name, metadata, spec=spec, status=ready)
         self.pods[name] = node, item["metadata"]["uid"], int(used * GI)
         return item
@@ -73,18 +81,40 @@ class Cluster:
             {
                 "podRef": {"namespace": self.space.name, "name": name, "uid": uid},
                 "containers": [{"name": "a", "rootfs": {"time": then, "usedBytes": used}}],
+                "ephemeral-storage": {"usedBytes": used + self.volumes.get(name, 0)},
             }
             for name, (at, uid, used) in self.pods.items()
             if at == node
         ]
-        runtime = {"imageFs": disk | {"usedBytes": 30 * GI}}
-        return httpx.Response(200, json={"node": {"runtime": runtime}, "pods": pods})
+        runtime = {"imageFs": disk | {"usedBytes": self.stored}}
+        runtime |= {name: disk | figures for name, figures in self.filesystems.items()}
+        figures = {"runtime": runtime, "fs": disk if self.volumes else None}
+        return httpx.Response(200, json={"node": figures, "pods": pods})
 
     def run(self, *words):
         return self._run("pressure", "--kubeconfig", self.proxy.kubeconfig, *words)
 
     def json(self, *words):
         return json.loads(self.run("-o", "json", *words).out)
+
+    def watch(self, between, *words, address="off"):
+        """Calls `between` after each round, and is interrupted when that returns False."""
+        self.between = between
+        done = self.run("--watch", "--apply", "-o", "json", "--metrics-address", address, *words)
+        self.between = None
+        assert done.status == 0, done
+        return [json.loads(line) for line in done.out.splitlines()]
+
+    def crash(self, *words):
+        """Leaves the marks of a watch that was killed after its first round."""
+
+        def cut_off(tick):
+            self.proxy.answer = lambda request: failure(403)
+            return False
+
+        self.between = cut_off
+        self.run("--watch", "--apply", "--metrics-address=off", *words)
+        self.between, self.proxy.answer = None, self.answer
 
     def get(self, node="one"):
         return self.api.send("GET", f"/api/v1/nodes/{node}")
@@ -97,6 +127,19 @@ class Cluster:
 
     def pass_time(self, seconds):
         self.proxy.ahead += seconds
+
+
+def codes(node):
+    return [each["code"] for each in node["notes"]]
+
+
+def names(report):
+    return [each["pod"] for each in report["evictions"]]
+
+
+def spared(report):
+    pods = report["nodes"][0]["pods"]
+    return {each["pod"]: each["spared"]["code"] for each in pods if each["spared"]}
 
 
 def marks_on(node):
@@ -126,3 +169,12 @@ def cluster(space, proxy, run, monkeypatch):  # noqa: F811
     space.api.send("DELETE", "/api/v1/nodes")
     space.api.send("DELETE", f"/api/v1/namespaces/{space.name}/pods?gracePeriodSeconds=0")
     space.api.send("DELETE", f"/api/v1/namespaces/{space.name}/events")
+
+
+@pytest.fixture
+def full(cluster):
+    """12Gi short."""
+    cluster.node()
+    cluster.pod("big", 14)
+    cluster.pod("next", 13)
+    return cluster

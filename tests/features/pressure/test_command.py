@@ -13,6 +13,7 @@ import yaml
 from tests.cluster.guard.cluster import rollout, url
 from tests.cluster.guard.proxy import failure
 from tests.features.pressure.builders import GI, RECLAIMED, configuration
+from tests.features.pressure.conftest import codes, names
 from tests.support.paths import PROJECT
 from tests.usage.live.fake import stamp
 from trimtab.cluster.client.api import Client
@@ -27,33 +28,7 @@ from trimtab.usage.live.sampler import Sampler
 
 pytestmark = pytest.mark.lab
 
-MARKED = {"taint", "condition", "annotation"}
 ON = {"enableRootfsPressureEviction": "true", "minimumImageFsFreeThreshold": "20%"}
-WATCH = ("--watch", "--apply", "-o", "json", "--metrics-address")
-
-
-def codes(node):
-    return [each["code"] for each in node["notes"]]
-
-
-def names(report):
-    return [each["pod"] for each in report["evictions"]]
-
-
-def watch(cluster, between, *words, address="off"):
-    cluster.between = between
-    done = cluster.run(*WATCH, address, *words)
-    assert done.status == 0, done
-    return [json.loads(line) for line in done.out.splitlines()]
-
-
-@pytest.fixture
-def full(cluster):
-    """12Gi short."""
-    cluster.node()
-    cluster.pod("big", 14)
-    cluster.pod("next", 13)
-    return cluster
 
 
 def test_without_apply_it_shows_the_plan_and_writes_nothing(full):
@@ -81,20 +56,19 @@ def test_the_eviction_is_policy_v1_for_that_uid_with_the_grace_period_and_real_f
     assert sent["deleteOptions"]["preconditions"] == {"uid": uid}
     assert sent["deleteOptions"]["gracePeriodSeconds"] == 7
     assert "8Gi free, under 20Gi; it uses 14Gi" in full.space.events()[0]["message"]
-    assert (full.evicted, full.marks()) == (["big"], MARKED)
+    assert (full.evicted, full.marks()) == (["big"], {"annotation"})
 
 
 def test_only_its_own_taint_is_lifted_and_the_hold_outlives_a_restart(cluster):
     theirs = {"key": "node.katalyst.kubewharf.io/Memory", "effect": "NoSchedule"}
     cluster.node(taints=[theirs])
     before = cluster.get()
-    cluster.run("--apply")
+    cluster.crash()
     cluster.free["one"] = 50 * GI
-    cluster.pass_time(290)
-    assert codes(cluster.json("--apply")["nodes"][0]) == ["held"] and cluster.marks() == MARKED
-    cluster.pass_time(50)
-    assert codes(cluster.json()["nodes"][0]) == ["taint-lifted"] and cluster.marks() == MARKED
-    assert cluster.json("--apply")["nodes"][0]["tainted"] is False
+    cluster.pass_time(250)
+    rounds = cluster.watch(lambda tick: cluster.pass_time(80) or tick < 1)
+    found = [(codes(each["nodes"][0]), each["nodes"][0]["tainted"]) for each in rounds]
+    assert found == [(["held"], True), (["taint-lifted"], False)]
     after = cluster.get()
     assert (after["spec"], after["status"]) == (before["spec"], before["status"])
     assert cluster.marks() == set() and theirs in after["spec"]["taints"]
@@ -127,16 +101,16 @@ def owned_by(item):
 
 @pytest.mark.parametrize("code", ["stale", "node-not-read"])
 def test_old_pressure_evicts_nobody_and_no_figures_lift_nothing(full, code):
-    full.run("--apply", "--min-pod-use", "50%")
+    full.crash("--min-pod-use", "50%")
     full.pass_time(600)
     if code == "stale":
         full.age = 125
     else:
         full.free["one"] = None
-    done = full.run("--apply", "-o", "json")
-    assert (done.status, codes(json.loads(done.out)["nodes"][0])) == (3, [code])
-    assert (full.evicted, full.marks()) == ([], MARKED)
-    assert "and 1 not known" in full.run().out
+    [node] = full.watch(lambda tick: False)[0]["nodes"]
+    assert (codes(node), node["tainted"], full.evicted) == ([code], True, [])
+    done = full.run()
+    assert done.status == 3 and "and 1 not known" in done.out
 
 
 def test_the_next_victim_waits_for_figures_that_show_the_last_even_after_a_restart(full):
@@ -208,7 +182,7 @@ def test_a_watch_waits_for_a_pod_deleted_by_force_until_its_space_is_back(full):
         return tick < 2
 
     full.api.send("DELETE", f"/api/v1/namespaces/{full.space.name}/pods/big?gracePeriodSeconds=0")
-    rounds = watch(full, between)
+    rounds = full.watch(between)
     assert [codes(each["nodes"][0])[-1] for each in rounds] == ["waiting", "waiting", "held"]
     assert full.evicted == []
 
@@ -272,10 +246,10 @@ def test_a_disk_that_pods_did_not_fill_loses_none_of_them(cluster):
     mounts[1]["readOnly"] = True
     cluster.pod("shipper", 0.0625, volumes=volumes, mounts=mounts)
     done = cluster.run("--apply")
-    assert (done.status, cluster.evicted, cluster.marks()) == (0, [], MARKED)
+    assert (done.status, cluster.evicted, cluster.marks()) == (0, [], {"annotation"})
     said = " ".join(done.out.split())
     assert "92Gi in use: pods 960Mi, images 29.1Gi, unexplained 62Gi." in said
-    assert "it is 12Gi short, and the pods that may go hold 960Mi" in said
+    assert "it is 12Gi short, and the pods that may go hold 0B" in said
     assert f"{cluster.space.name}/shipper (/data)." in said
 
 
@@ -350,7 +324,7 @@ def test_the_documented_permissions_are_enough(full):
     trusting = ssl.create_default_context(cafile=full.api.certificate)
     with httpx.Client(base_url=full.api.server, headers=headers, verify=trusting) as user:
         full.proxy.upstream = user
-        rounds = watch(full, lambda tick: tick < 3, "--hold", "10s")
+        rounds = full.watch(lambda tick: tick < 3, "--hold", "10s")
     assert all(each["complete"] for each in rounds) and rounds[0]["evictions"][0]["message"] == ""
     assert (full.evicted, full.marks()) == (["big"], set())
 
@@ -358,7 +332,7 @@ def test_the_documented_permissions_are_enough(full):
 def test_a_watch_stores_nothing_for_its_marks_and_undo_still_means_the_last_apply(full, run):
     web = full.space.deployment()
     full.space.apply(rollout(web))
-    watch(full, lambda tick: tick < 8, "--hold", "30s")
+    full.watch(lambda tick: tick < 8, "--hold", "30s")
     assert (full.evicted, full.marks()) == (["big"], set())
     steps = [each["step"] for each in full.space.stored("run", "records")]
     assert sorted(each["target"]["kind"] for each in steps) == ["Deployment", "Pod"]
@@ -384,7 +358,7 @@ def test_a_watch_follows_its_file_and_decides_each_round_anew(full, tmp_path):
         return bool(versions and file.write_text(versions.pop(0)))
 
     edit(0)
-    rounds = watch(full, edit, "--qos-config", file)
+    rounds = full.watch(edit, "--qos-config", file)
     verdicts = [each["nodes"][0]["verdict"] for each in rounds]
     assert verdicts == ["pressure", "disabled", "disabled", "ok", "ok", "pressure"]
     outcomes = [[e["outcome"] for e in each["evictions"]] for each in rounds]
@@ -408,7 +382,7 @@ def test_a_watch_serves_metrics_shows_growth_and_outlives_a_failed_round(cluster
             seen.append(httpx.get(address, trust_env=False).text)
         return tick < 3
 
-    watch(cluster, between, "--reclaimed-use", "2Gi", address="0")
+    cluster.watch(between, "--reclaimed-use", "2Gi", address="0")
     *rounds, metrics = seen
     _, filling, failed, well = (json.loads(each.out) for each in rounds)
     assert 90 <= filling["nodes"][0]["bytes"]["seconds_to_full"] <= 19 / 2 * 60

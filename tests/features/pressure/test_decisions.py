@@ -1,5 +1,7 @@
 """The pure rules. Those of Katalyst's flaws that need a server are in test_command.py."""
 
+from fractions import Fraction
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -29,9 +31,10 @@ from trimtab.features.pressure.logic import marks
 from trimtab.features.pressure.logic.disks import breakdown, holds_layers, judge, with_growth
 from trimtab.features.pressure.logic.freed_space import freed_between, may_return
 from trimtab.features.pressure.logic.victims import figures_lag, still_needed
-from trimtab.features.pressure.model import NodeWithMarks
+from trimtab.features.pressure.model import NodeWithMarks, Threshold
 from trimtab.features.pressure.options import PressureOptions
 from trimtab.features.pressure.settings import read_node_settings
+from trimtab.k8s.workloads import NODE_NAME
 from trimtab.usage.live.model import ContainerSample, Disk
 
 ON = {"enableRootfsPressureEviction": "true", "minimumImageFsFreeThreshold": "10%"}
@@ -101,7 +104,6 @@ def test_percentages_are_compared_exactly(percent):
     [
         (configuration(ON | {"podMinimumUsedTreshold": "1Gi"}), "did you mean podMinimumUsedThr"),
         (configuration(ON | {"podMinimumUsedThreshold": "1GB"}), "podMinimumUsedThreshold: '1GB'"),
-        (configuration(ON | {"podMinimumUsedThreshold": "0.2"}), "or a percentage"),
         (configuration(ON | {"gracePeriod": "30s"}), "not a whole number"),
         (configuration(ON | {"gracePeriod": "[1]"}), "a single value"),
         (configuration(ON | {"enableRootfsPressureEviction": "ture"}), "neither true nor false"),
@@ -110,15 +112,53 @@ def test_percentages_are_compared_exactly(percent):
         (configuration(ON, spec='dryRun: ["*"]'), "check its indentation"),
         (configuration(ON, spec="nodeLabelSelectors: a=b"), "did you mean nodeLabelSelector"),
         (configuration(ON, spec="nodeLabelSelector: a b"), "not a label selector"),
-        (configuration(ON, spec="ephemeralSelector: {nodeNames: [a]}"), "use nodeLabelSelector"),
-        (configuration({}), "it sets nothing"),
+        (configuration(ON | {"dryRun": '["*"]'}), "check its indentation"),
         ("kind: Pod", "no object with `kind: AdminQoSConfiguration`"),
     ],
-    ids=range(14),
+    ids=range(12),
 )
 def test_a_bad_configuration_is_refused(text, words):
     with pytest.raises(InputError, match=words):
         configured(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "named", "dry_run"),
+    [
+        (configuration(ON | {"enableRootfsOveruseEviction": "true"}), "RootfsOveruse", False),
+        (configuration(ON | {"rootfsOveruseEvictionSupportedQoSLevels": "[a]"}), "Levels", False),
+        *(
+            (configuration(ON | {"podMinimumUsedThreshold": f'"{each}"'}), "podMinimumUsed", False)
+            for each in ("0", "0.2", "100m", "0Gi", "1K", "5ki")
+        ),
+        (configuration(ON | {"minimumImageFsInodesFreeThreshold": "150%"}), "InodesFree", False),
+        (configuration(ON | {"minimumImageFsDiskCapacityThreshold": "0Gi"}), "Capacity", False),
+        (configuration(ON, eviction="cpuPressureEvictionConfig: {gracePeriod: 1}"), "cpuP", False),
+        (configuration(ON, spec="paused: true"), "paused", True),
+        (configuration(ON, spec="updateStrategy: {rollingUpdate: {canary: 20%}}"), "canary", True),
+    ],
+    ids=range(13),
+)
+def test_what_katalyst_accepts_loads_with_a_note_on_what_is_not_carried_out(text, named, dry_run):
+    found = configured(text)
+    assert named in found.notes[0].message
+    assert replace(found, notes=()) == settings("10%", dry_run=dry_run)
+
+
+def test_a_configuration_for_other_features_watches_no_node():
+    assert not configured(configuration({})).enabled
+
+
+def test_a_minimum_over_the_whole_disk_spares_every_pod_as_in_katalyst():
+    found = configured(configuration(ON | {"podMinimumUsedThreshold": "150%"}))
+    assert choice(sample(pod("big", 90 * GI)), found).victims == []
+
+
+def test_a_configuration_that_names_a_node_comes_first():
+    named = configuration(ON | {"gracePeriod": 2}, "ephemeralSelector: {nodeNames: [one]}")
+    text = configuration(ON | {"gracePeriod": 1}, "nodeLabelSelector: a") + "---\n" + named
+    nodes = ({"a": "", NODE_NAME: name} for name in ("one", "two"))
+    assert [configured(text, each).grace_period for each in nodes] == [2, 1]
 
 
 def test_a_files_fields_override_the_flags_one_by_one():
@@ -232,7 +272,8 @@ def test_version_1_of_the_annotation_stays_as_it_is():
 
 def test_the_flags_defaults_are_those_of_the_settings():
     flags = read_node_settings(PressureOptions({}))({})
-    assert flags == settings("20%", min_inodes_free="20%")
+    default = Threshold(Fraction(1, 5), relative=True, default=True)
+    assert flags == settings(default, min_inodes_free=default)
 
 
 def test_a_reclaimed_pod_goes_first_even_if_another_must_follow():
@@ -259,12 +300,13 @@ def test_an_absent_figure_is_unknown_and_not_zero():
     assert names(choice(reading).victims) == ["bare"]
     found = breakdown(reading, node, "bytes", 0)
     assert (found.images, found.logs_and_volumes, found.unexplained) == (20 * GI, 3 * GI, 66 * GI)
-    assert breakdown(replace(reading, pods=pods[1:]), node, "bytes", 0).logs_and_volumes is None
+    reading = replace(reading, pods=pods[1:])
+    assert breakdown(reading, judge(reading, BOTH, NOW), "bytes", 0).logs_and_volumes is None
 
 
 def test_layers_on_another_filesystem_free_nothing():
-    assert not holds_layers(sample(container_fs=Disk(capacity_bytes=GI)))
-    assert holds_layers(sample(container_fs=Disk(capacity_bytes=100 * GI)))
+    assert not holds_layers(sample(container_fs=Disk(capacity_bytes=GI)), "image")
+    assert holds_layers(sample(container_fs=Disk(capacity_bytes=100 * GI)), "image")
 
 
 @pytest.mark.parametrize(
@@ -296,7 +338,7 @@ def test_the_hold_is_never_cut_short_by_sparing_writes(hold, rounds):
     mark = None
     for now in range(NOW, NOW + rounds * 700, 700):
         mark = marks.renewed(mark, hold, now)
-    assert now + hold <= marks.held_until(mark, hold) <= now + 1.1 * hold + SECOND
+    assert hold <= marks.hold_left(mark, hold, now) <= 1.1 * hold + SECOND
 
 
 def test_growth_follows_the_last_minutes():

@@ -4,7 +4,6 @@ import asyncio
 import json
 import subprocess
 import sys
-from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +11,6 @@ import pytest
 from tests.features.pressure.conftest import marks_on
 from tests.lab.kubelab.common import wait_for
 from tests.support.lab_prometheus import IMAGE
-from trimtab.base.times import SECOND, parse_time
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.guard.state import LABEL
@@ -55,7 +53,7 @@ async def stops(lab):
 
 def play(lab):
     argv = [sys.executable, "-m", "trimtab", "pressure", "--kubeconfig", lab.kubeconfig]
-    argv += ["-o", "json", "--max-tainted=100%", "--refresh=1s"]
+    argv += ["-o", "json", "--max-tainted=100%", "--refresh=1s", "--force"]
     seen = SimpleNamespace(rounds=[])
 
     def once(*words):
@@ -78,9 +76,8 @@ def play(lab):
     lab.apply(*(pod(name, *rest) for name, rest in PODS.items()))
     wait_for("full disks", is_full, 180, 2)
     seen.stale, seen.untouched = once("--apply", "--max-age=1ms"), state()
-    # The last shortage is noted to a tenth of the hold, so a longer one would blur it.
-    seen.applied, seen.marked = once("--apply", "--hold=10s"), state()
-    seen.again = once("--apply", "--hold=10s")
+    seen.applied, seen.marked = once("--apply"), state()
+    seen.again = once("--apply")
     watch = [*argv, "--apply", "--watch", "--metrics-address=off", f"--hold={HOLD}s"]
     with subprocess.Popen(watch, stdout=subprocess.PIPE) as process:
         try:
@@ -125,14 +122,14 @@ def test_a_plan_and_stale_figures_change_nothing(seen):
     assert seen.untouched == ([set(), set()], set(PODS))
 
 
-def test_the_node_is_tainted_and_the_pod_that_filled_it_goes_alone(seen):
+def test_a_single_run_evicts_only_the_pod_that_filled_the_node_and_leaves_no_taint(seen):
     evicted = [(e["pod"], e["node"], e["measure"], e["outcome"]) for e in seen.applied.evictions]
     assert sorted(evicted) == [
         ("files", INODES, "inodes", "done"),
         ("filler", BYTES, "bytes", "done"),
     ]
     assert seen.applied.status == 0
-    assert seen.marked[0] == [{"taint", "condition", "annotation"}] * 2
+    assert seen.marked[0] == [{"annotation"}] * 2
     assert seen.lifted[1] == {"held", "small", "heavy"}
     assert not seen.again.evictions and not any(each["evictions"] for each in seen.rounds)
 
@@ -148,15 +145,6 @@ def test_a_larger_pod_under_a_disruption_budget_is_passed_over(seen):
     assert pods["held"]["spared"]["code"] == "disruption-budget"
 
 
-def test_space_returns_and_another_process_lifts_the_taint_after_the_hold(seen):
+def test_space_returns_and_a_watch_leaves_no_taint(seen):
     assert is_relieved(*seen.rounds[-1]["nodes"])
-    assert (seen.lifted[0], seen.status) == ([set(), set()], 0)
-    pairs = list(pairwise([vars(seen.applied), vars(seen.again), *seen.rounds]))
-    for at in (0, 1):
-        # A round is dated at its end, so what it saw came after the date of the one before.
-        short = max(
-            (parse_time(a["time"]) for a, b in pairs if b["nodes"][at]["verdict"] == "pressure"),
-            default=parse_time(seen.stale.time),
-        )
-        lifted = min(parse_time(e["time"]) for e in seen.rounds if not e["nodes"][at]["tainted"])
-        assert lifted > short + (HOLD - 1) * SECOND
+    assert seen.status == 0 and all(each <= {"annotation"} for each in seen.lifted[0])

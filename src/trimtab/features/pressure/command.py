@@ -19,8 +19,8 @@ _RATE_LIMITS = GuardOptions.declared.keys() - {"protect", "unprotect"}
 def pressure(options: PressureOptions, output: str) -> None:
     """Relieve nodes whose image filesystem is nearly full.
 
-    It taints the node, and evicts the fewest pods that free enough, or none if that would not
-    help. Without --apply it changes nothing.
+    It evicts the fewest pods that fill the disk, or none if that would not help. With --watch it
+    also taints the node meanwhile. Without --apply it changes nothing.
     """
     from trimtab.base.output.as_json import dumps
     from trimtab.base.output.layout import Terminal

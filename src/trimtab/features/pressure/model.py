@@ -10,6 +10,7 @@ from msgspec import Struct
 from trimtab.base.notes import Note
 from trimtab.base.times import MINUTE
 from trimtab.cluster.guard.model import Outcome, Ref
+from trimtab.k8s.evictions import Loss
 from trimtab.k8s.snapshot import Node
 from trimtab.k8s.workloads import Pod
 
@@ -18,11 +19,16 @@ PRESSURE_VERSION = 1
 Measure = Literal["bytes", "inodes"]
 MEASURES: tuple[Measure, ...] = ("bytes", "inodes")  # in the order in which they are relieved
 Verdict = Literal["pressure", "ok", "exempt", "disabled", "stale", "unknown"]
+Filesystem = Literal["image", "container"]  # the kubelet's imageFs and containerFs
+
+# Under a default threshold, a pod causes a shortage only if it holds this much of the filesystem.
+CAUSE_SHARE = Fraction(5, 100)
 
 
 class Threshold(NamedTuple):
     amount: Fraction
     relative: bool = False  # the amount is a share of the filesystem, not bytes or inodes
+    default: bool = False  # the user did not set it
 
     def of(self, total: int) -> Fraction:
         return self.amount * total if self.relative else self.amount
@@ -54,6 +60,12 @@ class PressureSettings(Struct, frozen=True, kw_only=True):
     max_age: int = 2 * MINUTE
     skip_label: frozenset[str] = frozenset()
     skip_annotation: frozenset[str] = frozenset()
+    allowed_losses: tuple[Loss, ...] = ()  # by --force and --delete-emptydir-data
+    notes: tuple[Note, ...] = ()  # on what of an AdminQoSConfiguration is not carried out
+
+    def is_default(self, measure: Measure) -> bool:
+        threshold = self.thresholds(measure).min_free
+        return bool(threshold and threshold.default)
 
     def thresholds(self, measure: Measure) -> MeasureThresholds:
         if measure == "bytes":
@@ -86,6 +98,13 @@ class DiskUser(Pod, frozen=True, kw_only=True):
         return self.active and not self.terminating
 
 
+class NodeImage(NamedTuple):
+    """Describes an image that a Node's status lists."""
+
+    size: int
+    in_use: bool  # by a pod on that node
+
+
 class ContainerStop(NamedTuple):
     """Records when a kubelet began to stop a container of the pod with this UID."""
 
@@ -100,7 +119,8 @@ class DiskGauge(Struct, frozen=True, kw_only=True):
     free: int | None = None
     total: int | None = None
     min_free: int | None = None
-    shortfall: int | None = None  # how far `free` is below `min_free`; None if not judged
+    shortfall: int | None = None  # how much must be freed to reach `min_free`; None if not judged
+    reclaimable: int | None = None  # unused images, which count as free under a default threshold
     growth: float | None = None  # per second
     seconds_to_full: int | None = None
 
@@ -110,6 +130,12 @@ class LayerUsage(Struct, frozen=True):
 
     used: int | None = None
     growth: float | None = None  # per second
+    logs_and_volumes: int | None = None  # if they are on the same filesystem
+
+    @property
+    def held(self) -> int:
+        """Returns all that the pod is known to hold of the filesystem."""
+        return (self.used or 0) + (self.logs_and_volumes or 0)
 
 
 class PodDisk(Struct, frozen=True, kw_only=True):
@@ -158,10 +184,11 @@ class DiskEviction(Struct, frozen=True, kw_only=True):
 
 
 class NodeDisk(Struct, frozen=True, kw_only=True):
-    """Reports on one node's image filesystem and the pods that write to it."""
+    """Reports on one node's filesystem and the pods that write to it."""
 
     name: str
     verdict: Verdict
+    filesystem: Filesystem = "image"
     time: datetime | None = None  # when its figures were measured
     bytes: DiskGauge = DiskGauge()
     inodes: DiskGauge = DiskGauge()

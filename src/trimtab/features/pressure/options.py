@@ -49,7 +49,7 @@ _KEY = ValueType("KEY", str, schema=string(317)).where(
 
 class _ThresholdOptions(Options, title="Pressure"):
     qos_config = Option(FILE, "An AdminQoSConfiguration. Its fields override the flags.")
-    # The default is ahead of the kubelet's own 15%.
+    # The default is ahead of the kubelet's own 15%. See also logic/reclaim.py.
     min_free = Option(_AMOUNT, "Less is pressure: 10%, 50Gi, or 0% for never.", "20%", policy=True)
     min_inodes_free = Option(_AMOUNT, "The same for inodes.", "20%", policy=True)
     min_disk = Option(_AMOUNT, "A smaller filesystem is never under pressure.", policy=True)
@@ -69,13 +69,17 @@ class _VictimOptions(Options, title="Victims"):
         _KEY, "Spare pods that have a label with one of these keys.", policy="skipLabels"
     )
     skip_annotation = Words(_KEY, "The same for annotations.", policy="skipAnnotations")
+    force = Switch("Also evict pods that no controller would replace.", policy=True)
+    delete_emptydir_data = Switch(
+        "Also evict pods with an emptyDir, and lose its data.", policy=True
+    )
 
 
 class PressureOptions(
     _ThresholdOptions, _VictimOptions, GuardOptions, ConnectionOptions, KubeletOptions, title="Run"
 ):
     # It is only a flag, so that no variable or config file turns a plan into evictions.
-    apply = Switch("Taint and evict. Without it, only show the plan.", flag_only=True)
+    apply = Switch("Evict, and with --watch taint. Without it, only show the plan.", flag_only=True)
     watch = Switch("Go on until interrupted, and serve metrics.", short="-w")
     refresh = CollectorOptions.refresh.variant("The time between readings of the disks.")
     metrics_address = Option(

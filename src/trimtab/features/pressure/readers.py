@@ -1,18 +1,21 @@
-"""Reads the nodes, their pods and the kubelets' Events, with what disk pressure needs of each."""
+"""Reads what disk pressure needs of nodes, their pods and images, and the kubelets' Events."""
 
+from msgspec import field
 from msgspec.structs import astuple
 
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.guard.model import Ref, pod_ref
 from trimtab.cluster.lookups import if_forbidden, tolerating
 from trimtab.cluster.owners import OwnerChains
-from trimtab.features.pressure.model import ContainerStop, DiskUser, NodeWithMarks
+from trimtab.features.pressure.model import ContainerStop, DiskUser, NodeImage, NodeWithMarks
 from trimtab.k8s.annotations import MIRROR
 from trimtab.k8s.wire import convert
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Pod
 from trimtab.usage.live.model import Kubelet
 from trimtab.usage.live.sampler import Sampler, kubelet_of
+
+_NO_PODS = "you may not list pods in all namespaces; ask for that permission"
 
 
 async def read_nodes(sampler: Sampler, name: str) -> list[tuple[NodeWithMarks, Kubelet]]:
@@ -33,7 +36,7 @@ def _with_marks(item: api.Node) -> NodeWithMarks:
 
 async def read_pods(client: Client, node: str) -> dict[str, DiskUser]:
     """Reads the node's pods by UID. A static pod is also listed under the kubelet's UID for it."""
-    with if_forbidden("you may not list pods in all namespaces; ask for that permission"):
+    with if_forbidden(_NO_PODS):
         items = await client.list("/api/v1/pods", api.Pod, field_selector=f"spec.nodeName={node}")
     pods = {each.metadata.uid: _disk_user(each) for each in items}
     static = {pod.annotations[MIRROR]: pod for pod in pods.values() if MIRROR in pod.annotations}
@@ -53,6 +56,65 @@ def _disk_user(item: api.Pod) -> DiskUser:
         last_start=max(filter(None, starts), default=None),
         host_paths=tuple(v.host_path.path for v in volumes if v.host_path and v.name in writable),
     )
+
+
+async def read_unschedulable(client: Client) -> list[Pod]:
+    """Reads the pods for which the scheduler has found no node."""
+    with if_forbidden(_NO_PODS):
+        selector = "spec.nodeName=,status.phase=Pending"
+        items = await client.list("/api/v1/pods", api.Pod, field_selector=selector)
+    tried = ((each, each.status.condition("PodScheduled")) for each in items)
+    return [convert.pod(each) for each, c in tried if c and c.reason == "Unschedulable"]
+
+
+# These fields are not in the shared schema, since every informer would then decode them.
+class _ListedImage(api.Fields):
+    names: list[str] | None = None
+    size_bytes: int = 0
+
+
+class _UsedImage(api.Fields):
+    image: str = ""
+    image_id: str = field(default="", name="imageID")
+
+
+class _ImageFields(api.Fields):
+    images: tuple[_ListedImage, ...] = ()
+    containers: tuple[_UsedImage, ...] = ()
+    container_statuses: tuple[_UsedImage, ...] = ()
+    init_container_statuses: tuple[_UsedImage, ...] = ()
+
+
+class _NodeOrPod(api.Fields):
+    spec: _ImageFields = field(default_factory=_ImageFields)
+    status: _ImageFields = field(default_factory=_ImageFields)
+
+
+async def read_images(client: Client, node: str) -> list[NodeImage]:
+    """Reads the images that the Node's status lists, and whether a pod on it uses each."""
+    nodes = await client.list("/api/v1/nodes", _NodeOrPod, field_selector=f"metadata.name={node}")
+    with if_forbidden(_NO_PODS):
+        pods = await client.list("/api/v1/pods", _NodeOrPod, field_selector=f"spec.nodeName={node}")
+    used = {
+        _short_name(name)
+        for p in pods
+        for c in (
+            *p.spec.containers,
+            *p.status.container_statuses,
+            *p.status.init_container_statuses,
+        )
+        for name in (c.image, c.image_id)
+    }
+    return [
+        NodeImage(image.size_bytes, not used.isdisjoint(map(_short_name, image.names or ())))
+        for each in nodes
+        for image in each.status.images
+    ]
+
+
+def _short_name(image: str) -> str:
+    """Removes the parts of an image's name that a runtime adds by default."""
+    return image.removeprefix("docker.io/").removeprefix("library/").removesuffix(":latest")
 
 
 async def read_stops(client: Client) -> list[ContainerStop] | None:

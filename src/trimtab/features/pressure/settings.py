@@ -11,8 +11,10 @@ from trimtab.base.errors import InputError
 from trimtab.features.pressure.logic import configuration
 from trimtab.features.pressure.model import PressureSettings
 from trimtab.features.pressure.options import PressureOptions
+from trimtab.k8s.evictions import Loss
 
-SettingsByLabels = Callable[[Mapping[str, str]], PressureSettings]  # takes a node's labels
+# This takes a node's labels, with its name under the key NODE_NAME.
+SettingsByLabels = Callable[[Mapping[str, str]], PressureSettings]
 
 _POD_THRESHOLDS = ("min_pod_use", "min_pod_inodes", "reclaimed_use", "reclaimed_inodes")
 _FREE_THRESHOLDS = ("min_free", "min_inodes_free")
@@ -29,6 +31,12 @@ def read_node_settings(options: PressureOptions) -> SettingsByLabels:
         name: options.parse(name, configuration.parse_threshold)
         for name in (*free, *_POD_THRESHOLDS)
     }
+    for name in set(_FREE_THRESHOLDS) & thresholds.keys() - options.given.keys():
+        thresholds[name] = thresholds[name]._replace(default=True)
+    losses: dict[Loss, bool] = {
+        "bare-pod": options.force,
+        "empty-dir": options.delete_emptydir_data,
+    }
     flags = PressureSettings(
         **thresholds,
         min_disk=options.parse("min_disk", configuration.parse_size),
@@ -38,6 +46,7 @@ def read_node_settings(options: PressureOptions) -> SettingsByLabels:
         max_age=options.max_age,
         skip_label=frozenset(options.skip_label),
         skip_annotation=frozenset(options.skip_annotation),
+        allowed_losses=tuple(loss for loss, allowed in losses.items() if allowed),
     )
     if not path:
         return lambda labels: flags

@@ -1,4 +1,4 @@
-"""Judges a node's image filesystem: how full it is, what fills it, and how fast it grows."""
+"""Judges a node's filesystem: how full it is, what fills it, and how fast it grows."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -13,6 +13,7 @@ from trimtab.features.pressure.model import (
     MEASURES,
     DiskBreakdown,
     DiskGauge,
+    Filesystem,
     LayerUsage,
     Measure,
     NodeDisk,
@@ -24,17 +25,38 @@ from trimtab.usage.live.model import Disk, NodeSample, PodSample
 
 
 def judge(sample: NodeSample, settings: PressureSettings, now: int) -> NodeDisk:
-    """Returns a node's disk figures and verdict, from its kubelet's summary and its thresholds."""
-    disk, time = sample.image_fs or Disk(), min(times_of(sample), default=None)
+    """Returns a node's disk figures and verdict, from its kubelet's summary and its thresholds.
+
+    Where writable layers have a filesystem of their own, that one is judged. The image filesystem
+    takes its place if only that is under pressure.
+    """
+    images = _judge(sample, "image", settings, now)
+    if holds_layers(sample, "image"):
+        return images
+    layers = _judge(sample, "container", settings, now)
+    return images if images.verdict == "pressure" != layers.verdict else layers
+
+
+def _disk(sample: NodeSample, filesystem: Filesystem) -> Disk | None:
+    return sample.image_fs if filesystem == "image" else sample.container_fs
+
+
+def _judge(
+    sample: NodeSample, filesystem: Filesystem, settings: PressureSettings, now: int
+) -> NodeDisk:
+    disk = _disk(sample, filesystem) or Disk()
+    time = min(times_of(sample, filesystem), default=None)
+    has_volumes = _is_same(sample.fs, disk)  # logs and volumes are on node.fs
     gauges = {each: _gauge(disk, each, settings) for each in MEASURES}
     oldest = now - settings.max_age
     return NodeDisk(
         name=sample.name,
         verdict=_verdict(gauges, settings, None if time is None else abs(now - time)),
+        filesystem=filesystem,
         time=None if time is None else to_datetime(time),
         bytes=gauges["bytes"],
         inodes=gauges["inodes"],
-        pods=tuple(_pod(each, oldest) for each in sample.pods if each.uid),
+        pods=tuple(_pod(each, oldest, has_volumes) for each in sample.pods if each.uid),
     )
 
 
@@ -42,10 +64,10 @@ def is_on(settings: PressureSettings) -> bool:
     return settings.enabled and bool(settings.min_free or settings.min_inodes_free)
 
 
-def times_of(sample: NodeSample) -> list[int]:
-    """Lists when the image filesystem was measured, by the runtime and by cAdvisor."""
+def times_of(sample: NodeSample, filesystem: Filesystem) -> list[int]:
+    """Lists when the filesystem was measured, by the runtime and by cAdvisor."""
     # The runtime dates imageFs, but its free space comes from cAdvisor, which dates node.fs.
-    disks = (sample.image_fs, sample.fs) if sample.image_fs else ()
+    disks = (disk, sample.fs) if (disk := _disk(sample, filesystem)) else ()
     return [each.time for each in disks if each and each.time is not None]
 
 
@@ -90,31 +112,41 @@ def _used(disks: Iterable[Disk | None], measure: Measure) -> int | None:
     return sum(known) if known else None
 
 
-def _pod(pod: PodSample, oldest: int) -> PodDisk:
+def _pod(pod: PodSample, oldest: int, has_volumes: bool) -> PodDisk:
     layers = [each.rootfs for each in pod.containers if each.rootfs]
     fresh = [each for each in layers if each.time is None or each.time >= oldest]
     time = min((each.time for each in fresh if each.time), default=None)
+
+    def usage(measure: Measure) -> LayerUsage:
+        more = _logs_and_volumes(pod, measure) if has_volumes and fresh else None
+        return LayerUsage(_used(fresh, measure), logs_and_volumes=more)
+
     return PodDisk(
         namespace=pod.namespace,
         pod=pod.name,
         uid=pod.uid or "",
         time=None if time is None else to_datetime(time),
-        bytes=LayerUsage(_used(fresh, "bytes")),
-        inodes=LayerUsage(_used(fresh, "inodes")),
+        bytes=usage("bytes"),
+        inodes=usage("inodes"),
     )
 
 
-def _is_image_fs(other: Disk | None, sample: NodeSample) -> bool:
-    """Tells whether `other` is the image filesystem, by its size: a summary names no devices."""
-    return bool(
-        other and sample.image_fs and other.capacity_bytes == sample.image_fs.capacity_bytes
-    )
+def _is_same(one: Disk | None, other: Disk | None) -> bool:
+    """Tells whether two sets of figures are of one filesystem, as a summary names no devices.
+
+    Two disks may have the same size, so their free space must also agree to 1% of that.
+    """
+    if not (one and other and one.capacity_bytes) or one.capacity_bytes != other.capacity_bytes:
+        return False
+    if one.available_bytes is None or other.available_bytes is None:
+        return True
+    return abs(one.available_bytes - other.available_bytes) <= one.capacity_bytes / 100
 
 
-def holds_layers(sample: NodeSample) -> bool:
-    """Tells whether the pods' writable layers are on the image filesystem, and not on another."""
+def holds_layers(sample: NodeSample, filesystem: Filesystem) -> bool:
+    """Tells whether the pods' writable layers are on this filesystem, and not on another."""
     layers = sample.container_fs
-    return not (layers and layers.capacity_bytes) or _is_image_fs(layers, sample)
+    return not (layers and layers.capacity_bytes) or _is_same(layers, _disk(sample, filesystem))
 
 
 def breakdown(
@@ -124,14 +156,14 @@ def breakdown(
     if gauge.total is None or gauge.free is None:
         return None
     used = gauge.total - gauge.free
-    pods = sum(each[measure].used or 0 for each in node.pods) if holds_layers(sample) else 0
+    layers = (each[measure].used or 0 for each in node.pods)
+    pods = sum(layers) if holds_layers(sample, node.filesystem) else 0
     stored = _used([sample.image_fs], measure)  # the runtime counts the pods' layers in it
-    images = None if stored is None else max(0, min(stored, used) - pods)
-    # Logs and volumes are on node.fs, so they count only if that is the same filesystem.
-    logs_and_volumes = None
-    if _is_image_fs(sample.fs, sample):
-        known = [n for pod in sample.pods if (n := _logs_and_volumes(pod, measure)) is not None]
-        logs_and_volumes = sum(known) if known else None
+    images = None
+    if stored is not None and node.filesystem == "image":
+        images = max(0, min(stored, used) - pods)
+    known = [n for pod in node.pods if (n := pod[measure].logs_and_volumes) is not None]
+    logs_and_volumes = sum(known) if known else None
     return DiskBreakdown(
         measure=measure,
         used=used,
@@ -184,7 +216,7 @@ def with_growth(node: NodeDisk, before: Trends) -> tuple[NodeDisk, Trends]:
         return replace(node[measure], growth=growth, seconds_to_full=seconds)
 
     def use(pod: PodDisk, measure: Measure) -> LayerUsage:
-        return LayerUsage(pod[measure].used, rate((pod.uid, measure), pod.time, pod[measure].used))
+        return replace(pod[measure], growth=rate((pod.uid, measure), pod.time, pod[measure].used))
 
     pods = tuple(replace(p, bytes=use(p, "bytes"), inodes=use(p, "inodes")) for p in node.pods)
     return replace(node, bytes=gauge("bytes"), inodes=gauge("inodes"), pods=pods), after
@@ -193,7 +225,8 @@ def with_growth(node: NodeDisk, before: Trends) -> tuple[NodeDisk, Trends]:
 def unjudged(node: NodeDisk, now: int) -> Note:
     """Returns the note that explains why a node's verdict is `unknown` or `stale`."""
     if node.verdict == "unknown" or not node.time:
-        return Note("no-figures", "Its kubelet gives too little on the image filesystem to judge.")
+        message = f"Its kubelet gives too little on the {node.filesystem} filesystem to judge."
+        return Note("no-figures", message)
     age = format_duration(abs(now - to_millis(node.time)), terms=2)
     advice = "check its kubelet and its clock, or raise --max-age"
     return Note("stale", f"Its figures are {age} old, so nothing is done; {advice}.")

@@ -35,10 +35,10 @@ def freed_between(before: NodeDisk, node: NodeDisk, now: int) -> Iterator[FreedS
     for measure in MEASURES:
         others = outside_pods(before, measure)
         for old in before.pods:
-            new, used = present.get(old.uid), old[measure].used or 0
+            new, used = present.get(old.uid), old[measure].held
             if used and not (new and new[measure].used is not None):
                 yield FreedSpace(old.uid, now + CLEAN_UP, measure, used, others)
-            elif new and new.time and (freed := used - (new[measure].used or 0)) > 0:
+            elif new and new.time and (freed := used - new[measure].held) > 0:
                 yield FreedSpace(old.uid, to_millis(new.time), measure, freed, others)
 
 
@@ -58,6 +58,6 @@ def may_return(freed_space: Sequence[FreedSpace], node: NodeDisk, measure: Measu
 
 
 def outside_pods(node: NodeDisk, measure: Measure) -> int:
-    """Returns the used bytes or inodes that are not in any pod's writable layers."""
+    """Returns the used bytes or inodes that no pod is known to hold."""
     used = (node[measure].total or 0) - (node[measure].free or 0)
-    return max(0, used - sum(each[measure].used or 0 for each in node.pods))
+    return max(0, used - sum(each[measure].held for each in node.pods))

@@ -3,7 +3,7 @@
 The annotation holds the state that must survive a restart. Changes are given as guard steps.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -15,13 +15,15 @@ from trimtab.base.times import MINUTE, SECOND, format_time, to_millis
 from trimtab.cluster.guard.model import ABSENT, Change, FieldPath, Step
 from trimtab.features.pressure.logic.freed_space import CLEAN_UP, outside_pods
 from trimtab.features.pressure.model import DiskEviction, DiskUser, Measure, NodeDisk, NodeWithMarks
-from trimtab.k8s.workloads import ANNOTATION_PREFIX
+from trimtab.k8s.scheduling.node_filter import NodeIndex
+from trimtab.k8s.workloads import ANNOTATION_PREFIX, Pod
 
 CONDITION = "SystemRootfs"
 TAINT = f"node.katalyst.kubewharf.io/{CONDITION}"  # Katalyst's, so that tolerations still match
 ANNOTATION = f"{ANNOTATION_PREFIX}rootfs-pressure"
 
 _VERSION = 1
+_WATCH_LIFE = 2 * MINUTE  # a watch that has not renewed `watched_until` for this long has died
 _EVICTION_TIMEOUT = MINUTE  # if no deletion has begun by then, the eviction was never made
 
 
@@ -44,6 +46,7 @@ class PressureState(Struct, frozen=True, omit_defaults=True):
     awaited: AwaitedEvictions | None = None
     foreign_taint: bool = False  # the taint was there before us, perhaps set by Katalyst
     futile: bool = False  # an eviction under this pressure gave no space back
+    watched_until: int = 0  # renewed by the watch or operator that will lift the taint
 
 
 def state_of(node: NodeWithMarks) -> PressureState | None:
@@ -64,7 +67,7 @@ def _renewal(hold: int) -> int:
 
 
 def renewed(state: PressureState | None, hold: int, now: int) -> PressureState:
-    if state and now - state.last_met < _renewal(hold):
+    if state and abs(now - state.last_met) < _renewal(hold):
         return state
     return replace(state, last_met=now) if state else PressureState(_VERSION, now)
 
@@ -75,12 +78,39 @@ def under_pressure(node: NodeWithMarks, hold: int, now: int) -> PressureState:
     return replace(renewed(state, hold, now), foreign_taint=has_foreign_taint(node, state))
 
 
+def watched(state: PressureState, now: int) -> PressureState:
+    """Returns the state with `watched_until` renewed, if half of its time has passed."""
+    if _WATCH_LIFE // 2 < state.watched_until - now <= _WATCH_LIFE:
+        return state
+    return replace(state, watched_until=now + _WATCH_LIFE)
+
+
+def is_watched(state: PressureState, now: int) -> bool:
+    return 0 < state.watched_until - now <= 2 * _WATCH_LIFE
+
+
+def is_marked(node: NodeWithMarks, state: PressureState) -> bool:
+    """Tells whether the Node has a taint or a condition that trimtab must remove some day."""
+    has_condition = any(each.get("type") == CONDITION for each in node.conditions)
+    return has_condition or (is_tainted(node) and not state.foreign_taint)
+
+
+def keeps_out(node: NodeWithMarks, pods: Iterable[Pod]) -> bool:
+    """Tells whether our taint alone keeps one of these pods off the node, if it has room."""
+    others = tuple(each for each in node.taints if each.key != TAINT)
+    index = NodeIndex([node, replace(node, taints=others)])
+    return any(index.suitable(pod.spec, now=True).tolist() == [False, True] for pod in pods)
+
+
 def has_foreign_taint(node: NodeWithMarks, state: PressureState | None) -> bool:
     return is_tainted(node) and (not state or state.foreign_taint)
 
 
-def held_until(state: PressureState, hold: int) -> int:
-    return state.last_met + hold + _renewal(hold)
+def hold_left(state: PressureState, hold: int, now: int) -> int:
+    """Returns how much longer the taint is held. A `last_met` from a wrong clock holds nothing."""
+    if state.last_met > now + _WATCH_LIFE:
+        return 0
+    return max(0, state.last_met + hold + _renewal(hold) - now)
 
 
 def awaiting(
@@ -150,9 +180,23 @@ def _step(
 
 
 def annotate(node: NodeWithMarks, state: PressureState | None) -> Step | None:
-    text = msgspec.json.encode(state).decode() if state else None
-    path = ("metadata", "annotations", ANNOTATION)
-    return _step(node, path, node.annotations.get(ANNOTATION), text)
+    return set_annotation(node, ANNOTATION, msgspec.json.encode(state).decode() if state else None)
+
+
+def set_annotation(node: NodeWithMarks, key: str, text: str | None) -> Step | None:
+    return _step(node, ("metadata", "annotations", key), node.annotations.get(key), text)
+
+
+def patched(node: NodeWithMarks, step: Step) -> NodeWithMarks:
+    """Returns the Node as it is after one of this module's steps."""
+    [change] = step.changes
+    key, new = str(change.path[-1]), None if change.new is ABSENT else change.new
+    if key == "taints":
+        return replace(node, written_taints=tuple(new or ()))
+    if key == "conditions":
+        return replace(node, conditions=tuple(new or ()))
+    annotations = {**node.annotations, key: new}
+    return replace(node, annotations={k: v for k, v in annotations.items() if v is not None})
 
 
 def taint(node: NodeWithMarks, shortage: str | None) -> Step | None:

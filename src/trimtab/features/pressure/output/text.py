@@ -91,6 +91,8 @@ def _heading(node: NodeDisk) -> str:
         for m in MEASURES
         if node.verdict == "pressure" and (g := node[m]).shortfall
     ]
+    if short and node.filesystem == "container":
+        short[-1] += ", on the container filesystem"
     return printable(node.name) + (f": {'; '.join(short)}" if short else "")
 
 
@@ -105,7 +107,7 @@ def _pods(node: NodeDisk, terminal: Terminal, watch: bool) -> list[str]:
         )
         text = f"{format_with_unit(measure, usage.used)} in use: {', '.join(known)}."
         lines += terminal.wrap(text, "", "  ", "    ")
-    pods = sorted(node.pods, key=lambda p: (-(p[measure].used or 0), p.namespace, p.pod))
+    pods = sorted(node.pods, key=lambda p: (-p[measure].held, p.namespace, p.pod))
     growing = sorted(pods, key=lambda pod: -(pod[measure].growth or 0))[:1]
     shown = list(dict.fromkeys([*pods[:_MOST_PODS], *growing]))
     if not shown or node.verdict == "stale":
@@ -154,8 +156,8 @@ def _footer(result: Pressure, terminal: Terminal, watch: bool) -> list[str]:
         text += " Nothing was changed" + ("." if result.notes else "; --apply does that.")
     lines = terminal.wrap(text)
     if not watch:
-        lifts = " Only a later --apply lifts a taint." * any(n.tainted for n in result.nodes)
-        lines += terminal.wrap(f"--watch shows growth, and the time until full.{lifts}", DIM)
+        hint = "--watch shows growth and the time until full. Only --watch --apply sets a taint."
+        lines += terminal.wrap(hint, DIM)
     for note in result.notes:
         lines += terminal.wrap(printable(note.message), YELLOW)
     return lines

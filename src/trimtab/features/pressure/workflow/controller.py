@@ -1,8 +1,10 @@
-"""Runs rounds of `pressure` over the nodes, and removes its marks when the operator stops."""
+"""Runs rounds of `pressure` over the nodes, and removes its marks when it stops."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -16,19 +18,20 @@ from trimtab.cluster.guard.leadership import take_over_lease
 from trimtab.cluster.guard.model import Rules, Run
 from trimtab.cluster.guard.nodes import NodeGuard
 from trimtab.cluster.permissions import Reviewer
-from trimtab.features.pressure.logic import disks
+from trimtab.features.pressure.logic import disks, marks
+from trimtab.features.pressure.logic.replacements import past_evictions
 from trimtab.features.pressure.model import NodeWithMarks, Pressure, PressureSettings
-from trimtab.features.pressure.options import PressureOptions
 from trimtab.features.pressure.readers import read_nodes
-from trimtab.features.pressure.settings import SettingsByLabels, read_node_settings
+from trimtab.features.pressure.settings import SettingsByLabels
+from trimtab.features.pressure.workflow.marker import TAINT_LIFTED, NodeGuards, NodeMarker
 from trimtab.features.pressure.workflow.reconciler import (
-    FOREIGN_TAINT,
     FreedSpaceTracker,
     NodeReconciler,
     RoundContext,
 )
 from trimtab.k8s.rbac import Permission
-from trimtab.usage.live.model import NodeSample
+from trimtab.k8s.workloads import NODE_NAME
+from trimtab.usage.live.model import Kubelet, NodeSample
 from trimtab.usage.live.sampler import Sampler, Sampling
 
 _NONE_ENABLED = Note(
@@ -41,11 +44,19 @@ class PressureController:
     """Reads and judges every node's disk, and reconciles each node, once for each `round`.
 
     Keep one instance from round to round. State that must survive a restart is on the Nodes.
+    Only a controller that is `watching` sets taints, since it has later rounds to lift them in.
     """
 
     def __init__(
-        self, sampler: Sampler, rules: Rules, most_tainted: Fraction, names: Sequence[str] = ()
+        self,
+        sampler: Sampler,
+        rules: Rules,
+        most_tainted: Fraction,
+        names: Sequence[str] = (),
+        *,
+        watching: bool = True,
     ) -> None:
+        self._watching = watching
         self._sampler, self._most_tainted, self._names = sampler, most_tainted, set(names)
         # A second replica that fills a disk cannot wait for a cool-down. Rate limits still apply.
         self._guard = Guard(sampler.client, replace(rules, cool_down=0))
@@ -54,26 +65,51 @@ class PressureController:
         self._freed = FreedSpaceTracker(sampler)
         self._since: dict[str, int] = {}  # by node UID, when a reading first showed the shortfall
         self.unfinished: set[str] = set()  # nodes where a later round has more to do
+        self.tended: set[str] = set()  # nodes that this watch acts on, and so may have tainted
 
-    async def lift(self, *, leaving: bool = False) -> Pressure:
-        """Removes our taint, condition and annotation from every node, without reading disks."""
-        nothing = PressureOptions({"min_free": "0%", "min_inodes_free": "0%", "hold": "0s"})
-        return await self.round(read_node_settings(nothing), apply=True, leaving=leaving)
+    async def lift(
+        self, names: Collection[str] | None = None, *, forget: bool = False, leaving: bool = False
+    ) -> list[NodeMarker]:
+        """Removes our taint and condition from the named nodes, or from all, without reading disks.
 
-    async def round(
-        self, settings_for: SettingsByLabels, *, apply: bool, leaving: bool = False
-    ) -> Pressure:
-        """Reconciles every node once. With `leaving`, no pause or opt-out keeps our marks."""
+        With `forget`, no awaited eviction is remembered. With `leaving`, no past one is either.
+        """
+        guards, markers = self._node_guards(await self._begin()), []
+        for node, _ in await self._nodes():
+            if names is None or node.name in names:
+                markers.append(marker := NodeMarker(guards, node, apply=True))
+                await marker.unmark(forget=forget)
+                if leaving:
+                    await marker.remember((), removing=True)
+        return markers
+
+    async def _nodes(self) -> list[tuple[NodeWithMarks, Kubelet]]:
+        found = await read_nodes(self._sampler, min(self._names) if len(self._names) == 1 else "")
+        return [pair for pair in found if not self._names or pair[1].name in self._names]
+
+    async def _begin(self) -> Run:
+        self._run = self._run or await self._guard.begin()
+        return self._run
+
+    def _node_guards(self, run: Run) -> NodeGuards:
+        given = self._sampler.client, run, self._most_tainted
+        return NodeGuards(NodeGuard(*given), NodeGuard(*given, leaving=True))
+
+    async def round(self, settings_for: SettingsByLabels, *, apply: bool) -> Pressure:
+        """Reconciles every node once."""
         sampler, first = self._sampler, self._run is None
-        found = await read_nodes(sampler, min(self._names) if len(self._names) == 1 else "")
-        found = [pair for pair in found if not self._names or pair[1].name in self._names]
+        found = await self._nodes()
         missing = sorted(self._names - {kubelet.name for _, kubelet in found})
         if missing and first:
             raise InputError(f"found no node {some_of(missing)}; check the name and --context")
-        self._run = self._run or await self._guard.begin()
-        node_guard = NodeGuard(sampler.client, self._run, self._most_tainted, leaving=leaving)
-        context = RoundContext(sampler, self._guard, node_guard, self._run, self._freed)
-        settings = {node.name: settings_for(node.labels) for node, _ in found}
+        settings = {n.name: settings_for({**n.labels, NODE_NAME: n.name}) for n, _ in found}
+        if await self._lift_where_not_acting([node for node, _ in found], settings, apply):
+            found = [pair for pair in await self._nodes() if pair[1].name in settings]
+        run = await self._begin()
+        past = [each for node, _ in found for each in past_evictions(node, sampler.now())]
+        context = RoundContext(
+            sampler, self._guard, self._node_guards(run), run, self._freed, past, self._watching
+        )
         enabled = (kubelet for _, kubelet in found if disks.is_on(settings[kubelet.name]))
         read = await sampler.summaries(enabled, disks=True)
         samples = {each.name: each for each in read.nodes}
@@ -89,6 +125,7 @@ class PressureController:
         notes = [Note("no-node", f"There is no node {some_of(missing)}.")] if missing else []
         if settings and not any(map(disks.is_on, settings.values())):
             notes.append(_NONE_ENABLED)
+        notes += dict.fromkeys(note for each in settings.values() for note in each.notes)
         return Pressure(
             time=to_datetime(sampler.now()),
             applied=apply,
@@ -97,6 +134,23 @@ class PressureController:
             nodes=tuple(each.report() for each in reconcilers),
             evictions=tuple(e for each in reconcilers for e in each.evictions),
         )
+
+    async def _lift_where_not_acting(
+        self, nodes: Sequence[NodeWithMarks], settings: Mapping[str, PressureSettings], apply: bool
+    ) -> bool:
+        """Lifts the taints that a dry run or a bad file would strand, and tells if it tried to."""
+        acting = {name for name in settings if apply and not settings[name].dry_run}
+        dropped = (self.tended & settings.keys()) - acting
+        for node in (each for each in nodes if apply and each.name not in acting):
+            with suppress(SourceError):  # the node's reconciler reports a damaged annotation
+                state, now = marks.state_of(node), self._sampler.now()
+                if state and marks.is_marked(node, state) and not marks.is_watched(state, now):
+                    dropped.add(node.name)
+        markers = await self.lift(dropped) if dropped else []
+        self.tended &= acting | {m.node.name for m in markers if m.raced or not m.complete}
+        if self._watching:
+            self.tended |= {name for name in acting if disks.is_on(settings[name])}
+        return bool(dropped)
 
     def _reconciler_for(
         self,
@@ -112,7 +166,7 @@ class PressureController:
         if disk.verdict in ("pressure", "ok"):
             self._freed.observe(disk)
         if disk.verdict == "pressure":
-            self._since.setdefault(uid, max(disks.times_of(sample)))
+            self._since.setdefault(uid, max(disks.times_of(sample, disk.filesystem)))
         return NodeReconciler(context, node, sample, disk, settings, apply)
 
     def _remember(self, reconcilers: Sequence[NodeReconciler]) -> None:
@@ -141,20 +195,23 @@ async def release(access: Access, lease: tuple[str, str], say: Callable[[str], N
 
 
 async def lift_marks(client: Client, say: Callable[[str], None], *, leaving: bool) -> None:
-    """Removes our taint, condition and annotation from all nodes, or raises SourceError."""
+    """Removes our marks from all nodes. With `leaving`, the record of past evictions goes too."""
     async with Sampler(client, Sampling()) as sampler:
         relief = PressureController(sampler, Rules(), Fraction(0))
-        for attempt in range(_TRIES):
-            await asyncio.sleep(attempt)
-            result = await relief.lift(leaving=leaving)
-            notes = [(node.name, note) for node in result.nodes for note in node.notes]
-            for node in (node for node, note in notes if note.code == "taint-lifted"):
-                say(f"lifted the taint from {node}")
-            remaining = {
-                node: note.message
-                for node, note in notes
-                if note.code not in ("taint-lifted", FOREIGN_TAINT.code)
-            }
-            if not remaining:
-                return
+        await lift_surely(partial(relief.lift, forget=True, leaving=leaving), say)
+
+
+async def lift_surely(
+    lift: Callable[[], Awaitable[list[NodeMarker]]], say: Callable[[str], None]
+) -> None:
+    """Calls `lift` again while it loses races for Nodes, and raises SourceError if marks remain."""
+    for attempt in range(_TRIES):
+        await asyncio.sleep(attempt)
+        markers = await lift()
+        notes = [(each.node.name, note) for each in markers for note in each.notes]
+        for node in (node for node, note in notes if note.code == TAINT_LIFTED):
+            say(f"lifted the taint from {node}")
+        remaining = {node: note.message for node, note in notes if note.code != TAINT_LIFTED}
+        if not remaining:
+            return
     raise SourceError(f"marks remain on {some_of(sorted(remaining))}: {remaining[min(remaining)]}")

@@ -10,27 +10,34 @@ from trimtab.base.notes import Note
 from trimtab.base.times import format_duration
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.model import Outcome, Result, Run, Step, pod_ref
-from trimtab.cluster.guard.nodes import NodeGuard
 from trimtab.features.pressure import model
-from trimtab.features.pressure.logic import disks, freed_space, marks
+from trimtab.features.pressure.logic import disks, freed_space, marks, reclaim, replacements
 from trimtab.features.pressure.logic.freed_space import CLEAN_UP, FreedSpace, may_return
 from trimtab.features.pressure.logic.victims import (
     VictimChoice,
     choose,
     figures_lag,
+    name_the_cause,
     shortage,
     still_needed,
     why_no_victims,
     with_pod_details,
 )
-from trimtab.features.pressure.readers import read_pods, read_stops, workload_of
+from trimtab.features.pressure.readers import (
+    read_images,
+    read_pods,
+    read_stops,
+    read_unschedulable,
+    workload_of,
+)
+from trimtab.features.pressure.workflow.marker import NodeGuards, NodeMarker
 from trimtab.usage.live.model import NodeSample
 from trimtab.usage.live.sampler import Sampler
 
 # These refusals concern one pod, so the next pod may be evicted in its place.
 _POD_REFUSALS = (
     *(Outcome.DISRUPTION_BUDGET, Outcome.DO_NOT_DISRUPT, Outcome.OPTED_OUT),
-    *(Outcome.PROTECTED_NAMESPACE, Outcome.WORKLOAD_CAP, Outcome.REJECTED),
+    *(Outcome.PROTECTED_NAMESPACE, Outcome.WORKLOAD_CAP, Outcome.REJECTED, Outcome.DATA_LOSS),
 )
 _AWAITING_EVICTION = Note("waiting", "Waiting for figures that reflect the last eviction.")
 _AWAITING_FIGURES = Note("waiting", "Waiting for newer figures, to be sure of who fills it.")
@@ -41,8 +48,8 @@ _FUTILE = Note(
     "Find what holds the space.",
 )
 _FIGURES_LAG = Note("figures-lag", "Before any eviction, --apply would wait for newer figures.")
-FOREIGN_TAINT = Note("foreign-taint", "Its taint was not set by trimtab, so it stays.")
-_DRY_RUN = Note("dry-run", "Its AdminQoSConfiguration asks for a dry run, so nothing is changed.")
+_FOREIGN_TAINT = Note("foreign-taint", "Its taint was not set by trimtab, so it stays.")
+_DRY_RUN = Note("dry-run", "Its AdminQoSConfiguration asks for a dry run, so no pod is evicted.")
 _OTHER_FILESYSTEM = Note(
     "would-not-help", "Evicting would not help: its pods write to another filesystem."
 )
@@ -89,13 +96,15 @@ class FreedSpaceTracker:
 
 
 class RoundContext(NamedTuple):
-    """The sampler, guards and freed-space tracker that one round's NodeReconcilers share."""
+    """Holds what one round's NodeReconcilers share."""
 
     sampler: Sampler
     guard: Guard
-    node_guard: NodeGuard
+    node_guards: NodeGuards
     run: Run
     freed: FreedSpaceTracker
+    past: Sequence[replacements.PastEviction]  # from all nodes
+    watching: bool  # more rounds will follow, which can lift a taint
 
 
 class NodeReconciler:
@@ -113,17 +122,33 @@ class NodeReconciler:
         self._context, self._sample, self._settings = context, sample, settings
         self._apply = apply and not settings.dry_run
         self._now, self._client = context.sampler.now, context.sampler.client
-        self.node, self.disk = node, replace(disk, tainted=marks.is_tainted(node))
-        self.notes: list[Note] = []
+        self._marker = NodeMarker(context.node_guards, node, self._apply)
+        self._notes = self._marker.notes
+        self._failed = self._has_more = False
+        self.disk = disk
         self.evictions: list[model.DiskEviction] = []
-        self.complete, self.awaits_eviction = True, False
-        self.has_more = False  # a later round has more to do on this node
-        if apply and settings.dry_run and (disk.verdict == "pressure" or self.disk.tainted):
-            self.notes.append(_DRY_RUN)
+        self.awaits_eviction = False
+        if apply and settings.dry_run and (disk.verdict == "pressure" or marks.is_tainted(node)):
+            self._notes.append(_DRY_RUN)
+
+    @property
+    def node(self) -> model.NodeWithMarks:
+        return self._marker.node
+
+    @property
+    def complete(self) -> bool:
+        return self._marker.complete and not self._failed
+
+    @property
+    def has_more(self) -> bool:
+        """Tells whether a later round has more to do on this node."""
+        return self._has_more or self._marker.raced
 
     async def reconcile(self, read_failure: str | None, since: int) -> None:
-        """Relieves or releases the node. Without fresh disk figures, it changes nothing."""
+        """Relieves or releases the node. Without fresh disk figures, it does neither."""
         try:
+            if self.disk.verdict == "pressure":
+                await self._leave_out_reclaimable()
             if read_failure:
                 self._fail(Note("node-not-read", f"Could not read it: {read_failure}."))
             elif self.disk.verdict in ("stale", "unknown"):
@@ -132,61 +157,100 @@ class NodeReconciler:
                 await self._relieve(since)
             else:
                 await self._release()
+            if self._apply:
+                await self._tend_marks()
         except SourceError as error:
             self._fail(Note("not-tended", f"Could not go on: {error}."))
 
     def report(self) -> model.NodeDisk:
-        return replace(self.disk, notes=tuple(dict.fromkeys(self.notes)))
+        notes = tuple(dict.fromkeys(self._notes))
+        return replace(self.disk, tainted=marks.is_tainted(self.node), notes=notes)
 
     def _fail(self, note: Note) -> None:
-        self.notes.append(note)
-        self.complete = False
+        self._notes.append(note)
+        self._failed = True
+
+    async def _leave_out_reclaimable(self) -> None:
+        """Judges the disk again without the space that the kubelet will reclaim."""
+        pods_write = disks.holds_layers(self._sample, self.disk.filesystem)
+        disk = reclaim.unless_no_pod_fills(self.disk, self._settings, pods_write)
+        if disk.filesystem == "image" and reclaim.short_by_default(disk, self._settings):
+            images = await read_images(self._client, disk.name)
+            disk = reclaim.less_unused_images(disk, self._settings, images)
+        if disk.verdict == "ok":
+            self._notes.append(reclaim.LEFT_TO_KUBELET)
+        self.disk = disk
+
+    async def _tend_marks(self) -> None:
+        """Shows that a watch will lift the node's taint, or lifts a taint that no watch will."""
+        marker, now = self._marker, self._now()
+        await marker.remember(replacements.past_evictions(self.node, now), removing=True)
+        state = marks.state_of(self.node)
+        if marker.raced or not state or not marks.is_marked(self.node, state):
+            return
+        if self._context.watching and not marker.stopped:
+            await marker.annotate(marks.watched(state, now))
+        if marker.stopped or not (self._context.watching or marks.is_watched(state, now)):
+            await marker.unmark()
 
     async def _release(self) -> None:
         """Handles a node without pressure: removes our marks from it once --hold has passed."""
-        state = marks.state_of(self.node)
+        state, now = marks.state_of(self.node), self._now()
         if foreign := marks.has_foreign_taint(self.node, state):
-            self.notes.append(FOREIGN_TAINT)
+            self._notes.append(_FOREIGN_TAINT)
         if not state:
             return
-        if (remaining := marks.held_until(state, self._settings.hold) - self._now()) > 0:
-            if self.disk.tainted and not foreign:
-                wait = format_duration(max(remaining, 1000), terms=2)
-                self.notes.append(Note("held", f"The taint is held for {wait} more."))
-            await self._annotate(marks.settled(state, self.disk, {}, self._now()))
+        remaining = marks.hold_left(state, self._settings.hold, now)
+        holds = bool(remaining) and marks.is_tainted(self.node) and not foreign
+        if not remaining or (holds and await self._is_needed(state)):
+            await self._marker.unmark(forget=True)
             return
-        lifted = foreign or await self._taint(None)
-        if lifted and await self._patch_node(marks.condition(self.node, None, self._now())):
-            await self._annotate(None)
+        if holds and (self._context.watching or marks.is_watched(state, now)):
+            wait = format_duration(max(remaining, 1000), terms=2)
+            self._notes.append(Note("held", f"The taint is held for {wait} more."))
+        await self._marker.annotate(marks.settled(state, self.disk, {}, now))
+
+    async def _is_needed(self, state: marks.PressureState) -> bool:
+        """Tells whether a pod waits for the node, so that holding the taint would keep it down."""
+        # A DaemonSet makes no pod for a tainted node, so there is no Pending pod to see.
+        lately = state.last_met - self._settings.hold
+        past = replacements.past_evictions(self.node, self._now())
+        if any(each.owner_kind == "DaemonSet" and each.time >= lately for each in past):
+            return True
+        return marks.keeps_out(self.node, await read_unschedulable(self._client))
 
     async def _relieve(self, since: int) -> None:
         """Marks a node under pressure, and evicts if that helps. The pressure began at `since`."""
         state = marks.under_pressure(self.node, self._settings.hold, self._now())
         pods = await read_pods(self._client, self.disk.name)
         state = marks.settled(state, self.disk, pods, self._now())
-        if not await self._annotate(state):
+        if self._context.watching:
+            state = marks.watched(state, self._now())
+        if not await self._marker.annotate(state):
             return
-        message = shortage(
-            self.disk, next(each for each in model.MEASURES if self.disk[each].shortfall)
-        )
-        await self._taint(message)
-        await self._patch_node(marks.condition(self.node, message, self._now()))
+        # A single run sets no taint, since nothing would lift it. A plan shows what a watch sets.
+        if self._context.watching or not self._apply:
+            measure = next(each for each in model.MEASURES if self.disk[each].shortfall)
+            await self._marker.mark(shortage(self.disk, measure), self._now())
 
-        choice, previews = choose(self.disk, pods, self._settings, {}), list[Result]()
-        may_evict = not (state.awaited or state.futile) and disks.holds_layers(self._sample)
+        refused = replacements.replacements(pods, self._context.past)
+        choice, previews = choose(self.disk, pods, self._settings, refused), list[Result]()
+        pods_write = disks.holds_layers(self._sample, self.disk.filesystem)
+        may_evict = not (state.awaited or state.futile) and pods_write
         if may_evict:
-            choice, previews = await self._preview(choice, pods)
+            choice, previews = await self._preview(choice, pods, refused)
+            self._notes += name_the_cause(choice)
         usage = disks.breakdown(self._sample, self.disk, choice.measure, choice.evictable)
         self.disk = replace(with_pod_details(self.disk, pods, choice), usage=usage)
         if state.futile:
-            self.notes.append(_FUTILE)
+            self._notes.append(_FUTILE)
         elif not may_evict:
             self.awaits_eviction = bool(state.awaited)
-            self.notes.append(_AWAITING_EVICTION if state.awaited else _OTHER_FILESYSTEM)
+            self._notes.append(_AWAITING_EVICTION if state.awaited else _OTHER_FILESYSTEM)
         elif self._awaits_figures(since, pods, choice):
-            self.has_more = True
+            self._has_more = True
         elif not choice.victims:
-            self.notes += why_no_victims(self.disk, pods, choice)
+            self._notes += why_no_victims(self.disk, pods, choice)
         elif (victims := await self._still_needed(choice)) and self._apply:
             await self._evict(state, pods, victims, previews[: len(victims)])
         else:
@@ -198,23 +262,22 @@ class NodeReconciler:
         """Tells whether evictions must wait for newer disk figures. A dry run only warns."""
         lags = figures_lag(self.disk, pods, since, self._now())
         if lags and (self._apply or choice.victims):
-            self.notes.append(_AWAITING_FIGURES if self._apply else _FIGURES_LAG)
+            self._notes.append(_AWAITING_FIGURES if self._apply else _FIGURES_LAG)
         return lags and self._apply
 
     async def _still_needed(self, choice: VictimChoice) -> list[model.DiskEviction]:
         freed, notes = await self._context.freed.on_node(self.disk.name)
         victims = still_needed(self.disk, choice, may_return(freed, self.disk, choice.measure))
-        self.notes += notes
+        self._notes += notes
         if len(victims) < len(choice.victims):
-            self.has_more |= self._apply
-            self.notes.append(_AWAITING_SPACE)
+            self._has_more |= self._apply
+            self._notes.append(_AWAITING_SPACE)
         return victims
 
     async def _preview(
-        self, choice: VictimChoice, pods: Mapping[str, model.DiskUser]
+        self, choice: VictimChoice, pods: Mapping[str, model.DiskUser], refused: dict[str, Note]
     ) -> tuple[VictimChoice, list[Result]]:
         """Previews the evictions, and chooses again without each pod that the guard refuses."""
-        refused: dict[str, Note] = {}
         while True:
             steps = [await self._step(each, pods[each.uid]) for each in choice.victims]
             previews = await self._context.guard.preview(steps)
@@ -232,6 +295,7 @@ class NodeReconciler:
             node=victim.node,
             grace_seconds=victim.grace_period_seconds,
             reason=victim.reason,
+            allowed_losses=self._settings.allowed_losses,
         )
 
     async def _evict(
@@ -245,58 +309,29 @@ class NodeReconciler:
         results, batch = list(previews[: self._settings.top]), victims[: self._settings.top]
         if results[0].ok:
             now = self._now()
-            if not await self._annotate(marks.awaiting(state, self.disk, batch, pods, now)):
+            past = replacements.past_evictions(self.node, now)
+
+            async def record(evicted: Sequence[model.DiskEviction]) -> bool:
+                awaiting = marks.awaiting(state, self.disk, evicted, pods, now)
+                records = [*past, *replacements.records_of(evicted, pods, now)]
+                return await self._marker.annotate(awaiting) and await self._marker.remember(
+                    records
+                )
+
+            if not await record(batch):
                 return
             steps = [each.step for each in results]
             results = await self._context.guard.carry_out(self._context.run, steps)
             tried = map(_with_result, batch, results)
             self.evictions = [each for each in tried if each.was_sent]
-            await self._annotate(marks.awaiting(state, self.disk, self.evictions, pods, now))
+            await record(self.evictions)
             self.awaits_eviction = bool(self.evictions)
-            self.has_more |= bool(self.evictions) and len(self.evictions) < len(victims)
+            self._has_more |= bool(self.evictions) and len(self.evictions) < len(victims)
         for victim, result in zip(batch, results, strict=True):
             if not result.ok:
                 message = f"Could not evict {victim.namespace}/{victim.pod}: {result.message}."
                 self._fail(Note(str(result.outcome), message))
-                self.has_more |= result.outcome in (*_POD_REFUSALS, Outcome.GONE)
-
-    async def _taint(self, shortage: str | None) -> bool:
-        step = marks.taint(self.node, shortage)
-        if (made := await self._patch_node(step, strict=True)) and step:
-            verb = "set" if shortage else "lifted"
-            if self._apply:
-                self.disk = replace(self.disk, tainted=bool(shortage))
-            message = f"The taint {'was' if self._apply else 'would be'} {verb}."
-            self.notes.append(Note(f"taint-{verb}", message))
-        return made
-
-    async def _annotate(self, state: marks.PressureState | None) -> bool:
-        step = marks.annotate(self.node, state)
-        if (made := await self._patch_node(step)) and step and self._apply:
-            written = {marks.ANNOTATION: step.changes[0].new} if state else {}
-            self.node = replace(self.node, annotations=written)
-        return made
-
-    async def _patch_node(self, step: Step | None, *, strict: bool = False) -> bool:
-        """Applies a step to the Node, and returns whether the reconcile may continue.
-
-        Unless `strict`, a dry run goes on after most refusals, so read-only users see the plan.
-        """
-        if not step:
-            return True
-        result = await self._context.node_guard.make(step, dry_run=not self._apply)
-        # If the step was already done, another process did it, and that one will also evict.
-        if result.outcome in (Outcome.DONE, Outcome.READY):
-            return True
-        if result.outcome in (Outcome.CHANGED_SINCE, Outcome.ALREADY_DONE):
-            self.has_more = self._apply
-            self.notes.append(Note("changed-since", "The Node changed meanwhile."))
-        elif result.outcome == Outcome.RATE_CAP:
-            self.notes.append(Note("taint-cap", f"It gets no taint: {result.message}."))
-        else:
-            self.notes.append(Note(str(result.outcome), f"Cannot mark it: {result.message}."))
-            self.complete &= not self._apply or result.outcome == Outcome.OPTED_OUT
-        return not (self._apply or strict or result.outcome == Outcome.OPTED_OUT)
+                self._has_more |= result.outcome in (*_POD_REFUSALS, Outcome.GONE)
 
 
 def _with_result(victim: model.DiskEviction, result: Result) -> model.DiskEviction:

@@ -16,7 +16,7 @@ from trimtab.features.pressure import settings
 from trimtab.features.pressure.model import DiskEviction, Pressure
 from trimtab.features.pressure.options import PressureOptions
 from trimtab.features.pressure.output.metrics import PressureMetrics
-from trimtab.features.pressure.workflow.controller import PressureController
+from trimtab.features.pressure.workflow.controller import PressureController, lift_surely
 from trimtab.usage.live.sampler import Sampler, Sampling
 
 Say = Callable[[str], None]
@@ -38,15 +38,19 @@ def pressure(options: PressureOptions, show: Show, say: Say) -> Pressure | None:
 
     async def work() -> Pressure | None:
         async with Client(access) as client, Sampler(client, sampling) as sampler:
-            relief = PressureController(sampler, rules, most_tainted, names)
+            relief = PressureController(sampler, rules, most_tainted, names, watching=options.watch)
             if not options.watch:
                 show(result := await _once(relief, options, period, say, apply))
                 return result
             with _metrics(options, say) as metrics:
-                async for result in _rounds(relief, options, period, sampler.now, apply):
-                    metrics.observe(result)
-                    if not show(result):
-                        break
+                try:
+                    async for result in _rounds(relief, options, period, sampler.now, apply):
+                        metrics.observe(result)
+                        if not show(result):
+                            break
+                finally:
+                    if relief.tended:
+                        await lift_surely(lambda: relief.lift(relief.tended), say)
             return None
 
     return run(work())
@@ -91,7 +95,7 @@ async def _rounds(
         try:
             settings_for = settings.read_node_settings(options)
         except InputError as error:  # the edit may have been meant to stop the evictions
-            message = f"Nothing is changed until this is fixed: {error}."
+            message = f"Nothing is tainted or evicted until this is fixed: {error}."
             notes.append(Note("bad-configuration", message))
         try:
             result = await relief.round(settings_for, apply=apply and not notes)
