@@ -81,7 +81,7 @@ class OperatorState(InformerGroup):
         self.stopping = False
         self.history_loaded = False  # during the current term as leader
         self.statuses: dict[str, ReportedStatus] = {}  # by ClusterPolicy condition type
-        self.deletions = Inbox()  # namespaces in which a Recommendation was deleted
+        self.deletions = Inbox()  # namespaces in which a Recommendation was, or may now be, deleted
         self.forecasts = ForecastCache()
         self.newly_sized = Inbox()  # namespaces with new forecasts or a new Recommendation
         self._inboxes: dict[str, Inbox] = {}
@@ -154,7 +154,7 @@ class OperatorState(InformerGroup):
     ) -> None:
         if bool(old and old.at_ceiling) != bool(new and new.at_ceiling):
             self._notify("Recommendation", namespace)
-        if new is None:
+        if new is None or (old and old.owes_daily_cpu and not new.automation):
             self.deletions.add(namespace)
         elif old is None:
             self.newly_sized.add(namespace)

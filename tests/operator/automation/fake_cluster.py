@@ -25,17 +25,21 @@ class FakeCluster:
     def __init__(self, monkeypatch, count=1, template="1 1Gi", **automation):
         self.now, self.worlds = NOW, {f"team-{n}": World(template) for n in range(count)}
         self.world, self.stored, self.calls = self.worlds["team-0"], {}, Counter()
-        self.outcome, self.vpas = Outcome.DONE, {}
+        self.outcome = self.give_back_outcome = Outcome.DONE  # no cap or pause stops a give-back
+        self.vpas, self.paused = {}, False
+        monkeypatch.setattr("trimtab.operator.automation.pauses._paused_among", self._paused_among)
         for module in ("work_queue", "reconciler"):
             monkeypatch.setattr(f"trimtab.operator.automation.{module}.now", lambda: self.now)
         self.set_policy(mode="InPlace", automation=automation)
         self.change_leader()
 
-    def set_policy(self, **spec):
+    def set_policy(self, cluster=None, allowed=("automation",), /, **spec):
         own = (
             PolicyObject(CustomResourceMetadata("own", name), spec) for name in self.worlds if spec
         )
-        self.policies = Policies(None, own, ["automation"])
+        self.policies = Policies(
+            cluster and PolicyObject(CustomResourceMetadata("default"), cluster), own, allowed
+        )
 
     def change_leader(self):
         forecasts = SimpleNamespace(
@@ -45,8 +49,8 @@ class FakeCluster:
         state = SimpleNamespace(policies=lambda: self.policies, history_loaded=True)  # a State
         state.cluster_cache, state.published, state.forecasts = self, published, forecasts
         vpas = SimpleNamespace(within=lambda _: self.vpas)
-        context = ReconcileContext(None, self, self, self, *[lambda *_: None] * 2)
-        self.queue = WorkQueue(state, vpas, context)
+        self.context = ReconcileContext(None, self, self, self, *[lambda *_: None] * 2)
+        self.queue = WorkQueue(state, vpas, self.context)
 
     def sizing_pass(self, seen, after=0, **more):
         self.now += after
@@ -81,6 +85,9 @@ class FakeCluster:
     def snapshot(self):
         return Snapshot(())
 
+    async def _paused_among(self, client, namespaces):
+        return set(namespaces if self.paused else ())
+
     async def read_workloads(self, namespace, workloads):
         self.calls["reads"] += 1
         self._read = self.worlds[namespace.name]
@@ -93,6 +100,7 @@ class FakeCluster:
     async def adjust(self, steps, urgency):
         self.calls["steps"] += len(steps)
         self._read.now = self.now
-        for step in steps if self.outcome == Outcome.DONE else ():
+        outcome = self.give_back_outcome if urgency == "give-back" else self.outcome
+        for step in steps if outcome == Outcome.DONE else ():
             self._read.make(step)
-        return [Result(step, self.outcome, retry_after=MINUTE) for step in steps]
+        return [Result(step, outcome, retry_after=MINUTE) for step in steps]

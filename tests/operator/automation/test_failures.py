@@ -267,7 +267,7 @@ def test_a_change_that_hurts_is_rolled_back_and_never_repeated():
     world.change(0, {"restarts": 2, "failed": world.now}, ready=False)
     assert (
         world.reconcile(harmful=harmful_changes(watch, world.live_workload(), world.now))
-        == ["harm"] * 2
+        == ["give-back"] * 2
     )
     world.change(0, ready=True)
     world.sizing_pass("100m 300Mi", after=30 * DAY)
@@ -284,7 +284,7 @@ def _roll_back(world, **more):
 def test_a_rollback_may_pass_the_maximum():
     world = World("2 1Gi", options={"max_cpu": "1"})
     world.sizing_pass("1500m 1Gi")
-    assert (world.sizes, _roll_back(world)) == (["1 1Gi"], ["harm"])
+    assert (world.sizes, _roll_back(world)) == (["1 1Gi"], ["give-back"])
     assert (world.sizing_pass("1500m 1Gi", after=DAY), world.sizes) == ([], ["2 1Gi"])
 
 
@@ -317,7 +317,7 @@ def test_a_limit_that_was_too_low_is_not_tried_again_though_the_template_has_it(
             world.sizing_pass(Seen("100m 420Mi", used="80m 410Mi"), after=7 * HOUR)
         return world.reconcile(used=used)
 
-    assert (later(), _roll_back(world, used=used)) == (["routine"], ["harm"])
+    assert (later(), _roll_back(world, used=used)) == (["routine"], ["give-back"])
     assert (later(), world.sizes) == ([], before)
 
 
@@ -343,7 +343,7 @@ def test_a_pod_that_start_up_cpu_keeps_from_being_scheduled_gets_its_templates_s
     world = World("200m 1Gi")
     world.sizing_pass("100m 1Gi", startup=2)
     world.spawn(node="", pending=True, ready=False, unschedulable="no room")
-    assert (world.reconcile(), world.reconcile(3 * MINUTE)) == ([], ["harm"])
+    assert (world.reconcile(), world.reconcile(3 * MINUTE)) == ([], ["give-back"])
     assert (world.sizes[1], world.state.startup_cpu) == ("200m 1Gi", None)
 
 

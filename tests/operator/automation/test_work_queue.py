@@ -52,17 +52,18 @@ def test_hourly_pods_get_the_daily_figure_though_no_pass_comes(fake_cluster):
         {"mode": "InPlace", "automation": {"hourlyCpu": True}, "resources": ["memory"]},
     ],
 )
-def test_pods_get_the_daily_figure_when_the_hourly_mode_ends_once_any_pause_is_over(
+def test_pods_get_the_daily_figure_when_the_hourly_mode_ends_despite_a_failure(
     fake_cluster, policy
 ):
     cluster = settled(fake_cluster(hourlyCpu=True), "600m 1Gi", hourly=0.1)
     cluster.set_policy(**policy)
-    cluster.outcome = Outcome.PAUSED
+    cluster.give_back_outcome = Outcome.UNREACHABLE
     cluster.run()
     cluster.change_leader()
     cluster.run()
-    cluster.outcome = Outcome.DONE
-    assert (cluster.run(MINUTE)["steps"], cluster.world.sizes) == (1, ["600m 1Gi"])
+    cluster.give_back_outcome = Outcome.DONE
+    size = "1 1Gi" if "resources" in policy else "600m 1Gi"  # by now new pods get the template's
+    assert (cluster.run(MINUTE)["steps"], cluster.world.sizes) == (1, [size])
     assert bool(cluster.stored["team-0"]) == bool(policy)
 
 
@@ -106,7 +107,7 @@ def test_a_new_leader_gives_hourly_pods_the_daily_figure_if_no_history_comes(fak
     cluster = settled(fake_cluster(hourlyCpu=True), "600m 1Gi", hourly=0.1)
     cluster.world.forecasts = {}
     cluster.change_leader()
-    assert cluster.run(29 * MINUTE) == {"reconciles": 1}
+    assert cluster.run(MINUTE) == {"reconciles": 1}
     cluster.run(MINUTE)
     assert cluster.world.sizes == ["600m 1Gi"]
 

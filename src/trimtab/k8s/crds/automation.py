@@ -5,6 +5,7 @@ Amounts are cores and bytes, as in a report, and times are Unix milliseconds.
 
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import field
 
 from trimtab.base.notes import Note
@@ -132,12 +133,28 @@ class AutomationStatus(CustomResourcePart, frozen=True):
     suspended: dict[Feature, int] = field(default_factory=dict)  # until when
     deferred_since: int | None = None
     evicted: int | None = None  # when, until its replacement has shown whether that helped
+    hourly: bool = False  # from the first hourly figure until every pod has the daily one again
+
+    @property
+    def owes_daily_cpu(self) -> bool:
+        """Whether hourly CPU may have left pods below the daily figure, which new pods get."""
+        sizes = ((each.running.requests, each.new_pod.requests) for each in self.containers)
+        return self.hourly or any((running.cpu or 0) < (new.cpu or 0) for running, new in sizes)
 
     @property
     def at_ceiling(self) -> set[Resource]:
         """The resources of which some container needs more than its ceiling."""
         containers = () if self.stands_back else self.containers
         return {resource for each in containers for resource in each.at_ceiling}
+
+
+def read_status(stored: bytes) -> AutomationStatus | None:
+    """Decodes a `status.automation`. Returns None if it is absent, damaged or a newer trimtab's."""
+    try:
+        status = msgspec.json.decode(stored, type=AutomationStatus)
+    except msgspec.DecodeError:
+        return None
+    return status if status.version <= AUTOMATION_VERSION else None
 
 
 class SizedContainer(CustomResourcePart, frozen=True):

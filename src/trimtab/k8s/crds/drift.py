@@ -12,7 +12,7 @@ from msgspec import Struct
 from trimtab.base.errors import InputError
 from trimtab.base.resources import MI, RESOURCES, SIDES, Resource, Side, parse_amount
 from trimtab.k8s.crds import recommendations
-from trimtab.k8s.crds.automation import AutomationStatus
+from trimtab.k8s.crds.automation import read_status
 
 # A figure that moves by less than this share, or these amounts, is not written again.
 _TOLERANCE = 0.05
@@ -44,6 +44,7 @@ class Published(Struct, frozen=True, gc=False):
     not_ready: str | None  # the message of a false condition, which says why it is not updated
     automation: bytes = b""  # as JSON
     at_ceiling: bool = False  # automation would raise a container further but for its ceiling
+    owes_daily_cpu: bool = False  # it must stay until its pods have the daily CPU figure again
 
 
 def published(found: recommendations.RecommendationObject) -> Published:
@@ -52,9 +53,8 @@ def published(found: recommendations.RecommendationObject) -> Published:
     digest = _digest(found.spec.workload, advice)
     known = metadata.uid, metadata.resource_version, digest, advice.action, held
     stored = bytes(advice.automation)
-    with suppress(msgspec.DecodeError):  # it is absent, or a newer trimtab's
-        status = msgspec.json.decode(stored, type=AutomationStatus)
-        return Published(*known, stored, bool(status.at_ceiling))
+    if stored and (status := read_status(stored)):
+        return Published(*known, stored, bool(status.at_ceiling), status.owes_daily_cpu)
     return Published(*known, stored)
 
 

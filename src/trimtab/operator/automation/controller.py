@@ -1,6 +1,7 @@
 """Runs automation's work queue on the leader, and reports its work in logs and metrics.
 
-Where the chart does not allow automation, it only removes the statuses that were written earlier.
+Where the chart does not allow automation, it only gives pods their daily CPU back, and removes the
+statuses that were written earlier.
 """
 
 import asyncio
@@ -72,20 +73,21 @@ class _Controller:
         await together(self._loop(), *([self._vpas.run()] if self._allowed else []))
 
     async def _loop(self) -> None:
-        state, loaded, totals_due = self._state, None, 0.0
+        state, seen, totals_due = self._state, None, 0.0
         while True:
             spent = time.thread_time()
             # Without a current list of VPAs, it might resize a pod that a VPA manages.
-            if state.fresh and (self._vpas.fresh or not self._allowed):
+            known = self._context.vpas_known = self._vpas.fresh or not self._allowed
+            if not known and self._vpas.error:
+                self._fail(f"nothing is automated, as VPAs cannot be read: {self._vpas.error}")
+            if state.fresh and (known or self._vpas.error):
                 touched = self._inbox.take() | state.newly_sized.take()
-                if EVERYWHERE in touched or loaded != state.history_loaded:
-                    touched, loaded = {*state.published.namespaces()}, state.history_loaded
+                if EVERYWHERE in touched or seen != (state.history_loaded, known):
+                    touched, seen = {*state.published.namespaces()}, (state.history_loaded, known)
                 self._queue.add_changed(touched)
                 self._queue.add_due()
                 if await self._work(max(POLL_SECONDS, 3 * (time.thread_time() - spent))):
                     continue
-            elif self._vpas.error:
-                self._fail(f"nothing is automated, as VPAs cannot be read: {self._vpas.error}")
             if time.monotonic() > totals_due:
                 began = time.thread_time()
                 _set_totals(state.metrics, self._queue.statuses())
@@ -108,6 +110,8 @@ class _Controller:
             except Exception:  # noqa: BLE001 (one odd workload must not stop the others)
                 self._fail(traceback.format_exc())
             else:
+                if not self._context.vpas_known:
+                    continue  # all that it did was end hourly CPU
                 self._last_error = ""
                 self._state.metrics.record_run(
                     "automation", ok=True, seconds=time.monotonic() - started

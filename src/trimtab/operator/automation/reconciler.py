@@ -23,9 +23,9 @@ from trimtab.k8s.crds.automation import AUTOMATION_VERSION, AutomationStatus
 from trimtab.k8s.crds.drift import Published
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Workload
+from trimtab.operator.automation.logic.daily_cpu import at_daily_cpu, daily_cpu_steps
 from trimtab.operator.automation.logic.decisions import Decision, decide, must_write, needs_pods
 from trimtab.operator.automation.logic.inputs import Inputs
-from trimtab.operator.automation.logic.resizing import at_daily_cpu, daily_cpu_steps
 from trimtab.operator.automation.logic.rollbacks import OBSERVE, harmful_changes, inherited_watches
 from trimtab.operator.logic.advice import recommendation_name
 from trimtab.operator.policies import with_field_names
@@ -37,7 +37,6 @@ _AFTER_A_STEP = 2 * SECOND
 _AFTER_A_REFUSAL = MINUTE
 _MAX_ROUTINE_STEPS = 20  # in one reconcile, so that a large workload delays nothing urgent
 _NOT_REFUSED = (Outcome.DONE, Outcome.ALREADY_DONE, Outcome.CHANGED_SINCE, Outcome.GONE)
-_TRANSIENT = (Outcome.PAUSED, Outcome.UNREACHABLE, Outcome.UNKNOWN, Outcome.CHANGED_SINCE)
 _NOT_NOTED = (*_NOT_REFUSED, Outcome.COOL_DOWN, Outcome.RATE_CAP, Outcome.UNREACHABLE)
 
 
@@ -52,6 +51,7 @@ class ReconcileContext:
     on_status: Callable[[WorkloadName, AutomationStatus | None, AutomationStatus], None]
     on_step: Callable[[Urgency, Result], None]
     capped_until: int = 0  # until then, the guard's rate limit allows no routine resize
+    vpas_known: bool = True  # otherwise any pod may be one that a VPA manages
 
 
 class Reconciler:
@@ -76,18 +76,21 @@ class Reconciler:
         elif not why and self._is_stored:
             await self._write(None)
 
-    async def end_hourly_cpu(self, workload: Workload, namespace: Namespace) -> bool:
-        """Raises pods from the hourly to the daily CPU. Returns False if it must be retried."""
-        if not self.status or (status := at_daily_cpu(self.status)) == self.status:
-            return True
+    async def end_hourly_cpu(self, workload: Workload, namespace: Namespace) -> Note | None:
+        """Raises pods from the hourly to the daily CPU. Returns a note if it must be retried."""
+        if not (self.status and self.status.owes_daily_cpu):
+            return None
+        status = at_daily_cpu(self.status)
         found = await self._context.reader.read_workloads(namespace, [workload])
         if live := found.get(self.name.key):
             steps = list(daily_cpu_steps(status, workload, namespace, live))
-            results = await self._act(steps, "harm", live)
-            if any(each.outcome in _TRANSIENT for each in results):
-                return False
+            for result in await self._act(steps, "give-back", live):
+                if not (result.ok or result.outcome == Outcome.GONE):
+                    await self._set_status(replace(status, hourly=True))
+                    message = f"A pod cannot get its daily CPU back yet ({result.outcome})"
+                    return Note("daily-cpu-refused", f"{message}; the operator's log says why.")
         await self._set_status(status)
-        return True
+        return None
 
     async def reconcile(self, inputs: Inputs, priority: int, *, unsettled: bool) -> int | None:
         """Takes steps at least as urgent as `priority`. Returns the rest's priority, or None."""

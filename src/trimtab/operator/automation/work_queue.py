@@ -1,6 +1,7 @@
 """Queues the workloads that changed or are due, and reconciles them in order of priority."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
@@ -14,12 +15,15 @@ from trimtab.cluster.informers.informer import Informer
 from trimtab.features.apply.logic.desired import WorkloadName
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
 from trimtab.features.recommend.workflow.scan import now
+from trimtab.k8s.annotations import opts_out
 from trimtab.k8s.crds.automation import AutomationStatus
+from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Owner, PodSpec, Workload
 from trimtab.operator.automation.logic.decisions import expiry
+from trimtab.operator.automation.logic.forecast import UsageForecast
 from trimtab.operator.automation.logic.free_capacity import FreeCapacity
 from trimtab.operator.automation.logic.inputs import Inputs
-from trimtab.operator.automation.logic.targets import FRESH
+from trimtab.operator.automation.pauses import PausedNamespaces
 from trimtab.operator.automation.reconciler import PRIORITIES, ReconcileContext, Reconciler
 from trimtab.operator.logic.advice import recommendation_name
 from trimtab.operator.policies import EffectivePolicy
@@ -28,7 +32,8 @@ from trimtab.operator.state import OperatorState
 _URGENT, _INCREASE, _DECREASE = PRIORITIES
 _FAIR_SHARE = 4  # one reconcile in this many is for increases, however many pods churn
 _RETRY = 10 * SECOND
-_HISTORY_TIMEOUT = FRESH // 2  # the previous leader's hourly figure may be that old already
+# How long a new leader without history leaves pods at their hourly CPU, which may be hours old.
+_HISTORY_TIMEOUT = 2 * MINUTE
 _NODE_SIZES_TTL = 5 * MINUTE
 _INVALID = Note("invalid-policy", "Nothing is done until its policy is fixed.")
 
@@ -52,6 +57,7 @@ class WorkQueue:
         # Two FIFO queues for each priority: workloads that changed, and those with steps to come.
         self._changed: list[dict[WorkloadName, None]] = [{} for _ in PRIORITIES]
         self._unfinished: list[dict[WorkloadName, None]] = [{} for _ in PRIORITIES]
+        self._paused = PausedNamespaces(ctx.client)
         self._reconciles = count(1)
         self._history_due = now() + _HISTORY_TIMEOUT
         self._requeue_times: dict[WorkloadName, int] = {}
@@ -89,6 +95,7 @@ class WorkQueue:
 
     async def reconcile_next(self) -> bool:
         """Reconciles the next workload, or returns False if none is queued. Failures requeue."""
+        self.add_changed(await self._paused.poll(self._state.policies().automates, now()))
         # At the rate limit, a workload with steps to come keeps its place, and costs nothing.
         capped = self._context.capped_until > now()
         kinds = [self._changed] if capped else [self._changed, self._unfinished]
@@ -115,7 +122,8 @@ class WorkQueue:
     def _fingerprints_in(self, name: str) -> Iterator[tuple[Owner, _Fingerprint]]:
         state, policies = self._state, self._state.policies()
         namespace = state.cluster_cache.namespace(name)
-        shared = namespace.limit_ranges, namespace.autoscalers_known, state.history_loaded
+        known = namespace.autoscalers_known, self._context.vpas_known, state.history_loaded
+        shared = namespace.limit_ranges, known, name in self._paused.names
         vpas = frozenset(self._vpas.within(name).values())
         for w in namespace.workloads:
             published = state.published.get(name, recommendation_name(w.key))
@@ -126,8 +134,8 @@ class WorkQueue:
                 ]
                 forecasts = state.forecasts.of(WorkloadName(name, w.key)).values()
                 seen = [(each.window, each.daily, each.hourly_cpu) for each in forecasts]
-                own = w.spec, w.autoscalers, w.annotations, published.uid
-                rules = policies.effective(w), policies.cluster
+                own = w.spec, w.autoscalers, w.annotations, _has_opted_out_pod(w), published.uid
+                rules = policies.effective(w), policies.cluster, policies.allowed
                 yield w.key, _Fingerprint(hash(tuple(health)), (own, seen, shared, vpas, rules))
 
     async def _reconcile(self, name: WorkloadName, priority: int) -> int | None:
@@ -142,33 +150,47 @@ class WorkQueue:
         reconciler = self._reconcilers.get(name)
         if not reconciler or reconciler.uid != published.uid:
             reconciler = self._reconcilers[name] = Reconciler(name, published, self._context)
-        effective, automation = policies.effective(workload), policies.automation_of(workload)
         forecasts = state.forecasts.of(name) if state.history_loaded else {}
+        automation = policies.automation_of(workload)
         if not reconciler.may_write or (automation and not forecasts and not reconciler.status):
             return None
-        if effective.problem or policies.cluster.problem:
-            await reconciler.stop(_INVALID)
-            return None
-        vpa, managed = (
-            self._vpa_of(workload),
-            effective.settings.resources if effective.settings else (),
-        )
-        deadline = self._history_due if not forecasts and now() < self._history_due else None
-        # A new leader leaves pods at their hourly CPU while it waits for history, up to a deadline.
-        wants_hourly = automation and automation.hourly_cpu and "cpu" in managed
-        hourly = wants_hourly and (forecasts or deadline)
-        may_resize = "automation" in policies.allowed and not vpa
-        if may_resize and not hourly and not await reconciler.end_hourly_cpu(workload, namespace):
+        if automation and automation.hourly_cpu:
+            await self._paused.watch(name.namespace)
+        inputs, refusal = self._inputs(workload, namespace, forecasts), None
+        hourly = isinstance(inputs, Inputs) and inputs.automation.hourly_cpu
+        if not hourly and (refusal := await reconciler.end_hourly_cpu(workload, namespace)):
             self._requeue_times[name] = now() + MINUTE
+        if not self._context.vpas_known:
             return None
+        if not isinstance(inputs, Inputs):
+            await reconciler.stop(inputs or refusal)
+            return None
+        unsettled = any(p.active and (p.resize_pending or not p.ready) for p in workload.pods)
+        try:
+            return await reconciler.reconcile(inputs, priority, unsettled=unsettled)
+        finally:
+            containers = reconciler.status.containers if reconciler.status else ()
+            state.forecasts.counted[name] = {each.name: each.outcomes for each in containers}
+            deadline = self._history_due if hourly and not forecasts else None
+            due = reconciler.due, expiry(inputs, now()), deadline, self._requeue_times.get(name)
+            if times := [each for each in due if each]:
+                self._requeue_times[name] = min(times)
+
+    def _inputs(
+        self, workload: Workload, namespace: Namespace, forecasts: Mapping[str, UsageForecast]
+    ) -> Inputs | Note | None:
+        """Returns a workload's inputs, a note on its invalid settings, or None if not automated."""
+        policies = self._state.policies()
+        effective, automation = policies.effective(workload), policies.automation_of(workload)
+        if effective.problem or policies.cluster.problem:
+            return _INVALID
         if not (automation and effective.settings):
-            await reconciler.stop(None)
             return None
         try:
             settings = effective.settings.for_workload(workload)
         except InputError as error:
-            await reconciler.stop(Note("bad-annotation", f"Fix its {error}"))
-            return None
+            return Note("bad-annotation", f"Fix its {error}")
+        paused = workload.namespace in self._paused.names
         inputs = Inputs(
             workload=workload,
             namespace=namespace,
@@ -176,20 +198,25 @@ class WorkQueue:
             settings=settings,
             automation=automation,
             rules=policies.cluster.rules,
-            forecasts=forecasts,
+            forecasts={} if paused else forecasts,  # so that the daily figure stays as it is
             own_max=_own_max(effective),
-            vpa=vpa,
+            paused=paused,
+            vpa=self._vpa_of(workload),
             fits_a_node=self._fits_a_node,
         )
-        unsettled = any(p.active and (p.resize_pending or not p.ready) for p in workload.pods)
-        try:
-            return await reconciler.reconcile(inputs, priority, unsettled=unsettled)
-        finally:
-            containers = reconciler.status.containers if reconciler.status else ()
-            state.forecasts.counted[name] = {each.name: each.outcomes for each in containers}
-            due = reconciler.due, expiry(inputs, now()), deadline if hourly else None
-            if times := [each for each in due if each]:
-                self._requeue_times[name] = min(times)
+        if automation.hourly_cpu and not self._may_stay_hourly(inputs):
+            return replace(inputs, automation=replace(automation, hourly_cpu=False))
+        return inputs
+
+    def _may_stay_hourly(self, inputs: Inputs) -> bool:
+        """Whether automation can go on raising every pod in time, which hourly CPU relies on."""
+        return bool(
+            (inputs.forecasts or now() < self._history_due)
+            and "cpu" in inputs.settings.resources
+            and self._context.vpas_known
+            and not (inputs.paused or inputs.reason_to_skip())
+            and not _has_opted_out_pod(inputs.workload)
+        )
 
     def _vpa_of(self, workload: Workload) -> str:
         target = workload.target
@@ -209,6 +236,10 @@ class WorkQueue:
         if not self._nodes or now() - self._nodes[0] > _NODE_SIZES_TTL:
             self._nodes = now(), NodeSizes(self._state.cluster_cache.snapshot())
         return self._nodes[1]
+
+
+def _has_opted_out_pod(workload: Workload) -> bool:
+    return any(pod.active and opts_out(pod.metadata.annotations) for pod in workload.pods)
 
 
 def _own_max(effective: EffectivePolicy) -> Amounts:

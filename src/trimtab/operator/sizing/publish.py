@@ -76,7 +76,7 @@ async def _publish_one(
         if old and old.not_ready != invalid.message:
             await publisher.set_ready(*where, old, invalid)
     elif effective.mode == "Ignore":
-        if old:
+        if old and not old.owes_daily_cpu:  # automation needs its status to raise the pods
             await publisher.delete(*where, old)
     elif sized.problem:
         if old and (stale or old.not_ready) and old.not_ready != _NO_HISTORY:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from trimtab.base.notes import Note
 from trimtab.base.resources import RESOURCES, Amounts, describe, label
 from trimtab.base.times import DAY, MINUTE, SECOND
-from trimtab.cluster.guard.model import Step, Urgency
+from trimtab.cluster.guard.model import Outcome, Step, Urgency
 from trimtab.features.apply.logic.desired import SizeChange, resized
 from trimtab.features.apply.logic.health import RECENT
 from trimtab.features.apply.model.status import LiveWorkload
@@ -25,6 +25,7 @@ from trimtab.usage.profile import SLOT
 _SOONEST, _LATEST = 2 * SECOND, MINUTE  # the requeue delay while a pod starts or is being resized
 _NOTABLE_SAVING = 0.1  # as a share of the figure that was last written
 _OUTSIDE_WINDOW = Note("outside-window", "A new size waits for one of automation.windows.")
+_PAUSED = Note(Outcome.PAUSED.value, "trimtab is paused; `trimtab resume` ends that.")
 _FUTILE_EVICTION = Note("eviction-futile", "An eviction achieved nothing, so none follows today.")
 
 
@@ -58,7 +59,7 @@ def decide(
         mode=automation.mode,
         containers=tuple(states.values()),
         stands_back=inputs.reason_to_skip(),
-        notes=tuple(_hpa_notes(inputs)),
+        notes=(*_hpa_notes(inputs), *[_PAUSED] * inputs.paused),
         saved=Amounts() if inputs.vpa else _saved(inputs),
         asked_risk=Amounts(risk.cpu_risk, risk.memory_risk),
     )
@@ -112,7 +113,8 @@ def _with_targets(
     counts = replace(status.counts, oom_kills=status.counts.oom_kills + sum(new_oom_kills.values()))
     notes = (*status.notes, *[_OUTSIDE_WINDOW] * planner.waits_for_window)
     containers = tuple(with_ceiling(inputs, each) for each in updated.values())
-    return replace(status, containers=containers, counts=counts, notes=notes)
+    hourly = status.hourly or planner.is_hourly
+    return replace(status, containers=containers, counts=counts, notes=notes, hourly=hourly)
 
 
 def _least_requests(inputs: Inputs, state: ContainerAutomation) -> Amounts:

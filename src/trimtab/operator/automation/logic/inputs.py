@@ -1,7 +1,7 @@
 """Holds the inputs of one reconcile, and finds the reasons to leave a workload alone."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from trimtab.base.notes import Note
@@ -32,7 +32,8 @@ class Inputs:
     automation: AutomationSettings
     rules: Rules
     forecasts: Mapping[str, UsageForecast]  # by container; empty until usage history has loaded
-    own_max: Amounts = Amounts()  # a `max` that the Policy itself sets, and does not inherit
+    own_max: Amounts = field(default_factory=Amounts)  # the Policy's `max`, if not inherited
+    paused: bool = False  # known only where hourly CPU was in use; elsewhere the guard tells
     vpa: str = ""  # the name of a VPA that sets its requests
     fits_a_node: Callable[[PodSpec], bool] = lambda spec: False  # as one more pod
 

@@ -5,17 +5,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trimtab.base.resources import SIDES, Amounts, Resources
+from trimtab.base.resources import SIDES, Amounts, Resource, Resources
 from trimtab.base.times import HOUR, MINUTE
 from trimtab.cluster.guard.model import Step, Urgency
 from trimtab.features.apply.logic.cautions import Caution
 from trimtab.features.apply.logic.health import CRASH_LOOP
-from trimtab.features.apply.logic.resizes import ResizePlanner, resize_step, scaled_resources
+from trimtab.features.apply.logic.resizes import ResizePlanner, resize_step
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.k8s.crds.automation import AutomationStatus, ContainerAutomation
 from trimtab.k8s.pods import qos_class
-from trimtab.k8s.snapshot import Namespace
-from trimtab.k8s.workloads import Workload
 from trimtab.operator.automation.logic.deferred_resizes import is_deferred, is_too_large
 from trimtab.operator.automation.logic.inputs import Inputs, Sizes
 from trimtab.operator.automation.logic.oom_kills import will_soon_run
@@ -36,6 +34,7 @@ class _Resize(NamedTuple):
     reason: str
     sizes: Sizes
     despite_hpa: bool = False
+    may_restart: bool = False  # a container that is already failing, as its resizePolicy asks
 
 
 class WorkloadResizer:
@@ -61,8 +60,8 @@ class WorkloadResizer:
                 message = "A pod that someone else has resized is left as it is."
                 self.cautions.append(Caution("resized-by-others", message))
                 continue
-            for urgency, reason, desired, despite_hpa in self._candidates(pod):
-                subject = _as_restarting(pod, self._now) if urgency == "harm" else pod
+            for urgency, reason, desired, despite_hpa, may_restart in self._candidates(pod):
+                subject = _as_restarting(pod, self._now) if may_restart else pod
                 scaled = {} if despite_hpa else self._inputs.scaled
                 sizes = self._planner.allowed(subject, desired, scaled, self.cautions)
                 sizes = self._planner.admissible(pod, sizes, self.cautions)
@@ -74,21 +73,35 @@ class WorkloadResizer:
         """Yields the sizes that a pod should be given, the most urgent first."""
         inputs, now = self._inputs, self._now
         own = {name: size for name, size in pod.sizes().items() if name in self._states}
+        is_ours = is_sized_by_us(pod)
         if is_too_large(inputs, pod, now):
             smaller = {name: self._as_template(pod, name, size) for name, size in own.items()}
-            yield _Resize("harm", "back to its template's requests, as no node has room", smaller)
+            reason = "back to its template's requests, as no node has room"
+            yield _Resize("give-back", reason, smaller, may_restart=True)
         answered = pod.resize != "pending" or now - (pod.resized_by_us or 0) > _KUBELET_TIMEOUT
         if not (inputs.resizes and pod.node and answered) or will_soon_run(pod):
             return
         urgent = {name: self._urgent_size(self._states[name], size) for name, size in own.items()}
         if is_deferred(pod) and (limits := self._limits_alone(pod, urgent)):
-            yield _Resize("harm", "its memory limit alone, as its node has no room", limits)
+            reason = "its memory limit alone, as its node has no room"
+            yield _Resize("harm", reason, limits, may_restart=True)
             return
-        yield _Resize("harm", "after an OOM kill, or a change that did harm", urgent)
-        if inputs.namespace.autoscalers_known and (pod.sized or pod.resized_by_us):
+        is_hurt = any(
+            _is_hurt(self._states[n], own[n], r) for n in own for r in inputs.resizable(n)
+        )
+        if is_ours and is_hurt:
+            yield _Resize("give-back", "after a change that did harm", urgent, may_restart=True)
+        else:
+            reason = "after an OOM kill, or a change that did harm"
+            yield _Resize("harm", reason, urgent, may_restart=True)
+        if inputs.namespace.autoscalers_known and is_ours:
             reason = "back to its template's request, of which an HPA now takes a share"
             restored = {name: _restored(self._states[name], size) for name, size in own.items()}
             yield _Resize("give-back", reason, restored, despite_hpa=True)
+        if inputs.automation.hourly_cpu and is_ours and not pod.pending:
+            names = (name for name in own if "cpu" in inputs.resizable(name))
+            more = {name: raised(own[name], self._states[name].running, "cpu") for name in names}
+            yield _Resize("give-back", "to the CPU that the coming hour needs", more)
         if pod.ready:
             reason = "it is ready, and gives its start-up CPU back"
             yield _Resize("give-back", reason, self._without_startup_cpu(pod))
@@ -110,8 +123,7 @@ class WorkloadResizer:
         """Returns `size`, raised to the target if a recent OOM kill or a rollback calls for it."""
         killed = state.killed and self._now - state.killed.time < _JUST_OOM_KILLED
         for r in self._inputs.resizable(state.name):
-            is_below = any((size[s][r] or 0) < (state.hurt_below[s][r] or 0) for s in SIDES)
-            if is_below or (killed and r == "memory"):
+            if _is_hurt(state, size, r) or (killed and r == "memory"):
                 size = raised(size, state.running, r)
         return size
 
@@ -147,6 +159,16 @@ class WorkloadResizer:
         return Resources(less, size.limits)
 
 
+def is_sized_by_us(pod: ResizablePod) -> bool:
+    """Whether a pod's present size comes from our webhook or from a resize of ours."""
+    return bool(pod.resized_by_us or (pod.sized and not pod.resized_by_others))
+
+
+def _is_hurt(state: ContainerAutomation, size: Resources, resource: Resource) -> bool:
+    """Whether a container has less than an amount whose reduction was rolled back."""
+    return any((size[s][resource] or 0) < (state.hurt_below[s][resource] or 0) for s in SIDES)
+
+
 def _restored(state: ContainerAutomation, size: Resources) -> Resources:
     for resource in state.owed:
         size = raised(size, state.template, resource)
@@ -166,26 +188,3 @@ def _as_restarting(pod: ResizablePod, now: int) -> ResizablePod:
             others = tuple(r for r in each.restarts_for if r != "memory")
             containers[name] = replace(each, restarts_for=others)
     return replace(pod, containers=containers)
-
-
-def at_daily_cpu(status: AutomationStatus) -> AutomationStatus:
-    """Returns the status with each running pod's CPU target raised to that of new pods."""
-    containers = (
-        replace(each, running=raised(each.running, each.new_pod, "cpu"))
-        for each in status.containers
-    )
-    return replace(status, containers=tuple(containers))
-
-
-def daily_cpu_steps(
-    status: AutomationStatus, workload: Workload, namespace: Namespace, live: LiveWorkload
-) -> Iterator[Step]:
-    """Yields resizes up to the daily CPU as hourly CPU ends, so no pod keeps a night's request."""
-    planner = ResizePlanner(namespace, {}, None, (), 0)
-    scaled = scaled_resources(workload, namespace, "")
-    daily = {each.name: each.new_pod for each in status.containers}
-    for pod in (each for each in live.pods if each.resized_by_us):
-        own = pod.sizes()
-        desired = {name: raised(own[name], daily[name], "cpu") for name in own.keys() & daily}
-        sizes = planner.admissible(pod, planner.allowed(pod, desired, scaled, []), [])
-        yield from resize_step(live, pod, sizes, "to the daily figure, as the hourly mode ends")

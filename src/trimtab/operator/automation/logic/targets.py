@@ -153,6 +153,7 @@ class TargetPlanner:
         is_hourly = inputs.automation.hourly_cpu and self._fresh and "hourlyCpu" not in suspended
         hourly = ((name, each.hourly_cpu) for name, each in inputs.forecasts.items())
         self._hourly = {name: cores for name, cores in hourly if is_hourly and cores is not None}
+        self.is_hourly = any("cpu" in inputs.resizable(name) for name in self._hourly)
 
     def plan(self, states: _States, oom_killed: Collection[str]) -> dict[str, ContainerAutomation]:
         inputs = self._inputs
