@@ -141,8 +141,7 @@ def test_a_pause_stops_every_step_until_it_is_resumed(space, run):
     for step in (rollout(web), resize(pod, web), evict(pod, web, "emergency")):
         [result] = space.results(step)
         assert result.outcome == "paused" and "(an incident)" in result.message
-    held = run("undo", "--yes")
-    assert held.status == 3 and "trimtab resume" in held.out
+    assert run("undo", "--yes").status == 0 and space.cpu(other) == "1"
     space.overwrite(*space.state("pause"), "damaged")
     assert space.apply(rollout(web)) == ["paused"]
     assert "Resumed" in run("resume").out

@@ -160,8 +160,7 @@ def documented_rules():
 
 
 def test_a_user_of_one_namespace_needs_only_the_documented_permissions(space, run, tmp_path):
-    own, pause = documented_rules()
-    user = space.user(own, tmp_path)
+    user = space.user(documented_rules()[0], tmp_path)
     web, hpa, other = space.deployment(), space.hpa(), space.deployment("other")
     steps = convert(hpa, web), rollout(web), resize(space.pod("a"), web), rollout(other)
     assert space.apply(*steps, via=user, caps=restarts(1)) == ["done"] * 3 + ["rate-cap"]
@@ -174,11 +173,6 @@ def test_a_user_of_one_namespace_needs_only_the_documented_permissions(space, ru
         assert done.status == 3 and "name your own namespace with -n" in done.err
     assert run("undo", "--yes", "--kubeconfig", user, "-n", space.name).status == 0
     assert space.specs(web, hpa) == [web["spec"], hpa["spec"]]
-
-    assert run("pause").status == 0
-    assert outcomes(space.preview(rollout(other), via=user)) == ["ready"]
-    space.grant("kube-system", pause)
-    assert space.apply(rollout(other), via=user) == ["paused"]
 
 
 def test_a_scaled_object_is_undone_as_an_hpa_is(space, tmp_path):

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from trimtab.base.errors import SourceError
 from trimtab.base.times import parse_time
 from trimtab.cluster.client.api import Client
-from trimtab.cluster.client.writing import has_status, server_time
+from trimtab.cluster.client.writing import server_time
+from trimtab.cluster.guard import location
 from trimtab.cluster.guard.logic import ledger
 from trimtab.cluster.guard.logic.ledger import EMPTY, Ledger, Reservation, StepCost
 from trimtab.cluster.guard.logic.runs import Page, expired, may_hold
 from trimtab.cluster.guard.model import (
-    STATE_NAMESPACE,
     Json,
     Outcome,
     Purpose,
@@ -30,6 +30,7 @@ from trimtab.cluster.guard.model import (
 from trimtab.cluster.guard.state import LABEL, VERSION, StateConfigMap, config_maps, decode
 from trimtab.cluster.guard.writes import as_refusal
 from trimtab.cluster.lookups import tolerating
+from trimtab.cluster.permissions import user_name
 
 PAGE_BYTES = 100_000  # every batch rewrites its page
 _PREFIX = "trimtab-run-"
@@ -40,29 +41,30 @@ class SharedLedger:
 
     def __init__(self, client: Client, rules: Rules) -> None:
         self._client, self._rules = client, rules
-        self._writable: dict[str, bool] = {}  # by namespace
+        self._location = location.StateLocation(client)
+        self._kept_in: dict[str, str] = {}  # by the namespace of the last steps reserved
         self._in_memory: dict[str, Ledger] | None = None
 
     def for_preview(self) -> "SharedLedger":
         """Returns a ledger for a preview, which counts in memory and never writes."""
         preview = SharedLedger(self._client, self._rules)
-        preview._writable, preview._in_memory = self._writable, {}
+        preview._location, preview._in_memory = self._location, {}
         return preview
 
     async def namespace_for(self, namespace: str) -> str:
-        """Returns the namespace for the ledger: kube-system if writable, or else `namespace`."""
-        for kept_in in (STATE_NAMESPACE, namespace):
-            try:
-                if kept_in not in self._writable:
-                    await self._config_map(kept_in).check_writable()
-                    self._writable[kept_in] = True
-            except SourceError as error:
-                if kept_in == namespace or not has_status(error, 403):
-                    raise
-                self._writable[kept_in] = False
-            if self._writable[kept_in]:
-                break
-        return kept_in
+        """Returns where steps in `namespace` are counted, which is where their records go too."""
+        return self._kept_in.get(namespace) or await self._choose_namespace(namespace)
+
+    async def _choose_namespace(self, namespace: str) -> str:
+        """Returns the ledger's namespace: a state namespace if writable, or else `namespace`."""
+        own = _ledger_in(self._client, namespace)
+        try:
+            return await self._location.writable(own, create=self._in_memory is None)
+        except SourceError as error:
+            if not location.is_denial(error):
+                raise
+        await self._location.check_writable(own)
+        return namespace
 
     async def reserve(
         self, run: str, purpose: Purpose, costs: Sequence[StepCost]
@@ -71,15 +73,23 @@ class SharedLedger:
         refusals: list[Refusal | None] = []
 
         def edit(before: Ledger | None) -> Ledger | None:
-            after, refusals[:] = ledger.reserve(before or EMPTY, reservation, costs, self._rules)
+            # Steps that are counted in another state namespace count here too, but stay there.
+            entries = sorted((*elsewhere, *(before or EMPTY).entries), key=lambda each: each.time)
+            counted = replace(EMPTY, entries=tuple(entries))
+            after, refusals[:] = ledger.reserve(counted, reservation, costs, self._rules)
+            foreign = {each.id for each in elsewhere}
+            after = replace(after, entries=tuple(e for e in after.entries if e.id not in foreign))
             return after if before or after.entries else None
 
         try:
             with as_refusal():
                 now = await server_time(self._client)
                 reservation = Reservation(secrets.token_hex(6), now, run, purpose)
-                kept_in = await self.namespace_for(costs[0].step.target.namespace)
-                config_map = self._config_map(kept_in)
+                namespace = costs[0].step.target.namespace
+                kept_in = self._kept_in[namespace] = await self._choose_namespace(namespace)
+                config_map = _ledger_in(self._client, kept_in)
+                copies = await location.read_elsewhere(self._client, config_map)
+                elsewhere = [entry for copy in copies for entry in copy.entries]
                 if self._in_memory is None:
                     await config_map.change(edit)
                 else:
@@ -92,11 +102,12 @@ class SharedLedger:
     async def release(
         self, namespace: str, reservation: Reservation, kept: Sequence[StepCost]
     ) -> None:
-        config_map = self._config_map(await self.namespace_for(namespace))
+        config_map = _ledger_in(self._client, self._kept_in[namespace])
         await config_map.change(lambda before: before and ledger.release(before, reservation, kept))
 
-    def _config_map(self, kept_in: str) -> StateConfigMap[Ledger]:
-        return StateConfigMap(self._client, kept_in, "trimtab-ledger", "ledger", Ledger)
+
+def _ledger_in(client: Client, namespace: str) -> StateConfigMap[Ledger]:
+    return StateConfigMap(client, namespace, "trimtab-ledger", "ledger", Ledger)
 
 
 def _without_pdbs(state: Ledger, reservation: Reservation) -> Ledger:
@@ -110,6 +121,7 @@ class _Tail:
     """Tracks the ConfigMap to which a run appends undo records in one namespace, and its size."""
 
     started: int
+    user: str
     number: int = 0
     size: int = 0
 
@@ -131,7 +143,11 @@ class UndoRecords:
 
     async def add(self, run: Run, kept_in: str, steps: Sequence[Step]) -> list[Record]:
         if (run.name, kept_in) not in self._tails:
-            self._tails[run.name, kept_in] = _Tail(await self._prune(run, kept_in))
+            user = await user_name(self._client) or ""
+            self._tails[run.name, kept_in] = _Tail(await self._prune(run, kept_in), user)
+            revertible = any(step.changes for step in steps)
+            if revertible and kept_in in await location.state_namespaces(self._client):
+                await location.outlast_the_chart(self._client, kept_in)
         tail = self._tails[run.name, kept_in]
         records = [Record(secrets.token_hex(6), step) for step in steps]
         size = len(msgspec.json.encode(records))
@@ -141,7 +157,7 @@ class UndoRecords:
         stored = self._page(kept_in, f"{_PREFIX}{run.name}.{tail.number:04}")
 
         def append(page: Page | None) -> Page:
-            page = page or Page(VERSION, run.name, tail.started, ())
+            page = page or Page(VERSION, run.name, tail.started, (), tail.user)
             if any(each.id == records[0].id for each in page.records):
                 return page
             return replace(page, records=(*page.records, *records))
@@ -169,38 +185,43 @@ class UndoRecords:
     async def read(self, namespaces: Sequence[str]) -> list[Run]:
         """Reads the recorded runs, oldest first. With `namespaces`, other steps are left out."""
         runs: dict[str, Run] = {}
-        items = await self._visible(namespaces)
+        shared = await location.state_namespaces(self._client)
+        items = await self._visible(namespaces, shared)
         for item in sorted(items, key=lambda each: str(each["metadata"]["name"])):
-            part = self._part(item)
+            part = self._part(item, item["metadata"]["namespace"] in shared)
             kept = (r for r in part.records if r.step.target.namespace in namespaces)
             records = tuple(kept) if namespaces else part.records
             if records or part.damage:
                 run = runs.get(part.name, replace(part, records=()))
+                if part.shared and not part.damage:  # a tenant's page cannot change whose run it is
+                    run = replace(run, user=part.user, shared=True)
                 damage = run.damage or part.damage
                 runs[part.name] = replace(run, records=run.records + records, damage=damage)
         return sorted(runs.values(), key=lambda run: run.started)
 
-    def _part(self, item: Json) -> Run:
+    def _part(self, item: Json, shared: bool) -> Run:
         namespace, name = item["metadata"]["namespace"], item["metadata"]["name"]
         try:
             page = decode(item, Page)
-            if not all(may_hold(namespace, each.step) for each in page.records):
+            if not (shared or all(may_hold(namespace, each.step) for each in page.records)):
                 message = f"trimtab did not write the ConfigMap {namespace}/{name}; delete it"
                 raise Refusal(Outcome.BAD_STATE, message)
         except Refusal as refusal:
             created = parse_time(item["metadata"]["creationTimestamp"]) + 999  # last in its second
-            return Run(name.removeprefix(_PREFIX).partition(".")[0], created, (), refusal.message)
+            run = name.removeprefix(_PREFIX).partition(".")[0]
+            return Run(run, created, damage=refusal.message, shared=shared)
         self._pages |= dict.fromkeys((r.id for r in page.records), self._page(namespace, name))
-        return Run(page.run, page.started, page.records)
+        return Run(page.run, page.started, page.records, user=page.user, shared=shared)
 
-    async def _visible(self, namespaces: Sequence[str]) -> list[Json]:
+    async def _visible(self, namespaces: Sequence[str], shared: Sequence[str]) -> list[Json]:
         everywhere = None if namespaces else await self._list_if_allowed(None)
         if everywhere is not None:
             return everywhere
-        shared = await self._list_if_allowed(STATE_NAMESPACE)
-        read = self._list if shared is None else self._list_if_allowed
-        own = set(namespaces or [self._client.access.namespace or "default"]) - {STATE_NAMESPACE}
-        return [*(shared or ()), *[item for name in own for item in await read(name) or ()]]
+        lists = [await self._list_if_allowed(name) for name in shared]
+        read = self._list if all(each is None for each in lists) else self._list_if_allowed
+        own = set(namespaces or [self._client.access.namespace or "default"]) - set(shared)
+        lists += [await read(name) for name in own]
+        return [item for each in lists for item in each or ()]
 
     async def _list_if_allowed(self, namespace: str | None) -> list[Json] | None:
         with tolerating(403):

@@ -151,10 +151,10 @@ def undo_command(run: str, namespaces: Sequence[str]) -> str:
 @command(UndoOptions, without=["cool_down"])
 @click.argument("run", required=False)
 def undo(options: UndoOptions, run: str | None) -> None:
-    """Restore what the last apply changed, or what RUN did.
+    """Restore what your last apply changed, or what RUN did.
 
     A field that someone has changed since is left alone. A second `undo` goes no further back: name
-    an earlier run for that.
+    an earlier run for that, or someone else's. It also works during a pause.
     """
     from trimtab.base.output.layout import Terminal
     from trimtab.features.apply.output.plan import render_plan, render_results, render_runs
@@ -174,7 +174,8 @@ def undo(options: UndoOptions, run: str | None) -> None:
         if not preview.results:
             terminal.write(f"Nothing is left to undo in run {name}.\n")
             return False
-        terminal.write(f"Undoing run {name}\n\n{render_plan(preview.results, screen)}")
+        maker = printable(preview.run.user and f", made by {preview.run.user}")
+        terminal.write(f"Undoing run {name}{maker}\n\n{render_plan(preview.results, screen)}")
         if options.dry_run or not workflow.would_write(preview.results):
             return False
         confirm("Undo these changes?", yes=options.yes)
@@ -196,7 +197,10 @@ def undo(options: UndoOptions, run: str | None) -> None:
 
 @command(PauseOptions)
 def pause(options: PauseOptions) -> None:
-    """Stop every copy of trimtab from changing the cluster, or a namespace."""
+    """Stop every copy of trimtab from making new changes in the cluster, or a namespace.
+
+    Changes can still be taken back, by `undo` or a rollback, and taints are still lifted.
+    """
     from trimtab.features.apply.workflow import undo as workflow
 
     terminal.write(printable(workflow.pause(options, options.reason or "")) + "\n")

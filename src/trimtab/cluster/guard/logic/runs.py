@@ -1,5 +1,6 @@
 """Decides which steps revert a run, whether they are safe, and which old runs to delete."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -15,7 +16,6 @@ from trimtab.cluster.guard.logic.pdbs import is_ready
 from trimtab.cluster.guard.model import (
     ABSENT,
     MEMORY_HEADROOM,
-    STATE_NAMESPACE,
     Change,
     Json,
     Named,
@@ -43,17 +43,31 @@ class Page(Struct, frozen=True):
     run: str
     started: int
     records: tuple[Record, ...]
+    user: str = ""  # as the API server names them; the first release stored none
 
 
 def may_hold(namespace: str, step: Step) -> bool:
-    """Whether undo records in `namespace` may hold this step.
+    """Whether undo records in a tenant's `namespace` may hold this step.
 
     Whoever can write a record there must gain nothing by having an administrator undo it.
     """
-    return namespace == STATE_NAMESPACE or (
-        step.target.namespace == step.workload.namespace == namespace
-        and all(c.path[:1] == ("spec",) and _UNDOABLE_FIELDS & set(c.path) for c in step.changes)
+    return step.target.namespace == step.workload.namespace == namespace and all(
+        c.path[:1] == ("spec",) and _UNDOABLE_FIELDS & set(c.path) for c in step.changes
     )
+
+
+def own_runs(runs: Sequence[Run], user: str, *, shares_state: bool) -> list[Run]:
+    """Picks the runs that count as a user's own. `shares_state` says where new ones are stored.
+
+    A tenant can write any name into a record, so someone who writes in a state namespace owns
+    only runs that are stored in one. A run that names nobody counts if it is stored where the
+    user's would be, until the user has made a run that names them.
+    """
+    named = [r for r in runs if user and r.user == user and (r.shared or not shares_state)]
+    unnamed = [r for r in runs if not r.user and r.shared == shares_state]
+    since = min((run.started for run in named), default=math.inf)
+    own = [*named, *(run for run in unnamed if run.damage or run.started < since)]
+    return sorted(own, key=lambda run: run.started)
 
 
 def to_undo(run: Run) -> list[Record]:
@@ -141,7 +155,7 @@ def lowered_limits(step: Step) -> Iterator[tuple[str, float]]:
 
 
 def check_memory(step: Step, pod: Json, memory: MemoryInUse) -> str:
-    """Refuses to lower a memory limit to within 5% of usage. Returns a warning, or "" if safe."""
+    """Refuses to lower a memory limit unless it stays 5% above known usage. Returns any warning."""
     warnings = []
     for name, limit in lowered_limits(step):
         if _in_force(pod, name) == limit:  # the kubelet never raised it
@@ -149,14 +163,19 @@ def check_memory(step: Step, pod: Json, memory: MemoryInUse) -> str:
         used = memory.get((step.target.namespace, step.target.name, name))
         old = f"the limit of {describe('memory', limit)} that it goes back to"
         if used is None:
-            warnings.append(f"{name} may have outgrown {old}: its use is unknown")
-        elif used * _LEAST_HEADROOM > limit:
+            raise Refusal(
+                Outcome.MEMORY_IN_USE,
+                f"{name} may have outgrown {old}: its use is unknown. Reading it needs `list` on "
+                "pods.metrics.k8s.io or `get` on nodes/proxy; undo again with that, or replace "
+                "the pod",
+            )
+        if used * _LEAST_HEADROOM > limit:
             raise Refusal(
                 Outcome.MEMORY_IN_USE,
                 f"{name} uses {describe('memory', used)}, too much for {old}; undo again when it "
                 "uses less, or replace the pod",
             )
-        elif used * MEMORY_HEADROOM > limit:
+        if used * MEMORY_HEADROOM > limit:
             warnings.append(f"{name} uses {describe('memory', used)}, near {old}")
     return "; ".join(warnings)
 

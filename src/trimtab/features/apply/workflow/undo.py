@@ -12,16 +12,24 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.guard.guard import Guard
-from trimtab.cluster.guard.logic.runs import MemoryInUse, inverses, lowered_limits, to_undo
+from trimtab.cluster.guard.location import may_write_state
+from trimtab.cluster.guard.logic.runs import (
+    MemoryInUse,
+    inverses,
+    lowered_limits,
+    own_runs,
+    to_undo,
+)
 from trimtab.cluster.guard.logic.sequence import is_settled
 from trimtab.cluster.guard.model import Ref, Result, Rules, Run
 from trimtab.cluster.guard.pause import (
+    end_pause,
     is_cluster_paused,
-    pause_config_map,
     paused_namespaces,
     set_pause,
 )
 from trimtab.cluster.options import ClusterOptions
+from trimtab.cluster.permissions import user_name
 from trimtab.features.apply.options import UndoOptions
 from trimtab.features.apply.readers.memory import memory_in_use
 
@@ -53,7 +61,7 @@ class Undo(NamedTuple):
     """The preview or the results of undoing a run. `run` is None if no run is on record."""
 
     run: Run | None
-    earlier: Run | None = None  # the newest earlier run that is still in effect
+    earlier: Run | None = None  # the user's newest earlier run that is still in effect
     results: Sequence[Result] = ()
     carried_out: bool = False  # otherwise the results are a preview
 
@@ -74,11 +82,13 @@ def undo(
         async with _connected(options) as (client, namespaces):
             guard = Guard(client, rules)
             runs = await guard.runs(namespaces)
-            if not (run := _chosen(runs, shown.run.name if shown and shown.run else name)):
+            user = await user_name(client) or ""
+            own = own_runs(runs, user, shares_state=await may_write_state(client))
+            if not (run := _chosen(runs, own, shown.run.name if shown and shown.run else name)):
                 return Undo(None)
             if shown and shown.run and not {r.id for r in run.records} <= _ids(shown.run):
                 raise SourceError(f"run {run.name} is still going; stop it, then undo it")
-            before = [each for each in runs[: runs.index(run)] if to_undo(each)]
+            before = [each for each in runs[: runs.index(run)] if each in own and to_undo(each)]
             memory = await _memory_for_undo(client, run)
             results = await guard.undo(run, runs, memory=memory, dry_run=not shown, waiting=waiting)
             return Undo(run, before[-1] if before else None, results, shown is not None)
@@ -103,15 +113,25 @@ def _ids(run: Run) -> set[str]:
     return {record.id for record in run.records}
 
 
-def _chosen(runs: Sequence[Run], name: str | None) -> Run | None:
-    """Returns the named run, or else the last run even if undone, or None if there is no run."""
+def _chosen(runs: Sequence[Run], own: Sequence[Run], name: str | None) -> Run | None:
+    """Returns the named run, or else the user's last even if undone. None if there is no run."""
     if name is None:
-        found = [run for run in runs if run.damage or any(r.step.changes for r in run.records)]
+        found, others = _revertible(own), _revertible(runs)
+        if others and not found:
+            last = others[-1]
+            maker = f"was made by {last.user}" if last.user else "does not say who made it"
+            advice = f"The last one, {last.name}, {maker}; to undo that one, name it"
+            raise SourceError(last.damage or f"you have no run on record. {advice}")
     elif not (found := [run for run in runs if run.name == name.strip()]):
         raise InputError(f"there is no run {name[:80]!r}; see `trimtab undo --list`, and check -n")
     if found and found[-1].damage:
         raise SourceError(found[-1].damage)
     return found[-1] if found else None
+
+
+def _revertible(runs: Sequence[Run]) -> list[Run]:
+    """Leaves out the runs that only evicted. A damaged run may have done more."""
+    return [run for run in runs if run.damage or any(r.step.changes for r in run.records)]
 
 
 def is_complete(results: Sequence[Result]) -> bool:
@@ -140,7 +160,7 @@ def pause(options: ClusterOptions, reason: str) -> str:
 def resume(options: ClusterOptions) -> list[str]:
     async def work() -> list[str]:
         async with _connected(options) as (client, namespaces):
-            ended = [await pause_config_map(client, each).delete() for each in _scopes(namespaces)]
+            ended = [await end_pause(client, each) for each in _scopes(namespaces)]
             verb = "Resumed in" if any(ended) else "There was no pause for"
             lines = [f"{verb} {_where(client, namespaces)}."]
             if namespaces:
