@@ -7,7 +7,7 @@ from msgspec import structs
 
 from trimtab.base.resources import RESOURCES, Amounts, Resource, Resources, Side
 from trimtab.k8s.snapshot import LimitRange
-from trimtab.k8s.workloads import PodSpec
+from trimtab.k8s.workloads import Pod, PodSpec
 
 QosClass = Literal["Guaranteed", "Burstable", "BestEffort"]
 
@@ -50,10 +50,22 @@ def pod_requests(spec: PodSpec) -> Amounts:
 
 def all_requests(spec: PodSpec) -> dict[str, float]:
     """Gives the pod's effective request of every resource that it requests, by name."""
-    usual = pod_requests(spec)
-    return {each: amount for each in RESOURCES if (amount := usual[each])} | dict(
-        spec.other_requests
-    )
+    return _by_name(pod_requests(spec), spec)
+
+
+def reserved_requests(pod: Pod) -> Amounts:
+    """Returns the CPU and memory that the scheduler counts for a pod, also during a resize."""
+    return pod.held or pod_requests(pod.spec)
+
+
+def reserved_by(pod: Pod) -> dict[str, float]:
+    """Gives what the scheduler counts for a pod, of every resource that it requests, by name."""
+    return _by_name(reserved_requests(pod), pod.spec)
+
+
+def _by_name(usual: Amounts, spec: PodSpec) -> dict[str, float]:
+    named: dict[str, float] = {each: amount for each in RESOURCES if (amount := usual[each])}
+    return named | dict(spec.other_requests)
 
 
 def _exact(amount: float) -> float:

@@ -182,6 +182,7 @@ class Pod(Struct, frozen=True, gc=False):
     ready: bool = True
     terminating: bool = False
     resize_pending: bool = False
+    held: Amounts | None = None  # what it reserves during a resize, if not its spec's requests
     resized: bool = False  # its memory is no longer what it was created with
     oom_kills: tuple[OomKill, ...] = ()
     incidents: tuple[Incident, ...] = ()  # those that its status shows

@@ -42,7 +42,14 @@ def resize(pod, workload, old="1", new="250m", impact="resize"):
 
 
 def evict(pod, workload, impact="restart"):
-    return Step(action="evict", target=ref(pod), workload=ref(workload), impact=impact)
+    """Allows the loss of a bare pod, since that is what `Space.pod` makes."""
+    return Step(
+        action="evict",
+        target=ref(pod),
+        workload=ref(workload),
+        impact=impact,
+        allowed_losses=("bare-pod",),
+    )
 
 
 def convert(hpa, workload):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.guard import pause
+from trimtab.cluster.guard.disruptions import DisruptionChecker, checking
 from trimtab.cluster.guard.logic import fields, pdbs, protections, runs
 from trimtab.cluster.guard.logic.ledger import StepCost, fingerprint_of
 from trimtab.cluster.guard.model import Json, Outcome, Purpose, Refusal, Rules, Step
@@ -37,6 +38,7 @@ class StepChecker:
         self._client, self._rules, self._purpose, self._memory = client, rules, purpose, memory
         self._seen: dict[str, Json | None] = {}
         self._chains = OwnerChains(client)
+        self._disruptions = DisruptionChecker(client, self._chains)
 
     async def check(self, step: Step) -> CheckedStep:
         """Runs every check that needs no ledger, and raises a Refusal at the first that fails."""
@@ -50,9 +52,14 @@ class StepChecker:
             if self._purpose != "give-back":
                 owner = await self._owner(step)
                 await self._check_opt_outs(step, live, owner)
-            disruptions = await self._check_disruption(step, live, owner)
+            pods = await self._pods_to_restart(step, live, owner)
+            disruptions = await self._count_by_pdb(step, live, owner, pods)
             warning = await self._check_undo(step, live) if self._purpose == "undo" else ""
             admitted = await try_dry_run(self._client, step, live)
+            if self._may_disrupt(step) and step.action == "evict":
+                await self._disruptions.check_eviction(step, live)
+            elif self._may_disrupt(step) and step.target.kind != "Pod":
+                await self._disruptions.check_rollout(_with_template(admitted, owner), pods)
         stored = replace(step, changes=fields.as_admitted(step.changes, admitted))
         if step.changes and not stored.changes:
             message = "the API server would drop this change; look for a webhook that resets it"
@@ -85,7 +92,8 @@ class StepChecker:
         return runs.check_memory(step, live, self._memory)
 
     async def _check_opt_outs(self, step: Step, live: Json, owner: Json | None) -> None:
-        namespace = await self._find(f"/api/v1/namespaces/{step.target.namespace}")
+        with checking("its Namespace's opt-out"):
+            namespace = await self._namespace(step.target.namespace)
         protections.check_opt_out(filter(None, [live, namespace, owner]))
         await self._check_owners(step, filter(None, [live, owner]))
 
@@ -134,12 +142,10 @@ class StepChecker:
             if item := await self._find(pause.pause_config_map(self._client, scope).path):
                 raise pause.refusal(item, scope)
 
-    async def _check_disruption(
-        self, step: Step, live: Json, owner: Json | None
-    ) -> tuple[pdbs.PdbDisruption, ...]:
-        """Checks the annotations of the pods that a step would restart, and counts them by PDB."""
+    async def _pods_to_restart(self, step: Step, live: Json, owner: Json | None) -> list[Json]:
+        """Lists the pods that a step would restart, and checks the annotations that forbid that."""
         if not self._may_disrupt(step):
-            return ()
+            return []
         pods = [live]
         if step.target.kind != "Pod":
             live = _with_template(live, owner)
@@ -147,8 +153,15 @@ class StepChecker:
             protections.check_opt_out(pods)
             await self._check_owners(step, pods)
         protections.check_do_not_disrupt([live, *pods])
-        if step.action == "evict":
+        return pods
+
+    async def _count_by_pdb(
+        self, step: Step, live: Json, owner: Json | None, pods: list[Json]
+    ) -> tuple[pdbs.PdbDisruption, ...]:
+        if not self._may_disrupt(step) or step.action == "evict":
             return ()  # the Eviction API checks the PDBs itself
+        if step.target.kind != "Pod":
+            live = _with_template(live, owner)
         listed = await self._client.list(pdbs_path(step.target.namespace), Pdb)
         return pdbs.disruptions(live, pods, listed, self._purpose)
 
@@ -165,6 +178,11 @@ class StepChecker:
     async def _find(self, path: str) -> Json | None:
         if path not in self._seen:
             self._seen[path] = await find(self._client, path, or_forbidden=True)
+        return self._seen[path]
+
+    async def _namespace(self, name: str) -> Json | None:
+        if (path := f"/api/v1/namespaces/{name}") not in self._seen:
+            self._seen[path] = await find(self._client, path)
         return self._seen[path]
 
 

@@ -17,7 +17,7 @@ from trimtab.base.errors import SourceError
 from trimtab.base.times import to_datetime
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.writing import server_time
-from trimtab.cluster.guard import writes
+from trimtab.cluster.guard import disruptions, writes
 from trimtab.cluster.guard.checks import CheckedStep, StepChecker
 from trimtab.cluster.guard.logic import runs
 from trimtab.cluster.guard.logic.ledger import Reservation
@@ -37,7 +37,7 @@ from trimtab.cluster.guard.model import (
     Urgency,
 )
 from trimtab.cluster.guard.records import SharedLedger, UndoRecords
-from trimtab.cluster.guard.writes import as_refusal, write_with_retries
+from trimtab.cluster.guard.writes import as_refusal
 
 _WAIT_SECONDS = 600  # for all of a run's workloads, which roll side by side
 _POLL_SECONDS = 2
@@ -99,9 +99,7 @@ class Guard:
 
     async def try_pod(self, namespace: str, pod: Json) -> Json:
         """Creates a Pod as a dry run. Returns it as admitted, or raises a Refusal."""
-        with as_refusal():
-            path = f"/api/v1/namespaces/{namespace}/pods"
-            return await write_with_retries(self._client, "POST", path, pod, dry_run=True)
+        return await disruptions.try_pod(self._client, namespace, pod)
 
     async def carry_out(self, run: Run, steps: Sequence[Step]) -> list[Result]:
         """Checks and writes the steps in order, and saves an undo record for each under `run`."""
@@ -114,6 +112,8 @@ class Guard:
         """Writes automation's steps. They get no undo record, since automation would redo them."""
         run, progress = Run(f"automation-{secrets.token_hex(4)}", 0), StepResults()
         checked_as: Purpose = "give-back" if urgency == "give-back" else "apply"
+        if urgency == "crash-loop":  # such a pod may be ready for a moment, but serves nobody
+            steps = [replace(s, allowed_losses=(*s.allowed_losses, "last-replica")) for s in steps]
         for batch in batches(steps):
             progress.add(
                 _skipped(batch, progress, {})

@@ -31,7 +31,7 @@ def with_namespaces(term: PodTerm, own: str, labels: Mapping[str, Labels] | None
     return PodTerm(term.selector, names, term.topology_key)
 
 
-def resolved_spec(pod: Pod, namespace_labels: Mapping[str, Labels]) -> PodSpec:
+def resolved_spec(pod: Pod, namespace_labels: Mapping[str, Labels] | None) -> PodSpec:
     """Returns the pod's spec with its rules' namespaces and matchLabelKeys resolved."""
     spec, labels = pod.spec, pod.labels
     if not (spec.affinity or spec.anti_affinity or spec.preferred_pods or spec.spreads):

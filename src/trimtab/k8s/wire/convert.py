@@ -49,6 +49,11 @@ _PAUSE_IMAGE = re.compile(r"(.*/)?(mirrored-)?pause(-[a-z0-9]+)?([:@][^/]*)?")
 _TOKEN_VOLUME = re.compile(rb"kube-api-access-[a-z0-9]{5}")  # admission names it at random
 _NO_NODE = (Requirement(NODE_NAME, "In"),)
 _MOST_RECENT = 256
+_ZONE_LABELS = {
+    f"{prefix}/{scope}": f"topology.kubernetes.io/{scope}"
+    for prefix in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
+    for scope in ("zone", "region")
+}
 
 _recent: dict[bytes, tuple[PodSpec, SharedMetadata, tuple[str, ...]]] = {}
 _copies: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -94,6 +99,7 @@ def pod(item: api.Pod) -> Pod:
         ready="Ready" in conditions,
         terminating=metadata.deletion_timestamp is not None,
         resize_pending="PodResizePending" in conditions,
+        held=pod_status.held_requests(spec, status),
     )
     undisturbed = converted.ready and "DisruptionTarget" not in conditions
     if undisturbed and pod_status.is_uneventful(converted, item):
@@ -235,6 +241,16 @@ def node_terms(selector: api.NodeSelector | None, also: Selector) -> tuple[Selec
     """Gives the terms of a node selector, each with the requirements in `also` added."""
     terms = (selector and selector.node_selector_terms) or ()
     return tuple(also + _node_term(each) for each in terms) or (also,)
+
+
+def volume_terms(volume: api.PersistentVolume) -> tuple[Selector, ...]:
+    """Gives the terms for the nodes that can mount a volume, by its affinity and zone labels."""
+    zones = tuple(
+        Requirement(_ZONE_LABELS[key], "In", tuple(value.split("__")))
+        for key, value in (volume.metadata.labels or {}).items()
+        if key in _ZONE_LABELS
+    )
+    return node_terms(volume.spec.node_affinity.get("required"), zones)
 
 
 def _node_term(term: api.NodeTerm) -> Selector:

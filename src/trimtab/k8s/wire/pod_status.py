@@ -3,6 +3,7 @@
 Every feature learns of these here. docs/signals.md explains the rules.
 """
 
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
@@ -10,14 +11,15 @@ from datetime import datetime
 from msgspec import json
 from msgspec.structs import replace
 
-from trimtab.base.resources import Resources, describe, parse_amount
+from trimtab.base.resources import Amounts, Resources, describe, parse_amount
 from trimtab.base.times import MINUTE, Span
 from trimtab.k8s import incidents
 from trimtab.k8s.crds.automation import SIZED_ANNOTATION
 from trimtab.k8s.oom_kills import resized_since
+from trimtab.k8s.pods import pod_requests, with_resources
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.wire.quantities import resources
-from trimtab.k8s.workloads import ContainerState, Incident, OomKill, Pod
+from trimtab.k8s.workloads import ContainerState, Incident, OomKill, Pod, PodSpec
 
 # These match the kubelet's messages, in pkg/kubelet/eviction/helpers.go.
 _LOW_ON_MEMORY = re.compile(r"low on resource: \[?memory")
@@ -64,6 +66,37 @@ def with_history(pod: Pod, item: api.Pod) -> Pod:
         unready_since=_unready_since(pod, item),
         crashed_again=_crashed_again(statuses),
     )
+
+
+def held_requests(spec: PodSpec, status: api.PodStatus) -> Amounts | None:
+    """Returns what a pod reserves during a resize, or None if that is what its spec requests.
+
+    The scheduler counts the larger of each container's spec and status. If the kubelet has found
+    the resize infeasible, it counts the status alone.
+    """
+    pending = status.condition("PodResizePending")
+    infeasible = "Infeasible" in (status.resize, pending and pending.reason)
+    given = tuple([(each.name, bytes(each.resources)) for each in status.all_containers])
+    return _held_requests(spec, given, infeasible)
+
+
+@functools.lru_cache(maxsize=256)  # replicas follow each other in a list, and mostly agree
+def _held_requests(
+    spec: PodSpec, given: tuple[tuple[str, bytes], ...], infeasible: bool
+) -> Amounts | None:
+    actual = {name: resources(json.decode(text)).requests for name, text in given}
+
+    def held(wanted: Amounts, has: Amounts) -> Amounts:
+        if infeasible:
+            return has.otherwise(wanted)
+        return Amounts.of(lambda r: has[r] if (has[r] or 0) > (wanted[r] or 0) else wanted[r])
+
+    sizes = [
+        Resources(held(each.resources.requests, actual.get(each.name, Amounts())))
+        for each in spec.containers
+    ]
+    total = pod_requests(with_resources(spec, sizes))
+    return None if total == pod_requests(spec) else total
 
 
 def container_state(spec: api.Container, status: api.ContainerStatus) -> ContainerState:

@@ -42,7 +42,7 @@ def disruptions(
 ) -> tuple[PdbDisruption, ...]:
     """Counts the pods that a step on `target` would disrupt under each PDB that selects `pods`."""
     is_pod, found = target["kind"] == "Pod", []
-    down = int(is_ready(target)) if is_pod else _down_at_once(target)
+    down = int(is_ready(target)) if is_pod else down_at_once(target)
     for pdb in pdbs:
         selector, status = pdb.selector, pdb.status
         if not down or selector is None:
@@ -61,7 +61,7 @@ def is_ready(pod: Json) -> bool:
     return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
 
 
-def _down_at_once(workload: Json) -> int:
+def down_at_once(workload: Json) -> int:
     """Counts the pods that a rollout stops at once. For an unknown kind, it assumes one pod."""
     kind, spec = workload["kind"], map_at(workload, "spec")
     replicas: int = spec.get("replicas", 1)
@@ -72,10 +72,23 @@ def _down_at_once(workload: Json) -> int:
         return 0
     if strategy.get("type") in ("OnDelete", "Recreate"):
         return replicas if strategy["type"] == "Recreate" else 0
+    if kind == "Rollout" and ("canary" in strategy or "blueGreen" in strategy):
+        canary = map_at(strategy, "canary")
+        if strategy.get("blueGreen") is not None or canary.get("trafficRouting") is not None:
+            return 0  # Argo stops the old pods only after it has moved their traffic
+        return _down_while_surging(canary, replicas)
+    if kind == "Deployment":
+        return _down_while_surging(map_at(strategy, "rollingUpdate"), replicas)
     unavailable = _pods(value_at(strategy, ("rollingUpdate", "maxUnavailable"), 1), replicas)
-    if kind != "Deployment":
-        return min(replicas, math.ceil(unavailable))
-    surge = _pods(value_at(strategy, ("rollingUpdate", "maxSurge"), 0), replicas)
+    return min(replicas, math.ceil(unavailable))
+
+
+def _down_while_surging(limits: Json, replicas: int) -> int:
+    """Applies maxUnavailable and maxSurge as a Deployment and an Argo Rollout's canary do."""
+    unavailable, surge = (
+        _pods("25%" if limits.get(key) is None else limits[key], replicas)
+        for key in ("maxUnavailable", "maxSurge")
+    )
     return min(replicas, math.floor(unavailable) or (0 if surge else 1))
 
 
