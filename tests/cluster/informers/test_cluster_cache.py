@@ -207,3 +207,16 @@ def test_a_restart_expires_its_watches_and_what_was_deleted_meanwhile_vanishes(s
     asyncio.run(main())
     assert told == [["gone", "new", POD], ["new", POD]]
     assert 410 in errors
+
+
+def test_a_scaled_object_without_an_hpa_is_mirrored_as_an_autoscaler(server):
+    space = Space(server.api)
+    space.deployment("web")
+    space.scaled_object("events", "web")
+
+    async def main():
+        async with mirrored(server.access) as mirror:
+            await caught_up(mirror, server)
+            return workloads(mirror, space)["Deployment/web"].autoscalers
+
+    assert [each.scaled_object for each in asyncio.run(main())] == ["events"]

@@ -102,6 +102,13 @@ class Space:
         spec = {"scaleTargetRef": target, "maxReplicas": 3}
         return self.add("autoscaling/v2", "HorizontalPodAutoscaler", name, spec)
 
+    def scaled_object(self, name, deployment):
+        """Has a 50% CPU trigger, and no HPA, as when it is paused."""
+        install_crd(self.api, "keda.sh/v1alpha1", "ScaledObject")
+        cpu = {"type": "cpu", "metricType": "Utilization", "metadata": {"value": "50"}}
+        spec = {"scaleTargetRef": {"name": deployment}, "triggers": [{"type": "cron"}, cpu]}
+        return self.add("keda.sh/v1alpha1", "ScaledObject", name, spec)
+
     def uses(self, pod, cores, mebibytes, container="app", *, end=END, hours=2, step=30, **labels):
         times = np.arange(end - int(hours * 3600), end + 1, step)
         labels |= {"namespace": self.name, "pod": pod, "container": container}
@@ -114,7 +121,7 @@ class Space:
     def user(self, *resources):
         """A kubeconfig that may only get and list these, and only here."""
         name = f"user-{next(_serial)}"
-        groups = ["", "apps", "batch", "autoscaling", "argoproj.io"]
+        groups = ["", "apps", "batch", "autoscaling", "argoproj.io", "keda.sh"]
         rules = [{"apiGroups": groups, "resources": resources, "verbs": ["get", "list"]}]
         if resources:
             grant(self.api, self.name, name, rules, self.name)

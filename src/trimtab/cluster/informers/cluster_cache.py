@@ -11,6 +11,7 @@ from trimtab.cluster.client.watching import WATCH_SECONDS
 from trimtab.cluster.informers.informer import Informer, InformerGroup
 from trimtab.cluster.snapshot import kinds
 from trimtab.cluster.snapshot.builder import NamespaceBuilder
+from trimtab.cluster.snapshot.entries import of_scaled_object
 from trimtab.k8s.annotations import own_annotations
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.wire import autoscalers, convert, pod_status
@@ -71,8 +72,8 @@ class ClusterCache(InformerGroup):
         self._nodes = informer("Node", "/api/v1/nodes", api.Node, convert.node)
         self._namespaces = informer("Namespace", "/api/v1/namespaces", api.Object, _namespace_entry)
         path = f"/apis/{autoscalers.KEDA}/scaledobjects"
-        self._triggers = informer(
-            "ScaledObject", path, autoscalers.ScaledObject, autoscalers.triggers, optional=True
+        self._scaled_objects = informer(
+            "ScaledObject", path, autoscalers.ScaledObject, of_scaled_object, optional=True
         )
         self._evictions: dict[str, tuple[Incident, ...]] = {}  # by namespace
         self._built: dict[str, _Built] = {}
@@ -159,9 +160,9 @@ class ClusterCache(InformerGroup):
             entries = informer.within(name)
             for key in sorted(entries):  # as the API server lists them
                 kind.add(builder, entries[key])
-        if builder.needs_scaled_objects:
-            for key, triggers in self._triggers.within(name).items():
-                builder.add_triggers(key, triggers)
+        scaled_objects = self._scaled_objects.within(name)
+        for key in sorted(scaled_objects):
+            builder.add_scaled_object(scaled_objects[key])
         lacks = tuple(kind for kind in _KINDS if kind.rare and builder.lacks(kind.name))
         entry = self._namespaces.get("", name)
         known = all(

@@ -54,7 +54,7 @@ class NamespaceBuilder:
         self._pods: list[Pod] = []
         self._last_runs: dict[Owner, Pod] = {}
         self._autoscalers: dict[Owner, list[Autoscaler]] = defaultdict(list)
-        self._triggers: dict[str, tuple[Trigger, ...]] = {}  # by ScaledObject
+        self._triggers: dict[str, tuple[Trigger, ...] | None] = {}  # by ScaledObject
         self._limit_ranges: list[LimitRange] = []
         self._quotas: list[Quota] = []
 
@@ -101,16 +101,16 @@ class NamespaceBuilder:
     def add_autoscaler(self, entry: entries.AutoscalerEntry) -> None:
         self._autoscalers[entry.scaled].append(entry.autoscaler)
 
-    @property
-    def needs_scaled_objects(self) -> bool:
-        return any(
-            each.scaled_object and any(metric.goal == "Utilization" for metric in each.metrics)
-            for scaling in self._autoscalers.values()
-            for each in scaling
-        )
+    def add_scaled_object(self, entry: entries.AutoscalerEntry) -> None:
+        """Adds a ScaledObject. Call this after all the HPAs have been added.
 
-    def add_triggers(self, scaled_object: str, triggers: tuple[Trigger, ...]) -> None:
-        self._triggers[scaled_object] = triggers
+        KEDA deletes the HPA of a paused ScaledObject, and makes it again when the pause ends. So
+        a trigger ties the request down whether or not the HPA exists now.
+        """
+        implied, existing = entry.autoscaler, self._autoscalers[entry.scaled]
+        self._triggers[implied.scaled_object] = implied.triggers
+        if implied.metrics and all(e.scaled_object != implied.scaled_object for e in existing):
+            existing.append(implied)
 
     def add_limit_ranges(self, limit_ranges: Iterable[LimitRange]) -> None:
         self._limit_ranges += limit_ranges

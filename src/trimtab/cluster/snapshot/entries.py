@@ -55,6 +55,10 @@ def of_autoscaler(item: autoscalers.Hpa) -> AutoscalerEntry:
     return AutoscalerEntry(key_of(item.spec.scale_target_ref), autoscalers.autoscaler(item))
 
 
+def of_scaled_object(item: autoscalers.ScaledObject) -> AutoscalerEntry:
+    return AutoscalerEntry(key_of(autoscalers.scaled_by(item)), autoscalers.keda_autoscaler(item))
+
+
 class Parents(Mapping[Owner, Owner]):
     """Maps each ReplicaSet or Job to its parent workload, and keeps its containers' names."""
 

@@ -13,9 +13,11 @@ from trimtab.base.notes import Note, some_of
 from trimtab.base.tasks import together
 from trimtab.base.values import check_namespace_names
 from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.discovery import Discovery
 from trimtab.cluster.client.failures import HttpError, one_line
 from trimtab.cluster.lookups import read_cluster_uid, tolerating
 from trimtab.cluster.snapshot.builder import NamespaceBuilder
+from trimtab.cluster.snapshot.entries import of_scaled_object
 from trimtab.cluster.snapshot.kinds import (
     AUTOSCALERS,
     IN_ORDER,
@@ -67,7 +69,7 @@ class _Lister:
         await together(self._read_workloads(asked), self._read_nodes(), self._read_uid())
         names = sorted(self._builders.keys() - self._refusals[PODS].keys())
         await together(*(self._read_annotations(n) for n in names if n not in self._annotations))
-        await together(*map(self._read_scaled_objects, names))
+        await self._read_scaled_objects(names, everywhere=not asked)
         await self._read_evictions(names, everywhere=not asked)
         missed = {kind: self._missed(kind) for kind in KINDS}
         notes = [*self._notes, *(n for kind in KINDS for n in unlisted_notes(kind, missed[kind]))]
@@ -198,15 +200,28 @@ class _Lister:
         else:
             self._annotations[name] = own_annotations(item.metadata.annotations)
 
-    async def _read_scaled_objects(self, name: str) -> None:
-        """Reads KEDA's triggers. Without them, a request that KEDA scales on is not changed."""
-        builder = self._builders[name]
-        if builder.needs_scaled_objects:
-            path = f"/apis/{autoscalers.KEDA}/namespaces/{name}/scaledobjects"
+    async def _read_scaled_objects(self, names: Sequence[str], *, everywhere: bool) -> None:
+        """Reads KEDA's ScaledObjects if it is installed, and notes where they may not be listed."""
+
+        async def read(scope: str) -> bool:
             with suppress(SourceError):
                 async with self._slots:
+                    path = f"/apis/{autoscalers.KEDA}{scope}/scaledobjects"
                     for item in await self._client.list(path, autoscalers.ScaledObject):
-                        builder.add_triggers(item.metadata.name, autoscalers.triggers(item))
+                        if builder := self._builders.get(item.metadata.namespace):
+                            builder.add_scaled_object(of_scaled_object(item))
+                return True
+            return False
+
+        with suppress(HttpError):  # RBAC refuses a list even of a kind that is not installed
+            if not await Discovery(self._client).find(autoscalers.KEDA, "ScaledObject"):
+                return
+        if everywhere and await read(""):
+            return
+        listed = await together(*(read(f"/namespaces/{name}") for name in names))
+        if missed := [name for name, done in zip(names, listed, strict=True) if not done]:
+            what = f"the check for paused ScaledObjects in {some_of(missed)}"
+            self._notes.append(forbidden_note(what, "list", "scaledobjects.keda.sh"))
 
     async def _read_evictions(self, names: Sequence[str], *, everywhere: bool) -> None:
         """Reads evictions from Events, since a StatefulSet deletes an evicted pod at once."""

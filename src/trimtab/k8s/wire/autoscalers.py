@@ -1,5 +1,6 @@
 """Declares and converts HPAs, KEDA's ScaledObjects and VerticalPodAutoscalers."""
 
+import re
 from datetime import datetime
 
 import msgspec
@@ -17,6 +18,7 @@ KEDA = "keda.sh/v1alpha1"
 VPA_VERSION = "autoscaling.k8s.io/v1"
 VPA_PATH = f"/apis/{VPA_VERSION}/verticalpodautoscalers"
 _DEFAULT_METRIC = model.Metric("cpu", "Utilization", 80)
+_KEDA_MAX_REPLICAS = 100  # the default of maxReplicaCount
 
 
 class _MetricValue(api.Fields):
@@ -96,7 +98,16 @@ class _Trigger(api.Fields):
     metadata: dict[str, str] | None = None
 
 
+class _ScaleTarget(api.Fields):
+    name: str = ""
+    kind: str = ""
+    api_version: str = ""
+
+
 class _ScaledSpec(api.Fields):
+    scale_target_ref: _ScaleTarget = field(default_factory=_ScaleTarget)
+    min_replica_count: int | None = None
+    max_replica_count: int | None = None
     triggers: list[_Trigger] | None = None
 
 
@@ -178,6 +189,39 @@ def triggers(item: ScaledObject) -> tuple[model.Trigger, ...]:
         for index, each in enumerate(item.spec.triggers or ())
         for more in [each.metadata or {}]
         if each.type in ("cpu", "memory") and "Utilization" in (each.metric_type, more.get("type"))
+    )
+
+
+def scaled_by(item: ScaledObject) -> ObjectReference:
+    """Returns the workload that a ScaledObject scales, which is a Deployment by default."""
+    target = item.spec.scale_target_ref
+    return ObjectReference(
+        target.kind or "Deployment", target.name, target.api_version or "apps/v1"
+    )
+
+
+def keda_autoscaler(item: ScaledObject) -> model.Autoscaler:
+    """Returns the HPA that KEDA makes from a ScaledObject, with only its Utilization metrics."""
+    name, found = item.metadata.name, triggers(item)
+    metrics = (
+        model.Metric(
+            each.resource,
+            "Utilization",
+            int(each.percent),
+            "ContainerResource" if each.container else "Resource",
+            each.container,
+        )
+        for each in found
+        if re.fullmatch("[0-9]{1,9}", each.percent)  # KEDA refuses any other value
+    )
+    return model.Autoscaler(
+        f"keda-hpa-{name}",
+        tuple(metrics),
+        item.spec.min_replica_count or 1,
+        item.spec.max_replica_count or _KEDA_MAX_REPLICAS,
+        owner=f"ScaledObject/{name}",
+        scaled_object=name,
+        triggers=found,
     )
 
 
