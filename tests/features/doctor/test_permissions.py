@@ -80,7 +80,8 @@ def test_without_flags_it_leads_to_the_whole_cluster_and_its_backend(fleet):
 def test_only_what_is_missing_is_granted(api_server):
     space = Space(api_server)
     space.deployment("api")
-    user = space.user("pods", "deployments", "statefulsets", "daemonsets", "replicasets", "jobs")
+    workloads = "pods", "deployments", "statefulsets", "daemonsets", "replicasets", "jobs"
+    user = space.user(*workloads, "scaledobjects")
     check = diagnose(user, "-n", space.name)["optional-rights"]
     assert {rule[:2] for rule in rules(check) if rule[0]} == {
         (space.name, resource)

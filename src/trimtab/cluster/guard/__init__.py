@@ -9,9 +9,13 @@ A step (`model.Step`) is one write to a workload, an HPA or a pod. It passes the
 5. It would restart no pod that has a do-not-disrupt annotation (`logic.protections`).
 6. If it is an undo, it lowers no memory limit too near to the usage (`logic.runs`).
 7. The API server accepts it in a dry run (`writes.try_dry_run`).
-8. The cool-down, the hourly caps and the PDBs allow it (`logic.ledger`, with `logic.pdbs`).
+8. If it stops a pod, nothing is lost, and the replacement is admitted and fits (`disruptions`).
+9. The cool-down, the hourly caps and the PDBs allow it (`logic.ledger`, with `logic.pdbs`).
 
-`checks` runs 2 to 7. The guard then counts the step and saves its undo record (`records`), checks
+An undo and a rollback pass a pause. Automation's steps that give back what it took skip 2 and 4,
+the cool-down and the caps.
+
+`checks` runs 2 to 8. The guard then counts the step and saves its undo record (`records`), checks
 the pause and the object's own annotations again, writes, and leaves an Event (`writes`).
 
 Steps on Nodes go through `nodes`. `publishing`, `leadership`, `registration` and `moves` write

@@ -86,6 +86,7 @@ KINDS = (PODS, *CONTROLLERS, AUTOSCALERS, LIMIT_RANGES, QUOTAS)
 IN_ORDER = (JOBS, PODS)  # so that the pods of finished Jobs need not be kept
 
 NODE_SIZES = "the check of node sizes"
+SCALED_OBJECTS = "the check for paused ScaledObjects"
 NAMESPACE_ANNOTATIONS = "the settings in Namespace annotations"
 
 

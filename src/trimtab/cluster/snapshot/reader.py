@@ -25,6 +25,7 @@ from trimtab.cluster.snapshot.kinds import (
     NAMESPACE_ANNOTATIONS,
     NODE_SIZES,
     PODS,
+    SCALED_OBJECTS,
     Kind,
     forbidden_note,
     unlisted_notes,
@@ -220,7 +221,7 @@ class _Lister:
             return
         listed = await together(*(read(f"/namespaces/{name}") for name in names))
         if missed := [name for name, done in zip(names, listed, strict=True) if not done]:
-            what = f"the check for paused ScaledObjects in {some_of(missed)}"
+            what = f"{SCALED_OBJECTS} in {some_of(missed)}"
             self._notes.append(forbidden_note(what, "list", "scaledobjects.keda.sh"))
 
     async def _read_evictions(self, names: Sequence[str], *, everywhere: bool) -> None:

@@ -10,7 +10,14 @@ from trimtab.base.tasks import run
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.permissions import Reviewer, server_version, user_name
-from trimtab.cluster.snapshot.kinds import KINDS, NAMESPACE_ANNOTATIONS, NODE_SIZES, PODS, Kind
+from trimtab.cluster.snapshot.kinds import (
+    KINDS,
+    NAMESPACE_ANNOTATIONS,
+    NODE_SIZES,
+    PODS,
+    SCALED_OBJECTS,
+    Kind,
+)
 from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.features.doctor.logic import checks
 from trimtab.features.doctor.model import Check, Diagnosis
@@ -246,6 +253,7 @@ async def cluster_permissions(
     if not asked:
         needs.optional.append(Permission("list", "namespaces", "finding every namespace"))
     read = {each.name: each for each in snapshot.namespaces} if snapshot else {}
+    lacks_scaled_objects = snapshot and any(SCALED_OBJECTS in n.message for n in snapshot.notes)
     for scope in scopes:
         needs.required.append(_listing(PODS, scope))
         # Until its pods can be listed, a namespace may hold any kind.
@@ -259,7 +267,7 @@ async def cluster_permissions(
             for kind in KINDS
             if kind is not PODS and (unknown or not kind.rare or kind.name in kinds)
         )
-        if any(map(_converts_through_keda, workloads)):
+        if lacks_scaled_objects or any(map(_converts_through_keda, workloads)):
             purpose = "changes to requests that KEDA scales on"
             group = KEDA.partition("/")[0]
             needs.optional.append(Permission("list", "scaledobjects", purpose, group, scope))

@@ -13,7 +13,7 @@ from trimtab.base.tasks import run, ticks
 from trimtab.base.times import SECOND, to_datetime
 from trimtab.features.top.model import Top, TopRow
 from trimtab.features.top.options import TopOptions
-from trimtab.k8s.pods import UNFINISHED, pod_requests, pod_total
+from trimtab.k8s.pods import UNFINISHED, pod_requests, pod_total, reserved_requests
 from trimtab.k8s.wire import convert
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import PodSpec
@@ -142,7 +142,7 @@ class _Nodes:
         try:
             async for page in pod_pages(sampler.client, (), fields=UNFINISHED):
                 for pod in page:
-                    totals[pod.node] = _sum(totals[pod.node], pod_requests(pod.spec))
+                    totals[pod.node] = _sum(totals[pod.node], reserved_requests(pod))
         except PodsForbidden:
             self._requests = None
         else:
