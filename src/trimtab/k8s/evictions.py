@@ -17,6 +17,6 @@ def lost_by_eviction(pod: Pod, allowed: Collection[Loss] = ()) -> dict[Loss, str
     losses: dict[Loss, str] = {}
     if pod.metadata.reference is None:
         losses["bare-pod"] = "it has no controller to replace it"
-    if volumes := pod.metadata.empty_dirs:
+    if pod.node and (volumes := pod.metadata.empty_dirs):  # without a node it has no data yet
         losses["empty-dir"] = f"the data in its emptyDir {', '.join(volumes)} would be lost"
     return {loss: why for loss, why in losses.items() if pod.active and loss not in allowed}

@@ -99,6 +99,11 @@ def test_a_bare_pod_or_an_empty_dir_is_lost_only_with_the_users_say(space, clust
     assert space.apply(eviction(pod, db, impact=impact)) == ["done"]
 
 
+def test_a_pod_without_a_node_has_nothing_to_lose(space, cluster):
+    db, pod = cluster.workload("", pod_spec={"volumes": [{"name": "scratch", "emptyDir": {}}]})
+    assert space.apply(eviction(pod, db)) == ["done"]
+
+
 def test_no_routine_eviction_takes_the_last_ready_pod(space, cluster):
     node = cluster.node("4")
     db, first, second = cluster.workload(node, node)

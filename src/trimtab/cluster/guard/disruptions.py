@@ -57,10 +57,10 @@ class DisruptionChecker:
         pod = as_pod(live)
         for reason in lost_by_eviction(pod, step.allowed_losses).values():
             raise Refusal(Outcome.DATA_LOSS, f"{reason}, and no option allows that")
-        if step.impact == "emergency" or not pod.active:
+        if step.impact == "emergency" or not (pod.active and pod.node):
             return
         with checking("its Node's do-not-disrupt annotation"):
-            if pod.node and (node := await find(self._client, f"{_NODES}/{pod.node}")):
+            if node := await find(self._client, f"{_NODES}/{pod.node}"):
                 protections.check_do_not_disrupt([node])
         if not (owner := pod.metadata.reference):
             return  # the user has accepted that nothing replaces it
