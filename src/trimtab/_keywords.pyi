@@ -17,6 +17,7 @@ class RecommendKeywords(TypedDict, total=False):
     history: str | timedelta
     at: str | float | datetime
     warm_up: str | timedelta
+    policies: bool
     strategy: Literal["trimtab", "crane", "vpa", "krr"]
     resource: str | Sequence[str]
     min_history: str | timedelta

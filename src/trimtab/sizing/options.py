@@ -37,6 +37,7 @@ class RiskOptions(Options, title="Risk"):
 
 
 class SizingOptions(RiskOptions, title="Sizing"):
+    policies = Switch("Follow the cluster's Policies, where no option overrides them.", on=True)
     strategy = Option(
         choice("trimtab", "crane", "vpa", "krr"),
         "Whose estimate to start from.",

@@ -39,7 +39,10 @@ _Examined = tuple[Settings, list[Findings]]
 
 
 class NamespacePlanner:
-    """Sizes the selected workloads of a namespace, with shared or per-workload `settings`."""
+    """Sizes the selected workloads of a namespace, with shared or per-workload `settings`.
+
+    `policy_notes` say which Policy governs a workload. One with a note but no settings is skipped.
+    """
 
     def __init__(
         self,
@@ -49,6 +52,7 @@ class NamespacePlanner:
         window: Span,
         settings: Settings | Mapping[Owner, Settings],
         on_profile: ProfileCallback | None = None,
+        policy_notes: Mapping[Owner, Note] | None = None,
     ) -> None:
         if isinstance(settings, Settings):
             settings = dict.fromkeys((workload.key for workload in workloads), settings)
@@ -57,6 +61,7 @@ class NamespacePlanner:
         self._nodes = nodes
         self.window = window
         self._settings = settings
+        self._policy_notes = policy_notes or {}
         self.on_profile = on_profile
         self._estimators: dict[ContainerKey, SampleEstimator] = {}
         self._failures: dict[ContainerKey, Exception] = {}
@@ -72,7 +77,7 @@ class NamespacePlanner:
         self._estimators = {
             key: sample_estimator(each, settings)
             for key, each in self._subjects(state).items()
-            if (settings := self._settings[key.workload]).strategy != "trimtab"
+            if (settings := self._settings.get(key.workload)) and settings.strategy != "trimtab"
         }
         return self._observe
 
@@ -110,6 +115,8 @@ class NamespacePlanner:
         self, workload: Workload, found: Mapping[ContainerKey, Subject], history: History
     ) -> _Examined | Note:
         """Returns a workload's settings and estimates, or a Note that says why it is skipped."""
+        if workload.key not in self._settings:
+            return self._policy_notes[workload.key]
         keys = [ContainerKey(workload.key, each.name) for each in workload.spec.containers]
         try:
             settings = self._settings[workload.key].for_workload(workload)
@@ -143,7 +150,7 @@ class NamespacePlanner:
         if self.on_profile:
             self.on_profile(subject, profile, settings)
         evidence = gather_evidence(subject, profile)
-        notes: list[Note] = []
+        notes = [note] if (note := self._policy_notes.get(key.workload)) else []
         if settings.strategy != "trimtab":
             estimate = self._estimators[key].estimate()
         else:

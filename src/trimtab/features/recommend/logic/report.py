@@ -1,7 +1,7 @@
 """Collects the recommendations of each namespace into a Report."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from trimtab.base.errors import InputError
@@ -15,7 +15,7 @@ from trimtab.features.recommend.logic.savings.totals import WorkloadRequests
 from trimtab.features.recommend.logic.selection import Selection, is_named
 from trimtab.features.recommend.logic.workloads import SizedWorkload, share_nodes
 from trimtab.features.recommend.model.report import Cluster, Report
-from trimtab.k8s.snapshot import Snapshot
+from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.workloads import Workload
 from trimtab.sizing.settings import Settings
 from trimtab.usage.profiling.history import History
@@ -28,6 +28,8 @@ _INJECTORS = {
     "daprd": ("dapr.io/", "sidecar-cpu-request", "sidecar-memory-request"),
 }
 _MANY_JOBS = 20
+# Gives a workload's settings under its Policy, or None to skip it, and a note that says so.
+PolicyLookup = Callable[[Workload], tuple[Settings | None, Note | None]]
 
 
 class ReportBuilder:
@@ -40,11 +42,19 @@ class ReportBuilder:
         window: Span,
         settings: Settings,
         on_profile: ProfileCallback | None = None,
+        policy_of: PolicyLookup | None = None,
     ) -> None:
         nodes = NodeSizes(snapshot)
+
+        def planner(namespace: Namespace, workloads: Sequence[Workload]) -> NamespacePlanner:
+            found = {w.key: policy_of(w) if policy_of else (settings, None) for w in workloads}
+            own = {key: each for key, (each, _) in found.items() if each}
+            notes = {key: note for key, (_, note) in found.items() if note}
+            return NamespacePlanner(namespace, workloads, nodes, window, own, on_profile, notes)
+
         selected = [(namespace, selection.of(namespace)) for namespace in snapshot.namespaces]
         self.planners = [
-            NamespacePlanner(namespace, workloads, nodes, window, settings, on_profile)
+            planner(namespace, workloads)
             for namespace, workloads in selected
             if workloads and selection.in_shard(namespace.name)
         ]

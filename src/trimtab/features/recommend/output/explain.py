@@ -13,6 +13,7 @@ from trimtab.features.recommend.output.terminal_chart import Line
 
 # Note codes in the order of the sizing steps that add them. Any other note comes last.
 _STEPS = (
+    "policy",
     *("annotated", "estimate", "startup", "throttled", "at-cpu-limit", "starved", "memory-peak"),
     *("leak", "page-cache", "pod-memory"),
     *("oom-floor", "oom-unsized", "oom-raises-capped", "hpa-floor", "minimum", "maximum"),

@@ -41,6 +41,8 @@ _CONVERSION_TAG = ("first", "convert its HPA's target first")  # shown beside an
 CONSTRAINT_TAGS = {
     "error": ("error", "could not be sized"),
     "bad-annotation": ("typo", "left as it is until an annotation is fixed"),
+    "bad-policy": ("invalid", "left as it is until its Policy is fixed"),
+    "policy-ignores": ("ignored", "left as it is, since its Policy has the mode Ignore"),
     "quota-full": ("full", "no patch, since a ResourceQuota has no room for a new pod"),
     "not-read": ("unread", "usage could not be read"),
     "no-data": ("empty", "no usage in the window"),
@@ -69,6 +71,7 @@ CONSTRAINT_TAGS = {
         "differs",
         "its pods' requests differ from the template's, which are shown",
     ),
+    "policy": ("policy", "sized as its Policy or the ClusterPolicy says"),
 }
 
 
