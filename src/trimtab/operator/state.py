@@ -15,7 +15,7 @@ from trimtab.k8s.crds.drift import Published, published
 from trimtab.k8s.crds.policies import CLUSTER_POLICY, PolicyObject
 from trimtab.k8s.crds.recommendations import RecommendationObject
 from trimtab.operator.automation.forecasts import ForecastCache
-from trimtab.operator.logic.statuses import ReportedStatus
+from trimtab.operator.logic.statuses import InPlaceSupport, ReportedStatus
 from trimtab.operator.metrics import OperatorMetrics
 from trimtab.operator.options import FEATURES, OperatorOptions
 from trimtab.operator.policies import Policies
@@ -80,6 +80,7 @@ class OperatorState(InformerGroup):
         self.configuration, self.metrics = configuration, OperatorMetrics()
         self.stopping = False
         self.history_loaded = False  # during the current term as leader
+        self.in_place: InPlaceSupport | None = None  # None until the leader has asked
         self.statuses: dict[str, ReportedStatus] = {}  # by ClusterPolicy condition type
         self.deletions = Inbox()  # namespaces in which a Recommendation was, or may now be, deleted
         self.forecasts = ForecastCache()
@@ -134,6 +135,11 @@ class OperatorState(InformerGroup):
             allowed = self.configuration.allowed
             resolved = self._resolved = edits, Policies(self.cluster_policy, objects, allowed)
         return resolved[1]
+
+    def set_in_place(self, support: InPlaceSupport) -> None:
+        if support != self.in_place:
+            self.in_place = support
+            self._notify("Version", EVERYWHERE)
 
     def _notify(self, kind: str, namespace: str) -> None:
         if namespace:

@@ -12,7 +12,12 @@ from trimtab.k8s.crds.policies import PolicyObject, PolicyStatus
 from trimtab.k8s.crds.recommendations import Action
 from trimtab.operator.controllers import throttle, wait_until
 from trimtab.operator.logic.advice import recommendation_name
-from trimtab.operator.logic.statuses import cluster_status, policy_status, status_of
+from trimtab.operator.logic.statuses import (
+    cluster_status,
+    on_this_cluster,
+    policy_status,
+    status_of,
+)
 from trimtab.operator.logs import log
 from trimtab.operator.policies import Policies
 from trimtab.operator.state import EVERYWHERE, OperatorState
@@ -62,6 +67,10 @@ async def _report_policies(state: OperatorState, publisher: Publisher, namespace
             at_ceiling[names[0]].append(str(workload.key))
     for policy in objects:
         ready, bound = policies.ready(policy), at_ceiling[policy.metadata.name]
+        if state.in_place:
+            ready = on_this_cluster(policy, ready, state.in_place)
+        elif policies.automates(namespace):
+            continue  # automation is about to ask the API server, and then wakes this controller
         status = policy_status(policy, ready, matches, format_time(now()), bound)
         await _write(publisher, policy, status)
 

@@ -26,7 +26,7 @@ class FakeCluster:
         self.now, self.worlds = NOW, {f"team-{n}": World(template) for n in range(count)}
         self.world, self.stored, self.calls = self.worlds["team-0"], {}, Counter()
         self.outcome = self.give_back_outcome = Outcome.DONE  # no cap or pause stops a give-back
-        self.vpas, self.paused = {}, False
+        self.vpas, self.paused, self.refuses = {}, False, lambda step: None
         monkeypatch.setattr("trimtab.operator.automation.pauses._paused_among", self._paused_among)
         for module in ("work_queue", "reconciler"):
             monkeypatch.setattr(f"trimtab.operator.automation.{module}.now", lambda: self.now)
@@ -101,6 +101,7 @@ class FakeCluster:
         self.calls["steps"] += len(steps)
         self._read.now = self.now
         outcome = self.give_back_outcome if urgency == "give-back" else self.outcome
-        for step in steps if outcome == Outcome.DONE else ():
-            self._read.make(step)
-        return [Result(step, outcome, retry_after=MINUTE) for step in steps]
+        results = [Result(s, self.refuses(s) or outcome, retry_after=MINUTE) for s in steps]
+        for result in (each for each in results if each.outcome == Outcome.DONE):
+            self._read.make(result.step)
+        return results

@@ -456,3 +456,50 @@ def test_the_free_node_must_fit_its_start_up_cpu():
     world.input_fields = {"fits_a_node": lambda spec: spec.containers[0].resources.requests.cpu < 1}
     for _ in range(3):
         assert world.sizing_pass("800m 1Gi", after=MINUTE, hourly=0.5, startup=3) == []
+
+
+def _under_a_memory_hpa(template=SMALL, **more):
+    world = World(template, **more)
+    world.template = replace(world.template, autoscalers=builders.hpa("memory"))
+    world.sizing_pass("100m 10Mi")
+    return world
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+def test_under_a_memory_hpa_oom_kills_raise_the_limit_alone_up_to_the_cap(has_history):
+    world, sizes = _under_a_memory_hpa(), []
+    world.forecasts = world.forecasts if has_history else {}
+    for _ in range(4):
+        world.oom_kill()
+        world.reconcile()
+        sizes += world.sizes
+    assert sizes == [f"100m 64Mi - {limit}Mi" for limit in (164, 264, 364, 364)]
+    assert (world.sizing_pass("100m 10Mi", after=DAY), world.new_pod) == ([], sizes[-1])
+
+
+@pytest.mark.parametrize(
+    ("template", "ratio", "options", "size"),
+    [
+        (SMALL, "- 2", {}, "100m 64Mi - 128Mi"),
+        (SMALL, "- -", {"limits": "keep"}, SMALL),
+        ("100m 64Mi", "- -", {}, "100m 64Mi"),
+        ("100m 64Mi 100m 64Mi", "- -", {}, "100m 64Mi 100m 64Mi"),
+        ("100m 64Mi 100m 64Mi", "- -", {"allow_qos_change": True}, "100m 64Mi 100m 164Mi"),
+    ],
+)
+def test_the_limit_alone_keeps_to_the_bounds_and_the_qos_class(template, ratio, options, size):
+    world = _under_a_memory_hpa(template, options=options)
+    world.surroundings = {"ranges": [builders.limit_range(ratio=ratio)]}
+    world.oom_kill()
+    world.reconcile()
+    assert world.new_pod == size
+
+
+def test_where_pods_cannot_be_resized_one_that_was_enlarged_in_vain_is_replaced():
+    world = World("1 1Gi", mode="AtCreation")
+    world.input_fields = {"can_resize": False}
+    world.sizing_pass("2 500Mi")
+    world.spawn(node="", pending=True, ready=False, unschedulable="no room")
+    assert (world.reconcile(4 * MINUTE), world.new_pod) == (["evict"], "1 500Mi")
+    world.spawn(node="", pending=True, ready=False, unschedulable="no room")
+    assert (world.sizing_pass("2 500Mi"), world.new_pod) == ([], "1 500Mi")

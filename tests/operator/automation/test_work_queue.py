@@ -1,6 +1,7 @@
 """Tests when workloads are reconciled, what that costs, and changes of leader or Policy."""
 
 import asyncio
+import sys
 from functools import partial
 
 import pytest
@@ -9,6 +10,7 @@ from tests.operator.automation.fake_cluster import FakeCluster
 from trimtab.base.resources import MI, Amounts
 from trimtab.base.times import HOUR, MINUTE
 from trimtab.cluster.guard.model import Outcome
+from trimtab.features.apply.logic.desired import size_changes
 
 
 @pytest.fixture
@@ -142,3 +144,64 @@ def test_pods_that_churn_elsewhere_do_not_hold_up_an_increase_for_ever(fake_clus
         cluster.queue.add_changed(cluster.worlds)
         asyncio.run(cluster.queue.reconcile_next())
     assert quiet.sizes == ["2 300Mi"]
+
+
+def test_where_pods_cannot_be_resized_only_new_ones_are_sized_and_without_start_up_cpu(
+    fake_cluster,
+):
+    cluster = fake_cluster(hourlyCpu=True)
+    cluster.context.can_resize = False
+    assert "steps" not in cluster.sizing_pass("600m 1Gi", hourly=0.1, startup=2)
+    (status,) = cluster.queue.statuses()
+    assert (status.mode, status.containers[0].startup_cpu) == ("AtCreation", None)
+    assert status.containers[0].running.requests.cpu == 0.6
+
+
+def test_when_the_api_server_refuses_a_request_beyond_the_node_the_limit_is_raised_alone(
+    fake_cluster,
+):
+    cluster = settled(fake_cluster(template="100m 64Mi - 64Mi"), "100m 10Mi")
+    cluster.refuses = lambda step: (
+        any(move.side == "requests" for move in size_changes(step)) and Outcome.INFEASIBLE
+    )
+    cluster.world.now = cluster.now
+    cluster.world.oom_kill()
+    assert sum(cluster.run(MINUTE)["steps"] for _ in range(10)) == 2
+    assert cluster.world.sizes == ["100m 32Mi - 164Mi"]
+    (status,) = cluster.queue.statuses()
+    assert (status.counts.deferrals, [note.code for note in status.notes]) == (1, ["deferred"])
+
+
+def _in_a_crash_loop(cluster):
+    settled(cluster, "100m 10Mi")
+    for _ in range(2):
+        cluster.run(MINUTE)
+        cluster.world.now = cluster.now
+        cluster.world.oom_kill(lasted=0)
+    return cluster
+
+
+def test_a_refused_eviction_is_reported_and_not_tried_again_for_five_minutes(fake_cluster):
+    cluster, tries = _in_a_crash_loop(fake_cluster(template="100m 64Mi - 64Mi")), []
+    cluster.refuses = lambda step: tries.append(step.action) or Outcome.NOT_ADMITTED
+    for restarts in range(20):
+        cluster.world.change(resize_pending=bool(restarts % 2))
+        cluster.run(MINUTE // 4)
+    (status,) = cluster.queue.statuses()
+    assert tries == ["evict"] and "not-admitted" in [note.code for note in status.notes]
+    assert (status.evicted, status.counts.evictions) == (None, 0)
+    cluster.refuses = lambda step: None
+    cluster.run(2 * MINUTE)
+    assert cluster.world.pods == []
+
+
+def test_a_leader_that_dies_as_it_evicts_leaves_its_successor_no_reason_to_evict_again(
+    fake_cluster,
+):
+    cluster = _in_a_crash_loop(fake_cluster(template="100m 64Mi - 64Mi"))
+    cluster.refuses = lambda step: sys.exit()
+    with pytest.raises(SystemExit):
+        cluster.run(MINUTE)
+    cluster.refuses = lambda step: None
+    cluster.change_leader()
+    assert "steps" not in cluster.run(MINUTE)

@@ -149,7 +149,8 @@ class World:
         index = [pod.ref for pod in self.pods].index(step.target)
         if step.action == "evict":
             del self.pods[index]
-            self.status = replace(self.status, evicted=self.now)
+            if self.status and step.node:
+                self.status = replace(self.status, evicted=self.now)
             return
         pod = self.pods[index]
         size, actual = pod.sizes()["app"], pod.containers["app"].actual

@@ -20,7 +20,7 @@ SIZED_ANNOTATION = f"{ANNOTATION_PREFIX}sized"
 AutomatedMode = Literal["AtCreation", "InPlace"]
 Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 OnDeferred = Literal["Wait", "Daily", "Evict"]
-Feature = Literal["hourlyCpu", "eviction", "startupCpu"]
+Feature = Literal["hourlyCpu", "eviction", "startupCpu", "largerPods"]
 
 
 class ChangeWindow(Spec, frozen=True):

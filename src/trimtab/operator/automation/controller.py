@@ -9,6 +9,7 @@ import time
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 
 from msgspec.structs import asdict
 
@@ -20,20 +21,24 @@ from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.model import Result, Urgency
 from trimtab.cluster.guard.publishing import Publisher
 from trimtab.cluster.informers.informer import Informer
+from trimtab.cluster.permissions import server_version
 from trimtab.features.apply.logic.desired import WorkloadName, size_changes
 from trimtab.features.apply.readers.status import LiveWorkloadReader
 from trimtab.k8s.crds.automation import AutomationStatus, Counts
+from trimtab.k8s.versions import parse_version
 from trimtab.k8s.wire.autoscalers import VPA_PATH, vpa_target
 from trimtab.k8s.wire.schema import Json
 from trimtab.k8s.workloads import Owner
 from trimtab.operator.automation.reconciler import ReconcileContext
 from trimtab.operator.automation.work_queue import WorkQueue
 from trimtab.operator.controllers import POLL_SECONDS
+from trimtab.operator.logic.statuses import InPlaceSupport
 from trimtab.operator.logs import log
 from trimtab.operator.metrics import OperatorMetrics
 from trimtab.operator.policies import with_field_names
 from trimtab.operator.state import EVERYWHERE, OperatorState
 
+_VERSION_SECONDS = 600
 _TOTALS_SECONDS = 5
 _TOTALS_SHARE = 0.01  # of a core that summing the metrics may take, however many workloads exist
 
@@ -70,7 +75,23 @@ class _Controller:
         self._last_error = ""
 
     async def run(self) -> None:
-        await together(self._loop(), *([self._vpas.run()] if self._allowed else []))
+        if not self._allowed:
+            await self._loop()
+            return
+        await self._read_version()
+        await together(self._loop(), self._vpas.run(), self._follow_upgrades())
+
+    async def _read_version(self) -> None:
+        version = parse_version(await server_version(self._client))
+        support = InPlaceSupport(version, await self._context.reader.can_resize())
+        self._context.can_resize = support.can_resize
+        self._state.set_in_place(support)
+
+    async def _follow_upgrades(self) -> None:
+        while True:
+            await asyncio.sleep(_VERSION_SECONDS)
+            with suppress(SourceError):  # the last answer holds
+                await self._read_version()
 
     async def _loop(self) -> None:
         state, seen, totals_due = self._state, None, 0.0

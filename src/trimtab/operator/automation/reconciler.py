@@ -1,5 +1,6 @@
 """Reconciles one workload: reads its pods, decides, writes its status, and only then acts."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,7 @@ from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Workload
 from trimtab.operator.automation.logic.daily_cpu import at_daily_cpu, daily_cpu_steps
 from trimtab.operator.automation.logic.decisions import Decision, decide, must_write, needs_pods
+from trimtab.operator.automation.logic.deferred_resizes import AskedRequests, requests_of
 from trimtab.operator.automation.logic.inputs import Inputs
 from trimtab.operator.automation.logic.rollbacks import OBSERVE, harmful_changes, inherited_watches
 from trimtab.operator.logic.advice import recommendation_name
@@ -32,9 +34,10 @@ from trimtab.operator.policies import with_field_names
 
 PRIORITIES = URGENT, INCREASE, DECREASE = range(3)  # in the work queue; the lowest goes first
 
-_WHILE_OBSERVING = 15 * SECOND  # this and the next two are requeue delays
+_WHILE_OBSERVING = 15 * SECOND  # this and the next three are requeue delays
 _AFTER_A_STEP = 2 * SECOND
 _AFTER_A_REFUSAL = MINUTE
+_AFTER_A_REFUSED_EVICTION = 5 * MINUTE  # its checks are costly, as they list every pod
 _MAX_ROUTINE_STEPS = 20  # in one reconcile, so that a large workload delays nothing urgent
 _NOT_REFUSED = (Outcome.DONE, Outcome.ALREADY_DONE, Outcome.CHANGED_SINCE, Outcome.GONE)
 _NOT_NOTED = (*_NOT_REFUSED, Outcome.COOL_DOWN, Outcome.RATE_CAP, Outcome.UNREACHABLE)
@@ -52,6 +55,7 @@ class ReconcileContext:
     on_step: Callable[[Urgency, Result], None]
     capped_until: int = 0  # until then, the guard's rate limit allows no routine resize
     vpas_known: bool = True  # otherwise any pod may be one that a VPA manages
+    can_resize: bool = True  # the cluster resizes pods in place
 
 
 class Reconciler:
@@ -66,6 +70,8 @@ class Reconciler:
         self._inherited = self.status  # the previous leader's, until the pods have been read
         self._refusal: Note | None = None
         self._backoff_until = 0  # for routine steps; a change of the guard's rules resets it
+        self._no_eviction_until = 0
+        self._infeasible: set[AskedRequests] = set()
         self._rules: Rules | None = None
 
     async def stop(self, why: Note | None) -> None:
@@ -95,14 +101,17 @@ class Reconciler:
     async def reconcile(self, inputs: Inputs, priority: int, *, unsettled: bool) -> int | None:
         """Takes steps at least as urgent as `priority`. Returns the rest's priority, or None."""
         if inputs.rules != self._rules:
-            self._rules, self._backoff_until = inputs.rules, 0
+            self._rules, self._backoff_until, self._no_eviction_until = inputs.rules, 0, 0
+        inputs = dataclasses.replace(inputs, may_evict=self._no_eviction_until <= now())
         live, decision = await self._decide(inputs, force=unsettled)
         status, steps, requeue_at = decision
-        if not steps:
+        if inputs.may_evict and not steps:
             self._refusal = None
         notes = dict.fromkeys(filter(None, (*status.notes, self._refusal)))
         await self._set_status(replace(status, notes=tuple(notes)))
         self.due = requeue_at
+        if not inputs.may_evict:
+            self._requeue_after(self._no_eviction_until - now())
         if self._watches:
             self._requeue_after(_WHILE_OBSERVING)
         if not live:
@@ -142,7 +151,11 @@ class Reconciler:
                 if any(lowers_memory_limit(s, targets.get(n, s)) for n, s in pod.sizes().items())
             }
             used = await memory_in_use(self._context.client, self.name.namespace, shrinking)
-        return live, decide(inputs, self.status, live, now(), harmful=harmful, used=used)
+        uids = {pod.uid for pod in live.pods}
+        refused = self._infeasible = {each for each in self._infeasible if each.pod_uid in uids}
+        return live, decide(
+            inputs, self.status, live, now(), harmful=harmful, used=used, infeasible=refused
+        )
 
     def _check_health(self, live: LiveWorkload) -> list[SizeChange]:
         """Checks the pods' health after recent reductions, and returns those to roll back."""
@@ -159,7 +172,10 @@ class Reconciler:
         """Runs steps through the guard, starts health checks of reductions, counts evictions."""
         if not steps:
             return []
-        began = now()
+        began, evictions = now(), [step for step in steps if step.action == "evict"]
+        # This is stored first, so that after a crash the next leader does not evict again.
+        if is_awaited := any(step.node for step in evictions):
+            await self._set_evicted(began)
         results = await self._context.guard.adjust(steps, urgency)
         for result in results:
             self._context.on_step(urgency, result)
@@ -169,25 +185,33 @@ class Reconciler:
             lowering := [s for s in made if any(map(lowers, size_changes(s)))]
         ):
             self._watches.append(HealthMonitor(lowering, live, began, now(), OBSERVE))
-        if self.status and any(step.action == "evict" for step in made):
-            counts = replace(self.status.counts, evictions=self.status.counts.evictions + 1)
-            await self._set_status(replace(self.status, evicted=began, counts=counts))
+        if evictions:
+            evicted = sum(step.action == "evict" for step in made)
+            await self._set_evicted(began if is_awaited and evicted else None, evicted)
         return results
+
+    async def _set_evicted(self, time: int | None, count: int = 0) -> None:
+        """Stores when the eviction was made whose replacement is awaited, and counts evictions."""
+        if status := self.status:
+            counts = replace(status.counts, evictions=status.counts.evictions + count)
+            await self._set_status(replace(status, evicted=time, counts=counts))
 
     def _handle_result(self, result: Result, urgency: Urgency) -> None:
         """Sets the requeue time and backoff after a step, and notes why the guard refused it."""
-        if result.outcome in _NOT_REFUSED:
+        if result.outcome == Outcome.INFEASIBLE:
+            self._infeasible.add(requests_of(result.step))
+        if result.outcome in (*_NOT_REFUSED, Outcome.INFEASIBLE):
             self._requeue_after(_AFTER_A_STEP)
             return
         wait = result.retry_after or _AFTER_A_REFUSAL
-        if urgency == "routine" and result.step.action == "resize":
+        if result.step.action == "evict":
+            self._no_eviction_until = now() + _AFTER_A_REFUSED_EVICTION
+        elif urgency == "routine":
             self._backoff_until = now() + wait
             if result.outcome == Outcome.RATE_CAP:
                 self._context.capped_until = self._backoff_until
-        elif urgency == "routine":
-            self._backoff_until = now() + _AFTER_A_REFUSAL
         known = self._refusal and self._refusal.code == result.outcome
-        if result.outcome not in _NOT_NOTED and not known:
+        if (result.step.action == "evict" or result.outcome not in _NOT_NOTED) and not known:
             why = with_field_names(result.message)
             self._refusal = Note(result.outcome.value, f"The guard refused a step: {why}")
             wait = _AFTER_A_STEP  # to store the note

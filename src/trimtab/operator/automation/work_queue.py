@@ -123,7 +123,7 @@ class WorkQueue:
         state, policies = self._state, self._state.policies()
         namespace = state.cluster_cache.namespace(name)
         known = namespace.autoscalers_known, self._context.vpas_known, state.history_loaded
-        shared = namespace.limit_ranges, known, name in self._paused.names
+        shared = namespace.limit_ranges, known, self._context.can_resize, name in self._paused.names
         vpas = frozenset(self._vpas.within(name).values())
         for w in namespace.workloads:
             published = state.published.get(name, recommendation_name(w.key))
@@ -190,6 +190,8 @@ class WorkQueue:
             settings = effective.settings.for_workload(workload)
         except InputError as error:
             return Note("bad-annotation", f"Fix its {error}")
+        if not self._context.can_resize:
+            automation = automation.without_resizes()
         paused = workload.namespace in self._paused.names
         inputs = Inputs(
             workload=workload,
@@ -201,6 +203,7 @@ class WorkQueue:
             forecasts={} if paused else forecasts,  # so that the daily figure stays as it is
             own_max=_own_max(effective),
             paused=paused,
+            can_resize=self._context.can_resize,
             vpa=self._vpa_of(workload),
             fits_a_node=self._fits_a_node,
         )

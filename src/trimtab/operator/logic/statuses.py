@@ -20,6 +20,7 @@ from trimtab.features.pressure.model import MEASURES, Pressure
 from trimtab.features.rebalance.model import RebalanceReport
 from trimtab.k8s.crds.automation import AutomatedMode
 from trimtab.k8s.crds.policies import Finding, PolicyObject, PolicyStatus, StatusCondition
+from trimtab.k8s.versions import IN_PLACE_RESIZE, Version
 
 MAX_FINDINGS = 20
 _MAX_MESSAGE_LENGTH = 1000
@@ -31,6 +32,17 @@ class ReportedStatus(NamedTuple):
     reason: str
     message: str
     findings: tuple[Finding, ...] = ()
+
+
+class InPlaceSupport(NamedTuple):
+    """What the API server says about resizing pods in place."""
+
+    version: Version | None
+    serves_resize: bool  # a feature gate can turn the subresource off
+
+    @property
+    def can_resize(self) -> bool:
+        return self.serves_resize and (self.version or IN_PLACE_RESIZE) >= IN_PLACE_RESIZE
 
 
 _HEALTHY_REASONS = ("Sized", "Reporting", "Acting")
@@ -72,6 +84,20 @@ def policy_status(
     if policy.spec.get("mode") in get_args(AutomatedMode):
         conditions.append(_ceiling_condition(at_ceiling))
     return PolicyStatus(policy.metadata.generation, _with_times(conditions, policy, now), governed)
+
+
+def on_this_cluster(
+    policy: PolicyObject, ready: StatusCondition, support: InPlaceSupport
+) -> StatusCondition:
+    """Returns a Policy's Ready condition, which is false for InPlace if pods cannot be resized."""
+    if ready.status != "True" or policy.spec.get("mode") != "InPlace" or support.can_resize:
+        return ready
+    message = (
+        f"This cluster ({support.version or 'of unknown version'}) cannot resize pods in place, "
+        f"which needs Kubernetes {IN_PLACE_RESIZE} with InPlacePodVerticalScaling on. Only new "
+        "pods are sized, as in the mode AtCreation; set that mode, or upgrade."
+    )
+    return condition("Ready", False, "CannotResize", message)
 
 
 def _ceiling_condition(workloads: Sequence[str]) -> StatusCondition:

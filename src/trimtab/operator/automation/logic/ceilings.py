@@ -48,5 +48,9 @@ def bound_resources(
 ) -> tuple[Resource, ...]:
     """Returns the resources of which the ceiling gives a container less than it should have."""
     given = under_ceiling(wanted, state)
-    managed = (r for r in RESOURCES if r in inputs.resizable(state.name))
-    return tuple(r for r in managed if any(given[s][r] != wanted[s][r] for s in SIDES))
+    bound = [
+        r for r in inputs.resizable(state.name) if any(given[s][r] != wanted[s][r] for s in SIDES)
+    ]
+    if inputs.raises_limit_alone(state.name) and given.limits.memory != wanted.limits.memory:
+        bound.append("memory")
+    return tuple(bound)

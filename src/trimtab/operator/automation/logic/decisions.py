@@ -1,6 +1,6 @@
 """Decides a workload's status and steps in one reconcile. All state is kept in the status."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -45,11 +45,13 @@ def decide(
     *,
     harmful: Iterable[SizeChange] = (),
     used: MemoryInUse | None = None,
+    infeasible: Collection[deferred_resizes.AskedRequests] = (),
 ) -> Decision:
     """Returns a workload's new status, the steps to take, and when to requeue it.
 
     With `live` None, no steps are planned, and `needs_pods` tells whether that is enough.
-    `harmful` holds the reductions to roll back.
+    `harmful` holds the reductions to roll back, and `infeasible` the resizes that the API server
+    has refused as too large for their nodes.
     """
     automation, risk = inputs.automation, inputs.settings.risk
     status = before or AutomationStatus(AUTOMATION_VERSION, automation.mode)
@@ -68,17 +70,16 @@ def decide(
     if live:
         harmful = [*harmful, *rollbacks.harmful_at_creation(inputs, live, now)]
         status = rollbacks.rolled_back(status, harmful)
+        live = deferred_resizes.with_infeasible(live, status, infeasible)
     status = deferred_resizes.track_deferrals(inputs, status, live, now)
-    status = _with_targets(inputs, status, live, now)
+    status = deferred_resizes.without_larger_pods(inputs, _with_targets(inputs, status, live, now))
     notes = [*status.notes, *(note for each in status.containers for note in _notes(each, now))]
     if not live:
         return Decision(replace(status, notes=tuple(notes)))
-    resizer = WorkloadResizer(inputs, status, live, used or {}, now)
+    resizer = WorkloadResizer(inputs, status, live, used or {}, now, infeasible)
     steps = list(resizer.steps())
-    for step in oom_kills.crash_loop_evictions(status, live) if inputs.resizes else ():
-        steps = [*(each for each in steps if each[1].target != step.target), ("crash-loop", step)]
-    if inputs.resizes and inputs.forecasts and not steps:
-        steps += (("routine", s) for s in deferred_resizes.evictions(inputs, status, live, now))
+    if inputs.may_evict:
+        steps = _with_evictions(inputs, status, live, steps, now)
     # Only `limits: fit` lowers a memory limit in place, so memory usage is not read otherwise.
     silent = () if inputs.settings.limits == "fit" else ("memory-in-use",)
     notes += (Note(*each[:2]) for each in resizer.cautions if each.code not in silent)
@@ -90,6 +91,24 @@ def decide(
         notes.append(_FUTILE_EVICTION)
     status = replace(status, notes=tuple(dict.fromkeys(notes)))
     return Decision(status, steps, _requeue_time(status, live, now))
+
+
+def _with_evictions(
+    inputs: Inputs,
+    status: AutomationStatus,
+    live: LiveWorkload,
+    resizes: list[tuple[Urgency, Step]],
+    now: int,
+) -> list[tuple[Urgency, Step]]:
+    """Adds evictions to the resizes. A pod that is evicted is not resized as well."""
+    stuck = list(deferred_resizes.unschedulable_evictions(inputs, status, live, now))
+    if inputs.resizes:
+        stuck += oom_kills.crash_loop_evictions(status, live)
+    steps = [each for each in resizes if all(each[1].target != step.target for step in stuck)]
+    steps += (("crash-loop", step) for step in stuck)
+    if inputs.resizes and inputs.forecasts and not steps:
+        steps += (("routine", s) for s in deferred_resizes.evictions(inputs, status, live, now))
+    return steps
 
 
 def _with_targets(
@@ -133,7 +152,8 @@ def _saved(inputs: Inputs) -> Amounts:
 
 def _hpa_notes(inputs: Inputs) -> Iterator[Note]:
     for (resource, container), reason in inputs.scaled.items():
-        whose = f"The {label(resource)} of {container}" if container else f"Its {label(resource)}"
+        request = f"{label(resource)} request"
+        whose = f"The {request} of {container}" if container else f"Its {request}"
         yield Note("hpa", f"{whose} stays: {reason}.")
 
 

@@ -1,23 +1,58 @@
-"""Handles a resize that a full node defers, by waiting, suspending hourly CPU or evicting."""
+"""Handles a size that finds no room, by waiting, suspending a feature or evicting the pod."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trimtab.base.resources import RESOURCES, Resources
+from trimtab.base.resources import RESOURCES, Amounts, Resources
 from trimtab.base.times import DAY, MINUTE, SECOND, WEEK
 from trimtab.cluster.guard.model import Step
-from trimtab.features.apply.logic.desired import resized
+from trimtab.features.apply.logic.desired import SizeChange, resized, size_changes
 from trimtab.features.apply.logic.health import SCHEDULING_TIMEOUT
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.k8s.crds.automation import AutomationStatus, ContainerAutomation, Feature
-from trimtab.k8s.pods import pod_requests
-from trimtab.operator.automation.logic.inputs import Inputs
+from trimtab.k8s.pods import pod_requests, qos_class
+from trimtab.operator.automation.logic.inputs import Inputs, Sizes
 
-_SUSPENSIONS: dict[Feature, int] = {"hourlyCpu": WEEK, "startupCpu": WEEK, "eviction": DAY}
+_SUSPENSIONS: dict[Feature, int] = {
+    "hourlyCpu": WEEK,
+    "startupCpu": WEEK,
+    "largerPods": WEEK,
+    "eviction": DAY,
+}
 _BEFORE_EVICTING = MINUTE  # the kubelet tries again whenever a pod leaves
 _EVICTION_TIMEOUT = 10 * MINUTE  # for an eviction to be allowed, and then for it to help
 CLOCK_SKEW = 5 * SECOND  # between our clock and the API server's
+
+
+class AskedRequests(NamedTuple):
+    """The changes of requests in one resize of a pod, by which a repeat of it is recognised."""
+
+    pod_uid: str
+    changes: frozenset[SizeChange]
+
+
+def requests_of(step: Step) -> AskedRequests:
+    changes = (each for each in size_changes(step) if each.side == "requests")
+    return AskedRequests(step.target.uid, frozenset(changes))
+
+
+def with_infeasible(
+    live: LiveWorkload, status: AutomationStatus, refused: Collection[AskedRequests]
+) -> LiveWorkload:
+    """Marks the pods whose target the API server has refused as beyond their node's allocatable.
+
+    From Kubernetes 1.36 such a resize is never stored, so the pod itself shows no sign of it.
+    """
+    targets = {each.name: each.running for each in status.containers}
+    uids = {
+        each.pod_uid
+        for each in refused
+        if all((move.amount_in(targets) or 0) >= (move.new or 0) for move in each.changes)
+    }
+    pods = (replace(p, resize=p.resize or "infeasible") if p.uid in uids else p for p in live.pods)
+    return replace(live, pods=tuple(pods))
 
 
 def is_deferred(pod: ResizablePod) -> bool:
@@ -30,6 +65,40 @@ def is_too_large(inputs: Inputs, pod: ResizablePod, now: int) -> bool:
         return False
     own, template = pod_requests(pod.spec), pod_requests(resized(pod.spec, inputs.template))
     return any((own[each] or 0) > (template[each] or 0) for each in RESOURCES)
+
+
+def at_template_requests(inputs: Inputs, sizes: Sizes, qos: str) -> Sizes:
+    """Returns containers' sizes with no request above the template's, or `min` if it has none."""
+
+    def lowered(name: str, size: Resources) -> Resources:
+        template = inputs.template[name].requests.otherwise(inputs.settings.minimum)
+        less = Amounts.of(lambda r: (a := size.requests[r]) and min(a, template[r] or a))
+        if qos == "Guaranteed":  # less memory would lower a limit that it may need
+            return size.replace("cpu", less.cpu, less.cpu)
+        return Resources(less, size.limits)
+
+    return {name: lowered(name, size) for name, size in sizes.items()}
+
+
+def without_larger_pods(inputs: Inputs, status: AutomationStatus) -> AutomationStatus:
+    """Holds new pods to the template's requests, for as long as larger ones are suspended."""
+    if "largerPods" not in status.suspended or inputs.can_resize:
+        return status
+    sizes = {each.name: each.new_pod for each in status.containers}
+    sizes = {**at_template_requests(inputs, sizes, qos_class(resized(inputs.spec, sizes)))}
+    containers = (replace(each, new_pod=sizes[each.name]) for each in status.containers)
+    return replace(status, containers=tuple(containers))
+
+
+def unschedulable_evictions(
+    inputs: Inputs, status: AutomationStatus, live: LiveWorkload, now: int
+) -> Iterator[Step]:
+    """Yields evictions of pods that are too large to be scheduled, and cannot be resized."""
+    for pod in (each for each in live.pods if is_too_large(inputs, each, now)):
+        own = pod_requests(pod.spec)
+        new = pod_requests(resized(pod.spec, {e.name: e.new_pod for e in status.containers}))
+        if not inputs.can_resize and any((new[r] or 0) < (own[r] or 0) for r in RESOURCES):
+            yield evict_step(live, pod, "no node has room, and a new pod requests less")
 
 
 def track_deferrals(
@@ -57,6 +126,8 @@ def track_deferrals(
     for pod in (each for each in live.pods if is_too_large(inputs, each, now)):
         if pod.sized and any(each.startup_cpu for each in pod.sized.containers.values()):
             to_suspend.append("startupCpu")
+        if not inputs.can_resize:
+            to_suspend.append("largerPods")
     suspended = {feature: now + _SUSPENSIONS[feature] for feature in to_suspend} | suspended
     return replace(
         status, deferred_since=since, counts=counts, evicted=evicted, suspended=suspended

@@ -11,7 +11,7 @@ from trimtab.cluster.guard.model import Outcome, Refusal, Rules
 from trimtab.features.apply.logic.resizes import Scaled, is_scaled, scaled_resources
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
 from trimtab.k8s.annotations import opts_out
-from trimtab.k8s.pods import with_defaults
+from trimtab.k8s.pods import qos_class, with_defaults
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import PodSpec, Workload
 from trimtab.operator.automation.logic.forecast import UsageForecast
@@ -34,6 +34,8 @@ class Inputs:
     forecasts: Mapping[str, UsageForecast]  # by container; empty until usage history has loaded
     own_max: Amounts = field(default_factory=Amounts)  # the Policy's `max`, if not inherited
     paused: bool = False  # known only where hourly CPU was in use; elsewhere the guard tells
+    can_resize: bool = True  # the cluster resizes pods in place
+    may_evict: bool = True  # False for a while after the guard has refused an eviction
     vpa: str = ""  # the name of a VPA that sets its requests
     fits_a_node: Callable[[PodSpec], bool] = lambda spec: False  # as one more pod
 
@@ -60,6 +62,12 @@ class Inputs:
         """Returns the resources of a container that the Policy manages and no HPA scales on."""
         managed = (each for each in RESOURCES if each in self.settings.resources)
         return [each for each in managed if not is_scaled(self.scaled, container, each)]
+
+    def raises_limit_alone(self, container: str) -> bool:
+        """Whether only a container's memory limit may rise, since an HPA scales on its request."""
+        managed = "memory" in self.settings.resources and self.template[container].limits.memory
+        keeps_class = qos_class(self.spec) != "Guaranteed" or self.settings.allow_qos_change
+        return bool(managed and keeps_class and is_scaled(self.scaled, container, "memory"))
 
     def reason_to_skip(self) -> Note | None:
         """Returns a note on why the workload must not be sized, or None if it may be."""

@@ -1,11 +1,11 @@
 """Plans the in-place resizes that bring pods to their targets, each with its urgency."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trimtab.base.resources import SIDES, Amounts, Resource, Resources
+from trimtab.base.resources import SIDES, Resource, Resources
 from trimtab.base.times import HOUR, MINUTE
 from trimtab.cluster.guard.model import Step, Urgency
 from trimtab.features.apply.logic.cautions import Caution
@@ -14,7 +14,13 @@ from trimtab.features.apply.logic.resizes import ResizePlanner, resize_step
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.k8s.crds.automation import AutomationStatus, ContainerAutomation
 from trimtab.k8s.pods import qos_class
-from trimtab.operator.automation.logic.deferred_resizes import is_deferred, is_too_large
+from trimtab.operator.automation.logic.deferred_resizes import (
+    AskedRequests,
+    at_template_requests,
+    is_deferred,
+    is_too_large,
+    requests_of,
+)
 from trimtab.operator.automation.logic.inputs import Inputs, Sizes
 from trimtab.operator.automation.logic.oom_kills import will_soon_run
 from trimtab.operator.automation.logic.targets import copied, raised
@@ -33,7 +39,6 @@ class _Resize(NamedTuple):
     urgency: Urgency
     reason: str
     sizes: Sizes
-    despite_hpa: bool = False
     may_restart: bool = False  # a container that is already failing, as its resizePolicy asks
 
 
@@ -47,25 +52,27 @@ class WorkloadResizer:
         live: LiveWorkload,
         used: MemoryInUse,
         now: int,
+        infeasible: Collection[AskedRequests] = (),
     ) -> None:
-        self._inputs, self._live, self._now = inputs, live, now
+        self._inputs, self._live, self._now, self._infeasible = inputs, live, now, infeasible
         self._states = {each.name: each for each in status.containers}
         self._planner = ResizePlanner(inputs.namespace, used, None, (), 0, "new pods get it")
         self.cautions: list[Caution] = []
 
     def steps(self) -> Iterator[tuple[Urgency, Step]]:
         """Yields at most one resize for each pod: the most urgent that is allowed."""
-        for pod in self._live.pods:
+        for pod in self._live.pods if self._inputs.can_resize else ():
             if pod.resized_by_others:
                 message = "A pod that someone else has resized is left as it is."
                 self.cautions.append(Caution("resized-by-others", message))
                 continue
-            for urgency, reason, desired, despite_hpa, may_restart in self._candidates(pod):
+            for urgency, reason, desired, may_restart in self._candidates(pod):
                 subject = _as_restarting(pod, self._now) if may_restart else pod
-                scaled = {} if despite_hpa else self._inputs.scaled
-                sizes = self._planner.allowed(subject, desired, scaled, self.cautions)
+                # The candidates already leave alone what an HPA scales on, or restore it.
+                sizes = self._planner.allowed(subject, desired, {}, self.cautions)
                 sizes = self._planner.admissible(pod, sizes, self.cautions)
-                if step := next(resize_step(self._live, pod, sizes, reason), None):
+                step = next(resize_step(self._live, pod, sizes, reason), None)
+                if step and requests_of(step) not in self._infeasible:
                     yield urgency, step
                     break
 
@@ -75,7 +82,7 @@ class WorkloadResizer:
         own = {name: size for name, size in pod.sizes().items() if name in self._states}
         is_ours = is_sized_by_us(pod)
         if is_too_large(inputs, pod, now):
-            smaller = {name: self._as_template(pod, name, size) for name, size in own.items()}
+            smaller = at_template_requests(inputs, own, qos_class(pod.spec))
             reason = "back to its template's requests, as no node has room"
             yield _Resize("give-back", reason, smaller, may_restart=True)
         answered = pod.resize != "pending" or now - (pod.resized_by_us or 0) > _KUBELET_TIMEOUT
@@ -97,7 +104,7 @@ class WorkloadResizer:
         if inputs.namespace.autoscalers_known and is_ours:
             reason = "back to its template's request, of which an HPA now takes a share"
             restored = {name: _restored(self._states[name], size) for name, size in own.items()}
-            yield _Resize("give-back", reason, restored, despite_hpa=True)
+            yield _Resize("give-back", reason, restored)
         if inputs.automation.hourly_cpu and is_ours and not pod.pending:
             names = (name for name in own if "cpu" in inputs.resizable(name))
             more = {name: raised(own[name], self._states[name].running, "cpu") for name in names}
@@ -117,7 +124,7 @@ class WorkloadResizer:
             target = self._states[name].running
             trusted = lowers and target.requests[resource] is not None
             size = copied(size, target, resource) if trusted else raised(size, target, resource)
-        return size
+        return self._with_raised_limit(self._states[name], size)
 
     def _urgent_size(self, state: ContainerAutomation, size: Resources) -> Resources:
         """Returns `size`, raised to the target if a recent OOM kill or a rollback calls for it."""
@@ -125,7 +132,13 @@ class WorkloadResizer:
         for r in self._inputs.resizable(state.name):
             if _is_hurt(state, size, r) or (killed and r == "memory"):
                 size = raised(size, state.running, r)
-        return size
+        return self._with_raised_limit(state, size) if killed else size
+
+    def _with_raised_limit(self, state: ContainerAutomation, size: Resources) -> Resources:
+        """Returns `size` with the target's memory limit, where an HPA lets only the limit rise."""
+        if not self._inputs.raises_limit_alone(state.name):
+            return size
+        return raised(size, Resources(limits=state.running.limits), "memory")
 
     def _limits_alone(self, pod: ResizablePod, urgent: Sizes) -> Sizes:
         """Returns sizes that raise only memory limits, which need no node capacity; {} if none."""
@@ -149,14 +162,6 @@ class WorkloadResizer:
             if size.requests.cpu == given[name].startup_cpu
             if (self._states[name].running.requests.cpu or 0) < (size.requests.cpu or 0)
         }
-
-    def _as_template(self, pod: ResizablePod, name: str, size: Resources) -> Resources:
-        """Returns an unschedulable pod's container size, lowered to its template's requests."""
-        template = self._inputs.template[name].requests.otherwise(self._inputs.settings.minimum)
-        less = Amounts.of(lambda r: (a := size.requests[r]) and min(a, template[r] or a))
-        if qos_class(pod.spec) == "Guaranteed":  # less memory would lower a limit that it may need
-            return size.replace("cpu", less.cpu, less.cpu)
-        return Resources(less, size.limits)
 
 
 def is_sized_by_us(pod: ResizablePod) -> bool:

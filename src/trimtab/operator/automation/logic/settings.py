@@ -1,7 +1,7 @@
 """Checks and parses a Policy's `automation` block, and tells when its change windows are open."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, tzinfo
 from typing import get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -27,6 +27,10 @@ class AutomationSettings:
     startup_cpu: bool
     max_oom_raises: int
     max_growth: int | None
+
+    def without_resizes(self) -> "AutomationSettings":
+        """Returns the settings that are safe on a cluster that cannot resize pods in place."""
+        return replace(self, mode="AtCreation", hourly_cpu=False, startup_cpu=False)
 
     def until_window(self, now: int) -> int:
         """Returns the wall-clock time until a change window opens, or 0 while one is open."""

@@ -18,7 +18,7 @@ from trimtab.features.apply.logic.resizes import is_scaled
 from trimtab.features.recommend.logic.bounds.caps import QuotaLedger
 from trimtab.features.recommend.logic.workloads import PlanningContext, plan_workload
 from trimtab.features.recommend.model.report import Recommendation
-from trimtab.k8s.admission import smallest_request
+from trimtab.k8s.admission import largest_limit, smallest_request
 from trimtab.k8s.crds.automation import (
     ContainerAutomation,
     Feature,
@@ -61,6 +61,7 @@ def carried_over(inputs: Inputs, before: _States) -> dict[str, ContainerAutomati
                 each, killed=killed, outcomes=old.outcomes, first_request=old.first_request
             )
         each = replace(each, owed=tuple(r for r in RESOURCES if _needs_restoring(inputs, each, r)))
+        limit = each.new_pod.limits.memory
         for resource in set(RESOURCES) - set(inputs.resizable(name)):
             each = replace(
                 each,
@@ -69,8 +70,21 @@ def carried_over(inputs: Inputs, before: _States) -> dict[str, ContainerAutomati
                 startup_cpu=None if resource == "cpu" else each.startup_cpu,
                 falls={r: fall for r, fall in each.falls.items() if r != resource},
             )
+        if inputs.raises_limit_alone(name):
+            each = _with_memory_limit(inputs, each, limit)
         states[name] = with_ceiling(inputs, each)
     return states
+
+
+def _with_memory_limit(
+    inputs: Inputs, state: ContainerAutomation, limit: float | None
+) -> ContainerAutomation:
+    """Raises a container's memory limit alone, as far as LimitRanges allow for its request."""
+    request, present = (state.running[side].memory or 0 for side in SIDES)
+    ratios = filter(None, (each.max_ratio.memory for each in inputs.namespace.limit_ranges))
+    limit = max(present, min([limit or 0, *(largest_limit("memory", request, r) for r in ratios)]))
+    running, new_pod = (e.replace("memory", request, limit) for e in (state.running, state.new_pod))
+    return replace(state, running=running, new_pod=new_pod)
 
 
 def _needs_restoring(inputs: Inputs, state: ContainerAutomation, resource: Resource) -> bool:
@@ -157,6 +171,7 @@ class TargetPlanner:
 
     def plan(self, states: _States, oom_killed: Collection[str]) -> dict[str, ContainerAutomation]:
         inputs = self._inputs
+        states = {**states, **self._with_limits_alone(states, oom_killed)}
         if not inputs.forecasts:
             return self._after_oom_kills(states, oom_killed)
         wanted = _recommend(inputs, states, {}, self._now)
@@ -192,10 +207,7 @@ class TargetPlanner:
         inputs, updated = self._inputs, dict(states)
         if not (names := [name for name in oom_killed if "memory" in inputs.resizable(name)]):
             return updated
-        # Treat the current sizes as the template, since without history no figure is below that.
-        spec = resized(inputs.spec, {name: each.running for name, each in states.items()})
-        present = dataclasses.replace(inputs, workload=replace(inputs.workload, spec=spec))
-        wanted = _recommend(present, states, {}, self._now)
+        wanted = self._from_present_sizes(states)
         rows = _under_ceilings(wanted, states)
         updated |= self._with_bound_resources({name: states[name] for name in names}, wanted)
         updated |= {n: self._damped(updated[n], rows[n], "memory", urgent=True) for n in names}
@@ -203,6 +215,33 @@ class TargetPlanner:
         new = {name: raised(each.new_pod, running[name], "memory") for name, each in states.items()}
         new = dict(_in_qos_class(inputs, new))
         return {n: replace(e, running=running[n], new_pod=new[n]) for n, e in updated.items()}
+
+    def _with_limits_alone(self, states: _States, oom_killed: Collection[str]) -> _States:
+        """Raises the memory limits of OOM-killed containers whose requests an HPA scales on."""
+        inputs = self._inputs
+        killed = {
+            name: states[name]
+            for name in oom_killed
+            if inputs.raises_limit_alone(name)
+            if not is_leaking(inputs, states[name].killed, self._now)
+        }
+        if not killed:
+            return {}
+        wanted = self._from_present_sizes(states)
+        rows = _under_ceilings(wanted, states)
+        return {
+            name: _with_memory_limit(inputs, each, rows[name].recommended.limits.memory)
+            for name, each in self._with_bound_resources(killed, wanted).items()
+        }
+
+    def _from_present_sizes(self, states: _States) -> dict[str, Recommendation]:
+        """Recommends sizes after OOM kills, as if the targets were the template, with no HPA."""
+        inputs = self._inputs
+        spec = resized(inputs.spec, {name: each.running for name, each in states.items()})
+        workload = replace(inputs.workload, spec=spec, autoscalers=())
+        namespace = replace(inputs.namespace, autoscalers_known=True)
+        present = dataclasses.replace(inputs, workload=workload, namespace=namespace)
+        return _recommend(present, states, {}, self._now)
 
     def _with_bound_resources(
         self, states: _States, wanted: Mapping[str, Recommendation]
