@@ -137,9 +137,10 @@ def test_taints_are_lifted_when_pressure_is_turned_off_and_on_release(cluster, l
     found = eventually(lambda: cluster.status().get("pressure"))
     assert (found[0]["subject"], found[0]["code"], marks()) == ("node/b", "pressure", set())
     assert leader.metric("pressure_verdict", node="b", verdict="pressure") == 1
-    for mode in ("Act", "Disabled", "Act"):
-        cluster.cluster_policy(pressure={"mode": mode, "interval": "1s"})
-        eventually(lambda mode=mode: len(marks()) == (3 if mode == "Act" else 0))
+    act, disabled, invalid = {"mode": "Act"}, {"mode": "Disabled"}, {"mode": "Act", "minFree": 20}
+    for spec in (act, disabled, act, invalid, act):
+        cluster.cluster_policy(pressure=spec | {"interval": "1s"})
+        eventually(lambda spec=spec: len(marks()) == (3 if spec == act else 0))
 
     kubeconfig = f"--kubeconfig={cluster.servers.root / 'kubeconfig'}"
     assert run("pause", kubeconfig).status == 0

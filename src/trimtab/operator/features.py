@@ -86,7 +86,7 @@ class _Feature:
         async def serve() -> None:
             mode: FeatureMode = getattr(effective.spec, self._name).mode
             blocked = self._why_not_running(effective, mode)
-            if idle and mode != "Act" and not effective.problem:
+            if idle and (mode != "Act" or effective.problem):
                 await idle(effective)
             if blocked:
                 self._set_status(*blocked)
