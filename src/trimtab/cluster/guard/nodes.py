@@ -47,7 +47,7 @@ class NodeGuard:
     def __init__(
         self, client: Client, run: Run, most_tainted: Fraction, *, leaving: bool = False
     ) -> None:
-        """With `leaving`, trimtab is being uninstalled, so pauses and opt-outs are ignored."""
+        """With `leaving`, every step is part of removing marks, so no pause or opt-out stops it."""
         self._leaving = leaving
         self._client, self._run, self._share = client, run, most_tainted
         self._location = location.StateLocation(client)
