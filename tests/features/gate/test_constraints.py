@@ -1,10 +1,11 @@
 import pytest
 
-from tests.features.gate.helpers import budgets
+from tests.features.gate.helpers import budgets, written
 from tests.support.paths import PROJECT
 from trimtab import InputError
 from trimtab.base.resources import MI, Amounts
 from trimtab.features.gate.logic.templates import render
+from trimtab.features.gate.readers.files import ConstraintsFile
 
 EXAMPLE = PROJECT / "examples" / "constraints.yaml"
 
@@ -22,32 +23,21 @@ def test_the_example_however_it_is_saved(encoding):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("dns: {cpu: 1}", "'cpu' is not a limit; use cpuConstraint or memoryConstraint"),
-        ("dns: {cpuConstraints: 1}", "did you mean cpuConstraint"),
-        ("dns: {}", "dns has no limits"),
         ("dns: 50m", "dns has no limits"),
-        ("dns:\n  cpuConstraint:\n", "has no value"),
         ("cpuConstraint: 1", "not under a container's name"),
-        ("dns: {cpuConstraint: 1, CPUConstraint: 2}", "set twice"),
-        ("dns: {cpuConstraint: 1}\ndns: {cpuConstraint: 2}", "set twice"),
-        ("dns: {cpuConstraint: 0}", "every limit is 0"),
-        ("dns-1/dns: {cpuConstraint: 1}", "without its pod"),
-        ("dns: {cpuConstraint: 1}\n---\nweb: {cpuConstraint: 1}", "one mapping"),
         ("- dns", "one mapping"),
-        ("# nothing\n", "one mapping"),
+        ("", "one mapping"),
         *(
             (f"dns:\n  cpuConstraint: {value}", "like 0.25 or 250m")
-            for value in ("50M", "50Mi", "-1", ".inf", "nan", "0,5", "1e999", "[1]", "true")
+            for value in ("50M", "50Mi", ".inf", "nan", "0,5", "1e999", "[1]", "true")
         ),
         *(
             (f"dns:\n  memoryConstraint: {value}", "like 31457280 or 30Mi")
-            for value in ("30m", "30MB", "010", "1,000", "{{.Pods}}")
+            for value in ("30m", "30MB", "1,000", "{{.Pods}}")
         ),
         ("dns:\n  cpuConstraint: {{DefaultParam .nodes 9}}", "did you mean .Nodes"),
         ("dns:\n  cpuConstraint: {{if $.Node}}1{{else}}9{{end}}", "did you mean .Nodes"),
         ("dns:\n  cpuConstraint: {{Nope}}", "line 2: function 'Nope' not defined"),
-        ("dns:\n  cpuConstraint: {{RandInt}}", "line 2: .*RandInt.*not available"),
-        ('{{IncludeFile "x"}}', "IncludeFile.*not available"),
         (b"dns: {cpuConstraint: 1} # caf\xe9", "save it as UTF-8"),
     ],
 )
@@ -67,7 +57,7 @@ def test_a_wrong_file_is_refused_with_its_cause(text, cause):
             ('{{$x := "aa"}}{{range 60}}{{$x = ' + call + "}}{{end}}", "longer than")
             for call in ("print $x $x", "println $x $x", "Concat $x $x", 'printf "%x" $x')
         ),
-        ('{{$x := "&"}}{{range 60}}{{$x = js $x}}{{end}}', "not available"),
+        ('{{$x := "&"}}{{range 60}}{{$x = js $x}}{{end}}', "calls js"),
         *(
             (f'{{{{printf "{verb}" 999999999 1}}}}', "widths")
             for verb in ("%0999999999d", "%*d", "%.999999f", "%[1]d%[1]d")
@@ -86,6 +76,41 @@ def test_a_wrong_file_is_refused_with_its_cause(text, cause):
 def test_a_template_cannot_loop_or_grow_without_bound(text, cause):
     with pytest.raises(InputError, match=cause):
         render(text, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "cpu", "code", "words"),
+    [
+        ("dns: {cpuConstraint: 1, owner: [me]}", 1, "not-carried-out", "'owner'"),
+        ("dns: {cpuConstraint: 1, memoryConstraint: }", 1, "not-carried-out", "no value"),
+        ("dns: {cpuConstraint: 1}\nweb: {}", 1, "not-carried-out", "web has no limits"),
+        ("dns: {cpuConstraint: 1}\ndns: {cpuConstraint: 2}", 2, "not-carried-out", "twice"),
+        ("dns: {cpuConstraint: 1, CPUConstraint: 2}", 1, "not-carried-out", "twice"),
+        ("dns: {cpuConstraint: 010}", 8, "not-carried-out", "read as 8"),
+        ("dns: {cpuConstraint: 0x10}", 16, "not-carried-out", "read as 16"),
+        ("dns: {cpuConstraint: 1, nemoryConstraint: 1}", 1, "unchecked-limit", "mean memoryCon"),
+        ("dns: {cpuConstraint: 1, memory: 1}", 1, "unchecked-limit", "mean memoryConstraint"),
+        ("dns: {cpuConstraint: 1}\n---\nweb: {cpuConstraint: 1}", 1, "unchecked-limit", "first"),
+        ("dns: {cpuConstraint: 1}\na/b: {cpuConstraint: 1}", 1, "unchecked-limit", "its pod"),
+        ("dns: {cpuConstraint: -1}", None, "unchecked-limit", "negative"),
+        ("dns: {cpuConstraint: 0}", None, "unchecked-limit", "sets no limit"),
+        ("# nothing\n", None, "unchecked-limit", "sets no limit"),
+        ("dns:\n  cpuConstraint: {{RandInt 3}}", None, "unchecked-limit", "calls RandInt"),
+        ('{{IncludeFile "x"}}', None, "unchecked-limit", "calls IncludeFile"),
+        ('dns:\n  cpuConstraint: {{ExpandEnv "$WORD"}}', None, "unchecked-limit", "WORD"),
+    ],
+)
+def test_what_clusterloader2_accepts_loads_with_a_note(text, cpu, code, words, monkeypatch):
+    monkeypatch.setenv("WORD", "secret")
+    file = ConstraintsFile(written(text))
+    assert file.budgets(1).get("dns", Amounts()).cpu == cpu
+    assert file.notes[0].code == code and words in file.notes[0].message
+    assert "secret" not in str(file.notes)
+
+
+def test_a_limit_may_come_from_the_environment(monkeypatch):
+    monkeypatch.setenv("CORES", "2")
+    assert budgets('dns:\n  cpuConstraint: {{ExpandEnv "${CORES}$UNSET"}}')["dns"].cpu == 2
 
 
 def test_the_functions_that_the_vectors_leave_out():

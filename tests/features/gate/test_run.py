@@ -42,10 +42,22 @@ def test_exit_statuses(cluster, run, budget, script, status):
 
 
 @pytest.mark.parametrize(
+    ("key", "flags", "status"),
+    [("owner", (), 0), ("nemoryConstraint", (), 3), ("nemoryConstraint", ("--allow-partial",), 0)],
+)
+def test_an_unknown_key_is_named_and_a_misspelt_limit_does_not_pass(
+    cluster, run, key, flags, status
+):
+    file = written(f"dns: {{cpuConstraint: 1, {key}: 1}}")
+    done = run("gate", "run", "--constraints", file, *flags, "--", "true")
+    assert done.status == status and key in done.out + done.err
+
+
+@pytest.mark.parametrize(
     ("flags", "cause"),
     [
         (["--constraints=absent"], "resource constraints reading error: cannot read absent"),
-        (["--constraints=typo.yaml"], "did you mean cpuConstraint"),
+        (["--constraints=typo.yaml"], "write it like 0.25"),
         (["--baseline=typo.yaml"], "not a summary"),
         (["--constraints=typo.yaml", "--save=./typo.yaml"], "something else"),
         (["--junit=."], "--junit: cannot write"),
@@ -58,7 +70,7 @@ def test_exit_statuses(cluster, run, budget, script, status):
     ],
 )
 def test_wrong_input_is_refused_before_anything_runs(cluster, run, flags, cause):
-    written("dns: {cpuConstrain: 1}", "typo.yaml")
+    written("dns: {cpuConstraint: 1x}", "typo.yaml")
     assert cause in run("gate", "run", *flags, "--", "touch", "ran").refusal
     assert not Path("ran").exists() and not cluster.api.asked
 

@@ -18,7 +18,6 @@ NOW_ACCEPTED = {
     "dns:\n  cpuConstraint: 50m\n": Amounts(cpu=0.05),
 }
 NOW_REFUSED = {
-    "dns:\n  nemoryConstraint: 1\n": "did you mean memoryConstraint",
     "dns:\n": "dns has no limits",
 }
 
@@ -37,6 +36,8 @@ def test_violations(case):
     text, expected = case["constraints"], case["expect"]
     if text in NOW_ACCEPTED:
         assert budgets(text) == {"dns": NOW_ACCEPTED[text]}
+    elif "nemoryConstraint" in text:  # it loads, with a note
+        assert budgets(text) == {}
     elif text in NOW_REFUSED or "error" not in expected:
         cause = NOW_REFUSED.get(text, "")
         with pytest.raises(InputError, match=f"^resource constraints reading error: .*{cause}"):

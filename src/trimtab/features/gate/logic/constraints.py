@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from trimtab.base.errors import InputError
+from trimtab.base.notes import Note
 from trimtab.base.quantity import Quantity
 from trimtab.base.resources import MI, RESOURCES, Amounts, Resource, round_up
 from trimtab.features.gate.model import Measured, UsageBudgets
@@ -13,57 +14,99 @@ from trimtab.features.gate.model import Measured, UsageBudgets
 FIELDS: dict[Resource, str] = {"cpu": "cpuConstraint", "memory": "memoryConstraint"}
 LEAST_PROPOSED: dict[Resource, float] = {"cpu": 0.01, "memory": 8 * MI}
 
+# These codes are for what clusterloader2 accepts but no gate carries out. The second is for what
+# was probably meant as a limit, and makes the run incomplete.
+NOT_CARRIED_OUT, UNCHECKED_LIMIT = "not-carried-out", "unchecked-limit"
+NOT_A_MAPPING = (
+    "it must be one mapping from container names to limits, such as `dns: {cpuConstraint: 50m}`"
+)
+
 _RESOURCE_OF = {field.lower(): resource for resource, field in FIELDS.items()}
 _NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,252}")
 _EXAMPLES = {"cpu": "0.25 or 250m", "memory": "31457280 or 30Mi"}
 _UNITS = {"cpu": re.compile(r"[num]"), "memory": re.compile(r"k|[MGTPE]|[KMGTPE]i")}
-# A leading zero is refused, since Go's YAML reads 010 as 8.
+_GO_BASES = {r"0[oO]?[0-7]{1,22}": 8, r"0[xX][0-9a-fA-F]{1,16}": 16, r"0[bB][01]{1,64}": 2}
+# A leading zero is left to _GO_BASES, since Go's YAML reads 010 as 8.
 _AMOUNT = re.compile(
     r"\+?(?P<number>(?!0[0-9])(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})"
     r"(?:[eE][-+]?[0-9]{1,2})?)\s?(?P<unit>[A-Za-z]*)"
 )
 
 
-def read_budgets(documents: Sequence[Any]) -> UsageBudgets:
-    """Validates the documents of a constraints file, and returns the limits by container name."""
-    if len(documents) != 1 or not isinstance(documents[0], dict) or not documents[0]:
-        raise InputError(
-            "it must be one mapping from container names to limits, "
-            "such as `dns: {cpuConstraint: 50m}`"
-        )
+def read_budgets(documents: Sequence[Any], notes: list[Note]) -> UsageBudgets:
+    """Returns a constraints file's limits by container name, and adds to `notes` what it skips."""
+    entries = documents[0] if documents else {}
+    if not isinstance(entries, dict):
+        raise InputError(NOT_A_MAPPING)
+    if len(documents) > 1:
+        notes.append(Note(UNCHECKED_LIMIT, "only the first YAML document is read; join them"))
     budgets: dict[str, Amounts] = {}
-    for key, entry in documents[0].items():
+    for key, entry in entries.items():
         name = key.strip()
-        if name.lower() in _RESOURCE_OF:
+        if name.lower() in _RESOURCE_OF and not isinstance(entry, dict):
             raise InputError(f"{name} is not under a container's name; indent it with spaces")
-        if not _NAME.fullmatch(name):
-            raise InputError(f"{name[:80]!r} is not a container's name; give it without its pod")
         if name in budgets:
             raise InputError(f"{name} is set twice; keep one")
-        budgets[name] = _read_limits(name, entry)
+        limits = _read_limits(name[:253], entry, notes)
+        if not _NAME.fullmatch(name):
+            message = f"{name[:80]!r} is not a container's name; give it without its pod"
+            notes.append(Note(UNCHECKED_LIMIT, message))
+        elif entry:
+            budgets[name] = limits
     if all(each == Amounts() for each in budgets.values()):
-        raise InputError("every limit is 0, which means no limit; set at least one")
+        notes.append(Note(UNCHECKED_LIMIT, "the constraints file sets no limit; set one above 0"))
+        return {}
     return budgets
 
 
-def _read_limits(name: str, entry: Any) -> Amounts:
-    if not isinstance(entry, dict) or not entry:
-        raise InputError(f"{name} has no limits; indent {' or '.join(FIELDS.values())} under it")
+def _read_limits(name: str, entry: Any, notes: list[Note]) -> Amounts:
+    no_limits = f"{name} has no limits; indent {' or '.join(FIELDS.values())} under it"
+    if not isinstance(entry, dict):
+        raise InputError(no_limits)
+    if not entry:
+        notes.append(Note(NOT_CARRIED_OUT, no_limits))
     limits: dict[Resource, float] = {}
-    for field, value in entry.items():
-        key = field.strip().lower()
-        if not (resource := _RESOURCE_OF.get(key)):
-            close = get_close_matches(key[:80], _RESOURCE_OF, 1)
-            hint = f"use {' or '.join(FIELDS.values())}"
-            hint = f"did you mean {FIELDS[_RESOURCE_OF[close[0]]]}?" if close else hint
-            raise InputError(f"{name}: {field[:80]!r} is not a limit; {hint}")
+    # Of two spellings, clusterloader2 takes the one that sorts last.
+    for field, value in sorted(entry.items()):
+        if not (resource := _RESOURCE_OF.get(field.strip().lower())):
+            notes.append(_unknown_field(name, field[:80]))
+            continue
         if resource in limits:
-            raise InputError(f"{name}: {FIELDS[resource]} is set twice; keep one")
-        if (amount := _amount(resource, value)) is None:
-            shown = "no value" if value is None else f"the value {str(value)[:80]!r}"
-            raise InputError(f"{name}: {field} has {shown}; write it like {_EXAMPLES[resource]}")
-        limits[resource] = amount
+            notes.append(set_twice(f"{name}: {FIELDS[resource]}"))
+        limits[resource] = _limit(f"{name}: {field}", resource, value, notes)
     return Amounts.of(lambda resource: limits.get(resource) or None)
+
+
+def set_twice(key: str) -> Note:
+    return Note(NOT_CARRIED_OUT, f"{key} is set twice, and only one counts; keep one")
+
+
+def _unknown_field(name: str, field: str) -> Note:
+    key, message = field.strip().lower(), f"{name}: {field!r} is not a limit, and is ignored"
+    alike = get_close_matches(key, _RESOURCE_OF, 1) or [k for k in _RESOURCE_OF if k[:3] in key]
+    if not alike:
+        return Note(NOT_CARRIED_OUT, message)
+    return Note(UNCHECKED_LIMIT, f"{message}; did you mean {FIELDS[_RESOURCE_OF[alike[0]]]}?")
+
+
+def _limit(where: str, resource: Resource, value: Any, notes: list[Note]) -> float:
+    """Returns one limit in cores or bytes, or 0 for none."""
+    if value is None:
+        notes.append(Note(NOT_CARRIED_OUT, f"{where} has no value, so it is no limit"))
+        return 0
+    if (amount := _amount(resource, value)) is not None:
+        return amount
+    text = str(value).strip().replace("_", "")
+    for pattern, base in _GO_BASES.items():
+        if re.fullmatch(pattern, text):
+            number = int(text, base)
+            notes.append(Note(NOT_CARRIED_OUT, f"{where}: {text} is read as {number}, as in Go"))
+            return number
+    if resource == "cpu" and text.startswith("-") and _amount(resource, text[1:]) is not None:
+        notes.append(Note(UNCHECKED_LIMIT, f"{where} is negative, and is ignored; correct it"))
+        return 0
+    advice = f"write it like {_EXAMPLES[resource]}"
+    raise InputError(f"{where} has the value {str(value)[:80]!r}; {advice}")
 
 
 def _amount(resource: Resource, value: Any) -> float | None:

@@ -7,8 +7,8 @@ template gets fewer iterations, and every function that can make a large value i
 import math
 import operator
 import re
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
 from typing import Any, NoReturn
 
 import gotpl
@@ -24,11 +24,18 @@ MAX_CALLS = 20_000
 MAX_ITERATIONS = 10_000
 _MAX_WORK = 2**20  # iterations times the template's length
 
-_REFUSED = (
+# These read files, give random values, or can make a value grow without bound.
+_NOT_CARRIED_OUT = (
     *("RandInt", "RandIntRange", "RandData", "IncludeFile", "IncludeEmbedFile", "YamlQuote"),
     *("call", "html", "js", "urlquery"),
 )
 _GROWING_VERB = re.compile(r"%[^a-zA-Z%]*?(?:[*\[]|[0-9]{3})")
+_VARIABLE = re.compile(r"\$(?:\{([^}]*)\}|(\w+))", re.ASCII)
+_PLAIN_AMOUNT = re.compile(r"([0-9.]{1,16}(e[-+]?[0-9]{1,2}|m|[kKMGT]i?)?)?")
+
+
+class UnsupportedTemplate(InputError):
+    """Says that a template is valid for clusterloader2, but does something that trimtab won't."""
 
 
 class _Data(dict[str, int]):
@@ -39,7 +46,7 @@ class _Data(dict[str, int]):
         return super().__contains__(key)
 
 
-def render(text: str, nodes: int) -> str:
+def render(text: str, nodes: int, environment: Mapping[str, str] | None = None) -> str:
     if len(text) > MAX_TEMPLATE:
         raise InputError(f"a template may have {MAX_TEMPLATE // 2**10} KiB at most; shorten it")
     budget = gotpl.ExecutionBudget(
@@ -48,11 +55,32 @@ def render(text: str, nodes: int) -> str:
         max_template_depth=1,
         max_function_calls=MAX_CALLS,
     )
-    sandbox = gotpl.SandboxPolicy(allow_functions=_FUNCTIONS, default_budget=budget)
+    unsupported: list[str] = []
+
+    def stop(what: str, *_: object) -> NoReturn:
+        unsupported.append(what)
+        raise ValueError(what)
+
+    def variable(match: re.Match[str]) -> str:
+        # Messages quote the rendered file, so a variable that may hold a credential is not read.
+        name = match[1] or match[2] or ""
+        value = (environment or {}).get(name, "")
+        if not _PLAIN_AMOUNT.fullmatch(value):
+            stop(f"reads ${name[:80]}, which does not hold an amount")
+        return value
+
+    functions: dict[str, Callable[..., object]] = {
+        **_FUNCTIONS,
+        **{name: partial(stop, f"calls {name}") for name in _NOT_CARRIED_OUT},
+        "ExpandEnv": lambda text: _check_size(_VARIABLE.sub(variable, _check_size(_text(text)))),
+    }
+    sandbox = gotpl.SandboxPolicy(allow_functions=functions, default_budget=budget)
     try:
-        template = gotpl.Template(text, functions=_FUNCTIONS, sandbox=sandbox)
+        template = gotpl.Template(text, functions=functions, sandbox=sandbox)
         return template.render(_Data(Nodes=nodes))
     except gotpl.TemplateError as error:
+        if unsupported:
+            raise UnsupportedTemplate(f"its template {unsupported[0]}") from None
         cause = re.sub(r'^(template: ?)+[0-9]+:[0-9]+: (executing ".*?": )?', "", str(error))
         line = getattr(error, "line", None) or 1
         raise InputError(f"line {line}: {cause[:200]}; fix the template") from None
@@ -111,10 +139,6 @@ def _indexes(count: object) -> list[int]:
     return list(_check_size(range(min(int(_number(count)), MAX_VALUE + 1))))
 
 
-def _refuse(*_: object) -> NoReturn:
-    raise ValueError("it is not available in a constraints file")
-
-
 def _arithmetic(rule: Callable[[list[float]], float], kind: type) -> Callable[..., object]:
     return lambda *values: kind(_number(rule([_number(each) for each in values])))
 
@@ -153,5 +177,4 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
     "print": _print,
     "printf": _printf,
     "println": lambda *values: _printf(" ".join(["%v"] * len(values)) + "\n", *values),
-    **dict.fromkeys(_REFUSED, _refuse),
 }

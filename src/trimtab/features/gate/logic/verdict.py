@@ -10,10 +10,15 @@ from msgspec import structs
 from trimtab.base.notes import Note, some_of
 from trimtab.base.resources import MI, RESOURCES, Resource, describe, label
 from trimtab.features.gate.logic.clusterloader2 import in_text, unique_names
-from trimtab.features.gate.logic.constraints import FIELDS
+from trimtab.features.gate.logic.constraints import FIELDS, NOT_CARRIED_OUT, UNCHECKED_LIMIT
 from trimtab.features.gate.model import GateSummary, LimitCheck, Measured, UsageBudgets, Verdict
 
-_PARTIAL_GAPS = ("unreached", "unmatched", "empty-namespace")  # gaps that --allow-partial accepts
+_PARTIAL_GAPS = (
+    UNCHECKED_LIMIT,
+    "unreached",
+    "unmatched",
+    "empty-namespace",
+)  # gaps that --allow-partial accepts
 _MAX_HINTS = 20  # each "did you mean" compares a name with all the others
 
 # An idle container doubles from one run to the next, and that is no regression.
@@ -71,6 +76,15 @@ def judge(measured: GateSummary, criteria: PassCriteria) -> GateSummary:
         gaps=tuple(gaps),
         notes=tuple(notes),
     )
+
+
+def with_file_notes(measured: GateSummary, found: Sequence[Note]) -> GateSummary:
+    """Returns the summary with a constraints file's notes, in place of any earlier file's."""
+    gaps = [each for each in measured.gaps if each.code != UNCHECKED_LIMIT]
+    notes = [each for each in measured.notes if each.code != NOT_CARRIED_OUT]
+    for each in found:
+        (gaps if each.code == UNCHECKED_LIMIT else notes).append(each)
+    return structs.replace(measured, gaps=tuple(gaps), notes=tuple(notes))
 
 
 def empty_namespaces(names: Sequence[str], containers: Sequence[Measured]) -> Iterator[Note]:

@@ -1,6 +1,7 @@
 """Reads a gate's files: constraints, and summaries saved by trimtab or clusterloader2."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,15 @@ import msgspec
 
 from trimtab.base.documents import MAX_BYTES, parse_documents, read_file
 from trimtab.base.errors import InputError
+from trimtab.base.notes import Note
 from trimtab.cluster.client.failures import one_line
 from trimtab.features.gate import model
-from trimtab.features.gate.logic.constraints import read_budgets
+from trimtab.features.gate.logic.constraints import (
+    NOT_A_MAPPING,
+    UNCHECKED_LIMIT,
+    read_budgets,
+    set_twice,
+)
 
 MAX_SUMMARY_BYTES = 256 * 2**20
 _UNREADABLE = "resource constraints reading error"  # clusterloader2's words
@@ -27,22 +34,32 @@ class ConstraintsFile:
         except InputError as error:
             raise InputError(f"{_UNREADABLE}: {error}") from None
         self.is_template = "{{" in self._text
+        self.notes: list[Note] = []  # on what the last call of `budgets` left out
 
     def budgets(self, nodes: int | None) -> model.UsageBudgets:
         text, where = self._text, f"{_UNREADABLE}: {self._path}"
+        self.notes = []
         if self.is_template:
-            from trimtab.features.gate.logic.templates import render
+            from trimtab.features.gate.logic.templates import UnsupportedTemplate, render
 
             try:
                 if nodes is None:
                     raise InputError("its template needs the node count; give --nodes")
-                text = render(text, nodes)
+                text = render(text, nodes, os.environ)
+            except UnsupportedTemplate as error:
+                message = f"no limit of {self._path} is checked, as {error}; write the values out"
+                self.notes.append(Note(UNCHECKED_LIMIT, message))
+                return {}
             except InputError as error:
                 raise InputError(f"{where}: {error}") from None
             where += f", as rendered for {nodes} nodes"
-        documents = parse_documents(text, where)
+        repeated: list[str] = []
+        documents = parse_documents(text, where, repeated)
+        self.notes += [set_twice(repr(key)) for key in repeated]
         try:
-            return read_budgets(documents)
+            if not text.strip():
+                raise InputError(NOT_A_MAPPING)
+            return read_budgets(documents, self.notes)
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
 

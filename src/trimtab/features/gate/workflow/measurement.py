@@ -16,7 +16,7 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.features.gate.logic import scope
 from trimtab.features.gate.logic.readings import RunReadings
-from trimtab.features.gate.logic.verdict import empty_namespaces
+from trimtab.features.gate.logic.verdict import empty_namespaces, with_file_notes
 from trimtab.features.gate.model import GateSummary, UsageBudgets
 from trimtab.features.gate.options import GateOptions
 from trimtab.features.gate.readers import cluster, kubemark
@@ -245,7 +245,8 @@ class Measurement:
         summary = probes.readings.summary(self._began, probes.now())
         notes = (*probes.notes.values(), *summary.notes)
         gaps = tuple(empty_namespaces(self._probes.namespaces, summary.containers))
-        return structs.replace(summary, node_count=probes.node_count, notes=notes, gaps=gaps)
+        summary = structs.replace(summary, node_count=probes.node_count, notes=notes, gaps=gaps)
+        return with_file_notes(summary, self._constraints.notes if self._constraints else ())
 
     async def _shut_down(self) -> None:
         tasks = asyncio.all_tasks() - {asyncio.current_task()}

@@ -13,6 +13,7 @@ from msgspec import structs
 from trimtab.base.errors import InputError, SourceError, TrimtabError
 from trimtab.base.notes import Note
 from trimtab.base.times import MINUTE, SECOND
+from trimtab.features.gate.logic.verdict import with_file_notes
 from trimtab.features.gate.model import GateSummary
 from trimtab.features.gate.options import GateOptions
 from trimtab.features.gate.readers.files import ConstraintsFile
@@ -75,7 +76,7 @@ def gather(folder: StateFolder, review: GateReview) -> GateSummary:
     while folder.has_sampler() and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
     state = folder.read()
-    measured = state.measured
+    measured = with_file_notes(state.measured, constraints.notes) if constraints else state.measured
     if state.status != "done":
         cut_short = Note("cut-short", _CUT_SHORT[state.status])
         measured = structs.replace(measured, gaps=(cut_short, *measured.gaps))
