@@ -35,6 +35,7 @@ MADE = (
     "/api/v1/namespaces/kube-system/configmaps?labelSelector=trimtab.dev/state",
     f"{PODS}?gracePeriodSeconds=0",
     f"/api/v1/namespaces/{SPACE}/services",
+    f"/api/v1/namespaces/{SPACE}/resourcequotas",
     "/api/v1/nodes",
 )
 
@@ -540,3 +541,89 @@ def test_a_policy_with_only_other_plugins_evicts_nothing(crowded, run, rebalance
     )
     text = run("rebalance", flag).out
     assert "not run: PodLifeTime" in text and "overloaded" not in text
+
+
+BY_REQUESTS = ("--by=requests", "--apply", "--wait=20s")
+
+
+def test_a_pod_stays_if_a_quota_would_refuse_its_replacement(stage, rebalance):
+    stage.workload("web", "a", 0, 0, request="4")
+    hard, used = {"requests.cpu": "5"}, {"requests.cpu": "8"}
+    stage.create("v1", "ResourceQuota", "cpu", spec={"hard": hard})
+    status = f"/api/v1/namespaces/{SPACE}/resourcequotas/cpu/status"
+    stage.api.patch(status, {"status": {"hard": hard, "used": used}})
+    assert codes(rebalance(*BY_REQUESTS)) == {"not-admitted"} and not stage.evicted
+
+
+def test_pods_that_pod_security_would_refuse_do_not_hold_up_another(stage, rebalance, request):
+    def enforce(level):
+        labels = {"pod-security.kubernetes.io/enforce": level}
+        stage.api.patch(f"/api/v1/namespaces/{SPACE}", {"metadata": {"labels": labels}})
+
+    for number in range(6):
+        stage.workload(f"host{number}", "a", 0, hostPID=True)
+    stage.workload("web", "a", 0, 0)
+    enforce("baseline")
+    request.addfinalizer(lambda: enforce(None))
+    report = rebalance(*BY_REQUESTS, "--min-ready=1")
+    assert [each["pod"] for each in report["evictions"]] == ["web-6"]
+
+
+def test_a_watch_passes_over_a_pod_whose_eviction_was_rejected(stage):
+    stage.workload("vm", "a", 0, 0, request="2")
+    stage.workload("web", "a", 0, 0, request="2")
+    stage.proxy.answer = lambda request: (
+        proxies.failure(400, "an admission webhook denied the request")
+        if request.writes and re.search("vm-./eviction", request.path)
+        else stage.answer(request)
+    )
+    reports = []
+    options = RebalanceOptions({"by": "requests", "apply": True, "watch": True, "interval": "1s"})
+    workflow(options, lambda report: reports.append(report) or len(reports) < 2)
+    assert [[move.pod for move in each.evictions] for each in reports] == [[], ["web-2"]]
+
+
+@pytest.mark.parametrize("by", ["flags", "policy", "annotation"])
+def test_a_lone_pod_with_an_empty_dir_goes_only_on_the_users_say(stage, rebalance, written, by):
+    def annotate(value):
+        annotations = {"descheduler.alpha.kubernetes.io/evict": value}
+        stage.api.patch(f"{PODS}/web-0", {"metadata": {"annotations": annotations}})
+
+    stage.workload("web", "a", 0, request="4", volumes=[{"name": "data", "emptyDir": {}}])
+    stage.workload("pinned", "a", 0, request="4", nodeName="a")
+    annotate("false")
+    assert "local-storage" in codes(rebalance(*BY_REQUESTS)) and not stage.evicted
+    annotate("true" if by == "annotation" else None)
+    evictor = {"evictLocalStoragePods": True, "minReplicas": 1}
+    words = {
+        "flags": (*BY_REQUESTS, "--min-ready=1", "--allow-local-storage"),
+        "policy": ("--apply", written(policy(evictor=evictor))),
+        "annotation": BY_REQUESTS,
+    }
+    assert [each["pod"] for each in rebalance(*words[by])["evictions"]] == ["web-0"]
+
+
+def test_no_move_is_planned_off_a_node_that_forbids_disruption(crowded, rebalance):
+    def annotate(annotations):
+        crowded.api.patch("/api/v1/nodes/a", {"metadata": {"annotations": annotations}})
+
+    annotate({"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"})
+    assert rebalance()["evictions"]
+    annotate({"karpenter.sh/do-not-disrupt": "true"})
+    crowded.proxy.requests.clear()
+    report = rebalance()
+    assert not report["evictions"] and codes(report) == {"do-not-disrupt"}
+    assert not any("/eviction" in each.path for each in crowded.proxy.requests)
+
+
+def test_a_pod_that_is_being_resized_down_still_holds_its_room(stage, rebalance):
+    stage.workload("web", "a", 0, 0, request="4")
+    stage.workload("db", "b", 0)
+    assert rebalance("--by=requests")["evictions"]
+    resources = {"requests": {"cpu": "1", "memory": "7Gi"}}
+    app = {"name": "app", "image": "app", "imageID": "", "ready": True, "restartCount": 0}
+    stage.api.patch(
+        f"{PODS}/db-2/status", {"status": {"containerStatuses": [app | {"resources": resources}]}}
+    )
+    report = rebalance("--by=requests")
+    assert not report["evictions"] and loads(report, "before", "memory") == [0.8, 0.7]

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts
 from trimtab.cluster.guard.model import Ref
+from trimtab.k8s.evictions import Loss
 from trimtab.k8s.snapshot import Node
 from trimtab.k8s.versions import Version
 from trimtab.k8s.workloads import Pod, Selector
@@ -24,7 +25,7 @@ QUERY = "MetricResource"  # the one resource when load is measured by a query
 class PodTraits(Struct, frozen=True, kw_only=True, gc=False):
     """The derived facts about a pod that decide if it is evictable and where it is rescheduled."""
 
-    requests: Mapping[str, float] = {}  # the whole pod's, by resource, without `pods`
+    requests: Mapping[str, float] = {}  # what the whole pod reserves, by resource, without `pods`
     # What the scheduler's scoring adds: 0.1 cores and 200 MiB a container that requests none.
     assumed: Amounts = Amounts()
     qos: str = "Burstable"
@@ -172,6 +173,15 @@ class Evictor(Struct, frozen=True, kw_only=True):
     obeys_preference: bool = False  # prefer-no-eviction is a ban
     spares_jobs: bool = False
     must_request: frozenset[str] = frozenset()  # if set, a pod must request one of these
+
+    @property
+    def allowed_losses(self) -> tuple[Loss, ...]:
+        """The harm that the user has accepted by changing a default, so the guard allows it."""
+        accepted: dict[Loss, bool] = {
+            "empty-dir": "PodsWithLocalStorage" not in self.protections,
+            "last-replica": self.min_replicas < 2,
+        }
+        return tuple(loss for loss in accepted if accepted[loss])
 
 
 class Strategy(Struct, frozen=True):

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from trimtab.base.notes import Note
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.lookups import if_forbidden
 from trimtab.cluster.permissions import server_version
 from trimtab.features.rebalance.model import EvictionCandidate
 from trimtab.features.rebalance.readers.related import RelatedObjects
-from trimtab.features.rebalance.readers.traits import traits_of
+from trimtab.features.rebalance.readers.traits import during_resize, traits_of
+from trimtab.k8s.annotations import do_not_disrupt_key
 from trimtab.k8s.pods import UNFINISHED
 from trimtab.k8s.scheduling.interpod import resolved_spec
 from trimtab.k8s.selectors import selector_text
@@ -34,15 +36,20 @@ class RebalanceSnapshot(NamedTuple):
     pods: dict[Key, EvictionCandidate]  # as yet without their usage
     ready: Counter[str]  # the number of ready pods, by their controller's UID
     related: RelatedObjects
-    version: Version | None = None
+    version: Version | None
+    protected_nodes: dict[str, Note]  # those whose annotation forbids routine evictions
 
 
 async def read_cluster(client: Client, grace_seconds: int | None = None) -> RebalanceSnapshot:
     version = parse_version(await server_version(client))
-    snapshot = RebalanceSnapshot({}, {}, Counter(), RelatedObjects(client), version)
+    snapshot = RebalanceSnapshot({}, {}, Counter(), RelatedObjects(client), version, {})
     with if_forbidden(NEEDS_WHOLE_CLUSTER):
         async for page in client.pages("/api/v1/nodes", api.Node):
-            snapshot.nodes.update({each.metadata.name: convert.node(each) for each in page})
+            for each in page:
+                name = each.metadata.name
+                snapshot.nodes[name] = convert.node(each)
+                if key := do_not_disrupt_key(each.metadata.annotations or {}):
+                    snapshot.protected_nodes[name] = Note("do-not-disrupt", f"its node has {key}")
         await snapshot.related.read()
         await _add_pods(client, snapshot, grace_seconds)
     return snapshot
@@ -63,7 +70,8 @@ async def _add_pods(client: Client, snapshot: RebalanceSnapshot, grace_seconds: 
                 spec = resolved_spec(pod, related.namespace_labels)
             pod = pod if spec is pod.spec else replace(pod, spec=spec)
             snapshot.ready[traits.owner] += pod.ready and not pod.terminating
-            snapshot.pods[pod.metadata.namespace, pod.name] = EvictionCandidate(pod, traits)
+            own = during_resize(pod, traits) if pod.held else traits
+            snapshot.pods[pod.metadata.namespace, pod.name] = EvictionCandidate(pod, own)
 
 
 def _inputs_of_traits(pod: Pod, item: api.Pod, related: RelatedObjects) -> object:

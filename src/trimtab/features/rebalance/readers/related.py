@@ -17,16 +17,9 @@ from trimtab.k8s.wire import schema as api
 from trimtab.k8s.wire.controllers import Controller
 from trimtab.k8s.wire.pdb import Pdb, pdbs_path
 from trimtab.k8s.wire.quantities import resources
-from trimtab.k8s.workloads import Labels, ObjectReference, Requirement, Selector
+from trimtab.k8s.workloads import Labels, ObjectReference, Selector
 
 T = TypeVar("T")
-
-# The scheduler reads a volume's zone from these labels, under their older names too.
-_ZONE_LABELS = {
-    f"{prefix}/{scope}": f"topology.kubernetes.io/{scope}"
-    for prefix in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
-    for scope in ("zone", "region")
-}
 
 
 class PodOwner(NamedTuple):
@@ -77,7 +70,7 @@ class RelatedObjects:
                 self.pdbs[pdb.metadata.namespace][key], self.allowed[key] = selector, pdb.allowed
                 self.selected_keys.update(each.key for each in selector)
         volumes = {
-            each.metadata.name: _node_terms(each)
+            each.metadata.name: convert.volume_terms(each)
             async for each in self._each("/api/v1/persistentvolumes", api.PersistentVolume)
         }
         async for claim in self._each("/api/v1/persistentvolumeclaims", api.PersistentVolumeClaim):
@@ -117,12 +110,3 @@ class RelatedObjects:
         async for page in self._client.pages(path, item):
             for each in page:
                 yield each
-
-
-def _node_terms(volume: api.PersistentVolume) -> tuple[Selector, ...]:
-    zones = tuple(
-        Requirement(_ZONE_LABELS[key], "In", tuple(value.split("__")))
-        for key, value in (volume.metadata.labels or {}).items()
-        if key in _ZONE_LABELS
-    )
-    return convert.node_terms(volume.spec.node_affinity.get("required"), zones)

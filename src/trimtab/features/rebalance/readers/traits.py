@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from trimtab.base.notes import Note
 from trimtab.base.resources import MI, Amounts, Resources
 from trimtab.cluster.guard.logic import protections
@@ -10,7 +12,7 @@ from trimtab.features.rebalance.model import PodTraits
 from trimtab.features.rebalance.readers.related import PodOwner, RelatedObjects, VolumeClaim
 from trimtab.k8s.annotations import DESCHEDULER
 from trimtab.k8s.owners import REPLICA_SETS
-from trimtab.k8s.pods import all_requests, pod_requests, qos_class, with_resources
+from trimtab.k8s.pods import all_requests, pod_requests, qos_class, reserved_by, with_resources
 from trimtab.k8s.selectors import equalities, matches
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Pod, PodSpec
@@ -74,6 +76,12 @@ def traits_of(
         selector=selector,
         grace_seconds=grace,
     )
+
+
+def during_resize(pod: Pod, traits: PodTraits) -> PodTraits:
+    """Returns the traits of a pod that reserves something other than its spec, as it is resized."""
+    resizing = Note("resized", "it is being resized in place, so its replacement would differ")
+    return replace(traits, requests=reserved_by(pod), obstacle=traits.obstacle or resizing)
 
 
 def _assumed(spec: PodSpec) -> Amounts:

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note
 from trimtab.base.tasks import run
-from trimtab.base.times import DAY, format_duration, to_datetime
-from trimtab.cluster.guard.model import Outcome, Refusal
+from trimtab.base.times import DAY, MINUTE, format_duration, to_datetime
+from trimtab.cluster.guard.model import Outcome, Refusal, Result
 from trimtab.cluster.guard.moves import MoveLog
 from trimtab.cluster.lookups import if_forbidden
 from trimtab.features.rebalance.model import RebalanceReport
@@ -19,6 +19,10 @@ from trimtab.features.rebalance.workflow.evicting import EvictionGuards, Mover, 
 from trimtab.features.rebalance.workflow.meter import Meter
 from trimtab.features.rebalance.workflow.proposal import Proposer, RebalanceProposal
 from trimtab.usage.live.feed import Feed, open_feed
+
+# These refusals tend to last, so later cycles try other workloads for a while.
+_LASTING = (Outcome.NOT_ADMITTED, Outcome.NO_ROOM, Outcome.REJECTED)
+_RETRY_AFTER = 10 * MINUTE
 
 
 def rebalance(
@@ -47,11 +51,12 @@ async def _rebalance(
 
 
 class Rebalancer:
-    """Runs rebalance cycles. Reuse one instance, since it keeps the moving averages of usage."""
+    """Runs rebalance cycles. Reuse one instance, since it keeps average usage and past refusals."""
 
     def __init__(self, feed: Feed, settings: RebalanceSettings, say: Say) -> None:
         self._feed, self._settings, self._say = feed, settings, say
         self._guards: EvictionGuards | None = None
+        self._refused: list[tuple[int, Result]] = []  # each with the time of its next try
         self.meter = Meter(feed)
 
     async def cycle(self) -> RebalanceReport:
@@ -75,6 +80,7 @@ class Rebalancer:
             return report
         mover = Mover(self._feed.sampler, settings, proposal, self._say)
         await mover.carry_out(await self._todays_guards())
+        self._remember(mover.refusals)
         deviations = mover.notes()
         whys = {each.name: each.why for each in report.nodes}
         return replace(
@@ -85,6 +91,15 @@ class Rebalancer:
             skipped=(*mover.skipped, *report.skipped),
             notes=(*report.notes, *deviations),
         )
+
+    def _remember(self, refusals: list[Result]) -> None:
+        until = self._feed.sampler.now() + _RETRY_AFTER
+        self._refused += [(until, each) for each in refusals if each.outcome in _LASTING]
+
+    def _refused_lately(self) -> list[Result]:
+        now = self._feed.sampler.now()
+        self._refused = [(until, each) for until, each in self._refused if now < until]
+        return [each for _, each in self._refused]
 
     async def _todays_guards(self) -> EvictionGuards:
         """Returns the eviction guards. A day's cycles share a run, as `undo` keeps few runs."""
@@ -105,9 +120,13 @@ class Rebalancer:
             past = ()
             notes.append(Note("skipped-check", f"Earlier moves are unknown: {refusal.message}."))
         snapshot = await read_cluster(client, settings.policy.grace_seconds)
-        proposer, first = Proposer(self._feed, self.meter, settings, snapshot, past), None
+        proposer = Proposer(
+            self._feed, self.meter, settings, snapshot, past, self._refused_lately()
+        )
+        first = None
         for strategy in settings.policy.strategies:
             proposal = await proposer.propose(strategy)
+            self._remember(proposal.refusals)
             proposal.notes.extend(notes)
             if proposal.plan.moves:
                 return proposal

@@ -65,6 +65,7 @@ class Mover:
         self.simulation = Simulation(proposal.cluster, proposal.goal, self._emptied)
         self.evictions: list[PodMove] = []
         self.skipped: list[SkippedPod] = []
+        self.refusals: list[Result] = []
         self.stop: Note | None = None
 
     async def carry_out(self, guards: EvictionGuards) -> None:
@@ -128,11 +129,14 @@ class Mover:
         return None
 
     async def _evict(self, guards: EvictionGuards, move: PodMove) -> Result:
-        step = step_for(move, self._proposal.snapshot, self._settings.policy.grace_seconds)
+        proposal, grace_seconds = self._proposal, self._settings.policy.grace_seconds
+        step = step_for(move, proposal.snapshot, grace_seconds, proposal.evictor.allowed_losses)
         guard = guards.later if step.workload in self._moved else guards.first
         [result] = await guard.carry_out(guards.run, [step])
         if result.ok:
             self._moved.add(step.workload)
+        else:
+            self.refusals.append(result)
         return result
 
     async def _follow(self, move: PodMove, id: str, before: set[str]) -> None:

@@ -1,7 +1,7 @@
 """Builds the planner's input from a snapshot, plans, and has the guard dry-run the plan."""
 
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, get_args
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -22,13 +22,15 @@ from trimtab.features.rebalance.logic.planner import make_plan
 from trimtab.features.rebalance.readers.cluster import RebalanceSnapshot
 from trimtab.features.rebalance.settings import RebalanceSettings
 from trimtab.features.rebalance.workflow.meter import Meter, query_loads, usage_and_reserve
+from trimtab.k8s.evictions import Loss
 from trimtab.k8s.pods import SYSTEM_PRIORITY
 from trimtab.k8s.selectors import matches
 from trimtab.k8s.wire import schema as api
 from trimtab.usage.live.feed import Feed
 from trimtab.usage.live.model import EXPIRY
 
-_MOST_PLANS = 5
+# Each refusal takes a new plan. A cycle makes from 5 to 100, and fewer the more pods there are.
+_FEWEST_PLANS, _MOST_PLANS, _PODS_IN_ALL_PLANS = 5, 100, 100_000
 # These refusals concern the whole run, so choosing other pods would not avoid them.
 _RUN_WIDE = (
     *(Outcome.FORBIDDEN, Outcome.RATE_CAP, Outcome.BAD_STATE),
@@ -43,12 +45,19 @@ class RebalanceProposal(NamedTuple):
     past: tuple[PastMove, ...]
     cluster: model.MeasuredCluster
     goal: model.Goal
+    evictor: model.Evictor
     plan: model.RebalancePlan
     notes: list[Note]
     complete: bool  # every node that should have a figure has one
+    refusals: list[Result]  # from the dry runs, including those that led to a new plan
 
 
-def step_for(move: model.PodMove, snapshot: RebalanceSnapshot, grace_seconds: int | None) -> Step:
+def step_for(
+    move: model.PodMove,
+    snapshot: RebalanceSnapshot,
+    grace_seconds: int | None,
+    allowed_losses: tuple[Loss, ...] = (),
+) -> Step:
     """Builds the eviction Step that asks the guard to make a planned move."""
     candidate = snapshot.pods[move.namespace, move.pod]
     target = pod_ref(candidate.pod)
@@ -60,6 +69,7 @@ def step_for(move: model.PodMove, snapshot: RebalanceSnapshot, grace_seconds: in
         node=move.node,
         reason=f"rebalance: {move.reason}",
         grace_seconds=grace_seconds,
+        allowed_losses=get_args(Loss) if candidate.traits.has_evict_annotation else allowed_losses,
     )
 
 
@@ -73,7 +83,9 @@ class Proposer:
         settings: RebalanceSettings,
         snapshot: RebalanceSnapshot,
         past: tuple[PastMove, ...],
+        refused_lately: Sequence[Result],
     ) -> None:
+        self._refused_lately = refused_lately
         self._feed, self._meter, self._settings = feed, meter, settings
         self._snapshot, self._past, self._client = snapshot, past, feed.sampler.client
 
@@ -81,21 +93,28 @@ class Proposer:
         goal, now = strategy.goal, self._feed.sampler.now()
         nodes, notes, complete = await self._nodes(strategy, now)
         evictor = await _with_priority(self._client, strategy.evictor)
-        pods = tuple(self._candidates(evictor, goal, now))
+        pods = tuple(
+            self._with_refusals(self._candidates(evictor, goal, now), self._refused_lately)
+        )
         cluster = model.MeasuredCluster(
             nodes, pods, self._disruptions_allowed(), self._snapshot.version
         )
-        for attempt in range(1, _MOST_PLANS + 1):
+        most = min(_MOST_PLANS, max(_FEWEST_PLANS, _PODS_IN_ALL_PLANS // (len(pods) or 1)))
+        refused: list[Result] = []
+        for attempt in range(1, most + 1):
             plan = make_plan(cluster, goal)
-            refusals = await self._refusals(plan)
+            refusals = await self._refusals(plan, evictor)
+            refused += refusals
             paused = bool(refusals) and await is_cluster_paused(self._client)
             avoidable = [each for each in refusals if each.outcome not in _RUN_WIDE]
-            if paused or not avoidable or attempt == _MOST_PLANS:
+            if paused or not avoidable or attempt == most:
                 break
             cluster = replace(cluster, pods=tuple(self._with_refusals(cluster.pods, avoidable)))
         by_outcome = {each.outcome: each.message for each in refusals}
         notes += [Note(o.value, f"The guard would refuse: {m}.") for o, m in by_outcome.items()]
-        return RebalanceProposal(self._snapshot, self._past, cluster, goal, plan, notes, complete)
+        return RebalanceProposal(
+            self._snapshot, self._past, cluster, goal, evictor, plan, notes, complete, refused
+        )
 
     async def _nodes(
         self, strategy: model.Strategy, now: int
@@ -176,23 +195,25 @@ class Proposer:
             labels = snapshot.related.namespace_labels.get(key[0], {})
             facts = EvictorInput(pod, traits, snapshot.ready[traits.owner], age, labels)
             why = why_not_evictable(facts, evictor) or protected.get(key[0])
+            why = why or snapshot.protected_nodes.get(pod.node)
             why = why or backing_off.get(traits.owner) or backing_off.get(pod.node)
             why = why or moved_here.get((traits.owner, pod.node))
             own = (_cap_of(traits.workload),) if traits.workload and not why else ()
             usage = self._meter.pod(key, pod.terminating)
             yield model.EvictionCandidate(pod, traits, usage, why, traits.pdbs + own)
 
-    async def _refusals(self, plan: model.RebalancePlan) -> list[Result]:
+    async def _refusals(self, plan: model.RebalancePlan, evictor: model.Evictor) -> list[Result]:
         """Returns the guard's refusals of each workload's first move. Later ones skip cool-down."""
         steps: dict[Ref, Step] = {}
+        grace_seconds = self._settings.policy.grace_seconds
         for move in plan.moves:
-            step = step_for(move, self._snapshot, self._settings.policy.grace_seconds)
+            step = step_for(move, self._snapshot, grace_seconds, evictor.allowed_losses)
             steps.setdefault(step.workload, step)
         results = await Guard(self._client, self._settings.rules).preview(list(steps.values()))
         return [each for each in results if not each.ok]
 
     def _with_refusals(
-        self, pods: tuple[model.EvictionCandidate, ...], refusals: list[Result]
+        self, pods: Iterable[model.EvictionCandidate], refusals: Sequence[Result]
     ) -> Iterator[model.EvictionCandidate]:
         notes: Mapping[object, Note] = {
             _scope(each): Note(each.outcome.value, each.message) for each in refusals
@@ -208,6 +229,7 @@ def _scope(refusal: Result) -> object:
     step = refusal.step
     return {
         Outcome.GONE: step.target.uid,
+        Outcome.DATA_LOSS: step.target.uid,
         Outcome.NODE_CAP: step.node,
         Outcome.PAUSED: (step.target.namespace,),
     }.get(refusal.outcome, step.workload)
