@@ -40,11 +40,11 @@ async def server_version(client: Client) -> str | None:
 
 
 async def user_name(client: Client) -> str | None:
-    """Returns the user's name from a SelfSubjectReview, or None if that fails, as before 1.28."""
+    """Returns the user's name from a SelfSubjectReview, or None if the server refuses that."""
     try:
         status = await _review(client, "authentication.k8s.io/v1", "SelfSubjectReview")
     except HttpError as error:
-        if error.status == 401:
+        if error.status in (401, 429) or error.status >= 500:
             raise
         return None
     return str(status.user_info.get("username", "")) or None
