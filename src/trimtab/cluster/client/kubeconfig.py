@@ -339,8 +339,8 @@ def _stored_id_token(user: _Entry[_User], provider: _AuthProvider) -> credential
         fresh = False
     if not fresh:
         raise user.error(
-            "its OIDC id-token is expired or missing; run `kubectl version` to refresh it, "
-            "or use the kubelogin exec plugin"
+            "its OIDC id-token is expired or missing; run `kubectl version` with this kubeconfig "
+            "and context to refresh it, or use the kubelogin exec plugin"
         )
     return credentials.BearerToken(token)
 
