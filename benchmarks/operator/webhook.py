@@ -155,7 +155,8 @@ def _report(table: Table, what: str, answers: Sequence[Answer], span: tuple[floa
 
 async def measure(args: argparse.Namespace, folder: Path, prometheus: str) -> bool:
     (port,) = free_ports(1)
-    url, pair = f"https://{HOST}:{port}/size", keys.issue(HOST, int(time.time() * 1000))
+    pair = keys.issue(HOST, int(time.time() * 1000))
+    url = f"https://{HOST}:{port}{pair.path}"
     reviews: list[bytes] = []
     namespaces: list[str] = []
     async with simulated.serving(folder) as server, contextlib.AsyncExitStack() as stack:

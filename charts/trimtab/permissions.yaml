@@ -1,7 +1,7 @@
-# Lists every RBAC rule that the chart grants, by feature and then by scope: `cluster`,
-# `kube-system` or `release`, the chart's own namespace. docs/permissions.md gives the reasons, and
+# Lists every RBAC rule that the chart grants, by feature and then by scope: `cluster`
+# or `release`, the chart's own namespace. docs/permissions.md gives the reasons, and
 # a test compares the two. templates/_rbac.tpl says which features are on. LEASE stands for the
-# Lease's name, and WEBHOOK for that of the webhook's objects.
+# Lease's name, and WEBHOOK for that of the webhook's Secret.
 read:
   cluster:
     - {apiGroups: [""], resources: [pods, replicationcontrollers, namespaces, nodes], verbs: [get, list, watch]}
@@ -28,19 +28,22 @@ rebalance-report:
   cluster:
     - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list]}
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
-  kube-system:
     - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-rebalance], verbs: [get]}
 pressure-report:
   cluster:
     - {apiGroups: [""], resources: [events], verbs: [list]}
 guard:
   cluster:
-    - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-pause], verbs: [get]}
+    - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-pause, trimtab-ledger, trimtab-taints, trimtab-rebalance], verbs: [get]}
+    - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get]}
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     - {apiGroups: [""], resources: [events], verbs: [create]}
-  kube-system:
+  release:
     - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, update, delete]}
+dry-run:
+  cluster:
+    - {apiGroups: [""], resources: [pods], verbs: [create]}
 pressure:
   cluster:
     - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
@@ -58,18 +61,33 @@ webhook:
     - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list, watch]}
     - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
     - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list, watch]}
-    - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-pause], verbs: [list, watch]}
-    - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [zz-WEBHOOK], verbs: [get, list, watch, patch]}
+    - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-pause, trimtab-cluster-pause], verbs: [list, watch]}
+    - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [zz-WEBHOOK], verbs: [get, list, watch]}
   release:
-    - {apiGroups: [""], resources: [secrets], resourceNames: [WEBHOOK], verbs: [get, list, watch, patch]}
-  kube-system:
-    - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-cluster-pause], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [secrets], resourceNames: [WEBHOOK], verbs: [get, list, watch]}
+certificate:
+  cluster:
+    - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [zz-WEBHOOK], verbs: [patch]}
+  release:
+    - {apiGroups: [""], resources: [secrets], resourceNames: [WEBHOOK], verbs: [patch]}
 uninstall:
   cluster:
-    - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
-    - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
     - {apiGroups: [""], resources: [events], verbs: [create]}
   release:
     - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [LEASE], verbs: [get, update]}
-  kube-system:
-    - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-taints], verbs: [get, update]}
+uninstall-pressure:
+  cluster:
+    - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+    - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-taints], verbs: [get]}
+  release:
+    - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-taints], verbs: [update]}
+uninstall-automation:
+  cluster:
+    - {apiGroups: [trimtab.dev], resources: [recommendations], verbs: [list]}
+    - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
+    - {apiGroups: [""], resources: [events], verbs: [list]}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+    - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-pause, trimtab-ledger], verbs: [get]}
+  release:
+    - {apiGroups: [""], resources: [configmaps], verbs: [create, update]}

@@ -100,9 +100,12 @@ monitoring:
 rbac:
   # Lets the `view` role read trimtab's resources, and `edit` write Policies.
   aggregate: true
-  # Installs a ValidatingAdmissionPolicy that limits the operator's writes further than RBAC can.
-  # It is left out before Kubernetes 1.30.
+  # Limits the operator's writes further than RBAC can. Without it, the chart does not let the
+  # operator create pods as a dry run, which rebalancing and automation must do before they evict.
   admissionPolicy: true
+  # The groups that may read the cluster's pause, and so are bound by it. Name your users' groups
+  # here if the cluster forbids bindings to this one.
+  pauseReaders: ["system:authenticated"]
 
 serviceAccount:
   annotations: {}

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.chart import automating, image, scenarios
-from tests.chart.helm import NAMESPACE
+from tests.chart.helm import NAMESPACE, RELEASE
 from tests.chart.scenarios import DISK, HOGS, PRESSURE, REBALANCE, SCENARIOS, VALUES
 from tests.chart.site import HOME, OPERATOR, Site
 
@@ -115,6 +115,9 @@ def uninstalled(installed, played):
     seen.webhook_down = automating.start_without_the_webhook(site)
     off = {"automation": {"enabled": False}}
     seen.turned_off = automating.outlast(site, lambda: site.helm("upgrade", *values, off))
+    # The upgrade's hook holds the Lease for 3 minutes, which the tests need not wait for.
+    free = '--patch={"spec":{"holderIdentity":""}}'
+    site.kubectl("patch", "lease", RELEASE, "-n", NAMESPACE, free)
     site.wait_for("its statuses to go", lambda: not automating.statuses(site))
     site.helm("upgrade", *values)
     seen.on_again = automating.replace_with_sized(site, "fresh")

@@ -22,10 +22,14 @@ def merged(*layers):
 
 
 def helm(command, *words, values=None):
-    argv = [require_program("helm"), command, RELEASE, f"--namespace={NAMESPACE}", *words]
+    argv = [require_program("helm"), *command.split(), RELEASE, f"--namespace={NAMESPACE}", *words]
     if values is None:
         return run(*argv)
     return run(*argv, CHART, "--values=-", stdin=json.dumps(merged(IMAGE_VALUES, values)))
+
+
+def container_of(workload):
+    return workload["spec"]["template"]["spec"]["containers"][0]
 
 
 def render(values, *words):

@@ -114,7 +114,7 @@ REBALANCE["nodeSelector"] = {
     "matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [CROWDED, EMPTY]}]
 }
 # The hold outlasts the tests, so that the node is still tainted when the chart is uninstalled.
-PRESSURE = {"mode": "Act", "interval": "3s", "minFree": "55%", "hold": "1h"}
+PRESSURE = {"mode": "Act", "interval": "3s", "minFree": "55%", "hold": "1h", "force": True}
 
 SCENARIOS = {
     "rebalance": Scenario(

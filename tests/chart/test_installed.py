@@ -106,7 +106,7 @@ def test_tenants_write_policies_and_only_read_recommendations(installed):
 @pytest.mark.parametrize(
     ("command", "refusal"),
     [
-        ("create configmap other -n kube-system", "only its own ConfigMaps"),
+        ("create configmap other -n trimtab-system", "only its own ConfigMaps"),
         (f"label node {EMPTY} a=b", "neither labels nor cordons"),
         (
             f'patch node {EMPTY} -p {{"spec":{{"unschedulable":true}}}}',

@@ -8,7 +8,7 @@ import tomllib
 import pytest
 import yaml
 
-from tests.chart.helm import CHART, NAMESPACE, RELEASE, helm, render
+from tests.chart.helm import CHART, NAMESPACE, RELEASE, container_of, helm, render
 from tests.chart.image import PROJECT
 from tests.lab.kubelab.common import LabError
 from tests.support.servers import require_program
@@ -17,7 +17,8 @@ from trimtab.features.pressure.logic.marks import TAINT
 pytestmark = pytest.mark.lab
 
 READING = {"get", "list", "watch"}
-GUARD = {("", "pods/eviction"), ("", "events"), ("kube-system", "configmaps")}
+GUARD = {("", "pods/eviction"), ("", "events"), (NAMESPACE, "configmaps")}
+DRY_RUN = {("", "pods")}
 EVERYTHING = {
     "rebalance": {"allow": "act"},
     "pressure": {"allow": "act"},
@@ -57,10 +58,6 @@ def writable(objects, account=RELEASE):
     return {(at, what) for at, what, _, verb in rights(objects, account) if verb not in READING}
 
 
-def container_of(workload):
-    return workload["spec"]["template"]["spec"]["containers"][0]
-
-
 @pytest.fixture(scope="module")
 def default():
     return render({})
@@ -83,7 +80,7 @@ def test_by_default_it_can_write_only_its_own_resources(default):
     [
         ("rebalance", "report", set()),
         ("pressure", "report", set()),
-        ("rebalance", "act", GUARD),
+        ("rebalance", "act", GUARD | DRY_RUN),
         ("pressure", "act", GUARD | {("", "nodes"), ("", "nodes/status")}),
     ],
 )
@@ -97,7 +94,28 @@ def test_rights_to_act_come_only_with_their_feature(default, feature, level, mor
 
 def test_only_automation_brings_the_right_to_resize(default):
     objects = render({"automation": {"enabled": True}})
-    assert writable(objects) - writable(default) == GUARD | {("", "pods/resize")}
+    assert writable(objects) - writable(default) == GUARD | DRY_RUN | {("", "pods/resize")}
+
+
+def test_pods_may_be_created_only_where_that_is_limited_to_dry_runs():
+    objects = render(EVERYTHING | {"rbac": {"admissionPolicy": False}})
+    assert not DRY_RUN & writable(objects)
+
+
+@pytest.mark.parametrize(
+    ("values", "feature", "right"),
+    [
+        ({"automation": {"enabled": True}}, "automation", "pods/resize"),
+        ({"pressure": {"allow": "act"}}, "pressure", "nodes"),
+    ],
+)
+def test_the_values_alone_bring_the_uninstall_hook(values, feature, right):
+    objects = render(values)
+    (job,) = (each for each in objects if each["kind"] == "Job")
+    assert job["metadata"]["annotations"]["helm.sh/hook"] == "pre-delete"
+    assert container_of(job)["args"][3:] == [f"--only={feature}"]
+    changed = {what for _, what in writable(objects, f"{RELEASE}-uninstall")}
+    assert changed & {"pods/resize", "nodes"} == {right}
 
 
 def test_no_account_gets_a_dangerous_right(everything):
@@ -105,7 +123,9 @@ def test_no_account_gets_a_dangerous_right(everything):
     granted = set().union(*(rights(everything, each) for each in accounts))
     for space, resource, name, verb in granted:
         assert not re.search(r"\*|proxy|portforward|exec", resource + verb)
-        assert resource not in ("secrets", "configmaps") or space or name == "trimtab-pause"
+        assert space in ("", NAMESPACE)
+        if resource in ("secrets", "configmaps") and not space:
+            assert resource == "configmaps" and name.startswith("trimtab-") and verb in READING
         assert (resource, verb) != ("pods", "delete")
     assert len(accounts) == 4 and not writable(everything, f"{RELEASE}-shards")
 
@@ -120,7 +140,7 @@ def test_the_docs_give_each_right_and_its_reason():
     def row(feature, place, rule):
         group, names = rule["apiGroups"][0], rule.get("resourceNames", ())
         what = ", ".join(rule["resources"]) + (f" ({group})" if group else "")
-        what += "".join(f" named `{each}`" for each in names)
+        what += f" named {', '.join(f'`{each}`' for each in names)}" if names else ""
         return f"`{feature}`", place, what, ", ".join(rule["verbs"])
 
     granted = [

@@ -17,10 +17,39 @@
 {{- if without $allowed "rebalance-report" "pressure-report" }}
 {{- $features = append $features "guard" }}
 {{- end }}
+{{- /* Whoever may create pods may act as any account, so this needs the limit to dry runs. */}}
+{{- if and .Values.rbac.admissionPolicy (or (has "rebalance" $allowed) (has "automation" $allowed)) }}
+{{- $features = append $features "dry-run" }}
+{{- end }}
 {{- if or (has "pressure-report" $allowed) (eq .Values.source "kubelets") }}
 {{- $features = append $features "kubelets" }}
 {{- end }}
 {{- toJson $features }}
+{{- end }}
+
+{{/*
+Gives the features whose changes `trimtab operator release` must take back, by Helm hook, as JSON.
+The values alone decide that for an uninstall. The lookups only add to it: the features that an upgrade
+takes from a running operator, and taints that remain because no hook ran at such an upgrade.
+*/}}
+{{- define "trimtab.endingFeatures" -}}
+{{- $allowed := include "trimtab.allowed" . | fromJsonArray }}
+{{- $live := lookup "apps/v1" "StatefulSet" .Release.Namespace (include "trimtab.name" .) }}
+{{- $running := list }}
+{{- if dig "status" "readyReplicas" 0 $live }}
+{{- range $live.spec.template.spec.containers }}{{ $running = concat $running (.args | default list) }}{{ end }}
+{{- end }}
+{{- $tainted := lookup "v1" "ConfigMap" .Release.Namespace "trimtab-taints" }}
+{{- $hooks := dict }}
+{{- range $feature := list "pressure" "automation" }}
+{{- if or (has $feature $allowed) (and $tainted (eq $feature "pressure")) }}
+{{- $_ := set $hooks "pre-delete" (append (dig "pre-delete" list $hooks) $feature) }}
+{{- end }}
+{{- if and (has (printf "--allow=%s" $feature) $running) (not (has $feature $allowed)) }}
+{{- $_ := set $hooks "pre-upgrade" (append (dig "pre-upgrade" list $hooks) $feature) }}
+{{- end }}
+{{- end }}
+{{- toJson $hooks }}
 {{- end }}
 
 {{/*
@@ -32,15 +61,15 @@ object and "accountAnnotations".
 {{- $root := .root }}
 {{- $name := include "trimtab.account" (list $root .component) }}
 {{- $annotations := .annotations | default dict }}
-{{- $permissions := $root.Files.Get "permissions.yaml" | replace "WEBHOOK" (include "trimtab.account" (list $root "webhook")) | replace "LEASE" (include "trimtab.name" $root | quote) | fromYaml }}
+{{- $permissions := $root.Files.Get "permissions.yaml" | replace "WEBHOOK" (include "trimtab.certificateName" $root) | replace "LEASE" (include "trimtab.name" $root | quote) | fromYaml }}
 {{- $rules := dict }}
 {{- range $feature := .features }}
 {{- range $scope, $more := get $permissions $feature | default dict }}
-{{- $namespace := get (dict "release" $root.Release.Namespace "kube-system" "kube-system") $scope }}
+{{- $namespace := ternary $root.Release.Namespace "" (eq $scope "release") }}
 {{- $_ := set $rules $namespace (concat (get $rules $namespace | default list) $more) }}
 {{- end }}
 {{- end }}
-{{- if and (has "read" .features) (eq $root.Values.prometheus.route "proxy") }}
+{{- if and (has "read" .features) (ne .component "uninstall") (eq $root.Values.prometheus.route "proxy") }}
 {{- $address := $root.Values.prometheus.address }}
 {{- if not (regexMatch "^[-a-z0-9]+/(https:)?[-a-z0-9]+:[-a-z0-9]+(/|$)" $address) }}
 {{- fail "prometheus.route=proxy is granted for one Service; set prometheus.address to NAMESPACE/SERVICE:PORT" }}

@@ -1,7 +1,13 @@
-{{- $acts := has "guard" (include "trimtab.features" . | fromJsonArray) }}
-{{- $served := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}
-{{- if and .Values.rbac.admissionPolicy $acts $served }}
+{{- $acts := or (has "guard" (include "trimtab.features" . | fromJsonArray)) (include "trimtab.endingFeatures" . | fromJson) }}
+{{- if and .Values.rbac.admissionPolicy $acts }}
 {{- $name := include "trimtab.name" . }}
+{{- $rules := include "trimtab.admissionRules" . | fromYamlArray }}
+{{- $users := list }}
+{{- range list "operator" "uninstall" }}
+{{- $users = append $users (printf "system:serviceaccount:%s:%s" $.Release.Namespace (include "trimtab.account" (list $ .))) }}
+{{- end }}
+{{- $ours := dict "name" "operator" "expression" (printf "request.userInfo.username in %s" (toJson $users)) }}
+{{- if include "trimtab.hasAdmissionPolicies" . }}
 # RBAC cannot grant a prefix of names, one field, or only dry runs.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -11,30 +17,16 @@ metadata:
 spec:
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE, DELETE]}
-      - {apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status], operations: [UPDATE]}
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      {{- range $rules }}
+      - {apiGroups: [""], apiVersions: [v1], resources: {{ toJson .resources }}, operations: {{ toJson .operations }}}
+      {{- end }}
   matchConditions:
-    - name: operator
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
-  variables:
-    - name: nodes
-      expression: 'request.resource.resource == "nodes" ? [dyn(oldObject), dyn(object)] : []'
-    - name: kept
-      expression: >-
-        variables.nodes.map(node, [
-          dyn(node.metadata.?labels.orValue({})),
-          dyn(node.spec.?unschedulable.orValue(false)),
-          dyn(node.spec.?taints.orValue([]).filter(taint,
-            taint.key != "node.katalyst.kubewharf.io/SystemRootfs" || taint.effect != "NoSchedule"))
-        ])
+    - {{ toJson $ours }}
   validations:
-    - expression: request.resource.resource != "configmaps" || request.name.startsWith("trimtab-")
-      message: trimtab writes only its own ConfigMaps
-    - expression: size(variables.kept) == 0 || variables.kept[0] == variables.kept[1]
-      message: trimtab neither labels nor cordons a node, and sets only its own taint
-    - expression: request.resource.resource != "pods" || request.dryRun
-      message: trimtab creates pods only as a dry run
+    {{- range $rules }}
+    - expression: {{ printf "request.resource.resource != %q || (%s)" (first .resources) .allows | quote }}
+      message: {{ .message }}
+    {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -44,4 +36,28 @@ metadata:
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]
+{{- else }}
+# Kubernetes 1.29 has no ValidatingAdmissionPolicy. Each webhook here matches only the requests that
+# the policy would deny, and names a Service that does not exist, so the API server refuses them.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: {{ $name }}
+  labels: {{- include "trimtab.labels" . | nindent 4 }}
+webhooks:
+  {{- range $rules }}
+  - name: {{ .name }}.trimtab.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: {{ quote $.Release.Namespace }}, name: {{ $name }}-denies-this}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: {{ toJson .resources }}, operations: {{ toJson .operations }}}
+    matchConditions:
+      - {{ toJson $ours }}
+      - {name: denied, expression: {{ printf "!(%s)" .allows | quote }}}
+    failurePolicy: Fail
+    timeoutSeconds: 1
+    sideEffects: None
+  {{- end }}
+{{- end }}
 {{- end }}

@@ -1,5 +1,4 @@
-{{- $served := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}
-{{- if and .Values.automation.enabled .Values.rbac.admissionPolicy $served }}
+{{- if and .Values.automation.enabled .Values.rbac.admissionPolicy (include "trimtab.hasAdmissionPolicies" .) }}
 {{- $name := include "trimtab.account" (list . "webhook") }}
 # Whoever may edit a webhook's configuration could have any object sent anywhere.
 apiVersion: admissionregistration.k8s.io/v1
@@ -23,11 +22,14 @@ spec:
         [dyn(oldObject), dyn(object)].map(each, each.?webhooks.orValue([]).map(hook, [
           dyn(hook.rules), dyn(hook.namespaceSelector), dyn(hook.objectSelector),
           dyn(hook.?matchConditions.orValue([])), dyn(hook.failurePolicy), dyn(hook.timeoutSeconds),
-          dyn(hook.clientConfig.?service.orValue({})), dyn(hook.clientConfig.?url.orValue(""))
+          dyn(hook.clientConfig.?service["namespace"].orValue("")),
+          dyn(hook.clientConfig.?service.name.orValue("")),
+          dyn(hook.clientConfig.?service.port.orValue(0)),
+          dyn(has(hook.clientConfig.url) ? url(hook.clientConfig.url).getHost() : "")
         ]))
   validations:
     - expression: variables.kept[0] == variables.kept[1]
-      message: trimtab's webhook sets only its caBundle
+      message: trimtab's webhook sets only its caBundle and its path
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -3,25 +3,42 @@
 {{- $name := include "trimtab.account" $self }}
 {{- $labels := merge (include "trimtab.labels" . | fromYaml) (include "trimtab.selector" $self | fromYaml) }}
 {{- $metadata := dict "name" $name "namespace" .Release.Namespace "labels" $labels }}
-{{- include "trimtab.rbac" (dict "root" . "component" "webhook" "features" (list "webhook")) }}
+{{- $secret := include "trimtab.certificateName" . }}
+{{- $service := dict "namespace" .Release.Namespace "name" $name "port" 443 }}
+{{- $address := dict "service" $service }}
+{{- $features := list "webhook" "certificate" }}
+{{- $keys := "" }}
+{{- if include "trimtab.makesCertificate" . }}
+{{- /* The format and the path are those of operator/webhook/keys.py. */}}
+{{- $made := genSelfSignedCert "trimtab webhook" nil (list (printf "%s.%s.svc" $name .Release.Namespace)) 3650 }}
+{{- $pem := print $made.Cert $made.Key }}
+{{- $keys = list $pem | toJson }}
+{{- $_ := set $service "path" (printf "/size/%s" (sha256sum $pem | trunc 32)) }}
+{{- $_ := set $address "caBundle" (b64enc $made.Cert) }}
+{{- $features = list "webhook" }}
+{{- end }}
+{{- include "trimtab.rbac" (dict "root" . "component" "webhook" "features" $features) }}
 ---
-# The webhook fills it. It is made here, so that it goes with the release.
+# Even when the webhook fills this Secret, it is made here, so that it goes with the release.
 apiVersion: v1
 kind: Secret
-metadata: {{- toYaml $metadata | nindent 2 }}
+metadata: {{- merge (dict "name" $secret) $metadata | toYaml | nindent 2 }}
+{{- with $keys }}
+data:
+  keys.v1.json: {{ b64enc . }}
+{{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   # Webhooks are called in the order of these names, and this one must see what the others inject.
-  name: zz-{{ $name }}
+  name: zz-{{ $secret }}
   labels: {{- include "trimtab.labels" . | nindent 4 }}
 webhooks:
   - name: size.trimtab.dev
     admissionReviewVersions: [v1]
-    # The webhook sets caBundle. Even an empty one here would be put back by each sync.
-    clientConfig:
-      service: {namespace: {{ quote .Release.Namespace }}, name: {{ $name }}, port: 443, path: /size}
+    # Where the webhook sets caBundle and the path, even empty ones would be put back by each sync.
+    clientConfig: {{- toYaml $address | nindent 6 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
     namespaceSelector:
@@ -73,8 +90,8 @@ spec:
             - webhook
             - --listen=:8080
             - --listen-tls=:{{ .Values.automation.webhook.port }}
-            - --secret={{ .Release.Namespace }}/{{ $name }}
-            - --configuration=zz-{{ $name }}
+            - --secret={{ .Release.Namespace }}/{{ $secret }}
+            - --configuration=zz-{{ $secret }}
           ports:
             - {name: http, containerPort: 8080}
             - {name: https, containerPort: {{ .Values.automation.webhook.port }}}

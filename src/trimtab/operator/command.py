@@ -2,9 +2,8 @@
 
 from trimtab.base.cli import terminal
 from trimtab.base.cli.commands import OptionsGroup, command
-from trimtab.cluster.options import ConnectionOptions
 from trimtab.features.recommend.options import ReportOptions
-from trimtab.operator.options import OperatorOptions, WebhookOptions
+from trimtab.operator.options import OperatorOptions, ReleaseOptions, WebhookOptions
 from trimtab.sizing.options import SizingOptions
 
 # It follows the whole cluster for as long as it runs, and the policies say how to size.
@@ -27,18 +26,26 @@ def operator(options: OperatorOptions) -> None:
     operate(options)
 
 
-@command(OperatorOptions, only=("lease", *ConnectionOptions.declared), parent=operator)
-def release(options: OperatorOptions) -> None:
-    """Stop the operator from acting, and lift its taints.
+@command(ReleaseOptions, without=("lease_duration", "identity"), parent=operator)
+def release(options: ReleaseOptions) -> None:
+    """Stop the operator from acting, lift its taints, and end hourly CPU.
 
-    The chart runs this before it is uninstalled. It takes the Lease for 3 minutes.
+    The chart runs this before an uninstall, and before an upgrade that takes one of these features
+    away. It takes the Lease for 3 minutes.
     """
     from trimtab.base.tasks import run
     from trimtab.cluster.client.kubeconfig import load_access
     from trimtab.features.pressure.workflow import controller
+    from trimtab.operator.automation import release as automation
 
-    lease, access = options.lease, load_access(options.kubeconfig, options.context)
-    run(controller.release(access, lease, terminal.warn))
+    lease, cluster = options.lease, (options.kubeconfig, options.context)
+    features = options.only or ("pressure", "automation")
+    try:
+        if "pressure" in features:
+            run(controller.release(load_access(*cluster), lease, terminal.warn))
+    finally:  # a taint that cannot be lifted must not leave pods short of CPU
+        if "automation" in features:
+            run(automation.release(load_access(*cluster), lease, terminal.warn))
 
 
 @command(WebhookOptions, parent=operator)

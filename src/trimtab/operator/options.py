@@ -47,6 +47,13 @@ class OperatorOptions(LeaseOptions, RecordOptions, RecommendOptions, title="Oper
     record_interval = RecordOptions.interval.variant("Between samples, without Prometheus.")
 
 
+class ReleaseOptions(LeaseOptions, ConnectionOptions, title="Release"):
+    only = Words(
+        ValueType("FEATURE", choice("pressure", "automation").parse),
+        "Take back the changes of only this feature: pressure or automation.",
+    )
+
+
 class WebhookOptions(ConnectionOptions, title="Webhook"):
     secret = Option(_OBJECT, "The Secret that holds its certificate.", REQUIRED)
     configuration = Option(

@@ -49,9 +49,8 @@ def _with_version(definition, name):
 @pytest.fixture(scope="session")
 def chart():
     """Renders the chart, and gives the webhook's objects."""
-    served = "--api-versions=admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy"
-    objects = render({"automation": {"enabled": True}}, served)
-    return [each for each in objects if each["metadata"]["name"].endswith(NAME)]
+    objects = render({"automation": {"enabled": True}})
+    return [each for each in objects if each["metadata"]["name"].endswith((NAME, "trimtab-state"))]
 
 
 @pytest.fixture(scope="session")

@@ -3,9 +3,11 @@
 import contextlib
 import json
 import signal
+import ssl
 import subprocess
 import sys
 import time
+from base64 import b64decode
 from itertools import count
 
 import httpx
@@ -60,7 +62,7 @@ def reference(owner):
 
 
 class Process:
-    def __init__(self, kubeconfig, log, ports):
+    def __init__(self, kubeconfig, log, ports, flags=()):
         self.log, (self.port, self.tls_port) = log, ports
         argv = [
             sys.executable,
@@ -72,6 +74,7 @@ class Process:
         ]
         argv += [f"--secret={NAMESPACE}/{NAME}", f"--configuration=zz-{NAME}"]
         argv += [f"--listen=127.0.0.1:{self.port}", f"--listen-tls=127.0.0.1:{self.tls_port}"]
+        argv += flags
         with log.open("wb") as file:
             self.child = subprocess.Popen(argv, stdout=file, stderr=file)
         self._http = httpx.Client(base_url=f"http://127.0.0.1:{self.port}", verify=False)
@@ -153,10 +156,20 @@ class Team:
         return workload
 
 
+def caller(env, webhook):
+    bundle = env.send("GET", CONFIGURATION)["webhooks"][0]["clientConfig"]["caBundle"]
+    trust = ssl.create_default_context(cadata=b64decode(bundle).decode())
+    return httpx.Client(verify=trust, base_url=f"https://127.0.0.1:{webhook.tls_port}", timeout=30)
+
+
+def secret_path(env):
+    return httpx.URL(env.send("GET", CONFIGURATION)["webhooks"][0]["clientConfig"]["url"]).path
+
+
 def at_port(configuration, port):
     """Points the configuration at loopback, with a longer timeout for a loaded machine."""
     (hook,) = configuration["webhooks"]
-    url = f"https://127.0.0.1:{port}{hook['clientConfig']['service']['path']}"
+    url = f"https://127.0.0.1:{port}{hook['clientConfig']['service'].get('path', '')}"
     return configuration | {
         "webhooks": [hook | {"clientConfig": {"url": url}, "timeoutSeconds": 30}]
     }

@@ -9,7 +9,17 @@ from base64 import b64decode, b64encode
 import pytest
 
 from benchmarks.fleet.servers import free_ports, program
-from tests.operator.webhook.support import CONFIGURATION, NAME, NEW_POD, SECRET, eventually
+from tests.operator.webhook.support import (
+    CONFIGURATION,
+    NAME,
+    NEW_POD,
+    SECRET,
+    caller,
+    container,
+    eventually,
+    reference,
+    secret_path,
+)
 from trimtab.base.times import DAY, HOUR, SECOND
 from trimtab.cluster.guard.registration import KEYS
 from trimtab.operator.webhook import keys
@@ -72,8 +82,10 @@ def test_a_damaged_secret_and_a_lost_bundle_are_restored_with_the_same_certifica
     for damage in (b"not keys", None):
         store(env, damage)
         eventually(lambda: stored(env), pairs)
+    path = secret_path(env)
     env.send("PUT", CONFIGURATION, env.configuration | _version(env))  # as a forced upgrade does
     eventually(lambda: trusted(env), keys.bundle(pairs))
+    assert secret_path(env) == path
     eventually(lambda: team.size(workload), NEW_POD)
 
 
@@ -90,6 +102,8 @@ def test_its_account_can_change_nothing_but_the_bundle_and_read_no_other_secret(
     widened = '[{"op":"add","path":"/webhooks/0/rules/0/resources/-","value":"secrets"}]'
     patch = ("patch", "mutatingwebhookconfiguration", f"zz-{NAME}", "--type=json", "-p", widened)
     eventually(lambda: "sets only its caBundle" in attempt(*patch, "--dry-run=server"))
+    moved = '[{"op":"add","path":"/webhooks/0/clientConfig/url","value":"https://127.0.0.1:1/"}]'
+    assert "sets only its caBundle" in attempt(*patch[:-1], moved, "--dry-run=server")
     assert "forbidden" in attempt("get", "--raw", SECRET.removesuffix(f"/{NAME}"))
 
 
@@ -119,3 +133,21 @@ def test_two_replicas_renew_one_certificate_and_no_pod_goes_unsized(env, team):
         log = process.log.read_text()
         assert not any(line in log for pair in pairs for line in pair.pem.splitlines()[1:3])
         assert "PRIVATE" not in log
+
+
+@pytest.mark.lab
+def test_a_caller_that_is_not_the_api_server_learns_no_size_and_reserves_no_quota(env, team):
+    team.quota("all", {"requests.memory": "100Gi"})
+    workload = team.sized_workload()
+    huge = {"containers": [container(written={"requests": {"memory": "1Ti"}})]}
+    request = {"uid": "1", "operation": "CREATE", "resource": {"resource": "pods"}}
+    owned = {"ownerReferences": [reference(workload)]}
+    counted, path = env.webhook.metric("admissions_total"), secret_path(env)
+    with caller(env, env.webhook) as http:
+        for spec in (huge, workload["spec"]["template"]["spec"]):
+            request |= {"namespace": team.name, "object": {"metadata": owned, "spec": spec}}
+            for guess in ("/size", "/", "/size/", "/size/é", path[:-1], f"{path}0"):
+                assert http.post(guess, json={"request": request}).status_code == 404
+    assert team.size(workload) == NEW_POD
+    assert env.webhook.metric("admissions_total") == counted
+    assert path not in env.webhook.log.read_text()

@@ -4,12 +4,10 @@ import json
 import os
 import signal
 import socket
-import ssl
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from contextlib import suppress
 from pathlib import Path
 
-import httpx
 import pytest
 
 from benchmarks.fleet.api import ApiError
@@ -19,9 +17,11 @@ from tests.operator.webhook.support import (
     NAME,
     NEW_POD,
     TEMPLATE,
+    caller,
     container,
     eventually,
     reference,
+    secret_path,
 )
 from trimtab.operator.logs import MAX_QUEUED_LINES
 from trimtab.operator.webhook import keys
@@ -72,7 +72,7 @@ def test_holding_a_certificate_that_is_not_trusted_until_it_may_fix_that(env, te
     workload = team.sized_workload()
     path = f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{NAME}"
     rules = env.send("GET", path)["rules"]
-    lesser = [r | {"verbs": [v for v in r["verbs"] if v != "patch"]} for r in rules]
+    lesser = [each for each in rules if "patch" not in each["verbs"]]
     env.api.patch(path, {"rules": lesser})
     try:
         stranger = b64encode(keys.bundle([keys.issue("127.0.0.1", 1_700_000_000_000)])).decode()
@@ -117,12 +117,6 @@ def test_a_pod_that_is_wrong_gets_the_servers_own_answer(team):
         assert team.size(workload, annotations={"trimtab.dev/sized": note}) == TEMPLATE
 
 
-def caller(env, webhook):
-    bundle = env.send("GET", CONFIGURATION)["webhooks"][0]["clientConfig"]["caBundle"]
-    trust = ssl.create_default_context(cadata=b64decode(bundle).decode())
-    return httpx.Client(verify=trust, base_url=f"https://127.0.0.1:{webhook.tls_port}", timeout=30)
-
-
 def test_a_log_that_nobody_reads_holds_up_no_pod(env, team):
     workload, ports = team.sized_workload(), free_ports(2)
     pod = {"metadata": {"ownerReferences": [reference(workload)]}}
@@ -145,22 +139,24 @@ def test_a_log_that_nobody_reads_holds_up_no_pod(env, team):
         with suppress(BlockingIOError):
             while os.write(pipe, b"\n"):
                 pass
+        address = secret_path(env)
         with caller(env, webhook) as http:
             for _ in range(MAX_QUEUED_LINES + 10):
-                assert "patch" in http.post("/size", json={"request": request}).json()["response"]
+                assert "patch" in http.post(address, json={"request": request}).json()["response"]
     finally:
         os.close(pipe)
         webhook.stop()
 
 
 def test_bodies_that_are_not_reviews_are_refused_and_odd_reviews_allowed(env):
+    address = secret_path(env)
     with caller(env, env.webhook) as http:
         bodies = {b"": 400, b"\xff": 400, b"{}": 400, b" " * (MAX_BODY_BYTES + 1): 413}
         bodies[b'{"request":{"uid":"1","object":' + b"[" * 100_000] = 400
-        assert [http.post("/size", content=b).status_code for b in bodies] == [*bodies.values()]
+        assert [http.post(address, content=b).status_code for b in bodies] == [*bodies.values()]
         create = {"uid": "1", "operation": "CREATE", "resource": {"resource": "pods"}}
         for request in ({"uid": "1"}, create, create | {"object": {"spec": {"containers": 3}}}):
-            reply = http.post("/size", content=json.dumps({"request": request}))
+            reply = http.post(address, content=json.dumps({"request": request}))
             assert reply.json()["response"] == {"uid": "1", "allowed": True}
 
 

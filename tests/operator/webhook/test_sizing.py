@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.operator.webhook.support import (
+    NAMESPACE,
     NEW_POD,
     OURS,
     TEMPLATE,
@@ -214,6 +215,7 @@ def test_it_sizes_nothing_while_any_reason_holds(env, team):
         ("protected-namespace", lambda: cluster_policy(guard={"protect": [team.name]})),
         ("paused", lambda: pause("trimtab-pause", team.name)),
         ("paused", lambda: pause("trimtab-cluster-pause", "kube-system")),
+        ("paused", lambda: pause("trimtab-cluster-pause", NAMESPACE)),
         ("opted-out", lambda: edit(env, f"/api/v1/namespaces/{team.name}", annotations=opt_out)),
         (
             "opted-out",

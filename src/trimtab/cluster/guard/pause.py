@@ -17,11 +17,6 @@ from trimtab.cluster.lookups import tolerating
 
 NAMESPACE_PAUSE = "trimtab-pause"
 CLUSTER_PAUSE = location.CLUSTER_PAUSE
-# For informers: each pause's collection and name and, for the cluster's, the namespace it is in.
-PAUSE_CONFIG_MAPS = (
-    (config_maps(None), NAMESPACE_PAUSE, None),
-    (config_maps(location.DEFAULT_NAMESPACE), CLUSTER_PAUSE, location.DEFAULT_NAMESPACE),
-)
 
 
 class _Pause(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""Writes the webhook's certificate to its Secret and its MutatingWebhookConfiguration.
+"""Writes the webhook's keys to its Secret, and its certificate and path to its configuration.
 
 Both change only by compare-and-swap. The chart creates them, and this module never does, so that
 neither outlives an uninstall.
@@ -22,6 +22,7 @@ KEYS = "keys.v1.json"
 class WebhookKeys(NamedTuple):
     keys: bytes  # for the Secret
     bundle: bytes  # for the API server to trust
+    path: str  # for the API server to call
 
 
 class Registration:
@@ -31,7 +32,7 @@ class Registration:
         self.secret, self.configuration = secret, configuration
 
     async def reconcile(self, keys_for: Callable[[str, bytes], WebhookKeys]) -> list[str]:
-        """Brings the Secret and the CA bundle up to date, and returns the kinds that it wrote.
+        """Brings the Secret and the configuration up to date, and returns the kinds it wrote.
 
         `keys_for(hostname, stored keys)` decides their content, and is called again on each retry.
         """
@@ -43,18 +44,18 @@ class Registration:
             secret = await self._read(self.secrets, self.secret)
             data = secret.get("data") or {}
             wanted = keys_for(host_of(configuration), base64.b64decode(data.get(KEYS) or ""))
-            keys, bundle = (base64.b64encode(each).decode() for each in wanted)
-            stale_bundles = {
-                f"/webhooks/{index}/clientConfig/caBundle": bundle
+            keys = base64.b64encode(wanted.keys).decode()
+            stale = {
+                f"/webhooks/{index}/clientConfig": address
                 for index, each in enumerate(configuration["webhooks"])
-                if each["clientConfig"].get("caBundle") != bundle
+                if (address := _client_config(each["clientConfig"], wanted)) != each["clientConfig"]
             }
             try:
                 if data.get(KEYS) != keys:
                     await self._swap(self.secrets, secret, {"/data": data | {KEYS: keys}})
                     written.append(secret["kind"])
-                if stale_bundles:
-                    await self._swap(CONFIGURATIONS, configuration, stale_bundles)
+                if stale:
+                    await self._swap(CONFIGURATIONS, configuration, stale)
                     written.append(configuration["kind"])
                 return written
             except SourceError as error:
@@ -69,6 +70,14 @@ class Registration:
         values = {"/metadata/resourceVersion": item["metadata"]["resourceVersion"], **values}
         patch = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
         await write(self._client, "PATCH", f"{collection}/{item['metadata']['name']}", patch)
+
+
+def _client_config(current: Json, wanted: WebhookKeys) -> Json:
+    """Returns a webhook's clientConfig with the wanted CA bundle and path."""
+    trusting = current | {"caBundle": base64.b64encode(wanted.bundle).decode()}
+    if service := current.get("service"):
+        return trusting | {"service": service | {"path": wanted.path}}
+    return trusting | {"url": urlsplit(current["url"])._replace(path=wanted.path).geturl()}
 
 
 def host_of(configuration: Json) -> str:

@@ -1,15 +1,20 @@
 """Keeps the webhook's view of the cluster with informers, and traces pods to workloads by UID."""
 
-from collections.abc import Callable, Mapping
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from trimtab.base.errors import TrimtabError
 from trimtab.base.resources import Resource
+from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.guard import pause
+from trimtab.cluster.guard.location import state_namespaces
 from trimtab.cluster.guard.logic.protections import has_copied_opt_out
 from trimtab.cluster.informers.informer import Informer, InformerGroup
 from trimtab.cluster.snapshot import entries
@@ -34,6 +39,7 @@ from trimtab.operator.policies import Policies
 
 _NO_SPEC = PodSpec(())
 _API = f"/apis/{GROUP_VERSION}"
+_STATE_POLL_SECONDS = 30
 
 
 class PodController(msgspec.Struct, frozen=True, gc=False):
@@ -183,10 +189,8 @@ class WebhookCache(InformerGroup):
         def of_kind(kind: Kind) -> Informer[Any]:
             return informer(kind.path(None), kind.item, kind.keep)
 
-        def pause_switch(path: str, name: str, namespace: str | None) -> Callable[[str], bool]:
-            found = informer(path, api.Object, lambda _: True, named=name)
-            return lambda asked: bool(found.get(namespace or asked, name))
-
+        self._client = client
+        self._state_namespaces: tuple[str, ...] = ()  # until they have been read
         self.controllers = ControllerInformers(client)
         informers: list[Informer[Any]] = list(self.controllers.informers.values())
         self._statuses: dict[tuple[str, str], _CachedStatus] = {}  # by namespace and workload UID
@@ -207,8 +211,20 @@ class WebhookCache(InformerGroup):
         self.vpas: Informer[Owner] = informer(
             autoscalers.VPA_PATH, api.Json, autoscalers.vpa_target, optional=True
         )
-        self._pauses = [pause_switch(*each) for each in pause.PAUSE_CONFIG_MAPS]
+        self._namespace_pauses, self._cluster_pauses = (
+            informer("/api/v1/configmaps", api.Object, lambda _: True, named=name)
+            for name in (pause.NAMESPACE_PAUSE, pause.CLUSTER_PAUSE)
+        )
         super().__init__(informers)
+
+    async def run(self) -> None:
+        await together(super().run(), self._poll_state_namespaces())
+
+    async def _poll_state_namespaces(self) -> None:
+        while True:
+            with suppress(TrimtabError):
+                self._state_namespaces = await state_namespaces(self._client)
+            await asyncio.sleep(_STATE_POLL_SECONDS)
 
     def is_decoded(self, namespace: str) -> bool:
         """Whether all policies, LimitRanges, quotas and autoscalers of a namespace were decoded."""
@@ -216,7 +232,10 @@ class WebhookCache(InformerGroup):
         return not any(at in ("", namespace) for each in rules for at, _ in each.unreadable())
 
     def is_paused(self, namespace: str) -> bool:
-        return any(applies_to(namespace) for applies_to in self._pauses)
+        # A tenant's ConfigMap must not pause the cluster, but while in doubt every one counts.
+        trusted = self._state_namespaces or self._cluster_pauses.namespaces()
+        cluster = any(self._cluster_pauses.get(each, pause.CLUSTER_PAUSE) for each in trusted)
+        return cluster or bool(self._namespace_pauses.get(namespace, pause.NAMESPACE_PAUSE))
 
     def annotations(self, namespace: str) -> Mapping[str, str] | None:
         annotations: Mapping[str, str] | None = self._namespaces.get("", namespace)

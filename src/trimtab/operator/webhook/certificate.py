@@ -1,6 +1,7 @@
-"""Keeps the serving certificate, its Secret and the webhook configuration's caBundle in step."""
+"""Keeps the serving certificate, its Secret and the webhook's configuration in step."""
 
 import asyncio
+import hmac
 import time
 from contextlib import suppress
 
@@ -39,6 +40,11 @@ class CertificateManager:
         pairs = self._pairs
         return keys.to_serve(pairs, _now()) if pairs else None
 
+    def is_secret_path(self, path: str) -> bool:
+        """Whether a request's path belongs to one of the key pairs. Any thread may call it."""
+        given = path.encode(errors="replace")
+        return any(hmac.compare_digest(given, each.path.encode()) for each in self._pairs)
+
     async def run(self) -> None:
         await together(self._reconcile_forever(), *(each.run() for each in self._informers))
 
@@ -61,8 +67,10 @@ class CertificateManager:
         pairs: list[keys.KeyPair] = []
 
         def identity_for(host: str, stored: bytes) -> WebhookKeys:
-            pairs[:] = keys.to_keep(keys.decode(stored), self._pairs, host, _now())
-            return WebhookKeys(keys.encode(pairs), keys.bundle(pairs))
+            now = _now()
+            pairs[:] = keys.to_keep(keys.decode(stored), self._pairs, host, now)
+            path = keys.to_serve(pairs, now).path
+            return WebhookKeys(keys.encode(pairs), keys.bundle(pairs), path)
 
         written = await self._registration.reconcile(identity_for)
         self._pairs = pairs

@@ -3,6 +3,7 @@
 A new certificate is in the caBundle long before it is served, and the old one until it expires.
 """
 
+import hashlib
 import ipaddress
 import ssl
 from collections.abc import Sequence
@@ -45,6 +46,15 @@ class KeyPair:
     @property
     def expires(self) -> int:
         return to_millis(self.certificate.not_valid_after_utc)
+
+    @property
+    def path(self) -> str:
+        """The secret URL path by which the API server shows that it is the caller.
+
+        API servers send no client certificate by default. The path derives from the private key,
+        so all replicas agree on it and it is renewed with the key. The chart derives it too.
+        """
+        return f"/size/{hashlib.sha256(self.pem.encode()).hexdigest()[:32]}"
 
     def is_valid_for(self, host: str, now: int) -> bool:
         return _names(host) in self.extensions and self.issued - _CLOCK_SKEW <= now < self.expires

@@ -110,7 +110,7 @@ async def _serve(
     def is_ready() -> bool:
         return cache.synced and certs.current() is not None
 
-    admissions = _application(Admitter(cache), metrics, watching)
+    admissions = _application(Admitter(cache), certs, metrics, watching)
     async with (
         serving(options.listen, metrics.registry, watching.is_alive, is_ready) as port,
         listening(admissions, options.listen_tls, "--listen-tls", _tls(certs)) as tls_port,
@@ -134,7 +134,7 @@ def _tls(certs: CertificateManager) -> ssl.SSLContext:
 
 
 def _application(
-    admitter: Admitter, metrics: _Metrics, watching: threading.Thread
+    admitter: Admitter, certs: CertificateManager, metrics: _Metrics, watching: threading.Thread
 ) -> web.Application:
     async def admit(request: review.AdmissionRequest) -> Admission:
         if not watching.is_alive():
@@ -148,6 +148,8 @@ def _application(
             return Admission("failed")
 
     async def size(http: web.Request) -> web.Response:
+        if not certs.is_secret_path(http.path):
+            raise web.HTTPNotFound
         began = time.perf_counter()
         try:
             request = review.read_request(await http.read())
@@ -163,5 +165,5 @@ def _application(
         return web.json_response(body=review.answer(request.uid, result.patch))
 
     application = web.Application(client_max_size=MAX_BODY_BYTES)
-    application.router.add_post("/size", size)
+    application.router.add_post("/size/{secret}", size)
     return application
