@@ -131,3 +131,11 @@ def test_the_patch_keeps_other_resources_and_spellings():
     assert json.loads(note["value"]["trimtab.dev/sized"])["containers"] == {
         "app": {"original": written}
     }
+
+
+def test_under_a_memory_hpa_a_new_pod_gets_a_limit_that_was_raised_alone():
+    template = {"requests": {"memory": "64Mi"}, "limits": {"memory": "64Mi"}}
+    raised, scaled = template | {"limits": {"memory": "164Mi"}}, {("memory", None)}
+    assert chosen(template, raised, hpa_scaled=scaled).sizes == {"app": resources(raised)}
+    both = raised | {"requests": {"memory": "164Mi"}}
+    assert chosen(template, both, hpa_scaled=scaled).sizes == {}

@@ -136,7 +136,7 @@ def _choices(pod: IncomingSpec, inputs: SizingInputs) -> Iterator[ChosenSizes]:
     for resources in SUBSETS:
         plain, boosted, startup_cpu = {}, {}, {}
         for each in inputs.containers:
-            changeable = [r for r in resources if _may_change(r, each.name, inputs)]
+            changeable = [r for r in resources if _may_change(r, each, inputs)]
             size = each.template
             for r in changeable:
                 size = size.replace(r, *(each.new_pod[side][r] for side in SIDES))
@@ -153,8 +153,11 @@ def _choices(pod: IncomingSpec, inputs: SizingInputs) -> Iterator[ChosenSizes]:
         yield ChosenSizes("sized", plain)
 
 
-def _may_change(resource: Resource, container: str, inputs: SizingInputs) -> bool:
-    return resource in inputs.resources and not is_scaled(inputs.hpa_scaled, container, resource)
+def _may_change(resource: Resource, container: ContainerAutomation, inputs: SizingInputs) -> bool:
+    """Whether a resource may be sized. Under an HPA a memory limit may, as it reads no limit."""
+    same_request = container.new_pod.requests.memory == container.template.requests.memory
+    is_free = not is_scaled(inputs.hpa_scaled, container.name, resource)
+    return resource in inputs.resources and (is_free or (resource == "memory" and same_request))
 
 
 def _why_rejected(before: PodSpec, after: PodSpec, inputs: SizingInputs) -> str:
