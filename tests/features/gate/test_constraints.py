@@ -82,7 +82,7 @@ def test_a_template_cannot_loop_or_grow_without_bound(text, cause):
     ("text", "cpu", "code", "words"),
     [
         ("dns: {cpuConstraint: 1, owner: [me]}", 1, "not-carried-out", "'owner'"),
-        ("dns: {cpuConstraint: 1, memoryConstraint: }", 1, "not-carried-out", "no value"),
+        ("dns: {cpuConstraint: 1, memoryConstraint: }", 1, "unchecked-limit", "no value"),
         ("dns: {cpuConstraint: 1}\nweb: {}", 1, "not-carried-out", "web has no limits"),
         ("dns: {cpuConstraint: 1}\ndns: {cpuConstraint: 2}", 2, "not-carried-out", "twice"),
         ("dns: {cpuConstraint: 1, CPUConstraint: 2}", 1, "not-carried-out", "twice"),

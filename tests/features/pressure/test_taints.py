@@ -42,6 +42,15 @@ def test_a_single_run_lifts_the_taint_of_a_watch_only_once_that_has_died(cluster
     assert not cluster.marks() & {"taint", "condition"}
 
 
+def test_a_pause_keeps_no_run_from_lifting_an_abandoned_taint(cluster, run):
+    cluster.node()
+    cluster.crash()
+    run("pause")
+    cluster.free["one"] = 50 * GI
+    cluster.pass_time(150)
+    assert (cluster.run("--apply").status, cluster.marks()) == (0, set())
+
+
 @pytest.mark.parametrize("way", ["pause", "opt-out", "bad-file", "dry-run"])
 def test_a_watch_that_may_no_longer_act_lifts_its_taint(cluster, run, tmp_path, way):
     on = {"enableRootfsPressureEviction": "true", "minimumImageFsFreeThreshold": "20%"}

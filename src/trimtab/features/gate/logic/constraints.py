@@ -92,7 +92,7 @@ def _unknown_field(name: str, field: str) -> Note:
 def _limit(where: str, resource: Resource, value: Any, notes: list[Note]) -> float:
     """Returns one limit in cores or bytes, or 0 for none."""
     if value is None:
-        notes.append(Note(NOT_CARRIED_OUT, f"{where} has no value, so it is no limit"))
+        notes.append(Note(UNCHECKED_LIMIT, f"{where} has no value; write one, or 0 for no limit"))
         return 0
     if (amount := _amount(resource, value)) is not None:
         return amount
