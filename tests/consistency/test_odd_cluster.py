@@ -175,6 +175,7 @@ async def ask_every_feature(client, cases):
         guard, results = Guard(client, Rules()), {}
         for feature, each in workloads.items():
             step = Step(action="evict", target=pod_ref(listed), workload=each, impact="restart")
+            step = msgspec.structs.replace(step, allowed_losses=("last-replica",))
             [results[feature]] = await guard.preview([step])
         answers[name] = SimpleNamespace(
             workload=workload,

@@ -42,13 +42,13 @@ def resize(pod, workload, old="1", new="250m", impact="resize"):
 
 
 def evict(pod, workload, impact="restart"):
-    """Allows the loss of a bare pod, since that is what `Space.pod` makes."""
+    """Allows a bare or lone pod to go, since that is what `Space.pod` makes."""
     return Step(
         action="evict",
         target=ref(pod),
         workload=ref(workload),
         impact=impact,
-        allowed_losses=("bare-pod",),
+        allowed_losses=("bare-pod", "last-replica"),
     )
 
 

@@ -102,8 +102,8 @@ def test_the_request_stays_under_flaggers_copy_of_a_scaled_object(space, prometh
 
 def test_flaggers_paused_scaled_object_is_converted_in_place_of_its_copy(space, prometheus_with):
     _, primary = flagged(space)
-    space.scaled_object("load", "load")
-    copy = space.scaled_object("load-primary", "load-primary")
+    space.scaled_object("load", "web")
+    copy = space.scaled_object("load-primary", "web-primary")
     scaler(space, "keda-hpa-load-primary", primary, copy)
     space.uses(POD, 0.2, 300)
     (row,) = space.recommend(prometheus_with(space.series).url).containers
