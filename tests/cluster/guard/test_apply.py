@@ -17,11 +17,12 @@ from trimtab.base.times import HOUR, SECOND
 
 pytestmark = pytest.mark.lab
 
-# For each batch the ledger and the record; for each step the change and its Event.
-WRITES = {"rollout": 8, "in-place": 6}
+# For each batch the ledger and the record; for each step the change and its Event. A patch's
+# fields are handed back between those two.
+WRITES = {"rollout": 10, "in-place": 6}
 KILLS = [(mode, at + 1, "rerun") for mode, count in WRITES.items() for at in range(count)]
 # To an undo, only the records and the changes make a difference.
-KILLS += [("rollout", at, "undo") for at in (2, 3, 6, 7)]
+KILLS += [("rollout", at, "undo") for at in (2, 3, 7, 8)]
 KILLS += [("in-place", at, "undo") for at in (2, 3, 5)]
 
 
@@ -55,7 +56,7 @@ def test_killed_after_every_write(new_shop, proxy, mode, writes, then):
     shop.undo_every_run()
 
 
-@pytest.mark.parametrize(("mode", "writes"), [("rollout", 2), ("rollout", 5), ("in-place", 2)])
+@pytest.mark.parametrize(("mode", "writes"), [("rollout", 2), ("rollout", 6), ("in-place", 2)])
 def test_an_oom_killed_undo_is_finished_by_the_next(new_shop, proxy, mode, writes):
     shop = new_shop(mode)
     shop.rerun()

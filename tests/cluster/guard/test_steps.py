@@ -26,8 +26,9 @@ pytestmark = pytest.mark.lab
 def test_a_step_is_booked_recorded_made_and_told_in_that_order(space, proxy):
     web = space.deployment()
     assert space.apply(rollout(web), via=proxy.kubeconfig) == ["done"]
-    ledger, record, change, event = (each for each in proxy.requests if each.writes)
+    ledger, record, change, release, event = (each for each in proxy.requests if each.writes)
     assert b"trimtab-ledger" in ledger.body and b"trimtab-run-" in record.body
+    assert b"/metadata/managedFields" in release.body
     assert url(web) in change.path and "/events" in event.path
     assert space.cpu(web) == "250m"
     [event] = space.events()

@@ -44,7 +44,8 @@ def test_the_hpa_is_converted_first_and_undone_last(shop, tmp_path):
         assert shop.sizes(web).startswith("1100m ")
         assert "Nothing to change" in shop.roll().out
         assert shop.run("undo", "-n", shop.name, "-y", KUBECONFIG=proxy.kubeconfig).status == 0
-    patched = [r.path.partition("?")[0] for r in proxy.requests if r.writes and r.method == "PATCH"]
+    changes = (r for r in proxy.requests if r.writes and b"managedFields" not in r.body)
+    patched = [r.path.partition("?")[0] for r in changes if r.method == "PATCH"]
     assert patched == [url(hpa), url(web), url(web), url(hpa)]
     assert (shop.get(web)["spec"], target_of(shop, hpa)) == (before, UTILIZATION)
 

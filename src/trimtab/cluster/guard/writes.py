@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from trimtab.cluster.client import writing
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import is_path_segment
 from trimtab.cluster.client.failures import HttpError
-from trimtab.cluster.guard.logic import fields
+from trimtab.cluster.guard.logic import fields, managed_fields
 from trimtab.cluster.guard.logic.ledger import Reservation
 from trimtab.cluster.guard.model import ABSENT, Json, Outcome, Ref, Refusal, Result, Step
 from trimtab.cluster.lookups import tolerating
@@ -86,12 +86,41 @@ async def make(
 
     `stored` is the step as its dry run was admitted. `recheck` sees the object before each retry.
     """
+    before, after = await _write(client, step, stored, live, recheck)
+    if after and managed_fields.takes_fields(step):
+        with suppress(SourceError):  # the change is made, and the next apply or undo tries again
+            await release_fields(client, step.target, before, after)
+
+
+async def release_fields(client: Client, target: Ref, before: Json, after: Json) -> None:
+    """Hands the fields that trimtab manages in `after` back to their managers in `before`.
+
+    It takes a write of its own, since the server gives every changed field to the writer.
+    """
+    backoff, path = writing.ApiBackoff(), url_of(target)
+    live: Json | None = after
+    while live and live["metadata"]["uid"] == target.uid:
+        if (entries := managed_fields.without_ours(before, live)) is None:
+            return
+        values = {"managedFields": entries, "resourceVersion": live["metadata"]["resourceVersion"]}
+        patch = [{"op": "replace", "path": f"/metadata/{k}", "value": v} for k, v in values.items()]
+        try:
+            await writing.write(client, "PATCH", path, patch)
+            return
+        except SourceError as error:
+            await backoff.wait_or_raise(error)
+        live = await find(client, path)
+
+
+async def _write(
+    client: Client, step: Step, stored: Step, live: Json, recheck: Callable[[Json], Awaitable[None]]
+) -> tuple[Json, Json | None]:
+    """Writes a step for `make`, and returns its target as it was before and after the write."""
     backoff, in_doubt = writing.ApiBackoff(), False
     try:
         while True:
             try:
-                await writing.write(client, *_request(step, live, dry_run=False))
-                return
+                return live, await writing.write(client, *_request(step, live, dry_run=False))
             except SourceError as error:
                 if is_pdb_refusal(error):
                     raise
@@ -101,7 +130,7 @@ async def make(
                 await backoff.wait_or_raise(error)
                 seen = await find(client, url_of(step.target))
                 if in_doubt and _has_landed(stored, seen):
-                    return
+                    return live, seen
                 step, live = still_to_do(step, seen)
                 await recheck(live)
     except (SourceError, Refusal) as error:
