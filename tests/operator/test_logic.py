@@ -11,6 +11,7 @@ from tests.support.builders import Seen, container, hpa, kill, plan, settings, w
 from trimtab.base.errors import InputError
 from trimtab.base.times import MINUTE
 from trimtab.features.pressure.settings import read_node_settings
+from trimtab.features.recommend.model.policy_specs import SizingSpec
 from trimtab.k8s.crds.drift import needs_update, published
 from trimtab.k8s.crds.policies import CustomResourceMetadata, Finding, PolicyObject
 from trimtab.k8s.crds.recommendations import (
@@ -28,7 +29,7 @@ from trimtab.operator.policies import (
     rebalance_settings,
     with_field_names,
 )
-from trimtab.operator.policy_specs import ClusterPolicySpec, SizingSpec
+from trimtab.operator.policy_specs import ClusterPolicySpec
 from trimtab.operator.state import OperatorSettings
 
 WEB = workload("1 1Gi", labels={"tier": "front"})

@@ -1,4 +1,4 @@
-"""Generates the chart's CRDs from the structs in k8s/crds and operator/policy_specs.py."""
+"""Generates the chart's CRDs from the structs in k8s/crds and the two policy_specs.py."""
 
 import ast
 import inspect
@@ -9,13 +9,14 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import msgspec
 
 from trimtab.base.values import Schema, cel
+from trimtab.features.recommend.model import policy_specs as sizing_specs
 from trimtab.k8s.crds import automation, policies, recommendations
 from trimtab.operator import policy_specs
 
 _SCALARS = {str: "string", int: "integer", bool: "boolean"}
 _FIELD_DOCSTRINGS = {
     (struct.name, ast.unparse(field.target)): " ".join(ast.literal_eval(after.value).split())
-    for module in (automation, policies, recommendations, policy_specs)
+    for module in (automation, policies, recommendations, sizing_specs, policy_specs)
     for struct in ast.parse(inspect.getsource(module)).body
     if isinstance(struct, ast.ClassDef)
     for field, after in pairwise(struct.body)
@@ -119,7 +120,7 @@ def _policy() -> Schema:
     )
     fields = {"conditions": {"description": conditions}, "rebalance": None, "pressure": None}
     schema = _policy_schema(
-        policy_specs.PolicySpec,
+        sizing_specs.PolicySpec,
         "Says how trimtab sizes workloads of its own namespace. A field that is left out comes "
         "from the ClusterPolicy's defaults.",
         "Which workloads, and how to size them.",

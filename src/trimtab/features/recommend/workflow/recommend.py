@@ -1,6 +1,7 @@
 """Makes a Report from a cluster, a file or the demo, or by merging saved reports."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
@@ -25,7 +26,8 @@ _NO_CLUSTER = Note(
 
 
 def recommend(options: RecommendOptions, progress: Progress = lambda _: None) -> Report:
-    return make_report(options, read_request(options), progress)
+    request = replace(read_request(options), follows_policies=options.policies)
+    return make_report(options, request, progress)
 
 
 def make_report(options: RecommendOptions, request: ScanRequest, progress: Progress) -> Report:

@@ -18,7 +18,7 @@ from trimtab.sizing.specification import parse_specifications
 
 if TYPE_CHECKING:  # the first two load Numba, which the webhook does without
     from trimtab.features.recommend.logic.namespaces import ProfileCallback
-    from trimtab.features.recommend.logic.report import ReportBuilder
+    from trimtab.features.recommend.logic.report import PolicyLookup, ReportBuilder
     from trimtab.sizing.peers.crane_settings import CraneConfig
 
 MAX_HISTORY = 400 * DAY
@@ -35,16 +35,21 @@ class ScanRequest:
     job_label: str | None
     described: Mapping[str, Any]  # the report's `settings`
     on_profile: "ProfileCallback | None" = None
+    follows_policies: bool = False  # whether a scan of a cluster reads its Policies
 
     def window(self, default_end: int) -> Span:
         """Returns the span of history to read, up to and including --at or `default_end`."""
         end = default_end if self.at is None else self.at
         return Span(max(0, end - self.history), end + 1)
 
-    def builder(self, snapshot: Snapshot, window: Span) -> "ReportBuilder":
+    def builder(
+        self, snapshot: Snapshot, window: Span, policy_of: "PolicyLookup | None" = None
+    ) -> "ReportBuilder":
         from trimtab.features.recommend.logic.report import ReportBuilder
 
-        return ReportBuilder(snapshot, self.selection, window, self.settings, self.on_profile)
+        return ReportBuilder(
+            snapshot, self.selection, window, self.settings, self.on_profile, policy_of
+        )
 
 
 def read_request(options: RecommendOptions) -> ScanRequest:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note
@@ -18,6 +18,11 @@ from trimtab.features.recommend.logic.namespaces import NamespacePlanner
 from trimtab.features.recommend.logic.report import ReportBuilder, hints
 from trimtab.features.recommend.model.report import Cluster, Report
 from trimtab.features.recommend.options import RecommendOptions
+from trimtab.features.recommend.workflow.cli_policies import (
+    ListedPolicies,
+    OverriddenPolicies,
+    read_policies,
+)
 from trimtab.features.recommend.workflow.history import HistoryReader
 from trimtab.features.recommend.workflow.recorded import add_recorded
 from trimtab.features.recommend.workflow.request import ScanRequest
@@ -47,11 +52,12 @@ def scan_cluster(
     if recorded and backend.where.address:
         raise InputError("--recorded and --prometheus are two sources; keep one")
     client = Client(load_access(options.kubeconfig, options.context))
-    return run(_scan(client, None if recorded else backend, recordings, request, progress))
+    return run(_scan(client, options, None if recorded else backend, recordings, request, progress))
 
 
 async def _scan(
     client: Client,
+    given: RecommendOptions,
     options: BackendSettings | None,
     recordings: Path,
     request: ScanRequest,
@@ -59,9 +65,12 @@ async def _scan(
 ) -> Report:
     """Scans with the metrics backend, or with a recording if none is found or no `options` set."""
     async with client, AsyncExitStack() as stack:
-        snapshot = await read_snapshot(client, request.selection.namespaces, request.job_label)
+        snapshot, policies = await _read_cluster(client, request)
         window = request.window(now())
-        builder = request.builder(snapshot, window)
+        policy_of = None
+        if policies.listed:
+            policy_of = OverriddenPolicies(policies, given, request.settings).of
+        builder = request.builder(snapshot, window, policy_of)
         for hint in hints(builder.workloads, request.job_label):
             builder.note(hint)
 
@@ -72,6 +81,7 @@ async def _scan(
                 uid=snapshot.uid,
                 server=client.access.server,
                 metrics=str(metrics),
+                kubeconfig=str(given.kubeconfig.absolute()) if given.kubeconfig else None,
             )
             return builder.report(cluster, request.described)
 
@@ -101,6 +111,16 @@ async def _scan(
             scan = _Scan(builder, connection, options, window, progress)
             await scan.run(client, snapshot, pods, request.job_label)
         return report("prometheus", connection)
+
+
+async def _read_cluster(client: Client, request: ScanRequest) -> tuple[Snapshot, ListedPolicies]:
+    """Reads the Snapshot and the Policies side by side, so that the Policies add no time."""
+    namespaces = request.selection.namespaces
+    snapshot = read_snapshot(client, namespaces, request.job_label)
+    if not request.follows_policies:
+        return await snapshot, ListedPolicies(None, {})
+    both: list[Any] = await together(snapshot, read_policies(client, namespaces))
+    return both[0], both[1]
 
 
 def describe_source_error(error: SourceError) -> str:

@@ -29,7 +29,7 @@ from trimtab.usage.profile import Profile
 
 
 def study(options: RecommendOptions, progress: Progress = lambda _: None) -> Study:
-    request = read_request(options)
+    request = replace(read_request(options), follows_policies=options.policies)
     warm_up = options.warm_up
     if warm_up and warm_up >= request.history:
         raise InputError("--warm-up leaves nothing to judge; make it shorter than --history")

@@ -1,0 +1,141 @@
+"""Reads a cluster's Policies for a command's scan, and lays the user's options over them."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from trimtab.base.errors import InputError
+from trimtab.base.notes import Note
+from trimtab.base.tasks import together
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.lookups import tolerating
+from trimtab.features.recommend.model.policy_specs import FIELD_BY_FLAG, SizingSpec
+from trimtab.features.recommend.options import RecommendOptions
+from trimtab.features.recommend.workflow.policies import (
+    EffectivePolicy,
+    SizingPolicies,
+    read_spec,
+    spec_options,
+)
+from trimtab.features.recommend.workflow.request import read_request
+from trimtab.k8s.crds.policies import CLUSTER_POLICY, GROUP_VERSION, PolicyObject
+from trimtab.k8s.workloads import Workload
+from trimtab.sizing.settings import PARSERS, Settings
+
+_CONCURRENT_LISTS = 6
+_API = f"/apis/{GROUP_VERSION}"
+_EVERYWHERE = ""
+
+
+class ListedPolicies(NamedTuple):
+    """The policies that the user may read."""
+
+    cluster: PolicyObject | None
+    # By namespace, or under "" for the whole cluster. One that could not be listed has no entry.
+    listed: Mapping[str, list[PolicyObject]]
+
+
+async def read_policies(client: Client, namespaces: Sequence[str]) -> ListedPolicies:
+    """Reads the ClusterPolicy, and the Policies of `namespaces` or else of the whole cluster.
+
+    What is forbidden, or has no CRD, is left out.
+    """
+    listed: dict[str, list[PolicyObject]] = {}
+    cluster: PolicyObject | None = None
+    slots = asyncio.Semaphore(_CONCURRENT_LISTS)
+
+    async def read_cluster_policy() -> None:
+        nonlocal cluster
+        with tolerating(403, 404):
+            cluster = await client.get(f"{_API}/clusterpolicies/{CLUSTER_POLICY}", PolicyObject)
+
+    async def list_policies(namespace: str) -> None:
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        with tolerating(403, 404):
+            async with slots:
+                listed[namespace] = await client.list(f"{_API}{scope}/policies", PolicyObject)
+
+    # A user who may list nothing across the cluster gets a scan of the context's namespace.
+    scopes = namespaces or (_EVERYWHERE, client.access.namespace or "default")
+    await together(read_cluster_policy(), *map(list_policies, scopes))
+    if _EVERYWHERE in listed:
+        listed = {_EVERYWHERE: listed[_EVERYWHERE]}
+    return ListedPolicies(cluster, listed)
+
+
+class OverriddenPolicies:
+    """Gives each workload the settings of its Policy, except where the user gave an option."""
+
+    def __init__(self, found: ListedPolicies, options: RecommendOptions, own: Settings) -> None:
+        policies = (policy for each in found.listed.values() for policy in each)
+        self._policies = SizingPolicies(found.cluster, policies)
+        self._listed, self._options, self._own = found.listed, options, own
+        self._known: dict[tuple[str, str | None], tuple[Settings | None, Note | None]] = {}
+
+    def of(self, workload: Workload) -> tuple[Settings | None, Note | None]:
+        """Returns a workload's settings, or None to leave it alone, and the note for its rows."""
+        if not (_EVERYWHERE in self._listed or workload.namespace in self._listed):
+            return self._own, None
+        effective = self._policies.effective(workload)
+        key = workload.namespace if effective.policy else _EVERYWHERE, effective.policy
+        if key not in self._known:
+            self._known[key] = self._resolve(effective)
+        return self._known[key]
+
+    def _resolve(self, effective: EffectivePolicy) -> tuple[Settings | None, Note | None]:
+        name = f"Policy {effective.policy}" if effective.policy else "The ClusterPolicy"
+        if effective.problem:
+            return None, _left("bad-policy", effective.problem)
+        if effective.mode == "Ignore":
+            return None, _left("policy-ignores", f"{name} has the mode Ignore")
+        fields, given = _set_options(read_spec(effective.given, SizingSpec)), self._options.given
+        if not fields:
+            return self._own, None
+        # The user's preset replaces a Policy's risks, as a Policy's replaces the defaults'.
+        overriding = {
+            each: each if each in given else "preset"
+            for each in fields
+            if each in given or (each in PARSERS and "preset" in given)
+        }
+        followed = {each: value for each, value in fields.items() if each not in overriding}
+        try:
+            settings = read_request(RecommendOptions(followed | given)).settings
+        except InputError as error:
+            return None, _left("bad-policy", f"{name} contradicts an option: {error}")
+        own = _set_options(effective.spec) if effective.spec else fields
+        sources = (
+            (name, [each for each in followed if each in own]),
+            ("The ClusterPolicy", [each for each in followed if each not in own]),
+        )
+        sentences = [
+            f"{source} sets {', '.join(f'{_field(n)}: {_shown(fields[n])}' for n in names)}."
+            for source, names in sources
+            if names
+        ]
+        sentences += (
+            f"The option {_flag(option)} overrides the policy's {_field(each)}."
+            for each, option in overriding.items()
+        )
+        return settings, Note("policy", " ".join(sentences))
+
+
+def _left(code: str, why: str) -> Note:
+    return Note(code, f"It is left as it is, since {why}. With --no-policies it is sized.")
+
+
+def _set_options(spec: SizingSpec) -> dict[str, Any]:
+    return {name: value for name, value in spec_options(spec).items() if value is not None}
+
+
+def _flag(option: str) -> str:
+    return RecommendOptions.declared[option].flag
+
+
+def _field(option: str) -> str:
+    return FIELD_BY_FLAG[_flag(option)]
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(str, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)
