@@ -6,10 +6,9 @@ import sys
 
 import pytest
 
-from tests.cluster.snapshot.objects import WINDOW, grant, install_crd
+from tests.cluster.snapshot.objects import WINDOW, grant
 from tests.features.apply.shop import said
 
-VPA = "autoscaling.k8s.io/v1"
 LONG_AGO = ("2020-01-01T00:00:00Z", "2020-01-15T00:00:00Z")
 
 
@@ -155,27 +154,21 @@ def test_whoever_would_revert_the_change_is_named(shop):
         "flux": {"labels": {"kustomize.toolkit.fluxcd.io/name": "shop"}},
         "helm": {"labels": {"app.kubernetes.io/managed-by": "Helm"}},
         "kafka": {"labels": {"app.kubernetes.io/managed-by": "strimzi-cluster-operator"}},
-        **{name: {} for name in ("vpa", "advised", "scaled")},
+        "scaled": {},
     }
     for name, metadata in marks.items():
         shop.deploy(name=name, **metadata)
     shop.hpa("scaled", **marks["argo"])
-    approval = {"api-approved.kubernetes.io": "unapproved, test only"}
-    install_crd(shop.api, VPA, "VerticalPodAutoscaler", approval)
-    for name, policy in (("vpa", {}), ("advised", {"updateMode": "Off"})):
-        spec = {"targetRef": {"kind": "Deployment", "name": name}, "updatePolicy": policy}
-        shop.add(VPA, "VerticalPodAutoscaler", name, spec)
     shop.want(dict.fromkeys(marks, "250m 1Gi"))
     done = shop.roll("--dry-run")
     assert done.status == 0 and max(map(len, done.out.splitlines())) <= 80
     blocks = [" ".join(block.split()) for block in done.out.split("\n\n")]
-    warned = {b.rpartition("/")[2]: b for b in blocks if b.startswith(("managed:", "vpa:"))}
-    assert warned.keys() == marks.keys() - {"advised"}
+    warned = {b.rpartition("/")[2]: b for b in blocks if b.startswith("managed:")}
+    assert warned.keys() == marks.keys()
     tools = {"argo": "Argo CD", "flux": "Flux", "helm": "Helm", "kafka": "strimzi-cluster-operator"}
     for name, tool in tools.items():
         assert f"{tool} manages it" in warned[name] and "--files DIR" in warned[name]
     assert "Argo CD manages its HorizontalPodAutoscaler" in warned["scaled"]
-    assert "updateMode to Off" in warned["vpa"]
 
 
 def test_permissions_to_one_namespace_are_enough_and_a_missing_one_is_named(shop):

@@ -95,7 +95,7 @@ def test_a_small_edit_is_made_to_a_pod_whose_resize_was_undone(shop):
 @pytest.mark.parametrize(
     ("used", "status", "words", "result"),
     [
-        (None, 0, "its use is unknown", "1 1Gi - 1Gi"),
+        (None, 3, "`list` on pods.metrics.k8s.io", "1 1Gi - 2Gi"),
         (500, 0, "1 step: 1 done", "1 1Gi - 1Gi"),
         (900, 0, "app uses 900Mi, near the limit of 1Gi", "1 1Gi - 1Gi"),
         (1500, 3, "memory-in-use: app uses 1500Mi", "1 1Gi - 2Gi"),
@@ -113,7 +113,7 @@ def test_undo_looks_at_use_before_it_lowers_a_limit(shop, monkeypatch, used, sta
     shop.apply()
     done = shop.undo()
     assert (done.status, shop.sizes(pod)) == (status, result) and words in said(done)
-    assert ("ready:" in done.out) == (used in (None, 900))
+    assert ("ready:" in done.out) == (used == 900)
 
 
 def test_a_pod_is_skipped_until_it_runs(shop):

@@ -89,9 +89,10 @@ def _to_cluster(order: "ApplyRequest", *, yes: bool, dry_run: bool) -> bool:
     screen, proposal = Terminal(terminal.width(), terminal.colored()), propose(order)
     terminal.write(render_heading(order.report, now(), screen))
     terminal.write(render_proposal(proposal.previews, proposal.remarks, screen))
-    if dry_run or not (proposal.ready or proposal.unfinished):
+    if dry_run or not (proposal.ready or proposal.unfinished or proposal.kept_fields):
         return proposal.complete
-    confirm("Make these changes?" if proposal.ready else "Watch, and roll back on harm?", yes=yes)
+    only_watches = proposal.unfinished and not proposal.ready
+    confirm("Watch, and roll back on harm?" if only_watches else "Make these changes?", yes=yes)
     return _carry_out(order, proposal, screen) and proposal.complete
 
 

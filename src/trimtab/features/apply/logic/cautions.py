@@ -1,5 +1,6 @@
 """Finds what to warn of before a change: downtime, delayed effects and competing controllers."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -39,7 +40,9 @@ class Caution(NamedTuple):
     shortfall: bool = False
 
 
-def rollout_cautions(workload: Workload, live: LiveWorkload) -> Iterator[Caution]:
+def rollout_cautions(
+    workload: Workload, live: LiveWorkload, kubectl_flags: Sequence[str]
+) -> Iterator[Caution]:
     progress = live.progress
     if workload.primary:
         message = f"This starts a canary. Flagger may then promote it, and {_UNWATCHED}."
@@ -64,12 +67,12 @@ def rollout_cautions(workload: Workload, live: LiveWorkload) -> Iterator[Caution
         yield Caution(
             "stuck",
             f"It replaces no pod while one is unready. If that lasts for {some_of(unready)}, run "
-            f"`{delete_command(workload.namespace, unready[:5])}` after the change.",
+            f"`{delete_command(kubectl_flags, workload.namespace, unready[:5])}` after the change.",
         )
 
 
-def delete_command(namespace: str, pods: Sequence[str]) -> str:
-    return f"kubectl delete pod -n {namespace} {' '.join(pods)}"
+def delete_command(kubectl_flags: Sequence[str], namespace: str, pods: Sequence[str]) -> str:
+    return shlex.join(["kubectl", "delete", "pod", "-n", namespace, *pods, *kubectl_flags])
 
 
 def limit_cautions(rows: Mapping[str, Recommendation], steps: Sequence[Step]) -> Iterator[Caution]:
@@ -101,29 +104,21 @@ def addition_cautions(resizes: Sequence[Step]) -> Iterator[Caution]:
 def conflict_cautions(
     live: LiveWorkload, steps: Sequence[Step], controllers: OtherControllers
 ) -> Iterator[Caution]:
-    """Warns of VPAs, Policies and GitOps tools that would revert or override the change."""
-    for ref in (live.workload, live.holder.ref):
-        if vpa := controllers.vpas.get((ref.kind, ref.name)):
-            yield Caution(
-                "vpa",
-                f"VerticalPodAutoscaler {vpa} also sets its requests, and will overrule these: set "
-                "its updateMode to Off.",
-            )
-            break
+    """Warns of Policies and GitOps tools that would revert or override the change."""
     if live.workload.uid in controllers.automated:
         yield Caution(
             "automated",
             "A Policy automates it, so its pods will get the operator's sizes rather than these. "
             "To keep these, set the Policy's mode to Recommend.",
         )
-    if tool := _manager(live.holder.body):
+    if tool := managing_tool(live.holder.body):
         effect = "would revert the change"
         if steps[-1].action == "resize":
             effect = "keeps its manifest at the old size"
         yield Caution("managed", f"{tool} manages it, and {effect}. {_LASTING}")
     for ref in (step.target for step in steps):
         scaler = controllers.scalers.get(Target(ref.api_version, ref.kind, ref.name))
-        if scaler and (tool := _manager(scaler.body)):
+        if scaler and (tool := managing_tool(scaler.body)):
             yield Caution(
                 "managed",
                 f"{tool} manages its {ref.kind}. If it brings the Utilization target back over the "
@@ -131,7 +126,8 @@ def conflict_cautions(
             )
 
 
-def _manager(body: Document) -> str:
+def managing_tool(body: Document) -> str:
+    """Names the deployment tool or operator that manages an object, or returns "" if none does."""
     metadata = body["metadata"]
     labels = metadata.get("labels") or {}
     managers = (each.get("manager", "") for each in metadata.get("managedFields") or ())

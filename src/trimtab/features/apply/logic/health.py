@@ -1,12 +1,16 @@
 """Judges a workload's health after a change, and whether the change is to blame for any harm."""
 
 import copy
+import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+import msgspec
+from msgspec.structs import replace
+
 from trimtab.base.resources import as_quantity
 from trimtab.base.times import MINUTE, SECOND, format_duration
-from trimtab.cluster.guard.model import Ref, Step
+from trimtab.cluster.guard.model import EarlierHealth, Ref, Step
 from trimtab.features.apply.logic.desired import (
     SizeChange,
     containers_of,
@@ -15,8 +19,8 @@ from trimtab.features.apply.logic.desired import (
 )
 from trimtab.features.apply.model.status import (
     TOO_LITTLE_TO_START,
-    Document,
     LiveWorkload,
+    MemoryEviction,
     ResizablePod,
 )
 
@@ -37,10 +41,40 @@ class HealthVerdict(NamedTuple):
     reason: str = ""
 
 
+def with_earlier_health(steps: Sequence[Step], before: LiveWorkload, now: int) -> list[Step]:
+    """Adds the workload's present health to each step that resizes it, for the undo record."""
+    health = _health_of(before, steps, now)
+    restarts = {
+        pod.ref: tuple((name, e.restarts) for name, e in pod.containers.items() if e.restarts)
+        for pod in before.pods
+    }
+    return [
+        replace(step, earlier_health=replace(health, restarts=restarts.get(step.target, ())))
+        if any(size_changes(step))
+        else step
+        for step in steps
+    ]
+
+
+def _health_of(live: LiveWorkload, steps: Sequence[Step], now: int) -> EarlierHealth:
+    resized = {step.target for step in steps if step.action == "resize"}
+    pods = [pod for pod in live.pods if not resized or pod.ref in resized]
+    failures = (each.failed for pod in pods for each in pod.containers.values())
+    return EarlierHealth(
+        healthy=(bool(resized) or live.progress.finished)
+        and all(pod.ready for pod in pods)
+        and not any(failed and failed > now - RECENT for failed in failures),
+        unschedulable=any(pod.unschedulable for pod in live.pods),
+        template=_hash_apart_from_sizes(live),
+        oom_killed=tuple(sorted({each.container for pod in live.pods for each in pod.oom_kills})),
+    )
+
+
 class HealthMonitor:
     """Judges whether a change harmed a workload, from repeated reads over `observe` milliseconds.
 
-    Without `before`, the state before the change, it blames the change only for a clear cause.
+    `before` is the workload before the change. Without it, the health stored in the steps is used,
+    and without that the change is blamed only for a clear cause.
     """
 
     def __init__(
@@ -52,13 +86,23 @@ class HealthMonitor:
         self._began = began - began % SECOND  # a pod's status has only whole seconds
         self._old_pods = {pod.ref: pod for pod in before.pods} if before else {}
         self._rolls = any(step.impact == "restart" for step in self.steps.values())
-        self._began_healthy = before is not None and self._is_healthy(before, now)
+        stored = next(filter(None, (step.earlier_health for step in steps)), EarlierHealth())
+        self._earlier = _health_of(before, steps, now) if before else stored
+        self._began_healthy = self._earlier.healthy
         self._was_healthy = self._began_healthy  # until another cause of trouble is seen
         self._started = self._progressed = now
         self._furthest = (0, 0)
         self._settled: int | None = None
         self._unscheduled: dict[Ref, int] = {}
         self._once_ready: set[Ref] = set()
+        # These hold the UIDs of pods with the new size: all that were seen, and the last read's.
+        self._seen = {target.uid for target in self.steps if self.in_place}
+        self._last_seen: set[str] | None = None
+        self._lowers_memory_request = any(
+            (change.side, change.resource) == ("requests", "memory") and lowers(change)
+            for step in self.steps.values()
+            for change in size_changes(step)
+        )
 
     @property
     def needs_watching(self) -> bool:
@@ -70,14 +114,14 @@ class HealthMonitor:
         """Whether a rollout is watched only to make the next workload wait, as with --observe 0."""
         return self._rolls and not self.observe and self._began_healthy
 
-    def _is_healthy(self, live: LiveWorkload, now: int) -> bool:
-        pods = [pod for pod in live.pods if not self.in_place or pod.ref in self.steps]
-        failures = (each.failed for pod in pods for each in pod.containers.values())
-        return (
-            (self.in_place or live.progress.finished)
-            and all(pod.ready for pod in pods)
-            and not any(failed and failed > now - RECENT for failed in failures)
-        )
+    def needs_eviction_events(self, live: LiveWorkload) -> bool:
+        """Whether a pod may have been evicted and deleted since the last read.
+
+        A StatefulSet or a DaemonSet deletes an evicted pod at once, and only an Event remains.
+        """
+        if not (self.observe and self._lowers_memory_request):
+            return False
+        return self._last_seen is None or bool(self._last_seen - {pod.uid for pod in live.pods})
 
     def changed(self, live: LiveWorkload) -> Iterator[tuple[ResizablePod, list[SizeChange]]]:
         """Yields the pods that have the new size because of this change, with their changes."""
@@ -104,12 +148,13 @@ class HealthMonitor:
         del self.steps[pod.ref]
 
     def is_finished(self, live: LiveWorkload) -> bool:
-        """Whether watching can end: the change settled with no OOM kill, or was reverted."""
+        """Whether watching can end: the change settled with no harm, or was reverted."""
         changed = [pod for pod, _ in self.changed(live)]
         if not self.observe:
             return not (self.in_place and any(pod.resize for pod in changed))
         oom_kills = (each for pod in changed for each in pod.oom_kills if each.time >= self._began)
-        return not self._in_force(live) or (self._is_done(live) and not any(oom_kills))
+        harmed = any(oom_kills) or any(ours for _, ours in self._problems(live, self._started))
+        return not self._in_force(live) or (self._is_done(live) and not harmed)
 
     def check(self, live: LiveWorkload, now: int) -> HealthVerdict:
         """Records the latest read of the workload, and returns the verdict on the change so far."""
@@ -118,6 +163,8 @@ class HealthMonitor:
         if self._has_other_cause(live):
             self._was_healthy = False
         self._once_ready |= {pod.ref for pod, _ in self.changed(live) if pod.ready}
+        self._last_seen = {pod.uid for pod, _ in self.changed(live)}
+        self._seen |= self._last_seen
         problems = list(self._problems(live, now)) if self.observe else []
         if blamed := [reason for reason, ours in problems if ours]:
             return HealthVerdict("failed", blamed[0])
@@ -133,8 +180,13 @@ class HealthMonitor:
 
     def _has_other_cause(self, live: LiveWorkload) -> bool:
         """Whether someone else has changed the template, or pods of the old size crash too."""
-        if self._before and _apart_from_sizes(live) != _apart_from_sizes(self._before):
+        if self._earlier.template not in ("", _hash_apart_from_sizes(live)):
             return True
+        if not self._before:
+            changed = {pod.ref for pod, _ in self.changed(live)}
+            others = (pod for pod in live.pods if pod.ref not in changed)
+            ends = (each.failed or 0 for pod in others for each in pod.containers.values())
+            return any(failed >= self._began for failed in ends)
         return any(
             each.failed and each.restarts > old.containers[name].restarts
             for pod in live.pods
@@ -209,6 +261,9 @@ class HealthMonitor:
 
     def _problems(self, live: LiveWorkload, now: int) -> Iterator[tuple[str, bool]]:
         """Yields each problem of the changed pods, with whether the change is to blame."""
+        for eviction in live.evictions:
+            if self._explains_eviction(eviction, live):
+                yield f"pod {eviction.pod} was evicted when its node ran short of memory", True
         for pod, changes in self.changed(live):
             # A resize that takes nothing away cannot do harm.
             suspect = self._was_healthy and (not self.in_place or any(map(lowers, changes)))
@@ -216,16 +271,39 @@ class HealthMonitor:
             yield from self._oom_kills(pod, old, changes)
             yield from ((reason, True) for reason in _too_small_to_start(pod, changes))
             for name, each in pod.containers.items():
-                restarts = each.restarts - (old.containers[name].restarts if old else 0)
+                restarts = each.restarts - self._earlier_restarts(pod, name)
                 if restarts >= CRASH_LOOP and (each.failed or not pod.ready):
                     yield f"{name} keeps crashing in pod {pod.name}", suspect
             if pod.unschedulable:
                 waited = now - self._unscheduled.setdefault(pod.ref, now)
                 grew = any(m.side == "requests" and (m.new or 0) > (m.old or 0) for m in changes)
-                fitted = not any(each.unschedulable for each in self._old_pods.values())
-                if waited >= min(self.observe, SCHEDULING_TIMEOUT):
-                    reason = f"pod {pod.name} cannot be scheduled ({pod.unschedulable})"
-                    yield reason, grew and fitted
+                blamed = grew and not self._earlier.unschedulable
+                reason = f"pod {pod.name} cannot be scheduled ({pod.unschedulable})"
+                if blamed and "Insufficient" in pod.unschedulable and _is_down(live):
+                    yield f"no pod is serving, and {reason}", True
+                elif waited >= min(self.observe, SCHEDULING_TIMEOUT):
+                    yield reason, blamed
+
+    def _earlier_restarts(self, pod: ResizablePod, container: str) -> int:
+        if old := self._old_pods.get(pod.ref):
+            return old.containers[container].restarts
+        step = self.steps.get(pod.ref)
+        stored = step.earlier_health if step else None
+        return dict(stored.restarts).get(container, 0) if stored else 0
+
+    def _explains_eviction(self, eviction: MemoryEviction, live: LiveWorkload) -> bool:
+        """Whether the evicted pod had the lower memory request, by which the kubelet chose it."""
+        if not self._lowers_memory_request or eviction.time < self._began:
+            return False
+        if self.in_place or eviction.uid in self._seen:
+            return eviction.uid in self._seen
+        step = self.steps.get(live.holder.ref)
+        if not step or any(ref.uid == eviction.uid for ref in self._old_pods):
+            return False
+        if eviction.sizes is not None:
+            return any(change.is_in(eviction.sizes) for change in visible_changes(step))
+        # The pod came and went unseen. A StatefulSet gives its replacement the same name.
+        return any(pod.name == eviction.pod for pod, _ in self.changed(live))
 
     def _oom_kills(
         self, pod: ResizablePod, old: ResizablePod | None, changes: Sequence[SizeChange]
@@ -245,8 +323,13 @@ class HealthMonitor:
         if "limits" in memory:  # after a raise, the old limit could only make it worse
             return lowers(memory["limits"])
         # A node that is short of memory picks its victim by what each uses above its request.
-        earlier = {each.container for pod in self._old_pods.values() for each in pod.oom_kills}
+        earlier = self._earlier.oom_killed
         return self._was_healthy and container not in earlier and any(map(lowers, memory.values()))
+
+
+def _is_down(live: LiveWorkload) -> bool:
+    """Whether every pod waits for a node, and no pod that is stopping will make room for them."""
+    return not live.stopping and all(pod.unschedulable for pod in live.pods)
 
 
 def _too_small_to_start(pod: ResizablePod, changes: Sequence[SizeChange]) -> Iterator[str]:
@@ -266,10 +349,10 @@ def lowers(change: SizeChange) -> bool:
     return (change.new or unset) < (change.old or unset)
 
 
-def _apart_from_sizes(live: LiveWorkload) -> Document:
+def _hash_apart_from_sizes(live: LiveWorkload) -> str:
     if live.holder.ref.kind == "Pod":
-        return {}
+        return ""
     template = copy.deepcopy(live.template)
     for container in containers_of(template).values():
         container.pop("resources", None)
-    return template
+    return hashlib.sha256(msgspec.json.encode(template, order="sorted")).hexdigest()[:16]

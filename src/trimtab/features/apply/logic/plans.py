@@ -20,6 +20,7 @@ from trimtab.features.apply.model.status import LiveWorkload, OtherControllers, 
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes, QuotaLedger
 from trimtab.features.recommend.logic.patches import changed_resources
 from trimtab.k8s.snapshot import Namespace
+from trimtab.k8s.versions import Version
 from trimtab.k8s.workloads import Owner, Workload
 
 Mode = Literal["in-place", "rollout"]
@@ -33,6 +34,8 @@ class PlanSettings:
     reported: int | None = None  # when the report was made, if not just now
     managed: tuple[Resource, ...] = RESOURCES
     min_change: float = 0
+    version: Version | None = None  # of the cluster
+    kubectl_flags: Sequence[str] = ()  # name the cluster in printed commands
 
 
 class NamespaceState(NamedTuple):
@@ -85,10 +88,12 @@ def plan_namespace(
     planner: TemplatePlanner | ResizePlanner
     if settings.mode == "rollout":
         quotas = QuotaLedger(namespace)
-        planner = TemplatePlanner(namespace, state.controllers, state.nodes, quotas, reported)
+        planner = TemplatePlanner(
+            namespace, state.controllers, state.nodes, quotas, reported, settings.kubectl_flags
+        )
     else:
         details = (reported, settings.managed, settings.min_change)
-        planner = ResizePlanner(namespace, state.memory, *details)
+        planner = ResizePlanner(namespace, state.memory, *details, version=settings.version)
     workloads = {each.key: each for each in namespace.workloads}
     plans = []
     for desired in all_desired:
@@ -120,6 +125,13 @@ def _plan(
     if not can_act(workload, settings):
         expected = any(row.target for row in changing)
         raise Skip("change-at", workload.change_at, shortfall=expected)
+    for owner in (workload.key, workload.target or workload.key):
+        if vpa := state.controllers.vpas.get((owner.kind, owner.name)):
+            message = (
+                f"VerticalPodAutoscaler {vpa} manages it, and would overrule any change. To size "
+                "it with trimtab, set its updateMode to Off."
+            )
+            raise Skip("vpa", message, shortfall=False)
     if not (live := state.live_workloads.get(workload.key)):
         raise gone
     declared = tuple(each for each in workload.spec.containers if not each.injected)

@@ -20,10 +20,14 @@ from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.admission import refusals
 from trimtab.k8s.pods import qos_class
 from trimtab.k8s.snapshot import Namespace
+from trimtab.k8s.versions import Version
 from trimtab.k8s.workloads import Container, Workload
 from trimtab.sizing.hpa.conversion import hpa_targets
 
 _ROLLOUT = "use --mode rollout"
+# These are the first versions whose API server allows each kind of resize by default.
+_LOWER_MEMORY_LIMIT = Version(1, 34)
+_POD_LEVEL_RESIZE = Version(1, 36)
 _TEMPLATE_STAYS = Caution(
     "template-stays",
     "Only running pods change: new ones will come back at the template's size. To make it last, "
@@ -76,6 +80,7 @@ class ResizePlanner:
     managed: tuple[Resource, ...]  # the resources that it sized
     min_change: float
     otherwise: str = _ROLLOUT  # how to get what a resize cannot give
+    version: Version | None = None  # of the cluster, if it is known
 
     def plan(
         self,
@@ -125,7 +130,9 @@ class ResizePlanner:
                 continue
             for resource in differing(now, new):
                 held = scaled.get((resource, None)) or scaled.get((resource, name))
-                if not held and (obstacle := _obstacle(pod, container, new, resource)):
+                if not held and (
+                    obstacle := _obstacle(pod, container, new, resource, self.version)
+                ):
                     held = f"{obstacle}; {self.otherwise}"
                 if held:
                     message = f"The {label(resource)} of {name} stays: {held}."
@@ -167,6 +174,8 @@ class ResizePlanner:
         return abs((new.requests[resource] or 0) - old) < self.min_change * old
 
     def _memory_risk(self, pod: ResizablePod, name: str, new: Resources) -> str:
+        if self.version and self.version < _LOWER_MEMORY_LIMIT:
+            return f"lowering it in place takes Kubernetes {_LOWER_MEMORY_LIMIT}; {self.otherwise}"
         used = self.memory.get((pod.name, name))
         if used is None:
             return (
@@ -208,9 +217,15 @@ class ResizePlanner:
         return part
 
 
-def _obstacle(pod: ResizablePod, container: Container, new: Resources, resource: Resource) -> str:
-    if pod.spec.resources != Resources():
-        return "a pod with spec.resources of its own cannot be resized"
+def _obstacle(
+    pod: ResizablePod,
+    container: Container,
+    new: Resources,
+    resource: Resource,
+    version: Version | None,
+) -> str:
+    if pod.spec.resources != Resources() and not (version and version >= _POD_LEVEL_RESIZE):
+        return f"resizing a pod with spec.resources of its own takes Kubernetes {_POD_LEVEL_RESIZE}"
     if resource in pod.containers[container.name].restarts_for:
         return "its resizePolicy would restart it"
     if any(

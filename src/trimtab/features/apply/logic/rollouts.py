@@ -1,13 +1,14 @@
 """Plans `--mode rollout`: the conversion of any HPA's target, and then a patch to the template."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from trimtab.base.grouping import group_by
-from trimtab.base.resources import Resources, as_quantity, describe, label
+from trimtab.base.resources import SIDES, Resources, as_quantity, describe, label
+from trimtab.cluster.guard.logic.replacements import pod_from_template
 from trimtab.cluster.guard.model import Change, Outcome, Refusal, Step
-from trimtab.features.apply.logic.cautions import Caution, rollout_cautions
+from trimtab.features.apply.logic.cautions import Caution, managing_tool, rollout_cautions
 from trimtab.features.apply.logic.desired import (
     DesiredSizes,
     Skip,
@@ -32,6 +33,8 @@ from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import PodSpec, Workload, template_path
 from trimtab.sizing.model import Conversion, Usage
 
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
 
 @dataclass(frozen=True)
 class TemplatePlanner:
@@ -42,6 +45,7 @@ class TemplatePlanner:
     nodes: NodeSizes
     quotas: QuotaLedger
     reported: int | None  # when a saved report was made
+    kubectl_flags: Sequence[str] = ()  # name the cluster in printed commands
 
     def plan(
         self,
@@ -60,6 +64,7 @@ class TemplatePlanner:
         }
         if not (changes := tuple(_changes(live, declared))):
             return [], []
+        _check_next_deployment(live, declared)
         after = as_admitted(resized(template, declared), ranges)
         self._check_bounds(workload, before, after, wanted)
         conversions, cautions = self._conversions(desired, workload, before, after)
@@ -72,7 +77,7 @@ class TemplatePlanner:
             changes=changes,
             reason="to the recommended size",
         )
-        cautions += rollout_cautions(workload, live)
+        cautions += rollout_cautions(workload, live, self.kubectl_flags)
         if (old := qos_class(before)) != (new := qos_class(after)):
             cautions.append(Caution("qos-change", f"Its pods go from {old} to {new}."))
         return [*self._retargets(live, conversions), patch], cautions
@@ -160,12 +165,49 @@ class TemplatePlanner:
 def _declared(own: Resources, now: Resources, new: Resources) -> Resources:
     """Returns the resources to write in the template. `own` is as written, and `now` as admitted.
 
-    An unchanged limit stays as written. The request is always set, or it defaults to the limit.
+    An unchanged limit stays as written. The request is set, or it would default to the limit,
+    unless it follows a written limit up: a request left above the manifest's limit is invalid.
     """
     for resource in differing(now, new):
         source = own if new.limits[resource] == now.limits[resource] else new
-        own = own.replace(resource, new.requests[resource], source.limits[resource])
+        request, limit = new.requests[resource], source.limits[resource]
+        if (
+            own.requests[resource] is None
+            and limit == request
+            and _above(limit, own.limits[resource])
+        ):
+            request = None
+        own = own.replace(resource, request, limit)
     return own
+
+
+def _above(amount: float | None, bound: float | None) -> bool:
+    return amount is not None and bound is not None and amount > bound
+
+
+def _check_next_deployment(live: LiveWorkload, declared: Mapping[str, Resources]) -> None:
+    """Raises Skip if restoring the manifest's figures would leave a request above its limit.
+
+    A client-side apply, as by Helm 3, keeps a figure that its manifest lacks. A server-side apply
+    removes it, since the guard hands that field to the applier.
+    """
+    metadata = live.holder.body["metadata"]
+    entries = (each for each in metadata.get("managedFields") or () if not each.get("subresource"))
+    applied = _LAST_APPLIED in (metadata.get("annotations") or ())
+    tool = managing_tool(live.holder.body) or "kubectl apply" * applied
+    if not tool or any(each.get("operation") == "Apply" for each in entries):
+        return
+    for container in (each for each in live.spec.containers if each.name in declared):
+        own, new = container.resources, declared[container.name]
+        for resource in differing(own, new):
+            request, limit = (own[side][resource] or new[side][resource] for side in SIDES)
+            if _above(request, limit):
+                raise Skip(
+                    "managed",
+                    f"{tool} manages it, and its next deployment would be refused: that restores "
+                    f"only one {label(resource)} figure of {container.name}, and leaves the "
+                    "request above the limit. Write both to the manifest or the values.",
+                )
 
 
 def _as_changes(retarget: HpaPatch) -> tuple[Change, ...]:
@@ -200,20 +242,8 @@ def resulting_pod(live: LiveWorkload, patch: Step) -> Document:
             del amounts[change.resource]
         else:
             amounts[change.resource] = as_quantity(change.resource, change.new)
-    spec, given = template["spec"], template.get("metadata") or {}
-    claims = live.holder.body["spec"].get("volumeClaimTemplates") or ()
-    volumes = {each["name"]: each for each in spec.get("volumes") or ()}
-    for name in (claim["metadata"]["name"] for claim in claims):
-        volumes[name] = {"name": name, "persistentVolumeClaim": {"claimName": name}}
-    spec["volumes"] = list(volumes.values())
-    # It has an owner, since some policies refuse bare pods.
     reference = {"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name}
-    metadata = {
-        "generateName": f"{owner.name}-",
-        "ownerReferences": [{**reference, "uid": owner.uid, "controller": True}],
-        **{key: given.get(key) for key in ("labels", "annotations")},
-    }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    return pod_from_template(template, live.holder.body, reference | {"uid": owner.uid})
 
 
 def judge_admitted(patch: Step, sizes: Mapping[str, Resources]) -> list[Caution]:

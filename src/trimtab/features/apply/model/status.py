@@ -65,6 +65,15 @@ class RolloutStatus(Struct, frozen=True, kw_only=True):
     ordered: bool = False  # the controller replaces no pod while any pod is unready
 
 
+class MemoryEviction(Struct, frozen=True):
+    """A kubelet's eviction of a pod, because its node was short of memory."""
+
+    pod: str
+    uid: str
+    time: int
+    sizes: Mapping[str, Resources] | None = None  # by container; unknown once the pod is deleted
+
+
 class LiveWorkload(Struct, frozen=True, kw_only=True):
     """A workload as it was just read from the API server, with its rollout and its pods."""
 
@@ -74,6 +83,8 @@ class LiveWorkload(Struct, frozen=True, kw_only=True):
     spec: PodSpec  # of that template
     progress: RolloutStatus
     pods: tuple[ResizablePod, ...]
+    evictions: tuple[MemoryEviction, ...] = ()
+    stopping: bool = False  # a pod that is being deleted still takes room on its node
 
 
 class OtherControllers(Struct, frozen=True):

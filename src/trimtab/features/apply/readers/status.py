@@ -6,7 +6,7 @@ A rollout's progress is judged as `kubectl rollout status` does.
 import asyncio
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress
 
@@ -22,6 +22,7 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import ApiResource, Discovery
 from trimtab.cluster.client.failures import HttpError, one_line
 from trimtab.cluster.guard.logic.fields import map_at
+from trimtab.cluster.guard.logic.managed_fields import FIELD_MANAGER
 from trimtab.cluster.guard.model import Ref
 from trimtab.cluster.lookups import read_cluster_uid, tolerating
 from trimtab.cluster.snapshot.automated import read_automated
@@ -32,6 +33,7 @@ from trimtab.features.apply.model.status import (
     ApiObject,
     Document,
     LiveWorkload,
+    MemoryEviction,
     OtherControllers,
     ResizablePod,
     ResizeState,
@@ -53,7 +55,7 @@ _CONCURRENT_READS = 6
 _MOST_SELECTED = 5  # for more workloads, one list of the namespace's pods costs the server less
 _NAMESPACES = "/api/v1/namespaces"
 _NO_SANDBOX = "FailedCreatePodSandBox"
-_OUR_MANAGER = "trimtab"
+_EVICTED = "reason=Evicted,involvedObject.kind=Pod"
 # The key is a condition's reason, or `status.resize`, which came before the conditions.
 _RESIZE_STATES: dict[str, ResizeState] = {
     "Deferred": "deferred",
@@ -136,6 +138,24 @@ class LiveWorkloadReader:
             automated = await read_automated(self._client, namespace.name)
         return OtherControllers(by_target, resizers, frozenset(automated))
 
+    async def with_eviction_events(self, live: LiveWorkload) -> LiveWorkload:
+        """Adds the evictions in the namespace's Events, which outlast a deleted pod.
+
+        They may be of any workload's pods. Without the right to list Events, it adds none.
+        """
+        path, events = f"{_NAMESPACES}/{live.workload.namespace}/events", []
+        with suppress(HttpError):
+            async with self._slots:
+                events = await self._client.list(path, api.Event, field_selector=_EVICTED)
+        known = {each.uid for each in live.evictions}
+        found = (
+            MemoryEviction(incident.pod, event.involved_object.uid, incident.time)
+            for event in events
+            if event.involved_object.uid not in known
+            for incident in pod_status.eviction_in(event)[:1]
+        )
+        return replace(live, evictions=(*live.evictions, *found))
+
     async def _with_sandbox_failures(self, live: LiveWorkload) -> LiveWorkload:
         """Marks pods whose sandbox cannot be created, which only an Event reports.
 
@@ -211,7 +231,9 @@ def _live_workload(
 ) -> LiveWorkload:
     template = map_at(holder.body, *template_path(holder.ref.kind))
     try:
-        pods = filter(None, (resizable_pod(msgspec.json.decode(e, type=api.Pod)) for e in listed))
+        items = [msgspec.json.decode(each, type=api.Pod) for each in listed]
+        pods = filter(None, map(resizable_pod, items))
+        ending = [convert.pod(item) for item in items if _may_be_ending(item)]
         return LiveWorkload(
             workload=itself.ref,
             holder=holder,
@@ -219,11 +241,27 @@ def _live_workload(
             spec=convert.pod_spec(msgspec.convert(template["spec"], api.PodSpec)),
             progress=progress_of(itself.ref.kind, itself.body, holder.body),
             pods=tuple(sorted(pods, key=lambda pod: pod.name)),
+            evictions=tuple(_memory_evictions(ending)),
+            stopping=any(each.terminating and each.active for each in ending),
         )
     except msgspec.ValidationError as error:
         raise SourceError(
             f"{itself.ref} could not be read ({one_line(str(error))}); fix it, or leave it out"
         ) from None
+
+
+def _may_be_ending(item: api.Pod) -> bool:
+    status = item.status
+    return bool(
+        item.metadata.deletion_timestamp or status.reason or status.condition("DisruptionTarget")
+    )
+
+
+def _memory_evictions(pods: Iterable[Pod]) -> Iterator[MemoryEviction]:
+    for pod in pods:
+        if incident := next(filter(pod_status.is_eviction, pod.incidents), None):
+            sizes = {each.name: each.resources for each in pod.spec.containers}
+            yield MemoryEviction(pod.name, pod.uid, incident.time, sizes)
 
 
 def resizable_pod(item: api.Pod) -> ResizablePod | None:
@@ -237,7 +275,7 @@ def resizable_pod(item: api.Pod) -> ResizablePod | None:
     no_node = scheduled.message.partition(". ")[0].rstrip(".") or "no node fits"
     resize, reason = _resize_state(pod, item)
     resizes = pod_status.resizes(item)
-    by_others = any(each.manager != _OUR_MANAGER for each in resizes)
+    by_others = any(each.manager != FIELD_MANAGER for each in resizes)
     times = (api.millis(each.time) or 0 for each in resizes)
     return ResizablePod(
         *astuple(pod),

@@ -11,12 +11,13 @@ from trimtab.base.tasks import run, together
 from trimtab.base.times import MINUTE, SECOND, format_duration
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.cluster.guard.field_managers import release_kept_fields
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.logic.sequence import is_settled
 from trimtab.cluster.guard.model import Outcome, Ref, Result, Run, Step
 from trimtab.features.apply.logic.cautions import delete_command
 from trimtab.features.apply.logic.desired import DesiredSizes, Remark, WorkloadName, name_of
-from trimtab.features.apply.logic.health import HealthMonitor, HealthVerdict
+from trimtab.features.apply.logic.health import HealthMonitor, HealthVerdict, with_earlier_health
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.features.apply.readers.status import LiveWorkloadReader
 from trimtab.features.apply.workflow.proposal import (
@@ -67,9 +68,11 @@ def carry_out(
 
     async def work(client: Client) -> ApplyResult:
         async with client:
-            planner, guard = LivePlanner(client, request), Guard(client, request.rules)
+            planner = LivePlanner(client, request, proposal.version)
+            guard = Guard(client, request.rules)
+            await release_kept_fields(client, proposal.kept_fields)
             begun(this := await guard.begin())
-            shared = _RunState(guard, planner.reader, tell)
+            shared = _RunState(guard, planner.reader, planner.kubectl_flags, tell)
             return await _Execution(request, proposal, planner, shared, this).finish()
 
     return run(work(Client(load_access(request.kubeconfig, request.context))))
@@ -81,6 +84,7 @@ class _RunState:
 
     guard: Guard
     reader: LiveWorkloadReader
+    kubectl_flags: Sequence[str]
     tell: Callable[[str], None]
     writing: asyncio.Lock = field(default_factory=asyncio.Lock)  # one call to the guard at a time
     queued: int = 0  # workloads that have yet to begin
@@ -179,6 +183,7 @@ class _Execution:
             if shared.stopped:
                 shared.say(name, "not-begun", f"It was not begun, because {shared.stopped}.")
                 return [], None
+            steps = with_earlier_health(steps, before, now()) if before else steps
             results = await shared.guard.carry_out(self._run, steps)
         self._results += results
         if halt := next((each for each in results if each.outcome in _HALTS), None):
@@ -284,6 +289,8 @@ class _WorkloadWatcher:
                 await self._revert_resize(pod)
             if not self._monitor.steps or (self._monitor.only_paces and not self._shared.queued):
                 return None
+            if self._monitor.needs_eviction_events(live):
+                live = await self._shared.reader.with_eviction_events(live)
             verdict = self._monitor.check(live, now())
             if verdict.state == "moving":
                 moved = now()
@@ -364,14 +371,14 @@ class _WorkloadWatcher:
             reason="it is unready, and holds up the rollback of its StatefulSet",
         )
         async with self._shared.writing:
-            (result,) = await self._shared.guard.carry_out(self._run, [step])
+            result = await self._shared.guard.evict_for_rollback(self._run, step)
         said = "evicted" if is_settled(result) else f"not evicted ({_why(result)})"
         self._shared.tell(f"{self._name}: pod {pod.name} held up the rollback, and was {said}")
         return is_settled(result)
 
     def _ask_to_delete(self, live: LiveWorkload) -> None:
         names = [pod.name for pod in self._monitor.stuck(live)]
-        command = delete_command(self._name.namespace, names)
+        command = delete_command(self._shared.kubectl_flags, self._name.namespace, names)
         message = f"A StatefulSet does not replace an unready pod. To finish, run `{command}`."
         self._shared.say(self._name, "stuck", message)
 

@@ -5,19 +5,23 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
 
 from trimtab.base.errors import SourceError
 from trimtab.base.grouping import group_by
+from trimtab.base.output.kubectl import KubectlTarget
 from trimtab.base.tasks import run, together
 from trimtab.base.times import HOUR, SECOND
 from trimtab.base.values import check_namespace_names
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.cluster.guard.field_managers import release_kept_fields
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.model import Outcome, Plan, Refusal, Result, Run, Step
+from trimtab.cluster.permissions import server_version
 from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.features.apply.logic.desired import (
     DesiredSizes,
@@ -45,6 +49,7 @@ from trimtab.features.apply.workflow.request import ApplyRequest
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
 from trimtab.k8s.selectors import matches
 from trimtab.k8s.snapshot import Namespace, Snapshot
+from trimtab.k8s.versions import IN_PLACE_RESIZE, Version, parse_version
 from trimtab.k8s.wire import convert
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Owner, Workload
@@ -69,8 +74,12 @@ class LivePlan(NamedTuple):
 class LivePlanner:
     """Plans changes from live objects. It reads workloads afresh, and caches namespaces briefly."""
 
-    def __init__(self, client: Client, request: ApplyRequest) -> None:
-        self._client, self._settings = client, request.settings
+    def __init__(self, client: Client, request: ApplyRequest, version: Version | None) -> None:
+        self.kubectl_flags = KubectlTarget(client.access.context, request.kubeconfig).flags
+        self._client = client
+        self._settings = replace(
+            request.settings, version=version, kubectl_flags=self.kubectl_flags
+        )
         label = request.report.settings.get("group_jobs_by")
         self._job_label = label if isinstance(label, str) else None
         self._namespaces: dict[str, _CachedNamespace] = {}
@@ -148,10 +157,12 @@ class ApplyProposal(NamedTuple):
     """The planned steps, their dry-run results and the remarks, which the user must confirm."""
 
     plan: Plan
+    version: Version | None  # of the cluster
     previews: list[Result]  # one for each of its steps
     remarks: list[Remark]
     all_desired: list[DesiredSizes]
     unfinished: list[UnfinishedChange]
+    kept_fields: list[Step]  # earlier patches whose fields trimtab's field manager still has
 
     @property
     def ready(self) -> list[Step]:
@@ -176,14 +187,12 @@ def propose(request: ApplyRequest) -> ApplyProposal:
 
 async def _propose(client: Client, request: ApplyRequest) -> ApplyProposal:
     async with client:
-        planner, guard = LivePlanner(client, request), Guard(client, request.rules)
+        version = parse_version(await server_version(client))
+        planner, guard = LivePlanner(client, request, version), Guard(client, request.rules)
         uid = await planner.reader.cluster_uid()
         check_cluster(request.report.cluster, uid, client.access.server)
-        if request.settings.mode == "in-place" and not await planner.reader.can_resize():
-            raise SourceError(
-                "this cluster cannot resize pods in place, which takes Kubernetes 1.33; use "
-                "--mode rollout, or --files DIR"
-            )
+        if request.settings.mode == "in-place":
+            await _check_can_resize(planner.reader, version)
         wanted = desired_sizes(request.report.containers)
         namespaces = sorted({desired.name.namespace for desired in wanted})
         check_namespace_names(namespaces, "in the report,")  # they go into URLs
@@ -201,13 +210,46 @@ async def _propose(client: Client, request: ApplyRequest) -> ApplyProposal:
             for remark in plan.remarks
             if remark.shortfall or plan.name in going or not plan.steps
         ]
-        proposal = ApplyProposal(whole, previews, remarks, wanted, [])
+        proposal = ApplyProposal(whole, version, previews, remarks, wanted, [], [])
         with suppress(SourceError):  # the guard has said so, if it cannot read its own records
-            proposal.unfinished.extend(await _unfinished(proposal, planner, guard, request.observe))
+            runs = await guard.runs(namespaces) if wanted else []
+            proposal.unfinished.extend(await _unfinished(proposal, planner, runs, request.observe))
+            proposal.kept_fields.extend(await _kept_fields(proposal, client, runs))
+        for name in dict.fromkeys(name_of(step.workload) for step in proposal.kept_fields):
+            message = (
+                "An earlier run left trimtab as the manager of some of its fields, so a "
+                "server-side apply would conflict. They will be given up, and no value will change."
+            )
+            remarks.append(Remark(name, "field-manager", message))
         for each in proposal.unfinished:
             message = f"Run {each.run.name} changed it, and that change will be watched now."
             remarks.append(Remark(each.name, "unfinished", message))
         return proposal
+
+
+async def _check_can_resize(reader: LiveWorkloadReader, version: Version | None) -> None:
+    if version and version < IN_PLACE_RESIZE:
+        cause = f"runs Kubernetes {version}, and resizing pods in place takes {IN_PLACE_RESIZE}"
+    elif not await reader.can_resize():
+        cause = "cannot resize pods in place, since it does not serve pods/resize"
+    else:
+        return
+    raise SourceError(
+        f"this cluster {cause}, so nothing was changed; use --mode rollout, or --files DIR"
+    )
+
+
+async def _kept_fields(proposal: ApplyProposal, client: Client, runs: Sequence[Run]) -> list[Step]:
+    """Finds the earlier patches that left fields to trimtab, in objects not patched now."""
+    names = {desired.name for desired in proposal.all_desired}
+    patched = {step.target for step in proposal.ready}
+    steps = [
+        step
+        for step in (record.step for earlier in runs for record in earlier.records)
+        if name_of(step.workload) in names and step.target not in patched
+    ]
+    targets = set(await release_kept_fields(client, steps, dry_run=True))
+    return [step for step in steps if step.target in targets]
 
 
 async def _try_new_pod(planned: LivePlan, planner: LivePlanner, guard: Guard) -> WorkloadPlan:
@@ -242,14 +284,12 @@ def _all_or_nothing(previews: Sequence[Result]) -> list[Result]:
 
 
 async def _unfinished(
-    proposal: ApplyProposal, planner: LivePlanner, guard: Guard, observe: int
+    proposal: ApplyProposal, planner: LivePlanner, runs: Sequence[Run], observe: int
 ) -> list[UnfinishedChange]:
     """Finds the changes of the last hour's runs that have not settled, or have gone wrong."""
     names = {desired.name for desired in proposal.all_desired}
-    if not names:
-        return []
     latest: dict[WorkloadName, UnfinishedChange] = {}
-    for earlier in await guard.runs(sorted({name.namespace for name in names})):
+    for earlier in runs:
         steps = defaultdict(list)
         for record in earlier.records if earlier.started > now() - _RESUME_WINDOW else ():
             if not record.undone:
@@ -267,6 +307,8 @@ async def _unfinished(
         live_workloads = await planner.reader.read_workloads(namespace, [workload])
         if not (live := live_workloads.get(name.key)):
             continue
+        if monitor.needs_eviction_events(live):
+            live = await planner.reader.with_eviction_events(live)
         # Pods resized by an interrupted run are rolled back with those resized now.
         continued = monitor.in_place and name in actions and any(monitor.changed(live))
         if continued or not monitor.is_finished(live):
