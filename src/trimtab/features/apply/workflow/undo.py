@@ -11,6 +11,7 @@ from trimtab.base.tasks import run as run_async
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.cluster.guard.field_managers import release_kept_fields
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.location import may_write_state
 from trimtab.cluster.guard.logic.runs import (
@@ -91,6 +92,8 @@ def undo(
             before = [each for each in runs[: runs.index(run)] if each in own and to_undo(each)]
             memory = await _memory_for_undo(client, run)
             results = await guard.undo(run, runs, memory=memory, dry_run=not shown, waiting=waiting)
+            if shown or not (results or options.dry_run):
+                await release_kept_fields(client, [each.step for each in run.records])
             return Undo(run, before[-1] if before else None, results, shown is not None)
 
     preview = run_async(work(None))
