@@ -160,7 +160,7 @@ class OperatorState(InformerGroup):
     ) -> None:
         if bool(old and old.at_ceiling) != bool(new and new.at_ceiling):
             self._notify("Recommendation", namespace)
-        if new is None or (old and old.owes_daily_cpu and not new.automation):
+        if new is None or (old and old.owes_daily_cpu and not new.owes_daily_cpu):
             self.deletions.add(namespace)
         elif old is None:
             self.newly_sized.add(namespace)

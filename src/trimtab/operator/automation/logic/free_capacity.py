@@ -5,7 +5,7 @@ from functools import cache
 from itertools import compress
 
 from trimtab.base.resources import RESOURCES
-from trimtab.k8s.pods import all_requests
+from trimtab.k8s.pods import all_requests, reserved_by
 from trimtab.k8s.scheduling.node_filter import NodeIndex
 from trimtab.k8s.scheduling.nodes import capacity_of
 from trimtab.k8s.snapshot import Node, Snapshot
@@ -22,7 +22,8 @@ class FreeCapacity:
         needs = cache(_needs)
         for workload in (each for namespace in snapshot.namespaces for each in namespace.workloads):
             for pod in (each for each in workload.pods if each.active):
-                for resource, amount in needs(pod.spec).items():
+                held = reserved_by(pod) if pod.held else {}
+                for resource, amount in (needs(pod.spec) | held).items():
                     self._requested[pod.node, resource] += amount
 
     def fit(self, spec: PodSpec) -> bool:
