@@ -177,6 +177,7 @@ def test_a_run_stops_if_another_has_moved_pods_since_its_plan(crowded, rebalance
     def answer(request):
         if request.path.startswith("/api/v1/pods"):
             crowded.create("v1", "ConfigMap", "trimtab-rebalance", metadata, data=state)
+            crowded.proxy.answer = crowded.answer
         return crowded.answer(request)
 
     crowded.proxy.answer = answer
@@ -384,7 +385,8 @@ def test_a_service_spreads_its_pods_as_a_controller_does(stage, rebalance):
     stage.workload("web", "a", *[2] * 4, request="0.1")
     stage.workload("other", "b", 0, request="1")
     assert rebalance()["evictions"]
-    stage.api.send("DELETE", f"/apis/apps/v1/namespaces/{SPACE}/replicasets")
+    # The selector of a ReplicaSet that has no replicas is not read.
+    stage.api.patch(f"/apis/apps/v1/namespaces/{SPACE}/replicasets/web", {"spec": {"replicas": 0}})
     assert codes(rebalance()) == {"wrong-requests"}
     spec = {"selector": {"app": "web"}, "clusterIP": "None"}
     stage.create("v1", "Service", "web", spec=spec)

@@ -10,7 +10,7 @@ import numpy as np
 
 from trimtab.base.resources import RESOURCES, Amounts, round_down
 from trimtab.base.series import Floats
-from trimtab.k8s.pods import pod_requests
+from trimtab.k8s.pods import reserved_requests
 from trimtab.k8s.scheduling.node_filter import Indices, Mask, NodeIndex
 from trimtab.k8s.scheduling.nodes import is_made_to_fit, is_serverless, takes_workloads
 from trimtab.k8s.snapshot import Snapshot
@@ -73,14 +73,14 @@ class NodeCapacity:
         self._pods: list[list[_NodePod]] = [[] for _ in self.nodes]
         daemons: list[list[_NodePod]] = [[] for _ in self.nodes]
         for workload in (each for namespace in snapshot.namespaces for each in namespace.workloads):
-            daemon, known = is_daemon_set(workload), dict[int, _NodePod]()
+            daemon, known = is_daemon_set(workload), dict[tuple[int, Amounts | None], _NodePod]()
             for pod in workload.pods:
                 if pod.active and (number := self._numbers.get(pod.node)) is not None:
-                    if id(pod.spec) not in known:  # replicas share their spec
-                        known[id(pod.spec)] = _node_pod(workload, pod)
-                    self._pods[number].append(known[id(pod.spec)])
+                    if (key := (id(pod.spec), pod.held)) not in known:  # replicas share their spec
+                        known[key] = _node_pod(workload, pod)
+                    self._pods[number].append(known[key])
                     if daemon:
-                        daemons[number].append(known[id(pod.spec)])
+                        daemons[number].append(known[key])
         self._free = self._free_beside(self._pods)
         self._free_beside_daemons = self._free_beside(daemons)
         self._granted = np.zeros_like(self._free)
@@ -136,7 +136,7 @@ class NodeCapacity:
         for pod in active:
             if (number := self._numbers.get(pod.node)) is not None:
                 pods[number] += 1
-                requested[:, number] += _need(pod_requests(pod.spec))
+                requested[:, number] += _need(reserved_requests(pod))
         if self.nodes and is_daemon_set(workload) and not all(pod.node for pod in active):
             # A pending pod waits for one of the suitable nodes that have none.
             pods = np.maximum(pods, self.index.suitable(workload.spec))
@@ -198,7 +198,7 @@ def _node_pod(workload: Workload, pod: Pod) -> _NodePod:
     spec = pod.spec
     clashes = spec.host_ports or spec.anti_affinity or spec.other_requests
     movable = can_move(workload, pod) and not (clashes or is_tied_to_nodes(workload))
-    return _NodePod(_need(pod_requests(spec)), spec, movable)
+    return _NodePod(_need(reserved_requests(pod)), spec, movable)
 
 
 def _need(requests: Amounts) -> tuple[float, ...]:
