@@ -12,8 +12,8 @@ A step (`model.Step`) is one write to a workload, an HPA or a pod. It passes the
 8. If it stops a pod, nothing is lost, and the replacement is admitted and fits (`disruptions`).
 9. The cool-down, the hourly caps and the PDBs allow it (`logic.ledger`, with `logic.pdbs`).
 
-An undo and a rollback pass a pause. Automation's steps that give back what it took skip 2 and 4,
-the cool-down and the caps.
+An undo and a rollback pass a pause and an opt-out. So do automation's steps that give back what it
+took, which also pass a protected namespace, the cool-down and the caps.
 
 `checks` runs 2 to 8. The guard then counts the step and saves its undo record (`records`), checks
 the pause and the object's own annotations again, writes, and leaves an Event (`writes`).

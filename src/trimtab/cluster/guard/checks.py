@@ -36,7 +36,8 @@ class StepChecker:
         self, client: Client, rules: Rules, purpose: Purpose, memory: runs.MemoryInUse
     ) -> None:
         self._client, self._rules, self._purpose, self._memory = client, rules, purpose, memory
-        self._seen: dict[str, Json | None] = {}
+        self._namespaces: dict[str, Json | None] = {}
+        self._unpaused: set[str] = set()  # namespaces
         self._chains = OwnerChains(client)
         self._disruptions = DisruptionChecker(client, self._chains)
 
@@ -51,6 +52,7 @@ class StepChecker:
             owner = None
             if self._purpose != "give-back":
                 owner = await self._owner(step)
+            if self._purpose == "apply":  # an opt-out lets our changes be taken back
                 await self._check_opt_outs(step, live, owner)
             pods = await self._pods_to_restart(step, live, owner)
             disruptions = await self._count_by_pdb(step, live, owner, pods)
@@ -70,10 +72,10 @@ class StepChecker:
 
     async def check_again(self, step: Step, live: Json) -> None:
         """Checks the pause, opt-out and do-not-disrupt annotations again just before the write."""
-        self._seen.clear()
+        self._unpaused.clear()
         with as_refusal():
             await self._check_pause(step.target.namespace)
-        if self._purpose != "give-back":
+        if self._purpose == "apply":
             protections.check_opt_out([live])
         if self._may_disrupt(step):
             protections.check_do_not_disrupt([live])
@@ -138,9 +140,9 @@ class StepChecker:
     async def _check_pause(self, namespace: str) -> None:
         if self._purpose != "apply":
             return  # a pause stops new changes, and lets ours be taken back
-        for scope in (None, namespace):
-            if item := await self._find(pause.pause_config_map(self._client, scope).path):
-                raise pause.refusal(item, scope)
+        if namespace not in self._unpaused:
+            await pause.check(self._client, namespace)
+            self._unpaused.add(namespace)
 
     async def _pods_to_restart(self, step: Step, live: Json, owner: Json | None) -> list[Json]:
         """Lists the pods that a step would restart, and checks the annotations that forbid that."""
@@ -150,8 +152,9 @@ class StepChecker:
         if step.target.kind != "Pod":
             live = _with_template(live, owner)
             pods = await self._pods_of(live)
-            protections.check_opt_out(pods)
-            await self._check_owners(step, pods)
+            if self._purpose == "apply":
+                protections.check_opt_out(pods)
+                await self._check_owners(step, pods)
         protections.check_do_not_disrupt([live, *pods])
         return pods
 
@@ -175,15 +178,10 @@ class StepChecker:
             field_selector=UNFINISHED,
         )
 
-    async def _find(self, path: str) -> Json | None:
-        if path not in self._seen:
-            self._seen[path] = await find(self._client, path, or_forbidden=True)
-        return self._seen[path]
-
     async def _namespace(self, name: str) -> Json | None:
-        if (path := f"/api/v1/namespaces/{name}") not in self._seen:
-            self._seen[path] = await find(self._client, path)
-        return self._seen[path]
+        if name not in self._namespaces:
+            self._namespaces[name] = await find(self._client, f"/api/v1/namespaces/{name}")
+        return self._namespaces[name]
 
 
 def _with_template(holder: Json, owner: Json | None) -> Json:

@@ -138,7 +138,6 @@ Json = dict[str, Any]
 Purpose = Literal["apply", "undo", "rollback", "give-back"]
 # How urgent a step of automation is. Routine steps never delay the others.
 Urgency = Literal["harm", "crash-loop", "give-back", "routine"]
-STATE_NAMESPACE = "kube-system"
 # The window is not a setting, so that no run drops ledger entries that another still counts.
 CAP_WINDOW = HOUR
 MEMORY_HEADROOM = 1.15  # a lowered limit must be this many times the container's usage
