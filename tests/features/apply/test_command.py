@@ -175,7 +175,8 @@ def test_permissions_to_one_namespace_are_enough_and_a_missing_one_is_named(shop
     _, pod = shop.deploy()
     shop.want("250m 1Gi")
     shop.edit(lambda report: report["cluster"].update(server=shop.api.server))
-    reader = shop.user("pods", "deployments", "replicasets", "horizontalpodautoscalers")
+    workloads = ("pods", "deployments", "replicasets", "horizontalpodautoscalers")
+    reader = shop.user(*workloads, "namespaces", "configmaps")  # for an opt-out and a pause
     done = shop.apply("--kubeconfig", reader)
     assert done.status == 3 and 'cannot patch resource "pods/resize"' in said(done)
     assert shop.sizes(pod) == "1 1Gi"

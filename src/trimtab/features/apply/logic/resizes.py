@@ -224,7 +224,9 @@ def _obstacle(
     resource: Resource,
     version: Version | None,
 ) -> str:
-    if pod.spec.resources != Resources() and not (version and version >= _POD_LEVEL_RESIZE):
+    # An earlier resize shows that the cluster allows it, so a reduction can always be taken back.
+    allowed = pod.resized_by_us or (version and version >= _POD_LEVEL_RESIZE)
+    if pod.spec.resources != Resources() and not allowed:
         return f"resizing a pod with spec.resources of its own takes Kubernetes {_POD_LEVEL_RESIZE}"
     if resource in pod.containers[container.name].restarts_for:
         return "its resizePolicy would restart it"
