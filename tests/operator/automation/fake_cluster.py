@@ -26,6 +26,7 @@ class FakeCluster:
         self.now, self.worlds = NOW, {f"team-{n}": World(template) for n in range(count)}
         self.world, self.stored, self.calls = self.worlds["team-0"], {}, Counter()
         self.outcome = self.give_back_outcome = Outcome.DONE  # no cap or pause stops a give-back
+        self.eviction_events = ()
         self.vpas, self.paused, self.refuses = {}, False, lambda step: None
         monkeypatch.setattr("trimtab.operator.automation.pauses._paused_among", self._paused_among)
         for module in ("work_queue", "reconciler"):
@@ -92,6 +93,9 @@ class FakeCluster:
         self.calls["reads"] += 1
         self._read = self.worlds[namespace.name]
         return {workloads[0].key: self._read.live_workload()}
+
+    async def with_eviction_events(self, live):
+        return replace(live, evictions=self.eviction_events)
 
     async def set_automation(self, namespace, name, uid, status):
         self.calls["writes"] += 1

@@ -1,5 +1,6 @@
 """Tests the ends of hourly CPU, and the ceiling's reports, on a real API server and Prometheus."""
 
+import asyncio
 import time
 from types import SimpleNamespace
 
@@ -14,7 +15,10 @@ from tests.operator.replicas import Replica, eventually
 from tests.support import history
 from trimtab.base.resources import parse_amount
 from trimtab.base.times import DAY, HOUR, MINUTE, SECOND
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.k8s.annotations import OPT_OUT
+from trimtab.operator.automation.pauses import PausedNamespaces
 
 pytestmark = pytest.mark.lab
 
@@ -81,7 +85,16 @@ def test_an_opt_out_ignore_and_an_invalid_policy_give_the_daily_figure_back(env,
 def test_release_gives_it_back_after_a_crash_and_during_a_pause(env, cluster, run):  # noqa: F811
     env.operator.process.kill()
     kubeconfig = f"--kubeconfig={cluster.servers.root / 'kubeconfig'}"
+
+    async def paused():
+        async with Client(load_access(cluster.servers.root / "kubeconfig", None)) as client:
+            namespaces = PausedNamespaces(client)
+            for name in (env.shop.name, "team"):
+                await namespaces.watch(name)
+            return namespaces.names
+
     assert run("pause", "-n", env.shop.name, kubeconfig).status == 0
+    assert asyncio.run(paused()) == {env.shop.name}
     assert run("operator", "release", LEASE, kubeconfig).status == 0
     assert env.cpu("released") >= 1.2
 

@@ -7,10 +7,13 @@ from functools import partial
 import pytest
 
 from tests.operator.automation.fake_cluster import FakeCluster
+from tests.operator.automation.world import World
 from trimtab.base.resources import MI, Amounts
 from trimtab.base.times import HOUR, MINUTE
 from trimtab.cluster.guard.model import Outcome
 from trimtab.features.apply.logic.desired import size_changes
+from trimtab.features.apply.model.status import MemoryEviction
+from trimtab.k8s.versions import Version
 
 
 @pytest.fixture
@@ -205,3 +208,24 @@ def test_a_leader_that_dies_as_it_evicts_leaves_its_successor_no_reason_to_evict
     cluster.refuses = lambda step: None
     cluster.change_leader()
     assert "steps" not in cluster.run(MINUTE)
+
+
+def test_a_lower_memory_request_is_rolled_back_if_only_an_event_shows_the_pods_eviction(
+    fake_cluster,
+):
+    cluster = fake_cluster()
+    cluster.sizing_pass("1 300Mi")
+    evicted = cluster.world.pods.pop()
+    cluster.eviction_events = (MemoryEviction(evicted.name, evicted.uid, cluster.now + MINUTE),)
+    cluster.run(2 * MINUTE)
+    (status,) = cluster.queue.statuses()
+    assert status.containers[0].new_pod.requests.memory == 1024 * MI
+
+
+@pytest.mark.parametrize(("minor", "lowers"), [(33, False), (34, True)])
+def test_a_running_pods_memory_limit_falls_only_where_kubernetes_allows_it(minor, lowers):
+    world = World("1 1Gi - 1Gi", options={"limits": "fit"})
+    world.input_fields = {"version": Version(1, minor)}
+    world.sizing_pass("1 300Mi")
+    world.reconcile(used={("web-0", "app"): 100 * MI})
+    assert world.sizes[0].endswith("- 1Gi") != lowers

@@ -84,7 +84,7 @@ class _Controller:
     async def _read_version(self) -> None:
         version = parse_version(await server_version(self._client))
         support = InPlaceSupport(version, await self._context.reader.can_resize())
-        self._context.can_resize = support.can_resize
+        self._context.version, self._context.can_resize = version, support.can_resize
         self._state.set_in_place(support)
 
     async def _follow_upgrades(self) -> None:

@@ -23,6 +23,7 @@ from trimtab.features.recommend.workflow.scan import now
 from trimtab.k8s.crds.automation import AUTOMATION_VERSION, AutomationStatus
 from trimtab.k8s.crds.drift import Published
 from trimtab.k8s.snapshot import Namespace
+from trimtab.k8s.versions import Version
 from trimtab.k8s.workloads import Workload
 from trimtab.operator.automation.logic.daily_cpu import at_daily_cpu, daily_cpu_steps
 from trimtab.operator.automation.logic.decisions import Decision, decide, must_write, needs_pods
@@ -55,6 +56,7 @@ class ReconcileContext:
     on_step: Callable[[Urgency, Result], None]
     capped_until: int = 0  # until then, the guard's rate limit allows no routine resize
     vpas_known: bool = True  # otherwise any pod may be one that a VPA manages
+    version: Version | None = None  # of Kubernetes
     can_resize: bool = True  # the cluster resizes pods in place
 
 
@@ -142,7 +144,7 @@ class Reconciler:
         declared = tuple(each for each in inputs.workload.spec.containers if not each.injected)
         if not live or live.spec.containers != declared:  # the informer is behind
             return None, Decision(self.status or decision.status, (), now() + _WHILE_OBSERVING)
-        harmful, used = self._check_health(live), {}
+        harmful, used = await self._check_health(live), {}
         if inputs.resizes and inputs.settings.limits == "fit":
             targets = {each.name: each.running for each in decision.status.containers}
             shrinking = {
@@ -157,11 +159,13 @@ class Reconciler:
             inputs, self.status, live, now(), harmful=harmful, used=used, infeasible=refused
         )
 
-    def _check_health(self, live: LiveWorkload) -> list[SizeChange]:
+    async def _check_health(self, live: LiveWorkload) -> list[SizeChange]:
         """Checks the pods' health after recent reductions, and returns those to roll back."""
         if self._inherited:
             self._watches += inherited_watches(self._inherited, live, now())
             self._inherited = None
+        if any(watch.needs_eviction_events(live) for watch in self._watches):
+            live = await self._context.reader.with_eviction_events(live)
         verdicts = [(watch, harmful_changes(watch, live, now())) for watch in self._watches]
         self._watches = [watch for watch, found in verdicts if found is None]
         return [move for _, found in verdicts for move in found or ()]

@@ -203,6 +203,7 @@ class WorkQueue:
             forecasts={} if paused else forecasts,  # so that the daily figure stays as it is
             own_max=_own_max(effective),
             paused=paused,
+            version=self._context.version,
             can_resize=self._context.can_resize,
             vpa=self._vpa_of(workload),
             fits_a_node=self._fits_a_node,

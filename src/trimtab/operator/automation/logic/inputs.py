@@ -13,6 +13,7 @@ from trimtab.features.recommend.logic.bounds.caps import NodeSizes
 from trimtab.k8s.annotations import opts_out
 from trimtab.k8s.pods import qos_class, with_defaults
 from trimtab.k8s.snapshot import Namespace
+from trimtab.k8s.versions import Version
 from trimtab.k8s.workloads import PodSpec, Workload
 from trimtab.operator.automation.logic.forecast import UsageForecast
 from trimtab.operator.automation.logic.settings import AutomationSettings
@@ -34,6 +35,7 @@ class Inputs:
     forecasts: Mapping[str, UsageForecast]  # by container; empty until usage history has loaded
     own_max: Amounts = field(default_factory=Amounts)  # the Policy's `max`, if not inherited
     paused: bool = False  # known only where hourly CPU was in use; elsewhere the guard tells
+    version: Version | None = None  # of Kubernetes
     can_resize: bool = True  # the cluster resizes pods in place
     may_evict: bool = True  # False for a while after the guard has refused an eviction
     vpa: str = ""  # the name of a VPA that sets its requests

@@ -56,7 +56,9 @@ class WorkloadResizer:
     ) -> None:
         self._inputs, self._live, self._now, self._infeasible = inputs, live, now, infeasible
         self._states = {each.name: each for each in status.containers}
-        self._planner = ResizePlanner(inputs.namespace, used, None, (), 0, "new pods get it")
+        self._planner = ResizePlanner(
+            inputs.namespace, used, None, (), 0, "new pods get it", inputs.version
+        )
         self.cautions: list[Caution] = []
 
     def steps(self) -> Iterator[tuple[Urgency, Step]]:
