@@ -1,0 +1,94 @@
+"""Runs the first seeds of the simulation, and shows that it notices when a safeguard is gone."""
+
+from collections import Counter
+
+import pytest
+
+from tests.simulation.sequence import run_sequence
+from trimtab.cluster.guard.disruptions import DisruptionChecker
+from trimtab.cluster.guard.logic.replacements import as_pod
+from trimtab.operator.automation import pauses
+from trimtab.operator.automation.logic import deferred_resizes, targets
+from trimtab.operator.automation.reconciler import Reconciler
+
+SEEDS = 80
+
+
+def test_no_sequence_breaks_an_invariant():
+    counts = Counter()
+    for result in map(run_sequence, range(SEEDS)):
+        assert not result.faults, str(result)
+        counts += result.counts
+    # A simulation in which trimtab did nothing would pass too.
+    acts = "resizes by operator", "evictions by operator", "evictions by rebalance", "stops checked"
+    assert all(counts[each] >= 5 for each in acts), counts
+
+
+def test_a_seed_always_gives_the_same_sequence():
+    first, second, other = (run_sequence(seed).log for seed in (7, 7, 8))
+    assert first == second != other
+
+
+async def do_nothing(*_):
+    return None
+
+
+async def admit_anything(self, new, stopped):
+    return as_pod(new)
+
+
+async def see_no_pause(*_):
+    return set()
+
+
+@pytest.mark.parametrize(
+    ("invariant", "events", "safeguard"),
+    [
+        pytest.param(
+            "ceiling",
+            ["spin", "leak"],
+            (targets, "under_ceiling", lambda size, state: size),
+            id="the ceiling",
+        ),
+        pytest.param(
+            "daily-figure",
+            ["opt_out"],
+            (Reconciler, "end_hourly_cpu", do_nothing),
+            id="the give-back after an opt-out",
+        ),
+        pytest.param(
+            "daily-figure",
+            ["pause"],
+            (pauses, "_paused_among", see_no_pause),
+            id="the give-back during a pause",
+        ),
+        pytest.param(
+            "last-ready-pod",
+            ["rebalance"],
+            (DisruptionChecker, "_check_other_replicas", do_nothing),
+            id="the check for the last ready pod",
+        ),
+        pytest.param(
+            "replacement",
+            ["rebalance", "change_quota"],
+            (DisruptionChecker, "_admitted", admit_anything),
+            id="the dry run of the replacement",
+        ),
+        pytest.param(
+            "evicted-twice",
+            ["change_memory", "toggle_webhook"],
+            (deferred_resizes, "_has_helped", lambda *_: True),
+            id="the memory of a futile eviction",
+        ),
+    ],
+)
+def test_it_finds_the_fault_when_a_safeguard_is_taken_out(invariant, events, safeguard):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(*safeguard)
+        results = (run_sequence(seed, events) for seed in range(SEEDS))
+        failed = next((each for each in results if each.faults), None)
+    assert failed, "no sequence found a fault"
+    assert {each.invariant for each in failed.faults} == {invariant}, str(failed)
+    assert f"Seed {failed.seed}:" in str(failed) and f"BROKEN {invariant}" in str(failed)
+    repaired = run_sequence(failed.seed, events)
+    assert not repaired.faults, str(repaired)
