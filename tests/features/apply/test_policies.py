@@ -13,9 +13,9 @@ VERSION = "trimtab.dev/v1"
 
 @pytest.fixture(scope="module", autouse=True)
 def crds(api_server):
-    folder = str(PROJECT / "charts/trimtab/crds")
-    api_server.kubectl("apply", "--server-side", "--force-conflicts", "-f", folder)
-    api_server.kubectl("wait", "--for=condition=Established", "-f", folder)
+    files = [f"--filename={each}" for each in (PROJECT / "charts/trimtab/crds").glob("*polic*")]
+    api_server.kubectl("apply", "--server-side", *files)
+    api_server.kubectl("wait", "--for=condition=Established", *files)
 
 
 def add_policy(shop, name, **spec):
