@@ -1,6 +1,6 @@
 """Defines the parts of a Policy and the ClusterPolicy that do not come from options.
 
-operator/policy_specs.py builds the specs, since most of their fields are declared as options.
+Most fields are declared as options, so policy_specs.py in `recommend` and `operator` has the specs.
 """
 
 from typing import Annotated, Any, Literal

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from trimtab.base.notes import some_of
 from trimtab.base.resources import describe, label
+from trimtab.cluster.guard.logic.fields import map_at
 from trimtab.cluster.guard.model import Step
 from trimtab.features.apply.logic.desired import size_changes
 from trimtab.features.apply.model.status import Document, LiveWorkload, OtherControllers
@@ -128,7 +129,7 @@ def conflict_cautions(
 
 def managing_tool(body: Document) -> str:
     """Names the deployment tool or operator that manages an object, or returns "" if none does."""
-    metadata = body["metadata"]
+    metadata = map_at(body, "metadata")
     labels = metadata.get("labels") or {}
     managers = (each.get("manager", "") for each in metadata.get("managedFields") or ())
     keys = [*labels, *(metadata.get("annotations") or ()), *managers]

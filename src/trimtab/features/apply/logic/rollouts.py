@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from trimtab.base.grouping import group_by
 from trimtab.base.resources import SIDES, Resources, as_quantity, describe, label
+from trimtab.cluster.guard.logic.fields import map_at
 from trimtab.cluster.guard.logic.replacements import pod_from_template
 from trimtab.cluster.guard.model import Change, Outcome, Refusal, Step
 from trimtab.features.apply.logic.cautions import Caution, managing_tool, rollout_cautions
@@ -191,7 +192,7 @@ def _check_next_deployment(live: LiveWorkload, declared: Mapping[str, Resources]
     A client-side apply, as by Helm 3, keeps a figure that its manifest lacks. A server-side apply
     removes it, since the guard hands that field to the applier.
     """
-    metadata = live.holder.body["metadata"]
+    metadata = map_at(live.holder.body, "metadata")
     entries = (each for each in metadata.get("managedFields") or () if not each.get("subresource"))
     applied = _LAST_APPLIED in (metadata.get("annotations") or ())
     tool = managing_tool(live.holder.body) or "kubectl apply" * applied
