@@ -20,6 +20,7 @@ from trimtab.cluster.informers.informer import Informer, InformerGroup
 from trimtab.cluster.snapshot import entries
 from trimtab.cluster.snapshot.kinds import AUTOSCALERS, CONTROLLERS, LIMIT_RANGES, QUOTAS, Kind
 from trimtab.features.apply.logic.resizes import scaled_resources
+from trimtab.features.recommend.logic.policy_scopes import PolicyScope, matching_policies, scope_of
 from trimtab.k8s.annotations import OPT_OUT, opts_out, own_annotations
 from trimtab.k8s.crds.automation import AutomationStatus
 from trimtab.k8s.crds.policies import (
@@ -34,7 +35,6 @@ from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.wire import autoscalers, controllers
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import ObjectReference, Owner, PodSpec, Workload
-from trimtab.operator.logic.scopes import PolicyScope, matching_policies, scope_of
 from trimtab.operator.policies import Policies
 
 _NO_SPEC = PodSpec(())
