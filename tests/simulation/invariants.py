@@ -70,7 +70,7 @@ class Invariants:
 
     def _on_write(self, client, action, old, new):
         if action == "eviction":
-            self._on_eviction(old)
+            self._on_eviction(old, client.access.context.split()[0])
         elif action == "resize":
             self._on_resize(old, new)
         elif action == "recommendations" and new:
@@ -90,10 +90,10 @@ class Invariants:
             names = self._owed.keys() & map(_name, self._cluster.pods(app))
             self._owed |= dict.fromkeys(names, self._daily_cpu(app))
 
-    def _on_eviction(self, pod):
+    def _on_eviction(self, pod, program):
         """No pod is evicted twice for one cause. A replacement counts as the same pod."""
         self._check_last_ready(pod, "evicted")
-        cause, earlier = self._cause_of_eviction(pod), self._evictions.pop(_name(pod), {})
+        cause, earlier = self._cause_of_eviction(pod, program), self._evictions.pop(_name(pod), {})
         if time.time() - earlier.get(cause, 0) < _DAY_SECONDS:
             detail = f"{_name(pod)} was evicted, as its predecessor was, because {cause}"
             self.faults.append(Fault("evicted-twice", detail))
@@ -127,11 +127,11 @@ class Invariants:
         if cluster.is_ready(pod) and not any(map(cluster.is_ready, others)):
             self.faults.append(Fault("last-ready-pod", f"{_name(pod)} was {what}"))
 
-    def _cause_of_eviction(self, pod):
+    def _cause_of_eviction(self, pod, program):
         """Describes what is wrong with a pod, by the facts that an eviction should change."""
         cluster, node = self._cluster, pod["spec"]["nodeName"]
         container = cluster.container_of(pod)
-        if not container.ready:
+        if program == "operator" and not container.ready:  # rebalance evicts only to relieve nodes
             return f"it is OOM-killed at {as_quantity('memory', container.cgroup_limit)}"
         loads = {n: [cluster.allocated(n, r) for r in RESOURCES] for n in NODES}
         nodes = [each["metadata"]["resourceVersion"] for each in self._api.all("nodes")]
