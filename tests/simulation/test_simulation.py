@@ -24,6 +24,12 @@ def test_no_sequence_breaks_an_invariant():
     assert all(counts[each] >= 5 for each in acts), counts
 
 
+def test_a_deferred_cpu_increase_is_not_withdrawn_for_a_memory_limit_that_cannot_rise():
+    result = run_sequence(712)
+    assert any("'cpu': '2'" in line for line in result.log), "the seed no longer raises the CPU"
+    assert not result.faults, str(result)
+
+
 def test_a_seed_always_gives_the_same_sequence():
     first, second, other = (run_sequence(seed).log for seed in (7, 7, 8))
     assert first == second != other

@@ -145,7 +145,10 @@ class WorkloadResizer:
     def _limits_alone(self, pod: ResizablePod, urgent: Sizes) -> Sizes:
         """Returns sizes that raise only memory limits, which need no node capacity; {} if none."""
         actual = {name: pod.containers[name].actual or size for name, size in urgent.items()}
-        if all(urgent[name].limits.memory == each.limits.memory for name, each in actual.items()):
+        containers = _as_restarting(pod, self._now).containers
+        rising = (n for n in actual if urgent[n].limits.memory != actual[n].limits.memory)
+        # If no limit may rise without a restart, this would only withdraw the pending increase.
+        if all("memory" in containers[name].restarts_for for name in rising):
             return {}
         if qos_class(pod.spec) == "Guaranteed":  # its request must rise too; only CPU can wait
             return {name: copied(each, urgent[name], "memory") for name, each in actual.items()}
