@@ -400,12 +400,14 @@ def test_a_pause_shows_in_the_plan_and_stops_evictions(crowded, run, rebalance):
 
 
 def test_the_documented_rights_are_enough(crowded, run, rebalance):  # noqa: F811
-    def grant(name, heading):
-        rules = yaml.safe_load(example("permissions", "yaml", heading))
-        role, version = {"kind": "ClusterRole", "name": name}, "rbac.authorization.k8s.io/v1"
-        crowded.create(version, "ClusterRole", name, **rules)
-        user = [{"kind": "User", "name": "user"}]
-        crowded.create(version, "ClusterRoleBinding", name, roleRef=role, subjects=user)
+    def documented(heading):
+        return yaml.safe_load(example("permissions", "yaml", heading))["rules"]
+
+    def grant(name, rules, kind="ClusterRole", **where):
+        common = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": name, **where}}
+        crowded.api.create(common | {"kind": kind, "rules": rules})
+        binding = {"kind": f"{kind}Binding", "roleRef": {"kind": kind, "name": name}}
+        crowded.api.create(common | binding | {"subjects": [{"kind": "User", "name": "user"}]})
 
     admin = crowded.api.client
     trust = ssl.create_default_context(cafile=crowded.api.certificate)
@@ -415,11 +417,12 @@ def test_the_documented_rights_are_enough(crowded, run, rebalance):  # noqa: F81
         refused = run("rebalance")
         assert refused.status == 3 and 'cannot list resource "nodes"' in refused.err
         assert "ask for that permission" in refused.err
-        grant("rebalance", "## Rebalance")
+        grant("rebalance", documented("## Rebalance"))
         report = rebalance()
         assert report["evictions"] and codes(report, "notes") == {"skipped-check", "forbidden"}
         assert run("rebalance", *APPLY).status == 3 and not crowded.evicted
-        grant("guard", "## Changing workloads")
+        grant("state", documented("## Changing workloads")[:1], "Role", namespace="kube-system")
+        grant("evicting", documented("## Rebalance.*?`--apply`"))
         assert len(rebalance(*APPLY)["evictions"]) == 2
 
 
