@@ -271,8 +271,7 @@ def test_an_argo_rollout_is_counted_by_its_own_strategy(space, strategy, down):
 
 def test_a_pause_lets_a_run_be_undone_or_rolled_back(space, cluster):
     web = space.deployment()
-    volumes = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
-    db, pod = cluster.workload(cluster.node(), pod_spec=volumes)
+    db, pod = cluster.workload(cluster.node())
     assert space.apply(rollout(web)) == ["done"]
 
     async def work(guard):
@@ -291,6 +290,34 @@ def test_a_pause_lets_a_run_be_undone_or_rolled_back(space, cluster):
     assert (space.cpu(web), space.cpu(db)) == ("1", "1")
     assert space.apply(rollout(web)) == ["paused"]
     space.api.send("DELETE", f"/api/v1/namespaces/{space.name}/configmaps/trimtab-pause")
+
+
+@pytest.mark.parametrize(
+    ("phase", "container", "outcome"),
+    [
+        ("Running", {"state": {"running": {}}}, "data-loss"),
+        ("Pending", {"state": {"running": {}}}, "data-loss"),
+        ("Pending", {"lastState": {"terminated": {"exitCode": 137}}}, "data-loss"),
+        ("Pending", {"state": {"waiting": {"reason": "ContainerCreating"}}}, "done"),
+    ],
+)
+def test_a_rollback_evicts_a_pod_with_an_empty_dir_only_if_it_never_started(
+    space, cluster, phase, container, outcome
+):
+    volumes = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
+    db, pod = cluster.workload(cluster.node(), pod_spec=volumes)
+    status = {
+        "phase": phase,
+        "conditions": None,
+        "containerStatuses": [{"name": "app", **container}],
+    }
+    space.api.patch(f"{url(pod)}/status", {"status": status})
+
+    async def work(guard):
+        stuck = eviction(pod, db, impact="emergency")
+        return await guard.evict_for_rollback(await guard.begin(), stuck)
+
+    assert space.with_guard(work).outcome == outcome
 
 
 def test_automation_gives_cpu_back_despite_a_pause_an_opt_out_and_the_caps(space):

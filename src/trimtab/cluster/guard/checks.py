@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.guard import pause
-from trimtab.cluster.guard.disruptions import DisruptionChecker, checking
+from trimtab.cluster.guard.disruptions import DisruptionChecker, check_rollback_eviction, checking
 from trimtab.cluster.guard.logic import fields, pdbs, protections, runs
 from trimtab.cluster.guard.logic.ledger import StepCost, fingerprint_of
 from trimtab.cluster.guard.model import Json, Outcome, Purpose, Refusal, Rules, Step
@@ -58,7 +58,9 @@ class StepChecker:
             disruptions = await self._count_by_pdb(step, live, owner, pods)
             warning = await self._check_undo(step, live) if self._purpose == "undo" else ""
             admitted = await try_dry_run(self._client, step, live)
-            if self._may_disrupt(step) and step.action == "evict":
+            if self._purpose == "rollback" and step.action == "evict":
+                check_rollback_eviction(step, live)
+            elif self._may_disrupt(step) and step.action == "evict":
                 await self._disruptions.check_eviction(step, live)
             elif self._may_disrupt(step) and step.target.kind != "Pod":
                 await self._disruptions.check_rollout(_with_template(admitted, owner), pods)

@@ -45,6 +45,27 @@ async def try_pod(client: Client, namespace: str, pod: Json) -> Json:
         return await write_with_retries(client, "POST", path, pod, dry_run=True)
 
 
+def check_rollback_eviction(step: Step, live: Json) -> None:
+    """Refuses a rollback's eviction if it loses data. A pod that never started has none."""
+    if _has_started(live):
+        _check_losses(step, as_pod(live))
+
+
+def _check_losses(step: Step, pod: Pod) -> None:
+    for reason in lost_by_eviction(pod, step.allowed_losses).values():
+        raise Refusal(Outcome.DATA_LOSS, f"{reason}, and no option allows that")
+
+
+def _has_started(pod: Json) -> bool:
+    """Whether a container has run. Init containers do not count, as a new pod runs them again."""
+    status = pod.get("status") or {}
+    return status.get("phase", "Pending") != "Pending" or any(
+        (each.get(state) or {}).keys() & {"running", "terminated"}
+        for each in status.get("containerStatuses") or ()
+        for state in ("state", "lastState")
+    )
+
+
 class DisruptionChecker:
     """Checks evictions and rollouts. It caches the cluster's nodes and pods, so do not reuse it."""
 
@@ -55,8 +76,7 @@ class DisruptionChecker:
     async def check_eviction(self, step: Step, live: Json) -> None:
         """Refuses an eviction that loses data and, unless it is an emergency, one that may hurt."""
         pod = as_pod(live)
-        for reason in lost_by_eviction(pod, step.allowed_losses).values():
-            raise Refusal(Outcome.DATA_LOSS, f"{reason}, and no option allows that")
+        _check_losses(step, pod)
         if step.impact == "emergency" or not (pod.active and pod.node):
             return
         with checking("its Node's do-not-disrupt annotation"):

@@ -124,7 +124,7 @@ class Guard:
     async def evict_for_rollback(self, run: Run, eviction: Step) -> Result:
         """Evicts an unready pod that the run made, and that keeps its StatefulSet from going back.
 
-        The eviction is part of the rollback, so neither a pause nor a cap stops it.
+        The eviction is part of the rollback, so no pause or cap stops it, but a loss of data does.
         """
         (result,) = await self._make(run, [eviction], "rollback", checked_as="rollback")
         return result
