@@ -13,6 +13,7 @@ from tests.cluster.guard.cluster import (
     template,
     url,
 )
+from tests.cluster.guard.test_limits import documented_rules
 from tests.cluster.snapshot.objects import ARGO, install_crd, reference
 from trimtab.cluster.guard.model import Caps
 
@@ -248,6 +249,19 @@ def test_a_tenant_reads_their_own_namespace_and_may_shrink_a_lone_pod(space, clu
     assert space.apply(rollout(db), via=tenant) == ["opted-out"]
     space.annotate(space.itself, "trimtab.dev/opt-out", "false")
     assert space.apply(rollout(db), via=tenant) == ["done"]
+
+
+@pytest.mark.parametrize(
+    "spec", [{"kind": "StatefulSet"}, {"kind": "Deployment", "strategy": {"type": "Recreate"}}]
+)
+def test_a_tenant_may_undo_shrinking_a_lone_pod_and_is_warned(space, cluster, run, tmp_path, spec):
+    db, pod = cluster.workload(cluster.node(), **spec)
+    tenant = space.user(documented_rules()[0], tmp_path)
+    assert space.apply(rollout(db), via=tenant) == ["done"]
+    assert space.apply(resize(pod, pod)) == ["done"]  # stands in for the smaller replacement
+    done = run("undo", "--yes", "-n", space.name, "--kubeconfig", tenant)
+    assert (done.status, space.cpu(db)) == (0, "1")
+    assert "may stay Pending" in " ".join(done.out.split())
 
 
 @pytest.mark.parametrize(

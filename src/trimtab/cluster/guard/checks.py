@@ -63,7 +63,10 @@ class StepChecker:
             elif self._may_disrupt(step) and step.action == "evict":
                 await self._disruptions.check_eviction(step, live)
             elif self._may_disrupt(step) and step.target.kind != "Pod":
-                await self._disruptions.check_rollout(_with_template(admitted, owner), pods)
+                unchecked = await self._disruptions.check_rollout(
+                    _with_template(admitted, owner), pods, is_undo=self._purpose == "undo"
+                )
+                warning = "; ".join(filter(None, [warning, unchecked]))
         stored = replace(step, changes=fields.as_admitted(step.changes, admitted))
         if step.changes and not stored.changes:
             message = "the API server would drop this change; look for a webhook that resets it"

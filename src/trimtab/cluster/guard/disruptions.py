@@ -23,6 +23,10 @@ from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Pod
 
 _NODES = "/api/v1/nodes"
+_ROOM_UNCHECKED = (
+    "its last ready pod stops first, and the larger replacement may stay Pending, since you may "
+    "not check that a node has room"
+)
 
 
 @contextmanager
@@ -94,26 +98,30 @@ class DisruptionChecker:
         with checking("whether its replacement fits a node"):
             await self._check_room(new, [live])
 
-    async def check_rollout(self, workload: Json, pods: Sequence[Json]) -> None:
+    async def check_rollout(self, workload: Json, pods: Sequence[Json], *, is_undo: bool) -> str:
         """Refuses a rollout that would stop ready pods which could not be replaced.
 
-        `workload` has the new template. Room matters only if no ready pod would be left.
+        `workload` has the new template. Room matters only if no ready pod would be left. Returns
+        a warning if an undo goes ahead although the user may not check for room, and otherwise "".
         """
         serving = [p for p in pods if pdbs.is_ready(p) and "deletionTimestamp" not in p["metadata"]]
         if not (stopped := serving[: pdbs.down_at_once(workload)]):
-            return
+            return ""
         old = [as_pod(each) for each in stopped]
         new = await self._admitted(replacements.replacement_of(stopped[0], workload), old)
         if len(stopped) < len(serving):
-            return
+            return ""
         try:
             with checking("whether the replacement of its last ready pod fits a node"):
                 await self._check_room(new, stopped)
         except Refusal as refusal:
-            # A user who may not read nodes can still make a pod smaller: it frees enough room.
+            # A user who may not read nodes can still make a pod smaller, as it frees enough room,
+            # and so must also be able to take that back.
             grows = replacements.requests_more(new.spec, old[0].spec)
-            if grows or refusal.outcome != Outcome.FORBIDDEN:
+            if refusal.outcome != Outcome.FORBIDDEN or (grows and not is_undo):
                 raise
+            return _ROOM_UNCHECKED if grows else ""
+        return ""
 
     async def _check_other_replicas(self, pod: Pod, controller: Json) -> None:
         with checking("whether it is the last ready replica"):
