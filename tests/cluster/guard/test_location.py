@@ -4,10 +4,12 @@ import asyncio
 import json
 
 import pytest
+import yaml
 
 from tests.cluster.guard.cluster import rollout
 from tests.cluster.guard.proxy import failure
 from tests.cluster.guard.test_limits import documented_rules, restarts
+from tests.support.paths import PROJECT
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.guard.model import PastMove
@@ -67,6 +69,40 @@ def test_a_pause_that_cannot_bind_everyone_is_set_but_fails(space, run, tmp_path
     assert done.status == 3 and "does not stop users" in done.err and "clusterroles" in done.err
     assert space.apply(rollout(space.deployment())) == ["paused"]
     assert run("pause").status == run("pause", "--kubeconfig", user).status == 0
+
+
+def install_readers(home, group):
+    """Creates the chart's ClusterRole, and binds it to a group as `rbac.pauseReaders` does."""
+    point_at(home)
+    template = (PROJECT / "charts/trimtab/templates/state.yaml").read_text(encoding="utf-8")
+    rules = yaml.safe_load(template.partition("\nrules:")[2].partition("\n---")[0])
+    home.api.patch(f"{RBAC}/clusterroles/trimtab-state", {"rules": rules})
+    binding = {"metadata": {"name": "trimtab-state", "labels": {"trimtab.dev/state": "test"}}}
+    binding["roleRef"] = {"kind": "ClusterRole", "name": "trimtab-state"}
+    binding["subjects"] = [{"kind": "Group", "name": group}]
+    return home.api.send("POST", f"{RBAC}/clusterrolebindings", binding)
+
+
+@pytest.mark.parametrize("group", ["system:authenticated", "system:serviceaccounts"])
+def test_a_pause_binds_the_charts_readers_after_an_uninstall(new_space, run, tmp_path, group):
+    home, space = new_space(), new_space()
+    charts = install_readers(home, group)
+    assert run("pause").status == 0
+    for kind in ("clusterrolebindings", "clusterroles"):
+        space.api.send("DELETE", f"{RBAC}/{kind}/trimtab-state")
+    tenant = space.user(documented_rules()[0], tmp_path)
+    assert space.apply(rollout(space.deployment()), via=tenant) == ["paused"]
+    ours = space.api.send("GET", f"{RBAC}/clusterrolebindings/trimtab-pause-reader")
+    assert ours["subjects"] == charts["subjects"]
+
+
+def test_the_charts_readers_are_enough_for_a_user_who_may_create_no_role(new_space, run, tmp_path):
+    home, space = new_space(), new_space()
+    install_readers(home, "system:serviceaccounts")
+    user = space.user(documented_rules()[0], tmp_path)
+    space.grant(home.name, documented_rules()[0][:1])
+    assert run("pause", "--kubeconfig", user).status == 0
+    assert space.apply(rollout(space.deployment()), via=user) == ["paused"]
 
 
 def test_a_namespaces_pause_that_cannot_be_read_refuses_the_step(space, tmp_path):

@@ -136,19 +136,32 @@ async def outlast_the_chart(client: Client, namespace: str) -> None:
                 )
 
 
-async def let_everyone_read(client: Client) -> None:
-    """Lets all authenticated users find the state namespaces and read the cluster's pause."""
-    for name in (_CHART_ROLE, _READER_ROLE):
-        role = await find(client, f"{_ROLES}/{name}", or_forbidden=True) or {}
-        binding = await find(client, f"{_BINDINGS}/{name}", or_forbidden=True) or {}
-        grants = all(rule in (role.get("rules") or ()) for rule in _READER_RULES)
-        if grants and _EVERYONE in binding.get("subjects", ()):
-            return
+async def let_users_read(client: Client) -> None:
+    """Lets users find the state namespaces and read the cluster's pause, also after an uninstall.
+
+    The users are those whom the chart binds, or all authenticated users if there is no chart.
+    """
+    by_chart, bound = await together(*(_readers(client, r) for r in (_CHART_ROLE, _READER_ROLE)))
+    wanted = by_chart or [_EVERYONE]
+    if any(each not in bound for each in wanted):
+        with tolerating(*(_DENIED if by_chart else ())):  # the chart's role already lets them read
+            await _write_reader_role(client, wanted)
+
+
+async def _readers(client: Client, name: str) -> list[Json]:
+    """Lists the subjects that the ClusterRole and binding of this name let read the pause."""
+    role = await find(client, f"{_ROLES}/{name}", or_forbidden=True) or {}
+    binding = await find(client, f"{_BINDINGS}/{name}", or_forbidden=True) or {}
+    grants = all(rule in (role.get("rules") or ()) for rule in _READER_RULES)
+    return list(binding.get("subjects") or ()) if grants else []
+
+
+async def _write_reader_role(client: Client, subjects: Sequence[Json]) -> None:
     metadata = {"name": _READER_ROLE, "labels": labels_for("reader")}
     role_ref = {"apiGroup": _GROUP, "kind": "ClusterRole", "name": _READER_ROLE}
     for path, body in (
         (_ROLES, {"metadata": metadata, "rules": _READER_RULES}),
-        (_BINDINGS, {"metadata": metadata, "roleRef": role_ref, "subjects": [_EVERYONE]}),
+        (_BINDINGS, {"metadata": metadata, "roleRef": role_ref, "subjects": subjects}),
     ):
         with tolerating(409):
             await write_with_retries(client, "POST", path, body)
@@ -177,7 +190,7 @@ async def _create_state_namespace(client: Client) -> str:
     with tolerating(409):  # another copy was first, so its namespace is used
         await _name_in_role(client, namespace)
     with tolerating(*_DENIED):  # `pause` tries again, and reports a failure
-        await let_everyone_read(client)
+        await let_users_read(client)
     return (await state_namespaces(client))[0]
 
 

@@ -91,7 +91,7 @@ async def set_pause(client: Client, namespace: str | None, reason: str) -> None:
 
 async def _bind_everyone(client: Client, state_namespace: str) -> None:
     try:
-        await location.let_everyone_read(client)
+        await location.let_users_read(client)
     except SourceError as error:
         cause = error.detail if isinstance(error, HttpError) else str(error)
         raise SourceError(
