@@ -28,7 +28,8 @@ def url(team, _servers):
 
 
 def test_rights_to_one_namespace_give_the_admins_rows(team, url):
-    report = team.recommend(url, kubeconfig=team.user(*VIEW, "scaledobjects"))
+    user = team.user(*VIEW, "scaledobjects")
+    report = team.recommend(url, kubeconfig=user, policies=False)  # their CRDs may be installed
     assert report.complete and report.containers == team.recommend(url).containers
     assert report.containers[0].recommended.requests.cpu < 0.5
     assert said(report, "skipped-check") == (

@@ -70,6 +70,10 @@ def test_the_commands_follow_policies_unless_overridden(shop, prometheus_with, d
         assert all(requests(row) < (0.3, 0) for row in unbound.values())
         assert not any("Policy" in notes(row) for row in unbound.values())
 
+    warned = " ".join(shop.run("apply", *words, "--kubeconfig", reader, "--dry-run").err.split())
+    assert "`get` on clusterpolicies" in warned and "`list` on policies" in warned
+    assert "Skipped the" not in shop.run("apply", *words, "--dry-run").err
+
     assert "Policy careful sets" in said(shop.run("explain", "deploy/web", *words))
     shop.run("apply", *words, "--mode=rollout", "--observe=0", "--yes")
     assert (shop.sizes(made["web"]), shop.sizes(made["ignored"])) == ("500m 700Mi", "1 1Gi")

@@ -1,14 +1,17 @@
 """Reads a cluster's Policies for a command's scan, and lays the user's options over them."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from trimtab.base.errors import InputError
-from trimtab.base.notes import Note
+from trimtab.base.notes import Note, some_of
 from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.lookups import tolerating
+from trimtab.cluster.snapshot.kinds import forbidden_note
 from trimtab.features.recommend.model.policy_specs import FIELD_BY_FLAG, SizingSpec
 from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.policies import (
@@ -33,6 +36,16 @@ class ListedPolicies(NamedTuple):
     cluster: PolicyObject | None
     # By namespace, or under "" for the whole cluster. One that could not be listed has no entry.
     listed: Mapping[str, list[PolicyObject]]
+    forbidden: frozenset[str] = frozenset()  # the resources that exist and that answered with 403
+
+    def notes(self, namespaces: Iterable[str]) -> Iterator[Note]:
+        """Yields notes on the policies that may bind these namespaces but could not be read."""
+        if "clusterpolicies" in self.forbidden:
+            what = "the ClusterPolicy's defaults, such as its minimums"
+            yield forbidden_note(what, "get", "clusterpolicies")
+        unlisted = sorted(set(namespaces) - self.listed.keys())
+        if "policies" in self.forbidden and unlisted and _EVERYWHERE not in self.listed:
+            yield forbidden_note(f"the Policies of {some_of(unlisted)}", "list", "policies")
 
 
 async def read_policies(client: Client, namespaces: Sequence[str]) -> ListedPolicies:
@@ -42,16 +55,27 @@ async def read_policies(client: Client, namespaces: Sequence[str]) -> ListedPoli
     """
     listed: dict[str, list[PolicyObject]] = {}
     cluster: PolicyObject | None = None
+    forbidden: set[str] = set()
     slots = asyncio.Semaphore(_CONCURRENT_LISTS)
+
+    @contextmanager
+    def reading(resource: str) -> Iterator[None]:
+        try:
+            with tolerating(404):
+                yield
+        except HttpError as error:
+            if error.status != 403:
+                raise
+            forbidden.add(resource)
 
     async def read_cluster_policy() -> None:
         nonlocal cluster
-        with tolerating(403, 404):
+        with reading("clusterpolicies"):
             cluster = await client.get(f"{_API}/clusterpolicies/{CLUSTER_POLICY}", PolicyObject)
 
     async def list_policies(namespace: str) -> None:
         scope = f"/namespaces/{namespace}" if namespace else ""
-        with tolerating(403, 404):
+        with reading("policies"):
             async with slots:
                 listed[namespace] = await client.list(f"{_API}{scope}/policies", PolicyObject)
 
@@ -60,7 +84,16 @@ async def read_policies(client: Client, namespaces: Sequence[str]) -> ListedPoli
     await together(read_cluster_policy(), *map(list_policies, scopes))
     if _EVERYWHERE in listed:
         listed = {_EVERYWHERE: listed[_EVERYWHERE]}
-    return ListedPolicies(cluster, listed)
+    # RBAC answers 403 even where there is no CRD, and then nothing was missed.
+    served = await _served_resources(client) if forbidden else ()
+    return ListedPolicies(cluster, listed, frozenset(forbidden.intersection(served)))
+
+
+async def _served_resources(client: Client) -> list[str]:
+    """Lists the resources of trimtab's API group, which every authenticated user may ask for."""
+    with tolerating(403, 404):
+        return [each["name"] for each in (await client.get(_API, dict[str, Any]))["resources"]]
+    return []
 
 
 class OverriddenPolicies:

@@ -71,8 +71,9 @@ async def _scan(
         if policies.listed:
             policy_of = OverriddenPolicies(policies, given, request.settings).of
         builder = request.builder(snapshot, window, policy_of)
-        for hint in hints(builder.workloads, request.job_label):
-            builder.note(hint)
+        unread = policies.notes(each.namespace for each in builder.workloads)
+        for note in (*unread, *hints(builder.workloads, request.job_label)):
+            builder.note(note)
 
         def report(source: Literal["prometheus", "recording"], metrics: object) -> Report:
             cluster = Cluster(
