@@ -36,7 +36,8 @@ class Invariants:
         self.faults = []
         self._cluster, self._api = cluster, cluster.api
         self._highest_ceilings = {}  # by workload and resource
-        self._published = {}  # the last size for new pods, which has the daily CPU, by workload
+        self._published = {}  # the last size for new pods, by workload
+        self._daily = {}  # the last size at the daily CPU, by workload
         self._owed = {}  # the daily figure of each pod whose CPU trimtab has resized
         self._evictions = {}  # by pod: when its predecessors were evicted, by the cause
         self._unreplaced = defaultdict(list)  # by workload
@@ -76,6 +77,7 @@ class Invariants:
         elif action == "recommendations" and new:
             for each in new["status"].get("automation", {}).get("containers", ()):
                 app = self._cluster.apps[new["spec"]["workload"]["name"]]
+                self._daily[app.name] = each.get("daily") or each["newPod"]
                 self._on_published(app, each["newPod"])
 
     def _on_published(self, app, size):
@@ -146,7 +148,7 @@ class Invariants:
         return (self._api.get("policies", NAMESPACE, "own") or {"spec": {}})["spec"]
 
     def _daily_cpu(self, app):
-        return self._published[app.name]["requests", "cpu"] if app.name in self._published else 0
+        return self._daily.get(app.name, {}).get("requests", {}).get("cpu") or 0
 
     def _ceiling(self, app, resource):
         spec = self._policy()

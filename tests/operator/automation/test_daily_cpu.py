@@ -75,6 +75,23 @@ def test_no_cap_delays_a_morning_rise(at_night):
     assert at_night.world.sizes == ["1030m 1Gi"]
 
 
+def test_a_cap_delays_the_part_of_a_rise_that_is_above_the_daily_figure(at_night):
+    at_night.sizing_pass("1500m 1Gi", after=MINUTE, hourly=2.5)
+    at_night.run(MINUTE)
+    assert at_night.world.sizes == ["1500m 1Gi"]
+    at_night.outcome = Outcome.DONE
+    at_night.run(3 * MINUTE)
+    assert at_night.world.sizes == ["2575m 1Gi"]
+
+
+def test_a_pause_does_not_let_a_delayed_rise_pass_the_daily_figure(at_night):
+    at_night.sizing_pass("1500m 1Gi", after=MINUTE, hourly=2.5)
+    at_night.change_leader()
+    at_night.paused = True
+    at_night.run(MINUTE)
+    assert at_night.world.sizes == ["1500m 1Gi"]
+
+
 def test_a_rise_that_was_stored_but_never_made_is_still_given_back(at_night):
     at_night.give_back_outcome = Outcome.UNREACHABLE
     at_night.sizing_pass("1500m 1Gi", after=MINUTE, hourly=1.5)
@@ -85,7 +102,7 @@ def test_a_rise_that_was_stored_but_never_made_is_still_given_back(at_night):
     assert [each.stands_back.code for each in at_night.queue.statuses()] == ["daily-cpu-refused"]
     at_night.give_back_outcome = Outcome.DONE
     at_night.run(MINUTE)
-    assert (at_night.world.sizes, at_night.stored["team-0"]) == (["1545m 1Gi"], b"")
+    assert (at_night.world.sizes, at_night.stored["team-0"]) == (["1500m 1Gi"], b"")
 
 
 def test_under_a_new_hpa_the_way_out_gives_the_templates_request(at_night):

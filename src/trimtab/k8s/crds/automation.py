@@ -110,6 +110,7 @@ class ContainerAutomation(CustomResourcePart, frozen=True):
     ceiling: Amounts = Amounts()  # no request or limit is raised past it
     at_ceiling: tuple[Resource, ...] = ()  # the resources of which it needs more than that
     first_request: Amounts = Amounts()  # the ceiling's base, where the template gives none
+    daily: Resources | None = None  # its size at the daily CPU, while the coming hour needs more
 
 
 class Counts(CustomResourcePart, frozen=True):

@@ -1,7 +1,7 @@
 """Plans the return from hourly CPU to the daily figure, so that no pod keeps a night's request.
 
-The daily figure is the CPU that new pods get. Only the stored status is needed to find it, so it
-can be given back without a valid Policy or any usage history.
+The daily figure is the CPU that new pods get, unless the coming hour needs more. Only the stored
+status is needed to find it, so it can be given back without a valid Policy or any usage history.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from trimtab.k8s.crds.automation import AutomationStatus
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Workload
 from trimtab.operator.automation.logic.resizing import is_sized_by_us
-from trimtab.operator.automation.logic.targets import raised
+from trimtab.operator.automation.logic.targets import at_most_daily, raised
 
 
 def at_daily_cpu(status: AutomationStatus) -> AutomationStatus:
@@ -39,8 +39,8 @@ def daily_cpu_steps(
     planner = ResizePlanner(namespace, {}, None, (), 0)
     scaled = scaled_resources(workload, namespace, "")
     daily = {
-        each.name: each.template if is_scaled(scaled, each.name, "cpu") else each.new_pod
-        for each in status.containers
+        c.name: c.template if is_scaled(scaled, c.name, "cpu") else at_most_daily(c, c.new_pod)
+        for c in status.containers
     }
     for pod in (each for each in live.pods if each.node and is_sized_by_us(each)):
         own = pod.sizes()

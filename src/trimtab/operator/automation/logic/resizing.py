@@ -23,7 +23,7 @@ from trimtab.operator.automation.logic.deferred_resizes import (
 )
 from trimtab.operator.automation.logic.inputs import Inputs, Sizes
 from trimtab.operator.automation.logic.oom_kills import will_soon_run
-from trimtab.operator.automation.logic.targets import copied, raised
+from trimtab.operator.automation.logic.targets import at_most_daily, copied, raised
 
 _JUST_OOM_KILLED = HOUR
 _JUST_RESTARTED = 10 * MINUTE  # after an OOM kill; the kubelet's longest back-off is half of it
@@ -108,8 +108,10 @@ class WorkloadResizer:
             restored = {name: _restored(self._states[name], size) for name, size in own.items()}
             yield _Resize("give-back", reason, restored)
         if inputs.automation.hourly_cpu and is_ours and not pod.pending:
-            names = (name for name in own if "cpu" in inputs.resizable(name))
-            more = {name: raised(own[name], self._states[name].running, "cpu") for name in names}
+            # Only the CPU up to the daily figure is given back. A rise above it is routine.
+            states = (self._states[name] for name in own if "cpu" in inputs.resizable(name))
+            targets = {each.name: at_most_daily(each, each.running) for each in states}
+            more = {name: raised(own[name], size, "cpu") for name, size in targets.items()}
             yield _Resize("give-back", "to the CPU that the coming hour needs", more)
         if pod.ready:
             reason = "it is ready, and gives its start-up CPU back"

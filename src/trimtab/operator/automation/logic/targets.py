@@ -106,6 +106,15 @@ def raised(size: Resources, target: Resources, resource: Resource) -> Resources:
     return size.replace(resource, request or size.requests[resource], limit)
 
 
+def at_most_daily(state: ContainerAutomation, size: Resources) -> Resources:
+    """Returns `size`, or the container's size at the daily figure if that has less CPU."""
+    return min(size, state.daily or size, key=_cpu_request)
+
+
+def _cpu_request(size: Resources) -> float:
+    return size.requests.cpu or 0
+
+
 def _is_enough(limit: float | None, row: Recommendation, state: ContainerAutomation) -> bool:
     """Whether a memory limit covers the peak, the last OOM kill and the recommended request."""
     seen = max(row.usage.memory_max or 0, state.killed.size if state.killed else 0)
@@ -186,7 +195,11 @@ class TargetPlanner:
                 urgent = resource == "memory" and name in oom_killed
                 updated[name] = self._damped(updated[name], rows[name], resource, urgent=urgent)
         running = _in_qos_class(inputs, {name: each.running for name, each in updated.items()})
-        new = {name: self._new_pod(states[name], running[name], daily[name]) for name in states}
+        at_daily = {n: self._at_daily_cpu(states[n], running[n], daily[n]) for n in states}
+        # A new pod has at least the daily CPU, so that its peak fits.
+        new = {name: max(running[name], at_daily[name], key=_cpu_request) for name in states}
+        at_daily = dict(_in_qos_class(inputs, at_daily))
+        exceeded = {n: s for n, s in at_daily.items() if _cpu_request(s) < _cpu_request(running[n])}
         new = dict(_in_qos_class(inputs, new))
         startup_cpu = self._startup_cpu(states, new)
         return {
@@ -194,6 +207,7 @@ class TargetPlanner:
                 each,
                 running=running[name],
                 new_pod=new[name],
+                daily=exceeded.get(name),
                 startup_cpu=startup_cpu.get(name),
                 lowered=self._lowered(states[name], running[name]),
             )
@@ -318,18 +332,18 @@ class TargetPlanner:
             need = forecast.evidence.revision_peak if forecast else None
         return max(self._inputs.settings.minimum[resource] or 0, need or 0)
 
-    def _new_pod(
+    def _at_daily_cpu(
         self, state: ContainerAutomation, running: Resources, daily: Recommendation
     ) -> Resources:
-        """Returns a new pod's size. Under hourly CPU it has the daily CPU, so its peak fits."""
+        """Returns the running size with the daily CPU, which differs only under hourly CPU."""
         if state.name not in self._hourly or "cpu" not in self._inputs.resizable(state.name):
             return running
         damper = self._damper(state.name, "cpu")
-        old, new = (each.requests.cpu for each in (state.new_pod, daily.recommended))
+        before = state.daily or state.new_pod
+        old, new = (each.requests.cpu for each in (before, daily.recommended))
         moved = damper.exceeds(new, old) or damper.exceeds(old, new)
         moved |= (old or 0) > (self._inputs.settings.maximum.cpu or math.inf)
-        size = copied(running, daily.recommended if moved else state.new_pod, "cpu")
-        return size if (size.requests.cpu or 0) > (running.requests.cpu or 0) else running
+        return copied(running, daily.recommended if moved else before, "cpu")
 
     def _startup_cpu(self, states: _States, new: Mapping[str, Resources]) -> dict[str, float]:
         """Returns the start-up CPU request of each container that needs one, within its limit."""
