@@ -19,7 +19,10 @@ WORKLOADS = {
     "idle": ("sleep inf", {"cpu": "100m", "memory": "256Mi"}, {}),
 }
 FILL = "dd if=/dev/zero of=/data/file bs=1M count=150 conv=fsync"
-SMALL = {"cpu": "100m", "memory": "64Mi"}
+# The kernel counts a page as active, and so in the working set, once it is read again. The reading
+# is repeated, because a machine that is short of memory may take the cache back before a scrape.
+READ = "while :; do cat /data/file /data/file >/dev/null; sleep 5; done"
+SMALL = {"cpu": "300m", "memory": "64Mi"}
 
 
 def deployment(name, script, requests, limits):
@@ -67,8 +70,7 @@ def report(lab):
             "spec": {"limits": [item]},
         },
         *(deployment(name, *how) for name, how in WORKLOADS.items()),
-        # The kernel counts a page as active, and so in the working set, once it is read again.
-        with_volume("reader", f"{FILL}; cat /data/file /data/file >/dev/null; sleep inf", ""),
+        with_volume("reader", f"{FILL}; {READ}", ""),
         with_volume("model", "sleep inf", "Memory", init=FILL),
     )
     publish_prometheus(lab)
@@ -80,7 +82,8 @@ def report(lab):
         sampled = all(
             (row["usage"]["cpu_samples"] or 0) >= 3 for n, row in rows.items() if n != "hog"
         )
-        if rows and sampled and rows["hog"]["usage"]["oom_kills"]:
+        cached = rows and (rows["reader"]["usage"]["memory_max"] or 0) > 140 * MI
+        if cached and sampled and rows["hog"]["usage"]["oom_kills"]:
             break
         assert time.monotonic() < deadline, done.stderr + done.stdout
     yield json.loads(done.stdout)
