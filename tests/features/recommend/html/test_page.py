@@ -176,7 +176,8 @@ def test_the_keyboard_alone_finds_a_row_and_copies_the_patch_of_o_patch(show):
         copied.append(page.evaluate("navigator.clipboard.readText()"))
     command, document = copied
     assert f"# {command}\n{document}" in trimtab.render(varied(), "patch")
-    assert json.loads(shlex.split(command)[-1])["spec"] == yaml.safe_load(document)["spec"]
+    [patch] = (word for word in shlex.split(command) if word.startswith("{"))
+    assert json.loads(patch)["spec"] == yaml.safe_load(document)["spec"]
     page.keyboard.press("Escape")
     expect(page.locator(".detail")).to_have_count(0)
     expect(page.locator(":focus")).to_have_text("shop/api/proxy")
