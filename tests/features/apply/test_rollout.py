@@ -160,6 +160,8 @@ def test_a_rerun_watches_what_an_earlier_run_left_unsettled(shop):
 def test_a_failed_start_is_put_down_only_to_a_tiny_limit(shop, limit, blamed):
     web, _ = shop.deploy("1 1Gi - 1Gi")
     shop.want(f"1 {limit} - {limit}")
+    # A workload that was healthy would be watched until its progress deadline, and rolled back.
+    shop.spawn(web, "unready", {"phase": "Pending"})
     shop.roll()
     failed = {"name": "app", "state": {"waiting": {"reason": "CreateContainerError"}}}
     shop.spawn(web, "new", {"phase": "Pending", "containerStatuses": [failed]})
