@@ -47,6 +47,16 @@ class _ListExpired(SourceError):
     """A list's continue token expired, and the server offered no new one."""
 
 
+def decode_reply(body: bytes | bytearray, type: type[T], url: str, advice: str = "") -> T:
+    """Decodes a JSON reply, or raises a SourceError that names `url` and ends with `advice`."""
+    try:
+        return msgspec.json.decode(body, type=type)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise SourceError(
+            f"the reply from {url} is not the expected JSON ({one_line(str(error))}){advice}"
+        ) from None
+
+
 class Client(HttpClient):
     """Reads from an API server. A `fence` stops writes through it once leadership is lost."""
 
@@ -63,13 +73,8 @@ class Client(HttpClient):
 
     async def get(self, path: str, type: type[T], params: Sequence[tuple[str, str]] = ()) -> T:
         body = await self._read_with_retries(path, params)
-        try:
-            return msgspec.json.decode(body, type=type)
-        except (ValueError, msgspec.DecodeError, RecursionError) as error:
-            raise SourceError(
-                f"the reply from {self.url}{path} is not the expected JSON "
-                f"({one_line(str(error))}); check that this is a Kubernetes API server"
-            ) from None
+        advice = "; check that this is a Kubernetes API server"
+        return decode_reply(body, type, f"{self.url}{path}", advice)
 
     async def list(
         self, path: str, item: type[T], *, label_selector: str = "", field_selector: str = ""

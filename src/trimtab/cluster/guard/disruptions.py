@@ -23,7 +23,7 @@ from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Pod
 
 _NODES = "/api/v1/nodes"
-_ROOM_UNCHECKED = (
+_FIT_UNCHECKED = (
     "its last ready pod stops first, and the larger replacement may stay Pending, since you may "
     "not check that a node has room"
 )
@@ -78,13 +78,17 @@ class DisruptionChecker:
         self._cluster: tuple[list[Node], list[Pod]] | None = None
 
     async def check_eviction(self, step: Step, live: Json) -> None:
-        """Refuses an eviction that loses data and, unless it is an emergency, one that may hurt."""
+        """Refuses an eviction that would lose data.
+
+        Unless it is an emergency, it is also refused if the Node forbids disruption, the pod is the
+        last ready replica, or its replacement would not be admitted or would fit no node.
+        """
         pod = as_pod(live)
         _check_losses(step, pod)
         if step.impact == "emergency" or not (pod.active and pod.node):
             return
         with checking("its Node's do-not-disrupt annotation"):
-            if node := await find(self._client, f"{_NODES}/{pod.node}"):
+            if node := await self._node_of(pod):
                 protections.check_do_not_disrupt([node])
         if not (owner := pod.metadata.reference):
             return  # the user has accepted that nothing replaces it
@@ -96,7 +100,7 @@ class DisruptionChecker:
             await self._check_other_replicas(pod, controller)
         new = await self._admitted(replacements.replacement_of(live, controller), [pod])
         with checking("whether its replacement fits a node"):
-            await self._check_room(new, [live])
+            await self._check_fit(new, [live], node)
 
     async def check_rollout(self, workload: Json, pods: Sequence[Json], *, is_undo: bool) -> str:
         """Refuses a rollout that would stop ready pods which could not be replaced.
@@ -113,14 +117,14 @@ class DisruptionChecker:
             return ""
         try:
             with checking("whether the replacement of its last ready pod fits a node"):
-                await self._check_room(new, stopped)
+                await self._check_fit(new, stopped, await self._node_of(old[0]))
         except Refusal as refusal:
             # A user who may not read nodes can still make a pod smaller, as it frees enough room,
             # and so must also be able to take that back.
             grows = replacements.requests_more(new.spec, old[0].spec)
             if refusal.outcome != Outcome.FORBIDDEN or (grows and not is_undo):
                 raise
-            return _ROOM_UNCHECKED if grows else ""
+            return _FIT_UNCHECKED if grows else ""
         return ""
 
     async def _check_other_replicas(self, pod: Pod, controller: Json) -> None:
@@ -155,15 +159,20 @@ class DisruptionChecker:
         replacements.check_quotas(quotas, likely.spec, requested, stopped)
         return replacements.as_scheduled(replace(likely, node=declared.node), old)
 
-    async def _check_room(self, new: Pod, stopped: Sequence[Json]) -> None:
-        """Refuses unless the new pod fits a node once the `stopped` pods have freed their room."""
+    async def _node_of(self, pod: Pod) -> Json | None:
+        return await find(self._client, f"{_NODES}/{pod.node}") if pod.node else None
+
+    async def _check_fit(self, new: Pod, stopped: Sequence[Json], node: Json | None) -> None:
+        """Refuses unless the new pod fits some node once the `stopped` pods are gone.
+
+        `node` is the Node on which the first stopped pod runs.
+        """
+        if not node:
+            return  # the old pod runs on no node, so stopping it gives up no capacity
         old, gone = stopped[0], {each["metadata"]["uid"] for each in stopped}
-        name = old["spec"].get("nodeName")
-        if not (name and (item := await find(self._client, f"{_NODES}/{name}"))):
-            return  # the old pod runs on no node, so stopping it gives up no room
         # The pod's own node usually has room, and asking it alone spares a list of every pod.
-        own = convert.node(api.from_json(item, api.Node))
-        beside = await self._pods("/api/v1/pods", fields=f",spec.nodeName={name}")
+        own = convert.node(api.from_json(node, api.Node))
+        beside = await self._pods("/api/v1/pods", fields=f",spec.nodeName={own.name}")
         alone = replace(new, spec=replace(new.spec, affinity=(), spreads=()))
         if fits_a_node(alone, [own], [each for each in beside if each.uid not in gone]):
             return

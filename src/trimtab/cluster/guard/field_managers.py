@@ -17,12 +17,14 @@ async def release_kept_fields(
     No value changes, so none of the guard's rules applies.
     """
     found = []
-    for target in dict.fromkeys(step.target for step in steps if managed_fields.takes_fields(step)):
+    for target in dict.fromkeys(
+        step.target for step in steps if managed_fields.patches_applied_object(step)
+    ):
         live = await find(client, url_of(target), or_forbidden=True)
         if (
             live
             and live["metadata"]["uid"] == target.uid
-            and managed_fields.without_ours(live, live)
+            and managed_fields.without_trimtab_entry(live, live)
         ):
             found.append(target)
             if not dry_run:

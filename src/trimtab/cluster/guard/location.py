@@ -78,7 +78,7 @@ class StateLocation:
                 denials.append(error)
         if create and namespaces == (DEFAULT_NAMESPACE,):
             with tolerating(*_DENIED):
-                if await _may_name_a_namespace(self._client):
+                if await _may_create_cluster_roles(self._client):
                     return await _create_state_namespace(self._client)
         raise denials[0]
 
@@ -126,12 +126,12 @@ async def read_elsewhere(client: Client, config_map: StateConfigMap[T]) -> list[
     return await read_copies(config_map, others)
 
 
-async def outlast_the_chart(client: Client, namespace: str) -> None:
-    """Names a state namespace in the CLI's role too, so that it is found after an uninstall."""
+async def record_state_namespace(client: Client, namespace: str) -> None:
+    """Records the state namespace in the CLI's ClusterRole, which `helm uninstall` leaves."""
     if namespace != DEFAULT_NAMESPACE:
         with tolerating(409, *_DENIED):
-            if await _may_name_a_namespace(client):
-                await _name_in_role(
+            if await _may_create_cluster_roles(client):
+                await _create_cli_role(
                     client, await client.get(f"/api/v1/namespaces/{namespace}", Json)
                 )
 
@@ -169,7 +169,7 @@ async def _write_reader_role(client: Client, subjects: Sequence[Json]) -> None:
         await write_with_retries(client, "PUT", f"{path}/{_READER_ROLE}", body)
 
 
-async def _may_name_a_namespace(client: Client) -> bool:
+async def _may_create_cluster_roles(client: Client) -> bool:
     needed = Permission("create", "clusterroles", "naming the state namespace", _GROUP)
     return await Reviewer(client).allows(needed)
 
@@ -188,13 +188,13 @@ async def _create_state_namespace(client: Client) -> str:
         namespace = await create("trimtab")
     namespace = namespace or await create(f"trimtab-{secrets.token_hex(3)}")
     with tolerating(409):  # another copy was first, so its namespace is used
-        await _name_in_role(client, namespace)
+        await _create_cli_role(client, namespace)
     with tolerating(*_DENIED):  # `pause` tries again, and reports a failure
         await let_users_read(client)
     return (await state_namespaces(client))[0]
 
 
-async def _name_in_role(client: Client, namespace: Json) -> None:
+async def _create_cli_role(client: Client, namespace: Json) -> None:
     """Creates the CLI's role. It is deleted with the namespace, whose name a tenant could reuse."""
     name, uid = namespace["metadata"]["name"], namespace["metadata"]["uid"]
     metadata = {

@@ -99,7 +99,7 @@ async def _bind_everyone(client: Client, state_namespace: str) -> None:
             f"{state_namespace}/{CLUSTER_PAUSE}, and granting that to everyone failed ({cause}); "
             "have a cluster administrator run `trimtab pause`, or pause their namespaces with -n"
         ) from None
-    await location.outlast_the_chart(client, state_namespace)
+    await location.record_state_namespace(client, state_namespace)
 
 
 async def end_pause(client: Client, namespace: str | None) -> bool:

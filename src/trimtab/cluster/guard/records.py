@@ -147,7 +147,7 @@ class UndoRecords:
             self._tails[run.name, kept_in] = _Tail(await self._prune(run, kept_in), user)
             revertible = any(step.changes for step in steps)
             if revertible and kept_in in await location.state_namespaces(self._client):
-                await location.outlast_the_chart(self._client, kept_in)
+                await location.record_state_namespace(self._client, kept_in)
         tail = self._tails[run.name, kept_in]
         records = [Record(secrets.token_hex(6), step) for step in steps]
         size = len(msgspec.json.encode(records))

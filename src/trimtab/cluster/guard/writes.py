@@ -87,7 +87,7 @@ async def make(
     `stored` is the step as its dry run was admitted. `recheck` sees the object before each retry.
     """
     before, after = await _write(client, step, stored, live, recheck)
-    if after and managed_fields.takes_fields(step):
+    if after and managed_fields.patches_applied_object(step):
         with suppress(SourceError):  # the change is made, and the next apply or undo tries again
             await release_fields(client, step.target, before, after)
 
@@ -100,7 +100,7 @@ async def release_fields(client: Client, target: Ref, before: Json, after: Json)
     backoff, path = writing.ApiBackoff(), url_of(target)
     live: Json | None = after
     while live and live["metadata"]["uid"] == target.uid:
-        if (entries := managed_fields.without_ours(before, live)) is None:
+        if (entries := managed_fields.without_trimtab_entry(before, live)) is None:
             return
         values = {"managedFields": entries, "resourceVersion": live["metadata"]["resourceVersion"]}
         patch = [{"op": "replace", "path": f"/metadata/{k}", "value": v} for k, v in values.items()]

@@ -13,7 +13,7 @@ import msgspec
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.tasks import together
 from trimtab.base.times import SECOND, format_duration
-from trimtab.cluster.client.api import Client, KubeletClient
+from trimtab.cluster.client.api import Client, KubeletClient, decode_reply
 from trimtab.cluster.client.failures import HttpError, Unreachable, http_date, one_line
 from trimtab.cluster.client.http import HttpClient, read_body
 from trimtab.cluster.lookups import if_forbidden
@@ -272,13 +272,7 @@ class Sampler:
                 f"{server.url}{path} gave no whole answer in {format_duration(timeout)}",
                 timed_out=True,
             ) from None
-        try:
-            return msgspec.json.decode(body, type=type)
-        except (ValueError, msgspec.DecodeError, RecursionError) as error:
-            raise SourceError(
-                f"the reply from {server.url}{path} is not the expected JSON "
-                f"({one_line(str(error))})"
-            ) from None
+        return decode_reply(body, type, f"{server.url}{path}")
 
     def _set_clock(self, date: str) -> None:
         if (seconds := http_date(date)) is not None:

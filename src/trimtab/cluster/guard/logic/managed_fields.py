@@ -15,7 +15,7 @@ _Field = tuple[str, ...]  # a path of keys in `fieldsV1`, such as f:spec, f:repl
 _OTHER_SIDE = {"f:requests": "f:limits", "f:limits": "f:requests"}
 
 
-def takes_fields(step: Step) -> bool:
+def patches_applied_object(step: Step) -> bool:
     """Whether a step patches a workload or an autoscaler, whose manifest may be applied again.
 
     A pod keeps trimtab's entry, since that is how its resizes are told from anyone else's.
@@ -23,7 +23,7 @@ def takes_fields(step: Step) -> bool:
     return step.action == "patch" and step.target.kind not in ("Pod", "Node")
 
 
-def without_ours(before: Json, after: Json) -> list[Json] | None:
+def without_trimtab_entry(before: Json, after: Json) -> list[Json] | None:
     """Returns the managedFields of `after` with trimtab's fields handed back.
 
     `before` is the object as it was before the patch. It returns None if trimtab has no field.

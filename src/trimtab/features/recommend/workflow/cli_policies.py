@@ -118,9 +118,9 @@ class OverriddenPolicies:
     def _resolve(self, effective: EffectivePolicy) -> tuple[Settings | None, Note | None]:
         name = f"Policy {effective.policy}" if effective.policy else "The ClusterPolicy"
         if effective.problem:
-            return None, _left("bad-policy", effective.problem)
+            return None, _skipped_note("bad-policy", effective.problem)
         if effective.mode == "Ignore":
-            return None, _left("policy-ignores", f"{name} has the mode Ignore")
+            return None, _skipped_note("policy-ignores", f"{name} has the mode Ignore")
         fields, given = _set_options(read_spec(effective.given, SizingSpec)), self._options.given
         if not fields:
             return self._own, None
@@ -134,7 +134,7 @@ class OverriddenPolicies:
         try:
             settings = read_request(RecommendOptions(followed | given)).settings
         except InputError as error:
-            return None, _left("bad-policy", f"{name} contradicts an option: {error}")
+            return None, _skipped_note("bad-policy", f"{name} contradicts an option: {error}")
         own = _set_options(effective.spec) if effective.spec else fields
         sources = (
             (name, [each for each in followed if each in own]),
@@ -152,7 +152,7 @@ class OverriddenPolicies:
         return settings, Note("policy", " ".join(sentences))
 
 
-def _left(code: str, why: str) -> Note:
+def _skipped_note(code: str, why: str) -> Note:
     return Note(code, f"It is left as it is, since {why}. With --no-policies it is sized.")
 
 
