@@ -31,7 +31,7 @@ LEFT_TO_KUBELET = Note(
 _COLLECTS_BELOW = {"bytes": Fraction(15, 100), "inodes": Fraction(5, 100)}
 # It collects every 5 minutes, and at once only with less free than this.
 _COLLECTS_AT_ONCE_BELOW = {"bytes": Fraction(10, 100), "inodes": Fraction(5, 100)}
-_MOST_LISTED = 50  # a stock kubelet lists only this many images in its Node's status
+_MAX_LISTED_IMAGES = 50  # a stock kubelet lists only this many images in its Node's status
 
 
 def short_by_default(node: NodeDisk, settings: PressureSettings) -> list[Measure]:
@@ -39,7 +39,9 @@ def short_by_default(node: NodeDisk, settings: PressureSettings) -> list[Measure
     return [each for each in MEASURES if node[each].shortfall and settings.is_default(each)]
 
 
-def unless_no_pod_fills(node: NodeDisk, settings: PressureSettings, pods_write: bool) -> NodeDisk:
+def clear_shortfall_without_cause(
+    node: NodeDisk, settings: PressureSettings, pods_write: bool
+) -> NodeDisk:
     """Clears a shortfall that no pod causes, unless the kubelet should have reclaimed space by now.
 
     `pods_write` tells whether the pods' writable layers are on this filesystem.
@@ -54,7 +56,7 @@ def unless_no_pod_fills(node: NodeDisk, settings: PressureSettings, pods_write: 
     return _with_gauges(node, gauges)
 
 
-def less_unused_images(
+def subtract_unused_images(
     node: NodeDisk, settings: PressureSettings, images: Sequence[NodeImage]
 ) -> NodeDisk:
     """Takes the images that no pod uses off the node's shortfall."""
@@ -69,7 +71,9 @@ def less_unused_images(
 def _unused(node: NodeDisk, measure: Measure, images: Sequence[NodeImage]) -> int:
     """Estimates the bytes or inodes of unused images."""
     outside = outside_pods(node, measure)
-    if not 0 < len(images) < _MOST_LISTED and _has_free(node[measure], _COLLECTS_BELOW[measure]):
+    if not 0 < len(images) < _MAX_LISTED_IMAGES and _has_free(
+        node[measure], _COLLECTS_BELOW[measure]
+    ):
         return outside  # the list is not whole, so all of this may be unused images
     unused = sum(each.size for each in images if not each.in_use)
     if measure == "bytes":

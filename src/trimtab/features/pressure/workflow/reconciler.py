@@ -173,10 +173,10 @@ class NodeReconciler:
     async def _leave_out_reclaimable(self) -> None:
         """Judges the disk again without the space that the kubelet will reclaim."""
         pods_write = disks.holds_layers(self._sample, self.disk.filesystem)
-        disk = reclaim.unless_no_pod_fills(self.disk, self._settings, pods_write)
+        disk = reclaim.clear_shortfall_without_cause(self.disk, self._settings, pods_write)
         if disk.filesystem == "image" and reclaim.short_by_default(disk, self._settings):
             images = await read_images(self._client, disk.name)
-            disk = reclaim.less_unused_images(disk, self._settings, images)
+            disk = reclaim.subtract_unused_images(disk, self._settings, images)
         if disk.verdict == "ok":
             self._notes.append(reclaim.LEFT_TO_KUBELET)
         self.disk = disk

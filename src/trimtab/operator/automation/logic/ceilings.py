@@ -43,7 +43,7 @@ def under_ceiling(size: Resources, state: ContainerAutomation) -> Resources:
     return size
 
 
-def bound_resources(
+def resources_at_ceiling(
     inputs: Inputs, wanted: Resources, state: ContainerAutomation
 ) -> tuple[Resource, ...]:
     """Returns the resources of which the ceiling gives a container less than it should have."""

@@ -29,7 +29,11 @@ from trimtab.k8s.incidents import with_health
 from trimtab.k8s.pods import qos_class
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Container, OomKill
-from trimtab.operator.automation.logic.ceilings import bound_resources, under_ceiling, with_ceiling
+from trimtab.operator.automation.logic.ceilings import (
+    resources_at_ceiling,
+    under_ceiling,
+    with_ceiling,
+)
 from trimtab.operator.automation.logic.forecast import UsageForecast
 from trimtab.operator.automation.logic.inputs import Inputs, Sizes
 from trimtab.operator.automation.logic.oom_kills import is_leaking
@@ -189,7 +193,7 @@ class TargetPlanner:
         rows = daily
         if hourly:
             rows = _under_ceilings(_recommend(inputs, states, hourly, self._now), states)
-        updated = self._with_bound_resources(states, wanted)
+        updated = self._with_resources_at_ceiling(states, wanted)
         for name in states:
             for resource in inputs.resizable(name):
                 urgent = resource == "memory" and name in oom_killed
@@ -223,7 +227,7 @@ class TargetPlanner:
             return updated
         wanted = self._from_present_sizes(states)
         rows = _under_ceilings(wanted, states)
-        updated |= self._with_bound_resources({name: states[name] for name in names}, wanted)
+        updated |= self._with_resources_at_ceiling({name: states[name] for name in names}, wanted)
         updated |= {n: self._damped(updated[n], rows[n], "memory", urgent=True) for n in names}
         running = _in_qos_class(inputs, {name: each.running for name, each in updated.items()})
         new = {name: raised(each.new_pod, running[name], "memory") for name, each in states.items()}
@@ -245,7 +249,7 @@ class TargetPlanner:
         rows = _under_ceilings(wanted, states)
         return {
             name: _with_memory_limit(inputs, each, rows[name].recommended.limits.memory)
-            for name, each in self._with_bound_resources(killed, wanted).items()
+            for name, each in self._with_resources_at_ceiling(killed, wanted).items()
         }
 
     def _from_present_sizes(self, states: _States) -> dict[str, Recommendation]:
@@ -257,11 +261,13 @@ class TargetPlanner:
         present = dataclasses.replace(inputs, workload=workload, namespace=namespace)
         return _recommend(present, states, {}, self._now)
 
-    def _with_bound_resources(
+    def _with_resources_at_ceiling(
         self, states: _States, wanted: Mapping[str, Recommendation]
     ) -> dict[str, ContainerAutomation]:
         return {
-            n: replace(each, at_ceiling=bound_resources(self._inputs, wanted[n].recommended, each))
+            n: replace(
+                each, at_ceiling=resources_at_ceiling(self._inputs, wanted[n].recommended, each)
+            )
             for n, each in states.items()
         }
 
