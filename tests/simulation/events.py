@@ -101,6 +101,9 @@ class RandomEvents:
 
     @_event(3)
     async def change_quota(self, app):
+        # A pod that was evicted this instant is replaced under the quota that trimtab checked.
+        for each in self._cluster.apps.values():
+            await self._cluster.replace_pods(each)
         if not (share := self._rng.choice((None, 0.5, 0.8, 1, 1.3, 3))):
             self._api.remove("resourcequotas", NAMESPACE, "budget")
             return "there is no quota"

@@ -37,6 +37,7 @@ class Invariants:
         self._cluster, self._api = cluster, cluster.api
         self._highest_ceilings = {}  # by workload and resource
         self._published = {}  # the last size for new pods, by workload
+        self._before_cuts = defaultdict(dict)  # each pod's amount, by workload, side and resource
         self._daily = {}  # the last size at the daily CPU, by workload
         self._owed = {}  # the daily figure of each pod whose CPU trimtab has resized
         self._evictions = {}  # by pod: when its predecessors were evicted, by the cause
@@ -60,11 +61,13 @@ class Invariants:
 
         Under hourly CPU that is the latest figure. Otherwise it is the figure at the pod's last CPU
         resize: a rise to a later one is a new change, which trimtab has been told not to make.
+        Missing replicas come first in a quota, except at an uninstall, which cannot wait for them.
         """
         for pod in self._cluster.pods(app):
             daily = min(self._daily_cpu(app), self._owed.get(_name(pod), 0))
             lacks = round(daily - request_of(pod, "cpu"), 3)
-            if lacks > 0 and self._quota_allows(lacks):
+            kept = 0 if "uninstall" in why else self._cpu_of_missing_pods()
+            if lacks > 0 and self._quota_allows(lacks + kept):
                 has = resources_of(pod)["requests"]["cpu"]
                 detail = f"{_name(pod)} has {has} of {as_quantity('cpu', daily)} CPU after {why}"
                 self.faults.append(Fault("daily-figure", detail))
@@ -78,15 +81,19 @@ class Invariants:
             for each in new["status"].get("automation", {}).get("containers", ()):
                 app = self._cluster.apps[new["spec"]["workload"]["name"]]
                 self._daily[app.name] = each.get("daily") or each["newPod"]
-                self._on_published(app, each["newPod"])
+                self._on_published(app, each["newPod"], _rollbacks(new) > _rollbacks(old))
 
-    def _on_published(self, app, size):
-        """An increase of a workload's size is held to the ceiling of this moment."""
+    def _on_published(self, app, size, is_rollback):
+        """An increase of a workload's size is held to the ceiling of this moment.
+
+        Only a rollback may pass that, and only up to what a pod had before its last reduction.
+        """
         old = self._published.get(app.name, {})
         new = self._published[app.name] = {(s, r): size.get(s, {}).get(r) or 0 for s, r in _AMOUNTS}
         for (side, resource), amount in new.items():
             if amount > old.get((side, resource), 0):
-                ceiling = self._ceiling(app, resource)
+                restored = self._before_cuts[app.name, side, resource].values()
+                ceiling = max([self._ceiling(app, resource), *(restored if is_rollback else ())])
                 self._check_size(f"a new pod of {app.name}", side, resource, amount, ceiling)
         if self._policy().get("automation", {}).get("hourlyCpu"):
             names = self._owed.keys() & map(_name, self._cluster.pods(app))
@@ -104,6 +111,10 @@ class Invariants:
 
     def _on_resize(self, old, new):
         self.check_ceilings()
+        for side, resource in _AMOUNTS:
+            had, has = (size_in(resources_of(each), side, resource) for each in (old, new))
+            if has < had:
+                self._before_cuts[self._cluster.app_of(new).name, side, resource][_name(new)] = had
         if request_of(old, "cpu") != request_of(new, "cpu"):
             self._owed[_name(new)] = self._daily_cpu(self._cluster.app_of(new))
         before, after = (size_in(resources_of(each), "limits", "memory") for each in (old, new))
@@ -158,12 +169,24 @@ class Invariants:
         most = amount_of(resource, spec.get("max", {}).get(resource, "0"))
         return max(most, _DEFAULT_GROWTH * template)
 
+    def _cpu_of_missing_pods(self):
+        cluster = self._cluster
+        return sum(
+            (app.replicas - len(cluster.pods(app))) * size_in(app.resources, "requests", "cpu")
+            for app in cluster.apps.values()
+        )
+
     def _quota_allows(self, cores):
         try:
             self._api.check_quota("", {"cpu": cores})
         except HttpError:
             return False
         return True
+
+
+def _rollbacks(recommendation):
+    automation = (recommendation or {}).get("status", {}).get("automation") or {}
+    return automation.get("counts", {}).get("rollbacks", 0)
 
 
 def _name(pod):

@@ -9,6 +9,7 @@ from trimtab.cluster.guard.disruptions import DisruptionChecker
 from trimtab.cluster.guard.logic.replacements import as_pod
 from trimtab.operator.automation import pauses
 from trimtab.operator.automation.logic import deferred_resizes, targets
+from trimtab.operator.automation.logic.spare_quota import SpareQuota
 from trimtab.operator.automation.reconciler import Reconciler
 
 SEEDS = 80
@@ -28,6 +29,27 @@ def test_a_deferred_cpu_increase_is_not_withdrawn_for_a_memory_limit_that_cannot
     result = run_sequence(712)
     assert any("'cpu': '2'" in line for line in result.log), "the seed no longer raises the CPU"
     assert not result.faults, str(result)
+
+
+@pytest.mark.parametrize(
+    ("seed", "step"),
+    [
+        pytest.param(767, "rebalance: eviction", id="a raise leaves a replacement its quota"),
+        pytest.param(790, "an uninstall", id="CPU rises though the quota has no memory"),
+        pytest.param(616, "'cpu': '1442m', 'memory': '1000Mi'", id="a rollback passes a ceiling"),
+        pytest.param(1548, "operator: eviction", id="a quota shrinks just after an eviction"),
+    ],
+)
+def test_a_rare_sequence_breaks_no_invariant(seed, step):
+    result = run_sequence(seed)
+    assert any(step in line for line in result.log), "the seed no longer takes that step"
+    assert not result.faults, str(result)
+
+
+@pytest.mark.parametrize(("seed", "invariant"), [(767, "replacement"), (790, "daily-figure")])
+def test_it_finds_the_fault_when_raises_ignore_the_quota(seed, invariant, monkeypatch):
+    monkeypatch.setattr(SpareQuota, "fitted", lambda self, spec, sizes, cautions: sizes)
+    assert {each.invariant for each in run_sequence(seed).faults} == {invariant}
 
 
 def test_a_seed_always_gives_the_same_sequence():

@@ -13,6 +13,7 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.model import Outcome, Result, Rules, Step, Urgency
 from trimtab.cluster.guard.publishing import Publisher
+from trimtab.features.apply.logic.cautions import Caution
 from trimtab.features.apply.logic.desired import SizeChange, WorkloadName, size_changes
 from trimtab.features.apply.logic.health import HealthMonitor, lowers
 from trimtab.features.apply.logic.resizes import lowers_memory_limit
@@ -91,12 +92,17 @@ class Reconciler:
         status = at_daily_cpu(self.status)
         found = await self._context.reader.read_workloads(namespace, [workload])
         if live := found.get(self.name.key):
-            steps = list(daily_cpu_steps(status, workload, namespace, live))
-            for result in await self._act(steps, "give-back", live):
-                if not (result.ok or result.outcome == Outcome.GONE):
-                    await self._set_status(replace(status, hourly=True))
-                    message = f"A pod cannot get its daily CPU back yet ({result.outcome})"
-                    return Note("daily-cpu-refused", f"{message}; the operator's log says why.")
+            waiting: list[Caution] = []
+            steps = list(daily_cpu_steps(status, workload, namespace, live, waiting))
+            reasons = [
+                f" ({result.outcome}); the operator's log says why."
+                for result in await self._act(steps, "give-back", live)
+                if not (result.ok or result.outcome == Outcome.GONE)
+            ]
+            if reasons := reasons + [f". {each.message}" for each in waiting]:
+                await self._set_status(replace(status, hourly=True))
+                message = f"A pod cannot get its daily CPU back yet{reasons[0]}"
+                return Note("daily-cpu-refused", message)
         await self._set_status(status)
         return None
 

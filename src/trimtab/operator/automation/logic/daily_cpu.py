@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from trimtab.cluster.guard.model import Step
+from trimtab.features.apply.logic.cautions import Caution
 from trimtab.features.apply.logic.resizes import (
     ResizePlanner,
     is_scaled,
@@ -20,6 +21,7 @@ from trimtab.k8s.crds.automation import AutomationStatus
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Workload
 from trimtab.operator.automation.logic.resizing import is_sized_by_us
+from trimtab.operator.automation.logic.spare_quota import SpareQuota
 from trimtab.operator.automation.logic.targets import at_most_daily, raised
 
 
@@ -33,9 +35,18 @@ def at_daily_cpu(status: AutomationStatus) -> AutomationStatus:
 
 
 def daily_cpu_steps(
-    status: AutomationStatus, workload: Workload, namespace: Namespace, live: LiveWorkload
+    status: AutomationStatus,
+    workload: Workload,
+    namespace: Namespace,
+    live: LiveWorkload,
+    waiting: list[Caution] | None = None,
 ) -> Iterator[Step]:
-    """Yields resizes up to the daily CPU, or to the template's if an HPA now scales on it."""
+    """Yields resizes up to the daily CPU, or to the template's if an HPA now scales on it.
+
+    A caller that can try again passes `waiting`. Missing replicas then keep their room in the
+    quotas, and the list gets a caution for each increase that is held back.
+    """
+    quota = SpareQuota(namespace)
     planner = ResizePlanner(namespace, {}, None, (), 0)
     scaled = scaled_resources(workload, namespace, "")
     daily = {
@@ -45,5 +56,9 @@ def daily_cpu_steps(
     for pod in (each for each in live.pods if each.node and is_sized_by_us(each)):
         own = pod.sizes()
         desired = {name: raised(own[name], daily[name], "cpu") for name in own.keys() & daily}
-        sizes = planner.admissible(pod, planner.allowed(pod, desired, {}, []), [])
+        sizes = planner.allowed(pod, desired, {}, [])
+        if waiting is not None:
+            sizes = quota.fitted(pod.spec, sizes, waiting)
+        sizes = planner.admissible(pod, sizes, [])
+        quota.charge(pod.spec, sizes)
         yield from resize_step(live, pod, sizes, "to the daily figure, as the hourly mode ends")

@@ -19,6 +19,7 @@ from trimtab.operator.automation.logic.ceilings import with_ceiling
 from trimtab.operator.automation.logic.forecast import count_outcomes
 from trimtab.operator.automation.logic.inputs import Inputs
 from trimtab.operator.automation.logic.resizing import MemoryInUse, WorkloadResizer
+from trimtab.operator.automation.logic.spare_quota import NO_QUOTA
 from trimtab.operator.automation.logic.targets import FRESH, TargetPlanner, carried_over
 from trimtab.usage.profile import SLOT
 
@@ -184,6 +185,8 @@ def _requeue_time(status: AutomationStatus, live: LiveWorkload, now: int) -> int
             waits.append(min(max(waited // 4, _SOONEST), _LATEST))
     if status.evicted is not None or not live.progress.finished:
         waits.append(_LATEST // 4 if status.evicted else _LATEST)
+    if any(note.code == NO_QUOTA for note in status.notes):  # no change of a quota requeues it
+        waits.append(_LATEST)
     return now + min(waits) if waits else None
 
 

@@ -23,6 +23,7 @@ from trimtab.operator.automation.logic.deferred_resizes import (
 )
 from trimtab.operator.automation.logic.inputs import Inputs, Sizes
 from trimtab.operator.automation.logic.oom_kills import will_soon_run
+from trimtab.operator.automation.logic.spare_quota import SpareQuota
 from trimtab.operator.automation.logic.targets import at_most_daily, copied, raised
 
 _JUST_OOM_KILLED = HOUR
@@ -59,6 +60,7 @@ class WorkloadResizer:
         self._planner = ResizePlanner(
             inputs.namespace, used, None, (), 0, "new pods get it", inputs.version
         )
+        self._quota = SpareQuota(inputs.namespace)
         self.cautions: list[Caution] = []
 
     def steps(self) -> Iterator[tuple[Urgency, Step]]:
@@ -72,9 +74,11 @@ class WorkloadResizer:
                 subject = _as_restarting(pod, self._now) if may_restart else pod
                 # The candidates already leave alone what an HPA scales on, or restore it.
                 sizes = self._planner.allowed(subject, desired, {}, self.cautions)
+                sizes = self._quota.fitted(pod.spec, sizes, self.cautions)
                 sizes = self._planner.admissible(pod, sizes, self.cautions)
                 step = next(resize_step(self._live, pod, sizes, reason), None)
                 if step and requests_of(step) not in self._infeasible:
+                    self._quota.charge(pod.spec, sizes)
                     yield urgency, step
                     break
 
@@ -93,7 +97,9 @@ class WorkloadResizer:
         urgent = {name: self._urgent_size(self._states[name], size) for name, size in own.items()}
         if is_deferred(pod) and (limits := self._limits_alone(pod, urgent)):
             reason = "its memory limit alone, as its node has no room"
-            yield _Resize("harm", reason, limits, may_restart=True)
+            # Without quota for the limit, this would only withdraw the pending increase.
+            if self._quota.fitted(pod.spec, limits, self.cautions) == limits:
+                yield _Resize("harm", reason, limits, may_restart=True)
             return
         is_hurt = any(
             _is_hurt(self._states[n], own[n], r) for n in own for r in inputs.resizable(n)
