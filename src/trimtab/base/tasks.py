@@ -89,11 +89,15 @@ async def ticks(period: int, stop: asyncio.Event | None = None) -> AsyncIterator
 
 
 def stop_event(duration: int | None = None) -> asyncio.Event:
-    """Returns an event that is set by SIGINT or SIGTERM, or after `duration` milliseconds."""
+    """Returns an event that is set by SIGINT, SIGTERM or SIGHUP, or after `duration` ms."""
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     if duration:
         loop.call_later(duration / SECOND, stop.set)
-    for number in (signal.SIGINT, signal.SIGTERM):
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    # A closed terminal sends SIGHUP, which `nohup` asks us to ignore. Windows has no such signal.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
         with suppress(NotImplementedError):  # on Windows
             loop.add_signal_handler(number, stop.set)
     return stop
