@@ -89,6 +89,22 @@ def test_a_replacement_that_fills_a_disk_again_is_not_evicted_again(cluster, nod
     assert (cluster.evicted, pods[0]["spared"]["code"]) == (["db-0"], "evicted-before")
 
 
+@pytest.mark.parametrize(("node", "evicted"), [("one", []), ("two", ["later"])])
+def test_a_daemon_sets_pod_is_replaced_on_its_own_node_however_late(cluster, node, evicted):
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "a", "controller": True}
+    daemon = {"ownerReferences": [owner | {"uid": "a"}]}
+    cluster.node()
+    cluster.node("two", free=22)
+    cluster.pod("first", 14, metadata=daemon)
+    cluster.run("--apply")
+    cluster.pass_time(7200)
+    cluster.run("--apply")
+    cluster.pod("later", 14, node, metadata=daemon)
+    cluster.free[node] = 8 * GI
+    cluster.run("--apply")
+    assert cluster.evicted == ["first", *evicted]
+
+
 @pytest.mark.parametrize("capacity", [50, 100])
 def test_the_filesystem_of_the_writable_layers_is_judged(cluster, capacity):
     cluster.node(free=90)

@@ -28,6 +28,7 @@ class PastEviction(Struct, frozen=True):
     time: int
     replaced_from: int  # the owner's pods that are created in this span count as replacements
     replaced_by: int
+    node: str = ""
 
 
 class _Stored(Struct, frozen=True):
@@ -60,7 +61,9 @@ def records_of(
         pod = pods[victim.uid]
         if owner := pod.metadata.reference:
             end = now + (victim.grace_period_seconds or pod.grace_period) * SECOND + CLEAN_UP
-            records.append(PastEviction(pod.name, pod.uid, owner.kind, owner.uid, now, start, end))
+            records.append(
+                PastEviction(pod.name, pod.uid, owner.kind, owner.uid, now, start, end, pod.node)
+            )
     return records
 
 
@@ -82,4 +85,6 @@ def _replaces(pod: DiskUser, evicted: PastEviction) -> bool:
     owner = pod.metadata.reference
     if not owner or owner.uid != evicted.owner_uid or pod.uid == evicted.uid:
         return False
+    if owner.kind == "DaemonSet":  # its new pod is created only once our taint has been lifted
+        return pod.node == evicted.node
     return pod.name == evicted.pod or evicted.replaced_from <= pod.created <= evicted.replaced_by
