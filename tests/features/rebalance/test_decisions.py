@@ -74,6 +74,11 @@ def also(name):
         ("daemon", {"kind": "DaemonSet"}, {"evictor": NONE}),
         ("job", {"kind": "Job", "evictor": Evictor(spares_jobs=True)}, {"evictor": None}),
         (
+            "job",
+            {"kind": "Workflow", "restartPolicy": "Never", "evictor": Evictor(spares_jobs=True)},
+            {"restartPolicy": "Always"},
+        ),
+        (
             "volume-claim",
             {"volumes": claim("slow"), "evictor": also("PodsWithPVC")},
             {"evictor": None},

@@ -53,8 +53,8 @@ def _by_kind(candidate: EvictorInput, evictor: Evictor) -> Iterator[Note]:
         yield Note("bare", "it has no controller to replace it")
     if "DaemonSet" in kinds and "DaemonSetPods" in evictor.protections:
         yield Note("daemon", "it belongs to a DaemonSet")
-    if "Job" in kinds and evictor.spares_jobs:
-        yield Note("job", "it belongs to a Job, which would lose its work")
+    if evictor.spares_jobs and ("Job" in kinds or candidate.pod.spec.runs_to_completion):
+        yield Note("job", "it runs to completion, as in a Job, and would lose its work")
     if priority >= SYSTEM_PRIORITY and "SystemCriticalPods" in evictor.protections:
         yield Note("priority", "it is critical to the system")
     if evictor.priority_threshold is not None and priority >= evictor.priority_threshold:
