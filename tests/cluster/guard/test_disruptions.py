@@ -15,6 +15,7 @@ from tests.cluster.guard.cluster import (
 )
 from tests.cluster.guard.test_limits import documented_rules
 from tests.cluster.snapshot.objects import ARGO, install_crd, reference
+from trimtab.cluster.guard.logic.pdbs import down_at_once
 from trimtab.cluster.guard.model import Caps
 
 pytestmark = pytest.mark.lab
@@ -187,6 +188,16 @@ def test_room_counts_only_where_the_pods_volume_and_anti_affinity_allow(space, c
     assert space.apply(rollout(db, new="3"), rollout(shy, new="3")) == ["no-room"] * 2
 
 
+def test_a_pod_is_not_stopped_if_the_pod_that_it_must_run_beside_is_gone(space, cluster):
+    node = cluster.node("4")
+    term = {"topologyKey": "pool", "labelSelector": {"matchLabels": {"app": "cache"}}}
+    near = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    db, _ = cluster.workload(node, pod_spec={"affinity": near})
+    assert outcomes(space.preview(rollout(db))) == ["no-room"]
+    cluster.workload(cluster.node(), name="cache")
+    assert outcomes(space.preview(rollout(db))) == ["ready"]
+
+
 def test_a_pod_on_a_cordoned_node_is_evicted_only_if_another_has_room(space, cluster):
     node = cluster.node(unschedulable=True)
     db, pod, _ = cluster.workload(node, node)
@@ -281,6 +292,20 @@ def test_an_argo_rollout_is_counted_by_its_own_strategy(space, strategy, down):
     space.pdb(allowed=0)
     [result] = space.results(rollout(space.create(ARGO, "Rollout", "web", spec=spec)))
     assert f"takes {down} down" in result.message if down else result.outcome == "done"
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "down"),
+    [
+        ("DeploymentConfig", {"strategy": {"type": "Rolling"}}, 5),
+        ("DeploymentConfig", {"strategy": {"rollingParams": {"maxUnavailable": 0}}}, 0),
+        ("CloneSet", {}, 5),
+        ("CloneSet", {"updateStrategy": {"type": "ReCreate", "maxSurge": 1}}, 4),
+        ("CloneSet", {"updateStrategy": {"maxUnavailable": 8}}, 8),
+    ],
+)
+def test_openshifts_and_openkruises_rollouts_are_counted_by_their_own_strategies(kind, spec, down):
+    assert down_at_once({"kind": kind, "spec": {"replicas": 22, **spec}}) == down
 
 
 def test_a_pause_lets_a_run_be_undone_or_rolled_back(space, cluster):

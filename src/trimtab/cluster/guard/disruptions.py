@@ -173,7 +173,7 @@ class DisruptionChecker:
         # The pod's own node usually has room, and asking it alone spares a list of every pod.
         own = convert.node(api.from_json(node, api.Node))
         beside = await self._pods("/api/v1/pods", fields=f",spec.nodeName={own.name}")
-        alone = replace(new, spec=replace(new.spec, affinity=(), spreads=()))
+        alone = replace(new, spec=replace(new.spec, spreads=()))  # one node shows no skew
         if fits_a_node(alone, [own], [each for each in beside if each.uid not in gone]):
             return
         volumes = await self._volume_terms(old)

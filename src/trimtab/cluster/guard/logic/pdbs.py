@@ -77,8 +77,15 @@ def down_at_once(workload: Json) -> int:
         if strategy.get("blueGreen") is not None or canary.get("trafficRouting") is not None:
             return 0  # Argo stops the old pods only after it has moved their traffic
         return _down_while_surging(canary, replicas)
-    if kind == "Deployment":
-        return _down_while_surging(map_at(strategy, "rollingUpdate"), replicas)
+    if kind in ("Deployment", "DeploymentConfig"):
+        limits = map_at(strategy, "rollingUpdate") or map_at(strategy, "rollingParams")
+        return _down_while_surging(limits, replicas)
+    if kind == "CloneSet":
+        limits = map_at(strategy, "rollingUpdate") or strategy
+        unavailable = _pods(limits.get("maxUnavailable", "20%"), replicas)
+        if _pods(limits.get("maxSurge", 0), replicas):
+            return min(replicas, math.floor(unavailable))
+        return min(replicas, math.ceil(unavailable) or 1)
     unavailable = _pods(value_at(strategy, ("rollingUpdate", "maxUnavailable"), 1), replicas)
     return min(replicas, math.ceil(unavailable))
 
