@@ -247,6 +247,20 @@ def test_a_burst_that_just_fits_its_quota_unsized_is_created_whole(env, team):
     assert sizes == [ONLY_CPU] * 20
 
 
+def report_replicas(team, name, count):
+    path = team.path("apis/apps/v1", "statefulsets", name)
+    team.api.patch(f"{path}/status", {"status": {"replicas": count}})
+
+
+def test_an_increase_leaves_the_quota_that_a_neighbours_missing_replicas_need(env, team):
+    team.quota("memory", {"requests.memory": "3Gi"})
+    workload = team.sized_workload()
+    team.controller("StatefulSet", "neighbour", replicas=11)
+    eventually(lambda: team.size(workload), ONLY_CPU)
+    report_replicas(team, "neighbour", 11)
+    eventually(lambda: team.size(workload), NEW_POD)
+
+
 def test_pods_that_a_quotas_status_has_yet_to_show_count_against_it(env, team):
     # The server enforces only what status.hard lists, so the memory in use stays behind for good.
     status = {"hard": {"secrets": "9"}, "used": {"secrets": "0", "requests.memory": "0"}}
@@ -254,6 +268,7 @@ def test_pods_that_a_quotas_status_has_yet_to_show_count_against_it(env, team):
     team.create("v1", "ResourceQuota", "memory", spec={"hard": hard}, status=status)
     sentinel = team.automate(team.controller("StatefulSet", "many", replicas=9))
     eventually(lambda: team.size(sentinel), ONLY_CPU)
+    report_replicas(team, "many", 9)
     workload = team.sized_workload()
     assert [team.size(workload) for _ in range(4)] == [NEW_POD] * 4  # dry runs reserve nothing
     sizes = [team.size(workload, dry_run=False) for _ in range(4)]

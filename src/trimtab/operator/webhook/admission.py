@@ -14,7 +14,7 @@ from trimtab.features.apply.model.status import Document
 from trimtab.k8s.attribution import likely_parent
 from trimtab.k8s.crds.automation import AUTOMATION_VERSION
 from trimtab.k8s.owners import key_of
-from trimtab.k8s.pods import with_defaults
+from trimtab.k8s.pods import as_admitted, with_defaults
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Owner, Workload
 from trimtab.operator.webhook import review
@@ -46,7 +46,9 @@ class Admitter:
             result = Admission("stale")
         elif controller and found:
             reserved = self._reservations.reserved(namespace, now)
-            headroom = sizes.QuotaHeadroom(quotas, reserved, controller.pods_to_create)
+            others = cache.controllers.missing_beside(found[0]) if quotas else []
+            missing = [(as_admitted(template, ranges), count) for template, count in others]
+            headroom = sizes.QuotaHeadroom(quotas, reserved, controller.pods_to_create, missing)
             bounds = sizes.SizingInputs(limit_ranges=ranges, headroom=headroom)
             inputs = self._sizing_inputs(*found, metadata, bounds)
             choice = inputs if isinstance(inputs, str) else sizes.choose(pod, inputs)

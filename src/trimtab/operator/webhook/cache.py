@@ -51,6 +51,7 @@ class PodController(msgspec.Struct, frozen=True, gc=False):
     workload: Workload | None = None  # without its spec
     template_of: Owner | None = None
     opted_out: bool = False  # of a ReplicaSet or Job; a workload has its own annotations
+    missing: tuple[PodSpec, int] | None = None  # a workload's template, and the replicas it lacks
 
 
 def _pod_controller(kind: str, item: controllers.Controller) -> PodController | None:
@@ -58,7 +59,8 @@ def _pod_controller(kind: str, item: controllers.Controller) -> PodController | 
     spec, status = item.spec, item.status
     wanted = spec.replicas or spec.parallelism or status.desired_number_scheduled
     active = status.active if isinstance(status.active, int) else 0
-    missing = max(1, wanted - (status.replicas or active or status.current_number_scheduled))
+    lacks = wanted - (status.replicas or active or status.current_number_scheduled)
+    to_create = max(1, lacks)
     entry = entries.of_controller(kind, item)
     opted_out = opts_out(item.metadata.annotations or {}) and not has_copied_opt_out(
         {
@@ -66,14 +68,16 @@ def _pod_controller(kind: str, item: controllers.Controller) -> PodController | 
             "metadata": {"managedFields": msgspec.json.decode(item.metadata.managed_fields)},
         }
     )
-    part = PodController(item.metadata.uid, missing, entry.reference, opted_out=opted_out)
+    part = PodController(item.metadata.uid, to_create, entry.reference, opted_out=opted_out)
     if isinstance(entry, entries.RevisionEntry):
         return part if wanted else None
     if kind == "Job":
         scheduled = entry.reference and key_of(entry.reference).kind == "CronJob"
         return part if scheduled else None
     workload = replace(entry.workload, spec=_NO_SPEC)
-    return PodController(item.metadata.uid, missing, None, workload, entry.template_of)
+    missing = (entry.workload.spec, lacks) if lacks > 0 and not workload.batch else None
+    uid = item.metadata.uid
+    return PodController(uid, to_create, None, workload, entry.template_of, missing=missing)
 
 
 class ControllerInformers:
@@ -98,6 +102,15 @@ class ControllerInformers:
     def find(self, namespace: str, reference: ObjectReference) -> PodController | None:
         controller = self.named(namespace, key_of(reference))
         return controller if controller and controller.uid == reference.uid else None
+
+    def missing_beside(self, workload: Workload) -> list[tuple[PodSpec, int]]:
+        """Returns the template and number of missing replicas of each neighbour that has some."""
+        return [
+            each.missing
+            for informer in self.informers.values()
+            for each in informer.within(workload.namespace).values()
+            if each and each.missing and each.uid != workload.uid
+        ]
 
     def workload(
         self, namespace: str, controller: PodController

@@ -29,6 +29,7 @@ class QuotaHeadroom(NamedTuple):
     quotas: Sequence[Quota] = ()
     reserved: Resources = Resources()  # for new pods that a quota's status may not show yet
     pods_to_create: int = 1  # by the pod's controller, including this one
+    missing: Sequence[tuple[PodSpec, int]] = ()  # other workloads' replicas, which come first
 
     def allows(self, before: PodSpec, after: PodSpec) -> bool:
         for quota in self.quotas:
@@ -40,12 +41,14 @@ class QuotaHeadroom(NamedTuple):
         return True
 
     def _fits(self, quota: Quota, before: Resources, after: Resources) -> bool:
+        missing = [(spec, count) for spec, count in self.missing if quota_covers(quota, spec)]
         for side in SIDES:
             for r in RESOURCES:
                 hard, used, size = quota.hard[side][r], quota.used[side][r], after[side][r] or 0
                 if hard is not None and size > (before[side][r] or 0):
                     need = (self.reserved[side][r] or 0) + size * self.pods_to_create
-                    if used is None or need > _SHARE_OF_HEADROOM * (hard - used):
+                    kept = sum(count * (pod_total(spec, side, r) or 0) for spec, count in missing)
+                    if used is None or need > _SHARE_OF_HEADROOM * (hard - used - kept):
                         return False
         return True
 
