@@ -9,14 +9,14 @@ from trimtab.base.times import format_time
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.client.writing import has_status, server_time
-from trimtab.cluster.guard import location
+from trimtab.cluster.guard import location, roles
 from trimtab.cluster.guard.model import Json, Outcome, Refusal
 from trimtab.cluster.guard.state import VERSION, StateConfigMap, config_maps, decode
 from trimtab.cluster.guard.writes import find
 from trimtab.cluster.lookups import tolerating
 
 NAMESPACE_PAUSE = "trimtab-pause"
-CLUSTER_PAUSE = location.CLUSTER_PAUSE
+CLUSTER_PAUSE = roles.CLUSTER_PAUSE
 
 
 class _Pause(Struct, frozen=True):
@@ -91,7 +91,7 @@ async def set_pause(client: Client, namespace: str | None, reason: str) -> None:
 
 async def _bind_everyone(client: Client, state_namespace: str) -> None:
     try:
-        await location.let_users_read(client)
+        await roles.let_users_read(client)
     except SourceError as error:
         cause = error.detail if isinstance(error, HttpError) else str(error)
         raise SourceError(
