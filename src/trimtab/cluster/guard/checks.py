@@ -29,13 +29,30 @@ class CheckedStep(NamedTuple):
     warning: str
 
 
+class _Checks(NamedTuple):
+    """Says which of the guard's rules bind the steps that have one purpose."""
+
+    pause_and_opt_outs: bool  # they stop new changes, and let ours be taken back
+    scope: bool  # the namespace is not protected, and the step's workload can be read
+    disruption: bool  # do-not-disrupt, PDBs and the replacement; data loss is always checked
+
+
+_CHECKS: dict[Purpose, _Checks] = {
+    "apply": _Checks(pause_and_opt_outs=True, scope=True, disruption=True),
+    "undo": _Checks(pause_and_opt_outs=False, scope=True, disruption=True),
+    "rollback": _Checks(pause_and_opt_outs=False, scope=True, disruption=False),
+    "give-back": _Checks(pause_and_opt_outs=False, scope=False, disruption=True),
+}
+
+
 class StepChecker:
     """Checks one batch of steps. It caches Namespaces, owners and pauses, so do not reuse it."""
 
     def __init__(
         self, client: Client, rules: Rules, purpose: Purpose, memory: runs.MemoryInUse
     ) -> None:
-        self._client, self._rules, self._purpose, self._memory = client, rules, purpose, memory
+        self._client, self._rules, self._memory = client, rules, memory
+        self._purpose, self._checks = purpose, _CHECKS[purpose]
         self._namespaces: dict[str, Json | None] = {}
         self._unpaused: set[str] = set()  # namespaces
         self._chains = OwnerChains(client)
@@ -45,23 +62,21 @@ class StepChecker:
         """Runs every check that needs no ledger, and raises a Refusal at the first that fails."""
         with as_refusal():
             namespace, path = step.target.namespace, url_of(step.target)
-            if self._purpose != "give-back":
+            if self._checks.scope:
                 protections.check_namespace(namespace, self._rules)
             await self._check_pause(namespace)
             step, live = still_to_do(step, await find(self._client, path))
-            owner = None
-            if self._purpose != "give-back":
-                owner = await self._owner(step)
-            if self._purpose == "apply":  # an opt-out lets our changes be taken back
+            owner = await self._owner(step) if self._checks.scope else None
+            if self._checks.pause_and_opt_outs:
                 await self._check_opt_outs(step, live, owner)
             pods = await self._pods_to_restart(step, live, owner)
             disruptions = await self._count_by_pdb(step, live, owner, pods)
             warning = await self._check_undo(step, live) if self._purpose == "undo" else ""
             admitted = await try_dry_run(self._client, step, live)
-            if self._purpose == "rollback" and step.action == "evict":
-                check_rollback_eviction(step, live)
-            elif self._may_disrupt(step) and step.action == "evict":
+            if step.action == "evict" and self._checks.disruption:
                 await self._disruptions.check_eviction(step, live)
+            elif step.action == "evict":
+                check_rollback_eviction(step, live)
             elif self._may_disrupt(step) and step.target.kind != "Pod":
                 unchecked = await self._disruptions.check_rollout(
                     _with_template(admitted, owner), pods, is_undo=self._purpose == "undo"
@@ -80,7 +95,7 @@ class StepChecker:
         self._unpaused.clear()
         with as_refusal():
             await self._check_pause(step.target.namespace)
-        if self._purpose == "apply":
+        if self._checks.pause_and_opt_outs:
             protections.check_opt_out([live])
         if self._may_disrupt(step):
             protections.check_do_not_disrupt([live])
@@ -140,12 +155,10 @@ class StepChecker:
 
     def _may_disrupt(self, step: Step) -> bool:
         restarts = step.action == "evict" or step.impact in ("restart", "emergency")
-        return restarts and self._purpose != "rollback"
+        return restarts and self._checks.disruption
 
     async def _check_pause(self, namespace: str) -> None:
-        if self._purpose != "apply":
-            return  # a pause stops new changes, and lets ours be taken back
-        if namespace not in self._unpaused:
+        if self._checks.pause_and_opt_outs and namespace not in self._unpaused:
             await pause.check(self._client, namespace)
             self._unpaused.add(namespace)
 
@@ -157,7 +170,7 @@ class StepChecker:
         if step.target.kind != "Pod":
             live = _with_template(live, owner)
             pods = await self._pods_of(live)
-            if self._purpose == "apply":
+            if self._checks.pause_and_opt_outs:
                 protections.check_opt_out(pods)
                 await self._check_owners(step, pods)
         protections.check_do_not_disrupt([live, *pods])
