@@ -22,7 +22,7 @@ from trimtab.cluster.client.writing import server_time
 from trimtab.cluster.guard import location, pause, writes
 from trimtab.cluster.guard.logic.ledger import Reservation
 from trimtab.cluster.guard.logic.protections import check_opt_out
-from trimtab.cluster.guard.model import ABSENT, Json, Outcome, Refusal, Result, Run, Step
+from trimtab.cluster.guard.model import Json, Outcome, Refusal, Result, Run, Step
 from trimtab.cluster.guard.state import VERSION, StateConfigMap
 from trimtab.cluster.guard.writes import as_refusal, find, url_of
 from trimtab.k8s.wire import schema as api
@@ -44,11 +44,7 @@ class _Claims(Struct, frozen=True):
 class NodeGuard:
     """Checks and writes steps on Nodes. Dry-run taints add up, so create a new guard each round."""
 
-    def __init__(
-        self, client: Client, run: Run, most_tainted: Fraction, *, leaving: bool = False
-    ) -> None:
-        """With `leaving`, every step is part of removing marks, so no pause or opt-out stops it."""
-        self._leaving = leaving
+    def __init__(self, client: Client, run: Run, most_tainted: Fraction) -> None:
         self._client, self._run, self._share = client, run, most_tainted
         self._location = location.StateLocation(client)
         self._claims = StateConfigMap(
@@ -57,13 +53,16 @@ class NodeGuard:
         self._previewed: list[_Claim] = []
         self._listed: tuple[int, dict[str, list[Json]]] | None = None  # claims cover later taints
 
-    async def make(self, step: Step, *, dry_run: bool) -> Result:
-        """Checks and writes a step, and returns its Result. With a `reason`, it emits an Event."""
+    async def make(self, step: Step, *, dry_run: bool, removing: bool = False) -> Result:
+        """Checks and writes a step, and returns its Result. With a `reason`, it emits an Event.
+
+        With `removing`, the step is part of removing marks, so no pause or opt-out stops it.
+        """
         try:
             with as_refusal():
                 found = await find(self._client, url_of(step.target))
                 todo, live = writes.still_to_do(step, found)
-                check = partial(self._check, step)
+                check = partial(self._check, removing)
                 await check(live)
                 await writes.try_dry_run(self._client, todo, live)
                 for key in _keys(step, "new") - _keys(step, "old"):
@@ -78,8 +77,8 @@ class NodeGuard:
                 await self._release(step.target.name, key)
         return await self._with_event(step)
 
-    async def _check(self, step: Step, live: Json) -> None:
-        if self._leaving or _only_removes(step):
+    async def _check(self, removing: bool, live: Json) -> None:
+        if removing:
             return
         await pause.check(self._client, None)
         check_opt_out([live])
@@ -145,15 +144,6 @@ class NodeGuard:
         except SourceError as error:
             return Result(step, Outcome.DONE, f"it left no Event: {error}")
         return Result(step, Outcome.DONE)
-
-
-def _only_removes(step: Step) -> bool:
-    """Whether a step only removes fields, or items from lists such as the taints."""
-    return all(
-        each.new is ABSENT
-        or (isinstance(each.old, list) and all(item in each.old for item in each.new))
-        for each in step.changes
-    )
 
 
 def _keys(step: Step, side: str) -> set[str]:

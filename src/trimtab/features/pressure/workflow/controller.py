@@ -23,7 +23,7 @@ from trimtab.features.pressure.logic.replacements import past_evictions
 from trimtab.features.pressure.model import NodeWithMarks, Pressure, PressureSettings
 from trimtab.features.pressure.readers import read_nodes
 from trimtab.features.pressure.settings import SettingsByLabels
-from trimtab.features.pressure.workflow.marker import TAINT_LIFTED, NodeGuards, NodeMarker
+from trimtab.features.pressure.workflow.marker import TAINT_LIFTED, NodeMarker
 from trimtab.features.pressure.workflow.reconciler import (
     FreedSpaceTracker,
     NodeReconciler,
@@ -74,10 +74,10 @@ class PressureController:
 
         With `forget`, no awaited eviction is remembered. With `leaving`, no past one is either.
         """
-        guards, markers = self._node_guards(await self._begin()), []
+        guard, markers = self._node_guard(await self._begin()), []
         for node, _ in await self._nodes():
             if names is None or node.name in names:
-                markers.append(marker := NodeMarker(guards, node, apply=True))
+                markers.append(marker := NodeMarker(guard, node, apply=True))
                 await marker.unmark(forget=forget)
                 if leaving:
                     await marker.remember((), removing=True)
@@ -91,9 +91,8 @@ class PressureController:
         self._run = self._run or await self._guard.begin()
         return self._run
 
-    def _node_guards(self, run: Run) -> NodeGuards:
-        given = self._sampler.client, run, self._most_tainted
-        return NodeGuards(NodeGuard(*given), NodeGuard(*given, leaving=True))
+    def _node_guard(self, run: Run) -> NodeGuard:
+        return NodeGuard(self._sampler.client, run, self._most_tainted)
 
     async def round(self, settings_for: SettingsByLabels, *, apply: bool) -> Pressure:
         """Reconciles every node once."""
@@ -108,7 +107,7 @@ class PressureController:
         run = await self._begin()
         past = [each for node, _ in found for each in past_evictions(node, sampler.now())]
         context = RoundContext(
-            sampler, self._guard, self._node_guards(run), run, self._freed, past, self._watching
+            sampler, self._guard, self._node_guard(run), run, self._freed, past, self._watching
         )
         enabled = (kubelet for _, kubelet in found if disks.is_on(settings[kubelet.name]))
         read = await sampler.summaries(enabled, disks=True)

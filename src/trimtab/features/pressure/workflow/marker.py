@@ -1,7 +1,6 @@
 """Writes and removes one Node's taint, condition and annotations, through the guard."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,18 +16,11 @@ from trimtab.k8s.annotations import opts_out
 TAINT_LIFTED = "taint-lifted"
 
 
-class NodeGuards(NamedTuple):
-    """Holds the guard that sets marks, and the guard that removes them even under a pause."""
-
-    setting: NodeGuard
-    removing: NodeGuard
-
-
 class NodeMarker:
     """Patches one Node, or only tries to without `apply`. Its methods return whether to go on."""
 
-    def __init__(self, guards: NodeGuards, node: NodeWithMarks, apply: bool) -> None:
-        self._guards, self._apply = guards, apply
+    def __init__(self, guard: NodeGuard, node: NodeWithMarks, apply: bool) -> None:
+        self._guard, self._apply = guard, apply
         self.node = node  # with our patches
         self.notes: list[Note] = []
         self.complete = True
@@ -82,8 +74,7 @@ class NodeMarker:
         """
         if not step:
             return True
-        guard = self._guards.removing if removing else self._guards.setting
-        result = await guard.make(step, dry_run=not self._apply)
+        result = await self._guard.make(step, dry_run=not self._apply, removing=removing)
         if result.outcome == Outcome.DONE:
             self.node = marks.patched(self.node, step)
         if result.outcome in (Outcome.DONE, Outcome.READY):

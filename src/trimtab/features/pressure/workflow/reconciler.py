@@ -10,6 +10,7 @@ from trimtab.base.notes import Note
 from trimtab.base.times import format_duration
 from trimtab.cluster.guard.guard import Guard
 from trimtab.cluster.guard.model import Outcome, Result, Run, Step, pod_ref
+from trimtab.cluster.guard.nodes import NodeGuard
 from trimtab.features.pressure import model
 from trimtab.features.pressure.logic import disks, freed_space, marks, reclaim, replacements
 from trimtab.features.pressure.logic.freed_space import CLEAN_UP, FreedSpace, may_return
@@ -30,7 +31,7 @@ from trimtab.features.pressure.readers import (
     read_unschedulable,
     workload_of,
 )
-from trimtab.features.pressure.workflow.marker import NodeGuards, NodeMarker
+from trimtab.features.pressure.workflow.marker import NodeMarker
 from trimtab.usage.live.model import NodeSample
 from trimtab.usage.live.sampler import Sampler
 
@@ -100,7 +101,7 @@ class RoundContext(NamedTuple):
 
     sampler: Sampler
     guard: Guard
-    node_guards: NodeGuards
+    node_guard: NodeGuard
     run: Run
     freed: FreedSpaceTracker
     past: Sequence[replacements.PastEviction]  # from all nodes
@@ -122,7 +123,7 @@ class NodeReconciler:
         self._context, self._sample, self._settings = context, sample, settings
         self._apply = apply and not settings.dry_run
         self._now, self._client = context.sampler.now, context.sampler.client
-        self._marker = NodeMarker(context.node_guards, node, self._apply)
+        self._marker = NodeMarker(context.node_guard, node, self._apply)
         self._notes = self._marker.notes
         self._failed = self._has_more = False
         self.disk = disk
