@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from trimtab.k8s.workloads import ANNOTATION_PREFIX, Labels
 
 OPT_OUT = f"{ANNOTATION_PREFIX}opt-out"
+# On a workload: the requests and limits of its manifest, where that lacks one of a pair.
+MANIFEST_RESOURCES = f"{ANNOTATION_PREFIX}manifest-resources"
 MIRROR = "kubernetes.io/config.mirror"  # holds the UID by which the kubelet knows a static pod
 DESCHEDULER = "descheduler.alpha.kubernetes.io/"
 _AUTOSCALER = "cluster-autoscaler.kubernetes.io/"

@@ -25,6 +25,7 @@ from trimtab.cluster.guard.model import (
     Run,
     Step,
 )
+from trimtab.k8s.annotations import MANIFEST_RESOURCES
 
 _KEPT_RUNS = 20
 _KEPT_PAGES = 200
@@ -52,7 +53,9 @@ def may_hold(namespace: str, step: Step) -> bool:
     Whoever can write a record there must gain nothing by having an administrator undo it.
     """
     return step.target.namespace == step.workload.namespace == namespace and all(
-        c.path[:1] == ("spec",) and _UNDOABLE_FIELDS & set(c.path) for c in step.changes
+        (c.path[:1] == ("spec",) and _UNDOABLE_FIELDS & set(c.path))
+        or c.path == ("metadata", "annotations", MANIFEST_RESOURCES)
+        for c in step.changes
     )
 
 
