@@ -158,3 +158,38 @@ def test_a_rerun_gives_up_the_fields_that_an_earlier_run_kept(shop, tmp_path, ag
     assert getattr(shop, again)().status == 0
     assert not any("trimtab" in each for each in release.owners())
     release.deploy("two")
+
+
+@pytest.mark.parametrize(
+    ("manifest", "first", "harmful", "harmless"),
+    [
+        ("1 - - 1Gi", "1 512Mi - 1Gi", "1 1536Mi - 2Gi", "1 768Mi - 2Gi"),
+        ("1 - - 1Gi", "1 512Mi - 2Gi", "1 1536Mi - 2Gi", "1 1Gi - 2Gi"),
+        ("1 - - 1Gi", "1 2Gi - 2Gi", "1 1536Mi - 2Gi", "1 768Mi - 2Gi"),
+        ("1 1Gi", "1 512Mi - 2Gi", "1 512Mi - 768Mi", "1 256Mi - 1Gi"),
+    ],
+)
+def test_helm_3_upgrades_after_several_runs(shop, manifest, first, harmful, harmless):
+    release = Release(shop, "helm3", manifest, scaled=False)
+    for wanted, status in ((first, 0), (harmful, 3), (harmless, 0)):
+        shop.want(wanted)
+        done = shop.roll("--cool-down=0")
+        assert done.status == status, said(done)
+        assert ("its next deployment would be refused" in said(done)) == (wanted == harmful)
+    release.deploy("two")
+
+
+def test_a_request_that_helm_3_has_since_set_is_restored_with_its_limit(shop):
+    release = Release(shop, "helm3", "1 - - 1Gi", scaled=False)
+    before = shop.get(release.web)["metadata"]["annotations"]
+    shop.want("1 512Mi - 1Gi")
+    assert shop.roll().status == shop.undo().status == 0
+    assert shop.get(release.web)["metadata"]["annotations"] == before
+    assert shop.roll("--cool-down=0").status == 0
+    release.size = "1 600Mi - 1Gi"
+    release.deploy("two")
+    for wanted in ("1 1536Mi - 2Gi", "1 3Gi - 4Gi"):
+        shop.want(wanted)
+        assert shop.roll("--cool-down=0").status == 0
+    release.deploy("three")
+    assert shop.sizes(release.web) == "1 600Mi - 1Gi"

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from trimtab.base.grouping import group_by
-from trimtab.base.resources import SIDES, Resources, as_quantity, describe, label
-from trimtab.cluster.guard.logic.fields import map_at
+from trimtab.base.resources import Resources, as_quantity, describe, label
 from trimtab.cluster.guard.logic.replacements import pod_from_template
 from trimtab.cluster.guard.model import Change, Outcome, Refusal, Step
-from trimtab.features.apply.logic.cautions import Caution, managing_tool, rollout_cautions
+from trimtab.features.apply.logic.cautions import Caution, rollout_cautions
 from trimtab.features.apply.logic.desired import (
     DesiredSizes,
     Skip,
@@ -20,6 +19,7 @@ from trimtab.features.apply.logic.desired import (
     size_changes,
     visible_changes,
 )
+from trimtab.features.apply.logic.next_deployment import protect_next_deployment
 from trimtab.features.apply.model.status import Document, LiveWorkload, OtherControllers
 from trimtab.features.recommend.logic.bounds.caps import (
     NodeSizes,
@@ -33,8 +33,6 @@ from trimtab.k8s.pods import as_admitted, containers_total, qos_class
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import PodSpec, Workload, template_path
 from trimtab.sizing.model import Conversion, Usage
-
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class TemplatePlanner:
         }
         if not (changes := tuple(_changes(live, declared))):
             return [], []
-        _check_next_deployment(live, declared)
+        changes += tuple(protect_next_deployment(live, declared))
         after = as_admitted(resized(template, declared), ranges)
         self._check_bounds(workload, before, after, wanted)
         conversions, cautions = self._conversions(desired, workload, before, after)
@@ -184,31 +182,6 @@ def _declared(own: Resources, now: Resources, new: Resources) -> Resources:
 
 def _above(amount: float | None, bound: float | None) -> bool:
     return amount is not None and bound is not None and amount > bound
-
-
-def _check_next_deployment(live: LiveWorkload, declared: Mapping[str, Resources]) -> None:
-    """Raises Skip if restoring the manifest's figures would leave a request above its limit.
-
-    A client-side apply, as by Helm 3, keeps a figure that its manifest lacks. A server-side apply
-    removes it, since the guard hands that field to the applier.
-    """
-    metadata = map_at(live.holder.body, "metadata")
-    entries = (each for each in metadata.get("managedFields") or () if not each.get("subresource"))
-    applied = _LAST_APPLIED in (metadata.get("annotations") or ())
-    tool = managing_tool(live.holder.body) or "kubectl apply" * applied
-    if not tool or any(each.get("operation") == "Apply" for each in entries):
-        return
-    for container in (each for each in live.spec.containers if each.name in declared):
-        own, new = container.resources, declared[container.name]
-        for resource in differing(own, new):
-            request, limit = (own[side][resource] or new[side][resource] for side in SIDES)
-            if _above(request, limit):
-                raise Skip(
-                    "managed",
-                    f"{tool} manages it, and its next deployment would be refused: that restores "
-                    f"only one {label(resource)} figure of {container.name}, and leaves the "
-                    "request above the limit. Write both to the manifest or the values.",
-                )
 
 
 def _as_changes(retarget: HpaPatch) -> tuple[Change, ...]:

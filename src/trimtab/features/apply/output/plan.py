@@ -15,6 +15,7 @@ from trimtab.cluster.guard.model import ABSENT, FieldPath, Named, Outcome, Resul
 from trimtab.features.apply.logic.desired import Remark
 from trimtab.features.recommend.model.report import Report
 from trimtab.features.recommend.output import wording
+from trimtab.k8s.annotations import MANIFEST_RESOURCES
 
 _EFFECTS = {
     ("patch", "restart"): "replaces its pods",
@@ -90,6 +91,8 @@ def _leaves(path: FieldPath, value: Any) -> Iterator[tuple[FieldPath, Any]]:
 
 
 def _field(path: FieldPath) -> str:
+    if path[-1] == MANIFEST_RESOURCES:
+        return MANIFEST_RESOURCES
     for at, part in enumerate(path):
         if isinstance(part, Named) and path[at + 1 : at + 2] == ("resources",):
             return f"{part.name} {spelled(path[at + 2 :]) or 'resources'}"
