@@ -10,8 +10,16 @@ MANIFEST_RESOURCES = f"{ANNOTATION_PREFIX}manifest-resources"
 MIRROR = "kubernetes.io/config.mirror"  # holds the UID by which the kubelet knows a static pod
 DESCHEDULER = "descheduler.alpha.kubernetes.io/"
 _AUTOSCALER = "cluster-autoscaler.kubernetes.io/"
+VPA_OBSERVED = "vpaObservedContainers"  # set on a new pod by a VPA that is not Off
 # A Pod keeps only these. Others, such as a network plugin's, differ between replicas.
-READ_PREFIXES = (ANNOTATION_PREFIX, DESCHEDULER, _AUTOSCALER, "karpenter.", "kubernetes.io/config.")
+READ_PREFIXES = (
+    ANNOTATION_PREFIX,
+    DESCHEDULER,
+    _AUTOSCALER,
+    "karpenter.",
+    "kubernetes.io/config.",
+    VPA_OBSERVED,
+)
 
 
 def opts_out(annotations: Mapping[str, object]) -> bool:

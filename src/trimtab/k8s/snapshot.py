@@ -58,6 +58,7 @@ class Namespace(Struct, frozen=True):
     parents: Mapping[Owner, Owner] = {}
     autoscalers_known: bool = True
     evictions: tuple[Incident, ...] = ()  # for memory, which still count once the pod is deleted
+    scaled_objects_known: bool = True  # false where KEDA is installed and they were not listed
 
 
 class Snapshot(Struct, frozen=True):

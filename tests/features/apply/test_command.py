@@ -176,7 +176,7 @@ def test_permissions_to_one_namespace_are_enough_and_a_missing_one_is_named(shop
     shop.want("250m 1Gi")
     shop.edit(lambda report: report["cluster"].update(server=shop.api.server))
     workloads = ("pods", "deployments", "replicasets", "horizontalpodautoscalers")
-    reader = shop.user(*workloads, "namespaces", "configmaps")  # for an opt-out and a pause
+    reader = shop.user(*workloads, "scaledobjects", "namespaces", "configmaps")
     done = shop.apply("--kubeconfig", reader)
     assert done.status == 3 and 'cannot patch resource "pods/resize"' in said(done)
     assert shop.sizes(pod) == "1 1Gi"

@@ -82,8 +82,9 @@ def test_only_what_is_missing_is_granted(api_server):
     space.deployment("api")
     workloads = "pods", "deployments", "statefulsets", "daemonsets", "replicasets", "jobs"
     user = space.user(*workloads, "scaledobjects")
+    policies = {(space.name, "policies"), (space.name, "recommendations")}  # if they have CRDs
     check = diagnose(user, "-n", space.name)["optional-rights"]
-    assert {rule[:2] for rule in rules(check) if rule[0]} == {
+    assert {rule[:2] for rule in rules(check) if rule[0]} - policies == {
         (space.name, resource)
         for resource in (
             "cronjobs",
@@ -107,6 +108,13 @@ def test_scaled_objects_are_asked_for_where_keda_owns_an_hpa(api_server):
     check = diagnose(user, "-n", space.name)["optional-rights"]
     assert (space.name, "scaledobjects", "list") in rules(check)
     assert "list scaledobjects.keda.sh" in text_of(check)
+
+
+def test_scaled_objects_are_asked_for_before_any_pod_can_be_listed(api_server):
+    space = Space(api_server)
+    space.scaled_object("events", "api")
+    check = diagnose(space.user(), "-n", space.name)["optional-rights"]
+    assert (space.name, "scaledobjects", "list") in rules(check)
 
 
 def test_a_backend_with_a_login_needs_a_port_forward(api_server):

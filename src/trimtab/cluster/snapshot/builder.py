@@ -127,7 +127,12 @@ class NamespaceBuilder:
         )
 
     def build(
-        self, annotations: Labels, evictions: Iterable[Incident] = (), *, autoscalers_known: bool
+        self,
+        annotations: Labels,
+        evictions: Iterable[Incident] = (),
+        *,
+        autoscalers_known: bool,
+        scaled_objects_known: bool = True,
     ) -> Namespace:
         """Groups the added objects into workloads. `annotations` are the Namespace's own."""
         self._adopt_unlisted()
@@ -151,6 +156,7 @@ class NamespaceBuilder:
             self._parents,
             autoscalers_known,
             tuple(evictions),
+            scaled_objects_known,
         )
         return _with_plain_kinds(namespace)
 

@@ -57,6 +57,7 @@ class _Lister:
         self._slots = asyncio.Semaphore(_CONCURRENT_LISTS)
         self._builders: dict[str, NamespaceBuilder] = {}
         self._annotations: dict[str, dict[str, str]] = {}
+        self._without_scaled_objects: set[str] = set()
         self._absent: set[str] = set()
         self._refusals: dict[Kind, dict[str, HttpError]] = defaultdict(dict)  # by namespace
         self._damaged: set[tuple[Kind, str]] = set()
@@ -80,6 +81,7 @@ class _Lister:
                 self._evictions[name],
                 autoscalers_known=name not in missed[AUTOSCALERS]
                 and (AUTOSCALERS, name) not in self._damaged,
+                scaled_objects_known=name not in self._without_scaled_objects,
             )
             for name in names
         )
@@ -221,6 +223,7 @@ class _Lister:
             return
         listed = await together(*(read(f"/namespaces/{name}") for name in names))
         if missed := [name for name, done in zip(names, listed, strict=True) if not done]:
+            self._without_scaled_objects.update(missed)
             what = f"{SCALED_OBJECTS} in {some_of(missed)}"
             self._notes.append(forbidden_note(what, "list", "scaledobjects.keda.sh"))
 

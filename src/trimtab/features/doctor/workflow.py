@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from trimtab.base.errors import SourceError, TrimtabError
 from trimtab.base.tasks import run
 from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.discovery import Discovery
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.permissions import Reviewer, server_version, user_name
 from trimtab.cluster.snapshot.kinds import (
@@ -15,7 +16,6 @@ from trimtab.cluster.snapshot.kinds import (
     NAMESPACE_ANNOTATIONS,
     NODE_SIZES,
     PODS,
-    SCALED_OBJECTS,
     Kind,
 )
 from trimtab.cluster.snapshot.reader import read_snapshot
@@ -25,6 +25,7 @@ from trimtab.features.doctor.readers import BackendProbe, try_url
 from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.workflow.request import read_request
 from trimtab.features.recommend.workflow.scan import describe_source_error, now
+from trimtab.k8s.crds.policies import CLUSTER_POLICY, GROUP_VERSION
 from trimtab.k8s.rbac import Permission
 from trimtab.k8s.snapshot import Snapshot
 from trimtab.k8s.wire.autoscalers import KEDA
@@ -159,8 +160,14 @@ class _Doctor:
     async def _review_permissions(self, client: Client) -> None:
         reviewer, asked = Reviewer(client), self._request.selection.namespaces
         try:
+            discovery = Discovery(client)
             cluster = await cluster_permissions(
-                reviewer, asked, self._snapshot, client.access.namespace
+                reviewer,
+                asked,
+                self._snapshot,
+                client.access.namespace,
+                has_keda=bool(await discovery.find(KEDA, "ScaledObject")),
+                has_policies=bool(await discovery.find(GROUP_VERSION, "Policy")),
             )
             backend = backend_permissions(self._options, self._backend)
             required = await reviewer.missing(cluster.required + backend.required)
@@ -240,7 +247,13 @@ class NeededPermissions:
 
 
 async def cluster_permissions(
-    reviewer: Reviewer, asked: Sequence[str], snapshot: Snapshot | None, own: str | None
+    reviewer: Reviewer,
+    asked: Sequence[str],
+    snapshot: Snapshot | None,
+    own: str | None,
+    *,
+    has_keda: bool,
+    has_policies: bool,
 ) -> NeededPermissions:
     """Lists the RBAC permissions for reading the cluster. `own` is the kubeconfig's namespace.
 
@@ -253,7 +266,6 @@ async def cluster_permissions(
     if not asked:
         needs.optional.append(Permission("list", "namespaces", "finding every namespace"))
     read = {each.name: each for each in snapshot.namespaces} if snapshot else {}
-    lacks_scaled_objects = snapshot and any(SCALED_OBJECTS in n.message for n in snapshot.notes)
     for scope in scopes:
         needs.required.append(_listing(PODS, scope))
         # Until its pods can be listed, a namespace may hold any kind.
@@ -267,15 +279,27 @@ async def cluster_permissions(
             for kind in KINDS
             if kind is not PODS and (unknown or not kind.rare or kind.name in kinds)
         )
-        if lacks_scaled_objects or any(map(_converts_through_keda, workloads)):
-            purpose = "changes to requests that KEDA scales on"
+        if has_keda or any(map(_converts_through_keda, workloads)):
+            purpose = "changes to requests that KEDA may scale on"
             group = KEDA.partition("/")[0]
             needs.optional.append(Permission("list", "scaledobjects", purpose, group, scope))
         if scope:
             needs.optional.append(Permission("get", "namespaces", NAMESPACE_ANNOTATIONS, "", scope))
+    if has_policies:
+        needs.optional += _policy_permissions(scopes)
     identity = "the cluster's identity, in reports and the cache"
     needs.optional.append(Permission("get", "namespaces", identity, name="kube-system"))
     return needs
+
+
+def _policy_permissions(scopes: Sequence[str]) -> Iterator[Permission]:
+    group = GROUP_VERSION.partition("/")[0]
+    for scope in scopes:
+        yield Permission("list", "policies", "sizing as the Policies say", group, scope)
+        purpose = "the settings of policies that you may not read"
+        yield Permission("list", "recommendations", purpose, group, scope)
+    purpose = "the ClusterPolicy's defaults, where no Recommendation shows them"
+    yield Permission("get", "clusterpolicies", purpose, group, name=CLUSTER_POLICY)
 
 
 def _converts_through_keda(workload: Workload) -> bool:

@@ -16,9 +16,11 @@ from trimtab.features.apply.logic.desired import (
 )
 from trimtab.features.apply.logic.resizes import ResizePlanner, is_short, lowers_memory_limit
 from trimtab.features.apply.logic.rollouts import TemplatePlanner
+from trimtab.features.apply.logic.unread import check_scaled_objects, check_vpas, unread_policy
 from trimtab.features.apply.model.status import LiveWorkload, OtherControllers, ResizablePod
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes, QuotaLedger
 from trimtab.features.recommend.logic.patches import changed_resources
+from trimtab.features.recommend.model.report import UNREAD_POLICY
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.versions import Version
 from trimtab.k8s.workloads import Owner, Workload
@@ -132,6 +134,7 @@ def _plan(
                 "it with trimtab, set its updateMode to Off."
             )
             raise Skip("vpa", message, shortfall=False)
+    check_vpas(workload, state.controllers)
     if not (live := state.live_workloads.get(workload.key)):
         raise gone
     declared = tuple(each for each in workload.spec.containers if not each.injected)
@@ -139,6 +142,9 @@ def _plan(
         raise Skip("changed-since", "Someone changed it just now.")
     wanted = wanted_sizes(desired, workload, state.namespace)
     steps, cautions = planner.plan(desired, workload, live, wanted)
+    if steps and (reason := unread_policy(desired.rows.values(), steps)):
+        raise Skip(UNREAD_POLICY, reason)
+    check_scaled_objects(workload, state.namespace, steps)
     for row in (each for each in changing if each.role == "injected"):
         message = f"Container {row.container} is injected: change the injector's settings."
         cautions.append(Caution("injected", message))

@@ -93,3 +93,4 @@ class OtherControllers(Struct, frozen=True):
     scalers: Mapping[Target, ApiObject] = {}  # HPAs and ScaledObjects
     vpas: Mapping[tuple[str, str], str] = {}  # by kind and name: the VPA that sets its requests
     automated: frozenset[str] = frozenset()  # the UIDs of workloads whose pods the operator sizes
+    vpas_known: bool = True  # false where VPAs are installed but could not be listed

@@ -124,19 +124,22 @@ class LiveWorkloadReader:
     async def other_controllers(self, namespace: Namespace) -> OtherControllers:
         """Reads the HPAs, ScaledObjects, VPAs and Policies that act on these workloads."""
         autoscalers = [each for workload in namespace.workloads for each in workload.autoscalers]
-        scalers = []
+        scalers: list[ApiObject] = []
         if autoscalers:
-            scalers += await self._all(namespace.name, AUTOSCALERS.api_version, AUTOSCALERS.name)
+            scalers += (
+                await self._all(namespace.name, AUTOSCALERS.api_version, AUTOSCALERS.name) or ()
+            )
         if any(each.scaled_object for each in autoscalers):
-            scalers += await self._all(namespace.name, KEDA, "ScaledObject")
+            scalers += await self._all(namespace.name, KEDA, "ScaledObject") or ()
         resizers: dict[tuple[str, str], str] = {}
-        for vpa in await self._all(namespace.name, VPA_VERSION, "VerticalPodAutoscaler"):
+        vpas = await self._all(namespace.name, VPA_VERSION, "VerticalPodAutoscaler")
+        for vpa in vpas or ():
             if target := vpa_target(vpa.body):
                 resizers[target] = vpa.ref.name
         by_target = {Target(e.ref.api_version, e.ref.kind, e.ref.name): e for e in scalers}
         async with self._slots:
             automated = await read_automated(self._client, namespace.name)
-        return OtherControllers(by_target, resizers, frozenset(automated))
+        return OtherControllers(by_target, resizers, frozenset(automated), vpas is not None)
 
     async def with_eviction_events(self, live: LiveWorkload) -> LiveWorkload:
         """Adds the evictions in the namespace's Events, which outlast a deleted pod.
@@ -187,14 +190,15 @@ class LiveWorkloadReader:
                     return _api_object(found, target.kind, body)
         return None
 
-    async def _all(self, namespace: str, api_version: str, kind: str) -> list[ApiObject]:
-        """Lists a kind's objects. It returns [] if the kind is not installed or listing fails."""
+    async def _all(self, namespace: str, api_version: str, kind: str) -> list[ApiObject] | None:
+        """Lists a kind's objects. It returns [] if it is not installed, and None on failure."""
         with suppress(HttpError):
             async with self._slots:
                 if found := await self._discovery.find(api_version, kind):
                     bodies = await self._client.list(found.path(namespace), Document)
                     return [_api_object(found, kind, body) for body in bodies]
-        return []
+                return []
+        return None
 
     async def _pods(self, namespace: Namespace, **selectors: str) -> dict[Owner, list[msgspec.Raw]]:
         """Lists pods as raw JSON, indexed by every object in each pod's owner chain."""

@@ -10,6 +10,7 @@ from trimtab.base.resources import Amounts, Resources
 from trimtab.k8s.workloads import Role, Target
 from trimtab.sizing.model import Conversion, Usage
 
+UNREAD_POLICY = "unread-policy"  # the code of a row's note, under which `apply` lowers nothing
 REPORT_VERSION = 1
 
 # In order of urgency.

@@ -71,6 +71,7 @@ CONSTRAINT_TAGS = {
         "differs",
         "its pods' requests differ from the template's, which are shown",
     ),
+    "unread-policy": ("denied", "apply lowers nothing, since its policy could not be read"),
     "policy": ("policy", "sized as its Policy or the ClusterPolicy says"),
 }
 

@@ -22,6 +22,7 @@ from trimtab.features.recommend.workflow.cli_policies import (
     ListedPolicies,
     OverriddenPolicies,
     read_policies,
+    with_published_settings,
 )
 from trimtab.features.recommend.workflow.history import HistoryReader
 from trimtab.features.recommend.workflow.recorded import add_recorded
@@ -68,10 +69,10 @@ async def _scan(
         snapshot, policies = await _read_cluster(client, request)
         window = request.window(now())
         policy_of = None
-        if policies.listed:
+        if policies.listed or policies.forbidden:
             policy_of = OverriddenPolicies(policies, given, request.settings).of
         builder = request.builder(snapshot, window, policy_of)
-        unread = policies.notes(each.namespace for each in builder.workloads)
+        unread = policies.notes(builder.workloads)
         for note in (*unread, *hints(builder.workloads, request.job_label)):
             builder.note(note)
 
@@ -121,7 +122,8 @@ async def _read_cluster(client: Client, request: ScanRequest) -> tuple[Snapshot,
     if not request.follows_policies:
         return await snapshot, ListedPolicies(None, {})
     both: list[Any] = await together(snapshot, read_policies(client, namespaces))
-    return both[0], both[1]
+    names = (each.name for each in both[0].namespaces if each.workloads)
+    return both[0], await with_published_settings(client, both[1], names)
 
 
 def describe_source_error(error: SourceError) -> str:

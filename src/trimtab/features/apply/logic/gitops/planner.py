@@ -20,6 +20,7 @@ from trimtab.features.apply.logic.gitops.kustomize import Build, Kustomize, plai
 from trimtab.features.apply.logic.gitops.manifests import HPA, CannotEdit, NeedsPatch
 from trimtab.features.apply.logic.gitops.parsing import YamlNode, same
 from trimtab.features.apply.logic.gitops.yaml_edits import Splice, new_patch, spliced
+from trimtab.features.apply.logic.unread import unread_policy
 from trimtab.features.apply.model.file_plan import EditOutcome, FileChange, FilePlan, State
 from trimtab.features.recommend.logic.patches import (
     Patch,
@@ -108,6 +109,8 @@ def plan(report: Report, files: ManifestFiles) -> FilePlan:
     for number, patch in patches.items():
         desired: _ByObject = {}
         try:
+            if reason := unread_policy(workloads[number]):
+                raise CannotEdit(reason)
             desired = planner.desired_values(patch)
             planned[number] = planner.edit(desired)
         except NeedsPatch as error:
