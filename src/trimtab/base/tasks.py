@@ -2,11 +2,13 @@
 
 import asyncio
 import signal
+import threading
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
+from types import FrameType
 from typing import Any, TypeVar
 
 from trimtab.base.times import SECOND
@@ -93,11 +95,40 @@ def stop_event(duration: int | None = None) -> asyncio.Event:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     if duration:
         loop.call_later(duration / SECOND, stop.set)
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    # A closed terminal sends SIGHUP, which `nohup` asks us to ignore. Windows has no such signal.
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        numbers.append(signal.SIGHUP)
-    for number in numbers:
+    for number in (signal.SIGINT, *_termination_signals()):
         with suppress(NotImplementedError):  # on Windows
             loop.add_signal_handler(number, stop.set)
     return stop
+
+
+@contextmanager
+def interrupted_by_termination() -> Iterator[None]:
+    """Has SIGTERM and SIGHUP raise KeyboardInterrupt, so that the block cleans up as after Ctrl-C.
+
+    Once the block has ended, the process ends by the signal that it was sent.
+    """
+    received: list[int] = []
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+        # A running event loop has its own handler, which cancels the main task.
+        handler = signal.getsignal(signal.SIGINT)
+        (handler if callable(handler) else signal.default_int_handler)(number, frame)
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = _termination_signals() if on_main_thread else []
+    earlier = {number: signal.signal(number, interrupt) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
+
+
+def _termination_signals() -> list[signal.Signals]:
+    # A closed terminal sends SIGHUP, which `nohup` asks us to ignore. Windows has no such signal.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        return [signal.SIGTERM, signal.SIGHUP]
+    return [signal.SIGTERM]

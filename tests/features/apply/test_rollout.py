@@ -1,5 +1,8 @@
 """`--mode rollout` on a real API server, where the test plays the controller and the kubelet."""
 
+import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -105,6 +108,32 @@ def test_gaps_and_changes_that_wait_are_foretold(shop):
     text = said(shop.roll("--dry-run"))
     for words in ("all of its pods stop first", "when it is resumed", "does not replace its pods"):
         assert words in text
+
+
+def test_the_diff_names_the_volumes_that_a_rollout_empties(shop):
+    shop.deploy(pod={"volumes": [{"name": "uploads", "emptyDir": {}}]})
+    shop.want("250m 1Gi")
+    assert "emptyDir uploads" in said(shop.roll("--dry-run"))
+    assert "emptyDir" not in said(shop.apply("--dry-run"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_stopped_run_says_that_nothing_is_watched(shop, number):
+    web, _ = shop.deploy()
+    shop.want("250m 1Gi")
+    words = ["apply", "--report", shop.file, "--mode", "rollout", "--yes"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "trimtab", *words],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    ) as process:
+        until(lambda: shop.sizes(web) == "250m 1Gi")
+        process.send_signal(number)
+        _, err = process.communicate(timeout=60)
+    assert process.returncode == -number
+    assert "nothing is watched" in err and "trimtab undo" in err
 
 
 @pytest.mark.parametrize("observe", ["0", "1ms"])

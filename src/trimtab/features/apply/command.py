@@ -97,6 +97,7 @@ def _to_cluster(order: "ApplyRequest", *, yes: bool, dry_run: bool) -> bool:
 
 
 def _carry_out(order: "ApplyRequest", proposal: "ApplyProposal", screen: "Terminal") -> bool:
+    from trimtab.base.tasks import interrupted_by_termination
     from trimtab.features.apply.output.plan import render_remarks, render_results
     from trimtab.features.apply.workflow.execution import carry_out
 
@@ -109,12 +110,13 @@ def _carry_out(order: "ApplyRequest", proposal: "ApplyProposal", screen: "Termin
             undo = undo_command(run.name, namespaces if len(namespaces) <= _MOST_NAMED else ())
             terminal.warn(f"this is run {run.name}")
 
-    try:
-        ending = carry_out(order, proposal, on_start, terminal.warn)
-    except KeyboardInterrupt:
-        back = f", or take it back with: {undo}" if undo else ""
-        terminal.warn(f"interrupted, so nothing is watched. Run it again to finish{back}")
-        raise
+    with interrupted_by_termination():
+        try:
+            ending = carry_out(order, proposal, on_start, terminal.warn)
+        except KeyboardInterrupt:
+            back = f", or take it back with: {undo}" if undo else ""
+            terminal.warn(f"interrupted, so nothing is watched. Run it again to finish{back}")
+            raise
     blocks = [
         render_results(ending.results, screen) if ending.results else "",
         render_remarks(ending.remarks, screen),
@@ -188,6 +190,9 @@ def undo(options: UndoOptions, run: str | None) -> None:
     outcome = workflow.undo(options, run, agreed, waiting)
     if outcome.carried_out:
         terminal.write("\n" + render_results(outcome.results, screen))
+        done = (each.step for each in outcome.results if each.outcome == "done")
+        if any((step.action, step.impact) == ("patch", "restart") for step in done):
+            terminal.write("Kubernetes now replaces the pods, as `kubectl rollout status` shows.\n")
     if outcome.earlier:
         namespaces = click.get_current_context().params["namespace"] or ()
         further = undo_command(outcome.earlier.name, namespaces)

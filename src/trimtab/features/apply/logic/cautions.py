@@ -57,6 +57,11 @@ def rollout_cautions(
         yield Caution("gap", "There will be a gap: with Recreate, all of its pods stop first.")
     elif workload.replicas == 1 and not workload.surges:
         yield Caution("gap", "There will be a gap: its only pod stops before the new one starts.")
+    if volumes := sorted({name for pod in live.pods for name in pod.metadata.empty_dirs}):
+        message = (
+            f"As in any rollout, the new pods start with nothing in emptyDir {some_of(volumes)}."
+        )
+        yield Caution("empty-dir", f"{message} --mode in-place keeps that data.")
     unready = [pod.name for pod in live.pods if not pod.ready]
     if unready or not progress.finished:
         yield Caution(
