@@ -81,7 +81,8 @@ def test_a_second_undo_goes_no_further_back(space, run):
     first, second = space.deployment("first"), space.deployment("second")
     space.apply(rollout(first)), space.apply(rollout(second))
     space.apply(evict(space.pod("a"), first, "emergency"))
-    assert run("undo", "--yes").status == 0
+    undone = run("undo", "--yes")
+    assert undone.status == 0 and "now replaces the pods" in undone.out
     space.set_cpu(second, "250m")
     again = run("undo", "--yes")
     assert again.status == 0 and "Nothing is left to undo" in again.out
@@ -157,6 +158,8 @@ def test_a_namespace_has_a_pause_of_its_own(new_space, run):
     assert one.apply(*steps) == ["paused", "done"]
     run("pause")
     assert "whole cluster is still paused" in run("resume", "-n", one.name).out
+    run("pause", "-n", one.name, "--reason", "a freeze")
+    assert "(a freeze)" in run("resume", "-n", one.name).out
     assert "no namespace typo" in run("pause", "-n", "typo").refusal
 
 

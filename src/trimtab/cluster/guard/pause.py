@@ -58,13 +58,17 @@ async def _cluster_pause(client: Client) -> Json | None:
 
 def refusal(item: Json, namespace: str | None) -> Refusal:
     """Builds the Refusal for a pause ConfigMap, which takes effect even if its data is damaged."""
-    details = ""
+    where, flag = (namespace, f" -n {namespace}") if namespace else ("this cluster", "")
+    message = f"trimtab is paused in {where}{_details(item)}; `trimtab resume{flag}` ends that"
+    return Refusal(Outcome.PAUSED, message)
+
+
+def _details(item: Json) -> str:
+    """Gives a pause's start and reason, to follow the word "paused" in a sentence."""
     with suppress(Refusal, OverflowError):
         stored = decode(item, _Pause)
-        details = f" since {format_time(stored.since)}" + (stored.reason and f" ({stored.reason})")
-    where, flag = (namespace, f" -n {namespace}") if namespace else ("this cluster", "")
-    message = f"trimtab is paused in {where}{details}; `trimtab resume{flag}` ends that"
-    return Refusal(Outcome.PAUSED, message)
+        return f" since {format_time(stored.since)}" + (stored.reason and f" ({stored.reason})")
+    return ""
 
 
 async def set_pause(client: Client, namespace: str | None, reason: str) -> None:
@@ -102,13 +106,14 @@ async def _bind_everyone(client: Client, state_namespace: str) -> None:
     await location.record_state_namespace(client, state_namespace)
 
 
-async def end_pause(client: Client, namespace: str | None) -> bool:
-    """Ends the pause of a namespace or, for None, the cluster. Returns whether there was one."""
-    # A cluster that denies writes in kube-system also denies deleting what is not there.
-    found = [
-        each for each in await _config_maps(client, namespace) if await find(client, each.path)
+async def end_pause(client: Client, namespace: str | None) -> list[str]:
+    """Ends the pause of a namespace or, for None, the cluster, and describes what it ended."""
+    return [
+        f"{namespace or 'The cluster'} had been paused{_details(item)}."
+        for each in await _config_maps(client, namespace)
+        # A cluster that denies writes in kube-system also denies deleting what is not there.
+        if (item := await find(client, each.path)) and await each.delete()
     ]
-    return any([await each.delete() for each in found])
 
 
 async def is_cluster_paused(client: Client) -> bool:

@@ -163,9 +163,9 @@ def pause(options: ClusterOptions, reason: str) -> str:
 def resume(options: ClusterOptions) -> list[str]:
     async def work() -> list[str]:
         async with _connected(options) as (client, namespaces):
-            ended = [await end_pause(client, each) for each in _scopes(namespaces)]
-            verb = "Resumed in" if any(ended) else "There was no pause for"
-            lines = [f"{verb} {_where(client, namespaces)}."]
+            ended = [text for each in _scopes(namespaces) for text in await end_pause(client, each)]
+            verb = "Resumed in" if ended else "There was no pause for"
+            lines = [f"{verb} {_where(client, namespaces)}.", *ended]
             if namespaces:
                 if await is_cluster_paused(client):
                     lines.append("The whole cluster is still paused; `trimtab resume` ends that.")
