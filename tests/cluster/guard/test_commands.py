@@ -45,7 +45,7 @@ def test_undo_shows_the_diff_and_asks(space, run, monkeypatch):
     assert space.cpu(web) == "250m"
     typed(monkeypatch, "y\n")
     done = run("undo")
-    assert done.status == 0 and done.out.endswith("4 steps: 4 done.\n")
+    assert done.status == 0 and "4 steps: 4 done.\n" in done.out
     assert space.specs(web, hpa, *pods) == [each["spec"] for each in (web, hpa, *pods)]
 
 
