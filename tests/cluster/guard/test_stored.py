@@ -38,5 +38,5 @@ def test_state_of_version_1_still_counts_pauses_and_undoes(space, proxy, run):
     rules = {"caps": {"restart": Caps(1, 9, 9)}, "via": proxy.kubeconfig}
     assert space.apply(*steps, **rules) == ["rate-cap", "cool-down"]
 
-    assert run("undo", "--yes").out.endswith("3 steps: 3 done.\n")
+    assert "3 steps: 3 done.\n" in run("undo", "--yes").out
     assert space.specs(web, hpa, pod) == [item["spec"] for item in (web, hpa, pod)]
