@@ -201,12 +201,12 @@ class SimulatedCluster:
         for plural, name in (("deployments", app.name), ("replicasets", f"{app.name}-5d4f8")):
             self.api.put(plural, self.api.get(plural, NAMESPACE, name) | {"status": status})
 
-    def _free(self, node, resource):
+    def free(self, node, resource):
         return round(self._allocatable[node][resource] - self.allocated(node, resource), 3)
 
     def _schedule(self, pod):
         def free_share(node):
-            left = {r: self._free(node, r) - request_of(pod, r) for r in RESOURCES}
+            left = {r: self.free(node, r) - request_of(pod, r) for r in RESOURCES}
             shares = [left[r] / self._allocatable[node][r] for r in RESOURCES]
             return sum(shares) if min(shares) >= 0 else -1
 
@@ -227,7 +227,7 @@ class SimulatedCluster:
         if (wanted := resources_of(pod)) != container.resources:
             has = {r: size_in(container.resources, "requests", r) for r in RESOURCES}
             node = pod["spec"]["nodeName"]
-            if all(request_of(pod, r) - has[r] <= max(0, self._free(node, r)) for r in RESOURCES):
+            if all(request_of(pod, r) - has[r] <= max(0, self.free(node, r)) for r in RESOURCES):
                 container.resize(wanted)
             else:
                 conditions = [{"type": "PodResizePending", "status": "True", "reason": "Deferred"}]

@@ -40,6 +40,7 @@ class Invariants:
         self._before_cuts = defaultdict(dict)  # each pod's amount, by workload, side and resource
         self._daily = {}  # the last size at the daily CPU, by workload
         self._owed = {}  # the daily figure of each pod whose CPU trimtab has resized
+        self._withdrawn = set()  # the pods whose last CPU resize only withdrew a deferred increase
         self._evictions = {}  # by pod: when its predecessors were evicted, by the cause
         self._unreplaced = defaultdict(list)  # by workload
         self._api.after_write.append(self._on_write)
@@ -62,10 +63,13 @@ class Invariants:
         Under hourly CPU that is the latest figure. Otherwise it is the figure at the pod's last CPU
         resize: a rise to a later one is a new change, which trimtab has been told not to make.
         Missing replicas come first in a quota, except at an uninstall, which cannot wait for them.
+        A deferred increase that was withdrawn for memory's sake is not owed while the node is full.
         """
         for pod in self._cluster.pods(app):
             daily = min(self._daily_cpu(app), self._owed.get(_name(pod), 0))
             lacks = round(daily - request_of(pod, "cpu"), 3)
+            if _name(pod) in self._withdrawn and lacks > self._free_cpu_beside(pod):
+                continue
             kept = 0 if "uninstall" in why else self._cpu_of_missing_pods()
             if lacks > 0 and self._quota_allows(lacks + kept):
                 has = resources_of(pod)["requests"]["cpu"]
@@ -115,10 +119,14 @@ class Invariants:
             had, has = (size_in(resources_of(each), side, resource) for each in (old, new))
             if has < had:
                 self._before_cuts[self._cluster.app_of(new).name, side, resource][_name(new)] = had
-        if request_of(old, "cpu") != request_of(new, "cpu"):
-            self._owed[_name(new)] = self._daily_cpu(self._cluster.app_of(new))
         before, after = (size_in(resources_of(each), "limits", "memory") for each in (old, new))
         container = self._cluster.container_of(old)
+        if request_of(old, "cpu") != request_of(new, "cpu"):
+            self._owed[_name(new)] = self._daily_cpu(self._cluster.app_of(new))
+            in_use = container and size_in(container.resources, "requests", "cpu")
+            self._withdrawn.discard(_name(new))
+            if request_of(old, "cpu") > request_of(new, "cpu") == in_use and after > before:
+                self._withdrawn.add(_name(new))
         restarts = container and container.app.restarts_to_resize and before != after
         if restarts and time.time() - container.oom_killed_at > _JUST_OOM_KILLED_SECONDS:
             self._check_last_ready(old, "restarted by a resize")
@@ -168,6 +176,9 @@ class Invariants:
             return growth * template
         most = amount_of(resource, spec.get("max", {}).get(resource, "0"))
         return max(most, _DEFAULT_GROWTH * template)
+
+    def _free_cpu_beside(self, pod):
+        return self._cluster.free(pod["spec"]["nodeName"], "cpu")
 
     def _cpu_of_missing_pods(self):
         cluster = self._cluster

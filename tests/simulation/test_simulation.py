@@ -35,7 +35,7 @@ def test_a_deferred_cpu_increase_is_not_withdrawn_for_a_memory_limit_that_cannot
     ("seed", "step"),
     [
         pytest.param(767, "rebalance: eviction", id="a raise leaves a replacement its quota"),
-        pytest.param(790, "an uninstall", id="CPU rises though the quota has no memory"),
+        pytest.param(790, "'cpu': '1', 'memory': '922Mi'", id="a limit rises in a full quota"),
         pytest.param(616, "'cpu': '1442m', 'memory': '1000Mi'", id="a rollback passes a ceiling"),
         pytest.param(1548, "operator: eviction", id="a quota shrinks just after an eviction"),
     ],
@@ -46,10 +46,16 @@ def test_a_rare_sequence_breaks_no_invariant(seed, step):
     assert not result.faults, str(result)
 
 
-@pytest.mark.parametrize(("seed", "invariant"), [(767, "replacement"), (790, "daily-figure")])
-def test_it_finds_the_fault_when_raises_ignore_the_quota(seed, invariant, monkeypatch):
+def test_a_withdrawn_cpu_increase_is_not_owed_while_its_node_is_full():
+    events = ["fill_node", "change_memory", "change_load", "uninstall", "pause", "leak"]
+    result = run_sequence(166, events)
+    assert "{'cpu': '658m', 'memory': '752Mi'}" in str(result), "the seed no longer withdraws it"
+    assert not result.faults, str(result)
+
+
+def test_it_finds_the_refused_replacement_when_raises_ignore_the_quota(monkeypatch):
     monkeypatch.setattr(SpareQuota, "fitted", lambda self, spec, sizes, cautions: sizes)
-    assert {each.invariant for each in run_sequence(seed).faults} == {invariant}
+    assert {each.invariant for each in run_sequence(767).faults} == {"replacement"}
 
 
 def test_a_seed_always_gives_the_same_sequence():
