@@ -1,13 +1,13 @@
 """Defines the results of `autoscale` and `autoscale tune`, whose JSON is the `-o json` output."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts
-from trimtab.features.recommend.model.report import Cluster, Window
+from trimtab.features.recommend.model.report import Cluster, Recommendation, Savings, Window
 from trimtab.k8s.autoscaling import MetricType, TargetType
 
 State = Literal["scaling", "holding", "stuck", "unknown", "no-hpa"]
@@ -73,6 +73,8 @@ class Replay(Struct, frozen=True, kw_only=True):
     mean_pods: float
     most_pods: int
     reserved: tuple[float, ...]  # mean cores in each of the chart's steps
+    memory_byte_hours: float = 0  # of whole pods
+    cost: float | None = None  # of those CPU and memory hours; None unless prices are given
 
 
 class Tuning(Struct, frozen=True, kw_only=True):
@@ -86,9 +88,22 @@ class Tuning(Struct, frozen=True, kw_only=True):
     current: Replay
     proposed: Replay  # equal to `current` where that is best
     notes: tuple[Note, ...]
+    containers: tuple[Recommendation, ...] = ()  # the proposal, with the HPA's change on its rows
+    savings: Savings = Savings()  # the mean requests of all pods, current less proposed
+
+
+class UntunedHpa(Struct, frozen=True, kw_only=True):
+    """A workload whose HPA could not be tuned, or a named workload that has no HPA."""
+
+    namespace: str
+    name: str | None  # of the HPA; None if the workload has none, or several
+    workload: str
+    reason: str
 
 
 class TuneReport(Struct, frozen=True, kw_only=True):
+    """The result of `autoscale tune`: a proposal for each HPA, the largest saving first."""
+
     version: int = 1
     cluster: Cluster
     window: Window
@@ -97,3 +112,6 @@ class TuneReport(Struct, frozen=True, kw_only=True):
     complete: bool
     notes: tuple[Note, ...]
     autoscalers: tuple[Tuning, ...]
+    untuned: tuple[UntunedHpa, ...] = ()
+    savings: Savings = Savings()  # of all the proposals together
+    settings: dict[str, Any] = {}  # by flag name, with underscores
