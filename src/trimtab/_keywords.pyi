@@ -71,6 +71,7 @@ class AutoscaleKeywords(RecommendKeywords, total=False):
     startup: str | timedelta
     min_request: str
     min_replicas: str | int
+    max_replicas: str | int
     source: Literal["metrics-api", "prometheus", "heapster"]
     heapster_namespace: str
     heapster_service: str

@@ -5,15 +5,19 @@ import pytest
 
 import trimtab
 from tests.features.autoscale.stage import Stage
-from tests.support.builders import container, hpa, workload
+from tests.support.builders import Seen, container, hpa, surroundings, workload
+from tests.support.builders import settings as sizing
 from trimtab.base.series import Rates
 from trimtab.base.tasks import run as wait_for
 from trimtab.base.times import DAY, MINUTE, SECOND, Span
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
-from trimtab.features.autoscale.logic.advice import MinAvailablePdb, TuningSettings, advise
+from trimtab.features.autoscale.logic import advice
+from trimtab.features.autoscale.logic.advice import MinAvailablePdb, TuningSettings
 from trimtab.features.autoscale.logic.tuning import Demand, Setup, replay
 from trimtab.features.autoscale.readers.objects import read_pdbs
+from trimtab.features.recommend.logic.namespaces import ExaminedWorkload
+from trimtab.features.recommend.logic.workloads import plan_workload
 from trimtab.k8s.autoscaling import Behavior, Metric, ScalingPolicy, ScalingRules
 from trimtab.k8s.workloads import PodSpec
 from trimtab.sizing.hpa.controller import HpaInputs, ScaleLimiter, decide
@@ -22,7 +26,7 @@ from trimtab.usage.profile import SLOT, SlotTotals
 from trimtab.usage.profiling.reduce import reduce_usage
 from trimtab.usage.samples import PodUsage
 
-SETTINGS = TuningSettings(0.01, MINUTE, HpaFlags(), DAY)
+SETTINGS = TuningSettings(0.01, MINUTE, HpaFlags())
 SLOW = Behavior(
     ScalingRules((ScalingPolicy("Pods", 2, 50 * SECOND),), 40 * SECOND),
     ScalingRules((ScalingPolicy("Percent", 20, 2 * MINUTE),), 70 * SECOND, tolerance=0.02),
@@ -85,6 +89,13 @@ def daily(days, noise, seed=1):
     steps = np.arange(days * DAY // SLOT)
     wave = 3 + 2 * np.sin(2 * np.pi * steps * SLOT / DAY)
     return wave * np.random.default_rng(seed).lognormal(0, noise, len(steps))
+
+
+def advise(web, used, pdbs, settings, **options):
+    findings = [Seen("1 1Gi").findings(web, each) for each in web.spec.containers]
+    examined = ExaminedWorkload(web, findings, used, sizing(**options), surroundings(web))
+    rows = plan_workload(web, findings, surroundings(web), examined.settings).rows
+    return advice.advise(examined, rows, pdbs, settings)
 
 
 def tuned(cores, pdbs=(), least=4, **settings):
@@ -163,9 +174,7 @@ def test_a_rollout_is_no_burst_and_a_missed_scrape_no_lull():
     handover = 12 * SLOT + SLOT // 2
     pods = [pod("old", SLOT // 2, handover), pod("new", handover, 24 * SLOT)]
     used = {"app": reduce_usage(pods, Span(0, DAY)).load}
-    tuning = advise(
-        workload("2 1Gi", autoscalers=hpa()), used, [], SETTINGS._replace(min_history=0)
-    )
+    tuning = advise(workload("2 1Gi", autoscalers=hpa()), used, [], SETTINGS, min_history="0s")
     assert set(tuning.demand) == {1}
 
 

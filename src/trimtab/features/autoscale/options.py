@@ -20,6 +20,10 @@ class TuningOptions(Options, title="Tuning"):
     min_replicas = Option(
         values.whole_number(1, 100_000), "The lowest minReplicas. Default: 2, or what a PDB needs."
     )
+    max_replicas = Option(
+        values.whole_number(1, 100_000),
+        "The highest maxReplicas, as for a limit on database connections.",
+    )
     min_history = RecommendOptions.min_history.variant("With less history, propose nothing.")
 
 

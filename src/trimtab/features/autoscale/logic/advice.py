@@ -22,7 +22,8 @@ from trimtab.features.autoscale.logic.tuning import (
     tune,
 )
 from trimtab.features.autoscale.model import Replay, Tuning
-from trimtab.features.recommend.model.report import Window
+from trimtab.features.recommend.logic.namespaces import ExaminedWorkload
+from trimtab.features.recommend.model.report import Recommendation, Window
 from trimtab.k8s.autoscaling import Autoscaler, Metric
 from trimtab.k8s.selectors import matches
 from trimtab.k8s.workloads import Container, PodSpec, Requirement, Workload
@@ -49,18 +50,21 @@ class TuningSettings(NamedTuple):
     risk: float
     startup: int
     controller: HpaFlags
-    min_history: int
     min_request: float | None = None
     min_replicas: int | None = None
+    max_replicas: int | None = None
+    risk_given: bool = False  # the user set `risk`, so that it outranks a Policy
 
 
 def advise(
-    workload: Workload,
-    loads: Mapping[str, SlotTotals],
+    examined: ExaminedWorkload,
+    rows: Sequence[Recommendation],
     pdbs: Sequence[MinAvailablePdb] | None,
     settings: TuningSettings,
 ) -> Tuning:
     """Proposes a workload's CPU request and HPA settings, or raises MetricError if it cannot."""
+    workload, loads = examined.workload, examined.loads
+    min_history = examined.settings.min_history
     autoscaler, metric = _cpu_target(workload)
     pod = max(workload.pods, key=lambda each: (each.active, each.created), default=None)
     spec, name = (pod.spec, pod.name) if pod else (workload.spec, workload.name)
@@ -72,10 +76,8 @@ def advise(
         raise MetricError("it requests no CPU")
     untuned = round(1000 * sum(c.resources.requests.cpu or 0 for c in running if c not in targeted))
     slots, by_container, pods = _aligned({each.name: loads.get(each.name) for each in targeted})
-    if len(slots) * SLOT < max(settings.min_history, SLOT):
-        have, need = (
-            format_duration(each, terms=2) for each in (len(slots) * SLOT, settings.min_history)
-        )
+    if len(slots) * SLOT < max(min_history, SLOT):
+        have, need = (format_duration(each, terms=2) for each in (len(slots) * SLOT, min_history))
         raise MetricError(f"it has {have} of CPU history, and --min-history asks for {need}")
     total = np.rint(1000 * np.sum(list(by_container.values()), axis=0)).astype(int)
     demand = Demand(total.tolist(), SLOT, settings.startup, settings.controller)

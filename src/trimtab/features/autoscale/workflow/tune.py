@@ -1,5 +1,6 @@
 """Runs `autoscale tune`: scans the CPU history of each scaled workload, and replays it."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -15,14 +16,14 @@ from trimtab.features.autoscale.model import TuneReport
 from trimtab.features.autoscale.options import AutoscaleOptions
 from trimtab.features.autoscale.readers.objects import HPA_KINDS, read_pdbs
 from trimtab.features.autoscale.workflow.show import hpa_controller
+from trimtab.features.recommend.logic.namespaces import ExaminedWorkload
 from trimtab.features.recommend.logic.selection import refers_to
+from trimtab.features.recommend.model.report import Recommendation
 from trimtab.features.recommend.workflow.recommend import Progress, make_report
 from trimtab.features.recommend.workflow.request import read_request
-from trimtab.k8s.workloads import Owner, Workload
-from trimtab.sizing.estimates import Subject
+from trimtab.k8s.workloads import Owner
 from trimtab.sizing.hpa.metrics import MetricError
-from trimtab.sizing.settings import Settings
-from trimtab.usage.profile import SLOT, Profile, SlotTotals
+from trimtab.usage.profile import SLOT
 
 
 def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> TuneReport:
@@ -36,31 +37,38 @@ def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> Tune
         options.risk,
         options.startup,
         hpa_controller(options),
-        request.settings.min_history,
         options.min_request,
         options.min_replicas,
+        options.max_replicas,
+        risk_given="risk" in options.given,
     )
     selection = replace(request.selection, scaled_only=not request.selection.names, shard=None)
-    found: dict[tuple[str, Owner], tuple[Workload, dict[str, SlotTotals]]] = {}
+    found: dict[tuple[str, Owner], ExaminedWorkload] = {}
 
-    def keep_load(subject: Subject, profile: Profile, _: Settings) -> None:
-        workload = subject.workload
-        loads = found.setdefault((workload.namespace, workload.key), (workload, {}))[1]
-        loads[subject.container.name] = profile.load
+    def keep(examined: ExaminedWorkload) -> None:
+        found[examined.workload.namespace, examined.workload.key] = examined
 
-    report = make_report(
-        options, replace(request, selection=selection, on_profile=keep_load), progress
+    request = replace(
+        request, selection=selection, on_workload=keep, follows_policies=options.policies
     )
+    report = make_report(options, request, progress)
+    rows: dict[tuple[str, Owner], list[Recommendation]] = defaultdict(list)
+    for row in sorted(report.containers, key=lambda row: row.position):
+        rows[row.namespace, Owner(row.kind, row.workload)].append(row)
     namespaces = {namespace for namespace, _ in found}
     pdbs = {} if options.demo else run(_read_pdbs(options, namespaces))
     notes, tunings = list(report.notes), []
     if unlisted := any(AUTOSCALERS.purpose in note.message for note in notes):
         notes = [note for note in notes if note.code != "no-workloads"]
-    for (namespace, key), (workload, loads) in sorted(found.items()):
+    for (namespace, key), own in sorted(rows.items()):
+        if not (examined := found.get((namespace, key))):  # its Policy or an annotation says why
+            why = own[0].notes[0]
+            notes.append(Note(why.code, f"{key} in {namespace} is not tuned. {why.message}"))
+            continue
         try:
-            if unlisted and not workload.autoscalers:
+            if unlisted and not examined.workload.autoscalers:
                 raise MetricError("not every HPA could be listed")
-            tunings.append(advise(workload, loads, pdbs.get(namespace, []), settings))
+            tunings.append(advise(examined, own, pdbs.get(namespace, []), settings))
         except MetricError as error:
             notes.append(Note("not-tuned", f"{key} in {namespace} is not tuned: {error}."))
     if tunings and settings.controller.sync < SLOT:

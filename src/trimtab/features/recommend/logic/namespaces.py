@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
@@ -29,13 +30,26 @@ from trimtab.sizing.estimates import SampleEstimator, Subject
 from trimtab.sizing.evidence import Findings, cpu_notes, gather_evidence
 from trimtab.sizing.risk.estimator import estimate_subject
 from trimtab.sizing.settings import Settings
-from trimtab.usage.profile import Profile
+from trimtab.usage.profile import Profile, SlotTotals
 from trimtab.usage.profiling.history import History, Observer
 from trimtab.usage.samples import ContainerKey, PodUsage
 
 # Is called with each container's usage Profile, which the scan does not keep.
 ProfileCallback = Callable[[Subject, Profile, Settings], None]
 _Examined = tuple[Settings, list[Findings]]
+
+
+class ExaminedWorkload(NamedTuple):
+    """All that a scan knows of a workload just before sizing it. `autoscale tune` starts here."""
+
+    workload: Workload
+    findings: Sequence[Findings]  # in pod order
+    loads: Mapping[str, SlotTotals]  # the CPU of all pods together, by container
+    settings: Settings  # with its Policy and annotations applied
+    context: PlanningContext  # shared by the namespace; the scan's raises are not charged to it
+
+
+WorkloadCallback = Callable[[ExaminedWorkload], None]
 
 
 class NamespacePlanner:
@@ -53,6 +67,7 @@ class NamespacePlanner:
         settings: Settings | Mapping[Owner, Settings],
         on_profile: ProfileCallback | None = None,
         policy_notes: Mapping[Owner, Note] | None = None,
+        on_workload: WorkloadCallback | None = None,
     ) -> None:
         if isinstance(settings, Settings):
             settings = dict.fromkeys((workload.key for workload in workloads), settings)
@@ -63,6 +78,7 @@ class NamespacePlanner:
         self._settings = settings
         self._policy_notes = policy_notes or {}
         self.on_profile = on_profile
+        self._on_workload = on_workload
         self._estimators: dict[ContainerKey, SampleEstimator] = {}
         self._failures: dict[ContainerKey, Exception] = {}
 
@@ -105,6 +121,14 @@ class NamespacePlanner:
             if not isinstance(each, Note):
                 with suppress(Exception):  # planning it fails in the same way, and reports that
                     context.quotas.reserve_for_hpa(workload, most_replicas(each[1]))
+        if self._on_workload:
+            untouched = replace(context, quotas=context.quotas.copy())
+            for workload, each in pairs:
+                if not isinstance(each, Note):
+                    loads = _loads(workload, history)
+                    self._on_workload(
+                        ExaminedWorkload(workload, each[1], loads, each[0], untouched)
+                    )
         return share_nodes([self._plan(*each, context) for each in pairs])
 
     def skip(self, why: Note) -> list[SizedWorkload]:
@@ -233,6 +257,11 @@ def _oom_kills(
 
 def _sizes_by_container(spec: PodSpec) -> dict[str, Resources]:
     return {each.name: each.resources for each in spec.containers if not each.injected}
+
+
+def _loads(workload: Workload, history: History) -> dict[str, SlotTotals]:
+    keys = (ContainerKey(workload.key, each.name) for each in workload.spec.containers)
+    return {key.container: history.profiles[key].load for key in keys if key in history.profiles}
 
 
 def _error_note(error: Exception) -> Note:

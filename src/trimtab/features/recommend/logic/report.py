@@ -8,7 +8,11 @@ from trimtab.base.errors import InputError
 from trimtab.base.notes import Note, some_of
 from trimtab.base.times import Span
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
-from trimtab.features.recommend.logic.namespaces import NamespacePlanner, ProfileCallback
+from trimtab.features.recommend.logic.namespaces import (
+    NamespacePlanner,
+    ProfileCallback,
+    WorkloadCallback,
+)
 from trimtab.features.recommend.logic.report_data import ReportData, assemble_report, covering
 from trimtab.features.recommend.logic.savings.occupancy import read_placement
 from trimtab.features.recommend.logic.savings.totals import WorkloadRequests
@@ -43,6 +47,7 @@ class ReportBuilder:
         settings: Settings,
         on_profile: ProfileCallback | None = None,
         policy_of: PolicyLookup | None = None,
+        on_workload: WorkloadCallback | None = None,
     ) -> None:
         nodes = NodeSizes(snapshot)
 
@@ -50,7 +55,9 @@ class ReportBuilder:
             found = {w.key: policy_of(w) if policy_of else (settings, None) for w in workloads}
             own = {key: each for key, (each, _) in found.items() if each}
             notes = {key: note for key, (_, note) in found.items() if note}
-            return NamespacePlanner(namespace, workloads, nodes, window, own, on_profile, notes)
+            return NamespacePlanner(
+                namespace, workloads, nodes, window, own, on_profile, notes, on_workload
+            )
 
         selected = [(namespace, selection.of(namespace)) for namespace in snapshot.namespaces]
         self.planners = [

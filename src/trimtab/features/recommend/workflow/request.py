@@ -17,7 +17,7 @@ from trimtab.sizing.settings import PARSERS, PRESETS, Risk, Settings
 from trimtab.sizing.specification import parse_specifications
 
 if TYPE_CHECKING:  # the first two load Numba, which the webhook does without
-    from trimtab.features.recommend.logic.namespaces import ProfileCallback
+    from trimtab.features.recommend.logic.namespaces import ProfileCallback, WorkloadCallback
     from trimtab.features.recommend.logic.report import PolicyLookup, ReportBuilder
     from trimtab.sizing.peers.crane_settings import CraneConfig
 
@@ -36,6 +36,7 @@ class ScanRequest:
     described: Mapping[str, Any]  # the report's `settings`
     on_profile: "ProfileCallback | None" = None
     follows_policies: bool = False  # whether a scan of a cluster reads its Policies
+    on_workload: "WorkloadCallback | None" = None
 
     def window(self, default_end: int) -> Span:
         """Returns the span of history to read, up to and including --at or `default_end`."""
@@ -48,7 +49,13 @@ class ScanRequest:
         from trimtab.features.recommend.logic.report import ReportBuilder
 
         return ReportBuilder(
-            snapshot, self.selection, window, self.settings, self.on_profile, policy_of
+            snapshot,
+            self.selection,
+            window,
+            self.settings,
+            self.on_profile,
+            policy_of,
+            self.on_workload,
         )
 
 
