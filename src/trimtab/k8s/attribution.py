@@ -20,7 +20,11 @@ _ORDINAL_POD = re.compile(r"(.+)-[0-9]+")
 _CUT_HASH = re.compile(rf"{_HASH}?")
 _LONGEST_NAME, _LONGEST_PREFIX = 63, 58
 _HASH_LABELS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
-_RANDOM_SUFFIX = re.compile(r"-[bcdfghjklmnpqrstvwxz2456789]{5}")
+_RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
+_RANDOM_SUFFIX = re.compile(rf"-{_RANDOM}{{5}}")
+# An ordinal, or a random suffix that may follow a ReplicaSet's hash or a scheduled Job's time.
+_GENERATED_END = re.compile(rf"(?:(?:-{_RANDOM}{{6,10}}|-[0-9]{{8,10}})?-{_RANDOM}{{5}}|-[0-9]+)$")
+_CUT_END = re.compile(rf"(?:-{_RANDOM}{{0,10}}|-[0-9]{{1,10}})?{_RANDOM}{{5}}$")
 
 
 class OwnerLink(NamedTuple):
@@ -45,6 +49,14 @@ def likely_parent(child: Owner, pod_labels: Labels) -> Owner | None:
     if child.kind == "Job" and (match := _SCHEDULED_JOB.fullmatch(child.name)):
         return Owner("CronJob", match[1])
     return None
+
+
+def likely_workload_name(pod: str, node: str = "") -> str:
+    """Guesses a workload's name from its pod's alone. A static pod's name ends with its node's."""
+    if node and pod.endswith(f"-{node}"):
+        return pod.removesuffix(f"-{node}")
+    name = _GENERATED_END.sub("", pod)
+    return _CUT_END.sub("", pod) if name == pod and len(pod) == _LONGEST_NAME else name
 
 
 def is_named_after(pod: str, owner: Owner) -> bool:

@@ -45,6 +45,8 @@ class Measured(Struct, frozen=True):
     container: str
     cpu: Percentiles | None
     memory: Percentiles | None
+    workload: str = ""  # its name; empty outside pods, and in summaries that did not record it
+    requests: Amounts | None = None  # the highest during the run; None if the pod was not read
 
     def __getitem__(self, resource: Resource) -> Percentiles | None:
         return self.cpu if resource == "cpu" else self.memory
@@ -59,6 +61,40 @@ class Measured(Struct, frozen=True):
         if self.kind != "process":
             return (self.container,)
         return ("etcd",) if self.pod == "etcd" else (self.container, f"kube-{self.container}")
+
+
+class WorkloadTotal(Struct, frozen=True):
+    """Holds the percentiles of a container's usage, summed over its replicas in each round."""
+
+    namespace: str
+    workload: str
+    container: str
+    replicas: int  # the most that one round measured
+    cpu: Percentiles | None
+    memory: Percentiles | None
+
+    def __getitem__(self, resource: Resource) -> Percentiles | None:
+        return self.cpu if resource == "cpu" else self.memory
+
+
+class Interruption(Struct, frozen=True):
+    """Records an OOM kill, an eviction or other restarts of a container during the run.
+
+    The container may have no readings. An eviction is recorded for each container of its pod.
+    """
+
+    kind: Literal["oom-kill", "eviction", "restart"]
+    namespace: str
+    workload: str
+    pod: str
+    container: str
+    time: datetime | None
+    message: str  # completes "container POD/NAME ...", as in "was OOM-killed at its limit of 64Mi"
+    count: int = 1
+
+    @property
+    def name(self) -> str:
+        return f"{self.pod}/{self.container}"
 
 
 class LimitCheck(Struct, frozen=True):
@@ -83,6 +119,9 @@ class GateSummary(Struct, frozen=True, kw_only=True):
     node_count: int | None = None
     command_status: int | None = None
     containers: tuple[Measured, ...]
+    totals: tuple[WorkloadTotal, ...] = ()
+    interruptions: tuple[Interruption, ...] = ()
+    pods_watched: bool = False  # if not, `interruptions` may lack some, and a note says why
     comparisons: tuple[LimitCheck, ...] = ()
     unreached: Mapping[str, str] = {}  # why each of these nodes could not be sampled
     gaps: tuple[Note, ...] = ()  # what could not be measured or checked
