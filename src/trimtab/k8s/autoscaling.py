@@ -1,5 +1,6 @@
 """Defines a HorizontalPodAutoscaler's settings. Amounts are whole thousandths, as in an HPA."""
 
+import re
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -45,13 +46,24 @@ class Behavior(Struct, frozen=True):
 
 
 class Trigger(Struct, frozen=True):
-    """A ScaledObject's trigger that scales on the utilization of a request."""
+    """A ScaledObject's trigger that scales on CPU or memory."""
 
     index: int
     resource: str
     container: str | None
-    percent: str
+    percent: str  # of a Utilization target, else ""
     legacy: bool  # it has `metadata.type` in place of `metricType`
+    average_value: int | None = None  # of an AverageValue target
+
+    @property
+    def metric(self) -> Metric | None:
+        """The HPA metric that KEDA makes of the trigger, or None if KEDA refuses its value."""
+        kind: MetricType = "ContainerResource" if self.container else "Resource"
+        if self.average_value:
+            return Metric(self.resource, "AverageValue", self.average_value, kind, self.container)
+        if re.fullmatch("[0-9]{1,9}", self.percent):
+            return Metric(self.resource, "Utilization", int(self.percent), kind, self.container)
+        return None
 
 
 class Autoscaler(Struct, frozen=True):

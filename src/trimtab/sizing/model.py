@@ -22,17 +22,32 @@ class Usage(Struct, frozen=True):
     cpu_throttled: float | None = None  # the share of time in which its limit throttled it
 
 
+class HpaSettings(Struct, frozen=True):
+    """The settings of an HPA that `autoscale tune` chooses."""
+
+    average_value: float  # the target, in cores per pod
+    min_replicas: int
+    max_replicas: int
+
+
 class Conversion(Struct, frozen=True, kw_only=True):
-    """An HPA's Utilization target, and the equal AverageValue to put in its place."""
+    """An HPA's target, and the AverageValue to put in its place.
+
+    `recommend` replaces a Utilization target with the equal AverageValue. `autoscale tune` picks
+    another value and new bounds, and only its conversions have the last three fields.
+    """
 
     target: Target  # the HPA, or the KEDA ScaledObject that owns it
     index: int  # in its spec.metrics, or spec.triggers
     resource: Resource
     container: str | None  # None where it measures the whole pod
-    utilization: int  # percent
+    utilization: int | None  # percent; None where the old target is an AverageValue too
     average_value: float  # cores or bytes
     legacy_type: bool = False  # the trigger has `metadata.type` in place of `metricType`
     metrics: tuple[dict[str, Any], ...] = ()  # an HPA's spec.metrics, as they are now
+    min_replicas: int | None = None
+    max_replicas: int | None = None
+    previous: HpaSettings | None = None  # with a Utilization target as its equal AverageValue
 
 
 # The sources of a request that a backtest compares.

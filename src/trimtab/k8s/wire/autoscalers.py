@@ -1,6 +1,6 @@
 """Declares and converts HPAs, KEDA's ScaledObjects and VerticalPodAutoscalers."""
 
-import re
+from contextlib import suppress
 from datetime import datetime
 
 import msgspec
@@ -18,7 +18,7 @@ KEDA = "keda.sh/v1alpha1"
 VPA_VERSION = "autoscaling.k8s.io/v1"
 VPA_PATH = f"/apis/{VPA_VERSION}/verticalpodautoscalers"
 _DEFAULT_METRIC = model.Metric("cpu", "Utilization", 80)
-_KEDA_MAX_REPLICAS = 100  # the default of maxReplicaCount
+KEDA_MAX_REPLICAS = 100  # the default of maxReplicaCount
 
 
 class _MetricValue(api.Fields):
@@ -177,19 +177,20 @@ def _rules(rules: _Rules | None, usual: model.ScalingRules) -> model.ScalingRule
 
 
 def triggers(item: ScaledObject) -> tuple[model.Trigger, ...]:
-    """Returns a ScaledObject's CPU and memory triggers that scale on utilization of a request."""
-    return tuple(
-        model.Trigger(
-            index,
-            each.type,
-            more.get("containerName") or None,
-            more.get("value", ""),
-            "type" in more,
-        )
-        for index, each in enumerate(item.spec.triggers or ())
-        for more in [each.metadata or {}]
-        if each.type in ("cpu", "memory") and "Utilization" in (each.metric_type, more.get("type"))
-    )
+    """Returns a ScaledObject's CPU and memory triggers."""
+    found = []
+    for index, each in enumerate(item.spec.triggers or ()):
+        more = each.metadata or {}
+        goals, value = (each.metric_type, more.get("type")), more.get("value", "")
+        if each.type not in ("cpu", "memory"):
+            continue
+        container, legacy = more.get("containerName") or None, "type" in more
+        if "Utilization" in goals:
+            found.append(model.Trigger(index, each.type, container, value, legacy))
+        elif "AverageValue" in goals:
+            with suppress(InputError):  # KEDA makes no HPA of a value that is not a quantity
+                found.append(model.Trigger(index, each.type, container, "", legacy, milli(value)))
+    return tuple(found)
 
 
 def scaled_by(item: ScaledObject) -> ObjectReference:
@@ -201,24 +202,13 @@ def scaled_by(item: ScaledObject) -> ObjectReference:
 
 
 def keda_autoscaler(item: ScaledObject) -> model.Autoscaler:
-    """Returns the HPA that KEDA makes from a ScaledObject, with only its Utilization metrics."""
+    """Returns the HPA that KEDA makes from a ScaledObject, with only its resource metrics."""
     name, found = item.metadata.name, triggers(item)
-    metrics = (
-        model.Metric(
-            each.resource,
-            "Utilization",
-            int(each.percent),
-            "ContainerResource" if each.container else "Resource",
-            each.container,
-        )
-        for each in found
-        if re.fullmatch("[0-9]{1,9}", each.percent)  # KEDA refuses any other value
-    )
     return model.Autoscaler(
         f"keda-hpa-{name}",
-        tuple(metrics),
+        tuple(each.metric for each in found if each.metric),
         item.spec.min_replica_count or 1,
-        item.spec.max_replica_count or _KEDA_MAX_REPLICAS,
+        item.spec.max_replica_count or KEDA_MAX_REPLICAS,
         owner=f"ScaledObject/{name}",
         scaled_object=name,
         triggers=found,

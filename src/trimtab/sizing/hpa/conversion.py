@@ -8,6 +8,8 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec import structs
+
 from trimtab.base.resources import Amounts, Resource
 from trimtab.k8s.autoscaling import Autoscaler, Metric
 from trimtab.k8s.workloads import PodSpec, Target, Workload
@@ -18,7 +20,7 @@ from trimtab.sizing.hpa.metrics import (
     request_of,
     tolerance_band,
 )
-from trimtab.sizing.model import Conversion
+from trimtab.sizing.model import Conversion, HpaSettings
 
 
 class HpaTarget(NamedTuple):
@@ -68,6 +70,26 @@ def container_shares(target: HpaTarget, spec: PodSpec, used: Sequence[Amounts]) 
     return {name: weight / total if total else 1 for name, weight in weights.items()}
 
 
+def tuned_conversion(
+    autoscaler: Autoscaler, metric: Metric, request: int, proposed: HpaSettings
+) -> Conversion:
+    """Returns the change that gives an HPA's CPU metric and bounds the `proposed` settings.
+
+    `request` is what the metric's pod or container requests today, in millicores. Raises
+    MetricError if the HPA cannot be changed, as when a controller other than KEDA manages it.
+    """
+    equal = _conversion(autoscaler, autoscaler.metrics.index(metric), "cpu", request)
+    least = autoscaler.min_replicas
+    return structs.replace(
+        equal,
+        average_value=proposed.average_value,
+        # A replay counts a minReplicas of 0 as 1, so proposing 1 does not end scaling to zero.
+        min_replicas=least if proposed.min_replicas == max(1, least) else proposed.min_replicas,
+        max_replicas=proposed.max_replicas,
+        previous=HpaSettings(equal.average_value, least, autoscaler.max_replicas),
+    )
+
+
 def _request(
     workload: Workload, admitted: PodSpec, resource: Resource, container: str | None
 ) -> int:
@@ -88,7 +110,8 @@ def _request(
 
 def _conversion(autoscaler: Autoscaler, index: int, resource: Resource, request: int) -> Conversion:
     metric = autoscaler.metrics[index]
-    value = request * metric.target
+    percent = metric.target if metric.goal == "Utilization" else None
+    value = metric.target * (100 if percent is None else request)
     target, legacy = Target("autoscaling/v2", "HorizontalPodAutoscaler", autoscaler.name), False
     if autoscaler.scaled_object:
         target = Target("keda.sh/v1alpha1", "ScaledObject", autoscaler.scaled_object)
@@ -100,7 +123,7 @@ def _conversion(autoscaler: Autoscaler, index: int, resource: Resource, request:
         index=index,
         resource=resource,
         container=metric.container,
-        utilization=metric.target,
+        utilization=percent,
         average_value=math.ceil(value / 100) / 1000 if resource == "cpu" else -(-value // 100_000),
         legacy_type=legacy,
         metrics=() if autoscaler.scaled_object else autoscaler.declared,
@@ -111,8 +134,7 @@ def _trigger(autoscaler: Autoscaler, metric: Metric) -> tuple[int, bool]:
     """Returns the index of the KEDA trigger behind a metric, and whether it has the legacy form."""
     if autoscaler.triggers is None:
         raise MetricError("its ScaledObject was not read; it needs `list` on scaledobjects.keda.sh")
-    wanted = (metric.name, metric.container, str(metric.target))
-    found = [t for t in autoscaler.triggers if (t.resource, t.container, t.percent) == wanted]
+    found = [each for each in autoscaler.triggers if each.metric == metric]
     if len(found) != 1:
         raise MetricError(f"no single trigger of {autoscaler.owner} has that target")
     return found[0].index, found[0].legacy
