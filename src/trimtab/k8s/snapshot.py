@@ -47,6 +47,8 @@ class Quota(Struct, frozen=True):
     hard: Resources
     used: Resources = Resources()
     scopes: tuple[Requirement, ...] = ()
+    hard_pods: int | None = None  # the limit on the number of pods
+    used_pods: int | None = None
 
 
 class Namespace(Struct, frozen=True):

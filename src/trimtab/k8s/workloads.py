@@ -246,6 +246,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     replicas: int | None = None  # how many pods it should have now
     batch: bool = False  # its pods run to completion
     surges: bool = False  # a new pod must start before an old one goes
+    max_surge: int | str = 0  # the extra pods that a rollout may start, or their percentage
     pods: tuple[Pod, ...] = ()  # of finished Jobs, only the latest and those that had trouble
     autoscalers: tuple[Autoscaler, ...] = ()
     target: Target | None = None  # None where no patch can carry a change

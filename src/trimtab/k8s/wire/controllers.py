@@ -1,5 +1,6 @@
 """Declares the objects that create pods from a template, and converts them to Workloads."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec import field, structs
@@ -97,6 +98,7 @@ def of_controller(kind: str, item: Controller) -> Workload:
         replicas=spec.replicas,
         batch=kind in ("Job", "CronJob"),
         surges=_surges(kind, spec),
+        max_surge=_max_surge(kind, spec),
         target=None if obstacle else Target(API_VERSIONS[kind], kind, metadata.name),
         change_at=obstacle or patch_targets.after_patching(kind, on_delete=on_delete),
     )
@@ -139,6 +141,16 @@ def with_borrowed_template(
         target=holder.target if alone else None,
         change_at=change_at if holder.target else f"{change_at} {holder.change_at}",
     )
+
+
+def _max_surge(kind: str, spec: ControllerSpec) -> int | str:
+    strategy = spec.strategy or spec.update_strategy or UpdateStrategy()
+    given = (strategy.rolling_update or _RollingUpdate()).max_surge
+    if strategy.type in ("Recreate", "OnDelete"):
+        return 0
+    if given is None:
+        return "25%" if kind in ("Deployment", "Rollout") else 0
+    return given if re.fullmatch("[0-9]{1,9}%?", str(given)) else 0
 
 
 def _surges(kind: str, spec: ControllerSpec) -> bool:

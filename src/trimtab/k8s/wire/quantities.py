@@ -96,8 +96,17 @@ def quota(item: ResourceQuota) -> Quota:
         )
         return Resources(requests, amounts(quantities, "limits."))
 
+    def pods(quantities: api.Quantities | None) -> int | None:
+        counts = other_amounts(quantities)
+        return min(
+            (int(counts[key]) for key in ("pods", "count/pods") if key in counts), default=None
+        )
+
     scopes = [Requirement(scope, "Exists") for scope in item.spec.scopes or ()]
     for each in (item.spec.scope_selector or {}).get("matchExpressions") or ():
         values = tuple(each.get("values") or ())
         scopes.append(Requirement(each["scopeName"], each["operator"], values))
-    return Quota(item.metadata.name, sides(item.spec.hard), sides(item.status.used), tuple(scopes))
+    hard, used = item.spec.hard, item.status.used
+    return Quota(
+        item.metadata.name, sides(hard), sides(used), tuple(scopes), pods(hard), pods(used)
+    )
