@@ -82,6 +82,7 @@ class AutoscaleKeywords(RecommendKeywords, total=False):
 class GateKeywords(TypedDict, total=False):
     max_duration: str | timedelta
     constraints: str | PathLike[str]
+    within_requests: bool
     baseline: str | PathLike[str]
     tolerance: str | float
     allow_partial: bool

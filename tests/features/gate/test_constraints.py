@@ -91,7 +91,7 @@ def test_a_template_cannot_loop_or_grow_without_bound(text, cause):
         ("dns: {cpuConstraint: 1, nemoryConstraint: 1}", 1, "unchecked-limit", "mean memoryCon"),
         ("dns: {cpuConstraint: 1, memory: 1}", 1, "unchecked-limit", "mean memoryConstraint"),
         ("dns: {cpuConstraint: 1}\n---\nweb: {cpuConstraint: 1}", 1, "unchecked-limit", "first"),
-        ("dns: {cpuConstraint: 1}\na/b: {cpuConstraint: 1}", 1, "unchecked-limit", "its pod"),
+        ("dns: {cpuConstraint: 1}\na b: {cpuConstraint: 1}", 1, "unchecked-limit", "WORKLOAD/"),
         ("dns: {cpuConstraint: -1}", None, "unchecked-limit", "negative"),
         ("dns: {cpuConstraint: 0}", None, "unchecked-limit", "sets no limit"),
         ("# nothing\n", None, "unchecked-limit", "sets no limit"),

@@ -39,7 +39,9 @@ def test_junit_counts_violations_gaps_and_a_failed_command():
     summary = judged(*CONTAINERS, constraints=WEB, unreached={"n2": "<a> & \x00\x1b"})
     [suite] = ElementTree.fromstring(render(structs.replace(summary, command_status=7), "junit"))
     assert [suite.get(each) for each in ("tests", "failures", "errors")] == ["6", "2", "1"]
-    assert suite.find("testcase/failure").text == "container a/web is using 0.2/0.1 CPU"
+    assert (
+        suite.find("testcase/failure").text == "a/web is using 200m of CPU, over its budget of 100m"
+    )
     assert r"n2: <a> & \x00\x1b" in suite.find("testcase/error").text
 
 
@@ -55,7 +57,7 @@ def test_names_and_reasons_stay_text():
 
 
 def test_long_markdown_keeps_the_violations_and_fits_a_comment():
-    many = [measured(f"web-{n:04}/web", 0.01) for n in range(2000)]
+    many = [measured(f"web{n:04}/web", 0.01) for n in range(2000)]
     text = render(judged(*many, measured("zzz/web", 2), constraints=WEB), "markdown")
     assert "| `zzz/web` | CPU |" in text and "3,702 more rows" in text and len(text) < 65_536
 
@@ -75,10 +77,14 @@ def test_a_saved_summary_reads_back(encoding):
 def test_init_writes_budgets_that_the_same_run_passes(run, format):
     path = written(render(judged(*CONTAINERS), format), "summary.json")
     text = run("gate", "init", path).out
-    assert budgets(text) == {"web": Amounts(0.3, 60 * MI), "123": Amounts(0.01, 8 * MI)}
+    assert budgets(text) == {
+        "a/web": Amounts(0.3, 30 * MI),
+        "b/web": Amounts(0.075, 60 * MI),
+        "c/123": Amounts(0.01, 8 * MI),
+    }
     assert "# kubelet:" in text
     assert judged(*CONTAINERS, constraints=text).verdict == "passed"
-    assert budgets(run("gate", "init", path, "--headroom=400%").out)["web"].cpu == 1
+    assert budgets(run("gate", "init", path, "--headroom=400%").out)["a/web"].cpu == 1
     assert "like 20%" in run("gate", "init", path, "--headroom=50").refusal
 
 

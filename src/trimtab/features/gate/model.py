@@ -7,15 +7,24 @@ from typing import Literal
 from msgspec import Struct
 
 from trimtab.base.notes import Note
-from trimtab.base.resources import Amounts, Resource
+from trimtab.base.resources import Amounts, Resource, describe, label, round_down
 
 SUMMARY_VERSION = 1
 PERCENTILES = (50, 90, 99, 100)
 
-UsageBudgets = Mapping[str, Amounts]  # by container name; None is no limit
+# By [[NAMESPACE/]WORKLOAD/]CONTAINER, or by `total_key` of that. 0 is no limit, and None leaves
+# the limit to a less specific key.
+UsageBudgets = Mapping[str, Amounts]
 Kind = Literal["container", "system", "process"]
 Verdict = Literal["passed", "failed", "incomplete", "skipped"]
 Figure = int | float  # bytes stay whole, and exact
+
+TOTAL_SUFFIX = " total"
+
+
+def total_key(key: str) -> str:
+    """Returns the key under which UsageBudgets holds a budget's limits on the sum of replicas."""
+    return key + TOTAL_SUFFIX
 
 
 class Percentiles(Struct, frozen=True):
@@ -91,6 +100,7 @@ class Interruption(Struct, frozen=True):
     time: datetime | None
     message: str  # completes "container POD/NAME ...", as in "was OOM-killed at its limit of 64Mi"
     count: int = 1
+    fails: bool = False  # set by the verdict, for a kill or an eviction of a checked container
 
     @property
     def name(self) -> str:
@@ -98,15 +108,31 @@ class Interruption(Struct, frozen=True):
 
 
 class LimitCheck(Struct, frozen=True):
-    """Compares one 99th percentile with the limit that a usage budget or the baseline sets."""
+    """Compares one 99th percentile with the limit that a budget, a request or the baseline sets."""
 
-    against: Literal["budget", "baseline"]
+    against: Literal["budget", "total", "request", "baseline"]
     namespace: str
     name: str
     resource: Resource
     used: float
     limit: float
     violation: str | None  # the message, if `used` is over `limit`
+    key: str = ""  # WORKLOAD/CONTAINER, which unlike `name` is the same in the next run
+    before: float | None = None  # the baseline's 99th percentile
+
+    def describe(self, name: str) -> str:
+        """Puts the comparison into a sentence about `name`, in millicores or MiB."""
+        resource = self.resource
+        used, limit = describe(resource, self.used), describe(resource, self.limit)
+        over = self.used > self.limit
+        if over and used == limit:
+            limit = describe(resource, round_down(resource, self.limit))
+        bound = f"its {'total budget' if self.against == 'total' else self.against} of {limit}"
+        comparison = f"{'over' if over else 'within'} {bound}"
+        if self.before is not None:
+            change = "up from" if over else "against"
+            comparison = f"{change} {describe(resource, self.before)} in the baseline"
+        return f"{name} is using {used} of {label(resource)}, {comparison}"
 
 
 class GateSummary(Struct, frozen=True, kw_only=True):
@@ -129,4 +155,5 @@ class GateSummary(Struct, frozen=True, kw_only=True):
 
     @property
     def violations(self) -> list[str]:
-        return [each.violation for each in self.comparisons if each.violation]
+        kills = [f"container {e.name} {e.message}" for e in self.interruptions if e.fails]
+        return [*(each.violation for each in self.comparisons if each.violation), *kills]

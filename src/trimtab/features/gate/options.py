@@ -38,7 +38,8 @@ _MARGIN = ValueType("SHARE", _as_margin, "str | float")
 
 
 class CheckOptions(Options, title="Checks"):
-    constraints = Option(FILE, "Usage budgets by container name.")
+    constraints = Option(FILE, "Usage budgets by [[NAMESPACE/]WORKLOAD/]CONTAINER.")
+    within_requests = Switch("Fail if a container's 99th percentile is over its own request.")
     baseline = Option(FILE, "Fail on a regression against this earlier summary.")
     tolerance = Option(_MARGIN, "How far above the baseline is no regression.", "20%")
     allow_partial = Switch("Only warn of unreached nodes and unmatched usage budgets.")

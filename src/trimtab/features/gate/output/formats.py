@@ -1,7 +1,8 @@
 """Formats a GateSummary as a table, as Markdown, as JUnit XML or as clusterloader2's JSON."""
 
 import json
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -14,7 +15,14 @@ from trimtab.base.resources import MI, RESOURCES, Resource, label, round_up
 from trimtab.base.times import format_duration, to_millis
 from trimtab.features.gate.logic.clusterloader2 import in_json, unique_names
 from trimtab.features.gate.logic.constraints import FIELDS
-from trimtab.features.gate.model import PERCENTILES, GateSummary, UsageBudgets
+from trimtab.features.gate.logic.names import WorkloadNames
+from trimtab.features.gate.model import (
+    PERCENTILES,
+    GateSummary,
+    LimitCheck,
+    Percentiles,
+    UsageBudgets,
+)
 
 _HEADER = ("Resource", "Samples", *(f"p{each}" for each in PERCENTILES), "Allowed")
 _GROUPS = {"system": "System containers", "process": "Processes"}
@@ -22,13 +30,22 @@ _VERDICT_STYLES = {"passed": GREEN, "failed": RED}
 _MAX_MARKDOWN_ROWS = 300  # a GitHub comment holds 65,536 characters
 _MAX_BULLETS = 30
 _JUNIT_COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+_KILLS_UNSEEN = "kills-unseen"
+_CAVEATS = {  # by the code of the note that gives the details
+    _KILLS_UNSEEN: "OOM kills and evictions may have been missed.",
+    "unchecked-kill": "A container that is not checked was killed or evicted.",
+    "restarts": "Some containers restarted.",
+    "no-request": "Some containers have no request to check.",
+}
 
 
 class _Row(NamedTuple):
     group: str
     name: str
+    key: str  # the name that replicas share
     cells: tuple[str, ...]
     over: bool
+    p99: float
 
 
 def format_amount(resource: Resource, figure: float) -> str:
@@ -37,21 +54,60 @@ def format_amount(resource: Resource, figure: float) -> str:
 
 
 def _rows(summary: GateSummary) -> list[_Row]:
-    """Builds a CPU and a memory row per container, with the lower of budget and baseline limit."""
-    by_limit = sorted(summary.comparisons, key=lambda each: -each.limit)
-    tightest = {(each.name, each.resource): each for each in by_limit}
-    found = []
+    """Builds a CPU and a memory row, with the lowest limit, per container and per checked total."""
+    tightest = {
+        (each.against == "total", each.namespace, each.name, each.resource): each
+        for each in sorted(summary.comparisons, key=_severity)
+    }
+    names, found = WorkloadNames(summary.containers), []
     for name, each in zip(unique_names(summary.containers), summary.containers, strict=True):
         group = _GROUPS.get(each.kind, f"Namespace {printable(each.namespace)}")
         for resource in RESOURCES:
-            figures, comparison = each[resource], tightest.get((name, resource))
-            shown = [format_amount(resource, figures[p]) if figures else "?" for p in PERCENTILES]
-            samples = str(figures.samples if figures else 0)
-            allowed = format_amount(resource, comparison.limit) if comparison else "-"
-            cells = (label(resource), samples, *shown, allowed)
-            over = bool(comparison and comparison.violation)
-            found.append(_Row(group, printable(each.name), cells, over))
+            check = tightest.get((False, each.namespace, name, resource))
+            found.append(_row(group, each.name, names.key(each), resource, each[resource], check))
+    for total in summary.totals:
+        group, name = (
+            f"Totals in {printable(total.namespace)}",
+            f"{total.workload}/{total.container}",
+        )
+        checks = {r: tightest.get((True, total.namespace, name, r)) for r in RESOURCES}
+        if any(checks.values()):
+            found += [_row(group, name, name, r, total[r], checks[r]) for r in RESOURCES]
     return found
+
+
+def _row(
+    group: str,
+    name: str,
+    key: str,
+    resource: Resource,
+    figures: Percentiles | None,
+    check: LimitCheck | None,
+) -> _Row:
+    shown = [format_amount(resource, figures[p]) if figures else "?" for p in PERCENTILES]
+    allowed = format_amount(resource, check.limit) if check else "-"
+    cells = (label(resource), str(figures.samples if figures else 0), *shown, allowed)
+    over, p99 = bool(check and check.violation), figures.p99 if figures else -1
+    return _Row(group, printable(name), printable(key), cells, over, p99)
+
+
+def _severity(check: LimitCheck) -> tuple[float, float]:
+    return check.used / check.limit, -check.limit
+
+
+def _worst_of_replicas(checks: Iterable[LimitCheck]) -> list[LimitCheck]:
+    """Keeps, for each limit of a workload's container, the replica that used the most of it."""
+    worst = {(e.against, e.namespace, e.key, e.resource): e for e in sorted(checks, key=_severity)}
+    return [worst[key] for key in sorted(worst)]
+
+
+def _kills(summary: GateSummary) -> dict[tuple[str, str], list[str]]:
+    """Lists the kills and evictions that fail the run, by namespace and WORKLOAD/CONTAINER."""
+    names, found = WorkloadNames(summary.containers), defaultdict(list)
+    for each in summary.interruptions:
+        if each.fails:
+            found[each.namespace, names.key(each)].append(each.message)
+    return {place: list(dict.fromkeys(messages)) for place, messages in found.items()}
 
 
 def _seconds(summary: GateSummary) -> int:
@@ -63,14 +119,21 @@ def _seconds(summary: GateSummary) -> int:
 def _outcome(summary: GateSummary) -> str:
     checks = count(len(summary.comparisons), "limit")
     length = format_duration(_seconds(summary) * 1000)
+    failures = []
+    if killed := {(each.namespace, each.name) for each in summary.interruptions if each.fails}:
+        failures.append(f"{count(len(killed), 'container')} OOM-killed or evicted")
+    if exceeded := sum(bool(each.violation) for each in summary.comparisons):
+        failures.append(f"{exceeded:,} of {checks} exceeded")
     sentence = {
         "passed": f"Passed: within {checks} over {length}."
         if summary.comparisons
         else f"Measured for {length}.",
-        "failed": f"Failed: {len(summary.violations):,} of {checks} exceeded over {length}.",
+        "failed": f"Failed: {' and '.join(failures)} over {length}.",
         "incomplete": "Incomplete: not everything could be measured or checked.",
         "skipped": "Skipped: nothing was measured.",
     }[summary.verdict]
+    noted = {note.code for note in summary.notes}
+    sentence = " ".join([sentence, *(text for key, text in _CAVEATS.items() if key in noted)])
     status = summary.command_status
     return f"The command failed with status {status}. {sentence}" if status else sentence
 
@@ -94,21 +157,41 @@ def as_table(summary: GateSummary, width: int, color: bool) -> str:
 
 def as_markdown(summary: GateSummary) -> str:
     """Formats a job summary or pull request comment. If rows must be cut, violations are kept."""
-    rows = _rows(summary)
+    of_pods = _rows(summary)
+    worst: dict[tuple[str, ...], _Row] = {}
+    for row in of_pods:
+        place = row.group, row.key, row.cells[0]
+        worst[place] = max(worst.get(place, row), row, key=lambda each: (each.over, each.p99))
+    rows = list(worst.values())
     violations_first = sorted(enumerate(rows), key=lambda pair: not pair[1].over)
     shown = [row for _, row in sorted(violations_first[:_MAX_MARKDOWN_ROWS])]
     blocks = [
         "## Usage gate",
         f"**{_outcome(summary)}**",
-        _bullets([*summary.violations, *(gap.message for gap in summary.gaps)]),
+        _bullets([*_failures(summary), *(gap.message for gap in summary.gaps)]),
     ]
     for group, grouped in groupby(shown, key=lambda row: row.group):
-        lines = [(code(row.name), *row.cells, "**over**" if row.over else "") for row in grouped]
+        lines = [(code(row.key), *row.cells, "**over**" if row.over else "") for row in grouped]
         blocks.append(table([(escape(group), *_HEADER, ""), *lines], "--:"))
+    if len(of_pods) > len(rows):
+        blocks.append("Of several replicas, a row shows the one with the highest p99.")
     if len(rows) > len(shown):
         blocks.append(f"{len(rows) - len(shown):,} more rows are in the JSON summary.")
     blocks += [f"**Note:** {escape(note.message)}" for note in summary.notes]
     return "\n\n".join(block for block in blocks if block) + "\n"
+
+
+def _failures(summary: GateSummary) -> Iterator[str]:
+    several = len({each.namespace for each in summary.containers} - {""}) > 1
+
+    def named(namespace: str, key: str) -> str:
+        return f"{namespace}/{key}" if several and namespace else key
+
+    for place, messages in _kills(summary).items():
+        yield from (f"{named(*place)} {message}" for message in messages)
+    for each in _worst_of_replicas(summary.comparisons):
+        if each.violation:
+            yield each.describe(named(each.namespace, each.key))
 
 
 def _bullets(items: Sequence[str]) -> str:
@@ -117,27 +200,39 @@ def _bullets(items: Sequence[str]) -> str:
 
 
 def as_junit(summary: GateSummary) -> str:
-    """Formats a test case for each limit, and an error for each thing that was not measured."""
+    """Formats a test case for each limit, and an error for each kind of gap.
+
+    CI keeps a test's history by its name, so no name depends on the pods or nodes of one run.
+    """
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name="trimtab gate")
 
     def case(group: str, name: str, outcome: str | None, message: str) -> None:
-        attributes = {"classname": printable(f"trimtab.{group}"), "name": printable(name)}
+        attributes = {
+            "classname": printable(f"trimtab.{group}".rstrip(".")),
+            "name": printable(name),
+        }
         element = ElementTree.SubElement(suite, "testcase", attributes)
         details = {"message": printable(message)} if outcome else {}
         ElementTree.SubElement(element, outcome or "system-out", details).text = printable(message)
 
-    for each in summary.comparisons:
-        used, limit = (format_amount(each.resource, figure) for figure in (each.used, each.limit))
-        case(
-            f"{each.against}.{each.namespace}".rstrip("."),
-            f"{each.name} {each.resource}",
-            "failure" if each.violation else None,
-            each.violation or f"p99 is {used} of {limit}",
-        )
-    for number, gap in enumerate(summary.gaps, 1):
-        outcome = "skipped" if summary.verdict == "passed" else "error"
-        case("measurement", f"{gap.code} {number}", outcome, gap.message)
+    for each in _worst_of_replicas(summary.comparisons):
+        outcome = "failure" if each.violation else None
+        name, message = f"{each.key} {each.resource}", each.describe(each.key)
+        case(f"{each.against}.{each.namespace}", name, outcome, message)
+    kills = _kills(summary)
+    checked = {(each.namespace, each.key) for each in summary.comparisons if each.namespace}
+    for namespace, key in sorted(kills.keys() | (checked if summary.pods_watched else set())):
+        happened = kills.get((namespace, key))
+        message = f"{key} {' and '.join(happened or ['was neither OOM-killed nor evicted'])}"
+        case(f"kills.{namespace}", key, "failure" if happened else None, message)
+    skipped = [note for note in summary.notes if note.code in (_KILLS_UNSEEN, "no-request")]
+    problems = defaultdict(list)
+    for note in (*summary.gaps, *skipped):
+        problems[note.code].append(note.message)
+    errors = set() if summary.verdict == "passed" else {gap.code for gap in summary.gaps}
+    for name, messages in problems.items():
+        case("measurement", name, "error" if name in errors else "skipped", ". ".join(messages))
     if status := summary.command_status:
         case("command", "status", "failure", f"the command failed with status {status}")
     notes = "\n".join(printable(note.message) for note in summary.notes)
@@ -176,7 +271,9 @@ def as_clusterloader2(summary: GateSummary) -> str:
 
 def constraints_file(budgets: UsageBudgets, system: UsageBudgets, headroom: float) -> str:
     """Formats a constraints file. `system` budgets are commented out if there are others."""
-    lines = [f"# The highest 99th percentile of each container, and {headroom:.0%} more."]
+    lines = [
+        f"# The highest 99th percentile among each workload's replicas, and {headroom:.0%} more."
+    ]
     lines += _entries(budgets or system)
     if budgets and system:
         lines.append("\n# The nodes' own containers also work for other namespaces:")

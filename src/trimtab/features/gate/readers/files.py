@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -98,8 +99,10 @@ def _from_clusterloader2(data: dict[str, Any]) -> tuple[model.Measured, ...]:
     if missing := [each for each in model.PERCENTILES if str(each) not in lists]:
         raise ValueError(f'it has no list "{missing[0]}"')
     by_name = [{entry.name: entry for entry in lists[str(each)]} for each in model.PERCENTILES]
+    names = sorted(set().union(*by_name))
+    namesakes = Counter(map(_without_namespace, names))
     containers = []
-    for name in sorted(set().union(*by_name)):
+    for name in names:
         pod, _, container = name.partition("/")
         entries = [each[name] for each in by_name if name in each]
         if not container or len(entries) < len(model.PERCENTILES):
@@ -108,8 +111,16 @@ def _from_clusterloader2(data: dict[str, Any]) -> tuple[model.Measured, ...]:
         kind = "process" if pod == "etcd" and "/" in container else kind
         cpu = model.Percentiles(None, *(each.cpu for each in entries))
         memory = model.Percentiles(None, *(each.memory for each in entries))
-        containers.append(model.Measured(kind, "", pod, container, cpu, memory))
+        namespace = ""
+        if kind == "container" and pod.count(".") == 1 and namesakes[_without_namespace(name)] > 1:
+            pod, namespace = pod.split(".")  # as `unique_names` tells namesakes apart
+        containers.append(model.Measured(kind, namespace, pod, container, cpu, memory))
     return tuple(containers)
+
+
+def _without_namespace(name: str) -> tuple[str, str]:
+    pod, _, container = name.partition("/")
+    return pod.partition(".")[0], container
 
 
 def _read_text(path: Path, most: int) -> str:

@@ -24,6 +24,7 @@ class GateReview:
         self._baseline = read_summary(baseline) if baseline else None
         self._tolerance = options.tolerance
         self._allow_partial = options.allow_partial
+        self._within_requests = options.within_requests
         self._files = {name: path for name in _FORMATS if (path := getattr(options, name))}
         taken = [os.path.realpath(each) for each in (constraints, baseline) if each]
         for name, path in self._files.items():
@@ -32,8 +33,17 @@ class GateReview:
             taken.append(os.path.realpath(path))
             _check_writable(name, path)
 
-    def judge(self, measured: GateSummary, budgets: UsageBudgets) -> GateSummary:
-        criteria = PassCriteria(budgets, self._baseline, self._tolerance, self._allow_partial)
+    def judge(
+        self, measured: GateSummary, budgets: UsageBudgets, *, within_requests: bool = False
+    ) -> GateSummary:
+        """Judges a run. `within_requests` is what `gate start` was given."""
+        criteria = PassCriteria(
+            budgets,
+            self._baseline,
+            self._tolerance,
+            self._allow_partial,
+            within_requests or self._within_requests,
+        )
         return judge(measured, criteria)
 
     def save(self, summary: GateSummary) -> None:
@@ -57,12 +67,10 @@ def _check_writable(name: str, path: Path) -> None:
 
 def constraints_from(summary: str, headroom: float) -> str:
     containers = read_summary(as_path(summary))
-    # Usage budgets match by name, so one for a pod's `runtime` must also fit the node's.
     budgets = propose(containers, headroom)
     if not budgets:
         raise InputError(f"{summary} has no measurements; use the summary of a run that had some")
-    own = {each.budget_names[0] for each in containers if each.kind != "system"}
-    system = {name: budget for name, budget in budgets.items() if name not in own}
-    return formats.constraints_file(
-        {n: b for n, b in budgets.items() if n in own}, system, headroom
-    )
+    of_nodes = {each.container for each in containers if each.kind == "system"}
+    own = {key: budget for key, budget in budgets.items() if key not in of_nodes}
+    system = {key: budget for key, budget in budgets.items() if key in of_nodes}
+    return formats.constraints_file(own, system, headroom)
