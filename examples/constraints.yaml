@@ -1,7 +1,9 @@
-# Budgets for `trimtab gate`, by container name. Each bounds the 99th percentile.
+# `trimtab gate` budgets, by [[NAMESPACE/]WORKLOAD/]CONTAINER. Each bounds the 99th percentile.
 coredns:
   cpuConstraint: 50m
   memoryConstraint: 64Mi
+coredns/coredns:
+  totalMemoryConstraint: 128Mi # all replicas together
 kube-proxy:
   cpuConstraint: 0.1 # cores
   memoryConstraint: 62914560 # bytes

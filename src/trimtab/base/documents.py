@@ -1,5 +1,6 @@
 """Reads YAML and JSON files, such as kubeconfigs and settings, with limits on size and nesting."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ MAX_VALUES = 1_000_000  # with aliases expanded
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = {"", "~", "null", "Null", "NULL"}
+_SLASH_COMMENT = re.compile(rb"(?:^|\s)//")
 # Advice for mistakes that are hard to see, keyed by a phrase in the parser's error.
 _FIXES = {
     "tab character": "indent with spaces",
@@ -67,6 +69,8 @@ def parse_documents(
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         fix = next((fix for sign, fix in _FIXES.items() if sign in str(error.problem)), "fix it")
+        if _SLASH_COMMENT.search(content.encode() if isinstance(content, str) else content):
+            fix = f"start a comment with # in place of //, or else {fix}"
         raise InputError(f"{what}, line {line}: not valid YAML ({error.problem}); {fix}") from None
     except yaml.YAMLError:
         raise InputError(f"{what} is not UTF-8 text; save it as UTF-8") from None

@@ -15,6 +15,8 @@ def test_the_example_however_it_is_saved(encoding):
     text = EXAMPLE.read_text().replace("\n", "\r\n")
     assert budgets(text.encode(encoding), nodes=100) == {
         "coredns": Amounts(0.05, 64 * MI),
+        "coredns/coredns": Amounts(),
+        "coredns/coredns total": Amounts(memory=128 * MI),
         "kube-proxy": Amounts(0.1, 60 * MI),
         "kube-apiserver": Amounts(2.5, 1312 * MI),
     }
@@ -26,6 +28,7 @@ def test_the_example_however_it_is_saved(encoding):
         ("dns: 50m", "dns has no limits"),
         ("cpuConstraint: 1", "not under a container's name"),
         ("- dns", "one mapping"),
+        ('// budgets\n{"dns": {"cpuConstraint": 1}}', "start a comment with #"),
         ("", "one mapping"),
         *(
             (f"dns:\n  cpuConstraint: {value}", "like 0.25 or 250m")

@@ -166,6 +166,12 @@ def test_a_baseline_is_compared_by_workload():
     assert summary.notes == (Note("not-in-baseline", "not in the baseline: new/app"),)
 
 
+def test_a_nodes_own_container_is_compared_with_that_of_the_same_node():
+    before = [measured("big/kubelet", 2, kind="system"), measured("small/kubelet", kind="system")]
+    now = measured("small/kubelet", 1, kind="system")
+    assert checked(now, baseline=before, text="kubelet: {cpuConstraint: 9}").verdict == "failed"
+
+
 def test_a_renamed_workload_is_compared_with_the_one_that_is_gone():
     before = [app("api", 51), app("pr1-cart", 6)]
     assert checked(app("api", 51), app("pr2-cart", 54), baseline=before).verdict == "failed"

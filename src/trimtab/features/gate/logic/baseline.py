@@ -60,4 +60,6 @@ def _matches(each: PodContainer, names: WorkloadNames) -> list[_Match]:
     The namespace may have had another name in that run, which may not have recorded workloads.
     """
     ways = [("key", names.key(each)), ("pod", names.guessed(each.pod), each.container)]
+    if isinstance(each, Measured) and each.kind == "system":
+        ways.reverse()  # the same node is a closer match than any node
     return [*((*way, each.namespace) for way in ways), *ways]
