@@ -79,3 +79,4 @@ class Autoscaler(Struct, frozen=True):
     scaled_object: str = ""  # the owner's name, if that is KEDA's
     triggers: tuple[Trigger, ...] | None = None  # the ScaledObject's, if it was read
     replicas: int = 0  # the larger of the current and the desired number in its status
+    failing: bool = False  # its status says that it cannot read its metrics, or cannot scale

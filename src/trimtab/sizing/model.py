@@ -34,7 +34,7 @@ class Conversion(Struct, frozen=True, kw_only=True):
     """An HPA's target, and the AverageValue to put in its place.
 
     `recommend` replaces a Utilization target with the equal AverageValue. `autoscale tune` picks
-    another value and new bounds, and only its conversions have the last three fields.
+    another value and new bounds, and only its conversions have the last four fields.
     """
 
     target: Target  # the HPA, or the KEDA ScaledObject that owns it
@@ -48,6 +48,7 @@ class Conversion(Struct, frozen=True, kw_only=True):
     min_replicas: int | None = None
     max_replicas: int | None = None
     previous: HpaSettings | None = None  # with a Utilization target as its equal AverageValue
+    digest: str | None = None  # of the HPA's `behavior` and other metrics, to show a later edit
 
 
 # The sources of a request that a backtest compares.

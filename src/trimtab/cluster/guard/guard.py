@@ -19,7 +19,7 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.writing import server_time
 from trimtab.cluster.guard import disruptions, writes
 from trimtab.cluster.guard.checks import CheckedStep, StepChecker
-from trimtab.cluster.guard.logic import runs
+from trimtab.cluster.guard.logic import fields, runs
 from trimtab.cluster.guard.logic.ledger import Reservation
 from trimtab.cluster.guard.logic.runs import MemoryInUse
 from trimtab.cluster.guard.logic.sequence import StepResults, batches, is_settled
@@ -56,12 +56,15 @@ class _RolloutWait:
     requests, it would scale at the wrong load.
     """
 
-    def __init__(self, checker: StepChecker, run: Run, waiting: Callable[[Ref], None]) -> None:
-        self._checker, self._run, self._waiting = checker, run, waiting
+    def __init__(
+        self, checker: StepChecker, since: Sequence[Run], waiting: Callable[[Ref], None]
+    ) -> None:
+        self._checker, self._waiting = checker, waiting
+        self._steps = [record.step for run in since for record in run.records]
         self._deadline = time.monotonic() + _WAIT_SECONDS
 
     async def wait_for(self, workload: Ref) -> None:
-        for step in (each.step for each in self._run.records):
+        for step in self._steps:
             if step.workload == workload and step.action == "patch" and await self._lags(step):
                 await self._wait_out(step)
 
@@ -132,12 +135,15 @@ class Guard:
     async def roll_back(
         self, run: Run, workload: Ref, targets: Collection[Ref] | None = None
     ) -> list[Result]:
-        """Reverts at once what a run did to a workload. No cap or PDB delays it."""
+        """Reverts at once what a run did to a workload. No cap or PDB delays it.
+
+        HPA settings that suit only the new pods are reverted first, whatever `targets` holds.
+        """
         records = [
             each
             for each in runs.to_undo(self._records.current(run))
             if str(each.step.workload) == str(workload)
-            and (targets is None or each.step.target in targets)
+            and (targets is None or each.step.target in targets or each.step.after_rollout)
         ]
         return await self._revert(run, records, "rollback", {})
 
@@ -165,7 +171,9 @@ class Guard:
         if dry_run:
             steps = [step for each in records for step in runs.inverses(each.step)]
             return await self._preview(steps, "undo", blocked)
-        rollouts = _RolloutWait(self._checker("undo"), run, waiting)
+        # A later run may have finished this one, and have been undone only a moment ago.
+        since = [run, *(each for each in among if each.started > run.started)]
+        rollouts = _RolloutWait(self._checker("undo"), since, waiting)
         return await self._revert(run, records, "undo", blocked, rollouts)
 
     def _checker(self, purpose: Purpose) -> StepChecker:
@@ -185,7 +193,7 @@ class Guard:
         for batch in batches([step for _, step in parts]):
             results = _skipped(batch, progress, blocked)
             try:
-                if rollouts and not results and runs.is_conversion(batch[0]):
+                if rollouts and not results and runs.awaits_old_pods(batch[0]):
                     await rollouts.wait_for(batch[0].workload)
             except Refusal as refusal:
                 results = [refusal.result(step) for step in batch]
@@ -202,15 +210,22 @@ class Guard:
     ) -> list[Result]:
         progress, ledger = StepResults(), self._ledger.for_preview()
         checker = self._checker(purpose)
+        on_hpas: dict[Ref, Step] = {}  # a dry run writes nothing for an HPA's next step to follow
         for batch in batches(steps):
             results = _skipped(batch, progress, blocked)
             # Past the cap, dry runs are useless, except to find undo steps that are already done.
             if not results and purpose == "apply" and (cap := progress.rate_cap_on(batch[0])):
                 results = [replace(cap, step=step) for step in batch]
             if not results:
-                ended, granted, _ = await self._admit(batch, checker, ledger, "", purpose)
+                earlier = on_hpas.get(batch[0].target)
+                tried = [fields.combined(earlier, batch[0])] if earlier else batch
+                ended, granted, _ = await self._admit(tried, checker, ledger, "", purpose)
                 ended |= {at: Result(c.step, Outcome.READY, c.warning) for at, c in granted.items()}
                 results = [ended[at] for at in range(len(batch))]
+                if earlier:
+                    results = [replace(results[0], step=batch[0])]
+                if granted and runs.is_conversion(batch[0]):
+                    on_hpas[batch[0].target] = tried[0]
             progress.add(results)
         return progress.results
 

@@ -78,6 +78,7 @@ class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: str = ""
     allowed_losses: tuple[Loss, ...] = ()  # of an eviction: the harm that the user has accepted
     earlier_health: EarlierHealth | None = None
+    after_rollout: bool = False  # it sets an HPA to values that suit only the pods' new size
 
 
 class Plan(Struct, frozen=True):

@@ -49,7 +49,9 @@ def apply(options: ApplyOptions) -> None:
     # An -A in a variable or the config file is meant for the commands that only read.
     everywhere = is_typed("all_namespaces")
     with terminal.progress_bar("Reading history") as progress:
-        order = read_apply_request(options, progress, everywhere=everywhere)
+        order = read_apply_request(
+            options, progress, everywhere=everywhere, mode_typed=is_typed("mode")
+        )
     for note in order.report.notes:  # before the question, as they may decide the answer
         terminal.warn(note.message)
     if order.files:

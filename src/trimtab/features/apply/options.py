@@ -16,7 +16,7 @@ class _ConfirmationOptions(Options, title="Confirmation"):
 
 
 class ApplyOptions(_ConfirmationOptions, GuardOptions, RecommendOptions, title="Apply"):
-    report = Option(FILE, "Apply this saved `recommend -o json`, which may be edited.")
+    report = Option(FILE, "Apply this saved JSON of `recommend` or `autoscale tune`.")
     mode = Option(choice("in-place", "rollout"), "Resize pods, or patch templates.", "in-place")
     observe = Option(_OBSERVE, "How long to watch each change; 0 for no rollback.", "5m")
     files = Option(DIR, "Write to the manifests in this folder, and not to the cluster.")

@@ -4,11 +4,12 @@ A Utilization target is a share of the request, so it must be converted to an Av
 the request changes. The usage at which the HPA scales out is also a floor under the request.
 """
 
+import hashlib
 import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from msgspec import structs
+from msgspec import json, structs
 
 from trimtab.base.resources import Amounts, Resource
 from trimtab.k8s.autoscaling import Autoscaler, Metric
@@ -87,7 +88,52 @@ def tuned_conversion(
         min_replicas=least if proposed.min_replicas == max(1, least) else proposed.min_replicas,
         max_replicas=proposed.max_replicas,
         previous=HpaSettings(equal.average_value, least, autoscaler.max_replicas),
+        digest=digest_of(autoscaler),
     )
+
+
+def digest_of(autoscaler: Autoscaler) -> str:
+    """Hashes the settings of an HPA that a proposal relies on and does not change."""
+    others = [each for each in autoscaler.metrics if each.name != "cpu"]
+    return hashlib.sha256(json.encode([autoscaler.behavior, others])).hexdigest()[:16]
+
+
+def new_settings(tuned: Conversion) -> HpaSettings:
+    """Returns the target and the bounds that a tuned conversion sets."""
+    assert tuned.min_replicas is not None and tuned.max_replicas is not None
+    return HpaSettings(tuned.average_value, tuned.min_replicas, tuned.max_replicas)
+
+
+def during_rollout(tuned: Conversion) -> HpaSettings:
+    """Returns the HPA settings that are safe for pods of both the old and the new size.
+
+    They have the lower of the two targets and the higher of each bound, so the HPA never runs
+    fewer pods than either size needs.
+    """
+    assert tuned.previous
+    old, new = tuned.previous, new_settings(tuned)
+    return HpaSettings(
+        min(old.average_value, new.average_value),
+        max(old.min_replicas, new.min_replicas),
+        max(old.max_replicas, new.max_replicas),
+    )
+
+
+def stages(conversion: Conversion) -> tuple[Conversion, Conversion]:
+    """Splits a conversion into the parts to make before and after the requests change."""
+    if not conversion.previous:
+        return conversion, structs.replace(conversion, utilization=None)
+    interim = during_rollout(conversion)
+    return (
+        structs.replace(conversion, **structs.asdict(interim)),
+        structs.replace(conversion, utilization=None, previous=interim),
+    )
+
+
+def is_done(conversion: Conversion) -> bool:
+    """Whether a conversion, or a stage of one, leaves the HPA as it is."""
+    previous = conversion.previous
+    return conversion.utilization is None and (not previous or previous == new_settings(conversion))
 
 
 def _request(

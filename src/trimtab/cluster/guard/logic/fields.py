@@ -71,6 +71,14 @@ def outstanding(step: model.Step, live: model.Json) -> tuple[model.Change, ...]:
     return tuple(changes)
 
 
+def combined(earlier: model.Step, step: model.Step) -> model.Step:
+    """Returns one step that does the work of two on the same object, for a dry run of both."""
+    changes = {each.path: each for each in earlier.changes}
+    for each in step.changes:
+        changes[each.path] = replace(each, old=changes.get(each.path, each).old)
+    return replace(step, changes=tuple(changes.values()))
+
+
 def _missing_parents(live: model.Json, path: model.FieldPath) -> int:
     return sum(value_at(live, path[:end], None) is None for end in range(1, len(path)))
 

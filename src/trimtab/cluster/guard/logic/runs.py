@@ -31,6 +31,7 @@ _KEPT_RUNS = 20
 _KEPT_PAGES = 200
 _ALWAYS_KEPT = DAY
 _UNDOABLE_FIELDS = {"resources", "metrics", "triggers"}
+_UNDOABLE_FIELDS |= {"minReplicas", "maxReplicas", "minReplicaCount", "maxReplicaCount"}
 MemoryInUse = Mapping[tuple[str, str, str], float]  # by namespace, pod and container
 
 # A limit is raised because use is near it, so the usual headroom would forbid nearly every undo.
@@ -74,13 +75,18 @@ def own_runs(runs: Sequence[Run], user: str, *, shares_state: bool) -> list[Run]
 
 
 def to_undo(run: Run) -> list[Record]:
-    """Lists a run's revertible records, newest first. HPAs come last, as they await rollouts."""
+    """Lists a run's revertible records, newest first. Those that await rollouts come last."""
     revertible = (e for e in reversed(run.records) if e.step.action != "evict" and not e.undone)
-    return sorted(revertible, key=lambda each: is_conversion(each.step))
+    return sorted(revertible, key=lambda each: awaits_old_pods(each.step))
 
 
 def is_conversion(step: Step) -> bool:
     return step.target.kind in ("HorizontalPodAutoscaler", "ScaledObject")
+
+
+def awaits_old_pods(step: Step) -> bool:
+    """Whether a step on an HPA came before a rollout, and so is reverted only after that is."""
+    return is_conversion(step) and not step.after_rollout
 
 
 def inverses(step: Step) -> Iterator[Step]:
@@ -112,20 +118,25 @@ def has_requests_of(pod: Json, patch: Step) -> bool:
 
 
 def later_dependents(run: Run, runs: Sequence[Run]) -> dict[str, str]:
-    """Maps the id of each autoscaler record in `run` to a later run that changed its workload.
+    """Maps the id of each record in `run` that must stay to the later run that relies on it.
 
-    An HPA's converted target must stay for as long as any later change to the requests does.
+    An HPA's converted target must stay for as long as any later change to the requests does. The
+    requests must stay for as long as an HPA has settings that suit only them.
     """
-    later = {
-        str(record.step.workload): other.name
+    since = [
+        (other, each.step)
         for other in runs
         if other.started > run.started
-        for record in to_undo(other)
-    }
+        for each in to_undo(other)
+    ]
+    later = {str(step.workload): other.name for other, step in since}
+    steps = [*(step for _, step in since), *(each.step for each in to_undo(run))]
+    tuned = {str(step.workload) for step in steps if step.after_rollout}
     return {
-        record.id: later[str(step.workload)]
+        record.id: later[workload]
         for record in run.records
-        if is_conversion(step := record.step) and str(step.workload) in later
+        if (workload := str(record.step.workload)) in later
+        and (is_conversion(record.step) or workload in tuned)
     }
 
 

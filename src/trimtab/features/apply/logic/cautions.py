@@ -127,7 +127,7 @@ def conflict_cautions(
         if scaler and (tool := managing_tool(scaler.body)):
             yield Caution(
                 "managed",
-                f"{tool} manages its {ref.kind}. If it brings the Utilization target back over the "
+                f"{tool} manages its {ref.kind}. If it brings the old target back over the "
                 f"new request, the workload will scale at another load. {_LASTING}",
             )
 

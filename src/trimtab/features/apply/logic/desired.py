@@ -20,11 +20,12 @@ from trimtab.base.resources import (
 )
 from trimtab.cluster.guard.model import ABSENT, Change, FieldPath, Named, Ref, Step
 from trimtab.features.apply.model.status import Document
-from trimtab.features.recommend.logic.patches import changed_resources
+from trimtab.features.recommend.logic.patches import changed_resources, tuned_change
 from trimtab.features.recommend.model.report import Cluster, Recommendation
 from trimtab.k8s.pods import with_defaults, with_resources
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Container, Owner, PodSpec, Workload
+from trimtab.sizing.model import Conversion
 
 
 class WorkloadName(NamedTuple):
@@ -64,7 +65,16 @@ class DesiredSizes(NamedTuple):
 
     @property
     def changes(self) -> bool:
+        return self.resizes or self.tuned is not None
+
+    @property
+    def resizes(self) -> bool:
         return any(map(changed_resources, self.rows.values()))
+
+    @property
+    def tuned(self) -> Conversion | None:
+        """The change that `autoscale tune` proposes to the workload's HPA."""
+        return tuned_change(self.rows.values())
 
 
 class WorkloadPlan(NamedTuple):

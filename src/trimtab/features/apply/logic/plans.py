@@ -125,7 +125,7 @@ def _plan(
         raise gone
     changing = [row for row in desired.rows.values() if changed_resources(row)]
     if not can_act(workload, settings):
-        expected = any(row.target for row in changing)
+        expected = any(row.target for row in changing) or desired.tuned is not None
         raise Skip("change-at", workload.change_at, shortfall=expected)
     for owner in (workload.key, workload.target or workload.key):
         if vpa := state.controllers.vpas.get((owner.kind, owner.name)):

@@ -1,4 +1,4 @@
-"""Plans `--mode rollout`: the conversion of any HPA's target, and then a patch to the template."""
+"""Plans `--mode rollout`: a patch to the template, and the steps on any HPA before and after."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +20,7 @@ from trimtab.features.apply.logic.desired import (
     visible_changes,
 )
 from trimtab.features.apply.logic.next_deployment import protect_next_deployment
+from trimtab.features.apply.logic.tuned_hpas import path_of, plan_tuned, with_tuned_target
 from trimtab.features.apply.model.status import Document, LiveWorkload, OtherControllers
 from trimtab.features.recommend.logic.bounds.caps import (
     NodeSizes,
@@ -61,8 +62,9 @@ class TemplatePlanner:
             for own, now in zip(template.containers, before.containers, strict=True)
             if own.name in wanted
         }
+        tuned = plan_tuned(desired, workload, live, self.controllers)
         if not (changes := tuple(_changes(live, declared))):
-            return [], []
+            return [*tuned.before, *tuned.after], []
         changes += tuple(protect_next_deployment(live, declared))
         after = as_admitted(resized(template, declared), ranges)
         self._check_bounds(workload, before, after, wanted)
@@ -79,7 +81,7 @@ class TemplatePlanner:
         cautions += rollout_cautions(workload, live, self.kubectl_flags)
         if (old := qos_class(before)) != (new := qos_class(after)):
             cautions.append(Caution("qos-change", f"Its pods go from {old} to {new}."))
-        return [*self._retargets(live, conversions), patch], cautions
+        return [*self._retargets(live, conversions), *tuned.before, patch, *tuned.after], cautions
 
     def _check_bounds(
         self, workload: Workload, before: PodSpec, after: PodSpec, wanted: Mapping[str, Resources]
@@ -114,7 +116,9 @@ class TemplatePlanner:
         usage = [
             row.usage if (row := desired.rows.get(c.name)) else Usage() for c in before.containers
         ]
-        scaled = HpaConstraints(workload, before, self.namespace, usage)
+        scaled = HpaConstraints(
+            with_tuned_target(workload, desired.tuned), before, self.namespace, usage
+        )
         foreseen = {each.target for row in desired.rows.values() for each in row.conversions}
         conversions: list[Conversion] = []
         cautions = []
@@ -185,14 +189,7 @@ def _above(amount: float | None, bound: float | None) -> bool:
 
 
 def _as_changes(retarget: HpaPatch) -> tuple[Change, ...]:
-    changes: dict[str, Change] = {}
-    for operation in retarget.operations():  # each replacement follows the test of its old value
-        pointer, value = operation["path"], operation["value"]
-        path = tuple(int(part) if part.isdigit() else part for part in pointer.split("/")[1:])
-        changes[pointer] = Change(
-            path, changes[pointer].old if pointer in changes else value, value
-        )
-    return tuple(changes.values())
+    return tuple(Change(path_of(pointer), old, new) for pointer, old, new in retarget.fields())
 
 
 def _changes(live: LiveWorkload, declared: Mapping[str, Resources]) -> Iterator[Change]:

@@ -15,7 +15,13 @@ from trimtab.base.output.markdown import code, collapsible, escape, table
 from trimtab.base.output.text import count, name, printable
 from trimtab.base.resources import GI, RESOURCES, SIDES, Resource, label
 from trimtab.features.apply.model.file_plan import EditOutcome, FileChange, FilePlan, State
-from trimtab.features.recommend.logic.patches import changes
+from trimtab.features.recommend.logic.hpa import describe_conversion
+from trimtab.features.recommend.logic.patches import (
+    by_workload,
+    changes,
+    staged_patches,
+    tuned_change,
+)
 from trimtab.features.recommend.model.report import Recommendation, Report
 from trimtab.features.recommend.output import wording
 from trimtab.features.recommend.output.as_markdown import figures
@@ -102,9 +108,31 @@ def _changes(report: Report, outcomes: Sequence[EditOutcome]) -> str:
 
 
 def _conversions(rows: Sequence[Recommendation]) -> str:
+    if tuned_change(rows):
+        return "\n".join(
+            ["### Autoscalers\n", *(e for own in by_workload(rows) for e in _tuned(own))]
+        )
     steps = [f"- {escape(step)}" for step in wording.conversions(rows)]
     heading = "**So that scaling stays as it is, these are converted too. Deploy them together:**\n"
     return "\n".join([heading, *steps]) if steps else ""
+
+
+def _tuned(rows: Sequence[Recommendation]) -> Iterator[str]:
+    """Describes the change to a tuned HPA, and the order in which it is safe to deploy."""
+    yield from (f"- {escape(step[0].upper() + step[1:])}." for step in wording.conversions(rows))
+    if not any(changes(row, "requests", "cpu") for row in rows):
+        return
+    first, last = staged_patches(rows)
+    if not last:
+        yield "  - Deploy the autoscaler first, and then the workload."
+    elif not first:
+        yield "  - Deploy the workload first, and the autoscaler once every pod has the new size."
+    else:
+        early = "; ".join(describe_conversion(e) for patch in first for e in patch.conversions)
+        yield (
+            f"  - Before deploying the workload, change only {escape(printable(early))}. Deploy "
+            "the rest once every pod has the new size."
+        )
 
 
 def _evidence(rows: Sequence[Recommendation]) -> str:
@@ -132,7 +160,8 @@ def _unchanged(report: Report, outcome: EditOutcome) -> str:
             if changes(row, side, resource)
         ]
         lines.append(f"  - {code(name(row.container))}: {escape(', '.join(wanted))}")
-    lines += [f"  - First convert, {escape(step)}" for step in wording.conversions(outcome.rows)]
+    verb = "Change" if tuned_change(outcome.rows) else "First convert"
+    lines += [f"  - {verb}, {escape(step)}" for step in wording.conversions(outcome.rows)]
     if outcome.suggestion:
         patch = ["```yaml", *map(printable, outcome.suggestion.splitlines()), "```"]
         lines += ["", *(f"  {line}" for line in patch)]

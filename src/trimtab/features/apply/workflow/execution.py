@@ -1,12 +1,12 @@
 """Carries out a proposal a few workloads at a time, and rolls back a change that does harm."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trimtab.base.errors import SourceError
+from trimtab.base.grouping import group_by
 from trimtab.base.tasks import run, together
 from trimtab.base.times import MINUTE, SECOND, format_duration
 from trimtab.cluster.client.api import Client
@@ -18,6 +18,7 @@ from trimtab.cluster.guard.model import Outcome, Ref, Result, Run, Step
 from trimtab.features.apply.logic.cautions import delete_command
 from trimtab.features.apply.logic.desired import DesiredSizes, Remark, WorkloadName, name_of
 from trimtab.features.apply.logic.health import HealthMonitor, HealthVerdict, with_earlier_health
+from trimtab.features.apply.logic.tuned_hpas import has_old_pods
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.features.apply.readers.status import LiveWorkloadReader
 from trimtab.features.apply.workflow.proposal import (
@@ -93,6 +94,7 @@ class _RunState:
     failures: dict[WorkloadName, str] = field(
         default_factory=dict
     )  # why each failed workload failed
+    unsettled: set[WorkloadName] = field(default_factory=set)  # their watch ended in a problem
 
     def say(self, name: WorkloadName, code: str, message: str, *, shortfall: bool = True) -> None:
         self.remarks.append(Remark(name, code, message, shortfall))
@@ -115,14 +117,13 @@ class _Execution:
         self._changing = asyncio.Semaphore(_MOST_CHANGING[request.settings.mode])
         self._watch_slots = asyncio.Semaphore(_MAX_WATCHES)
         self._beginning = asyncio.Lock()  # keeps the report's order, the most urgent first
-        self._shown = {step.target: step for step in proposal.plan.steps}
+        self._shown = group_by(proposal.plan.steps, lambda step: step.target)
+        self._resumed = {each.name: asyncio.Event() for each in proposal.unfinished}
         self._reported = set(proposal.remarks)
         self._results: list[Result] = []
 
     async def finish(self) -> ApplyResult:
-        agreed: dict[WorkloadName, dict[Ref, Step]] = defaultdict(dict)
-        for step in self._proposal.ready:
-            agreed[name_of(step.workload)][step.target] = step
+        agreed = group_by(self._proposal.ready, lambda step: name_of(step.workload))
         all_desired = [desired for desired in self._proposal.all_desired if desired.name in agreed]
         self._shared.queued = len(all_desired)
         if namespaces := sorted({each.name.namespace for each in self._proposal.unfinished}):
@@ -140,15 +141,67 @@ class _Execution:
         )
         await self._changing.acquire()
         await self._follow(earlier.name, earlier.run, earlier.steps, monitor)
+        self._resumed[earlier.name].set()
 
-    async def _apply(self, desired: DesiredSizes, agreed: Mapping[Ref, Step]) -> None:
+    async def _apply(self, desired: DesiredSizes, agreed: Sequence[Step]) -> None:
         async with self._watch_slots:
             await self._changing.acquire()
             async with self._beginning:
-                steps, before = await self._change(desired, agreed)
+                steps, before, later = await self._change(desired, agreed)
             self._shared.queued -= 1
             monitor = HealthMonitor(steps, before, self._run.started, now(), self._request.observe)
             await self._follow(desired.name, self._run, steps, monitor)
+            if later:
+                await self._finish_hpa(desired, later)
+
+    async def _finish_hpa(self, desired: DesiredSizes, steps: Sequence[Step]) -> None:
+        """Gives a tuned HPA the settings that suit only the new pods, once those have held up.
+
+        That is after the watch, so a rollback always runs under settings that suit both sizes.
+        """
+        shared, name = self._shared, desired.name
+        if resumed := self._resumed.get(name):
+            await resumed.wait()
+        if name in shared.failures and self._request.observe:  # the rollback has restored the HPA
+            return
+        try:
+            ready = name not in shared.unsettled and await self._has_new_pods(desired, steps[0])
+        except SourceError as error:
+            shared.say(name, "unwatched", f"It could not be watched to the end: {error}.")
+            ready = False
+        if ready:
+            async with shared.writing:
+                self._record(await shared.guard.carry_out(self._run, steps))
+        else:
+            message = (
+                "Its HPA has settings that suit pods of both sizes. Once every pod runs well at "
+                "the new size, run this again to give it the proposed ones."
+            )
+            shared.say(name, "hpa", message)
+
+    async def _has_new_pods(self, desired: DesiredSizes, step: Step) -> bool:
+        """Waits until a workload's rollout has finished, and no pod has the old CPU requests."""
+        name, began, told = desired.name, now(), False
+        if not (workload := self._planner.workload(name)):
+            return False
+        namespace = self._planner.namespace(name.namespace)
+        async for live in _polls(self._shared.reader, namespace, workload, step.workload):
+            progress = live.progress
+            if not has_old_pods(desired, live) and (progress.finished or not progress.rolls):
+                return True
+            if not progress.rolls or progress.failure or now() - began > progress.deadline:
+                break
+            if not told:
+                self._shared.tell(
+                    f"{name}: its HPA is finished once its pods are replaced; waiting"
+                )
+                told = True
+        return False
+
+    def _record(self, results: Sequence[Result]) -> None:
+        self._results += results
+        if halt := next((each for each in results if each.outcome in _HALTS), None):
+            self._shared.stop(halt.message or halt.outcome)
 
     async def _follow(
         self, name: WorkloadName, run: Run, steps: Sequence[Step], monitor: HealthMonitor
@@ -168,9 +221,12 @@ class _Execution:
             self._changing.release()
 
     async def _change(
-        self, desired: DesiredSizes, agreed: Mapping[Ref, Step]
-    ) -> tuple[list[Step], LiveWorkload | None]:
-        """Runs a workload's steps. Returns the steps that may have applied, and its old state."""
+        self, desired: DesiredSizes, agreed: Sequence[Step]
+    ) -> tuple[list[Step], LiveWorkload | None, list[Step]]:
+        """Runs a workload's steps.
+
+        Returns those that may have applied, its old state, and those that wait for its new pods.
+        """
         shared, name = self._shared, desired.name
         steps: list[Step] = []
         before = None
@@ -182,27 +238,28 @@ class _Execution:
         async with shared.writing:
             if shared.stopped:
                 shared.say(name, "not-begun", f"It was not begun, because {shared.stopped}.")
-                return [], None
+                return [], None, []
+            later = [step for step in steps if step.after_rollout and desired.resizes]
+            steps = [step for step in steps if step not in later]
             steps = with_earlier_health(steps, before, now()) if before else steps
             results = await shared.guard.carry_out(self._run, steps)
-        self._results += results
-        if halt := next((each for each in results if each.outcome in _HALTS), None):
-            shared.stop(halt.message or halt.outcome)
+        self._record(results)
         if landed := [each.step for each in results if each.may_have_changed]:
             shared.tell(f"{name}: changed")
-        return landed, before
+        return landed, before, later if all(each.ok for each in results) else []
 
     async def _still_agreed(
-        self, desired: DesiredSizes, agreed: Mapping[Ref, Step]
+        self, desired: DesiredSizes, agreed: Sequence[Step]
     ) -> tuple[list[Step], LiveWorkload | None]:
         """Plans a workload again, since time has passed, and keeps the steps the user agreed to."""
         await self._planner.refresh([desired.name.namespace])
         for plan, live in await self._planner.plan([desired]):
             shortfalls = (each for each in plan.remarks if each.shortfall)
             self._shared.remarks += (each for each in shortfalls if each not in self._reported)
-            steps = [step for step in plan.steps if agreed.get(step.target) == step]
+            by_target = group_by(agreed, lambda step: step.target)
+            steps = [step for step in plan.steps if step in by_target.get(step.target, ())]
             others = [step for step in plan.steps if step not in steps]
-            if any(s.action == "patch" or self._shown.get(s.target) != s for s in others):
+            if any(s.action == "patch" or s not in self._shown.get(s.target, ()) for s in others):
                 message = "It has changed since the diff was made: run this again."
                 self._shared.say(desired.name, "changed-since", message)
                 # A template never goes without its HPA's conversion. Resizes are independent.
@@ -234,8 +291,11 @@ class _WorkloadWatcher:
         shared, name = self._shared, self._name
         try:
             if verdict := await self._verdict(steady):
+                if verdict.state != "healthy":
+                    shared.unsettled.add(name)
                 await self._act_on(verdict)
         except SourceError as error:
+            shared.unsettled.add(name)
             shared.stop(f"{name} could not be watched")
             shared.say(name, "unwatched", f"It could not be watched to the end: {error}.")
         finally:
@@ -261,22 +321,8 @@ class _WorkloadWatcher:
         else:
             shared.say(name, "unsettled", f"The change stays, but {reason}.")
 
-    async def _polls(self) -> AsyncIterator[LiveWorkload]:
-        """Reads and yields the live workload every few seconds, until it is deleted."""
-        answered, pauses = now(), iter(_POLL_SECONDS)
-        while True:
-            try:
-                found = await self._shared.reader.read_workloads(self._namespace, [self._listed])
-            except SourceError:
-                if now() - answered > _OUTAGE:
-                    raise
-            else:
-                live = found.get(self._listed.key)
-                if not live or live.workload != self._workload:
-                    return
-                yield live
-                answered = now()
-            await asyncio.sleep(next(pauses, _POLL_SECONDS[-1]))
+    def _polls(self) -> AsyncIterator[LiveWorkload]:
+        return _polls(self._shared.reader, self._namespace, self._listed, self._workload)
 
     async def _verdict(self, steady: asyncio.Event) -> HealthVerdict | None:
         """Waits for the final verdict. Returns None if there is nothing more to watch for."""
@@ -340,7 +386,7 @@ class _WorkloadWatcher:
         elif self._converted:
             failure = await self._revert(self._converted)
         if failure and self._converted:
-            shared.say(name, "hpa", f"Its HPA keeps the equal AverageValue target: {failure}.")
+            shared.say(name, "hpa", f"Its HPA keeps its AverageValue target: {failure}.")
 
     async def _has_recovered(self) -> bool:
         """Waits for the old size to return, and evicts unready pods that block a StatefulSet."""
@@ -381,6 +427,26 @@ class _WorkloadWatcher:
         command = delete_command(self._shared.kubectl_flags, self._name.namespace, names)
         message = f"A StatefulSet does not replace an unready pod. To finish, run `{command}`."
         self._shared.say(self._name, "stuck", message)
+
+
+async def _polls(
+    reader: LiveWorkloadReader, namespace: Namespace, workload: Workload, ref: Ref
+) -> AsyncIterator[LiveWorkload]:
+    """Reads and yields a live workload every few seconds, until it is deleted."""
+    answered, pauses = now(), iter(_POLL_SECONDS)
+    while True:
+        try:
+            found = await reader.read_workloads(namespace, [workload])
+        except SourceError:
+            if now() - answered > _OUTAGE:
+                raise
+        else:
+            live = found.get(workload.key)
+            if not live or live.workload != ref:
+                return
+            yield live
+            answered = now()
+        await asyncio.sleep(next(pauses, _POLL_SECONDS[-1]))
 
 
 def _why(result: Result) -> str:

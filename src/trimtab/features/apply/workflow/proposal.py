@@ -32,6 +32,7 @@ from trimtab.features.apply.logic.desired import (
     check_cluster,
     desired_sizes,
     name_of,
+    size_changes,
 )
 from trimtab.features.apply.logic.health import HealthMonitor
 from trimtab.features.apply.logic.plans import (
@@ -256,9 +257,9 @@ async def _try_new_pod(planned: LivePlan, planner: LivePlanner, guard: Guard) ->
     """Dry-runs the patched template's pod, since admission checks pods, and updates the plan."""
     plan, live = planned
     workload = planner.workload(plan.name)
-    if not (plan.steps and live and workload) or plan.steps[-1].action != "patch":
+    patch = next((e for e in plan.steps if e.action == "patch" and any(size_changes(e))), None)
+    if not (patch and live and workload):
         return plan
-    patch = plan.steps[-1]
     try:
         try:
             pod = await guard.try_pod(workload.namespace, resulting_pod(live, patch))
@@ -295,8 +296,9 @@ async def _unfinished(
             if not record.undone:
                 steps[name_of(record.step.workload)].append(record.step)
         latest |= {n: UnfinishedChange(n, earlier, tuple(steps[n])) for n in steps if n in names}
-    taken = {step.target for step in proposal.ready}
-    actions = {name_of(step.workload): step.action for step in proposal.ready}
+    resizing = [step for step in proposal.ready if any(size_changes(step))]
+    taken = {step.target for step in resizing}
+    actions = {name_of(step.workload): step.action for step in resizing}
     found = []
     for name, each in latest.items():
         remaining = tuple(step for step in each.steps if step.target not in taken)

@@ -14,7 +14,7 @@ from trimtab.cluster.guard.model import Rules
 from trimtab.features.apply.logic.plans import Mode, PlanSettings
 from trimtab.features.apply.options import ApplyOptions
 from trimtab.features.recommend.logic.selection import parse_workload, refers_to
-from trimtab.features.recommend.model.report import Recommendation, Report
+from trimtab.features.recommend.model.report import TUNED, Recommendation, Report
 from trimtab.features.recommend.readers.saved_report import read_report
 from trimtab.k8s.selectors import parse_selector
 from trimtab.k8s.workloads import Owner, Requirement
@@ -35,7 +35,7 @@ class ApplyRequest:
 
 
 def read_apply_request(
-    options: ApplyOptions, progress: Callable[[float], None], *, everywhere: bool
+    options: ApplyOptions, progress: Callable[[float], None], *, everywhere: bool, mode_typed: bool
 ) -> ApplyRequest:
     """Validates the options, and reads or makes the report. `everywhere` means -A was typed."""
     rules, mode, observe = Rules.of(options), options.mode, options.observe
@@ -51,6 +51,13 @@ def read_apply_request(
         raise InputError("a report has no labels for --selector to match; name the workloads")
     if saved:
         report = _selected(read_report(saved), namespaces, names)
+        if report.settings.get(TUNED):
+            if mode_typed and mode == "in-place":
+                raise InputError(
+                    "a proposal of `autoscale tune` cannot be made in place, since the pods that "
+                    "the HPA adds must have the new size too; remove --mode, or use --files DIR"
+                )
+            mode = "rollout"
     else:
         # This import is slow, and a saved report does not need it.
         from trimtab.features.recommend.workflow.recommend import recommend

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import RESOURCES, Amounts, Resource, Resources, as_quantity, label
+from trimtab.features.recommend.logic.patches import bounds
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Container, PodSpec, Workload
 from trimtab.sizing.hpa.conversion import HpaTarget, container_shares, hpa_targets
@@ -71,10 +72,21 @@ def describe_conversion(conversion: Conversion) -> str:
     target, resource = conversion.target, conversion.resource
     kind = target.kind if target.kind == "ScaledObject" else "HPA"
     of = f" for container {conversion.container}" if conversion.container else ""
+    if conversion.previous:
+        return f"{kind} {target.name}'s {_tuned_settings(conversion, of)}"
     return (
         f"{kind} {target.name}'s {label(resource)} target{of} from {conversion.utilization}% "
         f"to the equal AverageValue, {as_quantity(resource, conversion.average_value)} per pod"
     )
+
+
+def _tuned_settings(tuned: Conversion, of: str) -> str:
+    assert tuned.previous
+    old, new = (as_quantity("cpu", each.average_value) for each in (tuned.previous, tuned))
+    old = old if tuned.utilization is None else f"{tuned.utilization}%"
+    figures = {f"CPU target{of}": (old, f"{new} per pod")} if old != new else {}
+    figures |= {key: (str(a), str(b)) for key, (a, b) in bounds(tuned).items() if a != b}
+    return ", ".join(f"{key} from {a} to {b}" for key, (a, b) in figures.items()) or "settings"
 
 
 def conversion_note(conversion: Conversion) -> Note:

@@ -2,44 +2,70 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from trimtab.base.grouping import group_by
 from trimtab.base.resources import RESOURCES, SIDES, Resource, Side, as_quantity
 from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.workloads import Target, template_path
+from trimtab.sizing.hpa.conversion import is_done, new_settings, stages
 from trimtab.sizing.model import Conversion
+
+# The fields for the fewest and the most replicas, by the kind of autoscaler.
+REPLICA_FIELDS = {
+    "HorizontalPodAutoscaler": ("minReplicas", "maxReplicas"),
+    "ScaledObject": ("minReplicaCount", "maxReplicaCount"),
+}
 
 
 class HpaPatch(NamedTuple):
-    """Converts the Utilization targets of one HPA or ScaledObject to AverageValue targets."""
+    """Gives one HPA or ScaledObject AverageValue targets and, if it is tuned, new bounds."""
 
     namespace: str
     target: Target
     conversions: tuple[Conversion, ...]
 
+    def fields(self) -> Iterator[tuple[str, Any, Any]]:
+        """Yields each field's JSON pointer, old value and new value. Some fields only identify."""
+        for conversion in self.conversions:
+            yield from _metric_fields(conversion)
+            yield from ((f"/spec/{key}", *values) for key, values in bounds(conversion).items())
+
     def operations(self, *, undo: bool = False) -> list[dict[str, Any]]:
         """Returns the conversions as a JSON patch, which fails if a metric target has changed."""
         operations = []
-        for conversion in self.conversions:
-            identity, changes = _fields(conversion)
-            for path, value in identity.items():
-                operations.append({"op": "test", "path": path, "value": value})
-            for path, values in changes.items():
-                old, new = reversed(values) if undo else values
+        for path, *values in self.fields():
+            old, new = reversed(values) if undo else values
+            tested = self._can_test(path)
+            if tested:
                 operations.append({"op": "test", "path": path, "value": old})
-                operations.append({"op": "replace", "path": path, "value": new})
+            if old != new:
+                operations.append(
+                    {"op": "replace" if tested else "add", "path": path, "value": new}
+                )
         return operations
+
+    def _can_test(self, path: str) -> bool:
+        """A ScaledObject may omit its bounds, and spell an AverageValue in several ways."""
+        quantities = (
+            f"/spec/triggers/{each.index}/metadata/value"
+            for each in self.conversions
+            if each.utilization is None
+        )
+        return not (path.endswith("ReplicaCount") or path in quantities)
 
     def merge(self) -> dict[str, Any] | None:
         """Returns a merge patch that replaces all of spec.metrics, or None if that is unknown."""
         metrics = copy.deepcopy(list(self.conversions[0].metrics))
         if not metrics:
             return None
+        spec: dict[str, Any] = {}
         for conversion in self.conversions:
-            metrics[conversion.index][_section(conversion)]["target"] = _new_target(conversion)
-        return {"spec": {"metrics": metrics}}
+            target = _average_value(conversion.resource, conversion.average_value)
+            metrics[conversion.index][_section(conversion)]["target"] = target
+            spec |= {key: new for key, (old, new) in bounds(conversion).items() if old != new}
+        return {"spec": spec | {"metrics": metrics}}
 
 
 def hpa_patches(rows: Iterable[Recommendation]) -> Sequence[HpaPatch]:
@@ -50,33 +76,66 @@ def hpa_patches(rows: Iterable[Recommendation]) -> Sequence[HpaPatch]:
     return [HpaPatch(*key, tuple(each.values())) for key, each in found.items()]
 
 
+def staged_patches(
+    rows: Iterable[Recommendation],
+) -> tuple[tuple[HpaPatch, ...], tuple[HpaPatch, ...]]:
+    """Returns the HPA patches to apply before a workload's requests change, and those for after."""
+    first: list[HpaPatch] = []
+    last: list[HpaPatch] = []
+    for patch in hpa_patches(rows):
+        parts = zip(*map(stages, patch.conversions), strict=True)
+        for found, conversions in zip((first, last), parts, strict=True):
+            if not all(map(is_done, conversions)):
+                found.append(patch._replace(conversions=conversions))
+    return tuple(first), tuple(last)
+
+
+def tuned_change(rows: Iterable[Recommendation]) -> Conversion | None:
+    """Returns the change that `autoscale tune` proposes to a workload's HPA, if there is one."""
+    return next((each for row in rows for each in row.conversions if each.previous), None)
+
+
+def bounds(conversion: Conversion) -> dict[str, tuple[int, int]]:
+    """Returns a tuned HPA's old and new replica bounds, by the name of their field."""
+    if not (old := conversion.previous):
+        return {}
+    new = new_settings(conversion)
+    least, most = REPLICA_FIELDS[conversion.target.kind]
+    return {least: (old.min_replicas, new.min_replicas), most: (old.max_replicas, new.max_replicas)}
+
+
 def _section(conversion: Conversion) -> str:
     return "containerResource" if conversion.container else "resource"
 
 
-def _new_target(conversion: Conversion) -> dict[str, Any]:
-    value = as_quantity(conversion.resource, conversion.average_value)
-    return {"type": "AverageValue", "averageValue": value}
+def _average_value(resource: Resource, amount: float) -> dict[str, Any]:
+    return {"type": "AverageValue", "averageValue": as_quantity(resource, amount)}
 
 
-def _fields(conversion: Conversion) -> tuple[dict[str, Any], dict[str, tuple[Any, Any]]]:
-    """Returns, by JSON pointer, the fields that identify an HPA metric, and (old, new) values."""
-    new = _new_target(conversion)
+def _metric_fields(conversion: Conversion) -> Iterator[tuple[str, Any, Any]]:
+    """Yields the fields that identify an HPA metric, and then those of its target."""
+    resource, percent = conversion.resource, conversion.utilization
+    new = _average_value(resource, conversion.average_value)
+    old = {"type": "Utilization", "averageUtilization": percent}
+    if percent is None:
+        old = _average_value(resource, (conversion.previous or conversion).average_value)
+    changes: list[tuple[str, Any, Any]]
     if conversion.target.kind == "ScaledObject":
         at = f"/spec/triggers/{conversion.index}"
         name, container = f"{at}/type", f"{at}/metadata/containerName"
         goal = f"{at}/metadata/type" if conversion.legacy_type else f"{at}/metricType"
-        changes: dict[str, tuple[Any, Any]] = {
-            goal: ("Utilization", "AverageValue"),
-            f"{at}/metadata/value": (str(conversion.utilization), new["averageValue"]),
-        }
+        value = old.get("averageValue", str(percent))
+        changes = [
+            (goal, old["type"], new["type"]),
+            (f"{at}/metadata/value", value, new["averageValue"]),
+        ]
     else:
         at = f"/spec/metrics/{conversion.index}/{_section(conversion)}"
         name, container = f"{at}/name", f"{at}/container"
-        old = {"type": "Utilization", "averageUtilization": conversion.utilization}
-        changes = {f"{at}/target": (old, new)}
-    identity = {name: conversion.resource, container: conversion.container}
-    return {path: value for path, value in identity.items() if value}, changes
+        changes = [(f"{at}/target", old, new)]
+    identity = {name: resource, container: conversion.container}
+    yield from ((path, value, value) for path, value in identity.items() if value)
+    yield from changes
 
 
 Document = dict[str, Any]
@@ -102,6 +161,7 @@ class Patch(NamedTuple):
     target: Target
     edits: tuple[Edit, ...]  # every container, in the template's order
     first: tuple[HpaPatch, ...] = ()  # the HPA patches to apply before this one
+    last: tuple[HpaPatch, ...] = ()  # those to apply once every pod has the new size
 
     @property
     def custom(self) -> bool:
@@ -219,9 +279,7 @@ def plan_patch(
         lengths[section] += 1
     for edit in edits:
         if edit.new and edit.row.target:
-            return Patch(
-                edit.row.namespace, edit.row.target, tuple(edits), tuple(hpa_patches(rows))
-            )
+            return Patch(edit.row.namespace, edit.row.target, tuple(edits), *staged_patches(rows))
     return None
 
 

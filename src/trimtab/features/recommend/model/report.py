@@ -1,5 +1,6 @@
 """Defines the result of `recommend`. These types are public, and their JSON is `-o json`."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from trimtab.sizing.model import Conversion, Usage
 
 UNREAD_POLICY = "unread-policy"  # the code of a row's note, under which `apply` lowers nothing
 REPORT_VERSION = 1
+TUNED = "tuned"  # the setting that marks a report whose rows come from `autoscale tune`
 
 # In order of urgency.
 Status = Literal["oom-killed", "starved", "oversized", "undersized", "unset", "unknown", "ok"]
@@ -132,3 +134,22 @@ class Report(Struct, frozen=True, kw_only=True):
     containers: tuple[Recommendation, ...]
     shard: Shard | None = None
     members: tuple[Member, ...] = ()  # empty in a report of one cluster
+
+
+def tuned_report(
+    cluster: Cluster,
+    window: Window,
+    complete: bool,
+    notes: Iterable[Note],
+    rows: Iterable[Recommendation],
+) -> Report:
+    """Wraps the rows of `autoscale tune` in a report, so that they can be patched and applied."""
+    return Report(
+        cluster=cluster,
+        window=window,
+        settings={TUNED: True},
+        complete=complete,
+        notes=tuple(notes),
+        totals=Totals(),
+        containers=tuple(rows),
+    )

@@ -17,16 +17,21 @@ from trimtab.features.recommend.logic.patches import (
     hpa_patches,
     patchable,
     plan_patch,
+    staged_patches,
+    tuned_change,
     where_to_change,
 )
 from trimtab.features.recommend.model.report import Recommendation, Report
 from trimtab.features.recommend.output import wording
 from trimtab.k8s.workloads import Target
+from trimtab.sizing.hpa.conversion import is_done
 
 _USAGE = (
     "These are patches, not manifests: do not `kubectl apply` them. Run a document's command,",
     "give the file to Kustomize, or save one document as F and run `{}`.",
 )
+_LATER = "After the rollout, change"
+_WAIT = "Once every pod has the new size:"
 _NO_CONTEXT = "This report has no context to name, so commands run on kubectl's current context."
 
 
@@ -35,6 +40,8 @@ def render(report: Report) -> str:
     patches = [patch for rows in workloads if (patch := plan_patch(rows))]
     kubectl = kubectl_for(report)
     documents = [e for patch in patches if has_documents(patch) for e in _documents(patch, kubectl)]
+    hpa_only = [each for rows in workloads for each in _hpa_only(rows)]
+    documents += [_hpa_alone(each, kubectl) for each in hpa_only if each.merge()]
     heading = [f"Patches for {wording.source(report)}", wording.basis(report)]
     heading += wording.warnings(report)
     if not report.complete:
@@ -42,7 +49,7 @@ def render(report: Report) -> str:
     if documents:
         from_file = kubectl.command("patch", "-f", "F", "--patch-file", "F")
         heading += [line.format(from_file) for line in _USAGE]
-    elif not patches:
+    elif not (patches or hpa_only):
         heading.append("There is nothing to patch.")
     if not kubectl.flags and (patches or any(map(hpa_patches, workloads))):
         heading.append(_NO_CONTEXT)
@@ -50,6 +57,7 @@ def render(report: Report) -> str:
         _comment(heading),
         "---\n".join(documents),
         *(_commands_only(patch, kubectl) for patch in patches if not has_documents(patch)),
+        *(_hpa_alone(each, kubectl) for each in hpa_only if not each.merge()),
         *(_manual_changes(report, rows) for rows in workloads),
     ]
     return "\n".join(block for block in blocks if block)
@@ -71,12 +79,42 @@ def commands(patch: Patch, kubectl: KubectlTarget) -> list[str]:
     """Returns the kubectl commands that apply a patch, in the order in which to run them.
 
     All but the last add a mapping that a JSON patch needs, and fail harmlessly if it exists. The
-    last changes the requests only if the HPA conversions that they depend on succeed.
+    last changes the requests only if the HPA conversions that they depend on succeed. Where kubectl
+    can wait for the rollout, it then makes the rest of a tuned HPA's change.
     """
     bodies = [*patch.preparations(), patch.operations()] if patch.custom else [patch.merge()]
     *preparations, last = (_command(patch.namespace, patch.target, b, kubectl) for b in bodies)
     conversions = (_conversion_command(each, kubectl) for each in patch.first)
-    return [*preparations, " && ".join([*conversions, last])]
+    chain = [*conversions, last]
+    if patch.last and _can_wait(patch):
+        workload = f"{patch.target.kind.lower()}/{patch.target.name}"
+        chain.append(kubectl.command("rollout", "status", workload, "-n", patch.namespace))
+        chain += (_conversion_command(each, kubectl) for each in patch.last)
+    return [*preparations, " && ".join(chain)]
+
+
+def _can_wait(patch: Patch) -> bool:
+    """Tells whether `kubectl rollout status` waits for all of a workload's pods.
+
+    It does not for a custom resource, nor for those below a StatefulSet's partition.
+    """
+    return patch.target.kind == "Deployment" and not patch.custom
+
+
+def _later_commands(last: Sequence[HpaPatch], kubectl: KubectlTarget) -> list[str]:
+    return [_WAIT, *(_conversion_command(each, kubectl) for each in last)] if last else []
+
+
+def _hpa_only(rows: Sequence[Recommendation]) -> Sequence[HpaPatch]:
+    """Returns the patch of a tuned HPA whose workload stays as it is."""
+    alone = tuned_change(rows) and not any(map(changed_resources, rows))
+    return hpa_patches(rows) if alone else ()
+
+
+def _hpa_alone(patch: HpaPatch, kubectl: KubectlTarget) -> str:
+    comment = _comment([*_conversion_steps([patch], "Change"), _conversion_command(patch, kubectl)])
+    body = patch.merge()
+    return comment + (_manifest(patch.namespace, patch.target, body) if body else "")
 
 
 def has_documents(patch: Patch) -> bool:
@@ -84,7 +122,7 @@ def has_documents(patch: Patch) -> bool:
 
     Those for a custom resource cannot, because a merge would replace a whole list.
     """
-    return not patch.custom and all(each.merge() for each in patch.first)
+    return not patch.custom and all(each.merge() for each in (*patch.first, *patch.last))
 
 
 def document(patch: Patch) -> str:
@@ -98,34 +136,47 @@ def cautions(patch: Patch) -> list[str]:
     provisional = (
         [f"Provisional, since the evidence is not complete: {', '.join(thin)}"] if thin else []
     )
-    return provisional + _conversion_steps(patch.first)
+    return provisional + _conversion_steps(patch.first) + _conversion_steps(patch.last, _LATER)
 
 
-def _conversion_steps(first: Iterable[HpaPatch]) -> list[str]:
-    conversions = (conversion for each in first for conversion in each.conversions)
-    return [printable(f"First convert {describe_conversion(each)}.") for each in conversions]
+def _conversion_steps(patches: Iterable[HpaPatch], verb: str = "") -> list[str]:
+    conversions = (c for each in patches for c in each.conversions if not is_done(c))
+    return [
+        printable(
+            f"{verb or ('First change' if each.previous else 'First convert')} "
+            f"{describe_conversion(each)}."
+        )
+        for each in conversions
+    ]
+
+
+def _manifest(namespace: str, target: Target, body: dict[str, object]) -> str:
+    metadata = {"name": target.name, "namespace": namespace}
+    return dump(
+        {"apiVersion": target.api_version, "kind": target.kind, "metadata": metadata} | body
+    )
+
+
+def _hpa_manifests(patches: Iterable[HpaPatch]) -> list[str]:
+    return [_manifest(each.namespace, each.target, each.merge() or {}) for each in patches]
 
 
 def _manifests(patch: Patch) -> list[str]:
-    bodies = [(each.target, each.merge() or {}) for each in patch.first]
-    return [
-        dump(
-            {
-                "apiVersion": target.api_version,
-                "kind": target.kind,
-                "metadata": {"name": target.name, "namespace": patch.namespace},
-                **body,
-            }
-        )
-        for target, body in (*bodies, (patch.target, patch.merge(placeholders=True)))
-    ]
+    own = _manifest(patch.namespace, patch.target, patch.merge(placeholders=True))
+    return [*_hpa_manifests(patch.first), own]
 
 
 def _documents(patch: Patch, kubectl: KubectlTarget) -> list[str]:
     opening, *rest = _manifests(patch)
     after = _comment(["Only after the document above, whose command also makes this change."])
     before = _comment([*cautions(patch), *commands(patch, kubectl)])
-    return [before + opening, *(after + d for d in rest)]
+    wait = _comment(
+        ["Only once every pod has the new size. The command above waits, and makes this change."]
+        if _can_wait(patch)
+        else _later_commands(patch.last, kubectl)
+    )
+    last = (wait + each for each in _hpa_manifests(patch.last))
+    return [before + opening, *(after + each for each in rest), *last]
 
 
 def _commands_only(patch: Patch, kubectl: KubectlTarget) -> str:
@@ -137,7 +188,8 @@ def _commands_only(patch: Patch, kubectl: KubectlTarget) -> str:
     if preparations:
         lines.append("First make room for the figures. Where there is room, these are refused:")
         lines += [*preparations, "Then:"]
-    return _comment([*lines, last])
+    later = () if _can_wait(patch) else patch.last
+    return _comment([*lines, last, *_later_commands(later, kubectl)])
 
 
 def _conversion_command(retarget: HpaPatch, kubectl: KubectlTarget) -> str:
@@ -157,7 +209,7 @@ def manual_conversions(
     rows: Sequence[Recommendation], kubectl: KubectlTarget
 ) -> list[tuple[str, str]]:
     """Returns (description, kubectl command) for each HPA to convert, if no patch does that."""
-    first = () if plan_patch(rows) else hpa_patches(rows)
+    first = () if plan_patch(rows) else staged_patches(rows)[0]
     return [
         (" ".join(_conversion_steps([each])), _conversion_command(each, kubectl)) for each in first
     ]
@@ -165,11 +217,12 @@ def manual_conversions(
 
 def _manual_changes(report: Report, rows: Sequence[Recommendation]) -> str:
     first = [line for step in manual_conversions(rows, kubectl_for(report)) for line in step]
+    last = () if plan_patch(rows) else staged_patches(rows)[1]
     rows = [row for row in rows if not patchable(row) and changed_resources(row)]
     if not rows:
         return ""
     lines = [f"No patch for {wording.kind_and_name(rows[0])} in {name(rows[0].namespace)}:"]
-    lines += [f"  {line}" for line in first or _conversion_steps(hpa_patches(rows))]
+    lines += [f"  {line}" for line in first or _conversion_steps(staged_patches(rows)[0])]
     for row in rows:
         figures = [
             f"{side}.{resource} {wording.change(report, row, side, resource)}".replace("→", "->")
@@ -179,6 +232,7 @@ def _manual_changes(report: Report, rows: Sequence[Recommendation]) -> str:
         ]
         lines.append(f"  {name(row.container)}: {', '.join(figures)}")
     lines += [f"  {message}" for message in where_to_change(rows)]
+    lines += [f"  {line}" for line in _later_commands(last, kubectl_for(report))]
     return _comment(lines)
 
 

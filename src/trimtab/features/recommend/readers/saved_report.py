@@ -1,4 +1,4 @@
-"""Reads and validates a saved `recommend -o json`, which a person may have edited."""
+"""Reads and validates the saved JSON of `recommend` or `autoscale tune`, which may be edited."""
 
 import functools
 import json
@@ -17,6 +17,7 @@ from msgspec import Struct, inspect, structs
 
 from trimtab.base.errors import InputError
 from trimtab.base.grouping import group_by
+from trimtab.base.notes import Note
 from trimtab.base.resources import (
     MI,
     RESOURCES,
@@ -29,8 +30,17 @@ from trimtab.base.resources import (
     label,
     parse_amount,
 )
-from trimtab.features.recommend.logic.patches import changed_resources, changes
-from trimtab.features.recommend.model.report import REPORT_VERSION, Member, Recommendation, Report
+from trimtab.features.recommend.logic.patches import REPLICA_FIELDS, changed_resources, changes
+from trimtab.features.recommend.model.report import (
+    REPORT_VERSION,
+    Cluster,
+    Member,
+    Recommendation,
+    Report,
+    Window,
+    tuned_report,
+)
+from trimtab.features.recommend.readers.saved_tuning import TUNE_AGAIN, check_proposal
 from trimtab.sizing.model import Conversion
 
 MAX_BYTES = 256 * 2**20  # about 100,000 containers
@@ -56,7 +66,10 @@ def read_report(path: Path) -> Report:
     """
     content = _read(path)
     with _errors_from(path):
-        report = _report(_decode(content))
+        data = _decode(content)
+        report = (
+            _tuning(data) if isinstance(data, dict) and "autoscalers" in data else _report(data)
+        )
         if report.members or any(row.cluster is not None for row in report.containers):
             raise InputError("it is of several clusters; give the report of the one to change")
         return report
@@ -175,10 +188,70 @@ def _whole_number(text: str) -> int:
     return int(text)
 
 
-def _report(data: Any) -> Report:
+def _version(data: Any) -> Any:
     version = data.get("version") if isinstance(data, dict) else None
     if type(version) is int and version > REPORT_VERSION:
         raise InputError(f"it has version {version}, from a newer trimtab; upgrade trimtab")
+    return version
+
+
+class _SavedTuning(Struct, kw_only=True):
+    """The parts of the result of `autoscale tune` that `apply` needs."""
+
+    cluster: Cluster
+    window: Window
+    complete: bool
+    notes: tuple[Note, ...]
+    autoscalers: list[Any]
+
+
+def _tuning(data: dict[str, Any]) -> Report:
+    if _version(data) != REPORT_VERSION or "time" in data:
+        raise InputError(f"it is not a report of `recommend` or of `autoscale tune`; {TUNE_AGAIN}")
+    _check_keys(data, _SavedTuning)
+    try:
+        saved = msgspec.convert(data, _SavedTuning)
+    except msgspec.ValidationError as error:
+        raise InputError(_describe_invalid(error)) from None
+    rows, notes = [], list(saved.notes)
+    for number, entry in enumerate(saved.autoscalers, 1):
+        if not isinstance(entry, dict):
+            raise InputError(f"entry {number} of `autoscalers` is not a {{...}} object; delete it")
+        name = json.dumps("/".join(str(entry.get(k, "?"))[:253] for k in ("namespace", "name")))
+        try:
+            own = _proposal_rows(entry)
+            if check_proposal(entry, own):
+                rows += own
+            else:
+                message = f"HPA {name[1:-1]} and its workload stay as they are, since its rows"
+                notes.append(Note("not-applied", f"{message} have no conversion for the HPA."))
+        except InputError as error:
+            raise InputError(f"HPA {name[1:-1]}: {error}") from None
+    complete = saved.complete and len(notes) == len(saved.notes)
+    report = tuned_report(saved.cluster, saved.window, complete, notes, _distinct(rows))
+    _check_heading(report)
+    return report
+
+
+class _SavedProposal(Struct):
+    """The keys of one HPA's entry that are checked for typing mistakes."""
+
+    current: Any
+    proposed: Any
+    containers: Any
+
+
+def _proposal_rows(entry: dict[str, Any]) -> list[Recommendation]:
+    _check_keys(entry, _SavedProposal)
+    if isinstance(proposed := entry.get("proposed"), _WithDuplicateKey):
+        raise InputError(f"'proposed.{proposed.duplicate_key[:80]}' is set twice; keep one")
+    if not isinstance(rows := entry.get("containers"), list):
+        raise InputError(f'it lacks a list "containers", as from an older trimtab; {TUNE_AGAIN}')
+    return list(_with_needed_conversions([_read_row(row, at) for at, row in enumerate(rows)]))
+
+
+def _report(data: Any) -> Report:
+    version = _version(data)
     if isinstance(data, dict) and data.keys() & {"version", "containers"}:
         _check_keys({**data, "containers": []} if "containers" in data else data, Report)
     if version != REPORT_VERSION or not isinstance(data.get("containers"), list):
@@ -231,7 +304,7 @@ def _with_needed_conversions(rows: list[Recommendation]) -> tuple[Recommendation
     workloads = group_by(rows, _workload)
 
     def needed(conversion: Conversion, of: Recommendation) -> bool:
-        return any(
+        return conversion.previous is not None or any(
             changes(row, "requests", conversion.resource)
             for row in workloads[_workload(of)]
             if conversion.container in (None, row.container) and row.role != "init"
@@ -256,6 +329,7 @@ def _read_row(data: Any, index: int) -> Recommendation:
         row = msgspec.convert(data | blank, Recommendation)
         row = structs.replace(row, recommended=_recommended(data, row))
         _check_limits(row)
+        _check_conversions(row)
     except msgspec.ValidationError as error:
         raise InputError(f"{_row_name(data, index)}: {_describe_invalid(error)}") from None
     except InputError as error:
@@ -271,6 +345,10 @@ def _row_name(data: Any, index: int) -> str:
 
 def _describe_invalid(error: msgspec.ValidationError) -> str:
     cause = str(error)[:300].replace("`$.", "`")
+    if cause.endswith("average_value`"):
+        return f"{cause}; write a number of cores, like 0.25 for 250m"
+    if cause.endswith("_replicas`"):
+        return f"{cause}; write a whole number, without quotes"
     return f"{cause}; put it back as it was, and edit only `recommended`"
 
 
@@ -390,6 +468,12 @@ def _looks_like_millicores(row: Recommendation, value: Any, amount: float) -> bo
     known = (row.current.requests.cpu, row.current.limits.cpu, row.estimate.cpu, row.usage.cpu_max)
     least, factor = (100, 10) if type(value) is float else (5, 2)
     return amount >= least and amount > factor * max(each or 0 for each in known)
+
+
+def _check_conversions(row: Recommendation) -> None:
+    for each in row.conversions:
+        if each.target.kind not in REPLICA_FIELDS or not (each.previous or each.utilization):
+            raise InputError("its `conversions` have lost their old target; put them back")
 
 
 def _check_limits(row: Recommendation) -> None:

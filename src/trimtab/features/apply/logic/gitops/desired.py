@@ -17,8 +17,10 @@ from trimtab.base.resources import (
 from trimtab.features.apply.logic.gitops.file_cache import FileCache
 from trimtab.features.apply.logic.gitops.manifests import SCALED_OBJECT, CannotEdit, Manifest
 from trimtab.features.apply.logic.gitops.parsing import FieldPath, YamlNode
-from trimtab.features.recommend.logic.patches import Edit, Patch
+from trimtab.features.apply.logic.gitops.yaml_edits import PlainScalar
+from trimtab.features.recommend.logic.patches import Edit, Patch, bounds
 from trimtab.features.recommend.model.report import Recommendation
+from trimtab.k8s.wire.autoscalers import KEDA_MAX_REPLICAS
 from trimtab.sizing.cuts import lowest_allowed
 from trimtab.sizing.model import Conversion
 
@@ -138,10 +140,11 @@ def metrics(scaler: Manifest) -> Iterator[ManifestMetric]:
 
 
 def for_scaler(cache: FileCache, scaler: Manifest, conversion: Conversion) -> DesiredValues:
-    """Lists the changes that turn an autoscaler's Utilization target into an AverageValue."""
+    """Lists the changes that give an autoscaler its AverageValue target and any new bounds."""
     resource, percent = conversion.resource, str(conversion.utilization)
     new = as_quantity(resource, conversion.average_value)
     what = f"{scaler.kind} {scaler.name} at {cache.location(scaler.written)}"
+    old = as_quantity(resource, (conversion.previous or conversion).average_value)
     done, desired = False, list[DesiredValues]()
     for metric in metrics(scaler):
         if (metric.resource, metric.container) != (resource, conversion.container):
@@ -155,13 +158,36 @@ def for_scaler(cache: FileCache, scaler: Manifest, conversion: Conversion) -> De
         if metric.target_type == "Utilization" and scaler.tree.at(*share).text == percent:
             desired.append({target_type: "AverageValue", share: None} | {average: new})
         elif metric.target_type == "AverageValue":
-            written = _amount(cache, resource, scaler.tree.at(*average))
-            done |= quantity_or_unset(resource, written) == new
+            written = quantity_or_unset(
+                resource, _amount(cache, resource, scaler.tree.at(*average))
+            )
+            done |= written == new
+            if written == old != new:
+                # Without its unit or quotes, a whole number would be no string to KEDA.
+                desired.append({average: f"{new}000m" if new.isdigit() else new})
     if not desired and not done:
+        target = old if conversion.utilization is None else f"{percent}%"
         raise CannotEdit(
-            f"{what} lacks the cluster's {label(resource)} target of {percent}%. {_IF_STALE}"
+            f"{what} lacks the cluster's {label(resource)} target of {target}. {_IF_STALE}"
         )
+    desired.append(_bounds(scaler, conversion, what))
     return {field: value for each in desired for field, value in each.items()}
+
+
+def _bounds(scaler: Manifest, conversion: Conversion, what: str) -> DesiredValues:
+    desired: DesiredValues = {}
+    for key, (old, new) in bounds(conversion).items():
+        default = str(KEDA_MAX_REPLICAS if key == "maxReplicaCount" else 1)
+        written = scaler.tree.at("spec", key).text or default
+        if (key, written) == ("minReplicaCount", "0"):  # KEDA then gives its HPA a minimum of 1
+            written = "1"
+        if written not in (str(old), str(new)):
+            raise CannotEdit(
+                f"{what} has a {key} of {written}, but {old} in the report. {_IF_STALE}"
+            )
+        if written != str(new):
+            desired["spec", key] = PlainScalar(new)
+    return desired
 
 
 def _target_fields(scaler: Manifest, at: FieldPath) -> tuple[FieldPath, FieldPath, FieldPath]:

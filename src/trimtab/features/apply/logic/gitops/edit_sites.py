@@ -176,8 +176,9 @@ def _deep_merge(into: dict[str, Data], more: dict[str, Data]) -> None:
 def _as_merge_patch(manifest: Manifest, desired: DesiredValues) -> dict[str, Data]:
     """Builds the body of a strategic merge patch that sets the desired values."""
     if manifest.kind == HPA:  # A merge replaces the whole list.
-        metrics = manifest.tree.with_values(desired).at("spec", "metrics")
-        return {"spec": {"metrics": as_data(metrics)}}
+        spec = manifest.tree.with_values(desired).at("spec")
+        keys = dict.fromkeys(str(field[1]) for field in desired)
+        return {"spec": {key: as_data(spec.at(key)) for key in keys}}
     merge: dict[str, Data] = {}
     for field, value in desired.items():
         parent: Any = merge

@@ -23,15 +23,18 @@ from trimtab.features.apply.logic.gitops.yaml_edits import Splice, new_patch, sp
 from trimtab.features.apply.logic.unread import unread_policy
 from trimtab.features.apply.model.file_plan import EditOutcome, FileChange, FilePlan, State
 from trimtab.features.recommend.logic.patches import (
+    HpaPatch,
     Patch,
     by_workload,
     changed_resources,
     changes,
+    hpa_patches,
     patchable,
     plan_patch,
+    tuned_change,
     where_to_change,
 )
-from trimtab.features.recommend.model.report import Report
+from trimtab.features.recommend.model.report import Recommendation, Report
 
 _ByObject = dict[BuiltObject, DesiredValues]
 
@@ -102,7 +105,7 @@ def _parses(cache: FileCache, path: str) -> bool:
 def plan(report: Report, files: ManifestFiles) -> FilePlan:
     """Plans the edits for a report. Each workload gets all of its edits, or a reason and none."""
     workloads = by_workload(report.containers)
-    patches = {n: patch for n, rows in enumerate(workloads) if (patch := plan_patch(rows))}
+    patches = {n: patch for n, rows in enumerate(workloads) if (patch := _patch(rows))}
     planner = _Planner(FileCache(files), report)
     planned: dict[int, _WorkloadEdit] = {}
     skipped: dict[int, tuple[State, str, str]] = {}
@@ -111,7 +114,7 @@ def plan(report: Report, files: ManifestFiles) -> FilePlan:
         try:
             if reason := unread_policy(workloads[number]):
                 raise CannotEdit(reason)
-            desired = planner.desired_values(patch)
+            desired = planner.desired_values(patch, hpa_patches(workloads[number]))
             planned[number] = planner.edit(desired)
         except NeedsPatch as error:
             skipped[number] = "skipped", *planner.advice(str(error), desired)
@@ -128,6 +131,7 @@ def plan(report: Report, files: ManifestFiles) -> FilePlan:
     outcomes = []
     for number, rows in enumerate(workloads):
         changing = [row for row in rows if changed_resources(row)]
+        changing = changing or [row for row in rows if tuned_change([row])]
         editable = tuple(filter(patchable, changing))
         if number in planned:
             names = tuple(sorted(map(cache.name, planned[number].paths)))
@@ -143,6 +147,13 @@ def plan(report: Report, files: ManifestFiles) -> FilePlan:
             outcomes.append(EditOutcome(rows=others, state="elsewhere", reason=reason))
     edited = _splices_by_path(planned.values())
     return FilePlan(tuple(_file(cache, *each) for each in edited.items()), tuple(outcomes))
+
+
+def _patch(rows: Sequence[Recommendation]) -> Patch | None:
+    """Returns a workload's patch, which is empty if only its HPA changes."""
+    if tuned_change(rows) and rows[0].target and not any(map(changed_resources, rows)):
+        return Patch(rows[0].namespace, rows[0].target, ())
+    return plan_patch(rows)
 
 
 def _file(cache: FileCache, path: str, splices: Sequence[Splice]) -> FileChange:
@@ -175,14 +186,14 @@ class _Planner:
         found_all = (BuiltObject(b, n) for b in self.deployed for n in range(len(b.manifests)))
         self._users = SharingIndex(cache, catalog, found_all)
 
-    def desired_values(self, patch: Patch) -> _ByObject:
+    def desired_values(self, patch: Patch, scalers: Sequence[HpaPatch]) -> _ByObject:
         """Lists the values to change in a workload and in its autoscalers."""
         workload = self._catalog.one(patch.namespace, patch.target)
         desired: _ByObject = defaultdict(dict)
         desired[workload] = for_workload(
             self.cache, workload.manifest, patch, from_file=self._from_file
         )
-        for retarget in patch.first:
+        for retarget in scalers:
             scaler = self._catalog.one(patch.namespace, retarget.target, beside=workload)
             for conversion in retarget.conversions:
                 desired[scaler] |= for_scaler(self.cache, scaler.manifest, conversion)
@@ -192,7 +203,8 @@ class _Planner:
                     f"{self._catalog.names([workload])[0]} names no namespace, and fits a workload "
                     f"in each of {some_of(sorted(namespaces))}. Name one, or give each an overlay."
                 )
-            self._check_scalers(patch, workload, desired)
+            if patch.edits:
+                self._check_scalers(patch, workload, desired)
         return {found: each for found, each in desired.items() if each}
 
     def _check_scalers(self, patch: Patch, workload: BuiltObject, desired: _ByObject) -> None:

@@ -17,8 +17,8 @@ _AMOUNTS = (*RESOURCES, "averageValue", "value")
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
-class _PlainScalar(str):
-    """Marks text copied from an unquoted scalar, so that a number is written as a number again."""
+class PlainScalar(str):
+    """Marks text to write without quotes, so that a number is written as a number."""
 
 
 class YamlStyle(NamedTuple):
@@ -32,7 +32,7 @@ class YamlStyle(NamedTuple):
     def scalar(self, text: str | None, key: str = "") -> str:
         if text is None:
             return "null"
-        if isinstance(text, _PlainScalar) and (not self.json or text.isdigit()):
+        if isinstance(text, PlainScalar) and (not self.json or text.isdigit()):
             return text
         amount = key in _AMOUNTS and (text.isdigit() or _QUANTITY.fullmatch(text))
         if amount and self.quote and not self.json:
@@ -83,7 +83,7 @@ def as_data(node: YamlNode) -> Data:
         return {key: as_data(value) for key, value in node.value.items()}
     if isinstance(node.value, list):
         return [as_data(item) for item in node.value]
-    return _PlainScalar(node.value) if node.source and node.value and not node.style else node.value
+    return PlainScalar(node.value) if node.source and node.value and not node.style else node.value
 
 
 def _column(node: YamlNode, offset: int | None = None) -> int:
@@ -208,7 +208,7 @@ def _set(scalar: YamlNode, value: str | None) -> Splice:
     """Replaces a scalar's value, and keeps its quotes and any anchor or tag in front of it."""
     quote = scalar.style
     start = scalar.end - len(scalar.text) - 2 * len(quote)
-    if not quote and _style_around(scalar).json:
+    if not quote and not isinstance(value, PlainScalar) and _style_around(scalar).json:
         quote = '"'
     return _splice(scalar, start, scalar.end, "null" if value is None else quote + value + quote)
 
