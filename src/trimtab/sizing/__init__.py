@@ -4,6 +4,7 @@ To find out why a row of a report got its figure, read the row's notes. A step t
 figure adds a note, so search for its code, such as "oom-floor". The steps run in this order:
 
 1. evidence.py summarises the history, and coverage.py works out what is missing from it.
+   Before that, hpa/headroom.py rescales any history from before a change of the workload's HPA.
 2. A strategy makes the row's `estimate`. The default is in risk/, and the others are in peers/.
 3. steps.py turns the estimate into a need. memory.py covers the peak and any OOM kills, and then
    come an HPA's floor (hpa/), the user's minimum and maximum, and specification.py.

@@ -26,6 +26,7 @@ _BLOCKED_BY: dict[str, tuple[Resource, ...]] = {
     "memory-shortage": ("memory",),
     "memory-volume": ("memory",),
     "oom-unsized": ("memory",),
+    "hpa-more-load": ("memory",),
 }
 # Until a week has been seen, a figure falls only to the next of these sizes, doubled or halved any
 # number of times. That takes at most half, and a second run takes nothing, with no record kept of
@@ -129,6 +130,7 @@ def _memory_problems(subject: Subject, evidence: Evidence) -> Iterator[Note]:
             f"On {format_time(worst.time)[:10]}, pod {worst.pod} {worst.sign}{more}. Memory is not "
             f"lowered until {format_time(until)[:10]}, when that leaves the window.",
         )
+    yield from (note for note in evidence.hpa.notes if blocks_cut([note], "memory"))
     spec = subject.workload.spec
     filled_early = spec.has_memory_volume and any(each.role == "init" for each in spec.containers)
     if filled_early and subject.container.role == "main" and evidence.memory.held_by_pod is None:

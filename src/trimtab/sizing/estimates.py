@@ -13,6 +13,15 @@ from trimtab.usage.samples import PodUsage
 
 
 @dataclass(frozen=True)
+class HpaEffect:
+    """What an HPA's CPU target means for one container. The defaults mean that it has no effect."""
+
+    least_cpu: float = 0  # what it uses before new pods take load; no request is cut below that
+    enough_cpu: float | None = None  # its present request, if the HPA keeps usage within that
+    notes: tuple[Note, ...] = ()  # on history from before a change of the HPA
+
+
+@dataclass(frozen=True)
 class Subject:
     """The container being sized, with all that is known about it apart from its usage."""
 
@@ -24,6 +33,7 @@ class Subject:
     # When each of its workload's pods had samples, by the pod's name.
     sampled: Mapping[str, Sequence[Span]] = field(default_factory=dict)
     memory: MemoryDetail = field(default_factory=MemoryDetail)
+    hpa: HpaEffect = field(default_factory=HpaEffect)
 
     @property
     def runs_to_completion(self) -> bool:

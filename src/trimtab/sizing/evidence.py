@@ -13,7 +13,7 @@ from trimtab.base.series import Array, Ints
 from trimtab.base.times import HOUR, Span
 from trimtab.k8s.workloads import Incident
 from trimtab.sizing.coverage import Coverage, coverage_of
-from trimtab.sizing.estimates import Estimate, Subject
+from trimtab.sizing.estimates import Estimate, HpaEffect, Subject
 from trimtab.sizing.model import Usage
 from trimtab.usage.profile import (
     BUCKET_CORES,
@@ -65,6 +65,7 @@ class Evidence:
     shortages: tuple[Incident, ...] = ()  # signs of too little memory, other than OOM kills
     memory: MemoryDetail = field(default_factory=MemoryDetail)
     near_memory_limit: int = 0  # for how long its working set was within a tenth of the limit
+    hpa: HpaEffect = field(default_factory=HpaEffect)
 
     @property
     def memory_in_shortages(self) -> int:
@@ -125,6 +126,7 @@ def gather_evidence(subject: Subject, profile: Profile) -> Evidence:
         tuple(each for each in subject.incidents if each.kind == "memory-shortage"),
         subject.memory,
         near_limit,
+        subject.hpa,
     )
 
 

@@ -166,6 +166,7 @@ class _Sizer:
             age = self._settings.min_history
             needed = f"{format_duration(age)} of history is needed" if age else "some are needed"
             self._note("no-data", f"No {what} samples in the window; {needed}.")
+        self._notes += (note for note in self._evidence.hpa.notes if note.code == "hpa-rescaled")
         if self._evidence.duplicated:
             self._note("duplicate-series", "It is scraped more than once; usage is counted once.")
         limit, p95 = self._current.limits.cpu, self._evidence.usage.cpu_p95
@@ -199,6 +200,8 @@ class _Sizer:
     def _hpa_floor(self, resource: Resource, amount: float) -> float:
         """Raises the amount to the HPA's scale-out usage, but not above the present request."""
         usage = self._context.scale_out_usage.get(resource, 0)
+        if resource == "cpu":
+            usage = max(usage, self._evidence.hpa.least_cpu)
         floor = min(usage, self._current.requests[resource] or usage)
         if floor <= amount:
             return amount

@@ -130,6 +130,10 @@ def autoscaler(item: Hpa) -> model.Autoscaler:
         f"{owner.kind}/{owner.name}" if owner else "",
         owner.name if owner and (owner.api_version, owner.kind) == (KEDA, "ScaledObject") else "",
         replicas=max(item.status.current_replicas, item.status.desired_replicas),
+        failing=any(
+            each.type in ("AbleToScale", "ScalingActive") and each.status == "False"
+            for each in item.status.conditions or ()
+        ),
     )
 
 

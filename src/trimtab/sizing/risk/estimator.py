@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from trimtab.base.notes import Note
-from trimtab.base.resources import Amounts
+from trimtab.base.resources import Amounts, describe
 from trimtab.base.series import Ints
 from trimtab.base.times import DAY, HOUR, Span
 from trimtab.sizing.estimates import Estimate, Subject
@@ -53,7 +53,15 @@ def estimate(profile: Profile, risk: Risk, now: int, subject: Subject | None = N
         amounts = amounts.replace(resource, result.amount if result else 0.0)
         replicated = resource == "cpu" and profile.load.pods.item(-1) > 1
         clause = Explanation(resource, used, series, share, horizon, result, shift, replicated)
-        clauses.append(str(clause))
+        enough = subject.hpa.enough_cpu if subject and resource == "cpu" else None
+        if enough and result and result.amount > enough:
+            amounts = amounts.replace(resource, enough)
+            clauses.append(
+                f"CPU needs no more than its {describe('cpu', enough)}, since its HPA adds pods "
+                "before the average pod uses that much"
+            )
+        else:
+            clauses.append(str(clause))
         if resource == "memory" and subject and not batch:
             growth = growth_per_day(result.past) if result and result.floor == "growth" else 0
             restarts, without_cache = _restarts(subject, profile), subject.memory.peak_without_cache

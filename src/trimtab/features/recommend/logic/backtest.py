@@ -296,6 +296,10 @@ def _by_case(
 def _cpu(subject: Subject, profile: Profile, _: Span) -> _Usage:
     load = profile.load
     times = load.slots * np.int64(SLOT)
+    pod_time, means = load.pods * load.observed.astype(np.float64), load.cores / load.pods
+    if subject.hpa.enough_cpu:  # the request is for the average pod, which the HPA keeps within it
+        demand = means * throttling_factors(profile.throttling, times // HOUR)
+        return _Usage(times, pod_time, means, times, demand, load.observed / np.float64(HOUR))
     histograms = sized_histograms(profile, batch=subject.runs_to_completion)
     hour = np.repeat(np.arange(len(histograms.hours)), histograms.sizes)
     # Each hour weighs the time that it was observed, however many pods and scrapes it had.
@@ -306,8 +310,8 @@ def _cpu(subject: Subject, profile: Profile, _: Span) -> _Usage:
     used = np.minimum(BUCKET_CORES[histograms.buckets], histograms.peaks[hour])
     return _Usage(
         times,
-        load.pods * load.observed.astype(np.float64),
-        load.cores / load.pods,
+        pod_time,
+        means,
         histograms.hours[hour] * np.int64(HOUR),
         used * throttling_factors(profile.throttling, histograms.hours)[hour],
         histograms.counts * per_sample[hour],

@@ -28,6 +28,7 @@ from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Incident, OomKill, Owner, PodSpec, Workload
 from trimtab.sizing.estimates import SampleEstimator, Subject
 from trimtab.sizing.evidence import Findings, cpu_notes, gather_evidence
+from trimtab.sizing.hpa.headroom import under_hpa
 from trimtab.sizing.risk.estimator import estimate_subject
 from trimtab.sizing.settings import Settings
 from trimtab.usage.profile import Profile, SlotTotals
@@ -146,12 +147,19 @@ class NamespacePlanner:
             settings = self._settings[workload.key].for_workload(workload)
         except InputError as error:
             return Note("bad-annotation", f"It is left as it is until this is fixed: {error}")
-        profiles = [history.profiles.get(key, Profile()) for key in keys]
+        profiles = {key.container: history.profiles.get(key, Profile()) for key in keys}
         try:
-            return settings, [
-                self._findings(key, found[key], profile, settings)
-                for key, profile in zip(keys, profiles, strict=True)
-            ]
+            scaled, findings = {}, []
+            if workload.autoscalers and settings.strategy == "trimtab":
+                spec = with_defaults(workload.spec, self.namespace.limit_ranges)
+                scaled = under_hpa(workload, spec, profiles, settings.risk.cpu_risk)
+            for key in keys:
+                subject, profile = found[key], profiles[key.container]
+                if key.container in scaled:
+                    profile, effect = scaled[key.container]
+                    subject = replace(subject, hpa=effect)
+                findings.append(self._findings(key, subject, profile, settings))
+            return settings, findings
         except Exception as error:  # noqa: BLE001 (one odd workload must not cost the whole scan)
             return _error_note(error)
 

@@ -25,7 +25,8 @@ def row_status(
 ) -> tuple[Status, list[Note]]:
     """Returns a container's status, such as "oversized", and notes on usage above its requests."""
     starvation = list(_starvation(now, found, settings))
-    starved = bool(starvation) or _held_at_limit(now, size, found.estimate)
+    at_limit = not found.evidence.hpa.enough_cpu and _held_at_limit(now, size, found.estimate)
+    starved = bool(starvation) or at_limit
     return _status(workload, now, recommended, size, starved=starved), starvation
 
 

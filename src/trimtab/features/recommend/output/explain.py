@@ -13,13 +13,13 @@ from trimtab.features.recommend.output.terminal_chart import Line
 
 # Note codes in the order of the sizing steps that add them. Any other note comes last.
 _STEPS = (
-    "policy",
+    *("policy", "hpa-rescaled"),
     *("annotated", "estimate", "startup", "throttled", "at-cpu-limit", "starved", "memory-peak"),
     *("leak", "page-cache", "pod-memory"),
     *("oom-floor", "oom-unsized", "oom-raises-capped", "hpa-floor", "minimum", "maximum"),
     "specification",
     *("thin-history", "stale-history", "unhealthy", "unseen-pods", "partial-week"),
-    *("memory-shortage", "memory-volume", "small-change", "guaranteed", "hpa"),
+    *("memory-shortage", "memory-volume", "hpa-more-load", "small-change", "guaranteed", "hpa"),
 )
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from trimtab.base.resources import Amounts, Resource
 from trimtab.base.times import DAY, HOUR, Span
 from trimtab.k8s.crds.automation import ObservedRisk
-from trimtab.k8s.workloads import OomKill
+from trimtab.k8s.workloads import OomKill, Workload
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.evidence import Evidence, gather_evidence
 from trimtab.sizing.risk.estimator import estimate_subject
@@ -25,6 +25,21 @@ class UsageForecast(NamedTuple):
     daily: Amounts = Amounts()  # the estimate of the Policy's own strategy and horizon
     hourly_cpu: float | None = None
     uncounted: dict[Resource, SlotSeries] | None = None  # usage since the last count of outcomes
+    scaling: tuple[object, ...] | None = None  # the workload's `scaling_of` when it was made
+
+    def is_for(self, workload: Workload) -> bool:
+        """Whether the workload's pods still share its load as they did when this was made."""
+        return self.scaling in (None, scaling_of(workload))
+
+
+def scaling_of(workload: Workload) -> tuple[object, ...]:
+    """Returns the settings that decide how much load each of a workload's pods takes under HPAs."""
+    requests = [each.resources.requests.cpu for each in workload.spec.containers]
+    return tuple(
+        (each.metrics, each.min_replicas, each.max_replicas, requests)
+        for each in workload.autoscalers
+        if any(metric.of_resource and metric.name == "cpu" for metric in each.metrics)
+    )
 
 
 def forecast_usage(
@@ -37,9 +52,9 @@ def forecast_usage(
         next_hour = Risk(risk.cpu_risk, risk.memory_risk, HOUR)
         hourly_cpu = estimate_subject(subject, profile, next_hour).amounts.cpu
     uncounted = _usage_since(counted.until, subject, profile) if counted else None
-    evidence = gather_evidence(subject, profile)
+    evidence, scaling = gather_evidence(subject, profile), scaling_of(subject.workload)
     return UsageForecast(
-        subject.window, evidence, subject.oom_kills, Amounts(), hourly_cpu, uncounted
+        subject.window, evidence, subject.oom_kills, Amounts(), hourly_cpu, uncounted, scaling
     )
 
 

@@ -115,6 +115,11 @@ def at_most_daily(state: ContainerAutomation, size: Resources) -> Resources:
     return min(size, state.daily or size, key=_cpu_request)
 
 
+def _with_headroom(hourly: float, forecast: UsageForecast) -> float:
+    """Adds headroom to an hourly figure, but not beyond a request that an HPA makes sufficient."""
+    return min(hourly * _HOURLY_HEADROOM, forecast.evidence.hpa.enough_cpu or math.inf)
+
+
 def _cpu_request(size: Resources) -> float:
     return size.requests.cpu or 0
 
@@ -185,11 +190,14 @@ class TargetPlanner:
     def plan(self, states: _States, oom_killed: Collection[str]) -> dict[str, ContainerAutomation]:
         inputs = self._inputs
         states = {**states, **self._with_limits_alone(states, oom_killed)}
-        if not inputs.forecasts:
+        # A change of the HPA starts a sizing pass, whose forecasts are worth waiting for.
+        if not any(each.is_for(inputs.workload) for each in inputs.forecasts.values()):
             return self._after_oom_kills(states, oom_killed)
         wanted = _recommend(inputs, states, {}, self._now)
         daily = _under_ceilings(wanted, states)
-        hourly = {name: cores * _HOURLY_HEADROOM for name, cores in self._hourly.items()}
+        hourly = {
+            n: _with_headroom(cores, inputs.forecasts[n]) for n, cores in self._hourly.items()
+        }
         rows = daily
         if hourly:
             rows = _under_ceilings(_recommend(inputs, states, hourly, self._now), states)
