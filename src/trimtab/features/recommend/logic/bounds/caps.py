@@ -1,6 +1,8 @@
 """Works out a whole pod's upper bounds, from pod-level resources, LimitRanges, quotas and nodes."""
 
 import copy
+import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import compress
 from typing import NamedTuple
@@ -72,17 +74,19 @@ class QuotaLedger:
         }
         self._reserved = dict.fromkeys(self._remaining, 0.0)  # for the replicas that HPAs will add
         self._added: dict[Owner, int] = {}  # how many replicas those are, by workload
+        self._tuned_replicas: dict[Owner, int] = {}  # the most pods of each proposal of `tune`
         for workload in namespace.workloads:
             self.reserve_for_hpa(workload, 0)
 
     def copy(self) -> "QuotaLedger":
         other = copy.copy(self)
         other._remaining, other._reserved = dict(self._remaining), dict(self._reserved)
+        other._tuned_replicas = dict(self._tuned_replicas)
         return other
 
     def reserve_for_hpa(self, workload: Workload, seen: int) -> None:
         """Reserves quota for the replicas that an HPA may add. `seen` is the peak pod count."""
-        if not (self._remaining and workload.autoscalers):
+        if not (self._quotas and workload.autoscalers):
             return
         needed = max(
             max(each.replicas, min(max(seen, each.min_replicas), each.max_replicas))
@@ -157,6 +161,54 @@ class QuotaLedger:
                 resized = self._resized(workload, entry, before)
                 self._remaining[entry] -= max(0, (after - before) * _replicas(workload) - resized)
                 self._reserved[entry] += (after - before) * self._added.get(workload.key, 0)
+
+    def free_for(self, workload: Workload, spec: PodSpec) -> Iterator[tuple[int, str]]:
+        """Yields how many pods of this spec each quota leaves a workload, and which quota that is.
+
+        These pods would replace the workload's own, and the replicas reserved for its HPA.
+        """
+        hard = {quota.name: quota.hard for quota in self._quotas}
+        for entry in self._entries(spec):
+            name, side, resource = entry
+            if each := pod_total(spec, side, resource):
+                free = self._remaining[entry] - self._reserved[entry] + self._held(workload, entry)
+                pods = math.floor(round(min(free, hard[name][side][resource] or 0) / each, 6))
+                yield pods, f"ResourceQuota {name}'s {side}.{resource}"
+        for quota in self._quotas:
+            if quota.hard_pods is not None and quota_covers(quota, spec):
+                pods = quota.hard_pods - self._pods_of_others(workload, quota)
+                yield pods, f"ResourceQuota {quota.name}'s count of pods"
+
+    def reserve_for_tuning(self, workload: Workload, spec: PodSpec, replicas: int) -> None:
+        """Reserves what a workload needs beyond today's share, to run `replicas` of a new spec."""
+        for entry in self._entries(spec):
+            need = replicas * (pod_total(spec, *entry[1:]) or 0)
+            self._reserved[entry] += max(0, need - self._held(workload, entry))
+        self._tuned_replicas[workload.key] = replicas
+
+    def _held(self, workload: Workload, entry: _Entry) -> float:
+        """Returns the quota that a workload's pods use, plus what is reserved for its HPA."""
+        template = as_admitted(with_default_priority(workload), self._namespace.limit_ranges)
+        pods = Counter(pod.spec for pod in workload.pods if pod.active)
+        pods[template] += self._added.get(workload.key, 0)
+        return sum(
+            count * (pod_total(spec, *entry[1:]) or 0)
+            for spec, count in pods.items()
+            if entry in self._entries(spec)
+        )
+
+    def _pods_of_others(self, workload: Workload, quota: Quota) -> int:
+        """Returns how many of a quota's pods other workloads have, or their HPAs will need."""
+        running = {
+            each.key: sum(pod.active and quota_covers(quota, pod.spec) for pod in each.pods)
+            for each in self._namespace.workloads
+        }
+        used = max(quota.used_pods or 0, sum(running.values())) - running.pop(workload.key, 0)
+        return used + sum(
+            max(self._added.get(key, 0), self._tuned_replicas.get(key, 0) - pods)
+            for key, pods in running.items()
+            if pods
+        )
 
     def _entries(self, spec: PodSpec) -> list[_Entry]:
         covering = {quota.name for quota in self._quotas if quota_covers(quota, spec)}
