@@ -1,4 +1,4 @@
-"""Measures `autoscale tune` on days that it has not seen. docs/autoscale.md has the method.
+"""Measures `autoscale tune` on days that it has not seen. docs/tuning-method.md has the method.
 
     python -m benchmarks.autoscale --traces google2011_jobs.parquet
 
@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from trimtab.base.times import DAY, HOUR, MINUTE, SECOND
-from trimtab.features.autoscale.logic.tuning import Demand, SearchBounds, Setup, replay, tune
+from trimtab.features.autoscale.logic.replay import Demand, Setup, replay
+from trimtab.features.autoscale.logic.tuning import PodOffer, SetupSearch, requests_between
 from trimtab.k8s.autoscaling import Autoscaler, Metric
 
 RISK = 0.01
@@ -35,8 +36,11 @@ def judge(job: dict, tuning_days: int, last_day: int | None) -> dict[str, tuple[
     unseen = load[len(seen) : last_day and last_day * DAY // step]
     request = round(np.quantile(seen, 0.95) / 10)
     baseline = flat(request, 70)
-    bounds = SearchBounds(math.ceil(request / 2), request, MIN_REPLICAS)
-    tuned = tune(Demand(seen, step, STARTUP), baseline, bounds, RISK)
+    # The traces have no pods, so a pod's price is its CPU request alone.
+    offers = [PodOffer(each, each) for each in requests_between(math.ceil(request / 2), request)]
+    search = SetupSearch(Demand(seen, step, STARTUP), baseline, MIN_REPLICAS, RISK)
+    best = search.cheapest(offers)
+    tuned = search.with_max_replicas(best) if best else baseline
     figures = {}
     for name, setup in {"baseline": baseline, "flat 86%": flat(request, 86), "tune": tuned}.items():
         result = replay(Demand(unseen, step, STARTUP), setup)

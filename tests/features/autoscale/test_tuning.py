@@ -4,29 +4,25 @@ import numpy as np
 import pytest
 
 import trimtab
+from tests.features.autoscale.proposals import SETTINGS, advise, daily, loads, said
 from tests.features.autoscale.stage import Stage
-from tests.support.builders import Seen, container, hpa, surroundings, workload
-from tests.support.builders import settings as sizing
+from tests.support.builders import container, hpa, workload
 from trimtab.base.series import Rates
 from trimtab.base.tasks import run as wait_for
 from trimtab.base.times import DAY, MINUTE, SECOND, Span
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
-from trimtab.features.autoscale.logic import advice
-from trimtab.features.autoscale.logic.advice import MinAvailablePdb, TuningSettings
-from trimtab.features.autoscale.logic.tuning import Demand, Setup, replay
+from trimtab.features.autoscale.logic.advice import MinAvailablePdb
+from trimtab.features.autoscale.logic.replay import Demand, Setup, replay
 from trimtab.features.autoscale.readers.objects import read_pdbs
-from trimtab.features.recommend.logic.namespaces import ExaminedWorkload
-from trimtab.features.recommend.logic.workloads import plan_workload
 from trimtab.k8s.autoscaling import Behavior, Metric, ScalingPolicy, ScalingRules
 from trimtab.k8s.workloads import PodSpec
 from trimtab.sizing.hpa.controller import HpaInputs, ScaleLimiter, decide
-from trimtab.sizing.hpa.metrics import HpaFlags, HpaSample, MetricError, PodState, Scale
-from trimtab.usage.profile import SLOT, SlotTotals
+from trimtab.sizing.hpa.metrics import HpaSample, MetricError, PodState, Scale
+from trimtab.usage.profile import SLOT
 from trimtab.usage.profiling.reduce import reduce_usage
 from trimtab.usage.samples import PodUsage
 
-SETTINGS = TuningSettings(0.01, MINUTE, HpaFlags())
 SLOW = Behavior(
     ScalingRules((ScalingPolicy("Pods", 2, 50 * SECOND),), 40 * SECOND),
     ScalingRules((ScalingPolicy("Percent", 20, 2 * MINUTE),), 70 * SECOND, tolerance=0.02),
@@ -40,6 +36,7 @@ def pod_by_pod(demand, setup, first):
     limiter.record_recommendation(-controller.sync, first)
     for now in range(0, len(demand.millicores) * demand.step, controller.sync):
         load, ready = demand.millicores[now // demand.step], sum(at <= now for at in ready_at)
+        load, short = min(load, ready * setup.limit), load
         phases = ["Running" if at <= now else "Pending" for at in ready_at]
         pods = [PodState(str(n), spec, phase=phase) for n, phase in enumerate(phases)]
         samples = {
@@ -49,53 +46,45 @@ def pod_by_pod(demand, setup, first):
         count = decide(setup.autoscaler, seen, limiter, controller).replicas
         limiter.record_scale_event(now, count - len(pods))
         ready_at = (ready_at + [now + demand.startup] * count)[:count]
-        yield count, load > min(ready, count) * setup.request, count != len(pods)
+        yield count, short > min(ready, count) * setup.request, count != len(pods)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_skipping_quiet_syncs_changes_nothing(seed):
+def any_rules(draw):
+    policies = (
+        ScalingPolicy(kind, draw.choice(values), draw.choice([15, 50, 120, 900]) * SECOND)
+        for kind, values in draw.choices([("Pods", [1, 4]), ("Percent", [10, 35, 100])], k=2)
+    )
+    window, select = draw.choice([0, 40, 300, 700]), draw.choice(["Max", "Min"] * 3 + ["Disabled"])
+    return ScalingRules(tuple(policies), window * SECOND, select, draw.choice([None, 0.0, 0.3]))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_compiled_replay_agrees_with_the_controller_at_every_sync(seed):
     draw = random.Random(seed)
     loads = [1400, *(round(1400 * draw.lognormvariate(0, 0.2 + seed % 2)) for _ in range(40))]
-    behavior = [None, Behavior(), SLOW][seed % 3]
+    behavior = [None, Behavior(), SLOW, *[Behavior(any_rules(draw), any_rules(draw))] * 2][seed % 5]
     goal = draw.choice([70, "350m"])
     (autoscaler,) = hpa("cpu", goal, min_replicas=2, max_replicas=20, behavior=behavior)
-    demand, setup = Demand(loads, SLOT, draw.choice([15, 60, 420]) * SECOND), Setup(500, autoscaler)
+    demand, setup = (
+        Demand(loads, SLOT, draw.choice([15, 45, 60, 420]) * SECOND),
+        Setup(500, autoscaler, draw.choice([500, 900, 10**6])),
+    )
     pods, short, changed = np.array(list(pod_by_pod(demand, setup, 4))).reshape(41, 20, 3).T
     result = replay(demand, setup)
     assert result.pods == pytest.approx(pods.mean(0))
     assert result.overloaded == pytest.approx(short.mean(0))
-    assert result.scalings == changed.sum(0).tolist()
-    assert result.most_pods == pods.max() > 4
+    assert result.scalings.tolist() == changed.sum(0).tolist()
+    assert result.most_pods == pods.max()
 
 
 def test_a_jump_overloads_until_the_new_pods_are_ready():
     result = replay(Demand([1000, 3000, 3000], SLOT, 50 * SECOND), Setup(1000, hpa("cpu", 50)[0]))
-    assert result.overloaded == [0, 50 / 300, 0]
+    assert result.overloaded.tolist() == [0, 50 / 300, 0]
 
 
 def test_pods_that_start_at_once_still_wait_for_the_next_sync():
     result = replay(Demand([1000, 16_000], SLOT, 0), Setup(1000, hpa("cpu", 50)[0]))
-    assert result.overloaded == [0, 30 / 300]  # from 2 pods to 4, 8 and 16, a sync apart
-
-
-def loads(cores, pods=4):
-    slots = np.arange(len(cores))
-    return SlotTotals(
-        slots, np.array(cores), np.full(len(cores), pods), np.full(len(cores), SLOT), slots
-    )
-
-
-def daily(days, noise, seed=1):
-    steps = np.arange(days * DAY // SLOT)
-    wave = 3 + 2 * np.sin(2 * np.pi * steps * SLOT / DAY)
-    return wave * np.random.default_rng(seed).lognormal(0, noise, len(steps))
-
-
-def advise(web, used, pdbs, settings, **options):
-    findings = [Seen("1 1Gi").findings(web, each) for each in web.spec.containers]
-    examined = ExaminedWorkload(web, findings, used, sizing(**options), surroundings(web))
-    rows = plan_workload(web, findings, surroundings(web), examined.settings).rows
-    return advice.advise(examined, rows, pdbs, settings)
+    assert result.overloaded.tolist() == [0, 30 / 300]  # from 2 pods to 4, 8 and 16, a sync apart
 
 
 def tuned(cores, pdbs=(), least=4, **settings):
@@ -151,17 +140,13 @@ def test_budgets_are_read_from_the_cluster(plane):
 
 
 def test_a_sidecar_shares_the_request_by_its_use_and_thin_history_is_refused():
-    web = workload("1 1Gi", container("1 1Gi", "mesh", role="sidecar"), autoscalers=hpa())
+    web = workload("1 1Gi", container("1 1Gi", "mesh", role="sidecar"), autoscalers=hpa("cpu", 30))
     used = {"app": loads([3.0] * 288), "mesh": loads([1.0] * 288)}
-    proposed = advise(web, used, [], SETTINGS).proposed
+    proposed = advise(web, used, [], SETTINGS, min_change="0%").proposed
     assert sum(proposed.requests.values()) == pytest.approx(proposed.request)
     assert proposed.requests["mesh"] == pytest.approx(proposed.request / 4, abs=0.001)
     with pytest.raises(MetricError, match="has 1h of CPU history"):
         advise(web, used | {"mesh": loads([1.0] * 12)}, [], SETTINGS)
-
-
-def said(tuning):
-    return " ".join(note.message for note in tuning.notes)
 
 
 def test_a_rollout_is_no_burst_and_a_missed_scrape_no_lull():
@@ -186,25 +171,26 @@ def test_a_container_target_pays_for_the_rest_of_each_pod():
     assert tuning.proposed.mean_pods < tuning.current.mean_pods
 
 
-def test_a_larger_request_comes_first_and_other_metrics_keep_their_room():
+def test_a_larger_request_raises_the_limit_and_other_metrics_keep_their_room():
     queue = Metric("queue", "AverageValue", 10_000, "External")
     scaled = hpa("cpu", 50, None, queue, min_replicas=0, max_replicas=40)
     used = {"app": loads([0.0] * 144 + [1.0] * 144)}
     web = workload("500m 1Gi 1 -", autoscalers=scaled)
     tuning = advise(web, used, [], SETTINGS._replace(min_request=2))
     assert (tuning.proposed.request, tuning.proposed.max_replicas) == (2, 40)
-    assert "Raise the CPU limit" in said(tuning)
-    assert "the request first" in said(tuning)
+    assert tuning.containers[0].recommended.limits.cpu == 2
+    assert "its request is below --min-request" in said(tuning)
 
 
 def test_what_else_a_new_request_touches_is_told():
     second = Metric("cpu", "Utilization", 70, "ContainerResource", "app")
     mesh = container("1 1Gi", "mesh", injected=True)
     web = workload("2 1Gi", mesh, autoscalers=hpa("cpu", 50, None, second))
-    words = said(advise(web, dict.fromkeys(("app", "mesh"), loads([1.0] * 288)), [], SETTINGS))
-    assert "CPU of container app is a share of the request too" in words
-    assert "mesh is injected" in words
-    assert "the target and bounds first" in words
+    tuning = advise(web, dict.fromkeys(("app", "mesh"), loads([1.0] * 288)), [], SETTINGS)
+    app, mesh = tuning.containers
+    assert [(each.index, each.utilization) for each in app.conversions] == [(0, 50), (1, 70)]
+    assert mesh.recommended == mesh.current
+    assert "mesh: It is injected" in said(tuning)
 
 
 def test_the_demo_shows_both_settings_and_says_that_the_replay_is_coarse(run):
