@@ -83,7 +83,9 @@ def test_a_sidecars_spare_request_does_not_raise_the_target():
 
 
 def test_the_hpa_adds_pods_well_before_the_cpu_limit():
-    proposed = advise(web("500m 64Mi 500m 64Mi", target=30), {"app": loads(daily(3, 0), 30)}).proposed
+    proposed = advise(
+        web("500m 64Mi 500m 64Mi", target=30), {"app": loads(daily(3, 0), 30)}
+    ).proposed
     assert 0.4 < proposed.target * 1.1 < 0.46
 
 

@@ -13,7 +13,7 @@ from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts, describe
 from trimtab.base.series import Array
 from trimtab.base.shares import format_share
-from trimtab.base.times import HOUR, format_duration, to_datetime
+from trimtab.base.times import HOUR, HOURS_A_MONTH, format_duration, to_datetime
 from trimtab.features.autoscale.logic.choice import Choice, PodChooser
 from trimtab.features.autoscale.logic.explanation import name_of
 from trimtab.features.autoscale.logic.offers import PodBounds
@@ -22,7 +22,6 @@ from trimtab.features.autoscale.logic.tuning import SetupSearch, hourly_cost
 from trimtab.features.autoscale.model import Replay, Tuning
 from trimtab.features.autoscale.options import TuningOptions
 from trimtab.features.recommend.logic.namespaces import ExaminedWorkload
-from trimtab.features.recommend.logic.savings.totals import HOURS_A_MONTH
 from trimtab.features.recommend.model.report import Recommendation, Savings, Window
 from trimtab.k8s.annotations import opts_out
 from trimtab.k8s.autoscaling import Autoscaler, Metric
@@ -34,6 +33,7 @@ from trimtab.sizing.hpa.conversion import tuned_conversion
 from trimtab.sizing.hpa.metrics import HpaFlags, MetricError, request_of
 from trimtab.sizing.model import HpaSettings
 from trimtab.usage.profile import SLOT, SlotTotals
+from trimtab.usage.rescaling import without_overlap
 
 _CHART_STEPS = 280
 _SAFE_MINIMUM = 2
@@ -420,7 +420,7 @@ def _caveats(workload: Workload, spec: PodSpec, old: Replay, new: Replay) -> Ite
 def _aligned(loads: Mapping[str, SlotTotals | None]) -> tuple[Array, dict[str, Array], Array]:
     """Returns the five-minute slots common to all containers, their cores and the pod count."""
     known = {
-        name: _without_overlap(load) for name, load in loads.items() if load and len(load.slots)
+        name: without_overlap(load) for name, load in loads.items() if load and len(load.slots)
     }
     if absent := loads.keys() - known.keys():
         raise MetricError(f"container {min(absent)} has no CPU history")
@@ -429,15 +429,3 @@ def _aligned(loads: Mapping[str, SlotTotals | None]) -> tuple[Array, dict[str, A
     places = {name: load.slots.searchsorted(slots) for name, load in known.items()}
     cores = {name: known[name].cores[at] for name, at in places.items()}
     return slots, cores, np.max([known[name].pods[at] for name, at in places.items()], axis=0)
-
-
-def _without_overlap(load: SlotTotals) -> SlotTotals:
-    """Scales down CPU totals in slots where a pod and its replacement were both counted in full.
-
-    As many pods as both neighbouring slots have are taken to have run throughout the slot.
-    """
-    counted = load.pods.astype(float)
-    around = np.pad(counted, 1, mode="edge")
-    lasting = np.minimum(around[:-2], around[2:])
-    pods = np.minimum(counted, np.maximum(lasting, counted * load.observed / SLOT))
-    return load._replace(cores=load.cores * pods / counted, pods=pods)

@@ -20,7 +20,7 @@ from trimtab.k8s.autoscaling import Metric
 from trimtab.k8s.pods import as_admitted, pod_requests, with_resources
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Container, PodSpec, Workload
-from trimtab.sizing.estimates import Estimate
+from trimtab.sizing.estimates import Estimate, HpaEffect
 from trimtab.sizing.hpa.metrics import request_of
 from trimtab.usage.profile import SlotTotals
 
@@ -86,10 +86,11 @@ class PodBounds:
         wanted = _split(request - self._kept, self._usage) if request and self._usage else {}
         findings = [
             each._replace(
+                evidence=replace(each.evidence, hpa=HpaEffect()),  # today's target is no floor
                 estimate=Estimate(
                     Amounts(wanted.get(each.subject.container.name)),
                     tuple(note for note in each.estimate.notes if note.code in _SETTINGS_NOTES),
-                )
+                ),
             )
             for each in self._examined.findings
         ]
