@@ -1,6 +1,7 @@
 """A proposal of `autoscale tune` on a real API server, where the test plays the controllers."""
 
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -23,6 +24,12 @@ def meanwhile(monkeypatch):
     monkeypatch.setattr("trimtab.cluster.guard.guard._POLL_SECONDS", 0.03)
     with ThreadPoolExecutor(1) as thread:
         yield thread.submit
+
+
+def crashing():
+    status = killed()
+    status["containerStatuses"][0]["restartCount"] = 3
+    return status
 
 
 class Scaled:
@@ -83,15 +90,13 @@ def test_the_hpa_suits_both_sizes_during_the_rollout_and_the_undo(
 
 def test_a_rollback_restores_both_and_never_sets_the_final_target(shop, meanwhile):
     scaled = Scaled(shop, MIXED)
-    crashing = killed()
-    crashing["containerStatuses"][0] |= {"restartCount": 3}
-    seen = meanwhile(lambda: [scaled.roll("800m 1Gi", crashing), scaled.roll("1 1Gi")])
+    seen = meanwhile(lambda: [scaled.roll("800m 1Gi", crashing()), scaled.roll("1 1Gi")])
     done = shop.apply(observe="1m")
     assert done.status == 3 and "rolled-back" in done.out
     assert (seen.result(), scaled.specs()) == ([("500m", 3, 8)] * 2, scaled.original)
 
 
-def test_a_second_run_finishes_the_hpa_and_is_undone_first(shop, meanwhile):
+def test_a_second_run_finishes_the_hpa_and_is_undone_first(shop):
     scaled = Scaled(shop, LARGER)
     shop.api.patch(url(scaled.web), {"spec": {"paused": True}})
     first = shop.apply()
@@ -104,9 +109,27 @@ def test_a_second_run_finishes_the_hpa_and_is_undone_first(shop, meanwhile):
     assert "relies on it" in said(shop.run(*undo_first))
     assert shop.sizes(scaled.web) == "2 1Gi"
     assert (shop.undo().status, scaled.settings()) == (0, ("500m", 3, 5))
-    meanwhile(scaled.roll, "1 1Gi")
-    undone = shop.run(*undo_first)
-    assert (undone.status, scaled.specs()) == (0, scaled.original), undone.out
+    assert "undo again once they are replaced" in said(shop.run(*undo_first))
+    assert scaled.roll("1 1Gi") == ("500m", 3, 5)
+    assert (shop.run(*undo_first).status, scaled.specs()) == (0, scaled.original)
+
+
+@pytest.mark.parametrize("harmful", [False, True])
+def test_a_killed_run_is_finished_or_rolled_back_by_the_next(shop, meanwhile, harmful):
+    scaled = Scaled(shop, MIXED)
+    argv = [sys.executable, "-m", "trimtab", "apply", "--report", shop.file, "--yes"]
+    with subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as first:
+        try:
+            scaled.roll("800m 1Gi", crashing() if harmful else READY)
+        finally:
+            first.kill()
+    assert scaled.settings() == ("500m", 3, 8)
+    if harmful:
+        meanwhile(scaled.roll, "1 1Gi")
+        assert "rolled-back" in shop.apply(observe="1m").out
+        assert scaled.specs() == scaled.original
+    else:
+        assert (shop.apply(observe="1m").status, scaled.settings()) == (0, ("700m", 2, 8))
 
 
 def test_a_proposal_for_the_hpa_alone_replaces_no_pod(shop):

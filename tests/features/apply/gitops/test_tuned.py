@@ -9,6 +9,7 @@ from tests.features.apply.gitops.folders import conversion, converted, deploymen
 from tests.features.apply.gitops.test_autoscalers import KEDA
 from tests.features.apply.proposals import tune_json
 from tests.features.recommend.output.samples import report, row
+from trimtab.features.recommend.output import as_patch
 from trimtab.k8s.workloads import Target
 from trimtab.sizing.model import HpaSettings
 
@@ -51,6 +52,21 @@ def test_an_overlay_gets_a_patch_with_the_bounds(folder, kustomize):
         }
     )
     assert list(folder.apply(ROW, at="prod")) == ["prod/kustomization.yaml"]
+    assert tuned_hpa() in yaml.safe_load_all(kustomize([folder.root / "prod"])[0])
+
+
+def test_kustomize_takes_the_printed_patches_as_one_file(folder, kustomize):
+    metrics = tuple(yaml.safe_load(hpa())["spec"]["metrics"])
+    patches = as_patch.render(report(row(conversions=(structs.replace(TUNED, metrics=metrics),))))
+    config = "namespace: shop\nresources: [all.yaml]\n"
+    folder.write(
+        {
+            "base/all.yaml": f"{deployment()}---\n{hpa()}",
+            "base/kustomization.yaml": config,
+            "prod/patch.yaml": patches,
+            "prod/kustomization.yaml": "resources: [../base]\npatches: [{path: patch.yaml}]\n",
+        }
+    )
     assert tuned_hpa() in yaml.safe_load_all(kustomize([folder.root / "prod"])[0])
 
 

@@ -90,6 +90,8 @@ def _totals(report: Report, rows: Sequence[Recommendation]) -> str:
         )
 
     unknown = any(row.current.requests[each] is None for row in running for each in RESOURCES)
+    if tuned_change(rows):  # the number of replicas changes too
+        return ""
     if not running or (unknown and report.cluster.source == "file"):
         return ""
     return (

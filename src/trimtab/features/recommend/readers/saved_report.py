@@ -30,7 +30,12 @@ from trimtab.base.resources import (
     label,
     parse_amount,
 )
-from trimtab.features.recommend.logic.patches import REPLICA_FIELDS, changed_resources, changes
+from trimtab.features.recommend.logic.patches import (
+    REPLICA_FIELDS,
+    changed_resources,
+    changes,
+    tuned_change,
+)
 from trimtab.features.recommend.model.report import (
     REPORT_VERSION,
     Cluster,
@@ -266,6 +271,8 @@ def _report(data: Any) -> Report:
     for member in report.members:
         _check_heading(member)
     rows = _distinct([_read_row(row, index) for index, row in enumerate(data["containers"])])
+    if tuned_change(rows):
+        raise InputError(f"it has rows of `autoscale tune` without their proposal; {TUNE_AGAIN}")
     return structs.replace(report, containers=_with_needed_conversions(rows))
 
 
