@@ -86,6 +86,8 @@ class Invariants:
                 app = self._cluster.apps[new["spec"]["workload"]["name"]]
                 self._daily[app.name] = each.get("daily") or each["newPod"]
                 self._on_published(app, each["newPod"], _rollbacks(new) > _rollbacks(old))
+                if not new["status"]["automation"].get("standsBack"):
+                    self._owe_latest_figure(app)
 
     def _on_published(self, app, size, is_rollback):
         """An increase of a workload's size is held to the ceiling of this moment.
@@ -99,6 +101,9 @@ class Invariants:
                 restored = self._before_cuts[app.name, side, resource].values()
                 ceiling = max([self._ceiling(app, resource), *(restored if is_rollback else ())])
                 self._check_size(f"a new pod of {app.name}", side, resource, amount, ceiling)
+
+    def _owe_latest_figure(self, app):
+        """Pods that hourly CPU is following are owed the latest daily figure."""
         if self._policy().get("automation", {}).get("hourlyCpu"):
             names = self._owed.keys() & map(_name, self._cluster.pods(app))
             self._owed |= dict.fromkeys(names, self._daily_cpu(app))

@@ -38,6 +38,7 @@ def test_a_deferred_cpu_increase_is_not_withdrawn_for_a_memory_limit_that_cannot
         pytest.param(790, "'cpu': '1', 'memory': '922Mi'", id="a limit rises in a full quota"),
         pytest.param(616, "'cpu': '1442m', 'memory': '1000Mi'", id="a rollback passes a ceiling"),
         pytest.param(1548, "operator: eviction", id="a quota shrinks just after an eviction"),
+        pytest.param(1808, "an opt-out of the namespace", id="hourly CPU is set during an opt-out"),
     ],
 )
 def test_a_rare_sequence_breaks_no_invariant(seed, step):
