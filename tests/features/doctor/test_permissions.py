@@ -92,8 +92,10 @@ def test_only_what_is_missing_is_granted(api_server):
             "limitranges",
             "resourcequotas",
             "namespaces",
+            "pods",
         )
     }
+    assert {rule[2] for rule in rules(check) if rule[1] == "pods"} == {"watch"}
     assert f"list limitranges in {space.name}: LimitRange bounds" in check["details"]
 
 

@@ -56,6 +56,12 @@ class Cluster:
     def __init__(self, api):
         self.api, self.nodes = api, []
         api.replies[fake.NODES] = self.nodes
+        for path in (
+            "/api/v1/namespaces/kube-system/pods",
+            "/api/v1/namespaces/shop/pods",
+            fake.PODS,
+        ):
+            api.replies[path] = {"metadata": {"resourceVersion": "1"}, "items": []}
 
     def add(self, name, *containers, labels=None, spec=None, conditions=None):
         """Each container is its namespace, pod, name and cores."""

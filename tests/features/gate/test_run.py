@@ -156,8 +156,9 @@ def test_above_1000_nodes_daemons_are_sampled_only_on_masters(cluster, run):
     assert names(report, "system") == ["a/kubelet", "m/kubelet"]
 
 
-def test_a_large_cluster_may_have_no_pod_to_sample_at_first(cluster):
-    pods = cluster.api.replies["/api/v1/namespaces/kube-system/pods"] = []
+def test_a_large_cluster_may_have_no_pod_to_sample_at_first(cluster, monkeypatch):
+    monkeypatch.setattr("trimtab.features.gate.readers.pods.STATUS_DELAY_SECONDS", 0)
+    pods = cluster.api.replies["/api/v1/namespaces/kube-system/pods"]["items"]
     with trimtab.gate(nodes=5000) as gate:
         metadata = {"namespace": "kube-system", "name": "dns-1"}
         pods.append({"metadata": metadata, "spec": {"nodeName": "n1"}})

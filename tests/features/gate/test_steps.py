@@ -41,7 +41,7 @@ def test_separate_steps_measure_and_check_what_start_read(cluster, run):
     cluster.add("n2", ("kube-system", "dns-2", "dns", 0.3))
     assert "already sampling" in run("gate", "start").refusal
     assert "cannot read" in run("gate", "gather", "--baseline=absent").refusal
-    assert StateFolder(STATE).has_sampler()
+    assert not StateFolder(STATE).has_sampler()
     done = run("gate", "gather", "-ojson")
     assert (done.status, names(json.loads(done.out))) == (1, ["dns-1/dns", "dns-2/dns"])
     assert not STATE.exists()
@@ -77,6 +77,16 @@ def test_a_killed_sampler_leaves_what_it_had(start, run):
     done = run("gate", "gather", "-ojson")
     assert done.status == 3 and "was killed" in done.err
     assert json.loads(done.out)["containers"][0]["cpu"]["samples"] > 1
+
+
+def test_sampling_goes_on_while_the_disk_is_full(cluster, start, run):
+    sampler = start("--period=1s")
+    _, most = sampler.rlimit(psutil.RLIMIT_FSIZE)
+    sampler.rlimit(psutil.RLIMIT_FSIZE, (10, most))  # its writes now fail, as on a full disk
+    wait_for("more rounds", lambda: cluster.probes("n1") > 3, 10)
+    sampler.rlimit(psutil.RLIMIT_FSIZE, (most, most))
+    done = run("gate", "gather", "-ojson")
+    assert done.status == 0 and json.loads(done.out)["containers"][0]["cpu"]["samples"] > 3
 
 
 def test_a_start_that_fails_leaves_nothing_to_gather(cluster, run):

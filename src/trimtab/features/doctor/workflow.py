@@ -268,6 +268,8 @@ async def cluster_permissions(
     read = {each.name: each for each in snapshot.namespaces} if snapshot else {}
     for scope in scopes:
         needs.required.append(_listing(PODS, scope))
+        kills = "OOM kills and evictions between two samples of `trimtab gate`"
+        needs.optional.append(Permission("watch", "pods", kills, "", scope))
         # Until its pods can be listed, a namespace may hold any kind.
         unknown = not snapshot or (scope and scope not in read)
         workloads = [

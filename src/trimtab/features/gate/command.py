@@ -8,6 +8,7 @@ import click
 
 from trimtab.base.cli import terminal
 from trimtab.base.cli.commands import EXIT_FAILED_CHECK, EXIT_NOT_MEASURED, command, trimtab
+from trimtab.base.errors import SourceError
 from trimtab.features.gate.options import (
     BackgroundOptions,
     CheckOptions,
@@ -41,13 +42,18 @@ def run(options: GateOptions, output: str, words: Sequence[str]) -> None:
 
     review = GateReview(options)
     summary = around_command(words, options, review, keep_stdout_clean=output != "table")
-    sys.exit(_report(summary, output, review))
+    written = _report(summary, output, review)
+    sys.exit(_exit_status(summary, written=written))
 
 
 run.allow_interspersed_args = False  # even without `--`, the command's flags are its own
 
 
-@command(GateOptions, without=CheckOptions.declared.keys() - {"constraints"}, parent=gate)
+@command(
+    GateOptions,
+    without=CheckOptions.declared.keys() - {"constraints", "within_requests"},
+    parent=gate,
+)
 def start(options: GateOptions) -> None:
     """Start sampling in the background, until `gather`."""
     from trimtab.features.gate.workflow import steps
@@ -67,10 +73,13 @@ def gather(options: GateOptions, output: str) -> None:
     from trimtab.features.gate.workflow.review import GateReview
     from trimtab.features.gate.workflow.state import StateFolder
 
-    folder, review = StateFolder(options.state), GateReview(options)
-    status = _report(steps.gather(folder, review), output, review)
-    folder.remove()
-    sys.exit(status)
+    folder = StateFolder(options.state)
+    state = steps.stop(folder)  # first, so that a wrong file leaves no sampler behind
+    review = GateReview(options)
+    summary = steps.gather(state, review)
+    if written := _report(summary, output, review):
+        folder.remove()  # otherwise the run can be gathered again
+    sys.exit(_exit_status(summary, written=written))
 
 
 @command(GateInitOptions, parent=gate)
@@ -82,16 +91,27 @@ def init(options: GateInitOptions, summary: str) -> None:
     terminal.write(constraints_from(summary, options.headroom))
 
 
-def _report(summary: "GateSummary", output: str, review: "GateReview") -> int:
-    """Prints and saves the summary, and returns the exit status."""
+def _report(summary: "GateSummary", output: str, review: "GateReview") -> bool:
+    """Saves and prints the summary, and returns whether every output could be written."""
     from trimtab.features.gate.logic.verdict import failure_text
 
-    terminal.write(render(summary, output, width=terminal.width(), color=terminal.colored()))
+    problems = review.files.write(summary)
+    try:
+        terminal.write(render(summary, output, width=terminal.width(), color=terminal.colored()))
+    except SourceError as error:
+        problems.append(str(error))
     for note in (*summary.notes, *summary.gaps):
         terminal.warn(note.message)
     for text in summary.violations:
         terminal.warn(f"ResourceUsageSummary: violation: {text}")
     if summary.violations:
         terminal.warn(failure_text(summary))
-    review.save(summary)
-    return summary.command_status or _STATUSES.get(summary.verdict, 0)
+    for problem in problems:
+        terminal.warn(problem)
+    return not problems
+
+
+def _exit_status(summary: "GateSummary", *, written: bool) -> int:
+    return summary.command_status or _STATUSES.get(
+        summary.verdict, 0 if written else EXIT_NOT_MEASURED
+    )

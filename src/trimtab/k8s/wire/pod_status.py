@@ -7,6 +7,7 @@ import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec import json
 from msgspec.structs import replace
@@ -31,6 +32,21 @@ _TOO_SMALL_TO_START = re.compile(
 _START_FAILURES = ("StartError", "ContainerCannotRun", "RunContainerError", "CreateContainerError")
 _EVICTED_FOR_MEMORY = "was evicted when its node ran short of memory"
 _SHORT_RUN = 10 * MINUTE  # after a longer one, the kubelet resets its back-off
+TOO_LITTLE_TO_START = "could not start a container for lack of memory"
+# By the reason of the DisruptionTarget condition, which a rollout or a deletion does not set.
+_EVICTIONS = {
+    "EvictionByEvictionAPI": "was evicted through the Eviction API",
+    "PreemptionByScheduler": "was evicted to make room for a pod of higher priority",
+    "DeletionByTaintManager": "was evicted by a NoExecute taint",
+}
+
+
+class PodEviction(NamedTuple):
+    """Says when and how a pod was evicted."""
+
+    time: int
+    message: str  # completes the sentence "Pod NAME ..."
+    by_kubelet: bool = False
 
 
 def is_uneventful(pod: Pod, item: api.Pod) -> bool:
@@ -184,7 +200,7 @@ def _memory_shortages(pod: Pod, item: api.Pod) -> Iterator[Incident]:
 def _sign(state: api.RunState, *, may_be_stopped: bool) -> str:
     said = state.terminated or state.waiting
     if said and said.reason in _START_FAILURES and _TOO_SMALL_TO_START.search(said.message):
-        return "could not start a container for lack of memory"
+        return TOO_LITTLE_TO_START
     if (end := state.terminated) and end.exit_code == incidents.SIGKILL_EXIT_CODE:
         return (
             "" if may_be_stopped or end.reason in incidents.NOT_A_SIGKILL else incidents.SIGKILLED
@@ -202,6 +218,21 @@ def _eviction(pod: str, time: int, message: str) -> list[Incident]:
         sign = f"{_EVICTED_FOR_MEMORY}, while using {describe('memory', used)}"
         found.append(Incident(time, pod, container, "memory-shortage", sign, int(used)))
     return found or [Incident(time, pod, "", "memory-shortage", _EVICTED_FOR_MEMORY)]
+
+
+def eviction_of(item: api.Pod) -> PodEviction | None:
+    """Returns the eviction that a pod's status shows, whatever its cause."""
+    status, disruption = item.status, item.status.condition("DisruptionTarget")
+    disruption = disruption if disruption and disruption.status == "True" else None
+    if status.reason in ("Evicted", "Preempting"):
+        cause = " ".join(status.message.split())[:300].removesuffix(".")
+        message = "was evicted by its kubelet" + (f" ({cause})" if cause else "")
+    elif disruption and disruption.reason in _EVICTIONS:
+        message = _EVICTIONS[disruption.reason]
+    else:
+        return None
+    time = _when(item, disruption.last_transition_time if disruption else None)
+    return PodEviction(time, message, status.reason in ("Evicted", "Preempting"))
 
 
 def is_eviction(incident: Incident) -> bool:

@@ -2,11 +2,22 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from trimtab.base.notes import Note, some_of
+from trimtab.base.resources import Amounts
 from trimtab.base.times import to_datetime
-from trimtab.features.gate.model import PERCENTILES, GateSummary, Kind, Measured, Percentiles
+from trimtab.features.gate.model import (
+    PERCENTILES,
+    GateSummary,
+    Kind,
+    Measured,
+    Percentiles,
+    WorkloadTotal,
+)
+from trimtab.k8s.attribution import likely_workload_name
 from trimtab.usage.live.model import NodeSample, PodSample, Reading
 
 _SeriesKey = tuple[Kind, str, str, str]  # kind, namespace, pod and container
@@ -28,10 +39,49 @@ class _Series:
         self.latest: dict[str, int] = {}  # by node, since a pod may move and clocks differ
 
 
+class ContainerReading(NamedTuple):
+    namespace: str
+    pod: str
+    container: str
+    node: str
+    usage: Reading
+
+
+class _Total:
+    """Accumulates a container's usage summed over its workload's replicas, one sum a round."""
+
+    def __init__(self) -> None:
+        self.cpu = array("d")
+        self.memory: list[int] = []
+        self.replicas = 0
+        self._summed: set[tuple[str, int]] = set()
+
+    def add(self, replicas: list[ContainerReading]) -> None:
+        summed = {(each.pod, each.usage.time) for each in replicas}
+        if summed <= self._summed:  # polled faster than the kubelets measure
+            return
+        self._summed = summed
+        self.replicas = max(self.replicas, len(replicas))
+        if cpu := [each.usage.cpu or 0 for each in replicas if _is_known(each.usage.cpu)]:
+            self.cpu.append(min(sum(cpu), 2**64))
+        if memory := [each.usage.memory or 0 for each in replicas if _is_known(each.usage.memory)]:
+            self.memory.append(min(int(sum(memory)), 2**64))
+
+
 class RunReadings:
     """Accumulates each container's readings, and each node's successful and failed probes."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        workload: Callable[[str, str, str], str] = lambda _, pod, node: likely_workload_name(
+            pod, node
+        ),
+        requests: Callable[[str, str, str], Amounts | None] = lambda *container: None,
+    ) -> None:
+        """Both functions take a namespace and a pod, and then a node or a container."""
+        self._workload, self._requests = workload, requests
+        self._last_rounds: dict[str, list[ContainerReading]] = {}
+        self._totals: defaultdict[tuple[str, str, str], _Total] = defaultdict(_Total)
         self._series: defaultdict[_SeriesKey, _Series] = defaultdict(_Series)
         self._listed: set[_SeriesKey] = set()  # containers, with a reading or not
         self._answers: Counter[str] = Counter()
@@ -46,8 +96,35 @@ class RunReadings:
         self._failures[node] += 1
         self._reasons[node] = reason
 
-    def add_node(self, sample: NodeSample, wanted: Callable[[PodSample], bool]) -> None:
-        node = sample.name
+    @contextmanager
+    def round(self, nodes: str) -> Iterator[list[ContainerReading]]:
+        """Yields a list for one round's readings, and then adds them to the workloads' totals.
+
+        Masters and workers have rounds of their own, so `nodes` names the group. The other group
+        counts with its last round.
+        """
+        readings: list[ContainerReading] = []
+        try:
+            yield readings
+        finally:  # a node that hangs until the run ends must not cost the other nodes' totals
+            self._last_rounds[nodes] = readings
+            if readings:
+                self._add_totals()
+
+    def _add_totals(self) -> None:
+        replicas = defaultdict(list)
+        for readings in self._last_rounds.values():
+            for each in readings:
+                workload = self._workload(each.namespace, each.pod, each.node)
+                replicas[each.namespace, workload, each.container].append(each)
+        for key, readings in replicas.items():
+            self._totals[key].add(readings)
+
+    def add_node(
+        self, sample: NodeSample, wanted: Callable[[PodSample], bool]
+    ) -> list[ContainerReading]:
+        """Records a node's sample, and returns the readings of the wanted pods' containers."""
+        node, readings = sample.name, []
         self._answers[node] += 1
         for each in sample.system:
             self._add(("system", "", node, each.name), node, each.usage)
@@ -56,6 +133,9 @@ class RunReadings:
                 key: _SeriesKey = "container", pod.namespace, pod.name, each.name
                 self._listed.add(key)
                 self._add(key, node, each.usage)
+                if each.usage:
+                    readings.append(ContainerReading(*key[1:], node, each.usage))
+        return readings
 
     def add_processes(self, host: str, readings: dict[str, Reading]) -> None:
         self._answers[host] += 1
@@ -105,13 +185,22 @@ class RunReadings:
         return GateSummary(
             start=to_datetime(start),
             end=to_datetime(end),
-            containers=tuple(
-                Measured(*key, percentiles(series.cpu), percentiles(series.memory))
-                for key, series in ordered
+            containers=tuple(self._measured(key, series) for key, series in ordered),
+            totals=tuple(
+                WorkloadTotal(*key, each.replicas, percentiles(each.cpu), percentiles(each.memory))
+                for key, each in sorted(self._totals.items())
             ),
             unreached=unreached,
             notes=tuple(notes),
         )
+
+    def _measured(self, key: _SeriesKey, series: _Series) -> Measured:
+        kind, namespace, pod, container = key
+        usage = percentiles(series.cpu), percentiles(series.memory)
+        if kind != "container":
+            return Measured(*key, *usage)
+        workload = self._workload(namespace, pod, next(iter(series.latest)))
+        return Measured(*key, *usage, workload, self._requests(namespace, pod, container))
 
 
 def _is_known(amount: float | None) -> bool:

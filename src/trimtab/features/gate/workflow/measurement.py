@@ -15,12 +15,13 @@ from trimtab.base.tasks import ticks, together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.features.gate.logic import scope
-from trimtab.features.gate.logic.readings import RunReadings
+from trimtab.features.gate.logic.readings import ContainerReading, RunReadings
 from trimtab.features.gate.logic.verdict import empty_namespaces, with_file_notes
 from trimtab.features.gate.model import GateSummary, UsageBudgets
 from trimtab.features.gate.options import GateOptions
 from trimtab.features.gate.readers import cluster, kubemark
 from trimtab.features.gate.readers.files import ConstraintsFile
+from trimtab.features.gate.readers.pods import RunPods
 from trimtab.usage.live.model import Kubelet
 from trimtab.usage.live.sampler import Sampler, Sampling
 
@@ -49,6 +50,14 @@ class Probes:
     def now(self) -> int:
         return time.time_ns() // 10**6
 
+    async def finish(self) -> None:
+        """Reads whatever else is needed at the end of a run, beside the last round."""
+
+    def summary(self, start: int) -> GateSummary:
+        summary = self.readings.summary(start, self.now())
+        notes = (*self.notes.values(), *summary.notes)
+        return structs.replace(summary, node_count=self.node_count, notes=notes)
+
     async def _connect(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sampler:
         access = load_access(self._options.kubeconfig, self._options.context)
         client = await stack.enter_async_context(Client(access))
@@ -63,11 +72,29 @@ class KubeletProbes(Probes):
         self._sampler = await self._connect(stack, count_nodes=True)  # the mode depends on it
         self._scope = await self._list_scope()
         self._scope_is_new = True
+        self._pods = RunPods(self._sampler.client, self.namespaces, self.now)
+        self.readings = RunReadings(self._pods.workload, self._pods.requests)
+        self._watch = asyncio.create_task(self._pods.watch())  # ends with the event loop
+        await self._pods.begin()
         period, master_period = self._options.period, self._options.master_period
         return (period, self._workers), (min(period, master_period), self._masters)
 
     def now(self) -> int:
         return self._sampler.now()
+
+    async def finish(self) -> None:
+        if self._watch.done():
+            self._watch.result()  # raises what ended it
+        await self._pods.finish()
+
+    def summary(self, start: int) -> GateSummary:
+        summary, blind_spot = super().summary(start), self._pods.blind_spot()
+        return structs.replace(
+            summary,
+            interruptions=tuple(self._pods.interruptions()),
+            pods_watched=not blind_spot,
+            notes=(*summary.notes, blind_spot) if blind_spot else summary.notes,
+        )
 
     async def _list_scope(self) -> scope.GateScope:
         namespaces = self.namespaces
@@ -88,19 +115,24 @@ class KubeletProbes(Probes):
             self.notes["listing"] = Note("listing", f"new nodes may have been missed: {error}")
         self._scope_is_new = False
         nodes = sorted(self._scope.workers, key=lambda each: not each.ready)
-        await together(*(self._probe(each, on_master=False) for each in nodes))
+        with self.readings.round("workers") as used:
+            probes = (self._probe(each, used, on_master=False) for each in nodes)
+            await together(self._pods.refresh(), *probes)
 
     async def _masters(self) -> None:
-        await together(*(self._probe(each, on_master=True) for each in self._scope.masters))
+        with self.readings.round("masters") as used:
+            await together(*(self._probe(e, used, on_master=True) for e in self._scope.masters))
 
-    async def _probe(self, node: Kubelet, *, on_master: bool) -> None:
+    async def _probe(self, node: Kubelet, used: list[ContainerReading], *, on_master: bool) -> None:
         self.readings.expect(node.name)
         try:
             sample = await self._sampler.summary(node)
         except SourceError as error:
             self.readings.fail(node.name, str(error))
         else:
-            self.readings.add_node(sample, lambda pod: self._scope.wants(pod, on_master=on_master))
+            used += self.readings.add_node(
+                sample, lambda pod: self._scope.wants(pod, on_master=on_master)
+            )
             self.answered.set()
 
 
@@ -188,7 +220,8 @@ class Measurement:
 
     def finish(self) -> GateSummary:
         """Samples once more, to catch pods that have just started, and returns the summary."""
-        self._call(self._last_round())
+        if not self._options.skipped:
+            self._call(self._last_round())
         return self.so_far()
 
     def _serve(self) -> None:
@@ -234,7 +267,7 @@ class Measurement:
                 await task  # raises what ended it early, if anything did
         with suppress(TimeoutError):
             async with asyncio.timeout(LAST_ROUND_SECONDS):
-                await together(*(round() for _, round in self._probe_loops))
+                await together(self._probes.finish(), *(round() for _, round in self._probe_loops))
 
     async def _summary(self) -> GateSummary:
         probes = self._probes
@@ -242,10 +275,9 @@ class Measurement:
             provider = self._options.provider
             text = f'fetching resource usage metrics is not possible for provider "{provider}"'
             return GateSummary(verdict="skipped", containers=(), notes=(Note("skipped", text),))
-        summary = probes.readings.summary(self._began, probes.now())
-        notes = (*probes.notes.values(), *summary.notes)
+        summary = probes.summary(self._began)
         gaps = tuple(empty_namespaces(self._probes.namespaces, summary.containers))
-        summary = structs.replace(summary, node_count=probes.node_count, notes=notes, gaps=gaps)
+        summary = structs.replace(summary, gaps=gaps)
         return with_file_notes(summary, self._constraints.notes if self._constraints else ())
 
     async def _shut_down(self) -> None:

@@ -1,18 +1,19 @@
 """Turns a measurement into a verdict and result files, or into constraints for `gate init`."""
 
 import os
-from pathlib import Path
 
-from trimtab.base.errors import InputError, SourceError
+from msgspec import structs
+
+from trimtab.base.errors import InputError
+from trimtab.base.notes import Note
 from trimtab.base.values import as_path
 from trimtab.features.gate.logic.constraints import propose
 from trimtab.features.gate.logic.verdict import PassCriteria, judge
 from trimtab.features.gate.model import GateSummary, UsageBudgets
 from trimtab.features.gate.options import GateOptions
-from trimtab.features.gate.output import formats, render
+from trimtab.features.gate.output import formats
 from trimtab.features.gate.readers.files import ConstraintsFile, read_summary
-
-_FORMATS = {"save": "json", "junit": "junit", "markdown": "markdown"}  # by option
+from trimtab.features.gate.workflow.results import ResultFiles
 
 
 class GateReview:
@@ -21,17 +22,19 @@ class GateReview:
     def __init__(self, options: GateOptions) -> None:
         constraints, baseline = options.constraints, options.baseline
         self.constraints = ConstraintsFile(constraints) if constraints else None
+        self._notes: tuple[Note, ...] = ()
+        if baseline and options.save and not os.path.lexists(baseline):
+            # This is a first run, which must succeed for there ever to be a baseline.
+            message = (
+                f"the baseline {baseline} does not exist, so nothing was compared with it; "
+                f"to make this run the baseline, copy {options.save} there"
+            )
+            baseline, self._notes = None, (Note("no-baseline", message),)
         self._baseline = read_summary(baseline) if baseline else None
         self._tolerance = options.tolerance
         self._allow_partial = options.allow_partial
         self._within_requests = options.within_requests
-        self._files = {name: path for name in _FORMATS if (path := getattr(options, name))}
-        taken = [os.path.realpath(each) for each in (constraints, baseline) if each]
-        for name, path in self._files.items():
-            if os.path.realpath(path) in taken:
-                raise InputError(f"--{name}: {path} is given for something else too; use another")
-            taken.append(os.path.realpath(path))
-            _check_writable(name, path)
+        self.files = ResultFiles(options)
 
     def judge(
         self, measured: GateSummary, budgets: UsageBudgets, *, within_requests: bool = False
@@ -44,25 +47,7 @@ class GateReview:
             self._allow_partial,
             within_requests or self._within_requests,
         )
-        return judge(measured, criteria)
-
-    def save(self, summary: GateSummary) -> None:
-        for name, path in self._files.items():
-            try:
-                path.write_text(render(summary, _FORMATS[name]), encoding="utf-8")
-            except OSError as error:
-                message = f"cannot write {path}: {error.strerror}; give --{name} another path"
-                raise SourceError(message) from None
-
-
-def _check_writable(name: str, path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        usable = not path.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK)
-    except OSError:
-        usable = False
-    if not usable:
-        raise InputError(f"--{name}: cannot write {path}; give another path")
+        return judge(structs.replace(measured, notes=(*measured.notes, *self._notes)), criteria)
 
 
 def constraints_from(summary: str, headroom: float) -> str:

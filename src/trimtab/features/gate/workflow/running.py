@@ -37,10 +37,9 @@ def around_block(keywords: Mapping[str, object]) -> Iterator[Gate]:
     review, gate = GateReview(options), Gate()
     with Measurement(options, review.constraints) as measurement:
 
-        def conclude(measured: GateSummary) -> GateSummary:
+        def conclude(measured: GateSummary) -> tuple[GateSummary, list[str]]:
             gate.summary = review.judge(measured, measurement.budgets)
-            review.save(gate.summary)
-            return gate.summary
+            return gate.summary, review.files.write(gate.summary)
 
         try:
             yield gate
@@ -48,11 +47,12 @@ def around_block(keywords: Mapping[str, object]) -> Iterator[Gate]:
             with suppress(TrimtabError):  # the block's own exception comes first
                 conclude(measurement.so_far())  # with no last round, so that Ctrl-C is quick
             raise
-        summary = conclude(measurement.finish())
+        summary, unwritten = conclude(measurement.finish())
+    problems = [*(gap.message for gap in summary.gaps), *unwritten]
     if summary.verdict == "failed":
-        raise BudgetError("\n".join([failure_text(summary), *(g.message for g in summary.gaps)]))
-    if summary.verdict == "incomplete":
-        raise SourceError("\n".join(gap.message for gap in summary.gaps))
+        raise BudgetError("\n".join([failure_text(summary), *problems]))
+    if summary.verdict == "incomplete" or unwritten:
+        raise SourceError("\n".join(problems))
     for note in (*summary.gaps, *(n for n in summary.notes if n.code not in _EXPECTED)):
         warnings.warn(f"trimtab: {note.message}", stacklevel=3)
 

@@ -29,6 +29,7 @@ class GateState(_Versioned):
     status: Status
     budgets: dict[str, Amounts]
     measured: GateSummary
+    within_requests: bool = False
 
 
 class StateFolder:
@@ -91,8 +92,11 @@ class StateFolder:
         return os.path.exists(self._state)  # noqa: PTH110 (this one never raises)
 
     def write(self, state: GateState) -> None:
-        self._draft.write_bytes(msgspec.json.encode(state))
-        self._draft.replace(self._state)
+        try:
+            self._draft.write_bytes(msgspec.json.encode(state))
+            self._draft.replace(self._state)
+        except OSError as error:
+            raise SourceError(f"--state: cannot write {self._state}: {error.strerror}") from None
 
     def read(self) -> GateState:
         try:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import structs
@@ -23,9 +24,10 @@ from trimtab.features.gate.workflow.state import VERSION, GateState, StateFolder
 
 _POLL_SECONDS = 0.1
 _GATHER_SECONDS = 2 * LAST_ROUND_SECONDS
+_LAST_SAVE_SECONDS = 20
 _CUT_SHORT = {
-    "sampling": "the sampler was killed or hung, so the end of the run is missing; "
-    "if your CI ends background processes between steps, use `trimtab gate run`",
+    "sampling": "the sampler was killed, hung or had a full disk, so the end of the run is "
+    "missing; if your CI ends background processes between steps, use `trimtab gate run`",
     "expired": "sampling ended before the run did; start the gate with a longer --max-duration",
 }
 
@@ -66,21 +68,24 @@ def start(options: GateOptions, warn: Callable[[str], None]) -> GateSummary:
     return folder.read().measured
 
 
-def gather(folder: StateFolder, review: GateReview) -> GateSummary:
-    """Stops the sampler and judges its run. The caller removes the folder after saving results."""
-    state = folder.read()
-    constraints = None if state.measured.verdict == "skipped" else review.constraints
-    budgets = constraints.budgets(state.measured.node_count) if constraints else state.budgets
+def stop(folder: StateFolder) -> GateState:
+    """Ends the sampler, and returns the state that it left."""
     folder.ask_to_stop()
     deadline = time.monotonic() + _GATHER_SECONDS
     while folder.has_sampler() and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-    state = folder.read()
+    return folder.read()
+
+
+def gather(state: GateState, review: GateReview) -> GateSummary:
+    """Judges the run of a sampler that has ended."""
+    constraints = None if state.measured.verdict == "skipped" else review.constraints
+    budgets = constraints.budgets(state.measured.node_count) if constraints else state.budgets
     measured = with_file_notes(state.measured, constraints.notes) if constraints else state.measured
     if state.status != "done":
         cut_short = Note("cut-short", _CUT_SHORT[state.status])
         measured = structs.replace(measured, gaps=(cut_short, *measured.gaps))
-    return review.judge(measured, budgets)
+    return review.judge(measured, budgets, within_requests=state.within_requests)
 
 
 def _sample(options: GateOptions, folder: StateFolder, lock: int) -> None:
@@ -90,7 +95,14 @@ def _sample(options: GateOptions, folder: StateFolder, lock: int) -> None:
 
         def save(status: Status, measured: GateSummary) -> None:
             if folder.belongs_to(lock):
-                folder.write(GateState(VERSION, status, dict(measurement.budgets), measured))
+                budgets = dict(measurement.budgets)
+                folder.write(GateState(VERSION, status, budgets, measured, options.within_requests))
+
+        def save_last(status: Status, measured: GateSummary) -> None:
+            for _ in range(_LAST_SAVE_SECONDS):  # the disk may be full for a moment
+                with suppress(SourceError):
+                    return save(status, measured)
+                time.sleep(1)
 
         save("done" if options.skipped else "sampling", measurement.so_far())
         _reply("started", "")
@@ -100,11 +112,12 @@ def _sample(options: GateOptions, folder: StateFolder, lock: int) -> None:
         while folder.should_keep_sampling(lock):
             time.sleep(_POLL_SECONDS)
             if time.monotonic() - began > lifetime:
-                return save("expired", measurement.so_far())
+                return save_last("expired", measurement.so_far())
             if time.monotonic() - saved > min(options.period, MINUTE) / SECOND:
-                save("sampling", measurement.so_far())
+                with suppress(SourceError):  # the readings are in memory, for the next attempt
+                    save("sampling", measurement.so_far())
                 saved = time.monotonic()
-        save("done", measurement.finish())
+        save_last("done", measurement.finish())
 
 
 def _reply(status: str, message: str) -> None:
