@@ -84,6 +84,7 @@ def scan(workload, demand, counts, *, hot=1, throttled=False, **options):
             cores = share * (demand / (counts + hot - 1))[runs] * (1 if number else hot)
             cpu = Rates(times, cores * random.normal(1, 0.08, len(times)), steps)
             pod = PodUsage(f"web-{number}", cpu, Readings(times, np.full(len(times), 200.0 * MI)))
+            pod = pod._replace(starts=tuple(times[1:][np.diff(times) > MINUTE] - MINUTE))
             if throttled:
                 periods, stalled = (
                     Rates(times, np.full(len(times), n), steps) for n in (10.0, 6.0)
