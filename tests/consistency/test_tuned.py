@@ -119,7 +119,7 @@ def generated(seed):
     for start in random.integers(0, len(TIMES), random.choice([0, 10, 80])):
         demand[start : start + random.integers(5, 40)] *= random.uniform(1.3, 2)
     requests = ("2", "1 200m", "250m", "500m 50m")[seed % 4]
-    scaled = bounded(int(random.choice([30, 50, 80])), int(random.choice([2, 6])), 40)
+    scaled = bounded(int(random.choice([20, 35, 50])), int(random.choice([2, 6])), 40)
     return web(requests, scaled), demand
 
 
@@ -188,6 +188,12 @@ def test_a_high_minimum_for_bursts_does_not_make_the_request_look_oversized():
     demand = np.where(TIMES % DAY < 10 * MINUTE, 4, 0.5)
     ready = web("400m", bounded("150m", least=10))
     assert cpu_of(scan(ready, demand, pod_counts(demand, ready)).rows) == [0.4]
+
+
+def test_the_room_that_a_hot_pod_needs_is_not_cut():
+    demand = np.where(TIMES % DAY < 10 * MINUTE, 4, 1)
+    roomy = web("600m", bounded("200m", least=10))
+    assert cpu_of(scan(roomy, demand, pod_counts(demand, roomy), hot=1.6).rows) == [0.6]
 
 
 def test_a_request_far_above_the_target_and_every_burst_is_still_cut():

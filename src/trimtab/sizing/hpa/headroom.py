@@ -20,7 +20,7 @@ from trimtab.sizing.estimates import HpaEffect
 from trimtab.sizing.evidence import AT_LIMIT
 from trimtab.sizing.hpa.history import CpuScaling, cpu_scaling, is_stuck, slots_before_change
 from trimtab.sizing.risk.series import throttling_factors
-from trimtab.usage.profile import BUCKET_CORES, SLOT, SLOTS_PER_HOUR, Profile
+from trimtab.usage.profile import BUCKET_CORES, SLOT, SLOTS_PER_HOUR, Profile, SlotTotals
 from trimtab.usage.rescaling import with_pods
 
 _ROUNDING = 1.01  # of a target to whole millicores
@@ -28,7 +28,7 @@ _CLEARLY_OVER = 1.05
 _LAG_SHARE = 0.05  # of the time, pods may be overloaded while the HPA adds more
 _NEARLY_ALL = 0.9  # a pod whose bursts reach this share of its request keeps all of it
 _SHARE_SLACK = 1.25  # a container's share of its pod's usage varies by this much
-_HOT_POD = 1.25  # over the average pod, for an hour
+_HOT_POD = 1.25  # lasting usage, over the average pod's
 _SPIKE = 1.5  # over the average pod for five minutes, or over the request for one sample
 _MORE_LOAD = 1.1
 
@@ -49,7 +49,9 @@ def under_hpa(
     pods = np.append(measured.replicas(measured.target)[:count], measured.pods[count:])
     scaling = replace(measured, pods=pods)
     notes = tuple(_change_notes(measured, scaling, count))
-    has_room, floors = _has_room(scaling, risk), _floors(scaling)
+    busiest = max(scaling.cores, key=lambda name: scaling.cores[name].sum())
+    has_room = _has_room(scaling, risk)
+    floors = _floors(scaling, unevenness(profiles[busiest].load))
     limits = {each.name: each.resources.limits.cpu for each in spec.containers}
     found = {}
     for name, request in scaling.requests.items():
@@ -96,11 +98,19 @@ def _has_room(scaling: CpuScaling, risk: float) -> bool:
     )
 
 
-def _floors(scaling: CpuScaling) -> dict[str, float]:
+def unevenness(load: SlotTotals) -> float:
+    """Returns the busiest pod's usual usage over the pods' mean, or 1 if the load is about even."""
+    known = (load.cores > 0) & ~np.isnan(load.top)
+    ratios = load.top[known] * load.pods[known] / load.cores[known]
+    usual = float(np.median(ratios)) if len(ratios) else 1
+    return usual if usual >= _HOT_POD else 1
+
+
+def _floors(scaling: CpuScaling, busiest_over_mean: float) -> dict[str, float]:
     """Returns each container's part of the most that a pod uses before new pods take load."""
     fewest = scaling.replicas(scaling.scale_out_usage)
     bursts = scaling.demand / np.append(fewest[0], fewest[:-1])
-    level = max(scaling.scale_out_usage, float(bursts.max()))
+    level = busiest_over_mean * max(scaling.scale_out_usage, float(bursts.max()))
     needs_all = level >= _NEARLY_ALL * sum(scaling.requests.values())
     total, floors = float(scaling.demand.sum()), {}
     for name, request in scaling.requests.items():
