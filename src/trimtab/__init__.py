@@ -17,7 +17,15 @@ if TYPE_CHECKING:
     from trimtab.base.notes import Note
     from trimtab.base.resources import Amounts, Resources
     from trimtab.base.values import Duration
-    from trimtab.features.autoscale.model import AutoscaleReport, TuneReport
+    from trimtab.features.autoscale.model import (
+        AutoscaleReport,
+        MetricVerdict,
+        Replay,
+        Scaling,
+        TuneReport,
+        Tuning,
+        UntunedHpa,
+    )
     from trimtab.features.gate.workflow.running import BudgetError, Gate
     from trimtab.features.recommend.model.report import (
         Cluster,
@@ -31,30 +39,38 @@ if TYPE_CHECKING:
         Window,
     )
     from trimtab.k8s.workloads import Target
-    from trimtab.sizing.model import Conversion, Usage
+    from trimtab.sizing.model import Conversion, HpaSettings, Usage
     from trimtab.usage.live.collector import Collector
     from trimtab.usage.live.model import LiveUsage
 
 __all__ = [
     "Amounts",
+    "AutoscaleReport",
     "BudgetError",
     "Cluster",
     "Collector",
     "Conversion",
+    "HpaSettings",
     "InputError",
     "LiveUsage",
     "Member",
+    "MetricVerdict",
     "NodeSavings",
     "Note",
     "Recommendation",
+    "Replay",
     "Report",
     "Resources",
     "Savings",
+    "Scaling",
     "Shard",
     "SourceError",
     "Target",
     "Totals",
     "TrimtabError",
+    "TuneReport",
+    "Tuning",
+    "UntunedHpa",
     "Usage",
     "Window",
     "autoscale",
@@ -79,11 +95,15 @@ def recommend(**options: "Unpack[RecommendKeywords]") -> "Report":
     return workflow.recommend(RecommendOptions.from_keywords(options, "python"))
 
 
-def render(report: "Report", output: str = "table") -> str:
-    """Returns the report as `-o OUTPUT` prints it."""
-    from trimtab.features.recommend.output import render
+def render(report: "Report | AutoscaleReport | TuneReport", output: str = "table") -> str:
+    """Returns the result of `recommend`, `autoscale` or `tune` as `-o OUTPUT` prints it."""
+    from trimtab.features.autoscale import output as autoscale_output
+    from trimtab.features.recommend import output as recommend_output
+    from trimtab.features.recommend.model.report import Report
 
-    return render(report, output)
+    if isinstance(report, Report):
+        return recommend_output.render(report, output)
+    return autoscale_output.render(report, output)
 
 
 def size(
@@ -135,8 +155,11 @@ def gate(**options: "Unpack[GateKeywords]") -> "AbstractContextManager[Gate]":
 
 # These public types are defined elsewhere than in the report's module.
 _MODULES = {
+    **dict.fromkeys(("AutoscaleReport", "MetricVerdict", "Scaling"), "features.autoscale.model"),
+    **dict.fromkeys(("Replay", "TuneReport", "Tuning", "UntunedHpa"), "features.autoscale.model"),
     "BudgetError": "features.gate.workflow.running",
     "Collector": "usage.live.collector",
+    "HpaSettings": "sizing.model",
     "LiveUsage": "usage.live.model",
 }
 

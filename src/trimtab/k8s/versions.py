@@ -16,6 +16,7 @@ class Version(NamedTuple):
 
 OLDEST_SUPPORTED = Version(1, 29)
 IN_PLACE_RESIZE = Version(1, 33)  # the first with a pod's `resize` subresource on by default
+SCALED_TO_ZERO = Version(1, 36)  # the first whose HPAs mark a workload that they scaled to zero
 
 
 def parse_version(git_version: str | None) -> Version | None:

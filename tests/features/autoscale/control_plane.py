@@ -32,7 +32,7 @@ class _Servers(Servers):
     def _start(self, name, argv, *ports):
         if name == "kube-apiserver":  # it must reach the metrics APIs directly
             argv = [word for word in argv if not word.startswith("--egress")]
-            argv.append("--feature-gates=HPAConfigurableTolerance=true")
+            argv.append("--feature-gates=HPAConfigurableTolerance=true,HPAScaleToZero=true")
         super()._start(name, argv, *ports)
 
 
@@ -104,7 +104,7 @@ class ControlPlane(support.ApiServer):
             "--secure-port=0",
             "--kube-api-qps=1000",
             "--kube-api-burst=1000",
-            "--feature-gates=HPAConfigurableTolerance=true",
+            "--feature-gates=HPAConfigurableTolerance=true,HPAScaleToZero=true",
             "--concurrent-horizontal-pod-autoscaler-syncs=20",
             f"--horizontal-pod-autoscaler-sync-period={sync}",
             f"--horizontal-pod-autoscaler-downscale-stabilization={downscale_window}",

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import yaml
 
+import trimtab
 from tests.cluster.snapshot.objects import grant
 from tests.features.autoscale.stage import APP, Stage, ago, part, resource, supplied
+from trimtab.features.autoscale.readers import namespace
 
 pytestmark = pytest.mark.lab
 
@@ -156,6 +158,89 @@ def test_a_forbidden_metric_comes_from_the_status_or_is_unknown(stage):
     assert "`list` on events" in report.notes[0].message
 
 
+@pytest.mark.parametrize(
+    ("version", "by_the_hpa", "replicas"),
+    [("v1.34.1", False, 3), ("v1.36.0", False, 0), ("v1.36.0", True, 3), (None, False, 0)],
+)
+def test_a_workload_at_zero_wakes_as_its_release_has_it(
+    stage, monkeypatch, version, by_the_hpa, replicas
+):
+    async def server_version(_):  # the lab has no release as new as 1.36
+        return version
+
+    monkeypatch.setattr(namespace, "server_version", server_version)
+    stage.external("queue", {}, "30")
+    stage.deployment("web", 0)
+    marked = {"conditions": [{"type": "ScaledToZero", "status": "True"}]}
+    stage.hpa(
+        "web", supplied("External", "queue", "10"), minReplicas=0, status=by_the_hpa and marked
+    )
+    (entry,) = stage.report().autoscalers
+    assert entry.desired_replicas == replicas
+    assert ("disabled" in {note.code for note in entry.findings}) == (not replicas)
+
+
+def test_python_renders_what_the_command_prints(stage, run, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    stage.serving("web", 900)
+    stage.hpa("web", resource("cpu", 50))
+    for named in ([], ["deploy/web"]):
+        report = stage.report(workloads=named)
+        assert isinstance(report, trimtab.AutoscaleReport)
+        _, *printed = run("autoscale", *named, *stage.flags).out.splitlines()
+        assert trimtab.render(report).splitlines()[1:] == printed  # the heading has the time
+    with pytest.raises(trimtab.InputError, match=r"use one of table, wide, json, yaml$"):
+        trimtab.render(report, "patch")
+
+
+def test_tune_ranks_every_hpa_and_says_why_some_are_not_tuned(
+    stage, prometheus_with, run, monkeypatch
+):
+    monkeypatch.setenv("COLUMNS", "80")
+    now = int(time.time())
+    times, series = np.arange(now - 7200, now, 30), []
+    for name, replicas in {"a-small": 4, "b-large": 8, "ignored": 1, "queue": 1}.items():
+        stage.serving(name, *[None] * replicas)
+        metric = supplied("External", "queue", "10") if name == "queue" else resource("cpu", 20)
+        stage.hpa(name, metric, minReplicas=replicas)
+        for number in range(replicas):
+            pod = f"{name}-5d8f7c9b6-x2k4{'bcdfghjk'[number]}"
+            own = {"namespace": stage.name, "pod": pod, "container": "app"}
+            series += [
+                ("container_cpu_usage_seconds_total", own, times * 1000, (times - times[0]) * 0.25),
+                ("container_memory_working_set_bytes", own, times * 1000, 512 * MI),
+            ]
+    typo = {"metadata": {"annotations": {"trimtab.dev/cpu-risk": "low"}}}
+    stage.plane.patch(f"/apis/apps/v1/namespaces/{stage.name}/deployments/ignored", typo)
+    stage.hpa("orphan", resource("cpu", 50))
+    tune = ["autoscale", "tune", "--prometheus", prometheus_with(series).url, *stage.flags]
+    tune += ["--history", "3h", "--min-history", "1h", "--no-cache"]
+    tune += ["--cpu-price", "20/month", "--memory-price", "2/month"]
+
+    report = run(*tune, "-o", "json").report
+    first, second = report["autoscalers"]
+    assert (first["name"], second["name"]) == ("b-large", "a-small")
+    monthly = report["savings"]["monthly"]
+    assert monthly == pytest.approx(first["savings"]["monthly"] + second["savings"]["monthly"])
+    reasons = {each["name"]: each["reason"] for each in report["untuned"]}
+    assert reasons.keys() == {"ignored", "orphan", "queue"}
+    assert "cpu-risk" in reasons["ignored"]
+    assert "CPU" in reasons["queue"]
+    system = stage.plane.send("GET", "/api/v1/namespaces/kube-system")
+    assert report["cluster"]["uid"] == system["metadata"]["uid"]
+
+    text = run(*tune).out
+    assert max(map(len, text.splitlines())) <= 80
+    assert f"{monthly:,.0f} a month less" in words(text)
+    assert "5 workloads: 2 to change, 3 not tuned." in text
+    assert text.endswith("trimtab apply --report tune.json\n")
+    assert "░" not in text
+    assert "░" in run(*tune, "-o", "wide").out
+    patches = run(*tune, "-o", "patch").out
+    assert "patch horizontalpodautoscaler.autoscaling/b-large" in patches
+    assert "patch deployment/b-large" in patches
+
+
 def test_hpas_that_cannot_be_listed_are_unknown_and_not_absent(stage, run):
     stage.serving("web", 900)
     stage.hpa("web", resource("cpu", 50))
@@ -218,8 +303,9 @@ def test_prometheus_is_a_source_for_the_present_and_the_replay(stage, prometheus
     (tuned,) = run(*tune).report["autoscalers"]
     assert tuned["demand"][3] == pytest.approx(1)
     assert tuned["proposed"]["core_hours"] < tuned["current"]["core_hours"] / 3
-    unscaled = run(*tune, "deploy/other")
-    assert (unscaled.status, "no HPA scales it on CPU" in unscaled.err) == (3, True)
+    assert f"Deployment/other in {stage.name} has no HPA" in run(*tune, "deploy/other").refusal
+    both = run(*tune, "deploy/web", "deploy/other").report
+    assert [each["reason"] for each in both["untuned"]] == ["it has no HPA"]
 
     rule = {"apiGroups": ["", "apps"], "verbs": ["list"], "resources": ["pods", "deployments"]}
     grant(stage.plane, stage.name, "blind", [rule], stage.name)

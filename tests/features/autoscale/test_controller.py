@@ -66,6 +66,10 @@ def stage_rarities(stage):
     stage.external("idle", {}, "0")
     stage.deployment("idle", 2)
     stage.hpa("idle", supplied("External", "idle", "10"))
+    # Before Kubernetes 1.36, this HPA wakes a workload that was scaled to zero by hand.
+    stage.external("backlog", {}, "30")
+    stage.deployment("asleep", 0)
+    stage.hpa("asleep", supplied("External", "backlog", "10"), minReplicas=0)
 
 
 def conditions(status):

@@ -194,7 +194,7 @@ def test_what_else_a_new_request_touches_is_told():
 
 
 def test_the_demo_shows_both_settings_and_says_that_the_replay_is_coarse(run):
-    text = run("autoscale", "tune", "--demo", "--history", "2d").out
+    text = run("autoscale", "tune", "--demo", "--history", "2d", "-o", "wide").out
     for expected in (
         "fewer core-hours",
         "Time overloaded",

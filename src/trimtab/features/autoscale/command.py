@@ -1,6 +1,6 @@
 """Defines the commands `trimtab autoscale` and `trimtab autoscale tune`."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -14,14 +14,21 @@ from trimtab.features.autoscale.options import (
     TuningOptions,
     UtilizationOptions,
 )
+from trimtab.features.autoscale.output import SHOW_FORMATS, TUNE_FORMATS, render
 from trimtab.usage.sources.options import CacheOptions, PrometheusOptions
 
-_FORMATS = ("table", "wide", "json", "yaml")
+if TYPE_CHECKING:
+    from trimtab.features.autoscale.model import AutoscaleReport, TuneReport
+
 _SHARED = (
     "selector",
     *ClusterOptions.declared,
     *HpaControllerOptions.declared,
     *PrometheusOptions.declared,
+)
+_FROM_RECOMMEND = (
+    *("demo", "history", "at", "cpu_price", "memory_price"),
+    *("policies", "min_cpu", "max_cpu", "min_change", "limits", "allow_qos_change"),
 )
 
 
@@ -41,7 +48,7 @@ def autoscale() -> None:
 
 @command(
     ShowOptions,
-    formats=_FORMATS,
+    formats=SHOW_FORMATS,
     only=(*_SHARED, *UtilizationOptions.declared),
     without=("hpa_sync_period", *CacheOptions.declared),
     parent=autoscale,
@@ -53,36 +60,31 @@ def show(options: AutoscaleOptions, output: str) -> None:
     With no KIND/NAME or -l, it lists every HPA with its findings. The word `show` may be left out.
     `trimtab autoscale tune` proposes better settings.
     """
-    from trimtab.features.autoscale.output import render_report
     from trimtab.features.autoscale.workflow.show import autoscale as workflow
 
-    report = workflow(options)
-    chosen = bool(options.workloads or options.selector)
-    _write(report, output, render_report, detailed=chosen or output == "wide")
+    _write(workflow(options), output)
 
 
 @command(
     AutoscaleOptions,
-    formats=_FORMATS,
-    only=(*_SHARED, *TuningOptions.declared, "demo", "history", "at"),
+    formats=TUNE_FORMATS,
+    only=(*_SHARED, *TuningOptions.declared, *_FROM_RECOMMEND),
     parent=autoscale,
 )
 @click.argument("workloads", nargs=-1, metavar="[KIND/NAME]...")
 def tune(options: AutoscaleOptions, output: str) -> None:
-    """Replay past demand, and propose the request, target and bounds that reserve least."""
-    from trimtab.features.autoscale.output import render_tuning
+    """Replay past demand, and propose the request, target and bounds that cost least.
+
+    With no KIND/NAME, it ranks every HPA by what tuning would save. To carry the proposals out,
+    use -o patch, or save -o json and give the file to `trimtab apply --report`.
+    """
     from trimtab.features.autoscale.workflow.tune import tune as workflow
 
     with terminal.progress_bar("Reading history") as progress:
         report = workflow(options, progress)
-    _write(report, output, render_tuning)
+    _write(report, output)
 
 
-def _write(report: Any, output: str, render: Any, **more: Any) -> None:
-    from trimtab.features.autoscale.output import as_text
-
-    if output in ("json", "yaml"):
-        terminal.write(as_text(report, output))
-    else:
-        terminal.write(render(report, width=terminal.width(), color=terminal.colored(), **more))
+def _write(report: "AutoscaleReport | TuneReport", output: str) -> None:
+    terminal.write(render(report, output, width=terminal.width(), color=terminal.colored()))
     finish(report.notes, complete=report.complete, notes_shown=True)

@@ -10,6 +10,8 @@ from trimtab.base.resources import Amounts
 from trimtab.features.recommend.model.report import Cluster, Recommendation, Savings, Window
 from trimtab.k8s.autoscaling import MetricType, TargetType
 
+NOT_TUNED = "not-tuned"  # the code of the note that repeats an entry of `untuned`
+
 State = Literal["scaling", "holding", "stuck", "unknown", "no-hpa"]
 
 
@@ -56,6 +58,7 @@ class AutoscaleReport(Struct, frozen=True, kw_only=True):
     complete: bool  # false if something that was asked for could not be measured
     notes: tuple[Note, ...]
     autoscalers: tuple[Scaling, ...]
+    selected: bool = False  # whether workloads were chosen by name or label
 
 
 class Replay(Struct, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from trimtab.k8s.autoscaling import Autoscaler, Metric, ScalingRules
+from trimtab.k8s.versions import SCALED_TO_ZERO, Version
 from trimtab.sizing.hpa import metrics
 
 LimitReason = Literal["ScaleUpLimit", "ScaleDownLimit", "TooManyReplicas", "TooFewReplicas"]
@@ -135,7 +136,7 @@ class HpaInputs(NamedTuple):
     samples: Mapping[str, metrics.HpaSample] | metrics.MetricError
     custom_metrics: Mapping[int, MetricValues] = {}  # custom and external metrics, by position
     overlapping_hpas: Sequence[str] = ()  # other HPAs that select some of its pods
-    scaled_to_zero: bool = False  # by the HPA itself
+    may_wake: bool = False  # whether the controller scales the workload up from zero replicas
 
 
 class MetricOutcome(NamedTuple):
@@ -162,13 +163,24 @@ def reads_metrics(autoscaler: Autoscaler, scale: metrics.Scale) -> bool:
     return max(1, autoscaler.min_replicas) <= scale.replicas <= autoscaler.max_replicas
 
 
+def may_wake(autoscaler: Autoscaler, version: Version | None, *, scaled_to_zero: bool) -> bool:
+    """Whether the controller scales a workload up from zero. An unknown version counts as new.
+
+    `scaled_to_zero` is the HPA's condition ScaledToZero, which says that the HPA itself removed the
+    last pod. Releases without that condition wake any workload whose minReplicas is 0.
+    """
+    if version and version < SCALED_TO_ZERO:
+        return not autoscaler.min_replicas
+    return scaled_to_zero
+
+
 def decide(
     autoscaler: Autoscaler, seen: HpaInputs, limiter: ScaleLimiter, flags: metrics.HpaFlags
 ) -> HpaDecision:
     """Returns the HPA's next replica count: the largest proposal, limited by its `behavior`."""
     current = seen.scale.replicas
     if not current:
-        if autoscaler.min_replicas and not seen.scaled_to_zero:
+        if not seen.may_wake:
             return HpaDecision(0, "zero")
     elif not reads_metrics(autoscaler, seen.scale):
         bound = min(max(current, autoscaler.min_replicas), autoscaler.max_replicas)

@@ -14,17 +14,19 @@ from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.client.http import read_body
+from trimtab.cluster.permissions import server_version
 from trimtab.features.autoscale.logic.assessment import ObservedHpa, Rescale
 from trimtab.features.autoscale.logic.explanation import name_of
 from trimtab.features.autoscale.readers import objects
 from trimtab.features.autoscale.readers.usage import Samples, UsageSource
 from trimtab.k8s.autoscaling import Metric
 from trimtab.k8s.selectors import LabelIndex, parse_selector, selector_text
+from trimtab.k8s.versions import parse_version
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.wire.autoscalers import Hpa, MetricSource, autoscaler, milli, source_of
 from trimtab.k8s.wire.schema import Condition, millis
 from trimtab.k8s.workloads import ObjectReference, Requirement
-from trimtab.sizing.hpa.controller import HpaInputs, MetricValues, reads_metrics
+from trimtab.sizing.hpa.controller import HpaInputs, MetricValues, may_wake, reads_metrics
 from trimtab.sizing.hpa.metrics import (
     WHOLE_POD,
     HpaReading,
@@ -216,7 +218,7 @@ class NamespaceReader:
             samples,
             {index: each.value for index, each in found.items()},
             sorted(overlapping),
-            (hpa.status.condition("ScaledToZero") or Condition()).status == "True",
+            not scale.replicas and await self._may_wake(hpa),
         )
         conditions = filter(None, map(hpa.status.condition, ("AbleToScale", "ScalingActive")))
         return ObservedHpa(
@@ -234,6 +236,14 @@ class NamespaceReader:
                 if each.from_status
             ],
         )
+
+    async def _may_wake(self, hpa: Hpa) -> bool:
+        marked = (hpa.status.condition("ScaledToZero") or Condition()).status == "True"
+        spec = autoscaler(hpa)
+        if spec.min_replicas and not marked:  # no release wakes it
+            return False
+        version = parse_version(await server_version(self._client))
+        return may_wake(spec, version, scaled_to_zero=marked)
 
     def _samples_of(self, hpa: str, pods: Sequence[PodState]) -> Samples:
         """Gives the pods' samples, with those of deleted pods that the metrics API still has."""

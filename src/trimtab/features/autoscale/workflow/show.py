@@ -89,6 +89,7 @@ class _ReportBuilder:
             time=to_datetime(self._assessor.now // SECOND * SECOND),
             complete=not self._failures,
             notes=tuple(notes),
+            selected=not self._lists_all,
             autoscalers=tuple(
                 sorted(self._entries, key=lambda e: (e.namespace, _has_hpa(e), e.name))
             ),

@@ -1,29 +1,35 @@
-"""Runs `autoscale tune`: scans the CPU history of each scaled workload, and replays it."""
+"""Runs `autoscale tune`: scans the history of each scaled workload, and ranks the proposals."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from trimtab.base.errors import InputError
-from trimtab.base.notes import Note
+from trimtab.base.notes import Note, some_of
 from trimtab.base.tasks import run
 from trimtab.base.times import format_duration
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.snapshot.kinds import AUTOSCALERS
-from trimtab.features.autoscale.logic.advice import MinAvailablePdb, TuningSettings, advise
-from trimtab.features.autoscale.model import TuneReport
+from trimtab.features.autoscale.logic import ranking
+from trimtab.features.autoscale.logic.advice import MinAvailablePdb, TuningSettings
+from trimtab.features.autoscale.model import NOT_TUNED, TuneReport, UntunedHpa
 from trimtab.features.autoscale.options import AutoscaleOptions
-from trimtab.features.autoscale.readers.objects import HPA_KINDS, read_pdbs
+from trimtab.features.autoscale.readers.objects import HPA_KINDS, TargetFinder, read_pdbs
 from trimtab.features.autoscale.workflow.show import hpa_controller
 from trimtab.features.recommend.logic.namespaces import ExaminedWorkload
 from trimtab.features.recommend.logic.selection import refers_to
-from trimtab.features.recommend.model.report import Recommendation
 from trimtab.features.recommend.workflow.recommend import Progress, make_report
 from trimtab.features.recommend.workflow.request import read_request
+from trimtab.k8s.owners import key_of
 from trimtab.k8s.workloads import Owner
-from trimtab.sizing.hpa.metrics import MetricError
 from trimtab.usage.profile import SLOT
+
+# These options are recorded in the report's `settings`.
+_SCAN_SETTINGS = (
+    *("history", "namespace", "selector", "workloads", "min_history", "min_cpu", "max_cpu"),
+    *("min_change", "limits", "allow_qos_change", "cpu_price", "memory_price"),
+)
+_TUNING_SETTINGS = ("min_request", "min_replicas", "max_replicas")
 
 
 def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> TuneReport:
@@ -52,44 +58,59 @@ def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> Tune
         request, selection=selection, on_workload=keep, follows_policies=options.policies
     )
     report = make_report(options, request, progress)
-    rows: dict[tuple[str, Owner], list[Recommendation]] = defaultdict(list)
-    for row in sorted(report.containers, key=lambda row: row.position):
-        rows[row.namespace, Owner(row.kind, row.workload)].append(row)
-    namespaces = {namespace for namespace, _ in found}
-    pdbs = {} if options.demo else run(_read_pdbs(options, namespaces))
-    notes, tunings = list(report.notes), []
-    if unlisted := any(AUTOSCALERS.purpose in note.message for note in notes):
-        notes = [note for note in notes if note.code != "no-workloads"]
-    for (namespace, key), own in sorted(rows.items()):
-        if not (examined := found.get((namespace, key))):  # its Policy or an annotation says why
-            why = own[0].notes[0]
-            notes.append(Note(why.code, f"{key} in {namespace} is not tuned. {why.message}"))
-            continue
-        try:
-            if unlisted and not examined.workload.autoscalers:
-                raise MetricError("not every HPA could be listed")
-            tunings.append(advise(examined, own, pdbs.get(namespace, []), settings))
-        except MetricError as error:
-            notes.append(Note("not-tuned", f"{key} in {namespace} is not tuned: {error}."))
+    lists_all = not (selection.names or selection.labels)
+    pdbs, hpas = ({}, {}) if options.demo else run(_read(options, {name for name, _ in found}))
+    unlisted = any(AUTOSCALERS.purpose in note.message for note in report.notes)
+    scanned = ranking.ScannedCluster(report.containers, found, pdbs, hpas, not unlisted)
+    prices = request.settings.prices
+    tunings, untuned = ranking.rank(scanned, settings, prices)
+    if lists_all:
+        untuned += ranking.without_workload(scanned)
+    if not tunings and {each.reason for each in untuned} == {ranking.NO_HPA}:
+        raise _no_hpa(untuned)
+    notes = [n for n in report.notes if n.code != "no-workloads" or not (unlisted or untuned)]
+    notes += (
+        Note(NOT_TUNED, f"{each.workload} in {each.namespace} is not tuned: {each.reason}.")
+        for each in untuned
+    )
     if tunings and settings.controller.sync < SLOT:
         notes.append(_coarse(settings))
-    unanswered = len(tunings) < max(1, len(found)) if selection.names else unlisted
+    # That a named workload is not scaled on CPU is an answer. Any other reason leaves it open.
+    unanswered = any(e.reason not in (ranking.NO_HPA, ranking.NO_CPU_TARGET) for e in untuned)
     return TuneReport(
         cluster=report.cluster,
         window=report.window,
         risk=settings.risk,
         startup=format_duration(settings.startup),
-        complete=report.complete and not unanswered,
+        complete=report.complete and not (unanswered if selection.names else unlisted),
         notes=tuple(notes),
         autoscalers=tuple(tunings),
+        untuned=tuple(untuned),
+        savings=ranking.total_savings(tunings, prices),
+        settings={name: report.settings[name] for name in _SCAN_SETTINGS}
+        | {name: getattr(settings, name) for name in _TUNING_SETTINGS},
     )
 
 
-async def _read_pdbs(
+async def _read(
     options: AutoscaleOptions, namespaces: Iterable[str]
-) -> dict[str, list[MinAvailablePdb] | None]:
+) -> tuple[dict[str, list[MinAvailablePdb] | None], dict[tuple[str, str], Owner]]:
+    """Reads the namespaces' PDBs, and the target of every HPA, even one that the scan left out."""
     async with Client(load_access(options.kubeconfig, options.context)) as client:
-        return {name: await read_pdbs(client, name) for name in namespaces}
+        pdbs = {name: await read_pdbs(client, name) for name in namespaces}
+        hpas = await TargetFinder(client, options.namespace).autoscalers(needed=False)
+    return pdbs, {
+        (hpa.metadata.namespace, hpa.metadata.name): key_of(hpa.spec.scale_target_ref)
+        for hpa in hpas
+    }
+
+
+def _no_hpa(named: Sequence[UntunedHpa]) -> InputError:
+    workloads = some_of([f"{each.workload} in {each.namespace}" for each in named])
+    return InputError(
+        f"{workloads} {'has' if len(named) == 1 else 'have'} no HPA to tune; "
+        "`trimtab recommend` sizes a workload that has none"
+    )
 
 
 def _coarse(settings: TuningSettings) -> Note:

@@ -10,7 +10,7 @@ def sentences(report: Report) -> list[str]:
     savings = report.savings
     if savings.requests.cpu is None or savings.requests.memory is None:
         return []
-    lines = [_requests(savings)]
+    lines = [requests_sentence(savings)]
     if savings.nodes:
         lines.append(_nodes(savings.nodes))
     return lines + [printable(note.message) for note in savings.notes]
@@ -21,7 +21,8 @@ def money(amount: float) -> str:
     return f"{abs(amount):,.0f}" if abs(amount) >= 100 else f"{abs(amount):.2f}"
 
 
-def _requests(savings: Savings) -> str:
+def requests_sentence(savings: Savings) -> str:
+    """Says how far requests fall or rise, and what that is worth if there are prices."""
     cores, gib = savings.requests.cpu or 0, (savings.requests.memory or 0) / GI
     moves = [
         ("fall" if amount > 0 else "rise", f"{max(abs(amount), 0.01):,.2f} {unit}")
