@@ -227,3 +227,13 @@ def test_a_second_run_proposes_nothing(seed):
         assert not any(
             row.conversions or row.recommended != row.current for row in second.containers
         )
+
+
+@pytest.mark.parametrize(("risk", "stays"), [(0.9, True), (0.7, False)])
+def test_a_tuned_hpa_is_not_changed_again_for_missing_the_risk_by_chance(risk, stays):
+    noisy = {"app": loads(daily(7, 0.35), pods=12)}
+    before = web(target=15, most=400)
+    first = advise(before, noisy)
+    stricter = SETTINGS._replace(risk=risk * first.proposed.overloaded)
+    second = advise(applied(before, first), noisy, [], stricter)
+    assert (second.proposed == second.current, bool(said(second, "near-risk"))) == (stays, stays)

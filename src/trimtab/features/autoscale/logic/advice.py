@@ -1,7 +1,7 @@
 """Proposes one workload's request and HPA settings, and compares them with the current ones."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -10,20 +10,20 @@ from msgspec import structs
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
-from trimtab.base.resources import Amounts, describe
+from trimtab.base.resources import Amounts
 from trimtab.base.series import Array
 from trimtab.base.shares import format_share
-from trimtab.base.times import HOUR, HOURS_A_MONTH, format_duration, to_datetime
+from trimtab.base.times import HOUR, HOURS_A_MONTH, to_datetime
 from trimtab.features.autoscale.logic.choice import Choice, PodChooser
-from trimtab.features.autoscale.logic.explanation import name_of
+from trimtab.features.autoscale.logic.history import measured_history
 from trimtab.features.autoscale.logic.offers import PodBounds
 from trimtab.features.autoscale.logic.replay import Demand, Replayed, Setup, replay
-from trimtab.features.autoscale.logic.tuning import SetupSearch, hourly_cost
+from trimtab.features.autoscale.logic.tuning import SetupSearch, hourly_cost, misses_by_chance
+from trimtab.features.autoscale.logic.tuning_notes import caveats, memory_notes, row_notes
 from trimtab.features.autoscale.model import Replay, Tuning
 from trimtab.features.autoscale.options import TuningOptions
 from trimtab.features.recommend.logic.namespaces import ExaminedWorkload
 from trimtab.features.recommend.model.report import Recommendation, Savings, Window
-from trimtab.k8s.annotations import opts_out
 from trimtab.k8s.autoscaling import Autoscaler, Metric
 from trimtab.k8s.pods import as_admitted, pod_requests
 from trimtab.k8s.selectors import matches
@@ -32,16 +32,12 @@ from trimtab.sizing.cuts import blocks_cut
 from trimtab.sizing.hpa.conversion import tuned_conversion
 from trimtab.sizing.hpa.metrics import HpaFlags, MetricError, request_of
 from trimtab.sizing.model import HpaSettings
-from trimtab.usage.profile import SLOT, SlotTotals
-from trimtab.usage.rescaling import without_overlap
+from trimtab.usage.profile import SLOT
 
 _CHART_STEPS = 280
 _SAFE_MINIMUM = 2
 _MAX_REPLICAS = "max-replicas"  # the annotation, without its prefix
 _ABOVE_MAX_REPLICAS = "its maxReplicas is above max-replicas"
-_MEMORY_CHANGE = 0.25  # the share of a pod's memory from which `recommend` should come first
-# These notes of a row describe one container's usage, which a new number of pods changes.
-_USAGE_NOTES = ("starved", "small-change", "no-saving", "no-data", "duplicate-series", "hpa-floor")
 _BOUND_NOTES = ("limit-range", "quota", "pod-resources", "guaranteed", "minimum", "hpa")
 
 
@@ -90,7 +86,7 @@ class _Adviser:
         self._autoscaler, self._metric = autoscaler, metric = _cpu_target(workload)
         pod = max(workload.pods, key=lambda each: (each.active, each.created), default=None)
         self._spec, request = _measured_pod(examined, pod, metric)
-        self._slots, self._by_container, self._pods = _history(examined, metric)
+        self._slots, self._by_container, self._pods = measured_history(examined, metric)
         total = np.rint(1000 * np.sum(list(self._by_container.values()), axis=0)).astype(np.int64)
         self._demand = Demand(total, SLOT, settings.startup, settings.controller)
         minimum = max(1, autoscaler.min_replicas)  # with no pods there is no CPU to scale on
@@ -129,9 +125,9 @@ class _Adviser:
         start, end = int(self._slots[0]) * SLOT, int(self._slots[-1] + 1) * SLOT
         notes = (
             *self._notes,
-            *_row_notes(rows),
-            *_caveats(self._workload, self._spec, old, new),
-            *_memory_notes(recommended),
+            *row_notes(rows),
+            *caveats(self._workload, self._metric, self._spec, old, new),
+            *memory_notes(recommended),
         )
         return Tuning(
             namespace=self._workload.namespace,
@@ -156,7 +152,14 @@ class _Adviser:
             pod_requests(self._spec), sizing.prices
         )
         overloaded, broken = self._before.overloaded.mean() > self._risk, self._broken_option()
-        may_stay = not (overloaded or broken)
+        # An earlier proposal lies close to the risk, and must not be changed after every busy week.
+        near = self._metric.goal == "AverageValue" and misses_by_chance(
+            self._before, SLOT, self._risk
+        )
+        if near:
+            message = "Today's setup misses the risk by no more than its days differ"
+            self._note("near-risk", f"{message}, which is no reason to change it.")
+        may_stay = (near or not overloaded) and not broken
         # Where only maxReplicas is too high, lowering it is the proposal to beat.
         capped = None
         if broken == _ABOVE_MAX_REPLICAS and (trial := self._search.only_capped(today.offer)):
@@ -179,7 +182,7 @@ class _Adviser:
             self._notes += filter(None, [today.replica_bound])
             self._notes += (
                 Note(note.code, f"In a trial of smaller pods: {note.message}")
-                for note in _row_notes(chooser.smallest_pod(self._pods).rows)
+                for note in row_notes(chooser.smallest_pod(self._pods).rows)
                 if note.code in _BOUND_NOTES
             )
         elif choice.trial.cost > cost * (1 + 1e-9):
@@ -296,19 +299,6 @@ def _measured_pod(
     return spec, request
 
 
-def _history(examined: ExaminedWorkload, metric: Metric) -> tuple[Array, dict[str, Array], Array]:
-    """Returns the `_aligned` history of the containers that the metric measures."""
-    running = (each.name for each in examined.workload.spec.containers if each.role != "init")
-    loads = {name: examined.loads.get(name) for name in running if metric.container in (None, name)}
-    if not loads:
-        raise MetricError(f"its HPA names container {metric.container}, which it does not have")
-    slots, by_container, pods = _aligned(loads)
-    if len(slots) * SLOT < max(needed := examined.settings.min_history, SLOT):
-        have, need = (format_duration(each, terms=2) for each in (len(slots) * SLOT, needed))
-        raise MetricError(f"it has {have} of CPU history, and --min-history asks for {need}")
-    return slots, by_container, pods
-
-
 def _risk(examined: ExaminedWorkload, settings: TuningSettings) -> float:
     """Returns the lower of --risk and the workload's CPU risk.
 
@@ -376,56 +366,3 @@ def _charted(values: Array) -> tuple[float, ...]:
     steps = min(len(values), _CHART_STEPS)
     edges = np.arange(steps + 1) * len(values) // steps
     return tuple((np.add.reduceat(values, edges[:-1]) / np.diff(edges)).round(3).tolist())
-
-
-def _row_notes(rows: Sequence[Recommendation]) -> Iterator[Note]:
-    """Yields the rows' notes. One that does not hold for every container names its own."""
-    for row in rows:
-        for note in row.notes:
-            if note.code not in _USAGE_NOTES:
-                common = all(note in each.notes for each in rows)
-                yield note if common else Note(note.code, f"{row.container}: {note.message}")
-
-
-def _memory_notes(recommended: Sequence[Recommendation]) -> Iterator[Note]:
-    """Yields a note if `recommend` would change the pod's memory enough to change the proposal."""
-    running = [row for row in recommended if row.role != "init"]
-    now = sum(row.current.requests.memory or 0 for row in running)
-    then = sum(row.recommended.requests.memory or 0 for row in running)
-    if abs(then - now) > _MEMORY_CHANGE * now:
-        yield Note(
-            "memory-first",
-            f"`recommend` would take a pod's memory from {describe('memory', now)} to "
-            f"{describe('memory', then)}, which changes what a pod costs. Apply that first, with "
-            "--resource memory, and then tune.",
-        )
-
-
-def _caveats(workload: Workload, spec: PodSpec, old: Replay, new: Replay) -> Iterator[Note]:
-    autoscaler, metric = _cpu_target(workload)
-    if others := [each for each in autoscaler.metrics if each is not metric]:
-        names = ", ".join(map(name_of, others))
-        yield Note("other-metrics", f"Not replayed, and may add pods: {names}.")
-    if old is new:
-        return
-    if opts_out(workload.annotations):
-        yield Note("opt-out", "It has opted out, so `apply` leaves it as it is.")
-    memory = pod_requests(spec).memory
-    if memory and new.mean_pods > old.mean_pods:
-        more = describe("memory", memory * (new.mean_pods - old.mean_pods))
-        message = f"The extra pods request {more} more memory on average"
-        yield Note("more-memory", f"{message}, which is counted in the cost.")
-
-
-def _aligned(loads: Mapping[str, SlotTotals | None]) -> tuple[Array, dict[str, Array], Array]:
-    """Returns the five-minute slots common to all containers, their cores and the pod count."""
-    known = {
-        name: without_overlap(load) for name, load in loads.items() if load and len(load.slots)
-    }
-    if absent := loads.keys() - known.keys():
-        raise MetricError(f"container {min(absent)} has no CPU history")
-    seen, counts = np.unique(np.concatenate([e.slots for e in known.values()]), return_counts=True)
-    slots = seen[counts == len(known)]
-    places = {name: load.slots.searchsorted(slots) for name, load in known.items()}
-    cores = {name: known[name].cores[at] for name, at in places.items()}
-    return slots, cores, np.max([known[name].pods[at] for name, at in places.items()], axis=0)

@@ -17,6 +17,7 @@ DEFAULT_PRICES = Amounts(0.031611, 0.004237)  # OpenCost's, of a core-hour and a
 _SIZES = 4  # how many requests are tried
 _LOWEST_TARGET = 20  # percent of the request
 _FLOORS = (0.25, 0.5, 0.75, 0.9)  # quantiles of demand for minReplicas to cover
+_MOST_EXCESS = 0.2  # the share of the risk by which a setup may miss it by chance
 _MAX_REPLICAS_MARGIN = 1.5  # maxReplicas over the most pods in the replay
 
 
@@ -57,12 +58,22 @@ def likely_overload(replayed: Replayed, step: int) -> float:
 
     The cheapest setup that just met the risk was partly lucky, and would miss it in future.
     """
+    return float(replayed.overloaded.mean()) + _standard_error(replayed, step)
+
+
+def misses_by_chance(replayed: Replayed, step: int, risk: float) -> bool:
+    """Whether a replay is over the risk by so little that other days may well be within it."""
+    excess = float(replayed.overloaded.mean()) - risk
+    return 0 < excess <= min(2 * _standard_error(replayed, step), _MOST_EXCESS * risk)
+
+
+def _standard_error(replayed: Replayed, step: int) -> float:
+    """Returns the standard error of the days' overloaded shares, or a single day's own share."""
     steps = len(replayed.overloaded)
     days = max(1, round(steps * step / DAY))
     edges = np.arange(days + 1) * steps // days
     shares = np.add.reduceat(replayed.overloaded, edges[:-1]) / np.diff(edges)
-    standard_error = shares.std(ddof=1) / math.sqrt(days) if days > 1 else shares[0]
-    return float(replayed.overloaded.mean() + standard_error)
+    return float(shares.std(ddof=1) / math.sqrt(days) if days > 1 else shares[0])
 
 
 class SetupSearch:
