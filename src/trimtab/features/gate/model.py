@@ -1,8 +1,8 @@
 """Defines what a gate measured and its verdict. A GateSummary is also what `--save` writes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 
@@ -20,11 +20,16 @@ Verdict = Literal["passed", "failed", "incomplete", "skipped"]
 Figure = int | float  # bytes stay whole, and exact
 
 TOTAL_SUFFIX = " total"
+T = TypeVar("T")
 
 
 def total_key(key: str) -> str:
     """Returns the key under which UsageBudgets holds a budget's limits on the sum of replicas."""
     return key + TOTAL_SUFFIX
+
+
+def nearest_rank(ordered: Sequence[T], percentile: int) -> T:
+    return ordered[-(-len(ordered) * percentile // 100) - 1]
 
 
 class Percentiles(Struct, frozen=True):
@@ -45,6 +50,13 @@ class Percentiles(Struct, frozen=True):
         return figure
 
 
+class UsageAtRequest(Struct, frozen=True):
+    """Holds a reading, and the request that its container had at that time."""
+
+    used: float
+    request: float
+
+
 class Measured(Struct, frozen=True):
     """Holds the usage of a container, a node's system container or a kubemark process."""
 
@@ -55,7 +67,9 @@ class Measured(Struct, frozen=True):
     cpu: Percentiles | None
     memory: Percentiles | None
     workload: str = ""  # its name; empty outside pods, and in summaries that did not record it
-    requests: Amounts | None = None  # the highest during the run; None if the pod was not read
+    requests: Amounts | None = None  # at the end of the run; None if the pod was not read
+    # For each request that changed during the run, the 99th percentile of usage over request.
+    resized: Mapping[Resource, UsageAtRequest] = {}
 
     def __getitem__(self, resource: Resource) -> Percentiles | None:
         return self.cpu if resource == "cpu" else self.memory
@@ -63,6 +77,12 @@ class Measured(Struct, frozen=True):
     @property
     def name(self) -> str:
         return f"{self.pod}/{self.container}"
+
+    def at_request(self, resource: Resource) -> UsageAtRequest | None:
+        """Returns the usage to hold to the container's request, or None if either is unknown."""
+        request, figures = (self.requests or Amounts())[resource], self[resource]
+        unchanged = UsageAtRequest(figures.p99, request) if figures and request else None
+        return self.resized.get(resource, unchanged)
 
     @property
     def budget_names(self) -> tuple[str, ...]:

@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from trimtab.base.resources import describe
+from trimtab.base.resources import Amounts, describe
 from trimtab.base.times import SECOND, to_datetime
+from trimtab.features.gate.logic.requests import requests_in_force
 from trimtab.features.gate.model import Interruption
 from trimtab.k8s.wire import convert, pod_status
 from trimtab.k8s.wire import schema as api
@@ -31,6 +32,7 @@ class ObservedPod(NamedTuple):
     pod: Pod
     restarts: Mapping[str, Restarts]  # of the containers that have any
     eviction: pod_status.PodEviction | None
+    requests: Mapping[str, Amounts]  # by container
 
 
 def observed(item: api.Pod) -> ObservedPod:
@@ -40,7 +42,9 @@ def observed(item: api.Pod) -> ObservedPod:
             end = each.last_state.terminated
             time, code = (api.millis(end.finished_at), end.exit_code) if end else (None, None)
             restarts[each.name] = Restarts(each.restart_count, time, code)
-    return ObservedPod(convert.pod(item), restarts, pod_status.eviction_of(item))
+    pod = convert.pod(item)
+    requests = requests_in_force(pod, item.status)
+    return ObservedPod(pod, restarts, pod_status.eviction_of(item), requests)
 
 
 class PodHistory:

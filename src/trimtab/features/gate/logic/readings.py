@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from trimtab.base.notes import Note, some_of
-from trimtab.base.resources import Amounts
+from trimtab.base.resources import RESOURCES
 from trimtab.base.times import to_datetime
+from trimtab.features.gate.logic.requests import RequestHistory
 from trimtab.features.gate.model import (
     PERCENTILES,
     GateSummary,
@@ -16,6 +17,7 @@ from trimtab.features.gate.model import (
     Measured,
     Percentiles,
     WorkloadTotal,
+    nearest_rank,
 )
 from trimtab.k8s.attribution import likely_workload_name
 from trimtab.usage.live.model import NodeSample, PodSample, Reading
@@ -29,13 +31,14 @@ def percentiles(samples: Iterable[float]) -> Percentiles | None:
     count = len(ordered)
     if not count:
         return None
-    return Percentiles(count, *(ordered[-(-count * each // 100) - 1] for each in PERCENTILES))
+    return Percentiles(count, *(nearest_rank(ordered, each) for each in PERCENTILES))
 
 
 class _Series:
     def __init__(self) -> None:
         self.cpu = array("d")
         self.memory = array("Q")
+        self.times = {resource: array("q") for resource in RESOURCES}  # of those readings
         self.latest: dict[str, int] = {}  # by node, since a pod may move and clocks differ
 
 
@@ -76,7 +79,7 @@ class RunReadings:
         workload: Callable[[str, str, str], str] = lambda _, pod, node: likely_workload_name(
             pod, node
         ),
-        requests: Callable[[str, str, str], Amounts | None] = lambda *container: None,
+        requests: Callable[[str, str, str], RequestHistory | None] = lambda *container: None,
     ) -> None:
         """Both functions take a namespace and a pod, and then a node or a container."""
         self._workload, self._requests = workload, requests
@@ -152,8 +155,10 @@ class RunReadings:
         series.latest[node] = reading.time
         if reading.cpu is not None and _is_known(reading.cpu):
             series.cpu.append(reading.cpu)
+            series.times["cpu"].append(reading.time)
         if reading.memory is not None and _is_known(reading.memory):
             series.memory.append(int(reading.memory))
+            series.times["memory"].append(reading.time)
 
     def summary(self, start: int, end: int) -> GateSummary:
         """Summarizes the readings, with no verdict. A node that failed most probes is unreached."""
@@ -200,7 +205,15 @@ class RunReadings:
         if kind != "container":
             return Measured(*key, *usage)
         workload = self._workload(namespace, pod, next(iter(series.latest)))
-        return Measured(*key, *usage, workload, self._requests(namespace, pod, container))
+        if not (history := self._requests(namespace, pod, container)):
+            return Measured(*key, *usage, workload)
+        resized = {}
+        for resource in RESOURCES:
+            amounts = series.cpu if resource == "cpu" else series.memory
+            readings = zip(series.times[resource], amounts, strict=True)
+            if pair := history.usage_at_request(resource, readings):
+                resized[resource] = pair
+        return Measured(*key, *usage, workload, history.latest, resized)
 
 
 def _is_known(amount: float | None) -> bool:

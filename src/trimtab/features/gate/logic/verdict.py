@@ -63,7 +63,8 @@ def judge(measured: GateSummary, criteria: PassCriteria) -> GateSummary:
         checks.against_requests()
     checks.against_baseline()
     interruptions = checks.judge_interruptions()
-    comparisons, notes = checks.comparisons, [*measured.notes, *checks.notes]
+    comparisons = checks.comparisons
+    notes = [*measured.notes, *checks.missing_readings(), *checks.notes]
     gaps = [*measured.gaps, *_unreached(measured.unreached), *checks.unmatched(), *checks.gaps]
     if not checks.named:
         advice = "check the namespace, and that its pods ran for 30 s or more"
@@ -134,6 +135,8 @@ class _RunChecks:
         self.comparisons: list[LimitCheck] = []
         self.notes: list[Note] = []
         self.gaps: list[Note] = []
+        # The containers that have a limit, but no readings to compare with it.
+        self._unread: dict[Resource, set[str]] = {resource: set() for resource in RESOURCES}
 
     def _limit(self, keys: Sequence[str], resource: Resource) -> float | None:
         """Returns the limit of the first key that sets one for this resource."""
@@ -151,13 +154,12 @@ class _RunChecks:
         self.comparisons.append(structs.replace(check, violation=violation))
 
     def against_budgets(self) -> None:
-        unread: dict[Resource, list[str]] = {resource: [] for resource in RESOURCES}
         for name, each in self.named.items():
             for resource in RESOURCES:
                 if not (limit := self._budget(each, resource)):
                     continue
                 if not (figures := each[resource]):
-                    unread[resource].append(name)
+                    self._unread[resource].add(name)
                     continue
                 used, key = figures.p99, self._names.key(each)
                 scale, unit = (1, "CPU") if resource == "cpu" else (MI, "MB of memory")
@@ -166,10 +168,13 @@ class _RunChecks:
                 self.comparisons.append(
                     LimitCheck("budget", each.namespace, name, resource, used, limit, text, key)
                 )
-        for resource, names in unread.items():
+
+    def missing_readings(self) -> Iterator[Note]:
+        for resource, names in self._unread.items():
             if names:
-                message = f"no {label(resource)} readings of {some_of(names)}"
-                self.notes.append(Note("no-readings", message))
+                yield Note(
+                    "no-readings", f"no {label(resource)} readings of {some_of(sorted(names))}"
+                )
 
     def against_totals(self) -> None:
         for each in self._run.totals:
@@ -194,13 +199,22 @@ class _RunChecks:
                 unread.add(key)
                 continue
             for resource in RESOURCES:
-                if not (request := each.requests[resource]):
-                    unset[resource].add(key)
-                elif figures := each[resource]:
+                if pair := each.at_request(resource):
                     check = LimitCheck(
-                        "request", each.namespace, name, resource, figures.p99, request, None, key
+                        "request",
+                        each.namespace,
+                        name,
+                        resource,
+                        pair.used,
+                        pair.request,
+                        None,
+                        key,
                     )
                     self._add(check, f"container {name}")
+                elif each.requests[resource]:
+                    self._unread[resource].add(name)
+                else:
+                    unset[resource].add(key)
         for resource, keys in unset.items():
             if keys:
                 message = f"no {label(resource)} request to check in {some_of(sorted(keys))}"

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from trimtab.base.errors import InputError, SourceError, TrimtabError
 from trimtab.base.notes import Note, some_of
-from trimtab.base.resources import Amounts
 from trimtab.base.tasks import as_finished, together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.informers.informer import Informer
 from trimtab.cluster.owners import OwnerChains
 from trimtab.features.gate.logic.interruptions import ObservedPod, PodHistory, observed
+from trimtab.features.gate.logic.requests import RequestHistory
 from trimtab.features.gate.model import Interruption
 from trimtab.k8s.attribution import likely_parent, likely_workload_name
 from trimtab.k8s.owners import INTERMEDIATE, key_of
@@ -41,7 +41,7 @@ class RunPods:
         self._start: int | None = None
         self._histories: dict[str, PodHistory] = {}  # by UID
         self._latest: dict[tuple[str, str], Pod] = {}  # by namespace and name
-        self._requests: dict[tuple[str, str, str], Amounts] = {}
+        self._requests: dict[tuple[str, str, str], RequestHistory] = {}
         self._workloads: dict[tuple[str, ObjectReference], str] = {}  # by a pod's direct owner
         self._new_owners: dict[tuple[str, ObjectReference], Pod] = {}
         self._missed = ""  # why the watch may have missed a status
@@ -82,7 +82,7 @@ class RunPods:
         pod = self._latest.get((namespace, name))
         return self._workload_of(pod) if pod else likely_workload_name(name, node)
 
-    def requests(self, namespace: str, name: str, container: str) -> Amounts | None:
+    def requests(self, namespace: str, name: str, container: str) -> RequestHistory | None:
         return self._requests.get((namespace, name, container))
 
     def interruptions(self) -> Iterator[Interruption]:
@@ -118,9 +118,9 @@ class RunPods:
         else:
             self._histories[pod.uid] = PodHistory(seen, self._start)
         self._latest[pod.namespace, pod.name] = pod
-        for each in pod.spec.containers:
-            key = pod.namespace, pod.name, each.name
-            self._requests[key] = _highest(each.resources.requests, self._requests.get(key))
+        for container, requests in seen.requests.items():
+            key = pod.namespace, pod.name, container
+            self._requests.setdefault(key, RequestHistory(requests)).add(self._now(), requests)
         if (owner := pod.metadata.reference) and (pod.namespace, owner) not in self._workloads:
             self._new_owners[pod.namespace, owner] = pod
 
@@ -166,13 +166,6 @@ class RunPods:
             return likely_workload_name(pod.name, pod.node) if pod.static else pod.name
         known = self._workloads.get((pod.namespace, owner))
         return known or (likely_parent(key_of(owner), pod.labels) or owner).name
-
-
-def _highest(now: Amounts, earlier: Amounts | None) -> Amounts:
-    """Keeps a pod's highest requests, so that usage from before a resize is not held against it."""
-    if earlier is None or earlier == now:
-        return now
-    return Amounts.of(lambda each: max(filter(None, (now[each], earlier[each])), default=None))
 
 
 def _cause(error: TrimtabError) -> str:
