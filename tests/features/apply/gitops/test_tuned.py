@@ -35,6 +35,16 @@ def test_the_command_writes_both_and_says_in_which_order_to_deploy(folder, run, 
     assert "Before deploying the workload, change only" in done.out
 
 
+def test_a_request_never_changes_without_the_hpas_change(folder, run, tmp_path):
+    before = folder.write({"api.yaml": deployment(), "hpa.yaml": converted(hpa())}).contents()
+    edited = json.loads(tune_json(report(ROW), ROW))
+    edited["autoscalers"][0]["containers"][0]["conversions"] = []
+    (saved := tmp_path / "tune.json").write_text(json.dumps(edited))
+    done = run("apply", "--report", saved, "--files", folder.root, "--yes")
+    assert done.status == 3 and "HPA shop/api and its workload stay" in done.err
+    assert folder.contents() == before
+
+
 def test_bounds_stay_numbers_in_json_where_only_the_hpa_changes(folder):
     folder.write({"api.yaml": deployment(), "hpa.json": json.dumps(yaml.safe_load(hpa()))})
     ((name, text),) = folder.apply(HPA_ONLY).items()

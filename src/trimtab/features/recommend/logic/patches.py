@@ -259,7 +259,7 @@ def patchable(row: Recommendation) -> bool:
 
 def where_to_change(rows: Iterable[Recommendation]) -> list[str]:
     """Returns the rows' note messages that say how to make the changes that no patch can make."""
-    codes = ("change-at", "injected", "quota-full")
+    codes = ("change-at", "injected", "quota-full", "order")
     notes = (note for row in rows for note in row.notes if note.code in codes)
     return list(dict.fromkeys(note.message for note in notes))
 

@@ -35,6 +35,7 @@ from trimtab.features.recommend.logic.patches import (
     changed_resources,
     changes,
     tuned_change,
+    where_to_change,
 )
 from trimtab.features.recommend.model.report import (
     REPORT_VERSION,
@@ -228,8 +229,8 @@ def _tuning(data: dict[str, Any]) -> Report:
             if check_proposal(entry, own):
                 rows += own
             else:
-                message = f"HPA {name[1:-1]} and its workload stay as they are, since its rows"
-                notes.append(Note("not-applied", f"{message} have no conversion for the HPA."))
+                why = " ".join(where_to_change(own)) or "Its rows have no conversion for the HPA."
+                notes.append(Note("not-applied", f"HPA {name[1:-1]} and its workload stay. {why}"))
         except InputError as error:
             raise InputError(f"HPA {name[1:-1]}: {error}") from None
     complete = saved.complete and len(notes) == len(saved.notes)
