@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 from msgspec import structs
 
 from trimtab.base.notes import Note
@@ -21,12 +20,11 @@ from trimtab.k8s.pods import as_admitted, pod_requests, with_resources
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Container, PodSpec, Workload
 from trimtab.sizing.estimates import Estimate, HpaEffect
+from trimtab.sizing.hpa.headroom import unevenness
 from trimtab.sizing.hpa.metrics import request_of
-from trimtab.usage.profile import SlotTotals
 
 _SETTINGS_NOTES = ("policy", UNREAD_POLICY, "annotated")
 _LIMIT_MARGIN = 1.1  # of a CPU limit, over the usage at which the HPA adds pods
-_HOT = 1.25  # the busiest pod's usage over the mean, from which the load counts as uneven
 
 
 class BoundedPod(NamedTuple):
@@ -67,7 +65,7 @@ class PodBounds:
         self._context = replace(context, quotas=QuotaLedger(Namespace(workload.namespace, ())))
         total = math.fsum(usage.values())
         self._shares = {name: mean / total for name, mean in usage.items() if mean}
-        self.unevenness = _unevenness(examined.loads[max(usage, key=usage.__getitem__)])
+        self.unevenness = unevenness(examined.loads[max(usage, key=usage.__getitem__)])
         measured = [each for each in self._template.containers if each.name in usage]
         # No patch reaches an injected container, or changes what a pod reserves as a whole.
         fixed = "cpu" not in settings.resources or self._template.resources.requests != Amounts()
@@ -144,14 +142,6 @@ class PodBounds:
 
 def _millicores(cores: float) -> int:
     return max(1, round(min(1000 * cores, UNBOUNDED)))
-
-
-def _unevenness(load: SlotTotals) -> float:
-    """Returns the busiest pod's usual usage over the pods' mean, or 1 if the load is about even."""
-    known = (load.cores > 0) & ~np.isnan(load.top)
-    ratios = load.top[known] * load.pods[known] / load.cores[known]
-    usual = float(np.median(ratios)) if len(ratios) else 1
-    return usual if usual >= _HOT else 1
 
 
 def _without_target(workload: Workload, metric: Metric) -> Workload:
