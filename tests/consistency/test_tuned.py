@@ -221,6 +221,22 @@ def test_a_real_shortage_is_still_found(workload, ran_as, more):
     assert row.recommended.requests.cpu > 0.18
 
 
+def test_pods_that_cannot_start_are_a_shortage_even_if_no_pod_has_the_templates_size():
+    resized = web("150m", bounded("128m"), age=DAY, pods=9).pods
+    pending = structs.replace(resized[-1], running=())
+    stuck = structs.replace(TUNED, pods=(*resized[:-1], pending))
+    (row,) = scan(stuck, DAILY, pod_counts(DAILY, BEFORE)).rows
+    assert "hpa-rescaled" not in codes(row)
+    assert row.recommended.requests.cpu > 0.18
+
+
+def test_history_that_lacks_some_pods_is_not_spread_over_all_of_them():
+    ten = web("1", bounded("600m", least=10), age=9 * DAY, pods=10)
+    (row,) = scan(ten, np.full(len(TIMES), 2.0), np.full(len(TIMES), 4)).rows
+    assert "hpa-rescaled" not in codes(row)
+    assert row.usage.cpu_p50 == pytest.approx(0.5, rel=0.05)
+
+
 def test_a_brief_failure_of_the_hpa_does_not_bring_back_the_old_history():
     failing = web("143m", bounded("128m", failing=True))
     assert cpu_of(scan(failing, DAILY, changed(BEFORE, TUNED, 30 * HOUR)).rows) == [0.143]

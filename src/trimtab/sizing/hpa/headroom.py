@@ -18,19 +18,25 @@ from trimtab.base.times import format_time
 from trimtab.k8s.workloads import PodSpec, Workload
 from trimtab.sizing.estimates import HpaEffect
 from trimtab.sizing.evidence import AT_LIMIT
-from trimtab.sizing.hpa.history import CpuScaling, cpu_scaling, is_stuck, slots_before_change
+from trimtab.sizing.hpa.history import (
+    CpuScaling,
+    cpu_scaling,
+    is_stuck,
+    misses_pods,
+    slots_before_change,
+)
 from trimtab.sizing.risk.series import throttling_factors
 from trimtab.usage.profile import BUCKET_CORES, SLOT, SLOTS_PER_HOUR, Profile, SlotTotals
 from trimtab.usage.rescaling import with_pods
 
 _ROUNDING = 1.01  # of a target to whole millicores
-_CLEARLY_OVER = 1.05
+_CLEARLY_OVER = 1.05  # usage this far above a request counts as a shortage
 _LAG_SHARE = 0.05  # of the time, pods may be overloaded while the HPA adds more
 _NEARLY_ALL = 0.9  # a pod whose bursts reach this share of its request keeps all of it
 _SHARE_SLACK = 1.25  # a container's share of its pod's usage varies by this much
 _HOT_POD = 1.25  # lasting usage, over the average pod's
 _SPIKE = 1.5  # over the average pod for five minutes, or over the request for one sample
-_MORE_LOAD = 1.1
+_MORE_LOAD = 1.1  # with this much more load per pod, the memory that was measured may not hold
 
 
 def under_hpa(
@@ -45,6 +51,8 @@ def under_hpa(
         return {}
     count = slots_before_change(measured)
     if measured.metric.goal == "Utilization" and not count:
+        return {}
+    if count and misses_pods(measured, workload):
         return {}
     pods = np.append(measured.replicas(measured.target)[:count], measured.pods[count:])
     scaling = replace(measured, pods=pods)

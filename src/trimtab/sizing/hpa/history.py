@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from trimtab.base.series import Array, Floats, Mask
 from trimtab.base.times import DAY, HOUR, MINUTE
 from trimtab.k8s.autoscaling import Autoscaler, Behavior, Metric
-from trimtab.k8s.workloads import PodSpec, Workload
+from trimtab.k8s.workloads import Pod, PodSpec, Workload
 from trimtab.sizing.hpa.metrics import HpaFlags, tolerance_band
 from trimtab.usage.profile import SLOT, SLOTS_PER_HOUR, Profile
 from trimtab.usage.rescaling import without_overlap
@@ -111,21 +111,31 @@ def _requests(spec: PodSpec, metric: Metric) -> dict[str, float]:
 def is_stuck(scaling: CpuScaling, workload: Workload) -> bool:
     """Whether the workload lacks pods because scaling fails, and not because the HPA has changed.
 
-    The HPA's status may say so. Or else pods of today's size have been too few for the last hour,
-    and no more have started since, as when new pods cannot be scheduled.
+    The HPA's status may say so. Or else the pods have been too few for the last hour, and either
+    a pod has waited that long to start, or none has been added beside pods of today's size.
     """
     if scaling.autoscaler.failing:
         return bool((_lasting(scaling.too_few) & scaling.last_day).any())
-    running = [pod for pod in workload.pods if pod.active and pod.running]
-    hour_ago = (int(scaling.slots[-1]) + 1) * SLOT - HOUR
+    running = sum(pod.active and bool(pod.running) for pod in workload.pods)
     return (
         bool(scaling.too_few[-SLOTS_PER_HOUR:].all())
-        and len(running) <= math.ceil(scaling.pods[-1])
+        and running <= math.ceil(scaling.pods[-1])
         and any(
-            pod.created < hour_ago and _requests(pod.spec, scaling.metric) == scaling.requests
-            for pod in running
+            not pod.running or _requests(pod.spec, scaling.metric) == scaling.requests
+            for pod in _older_than_an_hour(scaling, workload)
         )
     )
+
+
+def misses_pods(scaling: CpuScaling, workload: Workload) -> bool:
+    """Whether the history's last hour lacks pods that ran then, so that the demand is unknown."""
+    running = sum(bool(pod.running) for pod in _older_than_an_hour(scaling, workload))
+    return running > math.ceil(float(scaling.pods[-SLOTS_PER_HOUR:].max()))
+
+
+def _older_than_an_hour(scaling: CpuScaling, workload: Workload) -> list[Pod]:
+    hour_ago = (int(scaling.slots[-1]) + 1) * SLOT - HOUR
+    return [pod for pod in workload.pods if pod.active and pod.created < hour_ago]
 
 
 def slots_before_change(scaling: CpuScaling) -> int:
@@ -141,12 +151,16 @@ def slots_before_change(scaling: CpuScaling) -> int:
         return 0
     wrong = _lasting(scaling.too_few) | _lasting(scaling.too_many)
     count = int(np.flatnonzero(wrong)[-1]) + 1
-    # `autoscale tune` proposes no Utilization target, so there the change itself must be seen.
+    # `autoscale tune` sets AverageValue targets, which therefore count at once. A Utilization
+    # target counts only once the history shows that the pods follow it.
     return count if scaling.metric.goal != "Utilization" or _seen_to_change(scaling, count) else 0
 
 
 def _seen_to_change(scaling: CpuScaling, count: int) -> bool:
-    """Whether pods have followed the target since slot `count`, at demands where they did not."""
+    """Whether the pods have followed the target for an hour since slot `count`.
+
+    Only levels of demand at which they nearly always failed to follow it before show a change.
+    """
     wanted, autoscaler = scaling.replicas(scaling.target), scaling.autoscaler
     since = wanted[count:]
     since = since[(since > max(1, autoscaler.min_replicas)) & (since < autoscaler.max_replicas)]
