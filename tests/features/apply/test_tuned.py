@@ -132,6 +132,25 @@ def test_a_killed_run_is_finished_or_rolled_back_by_the_next(shop, meanwhile, ha
         assert (shop.apply(observe="1m").status, scaled.settings()) == (0, ("700m", 2, 8))
 
 
+@pytest.mark.parametrize(
+    ("proposal", "cores", "refusal"),
+    [
+        pytest.param((0.1, 0.08, 1, 20), "5", "7 replicas", id="a lower target, with old pods"),
+        pytest.param((0.1, 0.08, 1, 20), "8", None, id="room for both"),
+        pytest.param((1.2, 1.0, 6, 8), "7500m", "6 replicas", id="a higher minimum of larger pods"),
+    ],
+)
+def test_a_rollout_that_a_quota_would_stall_is_not_begun(shop, proposal, cores, refusal):
+    scaled = Scaled(shop, proposal)
+    hard = {"requests.cpu": cores}
+    quota = shop.add("v1", "ResourceQuota", "cpu", {"hard": hard})
+    shop.status(quota, {"hard": hard, "used": {"requests.cpu": "1"}})
+    done = shop.apply("--dry-run")
+    assert done.status == (3 if refusal else 0), done.out + done.err
+    assert not refusal or (refusal in said(done) and "ResourceQuota cpu" in said(done))
+    assert scaled.specs() == scaled.original
+
+
 def test_a_proposal_for_the_hpa_alone_replaces_no_pod(shop):
     scaled = Scaled(shop, (1.0, 0.8, 2, 9))
     assert (shop.apply(observe="5m").status, scaled.settings()) == (0, ("800m", 2, 9))

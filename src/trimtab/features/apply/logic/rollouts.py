@@ -20,7 +20,12 @@ from trimtab.features.apply.logic.desired import (
     visible_changes,
 )
 from trimtab.features.apply.logic.next_deployment import protect_next_deployment
-from trimtab.features.apply.logic.tuned_hpas import path_of, plan_tuned, with_tuned_target
+from trimtab.features.apply.logic.tuned_hpas import (
+    path_of,
+    plan_tuned,
+    reserve_for_rollout,
+    with_tuned_target,
+)
 from trimtab.features.apply.model.status import Document, LiveWorkload, OtherControllers
 from trimtab.features.recommend.logic.bounds.caps import (
     NodeSizes,
@@ -69,6 +74,8 @@ class TemplatePlanner:
         after = as_admitted(resized(template, declared), ranges)
         self._check_bounds(workload, before, after, wanted)
         conversions, cautions = self._conversions(desired, workload, before, after)
+        if tuned.before:
+            reserve_for_rollout(desired, workload, before, after, self.quotas)
         self.quotas.charge(workload, before, after)
         patch = Step(
             action="patch",

@@ -1,5 +1,6 @@
 """Plans the steps that give an HPA or ScaledObject the settings that `autoscale tune` proposes."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,13 +13,15 @@ from trimtab.cluster.guard.logic.fields import value_at
 from trimtab.cluster.guard.model import Change, FieldPath, Step
 from trimtab.features.apply.logic.desired import DesiredSizes, Skip
 from trimtab.features.apply.model.status import ApiObject, LiveWorkload, OtherControllers
+from trimtab.features.recommend.logic.bounds.caps import QuotaLedger
 from trimtab.features.recommend.logic.hpa import describe_conversion
 from trimtab.features.recommend.logic.patches import HpaPatch, changes
 from trimtab.k8s.autoscaling import Autoscaler, Metric
 from trimtab.k8s.wire import autoscalers as wire
-from trimtab.k8s.workloads import Workload
+from trimtab.k8s.workloads import PodSpec, Workload
 from trimtab.sizing.hpa.conversion import (
     digest_of,
+    during_rollout,
     is_done,
     new_settings,
     stages,
@@ -57,6 +60,43 @@ def plan_tuned(
         [each for each in steps if not each.after_rollout],
         [each for each in steps if each.after_rollout],
     )
+
+
+def reserve_for_rollout(
+    desired: DesiredSizes, workload: Workload, old: PodSpec, new: PodSpec, quotas: QuotaLedger
+) -> None:
+    """Reserves quota for the pods that a tuned HPA adds during the rollout, or raises Skip.
+
+    A Deployment adds them to its old and new ReplicaSets alike. If they fill a quota, no new pod
+    can start and no old pod is removed, and the rest of the namespace has no room either.
+    """
+    present = workload.replicas or 0
+    if not desired.tuned or (needed := _replicas_during_rollout(desired, present)) <= present:
+        return
+    rooms = (room for spec in (old, new) for room in quotas.free_for(workload, spec))
+    pods, quota = min(rooms, default=(math.inf, ""))
+    if (room := pods - workload.surges) < needed:
+        raise Skip(
+            "quota",
+            f"During the rollout its HPA would run about {needed} replicas of either size, but "
+            f"{quota} leaves room for {max(0, room)}. Raise the quota until the rollout is over, "
+            "or apply this when the load is lower.",
+        )
+    quotas.reserve_for_tuning(workload, old, needed)
+
+
+def _replicas_during_rollout(desired: DesiredSizes, present: int) -> int:
+    """Estimates how many replicas the present load needs under the HPA's settings for a rollout."""
+    tuned = desired.tuned
+    assert tuned and tuned.previous
+    # A pod uses about the old target, or less if minReplicas keeps more pods than the load needs.
+    per_pod = tuned.previous.average_value
+    used = [r.usage.cpu_p95 for name, r in desired.rows.items() if tuned.container in (None, name)]
+    if None not in used:
+        per_pod = min(per_pod, sum(filter(None, used)))
+    settings = during_rollout(tuned)
+    wanted = math.ceil(round(present * per_pod / settings.average_value, 6))
+    return min(max(wanted, settings.min_replicas), settings.max_replicas)
 
 
 def has_requests(desired: DesiredSizes, requests: dict[str, float | None]) -> bool:
