@@ -329,6 +329,7 @@ def test_prometheus_is_a_source_for_the_present_and_the_replay(stage, prometheus
         (["--hpa-tolerance", "10"], "--hpa-tolerance"),
         (["tune", "hpa/web"], "name the workload that it scales"),
         (["tune", "--min-replicas", "1.5"], "not a whole number"),
+        (["tune", "--min-replicas", "5", "--max-replicas", "3"], "is above --max-replicas"),
     ],
 )
 def test_wrong_input_is_refused(stage, run, typed, says):

@@ -237,3 +237,27 @@ def test_a_tuned_hpa_is_not_changed_again_for_missing_the_risk_by_chance(risk, s
     stricter = SETTINGS._replace(risk=risk * first.proposed.overloaded)
     second = advise(applied(before, first), noisy, [], stricter)
     assert (second.proposed == second.current, bool(said(second, "near-risk"))) == (stays, stays)
+
+
+def test_a_request_above_the_maximum_falls_even_if_that_saves_nothing():
+    tuned = applied(web("2 1Gi"), advise(web("2 1Gi"), USED))
+    assert tuned.spec.containers[0].resources.requests.cpu > 0.2
+    tuning = advise(tuned, USED, max_cpu="200m")
+    assert tuning.proposed.request <= 0.2
+    assert "above the maximum" in said(tuning, "dearer")
+    again = advise(applied(tuned, tuning), USED, max_cpu="200m")
+    assert again.proposed == again.current
+
+
+def test_bounds_that_no_setup_meets_together_give_no_proposal():
+    few = SETTINGS._replace(max_replicas=4)
+    tuning = advise(web("2 1Gi"), USED, [], few, max_cpu="200m")
+    assert tuning.proposed == tuning.current
+    assert said(tuning, "risk-unmet")
+
+
+def test_a_request_that_stays_above_the_minimum_is_not_said_to_be_at_it():
+    idle = {"app": loads([0.002] * 600, pods=2)}
+    tuning = within(web(), idle, ranges=[limit_range(least="250m -")])
+    assert tuning.proposed.request == 0.25
+    assert not said(tuning, "minimum")

@@ -200,6 +200,13 @@ class _Adviser:
             and request < self._bounds.nearest(self._least_request).offer.request
         ):
             return "its request is below --min-request"
+        most = self._examined.settings.maximum.cpu or math.inf
+        measured = (each for each in self._spec.containers if each.name in self._by_container)
+        if (
+            any((each.resources.requests.cpu or 0) > most for each in measured if not each.injected)
+            and self._bounds.nearest(request).offer.request < request
+        ):
+            return "its CPU request is above the maximum"
         return _ABOVE_MAX_REPLICAS if autoscaler.max_replicas > (self._most or math.inf) else ""
 
     def _with_max_replicas(self, choice: Choice) -> Setup:

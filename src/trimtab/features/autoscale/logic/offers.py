@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from trimtab.base.notes import Note
-from trimtab.base.resources import Amounts, Side
+from trimtab.base.resources import Amounts, Side, round_up
 from trimtab.features.autoscale.logic.replay import UNBOUNDED
 from trimtab.features.autoscale.logic.tuning import PodOffer, hourly_cost
 from trimtab.features.recommend.logic.bounds.caps import QuotaLedger, with_default_priority
@@ -93,6 +93,7 @@ class PodBounds:
             for each in self._examined.findings
         ]
         rows = plan_workload(self._workload, findings, self._context, self._settings).rows
+        rows = [self._without_unreached_minimum(row) for row in rows]
         spec = with_resources(self._template, [row.recommended for row in rows])
         most, bound = self._most_replicas(spec)
         offer = PodOffer(
@@ -103,6 +104,13 @@ class PodBounds:
             self._most_usage(spec),
         )
         return BoundedPod(offer, spec, rows, bound)
+
+    def _without_unreached_minimum(self, row: Recommendation) -> Recommendation:
+        """Drops the note that CPU is at the minimum, if another bound has kept it higher."""
+        least = round_up("cpu", self._settings.minimum.cpu or 0)
+        if (row.recommended.requests.cpu or 0) <= least:
+            return row
+        return structs.replace(row, notes=tuple(n for n in row.notes if n.code != "minimum"))
 
     def limit_of(self, spec: PodSpec) -> int:
         """Returns the millicores of measured usage at which a pod reaches one of its CPU limits."""

@@ -35,8 +35,8 @@ def memory_notes(recommended: Sequence[Recommendation]) -> Iterator[Note]:
         yield Note(
             "memory-first",
             f"`recommend` would take a pod's memory from {describe('memory', now)} to "
-            f"{describe('memory', then)}, which changes what a pod costs. Apply that first, with "
-            "--resource memory, and then tune.",
+            f"{describe('memory', then)}, which changes what a pod costs. Run `trimtab apply "
+            "--resource memory --mode rollout` on it first, and then tune.",
         )
 
 

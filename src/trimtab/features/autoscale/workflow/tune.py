@@ -35,6 +35,8 @@ _TUNING_SETTINGS = ("min_request", "min_replicas", "max_replicas")
 def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> TuneReport:
     if options.given.get("from_file"):
         raise InputError("a file has no HPAs to tune; read a cluster, or try --demo")
+    if options.max_replicas and (options.min_replicas or 0) > options.max_replicas:
+        raise InputError("--min-replicas is above --max-replicas; lower it, or raise the maximum")
     request = read_request(options)
     for name in request.selection.names:
         if any(refers_to(name, Owner(kind, name.name)) for kind in HPA_KINDS):
