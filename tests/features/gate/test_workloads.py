@@ -155,6 +155,15 @@ def test_a_run_with_no_request_to_check_does_not_pass(requests):
     assert summary.verdict == "incomplete"
 
 
+@pytest.mark.parametrize(("watched", "verdict"), [(True, "passed"), (False, "incomplete")])
+def test_a_pod_that_was_deleted_just_before_the_run_is_no_gap(watched, verdict):
+    running = app("api", 51, requests=Amounts(1, 64 * MI))
+    deleted = app("api", 51, requests=None, ending=NEXT_HASH)
+    notes = () if watched else (Note("kills-unseen", "the pods could not be listed"),)
+    summary = checked(running, deleted, within_requests=True, notes=notes)
+    assert (summary.verdict, "pod-gone" in codes(summary.notes)) == (verdict, watched)
+
+
 def test_a_baseline_is_compared_by_workload():
     def pod(name, workload, mebibytes):
         return structs.replace(measured(f"{name}/app", memory=mebibytes * MI), workload=workload)

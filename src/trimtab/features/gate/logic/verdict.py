@@ -190,11 +190,15 @@ class _RunChecks:
     def against_requests(self) -> None:
         earlier = len(self.comparisons)
         unread: set[str] = set()
+        gone: set[str] = set()
         unset: dict[Resource, set[str]] = {resource: set() for resource in RESOURCES}
         for name, each in self.named.items():
             if each.kind != "container":
                 continue
             key = self._names.key(each)
+            if each.requests is None and self._run.pods_watched:
+                gone.add(name)  # a kubelet reports a pod for a moment after its deletion
+                continue
             if each.requests is None:
                 unread.add(key)
                 continue
@@ -219,6 +223,12 @@ class _RunChecks:
             if keys:
                 message = f"no {label(resource)} request to check in {some_of(sorted(keys))}"
                 self.notes.append(Note("no-request", message))
+        if gone:
+            message = (
+                f"the requests of {some_of(sorted(gone))} were not checked: a kubelet reported "
+                "them but the API server did not, as when a pod is deleted just before the run"
+            )
+            self.notes.append(Note("pod-gone", message))
         if unread:
             message = (
                 f"the requests of {some_of(sorted(unread))} are unknown, since their pods were "
