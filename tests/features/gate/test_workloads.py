@@ -240,3 +240,8 @@ def test_junit_and_markdown_have_stable_names_and_readable_figures():
         assert "0.306" not in report
     assert "6d4cf56db6" not in render(runs[0], "markdown")
     assert "is using 0.306264429/0.217 CPU" in render(runs[0], "json")
+
+
+def test_a_memory_budget_that_lacks_its_unit_is_shown_in_bytes():
+    (check,) = checked(app("api", 51), text="app:\n memoryConstraint: 512").comparisons
+    assert check.describe("api/app").endswith("51Mi of memory, over its budget of 512 bytes")

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 from msgspec import Struct
 
 from trimtab.base.notes import Note
-from trimtab.base.resources import Amounts, Resource, describe, label, round_down
+from trimtab.base.resources import MI, Amounts, Resource, describe, label, round_down
 
 SUMMARY_VERSION = 1
 PERCENTILES = (50, 90, 99, 100)
@@ -145,7 +145,9 @@ class LimitCheck(Struct, frozen=True):
         resource = self.resource
         used, limit = describe(resource, self.used), describe(resource, self.limit)
         over = self.used > self.limit
-        if over and used == limit:
+        if resource == "memory" and self.limit < MI:  # as when its unit was forgotten
+            limit = f"{self.limit:,.0f} bytes"
+        elif over and used == limit:
             limit = describe(resource, round_down(resource, self.limit))
         bound = f"its {'total budget' if self.against == 'total' else self.against} of {limit}"
         comparison = f"{'over' if over else 'within'} {bound}"

@@ -190,17 +190,13 @@ class _RunChecks:
     def against_requests(self) -> None:
         earlier = len(self.comparisons)
         unread: set[str] = set()
-        gone: set[str] = set()
         unset: dict[Resource, set[str]] = {resource: set() for resource in RESOURCES}
         for name, each in self.named.items():
             if each.kind != "container":
                 continue
             key = self._names.key(each)
-            if each.requests is None and self._run.pods_watched:
-                gone.add(name)  # a kubelet reports a pod for a moment after its deletion
-                continue
             if each.requests is None:
-                unread.add(key)
+                unread.add(name if self._run.pods_watched else key)
                 continue
             for resource in RESOURCES:
                 if pair := each.at_request(resource):
@@ -223,19 +219,23 @@ class _RunChecks:
             if keys:
                 message = f"no {label(resource)} request to check in {some_of(sorted(keys))}"
                 self.notes.append(Note("no-request", message))
-        if gone:
+        self._explain_unchecked_requests(unread, any_checked=len(self.comparisons) > earlier)
+
+    def _explain_unchecked_requests(self, unread: set[str], *, any_checked: bool) -> None:
+        """Reports the containers whose pods were not read, and a run that checked no request."""
+        if unread and self._run.pods_watched:
             message = (
-                f"the requests of {some_of(sorted(gone))} were not checked: a kubelet reported "
+                f"the requests of {some_of(sorted(unread))} were not checked: a kubelet reported "
                 "them but the API server did not, as when a pod is deleted just before the run"
             )
             self.notes.append(Note("pod-gone", message))
-        if unread:
+        if unread and not self._run.pods_watched:
             message = (
                 f"the requests of {some_of(sorted(unread))} are unknown, since their pods were "
                 "not read; --within-requests needs `list` and `watch` on pods"
             )
             self.gaps.append(Note("requests-unread", message))
-        elif self.named and len(self.comparisons) == earlier:
+        elif self.named and not any_checked:
             message = "no measured container has a request; set some, or drop --within-requests"
             self.gaps.append(Note("no-requests", message))
 
