@@ -5,7 +5,7 @@ is the same however its history was split for reading, which is what makes the c
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -118,6 +118,30 @@ def _joined(parts: Sequence[_Columns]) -> _Columns:
     return type(filled[0])(*[np.concatenate(column) for column in zip(*filled, strict=True)])
 
 
+class RuntimeUsage(NamedTuple):
+    """What a container's runtime, such as a JVM, reports about its heap over the whole window.
+
+    Amounts are the bytes of one pod, and never a sum over pods. None means unknown.
+    """
+
+    runtime: str  # its name in the table of `k8s/runtimes`
+    # The most live data that any pod had after a collection, as pairs of an hour since 1970 and
+    # bytes, oldest first. Hours without a reading are left out.
+    live: tuple[tuple[int, float], ...] | None = None
+    live_metric: str = ""  # the metric that gives the live data, or that would give it
+    # Why `live` is None: the store lacks that metric, it reads 0, or the store refused the query.
+    why_unknown: Literal["missing", "zero", "refused"] | None = None
+    ceiling: float | None = None  # the most that the heap may grow to, in the newest pod
+    peak_used: float | None = None  # of the heap, garbage included
+    peak_committed: float | None = None  # of the heap
+    outside_heap: float | None = None  # the peak of what the runtime counts outside the heap
+    gc_share: float | None = None  # of the time, spent collecting in the worst pod's worst hour
+
+    @property
+    def peak_live(self) -> float | None:
+        return max(amount for _, amount in self.live) if self.live else None
+
+
 class MemoryDetail(NamedTuple):
     """The facts about a container's memory that its working set does not show."""
 
@@ -127,6 +151,7 @@ class MemoryDetail(NamedTuple):
     # What its pod holds beyond its containers, such as files that an init container left in a
     # memory-backed volume. None if the pod's own cgroup was not seen.
     held_by_pod: float | None = None
+    runtime: RuntimeUsage | None = None  # None if the store has no runtime's metrics of it
 
 
 class Profile(NamedTuple):
