@@ -161,6 +161,7 @@ def test_nothing_from_before_the_run_counts(shop):
 def test_an_eviction_is_told_from_a_deletion(shop):
     for name in ("drained", "pressed", "scaled-down", "completed"):
         shop.pod(name)
+    time.sleep(1)  # so that a status with no time of its own looks older than the run
     with shop.gate() as gate:
         shop.evict("drained")
         message = "The node was low on resource: ephemeral-storage."

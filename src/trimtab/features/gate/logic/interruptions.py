@@ -61,6 +61,7 @@ class PodHistory:
         self._eviction: pod_status.PodEviction | None = None
         self._evicted_earlier = start is None and first.eviction is not None
         self._was_ending = False
+        self._first_evicted = first.eviction is not None
         self.add(first, start)
 
     def add(self, seen: ObservedPod, start: int | None) -> None:
@@ -80,8 +81,10 @@ class PodHistory:
         if start is None:
             self._earlier_restarts = seen.restarts
         if (eviction := seen.eviction) and not (self._eviction or self._evicted_earlier):
+            # A status may not say when the pod was evicted, but an earlier status without it does.
+            is_new = in_run(eviction.time) if self._first_evicted else start is not None
             # A drain also evicts pods that have finished or are being deleted, which harms none.
-            if in_run(eviction.time) and (eviction.by_kubelet or not self._was_ending):
+            if is_new and (eviction.by_kubelet or not self._was_ending):
                 self._eviction = eviction
             else:
                 self._evicted_earlier = True
