@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from trimtab.base.resources import Amounts, Resource, Resources
 from trimtab.base.times import Span
 from trimtab.k8s.autoscaling import Autoscaler
+from trimtab.k8s.runtimes.model import Runtime
 
 Role = Literal["main", "sidecar", "init", "injected"]
 Labels = Mapping[str, str]
@@ -46,6 +47,7 @@ class Container(Struct, frozen=True):
     role: Literal["main", "sidecar", "init"] = "main"
     injected: bool = False  # in the pods, but not in the template
     pause_image: bool = False  # it runs Kubernetes' pause image, which does nothing
+    runtime: Runtime | None = None  # set for a JVM, Go or Node.js
 
 
 class Requirement(Struct, frozen=True):

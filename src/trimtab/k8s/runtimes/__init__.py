@@ -1,0 +1,1 @@
+"""This package recognises JVM, Go and Node.js containers, and reads their heap settings."""
