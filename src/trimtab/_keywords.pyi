@@ -28,6 +28,7 @@ class RecommendKeywords(TypedDict, total=False):
     min_change: str | float
     limits: Literal["raise", "keep", "fit"]
     allow_qos_change: bool
+    resize_heap: bool
     oom_protection: bool
     oom_bump_ratio: str | float
     oom_history: str | timedelta

@@ -88,6 +88,9 @@ spec:
               allowQosChange:
                 description: Let a Guaranteed pod become Burstable.
                 type: boolean
+              resizeHeap:
+                description: Change the heap of a JVM, Go or Node.js together with its memory.
+                type: boolean
               cpuRisk:
                 description: 'The share of time with CPU above its request. Default: 5%.'
                 x-kubernetes-preserve-unknown-fields: true

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from trimtab.base.resources import Resource
+from trimtab.k8s.runtimes.model import HeapLocation
 from trimtab.k8s.workloads import Target
 
 
@@ -20,6 +21,30 @@ class Usage(Struct, frozen=True):
     oom_kills: int | None = None
     cpu_startup: float | None = None  # the 90th percentile of the peaks in the first five minutes
     cpu_throttled: float | None = None  # the share of time in which its limit throttled it
+
+
+class HeapChange(Struct, frozen=True):
+    """One flag to rewrite in a container's spec, such as `-Xmx2g` to `-Xmx640m`."""
+
+    location: HeapLocation
+    old: str
+    new: str
+
+
+class Heap(Struct, frozen=True, kw_only=True):
+    """The heap of a JVM, Go or Node.js container, in the bytes of one pod. None means unknown."""
+
+    runtime: str  # jvm, go or node
+    live: float | None = None  # the most data that survived a collection
+    current: float | None = None  # the most that the heap may grow to now
+    needed: float | None = None  # to hold the live data at the user's risk, with room to collect
+    recommended: float | None = None  # the heap once the row is applied
+    frees: float | None = None  # of the request, which only `--resize-heap` frees
+    too_small: bool = False
+    gc_share: float | None = None  # of the time, spent collecting in the worst hour
+    least_limit: float | None = None  # the lowest safe memory limit, once `changes` are made
+    # Only with `--resize-heap`. The row's memory is safe only together with all of these changes.
+    changes: tuple[HeapChange, ...] = ()
 
 
 class HpaSettings(Struct, frozen=True):

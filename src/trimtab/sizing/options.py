@@ -68,6 +68,9 @@ class SizingOptions(RiskOptions, title="Sizing"):
         policy=True,
     )
     allow_qos_change = Switch("Let a Guaranteed pod become Burstable.", policy=True)
+    resize_heap = Switch(
+        "Change the heap of a JVM, Go or Node.js together with its memory.", policy=True
+    )
     oom_protection = Switch("Raise memory after an OOM kill.", on=True)
     oom_bump_ratio = Option(_RATIO, "How far above the limit at which it was OOM-killed.", "1.2")
     oom_history = Option(DURATION, "How long an OOM kill counts. Default: the whole window.")

@@ -16,6 +16,8 @@ from trimtab.sizing.specification import Specification
 if TYPE_CHECKING:
     from trimtab.sizing.peers.crane_settings import CraneConfig
 
+RESIZE_HEAP = f"{ANNOTATION_PREFIX}resize-heap"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -34,19 +36,30 @@ class Settings:
     oom_bump_ratio: float
     oom_history: int | None  # None means the whole window
     specification: tuple[Specification, ...] | None
+    resize_heap: bool = False
     prices: Amounts = field(default_factory=Amounts)  # of a core-hour and a GiB-hour
     crane: "CraneConfig | None" = None
     explicit: frozenset[str] = frozenset()  # the fields that the user set; they outrank crane's
 
     def for_workload(self, workload: Workload) -> "Settings":
-        """Returns these settings with the workload's risk annotations or crane rule applied."""
+        """Returns these settings with the workload's annotations or crane rule applied."""
+        resize_heap = _annotated_switch(RESIZE_HEAP, self.resize_heap, workload.annotations)
         if not self.crane:
             risk = annotated_risk(self.risk, workload.annotations)
-            return self if risk == self.risk else replace(self, risk=risk)
+            same = risk == self.risk and resize_heap == self.resize_heap
+            return self if same else replace(self, risk=risk, resize_heap=resize_heap)
         crane = self.crane.settings_for(workload)
         shared = ("oom_protection", "oom_bump_ratio", "oom_history", "specification")
         from_crane = {name: getattr(crane, name) for name in shared if name not in self.explicit}
-        return replace(self, **from_crane)
+        return replace(self, resize_heap=resize_heap, **from_crane)
+
+
+def _annotated_switch(key: str, default: bool, annotations: Mapping[str, str]) -> bool:
+    if (text := annotations.get(key)) is None:
+        return default
+    if (word := text.strip().lower()) not in ("true", "false"):
+        raise InputError(f'annotation {key}: give "true" or "false"')
+    return word == "true"
 
 
 _DEFAULTS = RiskOptions({})

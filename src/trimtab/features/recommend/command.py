@@ -17,7 +17,10 @@ if TYPE_CHECKING:
     from trimtab.features.recommend.model.report import Report
 
 # A backtest compares every strategy, and replays only requests.
-_NOT_REPLAYED = ("strategy", "crane_config", "crane_setting", "limits", "allow_qos_change")
+_NOT_REPLAYED = (
+    *("strategy", "crane_config", "crane_setting"),
+    *("limits", "allow_qos_change", "resize_heap"),
+)
 
 
 @command(RecommendOptions, formats=FORMATS)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts, Resources
 from trimtab.k8s.workloads import Role, Target
-from trimtab.sizing.model import Conversion, Usage
+from trimtab.sizing.model import Conversion, Heap, Usage
 
 UNREAD_POLICY = "unread-policy"  # the code of a row's note, under which `apply` lowers nothing
 REPORT_VERSION = 1
@@ -43,6 +43,7 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     notes: tuple[Note, ...]
     conversions: tuple[Conversion, ...] = ()  # HPA changes to make before applying `recommended`
     cluster: str | None = None  # a member's name, in a report of several clusters
+    heap: Heap | None = None  # of a JVM, Go or Node.js container
 
 
 class Totals(Struct, frozen=True):
