@@ -72,6 +72,23 @@ class LastReduction(CustomResourcePart, frozen=True):
     before: Resources
 
 
+class LimitTrial(CustomResourcePart, frozen=True):
+    """Records a lowered memory limit, until a container has started under it and stayed healthy."""
+
+    since: int  # when the limit was last lowered
+    before: Resources  # the container's size before any untried reduction of its limit
+    template: str = ""  # a hash of the pod template without its requests and limits
+    healthy: bool = True  # the workload was healthy when the limit was lowered
+
+
+class FailedTrial(CustomResourcePart, frozen=True):
+    """Records the rollback of a memory limit under which a container started and then failed."""
+
+    time: int
+    trial: LimitTrial
+    message: str
+
+
 class OomRaises(CustomResourcePart, frozen=True):
     """Sums up a container's OOM kills, since a resized pod no longer shows the size it had."""
 
@@ -111,6 +128,8 @@ class ContainerAutomation(CustomResourcePart, frozen=True):
     at_ceiling: tuple[Resource, ...] = ()  # the resources of which it needs more than that
     first_request: Amounts = Amounts()  # the ceiling's base, where the template gives none
     daily: Resources | None = None  # its size at the daily CPU, while the coming hour needs more
+    trial: LimitTrial | None = None
+    failed_trial: FailedTrial | None = None  # kept until the template's resources change
 
 
 class Counts(CustomResourcePart, frozen=True):
@@ -141,6 +160,11 @@ class AutomationStatus(CustomResourcePart, frozen=True):
         """Whether hourly CPU may have left pods below the daily figure, which new pods get."""
         sizes = ((each.running.requests, each.new_pod.requests) for each in self.containers)
         return self.hourly or any((running.cpu or 0) < (new.cpu or 0) for running, new in sizes)
+
+    @property
+    def failed_trials(self) -> list[FailedTrial]:
+        """The containers' memory limits that were rolled back after a trial."""
+        return [each.failed_trial for each in self.containers if each.failed_trial]
 
     @property
     def at_ceiling(self) -> set[Resource]:

@@ -14,11 +14,12 @@ from msgspec.structs import replace
 
 from trimtab.base.notes import Note, some_of
 from trimtab.base.shares import format_share
+from trimtab.base.times import format_time
 from trimtab.cluster.guard.model import Outcome
 from trimtab.features.pressure.logic.victims import shortage
 from trimtab.features.pressure.model import MEASURES, Pressure
 from trimtab.features.rebalance.model import RebalanceReport
-from trimtab.k8s.crds.automation import AutomatedMode
+from trimtab.k8s.crds.automation import AutomatedMode, read_status
 from trimtab.k8s.crds.policies import Finding, PolicyObject, PolicyStatus, StatusCondition
 from trimtab.k8s.versions import IN_PLACE_RESIZE, Version
 
@@ -108,6 +109,15 @@ def _ceiling_condition(workloads: Sequence[str]) -> StatusCondition:
         "or raise the template's resources or automation.maxGrowth."
     )
     return condition("AtCeiling", True, "NeedsMore", message)
+
+
+def rollback_conditions(automation: bytes) -> tuple[StatusCondition, ...]:
+    """Returns a Recommendation's condition RolledBack, if a memory limit has failed its trial."""
+    status = read_status(automation) if automation else None
+    if not (status and (failed := status.failed_trials)):
+        return ()
+    found = condition("RolledBack", True, "LimitTooLow", " ".join(each.message for each in failed))
+    return (replace(found, last_transition_time=format_time(failed[0].time)),)
 
 
 def cluster_status(
