@@ -1,6 +1,7 @@
 """Budgets, baselines and reports by workload, and the checks of totals, requests and kills."""
 
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -245,3 +246,17 @@ def test_junit_and_markdown_have_stable_names_and_readable_figures():
 def test_a_memory_budget_that_lacks_its_unit_is_shown_in_bytes():
     (check,) = checked(app("api", 51), text="app:\n memoryConstraint: 512").comparisons
     assert check.describe("api/app").endswith("51Mi of memory, over its budget of 512 bytes")
+
+
+@pytest.mark.parametrize("format", ["table", "markdown"])
+@pytest.mark.parametrize(
+    ("budget", "allowed"),
+    [
+        ("memoryConstraint: 512", "512 bytes"),
+        ("memoryConstraint: 53000000", "50Mi"),  # rounded up, it would equal the 51Mi in use
+        ("cpuConstraint: 0.0002", "0.2m"),
+    ],
+)
+def test_a_table_does_not_round_an_exceeded_budget_up(format, budget, allowed):
+    text = render(checked(app("api", 51), text=f"app:\n {budget}"), format)
+    assert f" {allowed} over" in " ".join(re.sub(r"[|*]", "", text).replace("OVER", "over").split())

@@ -18,10 +18,12 @@ from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
 from trimtab.base.output.as_json import dumps
 from trimtab.base.output.as_yaml import dump
-from trimtab.features.recommend.model.report import Cluster, Report, Status
+from trimtab.base.resources import Amounts
+from trimtab.features.recommend.model.report import TUNED, Cluster, Report, Status
 from trimtab.features.recommend.options import FORMATS
 from trimtab.features.recommend.output import render
 from trimtab.features.recommend.output.as_json import report_schema
+from trimtab.features.recommend.output.as_markdown import figures
 
 
 def holding(text, **fields):
@@ -176,3 +178,9 @@ def test_a_patch_that_a_full_quota_withholds_is_listed_with_the_reason():
     text = render(report(row(target=None, notes={"quota-full": "Make room."})), "patch")
     assert "requests.cpu 1 -> 250m" in text
     assert "Make room." in text
+
+
+def test_memory_that_a_tuning_leaves_alone_is_not_shown_as_unknown():
+    tuned = row(now="1 32Mi", then="500m 32Mi", estimate=Amounts(0.5))
+    assert figures(report(tuned, settings={TUNED: True}), tuned) == ["1 → 500m", "32Mi", ""]
+    assert figures(report(tuned), tuned)[1] == "32Mi → ?"

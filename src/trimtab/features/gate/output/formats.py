@@ -11,7 +11,7 @@ from trimtab.base.output.as_yaml import dump
 from trimtab.base.output.layout import BOLD, GREEN, RED, YELLOW, Terminal
 from trimtab.base.output.markdown import code, escape, table
 from trimtab.base.output.text import count, printable
-from trimtab.base.resources import MI, RESOURCES, Resource, label, round_up
+from trimtab.base.resources import MI, RESOURCES, Resource, label, round_down, round_up
 from trimtab.base.times import format_duration, to_millis
 from trimtab.features.gate.logic.clusterloader2 import in_json, unique_names
 from trimtab.features.gate.logic.constraints import FIELDS
@@ -85,10 +85,19 @@ def _row(
     check: LimitCheck | None,
 ) -> _Row:
     shown = [format_amount(resource, figures[p]) if figures else "?" for p in PERCENTILES]
-    allowed = format_amount(resource, check.limit) if check else "-"
+    allowed = _allowed(check) if check else "-"
     cells = (label(resource), str(figures.samples if figures else 0), *shown, allowed)
     over, p99 = bool(check and check.violation), figures.p99 if figures else -1
     return _Row(group, printable(name), printable(key), cells, over, p99)
+
+
+def _allowed(check: LimitCheck) -> str:
+    """Formats a limit, without rounding it up to the usage that exceeds it."""
+    resource, limit = check.resource, check.limit
+    if not (lower := round_down(resource, limit)):  # as when its unit was forgotten
+        return f"{limit * 1000:g}m" if resource == "cpu" else f"{limit:,.0f} bytes"
+    hides_excess = check.violation and round_up(resource, limit) == round_up(resource, check.used)
+    return format_amount(resource, lower if hides_excess else limit)
 
 
 def _severity(check: LimitCheck) -> tuple[float, float]:

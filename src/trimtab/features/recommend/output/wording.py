@@ -14,7 +14,14 @@ from trimtab.base.shares import format_share
 from trimtab.base.times import DAY, HOUR, MINUTE, SECOND, format_duration, to_millis
 from trimtab.features.recommend.logic.hpa import describe_conversion
 from trimtab.features.recommend.logic.patches import changes, hpa_patches
-from trimtab.features.recommend.model.report import Cluster, Recommendation, Report, Status, Window
+from trimtab.features.recommend.model.report import (
+    TUNED,
+    Cluster,
+    Recommendation,
+    Report,
+    Status,
+    Window,
+)
 
 URGENT = ("oom-killed", "starved")
 UNKNOWN, UNSET, PROVISIONAL = "?", "-", "~"
@@ -52,7 +59,7 @@ CONSTRAINT_TAGS = {
     "unseen-pods": ("unseen", "nothing is lowered while running pods have no samples"),
     "memory-shortage": ("short", "memory is not lowered after a sign of a shortage"),
     "memory-volume": ("tmpfs", "memory is not lowered, since a memory-backed volume is unmeasured"),
-    "hpa-more-load": ("load", "memory is not lowered, since its HPA now gives each pod more load"),
+    "hpa-more-load": ("load", "memory stays until it is measured under its HPA's new load"),
     "leak": ("leak", "its memory keeps growing, so no size will hold for long"),
     "partial-week": ("week", "at most half goes until a whole week has been seen"),
     "placeholder": ("spare", "its pods only reserve room, so their requests stay"),
@@ -237,7 +244,7 @@ def change(report: Report, row: Recommendation, side: Side, resource: Resource) 
         if then == now and old is not None and new is not None:
             now, then = _quantity(resource, old), _quantity(resource, new)
         return FigureChange(now, mark + then)
-    if side == "limits":
+    if side == "limits" or report.settings.get(TUNED):  # a tuning sizes nothing but what it changes
         return FigureChange(now)
     if not has_figure(row, resource):
         return FigureChange(now, UNKNOWN)
