@@ -77,7 +77,7 @@ class Evidence:
 
         Page cache is left out, and what its pod holds outside the containers is added.
         """
-        without_cache, held = self.memory
+        without_cache, held = self.memory.peak_without_cache, self.memory.held_by_pod
         return min(peak or 0, math.inf if without_cache is None else without_cache) + (held or 0)
 
 
