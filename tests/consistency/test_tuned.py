@@ -269,3 +269,9 @@ def test_an_hpa_is_failing_if_it_cannot_read_its_metrics_or_scale(condition, fai
     status = {"conditions": [{"type": condition, "status": "False"}]}
     read = msgspec.convert({"metadata": {"name": "web"}, "status": status}, autoscalers.Hpa)
     assert autoscalers.autoscaler(read).failing is failing
+
+
+def test_a_row_that_only_waits_for_memory_under_the_new_load_is_ok():
+    larger = web("1500m", bounded("1350m"))
+    (row,) = scan(larger, DAILY, changed(BEFORE, larger, 0)).rows
+    assert (row.status, "hpa-more-load" in codes(row)) == ("ok", True)

@@ -101,5 +101,8 @@ def _status(
     if size.undersized or max(changes) > 0:
         return "undersized"
     if blocks_cut(size.notes, "memory"):
-        return "unknown"
+        if blocks_cut((note for note in size.notes if note.code != "hpa-more-load"), "memory"):
+            return "unknown"
+        # The history is whole and healthy. Memory only waits to be measured under the new load.
+        return "oversized" if min(changes) < 0 else "ok"
     return "oversized" if size.oversized or min(changes) < 0 else "ok"
