@@ -45,6 +45,7 @@ class Published(Struct, frozen=True, gc=False):
     automation: bytes = b""  # as JSON
     at_ceiling: bool = False  # automation would raise a container further but for its ceiling
     owes_daily_cpu: bool = False  # it must stay until its pods have the daily CPU figure again
+    outdated_condition: bool = False  # its condition RolledBack does not match automation's status
 
 
 def published(found: recommendations.RecommendationObject) -> Published:
@@ -53,9 +54,11 @@ def published(found: recommendations.RecommendationObject) -> Published:
     digest = _digest(found.spec.workload, advice)
     known = metadata.uid, metadata.resource_version, digest, advice.action, held
     stored = bytes(advice.automation)
+    shown = any(each.type == "RolledBack" for each in advice.conditions)
     if stored and (status := read_status(stored)):
-        return Published(*known, stored, bool(status.at_ceiling), status.owes_daily_cpu)
-    return Published(*known, stored)
+        outdated = shown != bool(status.failed_trials)
+        return Published(*known, stored, bool(status.at_ceiling), status.owes_daily_cpu, outdated)
+    return Published(*known, stored, outdated_condition=shown)
 
 
 def _digest(workload: recommendations.Reference, advice: recommendations.SizingStatus) -> Digest:
@@ -81,6 +84,8 @@ def needs_update(
 ) -> bool:
     """Says whether the new status differs enough from the published one to be written."""
     before, new = old.digest, _digest(workload, advice)
+    if old.outdated_condition:
+        return True
     if old.not_ready or before.inputs != new.inputs or len(before.figures) != len(new.figures):
         return True
     if new.updated < before.updated:  # as from the stored Profiles of a former leader
