@@ -129,13 +129,15 @@ class RuntimeUsage(NamedTuple):
     # bytes, oldest first. Hours without a reading are left out.
     live: tuple[tuple[int, float], ...] | None = None
     live_metric: str = ""  # the metric that gives the live data, or that would give it
-    # Why `live` is None: the store lacks that metric, it reads 0, or the store refused the query.
-    why_unknown: Literal["missing", "zero", "refused"] | None = None
+    # Why `live` is None: the store lacks that metric, it reads 0, the store refused the query, or
+    # its labels do not say which of the pod's containers it describes.
+    why_unknown: Literal["missing", "zero", "refused", "ambiguous"] | None = None
     ceiling: float | None = None  # the most that the heap may grow to, in the newest pod
     peak_used: float | None = None  # of the heap, garbage included
     peak_committed: float | None = None  # of the heap
     outside_heap: float | None = None  # the peak of what the runtime counts outside the heap
-    gc_share: float | None = None  # of the time, spent collecting in the worst pod's worst hour
+    gc_share: float | None = None  # of the time, paused to collect, in any pod's worst hour
+    live_is_upper_bound: bool = False  # `live` may include garbage, as no metric tells them apart
 
     @property
     def peak_live(self) -> float | None:

@@ -36,7 +36,7 @@ def cache_suspects(namespace: Namespace, history: History) -> Iterator[CacheSusp
         spec = with_defaults(workload.spec, namespace.limit_ranges)
         for container in spec.containers:
             key = ContainerKey(workload.key, container.name)
-            peak, slot = _highest(history, key)
+            peak, slot = highest_memory(history, key)
             request = container.resources.requests.memory or 0
             if peak >= max(_LEAST_CACHE, _MAY_BE_RAISED * request):
                 yield CacheSuspect(
@@ -50,7 +50,7 @@ def pod_memory_details(
     """Returns MemoryDetails that charge the pod's own `held` bytes to its largest container."""
     containers = (each for each in workload.spec.containers if each.role == "main")
     keys = {ContainerKey(workload.key, each.name): not each.injected for each in containers}
-    largest = max(keys, key=lambda key: (keys[key], _highest(history, key)), default=None)
+    largest = max(keys, key=lambda key: (keys[key], highest_memory(history, key)), default=None)
     return {
         key: known.get(key, MemoryDetail())._replace(
             held_by_pod=held if key == largest and held >= _LEAST_HELD else 0
@@ -59,7 +59,7 @@ def pod_memory_details(
     }
 
 
-def _highest(history: History, key: ContainerKey) -> tuple[float, int]:
+def highest_memory(history: History, key: ContainerKey) -> tuple[float, int]:
     """Returns a container's memory peak and its five-minute slot, or zeros if it has no samples."""
 
     def of(peaks: Peaks) -> tuple[float, int]:

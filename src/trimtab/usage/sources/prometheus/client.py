@@ -7,7 +7,7 @@ from typing import Literal
 
 from trimtab.base.errors import SourceError
 from trimtab.base.tasks import together
-from trimtab.base.times import SECOND, Span
+from trimtab.base.times import HOUR, SECOND, Span
 from trimtab.cluster.client.failures import HttpError, Unreachable
 from trimtab.cluster.client.http import HttpEndpoint, read_body
 from trimtab.usage.samples import LOOKBACK
@@ -60,14 +60,14 @@ class Backend:
         """Lists the labels of the series that the selectors match in `span`."""
 
         async def ask(part: Span) -> list[Labels]:
-            params = [("match[]", str(selector)) for selector in selectors]
-            params += [
-                ("start", str(max(0, part.start) // SECOND)),
-                ("end", _ceil_seconds(part.end)),
-            ]
-            return replies.label_sets(await self._get("series", params))
+            return replies.label_sets(await self._get("series", _matching(selectors, part)))
 
         return await self._lists.read(ask, span, tuple(selectors))
+
+    async def metric_names(self, metrics: Sequence[str], span: Span) -> list[str]:
+        """Lists which of these metrics exist in `span`, in one try. Old stores list them all."""
+        params = _matching([Selector(metric) for metric in metrics], span)
+        return replies.label_values(await self._get("label/__name__/values", params))
 
     async def vector(self, query: str) -> list[tuple[Labels, float]] | None:
         """Runs a user's own instant query now. Returns None if the result is not a vector."""
@@ -88,6 +88,38 @@ class Backend:
             return replies.vector(await self._get("query", params)) or []
 
         return await self._queries.read(ask, span, query(""))
+
+    async def hourly(
+        self, query: Callable[[str], str], short_query: Callable[[str], str], span: Span
+    ) -> list[tuple[Labels, list[tuple[Span, float]]]]:
+        """Runs a query like those of `summaries` for each whole hour of `span`, as one subquery.
+
+        `short_query` is run for the rest of the span at each end. Labels may repeat.
+        """
+        start = min(-(-span.start // HOUR) * HOUR, span.end)
+        hours = Span(start, max(start, span.end // HOUR * HOUR))
+
+        async def ask(part: Span) -> list[tuple[Labels, list[tuple[Span, float]]]]:
+            # A subquery's steps fall on whole hours, and each looks back over the hour before it.
+            text = f"({query('[1h]')}){_range_of(part)[:-1]}:1h]"
+            body = await self._get("query", [("query", text), ("time", _ceil_seconds(part.end))])
+            rows = []
+            for piece in replies.pieces(body, Span(part.start + 1, part.end + 1), few=True):
+                ends, amounts = (column.tolist() for column in piece.decode())
+                periods = (Span(end - HOUR, end) for end in ends)
+                rows.append((piece.labels, list(zip(periods, amounts, strict=True))))
+            return rows
+
+        async def at_end(part: Span) -> list[tuple[Labels, list[tuple[Span, float]]]]:
+            rows = await self.summaries(short_query, part)
+            return [(labels, [(part, amount)]) for labels, amount in rows]
+
+        found = await together(
+            at_end(Span(span.start, hours.start)),
+            self._queries.read(ask, hours, query("")),
+            at_end(Span(hours.end, span.end)),
+        )
+        return [row for rows in found for row in rows]
 
     async def counts(
         self, selector: Selector, by: Sequence[str], span: Span
@@ -172,6 +204,12 @@ def _why_no_stream(error: SourceError) -> str:
         verdict = "is not permitted" if error.status in (401, 403) else "is not offered"
         return f"remote read {verdict} ({error.status})"
     return f"remote read failed: {error}"
+
+
+def _matching(selectors: Sequence[Selector], span: Span) -> list[tuple[str, str]]:
+    """Returns the parameters with which the metadata routes select series."""
+    times = ("start", str(max(0, span.start) // SECOND)), ("end", _ceil_seconds(span.end))
+    return [*(("match[]", str(selector)) for selector in selectors), *times]
 
 
 def _range_of(span: Span) -> str:

@@ -59,6 +59,7 @@ class _Settings(msgspec.Struct):
 _ANY = msgspec.json.Decoder(_Reply[object])
 _CONFIG = msgspec.json.Decoder(_Reply[_Config])
 _LABEL_SETS = msgspec.json.Decoder(_Reply[list[Labels]])
+_NAMES = msgspec.json.Decoder(_Reply[list[str]])
 _RESULT = msgspec.json.Decoder(_Reply[_Result])
 _VECTOR = msgspec.json.Decoder(_Reply[_Vector], strict=False)
 _NUMBERS = msgspec.json.Decoder(list[float])
@@ -100,6 +101,10 @@ def external_labels(body: bytes) -> Labels:
 
 def label_sets(body: bytes) -> list[Labels]:
     return _data(body, _LABEL_SETS) or []
+
+
+def label_values(body: bytes) -> list[str]:
+    return _data(body, _NAMES) or []
 
 
 def pieces(body: bytes, span: Span, *, few: bool) -> list[Piece]:

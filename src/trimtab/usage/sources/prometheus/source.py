@@ -1,8 +1,10 @@
 """Opens a metrics backend as a source of History for one cluster."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from trimtab.base.notes import Note
+from trimtab.base.tasks import together
 from trimtab.base.times import Span
 from trimtab.k8s.attribution import Ownership
 from trimtab.k8s.snapshot import Namespace
@@ -18,6 +20,7 @@ from trimtab.usage.sources.prometheus.kube_state import StateReader
 from trimtab.usage.sources.prometheus.live_pods import LivePods
 from trimtab.usage.sources.prometheus.memory import read_memory_details
 from trimtab.usage.sources.prometheus.naming import MEMORY, detect_naming
+from trimtab.usage.sources.prometheus.runtimes import RuntimeReader, find_runtime_metrics
 from trimtab.usage.sources.prometheus.settings import BackendSettings
 from trimtab.usage.sources.prometheus.usage import UsageReader, running_containers
 
@@ -26,13 +29,19 @@ class PrometheusSource:
     """Reads History from a metrics backend. A scan's `Source` protocol describes the methods."""
 
     def __init__(
-        self, backend: Backend, clusters: ClusterFilter, identity: str, job_label: str | None
+        self,
+        backend: Backend,
+        clusters: ClusterFilter,
+        identity: str,
+        job_label: str | None,
+        runtime_metrics: Collection[str],
     ) -> None:
         self.naming = clusters.naming
         self.identity = identity  # the cache's key
         self._backend = backend
         self._state = StateReader(backend, self.naming, job_label)
         self._usage = UsageReader(backend, clusters)
+        self._runtimes = RuntimeReader(backend, self.naming, runtime_metrics)
 
     async def state(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
         return await self._state.read(namespace, span, searched)
@@ -62,7 +71,10 @@ class PrometheusSource:
     async def memory_details(
         self, namespace: Namespace, history: History, window: Span
     ) -> Mapping[ContainerKey, MemoryDetail]:
-        return await read_memory_details(self._backend, self.naming, namespace, history, window)
+        details = await read_memory_details(self._backend, self.naming, namespace, history, window)
+        for key, usage in (await self._runtimes.read(namespace, history, window)).items():
+            details[key] = details.get(key, MemoryDetail())._replace(runtime=usage)
+        return details
 
 
 NO_USAGE = f"The store has no {MEMORY} in this window"
@@ -95,7 +107,12 @@ async def open_prometheus(
 ) -> tuple[PrometheusSource, Note | None]:
     """Returns the source, and any note on other clusters. `cluster` is our API server and UID."""
     names = [each.name for each in sorted(namespaces, key=running_containers, reverse=True)]
-    clusters = await find_series(connection, options, names, pods, window)
+    both: list[Any] = await together(
+        find_series(connection, options, names, pods, window),
+        find_runtime_metrics(connection.backend, window),
+    )
+    clusters, runtime_metrics = both
     naming, account = clusters.naming, options.where.login.account
     identity = identity_of(cluster, connection.address, account, naming.identity, job_label)
-    return PrometheusSource(connection.backend, clusters, identity, job_label), clusters.note()
+    source = PrometheusSource(connection.backend, clusters, identity, job_label, runtime_metrics)
+    return source, clusters.note()
