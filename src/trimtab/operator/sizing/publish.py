@@ -14,7 +14,7 @@ from trimtab.k8s.crds.policies import StatusCondition
 from trimtab.k8s.crds.recommendations import ContainerFigures, SizingStatus
 from trimtab.k8s.workloads import Workload
 from trimtab.operator.logic.advice import advice_for, recommendation_name, reference_to
-from trimtab.operator.logic.statuses import condition
+from trimtab.operator.logic.statuses import condition, rollback_conditions
 from trimtab.operator.policies import EffectivePolicy, Policies, with_field_names
 from trimtab.operator.sizing.sizer import SizedNamespace
 
@@ -82,13 +82,14 @@ async def _publish_one(
         if old and (stale or old.not_ready) and old.not_ready != _NO_HISTORY:
             await publisher.set_ready(*where, old, _ready(False, "NoHistory", _NO_HISTORY))
     elif rows := sized.rows.get(workload.key):
+        rolled_back = rollback_conditions(old.automation) if old else ()
         advice = replace(
             advice_for(workload, rows),
             updated=format_time(sized.window.end - 1),
             source=sized.source,
             policy=effective.policy,
             settings=effective.given,
-            conditions=(_ready(True, "Sized", "It follows its policy."),),
+            conditions=(_ready(True, "Sized", "It follows its policy."), *rolled_back),
         )
         if not old:
             await publisher.create(*where, reference_to(workload), _with_field_names(advice))
