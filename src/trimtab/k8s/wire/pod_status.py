@@ -76,9 +76,11 @@ def with_history(pod: Pod, item: api.Pod) -> Pod:
     if not pod.active or pod.terminating:  # it is not expected to work
         return pod
     reasons = [each.state.waiting.reason for each in statuses if each.state.waiting]
+    failing = not (pod.ready or pod.spec.runs_to_completion) and any(map(_just_failed, statuses))
+    unhealthy = "is not ready, after a container exited with an error" * failing
     return replace(
         pod,
-        unhealthy="is in CrashLoopBackOff" if "CrashLoopBackOff" in reasons else "",
+        unhealthy="is in CrashLoopBackOff" if "CrashLoopBackOff" in reasons else unhealthy,
         unready_since=_unready_since(pod, item),
         crashed_again=_crashed_again(statuses),
     )
@@ -257,6 +259,18 @@ def _explained_since(item: api.Pod) -> int | None:
     dates = [item.metadata.creation_timestamp, item.status.start_time]
     dates += (date for end in ends for date in (end.started_at, end.finished_at))
     return restarted or min(_real_times(dates), default=0)
+
+
+def _just_failed(status: api.ContainerStatus) -> bool:
+    """Whether a container is down after an error, or its last run was short and ended in one.
+
+    A kubelet shows a crashing container as terminated or running, not only as CrashLoopBackOff.
+    """
+    end = status.state.terminated or status.last_state.terminated
+    if not end or end.exit_code in (0, incidents.SIGKILL_EXIT_CODE):
+        return False
+    start, finish = _latest([end.started_at]), _latest([end.finished_at])
+    return not status.state.running or bool(start and finish and finish - start < _SHORT_RUN)
 
 
 def _crashed_again(statuses: Iterable[api.ContainerStatus]) -> int | None:
