@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from trimtab.base.resources import Amounts, Resource, Resources
 from trimtab.base.times import Span
 from trimtab.k8s.autoscaling import Autoscaler
-from trimtab.k8s.runtimes.model import Runtime
+from trimtab.k8s.runtimes.model import Runtime, RuntimeClues
 
 Role = Literal["main", "sidecar", "init", "injected"]
 Labels = Mapping[str, str]
@@ -47,7 +47,9 @@ class Container(Struct, frozen=True):
     role: Literal["main", "sidecar", "init"] = "main"
     injected: bool = False  # in the pods, but not in the template
     pause_image: bool = False  # it runs Kubernetes' pause image, which does nothing
-    runtime: Runtime | None = None  # set for a JVM, Go or Node.js
+    # Set for a JVM, Go or Node.js. Only a Workload's own spec reflects ConfigMaps and annotations.
+    runtime: Runtime | None = None
+    clues: RuntimeClues | None = None  # what `runtime` is decided from
 
 
 class Requirement(Struct, frozen=True):

@@ -17,6 +17,7 @@ from trimtab.cluster.client.discovery import Discovery
 from trimtab.cluster.client.failures import HttpError, one_line
 from trimtab.cluster.lookups import read_cluster_uid, tolerating
 from trimtab.cluster.snapshot.builder import NamespaceBuilder
+from trimtab.cluster.snapshot.config_maps import read_config_maps
 from trimtab.cluster.snapshot.entries import of_scaled_object
 from trimtab.cluster.snapshot.kinds import (
     AUTOSCALERS,
@@ -32,6 +33,7 @@ from trimtab.cluster.snapshot.kinds import (
     unreadable_note,
 )
 from trimtab.k8s.annotations import own_annotations
+from trimtab.k8s.runtimes.overrides import with_runtimes
 from trimtab.k8s.snapshot import Node, Snapshot
 from trimtab.k8s.wire import autoscalers, convert, pod_status
 from trimtab.k8s.wire import schema as api
@@ -85,6 +87,8 @@ class _Lister:
             )
             for name in names
         )
+        config_maps = await read_config_maps(self._client, namespaces)
+        namespaces = tuple(with_runtimes(n, config_maps.get(n.name, {})) for n in namespaces)
         empty = {each.name for each in namespaces if not each.workloads}
         if absent := sorted(empty.intersection(self._absent, asked)):
             raise InputError(f"there is no namespace {some_of(absent)}; check -n and --context")

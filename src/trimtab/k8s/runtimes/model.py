@@ -22,6 +22,7 @@ class HeapLocation(Struct, frozen=True, omit_defaults=True):
     index: int = 0  # in `command` or `args`
     config_map: str = ""
     key: str = ""  # in the ConfigMap
+    text: str = ""  # the value of an `env` variable, only if it is nothing but memory flags
 
     def __str__(self) -> str:
         if self.field == "config-map":
@@ -43,6 +44,7 @@ class HeapFlag(Struct, frozen=True, omit_defaults=True):
     share: float | None = None
     name: str = ""  # in its usual spelling, such as `-Xmx`
     rewritable: bool = True  # false if the token is not plain text in the pod's spec
+    from_limit: bool = False  # it is a size that the downward API fills in from the memory limit
 
 
 class Runtime(Struct, frozen=True, omit_defaults=True):
@@ -58,3 +60,44 @@ class Runtime(Struct, frozen=True, omit_defaults=True):
     off_heap: int = 0  # the stated caps on memory outside the heap, added up
     cause: UnknownCause | None = None  # why the heap is `unknown`
     reason: str = ""  # completes the sentence "The heap ...", as in "is set in two places: ..."
+    exact_share: bool = False  # the share holds at every limit, without the runtime's own bounds
+    small_share: float | None = None  # the JVM's MinRAMPercentage, if it is stated
+
+
+class Variable(Struct, frozen=True, omit_defaults=True):
+    """An environment variable that may bear on the heap, without its other words."""
+
+    name: str
+    source: Literal["value", "config-map", "secret", "limit", "other"] = "value"
+    words: tuple[str, ...] = ()  # for a `value`: the memory flags, and references to variables
+    object_name: str = ""  # of the ConfigMap or Secret
+    key: str = ""  # in the ConfigMap; for `other`, the field that gives the value
+    whole: bool = False  # `words`, joined by spaces, is the whole value
+    divisor: float = 1  # for a `limit`
+
+
+class VariableSource(Struct, frozen=True, omit_defaults=True):
+    """An entry of `envFrom`, which turns every key of a ConfigMap or Secret into a variable."""
+
+    name: str
+    secret: bool = False
+    prefix: str = ""
+
+
+class CommandWord(Struct, frozen=True, omit_defaults=True):
+    """A memory flag, or a reference to a variable, in a container's command or arguments."""
+
+    text: str
+    location: HeapLocation
+    ignored: bool = False  # it stands after the main class or script, so the runtime ignores it
+
+
+class RuntimeClues(Struct, frozen=True, omit_defaults=True):
+    """All that trimtab keeps of a container's image, command and environment."""
+
+    program: RuntimeName | None = None  # the runtime that the command starts itself
+    image: RuntimeName | None = None
+    launcher: Literal["", "script", "program", "image", "paketo"] = ""  # what else starts it
+    words: tuple[CommandWord, ...] = ()
+    variables: tuple[Variable, ...] = ()
+    sources: tuple[VariableSource, ...] = ()

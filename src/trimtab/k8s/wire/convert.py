@@ -1,10 +1,11 @@
 """Converts Pods, pod specs and Nodes from the API. This is the only place that does so."""
 
 import functools
+import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -18,11 +19,14 @@ from trimtab.k8s.annotations import (
     volumes_to_keep,
 )
 from trimtab.k8s.owners import key_of
+from trimtab.k8s.runtimes.detection import detect
+from trimtab.k8s.runtimes.model import Runtime, RuntimeClues
 from trimtab.k8s.selectors import equalities
 from trimtab.k8s.snapshot import Node, Taint
 from trimtab.k8s.wire import pod_status
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.wire.quantities import amounts, other_amounts, resources
+from trimtab.k8s.wire.runtime_clues import clues_of
 from trimtab.k8s.workloads import (
     HOSTNAME,
     NODE_NAME,
@@ -110,13 +114,13 @@ def pod(item: api.Pod) -> Pod:
 def _shared_parts(item: api.Pod, labels: Labels) -> tuple[PodSpec, SharedMetadata, tuple[str, ...]]:
     """Returns what replicas share: the spec, the metadata and the non-init containers' names.
 
-    Replicas follow each other in a list, so recent answers are cached by the pod's encoded fields.
+    Replicas follow each other in a list, so recent answers are cached by a hash of the fields.
     """
     metadata, references = item.metadata, item.metadata.owner_references or ()
     given = (metadata.annotations or {}).items()
     annotations = {key: text for key, text in given if key.startswith(READ_PREFIXES)}
     fields = metadata.namespace, labels, annotations, references, structs.astuple(item.spec)[1:]
-    key = _TOKEN_VOLUME.sub(b"", msgspec.msgpack.encode(fields))
+    key = hashlib.sha256(_TOKEN_VOLUME.sub(b"", msgspec.msgpack.encode(fields))).digest()
     if parts := _recent.get(key):
         return parts
     spec = pod_spec(item.spec, daemon=any(each.kind == "DaemonSet" for each in references))
@@ -198,11 +202,27 @@ def template_spec(spec: api.PodSpec) -> PodSpec:
 
 def _containers(spec: api.PodSpec) -> Iterator[Container]:
     for each in spec.init_containers or ():
-        is_sidecar = each.restart_policy == "Always"
-        yield Container(each.name, resources(each.resources), "sidecar" if is_sidecar else "init")
+        yield _container(each, "sidecar" if each.restart_policy == "Always" else "init")
     for each in spec.containers or ():
-        is_pause = "pause" in each.image and bool(_PAUSE_IMAGE.fullmatch(each.image))
-        yield Container(each.name, resources(each.resources), pause_image=is_pause)
+        yield _container(each, "main")
+
+
+def _container(item: api.Container, role: Literal["main", "sidecar", "init"]) -> Container:
+    is_pause = role == "main" and "pause" in item.image and bool(_PAUSE_IMAGE.fullmatch(item.image))
+    clues = clues_of(item)
+    return Container(
+        item.name,
+        resources(item.resources),
+        role,
+        pause_image=is_pause,
+        runtime=_runtime(clues) if clues else None,
+        clues=clues,
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _runtime(clues: RuntimeClues) -> Runtime | None:
+    return detect(clues, {})
 
 
 def _other_requests(spec: api.PodSpec) -> tuple[tuple[str, float], ...]:

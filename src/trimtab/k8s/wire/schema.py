@@ -110,6 +110,35 @@ class VolumeMount(Fields):
     read_only: bool = False
 
 
+class KeyReference(Fields):
+    name: str = ""
+    key: str = ""
+
+
+class ResourceFieldReference(Fields):
+    resource: str = ""
+    container_name: str = ""
+    divisor: str | int = 1
+
+
+class EnvVarSource(Fields):
+    config_map_key_ref: KeyReference | None = None
+    secret_key_ref: KeyReference | None = None
+    resource_field_ref: ResourceFieldReference | None = None
+
+
+class EnvVar(Fields):
+    name: str = ""
+    value: Any = None  # a custom resource may hold a number here
+    value_from: EnvVarSource | None = None
+
+
+class EnvFromSource(Fields):
+    prefix: str = ""
+    config_map_ref: KeyReference | None = None
+    secret_ref: KeyReference | None = None
+
+
 class Container(Fields):
     name: str
     image: str = ""
@@ -118,6 +147,11 @@ class Container(Fields):
     resize_policy: list[dict[str, str]] | None = None
     ports: list[Port] | None = None
     volume_mounts: list[VolumeMount] | None = None
+    # These may hold passwords. `runtime_clues` keeps only their memory flags.
+    command: list[Any] | None = None
+    args: list[Any] | None = None
+    env: list[EnvVar] | None = None
+    env_from: list[EnvFromSource] | None = None
 
     @property
     def restarts_for(self) -> tuple[Resource, ...]:

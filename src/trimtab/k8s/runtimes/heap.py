@@ -1,0 +1,40 @@
+"""Computes the largest heap that a runtime takes under a memory limit, and the reverse."""
+
+import math
+
+from trimtab.k8s.runtimes.model import Runtime
+from trimtab.k8s.runtimes.table import RUNTIMES
+
+
+def heap_at(runtime: Runtime, limit: float | None) -> float | None:
+    """Returns the largest heap under a memory limit, or None if that is unknown or unbounded."""
+    if runtime.heap == "fixed":
+        return runtime.size
+    if runtime.heap == "unknown" or limit is None:
+        return None
+    default = RUNTIMES[runtime.name].default
+    if runtime.share and (runtime.exact_share or not (default and default.small_share)):
+        return limit * runtime.share
+    if default is None:
+        return None
+    heap = min(max(limit * (runtime.share or default.share), default.least), default.most)
+    small_share = runtime.small_share or default.small_share
+    if small_share and limit * small_share < default.least:
+        heap = limit * small_share
+    # The JVM raises a heap that it derived to the stated initial size.
+    return max([heap, *(each.size for each in runtime.initial if each.size)])
+
+
+def limit_for(runtime: Runtime, heap: float) -> float | None:
+    """Returns the smallest limit, in whole MiB, under which the largest heap is at least `heap`.
+
+    Gives None if no limit does that, or if the heap does not follow the limit.
+    """
+    low, high = 0, 2**24
+    if runtime.heap == "fixed" or (heap_at(runtime, high * 2**20) or -math.inf) < heap:
+        return None
+    while high - low > 1:
+        middle = (low + high) // 2
+        enough = (heap_at(runtime, middle * 2**20) or 0) >= heap
+        low, high = (low, middle) if enough else (middle, high)
+    return high * 2**20
