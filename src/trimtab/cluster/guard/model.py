@@ -53,6 +53,9 @@ class Change(Struct, frozen=True, omit_defaults=True):
     old: Any = ABSENT
     new: Any = ABSENT
     missing_parents: int = 0  # set by the guard: enclosing maps that are added with the value
+    # If set, `old` and `new` are one heap flag within the field, whose other text is never stored.
+    # A release that lacks this key finds another value in the field, and so leaves it alone.
+    token: bool = False
 
 
 class EarlierHealth(Struct, frozen=True, omit_defaults=True):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from trimtab.base.errors import InputError
 from trimtab.base.quantity import Quantity
 from trimtab.cluster.guard import model
+from trimtab.k8s.runtimes.substitution import settings_of, substituted
 
 _MAPS_OF_QUANTITIES = ("requests", "limits", "target")  # the last is an HPA's
 
@@ -57,18 +58,27 @@ def outstanding(step: model.Step, live: model.Json) -> tuple[model.Change, ...]:
     changes = []
     for change in step.changes:
         found = value_at(live, change.path)
+        if change.token:
+            if (text := substituted(found, change.old, change.new)) is None:
+                raise _changed_since(change)
+            changes += [change] if text != found else []
+            continue
         if same(change.path, found, change.new):
             continue
         missing = _missing_parents(live, change.path)
         addable = all(isinstance(part, str) for part in change.path[-1 - missing :])
         if not same(change.path, found, change.old) or (found is model.ABSENT and not addable):
-            raise model.Refusal(
-                model.Outcome.CHANGED_SINCE,
-                f"someone has changed {spelled(change.path)}; look at it, then plan again",
-            )
+            raise _changed_since(change)
         parents = missing if found is model.ABSENT else change.missing_parents
         changes.append(model.Change(change.path, found, change.new, parents))
     return tuple(changes)
+
+
+def _changed_since(change: model.Change) -> model.Refusal:
+    return model.Refusal(
+        model.Outcome.CHANGED_SINCE,
+        f"someone has changed {spelled(change.path)}; look at it, then plan again",
+    )
 
 
 def combined(earlier: model.Step, step: model.Step) -> model.Step:
@@ -87,8 +97,23 @@ def as_admitted(
     changes: tuple[model.Change, ...], admitted: model.Json
 ) -> tuple[model.Change, ...]:
     """Returns the changes with the dry run's values, which a webhook may alter. No-ops drop out."""
-    stored = (replace(each, new=value_at(admitted, each.path)) for each in changes)
-    return tuple(each for each in stored if not same(each.path, each.old, each.new))
+    tokens = [each for each in changes if each.token]
+    for each in tokens:
+        if settings_of(each.new, str(value_at(admitted, each.path))) != {each.new}:
+            message = "the API server would not keep the new heap; look for a webhook that sets it"
+            raise model.Refusal(model.Outcome.REJECTED, message)
+    stored = (e if e.token else replace(e, new=value_at(admitted, e.path)) for e in changes)
+    kept = [each for each in stored if not same(each.path, each.old, each.new)]
+    # An undo must not bring a larger heap back under a limit that someone has lowered since.
+    for path in dict.fromkeys(map(_memory_limit_beside, tokens)):
+        if all(each.path != path for each in kept):
+            kept.append(model.Change(path, value_at(admitted, path), value_at(admitted, path)))
+    return tuple(kept)
+
+
+def _memory_limit_beside(token: model.Change) -> model.FieldPath:
+    container = token.path[: -3 if token.path[-1] == "value" else -2]
+    return (*container, "resources", "limits", "memory")
 
 
 def json_patch(live: model.Json, changes: tuple[model.Change, ...]) -> list[model.Json]:
@@ -96,7 +121,9 @@ def json_patch(live: model.Json, changes: tuple[model.Change, ...]) -> list[mode
     item, operations = copy.deepcopy(live), []
     for change in changes:
         path, value = change.path, copy.deepcopy(change.new)
-        if value is model.ABSENT:
+        if change.token:
+            value = substituted(value_at(item, path), change.old, change.new)
+        elif value is model.ABSENT:
             for _ in range(change.missing_parents):
                 if len(path) > 1 and len(value_at(item, path[:-1])) == 1:
                     path = path[:-1]

@@ -26,6 +26,7 @@ from trimtab.cluster.guard.model import (
     Step,
 )
 from trimtab.k8s.annotations import MANIFEST_RESOURCES
+from trimtab.k8s.runtimes.substitution import only_resizes
 
 _KEPT_RUNS = 20
 _KEPT_PAGES = 200
@@ -54,10 +55,19 @@ def may_hold(namespace: str, step: Step) -> bool:
     Whoever can write a record there must gain nothing by having an administrator undo it.
     """
     return step.target.namespace == step.workload.namespace == namespace and all(
-        (c.path[:1] == ("spec",) and _UNDOABLE_FIELDS & set(c.path))
+        (c.path[:1] == ("spec",) and (_UNDOABLE_FIELDS & set(c.path) or _resizes_heap(c)))
         or c.path == ("metadata", "annotations", MANIFEST_RESOURCES)
         for c in step.changes
     )
+
+
+def _resizes_heap(change: Change) -> bool:
+    match change.path:
+        case (*_, Named(), "env", Named(variable), "value"):
+            return change.token and only_resizes(change.old, change.new, variable)
+        case (*_, Named(), "command" | "args", int()):
+            return change.token and only_resizes(change.old, change.new, "")
+    return False
 
 
 def own_runs(runs: Sequence[Run], user: str, *, shares_state: bool) -> list[Run]:

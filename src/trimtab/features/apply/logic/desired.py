@@ -20,7 +20,7 @@ from trimtab.base.resources import (
 )
 from trimtab.cluster.guard.model import ABSENT, Change, FieldPath, Named, Ref, Step
 from trimtab.features.apply.model.status import Document
-from trimtab.features.recommend.logic.patches import changed_resources, tuned_change
+from trimtab.features.recommend.logic.patches import changed_resources, heap_changes, tuned_change
 from trimtab.features.recommend.model.report import Cluster, Recommendation
 from trimtab.k8s.pods import with_defaults, with_resources
 from trimtab.k8s.snapshot import Namespace
@@ -70,6 +70,10 @@ class DesiredSizes(NamedTuple):
     @property
     def resizes(self) -> bool:
         return any(map(changed_resources, self.rows.values()))
+
+    @property
+    def changes_heap(self) -> bool:
+        return any(map(heap_changes, self.rows.values()))
 
     @property
     def tuned(self) -> Conversion | None:

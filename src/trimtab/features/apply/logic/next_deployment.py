@@ -15,8 +15,8 @@ from trimtab.base.resources import SIDES, Resource, Resources, as_quantity, labe
 from trimtab.cluster.guard.logic.fields import map_at, value_at
 from trimtab.cluster.guard.logic.managed_fields import FIELD_MANAGER
 from trimtab.cluster.guard.model import ABSENT, Change
-from trimtab.features.apply.logic.cautions import managing_tool
-from trimtab.features.apply.logic.desired import Skip, differing
+from trimtab.features.apply.logic.cautions import Caution, managing_tool
+from trimtab.features.apply.logic.desired import DesiredSizes, Skip, differing
 from trimtab.features.apply.model.status import Document, LiveWorkload
 from trimtab.k8s.annotations import MANIFEST_RESOURCES
 from trimtab.k8s.workloads import Container, template_path
@@ -55,6 +55,41 @@ def protect_next_deployment(
                 after[key] = {side: as_quantity(resource, each) for side, each in manifest.items()}
     if after != before:
         yield Change(_ANNOTATION, written, msgspec.json.encode(after).decode() if after else ABSENT)
+
+
+def protect_heaps(
+    live: LiveWorkload, desired: DesiredSizes, declared: Mapping[str, Resources]
+) -> Iterator[Caution]:
+    """Raises Skip if the next deployment would restore a heap, and keep a limit made for another.
+
+    A deployment restores the heap flag, but it keeps a memory limit that its manifest lacks.
+    """
+    body = live.holder.body
+    applied = any(each.get("operation") == "Apply" for each in _managers(body))
+    if not (tool := managing_tool(body) or _client_side_tool(body) or "An applier" * applied):
+        return
+    remembered = _remembered(value_at(body, _ANNOTATION))
+    for container in live.spec.containers:
+        row = desired.rows.get(container.name)
+        if not (row and row.heap and row.heap.changes and declared[row.container].limits.memory):
+            continue
+        earlier = remembered.get(f"{container.name}/memory")
+        manifest = _manifest_figures(live, container, "memory", earlier)
+        grows = (row.heap.recommended or 0) > (row.heap.current or 0)
+        # The guard hands an added limit to the request's server-side applier, which removes it.
+        if not (grows or "limits" in manifest or (applied and manifest)):
+            raise Skip(
+                "managed",
+                f"{tool} manages it, and its next deployment would restore the larger heap of "
+                f"{container.name} but keep the new memory limit, which its manifest lacks. "
+                "Write both to the manifest with --files DIR, or to the chart's values.",
+            )
+    if tool in ("Argo CD", "Flux"):
+        yield Caution(
+            "managed",
+            f"If {tool} is set to ignore differences in resources, it will restore the heap but "
+            "not the memory limit, and the pods may be OOM-killed. In that case, use --files DIR.",
+        )
 
 
 def _managers(body: Document) -> list[Document]:

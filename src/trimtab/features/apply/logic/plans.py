@@ -1,8 +1,10 @@
 """Plans the changes in one namespace, from the report and the objects as they are now."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
+
+from msgspec import structs
 
 from trimtab.base.resources import RESOURCES, Resource
 from trimtab.cluster.guard.model import Step
@@ -14,6 +16,7 @@ from trimtab.features.apply.logic.desired import (
     WorkloadPlan,
     wanted_sizes,
 )
+from trimtab.features.apply.logic.heaps import check_heaps
 from trimtab.features.apply.logic.resizes import ResizePlanner, is_short, lowers_memory_limit
 from trimtab.features.apply.logic.rollouts import TemplatePlanner
 from trimtab.features.apply.logic.unread import check_scaled_objects, check_vpas, unread_policy
@@ -23,7 +26,7 @@ from trimtab.features.recommend.logic.patches import changed_resources
 from trimtab.features.recommend.model.report import UNREAD_POLICY
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.versions import Version
-from trimtab.k8s.workloads import Owner, Workload
+from trimtab.k8s.workloads import Container, Owner, Workload
 
 Mode = Literal["in-place", "rollout"]
 
@@ -38,6 +41,10 @@ class PlanSettings:
     min_change: float = 0
     version: Version | None = None  # of the cluster
     kubectl_flags: Sequence[str] = ()  # name the cluster in printed commands
+    rolls_heaps: bool = False  # a workload whose heap changes is rolled out, whatever the mode
+
+    def for_workload(self, desired: DesiredSizes) -> "PlanSettings":
+        return replace(self, mode="rollout") if self.rolls_heaps and desired.changes_heap else self
 
 
 class NamespaceState(NamedTuple):
@@ -87,23 +94,22 @@ def plan_namespace(
     all_desired: Sequence[DesiredSizes], state: NamespaceState, settings: PlanSettings
 ) -> list[WorkloadPlan]:
     namespace, reported = state.namespace, settings.reported
-    planner: TemplatePlanner | ResizePlanner
-    if settings.mode == "rollout":
-        quotas = QuotaLedger(namespace)
-        planner = TemplatePlanner(
+    quotas, details = QuotaLedger(namespace), (reported, settings.managed, settings.min_change)
+    planners: dict[Mode, TemplatePlanner | ResizePlanner] = {
+        "rollout": TemplatePlanner(
             namespace, state.controllers, state.nodes, quotas, reported, settings.kubectl_flags
-        )
-    else:
-        details = (reported, settings.managed, settings.min_change)
-        planner = ResizePlanner(namespace, state.memory, *details, version=settings.version)
+        ),
+        "in-place": ResizePlanner(namespace, state.memory, *details, version=settings.version),
+    }
     workloads = {each.key: each for each in namespace.workloads}
     plans = []
     for desired in all_desired:
         workload = workloads.get(desired.name.key)
         if not needs_planning(desired, workload, settings):
             continue
+        own = settings.for_workload(desired)
         try:
-            steps, cautions = _plan(desired, workload, state, settings, planner)
+            steps, cautions = _plan(desired, workload, state, own, planners[own.mode])
         except Skip as skip:
             steps, cautions = [], [Caution(skip.code, skip.message, skip.shortfall)]
         if not (steps or desired.changes):  # its pods were only looked at
@@ -111,6 +117,11 @@ def plan_namespace(
         remarks = (Remark(desired.name, *each) for each in dict.fromkeys(cautions))
         plans.append(WorkloadPlan(desired.name, tuple(steps), tuple(remarks)))
     return plans
+
+
+def _without_runtimes(containers: Iterable[Container]) -> list[Container]:
+    """Drops each container's runtime, which a snapshot also works out from ConfigMaps."""
+    return [structs.replace(each, runtime=None) for each in containers]
 
 
 def _plan(
@@ -137,9 +148,10 @@ def _plan(
     check_vpas(workload, state.controllers)
     if not (live := state.live_workloads.get(workload.key)):
         raise gone
-    declared = tuple(each for each in workload.spec.containers if not each.injected)
-    if live.workload.uid != workload.uid or live.spec.containers != declared:
+    declared = _without_runtimes(each for each in workload.spec.containers if not each.injected)
+    if live.workload.uid != workload.uid or _without_runtimes(live.spec.containers) != declared:
         raise Skip("changed-since", "Someone changed it just now.")
+    check_heaps(desired, workload)
     wanted = wanted_sizes(desired, workload, state.namespace)
     steps, cautions = planner.plan(desired, workload, live, wanted)
     if steps and (reason := unread_policy(desired.rows.values(), steps)):

@@ -14,6 +14,7 @@ from trimtab.features.apply.logic.desired import (
     resized,
     unexpected_value,
 )
+from trimtab.features.apply.logic.heaps import check_pod_heaps
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.features.recommend.logic.patches import changed_resources
 from trimtab.features.recommend.model.report import Recommendation
@@ -89,6 +90,9 @@ class ResizePlanner:
         live: LiveWorkload,
         wanted: Mapping[str, Resources],
     ) -> tuple[list[Step], list[Caution]]:
+        if desired.changes_heap:
+            message = f"Its heap changes, which a running pod cannot do: {_ROLLOUT}."
+            raise Skip("heap", message)
         if workload.batch and workload.target:
             raise Skip("batch", f"Its pods run to completion: {_ROLLOUT}.", shortfall=False)
         if not live.pods:
@@ -100,6 +104,7 @@ class ResizePlanner:
             try:
                 own = ((name, now) for name, now in pod.sizes().items() if name in wanted)
                 goals = {name: self._goal(pod, now, desired.rows[name]) for name, now in own}
+                check_pod_heaps(pod, live, goals)
                 sizes = self.allowed(pod, goals, scaled, cautions)
                 if sizes and pod.pending:
                     message = "A pod that has not started keeps its size: run this again."

@@ -19,7 +19,8 @@ from trimtab.features.apply.logic.desired import (
     size_changes,
     visible_changes,
 )
-from trimtab.features.apply.logic.next_deployment import protect_next_deployment
+from trimtab.features.apply.logic.heaps import flag_changes, unchanged_requests
+from trimtab.features.apply.logic.next_deployment import protect_heaps, protect_next_deployment
 from trimtab.features.apply.logic.tuned_hpas import (
     path_of,
     plan_tuned,
@@ -68,8 +69,11 @@ class TemplatePlanner:
             if own.name in wanted
         }
         tuned = plan_tuned(desired, workload, live, self.controllers)
-        if not (changes := tuple(_changes(live, declared))):
+        changes, flags = tuple(_changes(live, declared)), tuple(flag_changes(desired, live))
+        if not (changes or flags):
             return [*tuned.before, *tuned.after], []
+        changes = (*(changes or unchanged_requests(desired, live)), *flags)
+        heap_cautions = list(protect_heaps(live, desired, declared)) if flags else []
         changes += tuple(protect_next_deployment(live, declared))
         after = as_admitted(resized(template, declared), ranges)
         self._check_bounds(workload, before, after, wanted)
@@ -85,7 +89,7 @@ class TemplatePlanner:
             changes=changes,
             reason="to the recommended size",
         )
-        cautions += rollout_cautions(workload, live, self.kubectl_flags)
+        cautions += [*heap_cautions, *rollout_cautions(workload, live, self.kubectl_flags)]
         if (old := qos_class(before)) != (new := qos_class(after)):
             cautions.append(Caution("qos-change", f"Its pods go from {old} to {new}."))
         return [*self._retargets(live, conversions), *tuned.before, patch, *tuned.after], cautions
@@ -217,7 +221,7 @@ def resulting_pod(live: LiveWorkload, patch: Step) -> Document:
         resources = container["resources"] = container.get("resources") or {}
         amounts = resources[change.side] = resources.get(change.side) or {}
         if change.new is None:
-            del amounts[change.resource]
+            amounts.pop(change.resource, None)
         else:
             amounts[change.resource] = as_quantity(change.resource, change.new)
     reference = {"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name}

@@ -93,6 +93,11 @@ def _leaves(path: FieldPath, value: Any) -> Iterator[tuple[FieldPath, Any]]:
 def _field(path: FieldPath) -> str:
     if path[-1] == MANIFEST_RESOURCES:
         return MANIFEST_RESOURCES
+    match path:
+        case (*_, Named(name), "env", Named(variable), "value"):
+            return f"{name} heap in {variable}"
+        case (*_, Named(name), "command" | "args" as where, int()):
+            return f"{name} heap in {where}"
     for at, part in enumerate(path):
         if isinstance(part, Named) and path[at + 1 : at + 2] == ("resources",):
             return f"{part.name} {spelled(path[at + 2 :]) or 'resources'}"

@@ -131,13 +131,14 @@ class LivePlanner:
             for desired in all_desired
             if (workload := cached.workloads.get(desired.name.key))
             and needs_planning(desired, workload, settings)
-            and can_act(workload, settings)
+            and can_act(workload, settings.for_workload(desired))
         ]
         live_workloads = await self.reader.read_workloads(cached.state.namespace, workloads)
         shrinking = {
             pod.name: pod.node
             for desired in all_desired
-            if settings.mode == "in-place" and (live := live_workloads.get(desired.name.key))
+            if settings.for_workload(desired).mode == "in-place"
+            and (live := live_workloads.get(desired.name.key))
             for pod in to_measure(desired, live)
         }
         memory = await memory_in_use(self._client, name, shrinking)
@@ -192,9 +193,10 @@ async def _propose(client: Client, request: ApplyRequest) -> ApplyProposal:
         planner, guard = LivePlanner(client, request, version), Guard(client, request.rules)
         uid = await planner.reader.cluster_uid()
         check_cluster(request.report.cluster, uid, client.access.server)
-        if request.settings.mode == "in-place":
-            await _check_can_resize(planner.reader, version)
         wanted = desired_sizes(request.report.containers)
+        modes = {request.settings.for_workload(each).mode for each in wanted if each.changes}
+        if "in-place" in (modes or {request.settings.mode}):
+            await _check_can_resize(planner.reader, version)
         namespaces = sorted({desired.name.namespace for desired in wanted})
         check_namespace_names(namespaces, "in the report,")  # they go into URLs
         await planner.refresh(namespaces)

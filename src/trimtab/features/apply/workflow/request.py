@@ -67,7 +67,7 @@ def read_apply_request(
         _check_unambiguous(report, names)
     return ApplyRequest(
         report,
-        _plan_settings(report, mode, saved=saved is not None),
+        _plan_settings(report, mode, saved=saved is not None, mode_typed=mode_typed),
         observe,
         rules,
         labels,
@@ -77,13 +77,14 @@ def read_apply_request(
     )
 
 
-def _plan_settings(report: Report, mode: Mode, *, saved: bool) -> PlanSettings:
+def _plan_settings(report: Report, mode: Mode, *, saved: bool, mode_typed: bool) -> PlanSettings:
     sized, share = report.settings.get("resource"), report.settings.get("min_change")
     return PlanSettings(
         mode,
         to_millis(report.window.end) if saved else None,
         tuple(each for each in RESOURCES if isinstance(sized, list) and each in sized),
         share if isinstance(share, float) else 0,
+        rolls_heaps=not mode_typed,
     )
 
 

@@ -10,7 +10,7 @@ from trimtab.base.resources import RESOURCES, SIDES, Resource, Side, as_quantity
 from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.workloads import Target, template_path
 from trimtab.sizing.hpa.conversion import is_done, new_settings, stages
-from trimtab.sizing.model import Conversion
+from trimtab.sizing.model import Conversion, HeapChange
 
 # The fields for the fewest and the most replicas, by the kind of autoscaler.
 REPLICA_FIELDS = {
@@ -153,6 +153,18 @@ class Edit(NamedTuple):
     new: Fields
     old: Fields
 
+    @property
+    def heap(self) -> tuple[HeapChange, ...]:
+        """The heap flags that change together with the container's memory."""
+        return heap_changes(self.row) if "memory" in self.new.get("requests", {}) else ()
+
+    def without_heap(self) -> "Edit":
+        """Returns the edit without the memory figures that are safe only with a new heap."""
+        if not self.heap:
+            return self
+        cpu: list[Resource] = ["cpu"] if "cpu" in self.new["requests"] else []
+        return _edit(self.section, self.list_index, self.row, cpu)
+
 
 class Patch(NamedTuple):
     """The change to one workload's pod template, as a strategic merge or as a JSON patch."""
@@ -180,7 +192,7 @@ class Patch(NamedTuple):
         """
         last = {edit.section: edit.list_index for edit in self.edits if edit.new}
         document: Document = {}
-        for edit in self.edits:
+        for edit in map(Edit.without_heap, self.edits):
             entry: Document = {"name": edit.row.container}
             if edit.new:
                 entry["resources"] = edit.old if undo else edit.new
@@ -193,7 +205,7 @@ class Patch(NamedTuple):
     def operations(self, *, undo: bool = False) -> Operations:
         """Returns the change as a JSON patch, which fails if a container's index has changed."""
         operations: Operations = []
-        for edit in self.edits:
+        for edit in map(Edit.without_heap, self.edits):
             if edit.new:
                 operations.append(self._test_name(edit))
             after, before = (edit.old, edit.new) if undo else (edit.new, edit.old)
@@ -249,8 +261,15 @@ def changed_resources(row: Recommendation) -> list[Resource]:
     return [
         resource
         for resource in RESOURCES
-        if changes(row, "requests", resource) or changes(row, "limits", resource)
+        if changes(row, "requests", resource)
+        or changes(row, "limits", resource)
+        or (resource == "memory" and heap_changes(row))
     ]
+
+
+def heap_changes(row: Recommendation) -> tuple[HeapChange, ...]:
+    """Returns the heap flags that must change in the same write as a row's memory."""
+    return row.heap.changes if row.heap else ()
 
 
 def patchable(row: Recommendation) -> bool:
@@ -290,7 +309,7 @@ def resize_patch(
     spec: Document = {}
     for row in rows:
         section = {"main": "containers", "sidecar": "initContainers"}.get(row.role)
-        if section and (new := _edit(section, 0, row, written(row)).new):
+        if section and (new := _edit(section, 0, row, written(row)).without_heap().new):
             spec.setdefault(section, []).append({"name": row.container, "resources": new})
     return {"spec": spec} if spec else None
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -47,6 +48,7 @@ from trimtab.features.recommend.model.report import (
     tuned_report,
 )
 from trimtab.features.recommend.readers.saved_tuning import TUNE_AGAIN, check_proposal
+from trimtab.k8s.runtimes.substitution import only_resizes
 from trimtab.sizing.model import Conversion
 
 MAX_BYTES = 256 * 2**20  # about 100,000 containers
@@ -337,6 +339,7 @@ def _read_row(data: Any, index: int) -> Recommendation:
         row = msgspec.convert(data | blank, Recommendation)
         row = structs.replace(row, recommended=_recommended(data, row))
         _check_limits(row)
+        _check_heap(row)
         _check_conversions(row)
     except msgspec.ValidationError as error:
         raise InputError(f"{_row_name(data, index)}: {_describe_invalid(error)}") from None
@@ -482,6 +485,24 @@ def _check_conversions(row: Recommendation) -> None:
     for each in row.conversions:
         if each.target.kind not in REPLICA_FIELDS or not (each.previous or each.utilization):
             raise InputError("its `conversions` have lost their old target; put them back")
+
+
+def _check_heap(row: Recommendation) -> None:
+    """Refuses an edit to a row's heap flags, and a new memory limit that its heap cannot fit."""
+    if not (heap := row.heap):
+        return
+    for each in heap.changes:
+        place = each.location
+        in_spec = place.field != "config-map" and place.index >= 0
+        if not (in_spec and only_resizes(each.old, each.new, place.variable)):
+            raise InputError("its `heap.changes` do more than resize a heap; put them back")
+    limit, least = row.recommended.limits.memory, heap.least_limit
+    lowered = limit and limit < (row.current.limits.memory or math.inf)
+    if limit and least and (lowered or heap.changes) and limit < math.floor(least):
+        raise InputError(
+            f"the memory limit of {as_quantity('memory', limit)} is under the heap plus its "
+            f'overhead; write at least "{math.ceil(least / MI)}Mi"'
+        )
 
 
 def _check_limits(row: Recommendation) -> None:

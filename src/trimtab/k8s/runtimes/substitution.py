@@ -1,0 +1,43 @@
+"""Checks and makes the change of one heap flag, for the guard, saved reports and manifests.
+
+A flag's text is its token, such as `-Xmx2g`. Only tokens are ever stored or shown, since the rest
+of a variable may hold passwords.
+"""
+
+import re
+
+from trimtab.k8s.runtimes.rewriting import replace_token
+
+_SIZE = r"[0-9][0-9.]*[A-Za-z]{0,3}"
+# A token without a name is a whole variable's value, as for GOMEMLIMIT.
+_NAME = r"-Xm[xs]|-XX:\w*(?:Heap|RAM)\w*=|--?[\w-]*(?:old[-_]space|heap)[-_]size[\w-]*="
+_TOKEN = re.compile(rf"({_NAME})?{_SIZE}", re.ASCII)
+_WHOLE_VARIABLES = ("GOMEMLIMIT",)
+
+
+def only_resizes(old: object, new: object, variable: str) -> bool:
+    """Whether two tokens are the same heap flag, and differ at most in their size."""
+    before, after = (isinstance(each, str) and _TOKEN.fullmatch(each) for each in (old, new))
+    if not (before and after and before[1] == after[1]):
+        return False
+    return bool(before[1]) or variable in _WHOLE_VARIABLES
+
+
+def settings_of(token: str, text: str) -> set[str]:
+    """Returns every token in a text that sets the same flag as `token`, whatever its size."""
+    match = _TOKEN.fullmatch(token)
+    if not (match and match[1]):
+        return {text.strip()}
+    found = re.findall(re.escape(match[1]) + _SIZE, text)
+    return {each for each in found if replace_token(text, each, each)}
+
+
+def substituted(text: object, old: str, new: str) -> str | None:
+    """Returns a text with the flag at its new size, or None if someone else has changed the flag.
+
+    A text that already has the new size is returned as it is.
+    """
+    if not isinstance(text, str):
+        return None
+    found = settings_of(old, text)
+    return text if found == {new} else replace_token(text, old, new) if found == {old} else None
