@@ -38,8 +38,9 @@ if TYPE_CHECKING:
         Totals,
         Window,
     )
+    from trimtab.k8s.runtimes.model import HeapLocation
     from trimtab.k8s.workloads import Target
-    from trimtab.sizing.model import Conversion, HpaSettings, Usage
+    from trimtab.sizing.model import Conversion, Heap, HeapChange, HpaSettings, Usage
     from trimtab.usage.live.collector import Collector
     from trimtab.usage.live.model import LiveUsage
 
@@ -50,6 +51,9 @@ __all__ = [
     "Cluster",
     "Collector",
     "Conversion",
+    "Heap",
+    "HeapChange",
+    "HeapLocation",
     "HpaSettings",
     "InputError",
     "LiveUsage",
@@ -159,7 +163,8 @@ _MODULES = {
     **dict.fromkeys(("Replay", "TuneReport", "Tuning", "UntunedHpa"), "features.autoscale.model"),
     "BudgetError": "features.gate.workflow.running",
     "Collector": "usage.live.collector",
-    "HpaSettings": "sizing.model",
+    **dict.fromkeys(("Heap", "HeapChange", "HpaSettings"), "sizing.model"),
+    "HeapLocation": "k8s.runtimes.model",
     "LiveUsage": "usage.live.model",
 }
 

@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 import trimtab
 from tests.features.recommend.html.browser import open_row
 from tests.features.recommend.html.studies import multiplied
-from tests.features.recommend.output.samples import LONG, report, row, varied
+from tests.features.recommend.output.samples import LONG, report, row, varied, with_heaps
 from trimtab.base.notes import Note
 from trimtab.base.resources import GI, MI, Amounts
 from trimtab.features.recommend.model.report import Cluster, NodeSavings, Savings
@@ -274,3 +274,20 @@ def test_3000_rows_show_a_page_at_a_time_and_all_can_be_reached(show, demo):
     page.emulate_media(media="print")
     assert len(workloads(page)) == len(checkouts) > 50
     expect(page.locator("#summary")).to_contain_text(f"Only {len(checkouts)} shown: checkout")
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_heaps_show_in_the_totals_the_row_and_its_detail(show, theme):
+    page = show(
+        with_heaps("<i>odd</i>"), color_scheme=theme, viewport={"width": 360, "height": 800}
+    )
+    expect(page.locator("#heaps")).to_contain_text("--resize-heap would free 4.10 GiB more")
+    expect(page.locator(".row").first).to_contain_text("JVM heap 2Gi, needs 640Mi, live data 200Mi")
+    expect(open_row(page, "shop/orders/app")).to_contain_text("a smaller heap would free 1400Mi")
+    expect(open_row(page, "shop/relay/app")).to_contain_text("In <i>odd</i>, 2GiB → 640MiB")
+    expect(open_row(page, "shop/front/app")).to_contain_text("Node.js heap of one pod: too small")
+    assert page.locator("main i").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert min(page.evaluate(CONTRASTS))[0] >= 4.5
+    page.get_by_role("searchbox").fill("too small")
+    assert workloads(page) == ["front"]

@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 from trimtab.base.notes import Note
 from trimtab.base.resources import GI, MI, Amounts, Resources, parse_amount
 from trimtab.features.recommend.model.report import Cluster, Recommendation, Report, Totals, Window
+from trimtab.k8s.runtimes.model import HeapLocation
 from trimtab.k8s.workloads import Target
-from trimtab.sizing.model import Usage
+from trimtab.sizing.model import Heap, HeapChange, Usage
 
 LONG = "recommendation-feature-materialiser-backfill-europe"
 
@@ -93,3 +94,24 @@ def varied():
         row("cache", "100m 256Mi", "100m 256Mi", status="ok"),
         notes=(Note("duplicate-series", "Some series were scraped twice, and counted once."),),
     )  # fmt: skip
+
+
+def heap(**fields):
+    sizes = {"live": 200, "current": 2048, "needed": 640, "frees": 1400}
+    defaults = {field: float(size * MI) for field, size in sizes.items()}
+    return Heap(**{"runtime": "jvm", "gc_share": 0.004} | defaults | fields)
+
+
+def with_heaps(text=None):
+    """A heap of each kind. `text` replaces the name of a runtime and of a variable."""
+    change = HeapChange(HeapLocation("env", text or "GOMEMLIMIT"), "2GiB", "640MiB")
+    resized = heap(runtime=text or "go", recommended=640 * MI, changes=(change,))
+    small = Heap(runtime="node", live=450 * MI, current=512 * MI, needed=900 * MI, too_small=True)
+    missing = "Its limit stays until the store has jvm_gc_live_data_size_bytes."
+    return report(
+        row("orders", "1 3Gi - 3Gi", "250m 2400Mi - 3Gi", heap=heap()),
+        row("relay", "1 3Gi - 3Gi", "250m 800Mi - 1Gi", heap=resized),
+        row("front", "1 1Gi", "1 1Gi", status="ok", heap=small),
+        row("legacy", heap=Heap(runtime="jvm"), notes={"heap-unmeasured": missing}),
+        row("cache", "100m 256Mi", "100m 256Mi", status="ok"),
+    )

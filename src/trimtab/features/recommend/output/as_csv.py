@@ -9,7 +9,8 @@ from trimtab.base.output.text import printable
 from trimtab.base.resources import RESOURCES, SIDES
 from trimtab.features.recommend.logic.hpa import describe_conversion
 from trimtab.features.recommend.model.report import Report
-from trimtab.sizing.model import Usage
+from trimtab.features.recommend.output.heaps import flag_changes
+from trimtab.sizing.model import Heap, Usage
 
 _PLAIN = "namespace kind workload container role status replicas coverage provisional"
 _COLUMNS = {
@@ -30,14 +31,23 @@ def render(report: Report) -> str:
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     columns = ({"cluster": "cluster"} if report.members else {}) | _COLUMNS
-    writer.writerow([*columns, "note_codes", "notes", "convert_first"])
+    heap_fields = Heap.__struct_fields__ if any(row.heap for row in report.containers) else ()
+    heap_columns = [f"heap_{field}" for field in heap_fields]
+    writer.writerow([*columns, "note_codes", "notes", "convert_first", *heap_columns])
     values = attrgetter(*columns.values())
     for row in report.containers:
         codes = " ".join(note.code for note in row.notes)
         messages = " | ".join(note.message for note in row.notes)
         first = " | ".join(map(describe_conversion, row.conversions))
-        writer.writerow(map(_cell, (*values(row), codes, messages, first)))
+        heap = [_heap_value(row.heap, field) for field in heap_fields]
+        writer.writerow(map(_cell, (*values(row), codes, messages, first, *heap)))
     return output.getvalue()
+
+
+def _heap_value(heap: Heap | None, field: str) -> str | float | None:
+    if heap is None:
+        return None
+    return " | ".join(flag_changes(heap)) if field == "changes" else getattr(heap, field)
 
 
 def _cell(value: str | float | None) -> str | float | None:

@@ -29,11 +29,13 @@ def as_data(report: Report) -> dict[str, Any]:
     return data
 
 
-def _make_bytes_whole(mapping: dict[str, Any]) -> None:
+def _make_bytes_whole(mapping: dict[str, Any], *, every_key: bool = False) -> None:
     for key, value in mapping.items():
         if type(value) is dict:
-            _make_bytes_whole(value)
-        elif type(value) is float and key.startswith("memory") and value.is_integer():
+            _make_bytes_whole(value, every_key=key == "heap")
+        elif (
+            type(value) is float and (every_key or key.startswith("memory")) and value.is_integer()
+        ):
             mapping[key] = int(value)
 
 

@@ -7,10 +7,11 @@ from trimtab.base.output.text import count, name
 from trimtab.base.resources import RESOURCES
 from trimtab.features.recommend.logic.patches import changed_resources, changes
 from trimtab.features.recommend.model.report import Recommendation, Report
-from trimtab.features.recommend.output import savings, wording
+from trimtab.features.recommend.output import heaps, savings, wording
 
 _LABELS = {"cpu": "CPU", "memory": "memory"}
 _HEADER = ["Container", "Status", "CPU request", "Memory request", "Limit changes"]
+_HEAP_HEADER = ["Container", "Runtime", "Live data", "Heap", "Needed", "A smaller heap would free"]
 
 _NamedRow = tuple[str, Recommendation]
 
@@ -31,7 +32,9 @@ def render(report: Report) -> str:
         f"{escape(wording.basis(report))}. {wording.status_summary(rows)}.",
         table(wording.totals(report), "--:") if rows else "",
         " ".join(map(escape, savings.sentences(report))),
+        escape(heaps.saving(report)),
         _containers(report, to_review),
+        _heaps(named),
         ", ".join(f"`{mark}` {meaning}" for mark, meaning in wording.MARKS.items()) if rows else "",
         _conversions(rows),
         _reasons(urgent),
@@ -45,7 +48,8 @@ def render(report: Report) -> str:
 
 
 def _is_unchanged(row: Recommendation) -> bool:
-    return row.status == "ok" and not changed_resources(row)
+    heap_to_review = row.heap and (row.heap.too_small or row.heap.changes)
+    return row.status == "ok" and not changed_resources(row) and not heap_to_review
 
 
 def _containers(report: Report, named: Sequence[_NamedRow]) -> str:
@@ -67,6 +71,20 @@ def figures(report: Report, row: Recommendation) -> list[str]:
         if changes(row, "limits", each)
     )
     return [text.replace("~", r"\~") for text in (*requests, limits)]
+
+
+def _heaps(named: Sequence[_NamedRow]) -> str:
+    lines, flags = [], []
+    for label, row in named:
+        if heap := row.heap:
+            runtime, live, size, needed, frees = heaps.figures(heap)
+            flagged = f"{size}{', **too small**' * heap.too_small}"
+            lines.append([label, escape(runtime), live, flagged, needed, frees])
+            flags += [f"- {label}: {escape(each)}" for each in heaps.flag_changes(heap)]
+    if not lines:
+        return ""
+    blocks = ["**Heaps, in one pod:**", table([_HEAP_HEADER, *lines], "---"), "\n".join(flags)]
+    return "\n\n".join(filter(None, blocks))
 
 
 def _conversions(rows: Sequence[Recommendation]) -> str:

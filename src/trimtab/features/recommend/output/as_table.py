@@ -19,7 +19,7 @@ from trimtab.base.output.text import name, printable
 from trimtab.base.resources import RESOURCES, Resource, Side
 from trimtab.features.recommend.logic.patches import changed_resources, changes, patchable
 from trimtab.features.recommend.model.report import Recommendation, Report, Status
-from trimtab.features.recommend.output import savings, wording
+from trimtab.features.recommend.output import heaps, savings, wording
 
 _BULLET, _HANGING = "  · ", "    "
 _GAP = "  "
@@ -67,6 +67,8 @@ def render(report: Report, *, width: int, color: bool, wide: bool) -> str:
             _totals(report, terminal),
             [line for each in savings.sentences(report) for line in terminal.wrap(each)],
         ]
+    if heap_saving := heaps.saving(report):
+        sections.append(terminal.wrap(heap_saving))
     sections += [terminal.notes(report.notes), _next_step(report, terminal, wide)]
     return join_sections(sections)
 
@@ -86,11 +88,22 @@ def _rows(report: Report, layout: _Layout, terminal: Terminal, wide: bool) -> It
         yield from _row([column.cells[index] for column in columns], columns, terminal)
         if index in layout.limit_lines:
             yield from _row(layout.limit_lines[index], columns, terminal)
+        if row.heap:
+            style = RED if row.heap.too_small else ""
+            yield from terminal.series(heaps.phrases(row.heap), style, _HANGING)
         if wide and layout.omitted:
             yield from _figures_without_a_column(layout.omitted, index, terminal)
-        if wide or row.status in wording.URGENT:
-            for note in row.notes if wide else wording.key_notes(row):
-                yield from terminal.wrap(printable(note.message), DIM, _BULLET, _HANGING)
+        for reason in _reasons(row, wide):
+            yield from terminal.wrap(printable(reason), DIM, _BULLET, _HANGING)
+
+
+def _reasons(row: Recommendation, wide: bool) -> list[str]:
+    """Returns what to list under a row: everything for `-o wide`, or else what needs attention."""
+    if wide:
+        flags = heaps.flag_changes(row.heap) if row.heap else []
+        return [*(note.message for note in row.notes), *(f"Change {each}." for each in flags)]
+    urgent = wording.key_notes(row) if row.status in wording.URGENT else []
+    return [note.message for note in dict.fromkeys([*urgent, *heaps.key_notes(row)])]
 
 
 def _row(cells: list[_Cell], columns: Sequence[_Column], terminal: Terminal) -> Iterator[str]:
@@ -120,6 +133,7 @@ def _figures_without_a_column(
 def _legend(report: Report, layout: _Layout, terminal: Terminal, wide: bool) -> list[str]:
     columns = [*layout.columns[1:], *(layout.omitted if wide else ())]
     texts = {cell.text for column in columns for cell in column.cells}
+    texts.update(text for row in report.containers if row.heap for text in heaps.phrases(row.heap))
     words = {word for text in texts for word in text.split()}
     used = words | {word[0] for word in words if word[0] == wording.PROVISIONAL}
     marks = [f"{mark} {meaning}" for mark, meaning in wording.MARKS.items() if mark in used]

@@ -8,14 +8,15 @@ from trimtab.base.resources import RESOURCES, Resource, label
 from trimtab.base.times import Span, format_duration, to_millis
 from trimtab.features.recommend.model.report import Recommendation, Report
 from trimtab.features.recommend.model.study import RowEvidence, RowKey, Study
-from trimtab.features.recommend.output import backtest, terminal_chart, wording
+from trimtab.features.recommend.output import backtest, heaps, terminal_chart, wording
 from trimtab.features.recommend.output.terminal_chart import Line
+from trimtab.sizing.model import Heap
 
 # Note codes in the order of the sizing steps that add them. Any other note comes last.
 _STEPS = (
     *("policy", "hpa-rescaled"),
     *("annotated", "estimate", "startup", "throttled", "at-cpu-limit", "starved", "memory-peak"),
-    *("leak", "page-cache", "pod-memory"),
+    *("leak", "page-cache", "pod-memory", "heap"),
     *("oom-floor", "oom-unsized", "oom-raises-capped", "hpa-floor", "minimum", "maximum"),
     "specification",
     *("thin-history", "stale-history", "unhealthy", "unseen-pods", "partial-week"),
@@ -40,6 +41,7 @@ def render(study: Study, *, width: int, color: bool) -> str:
 def steps(row: Recommendation) -> list[str]:
     """Returns the messages of a row's notes, in the order of the sizing steps that added them."""
     order = {code: index for index, code in enumerate(_STEPS)}
+    order |= {note.code: order["heap"] for note in row.notes if note.code.startswith("heap-")}
     notes = sorted(row.notes, key=lambda note: order.get(note.code, len(order)))
     return [printable(note.message) for note in notes]
 
@@ -59,6 +61,8 @@ def _container(study: Study, row: Recommendation, terminal: Terminal) -> Iterato
         ]
     header, *figures = terminal.table(_figures(report, row))
     yield [terminal.paint(header, BOLD), *figures]
+    if row.heap:
+        yield _heap(row.heap, terminal)
     yield [
         line
         for number, step in enumerate(steps(row), 1)
@@ -70,6 +74,14 @@ def _container(study: Study, row: Recommendation, terminal: Terminal) -> Iterato
         return
     yield [terminal.paint(after, BOLD)]
     yield from backtest.comparison_sections(detail.comparisons, terminal)
+
+
+def _heap(heap: Heap, terminal: Terminal) -> list[str]:
+    return [
+        *terminal.wrap(heaps.title(heap), RED if heap.too_small else BOLD),
+        *terminal.table(heaps.facts(heap)),
+        *(line for each in heaps.flag_changes(heap) for line in terminal.wrap(f"Change {each}.")),
+    ]
 
 
 def _lines(row: Recommendation, resource: Resource) -> Iterator[Line]:

@@ -18,7 +18,7 @@ from trimtab.base.times import format_duration, to_millis
 from trimtab.features.recommend.logic import patches
 from trimtab.features.recommend.model.report import Report, Status
 from trimtab.features.recommend.model.study import ContainerBacktest, RowEvidence, RowKey, Study
-from trimtab.features.recommend.output import as_patch, backtest, explain, savings, wording
+from trimtab.features.recommend.output import as_patch, backtest, explain, heaps, savings, wording
 from trimtab.features.recommend.output.html import figures
 
 ROWS_AT_FIRST = 50
@@ -97,6 +97,7 @@ def _templates() -> jinja2.Environment:
         backtest=backtest,
         explain=explain,
         figures=figures,
+        heaps=heaps,
         patches=patches,
         savings=savings,
         wording=wording,

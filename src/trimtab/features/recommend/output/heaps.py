@@ -1,0 +1,97 @@
+"""Describes the heaps of JVM, Go and Node.js containers, for all the human-readable formats."""
+
+from typing import NamedTuple
+
+from trimtab.base.notes import Note
+from trimtab.base.output.text import count, printable
+from trimtab.base.resources import GI
+from trimtab.features.recommend.model.report import Recommendation, Report
+from trimtab.features.recommend.output import wording
+from trimtab.sizing.model import Heap
+
+_RUNTIMES = {"jvm": "JVM", "go": "Go", "node": "Node.js"}
+
+
+class HeapFigures(NamedTuple):
+    """The figures of a heap in one pod, as text."""
+
+    runtime: str
+    live: str
+    size: wording.FigureChange
+    needed: str
+    frees: str  # empty if a smaller heap would free nothing more than the row does
+
+
+def figures(heap: Heap) -> HeapFigures:
+    live, now, needed, then = (
+        wording.amount("memory", each)
+        for each in (heap.live, heap.current, heap.needed, heap.recommended)
+    )
+    return HeapFigures(
+        runtime=_RUNTIMES.get(heap.runtime, printable(heap.runtime)),
+        live=live,
+        size=wording.FigureChange(now, "" if then in (now, wording.UNKNOWN) else then),
+        needed=needed,
+        frees=wording.amount("memory", frees) if (frees := _still_frees(heap)) else "",
+    )
+
+
+def _still_frees(heap: Heap) -> float:
+    """Returns what a smaller heap would free in a pod, unless the row already resizes the heap."""
+    return 0 if heap.changes else heap.frees or 0
+
+
+def phrases(heap: Heap) -> list[str]:
+    """Sums up a heap in a few phrases, which a table shows with the container's row."""
+    shown = figures(heap)
+    size = f"heap too small: {shown.size}" if heap.too_small else f"heap {shown.size}"
+    return [
+        f"{shown.runtime} {size}",
+        *([] if heap.needed is None else [f"needs {shown.needed}"]),
+        f"live data {shown.live}",
+        *([f"could free {shown.frees} a pod"] if shown.frees else []),
+    ]
+
+
+def facts(heap: Heap) -> list[tuple[str, str]]:
+    """Lists a heap's figures with their labels, for the view of a single container."""
+    shown = figures(heap)
+    found = [("live data", shown.live), ("heap", str(shown.size)), ("heap needed", shown.needed)]
+    if shown.frees:
+        found.append(("a smaller heap would free", shown.frees))
+    if heap.gc_share is not None:
+        found.append(("time collecting, worst hour", f"{heap.gc_share:.1%}"))
+    return found
+
+
+def title(heap: Heap) -> str:
+    return f"{figures(heap).runtime} heap of one pod{': too small' * heap.too_small}"
+
+
+def flag_changes(heap: Heap) -> list[str]:
+    """Describes each flag that `--resize-heap` rewrites, such as "in JAVA_OPTS, A → B"."""
+    return [printable(f"in {each.location}, {each.old} → {each.new}") for each in heap.changes]
+
+
+def key_notes(row: Recommendation) -> list[Note]:
+    """Picks the notes that say why a row's heap is too small, or what is missing to size it."""
+    heap = row.heap
+    if heap is None or not (heap.too_small or heap.live is None or heap.current is None):
+        return []
+    return [note for note in row.notes if note.code.startswith("heap-")]
+
+
+def saving(report: Report) -> str:
+    """Says what smaller heaps would free over all pods, or gives "" if that is nothing."""
+    frees = [
+        (_still_frees(row.heap), row.replicas)
+        for row in report.containers
+        if row.heap and _still_frees(row.heap) and row.role != "init"
+    ]
+    if not (counted := [amount * pods for amount, pods in frees if pods]):
+        return ""
+    bound = "at least " * any(pods is None for _, pods in frees)
+    amount = f"{bound}{max(sum(counted) / GI, 0.01):,.2f} GiB more"
+    # A heap that is still too large under --resize-heap is set where trimtab cannot change it.
+    means = "Smaller heaps, set by hand," if report.settings.get("resize_heap") else "--resize-heap"
+    return f"{means} would free {amount}, in {count(len(counted), 'container')}."
