@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.lab.kubelab.tools import bin_dir, oldest_bin_dir
+from tests.lab.kubelab.tools import bin_dir, go_bin_dir, oldest_bin_dir
 
 LAB_FIXTURES = {
     "lab",
@@ -29,8 +29,12 @@ WITH_OWN_SERVERS = {
     "operator/webhook",
     "cluster/guard",
 }
-LAB_VARIABLES = {"TRIMTAB_LAB_BIN", "TRIMTAB_LAB_OLDEST_BIN", "TRIMTAB_REQUIRE_LAB"}
-LAB_BIN, OLDEST_BIN = bin_dir(), oldest_bin_dir()  # Looked up before XDG_CACHE_HOME moves.
+LAB_FOLDERS = {  # Looked up before XDG_CACHE_HOME moves.
+    "TRIMTAB_LAB_BIN": bin_dir(),
+    "TRIMTAB_LAB_OLDEST_BIN": oldest_bin_dir(),
+    "TRIMTAB_LAB_GO_BIN": go_bin_dir(),
+}
+LAB_VARIABLES = {*LAB_FOLDERS, "TRIMTAB_REQUIRE_LAB"}
 
 settings.register_profile("trimtab", derandomize=True, deadline=None)
 settings.load_profile("trimtab")
@@ -75,8 +79,8 @@ def _clean_environment():
         for kind in ("cache", "config", "data"):
             patch.setenv(f"XDG_{kind.upper()}_HOME", str(Path(home, kind)))
         patch.setenv("KUBECONFIG", str(Path(home, "no-kubeconfig")))
-        patch.setenv("TRIMTAB_LAB_BIN", str(LAB_BIN))
-        patch.setenv("TRIMTAB_LAB_OLDEST_BIN", str(OLDEST_BIN))
+        for name, folder in LAB_FOLDERS.items():
+            patch.setenv(name, str(folder))
         patch.setenv("GOGC", "400")  # for the servers; CPU is scarcer than memory
         # With credentials at hand, an AWS library never asks a metadata service for some.
         patch.setenv("AWS_ACCESS_KEY_ID", "made-up-key")

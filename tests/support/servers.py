@@ -129,6 +129,13 @@ def require_lab() -> None:
         _unavailable(str(error))
 
 
+def require_runtimes() -> None:
+    try:
+        tools.require_runtimes()
+    except LabError as error:
+        _unavailable(str(error))
+
+
 def require_program(name: str) -> str:
     try:
         return program(name)

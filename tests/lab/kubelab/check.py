@@ -39,15 +39,20 @@ def pod_spec(script: str, **resources: Json) -> Json:
 
 def python_pod_spec(*arguments: str) -> Json:
     """A pod that runs this machine's interpreter, mounted read-only with the libraries it needs."""
+    return host_pod_spec([str(Path(sys.executable).resolve()), *arguments], sys.base_prefix)
+
+
+def host_pod_spec(command: list[str], *needed: str) -> Json:
+    """A pod that runs a program of this machine, with its libraries and these folders mounted."""
     folders = sorted(
-        {sys.base_prefix, *(path for path in ("/lib", "/lib64", "/usr/lib") if Path(path).exists())}
+        {*needed, *(path for path in ("/lib", "/lib64", "/usr/lib") if Path(path).exists())}
     )
     spec = pod_spec("")
     spec["volumes"] = [
         {"name": f"host-{n}", "hostPath": {"path": path}} for n, path in enumerate(folders)
     ]
     spec["containers"][0] |= {
-        "command": [str(Path(sys.executable).resolve()), *arguments],
+        "command": command,
         "volumeMounts": [
             {"name": f"host-{n}", "mountPath": path, "readOnly": True}
             for n, path in enumerate(folders)

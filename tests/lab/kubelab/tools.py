@@ -30,6 +30,8 @@ DEBIAN_NODE = {
 DEBIAN_STORES = {"victoria-metrics": "victoria-metrics"}
 # For the chart's tests, which build the Dockerfile.
 DEBIAN_BUILDER = {"buildah": "buildah"}
+# For the tests of heap sizing, which also need Go from conda-forge.
+DEBIAN_RUNTIMES = {"default-jdk-headless": "javac", "nodejs": "node"}
 SERVICES = {"containerd", "prometheus", "victoria-metrics"}
 SERVICE_POLICY = Path("/usr/sbin/policy-rc.d")
 # The versions of Kubernetes and of Helm. Most tests use only the newest.
@@ -53,6 +55,10 @@ def bin_dir() -> Path:
 def oldest_bin_dir() -> Path:
     """Returns the folder with the oldest Kubernetes and Helm that trimtab supports."""
     return _programs_dir("TRIMTAB_LAB_OLDEST_BIN", "oldest")
+
+
+def go_bin_dir() -> Path:
+    return _programs_dir("TRIMTAB_LAB_GO_BIN", "go")
 
 
 def _programs_dir(variable: str, name: str) -> Path:
@@ -79,6 +85,14 @@ def _missing_debian(packages: dict[str, str]) -> list[str]:
 def require(with_nodes: bool) -> None:
     packages = DEBIAN_CONTROL | DEBIAN_NODE if with_nodes else DEBIAN_CONTROL
     if missing := _missing_debian(packages) + _missing_conda(bin_dir()):
+        raise LabError(f"missing {', '.join(missing)}: run `cluster install`")
+
+
+def require_runtimes() -> None:
+    missing = _missing_debian(DEBIAN_RUNTIMES)
+    if not (go_bin_dir() / "go").exists():
+        missing.append("go")
+    if missing:
         raise LabError(f"missing {', '.join(missing)}: run `cluster install`")
 
 
@@ -112,7 +126,8 @@ def _install_debian(packages: set[str]) -> None:
 
 
 def install() -> None:
-    wanted = set(_missing_debian(DEBIAN_CONTROL | DEBIAN_NODE | DEBIAN_STORES | DEBIAN_BUILDER))
+    packages = DEBIAN_CONTROL | DEBIAN_NODE | DEBIAN_STORES | DEBIAN_BUILDER | DEBIAN_RUNTIMES
+    wanted = set(_missing_debian(packages))
     # The plain busybox package has the same program name, but it cannot run in an empty image.
     if subprocess.run(
         ["dpkg", "-s", "busybox-static"], capture_output=True, check=False
@@ -120,16 +135,20 @@ def install() -> None:
         wanted.add("busybox-static")
     if wanted:
         _install_debian(wanted)
-    _install_conda(bin_dir(), "TRIMTAB_LAB_BIN", *NEWEST)
-    _install_conda(oldest_bin_dir(), "TRIMTAB_LAB_OLDEST_BIN", *OLDEST)
+    _install_kubernetes(bin_dir(), "TRIMTAB_LAB_BIN", *NEWEST)
+    _install_kubernetes(oldest_bin_dir(), "TRIMTAB_LAB_OLDEST_BIN", *OLDEST)
+    if not (go_bin_dir() / "go").exists():
+        _install_conda(go_bin_dir(), "TRIMTAB_LAB_GO_BIN", ["go"], ["go-nocgo"])
 
 
-def _install_conda(folder: Path, variable: str, kubernetes: str, helm: str) -> None:
-    if not (missing := _missing_conda(folder)):
-        return
+def _install_kubernetes(folder: Path, variable: str, kubernetes: str, helm: str) -> None:
+    if missing := _missing_conda(folder):
+        packages = [f"kubernetes-{part}={kubernetes}" for part in ("server", "node", "client")]
+        _install_conda(folder, variable, missing, [*packages, f"kubernetes-helm={helm}", "etcd"])
+
+
+def _install_conda(folder: Path, variable: str, missing: list[str], packages: list[str]) -> None:
     if os.environ.get(variable):
         raise LabError(f"{variable} lacks {', '.join(missing)}")
-    packages = [f"kubernetes-{part}={kubernetes}" for part in ("server", "node", "client")]
-    packages += [f"kubernetes-helm={helm}", "etcd"]
     where = ("-p", str(folder.parent), "-c", "conda-forge")
     _call("micromamba", "create", "-y", "-q", *where, *packages)
