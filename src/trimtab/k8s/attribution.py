@@ -6,6 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from trimtab.k8s.owners import owner_chain, without_group
+from trimtab.k8s.pod_groups import TRAITS, PodGroups, PodTraits
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Labels, Owner
 
@@ -28,7 +29,10 @@ _CUT_END = re.compile(rf"(?:-{_RANDOM}{{0,10}}|-[0-9]{{1,10}})?{_RANDOM}{{5}}$")
 
 
 class OwnerLink(NamedTuple):
-    """An object and its owner, as metrics report them. `parent` is NO_OWNER if it had none."""
+    """An object and its owner, as metrics report them. `parent` is NO_OWNER if it had none.
+
+    A pod that --group-jobs-by may group has a second link, to its PodTraits.
+    """
 
     child: Owner
     parent: Owner
@@ -90,8 +94,13 @@ class Ownership:
             pod.name: pod.owner for workload in namespace.workloads for pod in workload.pods
         }
         self._parents: dict[Owner, tuple[Owner, ...]] = {}
+        self._groups = PodGroups(namespace.workloads)
+        self._traits: dict[str, list[PodTraits]] = {}
         for child, parent in set(links):
-            self._parents[child] = (*self._parents.get(child, ()), parent)
+            if parent.kind == TRAITS:
+                self._traits.setdefault(child.name, []).append(PodTraits.from_parent(parent))
+            else:
+                self._parents[child] = (*self._parents.get(child, ()), parent)
         # Neither metrics nor names tell `StatefulSet` from `StatefulSet.apps.kruise.io`.
         self._ambiguous = {
             without_group(key)
@@ -100,11 +109,29 @@ class Ownership:
         }
 
     def of(self, pod: str) -> Attribution:
+        if group := self._groups.of_live_pod.get(pod):
+            return Attribution(group)
         found = self._traced(pod)
+        if pod in self._traits and pod not in self._live_owners:
+            found = self._grouped(pod, found)
         if found.workload not in self._counted_as:
             return found
         workload = self._counted_as[found.workload]
         return Attribution(workload, found.revision) if workload else Attribution()
+
+    def _grouped(self, pod: str, traced: Attribution) -> Attribution:
+        """Finds the group of a deleted pod, unless the pod belongs to a lasting workload."""
+        if traced.workload and traced.workload.kind != "Pod" and "=" not in traced.workload.name:
+            return traced
+        owners = self._parents.get(Owner("Pod", pod), ())
+        kinds: list[str | None] = [owner.kind for owner in owners]
+        groups = {
+            Attribution(group)
+            for traits in self._traits[pod]
+            for kind in kinds or [None]
+            for group in self._groups.fitting(traits, kind)
+        }
+        return self._only(groups) if groups else Attribution(explained=traced.explained)
 
     def _traced(self, pod: str) -> Attribution:
         if owner := self._live_owners.get(pod):

@@ -15,6 +15,7 @@ from trimtab.k8s.annotations import layered, own_annotations
 from trimtab.k8s.attribution import is_named_after, job_group, likely_parent
 from trimtab.k8s.autoscaling import Autoscaler, Trigger
 from trimtab.k8s.owners import API_VERSIONS, is_part_of, key_of, without_group
+from trimtab.k8s.pod_groups import group_pods, may_group
 from trimtab.k8s.snapshot import LimitRange, Namespace, Quota
 from trimtab.k8s.wire import controllers, patch_targets
 from trimtab.k8s.workloads import Incident, Labels, ObjectReference, Owner, Pod, PodSpec, Workload
@@ -52,6 +53,7 @@ class NamespaceBuilder:
         self._references: dict[Owner, ObjectReference] = {}
         self._job_groups: dict[Owner, Owner | None] = {}  # by the Jobs' owner; None if several
         self._pods: list[Pod] = []
+        self._groupable: list[Pod] = []
         self._last_runs: dict[Owner, Pod] = {}
         self._autoscalers: dict[Owner, list[Autoscaler]] = defaultdict(list)
         self._triggers: dict[str, tuple[Trigger, ...] | None] = {}  # by ScaledObject
@@ -59,6 +61,12 @@ class NamespaceBuilder:
         self._quotas: list[Quota] = []
 
     def add_pod(self, pod: Pod) -> None:
+        if self._job_label and may_group(pod) and pod.labels.get(self._job_label):
+            self._groupable.append(pod)
+        else:
+            self._add_to_owner(pod)
+
+    def _add_to_owner(self, pod: Pod) -> None:
         key = self._parents.top(pod.owner) if pod.owner else Owner("Pod", pod.name)
         if not pod.owner:
             self._controllers[key] = controllers.of_bare_pod(pod)
@@ -137,6 +145,7 @@ class NamespaceBuilder:
         """Groups the added objects into workloads. `annotations` are the Namespace's own."""
         self._adopt_unlisted()
         self._borrow_templates()
+        groups = self._pod_groups()
         pods: dict[Owner, list[Pod]] = defaultdict(list)
         for pod in (*self._pods, *self._last_runs.values()):
             pods[self._parents.top(pod.owner or Owner("Pod", pod.name))].append(pod)
@@ -147,10 +156,12 @@ class NamespaceBuilder:
             if group and owner not in self._examples:  # so that its deleted Jobs count too
                 self._parents.add(owner, group)
         self._merge_primaries(pods)
-        keys = sorted({*self._controllers, *self._examples})
+        keys = {*self._controllers, *self._examples}
+        workloads = [self._finished(key, pods[key], annotations) for key in keys]
+        workloads += (self._of_pod_group(key, each, annotations) for key, each in groups.items())
         namespace = Namespace(
             self._name,
-            tuple(self._finished(key, pods[key], annotations) for key in keys),
+            tuple(sorted(workloads, key=lambda each: each.key)),
             tuple(self._limit_ranges),
             tuple(self._quotas),
             self._parents,
@@ -172,6 +183,35 @@ class NamespaceBuilder:
     def _group(self, labels: Labels) -> Owner | None:
         value = labels.get(self._job_label or "")
         return job_group(self._job_label, value) if self._job_label and value else None
+
+    def _pod_groups(self) -> dict[Owner, list[Pod]]:
+        """Groups pods by the label. A resource that has long-running pods keeps all its pods."""
+        if not (self._job_label and self._groupable):
+            return {}
+        serving = (key for key, each in self._examples.items() if each.rank[0] == _SERVING_POD)
+        lasting = {self._parents.top(key) for key in serving if key.kind != "Pod"}
+        for pod in self._groupable:
+            if pod.owner in lasting:
+                self._add_to_owner(pod)
+        return group_pods((p for p in self._groupable if p.owner not in lasting), self._job_label)
+
+    def _of_pod_group(self, key: Owner, pods: list[Pod], annotations: Labels) -> Workload:
+        newest = max(pods, key=lambda pod: (pod.active, pod.created))
+        owner = newest.metadata.reference
+        creator = f"what creates them (the newest belongs to {key_of(owner)})" if owner else ""
+        group = Workload(
+            namespace=self._name,
+            kind=key.kind,
+            name=key.name,
+            spec=newest.spec,
+            api_version="v1",
+            labels=newest.labels,
+            annotations=layered(annotations, own_annotations(newest.metadata.annotations)),
+            batch=True,
+            change_at=f"These pods share the label {key.name.partition(':')[0]}: change "
+            f"{creator or 'what creates them, such as the pod template of a CI runner'}.",
+        )
+        return with_pods(group, pods, self._parents, newest)
 
     def _parent_of_job(self, owner: Owner | None, labels: Labels) -> Owner | None:
         if owner and owner.kind == "CronJob":

@@ -13,6 +13,8 @@ from trimtab.base.tasks import together
 from trimtab.base.times import DAY, HOUR, Span
 from trimtab.k8s.attribution import NO_OWNER, OwnerLink, job_group
 from trimtab.k8s.oom_kills import LONGEST_GAP, OomKillSeries, oom_kills_in
+from trimtab.k8s.owners import API_VERSIONS
+from trimtab.k8s.pod_groups import ROLE_LABELS, PodTraits
 from trimtab.k8s.workloads import Incident, OomKill, Owner
 from trimtab.usage.profiling.duplicates import merge_gauges
 from trimtab.usage.profiling.history import History
@@ -38,6 +40,9 @@ from trimtab.usage.sources.prometheus.series import (
 _Event = TypeVar("_Event", OomKill, Incident)
 
 _JOB_LABELS = "kube_job_labels"
+_POD_LABELS, _CONTAINER_INFO = "kube_pod_labels", "kube_pod_container_info"
+# Pods of these owners are never grouped by a label of their own. A Node owns static pods.
+_CONTROLLERS = {*API_VERSIONS, "Node"} - {"Pod"}
 _OOM = Matcher("reason", "=", "OOMKilled")
 _OF_MEMORY = Matcher("resource", "=", "memory")
 # By the end of the metric's name: the field of OomKillSeries that it fills, and its filter.
@@ -73,6 +78,8 @@ class StateReader:
             selectors.append(Selector(prefix + TERMINATED_REASON, (*scope, _FAILURE)))
         if self._job_label:
             selectors.append(Selector(_JOB_LABELS, scope))
+            labelled = Matcher(_as_label_name(self._job_label), "!=", "")
+            selectors.append(Selector(_POD_LABELS, (*scope, labelled)))
         extended = Span(span.start - LOOKBACK, span.end)
         found = await self._backend.label_sets(selectors, extended)
         links = frozenset(self._links(found))
@@ -87,8 +94,39 @@ class StateReader:
         parts = await together(
             *(each.read(restarts_have_reasons=has_reasons) for each in readers),
             *(self._oom_killed(prefix, scope, endings, span) for prefix in CONTAINER_PREFIXES),
+            self._pod_traits(scope, found, extended),
         )
         return History.join([History(links=links), *parts])
+
+    async def _pod_traits(
+        self, scope: Sequence[Matcher], found: Sequence[Labels], span: Span
+    ) -> History:
+        """Links each pod that --group-jobs-by may group to its label, role and containers."""
+        if not (key := self._job_label):
+            return History()
+        pod = self._names.pod
+        controlled = {
+            each.get(pod)
+            for each in found
+            if each.get("__name__") == POD_OWNER and each.get("owner_kind") in _CONTROLLERS
+        }
+        labelled = [
+            (each[pod], each)
+            for each in found
+            if each.get("__name__") == _POD_LABELS and pod in each and each[pod] not in controlled
+        ]
+        containers: dict[str, set[str]] = defaultdict(set)
+        for batch in name_batches({name for name, _ in labelled}):
+            selector = Selector(_CONTAINER_INFO, (*scope, Matcher.any_of(pod, batch)))
+            for each in await self._backend.label_sets([selector], span):
+                containers[each.get(pod, "")].add(self._names.container_of(each))
+        exported = {label: _as_label_name(label) for label in (key, *ROLE_LABELS)}
+        links = set()
+        for name, each in labelled:
+            labels = {label: each.get(spelled, "") for label, spelled in exported.items()}
+            traits = PodTraits.of(key, labels, containers[name])
+            links.add(OwnerLink(Owner("Pod", name), traits.as_parent()))
+        return History(links=frozenset(links))
 
     async def count_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
         """Counts these pods' kube_pod_owner samples, plus all samples of restart reasons."""
@@ -188,21 +226,20 @@ class StateReader:
             "kube_replicaset_owner": ("ReplicaSet", "replicaset"),
             "kube_job_owner": ("Job", "job_name"),
         }
+        key = self._job_label
         for labels in found:
             metric = labels.get("__name__", "")
             if metric in children and labels.get("owner_is_controller") != "false":
                 kind, label = children[metric]
                 yield OwnerLink(Owner(kind, labels.get(label, "")), _owner(labels))
-            elif metric == _JOB_LABELS and self._job_label:
-                label = "label_" + _as_label_name(self._job_label)
-                if value := labels.get(label):
-                    job = Owner("Job", labels.get("job_name", ""))
-                    yield OwnerLink(job, job_group(self._job_label, value))
+            elif metric == _JOB_LABELS and key and (value := labels.get(_as_label_name(key))):
+                yield OwnerLink(Owner("Job", labels.get("job_name", "")), job_group(key, value))
 
 
 def _as_label_name(key: str) -> str:
     """Spells the key of a Kubernetes label as kube-state-metrics does."""
-    return re.sub("([a-z0-9])([A-Z])", r"\1_\2", re.sub("[^a-zA-Z0-9_]", "_", key)).lower()
+    name = re.sub("([a-z0-9])([A-Z])", r"\1_\2", re.sub("[^a-zA-Z0-9_]", "_", key))
+    return f"label_{name.lower()}"
 
 
 def _owner(labels: Labels) -> Owner:
