@@ -112,6 +112,6 @@ def with_heaps(text=None):
         row("orders", "1 3Gi - 3Gi", "250m 2400Mi - 3Gi", heap=heap()),
         row("relay", "1 3Gi - 3Gi", "250m 800Mi - 1Gi", heap=resized),
         row("front", "1 1Gi", "1 1Gi", status="ok", heap=small),
-        row("legacy", heap=Heap(runtime="jvm"), notes={"heap-unmeasured": missing}),
+        row("legacy", heap=Heap(runtime="jvm"), notes={"heap-no-live-data": missing}),
         row("cache", "100m 256Mi", "100m 256Mi", status="ok"),
     )

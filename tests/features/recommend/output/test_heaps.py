@@ -32,8 +32,22 @@ def test_a_table_shows_each_heap_under_its_row_within_80_columns(format):
 
 
 def test_an_urgent_row_gives_the_note_on_its_heap_once():
-    killed = row(status="oom-killed", heap=heap(live=None), notes={"heap-x": "It lacks a metric."})
+    killed = row(
+        status="oom-killed", heap=heap(live=None), notes={"heap-live-zero": "It lacks a metric."}
+    )
     assert render(report(killed), "table").count("It lacks a metric.") == 1
+
+
+@pytest.mark.parametrize("code", ["heap-unknown", "heap-no-live-data", "heap-over-limit"])
+def test_the_table_says_what_keeps_a_heap_from_being_sized_even_if_it_has_figures(code):
+    text = render(report(row(heap=heap(), notes={"heap-request": "A.", code: "B."})), "table")
+    assert "· B." in text and "· A." not in text
+
+
+def test_a_heap_that_is_too_small_is_the_cause_of_a_starved_row():
+    notes = {"estimate": "A.", "heap-too-small": "B."}
+    text = render(report(row(status="starved", heap=heap(too_small=True), notes=notes)), "table")
+    assert "· B." in text and "· A." not in text
 
 
 def test_the_legend_explains_a_mark_that_only_a_heap_has():

@@ -10,6 +10,13 @@ from trimtab.features.recommend.output import wording
 from trimtab.sizing.model import Heap
 
 _RUNTIMES = {"jvm": "JVM", "go": "Go", "node": "Node.js"}
+_KEY_NOTES = (
+    "heap-too-small",
+    "heap-over-limit",
+    "heap-unknown",
+    "heap-live-zero",
+    "heap-no-live-data",
+)
 
 
 class HeapFigures(NamedTuple):
@@ -74,11 +81,8 @@ def flag_changes(heap: Heap) -> list[str]:
 
 
 def key_notes(row: Recommendation) -> list[Note]:
-    """Picks the notes that say why a row's heap is too small, or what is missing to size it."""
-    heap = row.heap
-    if heap is None or not (heap.too_small or heap.live is None or heap.current is None):
-        return []
-    return [note for note in row.notes if note.code.startswith("heap-")]
+    """Picks the notes that say what is wrong with a row's heap, or what is missing to size it."""
+    return [note for note in row.notes if note.code in _KEY_NOTES]
 
 
 def saving(report: Report) -> str:

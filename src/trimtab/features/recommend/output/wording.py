@@ -36,7 +36,10 @@ _WITHOUT_LONG_GAPS = 0.75  # of the span from the first sample to the last
 _FULL_COVERAGE = 0.97  # of the window
 
 # The note codes that say why a row is urgent, and what may block its fix, most important first.
-_CAUSES = ("oom-raises-capped", "oom-floor", "oom-unsized", "at-cpu-limit", "starved")
+_CAUSES = (
+    *("oom-raises-capped", "oom-floor", "oom-unsized"),
+    *("at-cpu-limit", "starved", "heap-too-small"),
+)
 _OBSTACLES = (
     *("quota-full", "node-size", "quota", "limit-range", "pod-resources", "limit-binding"),
     *("maximum", "hpa", "injected", "change-at", "thin-history", "stale-history", "no-data"),
@@ -60,6 +63,8 @@ CONSTRAINT_TAGS = {
     "memory-shortage": ("short", "memory is not lowered after a sign of a shortage"),
     "memory-volume": ("tmpfs", "memory is not lowered, since a memory-backed volume is unmeasured"),
     "hpa-more-load": ("load", "memory stays until it is measured under its HPA's new load"),
+    "heap-unknown": ("flags", "memory is not lowered, since its heap setting is unknown"),
+    "heap-live-zero": ("zero", "memory is not lowered while its live data reads 0"),
     "leak": ("leak", "its memory keeps growing, so no size will hold for long"),
     "partial-week": ("week", "at most half goes until a whole week has been seen"),
     "placeholder": ("spare", "its pods only reserve room, so their requests stay"),
@@ -72,6 +77,8 @@ CONSTRAINT_TAGS = {
     "limit-range": ("range", "bound by a LimitRange"),
     "limit-binding": ("limit", "bound by its limit"),
     "maximum": ("max", "bound by --max-cpu or --max-memory"),
+    "heap-no-live-data": ("live", "its heap cannot be sized until its live data is known"),
+    "heap-request": ("heap", "memory is kept at what its heap grows to"),
     "hpa-floor": ("scale", "kept at what a pod uses before its HPA adds one"),
     "guaranteed": ("qos", "kept in the Guaranteed class"),
     "injected": ("hand", "to change by hand, since no patch can"),
