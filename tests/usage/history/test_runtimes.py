@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
+from tests.operator.sizing.conftest import Passes, snapshot_of
 from tests.support import faults, history
 from tests.support.history import END, MI
 from trimtab.base.times import HOUR, MINUTE
+from trimtab.features.recommend.logic.namespaces import NamespacePlanner
 
 pytestmark = pytest.mark.lab
 
@@ -144,9 +146,16 @@ ALIKE = [
     spelled("collector", "k8s_namespace_name", "k8s_pod_name", **COLLECTOR),
     spelled("exported", "exported_namespace", "exported_pod", **COLLECTOR),
 ]
+LONG_NAME = "n" * 63
 WITH_AGENT = {"app": 1200, "agent": 60}
 SERVICES = [
     *ALIKE,
+    Service(LONG_NAME).exports(
+        opentelemetry(),
+        k8s_namespace_name=LONG_NAME,
+        k8s_pod_name="web-a-1",
+        k8s_container_name="app",
+    ),
     Service("plain").exports([]),
     Service("zero").exports(micrometer(0)),
     Service("only-survivors").exports(client_java("jvm_memory_{}_bytes", 0)),
@@ -274,6 +283,33 @@ def test_a_refused_query_leaves_the_live_data_unknown(read, store):
     with faults.relay(store, refusing("jvm_gc_live")) as relay:
         usage = read("micrometer", relay.url)["app"]
     assert (usage.runtime, usage.live, usage.why_unknown) == ("jvm", None, "refused")
+
+
+def test_a_namespace_is_not_sized_if_its_runtimes_cannot_be_listed(scan, store, api_server):
+    options = {"kubeconfig": api_server.kubeconfig, "at": AT / 1000, "cache": False}
+    with faults.relay(store, refusing("jvm_")) as relay:
+        report = scan(prometheus=relay.url, namespace="micrometer", history="5h", **options)
+    assert (report["complete"], scan.histories) == (False, {})
+
+
+def test_the_operators_cached_pass_keeps_the_figures(store, api_server, tmp_path, monkeypatch):
+    planned, plan = [], NamespacePlanner.plan
+    monkeypatch.setattr(NamespacePlanner, "plan", lambda p, h: planned.append(h) or plan(p, h))
+    options = {"kubeconfig": api_server.kubeconfig, "at": AT / 1000, "cache_dir": tmp_path}
+    snapshot = snapshot_of(api_server.kubeconfig, ["micrometer"])
+    with faults.relay(store) as relay:
+        passes = Passes(snapshot, prometheus=relay.url, history="5h", **options)
+        passes.rows(refresh=True)
+        relay.requests.clear()
+        passes.rows(refresh=False)
+    assert (len(planned), relay.requests) == (2, [])
+    assert_usual_jvm({key.container: v.runtime for key, v in planned[1].memory_details.items()})
+
+
+def test_queries_fit_the_urls_that_proxies_allow(read, store):
+    with faults.relay(store) as relay:
+        assert_usual_jvm(read(LONG_NAME, relay.url, cluster_label="cluster=ours"))
+    assert max(len(each.query) for each in relay.requests) < 7500
 
 
 def test_a_gateway_need_not_list_metric_names(read, store):
