@@ -1,10 +1,16 @@
 """Pods without a lasting controller, sized together by a label."""
 
+import asyncio
+
 import numpy as np
 import pytest
 
 import trimtab
+from tests.cluster.informers.support import running, until
 from tests.cluster.snapshot.objects import END, MI, WINDOW, Space, container, rows, said, unlisted
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.cluster.informers.cluster_cache import ClusterCache
 
 GROUP = "Pod/task=ci"
 CI, ONCE = {"task": "ci"}, {"restartPolicy": "Never"}
@@ -88,6 +94,15 @@ def test_roles_and_containers_keep_pods_apart(space):
         f"{GROUP}:driver": ["a-driver", "b-driver"],
         f"{GROUP}:executor": ["a-executor", "b-executor"],
     }
+
+    async def as_the_operator_sees_it():
+        access = load_access(space.api.kubeconfig, None)
+        async with Client(access) as client, running(ClusterCache(client, "task")) as cache:
+            await until(lambda: cache.synced)
+            return cache.namespace(space.name)
+
+    (scanned,) = space.snapshot(job_label="task").namespaces
+    assert asyncio.run(as_the_operator_sees_it()).workloads == scanned.workloads
 
 
 def test_static_pods_and_pods_of_other_workloads_stay_out(space):
