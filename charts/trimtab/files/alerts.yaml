@@ -52,6 +52,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} workloads need more {{ $labels.resource }} than their ceiling. Their Policy's AtCeiling condition names them."
+      - alert: TrimtabRolledBack
+        expr: increase(trimtab_automation_events_total{job="trimtab", kind="rollbacks"}[1h]) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A smaller size harmed a workload and was rolled back. The operator's log and the Recommendation's notes name it.
       - alert: TrimtabDiskPressureLasts
         expr: trimtab_pressure_verdict{job="trimtab", verdict="pressure"} == 1
         for: 30m

@@ -160,6 +160,8 @@ class OperatorState(InformerGroup):
     ) -> None:
         if bool(old and old.at_ceiling) != bool(new and new.at_ceiling):
             self._notify("Recommendation", namespace)
+        if new and new.outdated_condition and not (old and old.outdated_condition):
+            self.deletions.add(namespace)  # the sizing controller writes the conditions
         if new is None or (old and old.owes_daily_cpu and not new.owes_daily_cpu):
             self.deletions.add(namespace)
         elif old is None:

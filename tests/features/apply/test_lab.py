@@ -187,7 +187,7 @@ def a_stateful_set_is_freed_of_the_pod_that_blocks_its_rollback(stage):
 
 
 def a_crash_loop_is_rolled_back(stage):
-    stage.rolled_back("crashing", "20m 32Mi 500m 64Mi", "app keeps crashing")
+    stage.rolled_back("crashing", "20m 32Mi 500m 64Mi", "app (exited with an error|keeps crashing)")
 
 
 def a_pod_that_fits_nowhere_is_rolled_back(stage):

@@ -84,7 +84,7 @@ def test_an_earlier_oom_kill_and_an_old_pods_oom_kill_are_not_the_changes():
     monitoring = monitor(size, pod("old", OLD, oom_killed=earlier), in_place=True)
     assert (
         states(monitoring, live_workload(OLD, pod("old", size, oom_killed=earlier)), 0, 5)
-        == "settled healthy"
+        == "settled on-trial"
     )
     seen = live_workload(
         size, pod("old", OLD, oom_killed=NOW + 1), pod("new", size), progress=ROLLING

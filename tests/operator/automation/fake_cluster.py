@@ -26,7 +26,7 @@ class FakeCluster:
         self.now, self.worlds = NOW, {f"team-{n}": World(template) for n in range(count)}
         self.world, self.stored, self.calls = self.worlds["team-0"], {}, Counter()
         self.outcome = self.give_back_outcome = Outcome.DONE  # no cap or pause stops a give-back
-        self.eviction_events = ()
+        self.eviction_events, self.warnings = (), []
         self.vpas, self.paused, self.refuses = {}, False, lambda step: None
         monkeypatch.setattr("trimtab.operator.automation.pauses._paused_among", self._paused_among)
         for module in ("work_queue", "reconciler"):
@@ -100,6 +100,9 @@ class FakeCluster:
     async def set_automation(self, namespace, name, uid, status):
         self.calls["writes"] += 1
         self.stored[namespace] = msgspec.json.encode(status) if status else b""
+
+    async def warn(self, namespace, name, uid, note, time):
+        self.warnings.append(note)
 
     async def adjust(self, steps, urgency):
         self.calls["steps"] += len(steps)

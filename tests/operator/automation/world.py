@@ -165,6 +165,7 @@ class World:
             spec=resized(pod.spec, {"app": size}),
             resize="deferred" * deferred,
             resized_by_us=self.now,
+            resized=pod.resized or any(move.resource == "memory" for move in size_changes(step)),
         )
 
     def set_template(self, size):

@@ -1,6 +1,6 @@
 """Queues the workloads that changed or are due, and reconciles them in order of priority."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from trimtab.features.recommend.workflow.scan import now
 from trimtab.k8s.annotations import opts_out
 from trimtab.k8s.crds.automation import AutomationStatus
 from trimtab.k8s.snapshot import Namespace
-from trimtab.k8s.workloads import Owner, PodSpec, Workload
+from trimtab.k8s.workloads import Owner, Pod, PodSpec, Workload
 from trimtab.operator.automation.logic.decisions import expiry
 from trimtab.operator.automation.logic.forecast import UsageForecast
 from trimtab.operator.automation.logic.free_capacity import FreeCapacity
@@ -128,10 +128,7 @@ class WorkQueue:
         for w in namespace.workloads:
             published = state.published.get(name, recommendation_name(w.key))
             if published and (published.automation or policies.automation_of(w)):
-                health = [
-                    (p.uid, p.ready, p.resize_pending, p.spec, p.oom_kills, p.running)
-                    for p in w.pods
-                ]
+                health = map(_health_of, w.pods)
                 forecasts = state.forecasts.of(WorkloadName(name, w.key)).values()
                 seen = [(each.window, each.daily, each.hourly_cpu) for each in forecasts]
                 own = w.spec, w.autoscalers, w.annotations, _has_opted_out_pod(w), published.uid
@@ -240,6 +237,11 @@ class WorkQueue:
         if not self._nodes or now() - self._nodes[0] > _NODE_SIZES_TTL:
             self._nodes = now(), NodeSizes(self._state.cluster_cache.snapshot())
         return self._nodes[1]
+
+
+def _health_of(pod: Pod) -> Hashable:
+    failures = pod.oom_kills, pod.explained_since
+    return pod.uid, pod.ready, pod.resize_pending, pod.spec, pod.running, failures
 
 
 def _has_opted_out_pod(workload: Workload) -> bool:

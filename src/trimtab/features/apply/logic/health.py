@@ -2,7 +2,8 @@
 
 import copy
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -10,12 +11,19 @@ from msgspec.structs import replace
 
 from trimtab.base.resources import as_quantity
 from trimtab.base.times import MINUTE, SECOND, format_duration
-from trimtab.cluster.guard.model import EarlierHealth, Ref, Step
+from trimtab.cluster.guard.model import EarlierHealth, Named, Ref, Step
 from trimtab.features.apply.logic.desired import (
     SizeChange,
     containers_of,
     size_changes,
     visible_changes,
+)
+from trimtab.features.apply.logic.trials import (
+    CRASH_LOOP,
+    TrialVerdict,
+    fail_too,
+    is_well,
+    judge_start,
 )
 from trimtab.features.apply.model.status import (
     TOO_LITTLE_TO_START,
@@ -27,13 +35,15 @@ from trimtab.features.apply.model.status import (
 _KUBELET_TIMEOUT = 30 * SECOND  # for its answer to a resize
 _BRIEF_TIMEOUT = 10 * SECOND  # the same, with --observe 0
 SCHEDULING_TIMEOUT = 3 * MINUTE  # enough for a cluster autoscaler to add a node
-RECENT = 15 * MINUTE  # longer than the longest back-off between crashes
-CRASH_LOOP = 2  # restarts
+_RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"  # `kubectl rollout restart` sets it
 
 # A change is `moving` until its pods have the new size, and `settled` while they are observed.
 # Then it is `failed` if it did harm, `troubled` after any other problem, `reverted` if someone
-# took it back, `unconfirmed` if a kubelet never answered, and otherwise `healthy`.
-State = Literal["moving", "settled", "healthy", "failed", "troubled", "reverted", "unconfirmed"]
+# took it back, `unconfirmed` if a kubelet never answered, `on-trial` if no container has started
+# under a memory limit that it lowered, and otherwise `healthy`.
+State = Literal[
+    "moving", "settled", "healthy", "on-trial", "failed", "troubled", "reverted", "unconfirmed"
+]
 
 
 class HealthVerdict(NamedTuple):
@@ -59,13 +69,11 @@ def with_earlier_health(steps: Sequence[Step], before: LiveWorkload, now: int) -
 def _health_of(live: LiveWorkload, steps: Sequence[Step], now: int) -> EarlierHealth:
     resized = {step.target for step in steps if step.action == "resize"}
     pods = [pod for pod in live.pods if not resized or pod.ref in resized]
-    failures = (each.failed for pod in pods for each in pod.containers.values())
     return EarlierHealth(
         healthy=(bool(resized) or live.progress.finished)
-        and all(pod.ready for pod in pods)
-        and not any(failed and failed > now - RECENT for failed in failures),
+        and all(is_well(pod, now) for pod in pods),
         unschedulable=any(pod.unschedulable for pod in live.pods),
-        template=_hash_apart_from_sizes(live),
+        template=hash_apart_from_sizes(live, steps),
         oom_killed=tuple(sorted({each.container for pod in live.pods for each in pod.oom_kills})),
     )
 
@@ -133,6 +141,37 @@ class HealthMonitor:
             if step and any(change.is_in(pod.sizes()) for change in visible_changes(step)):
                 yield pod, list(size_changes(step))
 
+    def _trials(
+        self, live: LiveWorkload, now: int
+    ) -> Iterator[tuple[ResizablePod, str, TrialVerdict]]:
+        """Yields a verdict for each changed container with a lower memory limit or a new heap."""
+        for pod, changes in self.changed(live):
+            step = self.steps[pod.ref if self.in_place else live.holder.ref]
+            lowered = (each for each in changes if lowers_limit(each) and each.is_in(pod.sizes()))
+            names = {each.container for each in lowered} | {n for n, _ in _heap_fields([step])}
+            resized = pod.resized_by_us if self.in_place and self._before else None
+            for name in sorted(names & pod.containers.keys()):
+                yield pod, name, judge_start(live, pod, name, resized or self._began, now)
+
+    def untried(self, live: LiveWorkload, now: int) -> list[str]:
+        """Returns the containers whose limit fell in place, and that have not started under it."""
+        trials = list(self._trials(live, now)) if self.in_place else []
+        tried = {name for _, name, verdict in trials if verdict.state in ("running", "passed")}
+        return sorted({name for _, name, _ in trials} - tried)
+
+    def failed_trials(self, live: LiveWorkload, now: int) -> Iterator[tuple[str, bool]]:
+        """Yields each failure after a start with less memory, and whether that is to blame."""
+        trials = list(self._trials(live, now))
+        tried = {pod.ref for pod, _, verdict in trials if verdict.state != "untried"}
+        others = [pod for pod in live.pods if pod.ref not in tried]
+        # A resized pod keeps its spec, whatever has happened to the template since.
+        healthy = self._began_healthy if self.in_place else self._was_healthy
+        suspect = healthy and not fail_too(others)
+        for pod, name, verdict in trials:
+            if verdict.state == "failed":
+                reason = f"{name} {verdict.reason} in pod {pod.name} after starting at its new size"
+                yield reason, suspect or name in pod.out_of_memory
+
     def refused(self, live: LiveWorkload) -> list[ResizablePod]:
         """Returns the pods whose kubelet refused the resize. Their spec must be put back."""
         changed = (pod for pod, _ in self.changed(live) if self.in_place)
@@ -176,11 +215,14 @@ class HealthMonitor:
                 return HealthVerdict("settled")
         elif not self._is_late(live, now):
             return HealthVerdict("moving")
-        return self._final_verdict(live, problems[0][0] if problems else "", now)
+        verdict = self._final_verdict(live, problems[0][0] if problems else "", now)
+        if verdict.state == "healthy" and (names := self.untried(live, now)):
+            return HealthVerdict("on-trial", ", ".join(names))
+        return verdict
 
     def _has_other_cause(self, live: LiveWorkload) -> bool:
         """Whether someone else has changed the template, or pods of the old size crash too."""
-        if self._earlier.template not in ("", _hash_apart_from_sizes(live)):
+        if self._earlier.template not in ("", hash_apart_from_sizes(live, self.steps.values())):
             return True
         if not self._before:
             changed = {pod.ref for pod, _ in self.changed(live)}
@@ -283,6 +325,7 @@ class HealthMonitor:
                     yield f"no pod is serving, and {reason}", True
                 elif waited >= min(self.observe, SCHEDULING_TIMEOUT):
                     yield reason, blamed
+        yield from self.failed_trials(live, now)
 
     def _earlier_restarts(self, pod: ResizablePod, container: str) -> int:
         if old := self._old_pods.get(pod.ref):
@@ -349,10 +392,29 @@ def lowers(change: SizeChange) -> bool:
     return (change.new or unset) < (change.old or unset)
 
 
-def _hash_apart_from_sizes(live: LiveWorkload) -> str:
+def lowers_limit(change: SizeChange) -> bool:
+    """Whether a change lowers a memory limit, or adds one."""
+    return (change.side, change.resource) == ("limits", "memory") and lowers(change)
+
+
+def _heap_fields(steps: Iterable[Step]) -> Iterator[tuple[str, str]]:
+    """Yields the name and the field of each container in which the steps rewrite a heap setting."""
+    for change in (each for step in steps for each in step.changes):
+        for part, field in pairwise(change.path):
+            if isinstance(part, Named) and field in ("env", "args", "command"):
+                yield part.name, str(field)
+
+
+def hash_apart_from_sizes(live: LiveWorkload, steps: Iterable[Step] = ()) -> str:
+    """Hashes a pod template without its sizes, the heaps that `steps` set, or a restart's time."""
     if live.holder.ref.kind == "Pod":
         return ""
     template = copy.deepcopy(live.template)
     for container in containers_of(template).values():
         container.pop("resources", None)
+    for name, field in _heap_fields(steps):
+        containers_of(template).get(name, {}).pop(field, None)
+    metadata = template.get("metadata") or {}
+    if (metadata.get("annotations") or {}).pop(_RESTARTED_AT, None) and not metadata["annotations"]:
+        del metadata["annotations"]
     return hashlib.sha256(msgspec.json.encode(template, order="sorted")).hexdigest()[:16]

@@ -40,6 +40,8 @@ class ResizablePod(Pod, frozen=True, kw_only=True):
     resized_by_us: int | None = None  # the time of our resize; None if anyone else resized the pod
     resized_by_others: bool = False
     sized: Sized | None = None  # how our webhook sized the pod at its creation
+    started_at: Mapping[str, int] = {}  # when each running container started
+    out_of_memory: tuple[str, ...] = ()  # the containers whose termination message says so
 
     @property
     def ref(self) -> Ref:

@@ -294,7 +294,19 @@ def resizable_pod(item: api.Pod) -> ResizablePod | None:
         resized_by_us=None if by_others else max(times, default=None),
         resized_by_others=by_others,
         sized=_sized(pod),
+        started_at={
+            name: time
+            for name, each in statuses.items()
+            if each.state.running and (time := api.millis(each.state.running.started_at))
+        },
+        out_of_memory=tuple(name for name, each in statuses.items() if _ran_out_of_memory(each)),
     )
+
+
+def _ran_out_of_memory(status: api.ContainerStatus) -> bool:
+    """Whether a termination message has words such as OutOfMemoryError or "heap out of memory"."""
+    end = status.state.terminated or status.last_state.terminated
+    return bool(end and end.exit_code and "outofmemory" in end.message.lower().replace(" ", ""))
 
 
 def _resize_state(pod: Pod, item: api.Pod) -> tuple[ResizeState, str]:

@@ -18,6 +18,7 @@ from trimtab.cluster.guard.model import Outcome, Ref, Result, Run, Step
 from trimtab.features.apply.logic.cautions import delete_command
 from trimtab.features.apply.logic.desired import DesiredSizes, Remark, WorkloadName, name_of
 from trimtab.features.apply.logic.health import HealthMonitor, HealthVerdict, with_earlier_health
+from trimtab.features.apply.logic.trials import on_trial
 from trimtab.features.apply.logic.tuned_hpas import has_old_pods
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.features.apply.readers.status import LiveWorkloadReader
@@ -114,11 +115,14 @@ class _Execution:
     ) -> None:
         self._request, self._proposal, self._planner = request, proposal, planner
         self._shared, self._run = shared, run
-        self._changing = asyncio.Semaphore(_MOST_CHANGING[request.settings.mode])
+        rolls = any(step.action == "patch" for step in proposal.ready)  # as a new heap always does
+        mode = "rollout" if rolls else request.settings.mode
+        self._changing = asyncio.Semaphore(_MOST_CHANGING[mode])
         self._watch_slots = asyncio.Semaphore(_MAX_WATCHES)
         self._beginning = asyncio.Lock()  # keeps the report's order, the most urgent first
         self._shown = group_by(proposal.plan.steps, lambda step: step.target)
         self._resumed = {each.name: asyncio.Event() for each in proposal.unfinished}
+        self._failed_trials = {e.workload for e in proposal.remarks if e.code == "trial-failed"}
         self._reported = set(proposal.remarks)
         self._results: list[Result] = []
 
@@ -144,6 +148,8 @@ class _Execution:
         self._resumed[earlier.name].set()
 
     async def _apply(self, desired: DesiredSizes, agreed: Sequence[Step]) -> None:
+        if desired.name in self._failed_trials and (rollback := self._resumed.get(desired.name)):
+            await rollback.wait()  # a new change must not get in its way
         async with self._watch_slots:
             await self._changing.acquire()
             async with self._beginning:
@@ -291,7 +297,7 @@ class _WorkloadWatcher:
         shared, name = self._shared, self._name
         try:
             if verdict := await self._verdict(steady):
-                if verdict.state != "healthy":
+                if verdict.state not in ("healthy", "on-trial"):
                     shared.unsettled.add(name)
                 await self._act_on(verdict)
         except SourceError as error:
@@ -313,6 +319,8 @@ class _WorkloadWatcher:
         elif state == "healthy":
             message = f"It runs at the new size{f'; {reason}' if reason else ''}."
             shared.say(name, state if self._monitor.observe else "done", message, shortfall=False)
+        elif state == "on-trial":
+            shared.say(name, state, on_trial(reason), shortfall=False)
         elif state == "reverted":
             shared.stop(f"the change to {name} did not hold")
             shared.say(name, "reverted", f"The change did not hold: {reason}.")

@@ -10,11 +10,11 @@ from trimtab.base.resources import RESOURCES, Amounts, describe, label
 from trimtab.base.times import DAY, MINUTE, SECOND
 from trimtab.cluster.guard.model import Outcome, Step, Urgency
 from trimtab.features.apply.logic.desired import SizeChange, resized
-from trimtab.features.apply.logic.health import RECENT
+from trimtab.features.apply.logic.trials import RECENT
 from trimtab.features.apply.model.status import LiveWorkload
 from trimtab.k8s.crds.automation import AUTOMATION_VERSION, AutomationStatus, ContainerAutomation
 from trimtab.k8s.pods import pod_requests
-from trimtab.operator.automation.logic import deferred_resizes, oom_kills, rollbacks
+from trimtab.operator.automation.logic import deferred_resizes, limit_trials, oom_kills, rollbacks
 from trimtab.operator.automation.logic.ceilings import with_ceiling
 from trimtab.operator.automation.logic.forecast import count_outcomes
 from trimtab.operator.automation.logic.inputs import Inputs
@@ -69,11 +69,13 @@ def decide(
     if status.stands_back or not (inputs.forecasts or before):
         return Decision(status)
     if live:
-        harmful = [*harmful, *rollbacks.harmful_at_creation(inputs, live, now)]
+        status, failed = limit_trials.judge(inputs, status, live, now)
+        harmful = [*harmful, *failed, *rollbacks.harmful_at_creation(inputs, live, now)]
         status = rollbacks.rolled_back(status, harmful)
         live = deferred_resizes.with_infeasible(live, status, infeasible)
     status = deferred_resizes.track_deferrals(inputs, status, live, now)
-    status = deferred_resizes.without_larger_pods(inputs, _with_targets(inputs, status, live, now))
+    moved = deferred_resizes.without_larger_pods(inputs, _with_targets(inputs, status, live, now))
+    status = limit_trials.with_new_trials(inputs, status, moved, live, now)
     notes = [*status.notes, *(note for each in status.containers for note in _notes(each, now))]
     if not live:
         return Decision(replace(status, notes=tuple(notes)))
@@ -105,6 +107,7 @@ def _with_evictions(
     stuck = list(deferred_resizes.unschedulable_evictions(inputs, status, live, now))
     if inputs.resizes:
         stuck += oom_kills.crash_loop_evictions(status, live)
+    stuck = stuck or list(limit_trials.evictions(inputs, status, live, now))
     steps = [each for each in resizes if all(each[1].target != step.target for step in stuck)]
     steps += (("crash-loop", step) for step in stuck)
     if inputs.resizes and inputs.forecasts and not steps:
@@ -167,6 +170,7 @@ def _notes(state: ContainerAutomation, now: int) -> Iterator[Note]:
             yield Note("oom-raises-capped", f"{at} after {killed.raises} raises; {advice}.")
         elif 0 < size <= killed.size:
             yield Note("oom-not-raised", f"{at}, and its bounds or its HPA allow no more.")
+    yield from limit_trials.notes(state)
     for r in state.at_ceiling:
         most = f"its ceiling of {describe(r, state.ceiling[r] or 0)}"
         advice = "look for a leak or a busy loop, or raise its template or automation.maxGrowth"
@@ -185,6 +189,11 @@ def _requeue_time(status: AutomationStatus, live: LiveWorkload, now: int) -> int
             waits.append(min(max(waited // 4, _SOONEST), _LATEST))
     if status.evicted is not None or not live.progress.finished:
         waits.append(_LATEST // 4 if status.evicted else _LATEST)
+    trials = [(each.name, each.trial.since) for each in status.containers if each.trial]
+    starts = ((pod.started_at.get(name, 0), since) for name, since in trials for pod in live.pods)
+    waits += (at + RECENT - now for at, since in starts if at > max(since - SECOND, now - RECENT))
+    if (trials or status.failed_trials) and not all(pod.ready for pod in live.pods):
+        waits.append(_LATEST)
     if any(note.code == NO_QUOTA for note in status.notes):  # no change of a quota requeues it
         waits.append(_LATEST)
     return now + min(waits) if waits else None
@@ -203,6 +212,9 @@ def needs_pods(inputs: Inputs, before: AutomationStatus | None, after: Automatio
     if after.stands_back or not (inputs.forecasts or before):
         return False
     if not before or after.counts != before.counts or after.deferred_since or after.evicted:
+        return True
+    trials = [{each.trial for each in status.containers} for status in (before, after)]
+    if trials[0] != trials[1] or limit_trials.may_have_started(inputs, after):
         return True
     targets = {each.name: each.running for each in after.containers}
     for pod in (each for each in inputs.workload.pods if each.active):

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from trimtab.base.times import DAY, MINUTE, SECOND
 from trimtab.cluster.guard.model import Step
-from trimtab.features.apply.logic.health import CRASH_LOOP
+from trimtab.features.apply.logic.trials import CRASH_LOOP
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.k8s.crds.automation import AutomationStatus, OomRaises
 from trimtab.k8s.oom_kills import before_resize, resized_since, within_node

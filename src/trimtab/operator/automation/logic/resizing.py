@@ -9,8 +9,8 @@ from trimtab.base.resources import SIDES, Resource, Resources
 from trimtab.base.times import HOUR, MINUTE
 from trimtab.cluster.guard.model import Step, Urgency
 from trimtab.features.apply.logic.cautions import Caution
-from trimtab.features.apply.logic.health import CRASH_LOOP
 from trimtab.features.apply.logic.resizes import ResizePlanner, resize_step
+from trimtab.features.apply.logic.trials import CRASH_LOOP
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.k8s.crds.automation import AutomationStatus, ContainerAutomation
 from trimtab.k8s.pods import qos_class

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from trimtab.base.resources import RESOURCES, SIDES, Resources, as_quantity
 from trimtab.base.times import MINUTE
 from trimtab.features.apply.logic.desired import SizeChange, resized, size_changes
-from trimtab.features.apply.logic.health import CRASH_LOOP, RECENT, HealthMonitor, lowers
+from trimtab.features.apply.logic.health import HealthMonitor, lowers
 from trimtab.features.apply.logic.resizes import resize_step
+from trimtab.features.apply.logic.trials import CRASH_LOOP, RECENT
 from trimtab.features.apply.model.status import LiveWorkload, ResizablePod
 from trimtab.k8s.crds.automation import AutomationStatus
 from trimtab.operator.automation.logic.deferred_resizes import CLOCK_SKEW

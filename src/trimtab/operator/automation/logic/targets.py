@@ -398,7 +398,8 @@ def _recommend(
     inputs: Inputs, states: _States, cpu: Mapping[str, float], now: int
 ) -> dict[str, Recommendation]:
     """Recommends each container's size. `cpu` overrides the daily CPU estimate, by container."""
-    settings = inputs.settings
+    # Automation never changes a heap, so its sizes must suit the one that the template has.
+    settings = dataclasses.replace(inputs.settings, resize_heap=False)
     if settings.limits == "fit" and any(e.hurt_below.limits != Amounts() for e in states.values()):
         settings = dataclasses.replace(settings, limits="raise")
     window = next((each.window for each in inputs.forecasts.values()), Span(now - DAY, now + 1))
