@@ -10,6 +10,8 @@ from typing import Any
 
 import msgspec
 
+from trimtab.base.notes import Note
+from trimtab.base.times import format_time
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.writing import write
 from trimtab.cluster.guard.model import Json
@@ -71,6 +73,22 @@ class Publisher:
         ]
         path = path_of("recommendations", namespace, name)
         await self._write("update", "PATCH", path, operations)
+
+    async def warn(self, namespace: str, name: str, uid: str, note: Note, time: int) -> None:
+        """Leaves a Warning Event on a Recommendation. The note's code is the Event's reason."""
+        about = {"apiVersion": GROUP_VERSION, "kind": "Recommendation", "namespace": namespace}
+        event = {
+            "metadata": {"generateName": "trimtab-"},
+            "involvedObject": about | {"name": name, "uid": uid},
+            "type": "Warning",
+            "reason": note.code,
+            "message": note.message,
+            "source": {"component": "trimtab"},
+            "firstTimestamp": format_time(time),
+            "lastTimestamp": format_time(time),
+            "count": 1,
+        }
+        await write(self._client, "POST", f"/api/v1/namespaces/{namespace}/events", event)
 
     async def delete(self, namespace: str, name: str, old: Published) -> None:
         body = {"preconditions": {"uid": old.uid, "resourceVersion": old.version}}
