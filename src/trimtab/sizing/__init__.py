@@ -10,6 +10,7 @@ figure adds a note, so search for its code, such as "oom-floor". The steps run i
    come an HPA's floor (hpa/), the user's minimum and maximum, and specification.py.
 4. steps.py moves the request to that need, unless the change is too small, the evidence does not
    allow the cut (cuts.py), or an HPA depends on the request. limits.py then decides the limit.
+   For a JVM, Go or Node.js, heap/ gives steps 3 and 4 their floors, and may choose a new heap.
 5. features/recommend/logic, which calls all of this, fits the whole pod into LimitRanges, quotas
    and nodes. That gives the row's `recommended`.
 

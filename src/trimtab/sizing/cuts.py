@@ -27,6 +27,8 @@ _BLOCKED_BY: dict[str, tuple[Resource, ...]] = {
     "memory-volume": ("memory",),
     "oom-unsized": ("memory",),
     "hpa-more-load": ("memory",),
+    "heap-unknown": ("memory",),
+    "heap-live-zero": ("memory",),
 }
 # Until a week has been seen, a figure falls only to the next of these sizes, doubled or halved any
 # number of times. That takes at most half, and a second run takes nothing, with no record kept of
@@ -34,7 +36,7 @@ _BLOCKED_BY: dict[str, tuple[Resource, ...]] = {
 _STEP_SIZES: dict[Resource, float] = {"cpu": 1.024, "memory": 1040 * MI}
 
 # Rollouts and missed scrapes leave small holes, which must not make a full day count as less.
-_ENOUGH_SHARE = 0.9
+ENOUGH_SHARE = 0.9
 _BATCH_SLOTS = 10
 _STALE_AFTER = DAY
 
@@ -51,6 +53,11 @@ def lowest_allowed(notes: Iterable[Note], resource: Resource, old: float) -> flo
         return old
     if all(note.code != PARTIAL_WEEK for note in notes):
         return 0
+    return lowest_step(resource, old)
+
+
+def lowest_step(resource: Resource, old: float) -> float:
+    """Returns how far a figure may fall before a whole week has been seen."""
     halvings = math.floor(math.log2(old / _STEP_SIZES[resource]))
     return min(old, round_up(resource, math.ldexp(_STEP_SIZES[resource], halvings)))
 
@@ -87,7 +94,7 @@ def _too_little_history(subject: Subject, extent: Extent, min_history: int) -> N
     needed = format_duration(min_history)
     if subject.runs_to_completion:
         # It runs only now and then, so what counts is several runs, spread over enough time.
-        spread = extent.span.length >= min_history * _ENOUGH_SHARE
+        spread = extent.span.length >= min_history * ENOUGH_SHARE
         if (spread and extent.slots >= _BATCH_SLOTS) or not min_history:
             return None
         have = f"{_roughly(extent.observed)} of samples over {_roughly(extent.span.length)}"
@@ -95,7 +102,7 @@ def _too_little_history(subject: Subject, extent: Extent, min_history: int) -> N
             have, f"{_BATCH_SLOTS} five-minute periods with samples, over {needed}, are"
         )
     crash_time = extent.coverage.crash_loop_time
-    if (working := max(0, extent.observed - crash_time)) < min_history * _ENOUGH_SHARE:
+    if (working := max(0, extent.observed - crash_time)) < min_history * ENOUGH_SHARE:
         kind = "history outside a crash loop" if crash_time else "history"
         return _thin_history(f"{_roughly(working)} of {kind}", f"{needed} is")
     age = subject.window.end - extent.span.end

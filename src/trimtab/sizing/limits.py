@@ -35,6 +35,7 @@ class Limiter:
     memory_seen: float  # the highest peak, or size at an OOM kill
     settings: Settings
     notes: list[Note]  # the Limiter appends the notes that explain its decisions
+    heap_floor: float = 0  # the lowest memory limit that its runtime's heap allows
 
     def limit(self, resource: Resource, old: float, request: float, may_lower: bool) -> float:
         """Returns the limit: raised if it is too low, or for memory lowered by `--limits fit`."""
@@ -47,6 +48,11 @@ class Limiter:
         if self.settings.limits == "fit" and resource == "memory" and may_lower:
             return self._fitted(resource, old, request)
         return old
+
+    def lowest_for_memory(self, old: float, request: float, may_lower: bool) -> float:
+        """Returns the memory limit that `--limits fit` would leave, without adding any note."""
+        fits = self.settings.limits == "fit" and may_lower
+        return self._fitted("memory", old, request) if fits else old
 
     def guaranteed(self, resource: Resource, old: float, request: float, may_lower: bool) -> float:
         """Returns a Guaranteed container's new request, which is also its limit."""
@@ -67,7 +73,7 @@ class Limiter:
         if resource == "cpu":
             return max(old, request)
         peak = self.evidence.memory_to_cover(self.evidence.usage.memory_max)
-        limit = max(request, self.oom_floor)
+        limit = max(request, self.oom_floor, self.heap_floor)
         if limit <= old and peak < old:
             return old
         limit = max(limit, round_up(resource, peak * _RAISED_HEADROOM))
@@ -83,6 +89,7 @@ class Limiter:
         if resource == "memory":
             with_cache = (usage.memory_max or 0) + (self.evidence.memory.held_by_pod or 0)
             safe = max(max(self.memory_seen, with_cache) * _FITTED_HEADROOM, self.oom_floor)
+            safe = max(safe, self.heap_floor)
         elif (usage.cpu_throttled or 0) >= _THROTTLED_SHARE:
             return old
         else:

@@ -19,6 +19,7 @@ from trimtab.base.times import format_duration
 from trimtab.sizing.cuts import PARTIAL_WEEK, blocks_cut, lowest_allowed, missing_evidence
 from trimtab.sizing.estimates import Estimate, Subject
 from trimtab.sizing.evidence import AT_LIMIT, Evidence
+from trimtab.sizing.heap.plans import HeapPlan
 from trimtab.sizing.limits import NAMES, Limiter
 from trimtab.sizing.memory import memory_need, oom_floor, recorded_size, relevant_oom_kills
 from trimtab.sizing.model import Usage
@@ -61,6 +62,7 @@ class ContainerSize:
     undersized: bool = False  # it requests less than it needs, even if the request has to stay
     provisional: bool = False  # the evidence does not allow the full cut
     placeholder: bool = False  # the pod runs only to reserve capacity
+    heap_floor: float = 0  # the lowest memory limit that its runtime's heap allows
 
 
 def minimum_change(resource: Resource, old: float, settings: Settings) -> float:
@@ -74,24 +76,33 @@ def size_container(
     estimate: Estimate,
     context: SizingContext,
     settings: Settings,
+    heap: HeapPlan | None = None,
 ) -> ContainerSize:
     """Returns a container's new requests and limits, by steps 3 and 4 in sizing/__init__.py."""
     if _is_placeholder(subject, evidence.usage):
         old, notes = context.current, (_PLACEHOLDER_NOTE,)
         return ContainerSize(old, old.requests, notes, fixed=frozenset(RESOURCES), placeholder=True)
-    return _Sizer(subject, evidence, context, settings).size(estimate)
+    return _Sizer(subject, evidence, context, settings, heap).size(estimate)
 
 
 class _Sizer:
     def __init__(
-        self, subject: Subject, evidence: Evidence, context: SizingContext, settings: Settings
+        self,
+        subject: Subject,
+        evidence: Evidence,
+        context: SizingContext,
+        settings: Settings,
+        heap: HeapPlan | None,
     ) -> None:
+        self._heap = heap
         self._evidence = evidence
         self._context = context
         self._current = context.current
         self._settings = settings
         self._missing = missing_evidence(subject, evidence, settings)
         self._notes: list[Note] = []
+        for note in heap.facts.missing if heap else ():
+            (self._missing if blocks_cut([note], "memory") else self._notes).append(note)
         self._deferred: dict[Resource, tuple[float, float]] = {}  # the need, and the cut for now
         self._oversized = self._undersized = self._leaking = False
         peak = evidence.usage.memory_max
@@ -105,7 +116,15 @@ class _Sizer:
                 self._missing.append(Note("oom-unsized", message))
         seen = max([evidence.memory_to_cover(peak), *map(recorded_size, subject.oom_kills)])
         floor = self._oom.amount if self._oom else 0
-        self._limiter = Limiter(evidence, self._missing, floor, seen, settings, self._notes)
+        self._limiter = Limiter(
+            evidence,
+            self._missing,
+            floor,
+            seen,
+            settings,
+            self._notes,
+            heap.least_limit if heap else 0,
+        )
 
     def size(self, estimate: Estimate) -> ContainerSize:
         managed = self._settings.resources
@@ -139,6 +158,7 @@ class _Sizer:
             oversized=self._oversized,
             undersized=self._undersized,
             provisional=lacks_evidence or not any(r in self._evidence.extents for r in managed),
+            heap_floor=self._limiter.heap_floor,
         )
 
     def _note(self, code: str, message: str) -> None:
@@ -184,6 +204,8 @@ class _Sizer:
             )
         if amount is None:
             return None
+        if resource == "memory" and self._heap:
+            amount = self._heap_floor(self._heap, amount)
         amount = self._hpa_floor(resource, amount)
         least, most = self._settings.minimum[resource], self._settings.maximum[resource]
         amount = max(round_up(resource, amount), round_up(resource, 1e-3))
@@ -196,6 +218,17 @@ class _Sizer:
             amount = round_down(resource, most) or most
             self._note("maximum", f"{message} {describe(resource, amount)}.")
         return amount
+
+    def _heap_floor(self, heap: HeapPlan, amount: float) -> float:
+        """Raises the amount to cover the heap that the runtime will grow into under its limit."""
+        if limit := self._current.limits.memory:
+            may_lower = not blocks_cut(self._missing, "memory")
+            may_lower &= "memory" not in self._context.scale_out_usage
+            limit = self._limiter.lowest_for_memory(limit, amount, may_lower)
+        if (floor := heap.least_request(limit)) <= amount:
+            return amount
+        self._notes.append(heap.request_note(floor, limit))
+        return floor
 
     def _hpa_floor(self, resource: Resource, amount: float) -> float:
         """Raises the amount to the HPA's scale-out usage, but not above the present request."""
@@ -288,6 +321,8 @@ class _Sizer:
         if resource == "memory":
             peak = self._evidence.memory_to_cover(self._evidence.revision_peak)
             floors += [peak, self._oom and self._oom.amount]
+            if self._heap and self._heap.grows:
+                floors.append(self._heap.least_request(None))
         too_low = any(old < floor for floor in floors if floor)
         too_high = old > (settings.maximum[resource] or old)
         exact = too_low or too_high or settings.specification

@@ -17,13 +17,14 @@ from trimtab.base.series import Array, Floats, Ints
 from trimtab.base.times import DAY, HOUR, Span, format_duration
 from trimtab.features.recommend.model import study
 from trimtab.sizing.estimates import Subject
-from trimtab.sizing.evidence import gather_evidence
+from trimtab.sizing.evidence import Findings, gather_evidence
+from trimtab.sizing.heap.rows import size_with_heap
 from trimtab.sizing.model import ComparedStrategy
 from trimtab.sizing.peers.strategies import PEERS
 from trimtab.sizing.risk.estimator import estimate_subject
 from trimtab.sizing.risk.series import sized_histograms, throttling_factors
 from trimtab.sizing.settings import Settings
-from trimtab.sizing.steps import SizingContext, size_container
+from trimtab.sizing.steps import SizingContext
 from trimtab.usage.profile import BUCKET_CORES, SLOT, SLOTS_PER_HOUR, MemoryDetail, Profile
 
 MAX_DECISIONS = 1000
@@ -111,7 +112,7 @@ def _recommended(subject: Subject, past: Profile, settings: Settings, now: Amoun
     evidence = replace(gather_evidence(subject, past), revision_peak=_revision_peak(past))
     estimate = estimate_subject(subject, past, settings.risk)
     context = SizingContext(Resources(requests=now), guaranteed=False)
-    sized = size_container(subject, evidence, estimate, context, settings)
+    sized = size_with_heap(Findings(subject, evidence, estimate), context, settings).kept.size
     return now if not sized.may_lower and now == Amounts() else sized.resources.requests
 
 

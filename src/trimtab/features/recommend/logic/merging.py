@@ -65,7 +65,7 @@ def join_parts(parts: Sequence[ReportPart]) -> Report:
 def check_settings(parts: Sequence[ReportPart], ignore: Collection[str] = ()) -> None:
     first = parts[0]
     for part in parts[1:]:
-        ours, theirs = first.report.settings, part.report.settings
+        ours, theirs = (_ADDED_SETTINGS | each.report.settings for each in (first, part))
         for key in ours | theirs:
             if key not in ignore and ours.get(key) != theirs.get(key):
                 one, other = (json.dumps(each.get(key))[:80] for each in (ours, theirs))
@@ -218,6 +218,7 @@ def _sum(figures: Iterable[float | None], digits: int | None) -> float | None:
 
 
 # Clusters may differ in what was selected and what it costs, but not in how it was sized.
+_ADDED_SETTINGS = {"resize_heap": False}  # a report that was saved without them had these values
 _PER_CLUSTER_SETTINGS = (
     "namespace",
     "selector",

@@ -9,6 +9,7 @@ from trimtab.k8s.workloads import Workload
 from trimtab.sizing.cuts import blocks_cut
 from trimtab.sizing.estimates import Estimate
 from trimtab.sizing.evidence import Evidence, Findings
+from trimtab.sizing.model import Heap
 from trimtab.sizing.settings import Settings
 from trimtab.sizing.steps import ContainerSize
 
@@ -28,6 +29,13 @@ def row_status(
     at_limit = not found.evidence.hpa.enough_cpu and _held_at_limit(now, size, found.estimate)
     starved = bool(starvation) or at_limit
     return _status(workload, now, recommended, size, starved=starved), starvation
+
+
+def with_heap(status: Status, heap: Heap | None) -> Status:
+    """Returns a container's status, given what only its runtime's metrics show."""
+    if heap and heap.too_small and status != "oom-killed":
+        return "starved"
+    return "oversized" if heap and heap.frees and status == "ok" else status
 
 
 def _starvation(now: Resources, found: Findings, settings: Settings) -> Iterator[Note]:

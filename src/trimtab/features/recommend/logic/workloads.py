@@ -1,5 +1,6 @@
 """Makes one workload's rows: it sizes each container, and then fits the pod into its bounds."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -21,15 +22,16 @@ from trimtab.features.recommend.logic.replicas import (
     schedule_of,
     uneven_note,
 )
-from trimtab.features.recommend.logic.status import row_status
+from trimtab.features.recommend.logic.status import row_status, with_heap
 from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.pods import as_admitted, pod_requests, qos_class, with_defaults
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import PodSpec, Workload
 from trimtab.sizing.evidence import Findings
+from trimtab.sizing.heap.rows import size_with_heap
 from trimtab.sizing.model import Usage
 from trimtab.sizing.settings import Settings
-from trimtab.sizing.steps import ContainerSize, SizingContext, size_container
+from trimtab.sizing.steps import ContainerSize, SizingContext
 
 _CAPACITY_UNKNOWN = Note(
     "room-unknown",
@@ -84,7 +86,7 @@ def plan_workload(
     )
     limit_ranges = [each for each in namespace.limit_ranges if each.scope == "Container"]
     hpas = HpaConstraints(workload, current, namespace, [each.evidence.usage for each in findings])
-    ranges = []
+    choices = []
     for container, found in zip(current.containers, findings, strict=True):
         given = SizingContext(
             container.resources,
@@ -92,8 +94,7 @@ def plan_workload(
             hpas.fixed_requests(container),
             hpas.scale_out_usage(container),
         )
-        size = size_container(*found, given, settings)
-        ranges.append(AllowedRange(container.resources, size, guaranteed, limit_ranges, settings))
+        choices.append(size_with_heap(found, given, settings))
     uneven = [uneven_note(each) if is_daemon_set(workload) else None for each in findings]
     context.quotas.reserve_for_hpa(workload, most_replicas(findings))
 
@@ -104,8 +105,19 @@ def plan_workload(
             admitted = as_admitted(template, namespace.limit_ranges)
             yield from context.quotas.caps(workload, admitted, wanted)
 
-    fitter = PodFitter(current, ranges, namespace)
-    before, after = fitter.fit(template, caps_for, settings)
+    while True:  # a heap change that the bounds do not allow is given up, and the pod fitted again
+        ranges = [
+            AllowedRange(
+                container.resources, choice.chosen.size, guaranteed, limit_ranges, settings
+            )
+            for container, choice in zip(current.containers, choices, strict=True)
+        ]
+        fitter = PodFitter(current, ranges, namespace)
+        before, after = fitter.fit(template, caps_for, settings)
+        tried = choices
+        choices = [each.checked(size) for each, size in zip(tried, fitter.sizes, strict=True)]
+        if all(map(operator.is_, tried, choices)):
+            break
     old, new, raised = pod_requests(before), pod_requests(after), None
     if any((new[r] or 0) > (old[r] or 0) for r in RESOURCES):
         quotas = context.quotas.copy()  # as they are before this raise is charged
@@ -120,13 +132,17 @@ def plan_workload(
         obstacle = context.quotas.obstacle(workload, after)
     context.quotas.charge(workload, before, after)
     rows, specs = [], live_specs(workload)
-    for position, (container, found, allowed) in enumerate(
-        zip(current.containers, findings, ranges, strict=True)
+    for position, (container, found, choice) in enumerate(
+        zip(current.containers, findings, choices, strict=True)
     ):
-        size, now = allowed.sized, container.resources
+        size, now = choice.chosen.size, container.resources
         recommended = size.resources if container.injected else fitter.sizes[position]
-        status, reasons = row_status(workload, now, recommended, size, found, settings)
-        notes = [*reasons, *size.notes, *fitter.notes[position]]
+        heap, heap_notes = choice.described(recommended)
+        status, reasons = row_status(
+            workload, now, recommended, size, choice.chosen.found, settings
+        )
+        status = with_heap(status, heap)
+        notes = [*reasons, *heap_notes, *size.notes, *fitter.notes[position]]
         notes += _limit_notes(now, size, recommended)
         notes += filter(None, [uneven[position]])
         notes += resized_notes(container, specs) if workload.settings_known else ()
@@ -150,6 +166,7 @@ def plan_workload(
             estimate=_rounded(found.estimate.amounts),
             recommended=recommended,
             conversions=conversions,
+            heap=heap,
         )
         rows.append(structs.replace(row, target=None) if obstacle else row)
     schedule = schedule_of(workload, findings)

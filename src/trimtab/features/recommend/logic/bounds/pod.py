@@ -34,7 +34,8 @@ class AllowedRange:
     """Adjusts one container's requests and limits to a bound, within sizing's safety rules.
 
     It lowers nothing on too little evidence, moves no request that an HPA depends on, sets no
-    memory limit at or below a known peak, and keeps a Guaranteed pod's requests at its limits.
+    memory limit at or below a known peak or below what a heap needs, and keeps a Guaranteed pod's
+    requests at its limits.
     """
 
     now: Resources
@@ -128,7 +129,8 @@ class AllowedRange:
             return False
         if side == "requests":
             return resource not in self.sized.fixed
-        safe = resource == "cpu" or amount > self.sized.memory_seen
+        holds_heap = not lower or amount >= self.sized.heap_floor
+        safe = resource == "cpu" or (amount > self.sized.memory_seen and holds_heap)
         return safe and self.settings.limits != "keep"
 
     def _below_minimum_change(self, resource: Resource, now: float, amount: float) -> bool:
