@@ -1,10 +1,17 @@
 """Changing a heap flag on a real API server, with `apply` and with the commands of `-o patch`."""
 
 import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 
+from benchmarks.fleet.servers import program
 from tests.features.apply.shop import app, said, url
+from trimtab.features.recommend.output import render
+from trimtab.features.recommend.readers.saved_report import read_report
 
 MI = 2**20
 OPTIONS = "-Ddb.password=hunter2  -Xms2g -Xmx2g\n-Dnote='a b'"
@@ -114,3 +121,31 @@ def test_no_limit_is_added_that_helm_would_keep_while_it_restores_the_heap(shop)
     done = shop.apply()
     assert (done.status, options_of(shop, web)) == (3, OPTIONS)
     assert "would restore the larger heap" in said(done)
+
+
+def run_patch_command(shop):
+    text = render(read_report(shop.file), "patch")
+    (command,) = (line[2:] for line in text.splitlines() if line.startswith("# kubectl"))
+    command = command.replace("--context test", "").replace("--context=test", "")
+    path = f"{Path(program('kubectl')).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(["sh", "-c", command], env=os.environ | {"PATH": path}, check=False)
+    return text, done.returncode
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="jq is not installed")
+def test_the_printed_command_changes_the_flag_in_the_live_value_or_else_nothing(shop):
+    web, _ = shop.deploy(java(f"{OPTIONS} -Xmx3g"))
+    want_heap(shop)
+    assert (run_patch_command(shop)[1] != 0, shop.sizes(web)) == (True, OLD)
+    change(shop, web, **java())
+    text, status = run_patch_command(shop)
+    assert (status, options_of(shop, web), shop.sizes(web)) == (0, RESIZED, NEW)
+    assert "hunter2" not in text + shop.file.read_text()
+
+
+def test_a_variable_of_nothing_but_memory_flags_gets_a_plain_patch(shop):
+    web, _ = shop.deploy(java("-Xms2g -Xmx2g"))
+    want_heap(shop, location=IN_VARIABLE | {"text": "-Xms2g -Xmx2g"})
+    text, status = run_patch_command(shop)
+    assert (status, options_of(shop, web), shop.sizes(web)) == (0, "-Xms640m -Xmx640m", NEW)
+    assert "jq" not in text.split()

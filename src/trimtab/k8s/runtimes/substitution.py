@@ -7,12 +7,14 @@ of a variable may hold passwords.
 import re
 
 from trimtab.k8s.runtimes.rewriting import replace_token
+from trimtab.k8s.runtimes.table import RUNTIMES
 
 _SIZE = r"[0-9][0-9.]*[A-Za-z]{0,3}"
-# A token without a name is a whole variable's value, as for GOMEMLIMIT.
-_NAME = r"-Xm[xs]|-XX:\w*(?:Heap|RAM)\w*=|--?[\w-]*(?:old[-_]space|heap)[-_]size[\w-]*="
+_FLAGS = [flag for rules in RUNTIMES.values() for flag in rules.flags]
+_NAME = "|".join(flag.prefix for flag in _FLAGS if flag.role in ("max", "small-max", "initial"))
 _TOKEN = re.compile(rf"({_NAME})?{_SIZE}", re.ASCII)
-_WHOLE_VARIABLES = ("GOMEMLIMIT",)
+# A token without a name is the whole value of such a variable, as for GOMEMLIMIT.
+_WHOLE_VARIABLES = {each for r in RUNTIMES.values() if not r.flags for each in r.variables}
 
 
 def only_resizes(old: object, new: object, variable: str) -> bool:

@@ -19,6 +19,7 @@ class FileChange(Struct, frozen=True, kw_only=True):
     before: str  # with its BOM and line ends
     after: str
     edits: tuple[tuple[int, int, str], ...]  # in order: a span of `before`, and its new text
+    heap_flags: frozenset[str] = frozenset()  # old and new; the text around them may be secret
 
 
 class EditOutcome(Struct, frozen=True, kw_only=True):

@@ -19,6 +19,7 @@ from trimtab.features.recommend.logic.hpa import describe_conversion
 from trimtab.features.recommend.logic.patches import (
     by_workload,
     changes,
+    describe_heap_changes,
     staged_patches,
     tuned_change,
 )
@@ -58,6 +59,7 @@ def summary(report: Report, plan: FilePlan) -> str:
         f"{headline(plan)} Based on {escape(wording.basis(report))}.",
         _totals(report, rows),
         _changes(report, having("changed")),
+        _heaps(rows),
         _conversions(rows),
         _evidence(rows),
         *(f"**Note:** {escape(note.message)}" for note in report.notes),
@@ -107,6 +109,16 @@ def _changes(report: Report, outcomes: Sequence[EditOutcome]) -> str:
         lines += ([_container(row), *figures(report, row), files] for row in outcome.rows)
     visible_changes = ", ".join(f"`{mark}` {meaning}" for mark, meaning in wording.MARKS.items())
     return f"{table(lines, '---')}\n\n{visible_changes}" if outcomes else ""
+
+
+def _heaps(rows: Sequence[Recommendation]) -> str:
+    steps = [
+        f"- {_container(row)}: {escape(printable(each))}"
+        for row in rows
+        for each in describe_heap_changes(row)
+    ]
+    heading = "**The new memory sizes are safe only with these heaps. Deploy them together:**\n"
+    return "\n".join([heading, *steps]) if steps else ""
 
 
 def _conversions(rows: Sequence[Recommendation]) -> str:
@@ -161,6 +173,7 @@ def _unchanged(report: Report, outcome: EditOutcome) -> str:
             for resource in RESOURCES
             if changes(row, side, resource)
         ]
+        wanted += map(printable, describe_heap_changes(row))
         lines.append(f"  - {code(name(row.container))}: {escape(', '.join(wanted))}")
     verb = "Change" if tuned_change(outcome.rows) else "First convert"
     lines += [f"  - {verb}, {escape(step)}" for step in wording.conversions(outcome.rows)]
@@ -213,8 +226,8 @@ def _hunks(file: FileChange) -> Iterator[str]:
                 if tag == "equal":
                     yield from (f" {_neighbour(line)}" for line in old[a:a_end])
                 else:
-                    yield from (f"-{_changed(line)}" for line in old[a:a_end])
-                    yield from (f"+{_changed(line)}" for line in new[b:b_end])
+                    yield from (f"-{_changed(line, file)}" for line in old[a:a_end])
+                    yield from (f"+{_changed(line, file)}" for line in new[b:b_end])
         gained += len(new) - len(old)
 
 
@@ -240,11 +253,13 @@ def _neighbour(line: str) -> str:
     return line if _HARMLESS.fullmatch(line) else f"{_indent(line)}…"
 
 
-def _changed(line: str) -> str:
-    """Shows a changed line, or only its resource figures if it may hold a credential."""
-    if not _SECRETIVE.search(line):
+def _changed(line: str, file: FileChange) -> str:
+    """Shows a changed line, or only its figures and heap flags if it may hold a credential."""
+    if _HARMLESS.fullmatch(line) if file.heap_flags else not _SECRETIVE.search(line):
         return line
-    return _indent(line) + "".join(f"… {each[0]} " for each in _FIGURE.finditer(line)) + "…"
+    flags = (rf"{re.escape(each)}(?![\w.])" for each in sorted(file.heap_flags))
+    shown = re.finditer("|".join([_FIGURE.pattern, *flags]), line)
+    return _indent(line) + "".join(f"… {each[0]} " for each in shown) + "…"
 
 
 def _indent(line: str) -> str:

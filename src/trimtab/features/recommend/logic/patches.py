@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from trimtab.base.grouping import group_by
 from trimtab.base.resources import RESOURCES, SIDES, Resource, Side, as_quantity
 from trimtab.features.recommend.model.report import Recommendation
+from trimtab.k8s.runtimes.substitution import substituted
 from trimtab.k8s.workloads import Target, template_path
 from trimtab.sizing.hpa.conversion import is_done, new_settings, stages
 from trimtab.sizing.model import Conversion, HeapChange
@@ -158,6 +159,18 @@ class Edit(NamedTuple):
         """The heap flags that change together with the container's memory."""
         return heap_changes(self.row) if "memory" in self.new.get("requests", {}) else ()
 
+    def variables(self, *, undo: bool = False) -> list[Document] | None:
+        """Returns the variables with their new flags, or None if the report lacks their text."""
+        values: dict[str, str | None] = {}
+        for change in self.heap:
+            place = change.location
+            text = values.get(place.variable, place.text)
+            new = substituted(text, change.old, change.new)
+            if place.field != "env" or not new:
+                return None
+            values[place.variable] = text if undo else new
+        return [{"name": name, "value": value} for name, value in values.items()]
+
     def without_heap(self) -> "Edit":
         """Returns the edit without the memory figures that are safe only with a new heap."""
         if not self.heap:
@@ -181,6 +194,14 @@ class Patch(NamedTuple):
         return self.target.api_version.rpartition("/")[0] not in _BUILT_IN_GROUPS
 
     @property
+    def needs_live_object(self) -> bool:
+        """Whether a heap flag can be changed only by reading the rest of its variable first.
+
+        `merge` and `operations` leave that container's memory out, since it is unsafe by itself.
+        """
+        return any(edit.heap and (self.custom or not edit.variables()) for edit in self.edits)
+
+    @property
     def template_path(self) -> tuple[str, ...]:
         return (*template_path(self.target.kind), "spec")
 
@@ -192,8 +213,10 @@ class Patch(NamedTuple):
         """
         last = {edit.section: edit.list_index for edit in self.edits if edit.new}
         document: Document = {}
-        for edit in map(Edit.without_heap, self.edits):
+        for edit in (each if each.variables() else each.without_heap() for each in self.edits):
             entry: Document = {"name": edit.row.container}
+            if variables := edit.variables(undo=undo):
+                entry["env"] = variables
             if edit.new:
                 entry["resources"] = edit.old if undo else edit.new
             if edit.new or (placeholders and edit.list_index < last.get(edit.section, 0)):
@@ -270,6 +293,10 @@ def changed_resources(row: Recommendation) -> list[Resource]:
 def heap_changes(row: Recommendation) -> tuple[HeapChange, ...]:
     """Returns the heap flags that must change in the same write as a row's memory."""
     return row.heap.changes if row.heap else ()
+
+
+def describe_heap_changes(row: Recommendation) -> list[str]:
+    return [f"{each.old} to {each.new} in {each.location}" for each in heap_changes(row)]
 
 
 def patchable(row: Recommendation) -> bool:

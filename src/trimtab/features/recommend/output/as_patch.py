@@ -1,6 +1,7 @@
 """Renders `-o patch`: a YAML document and a kubectl command for each workload that changes."""
 
 import json
+import shlex
 from collections.abc import Iterable, Sequence
 
 from trimtab.base.output.as_yaml import dump
@@ -14,6 +15,7 @@ from trimtab.features.recommend.logic.patches import (
     by_workload,
     changed_resources,
     changes,
+    describe_heap_changes,
     hpa_patches,
     patchable,
     plan_patch,
@@ -23,6 +25,7 @@ from trimtab.features.recommend.logic.patches import (
 )
 from trimtab.features.recommend.model.report import Recommendation, Report
 from trimtab.features.recommend.output import wording
+from trimtab.features.recommend.output.heap_command import jq_program
 from trimtab.k8s.workloads import Target
 from trimtab.sizing.hpa.conversion import is_done
 
@@ -84,6 +87,8 @@ def commands(patch: Patch, kubectl: KubectlTarget) -> list[str]:
     """
     bodies = [*patch.preparations(), patch.operations()] if patch.custom else [patch.merge()]
     *preparations, last = (_command(patch.namespace, patch.target, b, kubectl) for b in bodies)
+    if patch.needs_live_object:
+        preparations, last = [], _heap_command(patch, kubectl)
     conversions = (_conversion_command(each, kubectl) for each in patch.first)
     chain = [*conversions, last]
     if patch.last and _can_wait(patch):
@@ -91,6 +96,16 @@ def commands(patch: Patch, kubectl: KubectlTarget) -> list[str]:
         chain.append(kubectl.command("rollout", "status", workload, "-n", patch.namespace))
         chain += (_conversion_command(each, kubectl) for each in patch.last)
     return [*preparations, " && ".join(chain)]
+
+
+def _heap_command(patch: Patch, kubectl: KubectlTarget) -> str:
+    """Returns a command that changes the heap flags in the live values, and the sizes with them."""
+    target = patch.target
+    kind = target.kind.lower() + f".{target.api_version.partition('/')[0]}" * patch.custom
+    where = [f"{kind}/{target.name}", "-n", patch.namespace]
+    read = kubectl.command("get", *where, "-o", "json")
+    write = kubectl.command("patch", *where, "--type", "merge", "--patch-file", "/dev/stdin")
+    return f"{read} | {shlex.join(['jq', '-c', jq_program(patch)])} | {write}"
 
 
 def _can_wait(patch: Patch) -> bool:
@@ -122,6 +137,8 @@ def has_documents(patch: Patch) -> bool:
 
     Those for a custom resource cannot, because a merge would replace a whole list.
     """
+    if patch.needs_live_object:
+        return False
     return not patch.custom and all(each.merge() for each in (*patch.first, *patch.last))
 
 
@@ -131,12 +148,20 @@ def document(patch: Patch) -> str:
 
 
 def cautions(patch: Patch) -> list[str]:
-    """Returns the warnings to show above a patch: provisional figures and HPA conversions."""
+    """Returns the warnings to show above a patch: provisional figures, heaps and HPAs."""
     thin = [name(edit.row.container) for edit in patch.edits if edit.new and edit.row.provisional]
     provisional = (
         [f"Provisional, since the evidence is not complete: {', '.join(thin)}"] if thin else []
     )
-    return provisional + _conversion_steps(patch.first) + _conversion_steps(patch.last, _LATER)
+    heaps = [
+        printable(f"The heap of {name(edit.row.container)} changes too: {each}.")
+        for edit in patch.edits
+        if edit.heap
+        for each in describe_heap_changes(edit.row)
+    ]
+    return (
+        provisional + heaps + _conversion_steps(patch.first) + _conversion_steps(patch.last, _LATER)
+    )
 
 
 def _conversion_steps(patches: Iterable[HpaPatch], verb: str = "") -> list[str]:
@@ -182,6 +207,8 @@ def _documents(patch: Patch, kubectl: KubectlTarget) -> list[str]:
 def _commands_only(patch: Patch, kubectl: KubectlTarget) -> str:
     target = patch.target
     why = "is a custom resource" if patch.custom else "is scaled through a custom resource"
+    if patch.needs_live_object:
+        why = "has a heap flag among text that a report never holds, so its command needs jq"
     lines = [f"{target.kind} {patch.namespace}/{target.name} {why}: no document."]
     lines += cautions(patch)
     *preparations, last = commands(patch, kubectl)
@@ -230,6 +257,7 @@ def _manual_changes(report: Report, rows: Sequence[Recommendation]) -> str:
             for resource in RESOURCES
             if changes(row, side, resource)
         ]
+        figures += describe_heap_changes(row)
         lines.append(f"  {name(row.container)}: {', '.join(figures)}")
     lines += [f"  {message}" for message in where_to_change(rows)]
     lines += [f"  {line}" for line in _later_commands(last, kubectl_for(report))]

@@ -15,6 +15,7 @@ from trimtab.base.resources import (
     quantity_or_unset,
 )
 from trimtab.features.apply.logic.gitops.file_cache import FileCache
+from trimtab.features.apply.logic.gitops.heap_flags import for_heap
 from trimtab.features.apply.logic.gitops.manifests import SCALED_OBJECT, CannotEdit, Manifest
 from trimtab.features.apply.logic.gitops.parsing import FieldPath, YamlNode
 from trimtab.features.apply.logic.gitops.yaml_edits import PlainScalar
@@ -52,7 +53,7 @@ def _amount(cache: FileCache, resource: Resource, node: YamlNode) -> float | Non
 def for_workload(
     cache: FileCache, manifest: Manifest, patch: Patch, *, from_file: bool
 ) -> DesiredValues:
-    """Lists the requests and limits to change. It raises CannotEdit if the manifest is stale."""
+    """Lists the sizes and heap flags to change. It raises CannotEdit if the manifest is stale."""
     desired: DesiredValues = {}
     for edit in patch.edits:
         if not edit.new:
@@ -66,6 +67,7 @@ def for_workload(
             )
         at: FieldPath = (*section, names.index(edit.row.container), "resources")
         desired |= _for_container(cache, manifest, edit, at, from_file=from_file)
+        desired |= for_heap(cache, manifest, edit, at[:-1])
     return desired
 
 

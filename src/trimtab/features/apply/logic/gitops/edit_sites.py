@@ -13,6 +13,7 @@ from trimtab.features.apply.logic.gitops.manifests import HPA, CannotEdit, Manif
 from trimtab.features.apply.logic.gitops.parsing import FieldPath, YamlNode
 from trimtab.features.apply.logic.gitops.yaml_edits import (
     Data,
+    WithNewFlags,
     YamlEdits,
     YamlStyle,
     as_data,
@@ -36,8 +37,13 @@ class SharingIndex:
                 for node in (*nodes, *merges.difference(nodes)):
                     self._users[node].append(found)
 
-    def obstacle(self, node: YamlNode, owner: BuiltObject, uses: int = 1) -> str:
-        """Says why `owner` may not edit a node that it uses `uses` times, or "" if it may."""
+    def obstacle(
+        self, node: YamlNode, owner: BuiltObject, uses: int = 1, *, whole: bool = True
+    ) -> str:
+        """Says why `owner` may not edit a node that it uses `uses` times, or "" if it may.
+
+        Only an edit that replaces a `whole` scalar needs that scalar to be on one line.
+        """
         assert node.source
         users = self._users[node]
         if len(users) > uses:
@@ -48,7 +54,7 @@ class SharingIndex:
             return "is shared, through an anchor, with another field or container"
         if not self._cache.is_in_folder(node.source.path):
             return "is outside the folder"
-        if node.read_only or (node.text and not is_rewritable(node)):
+        if node.read_only or (whole and node.text and not is_rewritable(node)):
             return "is written with a tag, escapes or folded lines"
         return ""
 
@@ -93,7 +99,8 @@ class ManifestEditor:
         leaf, value = self._tree.at(*field), desired[field]
         if leaf.text and value is not None:
             uses = sum(self._tree.at(*each) is leaf and desired[each] == value for each in desired)
-            return leaf, self._users.obstacle(leaf, self._found, uses)
+            whole = not isinstance(value, WithNewFlags)
+            return leaf, self._users.obstacle(leaf, self._found, uses, whole=whole)
         depth = _existing_depth(self._tree, field)
         parts, key = self._tree.at(*field[:depth]).parts, str(field[depth])
         holders = [part for part in parts if part.at(key).value is not None]
@@ -180,8 +187,12 @@ def _as_merge_patch(manifest: Manifest, desired: DesiredValues) -> dict[str, Dat
         keys = dict.fromkeys(str(field[1]) for field in desired)
         return {"spec": {key: as_data(spec.at(key)) for key in keys}}
     merge: dict[str, Data] = {}
-    for field, value in desired.items():
+    for field, text in desired.items():
         parent: Any = merge
+        value: Data = text
+        if isinstance(field[-1], int):  # A merge replaces the whole list of arguments.
+            field = field[:-1]
+            value = as_data(manifest.tree.with_values(desired).at(*field))
         for depth, step in enumerate(field[:-1]):
             if isinstance(step, int):  # Unless earlier containers are named, Kustomize reorders.
                 ahead = manifest.tree.at(*field[:depth]).items[len(parent) : step + 1]

@@ -19,7 +19,7 @@ from trimtab.features.apply.logic.gitops.file_cache import FileCache, ManifestFi
 from trimtab.features.apply.logic.gitops.kustomize import Build, Kustomize, plain_build
 from trimtab.features.apply.logic.gitops.manifests import HPA, CannotEdit, NeedsPatch
 from trimtab.features.apply.logic.gitops.parsing import YamlNode, same
-from trimtab.features.apply.logic.gitops.yaml_edits import Splice, new_patch, spliced
+from trimtab.features.apply.logic.gitops.yaml_edits import Splice, WithNewFlags, new_patch, spliced
 from trimtab.features.apply.logic.unread import unread_policy
 from trimtab.features.apply.model.file_plan import EditOutcome, FileChange, FilePlan, State
 from trimtab.features.recommend.logic.patches import (
@@ -28,6 +28,7 @@ from trimtab.features.recommend.logic.patches import (
     by_workload,
     changed_resources,
     changes,
+    heap_changes,
     hpa_patches,
     patchable,
     plan_patch,
@@ -146,7 +147,20 @@ def plan(report: Report, files: ManifestFiles) -> FilePlan:
             reason = " ".join(where_to_change(others)) or _NO_MANIFEST
             outcomes.append(EditOutcome(rows=others, state="elsewhere", reason=reason))
     edited = _splices_by_path(planned.values())
-    return FilePlan(tuple(_file(cache, *each) for each in edited.items()), tuple(outcomes))
+    flags = _heap_flags_by_path((workloads[number], edit) for number, edit in planned.items())
+    changed = (_file(cache, path, splices, flags[path]) for path, splices in edited.items())
+    return FilePlan(tuple(changed), tuple(outcomes))
+
+
+def _heap_flags_by_path(
+    edits: Iterable[tuple[Sequence[Recommendation], _WorkloadEdit]],
+) -> dict[str, set[str]]:
+    flags: dict[str, set[str]] = defaultdict(set)
+    for rows, edit in edits:
+        tokens = {each for row in rows for c in heap_changes(row) for each in (c.old, c.new)}
+        for path in edit.paths:
+            flags[path] |= tokens
+    return flags
 
 
 def _patch(rows: Sequence[Recommendation]) -> Patch | None:
@@ -156,7 +170,7 @@ def _patch(rows: Sequence[Recommendation]) -> Patch | None:
     return plan_patch(rows)
 
 
-def _file(cache: FileCache, path: str, splices: Sequence[Splice]) -> FileChange:
+def _file(cache: FileCache, path: str, splices: Sequence[Splice], flags: set[str]) -> FileChange:
     _, before, encoding = cache.source(path)
     return FileChange(
         path=path,
@@ -165,6 +179,7 @@ def _file(cache: FileCache, path: str, splices: Sequence[Splice]) -> FileChange:
         before=before,
         after=spliced(before, splices),
         edits=tuple((each.start, each.end, each.text) for each in splices),
+        heap_flags=frozenset(flags),
     )
 
 
@@ -263,6 +278,11 @@ class _Planner:
         if build not in self._catalog.top_level:
             return f"{cause} Give this cluster an overlay of its own, or change it by hand.", ""
         other = len(build.layers) > 1 and build.path != self._catalog.folder_kustomization
+        if any(isinstance(value, WithNewFlags) for e in desired.values() for value in e.values()):
+            # A patch would repeat the flag's whole variable, which may hold passwords.
+            advice = "give --files that overlay's folder, or patch" if other else "patch"
+            name = self.cache.name(build.path)
+            return f"{cause} To change the heap and the sizes together, {advice} {name}.", ""
         lines = [
             line for found, each in desired.items() for line in patch_entry(found.manifest, each)
         ]

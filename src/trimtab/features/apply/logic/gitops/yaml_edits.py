@@ -21,6 +21,17 @@ class PlainScalar(str):
     """Marks text to write without quotes, so that a number is written as a number."""
 
 
+class WithNewFlags(str):
+    """Marks the new value of a variable or an argument, in which only heap flags change."""
+
+    flags: tuple[tuple[str, str], ...]  # each flag's old and new text
+
+    def __new__(cls, text: str, flags: tuple[tuple[str, str], ...]) -> "WithNewFlags":
+        value = super().__new__(cls, text)
+        value.flags = flags
+        return value
+
+
 class YamlStyle(NamedTuple):
     """Formats new values with a document's indentation and quotes."""
 
@@ -145,7 +156,10 @@ class YamlEdits:
 
     def splices(self) -> Iterator[Splice]:
         for scalar, value in self.values.items():
-            yield _set(scalar, value)
+            if isinstance(value, WithNewFlags):
+                yield from _set_flags(scalar, value)
+            else:
+                yield _set(scalar, value)
         for sequence, items in self.appended.items():
             yield _append(sequence, items)
         for mapping in dict.fromkeys([*self.added, *self.removed]):
@@ -211,6 +225,16 @@ def _set(scalar: YamlNode, value: str | None) -> Splice:
     if not quote and not isinstance(value, PlainScalar) and _style_around(scalar).json:
         quote = '"'
     return _splice(scalar, start, scalar.end, "null" if value is None else quote + value + quote)
+
+
+def _set_flags(scalar: YamlNode, value: WithNewFlags) -> Iterator[Splice]:
+    """Replaces only the flags, so that a scalar keeps its quotes, escapes and line breaks."""
+    in_block = scalar.style in ("|", ">")  # Its first line may have a comment.
+    start = _end_of_line(scalar, scalar.start) if in_block else scalar.start
+    for old, new in value.flags:
+        flag = re.compile(rf"(?:(?<![\w.])|(?<=\\[nrt])){re.escape(old)}(?![\w.])")
+        for match in flag.finditer(_text(scalar), start, scalar.end):
+            yield _splice(scalar, *match.span(), new)
 
 
 def _lines_after(node: YamlNode, offset: int, lines: list[str], indent: int) -> Splice:
