@@ -21,6 +21,9 @@ operate:
   release:
     - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [LEASE], verbs: [get, update]}
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+config-maps:
+  cluster:
+    - {apiGroups: [""], resources: [configmaps], verbs: [get]}
 kubelets:
   cluster:
     - {apiGroups: [""], resources: [nodes/stats], verbs: [get]}

@@ -103,6 +103,9 @@ rbac:
   # Limits the operator's writes further than RBAC can. Without it, the chart does not let the
   # operator create pods as a dry run, which rebalancing and automation must do before they evict.
   admissionPolicy: true
+  # Lets the operator and the shards get ConfigMaps in every namespace, to find the heap settings
+  # of JVM, Go and Node.js containers whose variables come from one.
+  readConfigMaps: false
   # The groups that may read the cluster's pause, and so are bound by it. Name your users' groups
   # here if the cluster forbids bindings to this one.
   pauseReaders: ["system:authenticated"]

@@ -156,6 +156,16 @@ def test_the_docs_give_each_right_and_its_reason():
     assert all(each[4] for each in rows)
 
 
+def test_every_config_map_may_be_read_only_if_a_value_says_so():
+    def readers(values):
+        rule = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]}
+        objects = render(values | {"prometheus": STORE, "shards": {"count": 1}})
+        return sum(rule in each["rules"] for each in objects if each["kind"] == "ClusterRole")
+
+    assert readers({}) == 0
+    assert readers({"rbac": {"readConfigMaps": True}}) == 2  # the operator and the shards
+
+
 def test_credentials_come_from_a_secret_as_files_and_variables():
     keys = {"username": "u", "password": "p", "ca": "root.pem", "token": "t"}
     values = {"prometheus": STORE | {"existingSecret": "login", "secretKeys": keys}}

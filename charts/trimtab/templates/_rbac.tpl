@@ -24,6 +24,7 @@
 {{- if or (has "pressure-report" $allowed) (eq .Values.source "kubelets") }}
 {{- $features = append $features "kubelets" }}
 {{- end }}
+{{- if .Values.rbac.readConfigMaps }}{{ $features = append $features "config-maps" }}{{ end }}
 {{- toJson $features }}
 {{- end }}
 

@@ -2,7 +2,7 @@
 {{- $self := list . "shards" }}
 {{- $shards := .Values.shards }}
 {{- $at := $shards.at | default (dateInZone "2006-01-02T15:04:05Z" now "UTC") }}
-{{- include "trimtab.rbac" (dict "root" . "component" "shards" "features" (list "read") "accountAnnotations" .Values.serviceAccount.annotations) }}
+{{- include "trimtab.rbac" (dict "root" . "component" "shards" "features" (ternary (list "read" "config-maps") (list "read") (default false .Values.rbac.readConfigMaps)) "accountAnnotations" .Values.serviceAccount.annotations) }}
 ---
 apiVersion: batch/v1
 kind: Job

@@ -1,18 +1,22 @@
 """Keeps the operator's Snapshot current, rebuilding only changed namespaces."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, NamedTuple
 
+from trimtab.base.errors import SourceError
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.client.watching import WATCH_SECONDS
 from trimtab.cluster.informers.informer import Informer, InformerGroup
 from trimtab.cluster.snapshot import kinds
 from trimtab.cluster.snapshot.builder import NamespaceBuilder
+from trimtab.cluster.snapshot.config_maps import read_config_maps
 from trimtab.cluster.snapshot.entries import of_scaled_object
 from trimtab.k8s.annotations import own_annotations
+from trimtab.k8s.runtimes.overrides import with_runtimes
+from trimtab.k8s.runtimes.variables import ConfigMaps
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.wire import autoscalers, convert, pod_status
 from trimtab.k8s.wire import schema as api
@@ -76,6 +80,7 @@ class ClusterCache(InformerGroup):
             "ScaledObject", path, autoscalers.ScaledObject, of_scaled_object, optional=True
         )
         self._evictions: dict[str, tuple[Incident, ...]] = {}  # by namespace
+        self._config_maps: dict[str, ConfigMaps] = {}  # by namespace
         self._built: dict[str, _Built] = {}
         self._outdated: set[str] = set()
         self._building = threading.Lock()
@@ -88,6 +93,25 @@ class ClusterCache(InformerGroup):
     def namespace(self, name: str) -> Namespace:
         """Returns a namespace's snapshot. It has no workloads if the namespace does not exist."""
         return self._current(name).namespace
+
+    async def read_config_maps(self, client: Client, only: Collection[str] | None) -> None:
+        """Reads the ConfigMaps that may set a heap again, in these namespaces or in all.
+
+        They are not watched, since that would need `list` and `watch` on every ConfigMap.
+        """
+        names = {name for each in self._kinds.values() for name in each.namespaces()}
+        names |= self._config_maps.keys()  # so that those of a deleted namespace are forgotten
+        namespaces = [self.namespace(name) for name in (names if only is None else only)]
+        try:
+            found = await read_config_maps(client, namespaces)
+        except SourceError:  # what was read last time is better than nothing
+            return
+        with self._building:
+            for name in (each.name for each in namespaces):
+                if self._config_maps.pop(name, {}) != found.get(name, {}):
+                    self._outdated.add(name)
+                if found.get(name):
+                    self._config_maps[name] = found[name]
 
     def snapshot(self) -> Snapshot:
         """Returns the cluster's Snapshot. It may take seconds, so call it off the event loop."""
@@ -169,7 +193,8 @@ class ClusterCache(InformerGroup):
             namespace != name for namespace, _ in self._kinds[kinds.AUTOSCALERS].unreadable()
         )
         annotations, evictions = entry.annotations if entry else {}, self._evictions.get(name, ())
-        return _Built(builder.build(annotations, evictions, autoscalers_known=known), lacks)
+        namespace = builder.build(annotations, evictions, autoscalers_known=known)
+        return _Built(with_runtimes(namespace, self._config_maps.get(name, {})), lacks)
 
 
 def _namespace_entry(item: api.Object) -> _NamespaceEntry:

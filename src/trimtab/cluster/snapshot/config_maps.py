@@ -22,9 +22,12 @@ class _ConfigMap(api.Fields):
 async def read_config_maps(
     client: Client, namespaces: Sequence[Namespace]
 ) -> Mapping[str, ConfigMaps]:
-    """Returns, by namespace, the ConfigMaps that matter. Those that are refused are left out."""
+    """Returns the ConfigMaps that matter, for each namespace that has any.
+
+    A ConfigMap that the user may not read is left out.
+    """
     slots = asyncio.Semaphore(_CONCURRENT_READS)
-    found: dict[str, dict[str, dict[str, tuple[str, ...]]]] = defaultdict(dict)
+    found: dict[str, dict[str, dict[str, tuple[str, ...]]]] = {}
 
     async def read(namespace: str, name: str, keys: set[str]) -> None:
         path = f"/api/v1/namespaces/{namespace}/configmaps/{quote(name, safe='')}"
@@ -32,22 +35,40 @@ async def read_config_maps(
             async with slots:
                 data = (await client.get(path, _ConfigMap)).data or {}
         except HttpError as error:
-            if error.status != 404:
+            if error.status == 403:
                 return
+            if error.status != 404:
+                raise
             data = {}  # it is optional, or else no pod can start
         found[namespace][name] = {key: config_map_words(data[key]) for key in keys & data.keys()}
 
     async def read_namespace(namespace: Namespace) -> None:
         wanted, of_runtimes = _wanted(namespace)
+        if not wanted:
+            return
+        found[namespace.name] = {}
         # A refusal is likely to repeat, so it ends the search among containers of no known runtime.
         first = of_runtimes or sorted(wanted)[:1]
         await together(*(read(namespace.name, name, wanted[name]) for name in first))
-        if namespace.name in found:
+        if found[namespace.name]:
             rest = wanted.keys() - first
             await together(*(read(namespace.name, name, wanted[name]) for name in rest))
 
-    await together(*(read_namespace(each) for each in namespaces if _wanted(each)[0]))
-    return dict(found)
+    await together(*map(read_namespace, namespaces))
+    return found
+
+
+def unread_config_maps(namespace: Namespace) -> list[str]:
+    """Returns the ConfigMaps that leave the heap of a container in this namespace unknown."""
+    return sorted(
+        {
+            name
+            for workload in namespace.workloads
+            for each in workload.spec.containers
+            if each.clues and each.runtime and each.runtime.cause == "config-map"
+            for name, _ in config_map_keys(each.clues)
+        }
+    )
 
 
 def _wanted(namespace: Namespace) -> tuple[dict[str, set[str]], set[str]]:

@@ -89,6 +89,9 @@ class _Lister:
         )
         config_maps = await read_config_maps(self._client, namespaces)
         namespaces = tuple(with_runtimes(n, config_maps.get(n.name, {})) for n in namespaces)
+        if refused := sorted(name for name, found in config_maps.items() if not found):
+            what = f"heap settings in the ConfigMaps of {some_of(refused)}"
+            notes.append(forbidden_note(what, "get", "configmaps"))
         empty = {each.name for each in namespaces if not each.workloads}
         if absent := sorted(empty.intersection(self._absent, asked)):
             raise InputError(f"there is no namespace {some_of(absent)}; check -n and --context")

@@ -11,6 +11,7 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import Discovery
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.permissions import Reviewer, server_version, user_name
+from trimtab.cluster.snapshot.config_maps import unread_config_maps
 from trimtab.cluster.snapshot.kinds import (
     KINDS,
     NAMESPACE_ANNOTATIONS,
@@ -287,6 +288,11 @@ async def cluster_permissions(
             needs.optional.append(Permission("list", "scaledobjects", purpose, group, scope))
         if scope:
             needs.optional.append(Permission("get", "namespaces", NAMESPACE_ANNOTATIONS, "", scope))
+    needs.optional += (
+        Permission("get", "configmaps", "heap settings", "", each.name, name)
+        for each in read.values()
+        for name in unread_config_maps(each)
+    )
     if has_policies:
         needs.optional += _policy_permissions(scopes)
     identity = "the cluster's identity, in reports and the cache"

@@ -52,12 +52,31 @@ def with_runtimes(namespace: Namespace, config_maps: ConfigMaps) -> Namespace:
     return structs.replace(namespace, workloads=workloads)
 
 
+def is_unmanaged(annotations: Labels, container: Container) -> bool:
+    """Whether an annotation says that the container has no runtime, whatever its metrics show."""
+    return _annotated_name(annotations, container) == "none"
+
+
+def overridden(runtime: Runtime, container: Container, annotations: Labels) -> Runtime:
+    """Gives the runtime the annotated heap, unless the spec states the heap itself."""
+    text = _annotation("heap", annotations, container)
+    if text and runtime.heap in ("unknown", "default"):
+        with suppress(InputError):  # sizing reports a bad value
+            kind, size, share = _parse_heap(text)
+            return structs.replace(
+                runtime, heap=kind, size=size, share=share, cause=None, reason=""
+            )
+    return runtime
+
+
 def _with_runtimes(workload: Workload, config_maps: ConfigMaps) -> Workload:
-    spec = workload.spec
-    if not (workload.annotations or config_maps):
+    spec, admitted = workload.spec, _admitted_runtimes(workload)
+    if not (workload.annotations or config_maps or admitted):
         return workload
     containers = tuple(
-        structs.replace(each, runtime=_runtime(each, workload.annotations, config_maps))
+        structs.replace(
+            each, runtime=_runtime(each, admitted.get(each.name), workload.annotations, config_maps)
+        )
         for each in spec.containers
     )
     if containers == spec.containers:
@@ -65,27 +84,40 @@ def _with_runtimes(workload: Workload, config_maps: ConfigMaps) -> Workload:
     return structs.replace(workload, spec=structs.replace(spec, containers=containers))
 
 
-def _runtime(container: Container, annotations: Labels, config_maps: ConfigMaps) -> Runtime | None:
-    """Applies the annotations. Sizing reports one with a bad value, so here it has no effect."""
+def _admitted_runtimes(workload: Workload) -> dict[str, RuntimeClues]:
+    """Returns the clues of the newest pod's containers that show a runtime, by name."""
+    newest = max(workload.pods, key=lambda pod: (pod.active, pod.created), default=None)
+    containers = newest.spec.containers if newest else ()
+    return {each.name: each.clues for each in containers if each.runtime and each.clues}
 
-    def annotation(name: str) -> str:
-        key, is_own = ANNOTATION_PREFIX + name, container.role == "main" and not container.injected
-        general = annotations.get(key, "") if is_own else ""
-        return annotations.get(f"{key}.{container.name}", general)
 
-    name = _NAMES.get(annotation("runtime").strip().lower())
+def _runtime(
+    container: Container, in_pod: RuntimeClues | None, annotations: Labels, config_maps: ConfigMaps
+) -> Runtime | None:
+    """Decides from the template, or from the pod where a webhook may have added a variable."""
+    name = _annotated_name(annotations, container)
     if name == "none":
         return None
     runtime = container.runtime
     if name or (container.clues and config_maps):
         runtime = detect(container.clues or RuntimeClues(), config_maps, name)
-    if runtime and runtime.heap in ("unknown", "default") and (text := annotation("heap")):
-        with suppress(InputError):
-            kind, size, share = _parse_heap(text)
-            return structs.replace(
-                runtime, heap=kind, size=size, share=share, cause=None, reason=""
-            )
-    return runtime
+    if in_pod and in_pod != container.clues and (not runtime or runtime.heap == "default"):
+        runtime = detect(in_pod, config_maps, name) or runtime
+        if runtime and runtime.flag:
+            flag = structs.replace(runtime.flag, rewritable=False)
+            runtime = structs.replace(runtime, flag=flag)
+    return runtime and overridden(runtime, container, annotations)
+
+
+def _annotation(name: str, annotations: Labels, container: Container) -> str:
+    key, is_own = ANNOTATION_PREFIX + name, container.role == "main" and not container.injected
+    return annotations.get(f"{key}.{container.name}", annotations.get(key, "") if is_own else "")
+
+
+def _annotated_name(
+    annotations: Labels, container: Container
+) -> RuntimeName | Literal["none"] | None:
+    return _NAMES.get(_annotation("runtime", annotations, container).strip().lower())
 
 
 def _parse_name(text: str) -> str:

@@ -34,6 +34,10 @@ def is_flag(word: str) -> bool:
     return bool(_ANY_FLAG.match(word))
 
 
+def may_hold_flag(text: str) -> bool:
+    return bool(_ANY_FLAG.search(text))
+
+
 def kept(word: str) -> str | None:
     """Returns what may be kept of a word: a memory flag, a reference, or nothing."""
     if flag := _ANY_FLAG.match(bare := _ASSIGNED.sub("", word)):

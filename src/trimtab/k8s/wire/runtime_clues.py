@@ -31,6 +31,7 @@ from trimtab.k8s.wire.quantities import amounts
 _Launcher = Literal["", "script", "program", "image", "paketo"]
 _PROGRAMS = {each: name for name, rules in RUNTIMES.items() for each in rules.programs}
 _LAUNCHERS = {each: name for name, rules in RUNTIMES.items() for each in rules.launchers}
+_ANY_IMAGE = re.compile("|".join(f"{e.images}|{e.launcher_images}" for e in RUNTIMES.values()))
 _SHELLS = ("sh", "bash", "ash", "dash", "zsh")
 _WRAPPERS = (*_SHELLS, "exec", "env", "tini", "dumb-init", "gosu", "su-exec", "nice", "--")
 _OPTIONS_NAME = re.compile("OPT|HEAP|MEM|JVM|JAVA|FLAGS", re.IGNORECASE)
@@ -40,8 +41,9 @@ _COMMAND_END = re.compile(r"(?<!\\)\n|;|&&|\|")
 def clues_of(container: api.Container) -> RuntimeClues | None:
     """Returns the container's clues, or None if nothing in its spec could point to a runtime."""
     image, launcher = _of_image(container.image)
-    if not (image or container.env or container.env_from or container.command or container.args):
-        return None
+    has_more = container.env_from or container.command or container.args
+    if not (image or has_more or _may_matter(container.env or ())):
+        return None  # as for most containers
     line = _CommandLine(container)
     if line.program or line.launcher:
         launcher = "" if line.program else line.launcher
@@ -58,11 +60,18 @@ def clues_of(container: api.Container) -> RuntimeClues | None:
     return None if clues == RuntimeClues() else clues
 
 
+def _may_matter(env: Sequence[api.EnvVar]) -> bool:
+    """Quickly rules out variables that say nothing about a runtime."""
+    return any(
+        each.name in KNOWN_VARIABLES or each.name.startswith(PAKETO_VARIABLES) for each in env
+    ) or words.may_hold_flag(" ".join([str(each.value) for each in env]))
+
+
 @functools.lru_cache(maxsize=4096)
 def _of_image(image: str) -> tuple[RuntimeName | None, _Launcher]:
-    path = re.sub(r":[^/]*$", "", image.partition("@")[0])
-    if not OTHER_IMAGES.fullmatch(path):
-        last = path.rpartition("/")[2]
+    folder, _, last = image.partition("@")[0].rpartition("/")
+    last = last.partition(":")[0]
+    if _ANY_IMAGE.fullmatch(last) and not OTHER_IMAGES.fullmatch(f"{folder}/{last}"):
         for name, rules in RUNTIMES.items():
             if re.fullmatch(rules.launcher_images, last):
                 return name, "image"

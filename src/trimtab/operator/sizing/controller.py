@@ -49,6 +49,7 @@ async def size(state: OperatorState) -> None:
 class _SizingController:
     def __init__(self, state: OperatorState, client: Client) -> None:
         self._state, self._sizer = state, state.configuration.sizer()
+        self._client = client
         self._publisher = Publisher(client, self._count_write)
         self._inbox = state.inbox("sizing")
         self._writes = 0
@@ -121,6 +122,7 @@ class _SizingController:
         state = self._state
         await wait_until(lambda: state.fresh)
         started, writes = time.monotonic(), self._writes
+        await state.cluster_cache.read_config_maps(self._client, only)
         snapshot, policies = state.cluster_cache.snapshot(), state.policies()
         seen, workloads, warning = set(), 0, None
         results = self._sizer.size(
