@@ -117,7 +117,7 @@ def test_a_backend_that_refuses_unknown_parameters_is_asked_without_them(scan, r
     refusal = Reply(400, json.dumps({"error": {"code": 400, "message": message}}).encode())
     strict = relay(lambda r: refusal if r.param("partial_response") else r.forward())
     assert_right(scan(strict.url, read_method="query"))
-    assert sum(request.status == 400 for request in strict.requests) <= 2
+    assert sum(request.status == 400 for request in strict.requests) <= 3  # begun together
 
 
 @pytest.mark.parametrize("route", ["query", "series"])
