@@ -10,11 +10,12 @@ from trimtab.cluster.owners import OwnerChains
 from trimtab.cluster.snapshot.kinds import PODS
 from trimtab.k8s.attribution import NO_OWNER
 from trimtab.k8s.owners import INTERMEDIATE, key_of, without_group
+from trimtab.k8s.pod_groups import main_containers, may_group
 from trimtab.k8s.wire import convert
 from trimtab.k8s.wire import schema as api
 from trimtab.k8s.wire.controllers import Controller
 from trimtab.k8s.workloads import Owner, Pod
-from trimtab.usage.sources.recording.model import OwnerRow
+from trimtab.usage.sources.recording.model import CONTAINERS, OwnerRow
 
 _NO_LABELS: api.Json = {"labels": {}}
 
@@ -47,12 +48,17 @@ class OwnerReader(OwnerChains):
         namespace, owner = pod.namespace, pod.metadata.reference
         chain = await self.to_workload(namespace, owner) if owner else []
         names = [*(without_group(key_of(each)) for each in chain), NO_OWNER]
-        rows = [OwnerRow(namespace, Owner("Pod", pod.name), names[0])]
+        rows = [OwnerRow(namespace, Owner("Pod", pod.name), names[0], _pod_labels(pod))]
         for child, (name, parent) in zip(chain, pairwise(names), strict=True):
             # A deleted or forbidden owner gets no row; its parent is later inferred from its name.
             if key_of(child).kind in INTERMEDIATE and (kept := await self.get(namespace, child)):
                 rows.append(OwnerRow(namespace, name, parent, kept["labels"]))
         return rows
+
+
+def _pod_labels(pod: Pod) -> dict[str, str]:
+    """Returns what a recording keeps of a pod that --group-jobs-by may later group."""
+    return {**pod.labels, CONTAINERS: " ".join(main_containers(pod))} if may_group(pod) else {}
 
 
 def _job_labels(item: api.Json) -> api.Json:

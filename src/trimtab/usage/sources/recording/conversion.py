@@ -7,9 +7,16 @@ import numpy as np
 from trimtab.base.series import Ints, Rates, Readings, select
 from trimtab.base.times import SECOND
 from trimtab.k8s.attribution import OwnerLink, job_group
+from trimtab.k8s.pod_groups import PodTraits
 from trimtab.usage.live.model import PodSample
 from trimtab.usage.samples import LONGEST_SCRAPE, LOOKAHEAD, PodUsage
-from trimtab.usage.sources.recording.model import UNKNOWN, OwnerRow, RecordedSample, SeriesKey
+from trimtab.usage.sources.recording.model import (
+    CONTAINERS,
+    UNKNOWN,
+    OwnerRow,
+    RecordedSample,
+    SeriesKey,
+)
 
 # A kubelet's times are whole seconds, too coarse to divide by a shorter interval than this.
 _SHORTEST_COUNTED = 20 * SECOND
@@ -63,12 +70,17 @@ def pod_usage(pod: str, revision: str, samples: Ints) -> PodUsage:
 
 
 def links_of(records: Iterable[OwnerRow], job_label: str | None) -> frozenset[OwnerLink]:
-    """Returns the owner links. Jobs without a CronJob are grouped by `job_label`, if it is set."""
+    """Returns the owner links. `job_label` groups bare pods, and Jobs without a CronJob."""
 
-    def parent(record: OwnerRow) -> OwnerLink:
+    def links(record: OwnerRow) -> Iterator[OwnerLink]:
         value = record.labels.get(job_label or "")
-        if job_label and value and record.parent.kind != "CronJob":
-            return OwnerLink(record.child, job_group(job_label, value))
-        return OwnerLink(record.child, record.parent)
+        parent = record.parent
+        if job_label and value and record.child.kind == "Pod":
+            containers = record.labels.get(CONTAINERS, "").split()
+            traits = PodTraits.of(job_label, record.labels, containers)
+            yield OwnerLink(record.child, traits.as_parent())
+        elif job_label and value and parent.kind != "CronJob":
+            parent = job_group(job_label, value)
+        yield OwnerLink(record.child, parent)
 
-    return frozenset(map(parent, records))
+    return frozenset(link for record in records for link in links(record))

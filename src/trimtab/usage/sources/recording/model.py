@@ -26,8 +26,12 @@ class SeriesKey(NamedTuple):
     container: str
 
 
+# Among a pod's `labels`, this key holds its containers' names. No label's key has a space.
+CONTAINERS = "container names"
+
+
 class OwnerRow(NamedTuple):
-    """An object and its owner. A Job's `labels` are kept for --group-jobs-by."""
+    """An object and its owner. A Job's or bare pod's `labels` are kept for --group-jobs-by."""
 
     namespace: str
     child: Owner
