@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
 from msgspec.structs import replace
 
+from trimtab.base.errors import SourceError
 from trimtab.base.notes import Note
+from trimtab.base.resources import Resources
 from trimtab.base.times import MINUTE, SECOND
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.guard.guard import Guard
@@ -25,7 +28,7 @@ from trimtab.k8s.crds.automation import AUTOMATION_VERSION, AutomationStatus
 from trimtab.k8s.crds.drift import Published
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.versions import Version
-from trimtab.k8s.workloads import Workload
+from trimtab.k8s.workloads import PodSpec, Workload
 from trimtab.operator.automation.logic.daily_cpu import at_daily_cpu, daily_cpu_steps
 from trimtab.operator.automation.logic.decisions import Decision, decide, must_write, needs_pods
 from trimtab.operator.automation.logic.deferred_resizes import AskedRequests, requests_of
@@ -147,8 +150,7 @@ class Reconciler:
             return None, decision._replace(requeue_at=self.due or decision.requeue_at)
         found = await self._context.reader.read_workloads(inputs.namespace, [inputs.workload])
         live = found.get(self.name.key)
-        declared = tuple(each for each in inputs.workload.spec.containers if not each.injected)
-        if not live or live.spec.containers != declared:  # the informer is behind
+        if not live or _declared(live.spec) != _declared(inputs.workload.spec):  # a late informer
             return None, Decision(self.status or decision.status, (), now() + _WHILE_OBSERVING)
         harmful, used = await self._check_health(live), {}
         if inputs.resizes and inputs.settings.limits == "fit":
@@ -234,13 +236,26 @@ class Reconciler:
         before, self.status = self.status, status
         self._context.on_status(self.name, before, status)
         if must_write(self._written, status):
+            announced = self._written.failed_trials if self._written else []
             await self._write(status)
+            for each in (e for e in status.failed_trials if e not in announced):
+                await self._warn(Note("TrimtabRolledBack", each.message))
+
+    async def _warn(self, note: Note) -> None:
+        where = self.name.namespace, recommendation_name(self.name.key)
+        with suppress(SourceError):  # the status has the same message, and the rollback must go on
+            await self._context.publisher.warn(*where, self.uid, note, now())
 
     async def _write(self, status: AutomationStatus | None) -> None:
         where = self.name.namespace, recommendation_name(self.name.key)
         await self._context.publisher.set_automation(*where, self.uid, status)
         self.status = self._written = status
         self._is_stored = status is not None
+
+
+def _declared(spec: PodSpec) -> list[tuple[str, str, Resources]]:
+    """Returns a template's containers without their runtimes, which a ConfigMap may decide."""
+    return [(e.name, e.role, e.resources) for e in spec.containers if not e.injected]
 
 
 def _priority_of(step: Step) -> int:
