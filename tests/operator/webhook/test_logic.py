@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tests.operator.webhook.support import NEW_POD, TEMPLATE, figures, resources
 from trimtab.base.resources import GI, Amounts, Resources
 from trimtab.base.times import SECOND
+from trimtab.k8s.runtimes.model import Runtime
 from trimtab.k8s.snapshot import LimitRange, Quota
 from trimtab.k8s.workloads import Container, PodSpec, Requirement
 from trimtab.operator.webhook.logic.sizes import (
@@ -43,6 +44,17 @@ def test_a_pod_of_another_template_or_with_resources_of_its_own_is_not_sized():
     assert choose(pod(), SizingInputs(containers=[figures(), figures("gone")])) == "other-template"
     own = replace(spec(TEMPLATE), resources=Resources(Amounts(cpu=2)))
     assert choose(pod()._replace(spec=own), inputs) == "pod-resources"
+
+
+@pytest.mark.parametrize(("heap", "reason"), [(GI // 8, "sized"), (GI, "partly-sized")])
+def test_a_limit_is_never_lowered_under_the_heap_that_the_pod_states(heap, reason):
+    template = {"requests": {"cpu": "1", "memory": "2Gi"}, "limits": {"memory": "2Gi"}}
+    new = {"requests": {"cpu": "100m", "memory": "1Gi"}, "limits": {"memory": "1Gi"}}
+    app = Container("app", resources(template), runtime=Runtime("jvm", "fixed", heap))
+    inputs = SizingInputs(containers=[figures("app", template, new)])
+    choice = choose(pod(template)._replace(spec=PodSpec((app,))), inputs)
+    limit = GI if reason == "sized" else 2 * GI
+    assert (choice.reason, choice.sizes["app"].limits.memory) == (reason, limit)
 
 
 def test_a_class_changes_only_from_best_effort_or_when_allowed():

@@ -115,7 +115,9 @@ def _judged(
     untried = [pod for pod in live.pods if pod.name not in tried]
     trial = replace(trial, healthy=trial.healthy or any(is_well(pod, now) for pod in untried))
     failures = [(pod, verdict) for pod, verdict in verdicts if verdict.state == "failed"]
-    same_template = trial.template == hash_apart_from_sizes(live)
+    template = hash_apart_from_sizes(live)
+    trial = replace(trial, template=trial.template or template)  # unknown if no pod was read then
+    same_template = trial.template == template
     suspect = trial.healthy and same_template and not fail_too(untried)
     for pod, verdict in failures:
         if suspect or (isinstance(pod, ResizablePod) and state.name in pod.out_of_memory):

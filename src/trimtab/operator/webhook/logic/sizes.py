@@ -10,13 +10,14 @@ from typing import NamedTuple
 from trimtab.base.resources import RESOURCES, SIDES, Amounts, Resource, Resources
 from trimtab.base.times import SECOND
 from trimtab.features.apply.logic.desired import resized
-from trimtab.features.apply.logic.resizes import SUBSETS, is_scaled
+from trimtab.features.apply.logic.resizes import SUBSETS, is_scaled, lowers_memory_limit
 from trimtab.features.apply.model.status import Document
 from trimtab.k8s.admission import quota_covers, refusals
 from trimtab.k8s.crds.automation import ContainerAutomation
 from trimtab.k8s.pods import pod_total, qos_class, with_defaults
 from trimtab.k8s.snapshot import LimitRange, Quota
 from trimtab.k8s.workloads import PodSpec
+from trimtab.sizing.heap.stated import least_limit
 
 # The webhook's two replicas do not see each other's pods, so each may fill half of what is left.
 _SHARE_OF_HEADROOM = 0.5
@@ -171,6 +172,10 @@ def _why_rejected(before: PodSpec, after: PodSpec, inputs: SizingInputs) -> str:
     may_leave = old == "BestEffort" or (old == "Guaranteed" and inputs.allow_qos_change)
     if new != old and (new == "BestEffort" or not may_leave):
         return "qos"
+    for own, sized in zip(before.containers, after.containers, strict=True):
+        limit = sized.resources.limits.memory or 0
+        if lowers_memory_limit(own.resources, sized.resources) and limit < least_limit(own.runtime):
+            return "heap"
     if refusal := next(refusals(after, inputs.limit_ranges, inputs.headroom.quotas), None):
         return refusal.code
     return "" if inputs.headroom.allows(before, after) else "quota"
