@@ -4,6 +4,7 @@ import httpx
 import pytest
 
 from tests.cluster.guard import proxy as proxies
+from tests.cluster.snapshot.objects import Space
 from tests.features.apply.shop import HASH, READY, app, said
 from tests.features.recommend.logic.manifests import requirements
 from tests.support.builders import resources
@@ -140,6 +141,17 @@ def test_a_bare_pod_is_resized(shop):
     shop.want("250m 1Gi")
     assert (shop.apply().status, shop.sizes(pod)) == (0, "250m 1Gi")
     assert "Nothing to change" in shop.apply().out
+
+
+@pytest.mark.parametrize("mode", ["in-place", "rollout"])
+def test_a_group_of_bare_pods_is_left_alone(shop, monkeypatch, mode):
+    pod = shop.pod("runner", status=READY, labels={"task": "ci"})
+    before = shop.get(pod)
+    monkeypatch.setattr(shop, "snapshot", lambda: Space.snapshot(shop, job_label="task"))
+    shop.recommend({"app": "200m 100Mi"}, group_jobs_by="task")
+    done = shop.apply("--mode", mode)
+    assert done.status == 0 and "share the label task=ci" in " ".join((done.out + done.err).split())
+    assert shop.get(pod) == before
 
 
 def test_later_reports_follow_a_shrunk_pods_need_but_not_its_noise(shop):

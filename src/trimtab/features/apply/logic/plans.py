@@ -24,6 +24,7 @@ from trimtab.features.apply.model.status import LiveWorkload, OtherControllers, 
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes, QuotaLedger
 from trimtab.features.recommend.logic.patches import changed_resources
 from trimtab.features.recommend.model.report import UNREAD_POLICY
+from trimtab.k8s.pod_groups import is_pod_group
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.versions import Version
 from trimtab.k8s.workloads import Container, Owner, Workload
@@ -79,7 +80,7 @@ def can_act(workload: Workload, settings: PlanSettings) -> bool:
     if workload.target or settings.mode == "rollout":
         return workload.target is not None
     alone = [pod for pod in workload.pods if not (pod.owner or pod.static)]
-    return workload.kind == "Pod" and bool(alone)
+    return workload.kind == "Pod" and bool(alone) and not is_pod_group(workload)
 
 
 def to_measure(desired: DesiredSizes, live: LiveWorkload) -> Iterator[ResizablePod]:
