@@ -34,7 +34,7 @@ from trimtab.features.apply.logic.desired import (
     name_of,
     size_changes,
 )
-from trimtab.features.apply.logic.health import HealthMonitor
+from trimtab.features.apply.logic.health import HealthMonitor, lowers_limit
 from trimtab.features.apply.logic.plans import (
     NamespaceState,
     can_act,
@@ -43,6 +43,7 @@ from trimtab.features.apply.logic.plans import (
     to_measure,
 )
 from trimtab.features.apply.logic.rollouts import judge_admitted, judge_refused, resulting_pod
+from trimtab.features.apply.logic.trials import on_trial
 from trimtab.features.apply.model.status import LiveWorkload, OtherControllers
 from trimtab.features.apply.readers.memory import memory_in_use
 from trimtab.features.apply.readers.status import LiveWorkloadReader
@@ -217,6 +218,7 @@ async def _propose(client: Client, request: ApplyRequest) -> ApplyProposal:
         with suppress(SourceError):  # the guard has said so, if it cannot read its own records
             runs = await guard.runs(namespaces) if wanted else []
             proposal.unfinished.extend(await _unfinished(proposal, planner, runs, request.observe))
+            await _add_trials(proposal, planner, runs, request.observe)
             proposal.kept_fields.extend(await _kept_fields(proposal, client, runs))
         for name in dict.fromkeys(name_of(step.workload) for step in proposal.kept_fields):
             message = (
@@ -284,6 +286,35 @@ def _all_or_nothing(previews: Sequence[Result]) -> list[Result]:
         else each
         for each in previews
     ]
+
+
+async def _add_trials(
+    proposal: ApplyProposal, planner: LivePlanner, runs: Sequence[Run], observe: int
+) -> None:
+    """Judges the memory limits that runs of any age lowered in place, and pods still have."""
+    lowered: dict[WorkloadName, list[UnfinishedChange]] = defaultdict(list)
+    for earlier in reversed(runs):
+        steps = (e.step for e in earlier.records if e.step.action == "resize" and not e.undone)
+        for name, own in group_by(steps, lambda step: name_of(step.workload)).items():
+            if any(lowers_limit(change) for step in own for change in size_changes(step)):
+                lowered[name].append(UnfinishedChange(name, earlier, tuple(own)))
+    for name in (each.name for each in proposal.all_desired if each.name in lowered):
+        workloads = list(filter(None, [planner.workload(name)]))
+        found = await planner.reader.read_workloads(planner.namespace(name.namespace), workloads)
+        if not (live := found.get(name.key)):
+            continue
+        for each in lowered[name]:
+            monitor = HealthMonitor(each.steps, None, each.run.started, now(), observe)
+            if failures := [why for why, ours in monitor.failed_trials(live, now()) if ours]:
+                if observe:
+                    proposal.unfinished[:] = [e for e in proposal.unfinished if e.name != name]
+                    proposal.unfinished.append(each)
+                message = f"A limit that run {each.run.name} lowered has failed: {failures[0]}."
+                proposal.remarks.append(Remark(name, "trial-failed", message, True))
+                break
+            if names := monitor.untried(live, now()):
+                proposal.remarks.append(Remark(name, "on-trial", on_trial(", ".join(names))))
+                break
 
 
 async def _unfinished(
