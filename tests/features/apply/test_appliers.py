@@ -7,6 +7,7 @@ import pytest
 from tests.cluster.guard import proxy as proxies
 from tests.cluster.snapshot.objects import APPS, install_crd, template
 from tests.features.apply.shop import HASH, UTILIZATION, app, said, url
+from tests.features.apply.test_heaps import OLD, OPTIONS, RESIZED, java, options_of, want_heap
 from tests.lab.kubelab.common import run as run_program
 from tests.support.servers import oldest_programs, require_program
 
@@ -16,7 +17,8 @@ KEDA = "keda.sh/v1alpha1"
 class Release:
     """A Deployment and its HPA, which one tool deploys."""
 
-    def __init__(self, shop, tool, size="1 1Gi - 1Gi", scaled=True):
+    def __init__(self, shop, tool, size="1 1Gi - 1Gi", scaled=True, **container):
+        self.container = container
         self.shop, self.tool, self.size, self.scaled = shop, tool, size, scaled
         self.chart = shop.file.with_suffix("")
         (self.chart / "templates").mkdir(parents=True)
@@ -32,7 +34,7 @@ class Release:
         return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}
 
     def objects(self, image):
-        pods = template(app(self.size, image=image), labels={"app": "web"})
+        pods = template(app(self.size, image=image, **self.container), labels={"app": "web"})
         del pods["metadata"]["annotations"]  # two appliers conflict over a null
         selector = {"matchLabels": {"app": "web"}}
         yield self.manifest(APPS, "Deployment", {"selector": selector, "template": pods})
@@ -81,6 +83,15 @@ def test_the_next_deployment_works_after_a_rollout(shop, tool):
     release.deploy("two")
     assert shop.sizes(release.web) == "1 1Gi - 1Gi"
     assert shop.get(*release.scalers)["spec"]["metrics"][0]["resource"]["target"] == UTILIZATION
+
+
+@pytest.mark.parametrize(("tool", "size"), [("helm3", OLD), ("kubectl", "1 3Gi")])
+def test_the_next_deployment_restores_the_heap_together_with_the_limit(shop, tool, size):
+    release = Release(shop, tool, size, scaled=False, env=java()["env"])
+    want_heap(shop)
+    assert (shop.apply().status, options_of(shop, release.web)) == (0, RESIZED)
+    release.deploy("two")
+    assert (options_of(shop, release.web), shop.sizes(release.web)) == (OPTIONS, size)
 
 
 def test_helm_rolls_back_after_a_rollout(shop):

@@ -4,12 +4,14 @@ import json
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from benchmarks.fleet.servers import program
 from tests.features.apply.shop import app, said, url
+from tests.features.apply.test_rollout import killed, until
 from trimtab.features.recommend.output import render
 from trimtab.features.recommend.readers.saved_report import read_report
 
@@ -88,6 +90,32 @@ def test_a_heap_that_changed_since_the_report_leaves_the_workload_alone(shop, si
     done = shop.apply()
     assert (done.status, shop.sizes(web)) == (3, OLD)
     assert "changed the heap setting of app" in said(done)
+
+
+def test_no_limit_is_cut_under_a_heap_that_was_set_since_the_report(shop):
+    web, _ = shop.deploy(OLD)
+    shop.want(NEW)
+    change(shop, web, **java())
+    assert (shop.roll().status, shop.sizes(web)) == (3, OLD)
+
+
+def test_a_pod_with_an_earlier_heap_than_its_template_is_not_resized(shop):
+    web, pod = shop.deploy(java())
+    change(shop, web, **java(RESIZED))
+    shop.want("1 1Gi - 4Gi")
+    assert "another heap setting than its template" in said(shop.apply())
+    assert shop.sizes(pod) == OLD
+
+
+def test_a_rollback_restores_the_heap(shop):
+    web, _ = shop.deploy(java())
+    want_heap(shop, OLD)
+    with ThreadPoolExecutor(1) as thread:
+        applying = thread.submit(shop.apply, observe="20s")
+        until(lambda: options_of(shop, web) == RESIZED)
+        shop.spawn(web, "new", killed())
+        assert "It was rolled back" in said(applying.result())
+    assert options_of(shop, web) == OPTIONS
 
 
 def test_undo_keeps_a_new_password_and_never_restores_a_heap_under_a_lowered_limit(shop):

@@ -1,5 +1,6 @@
 """Plans the change of a container's heap flag, and keeps new sizes away from any other heap."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 from trimtab.base.resources import Resources
@@ -11,6 +12,7 @@ from trimtab.features.recommend.logic.patches import changed_resources, heap_cha
 from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.runtimes.substitution import substituted
 from trimtab.k8s.workloads import Container, Workload, template_path
+from trimtab.sizing.heap.stated import least_limit
 
 # A runtime's own figure for its heap, which a report may hold, is up to this much below the flag's.
 _REPORTED_SHARE = 0.85
@@ -26,16 +28,22 @@ def check_heaps(desired: DesiredSizes, workload: Workload) -> None:
 
 def _has_other_heap(container: Container, row: Recommendation) -> bool:
     runtime, heap = container.runtime, row.heap
-    if not (runtime and heap):
+    if not runtime:
         return False
-    if heap.changes:
+    if heap and heap.changes:
         tokens = {token for each in heap.changes for token in (each.old, each.new)}
         outgrown = (
             each.token not in tokens and (each.size or 0) > (heap.recommended or 0)
             for each in runtime.initial
         )
         return not (runtime.flag and runtime.flag.token in tokens) or any(outgrown)
-    return bool(heap.current and (runtime.size or 0) * _REPORTED_SHARE > heap.current)
+    limit, old = row.recommended.limits.memory, row.current.limits.memory or math.inf
+    if limit and limit < min(old, least_limit(runtime)):
+        return True
+    # A row's heap may come from metrics that contradict the flag, so a raise is never held back.
+    lowers = (row.recommended.requests.memory or 0) < (row.current.requests.memory or 0)
+    reported = (heap.current if heap else None) or math.inf
+    return lowers and (runtime.size or 0) * _REPORTED_SHARE > reported
 
 
 def _changed_since(row: Recommendation) -> Skip:

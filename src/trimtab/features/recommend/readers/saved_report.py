@@ -500,8 +500,8 @@ def _check_heap(row: Recommendation) -> None:
     lowered = limit and limit < (row.current.limits.memory or math.inf)
     if limit and least and (lowered or heap.changes) and limit < math.floor(least):
         raise InputError(
-            f"the memory limit of {as_quantity('memory', limit)} is under the heap plus its "
-            f'overhead; write at least "{math.ceil(least / MI)}Mi"'
+            f"the memory limit of {as_quantity('memory', limit)} is under what the heap plus "
+            f'its overhead may need; write at least "{math.ceil(least / MI)}Mi"'
         )
 
 
