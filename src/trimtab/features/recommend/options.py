@@ -37,7 +37,7 @@ _TIME = ValueType("TIME", lambda text: parse_time(text.strip()), "str | float | 
 class SelectionOptions(Options, title="Selection"):
     workloads = Repeated(text("KIND/NAME"), "Only these workloads.", flag="")
     selector = Option(SELECTOR, "Only workloads with these labels.", short="-l")
-    group_jobs_by = Option(text("LABEL"), "Size Jobs that share this label's value together.")
+    group_jobs_by = Option(text("LABEL"), "Size Jobs, or bare pods, by this label's value.")
     demo = Switch("Use a built-in, synthetic cluster.")
     from_file = Option(FILE, "Read usage from CSV or Parquet, with no cluster.", flag="--from")
 

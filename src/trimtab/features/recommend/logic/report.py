@@ -19,6 +19,7 @@ from trimtab.features.recommend.logic.savings.totals import WorkloadRequests
 from trimtab.features.recommend.logic.selection import Selection, is_named
 from trimtab.features.recommend.logic.workloads import SizedWorkload, share_nodes
 from trimtab.features.recommend.model.report import Cluster, Report
+from trimtab.k8s.pod_groups import TRAITS, is_pod_group, may_group
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.workloads import Workload
 from trimtab.sizing.settings import Settings
@@ -32,6 +33,7 @@ _INJECTORS = {
     "daprd": ("dapr.io/", "sidecar-cpu-request", "sidecar-memory-request"),
 }
 _MANY_JOBS = 20
+_MANY_PODS = 10  # that share a label's value
 # Gives a workload's settings under its Policy, or None to skip it, and a note that says so.
 PolicyLookup = Callable[[Workload], tuple[Settings | None, Note | None]]
 
@@ -94,6 +96,7 @@ class ReportBuilder:
 
     def add(self, planner: NamespacePlanner, history: History) -> None:
         self._sized += planner.plan(history)
+        self._notes += _deleted_pod_notes(planner.workloads, history)
         self._unattributed += (
             f"{planner.namespace.name}/{pod}"
             for pod, seen in history.pods.items()
@@ -151,9 +154,13 @@ def hints(workloads: Sequence[Workload], job_label: str | None) -> Iterator[Note
             f"{prefix}{memory}.",
         )
     jobs = [each for each in workloads if each.kind == "Job"]
-    if job_label and jobs and not any(job.name.startswith(f"{job_label}=") for job in jobs):
-        yield Note("job-groups", f"No Job has the label {job_label}; check --group-jobs-by.")
-    elif not job_label and len(jobs) >= _MANY_JOBS:
+    pods = [pod for each in workloads for pod in each.pods if may_group(pod)]
+    if job_label:
+        if (jobs or pods) and not any(each.name.startswith(f"{job_label}=") for each in workloads):
+            what = "Job or pod without a controller" if pods else "Job"
+            yield Note("job-groups", f"No {what} has the label {job_label}; check --group-jobs-by.")
+        return
+    if len(jobs) >= _MANY_JOBS:
         uses = Counter(pair for job in jobs for pair in job.labels.items())
         shared = sorted({key for (key, _), count in uses.items() if count > 1})
         choices = f" They share: {', '.join(shared[:5])}." if shared else ""
@@ -161,4 +168,25 @@ def hints(workloads: Sequence[Workload], job_label: str | None) -> Iterator[Note
             "job-groups",
             f"{len(jobs):,} Jobs are sized one by one; --group-jobs-by LABEL sizes the runs of "
             f"one task together.{choices}",
+        )
+    uses = Counter(pair for pod in pods for pair in pod.labels.items())
+    if shared := sorted({key for (key, _), count in uses.items() if count >= _MANY_PODS}):
+        count = sum(not pod.labels.keys().isdisjoint(shared) for pod in pods)
+        yield Note(
+            "job-groups",
+            f"{count:,} pods have no lasting controller; --group-jobs-by LABEL sizes those with "
+            f"the same value together. They share: {', '.join(shared[:5])}.",
+        )
+
+
+def _deleted_pod_notes(workloads: Sequence[Workload], history: History) -> Iterator[Note]:
+    """Yields a note if pods are grouped by a label that the history has for none of them."""
+    group = next(filter(is_pod_group, workloads), None)
+    if group and not any(link.parent.kind == TRAITS for link in history.links):
+        label = group.name.partition("=")[0]
+        yield Note(
+            "job-groups",
+            f"Deleted pods are left out of the groups in {group.namespace}, since the metrics lack "
+            "their label. To include them, give kube-state-metrics "
+            f"--metric-labels-allowlist=pods=[{label}].",
         )
