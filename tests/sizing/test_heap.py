@@ -16,7 +16,9 @@ from tests.support.builders import (
     message,
     plan_one,
     quota,
+    report_of,
     settings,
+    steady,
     workload,
 )
 from trimtab.base.errors import InputError
@@ -264,3 +266,17 @@ def test_an_annotation_overrides_the_option():
     assert not settings(**RESIZE).for_workload(annotated("false")).resize_heap
     with pytest.raises(InputError, match="resize-heap"):
         settings().for_workload(annotated("yes please"))
+
+
+@pytest.mark.parametrize(("key", "text"), [("resizeheap", "true"), ("heap", "lots")])
+def test_a_wrong_heap_annotation_is_refused(key, text):
+    with pytest.raises(InputError, match=key):
+        settings().for_workload(workload("1 1Gi", annotations={f"trimtab.dev/{key}": text}))
+
+
+@pytest.mark.parametrize("strategy", ["trimtab", "vpa", "krr", "crane"])
+def test_no_strategy_lowers_the_limit_of_a_jvm_without_live_data(strategy):
+    web = workload(container("1 1536Mi 2 1536Mi", runtime=DEFAULT_JVM))
+    usage = {"web/app": [steady("100m 320Mi")]}
+    (row,) = report_of([web], usage, strategy=strategy, min_history="1d", **FIT).containers
+    assert 384 + 160 < memory(row)[0] < memory(row)[1] == 1536

@@ -36,10 +36,12 @@ class Heap(Struct, frozen=True, kw_only=True):
 
     runtime: str  # jvm, go or node
     live: float | None = None  # the most data that survived a collection
+    live_is_upper_bound: bool = False  # true if `live` may include garbage
     current: float | None = None  # the most that the heap may grow to now
     needed: float | None = None  # to hold the live data at the user's risk, with room to collect
     recommended: float | None = None  # the heap once the row is applied
     frees: float | None = None  # of the request, which only `--resize-heap` frees
+    resizable: bool = True  # false if `--resize-heap` cannot change it; a note says why
     too_small: bool = False
     gc_share: float | None = None  # of the time, spent collecting in the worst hour
     least_limit: float | None = None  # the lowest safe memory limit, once `changes` are made

@@ -9,6 +9,7 @@ from trimtab.base.errors import InputError
 from trimtab.base.resources import Amounts, Resource
 from trimtab.base.shares import format_share
 from trimtab.base.times import DAY, format_duration
+from trimtab.k8s.runtimes.overrides import check_runtime_annotation
 from trimtab.k8s.workloads import ANNOTATION_PREFIX, Workload
 from trimtab.sizing.options import RiskOptions
 from trimtab.sizing.specification import Specification
@@ -90,6 +91,7 @@ PRESETS = {
 # The parser for each field of Risk. The field's name is also the option's.
 PARSERS = {each.name: RiskOptions.declared[each.name].type.parse for each in fields(Risk)}
 _ANNOTATIONS = {name.replace("_", "-"): name for name in ("preset", *PARSERS)}
+_SPELLINGS = (*_ANNOTATIONS, RESIZE_HEAP.removeprefix(ANNOTATION_PREFIX))
 
 
 def annotated_risk(risk: Risk, annotations: Mapping[str, str]) -> Risk:
@@ -98,9 +100,12 @@ def annotated_risk(risk: Risk, annotations: Mapping[str, str]) -> Risk:
     for key, text in annotations.items():
         name = key.removeprefix(ANNOTATION_PREFIX)
         try:
+            check_runtime_annotation(key, text)
             if field := _ANNOTATIONS.get(name):
                 chosen[field] = RiskOptions.declared[field].type.parse(text)
-            elif meant := get_close_matches(name.lower(), _ANNOTATIONS, 1, 0.8):
+            elif key != RESIZE_HEAP and (
+                meant := get_close_matches(name.lower(), _SPELLINGS, 1, 0.8)
+            ):
                 raise InputError(f"did you mean {ANNOTATION_PREFIX}{meant[0]}?")
         except InputError as error:
             raise InputError(f"annotation {key}: {error}") from None

@@ -50,6 +50,10 @@ class RuntimeRules:
     )
     options_with_value: tuple[str, ...] = ()  # their value is the next word
     default: DefaultHeap | None = None  # None if nothing bounds the heap
+    room: float  # the heap that is collected at a usual rate, as a multiple of the live data
+    overhead: float  # the usual memory outside the heap
+    overhead_share: float  # of the heap, on top of that, for the collector's own structures
+    fills_heap: bool = False  # it grows into its whole heap, however little data is live
 
 
 def _words(text: str) -> tuple[str, ...]:
@@ -96,6 +100,10 @@ RUNTIMES: Mapping[RuntimeName, RuntimeRules] = {
             "--add-opens --add-exports --add-reads --patch-module --enable-native-access -jar"
         ),
         default=DefaultHeap(share=0.25, least=96 * _MI * 1.3, small_share=0.5),
+        room=2.5,  # Serial, the collector of a small JVM, keeps live data in two thirds of the heap
+        overhead=160 * _MI,
+        overhead_share=0.08,
+        fills_heap=True,
     ),
     "go": RuntimeRules(
         title="Go",
@@ -104,6 +112,9 @@ RUNTIMES: Mapping[RuntimeName, RuntimeRules] = {
         telltale_variables=("GOGC", "GOMAXPROCS"),
         units={"": 1, "B": 1, "KiB": 2**10, "MiB": _MI, "GiB": _GI, "TiB": 2**40},
         mebibytes="MiB",
+        room=2.5,
+        overhead=16 * _MI,
+        overhead_share=0.1,
     ),
     "node": RuntimeRules(
         title="Node.js",
@@ -127,6 +138,9 @@ RUNTIMES: Mapping[RuntimeName, RuntimeRules] = {
         options_with_value=_words("-r --require --import --loader -C --conditions --env-file"),
         # From a limit of 15Gi the most is 4Gi, so this errs on the side of a smaller heap.
         default=DefaultHeap(share=0.5, least=256 * _MI, most=2 * _GI),
+        room=2,  # its metrics count garbage as live data
+        overhead=128 * _MI,
+        overhead_share=0.1,
     ),
 }
 

@@ -11,12 +11,12 @@ from trimtab.base.times import DAY, HOUR, MINUTE, WEEK, format_duration
 from trimtab.k8s.runtimes.heap import heap_at
 from trimtab.k8s.runtimes.metrics import LIBRARIES
 from trimtab.k8s.runtimes.model import Runtime
+from trimtab.k8s.runtimes.overrides import is_unmanaged, overridden
 from trimtab.k8s.runtimes.table import RUNTIMES
 from trimtab.k8s.workloads import ANNOTATION_PREFIX
 from trimtab.sizing.cuts import ENOUGH_SHARE
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.evidence import Evidence
-from trimtab.sizing.heap import stated
 from trimtab.sizing.settings import Risk, Settings
 from trimtab.usage.profile import SLOTS_PER_HOUR, RuntimeUsage
 
@@ -92,12 +92,11 @@ def heap_facts(
 
 def _shown_by_metrics(subject: Subject, usage: RuntimeUsage | None) -> Runtime | None:
     """Returns the runtime that only the metrics show, unless an annotation says there is none."""
-    if not usage:
+    container, annotations = subject.container, subject.workload.annotations
+    if not usage or is_unmanaged(annotations, container):
         return None
-    key, annotations = f"{ANNOTATION_PREFIX}runtime", subject.workload.annotations
-    said = annotations.get(f"{key}.{subject.container.name}", annotations.get(key, ""))
-    found = (Runtime(name) for name in RUNTIMES if name == usage.runtime)
-    return None if said.strip().lower() == "none" else next(found, None)
+    name = next(name for name in RUNTIMES if name == usage.runtime)
+    return overridden(Runtime(name), container, annotations)
 
 
 def _is_unbounded(runtime: Runtime) -> bool:
@@ -123,16 +122,22 @@ def _doubt_about_heap(
 
 def _contradicts(ceiling: float, runtime: Runtime, subject: Subject, now: Resources) -> bool:
     """Whether the runtime reports another heap than its spec gives, as when its image sets one."""
-    # Automation may have given the pods another limit than the template's.
-    limits = {now.limits.memory} | {
+    heaps = [
+        heap for limit in memory_limits(subject, now) or [None] if (heap := heap_at(runtime, limit))
+    ]
+    low, high = _CEILING_RANGE
+    return bool(heaps) and not any(low * heap <= ceiling <= high * heap for heap in heaps)
+
+
+def memory_limits(subject: Subject, now: Resources) -> set[float]:
+    """Returns the template's memory limit, and any others that automation gave its pods."""
+    limits = (
         each.resources.limits.memory
         for pod in subject.workload.pods
         for each in pod.spec.containers
         if pod.active and each.name == subject.container.name
-    }
-    heaps = [heap for limit in limits if (heap := heap_at(runtime, limit))]
-    low, high = _CEILING_RANGE
-    return bool(heaps) and not any(low * heap <= ceiling <= high * heap for heap in heaps)
+    )
+    return set(filter(None, [now.limits.memory, *limits]))
 
 
 def _just_rolled_out(subject: Subject) -> bool:
@@ -183,7 +188,7 @@ def _needed_heap(
 ) -> float:
     """Returns the heap that holds the forecast live data, and is not collected much more often."""
     live, share = usage.peak_live or 0, usage.gc_share
-    room = stated.NEEDS[runtime.name].room * (_ROOM_WITHOUT_GC_TIME if share is None else 1)
+    room = RUNTIMES[runtime.name].room * (_ROOM_WITHOUT_GC_TIME if share is None else 1)
     needed = max(room * _forecast(usage.live or (), risk), _LEAST_ROOM * live, _LEAST_HEAP)
     if share and current and not too_small:
         # Collections are as frequent as the free part of the heap is small. The share was measured

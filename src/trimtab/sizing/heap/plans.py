@@ -12,7 +12,7 @@ from trimtab.k8s.runtimes.table import RUNTIMES
 from trimtab.sizing.cuts import lowest_step
 from trimtab.sizing.evidence import Evidence, Findings
 from trimtab.sizing.heap import stated
-from trimtab.sizing.heap.facts import HeapFacts
+from trimtab.sizing.heap.facts import HeapFacts, memory_limits
 
 _LARGER_HEAP = 1.05  # a heap that took this much more than the planned one had another setting
 
@@ -66,7 +66,7 @@ class HeapPlan:
         """Whether the heap that follows this limit is large enough, and fits under the limit."""
         runtime, needed = self.facts.runtime, self.facts.needed or 0
         heap = self.heap_under(limit) or 0
-        taken = heap if stated.NEEDS[runtime.name].fills else needed
+        taken = heap if RUNTIMES[runtime.name].fills_heap else needed
         return heap >= needed and limit >= max(
             self.with_overhead(taken), stated.least_limit(runtime)
         )
@@ -77,7 +77,7 @@ class HeapPlan:
         if self.grows:
             return self.with_overhead(self.new or 0)
         heap = self.new or heap_at(runtime, limit)
-        if not heap or not stated.NEEDS[runtime.name].fills:
+        if not heap or not RUNTIMES[runtime.name].fills_heap:
             return 0
         full = self.with_overhead(heap)
         return min(full, self.now.requests.memory or full, limit or full)
@@ -96,7 +96,8 @@ class HeapPlan:
 
         So the old working set is no floor for a smaller heap, and is no reason for a raise later.
         """
-        facts, heap = self.facts, self.heap_under(self.now.limits.memory)
+        facts, limit = self.facts, max(memory_limits(found.subject, self.now), default=None)
+        heap = self.heap_under(limit)
         bounded = facts.trusted and (self.new or facts.runtime.heap != "default" or facts.needed)
         if not (bounded and heap and facts.largest_seen > heap * _LARGER_HEAP):
             return found

@@ -66,6 +66,8 @@ class HeapChoice:
         heap = Heap(
             runtime=facts.runtime.name,
             live=facts.usage.peak_live,
+            live_is_upper_bound=facts.usage.live_is_upper_bound,
+            resizable=not self.obstacle,
             current=facts.current,
             needed=facts.needed,
             recommended=plan.heap_under(limit),
