@@ -52,8 +52,10 @@ def test_plain_apply_rolls_the_heap_out_in_one_write_and_stores_only_the_flag(sh
     web, pod = shop.deploy(java())
     before = shop.get(web)
     want_heap(shop)
+    shop.edit(lambda report: report["containers"][0]["usage"].update(memory_max=2200 * MI))
     done = shop.apply()
     assert (done.status, options_of(shop, web), shop.sizes(web)) == (0, RESIZED, NEW)
+    assert "below-peak" not in done.out
     assert shop.get(web)["metadata"]["generation"] == before["metadata"]["generation"] + 1
     assert shop.sizes(pod) == OLD
     assert "+ app heap in JAVA_TOOL_OPTIONS: -Xmx640m" in done.out

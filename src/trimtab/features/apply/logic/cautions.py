@@ -10,6 +10,7 @@ from trimtab.cluster.guard.logic.fields import map_at
 from trimtab.cluster.guard.model import Step
 from trimtab.features.apply.logic.desired import size_changes
 from trimtab.features.apply.model.status import Document, LiveWorkload, OtherControllers
+from trimtab.features.recommend.logic.patches import heap_changes
 from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.workloads import Target, Workload
 
@@ -86,7 +87,8 @@ def limit_cautions(rows: Mapping[str, Recommendation], steps: Sequence[Step]) ->
     for name, side, resource, _, limit in (
         change for step in steps for change in size_changes(step)
     ):
-        peak = rows[name].usage.memory_max
+        # The peak was reached with the old heap, and says nothing about the new one.
+        peak = None if heap_changes(rows[name]) else rows[name].usage.memory_max
         if (side, resource) == ("limits", "memory") and limit and peak and limit <= peak:
             yield Caution(
                 "below-peak",

@@ -37,6 +37,8 @@ def _has_other_heap(container: Container, row: Recommendation) -> bool:
             for each in runtime.initial
         )
         return not (runtime.flag and runtime.flag.token in tokens) or any(outgrown)
+    if heap and heap.current == runtime.size:
+        return False
     limit, old = row.recommended.limits.memory, row.current.limits.memory or math.inf
     if limit and limit < min(old, least_limit(runtime)):
         return True
