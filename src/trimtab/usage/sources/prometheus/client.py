@@ -65,9 +65,13 @@ class Backend:
         return await self._lists.read(ask, span, tuple(selectors))
 
     async def metric_names(self, metrics: Sequence[str], span: Span) -> list[str]:
-        """Lists which of these metrics exist in `span`, in one try. Old stores list them all."""
-        params = _matching([Selector(metric) for metric in metrics], span)
-        return replies.label_values(await self._get("label/__name__/values", params))
+        """Lists which of these metrics exist in `span`. An old store lists all that it has."""
+
+        async def ask(part: Span) -> list[str]:
+            params = _matching([Selector(metric) for metric in metrics], part)
+            return replies.label_values(await self._get("label/__name__/values", params))
+
+        return await self._lists.read(ask, span, tuple(metrics))
 
     async def vector(self, query: str) -> list[tuple[Labels, float]] | None:
         """Runs a user's own instant query now. Returns None if the result is not a vector."""
