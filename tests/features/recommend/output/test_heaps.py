@@ -65,7 +65,19 @@ def test_the_total_counts_running_pods_and_says_when_some_are_unknown():
     assert heaps.saving(report(*idle)) == ""
     rows = [*idle, row(heap=frees, replicas=2), row(heap=frees, replicas=None)]
     assert "free at least 2.00 GiB more, in 1 container" in heaps.saving(report(*rows))
-    assert "--resize-heap" not in heaps.saving(report(*rows, settings={"resize_heap": True}))
+
+
+def test_the_total_keeps_apart_the_heaps_that_the_flag_cannot_rewrite():
+    rows = [row(heap=heap(frees=GI)), row(heap=heap(frees=2 * GI, resizable=False))]
+    assert heaps.saving(report(*rows)) == (
+        "--resize-heap would free 3.00 GiB more, in 1 container. "
+        "Heaps changed by hand would free 6.00 GiB more, in 1 container."
+    )
+
+
+def test_live_data_that_may_include_garbage_is_shown_as_an_upper_bound():
+    text = render(report(row(heap=heap(runtime="node", live_is_upper_bound=True))), "table")
+    assert "live data at most 200Mi" in text and max(map(cell_len, text.splitlines())) <= 80
 
 
 def test_markdown_lists_heaps_and_flags_one_that_is_too_small_outside_any_fold():

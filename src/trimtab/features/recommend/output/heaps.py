@@ -36,7 +36,7 @@ def figures(heap: Heap) -> HeapFigures:
     )
     return HeapFigures(
         runtime=_RUNTIMES.get(heap.runtime, printable(heap.runtime)),
-        live=live,
+        live=f"at most {live}" if heap.live and heap.live_is_upper_bound else live,
         size=wording.FigureChange(now, "" if then in (now, wording.UNKNOWN) else then),
         needed=needed,
         frees=wording.amount("memory", frees) if (frees := _still_frees(heap)) else "",
@@ -87,15 +87,21 @@ def key_notes(row: Recommendation) -> list[Note]:
 
 def saving(report: Report) -> str:
     """Says what smaller heaps would free over all pods, or gives "" if that is nothing."""
+    totals = {
+        "--resize-heap": _total(report, resizable=True),
+        "Heaps changed by hand": _total(report, resizable=False),
+    }
+    return " ".join(f"{means} would free {total}." for means, total in totals.items() if total)
+
+
+def _total(report: Report, *, resizable: bool) -> str:
     frees = [
-        (_still_frees(row.heap), row.replicas)
+        (_still_frees(heap), row.replicas)
         for row in report.containers
-        if row.heap and _still_frees(row.heap) and row.role != "init"
+        if (heap := row.heap) and heap.resizable == resizable and row.role != "init"
     ]
-    if not (counted := [amount * pods for amount, pods in frees if pods]):
+    if not (counted := [amount * pods for amount, pods in frees if amount and pods]):
         return ""
-    bound = "at least " * any(pods is None for _, pods in frees)
-    amount = f"{bound}{max(sum(counted) / GI, 0.01):,.2f} GiB more"
-    # A heap that is still too large under --resize-heap is set where trimtab cannot change it.
-    means = "Smaller heaps, set by hand," if report.settings.get("resize_heap") else "--resize-heap"
-    return f"{means} would free {amount}, in {count(len(counted), 'container')}."
+    bound = "at least " * any(amount and pods is None for amount, pods in frees)
+    gib = max(sum(counted) / GI, 0.01)
+    return f"{bound}{gib:,.2f} GiB more, in {count(len(counted), 'container')}"
