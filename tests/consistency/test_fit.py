@@ -11,7 +11,7 @@ from tests.features.recommend.logic.clusters import row_of, running, scan, uses
 from tests.operator.automation.world import World
 from tests.support.builders import codes, quota, resources
 from trimtab.base.resources import GI
-from trimtab.features.apply.logic.desired import Skip
+from trimtab.features.apply.logic.desired import DesiredSizes, Skip, WorkloadName
 from trimtab.features.apply.logic.rollouts import TemplatePlanner
 from trimtab.features.apply.model.status import OtherControllers
 from trimtab.features.rebalance.logic.scheduler import Scheduler
@@ -281,5 +281,6 @@ def test_apply_takes_the_default_priority_class_from_the_newest_pod_as_advice_do
     planner = TemplatePlanner(
         space, OtherControllers(), NodeSizes(Snapshot(())), QuotaLedger(space), None
     )
+    desired = DesiredSizes(WorkloadName("shop", web.key), {})
     with pytest.raises(Skip, match="ResourceQuota"):
-        planner.plan(None, web, world.live_workload(), {"app": resources("9 1Gi")})
+        planner.plan(desired, web, world.live_workload(), {"app": resources("9 1Gi")})
