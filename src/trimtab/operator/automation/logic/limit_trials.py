@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import SIDES, describe
-from trimtab.base.times import DAY, MINUTE
+from trimtab.base.times import DAY, MINUTE, SECOND
 from trimtab.cluster.guard.model import Step
 from trimtab.features.apply.logic.desired import SizeChange
 from trimtab.features.apply.logic.health import hash_apart_from_sizes, lowers
@@ -52,7 +52,8 @@ def with_new_trials(
         if limit and limit < (old.new_pod.limits.memory or 0):
             template = hash_apart_from_sizes(live) if live else ""
             proven = trial.before if trial else old.new_pod
-            trial = LimitTrial(now, proven, template, _is_healthy(inputs, live, now))
+            since = now - SECOND  # the operator's clock is rounded up, and a pod's times down
+            trial = LimitTrial(since, proven, template, _is_healthy(inputs, live, now))
         elif trial and not (limit and limit < (trial.before.limits.memory or 0)):
             pods = (pod for pod in inputs.workload.pods if pod.active)
             trial = trial if any(_lower_limit(pod, new.name, trial) for pod in pods) else None
