@@ -61,7 +61,13 @@ class Lab(Kubectl):
     def scrape(self, address: str, job: str, **labels: str) -> None:
         """Makes this the one target of a job in the lab's Prometheus."""
         target = {"targets": [address], "labels": {"job": job, **labels}}
-        (self.kubeconfig.parent / "data" / f"{job}.targets.json").write_text(json.dumps([target]))
+        self._targets_file(job).write_text(json.dumps([target]))
+
+    def stop_scraping(self, job: str) -> None:
+        self._targets_file(job).unlink(missing_ok=True)
+
+    def _targets_file(self, job: str) -> Path:
+        return self.kubeconfig.parent / "data" / f"{job}.targets.json"
 
 
 class ApiServer(Kubectl):

@@ -86,11 +86,17 @@ def a_pre_touched_heap_is_halved_and_undo_restores_it(service, folder):
     others = [advice_of(strategy, service, folder) for strategy in ("krr", "vpa")]
     assert min(others) > 2048 * MI
     done = applied(service, "--resize-heap")
+    service.scrape()
     pod = serves_its_load(service)
     assert status(pod)["restartCount"] == 0
     assert memory(pod, "requests") <= min(others) / 2
     assert 200 * MI < service.metric(HEAP_CEILING, pod) < memory(pod, "limits") <= 1536 * MI
     assert "-XX:+AlwaysPreTouch" in service.logs(pod)
+
+    # The old pod's working set is still in the history, and must not bring the old size back.
+    (row,) = service.size("recommend", "--limits=fit", "-o", "json").report["containers"]
+    assert row["recommended"]["requests"]["memory"] <= min(others) / 2, row["notes"]
+    assert row["recommended"]["limits"]["memory"] <= 1536 * MI, row["notes"]
 
     undone = service.trimtab("undo", re.search(r"this is run (\S+)", done.err)[1], "--yes")
     assert undone.status == 0, undone.out + undone.err
@@ -159,6 +165,8 @@ def played(lab, tmp_path_factory):
             return {each: threads.submit(play, each, lab, folder) for each in SCENARIOS}
     finally:
         lab.kubectl("delete", "namespace", NAMESPACE, "--wait=false")
+        for name in SCENARIOS.values():
+            lab.stop_scraping(name)
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
