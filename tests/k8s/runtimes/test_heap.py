@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.k8s.runtimes.test_detection import GI, MI, container
-from trimtab.k8s.runtimes.heap import heap_at, limit_for
+from tests.k8s.runtimes.test_detection import MI, container
+from trimtab.k8s.runtimes.heap import heap_at
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="java is not installed")
@@ -27,9 +27,3 @@ def test_the_heap_is_the_one_that_the_jvm_takes(limit, flags):
     printed = subprocess.run(command.split(), capture_output=True, text=True, check=True).stdout
     taken = int(re.search(r" MaxHeapSize += (\d+)", printed)[1])
     assert 0 <= taken - heap_at(container(f"java {flags} Main").runtime, limit * MI) <= 2 * MI
-
-
-def test_the_limit_for_a_heap_is_the_smallest_that_gives_it():
-    assert limit_for(container("java Main").runtime, 400 * MI) == 1600 * MI
-    assert limit_for(container("node a.js").runtime, GI) == 2 * GI
-    assert limit_for(container("node a.js").runtime, 3 * GI) is None

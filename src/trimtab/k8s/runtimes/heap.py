@@ -1,6 +1,4 @@
-"""Computes the largest heap that a runtime takes under a memory limit, and the reverse."""
-
-import math
+"""Computes the largest heap that a runtime takes under a memory limit."""
 
 from trimtab.k8s.runtimes.model import Runtime
 from trimtab.k8s.runtimes.table import RUNTIMES
@@ -23,18 +21,3 @@ def heap_at(runtime: Runtime, limit: float | None) -> float | None:
         heap = limit * small_share
     # The JVM raises a heap that it derived to the stated initial size.
     return max([heap, *(each.size for each in runtime.initial if each.size)])
-
-
-def limit_for(runtime: Runtime, heap: float) -> float | None:
-    """Returns the smallest limit, in whole MiB, under which the largest heap is at least `heap`.
-
-    Gives None if no limit does that, or if the heap does not follow the limit.
-    """
-    low, high = 0, 2**24
-    if runtime.heap == "fixed" or (heap_at(runtime, high * 2**20) or -math.inf) < heap:
-        return None
-    while high - low > 1:
-        middle = (low + high) // 2
-        enough = (heap_at(runtime, middle * 2**20) or 0) >= heap
-        low, high = (low, middle) if enough else (middle, high)
-    return high * 2**20

@@ -109,7 +109,7 @@ RUNTIMES: Mapping[RuntimeName, RuntimeRules] = {
         title="Go",
         images="golang",
         variables=("GOMEMLIMIT",),
-        telltale_variables=("GOGC", "GOMAXPROCS"),
+        telltale_variables=("GOGC",),  # GOMAXPROCS is common, and says nothing about memory
         units={"": 1, "B": 1, "KiB": 2**10, "MiB": _MI, "GiB": _GI, "TiB": 2**40},
         mebibytes="MiB",
         room=2.5,
@@ -146,6 +146,13 @@ RUNTIMES: Mapping[RuntimeName, RuntimeRules] = {
 
 # Other projects' images that are named like a runtime's.
 OTHER_IMAGES = re.compile(r"(.*/)?(calico|kindest)/node")
+
+# Images and programs that run none of these runtimes, though `envFrom` often gives them a ConfigMap
+# that they share with one.
+OTHER_SOFTWARE = re.compile(
+    r"nginx(-unprivileged)?|httpd|haproxy|envoy|redis(-server)?|valkey|memcached|postgres(ql)?"
+    r"|mysql|mariadb|python[0-9.]*|gunicorn|uvicorn|celery|ruby|php(-fpm)?"
+)
 
 # Paketo's memory calculator refuses to start a JVM unless the limit holds the heap and these: 240Mi
 # of code cache, 250 stacks of 1Mi, 10Mi of direct memory, and a metaspace that it sizes by the

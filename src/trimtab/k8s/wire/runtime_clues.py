@@ -21,6 +21,7 @@ from trimtab.k8s.runtimes.table import (
     FLAG_VARIABLES,
     KNOWN_VARIABLES,
     OTHER_IMAGES,
+    OTHER_SOFTWARE,
     PAKETO_VARIABLES,
     RUNTIMES,
 )
@@ -49,15 +50,27 @@ def clues_of(container: api.Container) -> RuntimeClues | None:
         launcher = "" if line.program else line.launcher
     if any(each.name.startswith(PAKETO_VARIABLES) for each in container.env or ()):
         image, launcher = "jvm", "paketo"
+    is_other = not (image or line.program or line.launched) and _is_other_software(container)
     clues = RuntimeClues(
         line.program,
         line.launched or image,
         launcher,
         tuple(line.words),
         _variables(container, line.words),
-        tuple(_sources(container.env_from or ())),
+        () if is_other else tuple(_sources(container.env_from or ())),
     )
     return None if clues == RuntimeClues() else clues
+
+
+def _is_other_software(container: api.Container) -> bool:
+    names = (_image_name(container.image)[1], _base(str((container.command or [""])[0])))
+    return any(map(OTHER_SOFTWARE.fullmatch, names))
+
+
+def _image_name(image: str) -> tuple[str, str]:
+    """Returns an image's folder and the last part of its name, without a tag or digest."""
+    folder, _, last = image.partition("@")[0].rpartition("/")
+    return folder, last.partition(":")[0]
 
 
 def _may_matter(env: Sequence[api.EnvVar]) -> bool:
@@ -69,8 +82,7 @@ def _may_matter(env: Sequence[api.EnvVar]) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _of_image(image: str) -> tuple[RuntimeName | None, _Launcher]:
-    folder, _, last = image.partition("@")[0].rpartition("/")
-    last = last.partition(":")[0]
+    folder, last = _image_name(image)
     if _ANY_IMAGE.fullmatch(last) and not OTHER_IMAGES.fullmatch(f"{folder}/{last}"):
         for name, rules in RUNTIMES.items():
             if re.fullmatch(rules.launcher_images, last):

@@ -8,11 +8,13 @@ import numpy as np
 from trimtab.base.notes import Note
 from trimtab.base.resources import MI, Resources, describe, round_up
 from trimtab.base.times import DAY, HOUR, MINUTE, WEEK, format_duration
+from trimtab.k8s.runtimes.detection import detect
 from trimtab.k8s.runtimes.heap import heap_at
 from trimtab.k8s.runtimes.metrics import LIBRARIES
 from trimtab.k8s.runtimes.model import Runtime
 from trimtab.k8s.runtimes.overrides import is_unmanaged, overridden
 from trimtab.k8s.runtimes.table import RUNTIMES
+from trimtab.k8s.runtimes.variables import ConfigMaps, config_map_keys
 from trimtab.k8s.workloads import ANNOTATION_PREFIX
 from trimtab.sizing.cuts import ENOUGH_SHARE
 from trimtab.sizing.estimates import Subject
@@ -96,7 +98,12 @@ def _shown_by_metrics(subject: Subject, usage: RuntimeUsage | None) -> Runtime |
     if not usage or is_unmanaged(annotations, container):
         return None
     name = next(name for name in RUNTIMES if name == usage.runtime)
-    return overridden(Runtime(name), container, annotations)
+    runtime = Runtime(name)
+    if container.clues and (usage.ceiling or not _is_unbounded(runtime)):
+        # A script or a Secret may set the heap. No ConfigMap does, or the spec would have shown it.
+        without_flags: ConfigMaps = {each: {} for each, _ in config_map_keys(container.clues)}
+        runtime = detect(container.clues, without_flags, name) or runtime
+    return overridden(runtime, container, annotations)
 
 
 def _is_unbounded(runtime: Runtime) -> bool:

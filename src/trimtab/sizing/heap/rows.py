@@ -87,6 +87,9 @@ class HeapChoice:
         after = self.resized.size.need.memory or before
         return before - after if after < before else None
 
+    def _limit_with_new_heap(self) -> float:
+        return (self.resized and self.resized.size.resources.limits.memory) or math.inf
+
     def _notes(self, plan: HeapPlan, heap: Heap, limit: float | None) -> Iterator[Note]:
         facts, smaller = plan.facts, self.resized and self.resized.plan
         live, current = _text(heap.live), _text(heap.current)
@@ -110,6 +113,10 @@ class HeapChoice:
             text = f"A heap of {_text(smaller.new)} rather than {current} would hold its {live}"
             text += f" of live data, and free {_text(heap.frees)} a pod."
             yield Note("heap-oversized", f"{text} {advice}")
+        elif smaller and (lower := self._limit_with_new_heap()) < (limit or 0) * (1 - _LEAST_CUT):
+            text = f"A heap of {_text(smaller.new)} rather than {current} would let its limit fall"
+            text += f" to {_text(lower)}. That would free no requested memory."
+            yield Note("heap-holds-limit", f"{text} {advice}")
         if limit and facts.runtime.heap == "fixed" and (heap.recommended or 0) >= limit:
             text = f"Its heap of {_text(heap.recommended)} does not fit its limit of {_text(limit)}"
             yield Note("heap-over-limit", f"{text}, so it is OOM-killed before the heap is full.")

@@ -7,15 +7,17 @@ from trimtab.base.output.text import count, printable
 from trimtab.base.resources import GI
 from trimtab.features.recommend.model.report import Recommendation, Report
 from trimtab.features.recommend.output import wording
+from trimtab.k8s.runtimes.table import RUNTIMES
 from trimtab.sizing.model import Heap
 
-_RUNTIMES = {"jvm": "JVM", "go": "Go", "node": "Node.js"}
+_RUNTIMES: dict[str, str] = {name: rules.title for name, rules in RUNTIMES.items()}
 _KEY_NOTES = (
     "heap-too-small",
     "heap-over-limit",
     "heap-unknown",
     "heap-live-zero",
     "heap-no-live-data",
+    "heap-holds-limit",
 )
 
 
