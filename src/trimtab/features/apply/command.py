@@ -74,7 +74,7 @@ def _to_files(order: "ApplyRequest", folder: "Path", *, yes: bool, dry_run: bool
     from trimtab.features.apply.output import file_changes
     from trimtab.features.apply.workflow.files import plan_files, write_files
 
-    plan = plan_files(order.report, folder)
+    plan = plan_files(order.report, folder, order.file_settings)
     click.echo(file_changes.diff(plan) + file_changes.headline(plan), err=True)
     if plan.files and not dry_run:
         confirm("Write these changes?", yes=yes)

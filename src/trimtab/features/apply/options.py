@@ -1,8 +1,8 @@
 """Declares the options of `apply`, `undo` and `pause`."""
 
-from trimtab.base.options import Option, Options, Switch
+from trimtab.base.options import Option, Options, Repeated, Switch
 from trimtab.base.times import DAY
-from trimtab.base.values import DIR, DURATION, FILE, choice, text
+from trimtab.base.values import DIR, DURATION, FILE, choice, pair, text
 from trimtab.cluster.guard.options import GuardOptions
 from trimtab.cluster.options import ClusterOptions
 from trimtab.features.recommend.options import RecommendOptions
@@ -15,7 +15,31 @@ class _ConfirmationOptions(Options, title="Confirmation"):
     dry_run = Switch("Show the diff and check it with the server, then stop.")
 
 
-class ApplyOptions(_ConfirmationOptions, GuardOptions, RecommendOptions, title="Apply"):
+class FileOptions(Options, title="With --files"):
+    cluster_name = Option(text("NAME"), "Which of the repository's clusters the report is of.")
+    values = Repeated(FILE, "A values file of the chart in the folder, as for `helm -f`.")
+    release_name = Option(text("NAME"), "The name of that chart's release.")
+    chart = Repeated(pair("NAME=PATH", "redis=charts/redis"), "A local copy of a chart.")
+    fetch_charts = Switch("Download the charts that are not on this machine.")
+
+
+class PullRequestOptions(Options, title="Pull requests"):
+    pull_request = Switch("Propose the edits of --files in a pull request.", flag_only=True)
+    per_namespace = Switch("Open a pull request for each namespace.")
+    remote = Option(text("NAME"), "The Git remote to push to.", "origin")
+    base_branch = Option(text("NAME"), "The branch to merge into. Default: the remote's default.")
+    forge = Option(choice("github", "gitlab", "gitea"), "What a self-hosted server runs.")
+    forge_url = Option(text("URL"), "That server's web address, if the remote's URL lacks it.")
+
+
+class ApplyOptions(
+    PullRequestOptions,
+    FileOptions,
+    _ConfirmationOptions,
+    GuardOptions,
+    RecommendOptions,
+    title="Apply",
+):
     report = Option(FILE, "Apply this saved JSON of `recommend` or `autoscale tune`.")
     mode = Option(choice("in-place", "rollout"), "Resize pods, or patch templates.", "in-place")
     observe = Option(_OBSERVE, "How long to watch each change; 0 for no rollback.", "5m")

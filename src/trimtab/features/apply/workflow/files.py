@@ -10,11 +10,12 @@ from trimtab.base.errors import InputError, SourceError
 from trimtab.features.apply.logic.gitops.file_cache import FolderTooLarge
 from trimtab.features.apply.logic.gitops.planner import plan
 from trimtab.features.apply.model.file_plan import FileChange, FilePlan
+from trimtab.features.apply.model.file_settings import FileSettings
 from trimtab.features.apply.readers.manifest_folder import ManifestFolder
 from trimtab.features.recommend.model.report import Report
 
 
-def plan_files(report: Report, folder: Path) -> FilePlan:
+def plan_files(report: Report, folder: Path, settings: FileSettings | None = None) -> FilePlan:
     """Plans the edits that carry a report into a folder, without writing anything."""
     try:
         return plan(report, ManifestFolder(folder))

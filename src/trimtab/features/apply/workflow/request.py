@@ -1,7 +1,8 @@
 """Works out what `apply` is asked to do, and makes or reads the report that it applies."""
 
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import structs
@@ -10,8 +11,10 @@ from trimtab.base.errors import InputError
 from trimtab.base.notes import some_of
 from trimtab.base.resources import RESOURCES
 from trimtab.base.times import to_millis
+from trimtab.base.values import as_path
 from trimtab.cluster.guard.model import Rules
 from trimtab.features.apply.logic.plans import Mode, PlanSettings
+from trimtab.features.apply.model.file_settings import FileSettings
 from trimtab.features.apply.options import ApplyOptions
 from trimtab.features.recommend.logic.selection import parse_workload, refers_to
 from trimtab.features.recommend.model.report import TUNED, Recommendation, Report
@@ -32,6 +35,7 @@ class ApplyRequest:
     kubeconfig: Path | None
     context: str | None
     files: Path | None
+    file_settings: FileSettings = field(default_factory=FileSettings)
 
 
 def read_apply_request(
@@ -41,6 +45,7 @@ def read_apply_request(
     rules, mode, observe = Rules.of(options), options.mode, options.observe
     saved, files = options.report, options.files
     namespaces, names = options.namespaces(), options.parse_each("workloads", parse_workload)
+    file_settings = _file_settings(options) if files else FileSettings()
     offline = options.demo or options.from_file
     if offline and not (files or saved):
         raise InputError("--demo and --from describe no cluster to change; add --files DIR")
@@ -74,6 +79,22 @@ def read_apply_request(
         options.kubeconfig,
         options.context,
         files,
+        file_settings,
+    )
+
+
+def _file_settings(options: ApplyOptions) -> FileSettings:
+    def existing(flag: str, path: Path) -> str:
+        if not os.path.exists(path):  # noqa: PTH110 (Path's own raises if it is forbidden)
+            raise InputError(f"{flag}: there is no {path}; check the path")
+        return path.resolve().as_posix()
+
+    return FileSettings(
+        values=tuple(existing("--values", path) for path in options.values),
+        charts=tuple((name, existing("--chart", as_path(path))) for name, path in options.chart),
+        fetch_charts=options.fetch_charts,
+        cluster_name=options.cluster_name,
+        release_name=options.release_name,
     )
 
 
