@@ -258,6 +258,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     settings_known: bool = True  # False for usage without a cluster
     # Flagger's copy of it, which serves production. `pods` and `replicas` are then the copy's.
     primary: Owner | None = None
+    config_maps_read: tuple[str, ...] = ()  # those of its namespace that were searched for a heap
 
     @property
     def key(self) -> Owner:

@@ -89,6 +89,7 @@ OTHERS = {
     "zero": (env(JAVA_OPTS="-Xmx900m"), jvm(900, live=0)),
     "node-by-script": ({"command": ["/start.sh"]}, NODE),
     "node-with-secret": ({"envFrom": [FROM_SECRET]}, NODE),
+    "node-with-config": ({"envFrom": [{"configMapRef": {"name": "settings"}}]}, NODE),
     "config-map": ({"envFrom": [FROM_SHARED]}, jvm(900)),
 }
 
@@ -130,9 +131,9 @@ def trimtab(_servers, api_server, tmp_path_factory):
     with _servers.prometheus_with(series) as store:
 
         @functools.cache
-        def run(*arguments):
+        def run(*arguments, kubeconfig=api_server.kubeconfig):
             command = [sys.executable, "-m", "trimtab", *arguments, "-n", NAMESPACE]
-            command += ["--kubeconfig", api_server.kubeconfig, "--prometheus", store.url]
+            command += ["--kubeconfig", kubeconfig, "--prometheus", store.url]
             command += ["--at", str(END // 1000), "--history", "3h"]
             command += ["--min-history", "1h", "--limits", "fit"]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -194,6 +195,18 @@ def test_an_unknown_heap_gives_no_cut_and_says_why(trimtab, flags, name, reason)
     row = rows(trimtab, *flags)[name]
     assert (memory(row), row["heap"]["changes"]) == ((2048, LIMIT), [])
     assert reason in said(row)
+
+
+def test_an_unread_config_map_may_set_the_heap_that_only_metrics_show(trimtab, api_server):
+    kubeconfig = api_server.kubeconfig_for(NAMESPACE, "reader")
+    kubectl = functools.partial(api_server.kubectl, "-n", NAMESPACE, "create")
+    kinds = "pods,deployments,replicasets,statefulsets,daemonsets,jobs,cronjobs,hpa"
+    kubectl("role", "reader", "--verb=list", f"--resource={kinds},limitranges,resourcequotas")
+    kubectl("rolebinding", "reader", "--role=reader", f"--serviceaccount={NAMESPACE}:reader")
+    words = "recommend", "deploy/node-with-config", "-o", "json"
+    [row] = json.loads(trimtab(*words, kubeconfig=kubeconfig))["containers"]
+    assert memory(row) == (2048, LIMIT) and "ConfigMap settings" in said(row)
+    assert memory(rows(trimtab)["node-with-config"])[1] < LIMIT
 
 
 @pytest.mark.parametrize("name", both(ORDINARY))

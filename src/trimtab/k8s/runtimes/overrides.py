@@ -49,6 +49,8 @@ def check_runtime_annotation(key: str, text: str) -> None:
 def with_runtimes(namespace: Namespace, config_maps: ConfigMaps) -> Namespace:
     """Returns the namespace with the final runtime on each container of its workloads' specs."""
     workloads = tuple(_with_runtimes(each, config_maps) for each in namespace.workloads)
+    if read := tuple(sorted(config_maps)):
+        workloads = tuple(structs.replace(each, config_maps_read=read) for each in workloads)
     return structs.replace(namespace, workloads=workloads)
 
 

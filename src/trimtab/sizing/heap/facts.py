@@ -14,7 +14,7 @@ from trimtab.k8s.runtimes.metrics import LIBRARIES
 from trimtab.k8s.runtimes.model import Runtime
 from trimtab.k8s.runtimes.overrides import is_unmanaged, overridden
 from trimtab.k8s.runtimes.table import RUNTIMES
-from trimtab.k8s.runtimes.variables import ConfigMaps, config_map_keys
+from trimtab.k8s.runtimes.variables import ConfigMaps
 from trimtab.k8s.workloads import ANNOTATION_PREFIX
 from trimtab.sizing.cuts import ENOUGH_SHARE
 from trimtab.sizing.estimates import Subject
@@ -100,8 +100,9 @@ def _shown_by_metrics(subject: Subject, usage: RuntimeUsage | None) -> Runtime |
     name = next(name for name in RUNTIMES if name == usage.runtime)
     runtime = Runtime(name)
     if container.clues and (usage.ceiling or not _is_unbounded(runtime)):
-        # A script or a Secret may set the heap. No ConfigMap does, or the spec would have shown it.
-        without_flags: ConfigMaps = {each: {} for each, _ in config_map_keys(container.clues)}
+        # A script, a Secret or an unread ConfigMap may set the heap. Those that were read do not,
+        # or the spec would have shown the runtime.
+        without_flags: ConfigMaps = {each: {} for each in subject.workload.config_maps_read}
         runtime = detect(container.clues, without_flags, name) or runtime
     return overridden(runtime, container, annotations)
 
