@@ -72,7 +72,8 @@ def _refuse_overruled_flags(options: ApplyOptions) -> None:
 
 def _to_files(order: "ApplyRequest", folder: "Path", *, yes: bool, dry_run: bool) -> bool:
     from trimtab.features.apply.output import file_changes
-    from trimtab.features.apply.workflow.files import plan_files, write_files
+    from trimtab.features.apply.workflow.file_writing import write_files
+    from trimtab.features.apply.workflow.files import plan_files
 
     plan = plan_files(order.report, folder, order.file_settings)
     click.echo(file_changes.diff(plan) + file_changes.headline(plan), err=True)

@@ -3,7 +3,8 @@
 import textwrap
 
 from tests.features.recommend.output.samples import report
-from trimtab.features.apply.workflow.files import plan_files, write_files
+from trimtab.features.apply.workflow.file_writing import write_files
+from trimtab.features.apply.workflow.files import plan_files
 from trimtab.k8s.workloads import Target
 from trimtab.sizing.model import Conversion
 

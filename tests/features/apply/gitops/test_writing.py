@@ -9,7 +9,7 @@ import pytest
 from tests.features.apply.gitops.folders import deployment
 from tests.features.recommend.output.samples import row
 from trimtab.base.errors import SourceError
-from trimtab.features.apply.workflow.files import write_files
+from trimtab.features.apply.workflow.file_writing import write_files
 
 FILES = {"api.yaml": deployment(), "web.yaml": deployment(name="web")}
 
