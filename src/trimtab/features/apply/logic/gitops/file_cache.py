@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from bisect import bisect_left
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -13,6 +14,8 @@ from trimtab.features.apply.logic.gitops.parsing import (
     decode,
     parse,
     parse_inline,
+    parse_inline_values,
+    parse_values,
 )
 
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
@@ -47,6 +50,8 @@ class FileCache:
         self._sources: dict[str, SourceFile] = {}
         self._documents: dict[str, list[YamlNode] | str] = {}
         self._inline: dict[YamlNode, list[YamlNode]] = {}
+        self._vacancies: dict[str | YamlNode, YamlNode] = {}
+        self._line_ends: dict[SourceFile, list[int]] = {}
         self._values = 0
 
     def edited(self, texts: Mapping[str, str]) -> "FileCache":
@@ -73,7 +78,9 @@ class FileCache:
 
     def location(self, node: YamlNode) -> str:
         assert node.source
-        line = node.source.text.count("\n", 0, node.start) + 1
+        if node.source not in self._line_ends:
+            self._line_ends[node.source] = [m.start() for m in re.finditer("\n", node.source.text)]
+        line = bisect_left(self._line_ends[node.source], node.start) + 1
         return f"{self.name(node.source.path)}:{line}"
 
     def resolve_from(self, kustomization: str, reference: str) -> str:
@@ -124,6 +131,19 @@ class FileCache:
             self._inline[scalar] = parse_inline(scalar)
             self.count_values(sum(each.size for each in self._inline[scalar]))
         return self._inline[scalar]
+
+    def values(self, path: str) -> YamlNode:
+        """Returns the root of a Helm values file, which `set_values` can edit even if empty."""
+        if documents := self.documents(path):
+            return documents[0]
+        source = self.source(path)
+        return self._vacancies.setdefault(source.path, parse_values(source))
+
+    def inline_values(self, scalar: YamlNode) -> YamlNode:
+        """Returns the root of the Helm values that are written inside a string."""
+        if documents := self.inline(scalar):
+            return documents[0]
+        return self._vacancies.setdefault(scalar, parse_inline_values(scalar))
 
     def objects(self, path: str) -> list[YamlNode]:
         """Returns a file's objects, or none if its text shows no workload or autoscaler."""

@@ -1,7 +1,7 @@
 """Parses YAML into nodes that remember their place in the text, through aliases and patches."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import yaml
 from yaml.reader import Reader, ReaderError
 
 from trimtab.base.errors import InputError
+from trimtab.base.resources import RESOURCES
 
 FieldPath = tuple[str | int, ...]  # keys and indexes, from a document's top
 MAX_DEPTH = 100  # schemas in CRDs reach about 40
@@ -18,6 +19,7 @@ _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _BOM = "\ufeff"
+_NULL_LINE = re.compile(r"^ *(~|null|Null|NULL)(?!\S)", re.MULTILINE)
 
 _Locate = Callable[[int, int], int]  # from a line and a column to an offset in the file
 
@@ -53,6 +55,8 @@ class YamlNode:
     merged_from: tuple["YamlNode", ...] = ()  # the collections that patches merged into it
     size: int = 1  # with aliases expanded
     height: int = 0
+    quote: str | None = None  # around the first CPU or memory quantity in it, if it has any
+    margin: int = 0  # the indentation of the block scalar that its document is written in
 
     @property
     def parts(self) -> tuple["YamlNode", ...]:
@@ -152,21 +156,47 @@ def parse(source: SourceFile) -> list[YamlNode]:
 
 
 def parse_inline(scalar: YamlNode) -> list[YamlNode]:
-    """Parses a patch that is written inside a kustomization, with positions in that file."""
+    """Parses YAML that is written inside a string, with positions in the string's file."""
     assert scalar.source
     source, text = scalar.source, scalar.text
+    if not text.strip():
+        return []
     if scalar.style == "|":
         written = source.text[scalar.start : scalar.end]
         starts = [scalar.start + each for each in _line_starts(written)[1:]]
         first = next((n for n, line in enumerate(_BREAK.split(text)) if line.strip()), 0)
         indent = _indent(source.text, starts[first]) - _indent(text, _line_starts(text)[first])
-        locate = lambda line, column: starts[line] + indent + column  # noqa: E731
-        return _Composer(source, locate).documents(text)
+        locate = lambda line, column: min(starts[line] + indent + column, scalar.end)  # noqa: E731
+        return _Composer(source, locate, margin=indent).documents(text)
     offset = source.text.find(text.rstrip("\n"), scalar.start, scalar.end)
     starts = _line_starts(text)
     if offset < 0:  # It is folded or has escapes.
         return _Composer(source, lambda *_: scalar.start, read_only=True).documents(text)
     return _Composer(source, lambda line, column: offset + starts[line] + column).documents(text)
+
+
+def parse_values(source: SourceFile) -> YamlNode:
+    """Parses a file of Helm values. A file that has none gives a null that marks their place."""
+    return next(iter(parse(source)), None) or _vacancy(source, 0, len(source.text))
+
+
+def parse_inline_values(scalar: YamlNode) -> YamlNode:
+    """Parses Helm values that are written inside a string, as `parse_values` does a file."""
+    assert scalar.source
+    if documents := parse_inline(scalar):
+        return documents[0]
+    node = _vacancy(scalar.source, scalar.start, scalar.end)
+    node.parent = scalar
+    node.read_only = scalar.read_only or not scalar.key or bool(scalar.text and scalar.style != "|")
+    return node
+
+
+def _vacancy(source: SourceFile, start: int, end: int) -> YamlNode:
+    """Returns a null for a document without content: the one written, or one after the comments."""
+    if written := _NULL_LINE.search(source.text, start, end):
+        return YamlNode(None, source, *written.span(1))
+    end = start + len(source.text[start:end].rstrip())
+    return YamlNode(None, source, end, end)
 
 
 def _line_starts(text: str) -> list[int]:
@@ -181,7 +211,10 @@ def _indent(text: str, start: int) -> int:
 class _Composer:
     """Builds YamlNodes from PyYAML's events. Errors never quote the file: it may hold secrets."""
 
-    def __init__(self, source: SourceFile, locate: _Locate, *, read_only: bool = False) -> None:
+    def __init__(
+        self, source: SourceFile, locate: _Locate, *, read_only: bool = False, margin: int = 0
+    ) -> None:
+        self._margin = margin
         self._source, self._locate, self._read_only = source, locate, read_only
         self._anchors: dict[str, YamlNode] = {}
         self._aliased = 0
@@ -215,6 +248,7 @@ class _Composer:
         if depth > MAX_DEPTH:
             raise self._error(event.start_mark, f"it nests over {MAX_DEPTH} levels deep")
         node = YamlNode(None, self._source, self._at(event.start_mark), self._at(event.end_mark))
+        node.margin = self._margin
         node.read_only = self._read_only or event.tag not in (None, "tag:yaml.org,2002:str")
         if isinstance(event, yaml.ScalarEvent):
             node.style = event.style or ""
@@ -245,6 +279,7 @@ class _Composer:
         node.end = self._at(event.end_mark) if node.style else children[-1][1]
         if isinstance(opening, yaml.SequenceStartEvent):
             node.value = [child for child, _ in children]
+            node.quote = _first_quote(node.value)
             return
         pairs = zip(children[::2], children[1::2], strict=True)
         node.entries = tuple(MappingEntry(key, *value) for (key, _), value in pairs)
@@ -259,3 +294,11 @@ class _Composer:
                 own[key.text] = value
         inherited = {k: v for base in reversed(node.inherits) for k, v in base.mapping.items()}
         node.value = inherited | own
+        for resource in RESOURCES:
+            if (amount := own.get(resource)) and amount.text and not amount.text.isdigit():
+                amount.quote = amount.style if amount.style in "'\"" else ""
+        node.quote = _first_quote(node.value.values())
+
+
+def _first_quote(nodes: Iterable[YamlNode]) -> str | None:
+    return next((each.quote for each in nodes if each.quote is not None), None)

@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from trimtab.base.resources import RESOURCES
-from trimtab.features.apply.logic.gitops.parsing import MappingEntry, YamlNode
+from trimtab.features.apply.logic.gitops.manifests import CannotEdit
+from trimtab.features.apply.logic.gitops.parsing import FieldPath, MappingEntry, YamlNode
 
 Data: TypeAlias = "str | dict[str, Data] | list[Data] | None"
 
@@ -15,10 +16,18 @@ _WORD = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z/][\w./-]
 _QUANTITY = re.compile(r"[0-9]+([mkMGT]|[KMGT]i)")
 _AMOUNTS = (*RESOURCES, "averageValue", "value")
 _LINE_END = re.compile(r"\r\n?|\n")
+_COMMENT_OR_BLANK = re.compile(r"(?:\r\n?|\n)([ \t]*)(?:(#+[ \t]*)([^\r\n]*))?(?![^\r\n])")
+
+
+class CannotSplice(CannotEdit):
+    """A value cannot be written at its path. The message says why."""
 
 
 class PlainScalar(str):
     """Marks text to write without quotes, so that a number is written as a number."""
+
+
+NULL = PlainScalar("null")  # for `set_values`: a written null, which hides a chart's default
 
 
 class WithNewFlags(str):
@@ -102,7 +111,7 @@ def _column(node: YamlNode, offset: int | None = None) -> int:
     offset = node.start if offset is None else offset
     text = node.source.text
     start = text.rfind("\n", 0, offset) + 1
-    return offset - max(start, text.rfind("\r", start, offset) + 1, text[0] == "\ufeff")
+    return offset - max(start, text.rfind("\r", start, offset) + 1, text.startswith("\ufeff"))
 
 
 def _dash_column(sequence: YamlNode) -> int:
@@ -117,10 +126,7 @@ def _style_around(node: YamlNode) -> YamlStyle:
     step = dash = quote = None
     around: YamlNode | None = node
     while around:
-        for each in around.walk() if quote is None else ():
-            if each.text and each.key and each.key.value in RESOURCES and not each.text.isdigit():
-                quote = each.style if each.style in "'\"" else ""
-                break
+        quote = around.quote if quote is None else quote
         if around.key and around.entries and step is None:
             first = around.entries[0].key
             if first.start - _column(first) > around.key.start:  # It is on a later line.
@@ -128,8 +134,8 @@ def _style_around(node: YamlNode) -> YamlStyle:
         if around.key and around.items and not around.style and dash is None:
             dash = _dash_column(around) - _column(around.key)
         around = around.parent
-    keys = [*(entry.key for entry in node.entries), node.key]
-    keys += [entry.key for item in node.items for entry in item.entries]
+    keys = [*(entry.key for entry in node.entries[:1]), node.key]
+    keys += [entry.key for item in node.items[:1] for entry in item.entries]
     within_flow = "{" in (node.style, node.parent and node.parent.style)
     as_json = within_flow and next((key.style == '"' for key in keys if key), False)
     return YamlStyle(step if step and step > 0 else 2, dash or 0, quote or "", as_json)
@@ -166,16 +172,54 @@ class YamlEdits:
             yield from _change(mapping, self.added.get(mapping, {}), self.removed.get(mapping, []))
 
 
+def set_values(root: YamlNode, values: Mapping[FieldPath, Data]) -> list[Splice]:
+    """Returns the splices that set values under `root`, and add the mappings that lead to them.
+
+    None removes a key, and NULL writes a null. A value behind an alias is edited at its anchor.
+    """
+    edits = YamlEdits()
+    for path, value in values.items():
+        depth = next(n for n in range(len(path), -1, -1) if not n or _is_set(root.at(*path[:n])))
+        node, rest = root.at(*path[:depth]), path[depth:]
+        if value is None and not root.at(*path).source:
+            continue
+        what = ".".join(map(str, path[:depth])) or "The document of values"
+        if node.read_only or not node.source:
+            raise CannotSplice(f"{what} is written with a tag, escapes or folded lines.")
+        if value is None:
+            parent = root.at(*path[:-1])
+            if not parent.entry(str(path[-1])):
+                raise CannotSplice(f"{what} is in a list or comes from an anchor.")
+            edits.removed.setdefault(parent, []).append(str(path[-1]))
+        elif rest:
+            if isinstance(node.value, str | list) or any(isinstance(step, int) for step in rest):
+                raise CannotSplice(f"{what} has no place for {'.'.join(map(str, rest))}.")
+            added: Any = edits.added.setdefault(node, {})
+            for step in rest[:-1]:
+                added = added.setdefault(step, {})
+            added[rest[-1]] = None if value is NULL else value
+        elif isinstance(value, WithNewFlags) or (isinstance(value, str) and is_rewritable(node)):
+            edits.values[node] = None if value is NULL else value
+        else:
+            raise CannotSplice(f"{what} is not a single value on one line.")
+    return list(edits.splices())
+
+
+def _is_set(node: YamlNode) -> bool:
+    return node.value is not None
+
+
 def new_patch(kustomization: YamlNode, lines: list[str]) -> list[Splice]:
     """Returns splices that append an entry to `patches`. A missing key is added only once."""
     patches, entry = kustomization.at("patches"), kustomization.entry("patches")
     if patches.items:
-        return [_lines_after(patches, patches.end, lines, _dash_column(patches))]
+        return [_lines_below(patches, patches.end, lines, _dash_column(patches))]
     key, _, end = entry or _last_entry(kustomization)
     if entry:
         opening = _splice(key, _after_colon(key), end, "")
     else:
-        opening = _lines_after(key, end, ["patches:"], _column(key))
+        opening = _lines_below(key, end, ["patches:"], _column(key))
+        end = opening.end
     inset = _column(key) + _style_around(kustomization.at("resources")).dash
     return [opening, _lines_after(key, end, lines, inset)._replace(shallowness=1)]
 
@@ -191,7 +235,8 @@ def spliced(text: str, splices: Iterable[Splice]) -> str:
 def is_rewritable(scalar: YamlNode) -> bool:
     """Says whether a scalar is written literally on one line, so that it can be replaced."""
     written = f"{scalar.style}{scalar.text}{scalar.style}"
-    return not scalar.read_only and _text(scalar).endswith(written, scalar.start, scalar.end)
+    literal = isinstance(scalar.value, str) and not scalar.read_only
+    return literal and _text(scalar).endswith(written, scalar.start, scalar.end)
 
 
 def _text(node: YamlNode) -> str:
@@ -245,6 +290,31 @@ def _lines_after(node: YamlNode, offset: int, lines: list[str], indent: int) -> 
     return _splice(node, at, at, text, indent)
 
 
+def _lines_below(node: YamlNode, offset: int, lines: list[str], indent: int) -> Splice:
+    """Adds a key or an item after the one that ends at `offset`, and after that one's comments.
+
+    Those are the comments that are indented under it or hold commented-out items, and those that
+    follow it directly without heading the next line.
+    """
+    text = _text(node)
+    at = end = _lines_after(node, offset, [], indent).end
+    attached = True
+    while line := _COMMENT_OR_BLANK.match(text, at):
+        if not line[2]:
+            end, attached = at if attached else end, False
+        else:
+            column, words = len(line[1]), len(line[1] + line[2])
+            is_item = line[3].startswith("- ")
+            if column < node.margin or words < indent + (not is_item):
+                break
+            if column > indent or is_item or words > indent + 2:
+                end, attached = line.end(), True
+            elif column < indent:
+                attached = False
+        at = line.end()
+    return _lines_after(node, at if attached and at == len(text) else end, lines, indent)
+
+
 def _change(mapping: YamlNode, added: dict[str, Data], removed: list[str]) -> Iterator[Splice]:
     added, removals = dict(added), [each for each in mapping.entries if each.key.value in removed]
     new = [key for key, value in added.items() if isinstance(value, str) and not mapping.entry(key)]
@@ -269,7 +339,7 @@ def _add(mapping: YamlNode, added: dict[str, Data]) -> Iterator[Splice]:
         yield _join_flow(mapping, last.key.start, last.end, added)
     else:
         last, lines = _last_entry(mapping), _style_around(mapping).block(added)
-        yield _lines_after(mapping, last.end, lines, _column(last.key))
+        yield _lines_below(mapping, last.end, lines, _column(last.key))
 
 
 def _last_entry(mapping: YamlNode) -> MappingEntry:
@@ -286,11 +356,11 @@ def _ends_in_block(node: YamlNode) -> bool:
 
 def _fill(empty: YamlNode, data: Data) -> Iterator[Splice]:
     """Writes data in place of `{}`, `null` or an omitted value."""
-    style, key, parent = _style_around(empty), empty.key, empty.parent
+    key, parent = empty.key, empty.parent
     if not (key and parent):
-        yield _splice(empty, empty.start, empty.end, style.flow(data))
+        yield from _fill_without_key(empty, data)
         return
-    after_colon = _after_colon(key)
+    style, after_colon = _style_around(empty), _after_colon(key)
     if isinstance(data, dict | list) and not parent.style and not style.json:
         inset = style.dash if isinstance(data, list) else style.step
         yield _splice(empty, after_colon, empty.end, "")
@@ -298,6 +368,33 @@ def _fill(empty: YamlNode, data: Data) -> Iterator[Splice]:
     else:
         text = style.flow(data, key.text, _margin(key, key.start) if parent.style else "")
         yield _splice(empty, after_colon, empty.end, f" {text}")
+
+
+def _fill_without_key(empty: YamlNode, data: Data) -> Iterator[Splice]:
+    """Writes data in place of an empty item or document, or in a string that holds no values."""
+    assert empty.source
+    lines, string = YamlStyle().block(data), empty.parent
+    if string and string.key and not string.items:
+        if string.style != "|":
+            yield _splice(string, _after_colon(string.key), string.end, " |")
+            yield _lines_after(string, string.end, lines, _column(string.key) + 2)
+            return
+        first = re.compile(r"[\r\n]( *)\S").search(_text(string), string.start, string.end)
+        indent = len(first[1]) if first else _column(string.key) + 2
+    elif empty.source.path.endswith(".json"):
+        yield _splice(empty, empty.start, empty.end, YamlStyle(json=True).flow(data))
+        return
+    elif string or (empty.style and _column(empty) != empty.margin):
+        yield _splice(empty, empty.start, empty.end, _style_around(empty).flow(data))
+        return
+    else:
+        indent = empty.margin
+    line_end = _line_end(empty, empty.end)
+    if empty.start < empty.end or not empty.end:
+        text = (line_end + " " * indent).join(lines) + ("" if _text(empty) else line_end)
+        yield _splice(empty, empty.start, empty.end, text)
+    else:
+        yield _lines_after(empty, empty.end, lines, indent)
 
 
 def _margin(node: YamlNode, offset: int) -> str:
@@ -315,7 +412,7 @@ def _join_flow(node: YamlNode, start: int, end: int, data: dict[str, Data] | lis
 def _append(sequence: YamlNode, items: list[Data]) -> Splice:
     if not sequence.style:
         lines = _style_around(sequence).block(items)
-        return _lines_after(sequence, sequence.end, lines, _dash_column(sequence))
+        return _lines_below(sequence, sequence.end, lines, _dash_column(sequence))
     if sequence.items:
         return _join_flow(sequence, sequence.items[-1].start, sequence.items[-1].end, items)
     return _splice(sequence, sequence.start, sequence.end, _style_around(sequence).flow(items))
