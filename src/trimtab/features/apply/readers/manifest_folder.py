@@ -1,7 +1,8 @@
-"""Lists a folder of manifests, and the kustomizations elsewhere in its Git repository."""
+"""Lists a folder of manifests, and what else in its Git repository may deploy them."""
 
 import functools
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -13,6 +14,7 @@ MAX_FILES = 1_000_000
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _SKIPPED = {".git", ".terraform", ".venv", "node_modules"}
+_REMOTE = re.compile(r"^\s*url\s*=\s*(\S+)", re.MULTILINE)
 
 
 class ManifestFolder:
@@ -25,6 +27,10 @@ class ManifestFolder:
         self.folder = self.resolve(str(folder))
         own = Path(self.folder)
         top = next((p for p in (own, *own.parents) if self.exists(str(p / ".git"))), own)
+        self.repository = top.as_posix()
+        self.remotes = _remotes(top / ".git")
+        self.repository_files: list[str] = []
+        self.folders: list[str] = []
         self.manifests: list[str] = []
         self.kustomizations: list[str] = []
         self.charts: list[str] = []
@@ -50,8 +56,11 @@ class ManifestFolder:
             found = [f"{here}/{name}" for name in KUSTOMIZATIONS if name in names]
             self.kustomizations += found[:1]
             self.charts += [here] * ("Chart.yaml" in names)
+            self.folders.append(here)
+            files = [f"{here}/{name}" for name in sorted(names) if name.endswith(_SUFFIXES)]
+            self.repository_files += files
             if inside:
-                self.manifests += [f"{here}/{n}" for n in sorted(names) if n.endswith(_SUFFIXES)]
+                self.manifests += files
 
     def exists(self, path: str) -> bool:
         return os.path.exists(path)  # noqa: PTH110 (Path's own raises for a name that is too long)
@@ -66,6 +75,18 @@ class ManifestFolder:
             return Path(path).read_bytes()
         except OSError as error:
             raise InputError(str(error.strerror).lower()) from None
+
+
+def _remotes(git: Path) -> list[str]:
+    """Lists the URLs of a repository's remotes. In a linked working tree, `git` is a file."""
+    try:
+        if git.is_file():
+            git = git.parent / git.read_text().removeprefix("gitdir:").strip()
+            if (git / "commondir").is_file():
+                git /= (git / "commondir").read_text().strip()
+        return _REMOTE.findall((git / "config").read_text(errors="replace"))
+    except (OSError, ValueError):
+        return []
 
 
 def _resolve(path: str) -> str:

@@ -22,6 +22,10 @@ class Destination:
     unknown: str = ""  # set if this stands for any number of clusters, and says what picks them
     folder: str = field(default="", compare=False)  # the folder that belongs to this cluster
 
+    @property
+    def is_anonymous(self) -> bool:
+        return not (self.name or self.server or self.unknown)
+
 
 @dataclass(frozen=True)
 class ChartReference:
@@ -99,8 +103,14 @@ class Deployments:
     releases: list[HelmRelease] = field(default_factory=list)
     folders: list[DeployedFolder] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # what was not followed, and why
+    # What was not followed although it may deploy any file of the repository to any cluster.
+    unbounded: list[str] = field(default_factory=list)
 
     def extend(self, other: "Deployments") -> None:
         self.releases += other.releases
         self.folders += other.folders
         self.unread += other.unread
+        self.unbounded += other.unbounded
+
+
+Deployed = HelmRelease | DeployedFolder
