@@ -3,13 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
-from trimtab.base.notes import some_of
 from trimtab.features.apply.logic.gitops.catalog import BuiltObject, Catalog
 from trimtab.features.apply.logic.gitops.desired import DesiredValues
 from trimtab.features.apply.logic.gitops.file_cache import FileCache
-from trimtab.features.apply.logic.gitops.manifests import HPA, CannotEdit, Manifest, NeedsPatch
+from trimtab.features.apply.logic.gitops.manifests import (
+    HPA,
+    CannotEdit,
+    Manifest,
+    NeedsPatch,
+    has_ignored_items,
+)
 from trimtab.features.apply.logic.gitops.parsing import FieldPath, YamlNode
 from trimtab.features.apply.logic.gitops.yaml_edits import (
     Data,
@@ -28,6 +34,7 @@ class SharingIndex:
     def __init__(self, cache: FileCache, catalog: Catalog, deployed: Iterable[BuiltObject]) -> None:
         self._cache, self._catalog = cache, catalog
         self._users: dict[YamlNode, list[BuiltObject]] = defaultdict(list)
+        self._sharers: dict[YamlNode, list[BuiltObject]] = {}
         for found in deployed:
             manifest = found.manifest
             if manifest.kind != "CustomResourceDefinition":
@@ -45,18 +52,31 @@ class SharingIndex:
         Only an edit that replaces a `whole` scalar needs that scalar to be on one line.
         """
         assert node.source
-        users = self._users[node]
-        if len(users) > uses:
-            builds = self._catalog.names(each for each in users if each.build is not owner.build)
-            objects = [f"{u.manifest.kind} {u.manifest.name}" for u in users if u != owner]
-            if names := builds or objects:
-                return f"is shared with {some_of([*dict.fromkeys(names)], 3)}"
+        if len(self._users[node]) > uses:
+            if others := self._other_users(node, owner):
+                return f"is shared with {others}"
             return "is shared, through an anchor, with another field or container"
         if not self._cache.is_in_folder(node.source.path):
             return "is outside the folder"
         if node.read_only or (whole and node.text and not is_rewritable(node)):
             return "is written with a tag, escapes or folded lines"
         return ""
+
+    def _other_users(self, node: YamlNode, owner: BuiltObject) -> str:
+        """Names a few of the other builds that use a node or, if there are none, other objects."""
+        if node not in self._sharers:
+            by_build = {each.build: each for each in self._users[node]}
+            unique = by_build.values() if len(by_build) > 1 else dict.fromkeys(self._users[node])
+            self._sharers[node] = list(unique)
+        users = self._sharers[node]
+        if users[0].build is users[-1].build:
+            few = list(islice((each for each in users if each != owner), 3))
+            names = [f"{each.manifest.kind} {each.manifest.name}" for each in few]
+        else:
+            few = list(islice((each for each in users if each.build is not owner.build), 3))
+            names = self._catalog.names(few)
+        more = len(users) - len(few) - 1
+        return ", ".join(dict.fromkeys(names)) + (f" and {more} more" if more > 0 else "")
 
 
 class ManifestEditor:
@@ -144,7 +164,7 @@ class ManifestEditor:
                 if patch.items:
                     self._edits.appended[patch] = _as_json_patch(self._manifest, desired)
                     return True
-                if not decides and not self._manifest.custom:
+                if not (decides or self._manifest.custom or has_ignored_items(patch)):
                     self._extend_patch(patch, _as_merge_patch(self._manifest, desired))
                     return True
             if decides:

@@ -21,7 +21,7 @@ from trimtab.features.apply.logic.gitops.parsing import (
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 MAX_VALUES = 5_000_000  # parsed, or passed through a kustomization
 
-_MAY_MATTER = re.compile("containers|template|scaleTargetRef")
+_MAY_MATTER = re.compile(r"containers|template|scaleTargetRef|argoproj\.io|toolkit\.fluxcd\.io")
 _KIND = re.compile(r"^kind: *(\S+)", re.MULTILINE)
 
 
@@ -146,7 +146,7 @@ class FileCache:
         return self._vacancies.setdefault(scalar, parse_inline_values(scalar))
 
     def objects(self, path: str) -> list[YamlNode]:
-        """Returns a file's objects, or none if its text shows no workload or autoscaler."""
+        """Returns a file's objects, or none if it has no workload, autoscaler or release."""
         if self.files.resolve(path) not in self._documents:
             text = self.peek(path).text
             # Most of a repository is CRDs and configuration, which need no parsing.

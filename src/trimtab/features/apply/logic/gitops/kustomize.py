@@ -6,11 +6,13 @@ uncertain, and those are never edited.
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from trimtab.base.errors import InputError
-from trimtab.features.apply.logic.gitops.file_cache import FileCache, FolderTooLarge
+from trimtab.features.apply.logic.gitops.deployments.model import DeployedFolder
+from trimtab.features.apply.logic.gitops.file_cache import KUSTOMIZATIONS, FileCache, FolderTooLarge
+from trimtab.features.apply.logic.gitops.manifest_index import ManifestIndex, Trait, required_traits
 from trimtab.features.apply.logic.gitops.manifests import Manifest, affects_sizing, objects_in
 from trimtab.features.apply.logic.gitops.parsing import YamlNode, put
 
@@ -31,6 +33,9 @@ class Build:
     manifests: list[Manifest] = field(default_factory=list)
     layers: set[str] = field(default_factory=set)  # its kustomizations, its own included
     unread: dict[str, None] = field(default_factory=dict)  # the sources that were not read
+    deployment: DeployedFolder | None = None  # set if this is what Argo CD or Flux builds
+    index: ManifestIndex = field(default_factory=ManifestIndex)
+    deleted: set[int] = field(default_factory=set)  # positions in `manifests`, while it is built
 
 
 def plain_build(cache: FileCache, path: str) -> Build:
@@ -58,29 +63,61 @@ class Kustomize:
     def build(self, path: str, parents: tuple[str, ...] = ()) -> Build:
         if path not in self._built:
             build = Build(path)
-            self._accumulate(build, path, parents)
+            self.apply(build, path, self._cache.kustomization(path), parents)
             self._built[path] = build
         return self._built[path]
 
-    def _accumulate(self, build: Build, path: str, parents: tuple[str, ...]) -> None:
-        """Applies a kustomization to a build. A component is applied to its parent's build."""
-        cache, config, parents = self._cache, self._cache.kustomization(path), (*parents, path)
+    def deployed(self, folder: DeployedFolder) -> Build:
+        """Builds a folder as Argo CD and Flux do, which edit its kustomization or write one."""
+        build = Build(folder.path, deployment=folder)
+        own = folder.resources == (folder.path,) and self._cache.kustomization_in(folder.path)
+        listed = YamlNode({"resources": YamlNode([*map(YamlNode, folder.resources)])})
+        config = _with_overlay(self._cache.kustomization(own) if own else listed, folder.overlay)
+        path = own or posixpath.join(folder.path, KUSTOMIZATIONS[0])
+        self.apply(build, path, config)
+        if not own:
+            build.layers.discard(path)
+        for position, each in enumerate(build.manifests):
+            placed = each.renamed(namespace=each.namespace or folder.default_namespace)
+            build.manifests[position] = placed.marked_uncertain(folder.uncertainty)
+        return build
+
+    def apply(
+        self, build: Build, path: str, config: YamlNode, parents: tuple[str, ...] = ()
+    ) -> None:
+        """Applies a kustomization to the objects of a build. Its references start from `path`."""
+        self._accumulate(build, path, config, parents).transform()
+
+    def objects(self, path: str) -> list[YamlNode]:
+        """Returns the objects that a file adds to a build."""
+        return self._cache.objects(path)
+
+    def generate(self, build: Build, path: str, config: YamlNode) -> None:
+        """Notes that a kustomization has generators, whose objects are missing from the build."""
+        if config.at("helmCharts").items or config.at("generators").items:
+            build.unread[f"what {self._cache.name(path)} generates, as from a Helm chart"] = None
+
+    def _accumulate(
+        self, build: Build, path: str, config: YamlNode, parents: tuple[str, ...]
+    ) -> "_Layer":
+        """Adds a kustomization's resources and components, and returns the steps that remain."""
+        cache, parents = self._cache, (*parents, path)
         if len(parents) > MAX_LAYERS:
             raise FolderTooLarge(f"its kustomizations nest over {MAX_LAYERS} deep")
         build.layers.add(path)
         layer = _Layer(cache, build, path, config)
         for entry in (*config.at("resources").items, *config.at("bases").items):
             self._add(build, path, entry.text, parents)
-        if config.at("helmCharts").items or config.at("generators").items:
-            build.unread[f"what {cache.name(path)} generates, as from a Helm chart"] = None
+        self.generate(build, path, config)
         for entry in config.at("components").items:
             component = cache.kustomization_in(cache.resolve_from(path, entry.text))
             if component and component not in parents:
-                self._accumulate(build, component, parents)
+                settings = cache.kustomization(component)
+                self._accumulate(build, component, settings, parents).run_transformers()
             else:
                 layer.mark_uncertain("has a component that is remote or missing")
-        cache.count_values(20 * (len(build.manifests) + 1))
-        layer.transform()
+        cache.count_values(20)
+        return layer
 
     def _add(self, build: Build, path: str, reference: str, parents: tuple[str, ...]) -> None:
         cache = self._cache
@@ -96,9 +133,22 @@ class Kustomize:
             build.unread[f"a remote or missing resource of {cache.name(path)}"] = None
         else:
             try:
-                build.manifests += map(Manifest.of, cache.objects(target))
+                build.manifests += map(Manifest.of, self.objects(target))
             except InputError as error:
                 build.unread[f"{cache.name(target)} ({error})"] = None
+
+
+def _with_overlay(config: YamlNode, overlay: YamlNode) -> YamlNode:
+    """Edits a kustomization: lists are extended, mappings merged and other settings replaced."""
+    settings = dict(config.mapping)
+    for key, new in overlay.mapping.items():
+        if new.items:
+            settings[key] = YamlNode([*config.at(key).items, *new.items])
+        elif new.mapping:
+            settings[key] = YamlNode(config.at(key).mapping | new.mapping)
+        elif new.text:
+            settings[key] = new
+    return YamlNode(settings)
 
 
 class _Layer:
@@ -111,14 +161,35 @@ class _Layer:
         uncertainty = f"{self._cache.name(self._path)} {cause}"
         self._map_objects(lambda each: each.marked_uncertain(uncertainty) if of(each) else each)
 
-    def _map_objects(self, change: Callable[[Manifest], Manifest | None]) -> None:
-        self._build.manifests = list(filter(None, map(change, self._build.manifests)))
+    def _map_objects(
+        self, change: Callable[[Manifest], Manifest | None], traits: Sequence[Trait] = ()
+    ) -> None:
+        """Changes or deletes each object, but may skip those that lack one of the traits."""
+        build = self._build
+        positions = build.index.candidates(build.manifests, traits)
+        self._cache.count_values(1 + len(positions) // 10)
+        for position in positions:
+            if position in build.deleted:
+                continue
+            if (after := change(build.manifests[position])) is None:
+                build.deleted.add(position)
+            elif after is not build.manifests[position]:
+                self._cache.count_values(4)
+                build.manifests[position] = after
+                build.index.changed.add(position)
 
     def transform(self) -> None:
+        """Runs the transformers of a build's own kustomization, which completes the build."""
+        build = self._build
+        self._map_objects(lambda each: replace(each, name_for_patches=each.names[-1]))
+        self.run_transformers()
+        build.manifests = [each for n, each in enumerate(build.manifests) if n not in build.deleted]
+        build.index, build.deleted = ManifestIndex(), set()
+
+    def run_transformers(self) -> None:
         config = self._config
         if broken := config.at("<broken>").text:
             self.mark_uncertain(f"cannot be read ({broken})")
-        self._map_objects(lambda each: replace(each, name_for_patches=each.names[-1]))
         self._apply_entries("patchesStrategicMerge", self._patch)
         self._apply_entries("patches", self._patch)
         self._rename()
@@ -156,7 +227,6 @@ class _Layer:
         documents = self._documents(entry)
         lists = [each for each in documents[:1] if each.items]
         for patch in lists or objects_in(documents):
-            self._cache.count_values(1 + len(self._build.manifests) // 10)
             self._apply(patch, entry)
 
     def _apply(self, patch: YamlNode, entry: YamlNode) -> None:
@@ -177,7 +247,7 @@ class _Layer:
                 return replace(after, kind=named.kind)
             return after
 
-        self._map_objects(change)
+        self._map_objects(change, required_traits(target, named))
 
     def _rename(self) -> None:
         """Applies the namespace, prefix and suffix one by one, as a patch may use any such name."""

@@ -18,6 +18,8 @@ _PARENT_FIELDS = {"spec", "jobTemplate", "template", "containers", "initContaine
 # Unlike Go, Python can take exponential time on nested or many repeats, so those are refused.
 _SLOW_PATTERN = re.compile(r"\)[*+{]|([*+?{][^*+?{]*){5}")
 _DIRECTIVE = "$patch"
+# A strategic merge leaves these alone, so that a patch with a target may hold placeholders.
+_IDENTITY = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
 _MAX_COPIES = 8  # in one patch, since each can double the object
 
 
@@ -77,9 +79,15 @@ class Manifest:
         """Returns the object after a JSON or strategic merge patch, or None if that deletes it."""
         if patch.items:
             return _apply_json_patch(self, patch)
+        if _replaces(patch):
+            return self
         tree = _merge(self.tree, patch, by_name=not self.custom)
         if tree is ABSENT:
             return None
+        for field in _IDENTITY:
+            kept = self.tree.at(*field)
+            if tree.at(*field) is not kept:
+                tree = put(tree, field, None if kept is ABSENT else kept)
         after = replace(self, tree=tree, patches=(*self.patches, patch))
         return after.renamed(name=_name_in(patch).name) if renames else after
 
@@ -159,7 +167,7 @@ def _merge(old: YamlNode, patch: YamlNode, *, by_name: bool) -> YamlNode:
         return _merge_named(old, patch) if by_name and _has_names(old, patch) else patch
     if isinstance(patch.value, str):
         return patch
-    if patch.at(_DIRECTIVE).text == "replace" or not isinstance(old.value, dict):
+    if _replaces(patch) or not isinstance(old.value, dict):
         old = ABSENT
     mapping = dict(old.mapping)
     for key, value in patch.value.items():
@@ -167,6 +175,19 @@ def _merge(old: YamlNode, patch: YamlNode, *, by_name: bool) -> YamlNode:
             mapping[key] = _merge(old.at(key), value, by_name=by_name)
     kept = {key: value for key, value in mapping.items() if value is not ABSENT}
     return YamlNode(kept, merged_from=(*old.parts, patch))
+
+
+def _replaces(patch: YamlNode) -> bool:
+    """Says whether a mapping has `$patch: replace`.
+
+    Kustomize then ignores the mapping if it is a whole patch, or a list's item that already exists.
+    """
+    return patch.at(_DIRECTIVE).text == "replace"
+
+
+def has_ignored_items(patch: YamlNode) -> bool:
+    """Says whether Kustomize may ignore some of a patch's containers, or other named items."""
+    return any(_replaces(i) and not _is_directive(i) for node in patch.walk() for i in node.items)
 
 
 def _is_directive(item: YamlNode) -> bool:
@@ -186,12 +207,13 @@ def _merge_named(old: YamlNode, patch: YamlNode) -> YamlNode:
     if "delete" in directives:
         return ABSENT
     rest = {} if "replace" in directives else {item.at("name").text: item for item in old.items}
-    items = [
-        _merge(rest.pop(item.at("name").text, ABSENT), item, by_name=True)
-        for item in patch.items
-        if not _is_directive(item)
-    ]
-    kept = [item for item in items if item is not ABSENT]
+    items: dict[str, YamlNode] = {}
+    for item in patch.items:
+        if not _is_directive(item) and (name := item.at("name").text) not in items:
+            base = rest.pop(name, ABSENT)
+            ignored = base is not ABSENT and _replaces(item)
+            items[name] = base if ignored else _merge(base, item, by_name=True)
+    kept = [item for item in items.values() if item is not ABSENT]
     return YamlNode([*kept, *rest.values()], merged_from=(*old.parts, patch))
 
 
@@ -209,7 +231,10 @@ def _apply_json_patch(manifest: Manifest, operations: YamlNode) -> Manifest:
                 raise InputError("one of its operations names a path that is not there") from None
     old, new = manifest.tree.at("metadata"), tree.at("metadata")
     changed = {key: new.at(key).text for key in _Name._fields if new.at(key) is not old.at(key)}
-    return replace(manifest, tree=tree, patches=tuple(earlier)).renamed(**changed)
+    after = replace(manifest, tree=tree, patches=tuple(earlier))
+    if tree.at("kind") is not manifest.tree.at("kind"):
+        after = replace(after, kind=tree.at("kind").text)
+    return replace(after, api_version=tree.at("apiVersion").text).renamed(**changed)
 
 
 def _apply_operation(tree: YamlNode, operation: YamlNode, steps: tuple[str, ...]) -> YamlNode:
@@ -240,11 +265,12 @@ def _resolve_steps(tree: YamlNode, steps: tuple[str, ...]) -> FieldPath:
         if isinstance(tree.value, dict):
             field.append(step)
         elif isinstance(tree.value, list):
-            indexes = {str(n): n for n in range(len(tree.value) + 1)}
-            field.append((indexes | {"-": len(tree.value), "-1": len(tree.value) - 1})[step])
+            length = len(tree.value)
+            indexes = {str(n): n if n >= 0 else length + n for n in range(-length, length + 1)}
+            field.append((indexes | {"-": length})[step])
         else:
             raise KeyError(step)
         tree = tree.at(field[-1])
-    if not 0 < len(field) <= MAX_DEPTH or -1 in field:
+    if not 0 < len(field) <= MAX_DEPTH:
         raise KeyError(steps)
     return tuple(field)
