@@ -4,7 +4,6 @@ The diff may go to a log, so it hides what may be credentials.
 """
 
 import difflib
-import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ from trimtab.base.output.markdown import code, collapsible, escape, table
 from trimtab.base.output.text import count, name, printable
 from trimtab.base.resources import GI, RESOURCES, SIDES, Resource, label
 from trimtab.features.apply.model.file_plan import EditOutcome, FileChange, FilePlan, State
+from trimtab.features.apply.output.masking import MaskedText
 from trimtab.features.recommend.logic.hpa import describe_conversion
 from trimtab.features.recommend.logic.patches import (
     by_workload,
@@ -184,13 +184,6 @@ def _unchanged(report: Report, outcome: EditOutcome) -> str:
 
 
 _CONTEXT = 3
-_HARMLESS = re.compile(
-    r"""[][{},\s-]*(["']?[\w.]+["']?: *[{[]?|"""  # brackets, or a key alone
-    r"""["']?(name|kind|cpu|memory|type|op)["']?: *["']?[\w.-]+["']?,?)?"""
-)
-# A line in flow style or compact JSON may hold a whole container.
-_SECRETIVE = re.compile(r"""\b(env|args|command|annotations|httpHeaders|data|stringData)["']? *:""")
-_FIGURE = re.compile(r"""["']?\b(cpu|memory|average\w+)["']? *: *["']?[\d.]+[A-Za-z]{0,2}\b["']?""")
 
 
 @dataclass
@@ -214,6 +207,7 @@ def _hunks(file: FileChange) -> Iterator[str]:
     """Diffs each passage separately, as difflib takes seconds over a long, repetitive file."""
     starts = [0, *accumulate(len(line) + 1 for line in file.before.split("\n"))]
     gained = 0
+    before, after = _masked(file)
     for each in _passages(file, starts):
         start, end = starts[each.first], starts[each.end]
         old = _lines(file.before[start:end])
@@ -223,11 +217,11 @@ def _hunks(file: FileChange) -> Iterator[str]:
             line = each.first + 1
             yield f"@@ -{line + a},{a_end - a} +{line + gained + b},{b_end - b} @@"
             for tag, a, a_end, b, b_end in group:
-                if tag == "equal":
-                    yield from (f" {_neighbour(line)}" for line in old[a:a_end])
-                else:
-                    yield from (f"-{_changed(line, file)}" for line in old[a:a_end])
-                    yield from (f"+{_changed(line, file)}" for line in new[b:b_end])
+                changed = tag != "equal"
+                for number in range(each.first + a, each.first + a_end):
+                    yield ("-" if changed else " ") + before.line(number, changed=changed)
+                for number in range(each.first + b, each.first + b_end) if changed else ():
+                    yield "+" + after.line(number + gained, changed=True)
         gained += len(new) - len(old)
 
 
@@ -248,19 +242,14 @@ def _lines(text: str) -> list[str]:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n").split("\n")
 
 
-def _neighbour(line: str) -> str:
-    """Returns a context line for the diff, or an ellipsis if the line may hold a credential."""
-    return line if _HARMLESS.fullmatch(line) else f"{_indent(line)}…"
-
-
-def _changed(line: str, file: FileChange) -> str:
-    """Shows a changed line, or only its figures and heap flags if it may hold a credential."""
-    if _HARMLESS.fullmatch(line) if file.heap_flags else not _SECRETIVE.search(line):
-        return line
-    flags = (rf"{re.escape(each)}(?![\w.])" for each in sorted(file.heap_flags))
-    shown = re.finditer("|".join([_FIGURE.pattern, *flags]), line)
-    return _indent(line) + "".join(f"… {each[0]} " for each in shown) + "…"
-
-
-def _indent(line: str) -> str:
-    return line[: len(line) - len(line.lstrip(" \t-"))]
+def _masked(file: FileChange) -> tuple[MaskedText, MaskedText]:
+    """Returns the file's text before and after its edits, with what may be secret hidden."""
+    old, new, growth = [], [], 0
+    for start, end, text in file.edits:
+        old.append((start, end))
+        new.append((start + growth, start + growth + len(text)))
+        growth += len(text) - (end - start)
+    return (
+        MaskedText(file.before, old, file.heap_flags),
+        MaskedText(file.after, new, file.heap_flags),
+    )
