@@ -14,6 +14,7 @@ _RENDER_CAUSES = {
     "execution error at": "the chart refuses the values",
     "nil pointer evaluating": "a template reads a value that is not set",
     "parse error": "a template is not valid",
+    "error calling tpl": "a template in the values is not valid",
     "release name": "the release's name is not valid",
     "Chart.yaml": "its Chart.yaml is not valid",
     "chart.metadata": "its Chart.yaml is not valid",

@@ -74,8 +74,8 @@ class Helm:
         self._given, self._fetch = charts or {}, fetch
         self._kube_version, self._limits = kube_version, limits
         self._cleanup = contextlib.ExitStack()
-        self._find = _Once(lambda chart: self._sources.find(chart))
-        self._assembled = _Once(lambda chart: ChartAssembler(self._find).assemble(chart))
+        self._find = _Once[ChartReference, Path](lambda chart: self._sources.find(chart))
+        self._assembled = _Once(self._assemble)
         self._archive = _Once(self._pack)
         self._rendered = _Once(self._render)
         self._stopped: dict[tuple[ChartReference, str, str], HelmFailure] = {}
@@ -111,6 +111,9 @@ class Helm:
     @functools.cached_property
     def _sources(self) -> ChartSources:
         return ChartSources(self._given, self._scratch, fetch=self._fetch)
+
+    def _assemble(self, chart: ChartReference) -> AssembledChart:
+        return ChartAssembler(self._find).assemble(chart)
 
     def _render(self, request: RenderRequest) -> str | HelmFailure:
         release = (request.chart, request.release, request.namespace)
