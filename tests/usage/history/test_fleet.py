@@ -56,6 +56,11 @@ def test_without_a_cache_or_a_url(fleet, scan):
     assert_true(fleet, scan, scan(**given))
 
 
+def test_the_report_has_the_clusters_version(fleet, scan):
+    report = scan(**options(fleet, history="1h", cache=False))
+    assert report["cluster"]["kubernetes"] in fleet.api.kubectl("get", "--raw", "/version")
+
+
 def test_from_the_cache(fleet, scan):
     before = bytes_sent(fleet)
     cold = scan(**options(fleet, read_method="remote-read"))

@@ -84,6 +84,7 @@ class Cluster(Struct, frozen=True, kw_only=True):
     server: str | None = None
     metrics: str | None = None  # the metrics backend, and the route to it
     kubeconfig: str | None = None  # the file's absolute path, if --kubeconfig named one
+    kubernetes: str | None = None  # the API server's version, as in v1.34.3
 
 
 class Window(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from trimtab.base.times import SECOND, Span
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.cluster.permissions import server_version
 from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.features.recommend.logic.namespaces import NamespacePlanner
 from trimtab.features.recommend.logic.report import ReportBuilder, hints
@@ -67,6 +68,9 @@ async def _scan(
     """Scans with the metrics backend, or with a recording if none is found or no `options` set."""
     async with client, AsyncExitStack() as stack:
         snapshot, policies = await _read_cluster(client, request)
+        kubernetes = None
+        with suppress(SourceError):  # Only Helm charts read the version, and they can do without.
+            kubernetes = await server_version(client)
         window = request.window(now())
         policy_of = None
         if policies.listed or policies.forbidden:
@@ -84,6 +88,7 @@ async def _scan(
                 server=client.access.server,
                 metrics=str(metrics),
                 kubeconfig=str(given.kubeconfig.absolute()) if given.kubeconfig else None,
+                kubernetes=kubernetes,
             )
             return builder.report(cluster, request.described)
 
