@@ -70,6 +70,15 @@ def test_a_subcharts_schema_is_checked_without_its_urls(each_helm, server, tmp_p
     assert server.seen == []
 
 
+@pytest.mark.parametrize("path", ["values.schema.json", "windows\\values.schema.json"])
+def test_a_schemas_own_address_is_not_fetched(each_helm, server, tmp_path, path):
+    inner = {"$id": f"{server.url}/a.json", "$ref": "#/definitions/b", "definitions": {"b": {}}}
+    properties = {"a": inner, "b": {"$ref": "b.json"}}
+    schema = json.dumps({"$id": f"{server.url}/web.json", "properties": properties})
+    assert render(chart(tmp_path / "web", files={path: schema}), "a: 1\nb: 1").keys() == {"web"}
+    assert server.seen == []
+
+
 def test_helm_gets_no_credentials_and_no_values_as_arguments(calls, tmp_path, monkeypatch):
     monkeypatch.setenv("HELM_KUBETOKEN", SECRET)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)

@@ -69,6 +69,8 @@ def pack(files: Mapping[str, bytes], target: Path) -> None:
     """Writes an archive for Helm to render. It is not compressed, so that Helm reads it quickly."""
     with tarfile.open(target, "w:gz", compresslevel=0) as tar:
         for path, content in files.items():
+            if "\\" in path:  # Helm would take this for a Windows path, and so for another file.
+                continue
             member = tarfile.TarInfo(f"chart/{path}")
             member.size = len(content)
             tar.addfile(member, io.BytesIO(content))
