@@ -35,6 +35,7 @@ class EditOutcome(Struct, frozen=True, kw_only=True):
 class FilePlan(Struct, frozen=True):
     files: tuple[FileChange, ...]
     outcomes: tuple[EditOutcome, ...]
+    notes: tuple[str, ...] = ()  # such as that another version of a chart was rendered
 
     @property
     def complete(self) -> bool:

@@ -16,6 +16,7 @@ from trimtab.base.resources import (
 )
 from trimtab.features.apply.logic.gitops.file_cache import FileCache
 from trimtab.features.apply.logic.gitops.heap_flags import for_heap
+from trimtab.features.apply.logic.gitops.helm.output import whereabouts
 from trimtab.features.apply.logic.gitops.manifests import SCALED_OBJECT, CannotEdit, Manifest
 from trimtab.features.apply.logic.gitops.parsing import FieldPath, YamlNode
 from trimtab.features.apply.logic.gitops.yaml_edits import PlainScalar
@@ -43,9 +44,9 @@ def _amount(cache: FileCache, resource: Resource, node: YamlNode) -> float | Non
     try:
         return None if node.value is None else parse_amount(resource, node.text.strip())
     except InputError:
-        where = cache.location(node.parts[-1])
+        where = whereabouts(cache, node.parts[-1])
         raise CannotEdit(
-            f"The {label(resource)} value at {where} is not a quantity. If something fills it in, "
+            f"The {label(resource)} value {where} is not a quantity. If something fills it in, "
             "change it there."
         ) from None
 
@@ -62,8 +63,8 @@ def for_workload(
         names = [each.at("name").text for each in manifest.tree.at(*section).items]
         if (count := names.count(edit.row.container)) != 1:
             raise CannotEdit(
-                f"{cache.location(manifest.written)} has {count or 'no'} {edit.section} named "
-                f"{edit.row.container}, where the cluster has one. {_IF_STALE}"
+                f"The {manifest.kind} {whereabouts(cache, manifest.written)} has {count or 'no'} "
+                f"{edit.section} named {edit.row.container}, where the cluster has one. {_IF_STALE}"
             )
         at: FieldPath = (*section, names.index(edit.row.container), "resources")
         desired |= _for_container(cache, manifest, edit, at, from_file=from_file)
@@ -87,9 +88,9 @@ def _for_container(
                 for each in (row.declared, row.current, row.recommended)
             ]
             if written not in known and side not in unknown:
-                place = cache.location(node if node.source else manifest.written)
+                place = whereabouts(cache, node if node.source else manifest.written)
                 raise CannotEdit(
-                    f"The {label(resource)} {side[:-1]} of {row.container} is {written} at "
+                    f"The {label(resource)} {side[:-1]} of {row.container} is {written} "
                     f"{place}, but {known[0]} in the report. {_IF_STALE}"
                 )
             if resource in edit.new.get(side, {}) and written != known[2]:
@@ -145,7 +146,7 @@ def for_scaler(cache: FileCache, scaler: Manifest, conversion: Conversion) -> De
     """Lists the changes that give an autoscaler its AverageValue target and any new bounds."""
     resource, percent = conversion.resource, str(conversion.utilization)
     new = as_quantity(resource, conversion.average_value)
-    what = f"{scaler.kind} {scaler.name} at {cache.location(scaler.written)}"
+    what = f"{scaler.kind} {scaler.name} {whereabouts(cache, scaler.written)}"
     old = as_quantity(resource, (conversion.previous or conversion).average_value)
     done, desired = False, list[DesiredValues]()
     for metric in metrics(scaler):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from trimtab.features.apply.logic.gitops.file_cache import FileCache
+from trimtab.features.apply.logic.gitops.helm.output import whereabouts
 from trimtab.features.apply.logic.gitops.manifests import CannotEdit, Manifest
 from trimtab.features.apply.logic.gitops.parsing import FieldPath, YamlNode
 from trimtab.features.apply.logic.gitops.yaml_edits import WithNewFlags
@@ -26,7 +27,8 @@ def for_heap(
         others = _texts_with_flags(container) if change.old.startswith("-") else ()
         if new is None or any(settings_of(change.old, each) - known for each in others):
             raise CannotEdit(
-                f"The heap setting of {edit.row.container} at {cache.location(manifest.written)} "
+                f"The heap setting of {edit.row.container} "
+                f"{whereabouts(cache, manifest.written)} "
                 f"is not the report's {change.old} in {change.location}. If something fills it "
                 "in, change it there. Otherwise deploy or pull what differs, and make a new report."
             )

@@ -1,13 +1,18 @@
-"""Plans the edits that write a report's sizes into manifests, and checks them by rebuilding."""
+"""Plans the edits that write a report's sizes into manifests and Helm values, and checks them."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from trimtab.base.errors import InputError
+from trimtab.base.grouping import group_by
 from trimtab.base.notes import some_of
 from trimtab.base.resources import RESOURCES, label
 from trimtab.features.apply.logic.gitops.catalog import BuiltObject, Catalog, NotInFolder
+from trimtab.features.apply.logic.gitops.deployments.find import find_deployments
+from trimtab.features.apply.logic.gitops.deployments.model import Deployments
+from trimtab.features.apply.logic.gitops.deployments.reach import Reach
 from trimtab.features.apply.logic.gitops.desired import (
     DesiredValues,
     for_scaler,
@@ -16,12 +21,16 @@ from trimtab.features.apply.logic.gitops.desired import (
 )
 from trimtab.features.apply.logic.gitops.edit_sites import ManifestEditor, SharingIndex, patch_entry
 from trimtab.features.apply.logic.gitops.file_cache import FileCache, ManifestFiles
+from trimtab.features.apply.logic.gitops.helm.output import whereabouts
+from trimtab.features.apply.logic.gitops.helm.releases import ClusterObject, HelmReleases
 from trimtab.features.apply.logic.gitops.kustomize import Build, Kustomize, plain_build
-from trimtab.features.apply.logic.gitops.manifests import HPA, CannotEdit, NeedsPatch
+from trimtab.features.apply.logic.gitops.manifests import HPA, SCALED_OBJECT, CannotEdit, NeedsPatch
 from trimtab.features.apply.logic.gitops.parsing import YamlNode, same
 from trimtab.features.apply.logic.gitops.yaml_edits import Splice, WithNewFlags, new_patch, spliced
 from trimtab.features.apply.logic.unread import unread_policy
 from trimtab.features.apply.model.file_plan import EditOutcome, FileChange, FilePlan, State
+from trimtab.features.apply.model.file_settings import FileSettings
+from trimtab.features.apply.model.rendering import ChartRenderer
 from trimtab.features.recommend.logic.patches import (
     HpaPatch,
     Patch,
@@ -36,6 +45,7 @@ from trimtab.features.recommend.logic.patches import (
     where_to_change,
 )
 from trimtab.features.recommend.model.report import Recommendation, Report
+from trimtab.k8s.workloads import Target
 
 _ByObject = dict[BuiltObject, DesiredValues]
 
@@ -103,11 +113,14 @@ def _parses(cache: FileCache, path: str) -> bool:
     return True
 
 
-def plan(report: Report, files: ManifestFiles) -> FilePlan:
+def plan(
+    report: Report, files: ManifestFiles, settings: FileSettings, renderer: ChartRenderer
+) -> FilePlan:
     """Plans the edits for a report. Each workload gets all of its edits, or a reason and none."""
     workloads = by_workload(report.containers)
     patches = {n: patch for n, rows in enumerate(workloads) if (patch := _patch(rows))}
-    planner = _Planner(FileCache(files), report)
+    planner = _Planner(FileCache(files), report, settings, renderer)
+    planner.render_releases([(each.namespace, each.target) for each in patches.values()])
     planned: dict[int, _WorkloadEdit] = {}
     skipped: dict[int, tuple[State, str, str]] = {}
     for number, patch in patches.items():
@@ -129,6 +142,25 @@ def plan(report: Report, files: ManifestFiles) -> FilePlan:
         for number in blamed:
             skipped[number] = "skipped", _CHECK_FAILED, ""
             del planned[number]
+    for number, result in planner.edit_values(planned).items():
+        edit = planned.pop(number)
+        if isinstance(result, str):
+            skipped[number] = "skipped", result, ""
+        else:
+            planned[number] = edit._replace(splices=[*edit.splices, *result])
+    outcomes = _outcomes(cache, workloads, planned, skipped)
+    edited = _splices_by_path(planned.values())
+    flags = _heap_flags_by_path((workloads[number], edit) for number, edit in planned.items())
+    changed = (_file(cache, path, splices, flags[path]) for path, splices in edited.items())
+    return FilePlan(tuple(changed), tuple(outcomes), tuple(planner.releases.notes))
+
+
+def _outcomes(
+    cache: FileCache,
+    workloads: Sequence[Sequence[Recommendation]],
+    planned: Mapping[int, _WorkloadEdit],
+    skipped: Mapping[int, tuple[State, str, str]],
+) -> list[EditOutcome]:
     outcomes = []
     for number, rows in enumerate(workloads):
         changing = [row for row in rows if changed_resources(row)]
@@ -146,10 +178,7 @@ def plan(report: Report, files: ManifestFiles) -> FilePlan:
         if others := tuple(row for row in changing if not patchable(row)):
             reason = " ".join(where_to_change(others)) or _NO_MANIFEST
             outcomes.append(EditOutcome(rows=others, state="elsewhere", reason=reason))
-    edited = _splices_by_path(planned.values())
-    flags = _heap_flags_by_path((workloads[number], edit) for number, edit in planned.items())
-    changed = (_file(cache, path, splices, flags[path]) for path, splices in edited.items())
-    return FilePlan(tuple(changed), tuple(outcomes))
+    return outcomes
 
 
 def _heap_flags_by_path(
@@ -183,9 +212,32 @@ def _file(cache: FileCache, path: str, splices: Sequence[Splice], flags: set[str
     )
 
 
+def _scalers_in(build: Build) -> list[BuiltObject]:
+    kinds = enumerate(each.kind for each in build.manifests)
+    return [BuiltObject(build, index) for index, kind in kinds if kind in (HPA, SCALED_OBJECT)]
+
+
+def _scaled_name(scaler: BuiltObject) -> str:
+    return scaler.manifest.tree.at("spec", "scaleTargetRef", "name").text
+
+
 class _Planner:
-    def __init__(self, cache: FileCache, report: Report) -> None:
+    def __init__(
+        self, cache: FileCache, report: Report, settings: FileSettings, renderer: ChartRenderer
+    ) -> None:
         self.cache, rows = cache, report.containers
+
+        def deployments(files: FileCache) -> Deployments:
+            found = find_deployments(files, settings, renderer)
+            return found
+
+        reach = self._reach = Reach(
+            cache, deployments(cache), report.cluster, settings.cluster_name
+        )
+        self.releases = HelmReleases(cache, renderer, reach, lambda e: deployments(e).releases)
+        self._values_first = bool(settings.values)  # The user has said what deploys the cluster.
+        self._rendered: set[ClusterObject] = set()  # the workloads to look for in releases
+        self._without_helm = ""
         self._from_file = report.cluster.source == "file"  # It may omit requests.
         targets = {(row.namespace, row.target): None for row in rows if row.target}
         names = {target.name for _, target in targets} | {row.workload for row in rows}
@@ -201,32 +253,101 @@ class _Planner:
         found_all = (BuiltObject(b, n) for b in self.deployed for n in range(len(b.manifests)))
         self._users = SharingIndex(cache, catalog, found_all)
 
+    def render_releases(self, workloads: Sequence[ClusterObject]) -> None:
+        """Renders the Helm releases, if there are workloads that no manifest defines."""
+        sought = [each for each in workloads if self._values_first or not self._catalog.find(*each)]
+        self._rendered = set(sought)
+        try:
+            self.releases.look_for(sought)
+        except InputError as error:
+            if len(sought) == len(workloads):
+                raise
+            self._without_helm = f"Helm releases were not read: {error}."  # Manifests need no Helm.
+        for namespace, target in sought:
+            for found in self.releases.find(namespace, target):
+                self._namespaces[found].append(namespace)
+
+    def _workload(self, namespace: str, target: Target) -> BuiltObject:
+        if (namespace, target) in self._rendered and (
+            found := self.releases.one(namespace, target)
+        ):
+            return found
+        try:
+            return self._catalog.one(namespace, target)
+        except NotInFolder as error:
+            more = self._without_helm or self.releases.why_absent(namespace, target)
+            raise NotInFolder(f"{error} {more}".strip()) from None
+
+    @functools.cached_property
+    def _written_scalers(self) -> dict[str, list[BuiltObject]]:
+        """Indexes the autoscalers that are manifests in this cluster, by what they scale."""
+        scalers = (
+            found
+            for build in self.deployed
+            if not ((to := getattr(build, "deployment", None)) and self._reach.is_elsewhere(to))
+            for found in _scalers_in(build)
+        )
+        return group_by(scalers, _scaled_name)
+
+    def _scalers(
+        self, workload: BuiltObject, namespace: str, names: Sequence[str]
+    ) -> list[BuiltObject]:
+        """Finds a workload's autoscalers. A release's may be in its chart, or in manifests."""
+        if not self.releases.renders(workload):
+            return self._catalog.scalers(workload, namespace, names)
+        own = [each for each in _scalers_in(workload.build) if _scaled_name(each) in names]
+        written = (each for name in dict.fromkeys(names) for each in self._written_scalers[name])
+        return own + [each for each in written if each.manifest.namespace in ("", namespace)]
+
+    def _scaler(self, workload: BuiltObject, hpa: HpaPatch, names: Sequence[str]) -> BuiltObject:
+        if not self.releases.renders(workload):
+            return self._catalog.one(hpa.namespace, hpa.target, beside=workload)
+        matches = [
+            each
+            for each in self._scalers(workload, hpa.namespace, names)
+            if each.manifest.is_a(hpa.target) and each.manifest.name == hpa.target.name
+        ]
+        if len(matches) != 1:
+            raise CannotEdit(
+                f"{hpa.target.kind} {hpa.target.name} must change with this workload, and is "
+                f"defined {len(matches)} times in {workload.build.path} and the folder's "
+                "manifests. Give --files the folder that holds it once, or change both by hand."
+            )
+        if cause := matches[0].manifest.uncertainty:
+            raise CannotEdit(f"Its autoscaler may not be built as it is written: {cause}.")
+        return matches[0]
+
     def desired_values(self, patch: Patch, scalers: Sequence[HpaPatch]) -> _ByObject:
         """Lists the values to change in a workload and in its autoscalers."""
-        workload = self._catalog.one(patch.namespace, patch.target)
+        workload = self._workload(patch.namespace, patch.target)
+        names = [*(edit.row.workload for edit in patch.edits[:1])]
+        names += (each.name for each in workload.manifest.names)
         desired: _ByObject = defaultdict(dict)
         desired[workload] = for_workload(
             self.cache, workload.manifest, patch, from_file=self._from_file
         )
         for retarget in scalers:
-            scaler = self._catalog.one(patch.namespace, retarget.target, beside=workload)
+            scaler = self._scaler(workload, retarget, names)
             for conversion in retarget.conversions:
                 desired[scaler] |= for_scaler(self.cache, scaler.manifest, conversion)
         if any(desired.values()):
             if len(namespaces := self._namespaces[workload]) > 1:
+                rendered = self.releases.renders(workload)
+                place = workload.build.path if rendered else self._catalog.names([workload])[0]
                 raise CannotEdit(
-                    f"{self._catalog.names([workload])[0]} names no namespace, and fits a workload "
+                    f"{place} names no namespace, and fits a workload "
                     f"in each of {some_of(sorted(namespaces))}. Name one, or give each an overlay."
                 )
             if patch.edits:
-                self._check_scalers(patch, workload, desired)
+                self._check_scalers(patch, self._scalers(workload, patch.namespace, names), desired)
         return {found: each for found, each in desired.items() if each}
 
-    def _check_scalers(self, patch: Patch, workload: BuiltObject, desired: _ByObject) -> None:
+    def _check_scalers(
+        self, patch: Patch, scalers: Iterable[BuiltObject], desired: _ByObject
+    ) -> None:
         """Refuses to change a request under a Utilization target that is not converted too."""
         rows = [edit.row for edit in patch.edits if edit.new]
-        names = [rows[0].workload, *(each.name for each in workload.manifest.names)]
-        for found in self._catalog.scalers(workload, patch.namespace, names):
+        for found in scalers:
             # An edited report, or an HPA that is newer than the report, may lack the conversion.
             scaler, converted = found.manifest, desired.get(found, {})
             kind = scaler.tree.at("spec", "scaleTargetRef", "kind").text or "Deployment"
@@ -243,8 +364,8 @@ class _Planner:
                         if row.role != "init" and metric.container in (None, row.container)
                     ):
                         raise CannotEdit(
-                            f"{scaler.kind.replace(HPA, 'HPA')} {scaler.name} at "
-                            f"{self.cache.location(scaler.written)} scales on a share of the "
+                            f"{scaler.kind.replace(HPA, 'HPA')} {scaler.name} "
+                            f"{whereabouts(self.cache, scaler.written)} scales on a share of the "
                             f"{label(resource)} request, and the report has no conversion for it. "
                             "Give it an AverageValue target first, or leave that request as it is."
                         )
@@ -253,6 +374,8 @@ class _Planner:
         """Returns the splices that set the values in place or, failing that, in a new patch."""
         splices: list[Splice] = []
         for found, each in desired.items():
+            if self.releases.renders(found):
+                continue
             try:
                 splices += ManifestEditor(self.cache, self._users, found).set_values(each).splices()
             except NeedsPatch:
@@ -260,6 +383,14 @@ class _Planner:
                     raise
                 splices += new_patch(overlay, patch_entry(found.manifest, each))
         return _WorkloadEdit(desired, splices)
+
+    def edit_values(self, edits: Mapping[int, _WorkloadEdit]) -> dict[int, list[Splice] | str]:
+        """Edits the values behind whatever Helm renders. Each workload gets splices or a reason."""
+        rendered = {
+            number: {e: values for e, values in edit.desired.items() if self.releases.renders(e)}
+            for number, edit in edits.items()
+        }
+        return self.releases.edit({number: each for number, each in rendered.items() if each})
 
     def _patchable_overlay(self, build: Build) -> YamlNode | None:
         """Returns the folder's own overlay if a patch can be appended to it, or else None."""
@@ -272,6 +403,7 @@ class _Planner:
 
     def advice(self, cause: str, desired: _ByObject) -> tuple[str, str]:
         """Returns what to tell the user who must add a patch by hand, and that patch if any."""
+        desired = {e: values for e, values in desired.items() if not self.releases.renders(e)}
         build = next(iter(desired)).build
         if not build.kustomized:
             return f"{cause} Give it a value of its own there, or change it by hand.", ""
