@@ -259,6 +259,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     # Flagger's copy of it, which serves production. `pods` and `replicas` are then the copy's.
     primary: Owner | None = None
     config_maps_read: tuple[str, ...] = ()  # those of its namespace that were searched for a heap
+    helm_release: str | None = None  # the release that Helm installed it with
 
     @property
     def key(self) -> Owner:

@@ -101,6 +101,7 @@ def of_controller(kind: str, item: Controller) -> Workload:
         max_surge=_max_surge(kind, spec),
         target=None if obstacle else Target(API_VERSIONS[kind], kind, metadata.name),
         change_at=obstacle or patch_targets.after_patching(kind, on_delete=on_delete),
+        helm_release=(metadata.annotations or {}).get("meta.helm.sh/release-name"),
     )
 
 

@@ -284,5 +284,6 @@ def _row(
         current=current.containers[position].resources,
         target=None if container.injected else workload.target,
         notes=(*notes, *where),
+        helm_release=workload.helm_release,
         **figures,
     )

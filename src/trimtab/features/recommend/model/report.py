@@ -44,6 +44,7 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     conversions: tuple[Conversion, ...] = ()  # HPA changes to make before applying `recommended`
     cluster: str | None = None  # a member's name, in a report of several clusters
     heap: Heap | None = None  # of a JVM, Go or Node.js container
+    helm_release: str | None = None  # the release that Helm installed the workload with
 
 
 class Totals(Struct, frozen=True):
