@@ -1,5 +1,7 @@
 """Collects all that a repository deploys, whichever tool deploys it."""
 
+from trimtab.features.apply.logic.gitops.deployments.flux import follow_flux
+from trimtab.features.apply.logic.gitops.deployments.helm_charts import follow_helm_charts
 from trimtab.features.apply.logic.gitops.deployments.model import Deployments
 from trimtab.features.apply.logic.gitops.deployments.repository import Repository
 from trimtab.features.apply.logic.gitops.file_cache import FileCache
@@ -15,5 +17,7 @@ def find_deployments(
     The renderer is used only for a chart whose templates are Argo CD Applications.
     """
     repository, found = Repository(cache), Deployments()
+    found.extend(follow_flux(repository))
+    found.extend(follow_helm_charts(repository, found.folders))
     found.unread += repository.unread
     return found
