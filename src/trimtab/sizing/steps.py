@@ -67,7 +67,12 @@ class ContainerSize:
 
 def minimum_change(resource: Resource, old: float, settings: Settings) -> float:
     """Returns the smallest change of a request that is worth a rollout."""
-    return settings.min_change and max(settings.min_change * old, _MIN_CHANGE[resource])
+    return least_change(resource, old, settings.min_change)
+
+
+def least_change(resource: Resource, old: float, share: float) -> float:
+    """Returns a share of an amount, raised to the least that matters unless the share is zero."""
+    return share and max(share * old, _MIN_CHANGE[resource])
 
 
 def size_container(

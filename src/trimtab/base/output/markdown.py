@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from trimtab.base.output.text import printable
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$]|^[-+=#]|(?<=\d)[.)](?=\s)|:(?=//)|(?<=www)\.")
-_REFERENCE = re.compile(r"[@#](?=\w)")  # would notify a person or link an issue
+# These would notify a person, or make a link. Forges look for them after undoing backslashes.
+_REFERENCE = re.compile(r"[@#!](?=\w)|:(?=//)")
 
 
 def table(lines: Sequence[Sequence[str]], alignment: str) -> str:

@@ -13,7 +13,13 @@ from trimtab.base.errors import InputError
 from trimtab.base.output.text import printable
 from trimtab.cluster.guard.options import GuardOptions
 from trimtab.cluster.options import ClusterOptions
-from trimtab.features.apply.options import ApplyOptions, PauseOptions, UndoOptions
+from trimtab.features.apply.options import (
+    ApplyOptions,
+    FileOptions,
+    PauseOptions,
+    PullRequestOptions,
+    UndoOptions,
+)
 from trimtab.features.recommend.options import ReportOptions
 from trimtab.sizing.options import SizingOptions
 
@@ -23,6 +29,7 @@ if TYPE_CHECKING:
     from trimtab.base.output.layout import Terminal
     from trimtab.cluster.guard.model import Run
     from trimtab.features.apply.workflow.proposal import ApplyProposal
+    from trimtab.features.apply.workflow.pull_requests import PullRequestRun
     from trimtab.features.apply.workflow.request import ApplyRequest
 
 # The undo command names up to this many namespaces, since the user may not be allowed to read all.
@@ -31,6 +38,11 @@ _MOST_NAMED = 3
 _OVERRULES = {
     "report": ["group_jobs_by", "demo", "from_file", "history", "at", *SizingOptions.declared],
     "files": ["mode", "observe", *GuardOptions.declared],
+}
+# Without each of these options, the flags in its list would have no effect.
+_ENABLES = {
+    "files": ["pull_request", *FileOptions.declared],
+    "pull_request": list(PullRequestOptions.declared),
 }
 
 
@@ -42,19 +54,16 @@ def apply(options: ApplyOptions) -> None:
     It needs -n, -A, KIND/NAME or --report. It watches each workload that it changes, and rolls
     back a change that does harm. `trimtab undo` takes a whole run back.
     """
-    from trimtab.features.apply.workflow.request import read_apply_request
-
     yes, dry_run = options.yes, options.dry_run
     _refuse_overruled_flags(options)
-    # An -A in a variable or the config file is meant for the commands that only read.
-    everywhere = is_typed("all_namespaces")
-    with terminal.progress_bar("Reading history") as progress:
-        order = read_apply_request(
-            options, progress, everywhere=everywhere, mode_typed=is_typed("mode")
-        )
-    for note in order.report.notes:  # before the question, as they may decide the answer
-        terminal.warn(note.message)
-    if order.files:
+    if options.pull_request and options.files:
+        from trimtab.features.apply.workflow.pull_requests import pull_requests
+
+        # The token is checked first, since reading the history may take minutes.
+        with pull_requests(options, options.files) as requests:
+            order = _read_request(options)
+            complete = _to_pull_requests(order, requests, options)
+    elif (order := _read_request(options)).files:
         complete = _to_files(order, order.files, yes=yes, dry_run=dry_run)
     else:
         complete = _to_cluster(order, yes=yes, dry_run=dry_run)
@@ -63,11 +72,59 @@ def apply(options: ApplyOptions) -> None:
         sys.exit(EXIT_NOT_MEASURED)
 
 
+def _read_request(options: ApplyOptions) -> "ApplyRequest":
+    from trimtab.features.apply.workflow.request import read_apply_request
+
+    # An -A in a variable or the config file is meant for the commands that only read.
+    everywhere = is_typed("all_namespaces")
+    with terminal.progress_bar("Reading history") as progress:
+        order = read_apply_request(
+            options, progress, everywhere=everywhere, mode_typed=is_typed("mode")
+        )
+    for note in order.report.notes:  # before the question, as they may decide the answer
+        terminal.warn(note.message)
+    return order
+
+
 def _refuse_overruled_flags(options: ApplyOptions) -> None:
+    def typed_flag(names: Sequence[str]) -> str | None:
+        return next((options.declared[name].flag for name in names if is_typed(name)), None)
+
     for name, overruled in _OVERRULES.items():
-        if options.given.get(name) and (typed := next(filter(is_typed, overruled), None)):
-            flag = options.declared[typed].flag
+        # --min-change also says how far an open pull request's figures may drift.
+        unused = [each for each in overruled if not (options.pull_request and each == "min_change")]
+        if options.given.get(name) and (flag := typed_flag(unused)):
             raise InputError(f"{flag} has no effect with --{name}; remove one")
+    for name, enabled in _ENABLES.items():
+        if not options.given.get(name) and (flag := typed_flag(enabled)):
+            needed = options.declared[name].flag
+            raise InputError(f"{flag} has no effect without {needed}; add that, or remove it")
+
+
+def _to_pull_requests(
+    order: "ApplyRequest", requests: "PullRequestRun", options: ApplyOptions
+) -> bool:
+    from trimtab.features.apply.output import file_changes
+    from trimtab.features.apply.output.pull_requests import description, intention, result
+
+    is_saved = "min_change" in order.report.settings and not is_typed("min_change")
+    min_change = order.settings.min_change if is_saved else options.min_change
+    steps = requests.steps(order.report, order.file_settings, min_change)
+    for step in steps:
+        if step.writes:
+            click.echo(file_changes.diff(step.plan) + intention(step, requests.base), err=True)
+        if step.plan.outcomes and (step.writes or not step.plan.complete):
+            terminal.write(description(step, sys.maxsize) + "\n")
+        for remark in step.remarks:
+            terminal.warn(remark)
+    if not (writing := [step for step in steps if step.writes]):
+        terminal.write("No pull request was opened or changed.\n")
+    elif not options.dry_run:
+        confirm("Go ahead?", yes=options.yes)
+        requests.check_unchanged(writing)
+        for step in writing:
+            terminal.write(result(step, requests.carry_out(step).url))
+    return all(step.plan.complete and step.action != "hold" for step in steps)
 
 
 def _to_files(order: "ApplyRequest", folder: "Path", *, yes: bool, dry_run: bool) -> bool:

@@ -8,6 +8,7 @@ from trimtab.cluster.options import ClusterOptions
 from trimtab.features.recommend.options import RecommendOptions
 
 _OBSERVE = DURATION.where(lambda time: time <= DAY, "it is over a day; give a shorter time")
+_FORGE = choice("github", "gitlab", "gitea")
 
 
 class _ConfirmationOptions(Options, title="Confirmation"):
@@ -28,8 +29,9 @@ class PullRequestOptions(Options, title="Pull requests"):
     per_namespace = Switch("Open a pull request for each namespace.")
     remote = Option(text("NAME"), "The Git remote to push to.", "origin")
     base_branch = Option(text("NAME"), "The branch to merge into. Default: the remote's default.")
-    forge = Option(choice("github", "gitlab", "gitea"), "What a self-hosted server runs.")
-    forge_url = Option(text("URL"), "That server's web address, if the remote's URL lacks it.")
+    # These two say where a token goes, so a config file in the repository cannot set them.
+    forge = Option(_FORGE, "What a self-hosted server runs.", flag_only=True)
+    forge_url = Option(text("URL"), "Its web address, if not the remote's.", flag_only=True)
 
 
 class ApplyOptions(

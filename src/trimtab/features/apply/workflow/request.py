@@ -122,7 +122,10 @@ def _selected(report: Report, namespaces: list[str], names: list[Owner]) -> Repo
         if not any(_is_named(row, name) for row in rows):
             raise InputError(f"the report has no {name}; check its kind, name and namespace")
     rows = [row for row in rows if not names or any(_is_named(row, name) for name in names)]
-    return structs.replace(report, containers=tuple(rows))
+    # The settings go on saying which workloads the report covers, as after a scan of just these.
+    scope = {"namespace": namespaces, "workloads": list(map(str, names))}
+    narrowed = {key: each for key, each in scope.items() if each and key in report.settings}
+    return structs.replace(report, containers=tuple(rows), settings=report.settings | narrowed)
 
 
 def _check_unambiguous(report: Report, names: list[Owner]) -> None:
