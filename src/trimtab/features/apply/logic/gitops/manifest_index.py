@@ -30,7 +30,8 @@ class ManifestIndex:
             for trait in _traits_of(manifests[position]):
                 self._positions[trait].add(position)
         self._indexed, self.changed = len(manifests), set()
-        return sorted(min((self._positions[trait] for trait in traits), key=len))
+        fewest = min((self._positions[trait] for trait in traits), key=len)
+        return sorted(fewest)
 
 
 def _traits_of(manifest: Manifest) -> Iterator[Trait]:
