@@ -3,11 +3,14 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import some_of
+from trimtab.features.apply.logic.gitops.deployments.model import Deployments
+from trimtab.features.apply.logic.gitops.deployments.own_patches import OwnPatches
+from trimtab.features.apply.logic.gitops.deployments.reach import Reach
 from trimtab.features.apply.logic.gitops.file_cache import KUSTOMIZATIONS, FileCache
 from trimtab.features.apply.logic.gitops.kustomize import Build, Kustomize, plain_build, references
 from trimtab.features.apply.logic.gitops.manifests import HPA, SCALED_OBJECT, CannotEdit, Manifest
@@ -31,15 +34,14 @@ class BuiltObject(NamedTuple):
     def manifest(self) -> Manifest:
         return self.build.manifests[self.index_in_build]
 
-    def deployed_with(self, other: "BuiltObject") -> bool:
-        return self.build is other.build or not (self.build.kustomized or other.build.kustomized)
-
 
 class Catalog:
     """Indexes the folder's builds. A plain file is parsed only if it mentions one of `names`."""
 
-    def __init__(self, cache: FileCache, names: Collection[str]) -> None:
-        self._cache = cache
+    def __init__(
+        self, cache: FileCache, names: Collection[str], reach: Reach | None = None
+    ) -> None:
+        self._cache, self._reach = cache, reach
         self.folder_kustomization = cache.kustomization_in(cache.files.folder)
         self._unread: dict[str, list[str]] = defaultdict(list)  # unread files, by object name
         self._helm = False
@@ -51,10 +53,20 @@ class Catalog:
             for path in self._reaching_the_folder(listed)
             if cache.kustomization(path).at("kind").text != "Component"
         ]
+        self._deployed = [*map(kustomize.deployed, reach.deployments.folders if reach else ())]
+        # What Argo CD or Flux deploys counts as they build it, and not by itself as well.
+        self._followed = {path for each in self._deployed for path in each.layers}
+        self._followed.update(
+            *(each.deployment.resources for each in self._deployed if each.deployment)
+        )
+        below |= self._followed
         for path in dict.fromkeys(map(cache.files.resolve, cache.files.manifests)):
             if path not in below and posixpath.basename(path) not in KUSTOMIZATIONS:
                 self._add_plain(path, names)
         self.top_level = {each for each in self.builds if each.path not in below}
+        self.top_level.update(self._deployed)
+        self.builds += self._deployed
+        self.own_patches = OwnPatches(cache, self.top_level)
         self._named: dict[str, list[BuiltObject]] = defaultdict(list)
         self._scalers: dict[str, list[BuiltObject]] = defaultdict(list)
         for build in self.builds:
@@ -63,6 +75,19 @@ class Catalog:
                 if each.kind in (HPA, SCALED_OBJECT):
                     scaled = each.tree.at("spec", "scaleTargetRef", "name").text
                     self._scalers[scaled].append(BuiltObject(build, index))
+
+    def rebuilder(self, after: FileCache, deployments: Deployments) -> Callable[[Build], Build]:
+        """Returns a function that builds again from edited files, which deploy `deployments`."""
+        kustomize = Kustomize(after)
+        is_same = len(deployments.folders) == len(self._deployed)
+        folders = dict(zip(self._deployed, deployments.folders, strict=True)) if is_same else {}
+
+        def rebuild(old: Build) -> Build:
+            if old.deployment:
+                return kustomize.deployed(folders[old]) if is_same else Build(old.path)
+            return kustomize.build(old.path) if old.kustomized else plain_build(after, old.path)
+
+        return rebuild
 
     def _references(self) -> dict[str, set[str]]:
         """Maps each kustomization to the files and kustomizations that it lists."""
@@ -106,22 +131,48 @@ class Catalog:
         self, namespace: str, target: Target, beside: BuiltObject | None = None
     ) -> list[BuiltObject]:
         """Returns the best matches for a cluster object. For an HPA, `beside` is its workload."""
-        matches = [
-            each
-            for each in self._named[target.name]
-            if each.manifest.is_a(target)
-            and each.manifest.namespace in ("", namespace)
-            and (each.deployed_with(beside) if beside else self._is_in_folder(each))
-        ]
+        matches = self._defined(namespace, target)
+        if beside:
+            matches = [each for each in matches if self._goes_with(each, beside)]
+        else:
+            if self._reach and any(each.build.deployment for each in matches):
+                matches = [
+                    e for e in matches if e.build.deployment or e.build.path not in self._followed
+                ]
+                matches = self._reach.narrow(matches, lambda each: each.build.deployment)
+            matches = list(filter(self._is_in_folder, matches))
         ranks = [self._rank(each, beside) for each in matches]
         best = max(ranks, default=None)
         return [each for each, rank in zip(matches, ranks, strict=True) if rank == best]
+
+    def _defined(self, namespace: str, target: Target) -> list[BuiltObject]:
+        return [
+            each
+            for each in self._named[target.name]
+            if each.manifest.is_a(target) and each.manifest.namespace in ("", namespace)
+        ]
+
+    def _goes_with(self, scaler: BuiltObject, workload: BuiltObject) -> bool:
+        """Says whether an autoscaler is in a workload's build, or both are plain files."""
+        one, other = scaler.build, workload.build
+        if one is other or one.layers or other.layers:
+            return one is other
+        if (
+            one.deployment
+            and other.deployment
+            and one.deployment.destination != other.deployment.destination
+        ):
+            return False
+        twins = self._named[workload.manifest.name] if one.deployment else ()
+        return not any(e.build is one and e.manifest.kind == workload.manifest.kind for e in twins)
 
     def _is_in_folder(self, found: BuiltObject) -> bool:
         build, manifest = found.build, found.manifest
         if not build.kustomized:  # Without images it is a patch that nothing here lists.
             return any(each.key and each.key.value == "image" for each in manifest.tree.walk())
-        paths = [each.source.path for each in (manifest.written, *manifest.patches) if each.source]
+        nodes = [manifest.written, *manifest.patches]
+        nodes += [build.deployment.declaration] if build.deployment else []
+        paths = [each.source.path for each in nodes if each.source]
         return any(map(self._cache.is_in_folder, [*paths, *build.layers]))
 
     def _rank(self, found: BuiltObject, beside: BuiltObject | None) -> tuple[bool, ...]:
@@ -136,6 +187,11 @@ class Catalog:
     def one(self, namespace: str, target: Target, beside: BuiltObject | None = None) -> BuiltObject:
         """Returns the one built object that matches, or raises CannotEdit if it is not editable."""
         matches, what = self.find(namespace, target, beside), f"{target.kind} {target.name}"
+        if self._reach and not beside:
+            # With no match, what the folder deploys to other clusters explains why.
+            for each in matches or filter(self._is_in_folder, self._defined(namespace, target)):
+                if doubt := self._reach.doubt(each.build.deployment):
+                    raise CannotEdit(doubt)
         if len(matches) > 1:
             raise CannotEdit(
                 f"{what} is defined {len(matches)} times: {some_of(self.names(matches))}. Give "
@@ -151,7 +207,9 @@ class Catalog:
 
     def names(self, found: Iterable[BuiltObject]) -> list[str]:
         return [
-            self._cache.name(each.build.path)
+            each.build.deployment.origin
+            if each.build.deployment
+            else self._cache.name(each.build.path)
             if each.build.kustomized
             else self._cache.location(each.manifest.written)
             for each in found
@@ -171,6 +229,7 @@ class Catalog:
             )
         builds = [beside.build] if beside else self.builds
         in_builds = [source for each in builds for source in each.unread]
+        in_builds += self._reach.deployments.unread if self._reach and not beside else []
         if unread := [*dict.fromkeys([*self._unread[target.name], *in_builds, *self._unread[""]])]:
             parts.append(f"Not read: {some_of(unread, 3)}.")
         if self._helm:
@@ -186,5 +245,5 @@ class Catalog:
             each
             for name in dict.fromkeys(names)
             for each in self._scalers[name]
-            if each.deployed_with(workload) and each.manifest.namespace in ("", namespace)
+            if self._goes_with(each, workload) and each.manifest.namespace in ("", namespace)
         ]

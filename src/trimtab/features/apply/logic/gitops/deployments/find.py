@@ -1,5 +1,6 @@
 """Collects all that a repository deploys, whichever tool deploys it."""
 
+from trimtab.features.apply.logic.gitops.deployments.argo import argo_deployments
 from trimtab.features.apply.logic.gitops.deployments.flux import follow_flux
 from trimtab.features.apply.logic.gitops.deployments.helm_charts import follow_helm_charts
 from trimtab.features.apply.logic.gitops.deployments.model import Deployments
@@ -17,6 +18,7 @@ def find_deployments(
     The renderer is used only for a chart whose templates are Argo CD Applications.
     """
     repository, found = Repository(cache), Deployments()
+    found.extend(argo_deployments(repository, renderer))
     found.extend(follow_flux(repository))
     found.extend(follow_helm_charts(repository, found.folders))
     found.unread += repository.unread

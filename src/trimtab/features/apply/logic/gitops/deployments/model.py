@@ -72,7 +72,7 @@ class HelmRelease:
     destination: Destination = Destination()
     origin: str = ""  # for messages: "Application shop (apps/shop.yaml:1)"
     declaration: YamlNode = ABSENT  # the mapping in which inline values can be added
-    inline_key: str = ""  # the key of `declaration` that would hold them
+    inline_key: str = ""  # the key of `declaration` that would hold them, or keys joined with dots
     uncertainty: str = ""  # why it may not be deployed as described, so that nothing is edited
     kube_version: str = ""
     api_versions: tuple[str, ...] = ()

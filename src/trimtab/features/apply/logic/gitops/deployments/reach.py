@@ -63,7 +63,8 @@ class Reach:
         if not self._ours and not cluster_name:
             self._ours = self._only_cluster(everything)
         elif not self._ours and not any(each.unknown for each in destinations):
-            if destinations <= {Destination()}:
+            anonymous = (each for each in everything if each.destination.is_anonymous)
+            if destinations <= {Destination()} or any(map(self._has_our_name, anonymous)):
                 self._ours = {Destination()}
             else:
                 raise InputError(

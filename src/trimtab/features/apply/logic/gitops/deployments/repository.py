@@ -130,7 +130,7 @@ class Repository:
             return ValuesLayer(name, read_only="is not one YAML mapping", unread=True)
         if values.at("sops", "mac").text:
             return ValuesLayer(name, read_only="is encrypted", unread=True)
-        return ValuesLayer(name, values, path=path)
+        return ValuesLayer(name, self.cache.values(path), path=path)
 
 
 def _plain_url(url: str) -> str:
