@@ -129,9 +129,11 @@ def _to_pull_requests(
 
 def _to_files(order: "ApplyRequest", folder: "Path", *, yes: bool, dry_run: bool) -> bool:
     from trimtab.features.apply.output import file_changes
-    from trimtab.features.apply.workflow.file_writing import write_files
+    from trimtab.features.apply.workflow.file_writing import recover, write_files
     from trimtab.features.apply.workflow.files import plan_files
 
+    if recover(folder, read_only=dry_run):
+        terminal.warn("an earlier run was killed while writing, so its files were restored")
     plan = plan_files(order.report, folder, order.file_settings)
     click.echo(file_changes.diff(plan) + file_changes.headline(plan), err=True)
     if plan.files and not dry_run:

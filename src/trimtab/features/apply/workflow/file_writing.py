@@ -102,7 +102,7 @@ def recover(folder: Path, *, read_only: bool = False) -> int:
                 raise InputError(
                     f"an earlier run was killed while it wrote to {path.parent}; to finish it, run "
                     f"apply with --files {folder if inside else path.parent}, and without "
-                    "--dry-run or --pull-request"
+                    "--dry-run"
                 )
     return restored
 
