@@ -23,6 +23,9 @@ VALUES = {
     "null": ("resources: ~ # mine\n", SET.replace(":", ": # mine", 1)),
     "missing": ("a:\n  b: c\n  # d: e\n", "a:\n  b: c\n  # d: e\n" + SET),
     "after a block scalar": ("a: |\n  b\n", "a: |\n  b\n" + SET),
+    "a kept block scalar": ("a: |+\n  b\n\n", SET + "a: |+\n  b\n\n"),
+    "an empty list": ("resources: []\n", SET),
+    "a comment above {}": ("resources:\n  # mine\n  {}\n", SET.replace(":", ":\n  # mine", 1)),
     "set": (SET.replace("5m", "1"), SET),
 }
 

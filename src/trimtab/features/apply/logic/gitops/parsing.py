@@ -19,6 +19,7 @@ _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _BOM = "\ufeff"
+_DOCUMENT_END = re.compile(r"^ *\.\.\.(?!\S)", re.MULTILINE)
 _NULL_LINE = re.compile(r"^ *(~|null|Null|NULL)(?!\S)", re.MULTILINE)
 
 _Locate = Callable[[int, int], int]  # from a line and a column to an offset in the file
@@ -195,6 +196,8 @@ def _vacancy(source: SourceFile, start: int, end: int) -> YamlNode:
     """Returns a null for a document without content: the one written, or one after the comments."""
     if written := _NULL_LINE.search(source.text, start, end):
         return YamlNode(None, source, *written.span(1))
+    if marker := _DOCUMENT_END.search(source.text, start, end):
+        end = marker.start()
     end = start + len(source.text[start:end].rstrip())
     return YamlNode(None, source, end, end)
 

@@ -206,7 +206,7 @@ def set_values(root: YamlNode, values: Mapping[FieldPath, Data]) -> list[Splice]
 
 
 def _is_set(node: YamlNode) -> bool:
-    return node.value is not None
+    return node.style in ("|", ">") or node.value not in (None, "", [])
 
 
 def new_patch(kustomization: YamlNode, lines: list[str]) -> list[Splice]:
@@ -339,7 +339,18 @@ def _add(mapping: YamlNode, added: dict[str, Data]) -> Iterator[Splice]:
         yield _join_flow(mapping, last.key.start, last.end, added)
     else:
         last, lines = _last_entry(mapping), _style_around(mapping).block(added)
-        yield _lines_below(mapping, last.end, lines, _column(last.key))
+        if _ends_in_block(last.value) and not _survives_lines_below(last.value):
+            first = mapping.entries[0].key
+            margin = _line_end(first, first.start) + " " * _column(first)
+            yield _splice(first, first.start, first.start, margin.join([*lines, ""]))
+        else:
+            yield _lines_below(mapping, last.end, lines, _column(last.key))
+
+
+def _survives_lines_below(node: YamlNode) -> bool:
+    """Says whether a block scalar that ends a value would keep its final line breaks."""
+    written = _text(node)[node.start : node.end]
+    return not re.search(r"[|>]\d?\+", written) and written.rstrip(" ").endswith(("\n", "\r"))
 
 
 def _last_entry(mapping: YamlNode) -> MappingEntry:
@@ -363,7 +374,8 @@ def _fill(empty: YamlNode, data: Data) -> Iterator[Splice]:
     style, after_colon = _style_around(empty), _after_colon(key)
     if isinstance(data, dict | list) and not parent.style and not style.json:
         inset = style.dash if isinstance(data, list) else style.step
-        yield _splice(empty, after_colon, empty.end, "")
+        comments = _text(empty)[after_colon : empty.start].rstrip()
+        yield _splice(empty, after_colon + len(comments), empty.end, "")
         yield _lines_after(empty, empty.end, style.block(data), _column(key) + inset)
     else:
         text = style.flow(data, key.text, _margin(key, key.start) if parent.style else "")
