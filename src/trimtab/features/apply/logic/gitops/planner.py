@@ -11,7 +11,8 @@ from trimtab.base.notes import some_of
 from trimtab.base.resources import RESOURCES, label
 from trimtab.features.apply.logic.gitops.catalog import BuiltObject, Catalog, NotInFolder
 from trimtab.features.apply.logic.gitops.deployments.find import find_deployments
-from trimtab.features.apply.logic.gitops.deployments.model import Deployments
+from trimtab.features.apply.logic.gitops.deployments.model import HelmRelease
+from trimtab.features.apply.logic.gitops.deployments.plain_chart import plain_releases, read_again
 from trimtab.features.apply.logic.gitops.deployments.reach import Reach
 from trimtab.features.apply.logic.gitops.desired import (
     DesiredValues,
@@ -227,14 +228,15 @@ class _Planner:
     ) -> None:
         self.cache, rows = cache, report.containers
 
-        def deployments(files: FileCache) -> Deployments:
-            found = find_deployments(files, settings, renderer)
-            return found
+        def releases(files: FileCache) -> list[HelmRelease]:
+            followed = find_deployments(files, settings, renderer).releases
+            return followed + read_again(files, plain.releases)
 
-        reach = self._reach = Reach(
-            cache, deployments(cache), report.cluster, settings.cluster_name
-        )
-        self.releases = HelmReleases(cache, renderer, reach, lambda e: deployments(e).releases)
+        deployments = find_deployments(cache, settings, renderer)
+        plain = plain_releases(cache, settings, rows, renderer, deployments)
+        deployments.extend(plain)
+        reach = self._reach = Reach(cache, deployments, report.cluster, settings.cluster_name)
+        self.releases = HelmReleases(cache, renderer, reach, releases)
         self._values_first = bool(settings.values)  # The user has said what deploys the cluster.
         self._rendered: set[ClusterObject] = set()  # the workloads to look for in releases
         self._without_helm = ""

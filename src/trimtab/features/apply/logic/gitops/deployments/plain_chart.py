@@ -15,6 +15,7 @@ from trimtab.base.errors import InputError
 from trimtab.base.notes import some_of
 from trimtab.features.apply.logic.gitops.deployments.model import (
     Deployments,
+    Destination,
     HelmRelease,
     ValuesLayer,
 )
@@ -32,7 +33,7 @@ from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.workloads import template_path
 
 _PLACEHOLDER = "xreleasex"  # a release name that shows where a chart puts the real one
-_VALUES_FILE = re.compile(r"(?:.*values.*|values/.*)\.ya?ml")
+_VALUES_FILE = re.compile(r"values.*\.ya?ml$")
 
 
 class _Workload(NamedTuple):
@@ -56,10 +57,10 @@ def plain_releases(
     followed: Deployments,
 ) -> Deployments:
     """Returns the releases of the charts that nothing in `followed` deploys, or of --values."""
-    found, workloads = Deployments(), _reported(rows)
+    repository, found, workloads = Repository(cache), Deployments(), _reported(rows)
     known = {(each.namespace, each.name) for each in followed.releases}
     for chart in _charts(cache, settings, followed):
-        release = _release(cache, settings, chart)
+        release = _release(repository, settings, chart)
         try:
             names = _ReleaseNames(renderer, release).of(workloads, settings.release_name)
         except InputError as error:
@@ -71,11 +72,27 @@ def plain_releases(
             found.unread.append(f"{release.origin} ({names.reason})")
             continue
         found.releases += [
-            replace(release, namespace=namespace, name=name)
+            replace(
+                release,
+                namespace=namespace,
+                name=name,
+                origin=f"release {namespace}/{name} of {release.origin}",
+            )
             for namespace, name in names
             if settings.values or (namespace, name) not in known
         ]
     return found
+
+
+def read_again(cache: FileCache, releases: Sequence[HelmRelease]) -> list[HelmRelease]:
+    """Returns releases of plain charts with the values that their files have in another cache."""
+
+    def layers(release: HelmRelease) -> Iterator[ValuesLayer]:
+        for each in release.layers:
+            yield repository.values_file(each.path) if each.path else each
+
+    repository = Repository(cache)
+    return [replace(each, layers=tuple(layers(each))) for each in releases]
 
 
 def _charts(
@@ -111,32 +128,40 @@ def _parents(path: str) -> Iterator[str]:
         yield (path := parent)
 
 
-def _release(cache: FileCache, settings: FileSettings, chart: ChartReference) -> HelmRelease:
+def _release(repository: Repository, settings: FileSettings, chart: ChartReference) -> HelmRelease:
     """Describes a release of a chart, except for its name and namespace."""
-    repository = Repository(cache)
+    name = repository.cache.name
     release = HelmRelease(
-        name="", namespace="", chart=chart, origin=f"the chart in {cache.name(chart.path)}"
+        name="", namespace="", chart=chart, origin=f"the chart in {name(chart.path)}"
     )
+    if settings.values:
+        *earlier, last = map(repository.values_file, settings.values)
+        cluster = Destination(settings.cluster_name or "")
+        return replace(release, layers=(*map(_shared, earlier), last), destination=cluster)
     defaults = f"{chart.path}/values.yaml"
-    *earlier, last = settings.values or (defaults,)
-    # The values files beside the last one are taken for those of other clusters.
-    folder = posixpath.dirname(last)
+    if repository.cache.files.exists(defaults):
+        release = replace(release, layers=(repository.values_file(defaults),))
     others = [
-        cache.name(path)
-        for path in repository.files_under(folder)
-        if path not in (defaults, last, *earlier)
-        and not path.startswith((f"{chart.path}/charts/", f"{chart.path}/templates/"))
-        and (settings.values or _VALUES_FILE.fullmatch(posixpath.relpath(path, folder)))
+        name(path)
+        for path in repository.files_under(repository.cache.files.folder)
+        if _VALUES_FILE.search(path.removeprefix(repository.top))
+        and path != defaults
+        and _is_for(repository, chart, path)
     ]
-    layers = [*(_shared(repository.values_file(each)) for each in earlier)]
-    release = replace(release, layers=(*layers, repository.values_file(last)))
-    if others and not settings.values:
-        cause = (
-            f"its chart has more values files ({some_of(others)}), so values.yaml may serve other "
-            "clusters too; give this cluster's files with --values"
-        )
-        return replace(release, uncertainty=cause)
-    return release
+    if not others:
+        return release
+    cause = (
+        f"there are more values files ({some_of(others)}), so the chart's own may serve other "
+        "clusters too; give this cluster's files with --values"
+    )
+    return replace(release, uncertainty=cause)
+
+
+def _is_for(repository: Repository, chart: ChartReference, path: str) -> bool:
+    """Says whether a values file may be for a chart, since it is in no other chart or a test."""
+    nearest = next((each for each in _parents(path) if each in repository.cache.files.charts), "")
+    inside = path.removeprefix(nearest).split("/")[1]
+    return nearest in ("", chart.path) and inside not in ("ci", "templates", "tests")
 
 
 def _shared(layer: ValuesLayer) -> ValuesLayer:
