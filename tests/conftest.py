@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.lab.kubelab.tools import bin_dir, go_bin_dir, oldest_bin_dir
+from tests.lab.kubelab.tools import bin_dir, gitops_bin_dir, go_bin_dir, oldest_bin_dir
 
 LAB_FIXTURES = {
     "lab",
@@ -17,6 +17,7 @@ LAB_FIXTURES = {
     "api_server",
     "oldest_api_server",
     "fleet",
+    "gitea",
     "prometheus_with",
     "victoria_with",
 }
@@ -33,6 +34,7 @@ LAB_FOLDERS = {  # Looked up before XDG_CACHE_HOME moves.
     "TRIMTAB_LAB_BIN": bin_dir(),
     "TRIMTAB_LAB_OLDEST_BIN": oldest_bin_dir(),
     "TRIMTAB_LAB_GO_BIN": go_bin_dir(),
+    "TRIMTAB_LAB_GITOPS_BIN": gitops_bin_dir(),
 }
 LAB_VARIABLES = {*LAB_FOLDERS, "TRIMTAB_REQUIRE_LAB"}
 
@@ -74,7 +76,8 @@ def _clean_environment():
     with tempfile.TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
         for name in set(os.environ) - LAB_VARIABLES:
             ours = name.startswith(("TRIMTAB_", "KUBERNETES_SERVICE_", "AWS_"))
-            if ours or name.upper().endswith("_PROXY"):
+            is_token = name in ("GH_TOKEN", "GITHUB_TOKEN", "GITLAB_TOKEN", "GITEA_TOKEN")
+            if ours or is_token or name.upper().endswith("_PROXY"):
                 patch.delenv(name)
         for kind in ("cache", "config", "data"):
             patch.setenv(f"XDG_{kind.upper()}_HOME", str(Path(home, kind)))
@@ -131,6 +134,14 @@ def oldest_api_server(_servers):
 @pytest.fixture(scope="session")
 def fleet(_servers):
     with _servers.fleet() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def gitea():
+    from tests.support.gitea import running_gitea
+
+    with running_gitea() as running:
         yield running
 
 

@@ -149,6 +149,13 @@ def require_program(name: str) -> str:
         _unavailable(str(error))
 
 
+def require_gitops_program(name: str) -> Path:
+    """Returns the path of `gitea` or `kustomize`."""
+    if not (path := tools.gitops_bin_dir() / name).exists():
+        _unavailable(f"{name} is not installed: run `tests/lab/cluster install`")
+    return path
+
+
 @contextlib.contextmanager
 def oldest_programs() -> Iterator[None]:
     """Makes the servers, labs and Helm that start inside it the oldest versions that we support."""

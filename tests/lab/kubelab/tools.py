@@ -32,6 +32,8 @@ DEBIAN_STORES = {"victoria-metrics": "victoria-metrics"}
 DEBIAN_BUILDER = {"buildah": "buildah"}
 # For the tests of heap sizing, which also need Go from conda-forge.
 DEBIAN_RUNTIMES = {"default-jdk-headless": "javac", "nodejs": "node"}
+# For the tests of pull requests.
+DEBIAN_GIT = {"git": "git"}
 SERVICES = {"containerd", "prometheus", "victoria-metrics"}
 SERVICE_POLICY = Path("/usr/sbin/policy-rc.d")
 # The versions of Kubernetes and of Helm. Most tests use only the newest.
@@ -46,6 +48,8 @@ CONDA_PROGRAMS = [
     "kubectl",
     "kubelet",
 ]
+# For the tests of `apply --files`. Program -> its package in conda-forge.
+GITOPS_PROGRAMS = {"gitea": "gitea=1.25", "kustomize": "kustomize=5.8"}
 
 
 def bin_dir() -> Path:
@@ -59,6 +63,11 @@ def oldest_bin_dir() -> Path:
 
 def go_bin_dir() -> Path:
     return _programs_dir("TRIMTAB_LAB_GO_BIN", "go")
+
+
+def gitops_bin_dir() -> Path:
+    """Returns the folder with Gitea and Kustomize."""
+    return _programs_dir("TRIMTAB_LAB_GITOPS_BIN", "gitops")
 
 
 def _programs_dir(variable: str, name: str) -> Path:
@@ -127,7 +136,7 @@ def _install_debian(packages: set[str]) -> None:
 
 def install() -> None:
     packages = DEBIAN_CONTROL | DEBIAN_NODE | DEBIAN_STORES | DEBIAN_BUILDER | DEBIAN_RUNTIMES
-    wanted = set(_missing_debian(packages))
+    wanted = set(_missing_debian(packages | DEBIAN_GIT))
     # The plain busybox package has the same program name, but it cannot run in an empty image.
     if subprocess.run(
         ["dpkg", "-s", "busybox-static"], capture_output=True, check=False
@@ -139,6 +148,9 @@ def install() -> None:
     _install_kubernetes(oldest_bin_dir(), "TRIMTAB_LAB_OLDEST_BIN", *OLDEST)
     if not (go_bin_dir() / "go").exists():
         _install_conda(go_bin_dir(), "TRIMTAB_LAB_GO_BIN", ["go"], ["go-nocgo"])
+    if missing := [name for name in GITOPS_PROGRAMS if not (gitops_bin_dir() / name).exists()]:
+        wanted_packages = list(GITOPS_PROGRAMS.values())
+        _install_conda(gitops_bin_dir(), "TRIMTAB_LAB_GITOPS_BIN", missing, wanted_packages)
 
 
 def _install_kubernetes(folder: Path, variable: str, kubernetes: str, helm: str) -> None:

@@ -8,7 +8,7 @@ import os
 import re
 import ssl
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from email.utils import mktime_tz, parsedate_tz
@@ -50,6 +50,7 @@ class HttpError(SourceError):
         *,
         where: str = "the server",
         body: bytes = b"",
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         advice = "; log in again or check the credentials" if status == 401 else ""
         super().__init__(f"{where} answered {status}: {detail}{advice}")
@@ -57,6 +58,7 @@ class HttpError(SourceError):
         self.detail = detail
         self.retry_after = retry_after
         self.body = body  # unfiltered, so never to be shown
+        self.headers = headers or {}  # unfiltered too
 
 
 class Unreachable(SourceError):
@@ -115,6 +117,7 @@ def http_error(response: aiohttp.ClientResponse, body: bytes) -> HttpError:
         _seconds_to_wait(response.headers.get("Retry-After", "")),
         where=str(response.url.with_query(None)),
         body=body,
+        headers=response.headers,
     )
 
 

@@ -38,7 +38,10 @@ class Forge(Protocol):
     async def default_branch(self) -> str: ...
 
     async def requests_of(self, branch: str) -> list[PullRequest]:
-        """Returns a branch's requests in every state, newest first, and none from a fork."""
+        """Returns a branch's requests in every state, newest first, and none from a fork.
+
+        The forge is asked once for each branch. Later answers add only this object's own changes.
+        """
 
     async def open(self, *, branch: str, base: str, title: str, body: str) -> PullRequest:
         """Opens a request for a pushed branch, or returns the open request that it already has."""
