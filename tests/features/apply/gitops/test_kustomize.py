@@ -231,7 +231,7 @@ UNEDITABLE = {
         ".",
         f"a remote or missing resource of {K}",
     ),
-    "a chart": ({K: "helmCharts: [{name: api}]\n"}, ".", "as from a Helm chart"),
+    "a generator": ({K: "generators: [g.yaml]\n"}, ".", "as from a Helm chart"),
     "a deleted workload": (
         BASE | overlay(inline(patch() + "$patch: delete\n")),
         "prod",

@@ -10,6 +10,7 @@ from tests.features.apply.gitops.folders import NOW, container, conversion, depl
 from tests.features.apply.gitops.test_kustomize import BASE, STAGING, overlay
 from tests.features.recommend.output.samples import report, row
 from trimtab.base.notes import Note
+from trimtab.features.apply.model.file_plan import FilePlan
 from trimtab.features.apply.output.file_changes import diff, summary
 from trimtab.features.recommend.model.report import Cluster
 
@@ -106,3 +107,8 @@ def test_the_diff_hides_the_values_of_its_neighbours(folder):
         "+            memory: 300Mi",
         "         …",
     ]
+
+
+def test_the_notes_of_the_plan_are_shown():
+    plan = FilePlan((), (), notes=("Another version of the chart was rendered.",))
+    assert "**Note:** Another version of the chart was rendered." in summary(report(), plan)

@@ -63,6 +63,7 @@ def summary(report: Report, plan: FilePlan) -> str:
         _conversions(rows),
         _evidence(rows),
         *(f"**Note:** {escape(note.message)}" for note in report.notes),
+        *(f"**Note:** {escape(printable(note))}" for note in plan.notes),
         f"### Left as they are\n\n{unchanged('skipped')}" if having("skipped") else "",
         collapsible("Not in the folder", unchanged("absent")),
         collapsible("To change elsewhere", unchanged("elsewhere")),
