@@ -4,6 +4,8 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from trimtab.base.errors import InputError
@@ -18,6 +20,11 @@ from trimtab.k8s.workloads import Target
 
 _WORDS = re.compile(r"[\w.-]+")
 _WORTH_READING = re.compile(r"\bkind\b")
+_DEPLOYERS = {
+    ("argoproj.io", "Application"),
+    ("argoproj.io", "ApplicationSet"),
+    ("kustomize.toolkit.fluxcd.io", "Kustomization"),
+}
 
 
 class NotInFolder(CannotEdit):
@@ -68,13 +75,16 @@ class Catalog:
         self.builds += self._deployed
         self.own_patches = OwnPatches(cache, self.top_level)
         self._named: dict[str, list[BuiltObject]] = defaultdict(list)
-        self._scalers: dict[str, list[BuiltObject]] = defaultdict(list)
+        # These two are by namespace and name, as thousands of overlays may share one name.
+        self._placed: dict[tuple[str, str], list[BuiltObject]] = defaultdict(list)
+        self._scalers: dict[tuple[str, str], list[BuiltObject]] = defaultdict(list)
         for build in self.builds:
             for index, each in enumerate(build.manifests):
                 self._named[each.name].append(BuiltObject(build, index))
+                self._placed[each.namespace, each.name].append(BuiltObject(build, index))
                 if each.kind in (HPA, SCALED_OBJECT):
                     scaled = each.tree.at("spec", "scaleTargetRef", "name").text
-                    self._scalers[scaled].append(BuiltObject(build, index))
+                    self._scalers[each.namespace, scaled].append(BuiltObject(build, index))
 
     def rebuilder(self, after: FileCache, deployments: Deployments) -> Callable[[Build], Build]:
         """Returns a function that builds again from edited files, which deploy `deployments`."""
@@ -82,10 +92,19 @@ class Catalog:
         is_same = len(deployments.folders) == len(self._deployed)
         folders = dict(zip(self._deployed, deployments.folders, strict=True)) if is_same else {}
 
-        def rebuild(old: Build) -> Build:
+        def build(old: Build) -> Build:
             if old.deployment:
                 return kustomize.deployed(folders[old]) if is_same else Build(old.path)
             return kustomize.build(old.path) if old.kustomized else plain_build(after, old.path)
+
+        def rebuild(old: Build) -> Build:
+            """An object that deploys others may gain a patch, which shows in what it deploys."""
+            new = build(old)
+            if len(new.manifests) != len(old.manifests):
+                return new
+            pairs = zip(old.manifests, new.manifests, strict=True)
+            kept = [was if (was.group, was.kind) in _DEPLOYERS else now for was, now in pairs]
+            return replace(new, manifests=kept)
 
         return rebuild
 
@@ -148,8 +167,9 @@ class Catalog:
     def _defined(self, namespace: str, target: Target) -> list[BuiltObject]:
         return [
             each
-            for each in self._named[target.name]
-            if each.manifest.is_a(target) and each.manifest.namespace in ("", namespace)
+            for written in dict.fromkeys(("", namespace))
+            for each in self._placed[written, target.name]
+            if each.manifest.is_a(target)
         ]
 
     def _goes_with(self, scaler: BuiltObject, workload: BuiltObject) -> bool:
@@ -163,8 +183,10 @@ class Catalog:
             and one.deployment.destination != other.deployment.destination
         ):
             return False
-        twins = self._named[workload.manifest.name] if one.deployment else ()
-        return not any(e.build is one and e.manifest.kind == workload.manifest.kind for e in twins)
+        # A folder that has the same workload is another cluster's, and so is its autoscaler.
+        name, kind = workload.manifest.names[-1], workload.manifest.kind
+        twins = self._placed[name] if one.deployment else ()
+        return not any(each.build is one and each.manifest.kind == kind for each in twins)
 
     def _is_in_folder(self, found: BuiltObject) -> bool:
         build, manifest = found.build, found.manifest
@@ -173,7 +195,7 @@ class Catalog:
         nodes = [manifest.written, *manifest.patches]
         nodes += [build.deployment.declaration] if build.deployment else []
         paths = [each.source.path for each in nodes if each.source]
-        return any(map(self._cache.is_in_folder, [*paths, *build.layers]))
+        return any(map(self._cache.is_in_folder, chain(paths, build.layers)))
 
     def _rank(self, found: BuiltObject, beside: BuiltObject | None) -> tuple[bool, ...]:
         build = found.build
@@ -244,6 +266,7 @@ class Catalog:
         return [
             each
             for name in dict.fromkeys(names)
-            for each in self._scalers[name]
-            if self._goes_with(each, workload) and each.manifest.namespace in ("", namespace)
+            for written in dict.fromkeys(("", namespace))
+            for each in self._scalers[written, name]
+            if self._goes_with(each, workload)
         ]

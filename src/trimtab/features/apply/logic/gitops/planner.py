@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from trimtab.base.errors import InputError
@@ -11,7 +11,7 @@ from trimtab.base.notes import some_of
 from trimtab.base.resources import RESOURCES, label
 from trimtab.features.apply.logic.gitops.catalog import BuiltObject, Catalog, NotInFolder
 from trimtab.features.apply.logic.gitops.deployments.find import find_deployments
-from trimtab.features.apply.logic.gitops.deployments.model import HelmRelease
+from trimtab.features.apply.logic.gitops.deployments.model import Deployments, HelmRelease
 from trimtab.features.apply.logic.gitops.deployments.plain_chart import plain_releases, read_again
 from trimtab.features.apply.logic.gitops.deployments.reach import Reach
 from trimtab.features.apply.logic.gitops.desired import (
@@ -24,7 +24,7 @@ from trimtab.features.apply.logic.gitops.edit_sites import ManifestEditor, Shari
 from trimtab.features.apply.logic.gitops.file_cache import FileCache, ManifestFiles
 from trimtab.features.apply.logic.gitops.helm.output import whereabouts
 from trimtab.features.apply.logic.gitops.helm.releases import ClusterObject, HelmReleases
-from trimtab.features.apply.logic.gitops.kustomize import Build, Kustomize, plain_build
+from trimtab.features.apply.logic.gitops.kustomize import Build
 from trimtab.features.apply.logic.gitops.manifests import HPA, SCALED_OBJECT, CannotEdit, NeedsPatch
 from trimtab.features.apply.logic.gitops.parsing import YamlNode, same
 from trimtab.features.apply.logic.gitops.yaml_edits import Splice, WithNewFlags, new_patch, spliced
@@ -76,7 +76,10 @@ def _splices_by_path(edits: Iterable[_WorkloadEdit]) -> dict[str, list[Splice]]:
 
 
 def _faulty_edits(
-    cache: FileCache, builds: Iterable[Build], edits: Mapping[int, _WorkloadEdit]
+    cache: FileCache,
+    builds: Iterable[Build],
+    edits: Mapping[int, _WorkloadEdit],
+    rebuilder: Callable[[FileCache], Callable[[Build], Build]],
 ) -> set[int]:
     """Rebuilds the edited manifests, and returns the keys of edits that may give a wrong result."""
     edited = _splices_by_path(edits.values())
@@ -85,9 +88,9 @@ def _faulty_edits(
     if broken := {path for path in texts if not _parses(after, path)}:
         return {key for key, edit in edits.items() if edit.paths & broken}
     owners = {found: key for key, edit in edits.items() for found in edit.desired}
-    kustomize, wrong = Kustomize(after), []
+    rebuild, wrong = rebuilder(after), []
     for old in builds:
-        new = kustomize.build(old.path) if old.kustomized else plain_build(after, old.path)
+        new = rebuild(old)
         for index, before in enumerate(old.manifests):
             found = BuiltObject(old, index)
             desired = edits[owners[found]].desired[found] if found in owners else {}
@@ -138,7 +141,7 @@ def plan(
             skipped[number] = "absent" if absent else "skipped", str(error), ""
     cache = planner.cache
     while any(each.splices for each in planned.values()) and (
-        blamed := _faulty_edits(cache, planner.deployed, planned)
+        blamed := _faulty_edits(cache, planner.deployed, planned, planner.rebuilder)
     ):
         for number in blamed:
             skipped[number] = "skipped", _CHECK_FAILED, ""
@@ -237,6 +240,7 @@ class _Planner:
         deployments.extend(plain)
         reach = self._reach = Reach(cache, deployments, report.cluster, settings.cluster_name)
         self.releases = HelmReleases(cache, renderer, reach, releases)
+        self._deployments = lambda files: find_deployments(files, settings, renderer)
         self._values_first = bool(settings.values)  # The user has said what deploys the cluster.
         self._rendered: set[ClusterObject] = set()  # the workloads to look for in releases
         self._without_helm = ""
@@ -244,7 +248,7 @@ class _Planner:
         targets = {(row.namespace, row.target): None for row in rows if row.target}
         names = {target.name for _, target in targets} | {row.workload for row in rows}
         names |= {each.target.name for row in rows for each in row.conversions}
-        catalog = self._catalog = Catalog(cache, names)
+        catalog = self._catalog = Catalog(cache, names, reach)
         # The report shows what else is deployed: a base by itself, or one file in two namespaces.
         self._namespaces: dict[BuiltObject, list[str]] = defaultdict(list)
         for namespace, target in targets:
@@ -254,6 +258,12 @@ class _Planner:
         self.deployed = [build for build in catalog.builds if build in direct]
         found_all = (BuiltObject(b, n) for b in self.deployed for n in range(len(b.manifests)))
         self._users = SharingIndex(cache, catalog, found_all)
+
+    def rebuilder(self, after: FileCache) -> Callable[[Build], Build]:
+        has_folders = self._reach.deployments.folders
+        return self._catalog.rebuilder(
+            after, self._deployments(after) if has_folders else Deployments()
+        )
 
     def render_releases(self, workloads: Sequence[ClusterObject]) -> None:
         """Renders the Helm releases, if there are workloads that no manifest defines."""
@@ -381,9 +391,13 @@ class _Planner:
             try:
                 splices += ManifestEditor(self.cache, self._users, found).set_values(each).splices()
             except NeedsPatch:
-                if not (overlay := self._patchable_overlay(found.build)):
+                entry = patch_entry(found.manifest, each)
+                if overlay := self._patchable_overlay(found.build):
+                    splices += new_patch(overlay, entry)
+                elif added := self._catalog.own_patches.add(found.build, entry):
+                    splices += added
+                else:
                     raise
-                splices += new_patch(overlay, patch_entry(found.manifest, each))
         return _WorkloadEdit(desired, splices)
 
     def edit_values(self, edits: Mapping[int, _WorkloadEdit]) -> dict[int, list[Splice] | str]:
@@ -409,6 +423,11 @@ class _Planner:
         build = next(iter(desired)).build
         if not build.kustomized:
             return f"{cause} Give it a value of its own there, or change it by hand.", ""
+        if build.deployment:
+            return (
+                f"{cause} Give {build.deployment.origin} an overlay or patches that no other "
+                "uses, within the folder given to --files, or change it by hand."
+            ), ""
         if build not in self._catalog.top_level:
             return f"{cause} Give this cluster an overlay of its own, or change it by hand.", ""
         other = len(build.layers) > 1 and build.path != self._catalog.folder_kustomization
