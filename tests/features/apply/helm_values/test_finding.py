@@ -103,7 +103,9 @@ def test_a_preset_is_written_out(folder):
         "requests": {"cpu": "1", "memory": "1Gi", "ephemeral-storage": "50Mi"},
         "limits": {"cpu": "2", "ephemeral-storage": "2Gi"},
     }
-    template = deployment(sized_by(f".Values.resources | default (fromJson `{json.dumps(preset)}`)"))
+    template = deployment(
+        sized_by(f".Values.resources | default (fromJson `{json.dumps(preset)}`)")
+    )
     folder.write(release(template, defaults="resourcesPreset: large\nresources: {}\n"))
     preset["requests"]["memory"] = "300Mi"
     changed = folder.apply(row(now="1 1Gi 2 -", then="1 300Mi 2 -"))
@@ -171,4 +173,6 @@ def test_a_shared_key_is_left_if_others_need_another_size(folder, others):
 
 def test_a_figure_that_the_template_fixes_is_left(folder):
     reason = folder.write(release(deployment(), values=NOW)).refusal(row())
-    assert "No value of the chart was found to set resources.requests.cpu of container app" in reason
+    assert (
+        "No value of the chart was found to set resources.requests.cpu of container app" in reason
+    )

@@ -34,7 +34,9 @@ def with_checksum(template):
 
 
 def test_what_differs_between_any_two_renders_is_tolerated(folder, renders):
-    random = "a: {{ randAlphaNum 20 }}\n  b: {{ now | quote }}\n  c: {{ genPrivateKey `ecdsa` | quote }}"
+    random = (
+        "a: {{ randAlphaNum 20 }}\n  b: {{ now | quote }}\n  c: {{ genPrivateKey `ecdsa` | quote }}"
+    )
     job = deployment(name="once-{{ randAlpha 8 | lower }}", kind="Job", version="batch/v1")
     plan = folder.write(release(API, SECRET.format(random), job, values=NOW)).plan(row())
     assert [each.after for each in plan.files] == [THEN]

@@ -16,6 +16,7 @@ _BLOCK_KEY = re.compile(r"resources?$|^resources?(?!Preset)[A-Z_]", re.IGNORECAS
 _FIGURE_KEY = re.compile(r"cpu|mem|^ram|Ram|request|limit", re.IGNORECASE)
 _SWITCH_KEY = re.compile(r"enabled?$|percent|utili[sz]ation|history|backoff", re.IGNORECASE)
 _SCALING_KEY = re.compile(r"min|max|target|average|value|cpu|mem|threshold", re.IGNORECASE)
+_BOUND_KEY = re.compile(r"^(min|max)(Replica\w*)?$")
 # A marker in such a key could make a template loop that many times.
 _COUNT_KEY = re.compile(r"replica|count|shards|nodes|instances|port", re.IGNORECASE)
 _FREE_FORM_KEY = re.compile(r"(annotations|labels|selector|env|vars|affinity|context)$", re.I)
@@ -71,7 +72,9 @@ def likely_keys(
             blocks.append(path[:-1])
         elif _BLOCK_KEY.search(key):
             blocks.append(path)
-        elif _FIGURE_KEY.search(key) and not _SWITCH_KEY.search(key):
+        elif (_FIGURE_KEY.search(key) and not _SWITCH_KEY.search(key)) or (
+            sought.scaling and _BOUND_KEY.search(key)
+        ):
             scalars.append(path)
         elif path[-2:-1] == ("resources",):
             blocks.append(path)
@@ -108,7 +111,7 @@ def unlikely_keys(
 def _may_give(path: FieldPath, text: str, sought: SoughtFigures) -> bool:
     """Says whether a value is one of the sought figures, and unlikely to be so by chance."""
     key = str(path[-1]) if path else ""
-    if text in sought.scaling and _SCALING_KEY.search(key):
+    if text and text in sought.scaling and _SCALING_KEY.search(key):
         return True
     if not FIGURE.fullmatch(text) or _COUNT_KEY.search(key) or text in ("0", "1"):
         return False

@@ -147,7 +147,9 @@ def _in_unit(value: str, unit: str, values: YamlNode, key: CandidateKey) -> str:
     """Returns the value to write for a figure, to which the template may add a unit."""
     old = values.at(*key.path)
     if not unit:
-        return value
+        # A schema may demand a string, which a whole number of cores would no longer be.
+        in_millicores = not old.style and old.text.endswith("m")
+        return f"{value}000m" if in_millicores and value.isdigit() else value
     try:
         number = f"{Decimal(_amount(value)) / _amount(f'1{unit}'):f}"
     except InputError:

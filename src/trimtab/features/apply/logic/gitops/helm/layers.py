@@ -18,9 +18,10 @@ from trimtab.features.apply.logic.gitops.helm.values import (
     leaves,
     parameter_path,
     with_layer,
+    yaml_in_strings,
 )
 from trimtab.features.apply.logic.gitops.manifests import CannotEdit
-from trimtab.features.apply.logic.gitops.parsing import ABSENT, FieldPath, YamlNode
+from trimtab.features.apply.logic.gitops.parsing import ABSENT, FieldPath, YamlNode, put
 from trimtab.features.apply.logic.gitops.yaml_edits import (
     NULL,
     CannotSplice,
@@ -120,13 +121,19 @@ class ValuesEditor:
             self._below[layer] = YamlNode({}) if is_chart_default(release, layer) else self.values
             self.values = with_layer(self.values, layer)
             self.own_values = with_layer(self.own_values, layer)
+        self.strings = yaml_in_strings(self.values)
+        for path, inner in self.strings.items():
+            self.values = put(self.values, path, inner)
 
     def splices(self, new: NewValues) -> list[Splice]:
         """Returns the splices that set the values, or raises CannotEdit."""
         changes: dict[_Place, dict[FieldPath, Data]] = defaultdict(dict)
         for path, value in new.items():
-            place = self._place_for(path)
-            self._add(changes[place], place, path, value)
+            if string := next((e for e in self.strings if path[: len(e)] == e), None):
+                changes[self._place_in_string(string)][path[len(string) :]] = value
+            else:
+                place = self._place_for(path)
+                self._add(changes[place], place, path, value)
         splices: list[Splice] = []
         for place, each in changes.items():
             try:
@@ -189,6 +196,15 @@ class ValuesEditor:
         raise CannotEdit(
             f"{places[0].layer.name} {verb} {dotted(path)}, and {obstacles[places[0]]}. {advice}"
         )
+
+    def _place_in_string(self, path: FieldPath) -> _Place:
+        place = self._place_for(path)
+        if not place.node.at(*place.inside(path)).text:
+            raise CannotEdit(
+                f"{dotted(path)} is one text, which cannot be overridden in part. Copy it into "
+                f"{place.layer.name}, and run this again."
+            )
+        return _Place(place.layer, self.strings[path], path)
 
     def _obstacle(self, place: _Place, path: FieldPath) -> str:
         if place.layer.read_only:

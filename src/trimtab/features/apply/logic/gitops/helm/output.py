@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trimtab.base.errors import InputError
 from trimtab.features.apply.logic.gitops.deployments.model import HelmRelease
 from trimtab.features.apply.logic.gitops.file_cache import FileCache
-from trimtab.features.apply.logic.gitops.kustomize import Build, _Layer
+from trimtab.features.apply.logic.gitops.kustomize import Build, Kustomize
 from trimtab.features.apply.logic.gitops.manifests import Manifest, objects_in
 from trimtab.features.apply.logic.gitops.parsing import FieldPath, SourceFile, YamlNode, parse
 
@@ -67,7 +67,7 @@ class ReleaseOutput:
                 self.other_documents.append(each)
         for config in release.post_renderers:
             written = next((each.source for each in config.walk() if each.source), None)
-            _Layer(cache, self.build, written.path if written else "/", config).transform()
+            Kustomize(cache).apply(self.build, written.path if written else "/", config)
         self.named: dict[ObjectName, list[Manifest]] = defaultdict(list)
         for manifest in self.build.manifests:
             self.named[ObjectName.of(manifest)].append(manifest)

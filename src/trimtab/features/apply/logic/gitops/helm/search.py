@@ -51,6 +51,16 @@ _MOST_MARKER_RENDERS = 24  # for one release, however many markers its templates
 _MOST_FALLBACKS = 2  # searches for a more specific key
 
 
+class _SideEffects(CannotEdit):
+    """A trial of an edit has changed fields that should stay as they are."""
+
+    def __init__(self, output: ReleaseOutput, effects: Sequence[proof.OutputDifference]) -> None:
+        self.fields = [*dict.fromkeys(each.field for each in effects)]
+        names = some_of([*dict.fromkeys(map(output.describe, self.fields))], 3)
+        harm = ", which would restart its pods" * all(each.is_checksum for each in effects)
+        super().__init__(f"A trial of the edit also changed {names}{harm}. Change it by hand.")
+
+
 class ValuesSearch:
     """Edits one release. Workloads are known by the numbers that `wanted` gives them."""
 
@@ -119,7 +129,7 @@ class ValuesSearch:
                 else:
                     sizes.add(text)
                     containers.add(self._output.tree(field.owner).at(*field.path[:-3], "name").text)
-        return SoughtFigures(containers, sizes, scaling - {""}, sorted(flags))
+        return SoughtFigures(containers, sizes, scaling, sorted(flags))
 
     def _hides_users_keys(self, keys: Iterable[CandidateKey], found: KeyMap) -> bool:
         """Says whether a marker at an unset key may have overridden the key that the user sets."""
@@ -142,7 +152,8 @@ class ValuesSearch:
             if not (batch := batches.pop(0)):
                 continue
             self._marker_renders += 1
-            layer = overriding(self._editor.values, {key.path: key.marker(n) for n, key in batch})
+            markers = {key.path: key.marker(number) for number, key in batch}
+            layer = overriding(self._editor.values, markers, self._editor.strings)
             values = (*self._request.values, as_text(layer))
             text = yield self._request._replace(values=values, check_schema=False)
             if isinstance(text, str):
@@ -159,8 +170,22 @@ class ValuesSearch:
             return
         groups = _sharing_keys(proposed)
         for group in groups:
-            if len(groups) == 1 or (problem := (yield from self._prove(group))):
-                self._refuse(group, CannotEdit(problem))
+            if len(groups) > 1:
+                problem = yield from self._prove(group)
+            if problem and (holding := self._holding_followers(found, problem)):
+                held = {number: holding | new for number, new in group.items()}
+                problem = problem if (yield from self._prove(held)) else None
+            if problem:
+                self._refuse(group, problem)
+
+    def _holding_followers(self, found: KeyMap, problem: CannotEdit) -> NewValues:
+        """Returns values that keep containers as they are, if those only followed an edited key."""
+        fields = problem.fields if isinstance(problem, _SideEffects) else []
+        present = {field: self._output.at(field).text or None for field in fields}
+        try:
+            return found.new_values(present, self._output, self._editor.values)
+        except CannotEdit:
+            return {}
 
     def _propose(self, found: KeyMap) -> dict[int, NewValues]:
         proposed: dict[int, NewValues] = {}
@@ -206,23 +231,24 @@ class ValuesSearch:
                     splices += self._editor.patch_splices(self._output.at(field), value)
         return splices
 
-    def _prove(self, proposed: Mapping[int, NewValues]) -> Steps[str]:
+    def _prove(self, proposed: Mapping[int, NewValues]) -> Steps[CannotEdit | None]:
         """Keeps these edits if they are right together with the earlier ones, or says why not."""
         try:
             splices = self._splices(self._values | dict(proposed))
         except CannotEdit as error:
-            return str(error)
+            return error
         release = yield splices
         if release is None:
-            return "A trial of the edit made the values unreadable. Change them by hand."
+            return CannotEdit("A trial of the edit made the values unreadable. Change it by hand.")
         text = yield render_request(release, self._request.namespace)
         if isinstance(text, HelmFailure):
-            return f"Helm refuses the new values: {text.reason.rstrip('.')}. Change them by hand."
+            cause = text.reason.rstrip(".")
+            return CannotEdit(f"Helm refuses the new values: {cause}. Change them by hand.")
         before, after = self._output, ReleaseOutput(self._cache, release, text)
         wanted = self._all_wanted(proposed)
         if missed := proof.missed(after, wanted):
             field = before.describe(missed[0])
-            return f"A trial of the edit did not give {field} its new value. Change it by hand."
+            return CannotEdit(f"A trial of the edit did not set {field}. Change it by hand.")
         if effects := proof.side_effects(before, after, wanted):
             # This render comes last, so that any time in the output has moved on here too.
             again = yield self._request._replace(
@@ -232,12 +258,10 @@ class ValuesSearch:
                 output = ReleaseOutput(self._cache, self.release, again)
                 effects = proof.unexplained(effects, before, output)
         if effects:
-            fields = some_of([*dict.fromkeys(before.describe(e.field) for e in effects)], 3)
-            harm = ", which would restart its pods" if effects[0].is_checksum else ""
-            return f"A trial of the edit also changed {fields}{harm}. Change it by hand."
+            return _SideEffects(before, effects)
         self._values |= proposed
         self.splices = splices
-        return ""
+        return None
 
 
 def _halves(batch: list[tuple[int, CandidateKey]]) -> list[list[tuple[int, CandidateKey]]]:

@@ -1,9 +1,10 @@
 """Merges a release's values as Helm does, and turns them into a request to render."""
 
+import contextlib
 import json
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from trimtab.base.errors import InputError
 from trimtab.features.apply.logic.gitops.deployments.model import (
@@ -17,12 +18,15 @@ from trimtab.features.apply.logic.gitops.parsing import (
     YamlNode,
     decode,
     parse,
+    parse_inline,
     put,
 )
+from trimtab.features.apply.logic.gitops.yaml_edits import YamlStyle, as_data
 from trimtab.features.apply.model.rendering import ChartReference, HelmChart, RenderRequest
 
 _PLAIN = re.compile(r"[+-]?[\w.][\w.+-]*", re.ASCII)  # Any other scalar can only be a string.
 _TYPED_BY_SET = re.compile(r"true|false|0|-?[1-9]\d*", re.IGNORECASE)
+_CONTAINER_TEXT = re.compile(r"^[ -]*(resources|requests|limits|image):", re.MULTILINE)
 _STEP = re.compile(r"\[(\d{1,5})\]|((?:\\.|[^.\[\\])+)")
 
 
@@ -77,14 +81,32 @@ def above_lists(path: FieldPath) -> FieldPath:
     return path[: next((n for n, step in enumerate(path) if isinstance(step, int)), len(path))]
 
 
-def overriding(values: YamlNode, changes: Mapping[FieldPath, YamlNode]) -> YamlNode:
-    """Returns a layer that makes these changes to the values."""
+def yaml_in_strings(values: YamlNode) -> dict[FieldPath, YamlNode]:
+    """Parses the block scalars that hold containers or resources, which some charts take so."""
+    found = {}
+    for path, node in leaves(values):
+        if node.style == "|" and node.source and _CONTAINER_TEXT.search(node.text):
+            with contextlib.suppress(InputError):
+                documents = parse_inline(node)
+                if len(documents) == 1 and not documents[0].text:
+                    found[path] = documents[0]
+    return found
+
+
+def overriding(
+    values: YamlNode, changes: Mapping[FieldPath, YamlNode], strings: Collection[FieldPath] = ()
+) -> YamlNode:
+    """Returns a layer that makes these changes. The values at `strings` are written as text."""
     layer = YamlNode({})
     for path, value in changes.items():
-        start = above_lists(path)
+        start = above_lists(next((each for each in strings if path[: len(each)] == each), path))
         if start != path and layer.at(*start) is ABSENT:
             layer = put(layer, start, values.at(*start))
         layer = put(layer, path, value)
+    for path in strings:
+        if (node := layer.at(*path)) is not ABSENT:
+            text = "".join(f"{line}\n" for line in YamlStyle().block(as_data(node)))
+            layer = put(layer, path, YamlNode(text, style='"'))
     return layer
 
 
