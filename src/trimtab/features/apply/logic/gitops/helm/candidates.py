@@ -21,7 +21,7 @@ _BOUND_KEY = re.compile(r"^(min|max)(Replica\w*)?$")
 _COUNT_KEY = re.compile(r"replica|count|shards|nodes|instances|port", re.IGNORECASE)
 _FREE_FORM_KEY = re.compile(r"(annotations|labels|selector|env|vars|affinity|context)$", re.I)
 _CONTAINER_KEYS = {"image", "resourcesPreset", "securityContext", "containerSecurityContext"}
-_REFERENCE = re.compile(rb"\.Values((?:\.\w+)+)")
+_REFERENCE = re.compile(rb"\.Values((?:\)?\.\w+)+)")
 _FIELD_NAME = re.compile(rb"""[."](\w*(?:[cC]pu|CPU|[mM]em|[rR]esources)\w*)""")
 _KEY_LINE = re.compile(r"( *)(#+ ?)?( *)([\w-]+):(?: |$)")
 _MOST_GUESSES = 5_000
@@ -90,6 +90,7 @@ def unlikely_keys(
         each.decode() for text in _templates(chart) for each in _FIELD_NAME.findall(text)
     )
     parents = [path for path, node in _collections(values) if not set(path) & {"resources", *SIDES}]
+    parents += [path for path in named_keys(chart) if values.at(*path).value is None]
     guesses = [(*path, name) for name in names for path in sorted(parents, key=len)]
     guesses = [each for each in guesses if not _SWITCH_KEY.search(str(each[-1]))][:_MOST_GUESSES]
     blocks = [each for each in guesses if _BLOCK_KEY.search(str(each[-1]))]
@@ -169,7 +170,8 @@ def named_keys(chart: HelmChart) -> list[FieldPath]:
     found: list[FieldPath] = list(_commented(chart.default_values.decode(errors="replace")))
     for name, text in chart.files.items():
         if name.startswith("templates/"):
-            found += (tuple(each.decode().split(".")[1:]) for each in _REFERENCE.findall(text))
+            references = (each.decode().replace(")", "") for each in _REFERENCE.findall(text))
+            found += (tuple(each.split(".")[1:]) for each in references)
     for key, subchart in chart.subcharts.items():
         # A library chart's templates read the values of the chart that calls them.
         is_library = b"type: library" in subchart.files.get("Chart.yaml", b"")

@@ -59,12 +59,15 @@ class KeyMap:
         """Returns the values that give one workload its wanted fields, or raises CannotEdit."""
         new: NewValues = {}
         kept: NewValues = {}
+        first: dict[FieldPath, RenderedField] = {}
         for field, value in wanted.items():
             for path, text in self._values_for(field, value, output, values):
-                if new.setdefault(path, text) != text and not same_figure(new[path], text):
+                other = first.setdefault(path, field)
+                if not same_figure(new.setdefault(path, text), text):
                     raise CannotEdit(
-                        f"The value {dotted(path)} sets {output.describe(field)} and another "
-                        "figure, which need different sizes. Change the chart, or size it by hand."
+                        f"The value {dotted(path)} sets both {output.describe(other)} and "
+                        f"{output.describe(field)}, which need different sizes, and no more "
+                        "specific value was found. Choose one size for both by hand."
                     )
             for key in self._keys.get(field, ()):
                 kept |= _written_out(key, field, output, values)

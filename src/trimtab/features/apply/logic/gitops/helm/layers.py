@@ -89,10 +89,10 @@ class _Place(NamedTuple):
     layer: ValuesLayer
     node: YamlNode
     prefix: FieldPath = ()  # the path in the values that `node` stands for
-    new_key: str = ""  # set if the values would go under this key of `node`, which lacks it
+    new_key: FieldPath = ()  # set if the values would go under this key of `node`, which lacks it
 
     def inside(self, path: FieldPath) -> FieldPath:
-        return (self.new_key, *path) if self.new_key else path[len(self.prefix) :]
+        return (*self.new_key, *path) if self.new_key else path[len(self.prefix) :]
 
     def depth(self, path: FieldPath) -> int:
         """Counts the steps of a path that are already written here."""
@@ -234,9 +234,9 @@ class ValuesEditor:
         yield from inline
 
     def _new_inline_values(self) -> Iterator[_Place]:
-        key = self._release.inline_key
-        for part in self._release.declaration.parts if key else ():
-            if part.at(key) is ABSENT:
+        key = tuple(self._release.inline_key.split("."))
+        for part in self._release.declaration.parts if self._release.inline_key else ():
+            if part.at(*key) is ABSENT:
                 yield _Place(ValuesLayer(self._cache.location(part)), part, new_key=key)
 
 

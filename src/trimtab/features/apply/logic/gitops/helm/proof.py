@@ -100,7 +100,9 @@ def _scalars(tree: YamlNode) -> dict[FieldPath, str]:
     return {
         path: node.text
         for path, node in leaves(tree)
-        if node.value is not None or path[-3:-2] == ("resources",)
+        if node.text
+        or (node.value is not None and path[-1:] != ("resources",))
+        or path[-3:-2] == ("resources",)
     }
 
 
