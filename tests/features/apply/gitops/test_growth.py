@@ -50,6 +50,7 @@ LAYOUTS = {
     "new patches": lambda names: one_base(names) | overlay(),
     "components": components,
     "a base each": bases,
+    "an overlay each": tenants,
 }
 
 
