@@ -80,6 +80,8 @@ class Kustomize:
         for position, each in enumerate(build.manifests):
             placed = each.renamed(namespace=each.namespace or folder.default_namespace)
             build.manifests[position] = placed.marked_uncertain(folder.uncertainty)
+        if folder.variables:
+            build.manifests = [*map(folder.variables.applied_to, build.manifests)]
         return build
 
     def apply(

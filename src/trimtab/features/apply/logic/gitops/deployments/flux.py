@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from trimtab.features.apply.logic.gitops.deployments.flux_objects import (
     FLUX_TEXT,
@@ -205,18 +205,16 @@ class _Flux:
                 tree.unread.append(folder)
                 continue
             tree.folders.append(folder)
-            built = self._build(folder, self._variables(cluster, manifest))
+            built = self._build(folder)
             tree.below |= {each.written for each in built}
             pending += [(folder.destination, each, depth + 1) for each in built]
 
-    def _build(
-        self, folder: DeployedFolder, variables: FluxVariables | None = None
-    ) -> list[Manifest]:
-        build = self._kustomize.deployed(folder)
+    def _build(self, folder: DeployedFolder) -> list[Manifest]:
+        build = self._kustomize.deployed(replace(folder, variables=None))
         self._layers |= build.layers
         self._reached |= {node for each in build.manifests for node in _nodes(each)}
         manifests = build.manifests
-        if variables:
+        if variables := folder.variables:
             found = {variables.applied_to(each): (each, variables) for each in manifests}
             self._objects.substituted |= found
             manifests = list(found)
@@ -245,6 +243,7 @@ class _Flux:
             origin=origin,
             declaration=manifest.written.at("spec"),
             uncertainty=uncertainty,
+            variables=self._variables(cluster, manifest),
         )
 
     def _resources(self, folder: str) -> tuple[str, ...]:

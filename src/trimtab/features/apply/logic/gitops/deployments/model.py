@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from trimtab.features.apply.logic.gitops.parsing import ABSENT, YamlNode
+from trimtab.features.apply.logic.gitops.substitution import FluxVariables
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class DeployedFolder:
     # A mapping in the form of a kustomization, applied on top: `patches`, `components` (relative
     # to `path`), `namespace`, `namePrefix`, `nameSuffix`, `commonLabels`, `commonAnnotations`.
     overlay: YamlNode = ABSENT
+    variables: FluxVariables | None = None  # substituted in the objects last of all
     default_namespace: str = ""  # for objects that name none
     destination: Destination = Destination()
     tool: Literal["Argo CD", "Flux"] = "Argo CD"

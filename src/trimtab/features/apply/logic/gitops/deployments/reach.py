@@ -202,7 +202,7 @@ def _paths(deployed: Deployed) -> list[str]:
         paths += [posixpath.normpath(f"{deployed.path}/{each.text}") for each in components]
     else:
         paths = [deployed.chart.path, *(layer.path for layer in deployed.layers)]
-        nodes += [layer.values for layer in deployed.layers]
+        nodes += [node for layer in deployed.layers for node in layer.values.walk()]
     paths += [part.source.path for node in nodes for part in node.parts if part.source]
     return [path for path in paths if path]
 
