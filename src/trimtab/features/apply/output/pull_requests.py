@@ -39,7 +39,8 @@ def description(step: RequestStep, longest: int) -> str:
     """Returns the saving and the evidence, for fewer workloads if all of them would not fit."""
     saving = _saving(step)
     # The summary has the cores and bytes, so the saving adds something only if it has a price.
-    text = (saving if step.report.settings.get("cpu_price") is not None else "") + summary(step.report, step.plan)
+    has_price = step.report.settings.get("cpu_price") is not None
+    text = (saving if has_price else "") + summary(step.report, step.plan)
     shown = [each for each in step.plan.outcomes if each.state == "changed"]
     while len((text := _without_quick_actions(text)).encode()) >= longest:
         text = f"{saving}{headline(step.plan)} The whole account is too long for this page."
