@@ -95,6 +95,18 @@ def test_a_chart_that_offers_only_a_percentage_keeps_its_request(folder):
     assert "of HorizontalPodAutoscaler api, which must change with this workload" in reason
 
 
+def test_a_percentage_gives_way_to_the_charts_list_of_metrics(folder):
+    extra = "{{- with .Values.hpa.metrics }}{{ toYaml . | nindent 2 }}{{ end }}\n"
+    target = hpa()[hpa().index("  - type: Resource") :].replace("60 #", "{{ . }} #")
+    scaler = (
+        f"{HEAD}  metrics:\n{extra}{{{{- with .Values.hpa.targetCPU }}}}\n{target}{{{{ end }}}}"
+    )
+    folder.write(release(API, scaler, values=NOW, defaults="hpa: {targetCPU: 60, metrics: []}"))
+    metrics = yaml.safe_load(converted(METRICS))["metrics"][1:]
+    changed = yaml.safe_load(folder.apply(SCALED)[VALUES])
+    assert changed["hpa"] == {"targetCPU": None, "metrics": metrics}
+
+
 def test_a_tuned_hpa_gets_its_target_and_bounds(folder):
     bounds = "minReplicas: {{ .Values.min | default 1 }}\n  maxReplicas: {{ .Values.max }}"
     values = f"{NOW}{converted(METRICS)}max: 9\n"

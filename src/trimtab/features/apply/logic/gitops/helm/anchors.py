@@ -58,7 +58,7 @@ class _Aliases:
             key, value = entry.key.text, entry.value
             if key == "<<":
                 continue
-            if value.parent is node and value.key is entry.key:
+            if value.start >= entry.key.end:  # An alias stands for an earlier value.
                 self._visit(value, (*path, key))
             elif self._diverges((*path, key), self._written_at.get(value)):
                 self._replace_alias(node, entry, self._below((*path, key)))

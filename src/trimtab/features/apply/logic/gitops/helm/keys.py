@@ -13,15 +13,17 @@ from trimtab.features.apply.logic.gitops.helm.output import ReleaseOutput, Rende
 from trimtab.features.apply.logic.gitops.helm.values import dotted, leaves
 from trimtab.features.apply.logic.gitops.manifests import HPA, SCALED_OBJECT, CannotEdit
 from trimtab.features.apply.logic.gitops.parsing import FieldPath, YamlNode
-from trimtab.features.apply.logic.gitops.yaml_edits import PlainScalar, WithNewFlags
+from trimtab.features.apply.logic.gitops.yaml_edits import Data, PlainScalar, WithNewFlags, as_data
 from trimtab.k8s.runtimes.substitution import substituted
 
 WantedFields = Mapping[RenderedField, str | None]  # None removes the field
-NewValues = dict[FieldPath, str | None]  # by their path in the values; None removes the key
+NewValues = dict[FieldPath, Data]  # by their path in the values; None removes the key
 
 # Markers have six digits, since Helm prints a larger number with an exponent.
 FIRST_MARKER = 700_001
 MARKER = re.compile(r"(?<![\d.])[78]\d{5}(?!\d)")
+_METRICS_KEY = re.compile(r"(metrics|autoscalingTemplate|customRules)$", re.IGNORECASE)
+_PERCENT_KEY = re.compile(r"percent|utili[sz]ation|^target(cpu|mem)", re.IGNORECASE)
 _WHOLE_MARKER = re.compile(r"(?<![\w+/.])[78]\d{5}(?=[A-Za-z]{0,3}(?![\w+/=]))")
 
 
@@ -57,10 +59,12 @@ class KeyMap:
         self, wanted: WantedFields, output: ReleaseOutput, values: YamlNode
     ) -> NewValues:
         """Returns the values that give one workload its wanted fields, or raises CannotEdit."""
-        new: NewValues = {}
-        kept: NewValues = {}
+        new: dict[FieldPath, str | None] = {}
+        kept, converted = self._listed_metrics(wanted, output, values)
         first: dict[FieldPath, RenderedField] = {}
         for field, value in wanted.items():
+            if field in converted:
+                continue
             for path, text in self._values_for(field, value, output, values):
                 other = first.setdefault(path, field)
                 if not same_figure(new.setdefault(path, text), text):
@@ -72,6 +76,28 @@ class KeyMap:
             for key in self._keys.get(field, ()):
                 kept |= _written_out(key, field, output, values)
         return {path: text for path, text in (kept | new).items() if text or values.at(*path).text}
+
+    def _listed_metrics(
+        self, wanted: WantedFields, output: ReleaseOutput, values: YamlNode
+    ) -> tuple[NewValues, WantedFields]:
+        """Moves an HPA's targets from keys that take a percentage to the chart's list of metrics.
+
+        Returns the new values, if the chart has such a list, and the fields that they stand for.
+        """
+        fields = {f: value for f, value in wanted.items() if f.path[:2] == ("spec", "metrics")}
+        for field in (each for each in fields if each.path[-1] == "averageUtilization"):
+            for key in (e for e in self._keys.get(field, ()) if e.path[-1] != field.path[-1]):
+                parent = key.path[:-1]
+                nearby = [(*at, k) for at in (parent, parent[:-1]) for k in values.at(*at).mapping]
+                lists = [each for each in nearby if values.at(*each).value == []]
+                if path := next((e for e in lists if _METRICS_KEY.search(str(e[-1]))), None):
+                    after = output.tree(field.owner).with_values(
+                        {f.path: fields[f] for f in fields}
+                    )
+                    percentages = (k for k in values.at(*parent).mapping if _PERCENT_KEY.search(k))
+                    new: NewValues = {(*parent, each): None for each in percentages}
+                    return new | {path: as_data(after.at("spec", "metrics"))}, fields
+        return {}, {}
 
     def _values_for(
         self, field: RenderedField, value: str | None, output: ReleaseOutput, values: YamlNode

@@ -121,6 +121,7 @@ class ValuesEditor:
             self._below[layer] = YamlNode({}) if is_chart_default(release, layer) else self.values
             self.values = with_layer(self.values, layer)
             self.own_values = with_layer(self.own_values, layer)
+        self._inline = list(self._new_inline_values())
         self.strings = yaml_in_strings(self.values)
         for path, inner in self.strings.items():
             self.values = put(self.values, path, inner)
@@ -158,7 +159,7 @@ class ValuesEditor:
         return list(YamlEdits(values={scalar: value}).splices())
 
     def _add(
-        self, changes: dict[FieldPath, Data], place: _Place, path: FieldPath, value: str | None
+        self, changes: dict[FieldPath, Data], place: _Place, path: FieldPath, value: Data
     ) -> None:
         below, start = self._below.get(place.layer, self.values), above_lists(path)
         if start != path and place.depth(path) <= len(start):  # Helm replaces a list whole.
@@ -220,7 +221,7 @@ class ValuesEditor:
 
     def _places(self, path: FieldPath) -> Iterator[_Place]:
         """Yields the places that could set a value, each overriding those before it."""
-        release, inline = self._release, self._new_inline_values()
+        release, inline = self._release, iter(self._inline)
         for layer in release.layers:
             if layer.path and not layer.values.parts and not layer.read_only:
                 yield _Place(layer, self._cache.values(layer.path))
