@@ -240,7 +240,9 @@ class _Planner:
         deployments.extend(plain)
         reach = self._reach = Reach(cache, deployments, report.cluster, settings.cluster_name)
         self.releases = HelmReleases(cache, renderer, reach, releases)
-        self._deployments = lambda files: find_deployments(files, settings, renderer)
+        self._deployments = functools.partial(
+            find_deployments, settings=settings, renderer=renderer
+        )
         self._values_first = bool(settings.values)  # The user has said what deploys the cluster.
         self._rendered: set[ClusterObject] = set()  # the workloads to look for in releases
         self._without_helm = ""

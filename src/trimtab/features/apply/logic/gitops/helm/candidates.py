@@ -138,8 +138,8 @@ def _keys(
     for path, node in leaves(values) if sought.heap_flags else ():
         for flag in sought.heap_flags:
             hole = re.sub(r"[\d.]+(?=[A-Za-z]*$)", "\0", flag)
-            if flag in node.text and (text := substituted(node.text, flag, hole)):
-                before, _, after = text.partition("\0")
+            if flag in node.text and (marked := substituted(node.text, flag, hole)):
+                before, _, after = marked.partition("\0")
                 found.setdefault(path, CandidateKey(path, before, after.replace("\0", "1")))
     parents = {path[:depth] for path in found for depth in range(len(path))}
     return [each for path, each in found.items() if path not in parents]
@@ -160,7 +160,8 @@ def _collections(node: YamlNode, path: FieldPath = ()) -> Iterator[tuple[FieldPa
     """Yields each mapping that may describe a container or its resources, with its path."""
     if isinstance(node.value, dict):
         yield path, node
-    for key, each in (*node.mapping.items(), *enumerate(node.items)):
+    children: list[tuple[str | int, YamlNode]] = [*node.mapping.items(), *enumerate(node.items)]
+    for key, each in children:
         if not _FREE_FORM_KEY.search(str(key)):
             yield from _collections(each, (*path, key))
 

@@ -79,8 +79,8 @@ class HelmReleases:
             self._render(others, workloads)
 
     def _uses_the_folder(self, release: HelmRelease) -> bool:
-        nodes = [release.declaration, *(layer.values for layer in release.layers)]
-        paths = [part.source.path for node in nodes for part in node.parts if part.source]
+        nodes = [*release.declaration.parts, *(n for e in release.layers for n in e.values.walk())]
+        paths = list({node.source.path for node in nodes if node.source})
         paths += [f"{release.chart.path}/", *(layer.path for layer in release.layers)]
         return any(map(self._cache.is_in_folder, paths))
 
@@ -168,7 +168,8 @@ class HelmReleases:
             }
         sharing = ReleaseSharing(self._cache, self._all if wanted else ())
         defaults_of, named_in = functools.cache(chart_defaults), functools.cache(named_keys)
-        searches, running = {}, {}
+        searches: dict[int, ValuesSearch] = {}
+        running = {}
         for build, workloads in wanted.items():
             release, request, output = self._rendered[build]
             chart = self._renderer.chart(request.chart)
