@@ -178,3 +178,10 @@ def test_a_path_in_another_repository_is_not_this_one_s(folder):
 def test_applications_in_a_kustomization_get_their_patch(folder):
     listed = {"argo/kustomization.yaml": "resources: [eu.yaml, us.yaml]\n"}
     assert list(folder.write(BASE | PRODUCTION | listed).apply(row())) == ["argo/eu.yaml"]
+
+
+def test_a_destination_s_namespace_tells_two_folders_apart(folder):
+    other = application("other", "other", HERE).replace("namespace: shop", "namespace: other")
+    folder.write({"a.yaml": application("shop", "shop", HERE), "b.yaml": other})
+    folder.write({f"{name}/api.yaml": deployment() for name in ("shop", "other")})
+    assert list(folder.apply(row())) == ["shop/api.yaml"]

@@ -12,7 +12,11 @@ from trimtab.features.apply.logic.gitops.deployments.argo_generators import (
     merged,
     sources_of,
 )
-from trimtab.features.apply.logic.gitops.deployments.argo_templates import computed, is_unknown
+from trimtab.features.apply.logic.gitops.deployments.argo_templates import (
+    PLACEHOLDER,
+    computed,
+    is_unknown,
+)
 from trimtab.features.apply.logic.gitops.deployments.model import (
     ChartReference,
     DeployedFolder,
@@ -28,6 +32,8 @@ from trimtab.features.apply.logic.gitops.parsing import ABSENT, YamlNode
 
 _OWN_SERVER = re.compile(r"https://kubernetes\.default(\.svc(\.cluster\.local)?)?(:443)?/?")
 _VARIABLE = re.compile(r"\$(ARGOCD_APP_\w+)|\$\{(ARGOCD_APP_\w+)\}")
+_VENDORED = re.compile(r"/(vendor(ed)?|third[-_]party|upstream)/")
+_PUBLISHED = re.compile(r"^(home|sources|maintainers):", re.MULTILINE)  # in Chart.yaml
 _KUSTOMIZE_FIELDS = (
     "patches",
     "components",
@@ -148,8 +154,10 @@ class Sources:
             layers.append(self._parameters(entries))
         if helm.at("fileParameters").items:
             layers.append(self._file_parameters(helm.at("fileParameters").items, chart))
+        if all(each.read_only for each in layers) and self._is_own_chart(chart.path):
+            layers.insert(0, self._repository.values_file(f"{chart.path}/values.yaml"))
         return HelmRelease(
-            name=name,
+            name=PLACEHOLDER.sub("unknown", name),
             namespace=helm.at("namespace").text or self._namespace,
             chart=chart,
             layers=tuple(layers),
@@ -162,16 +170,27 @@ class Sources:
             api_versions=tuple(each.text for each in helm.at("apiVersions").items),
         )
 
+    def _is_own_chart(self, folder: str) -> bool:
+        """Says whether a chart has a values.yaml, and shows no sign of being a vendored copy."""
+        repository = self._repository
+        return bool(
+            folder
+            and repository.holds(f"{folder}/values.yaml")
+            and not _VENDORED.search(folder.removeprefix(repository.top))
+            and not _PUBLISHED.search(repository.text(f"{folder}/Chart.yaml"))
+        )
+
     def _inline(self, node: YamlNode, name: str) -> ValuesLayer:
+        read_only = "is filled in from a template" if node.read_only else ""
         if not node.text:
-            return ValuesLayer(name, node)
+            return ValuesLayer(name, node, read_only=read_only)
         try:
             values = self._cache.inline_values(node)
         except InputError as error:
             return ValuesLayer(name, read_only=f"cannot be read ({error})", unread=True)
         if not isinstance(values.value, dict | None):
             return ValuesLayer(name, read_only="is not a YAML mapping", unread=True)
-        return ValuesLayer(name, values, read_only="is filled in from a template" * node.read_only)
+        return ValuesLayer(name, values, read_only=read_only)
 
     def _parameters(self, entries: list[YamlNode]) -> ValuesLayer:
         parameters = []

@@ -194,6 +194,10 @@ def _dig(*arguments: Any) -> Any:
     return default if (found := _index(tree, *steps)) is ABSENT else found
 
 
+def _default(default: Any, value: Any) -> Any:
+    return value if _is_true(value) else default
+
+
 def _printf(form: str, *texts: str) -> str:
     first, *rest = re.split("%[svd]", form)
     return first + "".join(text + after for text, after in zip(texts, rest, strict=True))
@@ -203,7 +207,7 @@ _ON_TEXT: dict[str, Callable[..., Any]] = {
     "base": posixpath.basename,
     "contains": lambda part, text: part in text,
     "dir": posixpath.dirname,
-    "eq": lambda one, *others: one in others,
+    "eq": lambda *texts: texts[0] in texts[1:],
     "hasPrefix": lambda prefix, text: text.startswith(prefix),
     "lower": str.lower,
     "ne": lambda one, other: one != other,
@@ -220,11 +224,11 @@ _ON_TEXT: dict[str, Callable[..., Any]] = {
 }
 _ON_VALUES: dict[str, Callable[..., Any]] = {
     "and": lambda *values: next((each for each in values if not _is_true(each)), values[-1]),
-    "default": lambda default, value: value if _is_true(value) else default,
+    "default": _default,
     "dig": _dig,
-    "hasKey": lambda tree, key: _index(tree, key) is not ABSENT,
+    "hasKey": lambda *arguments: _index(*arguments) is not ABSENT,
     "index": _index,
-    "not": lambda value: not _is_true(value),
+    "not": lambda *values: not _is_true(*values),
     "or": lambda *values: next(filter(_is_true, values), values[-1]),
 }
 _FUNCTIONS = _ON_TEXT.keys() | _ON_VALUES.keys()

@@ -1,6 +1,9 @@
 """Collects all that a repository deploys, whichever tool deploys it."""
 
 from trimtab.features.apply.logic.gitops.deployments.argo import argo_deployments
+from trimtab.features.apply.logic.gitops.deployments.chart_defaults import (
+    with_shared_defaults_read_only,
+)
 from trimtab.features.apply.logic.gitops.deployments.flux import follow_flux
 from trimtab.features.apply.logic.gitops.deployments.helm_charts import follow_helm_charts
 from trimtab.features.apply.logic.gitops.deployments.model import Deployments
@@ -21,5 +24,6 @@ def find_deployments(
     found.extend(argo_deployments(repository, renderer))
     found.extend(follow_flux(repository))
     found.extend(follow_helm_charts(repository, found.folders))
+    found.releases = with_shared_defaults_read_only(repository, found.releases)
     found.unread += repository.unread
     return found
