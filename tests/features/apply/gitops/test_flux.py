@@ -13,6 +13,8 @@ from tests.features.apply.gitops.flux_files import (
     sync,
     text,
 )
+from tests.features.apply.gitops.folders import deployment
+from tests.features.recommend.output.samples import row
 from trimtab.features.apply.logic.gitops.deployments.model import ChartReference
 
 
@@ -87,10 +89,8 @@ def test_a_path_without_a_kustomization_is_searched_down_to_the_first_one(folder
             "apps/two/unlisted.yaml": release("three"),
         }
     )
-    assert [e for e in places(folder) if e[0]] == [
-        ("prod", "other", "two"),
-        ("prod", "shop", "one"),
-    ]
+    deployed = found(folder).folders[-1].resources
+    assert deployed == (f"{folder.root}/apps/deep/er/one.yml", f"{folder.root}/apps/two")
 
 
 def test_a_patch_of_child_kustomizations_reaches_their_releases(folder):
@@ -203,3 +203,21 @@ def test_each_kind_of_source_gives_its_chart(folder):
     pushed = ChartReference(name="web", repository="oci://example.com/a", version="1.0.0+b")
     own = ChartReference(name="web", path=f"{folder.root}/charts/web")
     assert [each.chart for each in found(folder).releases] == [indexed, indexed, pushed, own, own]
+
+
+def test_an_app_that_is_switched_off_does_not_make_a_second_cluster(folder):
+    folder.write(
+        {
+            "clusters/prod/apps.yaml": sync("./apps"),
+            "apps/kustomization.yaml": text(resources=["on.yaml"]),
+            "apps/on.yaml": release("a"),
+            "apps/off.yaml": release("b"),
+        }
+    )
+    assert places(folder) == [("prod", "shop", "a"), ("prod", "shop", "b")]
+
+
+def test_a_manifest_that_two_clusters_share_is_patched_in_the_kustomization_of_one(folder):
+    files = {f"clusters/{name}/apps.yaml": sync("./apps") for name in ("prod", "qa")}
+    folder.write(files | {"apps/api.yaml": deployment(namespace="shop")})
+    assert list(folder.apply(row(), at="clusters/qa")) == ["clusters/qa/apps.yaml"]

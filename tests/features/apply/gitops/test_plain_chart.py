@@ -37,8 +37,9 @@ def test_the_release_is_found_from_the_name_of_the_workload(folder, template, wo
 
 
 def test_the_release_that_the_report_names_is_used(folder):
-    folder.write(chart(name="{{ .Release.Name | trunc 3 }}"))
-    assert changes(folder, row(helm_release="apiary")) == {"charts/web/values.yaml": THEN}
+    folder.write(chart(name='{{ printf "%s-web" .Release.Name | trunc 16 }}'))
+    cut_short = row("a-very-long-name", helm_release="a-very-long-name-indeed")
+    assert changes(folder, cut_short) == {"charts/web/values.yaml": THEN}
 
 
 def test_a_workload_of_another_release_is_not_taken_for_the_charts(folder):
@@ -74,3 +75,8 @@ def test_a_chart_outside_the_folder_is_named_with_the_flag(folder, tmp_path):
         changes(folder, row(), values=["mine.yaml"])
     charts = (("web", f"{tmp_path}/elsewhere/charts/web"),)
     assert changes(folder, row(), values=["mine.yaml"], charts=charts) == {"mine.yaml": THEN}
+
+
+def test_a_release_that_is_named_after_one_chart_is_not_taken_for_anothers(folder):
+    folder.write(chart("charts/api") | chart("charts/web"))
+    assert changes(folder, row()) == {"charts/api/values.yaml": THEN}

@@ -17,6 +17,7 @@ from trimtab.features.apply.logic.gitops.manifests import (
     has_ignored_items,
 )
 from trimtab.features.apply.logic.gitops.parsing import FieldPath, YamlNode
+from trimtab.features.apply.logic.gitops.substitution import is_substituted
 from trimtab.features.apply.logic.gitops.yaml_edits import (
     Data,
     WithNewFlags,
@@ -90,6 +91,11 @@ class ManifestEditor:
         """Edits each value in place or in an existing patch, or else raises NeedsPatch."""
         for field in desired:
             self._refuse_duplicate_keys(field)
+            if is_substituted(leaf := self._tree.at(*field)):  # A patch would hide the variable.
+                raise CannotEdit(
+                    f"The figure at {self._cache.location(leaf)} comes from a postBuild variable "
+                    "of Flux. Change it where the variable is set."
+                )
         sites = {field: self._site(field, desired) for field in desired}
         blocked = {field: site for field, site in sites.items() if site[1]}
         # A patch replaces an HPA's whole list of metrics, so no part may be changed below it.

@@ -15,6 +15,12 @@ _VARIABLE = re.compile(r"\$\$|\$\{(\w++)((?:[^{}]|\{[^{}]*+\})*+)\}")
 _DEFAULT = re.compile(r"(?::=|:-|=)(.*)", re.DOTALL)
 
 
+def is_substituted(scalar: YamlNode) -> bool:
+    """Says whether a scalar got its value from a variable."""
+    source = scalar.source
+    return bool(source and scalar.read_only and "${" in source.text[scalar.start : scalar.end])
+
+
 @dataclass(frozen=True, eq=False)
 class FluxVariables:
     """Holds the variables of one Kustomization."""

@@ -128,11 +128,15 @@ class _Flux:
             if start not in inner
         }
         counts = Counter(name for each in names.values() for name in each)
+        # In a repository of one cluster, the rest is mostly apps that are switched off.
+        clusters = {each.destination for tree in self._trees if tree.start for each in tree.folders}
+        usual = clusters.pop() if len(clusters) == 1 else Destination()
         for start in sorted(starts, key=lambda each: (each in inner, each.count("/"), each)):
             folder = start if self._cache.kustomization_in(start) else posixpath.dirname(start)
             repeated = any(counts[name] > 1 for name in names.get(start, ()))
             if not self._is_reached(start, starts[start]):
-                cluster = self._cluster_folder(folder) if repeated else Destination()
+                cluster = Destination() if names.get(start) else usual
+                cluster = self._cluster_folder(folder) if repeated else cluster
                 self._start(start, cluster, applied=False)
 
     def _unreached(self) -> dict[str, list[Manifest]]:

@@ -17,6 +17,7 @@ FLUX_TEXT = re.compile(r"toolkit\.fluxcd\.io/|source\.extensions\.fluxcd\.io/")
 WHOLE_FILE = "<file>"  # in a generated ConfigMap's data, the key that holds a file's path
 
 _WANTED_TEXT = re.compile(rf"{FLUX_TEXT.pattern}|kind\W+ConfigMap")
+_Key = tuple[Destination | None, str, str, str | None]  # a cluster, kind, name and namespace
 
 
 def is_kustomization(manifest: Manifest) -> bool:
@@ -82,7 +83,9 @@ class FluxObjects:
 
     def __init__(self, written: Iterable[Manifest]) -> None:
         # The cluster None holds the objects as they are written, wherever they go.
-        self._named: dict[tuple[Destination | None, str, str], list[Manifest]] = defaultdict(list)
+        # Under the namespace None are those of every namespace.
+        self._named: dict[_Key, list[Manifest]] = defaultdict(list)
+        self._artifacts: dict[tuple[Destination | None, str], YamlNode] = {}
         # For an object whose variables were replaced: the object before that, and the variables.
         self.substituted: dict[Manifest, tuple[Manifest, FluxVariables]] = {}
         self.add(None, written)
@@ -91,19 +94,18 @@ class FluxObjects:
         for each in manifests:
             # Kustomize may or may not rename a reference along with its object.
             for name in {name for _, name in each.names}:
-                self._named[cluster, each.kind, name].append(each)
+                for namespace in (None, each.namespace):
+                    self._named[cluster, each.kind, name, namespace].append(each)
             if each.kind == "ArtifactGenerator":
                 for artifact in each.tree.at("spec", "artifacts").items:
-                    self._named[cluster, "artifact", artifact.at("name").text].append(each)
+                    self._artifacts[cluster, artifact.at("name").text] = artifact
 
     def _find(
         self, cluster: Destination | None, user: Manifest, reference: YamlNode
     ) -> list[Manifest]:
         namespace = reference.at("namespace").text or user.namespace
-        named = self._named[cluster, reference.at("kind").text, reference.at("name").text]
-        return [each for each in named if each.namespace == namespace] or [
-            each for each in named if not (each.namespace and namespace)
-        ]
+        key = cluster, reference.at("kind").text, reference.at("name").text
+        return self._named[*key, namespace] or self._named[*key, "" if namespace else None]
 
     def source(self, cluster: Destination, user: Manifest, reference: YamlNode) -> Manifest | None:
         """Returns the source that `user` names. Sources are often applied by hand, or by Helm."""
@@ -123,8 +125,4 @@ class FluxObjects:
 
     def artifact(self, cluster: Destination, name: str) -> YamlNode:
         """Returns the entry of an ArtifactGenerator that makes an ExternalArtifact."""
-        generators = self._named[cluster, "artifact", name] or self._named[None, "artifact", name]
-        entries = (
-            entry for each in generators for entry in each.tree.at("spec", "artifacts").items
-        )
-        return next((each for each in entries if each.at("name").text == name), ABSENT)
+        return self._artifacts.get((cluster, name)) or self._artifacts.get((None, name), ABSENT)

@@ -2,8 +2,10 @@
 
 import posixpath
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
+from trimtab.base.errors import InputError
 from trimtab.features.apply.logic.gitops.deployments.model import (
     ChartReference,
     DeployedFolder,
@@ -15,6 +17,9 @@ from trimtab.features.apply.logic.gitops.deployments.repository import Repositor
 from trimtab.features.apply.logic.gitops.file_cache import FolderTooLarge
 from trimtab.features.apply.logic.gitops.kustomize import MAX_LAYERS, references
 from trimtab.features.apply.logic.gitops.parsing import YamlNode
+
+_SOURCES = {"resources", "bases", "components", "helmCharts"}
+_PATCH_LISTS = {"patches", "patchesStrategicMerge", "patchesJson6902"}
 
 
 class _Entry(NamedTuple):
@@ -80,13 +85,37 @@ class _HelmCharts:
         for component in self._listed(path, config.at("components").items, parents):
             entries = self._entries(component, entries, parents)
         self._cache.count_values(20 * (len(entries) + 1))
-        return [each._replace(above=(*each.above, config)) for each in entries]
+        if not entries:
+            return []
+        changes = self._changes(path, config)
+        return [each._replace(above=(*each.above, changes)) for each in entries]
+
+    def _changes(self, path: str, config: YamlNode) -> YamlNode:
+        """Returns what a kustomization does to its objects, with each patch file made inline."""
+        kept = {key: each for key, each in config.mapping.items() if key not in _SOURCES}
+        for key in kept.keys() & _PATCH_LISTS:
+            kept[key] = YamlNode([self._inline(path, each) for each in kept[key].items])
+        return replace(config, value=kept)
+
+    def _inline(self, path: str, entry: YamlNode) -> YamlNode:
+        try:
+            file = self._cache.resolve_from(path, entry.text or entry.at("path").text)
+            source = self._cache.source(file)
+        except InputError:  # It is inline already, or else the build will say what is wrong.
+            return entry
+        text = source.text.removeprefix("\ufeff")
+        patch = YamlNode(text, source, 0, len(source.text), key=YamlNode("patch"))
+        return YamlNode(entry.mapping | {"patch": patch})
 
     def _release(self, entry: _Entry, folder: DeployedFolder) -> HelmRelease:
         chart = entry.chart
-        above = (*entry.above, folder.overlay) if folder.overlay.mapping else entry.above
+        above = entry.above
+        if folder.overlay.mapping:
+            above += (self._changes(entry.path, folder.overlay),)
         namespaces = [chart.at("namespace"), *(each.at("namespace") for each in reversed(above))]
         origin = f"chart {chart.at('name').text} of helmCharts ({self._cache.location(chart)})"
+        if folder.origin or folder.path != posixpath.dirname(entry.path):
+            origin += f" in {folder.origin or self._cache.name(folder.path)}"
         return HelmRelease(
             name=chart.at("releaseName").text or "release-name",  # as `helm template` names it
             namespace=next(
@@ -96,7 +125,7 @@ class _HelmCharts:
             layers=tuple(self._layers(entry)),
             post_renderers=above,
             destination=folder.destination,
-            origin=f"{origin}, in {folder.origin or self._cache.name(folder.path)}",
+            origin=origin,
             declaration=chart,
             # New inline values would lose to the file, or else discard it.
             inline_key=""

@@ -59,10 +59,15 @@ def plain_releases(
     """Returns the releases of the charts that nothing in `followed` deploys, or of --values."""
     repository, found, workloads = Repository(cache), Deployments(), _reported(rows)
     known = {(each.namespace, each.name) for each in followed.releases}
-    for chart in _charts(cache, settings, followed):
+    clusters = {each.destination for each in (*followed.releases, *followed.folders)}
+    charts = _charts(cache, settings, followed)
+    for chart in charts:
+        others = {each.name for each in charts} - {chart.name}
         release = _release(repository, settings, chart)
+        if len(clusters) == 1 and not settings.values:  # The repository serves one cluster.
+            release = replace(release, destination=next(iter(clusters)))
         try:
-            names = _ReleaseNames(renderer, release).of(workloads, settings.release_name)
+            names = _ReleaseNames(renderer, release).of(workloads, settings.release_name, others)
         except InputError as error:
             if settings.values:
                 raise
@@ -190,9 +195,12 @@ class _ReleaseNames:
         self._values = tuple(source.text for source in readable if source)
 
     def of(
-        self, workloads: list[_Workload], given: str | None
+        self, workloads: list[_Workload], given: str | None, other_charts: set[str]
     ) -> list[tuple[str, str]] | HelmFailure:
-        """Returns the namespace and name of each release that the workloads belong to."""
+        """Returns the namespace and name of each release that the workloads belong to.
+
+        A release that has the name of one of the `other_charts` is taken to be of that chart.
+        """
         if isinstance(chart := self._renderer.chart(self._chart), HelmFailure):
             return chart
         # Most charts leave their own name out of an object's if the release's name contains it.
@@ -207,7 +215,8 @@ class _ReleaseNames:
             for each in objects
             for workload in workloads
             if workload.resembles(each)
-            and (name := given or workload.release or _name(workload, each, trial, chart.name))
+            and (name := given or _name(workload, each, trial, chart.name))
+            and name not in other_charts
         }
         return self._fewest(list(candidates), workloads)
 
@@ -262,6 +271,11 @@ def _name(workload: _Workload, rendered: _Workload, trial: str, chart: str) -> s
     """Returns the release name that would give a rendered workload the name of a reported one."""
     before, placeholder, after = rendered.name.partition(trial)
     if not placeholder:  # The workload's name is fixed, so any release name will do.
-        return chart if rendered.name == workload.name else ""
-    found = re.fullmatch(f"{re.escape(before)}(.+){re.escape(after)}", workload.name)
-    return found[1] if found else ""
+        return (workload.release or chart) if rendered.name == workload.name else ""
+    if workload.release:  # A long name is cut short.
+        expected = before + workload.release + after
+        name = workload.release if expected.startswith(workload.name) else ""
+    else:
+        found = re.fullmatch(f"{re.escape(before)}(.+){re.escape(after)}", workload.name)
+        name = found[1] if found else ""
+    return name if trial == _PLACEHOLDER or chart in name else ""
