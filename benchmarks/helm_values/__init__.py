@@ -1,0 +1,1 @@
+"""Times `apply --files` on Helm releases. See docs/performance.md."""

@@ -1,0 +1,2 @@
+image: example.com/cache:1
+resources: {}
