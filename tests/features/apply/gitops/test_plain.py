@@ -212,7 +212,7 @@ UNEDITABLE = {
     "a large file": (deployment() + "#" * 2**24, "api.yaml (it is over 16 MiB)"),
     "helm": (
         {"Chart.yaml": "name: api", "templates/api.yaml": deployment()},
-        "set the figures in the chart's values",
+        "give its values with --values",
     ),
 }
 

@@ -77,3 +77,8 @@ def test_a_size_never_spreads_through_an_anchor(folder, shape, wanted):
     expected[wanted.container] = expected[wanted.container] | yaml.safe_load(THEN)
     assert yaml.safe_load(file.after) == expected
     assert file.after.count("#") == SHAPES[shape].count("#")
+
+
+def test_a_values_file_that_cannot_be_read_is_named(folder):
+    reason = folder.write(release(API, values=NOW.replace("  ", "\t"))).refusal(row())
+    assert VALUES in reason and "line 2" in reason

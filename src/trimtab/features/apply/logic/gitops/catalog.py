@@ -255,7 +255,7 @@ class Catalog:
         if unread := [*dict.fromkeys([*self._unread[target.name], *in_builds, *self._unread[""]])]:
             parts.append(f"Not read: {some_of(unread, 3)}.")
         if self._helm:
-            parts.append("Helm templates are not edited: set the figures in the chart's values.")
+            parts.append("For a chart that you install yourself, give its values with --values.")
         parts.append("Give --files the folder that holds it, or change it by hand.")
         return (CannotEdit if beside else NotInFolder)(" ".join(parts))
 

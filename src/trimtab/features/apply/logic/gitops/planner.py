@@ -337,9 +337,12 @@ class _Planner:
         names = [*(edit.row.workload for edit in patch.edits[:1])]
         names += (each.name for each in workload.manifest.names)
         desired: _ByObject = defaultdict(dict)
-        desired[workload] = for_workload(
-            self.cache, workload.manifest, patch, from_file=self._from_file
-        )
+        try:
+            desired[workload] = for_workload(
+                self.cache, workload.manifest, patch, from_file=self._from_file
+            )
+        except CannotEdit as error:
+            raise CannotEdit(f"{self.releases.unread_values(workload)}{error}") from None
         for retarget in scalers:
             scaler = self._scaler(workload, retarget, names)
             for conversion in retarget.conversions:

@@ -81,7 +81,7 @@ class _Aliases:
         """Says whether an alias is to end up unlike its anchor. No edit is made through it."""
         wanted = self._below(alias)
         for path in wanted:
-            del self._in_place[*alias, *path]
+            self._in_place.pop((*alias, *path), None)
         return wanted != self._below(anchor)
 
     def _replace_alias(self, mapping: YamlNode, entry: MappingEntry, wanted: _Changes) -> None:

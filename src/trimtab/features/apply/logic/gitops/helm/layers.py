@@ -32,6 +32,7 @@ from trimtab.features.apply.logic.gitops.yaml_edits import (
     is_rewritable,
 )
 
+_OUTSIDE = "is outside the folder"
 _Position = tuple[str, int, int]
 
 
@@ -58,7 +59,7 @@ class ReleaseSharing:
         if others := [_with_cluster(each) for each in users if each is not release]:
             return f"is shared with {some_of([*dict.fromkeys(others)], 3)}"
         if not self._cache.is_in_folder(node.source.path):
-            return "is outside the folder"
+            return _OUTSIDE
         if node.read_only and "${" in node.source.text[node.start : node.end]:
             return "comes from a postBuild variable of Flux"
         return "is written with a tag, escapes or folded lines" if node.read_only else ""
@@ -193,6 +194,8 @@ class ValuesEditor:
         )
         if not places:
             raise CannotEdit(f"There are no values in which to set {dotted(path)}. {advice}")
+        if obstacles[places[0]] == _OUTSIDE:
+            advice = "Give --files a folder that holds it."
         verb = "decides" if deciding and not places[0].layer.unread else "could set"
         raise CannotEdit(
             f"{places[0].layer.name} {verb} {dotted(path)}, and {obstacles[places[0]]}. {advice}"

@@ -140,6 +140,11 @@ class HelmReleases:
             )
         return matches[0]
 
+    def unread_values(self, found: BuiltObject) -> str:
+        """Names the values that an object was rendered without, which may explain its figures."""
+        layers = self._rendered[found.build].release.layers if self.renders(found) else ()
+        return "".join(f"{e.name} {e.read_only}, so it was left out. " for e in layers if e.unread)
+
     def why_absent(self, namespace: str, target: Target) -> str:
         """Returns what the releases add to the news that the folder lacks a workload."""
         if failures := self._failures_for(namespace, target, by_name=False):
