@@ -59,7 +59,8 @@ def plain_releases(
     """Returns the releases of the charts that nothing in `followed` deploys, or of --values."""
     repository, found, workloads = Repository(cache), Deployments(), _reported(rows)
     known = {(each.namespace, each.name) for each in followed.releases}
-    clusters = {each.destination for each in (*followed.releases, *followed.folders)}
+    clusters = {each.destination for each in followed.releases}
+    clusters |= {each.destination for each in followed.folders}
     charts = _charts(cache, settings, followed)
     for chart in charts:
         others = {each.name for each in charts} - {chart.name}
