@@ -17,7 +17,7 @@ from tests.lab.kubelab.common import wait_for
 from tests.support.servers import require_gitops_program
 from trimtab.features.apply.model.forge import ForgeRepository
 
-PAGE_SIZE = 3  # so that a few requests take several pages
+PAGE_SIZE = 2  # so that a few requests take several pages
 OWNER, BOT = "shop", "bot"
 SETTINGS = """
 RUN_USER = {user}
@@ -109,6 +109,15 @@ class GiteaRepository:
     def call(self, method, path="", **fields):
         return self.gitea.call(method, f"/repos/{self.path}{path}", **fields)
 
+    def clone(self, folder):
+        """Makes the owner's checkout. Its remote's URL holds no password."""
+        clone = Clone(folder, self.owner_url)
+        folder.mkdir()
+        clone.git("init", "--quiet", "--initial-branch=main")
+        clone.git("remote", "add", "origin", self.url)
+        clone.pull("main")
+        return clone
+
     def requests(self):
         """Lists the pull requests, oldest first."""
         found, pages = [], itertools.count(1)
@@ -124,6 +133,36 @@ class GiteaRepository:
         path = f"/repos/{self.path}/pulls/{number}/merge"
         fields = {"Do": how, "delete_branch_after_merge": delete_branch}
         wait_for("the merge", lambda: self.gitea.api.post(path, json=fields).is_success, 60, 0.2)
+
+
+class Clone:
+    """Runs Git as the owner would."""
+
+    def __init__(self, folder, url):
+        self.folder, self._url = folder, url
+
+    def git(self, *words):
+        argv = ["git", "-c", f"user.name={OWNER}", "-c", "user.email=shop@example.com", *words]
+        variables = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull}
+        done = subprocess.run(argv, cwd=self.folder, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def pull(self, branch):
+        """Checks out a branch as the server has it, and returns its commit."""
+        self.git("fetch", "--quiet", self._url, branch)
+        self.git("checkout", "--quiet", "-B", branch, "FETCH_HEAD")
+        return self.git("rev-parse", "HEAD")
+
+    def push(self, files):
+        """Commits these files, by path and text, to the present branch, and returns the commit."""
+        for name, text in files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_text(text)
+        self.git("add", "--all")
+        self.git("commit", "--quiet", "--message=Change the deployment")
+        self.git("push", "--quiet", self._url, "HEAD")
+        return self.git("rev-parse", "HEAD")
 
 
 @contextlib.contextmanager

@@ -241,12 +241,13 @@ async def test_a_login_page_is_not_taken_for_the_api(server):
 @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "GIT_SSL_CAINFO"])
 @in_loop
 async def test_a_private_ca_and_a_proxy_come_from_the_usual_variables(variable, monkeypatch):
+    monkeypatch.delenv("GIT_SSL_CAINFO", raising=False)
     address = {"api_url": "https://hidden.invalid/api/v4"}  # only the proxy knows this name
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(stand_in("gitlab", tls=server_tls("hidden.invalid")))
         async with serving_bytes(connect_proxy(server.url)) as proxy:
             monkeypatch.setenv("HTTPS_PROXY", f"http://{USERINFO}@{proxy}")
-            assert "SSL_CERT_FILE" in await failure(server, **address)
+            assert "GIT_SSL_CAINFO" in await failure(server, **address)
             assert server.calls == []
             monkeypatch.setenv(variable, stack.enter_context(CA.cert_pem.tempfile()))
             async with connected(server, **address) as forge:

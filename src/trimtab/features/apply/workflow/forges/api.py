@@ -111,7 +111,7 @@ class ForgeApi:
                 raise ForgeError(f"timed out waiting for {self._http.url}; try again") from None
             except Unreachable as error:
                 if "(CA)" in str(error):
-                    raise SourceError(f"{error}, in SSL_CERT_FILE or GIT_SSL_CAINFO") from None
+                    raise SourceError(f"{error}, as a file in GIT_SSL_CAINFO") from None
                 if error.permanent:
                     raise
                 raise ForgeError(str(error)) from None
