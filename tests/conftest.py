@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.lab.kubelab.tools import bin_dir, gitops_bin_dir, go_bin_dir, oldest_bin_dir
+from tests.lab.kubelab.tools import bin_dir, gitea_bin_dir, go_bin_dir, oldest_bin_dir
 
 LAB_FIXTURES = {
     "lab",
@@ -34,7 +34,7 @@ LAB_FOLDERS = {  # Looked up before XDG_CACHE_HOME moves.
     "TRIMTAB_LAB_BIN": bin_dir(),
     "TRIMTAB_LAB_OLDEST_BIN": oldest_bin_dir(),
     "TRIMTAB_LAB_GO_BIN": go_bin_dir(),
-    "TRIMTAB_LAB_GITOPS_BIN": gitops_bin_dir(),
+    "TRIMTAB_LAB_GITEA_BIN": gitea_bin_dir(),
 }
 LAB_VARIABLES = {*LAB_FOLDERS, "TRIMTAB_REQUIRE_LAB"}
 

@@ -14,7 +14,7 @@ import httpx
 
 from benchmarks.fleet.servers import free_ports
 from tests.lab.kubelab.common import wait_for
-from tests.support.servers import require_gitops_program
+from tests.support.servers import require_gitea
 from trimtab.features.apply.model.forge import ForgeRepository
 
 PAGE_SIZE = 2  # so that a few requests take several pages
@@ -167,7 +167,7 @@ class Clone:
 
 @contextlib.contextmanager
 def running_gitea():
-    installed = require_gitops_program("gitea")
+    installed = require_gitea()
     # Gitea refuses to run as root. Another user may not enter root's cache, so it gets a copy.
     user = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
     with tempfile.TemporaryDirectory(prefix="trimtab-test-") as name:

@@ -149,10 +149,9 @@ def require_program(name: str) -> str:
         _unavailable(str(error))
 
 
-def require_gitops_program(name: str) -> Path:
-    """Returns the path of `gitea` or `kustomize`."""
-    if not (path := tools.gitops_bin_dir() / name).exists():
-        _unavailable(f"{name} is not installed: run `tests/lab/cluster install`")
+def require_gitea() -> Path:
+    if not (path := tools.gitea_bin_dir() / "gitea").exists():
+        _unavailable("gitea is not installed: run `tests/lab/cluster install`")
     return path
 
 

@@ -48,8 +48,6 @@ CONDA_PROGRAMS = [
     "kubectl",
     "kubelet",
 ]
-# For the tests of `apply --files`. Program -> its package in conda-forge.
-GITOPS_PROGRAMS = {"gitea": "gitea=1.25", "kustomize": "kustomize=5.8"}
 
 
 def bin_dir() -> Path:
@@ -65,9 +63,8 @@ def go_bin_dir() -> Path:
     return _programs_dir("TRIMTAB_LAB_GO_BIN", "go")
 
 
-def gitops_bin_dir() -> Path:
-    """Returns the folder with Gitea and Kustomize."""
-    return _programs_dir("TRIMTAB_LAB_GITOPS_BIN", "gitops")
+def gitea_bin_dir() -> Path:
+    return _programs_dir("TRIMTAB_LAB_GITEA_BIN", "gitea")
 
 
 def _programs_dir(variable: str, name: str) -> Path:
@@ -148,9 +145,8 @@ def install() -> None:
     _install_kubernetes(oldest_bin_dir(), "TRIMTAB_LAB_OLDEST_BIN", *OLDEST)
     if not (go_bin_dir() / "go").exists():
         _install_conda(go_bin_dir(), "TRIMTAB_LAB_GO_BIN", ["go"], ["go-nocgo"])
-    if missing := [name for name in GITOPS_PROGRAMS if not (gitops_bin_dir() / name).exists()]:
-        wanted_packages = list(GITOPS_PROGRAMS.values())
-        _install_conda(gitops_bin_dir(), "TRIMTAB_LAB_GITOPS_BIN", missing, wanted_packages)
+    if not (gitea_bin_dir() / "gitea").exists():
+        _install_conda(gitea_bin_dir(), "TRIMTAB_LAB_GITEA_BIN", ["gitea"], ["gitea=1.25"])
 
 
 def _install_kubernetes(folder: Path, variable: str, kubernetes: str, helm: str) -> None:
