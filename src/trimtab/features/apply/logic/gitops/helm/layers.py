@@ -44,6 +44,7 @@ class ReleaseSharing:
         self._users: dict[_Position | str, dict[HelmRelease, None]] = defaultdict(dict)
         for release in releases:
             used: list[YamlNode | str] = [*release.declaration.parts]
+            used += [f"{release.chart.path}/values.yaml"] if release.chart.path else []
             for layer in release.layers:
                 used += [layer.path] if layer.path else layer.values.walk()
                 used += (each.value for each in layer.parameters)
