@@ -1,6 +1,7 @@
 """Chooses the layer of a release's values in which each new value is written."""
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -124,6 +125,7 @@ class ValuesEditor:
             self.values = with_layer(self.values, layer)
             self.own_values = with_layer(self.own_values, layer)
         self._inline = list(self._new_inline_values())
+        self._place_for = functools.cache(self._choose_place)  # Every trial asks again.
         self.strings = yaml_in_strings(self.values)
         for path, inner in self.strings.items():
             self.values = put(self.values, path, inner)
@@ -179,7 +181,7 @@ class ValuesEditor:
                 if node.text and above_lists(hidden) == hidden:
                     changes.setdefault(place.inside(hidden), NULL)
 
-    def _place_for(self, path: FieldPath) -> _Place:
+    def _choose_place(self, path: FieldPath) -> _Place:
         """Returns the place that decides a value or, if that is not editable, one above it."""
         places = list(self._places(path))
         deciding = [n for n, each in enumerate(places) if each.layer.unread or each.decides(path)]
