@@ -15,7 +15,7 @@ from tests.features.apply.gitops.flux_files import (
 )
 from tests.features.apply.gitops.folders import deployment
 from tests.features.recommend.output.samples import row
-from trimtab.features.apply.logic.gitops.deployments.model import ChartReference
+from trimtab.features.apply.model.rendering import ChartReference
 
 
 def places(folder):

@@ -8,10 +8,11 @@ from typing import NamedTuple, Protocol
 class ChartReference(NamedTuple):
     """Says where a release's chart is: at a path on disk, or in a chart repository."""
 
-    name: str  # as `--chart NAME=PATH` names the chart
+    name: str = ""  # as `--chart NAME=PATH` names the chart
     version: str = ""  # an exact version or a range; empty for the newest
     repository: str = ""  # an https:// or oci:// URL, without the chart's name
     path: str = ""  # an absolute path of a folder or a .tgz
+    git_path: str = ""  # set if `repository` is another Git repository: the chart's folder there
 
 
 @dataclass(frozen=True, eq=False)

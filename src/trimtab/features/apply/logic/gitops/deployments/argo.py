@@ -16,7 +16,6 @@ from trimtab.features.apply.logic.gitops.deployments.argo_generators import (
 )
 from trimtab.features.apply.logic.gitops.deployments.argo_sources import Sources
 from trimtab.features.apply.logic.gitops.deployments.model import (
-    ChartReference,
     DeployedFolder,
     Deployments,
     Destination,
@@ -28,7 +27,7 @@ from trimtab.features.apply.logic.gitops.kustomize import Kustomize, references
 from trimtab.features.apply.logic.gitops.manifests import Manifest, objects_in
 from trimtab.features.apply.logic.gitops.parsing import SourceFile, YamlNode
 from trimtab.features.apply.logic.gitops.yaml_edits import YamlStyle, as_data
-from trimtab.features.apply.model import rendering
+from trimtab.features.apply.model.rendering import ChartReference, ChartRenderer, RenderRequest
 
 _APPLICATION = re.compile(r"""\bkind["']?: *["']?Application(Set)?\b""")
 _TEMPLATE = re.compile(r"^kind: *Application(Set)?\b", re.MULTILINE)
@@ -50,15 +49,13 @@ class _Followed(NamedTuple):
     paths: set[str]  # the files, kustomizations and charts that those come from
 
 
-def argo_deployments(
-    repository: Repository, renderer: rendering.ChartRenderer | None = None
-) -> Deployments:
+def argo_deployments(repository: Repository, renderer: ChartRenderer | None = None) -> Deployments:
     """Lists what the repository's Applications and ApplicationSets deploy."""
     return _Argo(repository, renderer).deployments()
 
 
 class _Argo:
-    def __init__(self, repository: Repository, renderer: rendering.ChartRenderer | None) -> None:
+    def __init__(self, repository: Repository, renderer: ChartRenderer | None) -> None:
         self._repository, self._cache, self._renderer = repository, repository.cache, renderer
         self._kustomize = Kustomize(self._cache)
         texts = repository.deploying_files
@@ -69,7 +66,7 @@ class _Argo:
         }
         self._charts.discard("")
         self._followed: dict[tuple[object, ...], _Followed] = {}
-        self._rendered: dict[rendering.RenderRequest, list[Manifest]] = {}
+        self._rendered: dict[RenderRequest, list[Manifest]] = {}
         self._count = 0
 
     def deployments(self) -> Deployments:
@@ -193,8 +190,8 @@ class _Argo:
                 for key in reversed(parameter.name.split(".")):
                     node = YamlNode({key: node})
                 values.append(node)
-        request = rendering.RenderRequest(
-            rendering.ChartReference(posixpath.basename(chart), path=chart),
+        request = RenderRequest(
+            ChartReference(posixpath.basename(chart), path=chart),
             release.name,
             release.namespace or "default",
             tuple("\n".join(YamlStyle().block(as_data(each))) for each in values if each.mapping),

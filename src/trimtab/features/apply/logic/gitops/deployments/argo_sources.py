@@ -18,7 +18,6 @@ from trimtab.features.apply.logic.gitops.deployments.argo_templates import (
     is_unknown,
 )
 from trimtab.features.apply.logic.gitops.deployments.model import (
-    ChartReference,
     DeployedFolder,
     Deployments,
     Destination,
@@ -29,6 +28,7 @@ from trimtab.features.apply.logic.gitops.deployments.model import (
 from trimtab.features.apply.logic.gitops.deployments.reach import IN_CLUSTER
 from trimtab.features.apply.logic.gitops.deployments.repository import Repository
 from trimtab.features.apply.logic.gitops.parsing import ABSENT, YamlNode
+from trimtab.features.apply.model.rendering import ChartReference
 
 _OWN_SERVER = re.compile(r"https://kubernetes\.default(\.svc(\.cluster\.local)?)?(:443)?/?")
 _VARIABLE = re.compile(r"\$(ARGOCD_APP_\w+)|\$\{(ARGOCD_APP_\w+)\}")
@@ -89,7 +89,7 @@ class Sources:
                 self._add_own(found, source, repository.path(path))
             elif source.at("helm").mapping:
                 name = posixpath.basename(path.rstrip("/"))
-                chart = ChartReference("", url, name, chart.version, git_path=path or ".")
+                chart = ChartReference(name, chart.version, url, git_path=path or ".")
                 found.releases.append(self._release(source, chart))
             else:
                 found.unread.append(f"what {self._origin} takes from another repository")

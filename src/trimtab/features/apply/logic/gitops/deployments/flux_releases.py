@@ -13,7 +13,6 @@ from trimtab.features.apply.logic.gitops.deployments.flux_objects import (
 )
 from trimtab.features.apply.logic.gitops.deployments.flux_sources import FluxSources
 from trimtab.features.apply.logic.gitops.deployments.model import (
-    ChartReference,
     Destination,
     HelmRelease,
     Parameter,
@@ -23,6 +22,7 @@ from trimtab.features.apply.logic.gitops.deployments.repository import Repositor
 from trimtab.features.apply.logic.gitops.manifests import Manifest
 from trimtab.features.apply.logic.gitops.parsing import ABSENT, YamlNode
 from trimtab.features.apply.logic.gitops.substitution import UNKNOWN
+from trimtab.features.apply.model.rendering import ChartReference
 
 _MAX_NAME = 53  # of a Helm release
 _SECRET = "is a Secret, which trimtab never reads"

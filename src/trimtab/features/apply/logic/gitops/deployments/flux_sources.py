@@ -3,10 +3,11 @@
 import posixpath
 
 from trimtab.features.apply.logic.gitops.deployments.flux_objects import FluxObjects
-from trimtab.features.apply.logic.gitops.deployments.model import ChartReference, Destination
+from trimtab.features.apply.logic.gitops.deployments.model import Destination
 from trimtab.features.apply.logic.gitops.deployments.repository import Repository
 from trimtab.features.apply.logic.gitops.manifests import Manifest
 from trimtab.features.apply.logic.gitops.parsing import ABSENT, YamlNode
+from trimtab.features.apply.model.rendering import ChartReference
 
 
 class FluxSources:

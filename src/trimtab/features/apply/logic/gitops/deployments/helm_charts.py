@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from trimtab.base.errors import InputError
 from trimtab.features.apply.logic.gitops.deployments.model import (
-    ChartReference,
     DeployedFolder,
     Deployments,
     HelmRelease,
@@ -17,6 +16,7 @@ from trimtab.features.apply.logic.gitops.deployments.repository import Repositor
 from trimtab.features.apply.logic.gitops.file_cache import FolderTooLarge
 from trimtab.features.apply.logic.gitops.kustomize import MAX_LAYERS, references
 from trimtab.features.apply.logic.gitops.parsing import YamlNode
+from trimtab.features.apply.model.rendering import ChartReference
 
 _SOURCES = {"resources", "bases", "components", "helmCharts"}
 _PATCH_LISTS = {"patches", "patchesStrategicMerge", "patchesJson6902"}

@@ -9,6 +9,7 @@ from typing import Literal
 
 from trimtab.features.apply.logic.gitops.parsing import ABSENT, YamlNode
 from trimtab.features.apply.logic.gitops.substitution import FluxVariables
+from trimtab.features.apply.model.rendering import ChartReference
 
 
 @dataclass(frozen=True)
@@ -26,17 +27,6 @@ class Destination:
     @property
     def is_anonymous(self) -> bool:
         return not (self.name or self.server or self.unknown)
-
-
-@dataclass(frozen=True)
-class ChartReference:
-    """Says where a release's chart is: in a folder of this repository, or published elsewhere."""
-
-    path: str = ""  # absolute; if it is set, the other fields are not needed
-    repository: str = ""  # https:// or oci://, without the chart's name; it may hold a password
-    name: str = ""
-    version: str = ""  # exact, a range, or empty for the latest
-    git_path: str = ""  # set if `repository` is another Git repository: the chart's folder there
 
 
 @dataclass(frozen=True, eq=False)

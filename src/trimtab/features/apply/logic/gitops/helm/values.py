@@ -22,7 +22,7 @@ from trimtab.features.apply.logic.gitops.parsing import (
     put,
 )
 from trimtab.features.apply.logic.gitops.yaml_edits import YamlStyle, as_data
-from trimtab.features.apply.model.rendering import ChartReference, HelmChart, RenderRequest
+from trimtab.features.apply.model.rendering import HelmChart, RenderRequest
 
 _PLAIN = re.compile(r"[+-]?[\w.][\w.+-]*", re.ASCII)  # Any other scalar can only be a string.
 _TYPED_BY_SET = re.compile(r"true|false|0|-?[1-9]\d*", re.IGNORECASE)
@@ -163,9 +163,8 @@ def render_request(release: HelmRelease, namespace: str) -> RenderRequest:
         values = with_layer(values, layer)
         if paths := [above_lists(p) for each in layer.parameters if (p := parameter_path(each))]:
             texts.append(as_text(overriding(values, {p: values.at(*p) for p in paths if p})))
-    chart = release.chart
     return RenderRequest(
-        ChartReference(chart.name, chart.version, chart.repository, chart.path),
+        release.chart,
         release.name,
         namespace,
         tuple(texts),
