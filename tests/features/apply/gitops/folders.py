@@ -5,6 +5,7 @@ import textwrap
 from tests.features.recommend.output.samples import report
 from trimtab.features.apply.workflow.file_writing import write_files
 from trimtab.features.apply.workflow.files import plan_files
+from trimtab.features.recommend.model.report import Cluster
 from trimtab.k8s.workloads import Target
 from trimtab.sizing.model import Conversion
 
@@ -72,6 +73,11 @@ def conversion(name="api", **fields):
         "average_value": 0.6,
     }
     return Conversion(**defaults | fields)
+
+
+def of(name, server=None):
+    """The field of a report that says which cluster it is of."""
+    return {"cluster": Cluster(source="prometheus", name=name, server=server)}
 
 
 class Folder:

@@ -1,31 +1,30 @@
 """One cluster's figures never reach another."""
 
+import msgspec
 import pytest
 import yaml
 
 from tests.features.apply.gitops.argo_apps import HERE, application, application_set
+from tests.features.apply.gitops.flux_files import chart, sync
 from tests.features.apply.gitops.folders import (
     conversion,
     converted,
     deployment,
     hpa,
+    of,
     resized,
 )
+from tests.features.apply.helm_rendering.conftest import helm4, use_helm  # noqa: F401
 from tests.features.recommend.output.samples import report, row
 from trimtab.base.errors import InputError
 from trimtab.features.apply.model.file_settings import FileSettings
 from trimtab.features.apply.workflow.files import plan_files
-from trimtab.features.recommend.model.report import Cluster
 
 BASE = {"base/kustomization.yaml": "resources: [api.yaml]\n", "base/api.yaml": deployment()}
 
 
 def overlays(*names):
     return {f"overlays/{name}/kustomization.yaml": "resources: [../../base]\n" for name in names}
-
-
-def of(name, server=None):
-    return {"cluster": Cluster(source="prometheus", name=name, server=server)}
 
 
 FLUX = """\
@@ -93,18 +92,77 @@ def test_the_flag_names_the_cluster(folder):
         plan("prod-su")
 
 
-def test_the_folder_names_the_cluster_unless_the_report_says_otherwise(folder):
+def test_a_folder_does_not_show_which_cluster_the_report_is_of(folder):
     apps = {f"argo/{name}.yaml": application(name, f"overlays/{name}") for name in ("a", "b")}
     folder.write(BASE | overlays("a", "b") | apps)
     assert "goes to cluster a, and the report is of b" in folder.refusal(
         row(), at="overlays/a", **of("b")
     )
-    assert list(folder.apply(row(), at="overlays/a")) == ["overlays/a/kustomization.yaml"]
+    assert "--cluster-name: a, b" in folder.refusal(row(), at="overlays/a")
+    changed = folder.apply(row(), at="overlays/a", **of("a"))
+    assert list(changed) == ["overlays/a/kustomization.yaml"]
 
 
-def test_one_cluster_needs_no_flag(folder):
-    apps = {"root.yaml": application("root", "argo", HERE), "argo/a.yaml": application("far")}
-    assert folder.write(BASE | apps).apply(row()) == {"base/api.yaml": resized(deployment())}
+def flagged(folder, name):
+    plan = plan_files(report(row(), **of("work")), folder.root, FileSettings(cluster_name=name))
+    return [each.name for each in plan.files]
+
+
+@pytest.mark.parametrize(
+    ("files", "name"),
+    [
+        ({"app.yaml": application("production")}, "production"),
+        ({"app.yaml": application("shop", to="server: https://us.example.com")}, "us.example.com"),
+        ({"clusters/production/shop.yaml": FLUX}, "production"),
+    ],
+)
+def test_a_repository_s_only_cluster_takes_no_other_cluster_s_report(folder, files, name):
+    staging = of("staging", "https://staging.example.com")
+    assert f"--cluster-name: {name}" in folder.write(BASE | files).refusal(row(), **staging)
+    assert flagged(folder, name) == ["base/api.yaml"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"root.yaml": application("root", "argo", HERE), "argo/a.yaml": application("a", to=HERE)},
+        {"flux/shop.yaml": FLUX},
+        {"cluster/shop.yaml": FLUX, "cluster/flux-system/sync.yaml": sync("./cluster")},
+    ],
+)
+def test_a_repository_that_names_no_cluster_needs_no_flag(folder, files):
+    assert folder.write(BASE | files).apply(row()) == {"base/api.yaml": resized(deployment())}
+
+
+@pytest.mark.usefixtures("helm4")
+@pytest.mark.parametrize("source", ["base", "charts/web"])
+def test_in_cluster_applications_of_one_source_are_told_apart_by_their_folders(folder, source):
+    more = "" if source == "base" else "helm:\n  valuesObject:\n    team: shop\n"
+    app = application("api", source, HERE, more)
+    folder.write(BASE if source == "base" else chart())
+    folder.write({f"apps/{name}/api.yaml": app for name in ("prod", "staging")})
+    for at in (".", "apps/prod"):
+        assert "--cluster-name: prod, staging" in folder.refusal(row(), at=at, **of("work"))
+    assert "--cluster-name" in folder.refusal(row(), at="apps/prod", **of("staging"))
+    assert flagged(folder, "prod") == ["apps/prod/api.yaml"]
+    assert list(folder.apply(row(), **of("staging"))) == ["apps/staging/api.yaml"]
+
+
+@pytest.mark.parametrize(("at", "edited"), [(".", ["clusters/staging/shop.yaml"]), ("base", [])])
+def test_the_command_keeps_staging_s_figures_out_of_production_s_base(
+    folder, run, tmp_path, at, edited
+):
+    large = deployment().replace("1000m", "2").replace("1Gi", "4Gi")
+    before = folder.write(THREE | {"base/api.yaml": large}).contents()
+    saved = tmp_path / "staging.json"
+    staging = report(row("api", "2 4Gi", "20m 100Mi"), **of("staging"))
+    saved.write_bytes(msgspec.json.encode(staging))
+    result = run("apply", "--report", saved, "--files", folder.root / at, "--yes")
+    after = folder.contents()
+    assert [name for name in after if after[name] != before.get(name)] == edited, result
+    assert all(b"20m" in after[name] and b"100Mi" in after[name] for name in edited)
+    assert (result.status == 0) == bool(edited)
+    assert edited or "is shared with" in result.out + result.err
 
 
 def test_plain_manifests_of_two_clusters_stay(folder):

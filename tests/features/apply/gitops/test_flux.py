@@ -13,7 +13,7 @@ from tests.features.apply.gitops.flux_files import (
     sync,
     text,
 )
-from tests.features.apply.gitops.folders import deployment
+from tests.features.apply.gitops.folders import deployment, of
 from tests.features.recommend.output.samples import row
 from trimtab.features.apply.model.rendering import ChartReference
 
@@ -220,4 +220,4 @@ def test_an_app_that_is_switched_off_does_not_make_a_second_cluster(folder):
 def test_a_manifest_that_two_clusters_share_is_patched_in_the_kustomization_of_one(folder):
     files = {f"clusters/{name}/apps.yaml": sync("./apps") for name in ("prod", "qa")}
     folder.write(files | {"apps/api.yaml": deployment(namespace="shop")})
-    assert list(folder.apply(row(), at="clusters/qa")) == ["clusters/qa/apps.yaml"]
+    assert list(folder.apply(row(), **of("qa"))) == ["clusters/qa/apps.yaml"]

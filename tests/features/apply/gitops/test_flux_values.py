@@ -12,7 +12,7 @@ from tests.features.apply.gitops.flux_files import (
     sync,
     text,
 )
-from tests.features.apply.gitops.folders import NOW, THEN, container, deployment, patch, resized
+from tests.features.apply.gitops.folders import NOW, THEN, container, deployment, of, patch, resized
 from tests.features.apply.helm_rendering.conftest import helm4, use_helm  # noqa: F401
 from tests.features.recommend.output.samples import row
 
@@ -23,7 +23,7 @@ CONFIG_MAP = {"kind": "ConfigMap", "name": "values"}
 
 
 def cluster(folder, files, **spec):
-    return folder.write(chart() | {"clusters/prod/apps.yaml": sync("./apps", **spec)} | files)
+    return folder.write(chart() | {"clusters/prod-eu/apps.yaml": sync("./apps", **spec)} | files)
 
 
 def two_clusters(folder, staging):
@@ -47,12 +47,12 @@ def two_clusters(folder, staging):
     ids=["merge", "json"],
 )
 def test_the_patch_that_decides_a_value_is_edited(folder, change):
-    changed = two_clusters(folder, change).apply(row(), at="apps/staging")
+    changed = two_clusters(folder, change).apply(row(), **of("staging"))
     assert changed == {"apps/staging/patch.yaml": resized(change)}
 
 
 def test_a_base_that_two_clusters_share_is_overridden_in_the_overlay(folder):
-    changed = two_clusters(folder, release_patch(interval="5m")).apply(row(), at="apps/staging")
+    changed = two_clusters(folder, release_patch(interval="5m")).apply(row(), **of("staging"))
     assert changed == {
         "apps/staging/patch.yaml": resized(release_patch(interval="5m", values=SIZES))
     }

@@ -23,7 +23,7 @@ def chart(*templates, defaults="", at="chart", more=""):
     }
 
 
-def application(*files, name="shop", helm="", cluster="prod"):
+def application(*files, name="shop", helm="", cluster="prod-eu"):
     return f"""\
 apiVersion: argoproj.io/v1alpha1
 kind: Application

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from tests.features.apply.gitops.folders import NOW, THEN, deployment, resized
+from tests.features.apply.gitops.folders import NOW, THEN, deployment, of, resized
 from tests.features.apply.helm_values.releases import (
     API,
     VALUES,
@@ -38,17 +38,17 @@ def test_each_value_is_edited_in_the_layer_that_decides_it(folder):
 
 def test_a_file_that_another_cluster_reads_is_overridden(folder):
     files = chart(API) | {"common.yaml": NOW}
-    for each in ("prod", "test"):
+    for each in ("prod-eu", "test"):
         files[f"{each}/app.yaml"] = application("common.yaml", f"{each}/v.yaml", cluster=each)
         files[f"{each}/v.yaml"] = "tag: a\n"
-    assert folder.write(files).apply(row(), at="test") == {"test/v.yaml": f"tag: a\n{THEN}"}
+    assert folder.write(files).apply(row(), **of("test")) == {"test/v.yaml": f"tag: a\n{THEN}"}
 
 
 def test_a_release_without_a_file_of_its_own_gets_inline_values(folder):
     files = chart(API) | {"common.yaml": NOW}
-    files |= {f"{e}/app.yaml": application("common.yaml", cluster=e) for e in ("prod", "test")}
+    files |= {f"{e}/app.yaml": application("common.yaml", cluster=e) for e in ("prod-eu", "test")}
     inline = application("common.yaml", cluster="test", helm=under("valuesObject", THEN))
-    assert folder.write(files).apply(row(), at="test") == {"test/app.yaml": inline}
+    assert folder.write(files).apply(row(), **of("test")) == {"test/app.yaml": inline}
 
 
 def test_a_limit_of_the_chart_is_removed_with_null(folder):

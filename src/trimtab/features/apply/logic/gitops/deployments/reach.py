@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar, cast
 
 from trimtab.base.errors import InputError
+from trimtab.base.grouping import group_by
 from trimtab.base.notes import some_of
 from trimtab.features.apply.logic.gitops.deployments.model import (
     Deployed,
@@ -29,13 +30,16 @@ _CONTEXT = re.compile(
     r"(.*?)(?:-admin|\.[\w-]+\.eksctl\.io)?",
     re.DOTALL,
 )
+# A path that `flux bootstrap` was given names no cluster if it ends in one of these words.
+_NO_NAME = re.compile(r"clusters?|flux(-system|cd)?|gitops|kubernetes|k8s|deploy|manifests|config")
 
 
 class Reach:
     """Sorts releases and deployed folders into the report's cluster's, others', and doubtful ones.
 
     The report's cluster is the one that --cluster-name names. Failing that, it is the one with the
-    report's server or context name, or else the only one that the files in the folder reach.
+    report's server or context name, or else the only one that the folder reaches, if the
+    repository gives that one no name.
     """
 
     def __init__(
@@ -60,8 +64,9 @@ class Reach:
         self.is_named = bool(self._ours)  # and not just the only cluster in sight
         known = sorted(self._labels[self._key(e)] for e in destinations if not e.unknown)
         self._choices = some_of([*dict.fromkeys(known)], 8)
+        self._rivals = _rivals(everything)
         if not self._ours and not cluster_name:
-            self._ours = self._only_cluster(everything)
+            self._ours = self._unnamed_cluster(everything)
         elif not self._ours and not any(each.unknown for each in destinations):
             anonymous = (each for each in everything if each.destination.is_anonymous)
             if destinations <= {Destination()} or any(map(self._has_our_name, anonymous)):
@@ -90,16 +95,17 @@ class Reach:
                 return found | named if agree else found if found <= named else set()
         return found
 
-    def _only_cluster(self, everything: list[Deployed]) -> set[Destination]:
+    def _unnamed_cluster(self, everything: list[Deployed]) -> set[Destination]:
+        """Finds the only cluster that the folder reaches, if the repository gives it no name."""
         folder = f"{self._cache.files.folder}/"
         for candidates in (
             everything,
             [e for e in everything if folder.startswith(f"{e.destination.folder or '?'}/")],
             filter(self._uses_the_folder, everything),
         ):
-            keys = {self._key(each.destination) for each in candidates}
-            if len(keys) == 1 and not any(each.unknown for each in keys):
-                return keys
+            found = {each.destination for each in candidates}
+            if len(found) == 1 and all(map(_is_unnamed, found)):
+                return found
         return set()
 
     def _uses_the_folder(self, deployed: Deployed) -> bool:
@@ -140,8 +146,10 @@ class Reach:
                 f"Any file may be deployed to other clusters by {self.deployments.unbounded[0]}. "
                 "If this workload's files reach this cluster alone, name it with --cluster-name."
             )
-        if deployed is None or self.is_ours(deployed):
+        if deployed is None:
             return ""
+        if self.is_ours(deployed):
+            return self._doubt_among_rivals(deployed)
         to = deployed.destination
         if to.unknown:
             return (
@@ -157,6 +165,20 @@ class Reach:
         return (
             f"{deployed.origin} goes to {where}, and nothing shows that the report is of that one. "
             f"Say which cluster it is of with --cluster-name: {self._choices}."
+        )
+
+    def _doubt_among_rivals(self, deployed: Deployed) -> str:
+        """Says why an Application is in doubt, if other clusters have their own copy of it."""
+        rivals = self._rivals.get(deployed, [])
+        if not rivals or [*filter(self._has_our_name, rivals)] == [deployed]:
+            return ""
+        names = [self._names_of(each) for each in rivals]
+        choices = sorted(set().union(*names) - set.intersection(*names))
+        return (
+            f"{some_of([each.origin for each in rivals], 3)} deploy the same objects, each to the "
+            f"cluster that it is applied in, and nothing shows that {deployed.origin} is this "
+            "cluster's. Name the folder or file of this cluster's Application with "
+            f"--cluster-name: {some_of(choices, 8)}."
         )
 
     def narrow(
@@ -182,10 +204,34 @@ class Reach:
 
     def _has_our_name(self, deployed: Deployed) -> bool:
         """Says whether a folder or file that is deployed is named for the report's cluster."""
+        return not self._names_of(deployed).isdisjoint(self._names)
+
+    def _names_of(self, deployed: Deployed) -> set[str]:
+        """Lists the names of the folders and files behind a release or a deployed folder."""
         top = cast("RepositoryFiles", self._cache.files).repository
         steps = {step for path in _paths(deployed) for step in path.removeprefix(top).split("/")}
-        stems = {re.sub(r"^values[-.]|\.ya?ml$", "", step) for step in steps}
-        return not stems.isdisjoint(self._names)
+        return {re.sub(r"^values[-.]|\.ya?ml$", "", step) for step in steps}
+
+
+def _is_unnamed(destination: Destination) -> bool:
+    is_generic = destination.folder and _NO_NAME.fullmatch(destination.name)
+    return destination.is_anonymous or bool(is_generic)
+
+
+def _rivals(everything: list[Deployed]) -> dict[Deployed, list[Deployed]]:
+    """Groups the in-cluster Applications that deploy the same objects, and so share no cluster."""
+
+    def objects(each: Deployed) -> tuple[str, ...]:
+        if not isinstance(each, DeployedFolder):
+            return each.namespace, each.name, each.chart.name
+        renamed = (each.overlay.at(key).text for key in ("namespace", "namePrefix", "nameSuffix"))
+        return each.default_namespace, each.path, *each.resources, *renamed
+
+    in_cluster = (
+        e for e in everything if e.destination.is_anonymous and e.origin.startswith("Application")
+    )
+    groups = group_by(in_cluster, objects).values()
+    return {e: group for group in groups if len({m.origin for m in group}) > 1 for e in group}
 
 
 def _kustomization(cache: FileCache, path: str) -> str | None:
