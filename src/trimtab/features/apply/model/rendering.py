@@ -12,7 +12,6 @@ class ChartReference(NamedTuple):
     version: str = ""  # an exact version or a range; empty for the newest
     repository: str = ""  # an https:// or oci:// URL, without the chart's name
     path: str = ""  # an absolute path of a folder or a .tgz
-    git_path: str = ""  # set if `repository` is another Git repository: the chart's folder there
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,8 +32,6 @@ from trimtab.features.apply.model.rendering import ChartReference
 
 _OWN_SERVER = re.compile(r"https://kubernetes\.default(\.svc(\.cluster\.local)?)?(:443)?/?")
 _VARIABLE = re.compile(r"\$(ARGOCD_APP_\w+)|\$\{(ARGOCD_APP_\w+)\}")
-_VENDORED = re.compile(r"/(vendor(ed)?|third[-_]party|upstream)/")
-_PUBLISHED = re.compile(r"^(home|sources|maintainers):", re.MULTILINE)  # in Chart.yaml
 _KUSTOMIZE_FIELDS = (
     "patches",
     "components",
@@ -89,7 +87,7 @@ class Sources:
                 self._add_own(found, source, repository.path(path))
             elif source.at("helm").mapping:
                 name = posixpath.basename(path.rstrip("/"))
-                chart = ChartReference(name, chart.version, url, git_path=path or ".")
+                chart = ChartReference(name, chart.version)  # Helm cannot fetch it from Git.
                 found.releases.append(self._release(source, chart))
             else:
                 found.unread.append(f"what {self._origin} takes from another repository")
@@ -172,13 +170,8 @@ class Sources:
 
     def _is_own_chart(self, folder: str) -> bool:
         """Says whether a chart has a values.yaml, and shows no sign of being a vendored copy."""
-        repository = self._repository
-        return bool(
-            folder
-            and repository.holds(f"{folder}/values.yaml")
-            and not _VENDORED.search(folder.removeprefix(repository.top))
-            and not _PUBLISHED.search(repository.text(f"{folder}/Chart.yaml"))
-        )
+        has_values = bool(folder) and self._repository.holds(f"{folder}/values.yaml")
+        return has_values and not self._repository.is_vendored(folder)
 
     def _inline(self, node: YamlNode, name: str) -> ValuesLayer:
         read_only = "is filled in from a template" if node.read_only else ""

@@ -12,13 +12,16 @@ from trimtab.features.apply.logic.gitops.deployments.repository import Repositor
 def with_shared_defaults_read_only(
     repository: Repository, releases: Sequence[HelmRelease]
 ) -> list[HelmRelease]:
-    """Marks a layer as read-only if that file holds the defaults of another release's chart."""
+    """Marks a layer as read-only if it is a vendored chart's defaults, or another release's."""
     users: dict[str, list[HelmRelease]] = defaultdict(list)
     for release in releases:
         for chart in _charts_in(repository, release.chart.path):
             users[repository.path("values.yaml", chart)].append(release)
 
     def marked(release: HelmRelease, layer: ValuesLayer) -> ValuesLayer:
+        chart = release.chart.path
+        if chart and layer.path == f"{chart}/values.yaml" and repository.is_vendored(chart):
+            return replace(layer, read_only="belongs to a vendored chart")
         others = [each.origin for each in users[layer.path][:4] if each is not release]
         return replace(layer, read_only=f"is shared with {some_of(others, 3)}") if others else layer
 

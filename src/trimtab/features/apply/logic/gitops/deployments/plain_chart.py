@@ -147,6 +147,12 @@ def _release(repository: Repository, settings: FileSettings, chart: ChartReferen
     defaults = f"{chart.path}/values.yaml"
     if repository.cache.files.exists(defaults):
         release = replace(release, layers=(repository.values_file(defaults),))
+    if repository.is_vendored(chart.path):
+        cause = (
+            "the chart looks vendored, so its values.yaml is not edited; give this cluster's "
+            "values files with --values"
+        )
+        return replace(release, uncertainty=cause)
     others = [
         name(path)
         for path in repository.files_under(repository.cache.files.folder)

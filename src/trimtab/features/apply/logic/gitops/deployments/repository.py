@@ -15,6 +15,8 @@ from trimtab.features.apply.logic.gitops.parsing import ABSENT, YamlNode
 
 _GIT_URL = re.compile(r"(?:[a-z+]+://)?(?:[^/]*@)?([^/:]*)(?::\d+(?=/))?[:/]*(.*)", re.DOTALL)
 _SOURCE_URL = re.compile(r"""\b(?:repoURL|url)["']?: *["']?([^\s"',}]+)""")
+_VENDORED = re.compile(r"/(vendor(ed)?|third[-_]party|upstream)/")
+_PUBLISHED = re.compile(r"^(home|sources|maintainers):", re.MULTILINE)  # in Chart.yaml
 _DEPLOYS = re.compile(r"argoproj\.io/|toolkit\.fluxcd\.io/")
 
 
@@ -64,6 +66,11 @@ class Repository:
         """Returns the folder of the chart that has this file as a template, or else ""."""
         ends = (match.start() for match in re.finditer("/templates/", path))
         return next((path[:end] for end in ends if path[:end] in self._charts), "")
+
+    def is_vendored(self, chart: str) -> bool:
+        """Says whether a chart's folder looks like a copy of a chart that others publish."""
+        in_vendor_folder = _VENDORED.search(chart.removeprefix(self.top))
+        return bool(in_vendor_folder or _PUBLISHED.search(self.text(f"{chart}/Chart.yaml")))
 
     def text(self, path: str) -> str:
         """Returns a file's text, or "" if the file cannot be read."""
