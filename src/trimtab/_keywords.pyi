@@ -42,6 +42,8 @@ class RecommendKeywords(TypedDict, total=False):
     shard: str
     cpu_price: str | float
     memory_price: str | float
+    price_list: str | PathLike[str]
+    currency: str
     prometheus: str
     route: Literal["auto", "proxy", "port-forward", "direct"]
     prometheus_token: str

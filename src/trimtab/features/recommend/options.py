@@ -58,6 +58,8 @@ class ReportOptions(Options, title="Report"):
     )
     cpu_price = Option(_PRICE, "Of a core for an hour, to show savings in money.")
     memory_price = Option(_PRICE, "Of a GiB for an hour. Give both prices, or neither.")
+    price_list = Option(FILE, "Read the prices of nodes, by instance and capacity type, from CSV.")
+    currency = Option(text("CODE"), "The currency of the prices, such as USD or EUR.")
 
 
 class RecommendOptions(

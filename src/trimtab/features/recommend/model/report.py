@@ -19,6 +19,19 @@ TUNED = "tuned"  # the setting that marks a report whose rows come from `autosca
 Status = Literal["oom-killed", "starved", "oversized", "undersized", "unset", "unknown", "ok"]
 
 
+class WorkloadShare(Struct, frozen=True, kw_only=True):
+    """What one workload adds to the report's totals and savings.
+
+    Every row of the workload has the same figures, so a sum of rows counts each workload once.
+    """
+
+    current: Amounts  # what an average pod reserves now; None where the requests are not known
+    recommended: Amounts  # what a pod would reserve
+    pods: int | None  # how many pods the totals count; None leaves the workload out of them
+    mean_pods: float | None = None  # how many `monthly` counts, where that is not `pods`
+    monthly: float | None = None  # the saving of all its pods, not rounded
+
+
 class Recommendation(Struct, frozen=True, kw_only=True):
     """The current and recommended resources of one container of one workload."""
 
@@ -45,6 +58,8 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     cluster: str | None = None  # a member's name, in a report of several clusters
     heap: Heap | None = None  # of a JVM, Go or Node.js container
     helm_release: str | None = None  # the release that Helm installed the workload with
+    group: str | None = None  # the name of its group; None if it has no value for `group_by`
+    share: WorkloadShare | None = None  # None if the report was saved without it
 
 
 class Totals(Struct, frozen=True):
@@ -54,6 +69,14 @@ class Totals(Struct, frozen=True):
     recommended: Amounts = Amounts()
     freed: Amounts = Amounts()  # by the workloads that shrink
     added: Amounts = Amounts()  # by those that grow
+
+
+class Group(Struct, frozen=True, kw_only=True):
+    """The workloads that have the same namespace, or the same value of a label or annotation."""
+
+    name: str | None  # None for the workloads that have no value
+    totals: Totals
+    monthly: float | None = None  # its part of the report's `savings.monthly`
 
 
 class NodeSavings(Struct, frozen=True, kw_only=True):
@@ -74,6 +97,9 @@ class Savings(Struct, frozen=True, kw_only=True):
     monthly: float | None = None  # the monthly cost of those requests, at the given prices
     nodes: NodeSavings | None = None
     notes: tuple[Note, ...] = ()  # why `nodes` is unknown, or what it leaves out
+    currency: str | None = None  # of every amount of money in the report
+    headline: float | None = None  # the one monthly saving to quote
+    assumes: str | None = None  # what must hold for `headline` to come true
 
 
 class Cluster(Struct, frozen=True, kw_only=True):
@@ -137,6 +163,8 @@ class Report(Struct, frozen=True, kw_only=True):
     containers: tuple[Recommendation, ...]
     shard: Shard | None = None
     members: tuple[Member, ...] = ()  # empty in a report of one cluster
+    group_by: str | None = None  # namespace, label:KEY or annotation:KEY
+    groups: tuple[Group, ...] = ()  # the largest saving first; they add up to the report
 
 
 def tuned_report(
