@@ -16,9 +16,12 @@ def sentences(report: Report) -> list[str]:
     return lines + [printable(note.message) for note in savings.notes]
 
 
-def money(amount: float) -> str:
-    """Formats an amount of money without a sign or a currency symbol."""
-    return f"{abs(amount):,.0f}" if abs(amount) >= 100 else f"{abs(amount):.2f}"
+def money(amount: float, currency: str | None = None, *, signed: bool = False) -> str:
+    """Formats money as $1,234, 12.50 EUR or, with no currency, 12.50. `signed` keeps a minus."""
+    text = f"{abs(amount):,.0f}" if abs(amount) >= 100 else f"{abs(amount):.2f}"
+    if currency:
+        text = f"{text} {currency}" if currency.isalpha() else f"{currency}{text}"
+    return "-" * (signed and round(amount, 2) < 0) + printable(text)
 
 
 def requests_sentence(savings: Savings) -> str:
