@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts
+from trimtab.base.results import ShortRepr
 from trimtab.features.recommend.model.report import Cluster, Recommendation, Savings, Window
 from trimtab.k8s.autoscaling import MetricType, TargetType
 
@@ -48,7 +49,7 @@ class Scaling(Struct, frozen=True, kw_only=True):
     findings: tuple[Note, ...] = ()
 
 
-class AutoscaleReport(Struct, frozen=True, kw_only=True):
+class AutoscaleReport(ShortRepr, frozen=True, kw_only=True):
     """The result of `autoscale`: the state of each HPA at one moment."""
 
     version: int = 1
@@ -104,7 +105,7 @@ class UntunedHpa(Struct, frozen=True, kw_only=True):
     reason: str
 
 
-class TuneReport(Struct, frozen=True, kw_only=True):
+class TuneReport(ShortRepr, frozen=True, kw_only=True):
     """The result of `autoscale tune`: a proposal for each HPA, the largest saving first."""
 
     version: int = 1

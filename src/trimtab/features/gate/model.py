@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import MI, Amounts, Resource, describe, label, round_down
+from trimtab.base.results import ShortRepr
 
 SUMMARY_VERSION = 1
 PERCENTILES = (50, 90, 99, 100)
@@ -157,7 +158,7 @@ class LimitCheck(Struct, frozen=True):
         return f"{name} is using {used} of {label(resource)}, {comparison}"
 
 
-class GateSummary(Struct, frozen=True, kw_only=True):
+class GateSummary(ShortRepr, frozen=True, kw_only=True):
     """Holds the measurements and verdict of one run. CPU is in cores and memory in bytes."""
 
     version: int = SUMMARY_VERSION
