@@ -12,7 +12,7 @@ from tests.support.builders import NOW, WINDOW, kill, report_of, settings, workl
 from trimtab.base.times import DAY
 from trimtab.features.recommend.logic.backtest import compare, decide, rate, replay
 from trimtab.features.recommend.model.study import ContainerBacktest
-from trimtab.features.recommend.output.backtest import shortcomings
+from trimtab.features.recommend.output.backtest import cells, exceeded, shortcomings, verdict
 from trimtab.k8s.workloads import Incident
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.peers.strategies import PEERS
@@ -75,11 +75,38 @@ def test_an_oom_kill_counts_as_a_day_over():
     assert {each.over.value for each in found["memory"].outcomes.values()} == {0.1}
 
 
-def test_it_says_when_trimtab_missed_and_lost():
-    doubling = noise(14) * np.repeat(np.exp2(np.arange(14) - 14.0), SLOTS_A_DAY)
-    found = backtest([pod(doubling)], subject("2 1Gi"), horizon="1d")["cpu"]
-    assert found.verdict == "missed"
-    assert "current" in found.beaten_by
+@pytest.mark.parametrize("step", [60_000, 300_000, 3_600_000])
+def test_steady_pods_reserve_exactly_their_requests(step):
+    steady = np.full(14 * DAY // step + 1, 0.1)
+    pods = [pod(steady, steady, name=name, step=step) for name in ("web-0", "web-1")]
+    found = backtest(pods, subject("250m 384Mi"))
+    assert [found[each].outcomes["current"].reserved for each in found] == [0.5, 0.75 * GI]
+
+
+def test_a_mean_is_shown_to_the_nearest_unit():
+    outcome = backtest([pod(noise(14))])["cpu"].outcomes["current"]
+    for resource, reserved, shown in (("cpu", 0.50003, "500m"), ("memory", GI / 2 + 9, "512Mi")):
+        assert cells(resource, structs.replace(outcome, reserved=reserved))[0] == shown
+
+
+DOUBLING = noise(14) * np.repeat(np.exp2(np.arange(14) - 14.0), SLOTS_A_DAY)
+
+
+def test_a_miss_is_no_loss_to_a_strategy_that_reserves_more():
+    found = backtest([pod(DOUBLING)], subject("2 1Gi"), horizon="1d")
+    assert found["cpu"].outcomes["current"].over.value == 0
+    assert (found["cpu"].verdict, found["cpu"].beaten_by) == ("missed", ())
+    assert exceeded(found) == {"cpu": "CPU risk missed in backtest"}
+
+
+def test_a_miss_is_a_loss_to_a_strategy_that_was_safer_with_no_more():
+    one = replay(subject("2 1Gi"), reduce_usage([pod(DOUBLING)], WINDOW), settings(), 4 * DAY)[
+        "cpu"
+    ]
+    ours = one.scores["trimtab"]
+    scores = {"trimtab": ours, "vpa": one.scores["current"]._replace(reserved=ours.reserved)}
+    found = compare([{"cpu": one._replace(scores=scores)}] * 20)["cpu"]
+    assert verdict("cpu", found).endswith("trimtab lost to vpa (safer with no more).")
 
 
 def test_thin_history_is_not_judged():

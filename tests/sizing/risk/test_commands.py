@@ -21,6 +21,7 @@ def test_the_table_shows_what_the_json_holds_within_80_columns():
             over = outcome["over"]
             assert over["low"] <= over["value"] <= over["high"]
             assert f"{over['low']:.1%} to {over['high']:.1%}" in table
+    assert "not the figure that trimtab recommends now" in " ".join(table.split())
     judged = [each for row in found["containers"] for each in row["comparisons"].values()]
     missed = sum(each["verdict"] == "missed" for each in judged)
     lost = sum(bool(each["beaten_by"]) for each in judged)
@@ -35,6 +36,8 @@ def test_explain_charts_the_figures_that_recommend_gives():
     assert f"new {row['recommended']['requests']['memory'] / 2**20:.0f}Mi" in page
     assert "x OOM kill" in page
     assert "DAYS OVER" in page
+    assert "not the figure that trimtab recommends now" in " ".join(page.split())
+    assert ["current", "500m"] in [line.split()[:2] for line in page.splitlines()]
     for note in row["notes"]:
         assert note["message"] in " ".join(page.split())
 

@@ -149,9 +149,10 @@ class _Score(NamedTuple):
 
 
 class _Usage(NamedTuple):
-    """The usage that requests are scored against: three fields for slack, three for overruns."""
+    """The usage that requests are scored against: four fields for slack, three for overruns."""
 
     times: Ints
+    observed: Floats  # the milliseconds that the samples at each time cover
     pod_time: Floats
     per_pod: Floats
     demand_times: Ints
@@ -210,7 +211,9 @@ def _comparison(resource: Resource, parts: Sequence[ResourceReplay]) -> study.Co
 
 
 def _beats(theirs: study.StrategyOutcome, ours: study.StrategyOutcome, risk: float) -> bool:
-    """Whether another strategy was clearly safer where trimtab missed, or as safe for less."""
+    """Whether another strategy was as safe for less, or safer for no more where trimtab missed."""
+    if theirs.reserved > ours.reserved:
+        return False  # any strategy can be safer by reserving more
     if theirs.over.value <= risk < ours.over.low and theirs.over.high < ours.over.low:
         return True
     as_safe = theirs.over.high <= max(risk, ours.over.low)
@@ -265,7 +268,8 @@ def _score(
     days = (usage.demand_times - span.start) // DAY
     # Neighbouring hours are strongly correlated, so a case is never shorter than a day.
     case_days = -(-decisions[0].span.length // DAY)
-    length = min(span.end, subject.window.end) - span.start
+    # With a sample at each end of the span, the samples cover one step more than its length.
+    length = max(min(span.end, subject.window.end) - span.start, float(usage.observed.sum()))
     scores = {}
     for name in study.COMPARED_STRATEGIES:
         requests = np.array([each.requests[name][resource] or 0 for each in decisions], float)
@@ -297,20 +301,22 @@ def _by_case(
 def _cpu(subject: Subject, profile: Profile, _: Span) -> _Usage:
     load = profile.load
     times = load.slots * np.int64(SLOT)
-    pod_time, means = load.pods * load.observed.astype(np.float64), load.cores / load.pods
+    observed = load.observed.astype(np.float64)
+    pod_time, means = load.pods * observed, load.cores / load.pods
     if subject.hpa.enough_cpu:  # the request is for the average pod, which the HPA keeps within it
         demand = means * throttling_factors(profile.throttling, times // HOUR)
-        return _Usage(times, pod_time, means, times, demand, load.observed / np.float64(HOUR))
+        return _Usage(times, observed, pod_time, means, times, demand, observed / HOUR)
     histograms = sized_histograms(profile, batch=subject.runs_to_completion)
     hour = np.repeat(np.arange(len(histograms.hours)), histograms.sizes)
     # Each hour weighs the time that it was observed, however many pods and scrapes it had.
     slot_hours = times // HOUR
-    observed = np.concatenate([[0], load.observed.cumsum(dtype=np.float64)])
-    lengths = np.diff(observed[slot_hours.searchsorted([histograms.hours, histograms.hours + 1])].T)
+    elapsed = np.concatenate([[0], observed.cumsum()])
+    lengths = np.diff(elapsed[slot_hours.searchsorted([histograms.hours, histograms.hours + 1])].T)
     per_sample = lengths[:, 0] / HOUR / np.bincount(hour, histograms.counts, len(lengths))
     used = np.minimum(BUCKET_CORES[histograms.buckets], histograms.peaks[hour])
     return _Usage(
         times,
+        observed,
         pod_time,
         means,
         histograms.hours[hour] * np.int64(HOUR),
@@ -324,16 +330,16 @@ def _memory(subject: Subject, profile: Profile, span: Span) -> _Usage:
     times = slots * np.int64(SLOT)
     load = profile.load
     if len(load.slots):
+        observed = np.interp(slots, load.slots, load.observed)
         pod_time = np.interp(slots, load.slots, load.pods * load.observed.astype(np.float64))
     else:  # pods are counted by their CPU samples; without any, assume one pod
         step = np.median(np.diff(times)) if len(times) > 1 else SLOT
-        pod_time = np.full(len(slots), float(step))
+        observed = pod_time = np.full(len(slots), float(step))
     # An OOM-killed container needed more than its limit, whatever its samples show.
     oom_kills = [
         oom_kill for oom_kill in subject.oom_kills if span.holds(oom_kill.time) and oom_kill.limit
     ]
     oom_kill_times = np.array([oom_kill.time for oom_kill in oom_kills], np.int64)
     wanted = np.array([oom_kill.limit for oom_kill in oom_kills], float) + 1
-    return _Usage(
-        times, pod_time, peaks, np.append(times, oom_kill_times), np.append(peaks, wanted), None
-    )
+    demand_times, demand = np.append(times, oom_kill_times), np.append(peaks, wanted)
+    return _Usage(times, observed, pod_time, peaks, demand_times, demand, None)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from trimtab.base.output.layout import BOLD, DIM, GREEN, RED, YELLOW, Terminal, join_sections
 from trimtab.base.output.text import count, name
-from trimtab.base.resources import GI, Resource, describe, label
+from trimtab.base.resources import GI, MI, Resource, describe, label
 from trimtab.base.shares import format_share
 from trimtab.features.recommend.model import study
 from trimtab.features.recommend.output import wording
@@ -14,8 +14,13 @@ APPROXIMATE = (
     "vpa, krr and crane are approximate: their default rules, run on hourly summaries. "
     "Reserved is for all pods together. current is today's request, as if it had always been set."
 )
+EARLIER_DECISIONS = (
+    "A backtest judges the requests that each strategy would have chosen earlier, from the history "
+    "it had then, and not the figure that trimtab recommends now."
+)
 
 _OVER = {"cpu": "time starved", "memory": "days over"}
+_EXCEEDED = {"unclear": "exceeded", "missed": "missed"}
 _LINES_SHOWN = 10
 _FEW_CASES = 10
 _VERDICTS = {
@@ -55,6 +60,8 @@ def method(warm_up: object, horizon: object) -> str:
 
 
 def comparison_sections(comparisons: study.Comparisons, terminal: Terminal) -> Iterator[list[str]]:
+    if comparisons:
+        yield terminal.wrap(EARLIER_DECISIONS, DIM)
     for resource, comparison in comparisons.items():
         outcomes = comparison.outcomes
         rows = [[title.upper() for title in (label(resource), *titles(resource))]]
@@ -84,16 +91,19 @@ def cells(resource: Resource, outcome: study.StrategyOutcome) -> list[str]:
 
 
 def _reserved(resource: Resource, amount: float) -> str:
+    """Formats a mean reservation, which unlike a request is rounded to the nearest unit."""
     if resource == "cpu":
-        return f"{amount:,.2f} cores" if amount >= 1 else describe(resource, amount)
-    return f"{amount / GI:,.2f} GiB" if amount >= GI else describe(resource, amount)
+        cores = round(amount, 3) or amount
+        return f"{cores:,.2f} cores" if cores >= 1 else describe(resource, cores)
+    size = round(amount / MI) * MI or amount
+    return f"{size / GI:,.2f} GiB" if size >= GI else describe(resource, size)
 
 
 def verdict(resource: Resource, comparison: study.Comparison, *, brief: bool = False) -> str:
     """Returns sentences on whether usage exceeded trimtab's requests more often than allowed.
 
-    They also name each strategy that was as safe with smaller requests, or safer where trimtab
-    was not safe enough. `brief` leaves out the warnings about few cases and unset requests.
+    They also name each strategy that was as safe with smaller requests, or safer with no larger
+    ones. `brief` leaves out the warnings about few cases and unset requests.
     """
     outcomes = comparison.outcomes
     ours = outcomes["trimtab"]
@@ -109,13 +119,22 @@ def verdict(resource: Resource, comparison: study.Comparison, *, brief: bool = F
     return " ".join(sentences)
 
 
+def exceeded(comparisons: study.Comparisons) -> dict[Resource, str]:
+    """Returns a short label for each resource whose usage exceeded trimtab's risk."""
+    return {
+        resource: f"{label(resource)} risk {_EXCEEDED[comparison.verdict]} in backtest"
+        for resource, comparison in comparisons.items()
+        if comparison.verdict in _EXCEEDED
+    }
+
+
 def _winners(comparison: study.Comparison) -> str:
     ours = comparison.outcomes["trimtab"]
 
     def how(theirs: study.StrategyOutcome) -> str:
-        if theirs.reserved < ours.reserved:
-            return f"as safe with {1 - theirs.reserved / ours.reserved:.0%} less"
-        return f"safer with {theirs.reserved / (ours.reserved or 1):.1f} times as much"
+        safety = "safer" if theirs.over.high < ours.over.low else "as safe"
+        saved = round(1 - theirs.reserved / (ours.reserved or 1), 2)
+        return f"{safety} with {saved:.0%} less" if saved > 0 else f"{safety} with no more"
 
     return ", ".join(f"{each} ({how(comparison.outcomes[each])})" for each in comparison.beaten_by)
 
