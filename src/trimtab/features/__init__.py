@@ -1,4 +1,4 @@
-"""This package holds one package for each feature. apply, autoscale and doctor use recommend.
+"""This package holds one package for each feature. apply, autoscale, diff and doctor use recommend.
 
 A feature has those of these parts that it needs, as modules or packages. Each part imports only
 from those above it, and `readers` and `output` do not import each other.
