@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts
@@ -118,4 +118,4 @@ class TuneReport(ShortRepr, frozen=True, kw_only=True):
     autoscalers: tuple[Tuning, ...]
     untuned: tuple[UntunedHpa, ...] = ()
     savings: Savings = Savings()  # of all the proposals together
-    settings: dict[str, Any] = {}  # by flag name, with underscores
+    settings: dict[str, Any] = field(default_factory=dict)  # by flag name, with underscores
