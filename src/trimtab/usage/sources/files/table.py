@@ -4,10 +4,10 @@ import codecs
 import csv
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -43,6 +43,17 @@ _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 Batches = Iterator[tuple[Any, Ints]]
 
 
+class TableFormat(NamedTuple):
+    """Says how to recognise and read the header of one kind of table."""
+
+    required: Sequence[str]  # the columns to name in an error
+    count_known: Callable[[Sequence[str]], int]
+    read_header: Callable[[Sequence[str], str], list[Heading]]
+
+
+_USAGE = TableFormat(REQUIRED, count_known, read_header)
+
+
 def read_table(path: Path) -> Table:
     """Loads a file, which may be compressed or a pipe. Returns its columns by standard name."""
     try:
@@ -55,7 +66,7 @@ def read_table(path: Path) -> Table:
                     return _gather(path, "row", *_parquet(path, stream))
                 last_line = _check_text(path, head, stream)
             with _open(source, codec) as stream:
-                headings, batches, width = _csv(path, stream, head)
+                headings, batches, width = _csv(path, stream, head, _USAGE)
                 # Without a line break after it, the last cell may be only the start of one.
                 is_open = last_line.strip(f' `"{_SEPARATORS}'.encode())
                 return _gather(path, "line", headings, batches, width - 1 if is_open else None)
@@ -66,6 +77,19 @@ def read_table(path: Path) -> Table:
         raise InputError(
             f"cannot read {path}: {cause}; give the path of a whole CSV (UTF-8) or Parquet file"
         ) from None
+
+
+def parse_csv(path: Path, content: bytes, table_format: TableFormat) -> Table:
+    """Parses a small CSV file of another kind than usage, which the caller has read."""
+    try:
+        content.decode()
+        stream = pa.BufferReader(content)
+        headings, batches, _ = _csv(path, stream, content[:_HEAD_BYTES], table_format)
+        return _gather(path, "line", headings, batches)
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8 CSV") from None
+    except pa.ArrowException as error:
+        raise InputError(f"cannot read {path}: {str(error)[:200]!r}; save it as CSV") from None
 
 
 @contextmanager
@@ -124,7 +148,7 @@ def _parquet(path: Path, stream: Any) -> tuple[list[Heading], Batches]:
     return [each._replace(position=at) for at, each in enumerate(headings)], batches()
 
 
-def _find_header(path: Path, head: bytes) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, head: bytes, table_format: TableFormat) -> tuple[int, str, list[str]]:
     """Returns the header's line number, separator and cells. A title may come before it."""
     candidates = [
         (number, separator, next(csv.reader([text], delimiter=separator, skipinitialspace=True)))
@@ -132,19 +156,22 @@ def _find_header(path: Path, head: bytes) -> tuple[int, str, list[str]]:
         if (text := line.decode("utf-8-sig", "replace"))
         for separator in _SEPARATORS
     ]
-    best = max(candidates, key=lambda each: count_known(each[2]), default=None)
-    if best is None or not count_known(best[2]):
+    best = max(candidates, key=lambda each: table_format.count_known(each[2]), default=None)
+    if best is None or not table_format.count_known(best[2]):
         raise InputError(
-            f"{path} {'has no header' if best else 'is empty'}; give a CSV (UTF-8) or Parquet "
-            f"file with the columns {', '.join(REQUIRED)}"
+            f"{path} {'has no header' if best else 'is empty'}; give a CSV (UTF-8) "
+            f"{'or Parquet ' * (table_format is _USAGE)}file with the columns "
+            f"{', '.join(table_format.required)}"
         )
     return best
 
 
-def _csv(path: Path, stream: Any, head: bytes) -> tuple[list[Heading], Batches, int]:
+def _csv(
+    path: Path, stream: Any, head: bytes, table_format: TableFormat
+) -> tuple[list[Heading], Batches, int]:
     """Returns the headings, the rows, and the number of columns."""
-    line, separator, cells = _find_header(path, head)
-    headings = read_header(cells, f"{path}, line {line}")
+    line, separator, cells = _find_header(path, head, table_format)
+    headings = table_format.read_header(cells, f"{path}, line {line}")
     return headings, _csv_batches(path, stream, line, separator, len(cells)), len(cells)
 
 
@@ -245,7 +272,7 @@ def _gather(
             cells = cells if filled.all() else cells.filter(filled)
             kept.append(cells.dictionary_encode() if cells.type == pa.string() else cells)
     if not numbers:
-        raise InputError(f"{path} has a header but no rows; export the usage again")
+        raise InputError(f"{path} has a header but no rows; export it again")
     row_numbers = np.concatenate(numbers)
     return {
         heading.name: FileColumn(
