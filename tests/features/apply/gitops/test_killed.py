@@ -135,3 +135,13 @@ def test_what_a_run_without_a_journal_left_is_finished_and_removed(folder, rerun
     )
     assert rerun().status == 0
     assert folder.contents() == new("240m") | mine
+
+
+def test_a_journal_of_another_version_is_refused_and_nothing_is_touched(folder, rerun):
+    half_written(folder)
+    journal = next(folder.root.glob("*.journal"))
+    assert msgspec.json.decode(journal.read_bytes())["version"] == 1
+    journal.write_text('{"version": 2, "files": []}')
+    contents = folder.contents()
+    assert "another version of trimtab" in rerun().refusal
+    assert folder.contents() == contents

@@ -14,7 +14,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 import msgspec
 
@@ -24,6 +24,13 @@ from trimtab.features.apply.model.file_plan import FileChange, FilePlan
 
 _JOURNAL = re.compile(r"\.trimtab-[0-9a-f]{16}\.journal")
 _UNLISTED_COPY = re.compile(r"\.trimtab-\w{8}\.partial")  # from a release that kept no journal
+
+
+class _Journal(msgspec.Struct, frozen=True):
+    """Lists the files of one write, as they are stored until the write is complete."""
+
+    version: Literal[1]
+    files: dict[str, str]  # the digest of each new text, by its path from the journal's folder
 
 
 class _Replacement(NamedTuple):
@@ -56,7 +63,7 @@ def write_files(plan: FilePlan) -> None:
         try:
             stream = held.enter_context(journal.open("xb"))
             _lock(stream, top)
-            _write(stream, msgspec.json.encode(digests))
+            _write(stream, msgspec.json.encode(_Journal(version=1, files=digests)))
             for file, (writing, new, old, _) in zip(plan.files, replacements, strict=True):
                 _stage(new, file.after.encode(file.encoding), like=writing)
                 _stage(old, file.before.encode(file.encoding), like=writing)
@@ -121,7 +128,12 @@ def _leftovers(folder: Path) -> Iterator[Path]:
 def _read_journal(journal: Path, stream: BinaryIO) -> list[_Replacement]:
     """Lists the files in a journal, without any that a link or `..` leads out of its folder."""
     try:
-        digests = msgspec.json.decode(stream.read(), type=dict[str, str])
+        digests = msgspec.json.decode(stream.read(), type=_Journal).files
+    except msgspec.ValidationError:
+        raise InputError(
+            f"{journal} is from a run of another version of trimtab that has not finished; run "
+            "apply --files again with that version, or check the folder's files and remove it"
+        ) from None
     except msgspec.DecodeError:  # The run was killed before it had touched anything else.
         return []
     return [
