@@ -85,3 +85,14 @@ def test_a_chart_s_defaults_are_shared_with_a_release_that_does_not_list_them(fo
         "staging.yaml": application("staging", "chart", more="helm: {valuesObject: {a: b}}\n"),
     }
     assert list(folder.write(CHART | apps).apply(row())) == ["eu.yaml"]
+
+
+def test_an_application_that_a_chart_renders_is_given_no_file_and_line(folder):
+    apps = {
+        "root.yaml": application("root", "apps", HERE),
+        "apps/Chart.yaml": CHART["chart/Chart.yaml"],
+        "apps/templates/eu.yaml": application("prod-eu", "chart"),
+    }
+    refusal = folder.write(CHART | STAGING | apps).refusal(row())
+    assert "Application prod-eu (the output of chart apps)" in refusal
+    assert "templates:" not in refusal

@@ -145,3 +145,10 @@ def test_a_post_renderer_that_leaves_the_sizes_alone_is_no_obstacle(folder):
 
 def test_values_that_a_post_renderer_overrides_are_left(folder):
     assert "patch" in with_post_renderer(folder, patch(container())).refusal(row())
+
+
+def test_a_release_that_two_clusters_share_is_named_once(folder):
+    files = {f"clusters/{name}/apps.yaml": sync("./apps") for name in ("prod-eu", "staging")}
+    refusal = folder.write(chart() | files | {"apps/r.yaml": release(values=SIZES)}).refusal(row())
+    assert "is shared with cluster staging" in refusal
+    assert refusal.count("HelmRelease api") == 1

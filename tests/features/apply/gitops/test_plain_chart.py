@@ -80,3 +80,14 @@ def test_a_chart_outside_the_folder_is_named_with_the_flag(folder, tmp_path):
 def test_a_release_that_is_named_after_one_chart_is_not_taken_for_anothers(folder):
     folder.write(chart("charts/api") | chart("charts/web"))
     assert changes(folder, row()) == {"charts/api/values.yaml": THEN}
+
+
+@pytest.mark.parametrize("values", [["../qa.yaml"], ["common.yaml", "../qa.yaml"]])
+@pytest.mark.parametrize("own", [NOW, "a: 1\n", ""], ids=["decides", "other", "empty"])
+@pytest.mark.parametrize("at", ["charts/web", "../charts/web"], ids=["inside", "outside"])
+def test_a_values_file_outside_the_folder_asks_for_a_wider_folder(folder, values, own, at):
+    folder.write(chart(at) | {"common.yaml": NOW, "../qa.yaml": own})
+    *paths, web = (str((folder.root / each).resolve()) for each in (*values, at))
+    settings = FileSettings(values=tuple(paths), charts=(("web", web),))
+    with pytest.raises(InputError, match=r"\.\./qa\.yaml.* outside .*; widen --files"):
+        plan_files(report(row()), folder.root, settings)

@@ -142,3 +142,24 @@ def test_only_releases_need_helm(folder, monkeypatch):
         folder.plan(row())
     api, web = folder.plan(row(), row("web")).outcomes
     assert "helm" in api.reason and web.state == "changed"
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "{name: BUDGET, value: hunter2{{ .Values.resources.requests.memory | b64enc }} }",
+        '{{if eq .Values.resources.requests.memory "300Mi" }}{name: BUDGET, value: hunter2}{{end}}',
+        '{{if eq .Values.resources.requests.memory "1Gi" }}{name: BUDGET, value: hunter2}{{end}}',
+    ],
+    ids=["changed", "added", "removed"],
+)
+@pytest.mark.parametrize("after", ["", "- {name: LAST, value: b}\n"], ids=["last", "middle"])
+def test_a_variable_that_an_edit_changes_is_named_without_its_value(folder, entry, after):
+    entry = entry.replace("{name:", "\n        - {name:")
+    env = f"env:\n- {{name: FIRST, value: a}}\nENTRY\n{after}"
+    template = deployment(sized_by(".Values.resources", more=env))
+    indent = template.partition("env:")[0].rpartition("\n")[2]
+    template = template.replace("ENTRY", entry.replace(" " * 8, indent))
+    refusal = folder.write(release(template, values=NOW)).refusal(row())
+    assert "also changed the variable BUDGET of container app in Deployment api." in refusal
+    assert "hunter2" not in refusal

@@ -9,6 +9,7 @@ from typing import Protocol
 from trimtab.base.errors import InputError, TrimtabError
 from trimtab.features.apply.logic.gitops.manifests import objects_in
 from trimtab.features.apply.logic.gitops.parsing import (
+    ChartOutput,
     SourceFile,
     YamlNode,
     decode,
@@ -78,6 +79,8 @@ class FileCache:
 
     def location(self, node: YamlNode) -> str:
         assert node.source
+        if isinstance(node.source, ChartOutput):
+            return f"the output of chart {self.name(posixpath.dirname(node.source.path))}"
         if node.source not in self._line_ends:
             self._line_ends[node.source] = [m.start() for m in re.finditer("\n", node.source.text)]
         line = bisect_left(self._line_ends[node.source], node.start) + 1

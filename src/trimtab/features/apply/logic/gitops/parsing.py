@@ -31,6 +31,10 @@ class SourceFile(NamedTuple):
     encoding: str = "utf-8"
 
 
+class ChartOutput(SourceFile):
+    """Marks YAML that a chart of Applications has rendered. Its `path` is the chart's templates."""
+
+
 class MappingEntry(NamedTuple):
     """Holds one key of a mapping and its value, as they are written."""
 

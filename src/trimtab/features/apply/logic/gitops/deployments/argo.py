@@ -25,7 +25,7 @@ from trimtab.features.apply.logic.gitops.deployments.repository import Repositor
 from trimtab.features.apply.logic.gitops.file_cache import FolderTooLarge
 from trimtab.features.apply.logic.gitops.kustomize import Kustomize, references
 from trimtab.features.apply.logic.gitops.manifests import Manifest, objects_in
-from trimtab.features.apply.logic.gitops.parsing import SourceFile, YamlNode
+from trimtab.features.apply.logic.gitops.parsing import ChartOutput, YamlNode
 from trimtab.features.apply.logic.gitops.yaml_edits import YamlStyle, as_data
 from trimtab.features.apply.model.rendering import ChartReference, ChartRenderer, RenderRequest
 
@@ -203,7 +203,9 @@ class _Argo:
                 if not isinstance(text := self._renderer.render([request])[0], str):
                     raise InputError(text.reason)
                 # Text that its file does not hold is parsed as read-only.
-                documents = self._cache.inline(YamlNode(text, SourceFile(f"{chart}/templates", "")))
+                documents = self._cache.inline(
+                    YamlNode(text, ChartOutput(f"{chart}/templates", ""))
+                )
                 self._rendered[request] = _applications(map(Manifest.of, objects_in(documents)))
         except InputError as error:
             name = self._cache.name(chart)

@@ -57,6 +57,11 @@ def plain_releases(
     followed: Deployments,
 ) -> Deployments:
     """Returns the releases of the charts that nothing in `followed` deploys, or of --values."""
+    if settings.values and not cache.is_in_folder(settings.values[-1]):
+        raise InputError(
+            f"{cache.name(settings.values[-1])}, the --values file to edit, is outside the folder "
+            "of --files; widen --files to a folder that holds it"
+        )
     repository, found, workloads = Repository(cache), Deployments(), _reported(rows)
     known = {(each.namespace, each.name) for each in followed.releases}
     clusters = {each.destination for each in followed.releases}

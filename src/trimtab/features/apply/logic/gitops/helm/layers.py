@@ -58,7 +58,7 @@ class ReleaseSharing:
         if not node.source:
             return "is not written in a file"
         users = self._users.get(_position(node), {}) | self._users.get(node.source.path, {})
-        if others := [_with_cluster(each) for each in users if each is not release]:
+        if others := [_other_user(each, release) for each in users if each is not release]:
             return f"is shared with {some_of([*dict.fromkeys(others)], 3)}"
         if not self._cache.is_in_folder(node.source.path):
             return _OUTSIDE
@@ -81,9 +81,16 @@ def _with_inline(cache: FileCache, config: YamlNode) -> Iterator[YamlNode]:
                 yield from (each for document in cache.inline(node) for each in document.walk())
 
 
-def _with_cluster(release: HelmRelease) -> str:
-    cluster = release.destination.name
-    return f"{release.origin} for cluster {cluster}" if cluster else release.origin
+def _other_user(other: HelmRelease, release: HelmRelease) -> str:
+    """Names a release that shares a file with `release`, by what tells the two apart."""
+    cluster = other.destination.name
+    if other.origin != release.origin:
+        return f"{other.origin} for cluster {cluster}" if cluster else other.origin
+    if cluster and cluster != release.destination.name:
+        return f"cluster {cluster}"
+    if other.namespace != release.namespace:
+        return f"its release in namespace {other.namespace}"
+    return "another of its releases"
 
 
 class _Place(NamedTuple):
@@ -191,9 +198,10 @@ class ValuesEditor:
             if deciding and free[0] == places[0]:
                 return places[0]
             return max(reversed(free), key=lambda each: each.depth(path))
+        origin = self._release.origin
         advice = (
-            f"Give {self._release.origin} values of its own in the folder, after the others, or "
-            "change it by hand."
+            f"Give {'this release' if places and origin in places[0].layer.name else origin} "
+            "values of its own in the folder, after the others, or change it by hand."
         )
         if not places:
             raise CannotEdit(f"There are no values in which to set {dotted(path)}. {advice}")

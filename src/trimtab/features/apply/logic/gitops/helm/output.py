@@ -11,6 +11,7 @@ from trimtab.features.apply.logic.gitops.file_cache import FileCache
 from trimtab.features.apply.logic.gitops.kustomize import Build, Kustomize
 from trimtab.features.apply.logic.gitops.manifests import Manifest, objects_in
 from trimtab.features.apply.logic.gitops.parsing import FieldPath, SourceFile, YamlNode, parse
+from trimtab.features.apply.logic.gitops.yaml_edits import as_data
 
 _SEPARATOR = re.compile(r"^---[ \t]*\r?\n", re.MULTILINE)
 _MAY_MATTER = re.compile(r"""(containers|scaleTargetRef)["']?:""")
@@ -87,6 +88,23 @@ class ReleaseOutput:
 
     def document_names(self, document: str) -> Iterator[ObjectName]:
         return (ObjectName.of(Manifest.of(each)) for each in self.objects(document))
+
+    def describe_change(self, field: RenderedField, after: "ReleaseOutput") -> list[str]:
+        """Names what differs at a field in another render: its variables, or else the field.
+
+        A variable that is added or removed moves those after it, so they are compared by name.
+        """
+        if "env" not in field.path[:-1]:
+            return [self.describe(field)]
+        depth = field.path.index("env") + 1
+        env = field._replace(path=field.path[:depth])
+        lists = self.at(env), after.at(env)
+        old, new = ({e.at("name").text: as_data(e) for e in each.items} for each in lists)
+        names = (each.at(field.path[depth], "name").text for each in lists)
+        owner = self.describe(env).partition(" of ")[2]
+        if changed := {name for name in old | new if name and old.get(name) != new.get(name)}:
+            return [f"the variable {name} of {owner}" for name in names if name in changed]
+        return [self.describe(field)]
 
     def describe(self, field: RenderedField) -> str:
         """Names a field for a message, by its container where it has one. No value is shown."""

@@ -54,9 +54,12 @@ _MOST_FALLBACKS = 2  # searches for a more specific key
 class _SideEffects(CannotEdit):
     """A trial of an edit has changed fields that should stay as they are."""
 
-    def __init__(self, output: ReleaseOutput, effects: Sequence[proof.OutputDifference]) -> None:
+    def __init__(
+        self, before: ReleaseOutput, after: ReleaseOutput, effects: Sequence[proof.OutputDifference]
+    ) -> None:
         self.fields = [*dict.fromkeys(each.field for each in effects)]
-        names = some_of([*dict.fromkeys(map(output.describe, self.fields))], 3)
+        changed = (name for each in self.fields for name in before.describe_change(each, after))
+        names = some_of([*dict.fromkeys(changed)], 3)
         harm = ", which would restart its pods" * all(each.is_checksum for each in effects)
         super().__init__(f"A trial of the edit also changed {names}{harm}. Change it by hand.")
 
@@ -258,7 +261,7 @@ class ValuesSearch:
                 output = ReleaseOutput(self._cache, self.release, again)
                 effects = proof.unexplained(effects, before, output)
         if effects:
-            return _SideEffects(before, effects)
+            return _SideEffects(before, after, effects)
         self._values |= proposed
         self.splices = splices
         return None
