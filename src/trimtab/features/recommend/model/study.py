@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import Resource
+from trimtab.base.results import ShortRepr
 from trimtab.base.series import Floats
 from trimtab.features.recommend.model.report import Cluster, Recommendation, Report, Window
 from trimtab.sizing.model import ComparedStrategy
@@ -58,7 +59,7 @@ class ContainerBacktest(Struct, frozen=True):
     comparisons: Comparisons
 
 
-class Backtest(Struct, frozen=True, kw_only=True):
+class Backtest(ShortRepr, frozen=True, kw_only=True):
     """The comparison of strategies over all containers, and for each one."""
 
     version: int = BACKTEST_VERSION
