@@ -39,6 +39,7 @@ class RecommendKeywords(TypedDict, total=False):
     memory_risk: str | float
     horizon: str | timedelta
     preset: Literal["careful", "balanced", "lean"]
+    group_by: str
     shard: str
     cpu_price: str | float
     memory_price: str | float

@@ -260,6 +260,9 @@ class Workload(Struct, frozen=True, kw_only=True):
     primary: Owner | None = None
     config_maps_read: tuple[str, ...] = ()  # those of its namespace that were searched for a heap
     helm_release: str | None = None  # the release that Helm installed it with
+    # Only a scan for a report fills these in, from the workload, its template or its Namespace.
+    inherited_labels: Labels = {}
+    group_annotation: str | None = None  # the value of the annotation that --group-by names
 
     @property
     def key(self) -> Owner:

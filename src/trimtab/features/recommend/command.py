@@ -9,7 +9,6 @@ import click
 from trimtab.base.cli import terminal
 from trimtab.base.cli.commands import command, finish
 from trimtab.base.errors import InputError
-from trimtab.base.options import Options
 from trimtab.features.recommend.options import FORMATS, RecommendOptions, ReportOptions
 from trimtab.features.recommend.output import render
 
@@ -75,9 +74,9 @@ def backtest(options: RecommendOptions, output: str) -> None:
     finish(result.notes, complete=result.complete, notes_shown=output != "json")
 
 
-@command(formats=FORMATS)
+@command(ReportOptions, formats=FORMATS, only=["group_by"])
 @click.argument("reports", nargs=-1, metavar="FILE...", type=click.Path(readable=False))
-def merge(_: Options, output: str, reports: Sequence[str]) -> None:
+def merge(options: ReportOptions, output: str, reports: Sequence[str]) -> None:
     """Join the JSON reports of shards, or of several clusters.
 
     A file may hold several reports, as the logs of a Job do, and - is the standard input.
@@ -85,7 +84,7 @@ def merge(_: Options, output: str, reports: Sequence[str]) -> None:
     from trimtab.features.recommend.workflow import recommend as workflow
 
     _check_destination(output)
-    _write(workflow.merge(reports), output)
+    _write(workflow.merge(reports, options.group_by), output)
 
 
 def _check_destination(output: str) -> None:

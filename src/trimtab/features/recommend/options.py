@@ -18,6 +18,7 @@ _PRICE_PATTERN = (
     r"(?i:(?:/|per)\s*(?:(?:core|v?cpu|gib?)[-/ ])?(?:h|hr|hour|(?P<month>mo|month)))?"
 )
 _HIGHEST_PRICE = 1e9
+_KEY_PATTERN = r"(?:[A-Za-z0-9][-A-Za-z0-9.]{0,252}/)?[A-Za-z0-9][-A-Za-z0-9_.]{0,62}"
 
 
 def _as_price(text: str) -> float:
@@ -30,6 +31,20 @@ def _as_price(text: str) -> float:
     return price / HOURS_A_MONTH if match["month"] else price
 
 
+def _as_grouping(text: str) -> str:
+    """Parses namespace, label:KEY or annotation:KEY into its one spelling."""
+    source, colon, key = (part.strip() for part in text.partition(":"))
+    source = source.lower()
+    if source == "namespace" and not colon:
+        return source
+    if source in ("label", "annotation") and re.fullmatch(_KEY_PATTERN, key):
+        return f"{source}:{key}"
+    raise InputError(
+        f"{text[:80]!r} is not namespace, label:KEY or annotation:KEY; write it like label:team"
+    )
+
+
+_GROUPING = ValueType("WHAT", _as_grouping)
 _PRICE = ValueType("PRICE", _as_price, "str | float")
 _TIME = ValueType("TIME", lambda text: parse_time(text.strip()), "str | float | datetime")
 
@@ -51,8 +66,9 @@ class WindowOptions(Options, title="Window"):
 
 
 class ReportOptions(Options, title="Report"):
-    """Declares the flags for shards and prices, which only the `recommend` command has."""
+    """Declares the flags for groups, shards and prices, which `recommend` has."""
 
+    group_by = Option(_GROUPING, "Sum the savings by namespace, label:KEY or annotation:KEY.")
     shard = Option(
         text("I/N"), "Only the namespaces of shard I, from 0, of N. See `trimtab merge`."
     )

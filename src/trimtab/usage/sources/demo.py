@@ -26,6 +26,14 @@ _API_VERSIONS = {"CronJob": "batch/v1"}
 _PERIODS_A_SECOND = 10.0
 _HPA_TARGET = 50
 
+# The `team` label of each workload. One has none, as in most clusters.
+_TEAMS = {
+    **dict.fromkeys(("checkout", "postgres"), "payments"),
+    **dict.fromkeys(("api", "web", "search"), "storefront"),
+    **dict.fromkeys(("indexer", "kafka", "report"), "analytics"),
+    **dict.fromkeys(("auth", "dns"), "platform"),
+}
+
 
 @dataclass(frozen=True)
 class _Container:
@@ -169,7 +177,7 @@ def _workload(demo: _Workload, requested: dict[str, float]) -> Workload:
         name=demo.name,
         spec=spec,
         api_version=api_version,
-        labels={"app": demo.name},
+        labels={"app": demo.name} | ({"team": _TEAMS[demo.name]} if demo.name in _TEAMS else {}),
         replicas=demo.replicas,
         batch=demo.kind == "CronJob",
         pods=tuple(

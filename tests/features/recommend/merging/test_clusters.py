@@ -54,7 +54,7 @@ def test_every_format_names_the_clusters(demo, both, run):
 
 
 def test_nothing_makes_patches_of_several_clusters(both, run, save, tmp_path):
-    for output in ("patch", "crane", "html"):
+    for output in ("patch", "crane"):
         assert "for one cluster" in run("merge", *both, "-o", output).refusal
     report = run("merge", *both, "-ojson").report
     for edited in (report, report | {"members": []}):

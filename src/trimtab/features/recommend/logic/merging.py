@@ -1,7 +1,6 @@
 """Merges saved reports: first each cluster's shards or namespaces, and then the clusters."""
 
 import json
-import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -11,9 +10,10 @@ from msgspec import structs
 from trimtab.base.errors import InputError
 from trimtab.base.grouping import group_by
 from trimtab.base.notes import Note, some_of
-from trimtab.base.resources import Amounts
 from trimtab.base.times import DAY, HOUR, format_duration, to_millis
 from trimtab.features.recommend.logic import report_data
+from trimtab.features.recommend.logic.groups import with_groups, without_groups
+from trimtab.features.recommend.logic.savings.sums import add_amounts, add_totals, known_sum
 from trimtab.features.recommend.logic.selection import MOST_SHARDS, shard_of
 from trimtab.features.recommend.model.report import (
     Cluster,
@@ -173,9 +173,7 @@ def _cluster(parts: Sequence[ReportPart]) -> Cluster:
 
 def sum_totals(reports: Sequence[Report]) -> Totals:
     """Sums the totals of reports that share no pod. A sum is None if any of its terms is."""
-    totals = [report.totals for report in _not_empty(reports)]
-    fields = Totals.__struct_fields__
-    return Totals(*(_amounts([getattr(each, field) for each in totals]) for field in fields))
+    return add_totals([report.totals for report in _not_empty(reports)])
 
 
 def sum_savings(reports: Sequence[Report]) -> Savings:
@@ -183,8 +181,8 @@ def sum_savings(reports: Sequence[Report]) -> Savings:
     savings = [report.savings for report in _not_empty(reports)]
     nodes = [report.savings.nodes for report in reports if report.savings.nodes]
     return Savings(
-        requests=_amounts([each.requests for each in savings]),
-        monthly=_sum((each.monthly for each in savings), 2),
+        requests=add_amounts([each.requests for each in savings]),
+        monthly=known_sum((each.monthly for each in savings), 2),
         nodes=_nodes(nodes) if len(nodes) == len(reports) else None,
     )
 
@@ -199,22 +197,9 @@ def _nodes(nodes: Sequence[NodeSavings]) -> NodeSavings:
         current=sum(each.current for each in nodes),
         recommended=sum(each.recommended for each in nodes),
         freed=sum(each.freed for each in nodes),
-        allocatable=_amounts([each.allocatable for each in nodes]),
-        monthly=_sum((each.monthly for each in nodes), 2),
+        allocatable=add_amounts([each.allocatable for each in nodes]),
+        monthly=known_sum((each.monthly for each in nodes), 2),
     )
-
-
-def _amounts(amounts: Sequence[Amounts]) -> Amounts:
-    return Amounts(_sum((a.cpu for a in amounts), 3), _sum((a.memory for a in amounts), None))
-
-
-def _sum(figures: Iterable[float | None], digits: int | None) -> float | None:
-    known = []
-    for figure in figures:
-        if figure is None:
-            return None
-        known.append(figure)
-    return round(math.fsum(known), digits) if known else None
 
 
 # Clusters may differ in what was selected and what it costs, but not in how it was sized.
@@ -230,7 +215,32 @@ _PER_CLUSTER_SETTINGS = (
 _SHARED_FIELDS = [field for field in Member.__struct_fields__ if field != "name"]
 
 
-def merge(given: Iterable[ReportPart]) -> Report:
+def merge(given: Iterable[ReportPart], by: str | None = None) -> Report:
+    """Merges reports, and groups the result `by` this, or else as all of them are grouped."""
+    parts = list(given)
+    if not by and len(used := {part.report.group_by for part in parts}) == 1:
+        by = used.pop()
+    for part in parts:
+        _check_can_group(part, by or "")
+    merged = _merge(ReportPart(origin, without_groups(report)) for origin, report in parts)
+    return with_groups(merged, by)
+
+
+def _check_can_group(part: ReportPart, by: str) -> None:
+    rows = part.report.containers
+    if by.startswith("annotation:") and rows and part.report.group_by != by:
+        raise InputError(
+            f"{part.origin} was not made with --group-by {by}, and a report keeps no other "
+            "annotation, since annotations may hold credentials; scan again with that flag"
+        )
+    if by.startswith("label:") and any(row.labels is None for row in rows):
+        raise InputError(
+            f"{part.origin} has no labels, since an earlier trimtab saved it; scan again, or "
+            "use --group-by namespace"
+        )
+
+
+def _merge(given: Iterable[ReportPart]) -> Report:
     parts = [single for part in given for single in _by_cluster(part)]
     _check_sources(parts)
     groups = group_by(parts, lambda part: _identity(part.report.cluster))

@@ -4,10 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from msgspec import structs
+
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note, some_of
 from trimtab.base.times import Span
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
+from trimtab.features.recommend.logic.groups import labels_text
 from trimtab.features.recommend.logic.namespaces import (
     NamespacePlanner,
     ProfileCallback,
@@ -18,7 +21,7 @@ from trimtab.features.recommend.logic.savings.occupancy import read_placement
 from trimtab.features.recommend.logic.savings.totals import WorkloadRequests
 from trimtab.features.recommend.logic.selection import Selection, is_named
 from trimtab.features.recommend.logic.workloads import SizedWorkload, share_nodes
-from trimtab.features.recommend.model.report import Cluster, Report
+from trimtab.features.recommend.model.report import Cluster, Recommendation, Report
 from trimtab.k8s.pod_groups import TRAITS, is_pod_group, may_group
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.workloads import Workload
@@ -139,8 +142,16 @@ class ReportBuilder:
             placement=read_placement(self._snapshot) if has_placement else None,
             seen=self._seen,
         )
-        rows = (row for each in sized for row in each.rows)
-        return assemble_report(data, rows, cluster, settings, self._shard)
+        return assemble_report(data, self._labelled_rows(sized), cluster, settings, self._shard)
+
+    def _labelled_rows(self, sized: Sequence[SizedWorkload]) -> Iterator[Recommendation]:
+        """Yields the rows with the labels and the annotation that they can be grouped by."""
+        workloads = {(each.namespace, each.kind, each.name): each for each in self.workloads}
+        for row in (row for each in sized for row in each.rows):
+            workload = workloads[row.namespace, row.kind, row.workload]
+            yield structs.replace(
+                row, labels=labels_text(workload), group=workload.group_annotation
+            )
 
 
 def hints(workloads: Sequence[Workload], job_label: str | None) -> Iterator[Note]:

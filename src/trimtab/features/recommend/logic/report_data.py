@@ -15,6 +15,7 @@ from trimtab.base.times import HOUR, Span, format_duration, format_time, to_date
 from trimtab.features.recommend.logic.savings.occupancy import PodPlacement
 from trimtab.features.recommend.logic.savings.totals import WorkloadRequests, savings, totals
 from trimtab.features.recommend.model import report
+from trimtab.k8s.workloads import Owner
 from trimtab.usage.samples import LONGEST_SCRAPE
 
 DATA_VERSION = 2
@@ -61,7 +62,7 @@ def assemble_report(
     if shard or not placement:
         placement = PodPlacement(unknown="it takes every shard, joined by `trimtab merge`")
     sums = totals(data.requests, settings_known=data.settings_known)
-    ordered = most_urgent_first(rows)
+    ordered = most_urgent_first(_with_shares(rows, data))
     failed = sorted({f"{row.namespace}/{row.workload}" for row in ordered if _has_failed(row)})
     return report.Report(
         cluster=cluster,
@@ -74,6 +75,17 @@ def assemble_report(
         containers=ordered,
         shard=shard and structs.replace(shard, data=zlib.compress(msgspec.msgpack.encode(data))),
     )
+
+
+def _with_shares(
+    rows: Iterable[report.Recommendation], data: ReportData
+) -> Iterator[report.Recommendation]:
+    shares = {
+        each.key: each.share(data.prices, settings_known=data.settings_known)
+        for each in data.requests
+    }
+    for row in rows:
+        yield structs.replace(row, share=shares.get((row.namespace, Owner(row.kind, row.workload))))
 
 
 def most_urgent_first(rows: Iterable[report.Recommendation]) -> tuple[report.Recommendation, ...]:

@@ -60,6 +60,8 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     helm_release: str | None = None  # the release that Helm installed the workload with
     group: str | None = None  # the name of its group; None if it has no value for `group_by`
     share: WorkloadShare | None = None  # None if the report was saved without it
+    # As KEY=VALUE,KEY=VALUE: the workload's, over its pod template's, over its Namespace's.
+    labels: str | None = None
 
 
 class Totals(Struct, frozen=True):

@@ -9,7 +9,7 @@ from trimtab.features.recommend.options import FORMATS
 if TYPE_CHECKING:
     from trimtab.features.recommend.model.report import Report
 
-_SINGLE_CLUSTER_FORMATS = ("html", "patch", "crane")
+_SINGLE_CLUSTER_FORMATS = ("patch", "crane")
 
 
 def render(report: "Report", format: str, *, width: int = 80, color: bool = False) -> str:

@@ -1,14 +1,15 @@
-"""Renders `-o csv`: one row for each container, in cores and bytes."""
+"""Renders `-o csv`: one row for each container, or for each group, in cores and bytes."""
 
 import csv
 import io
 import re
+from collections.abc import Iterator
 from operator import attrgetter
 
 from trimtab.base.output.text import printable
 from trimtab.base.resources import RESOURCES, SIDES
 from trimtab.features.recommend.logic.hpa import describe_conversion
-from trimtab.features.recommend.model.report import Report
+from trimtab.features.recommend.model.report import Report, Totals
 from trimtab.features.recommend.output.heaps import flag_changes
 from trimtab.sizing.model import Heap, Usage
 
@@ -26,22 +27,36 @@ _COLUMNS = {
 # Finds where a formula could start. In many locales a semicolon also starts a spreadsheet cell.
 _FORMULA = re.compile(r'(^|;)(?=[ "]*[=+@-])')
 
+_Line = list[str | float | None]
+
 
 def render(report: Report) -> str:
     output = io.StringIO()
-    writer = csv.writer(output, lineterminator="\n")
+    lines = _groups(report) if report.group_by else _containers(report)
+    csv.writer(output, lineterminator="\n").writerows(map(_cell, line) for line in lines)
+    return output.getvalue()
+
+
+def _groups(report: Report) -> Iterator[_Line]:
+    sums = [(field, resource) for field in Totals.__struct_fields__ for resource in RESOURCES]
+    yield ["group", *(f"{field}_{resource}" for field, resource in sums), "monthly", "currency"]
+    for group in report.groups:
+        amounts = (getattr(group.totals, field)[resource] for field, resource in sums)
+        yield [group.name, *amounts, group.monthly, report.savings.currency]
+
+
+def _containers(report: Report) -> Iterator[_Line]:
     columns = ({"cluster": "cluster"} if report.members else {}) | _COLUMNS
     heap_fields = Heap.__struct_fields__ if any(row.heap for row in report.containers) else ()
     heap_columns = [f"heap_{field}" for field in heap_fields]
-    writer.writerow([*columns, "note_codes", "notes", "convert_first", *heap_columns])
+    yield [*columns, "note_codes", "notes", "convert_first", *heap_columns]
     values = attrgetter(*columns.values())
     for row in report.containers:
         codes = " ".join(note.code for note in row.notes)
         messages = " | ".join(note.message for note in row.notes)
         first = " | ".join(map(describe_conversion, row.conversions))
         heap = [_heap_value(row.heap, field) for field in heap_fields]
-        writer.writerow(map(_cell, (*values(row), codes, messages, first, *heap)))
-    return output.getvalue()
+        yield [*values(row), codes, messages, first, *heap]
 
 
 def _heap_value(heap: Heap | None, field: str) -> str | float | None:

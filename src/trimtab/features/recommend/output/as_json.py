@@ -24,7 +24,8 @@ def as_data(report: Report) -> dict[str, Any]:
     """Converts the report to JSON's types, with whole numbers of bytes as integers."""
     data: dict[str, Any] = msgspec.to_builtins(report)
     data["cluster"]["name"] = printable(report.cluster.name)  # a path need not be Unicode
-    for part in (*(each["totals"] for each in (data, *data["members"])), *data["containers"]):
+    summed = (data, *data["members"], *data["groups"])
+    for part in (*(each["totals"] for each in summed), *data["containers"]):
         _make_bytes_whole(part)
     return data
 

@@ -7,7 +7,7 @@ from trimtab.base.output.text import count, name
 from trimtab.base.resources import RESOURCES
 from trimtab.features.recommend.logic.patches import changed_resources, changes
 from trimtab.features.recommend.model.report import Recommendation, Report
-from trimtab.features.recommend.output import heaps, savings, wording
+from trimtab.features.recommend.output import groups, heaps, savings, wording
 
 _LABELS = {"cpu": "CPU", "memory": "memory"}
 _HEADER = ["Container", "Status", "CPU request", "Memory request", "Limit changes"]
@@ -33,6 +33,7 @@ def render(report: Report) -> str:
         table(wording.totals(report), "--:") if rows else "",
         " ".join(map(escape, savings.sentences(report))),
         escape(heaps.saving(report)),
+        groups.markdown_table(report),
         _containers(report, to_review),
         _heaps(named),
         ", ".join(f"`{mark}` {meaning}" for mark, meaning in wording.MARKS.items()) if rows else "",

@@ -19,7 +19,7 @@ from trimtab.base.output.text import name, printable
 from trimtab.base.resources import RESOURCES, Resource, Side
 from trimtab.features.recommend.logic.patches import changed_resources, changes, patchable
 from trimtab.features.recommend.model.report import Recommendation, Report, Status
-from trimtab.features.recommend.output import heaps, savings, wording
+from trimtab.features.recommend.output import groups, heaps, savings, wording
 
 _BULLET, _HANGING = "  · ", "    "
 _GAP = "  "
@@ -64,6 +64,7 @@ def render(report: Report, *, width: int, color: bool, wide: bool) -> str:
             list(_rows(report, layout, terminal, wide)),
             _legend(report, layout, terminal, wide),
             _conversions(report, terminal),
+            groups.terminal_lines(report, terminal),
             _totals(report, terminal),
             [line for each in savings.sentences(report) for line in terminal.wrap(each)],
         ]

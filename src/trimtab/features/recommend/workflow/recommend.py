@@ -7,6 +7,7 @@ from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
 from trimtab.base.values import as_path
 from trimtab.features.recommend.logic import merging
+from trimtab.features.recommend.logic.groups import with_groups
 from trimtab.features.recommend.model.report import Cluster, Report
 from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.readers.saved_report import read_reports
@@ -31,6 +32,10 @@ def recommend(options: RecommendOptions, progress: Progress = lambda _: None) ->
 
 
 def make_report(options: RecommendOptions, request: ScanRequest, progress: Progress) -> Report:
+    return with_groups(_scan(options, request, progress), request.group_by)
+
+
+def _scan(options: RecommendOptions, request: ScanRequest, progress: Progress) -> Report:
     path = options.from_file
     if path and options.demo:
         raise InputError("--demo and --from are two sources; keep one")
@@ -89,9 +94,10 @@ def _groups(usage: Mapping[ContainerKey, Sequence[PodUsage]]) -> Iterator[UsageG
             yield UsageGroup(container, named, [Attribution(owner, pod.revision) for pod in named])
 
 
-def merge(files: Sequence[str]) -> Report:
+def merge(files: Sequence[str], group_by: str | None = None) -> Report:
     """Reads saved JSON reports and merges them into one. The file `-` is the standard input."""
     if not files:
         raise InputError("name the reports to merge, or give - to read them from standard input")
     paths = [None if file == "-" else as_path(file) for file in files]
-    return merging.merge(merging.ReportPart(*each) for path in paths for each in read_reports(path))
+    parts = (merging.ReportPart(*each) for path in paths for each in read_reports(path))
+    return merging.merge(parts, group_by)

@@ -37,6 +37,13 @@ class ScanRequest:
     on_profile: "ProfileCallback | None" = None
     follows_policies: bool = False  # whether a scan of a cluster reads its Policies
     on_workload: "WorkloadCallback | None" = None
+    group_by: str | None = None
+
+    @property
+    def group_annotation(self) -> str | None:
+        """The key of the annotation that the report is grouped by, if it is grouped by one."""
+        source, _, key = (self.group_by or "").partition(":")
+        return key if source == "annotation" else None
 
     def window(self, default_end: int) -> Span:
         """Returns the span of history to read, up to and including --at or `default_end`."""
@@ -75,9 +82,9 @@ def read_request(options: RecommendOptions) -> ScanRequest:
     job_label = options.group_jobs_by
     if job_label and not re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9_./]*", job_label):
         raise InputError("--group-jobs-by takes a label's key, such as app.kubernetes.io/name")
-    at = options.at
+    described = _described(options, history, settings)
     return ScanRequest(
-        selection, history, at, settings, job_label, _described(options, history, settings)
+        selection, history, options.at, settings, job_label, described, group_by=options.group_by
     )
 
 

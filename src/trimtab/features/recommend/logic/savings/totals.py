@@ -11,7 +11,8 @@ from trimtab.base.notes import Note
 from trimtab.base.resources import GI, RESOURCES, Amounts, Resource
 from trimtab.base.times import HOURS_A_MONTH
 from trimtab.features.recommend.logic.savings.occupancy import Changes, Occupancy, PodPlacement
-from trimtab.features.recommend.model.report import NodeSavings, Savings, Totals
+from trimtab.features.recommend.logic.savings.prices import monthly_cost
+from trimtab.features.recommend.model.report import NodeSavings, Savings, Totals, WorkloadShare
 from trimtab.k8s.scheduling.node_filter import Indices
 from trimtab.k8s.workloads import Owner
 
@@ -41,6 +42,24 @@ class WorkloadRequests(NamedTuple):
         now = (self.reserved or self.current)[resource] or 0
         recommended = self.recommended[resource]
         return now, now if recommended == self.current[resource] else recommended or 0
+
+    def share(self, prices: Amounts, *, settings_known: bool) -> WorkloadShare:
+        """Returns what the workload adds to a report's totals and to its monthly saving."""
+        # Rounding drops only the noise of floating point from an average over pods.
+        before = Amounts.of(lambda resource: round(self.change(resource)[0], 9))
+        after = Amounts.of(lambda resource: round(self.change(resource)[1], 9))
+        monthly = None
+        if settings_known and self.replicas is not None:
+            pods = self.replicas if self.mean_pods is None else self.mean_pods
+            saved = Amounts.of(lambda resource: operator.sub(*self.change(resource)) * pods)
+            monthly = monthly_cost(saved, prices)
+        return WorkloadShare(
+            current=before if settings_known else Amounts(),
+            recommended=after,
+            pods=self.replicas,
+            mean_pods=self.mean_pods,
+            monthly=monthly,
+        )
 
 
 def totals(workloads: Sequence[WorkloadRequests], *, settings_known: bool) -> Totals:
