@@ -115,6 +115,10 @@ class ReportBuilder:
         )
         self._seen = covering((self._seen, *lifetimes))
 
+    def add_sized(self, sized: Sequence[SizedWorkload]) -> None:
+        """Adds workloads that the operator has sized, for which no history is read."""
+        self._sized += sized
+
     def add_unread(self, planner: NamespacePlanner, reason: str) -> None:
         """Adds unsized rows for a namespace whose history failed to load, even in part."""
         self._complete = False

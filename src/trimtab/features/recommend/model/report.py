@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts, Resources
+from trimtab.base.results import ShortRepr
 from trimtab.k8s.workloads import Role, Target
 from trimtab.sizing.model import Conversion, Heap, Usage
 
@@ -107,7 +108,8 @@ class Savings(Struct, frozen=True, kw_only=True):
 class Cluster(Struct, frozen=True, kw_only=True):
     """The cluster or file that the report was made from."""
 
-    source: Literal["prometheus", "recording", "file", "demo"]
+    # With "operator" no history was read: the figures are those of its Recommendations.
+    source: Literal["prometheus", "recording", "file", "demo", "operator"]
     name: str  # the kubeconfig context, or the file
     uid: str | None = None  # of the kube-system namespace
     server: str | None = None
@@ -148,7 +150,7 @@ class Member(Struct, frozen=True, kw_only=True):
     shard: Shard | None = None
 
 
-class Report(Struct, frozen=True, kw_only=True):
+class Report(ShortRepr, frozen=True, kw_only=True):
     """Recommendations, most urgent first.
 
     `complete` is false if something could not be read, or a workload could not be sized.
