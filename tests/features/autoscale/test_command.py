@@ -215,12 +215,13 @@ def test_tune_ranks_every_hpa_and_says_why_some_are_not_tuned(
     stage.hpa("orphan", resource("cpu", 50))
     tune = ["autoscale", "tune", "--prometheus", prometheus_with(series).url, *stage.flags]
     tune += ["--history", "3h", "--min-history", "1h", "--no-cache"]
-    tune += ["--cpu-price", "20/month", "--memory-price", "2/month"]
+    tune += ["--cpu-price", "$20/month", "--memory-price", "2/month"]
 
     report = run(*tune, "-o", "json").report
     first, second = report["autoscalers"]
     assert (first["name"], second["name"]) == ("b-large", "a-small")
     monthly = report["savings"]["monthly"]
+    assert report["savings"]["currency"] == first["savings"]["currency"] == "$"
     assert monthly == pytest.approx(first["savings"]["monthly"] + second["savings"]["monthly"])
     reasons = {each["name"]: each["reason"] for each in report["untuned"]}
     assert reasons.keys() == {"ignored", "orphan", "queue"}
@@ -231,7 +232,7 @@ def test_tune_ranks_every_hpa_and_says_why_some_are_not_tuned(
 
     text = run(*tune).out
     assert max(map(len, text.splitlines())) <= 80
-    assert f"{monthly:,.0f} a month less" in words(text)
+    assert f"${monthly:,.0f} a month less" in words(text)
     assert "5 workloads: 2 to change, 3 not tuned." in text
     assert text.endswith("trimtab apply --report tune.json\n")
     assert "░" not in text

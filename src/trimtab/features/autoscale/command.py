@@ -27,7 +27,7 @@ _SHARED = (
     *PrometheusOptions.declared,
 )
 _FROM_RECOMMEND = (
-    *("demo", "history", "at", "cpu_price", "memory_price"),
+    *("demo", "history", "at", "cpu_price", "memory_price", "currency"),
     *("policies", "min_cpu", "max_cpu", "min_change", "limits", "allow_qos_change"),
 )
 

@@ -118,4 +118,5 @@ def test_a_saving_of_a_workload_without_pods_does_not_contradict_its_requests():
     weekdays = [uses("100m 900Mi", lambda ago: ago % (7 * DAY) > DAY)]
     report = scan(nodes(), [running("3 1Gi", 0)], {"web": weekdays}, **PRICES)
     assert report.savings.monthly > 0
-    assert "in total now. Counting the pods that run at other times: " in sentences(report)[0]
+    assert "Requests stay the same in total." in sentences(report)
+    assert "for the hours that their pods ran" in sentences(report)[-1]

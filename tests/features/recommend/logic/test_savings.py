@@ -204,7 +204,7 @@ def test_the_demo_frees_nodes_and_every_format_says_so(demo):
     freed = demo.savings.nodes.freed
     assert freed > 1
     for output in ("table", "markdown"):
-        assert f"{freed} nodes could go, saving " in trimtab.render(demo, output)
+        assert f"{freed} nodes could go: " in trimtab.render(demo, output)
     data = json.loads(trimtab.render(demo, "json"))["savings"]
     assert data == yaml.safe_load(trimtab.render(demo, "yaml"))["savings"]
     assert (data["nodes"]["freed"], type(data["requests"]["memory"])) == (freed, int)
@@ -220,9 +220,10 @@ def test_growth_reads_as_a_cost(demo):
     grown = saved(nodes(), (running("2 4Gi"), "3 2Gi"), prices="1 0")
     assert grown.requests == Amounts(-8, 16 * GI)
     assert sentences(structs.replace(demo, savings=grown)) == [
-        "Requests rise by 8.00 cores and fall by 16.00 GiB: 5,840 a month more in reserved "
-        "capacity.",
-        "4 more nodes needed, costing 11,680 a month: the pods pack onto 4 of 8 now, and 8 after.",
+        "Estimated bill: 11,680 a month more.",
+        grown.assumes,
+        "Requests rise by 8.00 cores and fall by 16.00 GiB.",
+        "4 more nodes needed: the pods pack onto 4 of 8 now, and 8 after.",
     ]
 
 

@@ -5,14 +5,14 @@ import re
 from msgspec import structs
 
 from trimtab.base.output.text import count, printable
-from trimtab.base.resources import GI, Amounts, Resource
-from trimtab.base.times import HOURS_A_MONTH
+from trimtab.base.resources import RESOURCES, Amounts
 from trimtab.features.apply.logic.pull_requests.records import as_comment
 from trimtab.features.apply.model.file_plan import FilePlan
 from trimtab.features.apply.model.pull_requests import RequestStep
 from trimtab.features.apply.output.file_changes import headline, summary
 from trimtab.features.recommend.logic.patches import tuned_change
-from trimtab.features.recommend.model.report import Savings
+from trimtab.features.recommend.logic.savings.prices import monthly_cost
+from trimtab.features.recommend.model.report import Recommendation, Report, Savings
 from trimtab.features.recommend.output.savings import requests_sentence
 
 _FOOTER = (
@@ -39,7 +39,9 @@ def description(step: RequestStep, longest: int) -> str:
     """Returns the saving and the evidence, for fewer workloads if all of them would not fit."""
     saving = _saving(step)
     # The summary has the cores and bytes, so the saving adds something only if it has a price.
-    has_price = step.report.settings.get("cpu_price") is not None
+    has_price = any(
+        step.report.settings.get(key) is not None for key in ("cpu_price", "price_list")
+    )
     text = (saving if has_price else "") + summary(step.report, step.plan)
     shown = [each for each in step.plan.outcomes if each.state == "changed"]
     while len((text := _without_quick_actions(text)).encode()) >= longest:
@@ -69,18 +71,30 @@ def _saving(step: RequestStep) -> str:
     if not running or is_unknown or tuned_change(rows):
         return ""
 
-    def freed(resource: Resource) -> float:
-        return sum(
-            ((row.current.requests[resource] or 0) - (row.recommended.requests[resource] or 0))
-            * (row.replicas or 0)
-            for row in running
+    def freed(some: list[Recommendation]) -> Amounts:
+        return Amounts.of(
+            lambda resource: sum(
+                ((row.current.requests[resource] or 0) - (row.recommended.requests[resource] or 0))
+                * (row.replicas or 0)
+                for row in some
+            )
         )
 
-    cpu, memory = (step.report.settings.get(name) for name in ("cpu_price", "memory_price"))
-    monthly = None
-    if isinstance(cpu, int | float) and isinstance(memory, int | float):
-        monthly = (freed("cpu") * cpu + freed("memory") / GI * memory) * HOURS_A_MONTH
-    return f"**{requests_sentence(Savings(requests=Amounts.of(freed), monthly=monthly))}**\n\n"
+    costs = [monthly_cost(freed([row]), _prices(row, step.report)) for row in running]
+    savings = Savings(
+        requests=freed(running),
+        monthly=None if None in costs else sum(filter(None, costs)),
+        currency=step.report.savings.currency,
+    )
+    return f"**{requests_sentence(savings)}**\n\n"
+
+
+def _prices(row: Recommendation, report: Report) -> Amounts:
+    """Returns a row's prices of a core-hour and a GiB-hour, from the price list or the flags."""
+    if row.share and row.share.prices is not None:
+        return row.share.prices
+    given = (report.settings.get(f"{resource}_price") for resource in RESOURCES)
+    return Amounts(*(each if isinstance(each, int | float) else None for each in given))
 
 
 def intention(step: RequestStep, base: str) -> str:

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec import structs
+
 from trimtab.base.grouping import group_by
 from trimtab.base.resources import Amounts
 from trimtab.features.autoscale.logic.advice import MinAvailablePdb, TuningSettings, advise
 from trimtab.features.autoscale.logic.tuning import hourly_cost
 from trimtab.features.autoscale.model import Tuning, UntunedHpa
 from trimtab.features.recommend.logic.namespaces import ExaminedWorkload
+from trimtab.features.recommend.logic.savings.headline import with_headline
 from trimtab.features.recommend.model.report import Recommendation, Savings
 from trimtab.k8s.workloads import Owner
 from trimtab.sizing.hpa.metrics import MetricError
@@ -82,6 +85,11 @@ def without_workload(scanned: ScannedCluster) -> Iterator[UntunedHpa]:
             yield UntunedHpa(namespace=namespace, name=name, workload=str(key), reason=_NOT_SCANNED)
 
 
+def in_currency(tuning: Tuning, currency: str | None) -> Tuning:
+    """Returns the proposal with the currency that its money is in."""
+    return structs.replace(tuning, savings=structs.replace(tuning.savings, currency=currency))
+
+
 def total_savings(tunings: Sequence[Tuning], prices: Amounts) -> Savings:
     """Adds up the proposals' savings. The total is unknown if nothing was tuned."""
     if not tunings:
@@ -89,7 +97,9 @@ def total_savings(tunings: Sequence[Tuning], prices: Amounts) -> Savings:
     cores = sum(each.savings.requests.cpu or 0 for each in tunings)
     memory = sum(each.savings.requests.memory or 0 for each in tunings)
     monthly = sum(each.savings.monthly or 0 for each in tunings)
-    return Savings(
+    total = Savings(
         requests=Amounts(round(cores, 3), round(memory)),
         monthly=None if prices.cpu is None else round(monthly, 2),
+        currency=tunings[0].savings.currency,
     )
+    return with_headline(total)

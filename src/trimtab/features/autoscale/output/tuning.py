@@ -15,7 +15,7 @@ from trimtab.features.autoscale.output.table import fitted
 from trimtab.features.recommend.model.report import Savings
 from trimtab.features.recommend.model.study import Chart
 from trimtab.features.recommend.output import terminal_chart, wording
-from trimtab.features.recommend.output.savings import money, requests_sentence
+from trimtab.features.recommend.output.savings import a_month, money, requests_sentence
 
 
 def render(report: TuneReport, *, width: int, color: bool, detailed: bool) -> str:
@@ -82,7 +82,7 @@ def _saved(savings: Savings) -> list[str]:
     return [
         wording.UNKNOWN if cores is None else f"{cores:z,.2f}",
         wording.UNKNOWN if memory is None else f"{memory / GI:z,.1f}",
-        *([] if monthly is None else ["-" * (monthly < 0) + money(monthly)]),
+        *([] if monthly is None else [money(monthly, savings.currency, signed=True)]),
     ]
 
 
@@ -158,7 +158,7 @@ def _verdict(tuning: Tuning) -> str:
     change = new.core_hours / old.core_hours - 1
     verdict = f"{abs(change):.0%} {'more' if change > 0 else 'fewer'} core-hours"
     if monthly := tuning.savings.monthly:
-        verdict += f", {money(monthly)} a month {'less' if monthly > 0 else 'more'}"
+        verdict += f", {a_month(monthly, tuning.savings.currency)}"
     return verdict
 
 

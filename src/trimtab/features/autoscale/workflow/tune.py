@@ -27,7 +27,7 @@ from trimtab.usage.profile import SLOT
 # These options are recorded in the report's `settings`.
 _SCAN_SETTINGS = (
     *("history", "namespace", "selector", "workloads", "min_history", "min_cpu", "max_cpu"),
-    *("min_change", "limits", "allow_qos_change", "cpu_price", "memory_price"),
+    *("min_change", "limits", "allow_qos_change", "cpu_price", "memory_price", "currency"),
 )
 _TUNING_SETTINGS = ("min_request", "min_replicas", "max_replicas")
 
@@ -37,6 +37,8 @@ def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> Tune
         raise InputError("a file has no HPAs to tune; read a cluster, or try --demo")
     if options.max_replicas and (options.min_replicas or 0) > options.max_replicas:
         raise InputError("--min-replicas is above --max-replicas; lower it, or raise the maximum")
+    if options.price_list:
+        raise InputError("tuning takes no price list; give cpu_price and memory_price instead")
     request = read_request(options)
     for name in request.selection.names:
         if any(refers_to(name, Owner(kind, name.name)) for kind in HPA_KINDS):
@@ -66,6 +68,7 @@ def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> Tune
     scanned = ranking.ScannedCluster(report.containers, found, pdbs, hpas, not unlisted)
     prices = request.settings.prices
     tunings, untuned = ranking.rank(scanned, settings, prices)
+    tunings = [ranking.in_currency(each, request.currency) for each in tunings]
     if lists_all:
         untuned += ranking.without_workload(scanned)
     if not tunings and {each.reason for each in untuned} == {ranking.NO_HPA}:

@@ -9,10 +9,13 @@ from msgspec import structs
 
 from trimtab.base.errors import InputError
 from trimtab.base.grouping import group_by
+from trimtab.base.money import check_same_currency, currency_of_sum
 from trimtab.base.notes import Note, some_of
 from trimtab.base.times import DAY, HOUR, format_duration, to_millis
 from trimtab.features.recommend.logic import report_data
 from trimtab.features.recommend.logic.groups import with_groups, without_groups
+from trimtab.features.recommend.logic.savings.headline import with_headline
+from trimtab.features.recommend.logic.savings.prices import UNLISTED, UNPRICED
 from trimtab.features.recommend.logic.savings.sums import add_amounts, add_totals, known_sum
 from trimtab.features.recommend.logic.selection import MOST_SHARDS, shard_of
 from trimtab.features.recommend.model.report import (
@@ -148,6 +151,7 @@ def _join_namespaces(parts: Sequence[ReportPart], first: ReportPart, last: Repor
     if first.end != last.end:
         notes.append(report_data.windows_differ(first.end, last.end))
     summed = sum_savings(reports)
+    unlisted = [note for note in first.report.savings.notes if note.code in (UNLISTED, UNPRICED)]
     unknown = Note(
         "nodes-unknown",
         "How many nodes could go is unknown: it takes one scan of every namespace, or its shards.",
@@ -159,7 +163,7 @@ def _join_namespaces(parts: Sequence[ReportPart], first: ReportPart, last: Repor
         complete=all(report.complete for report in reports),
         notes=tuple(dict.fromkeys(notes)),
         totals=sum_totals(reports),
-        savings=Savings(requests=summed.requests, monthly=summed.monthly, notes=(unknown,)),
+        savings=with_headline(structs.replace(summed, nodes=None, notes=(unknown, *unlisted))),
         containers=report_data.most_urgent_first(
             row for report in reports for row in report.containers
         ),
@@ -180,11 +184,14 @@ def sum_savings(reports: Sequence[Report]) -> Savings:
     """Adds the savings of reports that share no pod, and leaves out their notes."""
     savings = [report.savings for report in _not_empty(reports)]
     nodes = [report.savings.nodes for report in reports if report.savings.nodes]
-    return Savings(
+    priced = (each for each in savings if each.currency or each.monthly is not None)
+    total = Savings(
         requests=add_amounts([each.requests for each in savings]),
         monthly=known_sum((each.monthly for each in savings), 2),
         nodes=_nodes(nodes) if len(nodes) == len(reports) else None,
+        currency=currency_of_sum(each.currency for each in priced),
     )
+    return with_headline(total)
 
 
 def _not_empty(reports: Sequence[Report]) -> list[Report]:
@@ -211,6 +218,8 @@ _PER_CLUSTER_SETTINGS = (
     "group_jobs_by",
     "cpu_price",
     "memory_price",
+    "price_list",
+    "currency",
 )
 _SHARED_FIELDS = [field for field in Member.__struct_fields__ if field != "name"]
 
@@ -243,6 +252,9 @@ def _check_can_group(part: ReportPart, by: str) -> None:
 def _merge(given: Iterable[ReportPart]) -> Report:
     parts = [single for part in given for single in _by_cluster(part)]
     _check_sources(parts)
+    check_same_currency(
+        {f"{p.report.cluster.name} of {p.origin}": p.report.savings.currency for p in parts}
+    )
     groups = group_by(parts, lambda part: _identity(part.report.cluster))
     clusters = [
         ReportPart(group[0].origin, join_parts(group)) for _, group in sorted(groups.items())

@@ -1,7 +1,7 @@
 """Collects the recommendations of each namespace into a Report."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import structs
@@ -18,9 +18,11 @@ from trimtab.features.recommend.logic.namespaces import (
 )
 from trimtab.features.recommend.logic.report_data import ReportData, assemble_report, covering
 from trimtab.features.recommend.logic.savings.occupancy import read_placement
+from trimtab.features.recommend.logic.savings.prices import ClusterPrices, NodePrices
 from trimtab.features.recommend.logic.savings.totals import WorkloadRequests
 from trimtab.features.recommend.logic.selection import Selection, is_named
 from trimtab.features.recommend.logic.workloads import SizedWorkload, share_nodes
+from trimtab.features.recommend.model.price_list import PriceList
 from trimtab.features.recommend.model.report import Cluster, Recommendation, Report
 from trimtab.k8s.pod_groups import TRAITS, is_pod_group, may_group
 from trimtab.k8s.snapshot import Namespace, Snapshot
@@ -53,6 +55,7 @@ class ReportBuilder:
         on_profile: ProfileCallback | None = None,
         policy_of: PolicyLookup | None = None,
         on_workload: WorkloadCallback | None = None,
+        price_list: PriceList | None = None,
     ) -> None:
         nodes = NodeSizes(snapshot)
 
@@ -75,6 +78,7 @@ class ReportBuilder:
         self._shard = selection.shard
         self._snapshot = snapshot
         self._prices = settings.prices
+        self._listed = price_list and ClusterPrices(snapshot.nodes, settings.prices, price_list)
         self._window = window
         self._notes = [*snapshot.notes, *(settings.crane.notes if settings.crane else ())]
         self._complete = snapshot.complete
@@ -142,11 +146,19 @@ class ReportBuilder:
             unread=tuple(self._unread),
             unattributed=tuple(self._unattributed),
             oldest=self._oldest,
-            requests=tuple(map(WorkloadRequests.of, sized)),
+            requests=tuple(self._priced(map(WorkloadRequests.of, sized))),
             placement=read_placement(self._snapshot) if has_placement else None,
             seen=self._seen,
+            node_prices=self._listed.nodes if self._listed else NodePrices(),
         )
         return assemble_report(data, self._labelled_rows(sized), cluster, settings, self._shard)
+
+    def _priced(self, requests: Iterable[WorkloadRequests]) -> Iterable[WorkloadRequests]:
+        """Gives each workload the prices of its pods' nodes, if there is a price list."""
+        if not self._listed:
+            return requests
+        prices = {(w.namespace, w.key): self._listed.of_workload(w) for w in self.workloads}
+        return (each._replace(prices=each.key and prices[each.key]) for each in requests)
 
     def _labelled_rows(self, sized: Sequence[SizedWorkload]) -> Iterator[Recommendation]:
         """Yields the rows with the labels and the annotation that they can be grouped by."""

@@ -13,6 +13,7 @@ from trimtab.base.notes import Note, some_of
 from trimtab.base.resources import GI, RESOURCES, Amounts, Resource
 from trimtab.base.times import HOUR, Span, format_duration, format_time, to_datetime, to_millis
 from trimtab.features.recommend.logic.savings.occupancy import PodPlacement
+from trimtab.features.recommend.logic.savings.prices import NodePrices
 from trimtab.features.recommend.logic.savings.totals import WorkloadRequests, savings, totals
 from trimtab.features.recommend.model import report
 from trimtab.k8s.workloads import Owner
@@ -42,6 +43,7 @@ class ReportData(Struct, frozen=True, kw_only=True):
     # Only shard 0 has this, so that the packer sees the cluster at one moment.
     placement: PodPlacement | None = field(name="layout")
     seen: Span | None = None  # from the selected workloads' first sample to their last
+    node_prices: NodePrices = NodePrices()
 
 
 class _Versioned(Struct):
@@ -62,6 +64,7 @@ def assemble_report(
     if shard or not placement:
         placement = PodPlacement(unknown="it takes every shard, joined by `trimtab merge`")
     sums = totals(data.requests, settings_known=data.settings_known)
+    saved = savings(placement, data.requests, sums, data.prices, data.node_prices)
     ordered = most_urgent_first(_with_shares(rows, data))
     failed = sorted({f"{row.namespace}/{row.workload}" for row in ordered if _has_failed(row)})
     return report.Report(
@@ -71,7 +74,7 @@ def assemble_report(
         complete=data.complete and not failed,
         notes=(*_closing_notes(data, failed, cluster), *data.notes, *_shard_notes(data, shard)),
         totals=sums,
-        savings=savings(placement, data.requests, sums, data.prices),
+        savings=structs.replace(saved, currency=settings.get("currency")),
         containers=ordered,
         shard=shard and structs.replace(shard, data=zlib.compress(msgspec.msgpack.encode(data))),
     )
@@ -163,6 +166,7 @@ def join(parts: Sequence[ReportData]) -> ReportData:
         requests=tuple(one for each in parts for one in each.requests),
         placement=next((each.placement for each in parts if each.placement), None),
         seen=covering(each.seen for each in parts),
+        node_prices=parts[0].node_prices,  # of the lowest shard, as `placement` is
     )
 
 

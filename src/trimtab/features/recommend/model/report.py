@@ -31,6 +31,7 @@ class WorkloadShare(Struct, frozen=True, kw_only=True):
     pods: int | None  # how many pods the totals count; None leaves the workload out of them
     mean_pods: float | None = None  # how many `monthly` counts, where that is not `pods`
     monthly: float | None = None  # the saving of all its pods, not rounded
+    prices: Amounts | None = None  # of a core-hour and a GiB-hour, if a price list was given
 
 
 class Recommendation(Struct, frozen=True, kw_only=True):

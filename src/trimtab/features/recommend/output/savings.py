@@ -2,18 +2,44 @@
 
 from trimtab.base.output.text import count, printable
 from trimtab.base.resources import GI
+from trimtab.features.recommend.logic.savings.headline import with_headline
 from trimtab.features.recommend.model.report import NodeSavings, Report, Savings
 
 
 def sentences(report: Report) -> list[str]:
-    """Returns sentences on the requests and nodes saved, or [] if the savings are unknown."""
-    savings = report.savings
+    """Returns the headline saving, if there are prices, and then the sentences of `details`."""
+    amount = headline(report)
+    return [*([f"Estimated bill: {amount}."] if amount else []), *details(report)]
+
+
+def headline(report: Report) -> str | None:
+    """Returns the one saving to quote, such as "$1,234 a month less", or None if it is unknown."""
+    savings = with_headline(report.savings)  # a saved report may have none
+    if savings.headline is None or savings.requests.cpu is None:
+        return None
+    return a_month(savings.headline, savings.currency)
+
+
+def details(report: Report) -> list[str]:
+    """Says what the headline assumes, and how many requests and nodes are saved, with no money."""
+    savings = with_headline(report.savings)
     if savings.requests.cpu is None or savings.requests.memory is None:
         return []
-    lines = [requests_sentence(savings)]
+    lines = [savings.assumes] if savings.assumes else []
+    lines.append(requests_sentence(Savings(requests=savings.requests)))
     if savings.nodes:
         lines.append(_nodes(savings.nodes))
+    if savings.nodes and savings.nodes.monthly is not None and report.groups:
+        lines.append(
+            "The groups' money prices their requests. That is another measure of the same saving, "
+            "so do not add it to the bill's."
+        )
     return lines + [printable(note.message) for note in savings.notes]
+
+
+def a_month(amount: float, currency: str | None) -> str:
+    """Formats a monthly saving as "$12.50 a month less", or as "more" if it is negative."""
+    return f"{money(amount, currency)} a month {'less' if amount >= 0 else 'more'}"
 
 
 def money(amount: float, currency: str | None = None, *, signed: bool = False) -> str:
@@ -40,8 +66,7 @@ def requests_sentence(savings: Savings) -> str:
         text = "Requests " + " and ".join(f"{verb} by {size}" for verb, size in moves)
     if savings.monthly is None or not (moves or savings.monthly):
         return f"{text}."
-    direction = "less" if savings.monthly >= 0 else "more"
-    price = f"{money(savings.monthly)} a month {direction} in reserved capacity."
+    price = f"{a_month(savings.monthly, savings.currency)} in reserved capacity."
     if not moves:
         text = f"{text} now. Counting the pods that run at other times"
     return f"{text}: {price}"
@@ -57,7 +82,4 @@ def _nodes(nodes: NodeSavings) -> str:
         outcome = f"{count(-nodes.freed, 'more node')} needed"
     else:
         outcome = "No fewer nodes"
-    if nodes.monthly:
-        verb = "saving" if nodes.monthly > 0 else "costing"
-        outcome += f", {verb} {money(nodes.monthly)} a month"
     return f"{outcome}: {packed}, and {nodes.recommended:,} after."

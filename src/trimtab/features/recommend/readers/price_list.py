@@ -47,7 +47,7 @@ def read_price_list(path: Path) -> PriceList:
     for key, listed, currency in _rows(table, header):
         prices[key].append(listed)
         if currency:
-            currencies.setdefault(currency, f"line {listed.line}")
+            currencies.setdefault(currency, f"the {key[1]} price on line {listed.line}")
     if not prices:
         raise InputError(f"{path} has no row with both an instance type and a price; add one")
     currency = one_currency({f"{where} of {path}": each for each, where in currencies.items()})

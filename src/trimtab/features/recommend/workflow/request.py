@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from trimtab.base.errors import InputError
+from trimtab.base.money import one_currency
 from trimtab.base.resources import RESOURCES, Amounts, label
 from trimtab.base.times import DAY, Span, format_duration
 from trimtab.features.recommend.logic.selection import Selection, parse_shard, parse_workload
@@ -19,6 +20,7 @@ from trimtab.sizing.specification import parse_specifications
 if TYPE_CHECKING:  # the first two load Numba, which the webhook does without
     from trimtab.features.recommend.logic.namespaces import ProfileCallback, WorkloadCallback
     from trimtab.features.recommend.logic.report import PolicyLookup, ReportBuilder
+    from trimtab.features.recommend.model.price_list import PriceList
     from trimtab.sizing.peers.crane_settings import CraneConfig
 
 MAX_HISTORY = 400 * DAY
@@ -38,6 +40,8 @@ class ScanRequest:
     follows_policies: bool = False  # whether a scan of a cluster reads its Policies
     on_workload: "WorkloadCallback | None" = None
     group_by: str | None = None
+    price_list: "PriceList | None" = None
+    currency: str | None = None
 
     @property
     def group_annotation(self) -> str | None:
@@ -63,6 +67,7 @@ class ScanRequest:
             self.on_profile,
             policy_of,
             self.on_workload,
+            self.price_list,
         )
 
 
@@ -82,9 +87,22 @@ def read_request(options: RecommendOptions) -> ScanRequest:
     job_label = options.group_jobs_by
     if job_label and not re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9_./]*", job_label):
         raise InputError("--group-jobs-by takes a label's key, such as app.kubernetes.io/name")
-    described = _described(options, history, settings)
+    price_list = _price_list(options)
+    currency = _currency(options, price_list)
+    described = _described(options, history, settings) | {
+        "price_list": price_list.digest if price_list else None,
+        "currency": currency,
+    }
     return ScanRequest(
-        selection, history, options.at, settings, job_label, described, group_by=options.group_by
+        selection,
+        history,
+        options.at,
+        settings,
+        job_label,
+        described,
+        group_by=options.group_by,
+        price_list=price_list,
+        currency=currency,
     )
 
 
@@ -121,11 +139,30 @@ def _settings(options: RecommendOptions) -> Settings:
 
 
 def _prices(options: RecommendOptions) -> Amounts:
-    prices = Amounts(options.cpu_price, options.memory_price)
+    prices = Amounts(
+        *(each.hourly if each else None for each in (options.cpu_price, options.memory_price))
+    )
     if (prices.cpu is None) != (prices.memory is None):
         missing = "cpu" if prices.cpu is None else "memory"
         raise InputError(f"money takes both prices; add --{missing}-price, which may be 0")
     return prices
+
+
+def _price_list(options: RecommendOptions) -> "PriceList | None":
+    if not options.price_list:
+        return None
+    from trimtab.features.recommend.readers.price_list import read_price_list  # loads Arrow
+
+    return read_price_list(options.price_list)
+
+
+def _currency(options: RecommendOptions, price_list: "PriceList | None") -> str | None:
+    stated = {"--cpu-price": options.cpu_price, "--memory-price": options.memory_price}
+    return one_currency(
+        {flag: price.currency for flag, price in stated.items() if price}
+        | {"--price-list": price_list.currency if price_list else None}
+        | {"--currency": options.currency}
+    )
 
 
 def _risk(options: RecommendOptions) -> Risk:

@@ -17,6 +17,8 @@ from trimtab.k8s.snapshot import Node
 from trimtab.k8s.workloads import Workload
 
 GIB_PER_CORE = 8  # clouds charge about as much for a core as for this much memory
+# The codes of the note on nodes that the list lacks, with and without flat prices to stand in.
+UNLISTED, UNPRICED = "unlisted-nodes", "unpriced-nodes"
 
 _INSTANCE_TYPE = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
 _REGION = ("topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region")
@@ -49,11 +51,10 @@ class NodePrices(Struct, frozen=True):
 class ClusterPrices:
     """Prices one cluster's nodes and workloads. `flat` is --cpu-price and --memory-price."""
 
-    def __init__(self, nodes: Sequence[Node], flat: Amounts, price_list: PriceList | None) -> None:
+    def __init__(self, nodes: Sequence[Node], flat: Amounts, price_list: PriceList) -> None:
         self._flat = flat
-        hourly = _listed_prices(nodes, price_list) if price_list else {}
-        notes = tuple(_unlisted_notes(nodes, hourly, flat)) if price_list else ()
-        self.nodes = NodePrices(hourly, notes)
+        hourly = _listed_prices(nodes, price_list)
+        self.nodes = NodePrices(hourly, tuple(_unlisted_notes(nodes, hourly, flat)))
         listed = _split_prices([node for node in nodes if node.name in hourly], hourly, flat)
         self._by_node = {node.name: listed.get(node.name, flat) for node in nodes} if listed else {}
         workers = (self._by_node.get(node.name, flat) for node in nodes if takes_workloads(node))
@@ -196,6 +197,6 @@ def _unlisted_notes(
         effect = (
             "Money that depends on them is unknown; --cpu-price and --memory-price can fill in."
         )
-        yield Note("unpriced-nodes", f"{cause}. {effect}")
+        yield Note(UNPRICED, f"{cause}. {effect}")
     else:
-        yield Note("unlisted-nodes", f"{cause}. --cpu-price and --memory-price are used instead.")
+        yield Note(UNLISTED, f"{cause}. --cpu-price and --memory-price are used instead.")

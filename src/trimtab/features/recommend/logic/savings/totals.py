@@ -8,10 +8,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from trimtab.base.notes import Note
-from trimtab.base.resources import GI, RESOURCES, Amounts, Resource
-from trimtab.base.times import HOURS_A_MONTH
+from trimtab.base.resources import RESOURCES, Amounts, Resource
+from trimtab.features.recommend.logic.savings.headline import with_headline
 from trimtab.features.recommend.logic.savings.occupancy import Changes, Occupancy, PodPlacement
-from trimtab.features.recommend.logic.savings.prices import monthly_cost
+from trimtab.features.recommend.logic.savings.prices import (
+    NodePrices,
+    monthly_cost,
+    monthly_cost_of_nodes,
+)
+from trimtab.features.recommend.logic.savings.sums import known_sum
 from trimtab.features.recommend.model.report import NodeSavings, Savings, Totals, WorkloadShare
 from trimtab.k8s.scheduling.node_filter import Indices
 from trimtab.k8s.workloads import Owner
@@ -30,6 +35,7 @@ class WorkloadRequests(NamedTuple):
     reserved: Amounts | None = None  # by an average pod now, where there are pods
     mean_pods: float | None = None  # over its history, where that is not simply its replicas
     part_time: bool = False
+    prices: Amounts | None = None  # of its pods' nodes, if there is a price list
 
     @classmethod
     def of(cls, sized: "SizedWorkload") -> "WorkloadRequests":
@@ -48,18 +54,25 @@ class WorkloadRequests(NamedTuple):
         # Rounding drops only the noise of floating point from an average over pods.
         before = Amounts.of(lambda resource: round(self.change(resource)[0], 9))
         after = Amounts.of(lambda resource: round(self.change(resource)[1], 9))
-        monthly = None
-        if settings_known and self.replicas is not None:
-            pods = self.replicas if self.mean_pods is None else self.mean_pods
-            saved = Amounts.of(lambda resource: operator.sub(*self.change(resource)) * pods)
-            monthly = monthly_cost(saved, prices)
         return WorkloadShare(
             current=before if settings_known else Amounts(),
             recommended=after,
             pods=self.replicas,
             mean_pods=self.mean_pods,
-            monthly=monthly,
+            monthly=self.monthly(prices) if settings_known else None,
+            prices=self.prices,
         )
+
+    def monthly(self, flat: Amounts, *, now: bool = False) -> float | None:
+        """Returns the monthly saving for the mean number of pods or, with `now`, the replicas."""
+        if self.replicas is None:
+            return None
+        pods = self.replicas if now or self.mean_pods is None else self.mean_pods
+        saved = Amounts.of(lambda resource: operator.sub(*self.change(resource)) * pods)
+        if self.prices is None:
+            return monthly_cost(saved, flat)
+        # A workload that does not change saves nothing, even on a node that has no price.
+        return monthly_cost(saved, self.prices) if saved.cpu or saved.memory else 0.0
 
 
 def totals(workloads: Sequence[WorkloadRequests], *, settings_known: bool) -> Totals:
@@ -89,44 +102,45 @@ def totals(workloads: Sequence[WorkloadRequests], *, settings_known: bool) -> To
 
 
 def savings(
-    placement: PodPlacement, workloads: Sequence[WorkloadRequests], totals: Totals, prices: Amounts
+    placement: PodPlacement,
+    workloads: Sequence[WorkloadRequests],
+    totals: Totals,
+    prices: Amounts,
+    listed: NodePrices | None = None,
 ) -> Savings:
     """Works out the requests, nodes and money saved. `prices` are per core-hour and GiB-hour."""
     requests = Amounts()
     if totals.current != Amounts():
         net = [(totals.current[r] or 0) - (totals.recommended[r] or 0) for r in RESOURCES]
         requests = Amounts(round(net[0], 3), round(net[1]))
-    nodes, notes = None, list[Note]()
+    listed = listed or NodePrices()
+    nodes, notes = None, list(listed.notes)
     if reason := placement.unknown:
         notes.append(Note("nodes-unknown", f"How many nodes could go is unknown: {reason}."))
     else:
         occupancy = Occupancy(placement, _new_requests(workloads))
         before, after = occupancy.packings()
-        nodes = _node_savings(occupancy, before, after, prices)
+        nodes = _node_savings(occupancy, before, after, prices, listed)
         notes += _node_notes(occupancy, before, after)
-    monthly = _monthly(_over_time(requests, workloads), prices)
-    if not math.isclose(monthly or 0, _monthly(requests, prices) or 0, rel_tol=0.01):
+    monthly = None if requests.cpu is None else _monthly(workloads, prices)
+    if monthly is not None and not math.isclose(
+        monthly, _monthly(workloads, prices, now=True) or 0, rel_tol=0.01
+    ):
         message = (
             "Requests are those of the pods that run now. Their price counts Jobs, and workloads "
             "that scale, for the hours that their pods ran."
         )
         notes.append(Note("running-hours", message))
-    return Savings(requests=requests, monthly=monthly, nodes=nodes, notes=tuple(notes))
+    return with_headline(
+        Savings(requests=requests, monthly=monthly, nodes=nodes, notes=tuple(notes))
+    )
 
 
-def _over_time(requests: Amounts, workloads: Sequence[WorkloadRequests]) -> Amounts:
-    """Converts the requests freed now to an average over time, by workloads' mean pod counts."""
-
-    def mean(resource: Resource) -> float | None:
-        if (freed := requests[resource]) is None:
-            return None
-        return freed + math.fsum(
-            operator.sub(*each.change(resource)) * (each.mean_pods - each.replicas)
-            for each in workloads
-            if each.mean_pods is not None and each.replicas is not None
-        )
-
-    return Amounts.of(mean)
+def _monthly(
+    workloads: Sequence[WorkloadRequests], flat: Amounts, *, now: bool = False
+) -> float | None:
+    counted = (each for each in workloads if each.replicas is not None)
+    return known_sum((each.monthly(flat, now=now) for each in counted), 2)
 
 
 def _new_requests(workloads: Sequence[WorkloadRequests]) -> Changes:
@@ -159,24 +173,19 @@ def _node_notes(occupancy: Occupancy, before: Indices, after: Indices) -> Iterat
 
 
 def _node_savings(
-    occupancy: Occupancy, before: Indices, after: Indices, prices: Amounts
+    occupancy: Occupancy, before: Indices, after: Indices, prices: Amounts, listed: NodePrices
 ) -> NodeSavings:
     millicores, memory = (
         float(amounts[before].sum() - amounts[after].sum()) for amounts in occupancy.allocatable[:2]
     )
     allocatable = Amounts(millicores / 1000, round(memory))
+    needed = (np.bincount(each, minlength=len(occupancy.nodes)) for each in (before, after))
+    freed = zip(occupancy.nodes, operator.sub(*needed).tolist(), strict=True)
     return NodeSavings(
         total=len(occupancy.nodes),
         current=len(before),
         recommended=len(after),
         freed=len(before) - len(after),
         allocatable=allocatable,
-        monthly=_monthly(allocatable, prices),
+        monthly=monthly_cost_of_nodes(freed, listed, prices),
     )
-
-
-def _monthly(amounts: Amounts, prices: Amounts) -> float | None:
-    if amounts.cpu is None or amounts.memory is None or prices.cpu is None or prices.memory is None:
-        return None
-    hourly = amounts.cpu * prices.cpu + amounts.memory / GI * prices.memory
-    return round(hourly * HOURS_A_MONTH, 2)
