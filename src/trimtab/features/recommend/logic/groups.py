@@ -89,8 +89,8 @@ def with_groups(report: Report, by: str | None) -> Report:
     if any(each.has_remainder for each in splits):
         messages.append(
             "The rows do not account for all of the totals or the monthly saving: rows were "
-            "deleted, or an earlier trimtab saved them without what their pods reserve and how "
-            "long they run. The difference is in the group without a name; scan again to place it."
+            "deleted, or an earlier trimtab saved them without what their whole pods reserve. "
+            "The difference is in the group without a name; scan again to place it."
         )
     return structs.replace(
         report,
