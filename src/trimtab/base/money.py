@@ -10,9 +10,14 @@ from trimtab.base.values import as_number
 
 _SYMBOL = r"[A-Z]{0,2}[$€£¥₹₩]"
 CURRENCY_PATTERN = rf"{_SYMBOL}|[A-Z]{{3}}|usd|eur|gbp"
+# Thousands are set apart in 1,098.32, 1.098,32 and 1 098, which each have only one reading.
+_GROUPED = (
+    r"[1-9][0-9]{0,2}"
+    r"(?:(?:,[0-9]{3})+\.[0-9]+|(?:\.[0-9]{3})+,[0-9]+|(?:[\s'][0-9]{3})+(?:[.,][0-9]+)?)"
+)
 _PRICE_PATTERN = re.compile(
     rf"(?:(?P<before>{CURRENCY_PATTERN})\s*)?"
-    r"(?P<number>(?:[0-9]+(?:[.,][0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*"
+    rf"(?P<number>{_GROUPED}|(?:[0-9]+(?:[.,][0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*"
     rf"(?:(?P<after>{CURRENCY_PATTERN})\s*)?"
     r"(?i:(?:/|per)\s*(?:(?:core|v?cpu|gib?)[-/ ])?(?P<period>h|hr|hour|mo|month))?"
 )
@@ -44,7 +49,8 @@ def parse_price(text: str, *, monthly: bool = False, decimal_comma: bool = False
     if re.fullmatch(rf"[1-9][0-9]{{0,2}}{mark}[0-9]{{3}}", number):
         fix = "use a decimal comma throughout" if decimal_comma else "use a point"
         raise InputError(f"the {name} in {number} can be read two ways; {fix}, or none")
-    price = as_number(number.replace(",", "."), 0, _HIGHEST_PRICE)
+    digits = re.sub(r"[\s']|[.,](?=.*[.,])", "", number)
+    price = as_number(digits.replace(",", "."), 0, _HIGHEST_PRICE)
     if period := match["period"]:
         monthly = period.lower().startswith("mo")
     written = {side: parse_currency(match[side]) for side in ("before", "after") if match[side]}

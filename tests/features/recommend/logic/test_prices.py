@@ -85,6 +85,8 @@ def test_a_node_is_matched_by_its_labels(write, labels, price):
         ("instance_type,capacity_type,price\nm5.xlarge,on-demand,2\nm5.xlarge,spot,1.125", None),
         ("\ufeffPrices\n\nInstance type;Price;Spot price\r\nM5.xlarge;2,00 €;1,125 €\r\n", "EUR"),
         ("Machine type,Price (USD/month),Spot price per hour\nm5.xlarge,1460,1.125\n", "USD"),
+        ('InstanceType,Price,SpotPrice\nm5.xlarge,"1,460.00/month",1.125\n', None),
+        ("InstanceType;Monthly price;SpotPrice\nm5.xlarge;1.460,00;1,125\n", None),
         ("InstanceType,Price,SpotPrice,Currency\nm5.xlarge,$2,$1.125,CAD\n,,,\n", "CAD"),
     ],
 )

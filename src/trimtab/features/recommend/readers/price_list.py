@@ -141,8 +141,8 @@ def _rows(
     for name, column in columns.items():
         parsed: dict[str, Price] = {}
         for row, cell in enumerate(_cells(table, name)):
-            # Google's GPUs have rows of their own, without an instance type.
-            if not types[row] or cell.lower() in _NO_PRICE:
+            # Google's GPUs have rows without an instance type, and a spreadsheet may have a total.
+            if types[row] in ("", "total") or cell.lower() in _NO_PRICE:
                 continue
             if cell not in parsed:
                 parsed[cell] = _price(column, row, cell, header.is_monthly(name), decimal_comma)
