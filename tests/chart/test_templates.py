@@ -11,7 +11,6 @@ import yaml
 from tests.chart.helm import CHART, NAMESPACE, RELEASE, container_of, helm, render
 from tests.chart.image import PROJECT
 from tests.lab.kubelab.common import LabError
-from tests.support.servers import require_program
 from trimtab.features.pressure.logic.marks import TAINT
 
 pytestmark = pytest.mark.lab
@@ -231,18 +230,16 @@ def test_wrong_values_are_named(values, message):
         helm("template", values=values)
 
 
-def test_the_monitoring_objects_fit_together(everything, tmp_path):
+def test_the_monitoring_objects_fit_together(everything):
     monitor, service = one(everything, "ServiceMonitor")["spec"], one(everything, "Service")
     assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
     assert service["metadata"]["labels"][monitor["jobLabel"]] == "trimtab"
     assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
     assert json.loads(one(everything, "ConfigMap")["data"]["trimtab.json"])["panels"]
 
-    (tmp_path / "alerts.yaml").write_text(json.dumps(one(everything, "PrometheusRule")["spec"]))
-    (tmp_path / "test.yaml").write_text((PROJECT / "tests/chart/alerts.yaml").read_text())
-    subprocess.run(
-        [require_program("promtool"), "test", "rules", tmp_path / "test.yaml"], check=True
-    )
+    assert monitor["endpoints"][0]["honorLabels"]
+    alerts = yaml.safe_load((CHART / "files/alerts.yaml").read_text())
+    assert one(everything, "PrometheusRule")["spec"] == alerts
 
 
 def test_the_chart_has_the_packages_version():

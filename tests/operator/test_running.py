@@ -40,8 +40,9 @@ def test_it_publishes_patches_that_work(cluster, leader):
     table = cluster.kubectl("get", "trimtab", "-A")
     assert re.search(r"team +\S+deployment-api +oversized +1 -> \d+m +1Gi -> \d+Mi +Patch", table)
     assert [leader.get(each).status_code for each in ("/healthz", "/readyz")] == [200, 200]
-    eventually(lambda: leader.metric("recommendations", action="Patch") == 2)
-    assert leader.metric("requests_cpu_cores", figure="current") == 2
+    eventually(lambda: leader.metric("recommendations", action="Patch", namespace="team") == 1)
+    for name in ("team", "other"):
+        assert leader.metric("requests_cpu_cores", figure="current", namespace=name) == 1
 
     patch = ("patch", "-n", "team", "deployment/api", "-p")
     cluster.kubectl(*patch, advice["patches"]["template"])
@@ -52,6 +53,29 @@ def test_it_publishes_patches_that_work(cluster, leader):
     eventually(lambda: leader.logged("library"))
     cluster.kubectl(*patch, advice["patches"]["undo"])
     eventually(lambda: cluster.advice()["cpu"] == advice["cpu"])
+
+
+def test_metrics_name_a_starved_workload_and_go_with_their_namespace(cluster, leader):
+    def at_risk():
+        labels = {"kind": "Deployment", "workload": "api", "state": "starved"}
+        return leader.metric("workload_at_risk", namespace="team", **labels)
+
+    assert at_risk() is None
+    resize = ("set", "resources", "-n", "team", "deployment/api", "--requests")
+    cluster.kubectl(*resize, "cpu=50m")
+    try:
+        eventually(at_risk)
+    finally:
+        cluster.kubectl(*resize, "cpu=1")
+    eventually(lambda: at_risk() is None)
+
+    cluster.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "brief"}})
+    cluster.deploy("brief", "api")
+    eventually(lambda: leader.metric("requests_cpu_cores", figure="current", namespace="brief"))
+    eventually(lambda: leader.metric("recommendations", action="None", namespace="brief"))
+    # No namespace controller runs here to empty a namespace that is deleted.
+    cluster.kubectl("delete", "-n", "brief", "deployment/api")
+    eventually(lambda: 'namespace="brief"' not in leader.get("/metrics").text)
 
 
 def test_a_policy_takes_effect_at_once_and_only_in_its_namespace(cluster, leader):

@@ -1,4 +1,5 @@
 # Examples, as a Prometheus rule file. They expect the operator to be scraped as job="trimtab".
+# Scraped without honor_labels, a workload's namespace is in the label exported_namespace.
 groups:
   - name: trimtab
     rules:
@@ -46,18 +47,28 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $value }} policies are invalid. Their Ready condition names the field."
+      - alert: TrimtabWorkloadAtRisk
+        expr: trimtab_workload_at_risk{job="trimtab"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kind }} {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.workload }} is {{ $labels.state }}. Its Recommendation says what it needs."
       - alert: TrimtabAtCeiling
         expr: trimtab_automation_at_ceiling{job="trimtab"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} workloads need more {{ $labels.resource }} than their ceiling. Their Policy's AtCeiling condition names them."
+          summary: "{{ $value }} workloads in {{ or $labels.exported_namespace $labels.namespace }} need more {{ $labels.resource }} than their ceiling. Their Policy's AtCeiling condition names them."
       - alert: TrimtabRolledBack
-        expr: increase(trimtab_automation_events_total{job="trimtab", kind="rollbacks"}[1h]) > 0
+        # increase() misses a rollback that came before the first scrape of its namespace's series.
+        expr: >-
+          increase(trimtab_automation_events_total{job="trimtab", kind="rollbacks"}[1h]) > 0
+          or (trimtab_automation_events_total{job="trimtab", kind="rollbacks"} > 0
+          unless last_over_time(trimtab_automation_events_total{job="trimtab", kind="rollbacks"}[1d] offset 1h))
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: A smaller size harmed a workload and was rolled back. The operator's log and the Recommendation's notes name it.
+          summary: A smaller size harmed a workload in {{ or $labels.exported_namespace $labels.namespace }} and was rolled back. The operator's log and the Recommendation's notes name it.
       - alert: TrimtabDiskPressureLasts
         expr: trimtab_pressure_verdict{job="trimtab", verdict="pressure"} == 1
         for: 30m

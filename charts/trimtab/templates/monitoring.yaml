@@ -13,6 +13,8 @@ spec:
     matchLabels: {{- include "trimtab.selector" (list . "operator") | nindent 6 }}
   endpoints:
     - port: http
+      # Otherwise Prometheus renames a workload's `namespace` label to `exported_namespace`.
+      honorLabels: true
 {{- end }}
 {{- if .Values.monitoring.prometheusRule }}
 ---

@@ -23,6 +23,7 @@ from trimtab.operator.policies import Policies
 from trimtab.operator.state import EVERYWHERE, OperatorState
 
 _CONDITION_TYPES = ("Sizing", "Rebalance", "Pressure")
+_ACTIONS = get_args(Action)
 _RETRY_SECONDS = 30
 
 
@@ -94,7 +95,8 @@ def _set_metrics(state: OperatorState) -> None:
     valid = bool(state.cluster_policy) and not invalid
     metrics.policies.labels("valid").set(policies.count(valid=True) + valid)
     metrics.policies.labels("invalid").set(policies.count(valid=False) + invalid)
-    namespaces = map(published.within, published.namespaces())
-    actions = Counter(each.action for namespace in namespaces for each in namespace.values())
-    for action in get_args(Action):
-        metrics.recommendations.labels(action).set(actions[action])
+    series: dict[tuple[str, ...], float] = {}
+    for namespace in published.namespaces():
+        if actions := Counter(each.action for each in published.within(namespace).values()):
+            series |= {(namespace, action): actions[action] for action in _ACTIONS}
+    metrics.recommendations.replace(series)

@@ -56,7 +56,7 @@ def test_every_way_out_gives_the_daily_figure_back(at_night, way, crashes):
     WAYS_OUT[way](at_night)
     at_night.run(MINUTE)
     assert at_night.world.sizes == ["1500m 1Gi"]
-    assert not any(each.hourly for each in at_night.queue.statuses())
+    assert not any(each.hourly for each in at_night.queue.statuses().values())
 
 
 def test_a_pause_holds_the_daily_figure_and_hourly_cpu_resumes_after_it(at_night):
@@ -99,7 +99,9 @@ def test_a_rise_that_was_stored_but_never_made_is_still_given_back(at_night):
     at_night.set_policy()
     at_night.give_back_outcome = Outcome.REJECTED
     at_night.run(MINUTE)
-    assert [each.stands_back.code for each in at_night.queue.statuses()] == ["daily-cpu-refused"]
+    assert [each.stands_back.code for each in at_night.queue.statuses().values()] == [
+        "daily-cpu-refused"
+    ]
     at_night.give_back_outcome = Outcome.DONE
     at_night.run(MINUTE)
     assert (at_night.world.sizes, at_night.stored["team-0"]) == (["1500m 1Gi"], b"")

@@ -125,7 +125,7 @@ def test_a_new_leader_carries_the_trial_on_and_leaves_one_event(monkeypatch):
     cluster.set_policy(mode="AtCreation", limits="fit")
     cluster.sizing_pass(NEED)
     world = cluster.world
-    (world.status,) = cluster.queue.statuses()
+    (world.status,) = cluster.queue.statuses().values()
     assert cluster.sizing_pass(NEED, after=DAY)["reads"] == 0
     cluster.change_leader()
     world.now = cluster.now
@@ -133,7 +133,7 @@ def test_a_new_leader_carries_the_trial_on_and_leaves_one_event(monkeypatch):
     crash(world)
     cluster.run(MINUTE)
     cluster.run(MINUTE)
-    (world.status,) = cluster.queue.statuses()
+    (world.status,) = cluster.queue.statuses().values()
     assert (world.new_pod, world.sizes) == (TEMPLATE, [TEMPLATE])
     assert ["rolled back to 1536Mi" in each.message for each in cluster.warnings] == [True]
 

@@ -79,7 +79,11 @@ def test_pods_are_resized_and_templates_and_undo_records_are_left_alone(env, clu
     assert "1 1Gi" in shop.sizes(shop.get(_deployment(shop, "steady")))
     kept = cluster.find("/api/v1/configmaps?labelSelector=trimtab.dev/state")["items"]
     assert [each["metadata"]["name"] for each in kept] == ["trimtab-ledger"]
-    eventually(lambda: env.operator.metric("automation_saved_cpu_cores") > 2.4)
+    eventually(
+        lambda: (
+            (env.operator.metric("automation_saved_cpu_cores", namespace=env.shop.name) or 0) > 2.4
+        )
+    )
 
 
 def test_it_skips_a_workload_with_a_vpa(env):
@@ -132,7 +136,12 @@ def test_an_oom_kill_is_answered_once_and_past_the_caps(env, cluster):  # noqa: 
     eventually(lambda: shop.sizes(new).endswith("1229Mi - 1229Mi"))
     assert shop.sizes(pod).endswith("1229Mi - 1229Mi")
     assert env.status("killed")["counts"]["oomKills"] == 1
-    eventually(lambda: env.operator.metric("automated_workloads", state="InPlace") == 4)
+    eventually(
+        lambda: (
+            env.operator.metric("automated_workloads", state="InPlace", namespace=env.shop.name)
+            == 4
+        )
+    )
 
 
 def test_a_new_leader_reads_the_state_as_the_server_has_it(env, cluster):  # noqa: F811

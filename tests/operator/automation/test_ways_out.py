@@ -69,7 +69,12 @@ def test_a_condition_and_a_metric_show_where_the_ceiling_binds(env, cluster):  #
     eventually(lambda: condition("small")["status"] == "True" and env.cpu("small") == 1)
     assert "Deployment/small" in condition("small")["message"]
     assert condition("opted")["status"] == "False"
-    eventually(lambda: env.operator.metric("automation_at_ceiling", resource="cpu") == 1)
+    eventually(
+        lambda: (
+            env.operator.metric("automation_at_ceiling", resource="cpu", namespace=env.shop.name)
+            == 1
+        )
+    )
 
 
 def test_an_opt_out_ignore_and_an_invalid_policy_give_the_daily_figure_back(env, cluster):  # noqa: F811

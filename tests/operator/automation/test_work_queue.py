@@ -105,7 +105,7 @@ def test_a_new_leader_without_history_answers_an_oom_kill_and_changes_nothing_el
     cluster.world.oom_kill()
     cluster.run(MINUTE)
     assert cluster.world.sizes == ["100m 164Mi - 164Mi"]
-    assert [each.containers[0].startup_cpu for each in cluster.queue.statuses()] == [2]
+    assert [each.containers[0].startup_cpu for each in cluster.queue.statuses().values()] == [2]
 
 
 def test_a_new_leader_gives_hourly_pods_the_daily_figure_if_no_history_comes(fake_cluster):
@@ -126,7 +126,7 @@ def test_a_new_leader_does_not_answer_an_oom_kill_again(fake_cluster):
     cluster.world.spawn()  # while the webhook is down
     cluster.run(MINUTE)
     assert cluster.world.sizes == ["100m 164Mi - 164Mi"] * 2
-    assert [each.counts.oom_kills for each in cluster.queue.statuses()] == [1]
+    assert [each.counts.oom_kills for each in cluster.queue.statuses().values()] == [1]
 
 
 def test_those_that_wait_for_the_cap_are_not_all_read_whenever_it_may_have_room(fake_cluster):
@@ -155,7 +155,7 @@ def test_where_pods_cannot_be_resized_only_new_ones_are_sized_and_without_start_
     cluster = fake_cluster(hourlyCpu=True)
     cluster.context.can_resize = False
     assert "steps" not in cluster.sizing_pass("600m 1Gi", hourly=0.1, startup=2)
-    (status,) = cluster.queue.statuses()
+    (status,) = cluster.queue.statuses().values()
     assert (status.mode, status.containers[0].startup_cpu) == ("AtCreation", None)
     assert status.containers[0].running.requests.cpu == 0.6
 
@@ -171,7 +171,7 @@ def test_when_the_api_server_refuses_a_request_beyond_the_node_the_limit_is_rais
     cluster.world.oom_kill()
     assert sum(cluster.run(MINUTE)["steps"] for _ in range(10)) == 2
     assert cluster.world.sizes == ["100m 32Mi - 164Mi"]
-    (status,) = cluster.queue.statuses()
+    (status,) = cluster.queue.statuses().values()
     assert (status.counts.deferrals, [note.code for note in status.notes]) == (1, ["deferred"])
 
 
@@ -190,7 +190,7 @@ def test_a_refused_eviction_is_reported_and_not_tried_again_for_five_minutes(fak
     for restarts in range(20):
         cluster.world.change(resize_pending=bool(restarts % 2))
         cluster.run(MINUTE // 4)
-    (status,) = cluster.queue.statuses()
+    (status,) = cluster.queue.statuses().values()
     assert tries == ["evict"] and "not-admitted" in [note.code for note in status.notes]
     assert (status.evicted, status.counts.evictions) == (None, 0)
     cluster.refuses = lambda step: None
@@ -218,7 +218,7 @@ def test_a_lower_memory_request_is_rolled_back_if_only_an_event_shows_the_pods_e
     evicted = cluster.world.pods.pop()
     cluster.eviction_events = (MemoryEviction(evicted.name, evicted.uid, cluster.now + MINUTE),)
     cluster.run(2 * MINUTE)
-    (status,) = cluster.queue.statuses()
+    (status,) = cluster.queue.statuses().values()
     assert status.containers[0].new_pod.requests.memory == 1024 * MI
 
 

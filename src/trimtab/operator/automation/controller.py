@@ -8,7 +8,7 @@ import asyncio
 import time
 import traceback
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from msgspec.structs import asdict
@@ -38,6 +38,7 @@ from trimtab.operator.metrics import OperatorMetrics
 from trimtab.operator.policies import with_field_names
 from trimtab.operator.state import EVERYWHERE, OperatorState
 
+_STATES = ("AtCreation", "InPlace", "standing-back")
 _VERSION_SECONDS = 600
 _TOTALS_SECONDS = 5
 _TOTALS_SHARE = 0.01  # of a core that summing the metrics may take, however many workloads exist
@@ -48,7 +49,7 @@ async def automate(state: OperatorState) -> None:
         async with state.client() as client:
             await _Controller(state, client).run()
     finally:
-        _set_totals(state.metrics, ())
+        _set_totals(state.metrics, {})
 
 
 class _Controller:
@@ -151,7 +152,7 @@ class _Controller:
     ) -> None:
         old = asdict(last.counts if last else Counts())
         for kind, count in asdict(new.counts).items():
-            self._state.metrics.automation_events.labels(kind).inc(count - old[kind])
+            self._state.metrics.count_events(name.namespace, kind, count - old[kind])
             if count > old[kind]:
                 message = f"{name}: {kind.replace('_', ' ')} are now {count}"
                 log("automation", message, "warning", duty="automation", subject=str(name))
@@ -170,12 +171,34 @@ class _Controller:
         log(step.action, message, "info", **fields)
 
 
-def _set_totals(metrics: OperatorMetrics, statuses: Iterable[AutomationStatus]) -> None:
-    """Sets the gauges of automated workloads, savings and risk from all workloads' statuses."""
+def _set_totals(
+    metrics: OperatorMetrics, statuses: Mapping[WorkloadName, AutomationStatus]
+) -> None:
+    """Sets automation's gauges, and drops the series of namespaces that are no longer automated."""
+    namespaces = defaultdict[str, list[AutomationStatus]](list)
+    for name, status in statuses.items():
+        namespaces[name.namespace].append(status)
+    automated: dict[tuple[str, ...], float] = {}
+    at_ceiling: dict[tuple[str, ...], float] = {}
+    for namespace, own in namespaces.items():
+        states = Counter("standing-back" if each.stands_back else each.mode for each in own)
+        automated |= {(namespace, state): states[state] for state in _STATES}
+        held = Counter(resource for each in own for resource in each.at_ceiling)
+        at_ceiling |= {(namespace, resource): held[resource] for resource in RESOURCES}
+    metrics.automated.replace(automated)
+    metrics.at_ceiling.replace(at_ceiling)
+    for r in RESOURCES:
+        metrics.automation_saved[r].replace(
+            {(name,): sum(each.saved[r] or 0 for each in own) for name, own in namespaces.items()}
+        )
+    metrics.keep_events_of(namespaces)
+    _set_risk(metrics, statuses.values())
+
+
+def _set_risk(metrics: OperatorMetrics, statuses: Iterable[AutomationStatus]) -> None:
+    """Sets the risk that was asked for and the risk that came true, over the whole cluster."""
     sums = defaultdict[tuple[Resource, str], float](float)
-    states = Counter[str]()
     for status in statuses:
-        states["standing-back" if status.stands_back else status.mode] += 1
         for each in filter(None, (container.outcomes for container in status.containers)):
             counts = (
                 (each.cpu_periods, each.cpu_periods_over),
@@ -185,14 +208,7 @@ def _set_totals(metrics: OperatorMetrics, statuses: Iterable[AutomationStatus]) 
                 sums[r, "all"] += periods
                 sums[r, "true"] += over
                 sums[r, "asked"] += periods * (status.asked_risk[r] or 0)
-        for r in RESOURCES:
-            sums[r, "saved"] += status.saved[r] or 0
-            sums[r, "at-ceiling"] += r in status.at_ceiling
-    for state in ("AtCreation", "InPlace", "standing-back"):
-        metrics.automated.labels(state).set(states[state])
     metrics.automation_risk.clear()
     for r in RESOURCES:
-        metrics.automation_saved[r].set(sums[r, "saved"])
-        metrics.at_ceiling.labels(r).set(sums[r, "at-ceiling"])
         for figure in ("asked", "true") if sums[r, "all"] else ():
             metrics.automation_risk.labels(r, figure).set(sums[r, figure] / sums[r, "all"])

@@ -64,8 +64,8 @@ class WorkQueue:
         self._nodes: tuple[int, NodeSizes] | None = None
         self._capacity: tuple[int, FreeCapacity] | None = None
 
-    def statuses(self) -> Iterator[AutomationStatus]:
-        return (each.status for each in self._reconcilers.values() if each.status)
+    def statuses(self) -> dict[WorkloadName, AutomationStatus]:
+        return {name: each.status for name, each in self._reconcilers.items() if each.status}
 
     def add_changed(self, namespaces: Iterable[str]) -> None:
         """Queues the workloads of these namespaces that have changed."""

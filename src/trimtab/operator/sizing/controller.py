@@ -16,9 +16,12 @@ from trimtab.base.times import SECOND, Span
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.guard.publishing import Publisher
+from trimtab.k8s.crds.automation import read_status
 from trimtab.k8s.snapshot import Namespace, Snapshot
-from trimtab.k8s.workloads import Owner
+from trimtab.k8s.workloads import Owner, Workload
 from trimtab.operator.controllers import throttle, wait_until
+from trimtab.operator.logic.advice import recommendation_name
+from trimtab.operator.logic.at_risk import WorkloadAtRisk, at_risk, left_to_automation, listed
 from trimtab.operator.logic.statuses import ReportedStatus
 from trimtab.operator.logs import log
 from trimtab.operator.policies import Policies
@@ -60,6 +63,7 @@ class _SizingController:
         self._hashes: dict[str, int] = {}  # its `_inputs_hash` when it was last sized
         self._oom_kills: dict[str, set[_OomKill]] = {}  # those that its last sizing counted
         self._requests: dict[str, list[float]] = {}  # in the order of _FIGURES
+        self._at_risk: dict[str, list[WorkloadAtRisk]] = {}
         self._read_until: dict[str, int] = {}  # the end of its history, or of the first failed read
         self._unsized: dict[str, str] = {}  # why its history could not be read
         self._unwritten: dict[str, str] = {}  # why its Recommendations could not be written
@@ -173,6 +177,7 @@ class _SizingController:
     async def _forget(self, name: str, policies: Policies, snapshot: Snapshot) -> None:
         for each in self._hashes, self._oom_kills, self._requests, self._read_until, self._unsized:
             each.pop(name, None)
+        self._at_risk.pop(name, None)
         empty = SizedNamespace(Namespace(name, ()), {}, Span(0, 0), "prometheus")
         self._state.forecasts.update(empty)
         await self._publish(empty, policies, snapshot)
@@ -201,6 +206,17 @@ class _SizingController:
             sum((getattr(row, figure).requests[each] or 0) * (row.replicas or 0) for row in rows)
             for each, figure in _FIGURES
         ]
+        self._at_risk[name] = at_risk(
+            sized.rows.get(each.key, ())
+            for each in sized.namespace.workloads
+            if not self._is_automated(each, policies)
+        )
+
+    def _is_automated(self, workload: Workload, policies: Policies) -> bool:
+        if not policies.automation_of(workload):
+            return False
+        known = self._state.published.get(workload.namespace, recommendation_name(workload.key))
+        return left_to_automation(read_status(known.automation) if known else None)
 
     async def _publish(self, sized: SizedNamespace, policies: Policies, snapshot: Snapshot) -> None:
         state, name = self._state, sized.namespace.name
@@ -234,9 +250,18 @@ class _SizingController:
         state, metrics = self._state, self._state.metrics
         state.history_loaded |= self._has_history or not self._unsized
         metrics.unsized.set(len(self._unsized))
-        for at, (resource, figure) in enumerate(_FIGURES):
-            total = sum(each[at] for each in self._requests.values())
-            metrics.requests[resource].labels(figure).set(total)
+        for resource in RESOURCES:
+            metrics.requests[resource].replace(
+                {
+                    (name, figure): total
+                    for name, totals in self._requests.items()
+                    for (each, figure), total in zip(_FIGURES, totals, strict=True)
+                    if each == resource
+                }
+            )
+        named = listed(self._at_risk[name] for name in sorted(self._at_risk))
+        metrics.at_risk.replace(dict.fromkeys(named, 1))
+        metrics.unlisted.set(sum(map(len, self._at_risk.values())) - len(named))
         status = ReportedStatus("Sized", "Every namespace is sized.")
         for reason, problems in (("NotWritten", self._unwritten), ("NoHistory", self._unsized)):
             if problems:
