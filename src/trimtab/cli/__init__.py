@@ -4,6 +4,7 @@
 import trimtab.cli.completion
 import trimtab.features.apply.command
 import trimtab.features.autoscale.command
+import trimtab.features.diff.command
 import trimtab.features.doctor.command
 import trimtab.features.gate.command
 import trimtab.features.pressure.command

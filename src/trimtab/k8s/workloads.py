@@ -188,6 +188,7 @@ class Pod(Struct, frozen=True, gc=False):
     resize_pending: bool = False
     held: Amounts | None = None  # what it reserves during a resize, if not its spec's requests
     resized: bool = False  # its memory is no longer what it was created with
+    resized_at: int = 0  # the time of its latest in-place resize, of any resource
     oom_kills: tuple[OomKill, ...] = ()
     incidents: tuple[Incident, ...] = ()  # those that its status shows
     unhealthy: str = ""  # why it does not work now, such as "is in CrashLoopBackOff"

@@ -14,7 +14,7 @@ from trimtab.base.times import HOUR, Span
 from trimtab.k8s.workloads import Incident
 from trimtab.sizing.coverage import Coverage, coverage_of
 from trimtab.sizing.estimates import Estimate, HpaEffect, Subject
-from trimtab.sizing.model import Usage
+from trimtab.sizing.model import TrackRecord, Usage
 from trimtab.usage.profile import (
     BUCKET_CORES,
     BUCKETS,
@@ -24,6 +24,7 @@ from trimtab.usage.profile import (
     MemoryDetail,
     Profile,
     SlotTotals,
+    Throttling,
 )
 
 AT_LIMIT = 0.95  # CPU usage at this share of its limit is taken to be throttled
@@ -66,6 +67,7 @@ class Evidence:
     memory: MemoryDetail = field(default_factory=MemoryDetail)
     near_memory_limit: int = 0  # for how long its working set was within a tenth of the limit
     hpa: HpaEffect = field(default_factory=HpaEffect)
+    track_record: TrackRecord | None = None  # for the report; sizing does not read it
 
     @property
     def memory_in_shortages(self) -> int:
@@ -187,17 +189,21 @@ def _startup_cores(profile: Profile) -> float | None:
 
 def _throttled_share(profile: Profile, observed: int) -> float | None:
     """Returns the share of time that the most throttled pod was throttled, or None without data."""
-    hours, periods, throttled = profile.throttling
-    if not len(hours) or not observed:
+    if not len(profile.throttling.hours) or not observed:
         return None
+    return round(min(1.0, float(throttled_time(profile.throttling).sum()) / observed), 4)
+
+
+def throttled_time(throttling: Throttling) -> Array:
+    """Returns the milliseconds for which each hour's most throttled pod was throttled."""
     # A shorter period than the default shows as more of them than an hour holds.
-    time = throttled * np.minimum(_CFS_PERIOD, HOUR / np.maximum(periods, 1))
-    return round(min(1.0, float(time.sum()) / observed), 4)
+    period = np.minimum(_CFS_PERIOD, HOUR / np.maximum(throttling.periods, 1))
+    return np.asarray(throttling.throttled * period)
 
 
 _NOTABLE_STARTUP_RATIO = 2
 _NOTABLE_STARTUP_CORES = 0.1
-_NOTABLE_THROTTLING = 0.05
+NOTABLE_THROTTLING = 0.05
 
 
 def cpu_notes(usage: Usage, steady_cores: float | None, *, batch: bool) -> Iterator[Note]:
@@ -211,7 +217,7 @@ def cpu_notes(usage: Usage, steady_cores: float | None, *, batch: bool) -> Itera
                 f"It starts at {describe('cpu', startup)} CPU and then needs "
                 f"{describe('cpu', steady_cores)}; a CPU limit must allow for the start.",
             )
-    if usage.cpu_throttled and usage.cpu_throttled >= _NOTABLE_THROTTLING:
+    if usage.cpu_throttled and usage.cpu_throttled >= NOTABLE_THROTTLING:
         seen = f"Its CPU limit throttled it for {usage.cpu_throttled:.0%} of the time"
         advice = "a higher request does not cure that, a higher limit does"
         yield Note("throttled", f"{seen}; {advice}.")

@@ -1,10 +1,11 @@
 """Defines the sizing types that appear in reports and in the Python API."""
 
+from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from trimtab.base.resources import Resource
+from trimtab.base.resources import Amounts, Resource
 from trimtab.k8s.runtimes.model import HeapLocation
 from trimtab.k8s.workloads import Target
 
@@ -21,6 +22,24 @@ class Usage(Struct, frozen=True):
     oom_kills: int | None = None
     cpu_startup: float | None = None  # the 90th percentile of the peaks in the first five minutes
     cpu_throttled: float | None = None  # the share of time in which its limit throttled it
+
+
+class TrackRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a container has fared since its pods got their present requests. `diff` reads this.
+
+    The four strings have an entry for each 24 hours from `start`. They are not lists, since
+    indented JSON gives each item of a list a line. Minutes that are all zero are left out.
+    """
+
+    start: datetime | None = None  # a whole hour; None if there is no such usage yet
+    cpu_minutes: str = ""  # that have samples, as in "1440 1440 310"
+    cpu_over: str = ""  # the minutes above the request
+    throttled: str = ""  # the minutes in which its limit throttled it
+    memory_over: str = ""  # 1 for a day above the request, 0 for one within it, - for no samples
+    oom_kills: tuple[datetime, ...] = ()  # the latest few in the window, also from before `start`
+    requests: Amounts | None = None  # the least of any pod, if that is not the row's `current`
+    pods_differ: bool = False  # some pods request more than `requests`
+    risk: Amounts | None = None  # that was asked for, if a Policy or an annotation set it
 
 
 class HeapChange(Struct, frozen=True):

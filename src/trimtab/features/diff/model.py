@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts
+from trimtab.base.results import ShortRepr
 from trimtab.features.recommend.model.report import Cluster, Window
 
 DIFF_VERSION = 1
@@ -42,7 +43,7 @@ class Breakdown(Struct, frozen=True, kw_only=True):
 class GroupDiff(Breakdown, frozen=True, kw_only=True):
     """The share of one namespace or team. A workload counts under its later group."""
 
-    name: str
+    name: str | None  # None for the workloads that have no value for `group_by`
 
 
 class WorkloadDiff(Breakdown, frozen=True, kw_only=True):
@@ -103,7 +104,7 @@ class RiskOutcome(ContainerFinding, frozen=True, kw_only=True):
     memory: Exceeded
 
 
-class Diff(Breakdown, frozen=True, kw_only=True):
+class Diff(ShortRepr, Breakdown, frozen=True, kw_only=True):
     """What changed between two reports. `complete` is false if either report is incomplete."""
 
     version: int = DIFF_VERSION

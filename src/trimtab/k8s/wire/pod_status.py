@@ -69,6 +69,7 @@ def with_history(pod: Pod, item: api.Pod) -> Pod:
     pod = replace(
         pod,
         resized=bool(resized),
+        resized_at=max((api.millis(each.time) or 0 for each in resizes(item)), default=0),
         oom_kills=tuple(_oom_kills(pod, item, resized)),
         incidents=tuple(_memory_shortages(pod, item)),
         explained_since=_explained_since(item),

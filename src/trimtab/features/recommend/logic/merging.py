@@ -230,12 +230,12 @@ def merge(given: Iterable[ReportPart], by: str | None = None) -> Report:
     if not by and len(used := {part.report.group_by for part in parts}) == 1:
         by = used.pop()
     for part in parts:
-        _check_can_group(part, by or "")
+        check_can_group(part, by or "")
     merged = _merge(ReportPart(origin, without_groups(report)) for origin, report in parts)
     return with_groups(merged, by)
 
 
-def _check_can_group(part: ReportPart, by: str) -> None:
+def check_can_group(part: ReportPart, by: str) -> None:
     rows = part.report.containers
     if by.startswith("annotation:") and rows and part.report.group_by != by:
         raise InputError(
@@ -250,7 +250,7 @@ def _check_can_group(part: ReportPart, by: str) -> None:
 
 
 def _merge(given: Iterable[ReportPart]) -> Report:
-    parts = [single for part in given for single in _by_cluster(part)]
+    parts = [single for part in given for single in by_cluster(part)]
     _check_sources(parts)
     check_same_currency(
         {f"{p.report.cluster.name} of {p.origin}": p.report.savings.currency for p in parts}
@@ -289,7 +289,7 @@ def _check_sources(parts: Sequence[ReportPart]) -> None:
             )
 
 
-def _by_cluster(part: ReportPart) -> Iterator[ReportPart]:
+def by_cluster(part: ReportPart) -> Iterator[ReportPart]:
     """Splits an already merged report into one report for each cluster."""
     report = part.report
     names = [member.name for member in report.members]

@@ -13,6 +13,7 @@ from trimtab.base.resources import Amounts, Resources
 from trimtab.base.times import Span
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes, QuotaLedger
 from trimtab.features.recommend.logic.replicas import most_replicas
+from trimtab.features.recommend.logic.track_record import track_record
 from trimtab.features.recommend.logic.workloads import (
     PlanningContext,
     SizedWorkload,
@@ -150,15 +151,21 @@ class NamespacePlanner:
         profiles = {key.container: history.profiles.get(key, Profile()) for key in keys}
         try:
             scaled, findings = {}, []
+            spec = with_defaults(workload.spec, self.namespace.limit_ranges)
+            annotated = settings.risk != self._settings[workload.key].risk
+            own_risk = settings.risk if annotated or workload.key in self._policy_notes else None
             if workload.autoscalers and settings.strategy == "trimtab":
-                spec = with_defaults(workload.spec, self.namespace.limit_ranges)
                 scaled = under_hpa(workload, spec, profiles, settings.risk.cpu_risk)
-            for key in keys:
+            for key, container in zip(keys, spec.containers, strict=True):
                 subject, profile = found[key], profiles[key.container]
                 if key.container in scaled:
                     profile, effect = scaled[key.container]
                     subject = replace(subject, hpa=effect)
-                findings.append(self._findings(key, subject, profile, settings))
+                # The record is of the usage as it was, not as it is rescaled for an HPA.
+                record = track_record(subject, profiles[key.container], container, own_risk)
+                sized = self._findings(key, subject, profile, settings)
+                evidence = replace(sized.evidence, track_record=record)
+                findings.append(sized._replace(evidence=evidence))
             return settings, findings
         except Exception as error:  # noqa: BLE001 (one odd workload must not cost the whole scan)
             return _error_note(error)

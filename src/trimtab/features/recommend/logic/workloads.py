@@ -167,6 +167,7 @@ def plan_workload(
             recommended=recommended,
             conversions=conversions,
             heap=heap,
+            track_record=found.evidence.track_record,
         )
         rows.append(structs.replace(row, target=None) if obstacle else row)
     schedule = schedule_of(workload, findings)

@@ -10,7 +10,7 @@ from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts, Resources
 from trimtab.base.results import ShortRepr
 from trimtab.k8s.workloads import Role, Target
-from trimtab.sizing.model import Conversion, Heap, Usage
+from trimtab.sizing.model import Conversion, Heap, TrackRecord, Usage
 
 UNREAD_POLICY = "unread-policy"  # the code of a row's note, under which `apply` lowers nothing
 REPORT_VERSION = 1
@@ -64,6 +64,7 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     share: WorkloadShare | None = None  # None if the report was saved without it
     # As KEY=VALUE,KEY=VALUE: the workload's, over its pod template's, over its Namespace's.
     labels: str | None = None
+    track_record: TrackRecord | None = None  # None if its history was not read, or not saved
 
 
 class Totals(Struct, frozen=True):

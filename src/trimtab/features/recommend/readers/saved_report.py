@@ -260,6 +260,8 @@ def _proposal_rows(entry: dict[str, Any]) -> list[Recommendation]:
 
 def _report(data: Any) -> Report:
     version = _version(data)
+    if isinstance(data, dict) and "autoscalers" in data:
+        raise InputError(f"it is from `autoscale` or `autoscale tune`, not `recommend`; {_AGAIN}")
     if isinstance(data, dict) and data.keys() & {"version", "containers"}:
         _check_keys({**data, "containers": []} if "containers" in data else data, Report)
     if version != REPORT_VERSION or not isinstance(data.get("containers"), list):
