@@ -60,7 +60,7 @@ def _figures(report: Report) -> list[list[str]]:
     priced = any(group.monthly is not None for group in report.groups)
     columns = ("now", "saved") if known else ("recommended",)
     header = [f"{unit} {column}" for unit, _ in _UNITS.values() for column in columns]
-    lines = [header + ["saved a month"] * priced]
+    lines = [header + ["worth a month"] * priced]
     for group in report.groups:
         cells = [_amount(group, resource, column) for resource in _UNITS for column in columns]
         monthly = wording.UNKNOWN
