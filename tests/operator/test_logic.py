@@ -219,6 +219,12 @@ def test_older_history_replaces_newer_only_for_a_new_policy():
     assert is_written(old, replace(older, settings={"preset": "careful"}))
 
 
+def test_steady_figures_are_renewed_twice_a_day():
+    old = replace(advise(WEB, "200m 300Mi"), updated="2026-01-02T00:00:00Z")
+    assert not is_written(old, replace(old, updated="2026-01-02T11:59:00Z"))
+    assert is_written(old, replace(old, updated="2026-01-02T12:00:00Z"))
+
+
 def test_findings_are_written_for_a_new_subject_and_not_for_new_figures():
     def status(found, now, *nodes):
         findings = tuple(Finding("overloaded", now, node) for node in nodes)

@@ -22,5 +22,7 @@ class ConnectionOptions(Options, title="Cluster"):
 class ClusterOptions(ConnectionOptions, title="Cluster"):
     namespace = Words(NAMESPACE, "Only this namespace.", short="-n")
     all_namespaces = Switch(
-        "Every namespace. This is the default, except in `apply`.", short="-A", keyword=False
+        "Every namespace. The default, if you may read them all, except in `apply`.",
+        short="-A",
+        keyword=False,
     )

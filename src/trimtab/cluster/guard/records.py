@@ -31,6 +31,7 @@ from trimtab.cluster.guard.state import LABEL, VERSION, StateConfigMap, config_m
 from trimtab.cluster.guard.writes import as_refusal
 from trimtab.cluster.lookups import tolerating
 from trimtab.cluster.permissions import user_name
+from trimtab.cluster.scope import context_namespace
 
 PAGE_BYTES = 100_000  # every batch rewrites its page
 _PREFIX = "trimtab-run-"
@@ -219,7 +220,7 @@ class UndoRecords:
             return everywhere
         lists = [await self._list_if_allowed(name) for name in shared]
         read = self._list if all(each is None for each in lists) else self._list_if_allowed
-        own = set(namespaces or [self._client.access.namespace or "default"]) - set(shared)
+        own = set(namespaces or [context_namespace(self._client)]) - set(shared)
         lists += [await read(name) for name in own]
         return [item for each in lists for item in each or ()]
 

@@ -16,9 +16,11 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import Discovery
 from trimtab.cluster.client.failures import HttpError, one_line
 from trimtab.cluster.lookups import read_cluster_uid, tolerating
+from trimtab.cluster.scope import choose_scope
 from trimtab.cluster.snapshot.builder import NamespaceBuilder
 from trimtab.cluster.snapshot.config_maps import read_config_maps
 from trimtab.cluster.snapshot.entries import of_scaled_object
+from trimtab.cluster.snapshot.inherited import InheritedMetadata
 from trimtab.cluster.snapshot.kinds import (
     AUTOSCALERS,
     IN_ORDER,
@@ -42,18 +44,40 @@ from trimtab.k8s.workloads import Incident
 _CONCURRENT_LISTS = 6
 _EVICTED = "reason=Evicted,involvedObject.kind=Pod"
 _NAMESPACES = "/api/v1/namespaces"
+_FORBIDDEN = (
+    "you may not list pods in {}; name a namespace that you may read with -n, or run "
+    "`trimtab doctor` for the RBAC rules"
+)
 
 
 async def read_snapshot(
-    client: Client, namespaces: Sequence[str], job_label: str | None = None
+    client: Client,
+    namespaces: Sequence[str],
+    job_label: str | None = None,
+    inherited: InheritedMetadata | None = None,
+    *,
+    everywhere: bool = False,
 ) -> Snapshot:
-    """Reads a Snapshot of `namespaces` or, if that is empty, of all that the user may read."""
+    """Reads a Snapshot of `namespaces` or, if that is empty, of all that the user may read.
+
+    `everywhere` is -A, with which the context's namespace never stands in for all of them.
+    """
     check_namespace_names(namespaces)
-    return await _Lister(client, job_label).read(namespaces)
+    snapshot = await _Lister(client, job_label, inherited, everywhere=everywhere).read(namespaces)
+    return inherited.applied(snapshot) if inherited else snapshot
 
 
 class _Lister:
-    def __init__(self, client: Client, job_label: str | None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        job_label: str | None,
+        inherited: InheritedMetadata | None,
+        *,
+        everywhere: bool,
+    ) -> None:
+        self._observe = inherited.add if inherited else lambda kind, item: None
+        self._everywhere = everywhere
         self._client = client
         self._job_label = job_label
         self._slots = asyncio.Semaphore(_CONCURRENT_LISTS)
@@ -117,15 +141,11 @@ class _Lister:
             kinds, names = [kind for kind in KINDS if kind in refused], list(self._builders)
             self._saw_every_namespace = visible or PODS not in kinds
             if PODS in kinds:
-                names = sorted(
-                    {*names, *(self._annotations if visible else [self._own_namespace()])}
-                )
+                others = self._annotations if visible else await self._fall_back()
+                names = sorted({*names, *others})
         await together(*(self._read_namespace(name, kinds) for name in names))
         if names and len(self._refusals[PODS]) == len(names):
-            raise SourceError(
-                f"you may not list pods in {some_of(sorted(names))}; name a namespace that "
-                "you may read with -n, or run `trimtab doctor` for the RBAC rules"
-            )
+            raise SourceError(_FORBIDDEN.format(some_of(sorted(names))))
 
     async def _read_cluster(self) -> list[Kind]:
         """Lists each kind across all namespaces, and returns the kinds that were refused."""
@@ -152,10 +172,13 @@ class _Lister:
                 *(read(k) for k in KINDS if k.rare and (everything or builder.lacks(k.name)))
             )
 
-    def _own_namespace(self) -> str:
-        message = "Other namespaces were not looked for: it needs `list` on namespaces, or -n."
-        self._notes.append(Note("skipped-check", message))
-        return self._client.access.namespace or "default"
+    async def _fall_back(self) -> Sequence[str]:
+        """Returns the namespaces for a user who may list neither all pods nor Namespaces."""
+        scope = await choose_scope(self._client, (), everywhere=self._everywhere)
+        self._notes += scope.notes
+        if not (scope.namespaces or (self._builders and not self._everywhere)):
+            raise SourceError(_FORBIDDEN.format("every namespace"))
+        return scope.namespaces
 
     def _builder(self, name: str) -> NamespaceBuilder:
         if name not in self._builders:
@@ -183,6 +206,7 @@ class _Lister:
             item = _decoder(kind.item).decode(raw)
             entry = kind.keep(item)
             kind.add(self._builder(item.metadata.namespace), entry)
+            self._observe(kind.name, item)
         except (msgspec.ValidationError, InputError) as error:
             metadata = api.Metadata(name="?", namespace="?")
             with suppress(msgspec.ValidationError):
@@ -195,6 +219,7 @@ class _Lister:
         with tolerating(403, 404):
             for each in await self._client.list(_NAMESPACES, api.Object):
                 self._annotations[each.metadata.name] = own_annotations(each.metadata.annotations)
+                self._observe("Namespace", each)
             return True
         return False
 
@@ -209,6 +234,7 @@ class _Lister:
                 self._absent.add(name)
         else:
             self._annotations[name] = own_annotations(item.metadata.annotations)
+            self._observe("Namespace", item)
 
     async def _read_scaled_objects(self, names: Sequence[str], *, everywhere: bool) -> None:
         """Reads KEDA's ScaledObjects if it is installed, and notes where they may not be listed."""

@@ -5,12 +5,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 
+from msgspec import structs
+
 from trimtab.base.errors import SourceError, TrimtabError
 from trimtab.base.tasks import run
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import Discovery
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.permissions import Reviewer, server_version, user_name
+from trimtab.cluster.scope import NARROWED
 from trimtab.cluster.snapshot.config_maps import unread_config_maps
 from trimtab.cluster.snapshot.kinds import (
     KINDS,
@@ -64,6 +67,7 @@ class _Doctor:
         self._request = read_request(options)
         self._options = read_backend_settings(options)
         self._kubeconfig, self._context = options.kubeconfig, options.context
+        self._everywhere = options.all_namespaces
         self._window = self._request.window(now())
         self._checks: dict[str, Check] = {}
         self._user: str | None = None
@@ -125,10 +129,14 @@ class _Doctor:
     async def _read_cluster(self, client: Client) -> None:
         selection = self._request.selection
         with self._checking("workloads"):
-            snapshot = await read_snapshot(client, selection.namespaces, self._request.job_label)
+            snapshot = await read_snapshot(
+                client, selection.namespaces, self._request.job_label, everywhere=self._everywhere
+            )
             self._snapshot, self._pods = snapshot, LivePods.of(client, snapshot.namespaces)
             self._workloads = [w for each in snapshot.namespaces for w in selection.of(each)]
-            self._add(checks.workloads_check(self._workloads, snapshot))
+            check = checks.workloads_check(self._workloads, snapshot)
+            narrowed = (n.message for n in snapshot.notes if n.message.startswith(NARROWED))
+            self._add(structs.replace(check, message=" ".join([check.message, *narrowed])))
 
     async def _reach_backend(self, stack: AsyncExitStack, client: Client | None) -> None:
         where, settings = self._options.where, self._options.settings
@@ -166,7 +174,7 @@ class _Doctor:
                 reviewer,
                 asked,
                 self._snapshot,
-                client.access.namespace,
+                None if self._everywhere else client.access.namespace,
                 has_keda=bool(await discovery.find(KEDA, "ScaledObject")),
                 has_policies=bool(await discovery.find(GROUP_VERSION, "Policy")),
             )

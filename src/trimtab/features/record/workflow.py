@@ -12,6 +12,7 @@ from trimtab.base.times import SECOND, format_duration
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.lookups import read_cluster_uid
+from trimtab.cluster.scope import choose_scope
 from trimtab.features.record.options import RecordOptions
 from trimtab.k8s.wire import schema as api
 from trimtab.usage.live.feed import SOURCE_NAMES, Feed, failure_notes, open_feed
@@ -31,7 +32,7 @@ _NO_READING = "no container had a fresh reading; check -n, and that pods are run
 
 def record(options: RecordOptions, say: Say) -> None:
     """Records until --duration passes or a signal comes. A failed round does not end it."""
-    asyncio.run(keep_recording(options, say, stop_event))
+    asyncio.run(keep_recording(options, say, stop_event, everywhere=options.all_namespaces))
 
 
 async def keep_recording(
@@ -39,14 +40,22 @@ async def keep_recording(
     say: Say,
     stopper: Callable[[int | None], asyncio.Event] = lambda duration: asyncio.Event(),
     on_round: OnRound = lambda error: None,
+    *,
+    everywhere: bool = True,
 ) -> None:
-    """Records usage and pod owners until cancelled, or until the event from `stopper` is set."""
-    namespaces, interval = options.namespaces(), options.interval
+    """Records usage and pod owners until cancelled, or until the event from `stopper` is set.
+
+    Unless `everywhere` is set, a user who may not read all namespaces records those that are open.
+    """
+    named, interval = options.namespaces(), options.interval
     asked = options.retention, int(options.max_size) if options.max_size else None
     duration = options.duration
     async with open_feed(options, ["kubelets", "metrics-api"]) as feed:
         client = feed.sampler.client
-        await _check_namespaces(client, namespaces)
+        await _check_namespaces(client, named)
+        namespaces, notes = await choose_scope(client, named, everywhere=everywhere)
+        for note in notes:
+            say(note.message)
         uid = await read_cluster_uid(client)
         path = recording_path(data_folder(options.data_dir), uid, client.access.server)
         with closing(RecordingWriter(path)) as file:

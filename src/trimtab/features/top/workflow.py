@@ -11,6 +11,7 @@ from trimtab.base.notes import Note, some_of
 from trimtab.base.resources import Amounts, Resource
 from trimtab.base.tasks import run, ticks
 from trimtab.base.times import SECOND, to_datetime
+from trimtab.cluster.scope import NamespaceScope, choose_scope
 from trimtab.features.top.model import Top, TopRow
 from trimtab.features.top.options import TopOptions
 from trimtab.k8s.pods import UNFINISHED, pod_requests, pod_total, reserved_requests
@@ -48,7 +49,7 @@ async def _top(kind: Kind, options: TopOptions, show: Callable[[Top], bool]) -> 
     averages: Averages[Key] = Averages()
     seen = None
     async with open_feed(options, ["metrics-api", "kubelets"]) as feed:
-        view = _Nodes(feed, options) if kind == "nodes" else _Pods(feed, options)
+        view = _Nodes(feed, options) if kind == "nodes" else await _Pods.open(feed, options)
         async for _ in ticks(period):
             try:
                 found = await view.read()
@@ -155,13 +156,19 @@ def _sum(one: Amounts, other: Amounts) -> Amounts:
 
 
 class _Pods:
-    def __init__(self, feed: Feed, options: TopOptions) -> None:
+    def __init__(self, feed: Feed, options: TopOptions, scope: NamespaceScope) -> None:
         self._feed = feed
-        self._namespaces, self._selector = options.namespaces(), options.selector or ""
-        self._names = options.names
+        self._namespaces, self._notes = scope
+        self._selector, self._names = options.selector or "", options.names
+
+    @classmethod
+    async def open(cls, feed: Feed, options: TopOptions) -> "_Pods":
+        client, asked = feed.sampler.client, options.namespaces()
+        scope = await choose_scope(client, asked, everywhere=options.all_namespaces)
+        return cls(feed, options, scope)
 
     async def read(self) -> _Seen:
-        seen = _Seen({}, {}, {}, [])
+        seen = _Seen({}, {}, {}, [*self._notes])
         running: dict[Key, tuple[str, ...]] = {}
         client, selector = self._feed.sampler.client, self._selector
         async for page in pod_pages(client, self._namespaces, labels=selector, fields=UNFINISHED):

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from trimtab.base.errors import InputError
 from trimtab.base.resources import MI, RESOURCES, SIDES, Resource, Side, parse_amount
+from trimtab.base.times import parse_time
 from trimtab.k8s.crds import recommendations
 from trimtab.k8s.crds.automation import read_status
 
@@ -90,11 +91,19 @@ def needs_update(
         return True
     if new.updated < before.updated:  # as from the stored Profiles of a former leader
         return False
+    if _is_due(before.updated, new.updated):
+        return True
     slots = ((_codes(c), resource) for c in advice.containers for _, resource, _ in _texts(c))
     return before.outcome != new.outcome or any(
         _matters(was, now, *slot)
         for was, now, slot in zip(before.figures, new.figures, slots, strict=True)
     )
+
+
+def _is_due(published: str, sized: str) -> bool:
+    with suppress(InputError):  # It has no time.
+        return parse_time(sized) - parse_time(published) >= recommendations.RENEWED_AFTER
+    return False
 
 
 def _matters(was: float, now: float, codes: set[str], resource: Resource) -> bool:

@@ -6,10 +6,16 @@ from msgspec import Raw, field
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import Resource, Side
+from trimtab.base.times import HOUR
 from trimtab.k8s.crds.policies import Conditions, CustomResourceMetadata, CustomResourcePart
 
 Action = Literal["Patch", "Convert", "Manual", "None"]
 Quantities = dict[Side, dict[Resource, str]]  # as in a pod's spec
+
+# The operator writes figures that have not moved again after this long, so that a reader can tell
+# them from those of an operator that has stopped.
+RENEWED_AFTER = 12 * HOUR
+OUTDATED_AFTER = 2 * RENEWED_AFTER
 
 # The schemas of two structs differ here from what the structs alone would give.
 _WITHOUT_UID = {"properties": {"uid": None}}

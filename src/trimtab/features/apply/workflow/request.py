@@ -16,6 +16,7 @@ from trimtab.cluster.guard.model import Rules
 from trimtab.features.apply.logic.plans import Mode, PlanSettings
 from trimtab.features.apply.model.file_settings import FileSettings
 from trimtab.features.apply.options import ApplyOptions
+from trimtab.features.recommend.logic.published import is_from_operator, require_history
 from trimtab.features.recommend.logic.selection import parse_workload, refers_to
 from trimtab.features.recommend.model.report import TUNED, Recommendation, Report
 from trimtab.features.recommend.readers.saved_report import read_report
@@ -56,6 +57,11 @@ def read_apply_request(
         raise InputError("a report has no labels for --selector to match; name the workloads")
     if saved:
         report = _selected(read_report(saved), namespaces, names)
+        if is_from_operator(report):
+            raise InputError(
+                "the report shows the operator's Recommendations, which lack the evidence that "
+                "`apply` checks; make one with --prometheus URL, or use the patches of `-o patch`"
+            )
         if report.settings.get(TUNED):
             if mode_typed and mode == "in-place":
                 raise InputError(
@@ -68,6 +74,7 @@ def read_apply_request(
         from trimtab.features.recommend.workflow.recommend import recommend
 
         report, labels = recommend(options, progress), ()
+        require_history(report, "apply")
     if not (namespaces or everywhere):
         _check_unambiguous(report, names)
     return ApplyRequest(

@@ -29,6 +29,7 @@ from trimtab.cluster.guard.pause import (
     paused_namespaces,
     set_pause,
 )
+from trimtab.cluster.guard.state import LABEL, config_maps
 from trimtab.cluster.options import ClusterOptions
 from trimtab.cluster.permissions import user_name
 from trimtab.features.apply.options import UndoOptions
@@ -42,6 +43,10 @@ async def _connected(options: ClusterOptions) -> AsyncIterator[tuple[Client, lis
     namespaces = options.namespaces()
     async with Client(load_access(options.kubeconfig, options.context)) as client:
         try:
+            if options.all_namespaces:  # Without this, the guard would use the context's namespace.
+                await client.get(
+                    config_maps(None), dict, [("limit", "1"), ("labelSelector", LABEL)]
+                )
             yield client, namespaces
         except HttpError as error:
             if error.status != 403:

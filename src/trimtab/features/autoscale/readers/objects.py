@@ -12,6 +12,7 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import ApiResource, Discovery
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.lookups import tolerating
+from trimtab.cluster.scope import choose_scope
 from trimtab.cluster.snapshot.kinds import AUTOSCALERS, CONTROLLERS, PODS, Kind
 from trimtab.features.autoscale.logic.advice import MinAvailablePdb
 from trimtab.features.autoscale.logic.assessment import Rescale
@@ -54,10 +55,11 @@ def is_named(hpa: Hpa, name: Owner) -> bool:
 class TargetFinder:
     """Lists HPAs, workloads and pods in the given namespaces, or else in all of them.
 
-    If listing in all of them is forbidden, it falls back to the kubeconfig's namespace.
+    If listing in all of them is forbidden, `choose_scope` says where to list instead.
     """
 
-    def __init__(self, client: Client, namespaces: Sequence[str]) -> None:
+    def __init__(self, client: Client, namespaces: Sequence[str], *, everywhere: bool) -> None:
+        self._everywhere = everywhere
         self._client = client
         self._namespaces = namespaces
         self.notes: list[Note] = []
@@ -93,10 +95,10 @@ class TargetFinder:
         if not self._namespaces:
             with tolerating(403):
                 return await self._client.list(kind.path(None), item, **selectors)
-            self._namespaces = [self._client.access.namespace or "default"]
-            message = f"Only {self._namespaces[0]} was read; name other namespaces with -n."
-            self.notes.append(Note("skipped-check", message))
-        paths = map(kind.path, self._namespaces)
+            scope = await choose_scope(self._client, (), everywhere=self._everywhere, kind=kind)
+            self._namespaces = scope.namespaces
+            self.notes += scope.notes
+        paths = map(kind.path, self._namespaces or [""])  # With none, the refusal is raised.
         return [each for path in paths for each in await self._client.list(path, item, **selectors)]
 
 

@@ -61,7 +61,9 @@ class _ReportBuilder:
         self._heapster = options.heapster_namespace, options.heapster_service
         self._backend = read_backend_settings(options) if self._source == "prometheus" else None
         self._client = Client(load_access(options.kubeconfig, options.context))
-        self._finder = TargetFinder(self._client, self._selection.namespaces)
+        self._finder = TargetFinder(
+            self._client, self._selection.namespaces, everywhere=options.all_namespaces
+        )
         self._hpas: dict[str, list[Hpa]] = defaultdict(list)
         self._unscaled: dict[str, list[NamedTarget]] = defaultdict(list)
         self._entries: list[Scaling] = []

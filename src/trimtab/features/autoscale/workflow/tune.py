@@ -17,6 +17,7 @@ from trimtab.features.autoscale.options import AutoscaleOptions
 from trimtab.features.autoscale.readers.objects import HPA_KINDS, TargetFinder, read_pdbs
 from trimtab.features.autoscale.workflow.show import hpa_controller
 from trimtab.features.recommend.logic.namespaces import ExaminedWorkload
+from trimtab.features.recommend.logic.published import require_history
 from trimtab.features.recommend.logic.selection import refers_to
 from trimtab.features.recommend.workflow.recommend import Progress, make_report
 from trimtab.features.recommend.workflow.request import read_request
@@ -62,6 +63,7 @@ def tune(options: AutoscaleOptions, progress: Progress = lambda _: None) -> Tune
         request, selection=selection, on_workload=keep, follows_policies=options.policies
     )
     report = make_report(options, request, progress)
+    require_history(report, "autoscale tune")
     lists_all = not (selection.names or selection.labels)
     pdbs, hpas = ({}, {}) if options.demo else run(_read(options, {name for name, _ in found}))
     unlisted = any(AUTOSCALERS.purpose in note.message for note in report.notes)
@@ -103,7 +105,9 @@ async def _read(
     """Reads the namespaces' PDBs, and the target of every HPA, even one that the scan left out."""
     async with Client(load_access(options.kubeconfig, options.context)) as client:
         pdbs = {name: await read_pdbs(client, name) for name in namespaces}
-        hpas = await TargetFinder(client, options.namespace).autoscalers(needed=False)
+        hpas = await TargetFinder(
+            client, options.namespace, everywhere=options.all_namespaces
+        ).autoscalers(needed=False)
     return pdbs, {
         (hpa.metadata.namespace, hpa.metadata.name): key_of(hpa.spec.scale_target_ref)
         for hpa in hpas

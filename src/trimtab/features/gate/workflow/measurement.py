@@ -14,6 +14,7 @@ from trimtab.base.notes import Note
 from trimtab.base.tasks import ticks, together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.kubeconfig import load_access
+from trimtab.cluster.scope import choose_scope
 from trimtab.features.gate.logic import scope
 from trimtab.features.gate.logic.readings import ContainerReading, RunReadings
 from trimtab.features.gate.logic.verdict import empty_namespaces, with_file_notes
@@ -70,6 +71,7 @@ class Probes:
 class KubeletProbes(Probes):
     async def open(self, stack: AsyncExitStack, *, count_nodes: bool) -> Sequence[ProbeLoop]:
         self._sampler = await self._connect(stack, count_nodes=True)  # the mode depends on it
+        await self._choose_namespaces()
         self._scope = await self._list_scope()
         self._scope_is_new = True
         self._pods = RunPods(self._sampler.client, self.namespaces, self.now)
@@ -95,6 +97,14 @@ class KubeletProbes(Probes):
             pods_watched=not blind_spot,
             notes=(*summary.notes, blind_spot) if blind_spot else summary.notes,
         )
+
+    async def _choose_namespaces(self) -> None:
+        if self._options.all_namespaces or self._options.given.get("namespace"):
+            return
+        client, [default] = self._sampler.client, self.namespaces
+        chosen = await choose_scope(client, (), everywhere=False, default=default)
+        self.namespaces = list(chosen.namespaces)
+        self.notes |= {note.code: note for note in chosen.notes}
 
     async def _list_scope(self) -> scope.GateScope:
         namespaces = self.namespaces

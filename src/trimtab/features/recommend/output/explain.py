@@ -14,6 +14,7 @@ from trimtab.sizing.model import Heap
 
 # Note codes in the order of the sizing steps that add them. Any other note comes last.
 _STEPS = (
+    *("published", "workload-changed", "recommendation-not-ready", "stale-recommendation"),
     *("policy", "hpa-rescaled"),
     *("annotated", "estimate", "startup", "throttled", "at-cpu-limit", "starved", "memory-peak"),
     *("leak", "page-cache", "pod-memory", "heap"),
@@ -59,6 +60,9 @@ def _container(study: Study, row: Recommendation, terminal: Terminal) -> Iterato
             f"{terminal.paint(label(resource).upper(), BOLD)} of one pod: {legend}",
             *terminal_chart.draw(resource, chart, lines, window, oom_kills, terminal),
         ]
+    from_operator = report.cluster.source == "operator"
+    if from_operator:
+        yield terminal.wrap(_usage(row))
     header, *figures = terminal.table(_figures(report, row))
     yield [terminal.paint(header, BOLD), *figures]
     if row.heap:
@@ -68,12 +72,25 @@ def _container(study: Study, row: Recommendation, terminal: Terminal) -> Iterato
         for number, step in enumerate(steps(row), 1)
         for line in terminal.wrap(step, "", f"{number:>2}. ", "    ")
     ]
+    if from_operator:
+        yield terminal.wrap("Charts and a backtest need a route to the metrics store.", DIM)
+        return
     after = f"Backtest, after the first {format_duration(study.warm_up)}"
     if not detail.comparisons:
         yield terminal.wrap(f"{after}: too little history; a shorter --horizon may help.", DIM)
         return
     yield [terminal.paint(after, BOLD)]
     yield from backtest.comparison_sections(detail.comparisons, terminal)
+
+
+def _usage(row: Recommendation) -> str:
+    """Describes in figures the usage that there is no history to chart."""
+    usage = row.usage
+    p50, p95, peak = (
+        wording.amount("cpu", e) for e in (usage.cpu_p50, usage.cpu_p95, usage.cpu_max)
+    )
+    memory = wording.amount("memory", usage.memory_max)
+    return f"Usage of one pod: CPU p50 {p50}, p95 {p95}, peak {peak}; memory peak {memory}."
 
 
 def _heap(heap: Heap, terminal: Terminal) -> list[str]:

@@ -14,6 +14,7 @@ from trimtab.base.shares import format_share
 from trimtab.base.times import DAY, HOUR, MINUTE, SECOND, format_duration, to_millis
 from trimtab.features.recommend.logic.hpa import describe_conversion
 from trimtab.features.recommend.logic.patches import changes, hpa_patches
+from trimtab.features.recommend.logic.published import PUBLISHED, age
 from trimtab.features.recommend.model.report import (
     TUNED,
     Cluster,
@@ -50,6 +51,10 @@ _CONVERSION_TAG = ("first", "convert its HPA's target first")  # shown beside an
 # What constrained a figure, by note code: a tag and its meaning. The first that applies is shown.
 CONSTRAINT_TAGS = {
     "error": ("error", "could not be sized"),
+    "no-recommendation": ("none", "the operator has no Recommendation for it"),
+    "workload-changed": ("changed", "it has changed since the operator sized it"),
+    "recommendation-not-ready": ("unready", "no patch, since its Recommendation is not ready"),
+    "stale-recommendation": ("old", "no patch, since its Recommendation is stale"),
     "bad-annotation": ("typo", "left as it is until an annotation is fixed"),
     "bad-policy": ("invalid", "left as it is until its Policy is fixed"),
     "policy-ignores": ("ignored", "left as it is, since its Policy has the mode Ignore"),
@@ -127,6 +132,8 @@ def source(report: HistoryResult) -> str:
 def history(report: HistoryResult) -> str:
     """Says how long a period has usage samples, which may be far less than the whole window."""
     window = report.window
+    if report.cluster.source == "operator":
+        return _recommendations(window)
     first, last = window.seen or (window.start, window.end)
     span = to_millis(last) - to_millis(first)
     length, until = _rounded(span), f"to {last.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
@@ -140,6 +147,15 @@ def history(report: HistoryResult) -> str:
     if not window.seen and share < _FULL_COVERAGE:  # only the rows say how much was seen
         return f"about {_rounded(covered)} of usage {until}"
     return f"{length} of usage {until}"
+
+
+def _recommendations(window: Window) -> str:
+    """Says how old the operator's Recommendations were when they were read."""
+    if not window.seen:
+        return "no current Recommendation from the operator"
+    ages = dict.fromkeys(age(to_millis(each), to_millis(window.end)) for each in window.seen[::-1])
+    read = f"{window.end.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    return f"the operator's Recommendations, {' to '.join(ages)} old at {read}"
 
 
 def _rounded(duration: int) -> str:
@@ -231,6 +247,9 @@ def conversions(rows: Sequence[Recommendation]) -> list[str]:
 
 def has_figure(row: Recommendation, resource: Resource) -> bool:
     """Tells whether a row has a real recommendation for a resource, and not just `current`."""
+    if any(note.code == PUBLISHED for note in row.notes):  # Recommendations hold no estimate.
+        peak = row.usage.cpu_max if resource == "cpu" else row.usage.memory_max
+        return peak is not None or changes(row, "requests", resource)
     return row.estimate[resource] is not None or changes(row, "requests", resource)
 
 

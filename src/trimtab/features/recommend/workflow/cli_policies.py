@@ -13,6 +13,7 @@ from trimtab.base.tasks import together
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.lookups import tolerating
+from trimtab.cluster.scope import context_namespace
 from trimtab.cluster.snapshot.kinds import forbidden_note
 from trimtab.features.recommend.model.policy_specs import FIELD_BY_FLAG, SizingSpec
 from trimtab.features.recommend.model.report import UNREAD_POLICY
@@ -120,7 +121,7 @@ async def read_policies(client: Client, namespaces: Sequence[str]) -> ListedPoli
                 listed[namespace] = await client.list(f"{_API}{scope}/policies", PolicyObject)
 
     # A user who may list nothing across the cluster gets a scan of the context's namespace.
-    scopes = namespaces or (_EVERYWHERE, client.access.namespace or "default")
+    scopes = namespaces or (_EVERYWHERE, context_namespace(client))
     await together(read_cluster_policy(), *map(list_policies, scopes))
     if _EVERYWHERE in listed:
         listed = {_EVERYWHERE: listed[_EVERYWHERE]}

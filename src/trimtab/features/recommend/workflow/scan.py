@@ -14,6 +14,7 @@ from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
 from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.cluster.permissions import server_version
+from trimtab.cluster.snapshot.inherited import InheritedMetadata
 from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.features.recommend.logic.namespaces import NamespacePlanner
 from trimtab.features.recommend.logic.report import ReportBuilder, hints
@@ -26,6 +27,7 @@ from trimtab.features.recommend.workflow.cli_policies import (
     with_published_settings,
 )
 from trimtab.features.recommend.workflow.history import HistoryReader
+from trimtab.features.recommend.workflow.published import published_report
 from trimtab.features.recommend.workflow.recorded import add_recorded
 from trimtab.features.recommend.workflow.request import ScanRequest
 from trimtab.k8s.snapshot import Snapshot
@@ -38,6 +40,11 @@ from trimtab.usage.sources.prometheus.settings import BackendSettings, read_back
 from trimtab.usage.sources.prometheus.source import NO_USAGE, open_prometheus
 from trimtab.usage.sources.prometheus.usage import running_containers
 from trimtab.usage.sources.recording.database import data_folder, recording_path
+
+_NO_OPERATOR = (
+    "Nor can any Recommendation of trimtab's operator be read. Either give --prometheus URL, or "
+    "ask an administrator to install the operator, whose Recommendations need only the `view` role."
+)
 
 
 def now() -> int:
@@ -65,44 +72,48 @@ async def _scan(
     request: ScanRequest,
     progress: Callable[[float], None],
 ) -> Report:
-    """Scans with the metrics backend, or with a recording if none is found or no `options` set."""
+    """Scans with the metrics backend, or with a recording if no `options` are set.
+
+    If no backend was named and none is found, it uses a recording, or else the Recommendations.
+    """
     async with client, AsyncExitStack() as stack:
-        snapshot, policies = await _read_cluster(client, request)
-        kubernetes = None
-        with suppress(SourceError):  # Only Helm charts read the version, and they can do without.
-            kubernetes = await server_version(client)
+        snapshot, policies = await _read_cluster(client, request, everywhere=given.all_namespaces)
+        kubernetes = await _version(client)
         window = request.window(now())
-        policy_of = None
-        if policies.listed or policies.forbidden:
-            policy_of = OverriddenPolicies(policies, given, request.settings).of
+        governed = policies.listed or policies.forbidden
+        policy_of = OverriddenPolicies(policies, given, request.settings).of if governed else None
         builder = request.builder(snapshot, window, policy_of)
         unread = policies.notes(builder.workloads)
         for note in (*unread, *hints(builder.workloads, request.job_label)):
             builder.note(note)
 
-        def report(source: Literal["prometheus", "recording"], metrics: object) -> Report:
-            cluster = Cluster(
+        def cluster(
+            source: Literal["prometheus", "recording", "operator"], metrics: object = None
+        ) -> Cluster:
+            return Cluster(
                 source=source,
                 name=client.access.context,
                 uid=snapshot.uid,
                 server=client.access.server,
-                metrics=str(metrics),
+                metrics=None if metrics is None else str(metrics),
                 kubeconfig=str(given.kubeconfig.absolute()) if given.kubeconfig else None,
                 kubernetes=kubernetes,
             )
-            return builder.report(cluster, request.described)
 
-        async def from_recording(why: str, otherwise: str) -> Report:
+        async def from_recording(why: str) -> Report | None:
             path = recording_path(recordings, snapshot.uid, client.access.server)
             if await add_recorded(builder, path, window, request.job_label, progress, why):
-                return report("recording", path)
-            raise SourceError(
-                f"{otherwise}{recordings} has no recording of this cluster in this window; "
-                "run `trimtab record` for a day or more to gather history without Prometheus"
-            ) from None
+                return builder.report(cluster("recording", path), request.described)
+            return None
 
+        unrecorded = (
+            f"{recordings} has no recording of this cluster in this window; "
+            "run `trimtab record` for a day or more to gather history without Prometheus"
+        )
         if not options:
-            return await from_recording("", "")
+            if report := await from_recording(""):
+                return report
+            raise SourceError(unrecorded)
         pods = LivePods.of(client, snapshot.namespaces)
         verifier = Verifier(pods, window, now(), options.label_names)
         try:
@@ -113,17 +124,33 @@ async def _scan(
             if options.where.is_explicit:
                 raise
             why = "No Prometheus was found or reached; `trimtab doctor` says why. "
-            return await from_recording(why, f"{error}.\n")
+            if report := await from_recording(why):
+                return report
+            origin = cluster("operator")
+            if report := await published_report(client, snapshot, origin, given, request, now()):
+                return report
+            raise SourceError(f"{error}.\n{_NO_OPERATOR}\n{unrecorded}") from None
         if builder.planners:
             scan = _Scan(builder, connection, options, window, progress)
             await scan.run(client, snapshot, pods, request.job_label)
-        return report("prometheus", connection)
+        return builder.report(cluster("prometheus", connection), request.described)
 
 
-async def _read_cluster(client: Client, request: ScanRequest) -> tuple[Snapshot, ListedPolicies]:
+async def _version(client: Client) -> str | None:
+    with suppress(SourceError):  # Only Helm charts read the version, and they can do without.
+        return await server_version(client)
+    return None
+
+
+async def _read_cluster(
+    client: Client, request: ScanRequest, *, everywhere: bool
+) -> tuple[Snapshot, ListedPolicies]:
     """Reads the Snapshot and the Policies side by side, so that the Policies add no time."""
     namespaces = request.selection.namespaces
-    snapshot = read_snapshot(client, namespaces, request.job_label)
+    inherited = InheritedMetadata(request.group_annotation)
+    snapshot = read_snapshot(
+        client, namespaces, request.job_label, inherited, everywhere=everywhere
+    )
     if not request.follows_policies:
         return await snapshot, ListedPolicies(None, {})
     both: list[Any] = await together(snapshot, read_policies(client, namespaces))

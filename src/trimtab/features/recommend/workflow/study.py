@@ -13,6 +13,7 @@ from trimtab.features.recommend.logic.backtest import (
     replay,
 )
 from trimtab.features.recommend.logic.charts import charts
+from trimtab.features.recommend.logic.published import require_history
 from trimtab.features.recommend.model.study import (
     Backtest,
     ContainerBacktest,
@@ -54,6 +55,7 @@ def study(options: RecommendOptions, progress: Progress = lambda _: None) -> Stu
 def backtest(options: RecommendOptions, progress: Progress = lambda _: None) -> Backtest:
     found = study(options, progress)
     report = found.report
+    require_history(report, "backtest")
     keys = sorted(map(RowKey.of, report.containers))
     rows = [
         ContainerBacktest(*key, found.details.get(key, RowEvidence()).comparisons) for key in keys
