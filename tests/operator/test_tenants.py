@@ -58,10 +58,11 @@ def viewer(cluster, folder, namespace, rules=VIEW, name="viewer"):
 
 def hpa(namespace):
     target = {"type": "Utilization", "averageUtilization": 50}
+    metric = {"name": "cpu", "container": "app", "target": target}
     spec = {
         "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "api"},
         "maxReplicas": 3,
-        "metrics": [{"type": "Resource", "resource": {"name": "cpu", "target": target}}],
+        "metrics": [{"type": "ContainerResource", "containerResource": metric}],
     }
     kind = {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler"}
     return kind | {"metadata": {"name": "api", "namespace": namespace}, "spec": spec}
