@@ -13,10 +13,17 @@ from trimtab.features.recommend.workflow.study import study
 PICTURE = Path(__file__).parent.parent / "docs" / "images" / "report.png"
 WIDTH = 1240
 ROWS = 4
+OPTIONS = {
+    "demo": True,
+    "group_by": "label:team",
+    "cpu_price": 0.03,
+    "memory_price": 0.004,
+    "currency": "USD",
+}
 
 
 def main() -> None:
-    text = render(study(RecommendOptions({"demo": True})))
+    text = render(study(RecommendOptions(OPTIONS)))
     with chromium() as browser:
         page = browser.new_page(viewport={"width": WIDTH, "height": 2000}, color_scheme="light")
         page.set_content(text)

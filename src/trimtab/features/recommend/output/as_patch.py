@@ -39,31 +39,47 @@ _NO_CONTEXT = "This report has no context to name, so commands run on kubectl's 
 
 
 def render(report: Report) -> str:
+    documents, comments = _blocks(report, by_workload(report.containers))
+    return "\n".join(block for block in (heading(report), documents, comments) if block)
+
+
+def heading(report: Report) -> str:
+    """Returns the comment that opens a file of patches: what they are for, and how to use them."""
     workloads = by_workload(report.containers)
+    patches = [patch for rows in workloads if (patch := plan_patch(rows))]
+    hpa_only = [each for rows in workloads for each in _hpa_only(rows)]
+    kubectl = kubectl_for(report)
+    lines = [f"Patches for {wording.source(report)}", wording.basis(report)]
+    lines += wording.warnings(report)
+    if not report.complete:
+        lines += [note.message for note in report.notes]
+    if any(map(has_documents, patches)) or any(each.merge() for each in hpa_only):
+        from_file = kubectl.command("patch", "-f", "F", "--patch-file", "F")
+        lines += [line.format(from_file) for line in _USAGE]
+    elif not (patches or hpa_only):
+        lines.append("There is nothing to patch.")
+    if not kubectl.flags and (patches or any(map(hpa_patches, workloads))):
+        lines.append(_NO_CONTEXT)
+    return _comment(lines)
+
+
+def for_workload(report: Report, rows: Sequence[Recommendation]) -> tuple[str, str]:
+    """Returns one workload's YAML documents, and the comments on changes that have no document."""
+    return _blocks(report, [rows])
+
+
+def _blocks(report: Report, workloads: Sequence[Sequence[Recommendation]]) -> tuple[str, str]:
     patches = [patch for rows in workloads if (patch := plan_patch(rows))]
     kubectl = kubectl_for(report)
     documents = [e for patch in patches if has_documents(patch) for e in _documents(patch, kubectl)]
     hpa_only = [each for rows in workloads for each in _hpa_only(rows)]
     documents += [_hpa_alone(each, kubectl) for each in hpa_only if each.merge()]
-    heading = [f"Patches for {wording.source(report)}", wording.basis(report)]
-    heading += wording.warnings(report)
-    if not report.complete:
-        heading += [note.message for note in report.notes]
-    if documents:
-        from_file = kubectl.command("patch", "-f", "F", "--patch-file", "F")
-        heading += [line.format(from_file) for line in _USAGE]
-    elif not (patches or hpa_only):
-        heading.append("There is nothing to patch.")
-    if not kubectl.flags and (patches or any(map(hpa_patches, workloads))):
-        heading.append(_NO_CONTEXT)
-    blocks = [
-        _comment(heading),
-        "---\n".join(documents),
+    comments = [
         *(_commands_only(patch, kubectl) for patch in patches if not has_documents(patch)),
         *(_hpa_alone(each, kubectl) for each in hpa_only if not each.merge()),
         *(_manual_changes(report, rows) for rows in workloads),
     ]
-    return "\n".join(block for block in blocks if block)
+    return "---\n".join(documents), "\n".join(comment for comment in comments if comment)
 
 
 def compact(patch: object) -> str:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from trimtab.base.output.text import name
 from trimtab.base.resources import GI, MI, RESOURCES, Resource, Side
 from trimtab.base.series import Floats
 from trimtab.features.recommend.logic.patches import changes
@@ -75,6 +76,12 @@ def difference(report: Report, row: Recommendation, resource: Resource) -> Diffe
     size = abs(value) / (1 if resource == "cpu" else GI)
     text = f"{size:,.2f} {_UNITS[resource]}" if size >= 1 else wording.amount(resource, abs(value))
     return Difference(round(value, 3), ("+" if value > 0 else "\N{MINUS SIGN}") + text)
+
+
+def path(row: Recommendation) -> str:
+    """Returns the name by which a link opens a row."""
+    parts = (row.cluster, row.namespace, row.kind, row.workload, row.container)
+    return "/".join(name(part) for part in parts if part is not None)
 
 
 class Level(NamedTuple):

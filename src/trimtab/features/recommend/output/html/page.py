@@ -3,29 +3,31 @@
 import base64
 import functools
 import gzip
-import hashlib
+import itertools
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple, get_args
 
 import jinja2
 import msgspec
 
-from trimtab.base.output.text import count, name, printable
-from trimtab.base.resources import RESOURCES, label
-from trimtab.base.times import format_duration, to_millis
+from trimtab.base.times import to_millis
 from trimtab.features.recommend.logic import patches
 from trimtab.features.recommend.model.report import Report, Status
 from trimtab.features.recommend.model.study import ContainerBacktest, RowEvidence, RowKey, Study
 from trimtab.features.recommend.output import as_patch, backtest, explain, heaps, savings, wording
-from trimtab.features.recommend.output.html import figures
+from trimtab.features.recommend.output.html import document, figures, selection
 
 ROWS_AT_FIRST = 50
 _DETAILS_PER_PACK = 100  # opening a row decompresses only this many
 _LOSSES_AT_FIRST = 10
 _STYLES = ("page.css", "table.css", "detail.css", "print.css")
-_SCRIPTS = ("unpack.js", "chart.js", "detail.js", "table.js", "theme.js")
+_SCRIPTS = (
+    *("theme.js", "unpack.js", "chart.js", "detail.js"),
+    *("totals.js", "download.js", "filter.js", "table.js"),
+)
 
 
 def render(source: Report | Study) -> str:
@@ -34,6 +36,12 @@ def render(source: Report | Study) -> str:
     charted = study and any(detail.charts for detail in study.details.values())
     library = _chart_library() if charted else None
     counts = Counter(row.status for row in report.containers)
+    clusters = selection.cluster_reports(report)
+    workloads = selection.shown_workloads(clusters)
+    indexes = {id(row): index for index, each in enumerate(workloads) for row in each.rows}
+    workload_of = [indexes[id(row)] for row in report.containers]
+    details = study.details if study else {}
+    evidence = [details.get(RowKey.of(row), RowEvidence()) for row in report.containers]
     template = _templates().get_template("page.html")
     return template.render(
         report=report,
@@ -41,11 +49,14 @@ def render(source: Report | Study) -> str:
         statuses={status: counts[status] for status in get_args(Status) if counts[status]},
         backtested=_backtested(study) if study else [],
         window=[to_millis(report.window.start), to_millis(report.window.end)],
-        packs=_packs(report, study),
+        # The page never shows a group's money beside the headline, so needs no word on it.
+        saving_details=savings.details(msgspec.structs.replace(report, groups=())),
+        workload_of=workload_of,
+        evidence=evidence,
+        data=msgspec.to_builtins(selection.data(report, clusters, workloads)),
+        packs=_packs(_details(report, study, workloads, workload_of, evidence)),
         library=library,
-        policy=_policy(library),
-        style=_static(*_STYLES),
-        script=_static(*_SCRIPTS),
+        **document.inlined(_STYLES, _SCRIPTS, [library.digest] if library else []),
     )
 
 
@@ -57,41 +68,29 @@ def _backtested(study: Study) -> list[ContainerBacktest]:
     ]
 
 
-def _packs(report: Report, study: Study | None) -> Iterator[str]:
-    """Yields the HTML of the rows' expandable details, in compressed JSON lists."""
+def _details(
+    report: Report,
+    study: Study | None,
+    workloads: Sequence[selection.ShownWorkload],
+    workload_of: Sequence[int],
+    evidence: Sequence[RowEvidence],
+) -> Iterator[str]:
+    """Yields the HTML of each row's expandable detail, with its patch for its own cluster."""
     macros: Any = _templates().get_template("detail.html").module
-    patch_of: dict[RowKey, str] = {}
-    for rows in patches.by_workload(report.containers):
-        markup = macros.patch(report, rows, patches.plan_patch(rows))
-        patch_of |= {RowKey.of(row): markup for row in rows}
-    details = study.details if study else {}
-    for start in range(0, len(report.containers), _DETAILS_PER_PACK):
-        pack = [
-            str(macros.detail(report, row, details.get(key, RowEvidence()), patch_of[key], study))
-            for row in report.containers[start : start + _DETAILS_PER_PACK]
-            for key in [RowKey.of(row)]
-        ]
+    markup = [macros.patch(own, rows, patches.plan_patch(rows)) for own, rows in workloads]
+    for row, index, found in zip(report.containers, workload_of, evidence, strict=True):
+        yield str(macros.detail(report, row, found, markup[index], study))
+
+
+def _packs(details: Iterator[str]) -> Iterator[str]:
+    """Yields the rows' details in compressed JSON lists."""
+    while pack := list(itertools.islice(details, _DETAILS_PER_PACK)):
         yield _pack(msgspec.json.encode(pack))
 
 
 @functools.cache
 def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    templates.filters.update(
-        name=name,
-        printable=printable,
-        counted=count,
-        label=label,
-        duration=format_duration,
-        sentence=lambda text: text[:1].upper() + text[1:],
-    )
+    templates = document.templates()
     templates.globals.update(
         as_patch=as_patch,
         backtest=backtest,
@@ -100,8 +99,8 @@ def _templates() -> jinja2.Environment:
         heaps=heaps,
         patches=patches,
         savings=savings,
+        selection=selection,
         wording=wording,
-        RESOURCES=RESOURCES,
         ROWS_AT_FIRST=ROWS_AT_FIRST,
         DETAILS_PER_PACK=_DETAILS_PER_PACK,
         LOSSES_AT_FIRST=_LOSSES_AT_FIRST,
@@ -114,6 +113,8 @@ class _ChartLibrary(NamedTuple):
 
     packed: str
     digest: str
+    # Plotly adds a style for maps, which the policy would refuse, unless an element has its id.
+    unused_styles: list[str]
 
 
 def _pack(data: bytes) -> str:
@@ -124,24 +125,5 @@ def _pack(data: bytes) -> str:
 @functools.cache
 def _chart_library() -> _ChartLibrary:
     source = (files("plotly") / "package_data" / "plotly.min.js").read_bytes()
-    return _ChartLibrary(_pack(source), _digest(source))
-
-
-def _policy(library: _ChartLibrary | None) -> str:
-    """Returns a Content-Security-Policy that allows only the page's own scripts and styles."""
-    scripts = [_digest(_static(*_SCRIPTS).encode()), *([library.digest] if library else [])]
-    # Plotly adds its rules to an empty element. Its style for maps, which we lack, is refused.
-    styles = [_digest(_static(*_STYLES).encode()), _digest(b"")]
-    return (
-        f"default-src 'none'; script-src {' '.join(scripts)}; style-src {' '.join(styles)}; "
-        "base-uri 'none'; form-action 'none'"
-    )
-
-
-def _static(*names: str) -> str:
-    folder = files(__package__) / "static"
-    return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
-
-
-def _digest(source: bytes) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(source).digest()).decode()}'"
+    ids = re.findall(r'createElement\("style"\);\w+\.id="(\w+)"', source.decode())
+    return _ChartLibrary(_pack(source), document.digest(source), ids)

@@ -1,7 +1,7 @@
 // Draws what figures.py prepared. Colours come from detail.css, by each trace's uid, so that a
 // chart follows the theme and the printer without being drawn again.
 
-const [windowStart, windowEnd] = JSON.parse(document.body.dataset.window);
+const [windowStart, windowEnd] = JSON.parse(document.getElementById("window").textContent);
 const DASHES = { new: "solid", now: "6px,4px", limit: "2px,3px" };
 let chartLibrary;
 

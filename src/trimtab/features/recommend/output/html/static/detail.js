@@ -16,6 +16,9 @@ async function toggleRow(row) {
   const perPack = Number(table.dataset.pack);
   const pack = JSON.parse(await unpack(`details-${Math.floor(row.index / perPack)}`));
   cell.innerHTML = pack[row.index % perPack]; // escaped by the templates
+  const link = Object.assign(document.createElement("a"), { className: "permalink small", text: "Link to this row" });
+  link.href = `#${new URLSearchParams({ row: row.path })}`.replaceAll("%2F", "/");
+  cell.append(link);
   showCharts(cell);
 }
 

@@ -1,0 +1,130 @@
+"""Prepares what the page needs to show a part of a report: its names, its sums and its patches."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from msgspec import structs
+
+from trimtab.base.grouping import group_by
+from trimtab.base.notes import some_of
+from trimtab.base.output.text import printable
+from trimtab.features.recommend.logic import patches
+from trimtab.features.recommend.logic.savings.workload_shares import workload_shares
+from trimtab.features.recommend.model.report import Member, Recommendation, Report
+from trimtab.features.recommend.output import as_patch, groups, wording
+
+_SEVERAL_CLUSTERS = (
+    "# These patches are for several clusters, each under its own heading. Run each document's\n"
+    "# command. To give a file to Kustomize, download one cluster's patches.\n\n"
+)
+
+
+class ShownWorkload(NamedTuple):
+    """The rows of one workload, and the report of the cluster that it runs in."""
+
+    report: Report
+    rows: list[Recommendation]
+
+
+class Picker(NamedTuple):
+    """A list from which the reader picks one cluster, namespace or group."""
+
+    field: str  # of a row
+    options: dict[str, str]  # each value's title
+
+
+def cluster_reports(report: Report) -> dict[str | None, Report]:
+    """Returns each cluster's own report, by the name that its rows have in `cluster`."""
+    members = {member.name: member for member in report.members}
+    found = {}
+    for name, rows in group_by(report.containers, lambda row: row.cluster).items():
+        own = {}
+        if name is not None and name in members:
+            own = structs.asdict(members[name])
+            del own["name"]
+        found[name] = structs.replace(report, **own, members=(), containers=tuple(rows))
+    return found
+
+
+def shown_workloads(clusters: dict[str | None, Report]) -> list[ShownWorkload]:
+    return [
+        ShownWorkload(own, rows)
+        for own in clusters.values()
+        for rows in patches.by_workload(own.containers)
+    ]
+
+
+def scope(report: Report) -> str:
+    """Names what a report covers, as in "namespace shop in cluster prod"."""
+    scans = {tuple(_scanned(each)) for each in report.members or [report]}
+    if len(scans) > 1:
+        return f"parts of {wording.source(report)}"
+    return " in ".join([*scans.pop(), wording.source(report)])
+
+
+def _scanned(report: Report | Member) -> list[str]:
+    """Names each flag's part in narrowing a scan, the narrowest first."""
+    settings, shard = report.settings, report.shard
+    parts = [
+        _named("workload", settings.get("workloads")),
+        _named("labels", settings.get("selector")),
+        _named("namespace", settings.get("namespace")),
+        _named("shard", shard and [f"{index}/{shard.count}" for index in shard.indexes]),
+    ]
+    return [part for part in parts if part]
+
+
+def _named(noun: str, value: object) -> str:
+    names = [str(each) for each in (value if isinstance(value, list | tuple) else [value])]
+    return printable(f"{noun}{'s' * (len(names) > 1)} {some_of(names)}") if value else ""
+
+
+def pickers(report: Report) -> list[Picker]:
+    unnamed = groups.unnamed(report)
+    offered = {"cluster": bool(report.members), "group": bool(report.groups), "namespace": True}
+    return [
+        Picker(field, {value: printable(value) or unnamed for value in sorted(values)})
+        for field, wanted in offered.items()
+        if wanted and (values := {getattr(row, field) or "" for row in report.containers})
+    ]
+
+
+def _cluster_data(name: str, own: Report) -> dict[str, Any]:
+    heading, titled = as_patch.heading(own), own
+    if name and name != own.cluster.name:  # several clusters have the same context's name
+        heading = f"# {printable(name)}\n{heading}"
+        titled = structs.replace(own, cluster=structs.replace(own.cluster, name=name))
+    return {
+        "name": name,
+        "scope": scope(titled),
+        "totals": own.totals,
+        "monthly": own.savings.monthly,
+        "currency": printable(own.savings.currency or ""),
+        "heading": heading,
+    }
+
+
+def data(
+    report: Report, clusters: dict[str | None, Report], workloads: Sequence[ShownWorkload]
+) -> dict[str, Any]:
+    """Returns what filter.js, totals.js and download.js read."""
+    return {
+        "scope": scope(report),
+        "whole": {"totals": report.totals},
+        "cluster": [_cluster_data(name or "", own) for name, own in clusters.items()],
+        "group": [structs.replace(each, name=each.name or "") for each in report.groups],
+        "severalClusters": _SEVERAL_CLUSTERS,
+        "workloads": [
+            {
+                "cluster": rows[0].cluster or "",
+                "namespace": rows[0].namespace,
+                "group": rows[0].group or "",
+                "share": share,
+                "documents": documents,
+                "comments": comments,
+            }
+            for own, rows in workloads
+            for _, share in workload_shares(own, rows)
+            for documents, comments in [as_patch.for_workload(own, rows)]
+        ],
+    }
