@@ -32,10 +32,6 @@ MEASURE = """async () => {
   const type = (value) => timed(
     () => Object.assign(all("#search")[0], { value }).dispatchEvent(new Event("input")),
   );
-  const pick = (name, selectedIndex) => timed(
-    () => Object.assign(all(`#pick-${name}`)[0], { selectedIndex })
-      .dispatchEvent(new Event("change")),
-  );
   await frame();
   return {
     "first paint": performance.getEntriesByName("first-contentful-paint")[0]?.startTime ?? NaN,
@@ -44,18 +40,12 @@ MEASURE = """async () => {
     "next row": await open(1),
     "sort": await timed(() => all("thead button")[4].click()),
     "search": await type("api"),
-    "clear the search": await type(""),
-    "pick a namespace": await pick("namespace", 1),
-    "pick all namespaces": await pick("namespace", 0),
-    "pick a group": await pick("group", 1),
-    "pick a status": await timed(() => all("#statuses button")[0].click()),
-    "show all": await timed(() => all("#clear")[0].click()),
   };
 }"""
 
 
 def main() -> None:
-    demo = study(RecommendOptions({"demo": True, "group_by": "label:team"}))
+    demo = study(RecommendOptions({"demo": True}))
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         for each in (demo, multiplied(demo, 3000)):
             file, started = Path(folder, "report.html"), time.process_time()
@@ -69,8 +59,7 @@ def main() -> None:
                 runs.append(page.evaluate(MEASURE))
                 page.close()
             for step in runs[0]:
-                times = [run[step] for run in runs]
-                print(f"  {step}: {statistics.median(times):,.0f} ms, at most {max(times):,.0f}")
+                print(f"  {step}: {statistics.median(run[step] for run in runs):,.0f} ms")
 
 
 if __name__ == "__main__":
