@@ -10,10 +10,19 @@ from trimtab.base.errors import InputError, SourceError, TrimtabError
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
+    from os import PathLike
 
+    import pyarrow
     from numpy.typing import ArrayLike
 
-    from trimtab._keywords import AutoscaleKeywords, GateKeywords, RecommendKeywords
+    from trimtab._keywords import (
+        AutoscaleKeywords,
+        BacktestKeywords,
+        DiffKeywords,
+        GateKeywords,
+        RecommendKeywords,
+        SeriesKeywords,
+    )
     from trimtab.base.notes import Note
     from trimtab.base.resources import Amounts, Resources
     from trimtab.base.values import Duration
@@ -26,9 +35,28 @@ if TYPE_CHECKING:
         Tuning,
         UntunedHpa,
     )
+    from trimtab.features.diff.model import (
+        Diff,
+        Exceeded,
+        Figures,
+        GroupDiff,
+        Regression,
+        RiskOutcome,
+        WorkloadDiff,
+    )
+    from trimtab.features.gate.model import (
+        GateSummary,
+        Interruption,
+        LimitCheck,
+        Measured,
+        Percentiles,
+        UsageAtRequest,
+        WorkloadTotal,
+    )
     from trimtab.features.gate.workflow.running import BudgetError, Gate
     from trimtab.features.recommend.model.report import (
         Cluster,
+        Group,
         Member,
         NodeSavings,
         Recommendation,
@@ -37,9 +65,19 @@ if TYPE_CHECKING:
         Shard,
         Totals,
         Window,
+        WorkloadShare,
+    )
+    from trimtab.features.recommend.model.study import (
+        Backtest,
+        Comparison,
+        ContainerBacktest,
+        Rate,
+        StrategyOutcome,
     )
     from trimtab.k8s.runtimes.model import HeapLocation
     from trimtab.k8s.workloads import Target
+    from trimtab.notebook.model import UsageSeries
+    from trimtab.notebook.results import Result, SavedResult
     from trimtab.sizing.model import Conversion, Heap, HeapChange, HpaSettings, Usage
     from trimtab.usage.live.collector import Collector
     from trimtab.usage.live.model import LiveUsage
@@ -47,28 +85,46 @@ if TYPE_CHECKING:
 __all__ = [
     "Amounts",
     "AutoscaleReport",
+    "Backtest",
     "BudgetError",
     "Cluster",
     "Collector",
+    "Comparison",
+    "ContainerBacktest",
     "Conversion",
+    "Diff",
+    "Exceeded",
+    "Figures",
+    "Gate",
+    "GateSummary",
+    "Group",
+    "GroupDiff",
     "Heap",
     "HeapChange",
     "HeapLocation",
     "HpaSettings",
     "InputError",
+    "Interruption",
+    "LimitCheck",
     "LiveUsage",
+    "Measured",
     "Member",
     "MetricVerdict",
     "NodeSavings",
     "Note",
+    "Percentiles",
+    "Rate",
     "Recommendation",
+    "Regression",
     "Replay",
     "Report",
     "Resources",
+    "RiskOutcome",
     "Savings",
     "Scaling",
     "Shard",
     "SourceError",
+    "StrategyOutcome",
     "Target",
     "Totals",
     "TrimtabError",
@@ -76,13 +132,23 @@ __all__ = [
     "Tuning",
     "UntunedHpa",
     "Usage",
+    "UsageAtRequest",
+    "UsageSeries",
     "Window",
+    "WorkloadDiff",
+    "WorkloadShare",
+    "WorkloadTotal",
     "autoscale",
+    "backtest",
+    "diff",
     "gate",
+    "load",
     "recommend",
     "render",
     "size",
+    "to_arrow",
     "tune",
+    "usage_series",
 ]
 
 
@@ -99,15 +165,64 @@ def recommend(**options: "Unpack[RecommendKeywords]") -> "Report":
     return workflow.recommend(RecommendOptions.from_keywords(options, "python"))
 
 
-def render(report: "Report | AutoscaleReport | TuneReport", output: str = "table") -> str:
-    """Returns the result of `recommend`, `autoscale` or `tune` as `-o OUTPUT` prints it."""
-    from trimtab.features.autoscale import output as autoscale_output
-    from trimtab.features.recommend import output as recommend_output
-    from trimtab.features.recommend.model.report import Report
+def backtest(**options: "Unpack[BacktestKeywords]") -> "Backtest":
+    """Returns what `trimtab backtest` reports: how each strategy would have fared."""
+    from trimtab.features.recommend.workflow import study
+    from trimtab.notebook.options import BacktestOptions
 
-    if isinstance(report, Report):
-        return recommend_output.render(report, output)
-    return autoscale_output.render(report, output)
+    return study.backtest(BacktestOptions.from_keywords(options, "python"))
+
+
+def diff(
+    before: "Report | str | PathLike[str]",
+    after: "Report | str | PathLike[str]",
+    **options: "Unpack[DiffKeywords]",
+) -> "Diff":
+    """Returns what `trimtab diff` reports for two reports, or for the paths of their JSON."""
+    from trimtab.features.diff import workflow
+    from trimtab.features.diff.options import DiffOptions
+    from trimtab.notebook.loading import report_or_path
+
+    checked = DiffOptions.from_keywords(options, "diff")
+    return workflow.diff(report_or_path(before), report_or_path(after), checked)
+
+
+def usage_series(
+    workload: str, container: str | None = None, **options: "Unpack[SeriesKeywords]"
+) -> "UsageSeries":
+    """Returns one container's CPU and memory in steps of five minutes, with NaN in the gaps.
+
+    `workload` is KIND/NAME. `container` may be left out if the workload has only one.
+    """
+    from trimtab.notebook import series
+    from trimtab.notebook.options import SeriesOptions
+
+    given = SeriesOptions.from_keywords(options, "python").given
+    return series.usage_series(SeriesOptions(given | {"workloads": str(workload)}), container)
+
+
+def load(path: "str | PathLike[str]") -> "SavedResult":
+    """Returns the result that a command saved with `-o json`, as that command's type."""
+    from trimtab.notebook import loading
+
+    return loading.load(path)
+
+
+def render(report: "Result", output: str = "table") -> str:
+    """Returns any result as its command prints it with `-o OUTPUT`."""
+    from trimtab.notebook.output import render
+
+    return render(report, output)
+
+
+def to_arrow(result: "Result", part: str | None = None) -> "pyarrow.Table":
+    """Returns a result's rows as a flat Arrow table, with nulls for what is unknown.
+
+    `part` chooses another of the result's lists, such as "groups", or "summary" for its totals.
+    """
+    from trimtab.notebook import arrow
+
+    return arrow.to_arrow(result, part)
 
 
 def size(
@@ -157,22 +272,28 @@ def gate(**options: "Unpack[GateKeywords]") -> "AbstractContextManager[Gate]":
     return around_block(options)
 
 
-# These public types are defined elsewhere than in the report's module.
-_MODULES = {
-    **dict.fromkeys(("AutoscaleReport", "MetricVerdict", "Scaling"), "features.autoscale.model"),
-    **dict.fromkeys(("Replay", "TuneReport", "Tuning", "UntunedHpa"), "features.autoscale.model"),
-    "BudgetError": "features.gate.workflow.running",
-    "Collector": "usage.live.collector",
-    **dict.fromkeys(("Heap", "HeapChange", "HpaSettings"), "sizing.model"),
-    "HeapLocation": "k8s.runtimes.model",
-    "LiveUsage": "usage.live.model",
-}
+# Each public type is defined in, or imported by, one of these modules. The quickest come first.
+_MODULES = (
+    "features.recommend.model.report",
+    "sizing.model",
+    "features.autoscale.model",
+    "features.diff.model",
+    "features.gate.model",
+    "features.recommend.model.study",
+    "notebook.model",
+    "usage.live.model",
+    "usage.live.collector",
+    "features.gate.workflow.running",
+)
 
 
 def __getattr__(name: str) -> Any:
     # The types are loaded on first use, so that `trimtab --help` does not wait for them.
-    if name in __all__:
-        return getattr(
-            import_module(f"trimtab.{_MODULES.get(name, 'features.recommend.model.report')}"), name
-        )
+    for module in _MODULES if name in __all__ else ():
+        if found := getattr(import_module(f"trimtab.{module}"), name, None):
+            return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__  # for a notebook's completion, which would miss the types that are not loaded

@@ -113,7 +113,8 @@ def test_every_public_name_exists_and_is_documented():
         assert re.search(rf"`(trimtab\.)?{name}\b", page), name
 
 
-def test_the_documented_examples_run(capsys):
+def test_the_documented_examples_run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)
     assert examples
     for example in examples:

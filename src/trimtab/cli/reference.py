@@ -13,9 +13,11 @@ from trimtab.base.options import Option, Options
 from trimtab.base.output.as_yaml import dump
 from trimtab.cli import crds
 from trimtab.features.autoscale.options import AutoscaleOptions
+from trimtab.features.diff.options import DiffOptions
 from trimtab.features.gate.options import GateOptions
 from trimtab.features.recommend.options import RecommendOptions
 from trimtab.features.recommend.output.as_json import report_schema
+from trimtab.notebook.options import BacktestOptions, SeriesOptions
 
 _NOTICE = "# `make docs` generates this file. To change it, edit the options or structs in src/.\n"
 _INTRODUCTION = """# Command reference
@@ -93,6 +95,9 @@ def generated_files() -> dict[str, str]:
         _NOTICE + _STUB_IMPORTS,
         _keywords("RecommendKeywords", RecommendOptions),
         _keywords("AutoscaleKeywords", AutoscaleOptions, RecommendOptions),
+        _keywords("BacktestKeywords", BacktestOptions),
+        _keywords("SeriesKeywords", SeriesOptions),
+        _keywords("DiffKeywords", DiffOptions),
         _keywords("GateKeywords", GateOptions),
     ]
     return {
