@@ -83,6 +83,99 @@ class AutoscaleKeywords(RecommendKeywords, total=False):
     hpa_downscale_window: str | timedelta
     hpa_sync_period: str | timedelta
 
+class BacktestKeywords(TypedDict, total=False):
+    namespace: str | Sequence[str]
+    kubeconfig: str | PathLike[str]
+    context: str
+    workloads: str | Sequence[str]
+    selector: str
+    group_jobs_by: str
+    demo: bool
+    from_file: str | PathLike[str]
+    history: str | timedelta
+    at: str | float | datetime
+    warm_up: str | timedelta
+    policies: bool
+    resource: str | Sequence[str]
+    min_history: str | timedelta
+    min_cpu: str
+    max_cpu: str
+    min_memory: str
+    max_memory: str
+    min_change: str | float
+    oom_protection: bool
+    oom_bump_ratio: str | float
+    oom_history: str | timedelta
+    specification: str
+    cpu_risk: str | float
+    memory_risk: str | float
+    horizon: str | timedelta
+    preset: Literal["careful", "balanced", "lean"]
+    prometheus: str
+    route: Literal["auto", "proxy", "port-forward", "direct"]
+    prometheus_token: str
+    prometheus_token_file: str | PathLike[str]
+    prometheus_username: str
+    prometheus_password: str
+    prometheus_header: str | Sequence[str]
+    tenant: str
+    prometheus_ca: str | PathLike[str]
+    prometheus_cert: str | PathLike[str]
+    prometheus_key: str | PathLike[str]
+    prometheus_insecure: bool
+    sigv4_region: str
+    cluster_label: str | Sequence[str]
+    label_name: str | Sequence[str]
+    read_method: Literal["auto", "remote-read", "query"]
+    concurrency: str | int
+    gentle: bool
+    compress: bool
+    prometheus_timeout: str | timedelta
+    cache: bool
+    cache_dir: str | PathLike[str]
+    recorded: bool
+    data_dir: str | PathLike[str]
+
+class SeriesKeywords(TypedDict, total=False):
+    namespace: str | Sequence[str]
+    kubeconfig: str | PathLike[str]
+    context: str
+    group_jobs_by: str
+    demo: bool
+    from_file: str | PathLike[str]
+    history: str | timedelta
+    at: str | float | datetime
+    prometheus: str
+    route: Literal["auto", "proxy", "port-forward", "direct"]
+    prometheus_token: str
+    prometheus_token_file: str | PathLike[str]
+    prometheus_username: str
+    prometheus_password: str
+    prometheus_header: str | Sequence[str]
+    tenant: str
+    prometheus_ca: str | PathLike[str]
+    prometheus_cert: str | PathLike[str]
+    prometheus_key: str | PathLike[str]
+    prometheus_insecure: bool
+    sigv4_region: str
+    cluster_label: str | Sequence[str]
+    label_name: str | Sequence[str]
+    read_method: Literal["auto", "remote-read", "query"]
+    concurrency: str | int
+    gentle: bool
+    compress: bool
+    prometheus_timeout: str | timedelta
+    cache: bool
+    cache_dir: str | PathLike[str]
+    recorded: bool
+    data_dir: str | PathLike[str]
+
+class DiffKeywords(TypedDict, total=False):
+    group_by: str
+    cpu_price: str | float
+    memory_price: str | float
+    currency: str
+
 class GateKeywords(TypedDict, total=False):
     max_duration: str | timedelta
     constraints: str | PathLike[str]
