@@ -78,7 +78,7 @@ if TYPE_CHECKING:
     from trimtab.k8s.workloads import Target
     from trimtab.notebook.model import UsageSeries
     from trimtab.notebook.results import Result, SavedResult
-    from trimtab.sizing.model import Conversion, Heap, HeapChange, HpaSettings, Usage
+    from trimtab.sizing.model import Conversion, Heap, HeapChange, HpaSettings, TrackRecord, Usage
     from trimtab.usage.live.collector import Collector
     from trimtab.usage.live.model import LiveUsage
 
@@ -127,6 +127,7 @@ __all__ = [
     "StrategyOutcome",
     "Target",
     "Totals",
+    "TrackRecord",
     "TrimtabError",
     "TuneReport",
     "Tuning",
