@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
     from os import PathLike
 
-    import pyarrow
     from numpy.typing import ArrayLike
 
     from trimtab._keywords import (
@@ -76,6 +75,7 @@ if TYPE_CHECKING:
     )
     from trimtab.k8s.runtimes.model import HeapLocation
     from trimtab.k8s.workloads import Target
+    from trimtab.notebook.arrow import Table
     from trimtab.notebook.model import UsageSeries
     from trimtab.notebook.results import Result, SavedResult
     from trimtab.sizing.model import Conversion, Heap, HeapChange, HpaSettings, TrackRecord, Usage
@@ -216,7 +216,7 @@ def render(report: "Result", output: str = "table") -> str:
     return render(report, output)
 
 
-def to_arrow(result: "Result", part: str | None = None) -> "pyarrow.Table":
+def to_arrow(result: "Result", part: str | None = None) -> "Table":
     """Returns a result's rows as a flat Arrow table, with nulls for what is unknown.
 
     `part` chooses another of the result's lists, such as "groups", or "summary" for its totals.

@@ -7,7 +7,7 @@ from an older report, has the same schema as any other.
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter, itemgetter, methodcaller
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 from msgspec import inspect
@@ -16,6 +16,8 @@ from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
 from trimtab.notebook.model import UsageSeries, UsageStep
 from trimtab.notebook.results import Result, check_result
+
+Table: TypeAlias = pa.Table
 
 _SUMMARY = "summary"
 _MAIN_LISTS = ("workloads", "containers", "autoscalers")  # the default is a result's first
@@ -46,7 +48,7 @@ _JOINED = _Cell(pa.string(), lambda texts: _text(",".join(texts)))
 _NOTE_CODES = _Cell(pa.string(), lambda notes: _text(",".join(note.code for note in notes)))
 
 
-def to_arrow(result: Result, part: str | None) -> pa.Table:
+def to_arrow(result: Result, part: str | None) -> Table:
     check_result(result)
     if isinstance(result, UsageSeries):
         if part is not None:

@@ -11,6 +11,7 @@ from trimtab.base.notes import some_of
 from trimtab.base.series import Array, Floats
 from trimtab.base.times import to_millis
 from trimtab.features.recommend.logic.namespaces import ExaminedWorkload
+from trimtab.features.recommend.logic.published import require_history
 from trimtab.features.recommend.model.report import Recommendation, Report
 from trimtab.features.recommend.model.study import RowKey
 from trimtab.features.recommend.options import RecommendOptions
@@ -41,6 +42,7 @@ def usage_series(options: RecommendOptions, container: str | None) -> UsageSerie
 
     request = replace(read_request(options), on_profile=keep_memory, on_workload=keep_cpu)
     report = make_report(options, request, lambda _: None)
+    require_history(report, "usage_series")
     row = _only_row(report.containers, container)
     key = RowKey.of(row)
     if key not in peaks:  # the workload was skipped, and its row says why
