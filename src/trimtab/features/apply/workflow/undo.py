@@ -29,7 +29,6 @@ from trimtab.cluster.guard.pause import (
     paused_namespaces,
     set_pause,
 )
-from trimtab.cluster.guard.state import LABEL, config_maps
 from trimtab.cluster.options import ClusterOptions
 from trimtab.cluster.permissions import user_name
 from trimtab.features.apply.options import UndoOptions
@@ -44,9 +43,7 @@ async def _connected(options: ClusterOptions) -> AsyncIterator[tuple[Client, lis
     async with Client(load_access(options.kubeconfig, options.context)) as client:
         try:
             if options.all_namespaces:  # Without this, the guard would use the context's namespace.
-                await client.get(
-                    config_maps(None), dict, [("limit", "1"), ("labelSelector", LABEL)]
-                )
+                await client.get("/api/v1/configmaps", dict, [("limit", "1")])
             yield client, namespaces
         except HttpError as error:
             if error.status != 403:
