@@ -125,7 +125,8 @@ def test_windows_that_differ_give_the_earliest_and_a_note(demo, run, save):
 def test_reports_of_different_namespaces_add_up_but_for_nodes(demo, run, save):
     whole = demo[0]
     first, *rest = sorted({row.namespace for row in whole.containers})
-    parts = [trimtab.recommend(demo=True, history="2d", namespace=n) for n in (first, rest)]
+    given = {"demo": True, "history": "2d", "cpu_price": 0.03, "memory_price": 0.004}
+    parts = [trimtab.recommend(**given, namespace=n) for n in (first, rest)]
     merged = run("merge", save("parts", *parts), "-ojson")
     for key in ("containers", "totals"):
         assert merged.report[key] == data(whole)[key]
