@@ -8,8 +8,8 @@ from trimtab.base.output.layout import Terminal, join_sections
 from trimtab.base.output.text import printable
 from trimtab.base.resources import Resource, describe
 from trimtab.features.autoscale import output as autoscale_output
-from trimtab.features.diff import output as diff_output
 from trimtab.features.diff.model import Diff
+from trimtab.features.diff.output import render as render_diff
 from trimtab.features.gate import output as gate_output
 from trimtab.features.gate.model import GateSummary
 from trimtab.features.recommend import output as recommend_output
@@ -28,7 +28,7 @@ def render(result: Result, format: str) -> str:
     if isinstance(result, Backtest):
         return _backtest(result, format)
     if isinstance(result, Diff):
-        return diff_output.render(result, format)
+        return render_diff(result, format)
     if isinstance(result, UsageSeries):
         return _series(result, format)
     if isinstance(result, GateSummary):
