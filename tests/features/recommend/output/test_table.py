@@ -110,3 +110,8 @@ def test_one_long_name_does_not_cost_a_large_report_its_usage_columns():
     text = render(report(*rows), "table", width=120)
     assert "CPU P95" in text
     assert f"shop/{LONG}/metrics-exporter" in text.splitlines()
+
+
+def test_a_long_tag_is_set_apart_from_its_meaning():
+    resized = report(row(notes={"template-differs": "Its pods request less."}))
+    assert "\n(differs) its pods' requests" in render(resized, "table")

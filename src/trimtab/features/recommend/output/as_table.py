@@ -141,7 +141,7 @@ def _legend(report: Report, layout: _Layout, terminal: Terminal, wide: bool) -> 
     lines = terminal.series(marks, DIM) if marks else []
     tags = Counter(tag for row in report.containers for tag in _shown_tags(row, wide))
     for (tag, meaning), number in tags.most_common():
-        lines += terminal.wrap(f"{meaning}: {number:,}", DIM, f"({tag})".ljust(9), " " * 9)
+        lines += terminal.wrap(f"{meaning}: {number:,}", DIM, f"({tag}) ".ljust(9), " " * 9)
     return lines
 
 
