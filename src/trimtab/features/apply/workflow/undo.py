@@ -42,8 +42,6 @@ async def _connected(options: ClusterOptions) -> AsyncIterator[tuple[Client, lis
     namespaces = options.namespaces()
     async with Client(load_access(options.kubeconfig, options.context)) as client:
         try:
-            if options.all_namespaces:  # Without this, the guard would use the context's namespace.
-                await client.get("/api/v1/configmaps", dict, [("limit", "1")])
             yield client, namespaces
         except HttpError as error:
             if error.status != 403:
@@ -52,9 +50,16 @@ async def _connected(options: ClusterOptions) -> AsyncIterator[tuple[Client, lis
             raise SourceError(f"{error.detail}; {advice}") from None
 
 
+async def _check_scope(client: Client, options: ClusterOptions) -> None:
+    """Raises a 403 for -A where the guard would find only the context's namespace's runs."""
+    if options.all_namespaces:
+        await client.get("/api/v1/configmaps", dict, [("limit", "1")])
+
+
 def list_runs(options: ClusterOptions) -> list[Run]:
     async def work() -> list[Run]:
         async with _connected(options) as (client, namespaces):
+            await _check_scope(client, options)
             return await Guard(client, Rules()).runs(namespaces)
 
     return run_async(work())
@@ -83,6 +88,7 @@ def undo(
 
     async def work(shown: Undo | None) -> Undo:
         async with _connected(options) as (client, namespaces):
+            await _check_scope(client, options)
             guard = Guard(client, rules)
             runs = await guard.runs(namespaces)
             user = await user_name(client) or ""
