@@ -1,16 +1,19 @@
 """A diff judges a resize only by the usage that came after it."""
 
+import msgspec
 import numpy as np
 import pytest
 from msgspec import structs
 
 from tests.features.diff.reports import THEN, as_first_released, diff, report, resized, uses
 from tests.support.builders import NOW, kill, workload
-from trimtab.base.times import DAY, HOUR, MINUTE, Span
+from trimtab.base.resources import GI
+from trimtab.base.times import DAY, HOUR, MINUTE, Span, parse_time
 from trimtab.features.diff.model import Exceeded
 from trimtab.features.recommend.logic.track_record import track_record
+from trimtab.k8s.wire import convert, schema
 from trimtab.sizing.estimates import Subject
-from trimtab.usage.profile import Profile, Throttling
+from trimtab.usage.profile import MemoryDetail, Peaks, Profile, Throttling
 
 WEB = workload("2 2Gi")
 CHANGE = NOW - 4 * DAY
@@ -97,3 +100,27 @@ def test_only_throttling_since_the_earlier_report_is_new(hours_ago, expected):
     )
     after = structs.replace(after, containers=(structs.replace(row, track_record=record),))
     assert [each.code for each in diff(before, after).regressions] == expected
+
+
+def test_a_resize_of_cpu_alone_is_dated_by_the_pods_managed_fields():
+    owned = {"f:containers": {'k:{"name":"app"}': {"f:resources": {"f:requests": {"f:cpu": {}}}}}}
+    entry = {"subresource": "resize", "time": "2023-11-10T00:00:00Z", "fieldsV1": {"f:spec": owned}}
+    item = {
+        "metadata": {"name": "web-0", "generation": 2, "managedFields": [entry]},
+        "spec": {"containers": [{"name": "app"}]},
+        "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
+    }
+    pod = convert.pod(msgspec.json.decode(msgspec.json.encode(item), type=schema.Pod))
+    assert pod.resized_at == parse_time(entry["time"])
+
+
+def test_page_cache_above_the_request_is_no_overrun():
+    slots = np.arange(12) + (NOW - DAY) // (5 * MINUTE)
+    profile = Profile(memory={"": Peaks(slots, np.full(12, 3.0 * GI))})
+    app = WEB.spec.containers[0]
+
+    def days(memory):
+        subject = Subject(WEB, app, Span(NOW - 14 * DAY, NOW + 1), memory=memory)
+        return set(track_record(subject, profile, app, None).memory_over) - {"-"}
+
+    assert (days(MemoryDetail()), days(MemoryDetail(peak_without_cache=GI))) == ({"1"}, {"0"})
