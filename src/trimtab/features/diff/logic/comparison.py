@@ -13,7 +13,14 @@ from trimtab.features.diff.logic.breakdown import Parts, add_up, split
 from trimtab.features.diff.logic.outcomes import ContainerComparison
 from trimtab.features.diff.logic.pairing import WorkloadPair, pair_clusters, pair_workloads
 from trimtab.features.diff.logic.sizes import sizes_of
-from trimtab.features.diff.model import Diff, Figures, GroupDiff, RiskOutcome, WorkloadDiff
+from trimtab.features.diff.model import (
+    DIFF_VERSION,
+    Diff,
+    Figures,
+    GroupDiff,
+    RiskOutcome,
+    WorkloadDiff,
+)
 from trimtab.features.recommend.logic.groups import with_groups
 from trimtab.features.recommend.logic.merging import ReportPart, check_can_group
 from trimtab.features.recommend.logic.savings.workload_shares import prices_of
@@ -57,6 +64,7 @@ def compare(
     changed = (each.result for each in compared if _has_changed(each.result))
     return Diff(
         **add_up([each.parts for each in compared]),
+        version=DIFF_VERSION,
         cluster=after.report.cluster,
         window_before=before.report.window,
         window_after=after.report.window,

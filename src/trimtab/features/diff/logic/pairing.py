@@ -98,7 +98,7 @@ def pair_workloads(cluster: ClusterPair) -> Iterator[WorkloadPair]:
         for report in (cluster.before, cluster.after)
     )
     for key in sorted(before.keys() | after.keys()):
-        old, new, why = before.get(key, ()), after.get(key, ()), None
+        old, new, why = before.get(key, []), after.get(key, []), None
         if not new and (cause := _why_missed(old[0], cluster.before, cluster.after)):
             why = f"the later report {cause}"
         elif not old and (cause := _why_missed(new[0], cluster.after, cluster.before)):
