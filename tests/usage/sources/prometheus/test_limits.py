@@ -198,7 +198,7 @@ def test_a_backend_that_stays_silent_is_given_up(scan, relay, monkeypatch):
     monkeypatch.setattr(retries, "_TIMEOUTS_TO_GIVE_UP", 2)
     backend = relay(lambda request: request.hang(60))
     assert "stopped answering" in why_unread(scan(backend.url, prometheus_timeout="1s"))
-    assert len(backend.requests) <= 3
+    assert len(backend.requests) <= 4  # three at once, and then one
 
 
 def test_only_the_namespace_that_failed_is_marked(scan, relay, namespaces):

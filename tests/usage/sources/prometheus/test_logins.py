@@ -290,4 +290,4 @@ def test_a_403_is_denied_access_and_never_no_data(scan, amazon, region, cause):
     report = scan(amazon.url + Amazon.prefix, sigv4_region=region)
     assert re.search(f"denied.*403.*{cause}", why_unread(report))
     assert "no-usage-metrics" not in shop.notes(report)
-    assert len(amazon.requests) <= 4
+    assert len(amazon.requests) <= 6  # three at once, each signed at most twice

@@ -59,7 +59,7 @@ def test_a_backend_that_asks_for_an_hour_gets_one_more_try(scan, relay, monkeypa
     monkeypatch.setattr(retries, "LAST_WAIT_SECONDS", 0.05)
     busy = relay(lambda _: error(429, "slow down", Retry_After="3600"))
     assert "429" in why_unread(scan(busy.url))
-    assert len(busy.requests) <= 4  # two at once, twice
+    assert len(busy.requests) <= 6  # three at once, twice
 
 
 def test_compiled_code_runs_whatever_becomes_of_its_cache(tmp_path):
