@@ -40,8 +40,12 @@ def headline(diff: Diff) -> str:
     saved = diff.saved
     if not (saved.cpu or saved.memory or saved.monthly):
         return "Changed requests saved nothing."
+    verb = "saved"
+    if max(saved.cpu, saved.memory, saved.monthly or 0) <= 0:
+        monthly = saved.monthly and -saved.monthly
+        verb, saved = "added", Figures(abs(saved.cpu), abs(saved.memory), monthly)
     cores, gib = _amounts(saved)
-    text = f"Changed requests saved {cores} cores and {gib} GiB"
+    text = f"Changed requests {verb} {cores} cores and {gib} GiB"
     if saved.monthly is None:
         return f"{text}."
     return f"{text}: {money(saved.monthly, diff.currency, signed=True)} a month."
@@ -63,7 +67,7 @@ def groups(diff: Diff) -> Table:
         for each in diff.groups
     )
     header = [f"Saved by {printable(diff.group_by or 'group')}", *units]
-    return [[*header, *(f"{unit} left" for unit in units)], *rows]
+    return [[*header, *(f"{unit.replace('a month', 'money')} to save" for unit in units)], *rows]
 
 
 def workloads(diff: Diff) -> Table:
