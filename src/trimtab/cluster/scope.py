@@ -48,15 +48,15 @@ async def choose_scope(
     if asked or everywhere:
         return NamespaceScope(asked)
     usual = NamespaceScope([default] if default else [])
-    if await _may_list(client, kind, default):
-        return usual
+    if await _list_status(client, kind, default) != 403:
+        return usual  # The command's own request reports any other failure.
     listed = None if default else await _namespace_names(client)
     names = [context_namespace(client)] if listed is None else listed
     slots = asyncio.Semaphore(_CONCURRENT_LISTS)
 
     async def is_readable(name: str) -> bool:
         async with slots:
-            return await _may_list(client, kind, name)
+            return await _list_status(client, kind, name) == 200
 
     allowed = await together(*map(is_readable, names))
     readable = [name for name, each in zip(names, allowed, strict=True) if each]
@@ -73,12 +73,12 @@ async def choose_scope(
     return NamespaceScope(readable, (Note("skipped-check", message),))
 
 
-async def _may_list(client: Client, kind: Kind, namespace: str | None) -> bool:
+async def _list_status(client: Client, kind: Kind, namespace: str | None) -> int:
     try:
         await client.get(kind.path(namespace), msgspec.Raw, [("limit", "1")])
     except HttpError as error:
-        return error.status != 403  # The command's own request reports any other failure.
-    return True
+        return error.status
+    return 200
 
 
 async def _namespace_names(client: Client) -> list[str] | None:
