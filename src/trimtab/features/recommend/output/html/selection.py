@@ -79,13 +79,18 @@ def _named(noun: str, value: object) -> str:
     return printable(f"{noun}{'s' * (len(names) > 1)} {some_of(names)}") if value else ""
 
 
+def _value(name: str | None) -> str:
+    """Returns the text by which a picker and a link select a name."""
+    return printable(name or "")
+
+
 def pickers(report: Report) -> list[Picker]:
     unnamed = groups.unnamed(report)
     offered = {"cluster": bool(report.members), "group": bool(report.groups), "namespace": True}
     return [
-        Picker(field, {value: printable(value) or unnamed for value in sorted(values)})
+        Picker(field, {value: value or unnamed for value in sorted(values)})
         for field, wanted in offered.items()
-        if wanted and (values := {getattr(row, field) or "" for row in report.containers})
+        if wanted and (values := {_value(getattr(row, field)) for row in report.containers})
     ]
 
 
@@ -95,7 +100,7 @@ def _cluster_data(name: str, own: Report) -> dict[str, Any]:
         heading = f"# {printable(name)}\n{heading}"
         titled = structs.replace(own, cluster=structs.replace(own.cluster, name=name))
     return {
-        "name": name,
+        "name": _value(name),
         "scope": scope(titled),
         "totals": own.totals,
         "monthly": own.savings.monthly,
@@ -112,13 +117,13 @@ def data(
         "scope": scope(report),
         "whole": {"totals": report.totals},
         "cluster": [_cluster_data(name or "", own) for name, own in clusters.items()],
-        "group": [structs.replace(each, name=each.name or "") for each in report.groups],
+        "group": [structs.replace(each, name=_value(each.name)) for each in report.groups],
         "severalClusters": _SEVERAL_CLUSTERS,
         "workloads": [
             {
-                "cluster": rows[0].cluster or "",
-                "namespace": rows[0].namespace,
-                "group": rows[0].group or "",
+                "cluster": _value(rows[0].cluster),
+                "namespace": _value(rows[0].namespace),
+                "group": _value(rows[0].group),
                 "share": share,
                 "documents": documents,
                 "comments": comments,
