@@ -209,7 +209,7 @@ def test_a_result_is_short_until_it_is_rendered(results, name):
     assert repr(result).startswith(name) and len(repr(result)) < 400
     assert len(pretty_repr(result)) < 500
     assert trimtab.render(result).endswith("\n") and json.loads(trimtab.render(result, "json"))
-    with pytest.raises(trimtab.InputError, match="format.*; use one of table"):
+    with pytest.raises(trimtab.InputError, match=r"format.*; use one of table"):
         trimtab.render(result, "xml")
 
 
