@@ -84,6 +84,17 @@ def test_every_saved_result_loads_as_its_own_type(results, name, tmp_path):
     assert json.loads(trimtab.render(loaded, "json")) == json.loads(text)
 
 
+def test_a_tuning_of_the_first_release_leaves_unknown_what_it_did_not_save():
+    old = trimtab.load(STORED / "tune.json")
+    (tuning,) = old.autoscalers
+    assert tuning.proposed.core_hours < tuning.current.core_hours
+    assert tuning.current.memory_byte_hours is None
+    table = " ".join(trimtab.render(old, "table").split())
+    assert table.startswith("2d of usage")
+    assert "stay the same" not in table
+    assert "GiB-hours of memory ? ?" in " ".join(trimtab.render(old, "wide").split())
+
+
 def test_a_report_of_the_first_release_has_todays_columns(results):
     old = trimtab.to_arrow(trimtab.load(STORED / "report.json"))
     assert old.schema == trimtab.to_arrow(results["Report"]).schema

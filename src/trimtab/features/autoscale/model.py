@@ -77,7 +77,7 @@ class Replay(Struct, frozen=True, kw_only=True):
     mean_pods: float
     most_pods: int
     reserved: tuple[float, ...]  # mean cores in each of the chart's steps
-    memory_byte_hours: float = 0  # of whole pods
+    memory_byte_hours: float | None = None  # of whole pods; None if it was saved without them
     cost: float | None = None  # of those CPU and memory hours; None unless prices are given
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from msgspec import structs
 
 from trimtab.base.grouping import group_by
 from trimtab.base.output.layout import BOLD, DIM, YELLOW, Terminal, join_sections
@@ -21,7 +22,7 @@ from trimtab.features.recommend.output.savings import a_month, money, requests_s
 def render(report: TuneReport, *, width: int, color: bool, detailed: bool) -> str:
     terminal = Terminal(width, color)
     basis = f"risk {format_share(report.risk)}, start-up {report.startup}"
-    heading = terminal.wrap(f"{wording.history(report)}, in {wording.source(report)}; {basis}", DIM)
+    heading = terminal.wrap(f"{_history(report)}, in {wording.source(report)}; {basis}", DIM)
     for warning in wording.warnings(report):
         heading += terminal.wrap(warning, YELLOW)
     changing = [each for each in report.autoscalers if each.proposed != each.current]
@@ -39,6 +40,15 @@ def render(report: TuneReport, *, width: int, color: bool, detailed: bool) -> st
             _next_steps(report, changing, terminal, detailed=detailed),
         ]
     )
+
+
+def _history(report: TuneReport) -> str:
+    """Says how much usage was seen. A report that was saved without that has its replays' times."""
+    window, replays = report.window, [each.replayed for each in report.autoscalers]
+    if replays and not window.seen:
+        seen = min(r.start for r in replays), min(window.end, max(r.end for r in replays))
+        window = structs.replace(window, seen=seen)
+    return wording.history(structs.replace(report, window=window))
 
 
 def _ranking(tunings: Sequence[Tuning], total: Savings, terminal: Terminal) -> Iterator[str]:
@@ -102,7 +112,7 @@ def _summary(report: TuneReport, changing: int, terminal: Terminal) -> list[str]
     if (total := sum(counts.values())) > 1 or counts["best left alone"]:
         parts = ", ".join(f"{number:,} {what}" for what, number in counts.items() if number)
         sentences.append(f"{count(total, 'workload')}: {parts}.")
-    if changing:
+    if changing and report.savings.requests.cpu is not None:
         sentences += [requests_sentence(report.savings), "That is the mean over the replay."]
     return terminal.wrap(" ".join(sentences)) if sentences else []
 
@@ -163,7 +173,7 @@ def _verdict(tuning: Tuning) -> str:
 
 
 def _figures(replay: Replay) -> dict[str, str]:
-    target = f"{replay.target}%"
+    target, memory = f"{replay.target:g}%", replay.memory_byte_hours
     if replay.target_type != "Utilization":
         target = (
             f"{as_quantity('cpu', replay.target)} per pod ({replay.target / replay.request:.0%})"
@@ -175,7 +185,7 @@ def _figures(replay: Replay) -> dict[str, str]:
         "Replicas allowed": f"{replay.min_replicas} to {replay.max_replicas}",
         "Pods, mean and most": f"{replay.mean_pods:.1f}, {replay.most_pods}",
         "Core-hours": f"{replay.core_hours:,.1f}",
-        "GiB-hours of memory": f"{replay.memory_byte_hours / GI:,.1f}",
+        "GiB-hours of memory": wording.UNKNOWN if memory is None else f"{memory / GI:,.1f}",
         "Time overloaded": f"{replay.overloaded:.2%}",
         "Scalings": f"{replay.scalings:,}",
     }
