@@ -51,7 +51,7 @@ from trimtab.features.recommend.readers.saved_tuning import TUNE_AGAIN, check_pr
 from trimtab.k8s.runtimes.substitution import only_resizes
 from trimtab.sizing.model import Conversion
 
-MAX_BYTES = 256 * 2**20  # about 100,000 containers
+MAX_BYTES = 256 * 2**20  # about 90,000 containers, at 3 kB a row with its labels
 MAX_DEPTH = 32
 MAX_REPORTS = 10_000  # in one file
 
