@@ -21,7 +21,7 @@ PRICES = {"cpu_price": "0.03", "memory_price": "0.004"}
 _STEP = 5 * MINUTE
 
 
-def report(workloads, /, end=NOW, usage=None, uid="prod", **options):
+def report(workloads, /, end=NOW, usage=None, uid="prod", has_every_pod=True, **options):
     """`usage` holds, by workload name, the PodUsage of each pod of its container `app`."""
     namespaces, keyed = [], {}
     for name in dict.fromkeys(each.namespace for each in workloads):
@@ -32,7 +32,8 @@ def report(workloads, /, end=NOW, usage=None, uid="prod", **options):
             for each in own
             if each.name in (usage or {})
         }
-    recording = Recording(Snapshot(tuple(namespaces)), keyed, Span(end - 14 * DAY, end + 1))
+    snapshot = Snapshot(tuple(namespaces), has_every_pod=has_every_pod)
+    recording = Recording(snapshot, keyed, Span(end - 14 * DAY, end + 1))
     cluster = Cluster(source="prometheus", name=uid, uid=uid)
     return from_recording(recording, cluster, read_request(RecommendOptions(options)))
 

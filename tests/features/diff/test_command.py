@@ -46,7 +46,13 @@ def test_reports_of_the_first_release_compare(compare):
     result = compare(STORED.read_text(), json.dumps(later), "-o", "json").report
     assert result["saved"] == {"cpu": 3.6, "memory": 0, "monthly": 78.84}
     assert result["before"]["cpu"] == 8.5
-    assert "templates-only" in {note["code"] for note in result["notes"]}
+    assert [note["code"] for note in result["notes"]].count("templates-only") == 1
+
+
+@pytest.mark.parametrize("output", ["table", "markdown", "html"])
+def test_the_group_without_a_value_is_named_as_in_a_report(output):
+    text = render(diff([WEB], [WEB], group_by="label:team"), output)
+    assert "(no label)" in text.replace("\\", "")
 
 
 @pytest.mark.parametrize(

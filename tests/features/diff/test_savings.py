@@ -8,7 +8,7 @@ from msgspec import structs
 import trimtab
 from tests.features.diff.reports import PRICES, THEN, as_first_released, diff, report, resized, uses
 from tests.support.builders import NOW, amounts, codes, container, workload
-from trimtab.base.resources import GI
+from trimtab.base.resources import GI, Amounts
 from trimtab.base.times import HOUR
 from trimtab.features.diff.model import Figures
 from trimtab.features.recommend.logic.merging import ReportPart, merge
@@ -74,6 +74,18 @@ def test_a_change_of_prices_saves_nothing():
     assert diff(before, [WEB]).saved.monthly is None
 
 
+def test_a_workload_that_went_keeps_its_price_if_the_price_list_is_the_same():
+    def listed(made, digest):
+        shares = (structs.replace(row.share, prices=Amounts(0.05, 0)) for row in made.containers)
+        rows = (structs.replace(r, share=s) for r, s in zip(made.containers, shares, strict=True))
+        settings = made.settings | {"price_list": digest}
+        return structs.replace(made, containers=tuple(rows), settings=settings)
+
+    before = listed(report([WEB, DB], THEN), "one")
+    assert diff(before, listed(report([WEB]), "one")).removed.monthly == pytest.approx(0.05 * 730)
+    assert "unpriced" in codes(diff(before, listed(report([WEB]), "another")))
+
+
 def test_a_jobs_saving_is_priced_for_the_hours_that_it_runs():
     def job(size, end):
         runs = [
@@ -92,6 +104,7 @@ def test_a_jobs_saving_is_priced_for_the_hours_that_it_runs():
     [
         lambda end: report([WEB, DB], end, namespace=["shop"]),
         lambda end: report([WEB, DB], end, workloads=["sts/web"]),
+        lambda end: report([WEB], end, has_every_pod=False),  # as a tenant scans, without -n
         lambda end: report([WEB], end, selector="tier!=db"),
         lambda end: structs.replace(report([WEB], end), complete=False),
     ],

@@ -10,8 +10,11 @@ import pytest
 from msgspec import structs
 
 import trimtab
-from tests.support.builders import WINDOW
+from tests.features.diff.reports import as_first_released
+from tests.features.diff.reports import report as report_of
+from tests.support.builders import WINDOW, container, workload
 from trimtab.base.output.layout import width_of
+from trimtab.base.resources import Amounts, Resources
 from trimtab.features.recommend.logic.groups import with_groups
 from trimtab.features.recommend.logic.merging import ReportPart, merge
 from trimtab.features.recommend.logic.report_data import ReportData, assemble_report
@@ -219,3 +222,22 @@ def test_team_names_stay_text(teams):
     lines = list(csv.DictReader(io.StringIO(trimtab.render(report, "csv"))))
     assert {"'=1+1;'@x", "\\x1b[2J\\n", ""} < {line["group"] for line in lines}
     assert [float(line["monthly"]) for line in lines] == [g.monthly for g in report.groups]
+
+
+def test_an_older_reports_groups_claim_no_saving_on_injected_containers():
+    web = workload("2 2Gi", container("1 1Gi", "mesh", injected=True), replicas=4)
+    old = as_first_released(report_of([web], **PRICES))
+    small = Resources(Amounts(0.1, 2**27))
+    rows = (
+        structs.replace(row, recommended=small) if row.role == "injected" else row
+        for row in old.containers
+    )
+    (group,) = with_groups(structs.replace(old, containers=tuple(rows)), "namespace").groups
+    assert (group.name, group.totals, group.monthly) == ("shop", old.totals, 0)
+
+
+def test_the_heading_of_the_groups_money_names_the_currency(teams):
+    in_euros = structs.replace(teams, savings=structs.replace(teams.savings, currency="EUR"))
+    for output in ("table", "markdown"):
+        assert "worth a month (EUR)" in trimtab.render(in_euros, output).replace("\\", "")
+        assert "worth a month" in trimtab.render(teams, output)

@@ -27,6 +27,7 @@ from trimtab.features.recommend.logic.savings.workload_shares import prices_of
 from trimtab.features.recommend.model.report import Report
 
 _URGENCY = {"oom-killed": 0, "starved": 1, "throttled": 2}
+_PRICES = ("price_list", "cpu_price", "memory_price", "currency")  # keys of a report's settings
 
 
 class _ComparedWorkload(NamedTuple):
@@ -102,10 +103,16 @@ def _currency(asked: str | None, after: Report, *, own_prices: bool) -> str | No
 
 
 def _prices(pair: WorkloadPair, after: Report) -> Amounts:
-    """Returns the later report's prices for a workload, or its usual ones if it lacks that."""
-    if pair.after and (share := pair.after[0].share) and share.prices:
+    """Returns the price of a workload's nodes, or else the later report's flat prices.
+
+    Only the earlier report has the nodes of a workload that went. That price holds if both reports
+    were given the same prices.
+    """
+    earlier, later = pair.cluster.before, pair.cluster.after or after
+    same_prices = earlier and all(earlier.settings.get(k) == later.settings.get(k) for k in _PRICES)
+    if (pair.after or same_prices) and (share := pair.latest.share) and share.prices:
         return share.prices
-    return prices_of(pair.cluster.after or after)
+    return prices_of(later)
 
 
 def _compare_workload(
@@ -165,15 +172,16 @@ def _concern(risk: RiskOutcome) -> tuple[bool, float]:
 
 
 def _notes(before: Report, after: Report, compared: Sequence[_ComparedWorkload]) -> Iterator[Note]:
-    for which, report in (("earlier", before), ("later", after)):
+    reports = {"earlier": before, "later": after}
+    for which, report in reports.items():
         if not report.complete:
             yield Note("incomplete", f"The {which} report is incomplete; its own notes say why.")
-        if any(row.share is None for row in report.containers):
-            yield Note(
-                "templates-only",
-                f"The {which} report is from a trimtab that saved only templates' requests, so it "
-                "does not show pods that were resized in place.",
-            )
+    if old := [key for key, each in reports.items() if any(not r.share for r in each.containers)]:
+        yield Note(
+            "templates-only",
+            f"{'Both reports are' if old[1:] else f'The {old[0]} report is'} from a trimtab that "
+            "saved only templates' requests, which do not show pods that were resized in place.",
+        )
     if any(each.cluster.source == "operator" for each in after.members or (after,)):
         yield Note(
             "no-history",

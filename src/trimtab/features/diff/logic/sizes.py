@@ -1,13 +1,15 @@
 """Reads what a workload's pods request from its rows, also in reports that have no `share`."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-from trimtab.base.resources import RESOURCES, Amounts, Resources
+from trimtab.base.resources import RESOURCES, Amounts
 from trimtab.features.diff.logic.pairing import Rows, WorkloadPair
+from trimtab.features.recommend.logic.savings.workload_shares import (
+    applied_requests,
+    current_requests,
+    pod_of,
+)
 from trimtab.features.recommend.model.report import Recommendation, Report
-from trimtab.k8s.pods import pod_requests
-from trimtab.k8s.workloads import Container, PodSpec
 
 _BATCH_KINDS = ("Job", "CronJob")
 
@@ -52,12 +54,8 @@ def _size(rows: Rows, report: Report | None, other_rows: Rows) -> WorkloadSize |
         return None
     overhead = _overhead(other_rows)
     return WorkloadSize(
-        _pod_requests(rows, lambda row: row.current.requests, overhead),
-        _pod_requests(
-            rows,
-            lambda r: (r.current if r.role == "injected" else r.recommended).requests,
-            overhead,
-        ),
+        pod_of(rows, current_requests, overhead),
+        pod_of(rows, applied_requests, overhead),
         pods,
         None if rows[0].kind in _BATCH_KINDS else pods,
     )
@@ -75,15 +73,5 @@ def _overhead(rows: Rows) -> Amounts:
         for row in rows
     ):
         return Amounts()
-    summed = _pod_requests(rows, real_requests, Amounts())
+    summed = pod_of(rows, real_requests)
     return Amounts(*(round((share.current[r] or 0) - (summed[r] or 0), 6) for r in RESOURCES))
-
-
-def _pod_requests(
-    rows: Rows, requests: Callable[[Recommendation], Amounts], overhead: Amounts
-) -> Amounts:
-    containers = (
-        Container(row.container, Resources(requests(row)), "init" if row.role == "init" else "main")
-        for row in sorted(rows, key=lambda row: row.position)
-    )
-    return pod_requests(PodSpec(containers=tuple(containers), overhead=overhead))

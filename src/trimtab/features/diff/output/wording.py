@@ -4,6 +4,7 @@ from trimtab.base.output.text import name, printable
 from trimtab.base.resources import GI, RESOURCES, Amounts, Resource, describe
 from trimtab.base.shares import format_share
 from trimtab.features.diff.model import ContainerFinding, Diff, Exceeded, Figures, WorkloadDiff
+from trimtab.features.recommend.output.groups import group_name
 from trimtab.features.recommend.output.savings import money
 
 Table = list[list[str]]  # the first row is the header
@@ -63,7 +64,11 @@ def groups(diff: Diff) -> Table:
     """Returns what each group saved by changed requests, and what it could still save."""
     units = _units(diff)
     rows = (
-        [group_name(each.name), *_cells(diff, each.saved), *_cells(diff, each.available)]
+        [
+            group_name(each.name, diff.group_by),
+            *_cells(diff, each.saved),
+            *_cells(diff, each.available),
+        ]
         for each in diff.groups
     )
     header = [f"Saved by {printable(diff.group_by or 'group')}", *units]
@@ -103,10 +108,6 @@ def exceeded(outcome: Exceeded) -> str:
         return share
     sign = {"held": "≤", "exceeded": ">", "unknown": "vs"}[outcome.verdict]
     return f"{share} {sign} {format_share(outcome.asked)}"
-
-
-def group_name(group: str | None) -> str:
-    return "(none)" if group is None else name(group)
 
 
 def workload_name(of: WorkloadDiff | ContainerFinding) -> str:

@@ -151,7 +151,25 @@ class ReportBuilder:
             seen=self._seen,
             node_prices=self._listed.nodes if self._listed else NodePrices(),
         )
-        return assemble_report(data, self._labelled_rows(sized), cluster, settings, self._shard)
+        rows = self._labelled_rows(sized)
+        return assemble_report(data, rows, cluster, self._with_scope(settings), self._shard)
+
+    def _with_scope(self, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Names the namespaces of a scan without -n that was not allowed to read all of them.
+
+        Otherwise `diff` and `merge` would take the report for one of the whole cluster.
+        """
+        snapshot = self._snapshot
+        # An incomplete report already says that it may lack workloads. Shards must agree.
+        if (
+            settings.get("namespace")
+            or snapshot.has_every_pod
+            or not snapshot.complete
+            or self._shard
+        ):
+            return settings
+        names = [each.name for each in snapshot.namespaces if each.workloads]
+        return {**settings, "namespace": names or [each.name for each in snapshot.namespaces]}
 
     def _priced(self, requests: Iterable[WorkloadRequests]) -> Iterable[WorkloadRequests]:
         """Gives each workload the prices of its pods' nodes, if there is a price list."""

@@ -15,10 +15,14 @@ def title(report: Report) -> str:
     return f"By {printable(report.group_by or 'group').replace(':', ' ', 1)}"
 
 
-def unnamed(report: Report) -> str:
+def unnamed(group_by: str | None) -> str:
     """Names the group that has no value. A real name with a space is quoted, so none is alike."""
-    source = (report.group_by or "").partition(":")[0]
+    source = (group_by or "").partition(":")[0]
     return f"(no {source})" if source in ("label", "annotation") else "(not placed)"
+
+
+def group_name(group: str | None, group_by: str | None) -> str:
+    return unnamed(group_by) if group is None else name(group)
 
 
 def terminal_lines(report: Report, terminal: Terminal) -> list[str]:
@@ -26,7 +30,7 @@ def terminal_lines(report: Report, terminal: Terminal) -> list[str]:
     if not report.groups:
         return []
     names = [title(report)]
-    names += (unnamed(report) if each.name is None else name(each.name) for each in report.groups)
+    names += (group_name(each.name, report.group_by) for each in report.groups)
     figures = terminal.table([["", *cells] for cells in _figures(report)])
     room = terminal.width - len(figures[0])
     width = max((size for size in map(width_of, names) if size <= room), default=0)
@@ -43,7 +47,7 @@ def markdown_table(report: Report) -> str:
         return ""
     names = [markdown.escape(title(report))]
     names += (
-        unnamed(report) if each.name is None else markdown.code(name(each.name))
+        unnamed(report.group_by) if each.name is None else markdown.code(name(each.name))
         for each in report.groups
     )
     lines = zip(names, _figures(report), strict=True)
@@ -60,12 +64,13 @@ def _figures(report: Report) -> list[list[str]]:
     priced = any(group.monthly is not None for group in report.groups)
     columns = ("now", "saved") if known else ("recommended",)
     header = [f"{unit} {column}" for unit, _ in _UNITS.values() for column in columns]
-    lines = [header + ["worth a month"] * priced]
+    currency = f" ({printable(report.savings.currency)})" if report.savings.currency else ""
+    lines = [header + [f"worth a month{currency}"] * priced]
     for group in report.groups:
         cells = [_amount(group, resource, column) for resource in _UNITS for column in columns]
         monthly = wording.UNKNOWN
         if group.monthly is not None:
-            monthly = savings.money(group.monthly, report.savings.currency, signed=True)
+            monthly = savings.money(group.monthly, signed=True)
         lines.append(cells + [monthly] * priced)
     return lines
 

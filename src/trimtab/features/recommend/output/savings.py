@@ -31,8 +31,8 @@ def details(report: Report) -> list[str]:
         lines.append(_nodes(savings.nodes))
     if savings.nodes and savings.nodes.monthly is not None and report.groups:
         lines.append(
-            "The groups' money prices their requests. That is another measure of the same saving, "
-            "so do not add it to the bill's."
+            "Each group's worth is the price of the requests that it saves. That is another "
+            "measure of the same saving, so do not add it to the estimated bill."
         )
     return lines + [printable(note.message) for note in savings.notes]
 

@@ -4,6 +4,7 @@ from msgspec import structs
 
 from trimtab.features.diff.model import Breakdown, Diff, GroupDiff
 from trimtab.features.diff.output import wording
+from trimtab.features.recommend.output.groups import group_name
 from trimtab.features.recommend.output.html import document
 
 
@@ -12,6 +13,7 @@ def render(diff: Diff) -> str:
     return template.render(
         diff=diff,
         wording=wording,
+        group_name=group_name,
         exceeded=_exceeded(diff),
         totals_of=lambda group: _totals_of(diff, group),
         **document.inlined(("page.css", "records.css", "print.css"), ("theme.js",)),

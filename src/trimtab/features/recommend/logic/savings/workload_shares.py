@@ -1,6 +1,6 @@
 """Gives each workload's share of a saved report, also where the rows were saved without it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from trimtab.base.grouping import group_by
 from trimtab.base.resources import RESOURCES, Amounts, Resources
@@ -26,9 +26,8 @@ def prices_of(cluster: Report | Member) -> Amounts:
 
 def _from_containers(cluster: Report | Member, rows: Sequence[Recommendation]) -> WorkloadShare:
     """Works out a share from the template alone: without overhead, resizes or running hours."""
-    ordered, pods = sorted(rows, key=lambda row: row.position), rows[0].replicas
-    before = _pod_requests(ordered, [row.current for row in ordered])
-    after = _pod_requests(ordered, [row.recommended for row in ordered])
+    pods = rows[0].replicas
+    before, after = pod_of(rows, current_requests), pod_of(rows, applied_requests)
     if cluster.totals.current == Amounts():
         return WorkloadShare(current=Amounts(), recommended=after, pods=pods)
     saved = Amounts.of(lambda r: ((before[r] or 0) - (after[r] or 0)) * (pods or 0))
@@ -36,10 +35,26 @@ def _from_containers(cluster: Report | Member, rows: Sequence[Recommendation]) -
     return WorkloadShare(current=before, recommended=after, pods=pods, monthly=monthly)
 
 
-def _pod_requests(rows: Sequence[Recommendation], sizes: Sequence[Resources]) -> Amounts:
+def current_requests(row: Recommendation) -> Amounts:
+    return row.current.requests
+
+
+def applied_requests(row: Recommendation) -> Amounts:
+    """Returns a container's requests after `apply`, which cannot change an injected container."""
+    return (row.current if row.role == "injected" else row.recommended).requests
+
+
+def pod_of(
+    rows: Iterable[Recommendation],
+    requests: Callable[[Recommendation], Amounts],
+    overhead: Amounts | None = None,
+) -> Amounts:
+    """Returns what a pod made of one workload's rows requests, as the scheduler counts it."""
     containers = (
-        Container(row.container, size, "main" if row.role == "injected" else row.role)
-        for row, size in zip(rows, sizes, strict=True)
+        Container(
+            row.container, Resources(requests(row)), "main" if row.role == "injected" else row.role
+        )
+        for row in sorted(rows, key=lambda row: row.position)
     )
-    requests = pod_requests(PodSpec(tuple(containers)))
-    return Amounts.of(lambda resource: requests[resource] or 0)
+    summed = pod_requests(PodSpec(tuple(containers), overhead=overhead or Amounts()))
+    return Amounts.of(lambda resource: summed[resource] or 0)

@@ -85,7 +85,7 @@ def _value(name: str | None) -> str:
 
 
 def pickers(report: Report) -> list[Picker]:
-    unnamed = groups.unnamed(report)
+    unnamed = groups.unnamed(report.group_by)
     offered = {"cluster": bool(report.members), "group": bool(report.groups), "namespace": True}
     return [
         Picker(field, {value: value or unnamed for value in sorted(values)})
