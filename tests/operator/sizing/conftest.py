@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from msgspec import structs
 
 import trimtab
 from trimtab.cluster.client.api import Client
@@ -45,7 +46,9 @@ class Passes:
         return by_name(row for each in sized for rows in each.rows.values() for row in rows)
 
     def recommended(self, **options):
-        return by_name(trimtab.recommend(**self.options | options, cache=False).containers)
+        """The rows of a scan, without the labels and the share that only a whole report has."""
+        rows = trimtab.recommend(**self.options | options, cache=False).containers
+        return by_name(structs.replace(row, share=None, labels=None) for row in rows)
 
 
 def by_name(rows):

@@ -286,7 +286,9 @@ def test_recommend_works_from_a_recording_that_was_killed_and_resumed(scenario):
         n.message for n in report.notes if n.code == "recording"
     )
     for name in ("early", "late"):  # one burnt before the kill, and the other after it
-        assert BUSY / 2 < rows[name].usage.cpu_max < 0.3
+        # What a container burns before its first sample counts only as start-up CPU.
+        usage = rows[name].usage
+        assert max(usage.cpu_max, usage.cpu_startup or 0) > BUSY / 2 and usage.cpu_max < 0.3
     samples = scenario.samples("early")
     assert samples[: len(scenario.survivors)] == scenario.survivors
     assert len({sample.time for sample in samples}) == len(samples)

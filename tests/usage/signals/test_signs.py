@@ -159,12 +159,14 @@ HARMLESS = {
     "starting": lambda s: s.deployment(condition("Ready", "False", END - 2 * MINUTE)),
     "recovered": lambda s: s.deployment(
         container_status(last=ending("Error", 1, lasted=MINUTE), restarts=9)
+        | condition("Ready", "True")
     ),
 }
 UNHEALTHY = {
     "back-off": (container_status(BACK_OFF, ending("Error", 1)), "is in CrashLoopBackOff"),
     "crashing": (
-        container_status(last=ending("Error", 1, END - MINUTE, MINUTE), restarts=9),
+        container_status(last=ending("Error", 1, END - MINUTE, MINUTE), restarts=9)
+        | condition("Ready", "True"),
         "is restarting again and again",
     ),
     "unready": (condition("Ready", "False"), "has not been ready"),
