@@ -1,5 +1,8 @@
 """Rescales a Profile's CPU history to what each pod would have used with another number of pods."""
 
+import functools
+from collections.abc import Mapping
+
 import numpy as np
 
 from trimtab.base.series import Array, Floats, Mask
@@ -30,6 +33,15 @@ def without_overlap(load: SlotTotals) -> SlotTotals:
     lasting = np.minimum(around[:-2], around[2:])
     pods = np.minimum(counted, np.maximum(lasting, counted * load.observed / SLOT))
     return load._replace(cores=load.cores * pods / counted, pods=pods)
+
+
+def common_slots(loads: Mapping[str, SlotTotals]) -> tuple[Array, dict[str, Array], Array]:
+    """Returns the five-minute slots common to all containers, their cores and the pod count."""
+    known = {name: without_overlap(load) for name, load in loads.items()}
+    slots = functools.reduce(np.intersect1d, (load.slots for load in known.values()))
+    places = {name: load.slots.searchsorted(slots) for name, load in known.items()}
+    cores = {name: known[name].cores[at] for name, at in places.items()}
+    return slots, cores, np.max([known[name].pods[at] for name, at in places.items()], axis=0)
 
 
 def with_pods(profile: Profile, slots: Array, pods: Array, limit: float | None) -> Profile:

@@ -18,7 +18,7 @@ from trimtab.k8s.autoscaling import Autoscaler, Behavior, Metric
 from trimtab.k8s.workloads import Pod, PodSpec, Workload
 from trimtab.sizing.hpa.metrics import HpaFlags, tolerance_band
 from trimtab.usage.profile import SLOT, SLOTS_PER_HOUR, Profile
-from trimtab.usage.rescaling import without_overlap
+from trimtab.usage.rescaling import common_slots
 
 _REACTION = 30 * MINUTE  # the longest period of a scaling policy, within which an HPA takes a step
 _LASTING = 3  # slots; a shorter time with the wrong number of pods is the HPA's usual lag
@@ -90,13 +90,9 @@ def cpu_scaling(
         target = all(requests.values()) * sum(requests.values()) * metric.target / 100
     if not (target and requests and all(len(profiles[name].load.slots) for name in requests)):
         return None
-    loads = {name: without_overlap(profiles[name].load) for name in requests}
-    slots = functools.reduce(np.intersect1d, (load.slots for load in loads.values()))
+    slots, cores, pods = common_slots({name: profiles[name].load for name in requests})
     if not len(slots):
         return None
-    places = {name: load.slots.searchsorted(slots) for name, load in loads.items()}
-    cores = {name: loads[name].cores[at] for name, at in places.items()}
-    pods = np.max([loads[name].pods[at] for name, at in places.items()], axis=0)
     return CpuScaling(autoscaler, metric, requests, target, slots, cores, pods)
 
 
