@@ -20,6 +20,7 @@ from trimtab.usage.sources.prometheus.kube_state import StateReader
 from trimtab.usage.sources.prometheus.live_pods import LivePods
 from trimtab.usage.sources.prometheus.memory import read_memory_details
 from trimtab.usage.sources.prometheus.naming import MEMORY, detect_naming
+from trimtab.usage.sources.prometheus.recounts import has_more
 from trimtab.usage.sources.prometheus.runtimes import RuntimeReader, find_runtime_metrics
 from trimtab.usage.sources.prometheus.settings import BackendSettings
 from trimtab.usage.sources.prometheus.usage import UsageReader, running_containers
@@ -63,7 +64,8 @@ class PrometheusSource:
             counts.append(counter.counts())
 
     async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:
-        return await self._usage.has_more(namespace, counts, span)
+        selectors = self._usage.selectors(namespace)
+        return await has_more(self._backend, self.naming.usage, selectors, counts, span)
 
     async def lost(self, namespace: str, missing: History) -> History:
         return await self._state.lost(namespace, missing)

@@ -7,14 +7,14 @@ from itertools import islice
 
 from trimtab.base.grouping import group_by
 from trimtab.base.series import Scraped
-from trimtab.base.tasks import map_ahead, together
+from trimtab.base.tasks import map_ahead
 from trimtab.base.times import HOUR, Span
 from trimtab.k8s.attribution import Attribution, Ownership
 from trimtab.k8s.snapshot import Namespace
 from trimtab.usage.profiling.history import UsageGroup
 from trimtab.usage.profiling.rates import pod_usage, rates_of
 from trimtab.usage.profiling.reduce import is_throttled
-from trimtab.usage.profiling.sample_counts import GapFinder, Recount, SampleCounter, SampleCounts
+from trimtab.usage.profiling.sample_counts import SampleCounter
 from trimtab.usage.samples import LOOKAHEAD, LOOKBACK, PodUsage
 from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.cluster_filter import ClusterFilter
@@ -26,7 +26,6 @@ from trimtab.usage.sources.prometheus.series import (
     Selector,
     decoded,
     joined,
-    name_batches,
 )
 
 PERIODS = "container_cpu_cfs_periods_total"
@@ -191,30 +190,6 @@ class UsageReader:
             yield Stretch(part, pieces, names, counter)
             del pieces
             span = Span(part.end, span.end)
-
-    async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:
-        """Whether the backend now has more samples in `span` than `counts`, by counting alone."""
-        names, by_metric = self._naming.usage, {s.metric: s for s in self.selectors(namespace)}
-        gaps = GapFinder(counts, span, MEMORY)
-        # The backend's index names the series of which nothing at all was read.
-        wanted = [s for s in by_metric.values() if s.metric == MEMORY or gaps.is_lacking(s.metric)]
-        found = await self._backend.label_sets(wanted, span)
-        listed = ((each.get("__name__", ""), *names.subject_of(each)[1:]) for each in found)
-
-        async def finds_more(recount: Recount, pods: list[str]) -> bool:
-            metric, container, part = recount
-            selector = by_metric[metric].narrowed(Matcher.any_of(names.pod, pods))
-            if container is not None:
-                selector = selector.narrowed(Matcher(names.container, "=", container))
-            by = (names.pod, names.container)
-            totals: dict[tuple[str, str], float] = defaultdict(float)
-            for labels, count in await self._backend.counts(selector, by, part):
-                totals[names.subject_of(labels)[1:]] += count
-            return any(total > gaps.counted((metric, *key), part) for key, total in totals.items())
-
-        recounts = gaps.recounts(name for name in listed if all(name)).items()
-        asked = (finds_more(each, batch) for each, pods in recounts for batch in name_batches(pods))
-        return any(await together(*asked))
 
 
 def running_containers(namespace: Namespace) -> int:

@@ -1,0 +1,42 @@
+"""Has the backend count usage samples again, wherever the cached counts show a possible gap."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from trimtab.base.tasks import together
+from trimtab.base.times import Span
+from trimtab.usage.profiling.sample_counts import GapFinder, Recount, SampleCounts
+from trimtab.usage.sources.prometheus.client import Backend
+from trimtab.usage.sources.prometheus.naming import MEMORY, LabelNames
+from trimtab.usage.sources.prometheus.series import Matcher, Selector, name_batches
+
+
+async def has_more(
+    backend: Backend,
+    names: LabelNames,
+    selectors: Sequence[Selector],
+    counts: SampleCounts,
+    span: Span,
+) -> bool:
+    """Whether the backend now has more samples in `span` than `counts`, by counting alone."""
+    by_metric = {selector.metric: selector for selector in selectors}
+    gaps = GapFinder(counts, span, MEMORY)
+    # The backend's index names the series of which nothing at all was read.
+    wanted = [s for s in by_metric.values() if s.metric == MEMORY or gaps.is_lacking(s.metric)]
+    found = await backend.label_sets(wanted, span)
+    listed = ((each.get("__name__", ""), *names.subject_of(each)[1:]) for each in found)
+
+    async def finds_more(recount: Recount, pods: list[str]) -> bool:
+        metric, container, part = recount
+        selector = by_metric[metric].narrowed(Matcher.any_of(names.pod, pods))
+        if container is not None:
+            selector = selector.narrowed(Matcher(names.container, "=", container))
+        by = (names.pod, names.container)
+        totals: dict[tuple[str, str], float] = defaultdict(float)
+        for labels, count in await backend.counts(selector, by, part):
+            totals[names.subject_of(labels)[1:]] += count
+        return any(total > gaps.counted((metric, *key), part) for key, total in totals.items())
+
+    recounts = gaps.recounts(name for name in listed if all(name)).items()
+    asked = (finds_more(each, batch) for each, pods in recounts for batch in name_batches(pods))
+    return any(await together(*asked))
