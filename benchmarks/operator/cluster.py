@@ -32,8 +32,8 @@ class _Workload:
 
 
 class Cluster:
-    def __init__(self, nodes: int) -> None:
-        self._random = draw = random.Random(1)
+    def __init__(self, nodes: int, seed: int = 1) -> None:
+        self._random = draw = random.Random(seed)
         self._serial = itertools.count()
         self._nodes = [f"ip-10-0-{n // 250}-{n % 250}.west.example.com" for n in range(nodes)]
         self._namespaces = [f"team-{number}" for number in range(max(1, nodes // 10))]

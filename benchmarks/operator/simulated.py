@@ -185,8 +185,8 @@ def _failure(status: int) -> web.Response:
 
 
 @contextlib.asynccontextmanager
-async def serving(folder: Path) -> AsyncIterator[Simulated]:
-    server = Simulated(folder / "kubeconfig")
+async def serving(folder: Path, kind: type[Simulated] = Simulated) -> AsyncIterator[Simulated]:
+    server = kind(folder / "kubeconfig")
     runner = web.ServerRunner(web.Server(server.answer), shutdown_timeout=0.1)
     await runner.setup()
     try:
