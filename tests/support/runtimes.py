@@ -104,7 +104,8 @@ class RuntimeService:
     def __init__(self, lab, name):
         self.lab, self.name = lab, name
         files = common.Lab(lab.kubeconfig.parent)
-        self._api = common.Client(files.state["api"], files.tls())
+        # On a busy machine, a JVM that has just started can take long over its first batch.
+        self._api = common.Client(files.state["api"], files.tls(), timeout=180)
 
     def template(self):
         path = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/{self.name}"

@@ -22,6 +22,8 @@ SPIKE = "dd if=/dev/zero of=/dev/null bs=64M count=1"
 HOLD = "dd if=/dev/zero bs=64M count=1 | sleep inf"
 # Process 1 itself takes the memory, since under cgroup v1 a child's death ends no container.
 HOG = f"{ROOMY} && exec sleep inf; exec {SPIKE}"
+# containerd can miss the OOM event of a process that dies as it starts, and then reports `Error`.
+KILLED_AT_START = "app (was OOM-killed at 32Mi|exited with an error)"
 SERVER = "echo ok > /tmp/index.html; exec httpd -f -p 8080 -h /tmp"
 CLIENT = "while :; do timeout 20 wget -qO- $SERVED_SERVICE_HOST || echo failed; sleep 0.2; done"
 SERVING = {
@@ -174,7 +176,7 @@ def a_rollout_keeps_its_service_answering_and_undo_restores_it(stage):
 
 
 def too_low_a_limit_is_killed_and_rolled_back(stage):
-    stage.rolled_back("hog", "20m 32Mi 500m 32Mi", "app was OOM-killed at 32Mi")
+    stage.rolled_back("hog", "20m 32Mi 500m 32Mi", KILLED_AT_START)
 
 
 def a_limit_too_low_for_the_sandbox_is_rolled_back(stage):
@@ -182,7 +184,7 @@ def a_limit_too_low_for_the_sandbox_is_rolled_back(stage):
 
 
 def a_stateful_set_is_freed_of_the_pod_that_blocks_its_rollback(stage):
-    stage.rolled_back("ordered", "20m 32Mi 500m 32Mi", "OOM-killed", "statefulset")
+    stage.rolled_back("ordered", "20m 32Mi 500m 32Mi", KILLED_AT_START, "statefulset")
     assert [resources_of(pod) for pod in stage.pods("ordered")] == [app(SIZE)["resources"]]
 
 

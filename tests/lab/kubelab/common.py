@@ -98,8 +98,9 @@ class Lab:
 class Client:
     """Minimal HTTP client that ignores proxy settings."""
 
-    def __init__(self, base: str, tls: ssl.SSLContext | None = None) -> None:
+    def __init__(self, base: str, tls: ssl.SSLContext | None = None, timeout: float = 30) -> None:
         self.base = base
+        self._timeout = timeout
         self._opener = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
         )
@@ -109,7 +110,7 @@ class Client:
         request = urllib.request.Request(
             self.base + path, data, {"Content-Type": "application/json"}
         )
-        with self._opener.open(request, timeout=10) as response:
+        with self._opener.open(request, timeout=self._timeout) as response:
             return str(response.read().decode())
 
     def json(self, path: str, body: Json | None = None) -> Json:
