@@ -37,7 +37,7 @@ from .manifests import Json
 from .process import operator
 
 MAX_P99_SECONDS = 0.020
-_NAME = "trimtab-webhook"
+NAME = "trimtab-webhook"
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
 _MAX_REVIEWS = 5000
 
@@ -79,7 +79,7 @@ def _review(pod: Json) -> bytes:
     return msgspec.json.encode({"request": request})
 
 
-def _automated(
+def automated(
     writes: Iterable[Write], reviews: list[bytes], namespaces: list[str]
 ) -> Iterator[Write]:
     draw, pods = random.Random(1), 0
@@ -99,13 +99,13 @@ def _automated(
     draw.shuffle(reviews)
 
 
-def _registration(pair: keys.KeyPair, url: str) -> list[Write]:
+def registration(pair: keys.KeyPair, url: str) -> list[Write]:
     address = {"url": url, "caBundle": b64encode(keys.bundle([pair])).decode()}
     return [
         _object(
-            "Secret", "kube-system", _NAME, data={KEYS: b64encode(keys.encode([pair])).decode()}
+            "Secret", "kube-system", NAME, data={KEYS: b64encode(keys.encode([pair])).decode()}
         ),
-        _object("MutatingWebhookConfiguration", "", _NAME, webhooks=[{"clientConfig": address}]),
+        _object("MutatingWebhookConfiguration", "", NAME, webhooks=[{"clientConfig": address}]),
     ]
 
 
@@ -160,8 +160,8 @@ async def measure(args: argparse.Namespace, folder: Path, prometheus: str) -> bo
     reviews: list[bytes] = []
     namespaces: list[str] = []
     async with simulated.serving(folder) as server, contextlib.AsyncExitStack() as stack:
-        await server.make(_automated(Cluster(args.nodes).at_rest(), reviews, namespaces))
-        await server.make(_registration(pair, url))
+        await server.make(automated(Cluster(args.nodes).at_rest(), reviews, namespaces))
+        await server.make(registration(pair, url))
         await _add_policies(server, namespaces)
         gc.freeze()
         cluster = f"--kubeconfig={server.kubeconfig}"
@@ -169,8 +169,8 @@ async def measure(args: argparse.Namespace, folder: Path, prometheus: str) -> bo
         profiles = (sys.executable, "-m", "benchmarks.operator.profiles")
         await call(*profiles, *flags, kubeconfig=server.kubeconfig)
 
-        own = [cluster, f"--listen-tls={HOST}:{port}", f"--secret=kube-system/{_NAME}"]
-        own.append(f"--configuration={_NAME}")
+        own = [cluster, f"--listen-tls={HOST}:{port}", f"--secret=kube-system/{NAME}"]
+        own.append(f"--configuration={NAME}")
         webhook = await stack.enter_async_context(operator(own, folder / "webhook.log", "webhook"))
         await webhook.until(lambda: webhook.ready_after and webhook.logged("fresh"))
         known = webhook.logged("fresh")[0]["workloads"]
