@@ -1,47 +1,55 @@
-"""Compiles loops with Numba. Importing this loads Numba, which takes a third of a second."""
+"""Marks loops for Numba to compile. Numba is imported only when the first of them is called.
+
+A compiled function's annotations are the signature for which it is compiled ahead of time, so they
+must say exactly what it is passed: `int`, `float`, `bool`, a NamedTuple of those, or an array.
+`Floats` or `NDArray[np.int32]` is a contiguous, writable array of one dimension. Others are written
+as `Annotated[Floats, 2]` and `Annotated[Bytes, "read-only"]`. A call with other types works, but
+compiles the function again.
+"""
 
 from collections.abc import Callable
-from contextlib import suppress
+from functools import cached_property, wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from numba import njit
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class _OptionalCache(FunctionCache):  # type: ignore[misc]
-    """Caches machine code as Numba does, but treats a full disk or a damaged file as a miss."""
+class CompiledLoop:
+    """A function that runs as machine code, with Numba's options for it."""
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        try:
-            # Numba's own method first imports all that the compiler can translate, which takes
-            # longer than the loading. Machine code needs only the runtime that allocates arrays.
-            rtsys.initialize(target_context)
-            return self._load_overload(sig, target_context)
-        except Exception:  # noqa: BLE001 (a damaged pickle can raise anything)
-            with suppress(OSError):
-                self.flush()
-            return None
+    def __init__(self, function: Callable[..., Any], **options: bool) -> None:
+        self.function, self.options = function, options
+        self.name = f"{function.__module__}.{function.__qualname__}"
 
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(Exception):  # saving reads the index too
-            super().save_overload(sig, data)
+    @cached_property
+    def dispatcher(self) -> Any:
+        from trimtab.base.machine_code import jit
+
+        return jit.dispatcher(self)
+
+
+# These hold the marked functions of every module that has been imported so far.
+LOOPS: list[CompiledLoop] = []
+HELPERS: list[Callable[..., Any]] = []
 
 
 def compiled(function: _Function, *, checked: bool = False, threaded: bool = False) -> _Function:
-    """Compiles a function on its first call, and caches the machine code on disk."""
-    dispatcher: Any = njit(boundscheck=checked, nogil=threaded)(function)
-    # There may be nowhere to keep the machine code, as on a read-only filesystem.
-    with suppress(RuntimeError, OSError):
-        # This is what `cache=True` does, but Numba has no option for the cache's class.
-        dispatcher._cache = _OptionalCache(function)
-    return cast(_Function, dispatcher)
+    """Compiles a function on its first call, and caches the machine code on disk.
+
+    The function may call those that are marked `inlined`, but no other compiled function.
+    """
+    loop = CompiledLoop(function, boundscheck=checked, nogil=threaded)
+    LOOPS.append(loop)
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return loop.dispatcher(*arguments, **keywords)
+
+    return cast(_Function, call)
 
 
 def bounds_checked(function: _Function) -> _Function:
@@ -56,4 +64,5 @@ def threaded(function: _Function) -> _Function:
 
 def inlined(function: _Function) -> _Function:
     """Marks a helper for inlining in Numba code. It must not allocate: reference counts are off."""
-    return cast(_Function, register_jitable(_nrt=False, forceinline=True)(function))
+    HELPERS.append(function)
+    return function

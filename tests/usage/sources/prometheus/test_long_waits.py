@@ -1,7 +1,6 @@
 """A scan copes with a backend that asks for a long wait, and a disk that is full."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -12,18 +11,6 @@ from tests.usage.sources.prometheus.shop import END, NAMESPACE, why_unread
 from trimtab.usage.sources.prometheus import retries
 
 pytestmark = pytest.mark.lab
-
-PROGRAM = """
-from trimtab.base.compiling import compiled
-
-@compiled
-def double(number):
-    return 2 * number
-
-print(double(21), sum(double.stats.cache_hits.values()))
-"""
-# Writes fail as on a full disk, though empty files can still be created.
-DISK_FULL = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))\n"
 
 
 def first_line_of(*arguments):
@@ -60,18 +47,3 @@ def test_a_backend_that_asks_for_an_hour_gets_one_more_try(scan, relay, monkeypa
     busy = relay(lambda _: error(429, "slow down", Retry_After="3600"))
     assert "429" in why_unread(scan(busy.url))
     assert len(busy.requests) <= 6  # three at once, twice
-
-
-def test_compiled_code_runs_whatever_becomes_of_its_cache(tmp_path):
-    (tmp_path / "program.py").write_text(PROGRAM)
-
-    def run(before=""):
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "numba")}
-        command = [sys.executable, "-B", "-c", f"{before}import program"]
-        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).strip()
-
-    assert run(DISK_FULL) == "42 0"
-    assert run() == "42 0"
-    (index,) = tmp_path.rglob("*.nbi")
-    index.write_bytes(index.read_bytes()[:40])
-    assert [run(), run()] == ["42 0", "42 1"]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from trimtab.base.errors import InputError
+from trimtab.base.machine_code.ahead import preparing_loops
 from trimtab.base.notes import Note
 from trimtab.base.values import as_path
 from trimtab.features.recommend.logic import merging
@@ -32,7 +33,8 @@ def recommend(options: RecommendOptions, progress: Progress = lambda _: None) ->
 
 
 def make_report(options: RecommendOptions, request: ScanRequest, progress: Progress) -> Report:
-    return with_groups(_scan(options, request, progress), request.group_by)
+    with preparing_loops():
+        return with_groups(_scan(options, request, progress), request.group_by)
 
 
 def _scan(options: RecommendOptions, request: ScanRequest, progress: Progress) -> Report:

@@ -77,8 +77,9 @@ async def _scan(
     If no backend was named and none is found, it uses a recording, or else the Recommendations.
     """
     async with client, AsyncExitStack() as stack:
-        snapshot, policies = await _read_cluster(client, request, everywhere=given.all_namespaces)
-        kubernetes = await _version(client)
+        reading = _read_cluster(client, request, everywhere=given.all_namespaces)
+        both: list[Any] = await together(reading, _version(client))
+        (snapshot, policies), kubernetes = both
         window = request.window(now())
         governed = policies.listed or policies.forbidden
         policy_of = OverriddenPolicies(policies, given, request.settings).of if governed else None
