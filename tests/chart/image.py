@@ -66,7 +66,7 @@ def _compile_the_decoders() -> None:
 
     frame = np.frombuffer(b"", np.uint8)
     chunks.next_series(frame, 0, np.empty(1, np.uint8))
-    chunks.series_samples(frame.copy(), np.zeros(1, np.int64))
+    chunks.series_samples(frame, *np.zeros((5, 1), np.int64))
 
 
 def _cache_folder(package: Path) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -202,11 +202,12 @@ def _sampled_spans(pod: PodUsage, span: Span) -> tuple[Span, ...]:
     times = (within(pod.memory, span) if len(pod.memory.times) else within(pod.cpu, span)).times
     if not len(times):
         return ()
-    gaps = (times[1:] - times[:-1] > _ABSENCE).nonzero()[0].tolist()
-    return tuple(
-        Span(times.item(before + 1), times.item(last) + 1)
-        for before, last in pairwise((-1, *gaps, len(times) - 1))
-    )
+    spans, start, last = [], times.item(0), times.item(-1)
+    if last - start > _ABSENCE:  # most pods of Jobs are gone sooner
+        for gap in (times[1:] - times[:-1] > _ABSENCE).nonzero()[0].tolist():
+            spans.append(Span(start, times.item(gap) + 1))
+            start = times.item(gap + 1)
+    return (*spans, Span(start, last + 1))
 
 
 def _links_above(pods: set[str], links: frozenset[OwnerLink]) -> frozenset[OwnerLink]:

@@ -6,7 +6,6 @@ on the samples from LOOKBACK before it to LOOKAHEAD after it.
 """
 
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -32,6 +31,7 @@ from trimtab.usage.samples import LONGEST_SCRAPE, LOOKAHEAD, LOOKBACK, PodUsage
 
 # The kubelet's cAdvisor reads a container's counters again after 10 to 20 seconds.
 _SOONEST_REFRESH, _LATEST_REFRESH = 10 * SECOND, 20 * SECOND
+_RESET_OR_GAP, _TOO_SHORT = 1, 2  # flags for what is wrong with some of a counter's intervals
 
 
 class _Start(NamedTuple):
@@ -73,30 +73,32 @@ class _StartTimes:
 
     def _runs(self, run: str) -> Iterable[str]:
         """Returns the container ids whose start times apply to `run`. An empty id matches any."""
-        return (run, "") if run else self._starts
+        return (run, "") if run and self._starts else self._starts
 
     def known(self, run: str = "") -> list[int]:
         """Returns the start times scraped within LOOKAHEAD. Later ones may not have been read."""
-        return sorted(
-            time
-            for each in self._runs(run)
-            for time, seen in self._starts.get(each, ())
-            if seen - time <= LOOKAHEAD
-        )
+        found = []
+        for each in self._runs(run):
+            for time, seen in self._starts.get(each, ()):
+                if seen - time <= LOOKAHEAD:
+                    found.append(time)
+        return sorted(found)
 
-    def crossings(self, run: str, times: Ints) -> Iterator[int]:
-        """Yields the indices of a counter's intervals during which the container started."""
+    def crossings(self, run: str, times: Ints) -> list[int]:
+        """Returns the indices of a counter's intervals during which the container started."""
+        found = []
         for each in self._runs(run):
             for time, seen in self._starts.get(each, ()):
                 if times.item(0) < time <= times.item(-1):
                     at = int(times.searchsorted(time))
                     if seen - times[at] <= LOOKAHEAD:
-                        yield at - 1
+                        found.append(at - 1)
             # This also holds where the node's clock differs from the scraper's.
             for before, after in self._changes.get(each, ()):
                 at = int(times.searchsorted(after, "right")) - 1
                 if at > 0 and times[at] > before:
-                    yield at - 1
+                    found.append(at - 1)
+        return found
 
     def first_rates(self, run: str, counter: Readings) -> Iterator[_FirstRate]:
         times, values = counter
@@ -162,7 +164,7 @@ def pod_usage(
         revision,
         duplicated,
         _starts(counters, reported, rates),
-        _first_rates(counters, reported),
+        _first_rates(counters, reported) if start_times else NO_RATES,
         rates_of(periods) if periods else NO_RATES,
         rates_of(throttled) if throttled else NO_RATES,
     )
@@ -176,12 +178,13 @@ def rates_of(counters: Sequence[Scraped]) -> Rates:
 def _over_all_cores(series: Sequence[Scraped]) -> list[Scraped]:
     """Sums cAdvisor's per-core CPU counters into totals. cAdvisor omits cores not yet used."""
     whole = []
-    split: dict[frozenset[tuple[str, str]], list[Readings]] = defaultdict(list)
+    split: dict[frozenset[tuple[str, str]], list[Readings]] = {}
     for each in series:
         if each.labels.get("cpu", "total") == "total":
             whole.append(each)
         else:
-            split[frozenset({**each.labels, "cpu": "total"}.items())].append(each.readings)
+            total = frozenset({**each.labels, "cpu": "total"}.items())
+            split.setdefault(total, []).append(each.readings)
     for labels, cores in split.items():
         # In a fixed order, so that the sums round alike however the series arrived.
         times, values = concat(cores)
@@ -236,30 +239,35 @@ def _rates(counter: Scraped, reported: _StartTimes) -> Rates:
     times, values = counter.readings
     if len(times) < 2:
         return NO_RATES
-    cores, lengths, invalid, shortest = _counter_rates(times, values)
-    if shortest < _SOONEST_REFRESH:
+    rates, problems = _all_rates(times, values)
+    if problems & _TOO_SHORT:
         times, values = _without_copies(counter.readings)
-        cores, lengths, invalid, _ = _counter_rates(times, values)
-    rates = Rates(times[1:], cores, lengths)
-    crossings = list(reported.crossings(counter.labels.get("id", ""), times))
-    if not (crossings or invalid):
+        rates, problems = _all_rates(times, values)
+    crossings = reported.crossings(counter.labels.get("id", ""), times)
+    if not (crossings or problems & _RESET_OR_GAP):
         return rates
-    valid = (cores >= 0) & (lengths <= LOOKBACK)
+    valid = (rates.values >= 0) & (rates.lengths <= LOOKBACK)
     valid[crossings] = False
     return select(rates, valid)
 
 
+def _all_rates(times: Ints, values: Floats) -> tuple[Rates, int]:
+    """Returns the rate of every interval of a counter, and the problems that some of them have."""
+    cores, lengths = np.empty(len(times) - 1), np.empty(len(times) - 1, np.int64)
+    return Rates(times[1:], cores, lengths), _counter_rates(times, values, cores, lengths)
+
+
 @compiled
-def _counter_rates(times: Ints, values: Floats) -> tuple[Floats, Ints, int, int]:
-    """Returns each interval's rate and length, the count of resets and gaps, and the shortest."""
-    size = max(len(times) - 1, 0)
-    rates, lengths = np.empty(size), np.empty(size, np.int64)
-    invalid, shortest = 0, LOOKBACK
-    for at in range(size):
-        length, growth = times[at + 1] - times[at], values[at + 1] - values[at]
-        rates[at], lengths[at] = growth * SECOND / max(length, 1), length
-        invalid, shortest = invalid + ((growth < 0) | (length > LOOKBACK)), min(shortest, length)
-    return rates, lengths, invalid, shortest
+def _counter_rates(times: Ints, values: Floats, rates: Floats, lengths: Ints) -> int:
+    """Writes each interval's rate and length, and returns the flags of the problems that it saw."""
+    invalid = short = False
+    for at in range(len(rates)):
+        later = np.uint64(at + 1)
+        length, growth = times[later] - times[at], values[later] - values[at]
+        rates[at], lengths[at] = growth * SECOND / (length if length > 0 else 1), length
+        invalid |= (growth < 0) | (length > LOOKBACK)
+        short |= length < _SOONEST_REFRESH
+    return invalid * _RESET_OR_GAP | short * _TOO_SHORT
 
 
 def _without_copies(counter: Readings) -> Readings:

@@ -57,13 +57,20 @@ class Selector(NamedTuple):
         return Selector(self.metric, (*self.matchers, *matchers))
 
 
+class Chunks(NamedTuple):
+    """One series' XOR chunks, as remote read sent them."""
+
+    encoded: NDArray[np.uint8]
+    samples: int
+
+
 class Piece(NamedTuple):
     """A series, or part of one, that is left encoded until it is needed, to save memory."""
 
     labels: Labels
     decode: Callable[[], Readings]
     size: int  # in bytes
-    chunks: NDArray[np.uint8] | None = None  # as remote read sent them, to be decoded with others
+    chunks: Chunks | None = None  # to be decoded together with others
 
 
 def name_batches(pods: Iterable[str]) -> Iterator[list[str]]:
