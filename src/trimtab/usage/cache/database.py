@@ -28,7 +28,13 @@ from trimtab.k8s.attribution import OwnerLink
 from trimtab.k8s.workloads import Incident, OomKill
 from trimtab.usage.profile import Histograms, MemoryDetail, Peaks, Profile, SlotTotals, Throttling
 from trimtab.usage.profiling.history import History, LazyProfiles, PodPresence
-from trimtab.usage.profiling.sample_counts import SampleCounts, SeriesName, StateCount
+from trimtab.usage.profiling.sample_counts import (
+    HOURS_PER_DAY,
+    DayCounts,
+    SampleCounts,
+    SeriesName,
+    StateCount,
+)
 from trimtab.usage.samples import ContainerKey
 
 _ALIGNMENT = 8
@@ -38,7 +44,7 @@ _ARRAY_BYTES = 150  # the overhead of one NumPy array
 _Columns = TypeVar("_Columns", SlotTotals, Peaks, Histograms, Throttling)
 
 # Raise it whenever the layout changes, or the same samples would give another History.
-FORMAT_VERSION = 12
+FORMAT_VERSION = 13
 UNUSED_DAYS = 30
 HELD_BYTES = 32 * 2**20  # of one file; its other Profiles are loaded when they are asked for
 
@@ -63,13 +69,10 @@ class _Index(msgspec.Struct, array_like=True):
 
 
 class _Counts(NamedTuple):
-    """The stored form of SampleCounts, with cells encoded as runs of consecutive hours."""
+    """The stored form of SampleCounts."""
 
     series: list[SeriesName]
-    starts: bytes  # where in `counts` each run begins
-    first_cells: bytes
-    count_type: str
-    counts: bytes
+    days: dict[int, tuple[memoryview, str, memoryview]]  # the rows, and the counts' type and bytes
 
 
 class _Header(NamedTuple):
@@ -85,20 +88,19 @@ _HEADER = msgspec.msgpack.Decoder(_Header)
 
 
 def _encode_counts(samples: SampleCounts) -> bytes:
-    starts = np.flatnonzero(np.diff(samples.cells, prepend=-2) != 1).astype(np.int64)
-    counts = samples.counts.astype(np.min_scalar_type(samples.counts.max(initial=0)))
-    runs = starts.tobytes(), samples.cells[starts].tobytes()
-    return msgspec.msgpack.encode(
-        _Counts(list(samples.series), *runs, counts.dtype.str, counts.tobytes())
-    )
+    days = {
+        day: (rows.astype(np.int32).data, counts.dtype.str, counts.ravel().data)
+        for day, (rows, counts) in samples.days.items()
+    }
+    return msgspec.msgpack.encode(_Counts(list(samples.series), days))
 
 
 def _decode_counts(data: bytes) -> SampleCounts:
-    stored = _COUNTS.decode(data)
-    counts = np.frombuffer(stored.counts, stored.count_type).astype(np.int64)
-    starts, firsts = (np.frombuffer(each, np.int64) for each in (stored.starts, stored.first_cells))
-    cells = np.repeat(firsts - starts, np.diff(starts, append=len(counts))) + np.arange(len(counts))
-    return SampleCounts(stored.series, cells, counts)
+    stored, days = _COUNTS.decode(data), {}
+    for day, (rows, kind, counts) in stored.days.items():
+        table = np.frombuffer(counts, kind).reshape(-1, HOURS_PER_DAY)
+        days[day] = DayCounts(np.frombuffer(rows, np.int32), table)
+    return SampleCounts(stored.series, days)
 
 
 def _columns(profile: Profile, *, one_pod: bool) -> list[Array]:

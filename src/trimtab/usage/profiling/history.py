@@ -279,7 +279,7 @@ def with_lost_hours(fresh: History, cached: History, span: Span, window: Span) -
     if not (lost := hours_with_less(old, new)):
         return fresh
     gained = hours_with_less(new, old)
-    shared = set(np.intersect1d(old.hours, new.hours).tolist())
+    shared = old.hours & new.hours
     if _is_another_backend(fresh, cached, shared, lost, gained):
         return fresh
     # An hour's figures also depend on the samples just before and after it.

@@ -6,43 +6,56 @@ samples.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress, groupby
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress, groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trimtab.base.compiling import bounds_checked
-from trimtab.base.series import Ints, Mask
-from trimtab.base.times import HOUR, Span
+from trimtab.base.series import Array, Ints, Mask
+from trimtab.base.times import DAY, HOUR, Span
 
-_HOUR_BITS = 32
-_HOUR_MASK = 2**_HOUR_BITS - 1
+HOURS_PER_DAY = DAY // HOUR
 _JITTER = 0.03  # cAdvisor's timestamps are irregular, so whole hours differ by this share
 _PERIODS = 7  # a span is recounted in this many parts; more would take more queries
-_NOTHING = np.zeros(0, np.int64)
+_BUFFERED_COUNTS = 2**17  # more than the hours of the longest history
 
 # A metric, pod and container. It stands for all their series, across restarts and scrapers.
 SeriesName = tuple[str, str, str]
 
 
+class DayCounts(NamedTuple):
+    """The sample counts of one day, with a row for each series that has any."""
+
+    rows: Array  # each series' place in `SampleCounts.series`
+    counts: Array  # a column for each hour, in the smallest integer type that holds them
+
+    def of(self, rows: Array) -> Array:
+        """Returns the counts of these series, with zeros for those that have none on this day."""
+        places = np.full(max(self.rows.max(initial=0), rows.max(initial=0)) + 1, len(self.rows))
+        places[self.rows] = np.arange(len(self.rows))
+        return np.concatenate([self.counts, _NO_SAMPLES]).take(places[rows], axis=0)
+
+
+_NO_SAMPLES = np.zeros((1, HOURS_PER_DAY), np.uint8)
+_NO_DAY = DayCounts(np.zeros(0, np.int32), _NO_SAMPLES[:0])
+
+
 class SampleCounts(NamedTuple):
-    """A sparse table of sample counts, with a row for each series and a column for each hour."""
+    """The number of samples of each series in each hour.
+
+    A large namespace has tens of millions of such counts, and a pod may live for only minutes. So
+    each day has its own table, which takes about a byte for each count.
+    """
 
     series: Sequence[SeriesName] = ()
-    cells: Ints = (
-        _NOTHING  # ascending; the high bits are a row, and the low ones an hour since 1970
-    )
-    counts: Ints = _NOTHING  # of each cell, and never zero
+    days: Mapping[int, DayCounts] = {}  # by the day since 1970
 
     @property
-    def rows(self) -> Ints:
-        return np.asarray(self.cells >> _HOUR_BITS, np.int64)
-
-    @property
-    def hours(self) -> Ints:
-        return np.asarray(self.cells & _HOUR_MASK, np.int64)
+    def hours(self) -> set[int]:
+        """The hours since 1970 in which any series has samples."""
+        return {hour for day, own in self.days.items() for hour in _hours_of(day, own.counts)}
 
     @staticmethod
     def join(parts: "Iterable[SampleCounts]") -> "SampleCounts":
@@ -50,42 +63,70 @@ class SampleCounts(NamedTuple):
         if len(filled) <= 1:
             return filled[0] if filled else SampleCounts()
         rows: dict[SeriesName, int] = {}
-        cells = np.concatenate([part.renumbered(rows) for part in filled])
-        return _summed(list(rows), cells, np.concatenate([part.counts for part in filled]))
+        days: dict[int, DayCounts] = {}
+        for part in filled:
+            for day, own in part.renumbered(rows).items():
+                days[day] = _summed(days.get(day), own)
+        return SampleCounts(list(rows), days)
 
-    def renumbered(self, rows: dict[SeriesName, int]) -> Ints:
-        """Returns `cells` renumbered to the series' rows in `rows`, adding new series to it."""
-        moves = [rows.setdefault(name, len(rows)) - row for row, name in enumerate(self.series)]
-        return self.cells + (np.array(moves, np.int64) << _HOUR_BITS)[self.rows]
+    def renumbered(self, rows: dict[SeriesName, int]) -> dict[int, DayCounts]:
+        """Returns `days` renumbered to the series' rows in `rows`, adding new series to it."""
+        moved = np.array([rows.setdefault(name, len(rows)) for name in self.series], np.int32)
+        return _moved(self.days, moved)
 
     def cut(self, span: Span) -> "SampleCounts":
         """Returns the counts in `span`, which must be whole hours."""
-        hours = self.hours
-        inside = (hours >= span.start // HOUR) & (hours < span.end // HOUR)
-        if inside.all():
-            return self
-        cells = self.cells[inside]
-        rows = cells >> _HOUR_BITS
-        gone = np.bincount(rows, minlength=len(self.series)) == 0
-        cells -= (gone.cumsum() << _HOUR_BITS)[rows]
-        return SampleCounts(list(compress(self.series, ~gone)), cells, self.counts[inside])
+        days, is_kept = {}, np.zeros(len(self.series), bool)
+        for day, (rows, counts) in self.days.items():
+            if not (inside := _columns(day, span)):
+                continue
+            if len(inside) < HOURS_PER_DAY:
+                filled = counts[:, inside.start : inside.stop].any(axis=1)
+                rows, counts = rows[filled], counts[filled]
+                counts[:, : inside.start] = counts[:, inside.stop :] = 0
+            if len(rows):
+                days[day], is_kept[rows] = DayCounts(rows, counts), True
+        if is_kept.all():
+            return SampleCounts(self.series, days)
+        moved = is_kept.cumsum(dtype=np.int32) - 1
+        return SampleCounts(list(compress(self.series, is_kept)), _moved(days, moved))
 
 
-def _summed(series: Sequence[SeriesName], cells: Ints, counts: Ints) -> SampleCounts:
-    order = cells.argsort(kind="stable")
-    cells = cells[order]
-    firsts = np.flatnonzero(np.diff(cells, prepend=-1))
-    return SampleCounts(series, cells[firsts], np.add.reduceat(counts[order], firsts))
+def _columns(day: int, span: Span) -> range:
+    """Returns the columns of a day's table that lie in `span`."""
+    first, stop = (time // HOUR - day * HOURS_PER_DAY for time in span)
+    return range(max(0, first), min(HOURS_PER_DAY, stop))
+
+
+def _hours_of(day: int, table: Array) -> list[int]:
+    """Returns the hours since 1970 whose column in a day's table is not all zero."""
+    hours: list[int] = (day * HOURS_PER_DAY + table.any(axis=0).nonzero()[0]).tolist()
+    return hours
+
+
+def _moved(days: Mapping[int, DayCounts], moved: Array) -> dict[int, DayCounts]:
+    return {day: DayCounts(moved[rows], counts) for day, (rows, counts) in days.items()}
+
+
+def _small(counts: Array) -> Array:
+    return counts.astype(np.min_scalar_type(int(counts.max())))
+
+
+def _summed(old: DayCounts | None, new: DayCounts) -> DayCounts:
+    if not old:
+        return new
+    rows = np.bincount(np.concatenate([old.rows, new.rows])).nonzero()[0].astype(np.int32)
+    return DayCounts(rows, _small(old.of(rows).astype(np.int32) + new.of(rows)))
 
 
 @bounds_checked
 def _count_hours(times: Ints, start: int, end: int, row: int, found: Ints, filled: int) -> int:
-    """Appends each hour's cell and sample count to `found`. Returns the rows now filled."""
+    """Appends the row, hour and sample count of each hour to `found`. Returns its new length."""
     at, stop = np.searchsorted(times, start), np.searchsorted(times, end)
     while at < stop:
         hour = times[at] // HOUR
         count = np.searchsorted(times[at:stop], (hour + 1) * HOUR)
-        found[filled, 0], found[filled, 1] = row << _HOUR_BITS | hour, count
+        found[filled, 0], found[filled, 1], found[filled, 2] = row, hour, count
         at, filled = at + count, filled + 1
     return filled
 
@@ -95,36 +136,50 @@ class SampleCounter:
 
     def __init__(self) -> None:
         self._rows: dict[SeriesName, int] = {}
-        self._found = np.empty((0, 2), np.int64)
+        self._days: dict[int, DayCounts] = {}
+        self._found = np.empty((_BUFFERED_COUNTS, 3), np.int64)  # those not yet in `_days`
         self._filled = 0
 
     def add(self, name: SeriesName, times: Ints, span: Span) -> None:
         start, end = span
-        if (needed := self._filled + (end - start) // HOUR + 2) > len(self._found):
-            self._found = np.resize(self._found, (2 * needed, 2))
+        if self._filled + (end - start) // HOUR + 2 > _BUFFERED_COUNTS:
+            self._empty_buffer()
         row = self._rows.get(name, len(self._rows))
         filled = _count_hours(times, start, end, row, self._found, self._filled)
         if filled > self._filled:
             self._rows[name], self._filled = row, filled
 
     def counts(self) -> SampleCounts:
-        cells, counts = self._found[: self._filled].T
-        return _summed(list(self._rows), cells, counts) if self._rows else SampleCounts()
+        self._empty_buffer()
+        return SampleCounts(list(self._rows), dict(self._days))
+
+    def _empty_buffer(self) -> None:
+        found, self._filled = self._found[: self._filled], 0
+        days = found[:, 1] // HOURS_PER_DAY
+        for day in np.unique(days).tolist():
+            rows, hours, counts = found[days == day].T
+            rows, places = np.unique(rows, return_inverse=True)
+            cells = places * HOURS_PER_DAY + hours - day * HOURS_PER_DAY
+            table = np.bincount(cells, counts, len(rows) * HOURS_PER_DAY)
+            own = DayCounts(rows.astype(np.int32), _small(table.reshape(-1, HOURS_PER_DAY)))
+            self._days[day] = _summed(self._days.get(day), own)
 
 
-def _differ_much(ours: Ints, theirs: Ints) -> Mask:
-    return np.asarray(abs(ours - theirs) > np.maximum(1, _JITTER * ours))
+def _differ_much(ours: Array, theirs: Array) -> Mask:
+    difference = np.maximum(ours, theirs) - np.minimum(ours, theirs)
+    return np.asarray((difference > 1) & (difference > _JITTER * ours))
 
 
 def hours_with_less(old: SampleCounts, new: SampleCounts) -> set[int]:
     """Returns the hours in which some series has clearly fewer samples in `new` than in `old`."""
-    if not (old.series and new.series):
-        return set(np.unique(old.hours).tolist())
-    cells = old.renumbered({name: row for row, name in enumerate(new.series)})
-    at = new.cells.searchsorted(cells).clip(max=len(new.cells) - 1)
-    remaining = np.where(new.cells[at] == cells, new.counts[at], 0)
-    fewer = (remaining == 0) | ((remaining < old.counts) & _differ_much(old.counts, remaining))
-    return set(np.unique(old.hours[fewer]).tolist())
+    hours: set[int] = set()
+    numbers = {name: row for row, name in enumerate(new.series)}
+    for day, (rows, counts) in old.renumbered(numbers).items():
+        remaining = new.days.get(day, _NO_DAY).of(rows)
+        if (fewer := remaining < counts).any():
+            clearly = (remaining == 0) | _differ_much(counts, remaining)
+            hours.update(_hours_of(day, fewer & clearly))
+    return hours
 
 
 class StateCount(NamedTuple):
@@ -143,6 +198,17 @@ class Recount(NamedTuple):
     span: Span
 
 
+def _even_hours(counts: SampleCounts, day: int, span: Span) -> Mask:
+    """Marks the hours of a day that have about as many samples as their neighbours in `span`."""
+    rows, table = counts.days[day]
+    before, after = (counts.days.get(day + step, _NO_DAY).of(rows) for step in (-1, 1))
+    hours = np.hstack([before[:, -1:], table, after[:, :1]])
+    earlier, later = hours[:, :-1], hours[:, 1:]
+    alike = (earlier > 0) & (later > 0) & ~_differ_much(earlier, later)
+    alike |= np.isin((day * HOURS_PER_DAY + np.arange(HOURS_PER_DAY + 1)) * HOUR, span)
+    return np.asarray((table > 0) & alike[:, :-1] & alike[:, 1:])
+
+
 class GapFinder:
     """Finds where samples could be missing from a span of whole hours.
 
@@ -155,22 +221,18 @@ class GapFinder:
         counts = counts.cut(span)
         self._span, self._leading_metric = span, leading_metric
         self._rows = {name: row for row, name in enumerate(counts.series)}
-        hours, length = counts.hours - span.start // HOUR, span.length // HOUR
-        step = -(-length // _PERIODS)
-        offsets = np.array([*range(0, length, step), length])
-        self._edges: list[int] = (span.start + offsets * HOUR).tolist()
-
-        def by_period(amounts: NDArray[np.generic]) -> Ints:
-            shape = len(self._rows), len(offsets) - 1
-            cells = counts.rows * shape[1] + hours // step
-            return np.bincount(cells, amounts, shape[0] * shape[1]).astype(np.int64).reshape(shape)
-
-        even = (np.diff(counts.cells) == 1) & ~_differ_much(counts.counts[:-1], counts.counts[1:])
-        follows, is_followed = hours == 0, hours == length - 1
-        follows[1:] |= even
-        is_followed[:-1] |= even
-        self._totals = by_period(counts.counts)
-        self._uneven = by_period(follows & is_followed) < np.diff(offsets)
+        step = -(-span.length // HOUR // _PERIODS) * HOUR
+        self._edges = [*range(span.start, span.end, step), span.end]
+        self._totals = np.zeros((len(self._rows), len(self._edges) - 1), np.int64)
+        even_hours = np.zeros_like(self._totals)
+        for day, (rows, table) in counts.days.items():
+            even = _even_hours(counts, day, span)
+            for period, edges in enumerate(pairwise(self._edges)):
+                if own := _columns(day, Span(*edges)):
+                    columns = slice(own.start, own.stop)
+                    self._totals[rows, period] += table[:, columns].sum(axis=1, dtype=np.int64)
+                    even_hours[rows, period] += even[:, columns].sum(axis=1)
+        self._uneven = even_hours < np.diff(self._edges) // HOUR
 
     def counted(self, name: SeriesName, span: Span) -> int:
         """Returns how many samples of a series were read in `span`, which is that of a Recount."""
