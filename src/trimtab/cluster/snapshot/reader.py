@@ -5,6 +5,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 
@@ -96,9 +97,11 @@ class _Lister:
     async def read(self, asked: Sequence[str]) -> Snapshot:
         await together(self._read_workloads(asked), self._read_nodes(), self._read_uid())
         names = sorted(self._builders.keys() - self._refusals[PODS].keys())
-        await together(*(self._read_annotations(n) for n in names if n not in self._annotations))
-        await self._read_scaled_objects(names, everywhere=not asked)
-        await self._read_evictions(names, everywhere=not asked)
+        await together(
+            *(self._read_annotations(n) for n in names if n not in self._annotations),
+            self._read_scaled_objects(names, everywhere=not asked),
+            self._read_evictions(names, everywhere=not asked),
+        )
         missed = {kind: self._missed(kind) for kind in KINDS}
         notes = [*self._notes, *(n for kind in KINDS for n in unlisted_notes(kind, missed[kind]))]
         namespaces = tuple(
@@ -137,7 +140,8 @@ class _Lister:
     async def _read_workloads(self, names: Sequence[str]) -> None:
         kinds = list(KINDS)
         if not names:
-            visible, refused = await self._read_namespaces(), await self._read_cluster()
+            both: list[Any] = await together(self._read_namespaces(), self._read_cluster())
+            visible, refused = both
             kinds, names = [kind for kind in KINDS if kind in refused], list(self._builders)
             self._saw_every_namespace = visible or PODS not in kinds
             if PODS in kinds:
@@ -151,15 +155,18 @@ class _Lister:
         """Lists each kind across all namespaces, and returns the kinds that were refused."""
 
         async def in_order(kinds: Sequence[Kind]) -> list[Kind]:
-            return [kind for kind in kinds if await self._list(kind, None)]
+            async with self._slots:  # kept, so that the pods do not queue behind the other kinds
+                return [kind for kind in kinds if await self._list(kind, None)]
 
         queues = [IN_ORDER, *([kind] for kind in KINDS if kind not in IN_ORDER)]
         return [kind for refused in await together(*map(in_order, queues)) for kind in refused]
 
     async def _read_namespace(self, name: str, kinds: Sequence[Kind]) -> None:
         async def read(kind: Kind) -> None:
-            if kind in kinds and (refusal := await self._list(kind, name)):
-                self._refusals[kind][name] = refusal
+            if kind in kinds:
+                async with self._slots:
+                    if refusal := await self._list(kind, name):
+                        self._refusals[kind][name] = refusal
 
         builder = self._builder(name)
         for kind in IN_ORDER:
@@ -188,10 +195,9 @@ class _Lister:
     async def _list(self, kind: Kind, namespace: str | None) -> HttpError | None:
         """Lists a kind into the builders. Returns a tolerable error, such as a 403, or None."""
         try:
-            async with self._slots:
-                async for page in self._client.pages(kind.path(namespace), msgspec.Raw):
-                    for raw in page:
-                        self._add(kind, raw)
+            async for page in self._client.pages(kind.path(namespace), msgspec.Raw):
+                for raw in page:
+                    self._add(kind, raw)
         except HttpError as error:
             if error.status == 404 and kind.rare:  # its CRD is not installed
                 return None

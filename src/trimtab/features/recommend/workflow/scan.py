@@ -1,14 +1,15 @@
 """Scans a live cluster: it reads a Snapshot, and then reads and sizes each namespace's history."""
 
+import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Literal
 
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.notes import Note
-from trimtab.base.tasks import run, together
+from trimtab.base.tasks import in_background, run, together
 from trimtab.base.times import SECOND, Span
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.failures import HttpError
@@ -76,7 +77,12 @@ async def _scan(
 
     If no backend was named and none is found, it uses a recording, or else the Recommendations.
     """
-    async with client, AsyncExitStack() as stack:
+    verifier: asyncio.Future[Verifier] = asyncio.Future()  # it needs the Snapshot's pods
+    async with (
+        client,
+        AsyncExitStack() as stack,
+        in_background(_connect(stack, client, options, request, verifier)) as connecting,
+    ):
         reading = _read_cluster(client, request, everywhere=given.all_namespaces)
         both: list[Any] = await together(reading, _version(client))
         (snapshot, policies), kubernetes = both
@@ -116,11 +122,9 @@ async def _scan(
                 return report
             raise SourceError(unrecorded)
         pods = LivePods.of(client, snapshot.namespaces)
-        verifier = Verifier(pods, window, now(), options.label_names)
+        verifier.set_result(Verifier(pods, window, now(), options.label_names))
         try:
-            connection = await connect(
-                stack, client, options.where, options.settings, window.end, verifier=verifier
-            )
+            connection = await connecting
         except NoBackendError as error:
             if options.where.is_explicit:
                 raise
@@ -135,6 +139,20 @@ async def _scan(
             scan = _Scan(builder, connection, options, window, progress)
             await scan.run(client, snapshot, pods, request.job_label)
         return builder.report(cluster("prometheus", connection), request.described)
+
+
+async def _connect(
+    stack: AsyncExitStack,
+    client: Client,
+    options: BackendSettings | None,
+    request: ScanRequest,
+    verifier: Awaitable[Verifier],
+) -> Connection:
+    """Reaches the metrics backend while the Snapshot is read. Only a search waits for its pods."""
+    if not options:
+        raise NoBackendError("a recording was asked for", [])
+    end = request.window(now()).end
+    return await connect(stack, client, options.where, options.settings, end, verifier=verifier)
 
 
 async def _version(client: Client) -> str | None:

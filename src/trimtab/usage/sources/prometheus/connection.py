@@ -1,6 +1,6 @@
 """Connects to the metrics backend that the user named, or searches the cluster for one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -197,7 +197,7 @@ async def connect(
     settings: QuerySettings,
     now: int,
     preferred: str | None = None,
-    verifier: Verifier | None = None,
+    verifier: Verifier | Awaitable[Verifier] | None = None,
 ) -> Connection:
     """Opens the backend that was named, or else the one that shows that it knows this cluster.
 
@@ -213,6 +213,7 @@ async def connect(
             return reached
         raise search.failure()
     addresses = await _discover(client, location.login)
+    verifier = await verifier if isinstance(verifier, Awaitable) else verifier
     verifier = verifier or Verifier(await LivePods.listed(client), Span(now - HOUR, now), now, {})
     known = [each for each in addresses if str(each) == preferred]
     if known and (found := await search.among(known, verifier)):
