@@ -1,7 +1,10 @@
 """Defines the commands `recommend`, `explain`, `backtest` and `merge`."""
 
+import gc
 import sys
+import threading
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import click
@@ -26,6 +29,7 @@ _NOT_REPLAYED = (
 @click.argument("workloads", nargs=-1, metavar="[KIND/NAME]...")
 def recommend(options: RecommendOptions, output: str) -> None:
     """Recommend CPU and memory requests for every container. Changes nothing."""
+    _prepare_process(options)
     from trimtab.features.recommend.workflow import recommend as workflow
 
     _check_destination(output)
@@ -43,6 +47,7 @@ def recommend(options: RecommendOptions, output: str) -> None:
 @click.argument("workloads", nargs=-1, required=True, metavar="KIND/NAME...")
 def explain(options: RecommendOptions) -> None:
     """Chart a workload's usage, and show how its figures came about. Changes nothing."""
+    _prepare_process(options)
     from trimtab.features.recommend.output import explain as page
     from trimtab.features.recommend.workflow.study import study
 
@@ -60,6 +65,7 @@ def explain(options: RecommendOptions) -> None:
 @click.argument("workloads", nargs=-1, metavar="[KIND/NAME]...")
 def backtest(options: RecommendOptions, output: str) -> None:
     """Replay trimtab, vpa, krr and crane on your own history. Changes nothing."""
+    _prepare_process(options)
     from trimtab.features.recommend.output import as_json
     from trimtab.features.recommend.output import backtest as table
     from trimtab.features.recommend.workflow import study
@@ -85,6 +91,16 @@ def merge(options: ReportOptions, output: str, reports: Sequence[str]) -> None:
 
     _check_destination(output)
     _write(workflow.merge(reports, options.group_by), output)
+
+
+def _prepare_process(options: RecommendOptions) -> None:
+    """Tunes the interpreter for one scan. The Python API leaves its caller's settings alone."""
+    gc.set_threshold(500_000)  # above what the imports make, which is never garbage
+    # The event loop gives up the GIL at every read, and would wait 5 ms for a busy thread.
+    sys.setswitchinterval(0.0005)
+    if not (options.demo or options.from_file):
+        # Half of this import loads the system's certificates, which needs no GIL.
+        threading.Thread(target=import_module, args=["aiohttp"]).start()
 
 
 def _check_destination(output: str) -> None:

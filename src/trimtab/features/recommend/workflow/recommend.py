@@ -7,11 +7,9 @@ from trimtab.base.errors import InputError
 from trimtab.base.machine_code.ahead import preparing_loops
 from trimtab.base.notes import Note
 from trimtab.base.values import as_path
-from trimtab.features.recommend.logic import merging
 from trimtab.features.recommend.logic.groups import with_groups
 from trimtab.features.recommend.model.report import Cluster, Report
 from trimtab.features.recommend.options import RecommendOptions
-from trimtab.features.recommend.readers.saved_report import read_reports
 from trimtab.features.recommend.workflow.request import ScanRequest, read_request
 from trimtab.k8s.attribution import Attribution
 from trimtab.k8s.workloads import Owner
@@ -33,8 +31,7 @@ def recommend(options: RecommendOptions, progress: Progress = lambda _: None) ->
 
 
 def make_report(options: RecommendOptions, request: ScanRequest, progress: Progress) -> Report:
-    with preparing_loops():
-        return with_groups(_scan(options, request, progress), request.group_by)
+    return with_groups(_scan(options, request, progress), request.group_by)
 
 
 def _scan(options: RecommendOptions, request: ScanRequest, progress: Progress) -> Report:
@@ -56,10 +53,12 @@ def _scan(options: RecommendOptions, request: ScanRequest, progress: Progress) -
         from trimtab.usage.sources.demo import demo_recording
 
         cluster = Cluster(source="demo", name="demo")
-        return from_recording(demo_recording(), cluster, request, progress)
+        with preparing_loops():
+            return from_recording(demo_recording(), cluster, request, progress)
     from trimtab.features.recommend.workflow.scan import scan_cluster
 
-    return scan_cluster(options, request, progress)
+    with preparing_loops():
+        return scan_cluster(options, request, progress)
 
 
 def from_recording(
@@ -98,6 +97,9 @@ def _groups(usage: Mapping[ContainerKey, Sequence[PodUsage]]) -> Iterator[UsageG
 
 def merge(files: Sequence[str], group_by: str | None = None) -> Report:
     """Reads saved JSON reports and merges them into one. The file `-` is the standard input."""
+    from trimtab.features.recommend.logic import merging
+    from trimtab.features.recommend.readers.saved_report import read_reports
+
     if not files:
         raise InputError("name the reports to merge, or give - to read them from standard input")
     paths = [None if file == "-" else as_path(file) for file in files]
