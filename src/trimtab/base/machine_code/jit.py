@@ -34,8 +34,12 @@ def dispatcher(loop: CompiledLoop) -> Any:
 
 def compile_as_annotated(loop: CompiledLoop) -> None:
     """Compiles a loop for the types in its annotations, unless that code is on disk already."""
+    loop.dispatcher.compile(annotated_signature(loop))
+
+
+def annotated_signature(loop: CompiledLoop) -> tuple[Any, ...]:
     hints = get_type_hints(loop.function, include_extras=True)
-    loop.dispatcher.compile(tuple(_numba_type(hints[name]) for name in hints if name != "return"))
+    return tuple(_numba_type(hints[name]) for name in hints if name != "return")
 
 
 def _numba_type(hint: Any) -> Any:

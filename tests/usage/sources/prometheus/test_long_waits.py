@@ -1,4 +1,4 @@
-"""A scan copes with a backend that asks for a long wait, and a disk that is full."""
+"""A scan copes with a backend that asks for a long wait."""
 
 import json
 import subprocess

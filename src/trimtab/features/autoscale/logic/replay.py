@@ -7,12 +7,12 @@ compares the two, sync by sync.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from trimtab.base.compiling import compiled, inlined
-from trimtab.base.series import Array
+from trimtab.base.series import Array, Ints
 from trimtab.k8s.autoscaling import Autoscaler, Behavior, ScalingRules
 from trimtab.sizing.hpa.controller import ScaleLimiter
 from trimtab.sizing.hpa.metrics import HpaFlags, tolerance_band
@@ -109,16 +109,16 @@ def _policies(rules: ScalingRules) -> Array:
 
 @compiled
 def _play(
-    loads: Array,
+    loads: Ints,
     step: int,
     current: int,
     rules: _ReplayRules,
-    up: Array,
-    down: Array,
-    starting: Array,
-    recommended: Array,
-    rescales: Array,
-    totals: Array,
+    up: Annotated[Ints, 2],
+    down: Annotated[Ints, 2],
+    starting: Annotated[Ints, 2],
+    recommended: Annotated[Ints, 2],
+    rescales: Annotated[Ints, 2],
+    totals: Annotated[Ints, 2],
 ) -> int:
     """Fills `totals` with each step's pod time, overloaded time and scalings.
 
