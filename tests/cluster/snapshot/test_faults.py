@@ -10,7 +10,7 @@ import pytest
 
 from tests.cluster.client.helpers import sections, write_kubeconfig
 from tests.cluster.snapshot.objects import ARGO, Space, said, snapshot, unlisted
-from trimtab import SourceError
+from trimtab import SourceError, recommend
 from trimtab.cluster.client import api as client
 
 
@@ -107,3 +107,18 @@ def test_an_expired_page_never_loses_or_repeats_a_pod(space, faulty, monkeypatch
     else:
         with pytest.raises(SourceError, match="expired midway; try again"):
             space.snapshot(faulty(expire_once))
+
+
+def test_a_scans_independent_requests_do_not_wait_for_each_other(space, faulty):
+    paths = ("/version", "/api/v1/namespaces", "/api/v1/pods", "/api/v1/services")
+    all_sent = threading.Barrier(len(paths), timeout=20)
+
+    def hold(url):
+        if url.path in paths and "continue" not in url.params:
+            with contextlib.suppress(threading.BrokenBarrierError):
+                all_sent.wait()
+            return 401, {"message": "that is all"}
+
+    with pytest.raises(SourceError):
+        recommend(kubeconfig=faulty(hold))
+    assert not all_sent.broken
