@@ -115,10 +115,8 @@ def test_a_scans_independent_requests_do_not_wait_for_each_other(space, faulty):
 
     def hold(url):
         if url.path in paths and "continue" not in url.params:
-            with contextlib.suppress(threading.BrokenBarrierError):
-                all_sent.wait()
-            return 401, {"message": "that is all"}
+            all_sent.wait()
+            return 400, {"message": "all were sent"}
 
-    with pytest.raises(SourceError):
+    with pytest.raises(SourceError, match="all were sent"):
         recommend(kubeconfig=faulty(hold))
-    assert not all_sent.broken
