@@ -53,11 +53,11 @@ def _scan(options: RecommendOptions, request: ScanRequest, progress: Progress) -
         from trimtab.usage.sources.demo import demo_recording
 
         cluster = Cluster(source="demo", name="demo")
-        with preparing_loops():
+        with preparing_loops("sizing"):
             return from_recording(demo_recording(), cluster, request, progress)
     from trimtab.features.recommend.workflow.scan import scan_cluster
 
-    with preparing_loops():
+    with preparing_loops("usage.profiling", "sizing"):
         return scan_cluster(options, request, progress)
 
 
