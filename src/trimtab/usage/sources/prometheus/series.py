@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,11 +12,15 @@ from numpy.typing import NDArray
 from trimtab.base.errors import SourceError
 from trimtab.base.grouping import group_by
 from trimtab.base.series import NO_READINGS, Readings, Scraped, in_order
+from trimtab.base.tasks import map_ahead
 
 Labels = dict[str, str]
 
 NAMES_PER_REQUEST = 25  # in one matcher, which keeps the URL short
 _NAME_CHARACTERS = 5000  # in one request, which keeps its URL under 8 KiB
+# Of encoded series. Smaller batches take more hand-overs, and larger ones more fresh memory.
+_BATCH_BYTES = 2**19
+_BATCHES_AHEAD = 2
 
 
 class BadReplyError(SourceError):
@@ -91,12 +96,27 @@ def one_per_instant(readings: Readings) -> Readings:
 
 def decoded(pieces: Sequence[Piece]) -> list[Scraped]:
     """Decodes each Piece to samples. Remote-read chunks go in one call, which frees the GIL."""
-    chunks = [piece.chunks for piece in pieces if piece.chunks is not None]
-    if len(chunks) < max(2, len(pieces)):
-        return [Scraped(piece.labels, piece.decode()) for piece in pieces]
-    from trimtab.usage.sources.prometheus.chunks import decode_together  # loads Numba
+    together: Iterator[Readings] = iter(())
+    if chunks := [piece.chunks for piece in pieces if piece.chunks]:
+        from trimtab.usage.sources.prometheus.chunks import decode_together  # loads Numba
 
-    return list(map(Scraped, (piece.labels for piece in pieces), decode_together(chunks)))
+        together = iter(decode_together(chunks))
+    return [Scraped(p.labels, next(together) if p.chunks else p.decode()) for p in pieces]
+
+
+def decoded_ahead(pieces: Iterable[Piece]) -> Iterator[Scraped]:
+    """Yields each Piece's samples, while a second thread decodes the next few batches."""
+    return chain.from_iterable(map_ahead(decoded, _batches(pieces), _BATCHES_AHEAD))
+
+
+def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+    batch, size = [], 0
+    for piece in pieces:
+        batch.append(piece)
+        if (size := size + piece.size) >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
 
 
 def whole_series(pieces: Sequence[Piece]) -> list[Scraped]:

@@ -7,7 +7,6 @@ from itertools import islice
 
 from trimtab.base.grouping import group_by
 from trimtab.base.series import Scraped
-from trimtab.base.tasks import map_ahead
 from trimtab.base.times import HOUR, Span
 from trimtab.k8s.attribution import Attribution, Ownership
 from trimtab.k8s.snapshot import Namespace
@@ -25,6 +24,7 @@ from trimtab.usage.sources.prometheus.series import (
     Piece,
     Selector,
     decoded,
+    decoded_ahead,
     joined,
 )
 
@@ -36,7 +36,6 @@ _GENTLE_STRETCH_BYTES = 4 * 2**20
 # Per container and hour, until a reply shows the real figure: three series at 15 s, in chunks.
 _ASSUMED_BYTES = 5000
 _JSON_FACTOR = 4
-_DECODED_AHEAD = 4  # containers; they differ so much in size that with fewer a thread sits idle
 
 
 @dataclass(frozen=True)
@@ -49,30 +48,28 @@ class Stretch:
     counter: SampleCounter | None
 
     def groups(self, ownership: Ownership) -> Iterator[UsageGroup]:
-        """Yields each workload container's usage, decoding one at a time to save memory.
-
-        A second thread decodes the next few while the caller reduces this one.
-        """
+        """Yields each workload container's usage, and uses up `pieces` on the way to save memory."""
         by_pod = _by_container(self.pieces, self.names)
+        self.pieces.clear()
         attributions = {pod: ownership.of(pod) for pod in {pod for pod, _ in by_pod} if pod}
         pods_by_group = defaultdict(list)
         for pod, container in sorted(by_pod):
             if pod:
                 # Pods of no workload are kept apart: together they could be the whole namespace.
                 pods_by_group[attributions[pod].workload or pod, container].append(pod)
-        batches = (
-            [piece for pod in pods for piece in by_pod[pod, container]]
+        sizes = {key: len(own) for key, own in by_pod.items()}
+        rest = decoded_ahead(
+            piece
             for (_, container), pods in pods_by_group.items()
+            for pod in pods
+            for piece in by_pod.pop((pod, container))
         )
-        for ((_, container), pods), parts in zip(
-            pods_by_group.items(), map_ahead(decoded, batches, _DECODED_AHEAD), strict=True
-        ):
-            _count(self.counter, parts, self.names, self.span)
-            rest = iter(parts)
-            usage = [
-                _usage(pod, attributions[pod], islice(rest, len(by_pod[pod, container])))
-                for pod in pods
-            ]
+        for (_, container), pods in pods_by_group.items():
+            usage = []
+            for pod in pods:
+                parts = list(islice(rest, sizes[pod, container]))
+                _count(self.counter, parts, self.names, self.span)
+                usage.append(_usage(pod, attributions[pod], parts))
             yield UsageGroup(container, usage, [attributions[pod] for pod in pods])
 
 
