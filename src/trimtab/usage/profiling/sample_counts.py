@@ -8,7 +8,7 @@ samples.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress, groupby, pairwise
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -120,14 +120,19 @@ def _summed(old: DayCounts | None, new: DayCounts) -> DayCounts:
 
 
 @bounds_checked
-def _count_hours(times: Ints, start: int, end: int, row: int, found: Ints, filled: int) -> int:
+def _count_hours(
+    times: Ints, start: int, end: int, row: int, found: Annotated[Ints, 2], filled: int
+) -> int:
     """Appends the row, hour and sample count of each hour to `found`. Returns its new length."""
-    at, stop = np.searchsorted(times, start), np.searchsorted(times, end)
-    while at < stop:
-        hour = times[at] // HOUR
-        count = np.searchsorted(times[at:stop], (hour + 1) * HOUR)
-        found[filled, 0], found[filled, 1], found[filled, 2] = row, hour, count
-        at, filled = at + count, filled + 1
+    at = 0
+    while at < len(times) and times[at] < end:
+        first, hour = at, times[at] // HOUR
+        limit = start if times[at] < start else min((hour + 1) * HOUR, end)
+        while at < len(times) and times[np.uint64(at)] < limit:
+            at += 1
+        if limit > start:
+            found[filled, 0], found[filled, 1], found[filled, 2] = row, hour, at - first
+            filled += 1
     return filled
 
 

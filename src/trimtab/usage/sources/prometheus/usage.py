@@ -48,7 +48,7 @@ class Stretch:
     counter: SampleCounter | None
 
     def groups(self, ownership: Ownership) -> Iterator[UsageGroup]:
-        """Yields each workload container's usage, and uses up `pieces` on the way to save memory."""
+        """Yields each workload container's usage. To save memory, this uses up `pieces`."""
         by_pod = _by_container(self.pieces, self.names)
         self.pieces.clear()
         attributions = {pod: ownership.of(pod) for pod in {pod for pod, _ in by_pod} if pod}
