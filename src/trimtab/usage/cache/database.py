@@ -44,7 +44,7 @@ _ARRAY_BYTES = 150  # the overhead of one NumPy array
 _Columns = TypeVar("_Columns", SlotTotals, Peaks, Histograms, Throttling)
 
 # Raise it whenever the layout changes, or the same samples would give another History.
-FORMAT_VERSION = 13
+FORMAT_VERSION = 14
 UNUSED_DAYS = 30
 HELD_BYTES = 32 * 2**20  # of one file; its other Profiles are loaded when they are asked for
 
