@@ -22,6 +22,7 @@ from .manifests import Json
 class Operator:
     def __init__(self, child: asyncio.subprocess.Process, port: int, log: Path) -> None:
         self._child, self._url, self._log = child, f"http://{HOST}:{port}", log
+        self.pid = child.pid
         self.started = time.monotonic()
         self.ready_after: float | None = None
         self.peak_megabytes = 0.0  # of four samples a second
@@ -72,9 +73,9 @@ async def operator(flags: Sequence[str], log: Path, *command: str) -> AsyncItera
     (port,) = free_ports(1)
     argv = ["-m", "trimtab", "operator", *command, f"--listen={HOST}:{port}", *flags]
     environment = {k: v for k, v in os.environ.items() if not k.startswith("TRIMTAB_")}
-    with log.open("wb") as file:
+    with log.open("wb") as file:  # Linux schedules a session's threads as a group, like a pod's
         child = await asyncio.create_subprocess_exec(
-            sys.executable, *argv, stdout=file, stderr=file, env=environment
+            sys.executable, *argv, stdout=file, stderr=file, env=environment, start_new_session=True
         )
     running = Operator(child, port, log)
     probing = asyncio.create_task(together(running.probe(), running.sample_memory()))

@@ -5,6 +5,7 @@ import asyncio
 import contextlib
 import gc
 import multiprocessing
+import os
 import random
 import ssl
 import sys
@@ -12,12 +13,14 @@ import time
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import aiohttp
 import msgspec
 import numpy as np
+import psutil
 
 from trimtab.base.resources import Amounts, Resources
 from trimtab.cluster.client.kubeconfig import load_access
@@ -33,19 +36,23 @@ from ..fleet.servers import free_ports
 from . import manifests, simulated
 from .__main__ import Table, call, run
 from .cluster import WORKLOADS_PER_NODE, Cluster, Write
+from .contention import Scheduled, sharing_a_core
 from .manifests import Json
 from .process import operator
 
-MAX_P99_SECONDS = 0.020
+MAX_P99_SECONDS, MAX_CONTENDED_P99_SECONDS = 0.020, 0.050
 NAME = "trimtab-webhook"
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
 _MAX_REVIEWS = 5000
+_WRITES_PER_SECOND = 100
 
 
 class Answer(NamedTuple):
     due: float  # by time.monotonic, which all processes share
     seconds: float  # since it was due, so that a stall counts for every review that it holds up
     patched: bool
+    late: float  # of `seconds`, before the sender sent it
+    unscheduled: float  # of `seconds`, in which the thread that answers waited for a core
 
 
 def _object(kind: str, namespace: str, name: str, **fields: object) -> Write:
@@ -117,13 +124,18 @@ async def _add_policies(server: simulated.Simulated, namespaces: Sequence[str]) 
             (await session.post(f"{ours}/namespaces/{name}/policies", json=policy)).release()
 
 
-def drive(url: str, bundle: str, reviews: Sequence[bytes], rate: float, stop: Path) -> list[Answer]:
+def drive(
+    url: str, bundle: str, reviews: Sequence[bytes], rate: float, stop: Path, pid: int
+) -> list[Answer]:
     """Sends reviews at a steady rate, however slow the answers, until the file `stop` exists."""
 
     async def ask(session: aiohttp.ClientSession, body: bytes, due: float) -> Answer:
+        late, waited = time.monotonic() - due, Scheduled.of(pid).waiting
         async with session.post(url, data=body) as reply:
             patched = b'"patch"' in await reply.read()
-        return Answer(due, time.monotonic() - due, patched)
+        return Answer(
+            due, time.monotonic() - due, patched, late, Scheduled.of(pid).waiting - waited
+        )
 
     async def all_of_them() -> list[Answer]:
         connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cadata=bundle))
@@ -135,22 +147,62 @@ def drive(url: str, bundle: str, reviews: Sequence[bytes], rate: float, stop: Pa
                 sent.append(asyncio.create_task(ask(session, body, due)))
             return await asyncio.gather(*sent)
 
+    os.setsid()  # so that it does not share its turns on a core with the API server
     gc.disable()  # its own pauses are not the webhook's
     return asyncio.run(all_of_them())
 
 
-def _report(table: Table, what: str, answers: Sequence[Answer], span: tuple[float, float]) -> None:
-    within = [each for each in answers if span[0] <= each.due < span[1]]
-    if not within:
-        raise FleetError(f"no review fell {what}; give more --nodes, or a higher --rate")
-    middle, tail, most = np.percentile([each.seconds * 1000 for each in within], [50, 99, 100])
-    patched = sum(each.patched for each in within) / len(within)
-    table.row(
-        f"{len(within):,} answers {what}, {patched:.0%} with a patch",
-        f"median {middle:.1f} ms, p99 {tail:.1f} ms, slowest {most:.0f} ms",
-        f"p99 under {MAX_P99_SECONDS * 1000:.0f} ms",
-        tail < MAX_P99_SECONDS * 1000,
-    )
+class _Phases:
+    """Notes when each part of the benchmark ran, and how much CPU the webhook used in it."""
+
+    def __init__(self, pid: int) -> None:
+        self._process = psutil.Process(pid)
+        self._found: dict[str, tuple[float, float, float]] = {}
+
+    @contextlib.contextmanager
+    def __call__(self, what: str) -> Iterator[None]:
+        began, used = time.monotonic(), sum(self._process.cpu_times()[:2])
+        yield
+        self._found[what] = began, time.monotonic(), sum(self._process.cpu_times()[:2]) - used
+
+    def report(self, table: Table, answers: Sequence[Answer], goal: float) -> None:
+        for what, (began, ended, cpu) in self._found.items():
+            within = [each for each in answers if began <= each.due < ended]
+            if not within:
+                raise FleetError(f"no review fell {what}; give more --nodes, or a higher --rate")
+            _, seconds, patched, late, unscheduled = np.array(within).T
+            middle, tail, most = np.percentile(seconds * 1000, [50, 99, 100])
+            table.row(
+                f"{len(within):,} answers {what}, {patched.mean():.0%} with a patch",
+                f"median {middle:.1f} ms, p99 {tail:.1f} ms, slowest {most:.0f} ms",
+                f"p99 under {goal * 1000:.0f} ms",
+                tail < goal * 1000,
+            )
+            parts = np.percentile([late, unscheduled, seconds - late - unscheduled], 99, axis=1)
+            table.row(
+                "their p99 of the sender's lateness, of waiting for a core, and of the rest",
+                ", ".join(f"{each * 1000:.1f}" for each in parts) + " ms",
+            )
+            table.row("the webhook's CPU meanwhile", f"{cpu / (ended - began) * 1000:.0f}m")
+
+
+async def _beside_the_operator(
+    phase: _Phases, kubeconfig: Path, flags: list[str], folder: Path
+) -> None:
+    await call(sys.executable, "-m", "benchmarks.operator.profiles", *flags, kubeconfig=kubeconfig)
+    flags = [*flags, f"--data-dir={folder / 'data'}", "--allow=automation"]
+    async with operator(flags, folder / "operator.log") as leader:
+        await leader.until(lambda: leader.logged("leading"))
+        with phase("during a sizing pass"):
+            await leader.until(leader.passes)
+
+
+async def _rewrite(server: simulated.Simulated, writes: Sequence[Write], seconds: float) -> None:
+    """Writes Recommendations again, as fast as the operator does in its first pass."""
+    began = time.monotonic()
+    for number, write in enumerate(islice(cycle(writes), int(seconds * _WRITES_PER_SECOND))):
+        await asyncio.sleep(began + number / _WRITES_PER_SECOND - time.monotonic())
+        await server.make([Write("replace", write.item)])
 
 
 async def measure(args: argparse.Namespace, folder: Path, prometheus: str) -> bool:
@@ -159,43 +211,45 @@ async def measure(args: argparse.Namespace, folder: Path, prometheus: str) -> bo
     url = f"https://{HOST}:{port}{pair.path}"
     reviews: list[bytes] = []
     namespaces: list[str] = []
+    recommendations: list[Write] = []
     async with simulated.serving(folder) as server, contextlib.AsyncExitStack() as stack:
-        await server.make(automated(Cluster(args.nodes).at_rest(), reviews, namespaces))
+        for write in automated(Cluster(args.nodes).at_rest(), reviews, namespaces):
+            recommendations += [write] * (write.item["kind"] == "Recommendation")
+            if not (args.busy and write.item["kind"] == "Pod"):  # only the operator lists pods
+                await server.make([write])
         await server.make(registration(pair, url))
         await _add_policies(server, namespaces)
         gc.freeze()
-        cluster = f"--kubeconfig={server.kubeconfig}"
-        flags = [cluster, f"--prometheus={prometheus}", f"--cache-dir={folder / 'cache'}"]
-        profiles = (sys.executable, "-m", "benchmarks.operator.profiles")
-        await call(*profiles, *flags, kubeconfig=server.kubeconfig)
 
+        cluster = f"--kubeconfig={server.kubeconfig}"
         own = [cluster, f"--listen-tls={HOST}:{port}", f"--secret=kube-system/{NAME}"]
         own.append(f"--configuration={NAME}")
         webhook = await stack.enter_async_context(operator(own, folder / "webhook.log", "webhook"))
         await webhook.until(lambda: webhook.ready_after and webhook.logged("fresh"))
-        known = webhook.logged("fresh")[0]["workloads"]
+        known, phase = webhook.logged("fresh")[0]["workloads"], _Phases(webhook.pid)
+        if args.busy:
+            stack.enter_context(sharing_a_core(webhook.pid, args.busy))
 
         driver = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
         stack.callback((stop := folder / "stop").touch)
         await asyncio.wrap_future(driver.submit(_finish_imports))
-        load = (url, keys.bundle([pair]).decode(), reviews, args.rate, stop)
+        load = (url, keys.bundle([pair]).decode(), reviews, args.rate, stop, webhook.pid)
         answers = asyncio.wrap_future(driver.submit(drive, *load))
         await asyncio.sleep(2)
-        began = time.monotonic()
-        await asyncio.sleep(args.rest)
-        spans = {"at rest": (began, time.monotonic())}
+        with phase("at rest"):
+            await asyncio.sleep(args.rest)
 
-        flags += [f"--data-dir={folder / 'data'}", "--allow=automation"]
-        async with operator(flags, folder / "operator.log") as leader:
-            await leader.until(lambda: leader.logged("leading"))
-            began = time.monotonic()
-            await leader.until(leader.passes)
-            spans["during a sizing pass"] = (began, time.monotonic())
+        if args.busy:
+            with phase("while Recommendations are written"):
+                await _rewrite(server, recommendations, args.rest)
+        else:
+            flags = [cluster, f"--prometheus={prometheus}", f"--cache-dir={folder / 'cache'}"]
+            await _beside_the_operator(phase, server.kubeconfig, flags, folder)
 
-        began, before = time.monotonic(), len(webhook.logged("fresh"))
-        server.expire_watches()
-        await webhook.until(lambda: len(webhook.logged("fresh")) > before)
-        spans["while it lists everything again"] = (began, time.monotonic())
+        before = len(webhook.logged("fresh"))
+        with phase("while it lists everything again"):
+            server.expire_watches()
+            await webhook.until(lambda: len(webhook.logged("fresh")) > before)
         stop.touch()
 
         print(f"{args.nodes:,} nodes, {args.rate:g} new pods a second\n")
@@ -203,8 +257,13 @@ async def measure(args: argparse.Namespace, folder: Path, prometheus: str) -> bo
         workloads = args.nodes * WORKLOADS_PER_NODE
         table.row("automated Recommendations", f"{known:,}", "all", known == workloads)
         table.row("start, until ready", f"{webhook.ready_after:.0f} s")
-        for what, span in spans.items():
-            _report(table, what, await answers, span)
+        phase.report(
+            table, await answers, MAX_CONTENDED_P99_SECONDS if args.busy else MAX_P99_SECONDS
+        )
+        slowest = max(each.seconds for each in await answers) * 1000
+        table.row(
+            "slowest answer, with the first ones, which open connections", f"{slowest:.0f} ms"
+        )
         table.row("peak memory", f"{webhook.peak_megabytes:.0f} MB")
     return not table.missed
 
@@ -218,6 +277,12 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=5000, help="each has 3 workloads and 30 pods")
     parser.add_argument("--rate", type=float, default=100, help="reviews in a second")
     parser.add_argument("--rest", type=float, default=20, help="seconds without the operator")
+    parser.add_argument(
+        "--busy",
+        type=int,
+        default=0,
+        help="busy processes on the webhook's core, in place of the operator",
+    )
     run(measure, parser.parse_args())
 
 
