@@ -2,10 +2,11 @@
 
 import logging
 import queue
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from logging.handlers import QueueHandler, QueueListener
+from logging.handlers import QueueHandler
 from typing import Literal
 
 import msgspec
@@ -16,6 +17,7 @@ from trimtab.cluster.informers.informer import InformerGroup
 Level = Literal["info", "warning", "error"]
 
 MAX_QUEUED_LINES = 1000
+_POLL_SECONDS = 0.1
 
 # A full queue, a full disk or a closed pipe loses the line. Reporting that on stderr could block.
 logging.raiseExceptions = False
@@ -29,16 +31,31 @@ def log(event: str, message: str, level: Level = "info", **fields: object) -> No
 
 @contextmanager
 def queued_logging() -> Iterator[None]:
-    """Writes log lines from a background thread, so that a blocked stderr never blocks `log`."""
+    """Writes log lines from a background thread, so that a blocked stderr never blocks `log`.
+
+    That thread polls. If `log` woke it, the kernel could take the core from the caller, who would
+    then wait for every other busy process before it went on.
+    """
     global _handler
     direct, lines = _handler, queue.Queue[logging.LogRecord](MAX_QUEUED_LINES)
-    QueueListener(lines, direct).start()
+    stopping = threading.Event()
+
+    def write() -> None:
+        is_last = False
+        while not is_last:
+            is_last = stopping.wait(_POLL_SECONDS)
+            while not lines.empty():
+                direct.handle(lines.get())
+
+    writer = threading.Thread(target=write, name="log", daemon=True)
+    writer.start()
     _handler = QueueHandler(lines)
     try:
         yield
     finally:
         _handler = direct
-        lines.join()  # the listener's own stop() fails on a full queue
+        stopping.set()
+        writer.join()
 
 
 class _Relay(logging.Handler):
