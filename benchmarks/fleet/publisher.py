@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from .api import Api
 from .common import MI, TICK_MS, Json, Labels
-from .model import NODE_BYTES, NODE_CORES, Pod, Run, Workload, image
+from .model import NODE_BYTES, NODE_CORES, Container, Pod, Run, Workload, image
 from .simulator import Simulator
 
 GROUPS = {
@@ -145,10 +145,7 @@ class Publisher:
                 ],
                 "readinessProbe": {"httpGet": {"path": "/ready", "port": 8080 + i}},
                 "volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}],
-                "resources": {
-                    "requests": quantities(container.requests),
-                    "limits": quantities(container.limits),
-                },
+                "resources": self._resources(container),
             }
             for i, container in enumerate(workload.containers)
         ]
@@ -157,6 +154,9 @@ class Publisher:
             "volumes": [{"name": "scratch", "emptyDir": {}}],
             "restartPolicy": "OnFailure" if workload.kind == "CronJob" else "Always",
         }
+
+    def _resources(self, container: Container) -> Json:
+        return {"requests": quantities(container.requests), "limits": quantities(container.limits)}
 
     def _pod_status(self, workload: Workload, pod: Pod) -> Json:
         def ended(run: Run) -> Json:
@@ -176,6 +176,7 @@ class Publisher:
                     "imageID": "",
                     "containerID": f"containerd://{last.container_id}",
                     "ready": running,
+                    "resources": self._resources(usage.container),
                     "restartCount": len(earlier),
                     "state": {"running": {"startedAt": self.stamp(last.born)}}
                     if running
