@@ -113,10 +113,12 @@ def _write(report: "Report", output: str) -> None:
 
 def _write_for_a_log(report: "Report") -> None:
     """Writes the warnings before the JSON report, so that a pod's log cannot mix the two."""
+    from trimtab.features.recommend.output.as_json import render_for_a_log
+
     try:
         finish(report.notes, complete=report.complete, notes_shown=False)
     finally:
-        terminal.write(render(report, "json"))
+        terminal.write(render_for_a_log(report))
 
 
 def _write_page(options: RecommendOptions) -> None:

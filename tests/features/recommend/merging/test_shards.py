@@ -169,3 +169,18 @@ def test_merge_names_the_cause(demo, run, save):
     assert "has every namespace" in run("merge", save("twice", whole, whole)).refusal
     assert "cannot read report" in run("merge", "absent.json").refusal
     assert "name the reports" in run("merge").refusal
+
+
+def test_a_shard_takes_a_line_of_the_log_for_each_row(demo, run, tmp_path):
+    flags = ["--demo", "--history=2d", "--cpu-price=0.03", "--memory-price=0.004", "-ojson"]
+    logs = [run("recommend", *flags, f"--shard={index}/3").out for index in range(3)]
+    rows = [json.loads(line.rstrip(",")) for line in "".join(logs).splitlines() if '{"' in line]
+    assert [json.loads(log) for log in logs] == [data(shard) for shard in demo[1]]
+    assert rows == [row for shard in demo[1] for row in data(shard)["containers"]]
+
+    log = tmp_path / "log"
+    log.write_text("".join(logs))
+    assert json.loads(run("merge", log, "-ojson").out) == data(demo[0])
+    rotated = log.read_text()
+    log.write_text(rotated[rotated.index('    {"') :])
+    assert "lacks its start" in run("merge", log).refusal

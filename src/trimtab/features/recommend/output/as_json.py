@@ -14,6 +14,14 @@ def render(report: Report) -> str:
     return dumps(as_data(report))
 
 
+def render_for_a_log(report: Report) -> str:
+    """Returns the same JSON with a line for each row, since a pod's log is limited in size."""
+    data = as_data(report)
+    rows = ",".join(f"\n    {dumps(row, one_line=True).rstrip()}" for row in data["containers"])
+    key = '\n  "containers": ['
+    return dumps(data | {"containers": []}).replace(key, f"{key}{rows}\n  ")
+
+
 def render_backtest(backtest: Backtest) -> str:
     data = msgspec.to_builtins(backtest)
     data["cluster"]["name"] = printable(backtest.cluster.name)

@@ -11,7 +11,7 @@ from datetime import MAXYEAR
 from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct, inspect, structs
@@ -57,11 +57,12 @@ MAX_REPORTS = 10_000  # in one file
 
 _AGAIN = "save one with `trimtab recommend -o json > FILE`"
 _STDIN = "on standard input"
+# Each pattern starts with plain text rather than ^, which makes a search many times as fast.
 # A message that trimtab logged, with the lines after it that are not JSON.
-_MESSAGE = re.compile(r'^trimtab: .*(?:\n(?![{}]| +["{}\]0-9]).*)*', re.MULTILINE)
-_MISSING_START = re.compile(r'(?:\A|^\}\r?\n) +["}\]]', re.MULTILINE)
-# The end of a report, indented or on one line, that the start of another follows.
-_BETWEEN_REPORTS = re.compile(r"^(?:\{.*)?\}[ \t\r]*\n\s*(?=\{)", re.MULTILINE)
+_MESSAGE = re.compile(r'trimtab: (?<!.trimtab: ).*(?:\n(?![{}]| +["{}\]0-9]).*)*')
+# The end of a report, and then a line from the middle of one.
+_MISSING_START = re.compile(r'\n\}\r?\n +(?:["}\]]|\{"namespace")')
+_BETWEEN_OBJECTS = re.compile(r"\}[ \t\r]*\n\s*(?=\{)")
 _MAX_NUMBER = 2**64
 _MAX_AMOUNT: dict[Resource, float] = {"cpu": 4096, "memory": 2**47}  # beyond any node
 _EXAMPLES = {"cpu": '"250m", or 0.25 for cores', "memory": '"512Mi", or a number of bytes'}
@@ -100,7 +101,7 @@ def _documents(text: str) -> list[str]:
         raise InputError(
             "its lines have prefixes; use kubectl logs without --prefix or --timestamps"
         )
-    if _MISSING_START.search(text):
+    if _MISSING_START.search(f"\n}}\n{text}"):
         raise InputError(
             "a report in it lacks its start; give kubectl logs --tail=-1, or use more shards"
         )
@@ -108,10 +109,17 @@ def _documents(text: str) -> list[str]:
     text = _MESSAGE.sub(lambda found: "\n" * found[0].count("\n"), text)
     if logged and not text.strip():
         raise InputError(f"it has no report, only the message {logged[-1].strip()[:300]!r}")
-    starts = [0, *(match.end() for match in _BETWEEN_REPORTS.finditer(text))]
+    gaps = _BETWEEN_OBJECTS.finditer(text)
+    starts = [0, *(gap.end() for gap in gaps if _ends_report(text, gap.start()))]
     if len(starts) > MAX_REPORTS:
         raise InputError(f"it holds over {MAX_REPORTS:,} reports; merge them in steps")
     return [text[start:end] for start, end in pairwise([*starts, len(text)])]
+
+
+def _ends_report(text: str, brace: int) -> bool:
+    """Tells whether the closing brace at this index is that of an indented or a one-line report."""
+    line = text.rfind("\n", 0, brace) + 1
+    return line == brace or text[line] == "{"
 
 
 def _read(path: Path | None) -> bytes:
@@ -154,23 +162,26 @@ def _decode(content: bytes | str) -> Any:
         raise InputError(f"it is not JSON ({error}); correct it there, or {_AGAIN}") from None
     except RecursionError:
         raise too_deep from None
-    level = [data]
-    for _ in range(MAX_DEPTH):
-        level = [child for each in level for child in _collections_in(each)]
+    level = [[data]]
+    for _ in range(MAX_DEPTH + 1):
+        level = [
+            child
+            for each in level
+            for child in (each.values() if isinstance(each, dict) else each)
+            if type(child) in _COLLECTIONS
+        ]
     if level:
         raise too_deep
     return data
-
-
-def _collections_in(value: Any) -> list[Any]:
-    children = value.values() if isinstance(value, dict) else value if type(value) is list else ()
-    return [child for child in children if isinstance(child, dict | list)]
 
 
 class _WithDuplicateKey(dict[str, Any]):
     """A JSON object that sets a key twice. It is refused later, so the error can name its row."""
 
     duplicate_key: str
+
+
+_COLLECTIONS = {dict, _WithDuplicateKey, list}
 
 
 def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -368,17 +379,18 @@ def _describe_invalid(error: msgspec.ValidationError) -> str:
 def _check_keys(data: dict[str, Any], schema: type[Struct], at: str = "") -> None:
     """Refuses duplicate and misspelt keys. Other unknown keys may be from a later release."""
     fields = _fields(schema)
-    if duplicate_key := getattr(data, "duplicate_key", None):
-        raise InputError(f"{at + duplicate_key[:80]!r} is set twice; keep one")
-    for key, value in data.items():
-        if key not in fields:
-            absent = tuple(name for name in fields if name not in data)
-            if meant := _closest_key(key, absent, 0.6) or _closest_key(key, tuple(fields), 0.9):
+    if type(data) is _WithDuplicateKey:
+        raise InputError(f"{at + data.duplicate_key[:80]!r} is set twice; keep one")
+    if not fields.known.issuperset(data):
+        absent = tuple(name for name in fields.names if name not in data)
+        for key in (key for key in data if key not in fields.known):
+            if meant := _closest_key(key, absent, 0.6) or _closest_key(key, fields.names, 0.9):
                 raise InputError(f"unknown key {at + key[:80]!r}; did you mean {meant!r}?")
-        elif inner := fields[key]:
-            for each in value if isinstance(value, list) else [value]:
-                if isinstance(each, dict):
-                    _check_keys(each, inner, f"{at}{key}.")
+    for key, inner in fields.nested:
+        value = data.get(key)
+        for each in value if type(value) is list else (value,):
+            if isinstance(each, dict):
+                _check_keys(each, inner, f"{at}{key}.")
 
 
 @functools.lru_cache(maxsize=256)
@@ -386,11 +398,19 @@ def _closest_key(key: str, known: tuple[str, ...], cutoff: float) -> str | None:
     return next(iter(get_close_matches(key[:80].strip().lower(), known, 1, cutoff)), None)
 
 
+class _StructFields(NamedTuple):
+    names: tuple[str, ...]
+    known: frozenset[str]  # the same names
+    nested: tuple[tuple[str, type[Struct]], ...]  # the fields that hold structs
+
+
 @functools.cache
-def _fields(schema: type[Struct]) -> dict[str, type[Struct] | None]:
+def _fields(schema: type[Struct]) -> _StructFields:
     info = inspect.type_info(schema)
     assert isinstance(info, inspect.StructType)
-    return {field.name: _struct_in(field.type) for field in info.fields}
+    names = tuple(field.name for field in info.fields)
+    nested = ((field.name, inner) for field in info.fields if (inner := _struct_in(field.type)))
+    return _StructFields(names, frozenset(names), tuple(nested))
 
 
 def _struct_in(info: inspect.Type) -> type[Struct] | None:
@@ -443,15 +463,18 @@ def _figure(
         raise InputError(f"is missing; {keep}, or null to remove the limit")
     if type(value) in (int, float) and value == now:
         return now
-    said = f"is {json.dumps(value)[:80]}"
     try:
         amount = parse_amount(resource, str(value).strip())
     except InputError:
-        raise InputError(f"{said}, not a quantity; write it like {_EXAMPLES[resource]}") from None
+        raise _refusal(value, f"not a quantity; write it like {_EXAMPLES[resource]}") from None
     if amount != now and (reason := _why_implausible(row, resource, value, amount)):
-        raise InputError(f"{said}, {reason}")
+        raise _refusal(value, reason)
     # Float noise in a computed figure must not be rounded up.
     return round(value, 3) or amount if resource == "cpu" and type(value) is float else amount
+
+
+def _refusal(value: Any, reason: str) -> InputError:
+    return InputError(f"is {json.dumps(value)[:80]}, {reason}")
 
 
 def _why_implausible(
@@ -510,13 +533,12 @@ def _check_heap(row: Recommendation) -> None:
 def _check_limits(row: Recommendation) -> None:
     for resource in changed_resources(row):
         request, limit = (row.recommended[side][resource] for side in SIDES)
-        if limit is None:
+        if limit is None or (request is not None and request <= limit):
             continue
         name, top = label(resource), as_quantity(resource, limit)
         if request is None:
             raise InputError(f"the {name} limit of {top} would also be its request; set both")
-        if request > limit:
-            raise InputError(
-                f"the {name} request of {as_quantity(resource, request)} is above its limit of "
-                f"{top}; lower the request or raise the limit"
-            )
+        raise InputError(
+            f"the {name} request of {as_quantity(resource, request)} is above its limit of "
+            f"{top}; lower the request or raise the limit"
+        )
