@@ -38,46 +38,62 @@ _WAIT = "Once every pod has the new size:"
 _NO_CONTEXT = "This report has no context to name, so commands run on kubectl's current context."
 
 
+class WorkloadPatch:
+    """One workload's patch, with the texts of it that `-o patch` and the HTML page both show."""
+
+    def __init__(self, report: Report, rows: Sequence[Recommendation]) -> None:
+        self.report, self.rows, self.kubectl = report, rows, kubectl_for(report)
+        self.planned = patch = plan_patch(rows)
+        self.cautions = _cautions(patch) if patch else []
+        self.commands = _commands(patch, self.kubectl) if patch else []
+        # The YAML of its HPA conversions and then its own, where they can be merge patches.
+        self.manifests = _manifests(patch) if patch and _has_documents(patch) else []
+        self.hpa_only = _hpa_only(rows)
+        # The description and the command of each HPA to convert, if no patch does that.
+        self.manual_conversions = [
+            (" ".join(_conversion_steps([each])), _conversion_command(each, self.kubectl))
+            for each in (() if patch else staged_patches(rows)[0])
+        ]
+
+
+def workload_patches(report: Report) -> list[WorkloadPatch]:
+    return [WorkloadPatch(report, rows) for rows in by_workload(report.containers)]
+
+
 def render(report: Report) -> str:
-    documents, comments = _blocks(report, by_workload(report.containers))
-    return "\n".join(block for block in (heading(report), documents, comments) if block)
+    workloads = workload_patches(report)
+    return "\n".join(block for block in (heading(report, workloads), *blocks(workloads)) if block)
 
 
-def heading(report: Report) -> str:
+def heading(report: Report, workloads: Sequence[WorkloadPatch]) -> str:
     """Returns the comment that opens a file of patches: what they are for, and how to use them."""
-    workloads = by_workload(report.containers)
-    patches = [patch for rows in workloads if (patch := plan_patch(rows))]
-    hpa_only = [each for rows in workloads for each in _hpa_only(rows)]
+    patches = [each for each in workloads if each.planned]
+    hpa_only = [hpa for each in workloads for hpa in each.hpa_only]
     kubectl = kubectl_for(report)
     lines = [f"Patches for {wording.source(report)}", wording.basis(report)]
     lines += wording.warnings(report)
     if not report.complete:
         lines += [note.message for note in report.notes]
-    if any(map(has_documents, patches)) or any(each.merge() for each in hpa_only):
+    if any(each.manifests for each in patches) or any(each.merge() for each in hpa_only):
         from_file = kubectl.command("patch", "-f", "F", "--patch-file", "F")
         lines += [line.format(from_file) for line in _USAGE]
     elif not (patches or hpa_only):
         lines.append("There is nothing to patch.")
-    if not kubectl.flags and (patches or any(map(hpa_patches, workloads))):
+    if not kubectl.flags and (patches or any(hpa_patches(each.rows) for each in workloads)):
         lines.append(_NO_CONTEXT)
     return _comment(lines)
 
 
-def for_workload(report: Report, rows: Sequence[Recommendation]) -> tuple[str, str]:
-    """Returns one workload's YAML documents, and the comments on changes that have no document."""
-    return _blocks(report, [rows])
-
-
-def _blocks(report: Report, workloads: Sequence[Sequence[Recommendation]]) -> tuple[str, str]:
-    patches = [patch for rows in workloads if (patch := plan_patch(rows))]
-    kubectl = kubectl_for(report)
-    documents = [e for patch in patches if has_documents(patch) for e in _documents(patch, kubectl)]
-    hpa_only = [each for rows in workloads for each in _hpa_only(rows)]
-    documents += [_hpa_alone(each, kubectl) for each in hpa_only if each.merge()]
+def blocks(workloads: Sequence[WorkloadPatch]) -> tuple[str, str]:
+    """Returns the workloads' YAML documents, and the comments on changes that have no document."""
+    patches = [(each.planned, each) for each in workloads if each.planned]
+    documents = [e for patch, texts in patches if texts.manifests for e in _documents(patch, texts)]
+    hpa_only = [(hpa, each.kubectl) for each in workloads for hpa in each.hpa_only]
+    documents += [_hpa_alone(hpa, kubectl) for hpa, kubectl in hpa_only if hpa.merge()]
     comments = [
-        *(_commands_only(patch, kubectl) for patch in patches if not has_documents(patch)),
-        *(_hpa_alone(each, kubectl) for each in hpa_only if not each.merge()),
-        *(_manual_changes(report, rows) for rows in workloads),
+        *(_commands_only(patch, texts) for patch, texts in patches if not texts.manifests),
+        *(_hpa_alone(hpa, kubectl) for hpa, kubectl in hpa_only if not hpa.merge()),
+        *map(_manual_changes, workloads),
     ]
     return "---\n".join(documents), "\n".join(comment for comment in comments if comment)
 
@@ -94,7 +110,7 @@ def kubectl_for(report: Report) -> KubectlTarget:
     return KubectlTarget(cluster.name, cluster.kubeconfig)
 
 
-def commands(patch: Patch, kubectl: KubectlTarget) -> list[str]:
+def _commands(patch: Patch, kubectl: KubectlTarget) -> list[str]:
     """Returns the kubectl commands that apply a patch, in the order in which to run them.
 
     All but the last add a mapping that a JSON patch needs, and fail harmlessly if it exists. The
@@ -148,7 +164,7 @@ def _hpa_alone(patch: HpaPatch, kubectl: KubectlTarget) -> str:
     return comment + (_manifest(patch.namespace, patch.target, body) if body else "")
 
 
-def has_documents(patch: Patch) -> bool:
+def _has_documents(patch: Patch) -> bool:
     """Tells whether a patch and its HPA conversions can be written as YAML merge patches.
 
     Those for a custom resource cannot, because a merge would replace a whole list.
@@ -158,12 +174,7 @@ def has_documents(patch: Patch) -> bool:
     return not patch.custom and all(each.merge() for each in (*patch.first, *patch.last))
 
 
-def document(patch: Patch) -> str:
-    """Returns the YAML of a patch's HPA conversions and then its own. It needs `has_documents`."""
-    return "---\n".join(_manifests(patch))
-
-
-def cautions(patch: Patch) -> list[str]:
+def _cautions(patch: Patch) -> list[str]:
     """Returns the warnings to show above a patch: provisional figures, heaps and HPAs."""
     thin = [name(edit.row.container) for edit in patch.edits if edit.new and edit.row.provisional]
     provisional = (
@@ -207,32 +218,32 @@ def _manifests(patch: Patch) -> list[str]:
     return [*_hpa_manifests(patch.first), own]
 
 
-def _documents(patch: Patch, kubectl: KubectlTarget) -> list[str]:
-    opening, *rest = _manifests(patch)
+def _documents(patch: Patch, texts: WorkloadPatch) -> list[str]:
+    opening, *rest = texts.manifests
     after = _comment(["Only after the document above, whose command also makes this change."])
-    before = _comment([*cautions(patch), *commands(patch, kubectl)])
+    before = _comment([*texts.cautions, *texts.commands])
     wait = _comment(
         ["Only once every pod has the new size. The command above waits, and makes this change."]
         if _can_wait(patch)
-        else _later_commands(patch.last, kubectl)
+        else _later_commands(patch.last, texts.kubectl)
     )
     last = (wait + each for each in _hpa_manifests(patch.last))
     return [before + opening, *(after + each for each in rest), *last]
 
 
-def _commands_only(patch: Patch, kubectl: KubectlTarget) -> str:
+def _commands_only(patch: Patch, texts: WorkloadPatch) -> str:
     target = patch.target
     why = "is a custom resource" if patch.custom else "is scaled through a custom resource"
     if patch.needs_live_object:
         why = "has a heap flag among text that a report never holds, so its command needs jq"
     lines = [f"{target.kind} {patch.namespace}/{target.name} {why}: no document."]
-    lines += cautions(patch)
-    *preparations, last = commands(patch, kubectl)
+    lines += texts.cautions
+    *preparations, last = texts.commands
     if preparations:
         lines.append("First make room for the figures. Where there is room, these are refused:")
         lines += [*preparations, "Then:"]
     later = () if _can_wait(patch) else patch.last
-    return _comment([*lines, last, *_later_commands(later, kubectl)])
+    return _comment([*lines, last, *_later_commands(later, texts.kubectl)])
 
 
 def _conversion_command(retarget: HpaPatch, kubectl: KubectlTarget) -> str:
@@ -248,22 +259,12 @@ def _command(namespace: str, target: Target, body: object, kubectl: KubectlTarge
     return kubectl.command("patch", *where, *options, "-p", compact(body))
 
 
-def manual_conversions(
-    rows: Sequence[Recommendation], kubectl: KubectlTarget
-) -> list[tuple[str, str]]:
-    """Returns (description, kubectl command) for each HPA to convert, if no patch does that."""
-    first = () if plan_patch(rows) else staged_patches(rows)[0]
-    return [
-        (" ".join(_conversion_steps([each])), _conversion_command(each, kubectl)) for each in first
-    ]
-
-
-def _manual_changes(report: Report, rows: Sequence[Recommendation]) -> str:
-    first = [line for step in manual_conversions(rows, kubectl_for(report)) for line in step]
-    last = () if plan_patch(rows) else staged_patches(rows)[1]
-    rows = [row for row in rows if not patchable(row) and changed_resources(row)]
+def _manual_changes(workload: WorkloadPatch) -> str:
+    rows = [row for row in workload.rows if not patchable(row) and changed_resources(row)]
     if not rows:
         return ""
+    report, first = workload.report, [line for step in workload.manual_conversions for line in step]
+    last = () if workload.planned else staged_patches(workload.rows)[1]
     lines = [f"No patch for {wording.kind_and_name(rows[0])} in {name(rows[0].namespace)}:"]
     lines += [f"  {line}" for line in first or _conversion_steps(staged_patches(rows)[0])]
     for row in rows:
@@ -276,7 +277,7 @@ def _manual_changes(report: Report, rows: Sequence[Recommendation]) -> str:
         figures += describe_heap_changes(row)
         lines.append(f"  {name(row.container)}: {', '.join(figures)}")
     lines += [f"  {message}" for message in where_to_change(rows)]
-    lines += [f"  {line}" for line in _later_commands(last, kubectl_for(report))]
+    lines += [f"  {line}" for line in _later_commands(last, workload.kubectl)]
     return _comment(lines)
 
 

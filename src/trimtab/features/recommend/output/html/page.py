@@ -36,8 +36,9 @@ def render(source: Report | Study) -> str:
     charted = study and any(detail.charts for detail in study.details.values())
     library = _chart_library() if charted else None
     counts = Counter(row.status for row in report.containers)
-    clusters = selection.cluster_reports(report)
-    workloads = selection.shown_workloads(clusters)
+    clusters = selection.cluster_reports(report).values()
+    workloads = [each for own in clusters for each in as_patch.workload_patches(own)]
+    downloads = [as_patch.blocks([each]) for each in workloads]
     indexes = {id(row): index for index, each in enumerate(workloads) for row in each.rows}
     workload_of = [indexes[id(row)] for row in report.containers]
     details = study.details if study else {}
@@ -53,7 +54,8 @@ def render(source: Report | Study) -> str:
         saving_details=savings.details(msgspec.structs.replace(report, groups=())),
         workload_of=workload_of,
         evidence=evidence,
-        data=msgspec.to_builtins(selection.data(report, clusters, workloads)),
+        data=msgspec.to_builtins(selection.data(report, workloads, downloads)),
+        downloads=_pack(msgspec.json.encode(downloads)),
         packs=_packs(_details(report, study, workloads, workload_of, evidence)),
         library=library,
         **document.inlined(_STYLES, _SCRIPTS, [library.digest] if library else []),
@@ -71,13 +73,13 @@ def _backtested(study: Study) -> list[ContainerBacktest]:
 def _details(
     report: Report,
     study: Study | None,
-    workloads: Sequence[selection.ShownWorkload],
+    workloads: Sequence[as_patch.WorkloadPatch],
     workload_of: Sequence[int],
     evidence: Sequence[RowEvidence],
 ) -> Iterator[str]:
     """Yields the HTML of each row's expandable detail, with its patch for its own cluster."""
     macros: Any = _templates().get_template("detail.html").module
-    markup = [macros.patch(own, rows, patches.plan_patch(rows)) for own, rows in workloads]
+    markup = [macros.patch(each) for each in workloads]
     for row, index, found in zip(report.containers, workload_of, evidence, strict=True):
         yield str(macros.detail(report, row, found, markup[index], study))
 
@@ -92,7 +94,6 @@ def _packs(details: Iterator[str]) -> Iterator[str]:
 def _templates() -> jinja2.Environment:
     templates = document.templates()
     templates.globals.update(
-        as_patch=as_patch,
         backtest=backtest,
         explain=explain,
         figures=figures,

@@ -8,22 +8,15 @@ from msgspec import structs
 from trimtab.base.grouping import group_by
 from trimtab.base.notes import some_of
 from trimtab.base.output.text import printable
-from trimtab.features.recommend.logic import patches
 from trimtab.features.recommend.logic.savings.workload_shares import workload_shares
-from trimtab.features.recommend.model.report import Member, Recommendation, Report
+from trimtab.features.recommend.model.report import Member, Report
 from trimtab.features.recommend.output import as_patch, groups, wording
+from trimtab.features.recommend.output.as_patch import WorkloadPatch
 
 _SEVERAL_CLUSTERS = (
     "# These patches are for several clusters, each under its own heading. Run each document's\n"
     "# command. To give a file to Kustomize, download one cluster's patches.\n\n"
 )
-
-
-class ShownWorkload(NamedTuple):
-    """The rows of one workload, and the report of the cluster that it runs in."""
-
-    report: Report
-    rows: list[Recommendation]
 
 
 class Picker(NamedTuple):
@@ -44,14 +37,6 @@ def cluster_reports(report: Report) -> dict[str | None, Report]:
             del own["name"]
         found[name] = structs.replace(report, **own, members=(), containers=tuple(rows))
     return found
-
-
-def shown_workloads(clusters: dict[str | None, Report]) -> list[ShownWorkload]:
-    return [
-        ShownWorkload(own, rows)
-        for own in clusters.values()
-        for rows in patches.by_workload(own.containers)
-    ]
 
 
 def scope(report: Report) -> str:
@@ -94,8 +79,8 @@ def pickers(report: Report) -> list[Picker]:
     ]
 
 
-def _cluster_data(name: str, own: Report) -> dict[str, Any]:
-    heading, titled = as_patch.heading(own), own
+def _cluster_data(name: str, own: Report, workloads: Sequence[WorkloadPatch]) -> dict[str, Any]:
+    heading, titled = as_patch.heading(own, workloads), own
     if name and name != own.cluster.name:  # several clusters have the same context's name
         heading = f"# {printable(name)}\n{heading}"
         titled = structs.replace(own, cluster=structs.replace(own.cluster, name=name))
@@ -110,26 +95,25 @@ def _cluster_data(name: str, own: Report) -> dict[str, Any]:
 
 
 def data(
-    report: Report, clusters: dict[str | None, Report], workloads: Sequence[ShownWorkload]
+    report: Report, workloads: Sequence[WorkloadPatch], downloads: Sequence[tuple[str, str]]
 ) -> dict[str, Any]:
-    """Returns what filter.js, totals.js and download.js read."""
+    """Returns what filter.js, totals.js and download.js read, apart from the `downloads`."""
+    clusters = group_by(workloads, lambda each: each.rows[0].cluster or "")
     return {
         "scope": scope(report),
         "whole": {"totals": report.totals},
-        "cluster": [_cluster_data(name or "", own) for name, own in clusters.items()],
+        "cluster": [_cluster_data(name, own[0].report, own) for name, own in clusters.items()],
         "group": [structs.replace(each, name=_value(each.name)) for each in report.groups],
         "severalClusters": _SEVERAL_CLUSTERS,
         "workloads": [
             {
-                "cluster": _value(rows[0].cluster),
-                "namespace": _value(rows[0].namespace),
-                "group": _value(rows[0].group),
+                "cluster": _value(each.rows[0].cluster),
+                "namespace": _value(each.rows[0].namespace),
+                "group": _value(each.rows[0].group),
                 "share": share,
-                "documents": documents,
-                "comments": comments,
+                "patch": index if any(downloads[index]) else None,
             }
-            for own, rows in workloads
-            for _, share in workload_shares(own, rows)
-            for documents, comments in [as_patch.for_workload(own, rows)]
+            for index, each in enumerate(workloads)
+            for _, share in workload_shares(each.report, each.rows)
         ],
     }

@@ -91,7 +91,7 @@ function runFilter(rows) {
     });
   }
 
-  download.addEventListener("click", () => saveFile("patches.yaml", patchFile(shownWorkloads, data)));
+  download.addEventListener("click", async () => saveFile("patches.yaml", await patchFile(shownWorkloads, data)));
   const terms = () => [...picked().map((picker) => picker.selectedOptions[0].text), ...words(), ...statuses()];
   return { apply, parameters, restore, onChange, terms };
 }
