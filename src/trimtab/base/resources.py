@@ -92,6 +92,7 @@ def round_down(resource: Resource, amount: float) -> float:
     return _rounded(resource, amount, math.floor)
 
 
+@functools.lru_cache(maxsize=4096)
 def as_quantity(resource: Resource, amount: float) -> str:
     """Formats an amount as a quantity for a manifest, exact to the millicore or byte."""
     if resource == "cpu":

@@ -1,11 +1,12 @@
 """Summarises a container's Profile as usage statistics, and measures how much history it has."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from trimtab.base.notes import Note
 from trimtab.base.resources import Resource, describe
@@ -17,11 +18,10 @@ from trimtab.sizing.estimates import Estimate, HpaEffect, Subject
 from trimtab.sizing.model import TrackRecord, Usage
 from trimtab.usage.profile import (
     BUCKET_CORES,
-    BUCKETS,
     SLOT,
     SLOTS_PER_HOUR,
-    Histograms,
     MemoryDetail,
+    Peaks,
     Profile,
     SlotTotals,
     Throttling,
@@ -92,19 +92,42 @@ class Findings(NamedTuple):
 
 
 def gather_evidence(subject: Subject, profile: Profile) -> Evidence:
+    evidence = basic_evidence(subject, profile, profile.memory_peaks())
+    observed = next((extent.observed for extent in evidence.extents.values()), 0)
+    usage = structs.replace(
+        evidence.usage,
+        cpu_startup=_startup_cores(profile),
+        cpu_throttled=_throttled_share(profile, observed),
+    )
+    if not len(profile.load.slots):
+        return replace(evidence, usage=usage)
+    cumulative = profile.pooled.totals().astype(np.int64).cumsum()
+    peak = _highest(profile.pooled.peaks)
+    p50, p95, p99 = (round(min(peak, _quantile(cumulative, q)), 6) for q in (0.5, 0.95, 0.99))
+    usage = structs.replace(
+        usage,
+        cpu_p50=p50,
+        cpu_p95=p95,
+        cpu_p99=p99,
+        cpu_max=round(peak, 6),
+        cpu_samples=cumulative.item(-1),
+    )
+    return replace(evidence, usage=usage, replicas=_replicas(profile.load))
+
+
+def basic_evidence(subject: Subject, profile: Profile, memory_peaks: Peaks) -> Evidence:
+    """Gathers the evidence without the statistics of CPU and replicas, which take most time.
+
+    Sizing reads those statistics only to set a CPU limit, and to recognise a placeholder.
+    """
     extents: dict[Resource, Extent] = {}
-    quantiles: Sequence[float | None] = (None,) * 3
-    cpu_max = memory_max = revision_peak = None
-    samples = near_limit = 0
+    memory_max = revision_peak = None
+    near_limit = 0
     if len(profile.load.slots):
-        cumulative = _totals(profile.pooled).cumsum()
-        samples, cpu_max = cumulative.item(-1), _highest(profile.pooled.peaks)
-        quantiles = [round(min(cpu_max, _quantile(cumulative, q)), 6) for q in (0.5, 0.95, 0.99)]
-        cpu_max = round(cpu_max, 6)
         observed = round(float(profile.load.observed.sum(dtype=np.float64)))
         extents["cpu"] = _extent(subject, profile.load.slots, observed)
     if profile.memory:
-        slots, values = profile.memory_peaks()
+        slots, values = memory_peaks
         if limit := subject.container.resources.limits.memory:
             near_limit = int(np.count_nonzero(values >= _NEAR_MEMORY_LIMIT * limit)) * SLOT
         extents["memory"] = _extent(subject, slots, _time_between(slots))
@@ -114,17 +137,15 @@ def gather_evidence(subject: Subject, profile: Profile) -> Evidence:
         # A revision that we could not name may be the current one.
         current = running & peaks.keys() and (running | {""}) & peaks.keys()
         revision_peak = max((peaks[name] for name in current), default=memory_max)
-    p50, p95, p99 = quantiles
     oom_kills = sum(subject.window.holds(each.time) for each in subject.oom_kills)
     observed = next((extent.observed for extent in extents.values()), 0)
-    startup, throttled = _startup_cores(profile), _throttled_share(profile, observed)
     return Evidence(
-        Usage(p50, p95, p99, cpu_max, samples, memory_max, oom_kills, startup, throttled),
+        Usage(cpu_samples=0, memory_max=memory_max, oom_kills=oom_kills),
         extents,
         revision_peak,
         round(min(1.0, observed / subject.window.length), 4),
         bool(len(profile.duplicated)),
-        _replicas(profile.load) if len(profile.load.slots) else None,
+        None,
         tuple(each for each in subject.incidents if each.kind == "memory-shortage"),
         subject.memory,
         near_limit,
@@ -149,14 +170,6 @@ def _replicas(load: SlotTotals) -> ReplicaStats:
 
 def _highest(values: Array) -> float:
     return float(values.item(values.argmax()))  # three times as fast as `max`
-
-
-def _totals(histograms: Histograms) -> Ints:
-    from trimtab.sizing.risk.history import add_counts  # deferred, since it loads Numba
-
-    totals = np.zeros(BUCKETS, np.int64)
-    add_counts(histograms.buckets.astype(np.uint16), histograms.counts.astype(np.uint32), totals)
-    return totals
 
 
 def _quantile(cumulative: Ints, share: float) -> float:

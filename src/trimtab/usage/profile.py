@@ -4,6 +4,7 @@ Cuts fall on whole hours, and joined Profiles must not share an hour. Within tho
 is the same however its history was split for reading, which is what makes the cache exact.
 """
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
@@ -49,10 +50,12 @@ class Histograms(NamedTuple):
     counts: Array
 
     def cut(self, span: Span) -> "Histograms":
-        first, stop = np.searchsorted(self.hours, (span.start // HOUR, span.end // HOUR))
-        entries = slice(int(self.sizes[:first].sum()), int(self.sizes[:stop].sum()))
-        hourly = (column[first:stop] for column in (self.hours, self.peaks, self.sizes))
-        return Histograms._make((*hourly, self.buckets[entries], self.counts[entries]))
+        rows = _rows_in(self.hours, span, HOUR)
+        sizes = self.sizes[rows]
+        first = int(self.sizes[: rows.start].sum()) if rows.start else 0
+        entries = slice(first, first + int(sizes.sum()))
+        hours, peaks = self.hours[rows], self.peaks[rows]
+        return Histograms(hours, peaks, sizes, self.buckets[entries], self.counts[entries])
 
     def totals(self, hour_weights: Floats | None = None) -> Floats:
         """Sums each bucket over all hours. `hour_weights` scales each hour's counts first."""
@@ -107,8 +110,21 @@ NO_PEAKS = Peaks(_NO_TIMES, _NO_AMOUNTS)
 
 def cut_slots(columns: _Slotted, span: Span, step: int = SLOT) -> _Slotted:
     """Returns a table's rows in `span`. Its first column has their times, in units of `step`."""
-    first, stop = np.searchsorted(columns[0], (span.start // step, span.end // step))
-    return type(columns)(*[column[first:stop] for column in columns])
+    rows = _rows_in(columns[0], span, step)
+    if rows.stop - rows.start == len(columns[0]):
+        return columns
+    return type(columns)(*[column[rows] for column in columns])
+
+
+def _rows_in(times: Array, span: Span, step: int) -> slice:
+    """Finds a span in ascending times. NumPy's search would first convert all of them to int64."""
+    first, stop = span.start // step, span.end // step
+    if not len(times):
+        return slice(0, 0)
+    return slice(
+        0 if first <= times.item(0) else bisect_left(times, first, key=int),
+        len(times) if stop > times.item(-1) else bisect_left(times, stop, key=int),
+    )
 
 
 def _joined(parts: Sequence[_Columns]) -> _Columns:
@@ -196,7 +212,9 @@ class Profile(NamedTuple):
             self.busiest.cut(span),
             cut_slots(self.load, span),
             {revision: peaks for revision, peaks in memory.items() if len(peaks.slots)},
-            hours[(hours >= span.start // HOUR) & (hours < span.end // HOUR)],
+            hours[(hours >= span.start // HOUR) & (hours < span.end // HOUR)]
+            if len(hours)
+            else hours,
             self.startup.cut(span),
             cut_slots(self.throttling, span, HOUR),
         )

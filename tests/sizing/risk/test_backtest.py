@@ -140,7 +140,7 @@ def test_a_peer_on_summaries_is_close_to_the_peer_on_samples(name):
         values = np.repeat(noise(14, 0.4, seed), 5)
         pods = [pod(values, values, step=60_000)]
         exact = report_of([workload("1 1Gi")], {"web/app": pods}, strategy=name).containers[0]
-        close = PEERS[name](subject(), reduce_usage(pods, WINDOW))
+        (close,) = PEERS[name](subject(), reduce_usage(pods, WINDOW), np.array([NOW]))
         assert close.cpu == pytest.approx(exact.estimate.cpu, rel=0.06)
         assert close.memory == pytest.approx(exact.estimate.memory, rel=0.06)
 

@@ -1,4 +1,4 @@
-"""Checks that the compiled blend computes the formula that the weights were fitted with."""
+"""Checks that the blend computes the formula that the weights were fitted with."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from trimtab.sizing.risk.series import SlotSeries
 
 @pytest.mark.parametrize(("resource", "horizon"), [("cpu", 24), ("cpu", 600), ("memory", 288)])
 @pytest.mark.parametrize("slots", [40, 700, 4032])
-def test_the_compiled_blend_is_the_fitted_formula(resource, horizon, slots):
+def test_the_blend_is_the_fitted_formula(resource, horizon, slots):
     series = SlotSeries(np.arange(slots), np.random.default_rng(slots).lognormal(0, 0.4, slots))
     risks = np.array([0.002, 0.05, 0.2])
     prepared = prepare(resource, series, horizon, risks)
@@ -19,10 +19,8 @@ def test_the_compiled_blend_is_the_fitted_formula(resource, horizon, slots):
         fitted_weights()[prepared.model],
         (prepared.relative_horizon, prepared.past.length_days),
     )
-    found = [
-        blend(weights, prepare(resource, series, horizon, np.array([risk])).inputs, risk, *context)
-        for risk in risks
-    ]
+    inputs = [prepare(resource, series, horizon, np.array([risk])).inputs for risk in risks]
+    found = blend(weights, inputs, risks, *(np.full(len(risks), each) for each in context))
     assert found == pytest.approx(
         formula.blend(weights, prepared.inputs, risks, *context, np), 1e-9
     )

@@ -38,7 +38,13 @@ class SizingTask(NamedTuple):
 
     def planner(self, nodes: NodeSizes, window: Span) -> NamespacePlanner:
         return NamespacePlanner(
-            self.namespace, self.workloads, nodes, window, self.settings, self.callback
+            self.namespace,
+            self.workloads,
+            nodes,
+            window,
+            self.settings,
+            self.callback,
+            track_records=False,
         )
 
 

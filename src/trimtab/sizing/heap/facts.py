@@ -209,14 +209,14 @@ def _needed_heap(
 
 def _forecast(live: Sequence[tuple[int, float]], risk: Risk) -> float:
     """Returns the live data to expect at the user's memory risk, from its hourly peaks."""
-    from trimtab.sizing.risk.forecast import forecast  # deferred, since these load Numba
+    from trimtab.sizing.risk.forecast import ForecastTask, forecast  # deferred, for a quick start
     from trimtab.sizing.risk.series import SlotSeries
 
     hours, peaks = np.array(live, np.float64).T
     slots = hours.astype(np.int64)[:, None] * SLOTS_PER_HOUR + np.arange(SLOTS_PER_HOUR)
     series = SlotSeries(slots.ravel(), peaks.repeat(SLOTS_PER_HOUR))
     horizon = risk.horizon // HOUR * SLOTS_PER_HOUR
-    result = forecast("memory", series, horizon, risk.memory_risk)
+    result = forecast(ForecastTask("memory", series, horizon, risk.memory_risk))
     most = _MOST_GROWTH if result.floor == "growth" else _MOST_OVER_PEAK
     return min(result.amount, most * float(peaks.max()))
 

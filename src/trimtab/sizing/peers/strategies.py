@@ -1,15 +1,17 @@
 """Computes crane's, VPA's and KRR's estimates: exactly from raw samples, or roughly in PEERS.
 
 Backtests use PEERS, which apply each tool's defaults to a Profile. That has no raw samples, so CPU
-comes from hourly histograms and memory from the five-minute peaks of the largest pod.
+comes from hourly histograms and memory from the five-minute peaks of the largest pod. Each takes
+all of a backtest's decision times at once, and uses only the samples before a time for that time.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
 from trimtab.base.resources import Amounts, Resource
-from trimtab.base.series import Floats
+from trimtab.base.series import Floats, Ints
 from trimtab.base.times import DAY, HOUR, MINUTE
 from trimtab.sizing.estimates import SampleEstimator, Subject
 from trimtab.sizing.model import ComparedStrategy
@@ -20,69 +22,149 @@ from trimtab.sizing.peers.histogram import Buckets
 from trimtab.sizing.peers.krr import KrrEstimator
 from trimtab.sizing.peers.vpa import VpaEstimator
 from trimtab.sizing.settings import Settings
-from trimtab.usage.profile import BUCKET_CORES, SLOT, Profile
+from trimtab.usage.profile import BUCKET_CORES, SLOT, Histograms, Peaks, Profile
+
+# The functions below give one amount for each decision time, or NaN where there are no samples.
+_Rule = Callable[[Subject, Profile, Ints], list[Amounts]]
 
 
-def _quantile(values: Floats, weights: Floats, share: float) -> float | None:
-    order = values.argsort(kind="stable")
-    below = weights[order].cumsum()
-    if not len(below) or not below[-1]:
-        return None
-    return float(values[order[below.searchsorted(share * below[-1])]])
+def _quantiles(ascending: Floats, weights: Floats, share: float) -> Floats:
+    """Returns a weighted quantile of the values for each row of weights."""
+    if not len(ascending):
+        return np.full(len(weights), np.nan)
+    below = weights.cumsum(axis=1)
+    reached = (below >= share * below[:, -1:]).argmax(axis=1)
+    return np.where(below[:, -1] > 0, ascending[reached], np.nan)
 
 
-def _bucket_end(buckets: Buckets, value: float) -> float:
-    return buckets.start(min(int(buckets.find(np.array([value]))[0]) + 1, buckets.count - 1))
+def _cpu_counts(
+    histograms: Histograms, ends: Ints, weights: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """Returns the CPU rates that occur, and a row of their counts for the hours before each end.
+
+    An end is an index into the hours. A row counts only the hours since the previous end.
+    """
+    rows = ends.searchsorted(np.arange(len(histograms.hours)), "right")
+    first, last = (
+        (int(histograms.buckets.min()), int(histograms.buckets.max())) if len(rows) else (0, 0)
+    )
+    width = last - first + 1
+    cells = (rows * width - first).repeat(histograms.sizes) + histograms.buckets
+    counts = histograms.counts
+    if weights is not None:
+        counts = weights.repeat(histograms.sizes) * counts
+    sums = np.bincount(cells, counts, (len(ends) + 1) * width).astype(np.float64, copy=False)
+    return BUCKET_CORES[first : last + 1], sums.reshape(-1, width)[:-1]
 
 
-def _krr(_: Subject, profile: Profile) -> Amounts:
-    cpu = _quantile(BUCKET_CORES, profile.busiest.totals(), krr.QUANTILE)
-    if cpu is None:
-        cpu = _quantile(BUCKET_CORES, profile.pooled.totals(), krr.QUANTILE)
-    peaks = profile.memory_peaks().values
-    raw = Amounts(cpu, float(peaks.max()) * krr.MEMORY_FACTOR if len(peaks) else None)
-    return Amounts.of(lambda r: None if (x := raw[r]) is None else max(x, krr.MINIMUMS[r]))
+def _cpu_counts_before(histograms: Histograms, hours: Ints) -> tuple[Floats, Floats]:
+    """Returns the CPU rates that occur, and a row of their counts in all time before each hour."""
+    cores, counts = _cpu_counts(histograms, histograms.hours.searchsorted(hours))
+    return cores, counts.cumsum(axis=0)
 
 
-def _vpa(subject: Subject, profile: Profile) -> Amounts:
-    now = subject.window.end
-    weights = np.exp2((profile.pooled.hours * float(HOUR) - now) / vpa.HALF_LIFE)
+def _bucket_ends(buckets: Buckets, values: Floats) -> Floats:
+    indexes = np.minimum(buckets.find(np.nan_to_num(values)) + 1, buckets.count - 1)
+    return np.where(np.isnan(values), np.nan, [buckets.start(each) for each in indexes.tolist()])
+
+
+def _amounts(cpu: Floats, memory: Floats) -> list[Amounts]:
+    known = ([None if each != each else each for each in row.tolist()] for row in (cpu, memory))
+    return list(map(Amounts, *known))
+
+
+def _krr(_: Subject, profile: Profile, times: Ints) -> list[Amounts]:
+    cpu = _quantiles(*_cpu_counts_before(profile.busiest, times // HOUR), krr.QUANTILE)
+    if np.isnan(cpu).any():
+        pooled = _quantiles(*_cpu_counts_before(profile.pooled, times // HOUR), krr.QUANTILE)
+        cpu = np.where(np.isnan(cpu), pooled, cpu)
     slots, values = profile.memory_peaks()
-    days, starts = np.unique((slots * np.int64(SLOT) - now) // DAY, return_index=True)
-    peaks = np.maximum.reduceat(values, starts) if len(starts) else values
+    peaks = np.append(np.nan, np.maximum.accumulate(values))[slots.searchsorted(times // SLOT)]
+    memory = peaks * krr.MEMORY_FACTOR
+    return _amounts(
+        np.maximum(cpu, krr.MINIMUMS["cpu"]), np.maximum(memory, krr.MINIMUMS["memory"])
+    )
+
+
+def _vpa(subject: Subject, profile: Profile, times: Ints) -> list[Amounts]:
+    def targets(resource: Resource, percentiles: Floats) -> Floats:
+        edges = _bucket_ends(vpa.BUCKETS[resource], percentiles)
+        return np.maximum(edges * (1 + vpa.MARGIN), vpa.minimum(subject, resource))
+
+    memory = _vpa_memory(subject, profile.memory_peaks(), times)
+    return _amounts(targets("cpu", _vpa_cpu(profile.pooled, times)), targets("memory", memory))
+
+
+def _vpa_cpu(pooled: Histograms, times: Ints) -> Floats:
+    """Weights each hour by its age at the next decision, and then ages those sums in turn."""
+    ends = pooled.hours.searchsorted(times // HOUR)
+    next_time = times.take(ends.searchsorted(np.arange(len(pooled.hours)), "right"), mode="clip")
+    ages = np.maximum(next_time - pooled.hours * float(HOUR), 0)
+    cores, weights = _cpu_counts(pooled, ends, np.exp2(-ages / vpa.HALF_LIFE))
+    decays = np.exp2(-np.diff(times) / vpa.HALF_LIFE)
+    for (earlier, later), decay in zip(pairwise(weights), decays, strict=True):
+        later += earlier * decay
+    return _quantiles(cores, weights, vpa.TARGET)
+
+
+def _vpa_memory(subject: Subject, peaks: Peaks, times: Ints) -> Floats:
+    """Takes a quantile of the daily peaks, with days counted back from each decision."""
+    slots, values = peaks
+    if not len(slots):
+        return np.full(len(times), np.nan)
+    days = max(-(-(times.item(-1) - slots.item(0) * SLOT) // DAY), 1)
+    offsets = np.arange(-days, 1)
+    edges = slots.searchsorted((times[:, None] + offsets * DAY) // SLOT)
+    # The last column is what lies between one row's edges and the next row's.
+    daily = np.maximum.reduceat(np.append(values, values[-1]), edges.ravel())
+    daily, sampled = daily.reshape(edges.shape)[:, :-1], np.diff(edges) > 0
     for each in subject.oom_kills:
-        for day in np.flatnonzero(days == (each.time - now) // DAY):
-            peaks[day] = max(peaks[day], vpa.after_oom_kill(max(each.request or 0, peaks[day])))
-    raw = Amounts(
-        _quantile(BUCKET_CORES, profile.pooled.totals(weights), vpa.TARGET),
-        _quantile(peaks, np.exp2(days * (DAY / vpa.HALF_LIFE)), vpa.TARGET),
+        for row, column in enumerate(((each.time - times) // DAY + days).tolist()):
+            if 0 <= column < days:
+                peak = daily[row, column]
+                daily[row, column] = max(peak, vpa.after_oom_kill(max(each.request or 0, peak)))
+    weights = np.exp2(offsets[:-1] * (DAY / vpa.HALF_LIFE)) * sampled
+    order = daily.argsort(kind="stable")
+    ranks = _quantiles(np.arange(float(days)), np.take_along_axis(weights, order, 1), vpa.TARGET)
+    rows = np.arange(len(times))
+    return np.where(
+        np.isnan(ranks), np.nan, daily[rows, order[rows, np.nan_to_num(ranks).astype(int)]]
     )
 
-    def target(resource: Resource, percentile: float) -> float:
-        edge = _bucket_end(vpa.BUCKETS[resource], percentile)
-        return max(edge * (1 + vpa.MARGIN), vpa.minimum(subject, resource))
 
-    return Amounts.of(lambda r: None if (x := raw[r]) is None else target(r, x))
+def _crane(_: Subject, profile: Profile, times: Ints) -> list[Amounts]:
+    def amounts(percentiles: Floats, settings: ResourceSettings) -> Floats:
+        return _bucket_ends(settings.buckets, percentiles) * (1 + settings.margin)
 
-
-def _crane(subject: Subject, profile: Profile) -> Amounts:
-    def amount(values: Floats, counts: Floats, settings: ResourceSettings) -> float | None:
-        found = _quantile(values, counts * np.maximum(values, 1e-5), settings.percentile)
-        if found is None:
-            return None
-        return _bucket_end(settings.buckets, found) * (1 + settings.margin)
-
-    cpu, memory, now = _CRANE.cpu, _CRANE.memory, subject.window.end
-    recent = profile.pooled.hours * float(HOUR) + 30 * MINUTE >= now - cpu.history
-    slots, values = profile.memory_peaks()
-    return Amounts(
-        amount(BUCKET_CORES, profile.pooled.totals(recent.astype(float)), cpu),
-        amount(values, (slots >= (now - memory.history) // SLOT).astype(float), memory),
+    cpu, memory = _CRANE.cpu, _CRANE.memory
+    cores, counts = _cpu_counts_before(profile.pooled, times // HOUR)
+    # An hour counts if its middle is within crane's history.
+    counts -= _cpu_counts_before(profile.pooled, -((cpu.history + 30 * MINUTE - times) // HOUR))[1]
+    return _amounts(
+        amounts(_quantiles(cores, counts * _crane_weights(cores), cpu.percentile), cpu),
+        amounts(np.fromiter(_crane_memory(profile.memory_peaks(), times), np.float64), memory),
     )
+
+
+def _crane_weights(values: Floats) -> Floats:
+    return np.maximum(values, 1e-5)
+
+
+def _crane_memory(peaks: Peaks, times: Ints) -> Iterator[float]:
+    settings = _CRANE.memory
+    for first, stop in peaks.slots.searchsorted(
+        [(times - settings.history) // SLOT, times // SLOT]
+    ).T.tolist():
+        if first == stop:
+            yield np.nan
+            continue
+        ascending = np.sort(peaks.values[first:stop])
+        below = _crane_weights(ascending).cumsum(dtype=np.float64)
+        yield ascending.item(below.searchsorted(settings.percentile * below.item(-1)))
 
 
 _CRANE = CraneSettings.parse({})
-PEERS: dict[ComparedStrategy, Callable[[Subject, Profile], Amounts]] = {
+PEERS: dict[ComparedStrategy, _Rule] = {
     "vpa": _vpa,
     "krr": _krr,
     "crane": _crane,

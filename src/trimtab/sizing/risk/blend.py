@@ -5,8 +5,7 @@ the features. Those weights are positive and sum to 1, and the margin's slopes a
 whatever was fitted, a lower risk never gives less, and a flat series gets little margin.
 """
 
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any, Literal
@@ -14,7 +13,6 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from trimtab.base.compiling import compiled
 from trimtab.base.series import Floats
 from trimtab.sizing.risk.base_forecasts import BlendInputs
 
@@ -40,61 +38,30 @@ def fitted_weights() -> dict[ModelName, Weights]:
 
 
 def blend(
-    weights: Weights, inputs: BlendInputs, risk: float, relative_horizon: float, history_days: float
-) -> float:
-    """Returns the log of the request: a weighted mean of one risk's forecasts, plus a margin.
-
-    `relative_horizon` is the horizon divided by the model's shortest, an hour or a day.
-    benchmarks/risk/formula.py has the same formula in a form that can be fitted.
-    """
-    scale = inputs.spread + MIN_SPREAD
-    history_share = min(history_days / ENOUGH_DAYS, 1)
-    context = [math.log(scale) + 1, math.log(history_share) / 2, 1 - 1 / relative_horizon]
-    vector = np.array([math.asinh(3 * each / scale) for each in inputs.features.tolist()] + context)
-    layers = weights["hidden"], weights["hidden_bias"], weights["output"], weights["output_bias"]
-    forecast, offset, by_risk, by_horizon, by_history = _network(
-        vector, *layers, inputs.forecasts.ravel()
-    ).tolist()
-    margin = (
-        0.3 * offset
-        + by_risk * math.log(BASE_RISK / risk)
-        + by_horizon * math.log(relative_horizon)
-        + by_history * math.log(max(FULL_HISTORY_DAYS / history_days, 1))
-    )
-    return float(forecast + scale**0.75 * margin)
-
-
-@compiled
-def _network(
-    inputs: Floats,
-    hidden: Floats,
-    hidden_bias: Floats,
-    output: Floats,
-    output_bias: Floats,
-    forecasts: Floats,
+    weights: Weights,
+    inputs: Sequence[BlendInputs],
+    risks: Floats,
+    relative_horizons: Floats,
+    history_days: Floats,
 ) -> Floats:
-    """Returns the weighted forecast and then the margin's terms, averaged over the networks."""
-    fits, units, outputs = output.shape
-    found, activations = np.empty(1 + MARGIN_TERMS), np.empty(units)
-    for term in range(len(found)):
-        found[term] = 0
-    for fit in range(fits):
-        for unit in range(units):
-            total = hidden_bias[fit, unit]
-            for at in range(len(inputs)):
-                total += inputs[at] * hidden[fit, at, unit]
-            activations[unit] = math.tanh(total)
-        weight_sum = weighted_sum = 0.0
-        for at in range(outputs):
-            total = output_bias[fit, at]
-            for unit in range(units):
-                total += activations[unit] * output[fit, unit, at]
-            if at >= MARGIN_TERMS:  # a forecast's weight, by softmax
-                weight_sum += math.exp(total)
-                weighted_sum += math.exp(total) * forecasts[at - MARGIN_TERMS]
-            elif at:  # a slope, kept positive by softplus
-                found[1 + at] += math.log1p(math.exp(total + SLOPE_BIASES[at - 1])) / fits
-            else:
-                found[1] += total / fits
-        found[0] += weighted_sum / weight_sum / fits
-    return found
+    """Returns the log of each series' request: a weighted mean of its forecasts, plus a margin.
+
+    A series has the forecasts for one risk. Its relative horizon is its horizon divided by the
+    model's shortest, an hour or a day. benchmarks/risk/formula.py has the same formula in a form
+    that can be fitted.
+    """
+    forecasts, features, spreads = map(np.array, zip(*inputs, strict=True))
+    scales = spreads + MIN_SPREAD
+    history_shares = np.minimum(history_days / ENOUGH_DAYS, 1)
+    context = np.array([np.log(scales) + 1, np.log(history_shares) / 2, 1 - 1 / relative_horizons])
+    vectors = np.concatenate([np.arcsinh(3 * features / scales[:, None]), context.T], axis=1)
+    # From here on, the axes are the networks, the series, and the units of a layer.
+    activations = np.tanh(vectors @ weights["hidden"] + weights["hidden_bias"][:, None])
+    outputs = activations @ weights["output"] + weights["output_bias"][:, None]
+    shares = np.exp(outputs[..., MARGIN_TERMS:])  # of the forecasts, by softmax
+    blended = (shares * forecasts[..., 0]).sum(axis=2) / shares.sum(axis=2)
+    slopes = np.logaddexp(0, outputs[..., 1:MARGIN_TERMS] + SLOPE_BIASES)  # positive, by softplus
+    shortness = np.maximum(FULL_HISTORY_DAYS / history_days, 1)
+    terms = np.log([BASE_RISK / risks, relative_horizons, shortness]).T
+    margins = 0.3 * outputs[..., 0] + (slopes * terms).sum(axis=2)
+    return np.asarray((blended + scales**0.75 * margins).sum(axis=0) / len(outputs))

@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.base.series import Floats
 from trimtab.sizing.risk.blend import BASE_RISK
 from trimtab.sizing.risk.history import DAY, HOUR, WEEK_DAYS, LogHistory, quantiles
 
 _DAILY_QUANTILES = np.array([0.9, 0.98])
 _PEAK = np.ones(1)
 _REFERENCE_DAYS = 3  # more than a weekend
-_LATEST_SLOTS = 4
+_ALL_SLOTS = np.ones(DAY)
+_LATEST_SLOTS = _ALL_SLOTS * (np.arange(DAY) < 4)  # weights that pick the end of a period
 _PERIODS = [hours * HOUR for hours in (1, 2, 3, 4, 6, 8, 12, 24)]  # those that divide a day
 _LARGE_ERROR = 0.98  # as a quantile
 _MAX_RAISE, _MAX_CUT = 0.2, 0.03
@@ -104,23 +104,20 @@ def _replay_hours(past: LogHistory, horizon: int, risk: float) -> _Replay | None
     That is the level before it, plus the mean step on other days. None means too little history.
     """
     period = next(each for each in _PERIODS if each >= horizon)
-    periods = past.grid[: WEEK_DAYS + 1].reshape(-1, period)  # newest first, both ways
+    recent = past.grid[: WEEK_DAYS + 1].ravel()
+    count = len(recent) // period
     with np.errstate(invalid="ignore"):
-        levels = _means(periods[:, :_LATEST_SLOTS])
-        steps = np.append(_means(periods)[:-1] - levels[1:], np.nan).reshape(-1, DAY // period)
+        levels = past.period_means(_LATEST_SLOTS[:period])[:count]
+        steps = past.period_means(_ALL_SLOTS[:period])[:count]
+        steps[:-1] -= levels[1:]
+        steps[-1] = np.nan  # the oldest period has none before it
+        steps = steps.reshape(-1, DAY // period)
         known = np.isfinite(steps)
         steps[~known] = 0
         totals, days = steps.sum(axis=0), known.sum(axis=0)
         usual = ((totals - steps) / (days - known)).ravel()
-        residuals = periods[:-1] - (levels[1:] + usual[:-1])[:, None]
-    residuals = residuals[np.isfinite(residuals)]
-    if len(residuals) < DAY or not days[-1]:
+        residuals = recent[:-period] - (levels[1:] + usual[:-1]).repeat(period)
+    if np.count_nonzero(residuals < np.inf) < DAY or not days[-1]:
         return None
     margin, error = quantiles(residuals, np.array([1 - risk, _LARGE_ERROR])).ravel().tolist()
     return _Replay(levels.item(0) + totals.item(-1) / days.item(-1) + margin, error)
-
-
-def _means(rows: Floats) -> Floats:
-    """Returns the mean of each row's finite values, or NaN for a row that has none."""
-    known = rows < np.inf
-    return np.asarray(np.where(known, rows, 0).sum(axis=1) / known.sum(axis=1))

@@ -51,12 +51,12 @@ class Explanation:
             text += ", counting what its limit held back"
         if not self.result or not (margin := self._margin(seen)):
             return text
-        reason = self._why_less if self._amount < seen else self._why_more
+        reason = self._why_less if self.amount < seen else self._why_more
         return f"{text}, {margin} {reason(self.result, seen)}"
 
     @property
-    def _amount(self) -> float:
-        return self.result.amount if self.result else 0
+    def amount(self) -> float:
+        return self.result.amount if self.result else 0.0
 
     def _often_throttled(self) -> bool:
         """Whether enough values were corrected for throttling to change the figure shown."""
@@ -70,11 +70,11 @@ class Explanation:
         return f"{text} core{'s' * (text != '1')}" if is_bare and amount else text
 
     def _margin(self, seen: float) -> str | None:
-        if self._show(self._amount) == self._show(seen):
+        if self._show(self.amount) == self._show(seen):
             return None
-        if self._amount > _MANY_TIMES * seen:
-            return f"raised to {self._show(self._amount)}"
-        percent = round(100 * (self._amount / seen - 1))
+        if self.amount > _MANY_TIMES * seen:
+            return f"raised to {self._show(self.amount)}"
+        percent = round(100 * (self.amount / seen - 1))
         return f"{'plus' if percent > 0 else 'less'} {abs(percent)}%" if percent else None
 
     def _why_less(self, result: RiskForecast, seen: float) -> str:
@@ -88,14 +88,14 @@ class Explanation:
             return self._peak_has_passed(result)
         end = self.series.slots.item(-1) + 1
         last_day = hindsight_request(self.resource, self.series.between(end - DAY, end), self.risk)
-        fell = last_day <= self._amount and _CLEAR_RATIO * last_day < seen
+        fell = last_day <= self.amount and _CLEAR_RATIO * last_day < seen
         if fell and result.floor != "earlier level":
             return f"as the last 24 hours needed only {self._show(last_day)}"
         return f"as only {self._days_above(result)} needed more than that"
 
     def _days_above(self, result: RiskForecast) -> str:
         needs = self._daily_needs(result)
-        return f"{sum(need > self._amount for need in needs)} of {len(needs)} days"
+        return f"{sum(need > self.amount for need in needs)} of {len(needs)} days"
 
     def _peak_has_passed(self, result: RiskForecast) -> str:
         counted = self.series.values[-len(result.past.values) :]
@@ -144,7 +144,7 @@ class Explanation:
                 return f"it has been growing by {self._show(growth_per_day(result.past))} a day"
             case "most days" | "earlier level":
                 needs = self._daily_needs(result)
-                count = sum(_NOTABLE_RATIO * need >= self._amount for need in needs)
+                count = sum(_NOTABLE_RATIO * need >= self.amount for need in needs)
                 return f"{count} of {len(needs)} days needed that much"
             case "weekly":
                 return "it needed that much in each of the last two weeks"

@@ -4,11 +4,13 @@ These are steps 3 to 7 in sizing/risk/__init__.py.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from trimtab.base.grouping import group_by
 from trimtab.base.resources import Resource
 from trimtab.base.series import Floats
 from trimtab.sizing.risk import base_forecasts
@@ -21,6 +23,7 @@ from trimtab.sizing.risk.history import (
     WEEK_DAYS,
     LogHistory,
     ascending_rows,
+    known_peaks,
     median,
     quantiles,
     row_quantiles,
@@ -67,6 +70,16 @@ class RiskForecast:
     capped: bool = False  # the amount was cut to 1.5 times the peak
 
 
+class ForecastTask(NamedTuple):
+    """A usage series for which a request is wanted. Some value must be above zero."""
+
+    resource: Resource
+    series: SlotSeries
+    horizon: int
+    risk: float
+    healthy: bool = True  # if not, a fall in usage is not taken for a level shift
+
+
 class PreparedSeries(NamedTuple):
     """A usage series with its base forecasts, ready for blending or for fitting the weights."""
 
@@ -91,6 +104,13 @@ def prepare(
     resource: Resource, series: SlotSeries, horizon: int, risks: Floats, *, healthy: bool = True
 ) -> PreparedSeries:
     """Drops the history before a level shift, picks the model and makes its base forecasts."""
+    past, values = _since_shift(resource, series, healthy)
+    return _with_base_forecasts(resource, past, values, horizon, risks, healthy)
+
+
+def _since_shift(
+    resource: Resource, series: SlotSeries, healthy: bool
+) -> tuple[LogHistory, Floats]:
     slots, values = series
     past = LogHistory.of(slots, values)
     if shift_days := days_since_shift(resource, past, healthy=healthy):
@@ -98,6 +118,12 @@ def prepare(
         slots, values = slots[-count:], values[-count:]
         # If usage has fallen to zero, it has no logarithm.
         past = LogHistory.of(slots, values if values.any() else values + _EPSILON)
+    return past, values
+
+
+def _with_base_forecasts(
+    resource: Resource, past: LogHistory, values: Floats, horizon: int, risks: Floats, healthy: bool
+) -> PreparedSeries:
     model: ModelName = "cpu_for_hours" if horizon < DAY else "cpu_for_days"
     tolerated = risks
     if resource == "memory":
@@ -107,25 +133,51 @@ def prepare(
     return PreparedSeries(model, values, past, horizon, inputs, tolerated, healthy)
 
 
-def forecast(
-    resource: Resource, series: SlotSeries, horizon: int, risk: float, *, healthy: bool = True
-) -> RiskForecast:
-    """Returns the request that a usage series needs at a risk. Some value must be above zero.
+def forecast(task: ForecastTask) -> RiskForecast:
+    return forecast_all([task])[0]
 
-    If the container is not `healthy`, a fall in its usage is not taken for a level shift.
+
+def forecast_all(tasks: Sequence[ForecastTask]) -> list[RiskForecast]:
+    """Returns the request that each usage series needs at its risk. No series affects another.
+
+    Each step runs for all series before the next, to keep its code in the CPU's cache.
     """
-    prepared = prepare(resource, series, horizon, np.array([risk]), healthy=healthy)
-    past, counted = prepared.past, prepared.values
-    weights = fitted_weights()[prepared.model]
-    level = blend(weights, prepared.inputs, risk, prepared.relative_horizon, past.length_days)
+    pasts = [_since_shift(task.resource, task.series, task.healthy) for task in tasks]
+    prepared = [
+        _with_base_forecasts(resource, past, values, horizon, np.array([risk]), healthy)
+        for (resource, _, horizon, risk, healthy), (past, values) in zip(tasks, pasts, strict=True)
+    ]
+    levels = list(map(_calibrated, tasks, prepared, _blended(tasks, prepared)))
+    return list(map(_with_floors, tasks, prepared, levels))
+
+
+def _blended(tasks: Sequence[ForecastTask], prepared: Sequence[PreparedSeries]) -> list[float]:
+    levels = np.empty(len(tasks))
+    for model, indexes in group_by(range(len(tasks)), lambda at: prepared[at].model).items():
+        figures = [
+            (tasks[at].risk, prepared[at].relative_horizon, prepared[at].past.length_days)
+            for at in indexes
+        ]
+        inputs = [prepared[at].inputs for at in indexes]
+        levels[indexes] = blend(fitted_weights()[model], inputs, *np.array(figures).T)
+    return list(levels.tolist())
+
+
+def _calibrated(task: ForecastTask, prepared: PreparedSeries, level: float) -> float:
+    resource, _, horizon, risk, _ = task
+    past = prepared.past
     if resource == "memory":
         level = calibrated_memory(level, past, prepared.inputs.spread, prepared.horizon, risk)
-        level = min(level, _memory_ceiling(past, prepared.horizon, risk))
-    else:
-        level = calibrated_cpu(level, past, horizon, risk)
+        return min(level, _memory_ceiling(past, prepared.horizon, risk))
+    return calibrated_cpu(level, past, horizon, risk)
+
+
+def _with_floors(task: ForecastTask, prepared: PreparedSeries, level: float) -> RiskForecast:
+    resource, series, horizon, risk, _ = task
+    past, counted = prepared.past, prepared.values
     # The blend is not fitted for so high a risk, so the plain quantile is a floor.
     if resource == "cpu" and horizon >= DAY and risk > _HIGHEST_FITTED_RISK:
-        at_most = forecast(resource, series, horizon, _HIGHEST_FITTED_RISK, healthy=healthy)
+        at_most = forecast(task._replace(risk=_HIGHEST_FITTED_RISK))
         if seen := min(hindsight_request(resource, counted, risk), at_most.amount):
             level = max(level, math.log(seen))
     floor_name = None
@@ -168,27 +220,29 @@ def _floors(
             one_in = _NEARLY_ALL
             if horizon >= 2 * DAY and risks.any():  # a quiet last day says little about those days
                 one_in = 2
-                last_week = quantiles(past.grid[:WEEK_DAYS].ravel(), q)
-                found["last week"] = np.minimum(last_week, quantiles(past.values, q))
+                last_week = quantiles(past.grid[:WEEK_DAYS], q)
+                if max(last_week.tolist()) > above:
+                    found["last week"] = np.minimum(last_week, quantiles(past.values, q))
             found["most days"] = fortnight[:, fortnight.shape[1] // one_in]
             found["earlier level"] = earlier_level(past, needs, horizon, risks, healthy)
-            found["weekly"] = _lowest_need(_same_weekdays(past, -(-horizon // DAY)), 2, q)
+            found["weekly"] = _weekly_need(past, -(-horizon // DAY), q)
         if growth := growth_per_day(past):
-            ahead = past.days.ages[:_RECENT_DAYS, None] + horizon / DAY
+            ahead = np.array(past.days.ages[:_RECENT_DAYS])[:, None] + horizon / DAY
             grown = np.exp(needs[:_RECENT_DAYS]) + growth * ahead
             found["growth"] = np.log([median(each) for each in grown.T])
-    elif _jumps_daily(past, coming := past.grid[:WEEK_DAYS, DAY - horizon :]):
-        found["daily"] = _lowest_need(ascending_rows(coming), _RECENT_DAYS, q)
+    else:
+        found["daily"] = _daily_need(past, past.grid[:WEEK_DAYS, DAY - horizon :], q, above)
     return {name: floor for name, floor in found.items() if floor is not None}
 
 
-def _same_weekdays(past: LogHistory, days: int) -> Floats:
-    """Returns the coming weekdays' values of one and two weeks ago, as two sorted rows."""
-    if days == 1:
-        return past.sorted_grid[WEEK_DAYS - 1 : 2 * WEEK_DAYS : WEEK_DAYS].copy()
-    weeks = np.full((2, WEEK_DAYS, DAY), np.inf)
-    weeks.reshape(-1, DAY)[: len(past.grid)] = past.grid[: 2 * WEEK_DAYS]
-    return ascending_rows(weeks[:, -days:].reshape(2, -1))
+def _weekly_need(past: LogHistory, days: int, q: Floats) -> Floats | None:
+    """Returns what the coming weekdays needed both one and two weeks ago, if both are known."""
+    first = max(WEEK_DAYS - days, 0)
+    weeks = [past.grid[start + first : start + WEEK_DAYS] for start in (0, WEEK_DAYS)]
+    if not len(weeks[1]):
+        return None
+    needs = [quantiles(week, q) for week in weeks]
+    return np.minimum(*needs) if all(need.item(0) < math.inf for need in needs) else None
 
 
 def _memory_ceiling(past: LogHistory, horizon: int, risk: float) -> float:
@@ -209,17 +263,14 @@ def _memory_ceiling(past: LogHistory, horizon: int, risk: float) -> float:
     return float(past.peak + headroom * math.sqrt(_HEADROOM_RISK / risk))
 
 
-def _jumps_daily(past: LogHistory, coming: Floats) -> bool:
-    """Whether usage in the coming hours rose well above the hour before, on each recent day."""
-    before = past.grid[1 : len(coming) + 1, :HOUR].min(axis=1)
-    peaks = np.max(coming, axis=1, initial=-np.inf, where=coming < np.inf)[: len(before)]
-    seen = np.isfinite(peaks) & np.isfinite(before)
-    return bool((peaks[seen] > before[seen] + _DAILY_JUMP).all())
-
-
-def _lowest_need(ascending: Floats, min_rows: int, q: Floats) -> Floats | None:
-    """Returns the lowest of the rows' quantiles, or None if under `min_rows` have values."""
-    needs = [row for row in row_quantiles(ascending, q).tolist() if row[0] < np.inf]
-    if len(needs) < min_rows:
+def _daily_need(past: LogHistory, coming: Floats, q: Floats, above: float) -> Floats | None:
+    """Returns what the coming hours needed on each recent day, if usage always jumped in them."""
+    peaks = known_peaks(coming)
+    known = [peak for peak in peaks if peak > -math.inf]
+    if len(known) < _RECENT_DAYS or min(known) <= above:
         return None
-    return np.array([min(each) for each in zip(*needs, strict=True)])
+    before = past.grid[1 : len(coming) + 1, :HOUR].min(axis=1).tolist()
+    days = zip(peaks, before, strict=False)
+    if not all(peak > low + _DAILY_JUMP for peak, low in days if math.isfinite(peak - low)):
+        return None
+    return np.asarray(row_quantiles(ascending_rows(coming), q).min(axis=0))

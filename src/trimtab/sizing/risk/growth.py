@@ -38,7 +38,7 @@ def growth_per_day(past: history.LogHistory) -> float:
     enough = max(counts) * 0.75
     whole = [
         (age, math.exp(level))
-        for age, level, count in zip(past.days.ages.tolist(), medians, counts, strict=True)
+        for age, level, count in zip(past.days.ages, medians, counts, strict=True)
         if count >= enough
     ]
     if len(whole) < _DAYS_OF_GROWTH:

@@ -1,18 +1,20 @@
 """Arranges a usage series by age and by day, and computes its quantiles.
 
-Infinity stands for a missing value, so that it sorts last. The loops are compiled, since on so few
-values NumPy's calls cost more than their work. Give each loop contiguous, writable arrays of the
-types named, or it is compiled a second time.
+Infinity or NaN stands for a missing value, and sorts last. Only the loops that NumPy runs much more
+slowly are compiled, since each one delays the first run. Give each loop contiguous, writable arrays
+of the types named, or it is compiled a second time.
 """
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from trimtab.base.compiling import bounds_checked, compiled, inlined
-from trimtab.base.series import Array, Floats, Ints
+from trimtab.base.compiling import compiled, inlined
+from trimtab.base.series import Floats, Ints
+
+Table = Annotated[Floats, 2]
 
 HOUR = 12  # in five-minute slots
 DAY = 24 * HOUR
@@ -26,7 +28,7 @@ _MIN_SHARE_OF_DAY = 0.25  # of the fullest day's values, for a day to count
 class DailyValues(NamedTuple):
     """Usage grouped by day, counted back from the newest value. Sparse days are left out."""
 
-    ages: Ints  # in days
+    ages: tuple[int, ...]  # in days
     ascending: Floats  # one sorted row for each day
     counts: list[int]  # how many values each day has
 
@@ -44,16 +46,18 @@ class LogHistory:
 
     def __init__(self, slots: Ints, logarithms: Floats) -> None:
         days = (slots.item(-1) - slots.item(0)) // DAY + 1
-        self.ages, self.values = np.empty(len(slots), np.int64), np.empty(len(slots))
+        self.ages: Ints = slots.item(-1) - slots[::-1]
+        self.values: Floats = logarithms[::-1].astype(np.float64)
         self.grid: Floats = np.empty((days, DAY))
-        _arrange(slots, logarithms, self.ages, self.values, self.grid.ravel())
-        self.sorted_grid = ascending_rows(self.grid)
+        self.grid.fill(np.inf)
+        has_gaps = self.ages.item(-1) >= len(slots)
+        self.grid.ravel()[self.ages if has_gaps else slice(len(slots))] = self.values
         edges = self.ages.searchsorted(np.arange(0, (days + 1) * DAY, DAY)).tolist()
         counts = [stop - first for first, stop in pairwise(edges)]
         enough = min(max(counts) * _MIN_SHARE_OF_DAY, counts[0])
         kept = [age for age, count in enumerate(counts) if count >= enough]
-        ascending = self.sorted_grid if len(kept) == days else self.sorted_grid[kept]
-        self.days = DailyValues(np.array(kept, np.int64), ascending, [counts[age] for age in kept])
+        ascending = ascending_rows(self.grid if len(kept) == days else self.grid[kept])
+        self.days = DailyValues(tuple(kept), ascending, [counts[age] for age in kept])
         self.peak: float = logarithms.item(logarithms.argmax())
         # A job that runs once a day has little time on record, but many days.
         self.length_days = max(len(self.values) / DAY, len(kept) - 1.0)
@@ -65,13 +69,30 @@ class LogHistory:
         `slots` must ascend, and at least one value must be above zero.
         """
         least = _MIN_SHARE_OF_MEAN * (values.sum() / len(values))
-        logarithms = np.log(np.maximum(values, least))
-        return cls(slots.astype(np.int64), logarithms.astype(np.float64, copy=False))
+        return cls(slots.astype(np.int64, copy=False), np.log(np.maximum(values, least)))
+
+    def period_means(self, weights: Floats) -> Floats:
+        """Returns the weighted mean of each period, newest first, or NaN for one without values.
+
+        A period has as many slots as there are `weights`, and must divide a day.
+        """
+        sums, totals = self._values_and_presence.reshape(2, -1, len(weights)) @ weights
+        totals[totals == 0] = np.nan
+        return np.asarray(sums / totals)
+
+    @cached_property
+    def _values_and_presence(self) -> Floats:
+        both, known = np.zeros((2, *self.grid.shape)), self.grid < np.inf
+        np.copyto(both[0], self.grid, where=known)
+        both[1] = known
+        return both
 
     def recent_quantiles(self, half_lives: tuple[int, ...], q: Floats) -> Floats:
         """Returns a row of quantiles for each half-life, weighting recent values more heavily."""
         decay = _decay(half_lives, self.grid.size)
-        return _decayed_quantiles(self.values.argsort(), self.ages, self.values, decay, q)
+        below, found = np.empty((len(decay), len(self.ages))), np.empty((len(decay), len(q)))
+        _decayed_quantiles(_order(self.values), self.ages, self.values, decay, q, below, found)
+        return found
 
 
 @lru_cache(maxsize=32)
@@ -80,40 +101,72 @@ def _decay(half_lives: tuple[int, ...], length: int) -> Floats:
     return np.asarray(np.exp2(-halvings.clip(max=900)))
 
 
+def _order(values: Floats) -> Ints:
+    """Returns the indexes that sort finite values, in half the time of `argsort`.
+
+    Each index replaces the last bits of its value, and is sorted along with it. So values that
+    agree in about ten digits count as equal.
+    """
+    mask = (1 << len(values).bit_length()) - 1
+    bits = values.view(np.int64) & ~mask
+    bits |= np.arange(len(values))
+    bits.view(np.float64).sort()
+    bits &= mask
+    return bits
+
+
 def ascending_rows(rows: Floats) -> Floats:
     ascending = rows.astype(np.float64, order="C")
     ascending.sort()
     return ascending
 
 
+def row_quantiles(ascending: Floats, q: Floats) -> Floats:
+    """Returns the quantiles of each sorted row. Those of an empty row are infinite."""
+    found = np.empty((len(ascending), len(q)))
+    _row_quantiles(ascending, q, found)
+    return found
+
+
 def quantiles(values: Floats, q: Floats) -> Floats:
-    """Returns the quantiles of the finite values, of which there must be at least one."""
-    return row_quantiles(ascending_rows(values.reshape(1, -1)), q).ravel()
+    """Returns the quantiles of the finite values. If there are none, they are not finite."""
+    work = values.astype(np.float64).ravel()
+    count, found = int(np.count_nonzero(work < np.inf)), []
+    for share in q.tolist():  # selecting a few ranks is quicker than sorting
+        rank = min(int(count * share), count - 1)
+        work.partition(rank)
+        found.append(work.item(rank))
+    return np.array(found)
 
 
 def weighted_quantiles(values: Floats, weights: Floats, q: Floats) -> Floats:
     """Returns weighted quantiles, which are interpolated since there are few values."""
-    return _interpolated_quantiles(values.argsort(), values, weights, q)
+    order = values.argsort()
+    weights = weights[order]
+    below = weights.cumsum()
+    return np.interp(q * below.item(-1), below - weights / 2, values[order])
 
 
 def median(values: Floats) -> float:
     """Returns the median. np.median takes ten times as long on so few values."""
-    ascending = ascending_rows(values)
-    return float(ascending.item(len(values) // 2) + ascending.item((len(values) - 1) // 2)) / 2
+    work, middle = values.astype(np.float64), len(values) // 2
+    work.partition(middle)
+    lower = work[: (len(values) + 1) // 2]
+    return float(work.item(middle) + lower.item(lower.argmax())) / 2
 
 
-@bounds_checked
-def add_counts(buckets: Array, counts: Array, totals: Ints) -> None:
-    for at, bucket in enumerate(buckets):
-        totals[bucket] += counts[at]
+def known_peaks(rows: Floats) -> list[float]:
+    """Returns the highest of each row's finite values, or minus infinity if it has none."""
+    peaks: list[float] = np.maximum.reduce(rows, 1, initial=-np.inf, where=rows < np.inf).tolist()
+    return peaks
 
 
 @inlined
-def _count_below(ascending: Floats, bound: float) -> int:
-    low, high = 0, len(ascending)
+def _count_below(ascending: Table, row: int, bound: float) -> int:
+    low, high = 0, ascending.shape[1]
     while low < high:
-        middle = (low + high) // 2
-        if ascending[middle] < bound:
+        middle = (low + high) >> 1
+        if ascending[row, middle] < bound:
             low = middle + 1
         else:
             high = middle
@@ -121,51 +174,26 @@ def _count_below(ascending: Floats, bound: float) -> int:
 
 
 @compiled
-def _arrange(slots: Ints, logs: Floats, ages: Ints, values: Floats, grid: Floats) -> None:
-    """Fills `ages`, `values` and `grid` for a LogHistory."""
-    for at in range(len(grid)):
-        grid[at] = np.inf
-    for at in range(len(slots)):
-        ages[at] = slots[-1] - slots[len(slots) - 1 - at]
-        grid[ages[at]] = values[at] = logs[len(slots) - 1 - at]
-
-
-@compiled
-def row_quantiles(ascending: Floats, q: Floats) -> Floats:
-    """Returns the quantiles of each sorted row. Those of an empty row are infinite."""
-    found = np.empty((len(ascending), len(q)))
+def _row_quantiles(ascending: Table, q: Floats, found: Table) -> None:
     for row in range(len(ascending)):
-        count = _count_below(ascending[row], np.inf)
+        count = _count_below(ascending, row, np.inf)
         for at in range(len(q)):
-            rank = int(count * q[at])
+            rank = np.int64(count * q[at])
             found[row, at] = ascending[row, rank if rank < count else count - 1]
-    return found
 
 
 @compiled
-def _decayed_quantiles(order: Ints, ages: Ints, values: Floats, decay: Floats, q: Floats) -> Floats:
-    """Returns quantiles for each row of `decay`, a weight by age. `order` sorts `values`."""
-    found, below = np.empty((len(decay), len(q))), np.empty((len(decay), len(order)))
-    for rank, index in enumerate(order):
-        for row in range(len(decay)):
-            below[row, rank] = decay[row, ages[index]] + (below[row, rank - 1] if rank else 0.0)
+def _decayed_quantiles(
+    order: Ints, ages: Ints, values: Floats, decay: Table, q: Floats, below: Table, found: Table
+) -> None:
+    """Fills `found` with quantiles for each row of `decay`, a weight by age.
+
+    `order` sorts `values`, and `below` is room for the running sums of the weights.
+    """
     for row in range(len(decay)):
-        for at, share in enumerate(q):
-            found[row, at] = values[order[_count_below(below[row], share * below[row, -1])]]
-    return found
-
-
-@compiled
-def _interpolated_quantiles(order: Ints, values: Floats, weights: Floats, q: Floats) -> Floats:
-    """Interpolates between the middles of the values' weights. `order` sorts `values`."""
-    found, middles, total = np.empty(len(q)), np.empty(len(order)), 0.0
-    for rank, index in enumerate(order):
-        total += weights[index]
-        middles[rank] = total - weights[index] / 2
-    for at, share in enumerate(q):
-        above = _count_below(middles, share * total)
-        found[at] = values[order[above if above < len(order) else -1]]
-        if 0 < above < len(order):
-            low, gap = values[order[above - 1]], middles[above] - middles[above - 1]
-            found[at] = (found[at] - low) / gap * (share * total - middles[above - 1]) + low
-    return found
+        total = 0.0
+        for rank in range(len(order)):
+            total += decay[row, ages[order[rank]]]
+            below[row, rank] = total
+        for at in range(len(q)):
+            found[row, at] = values[order[_count_below(below, row, q[at] * total)]]

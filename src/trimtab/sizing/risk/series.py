@@ -1,16 +1,16 @@
 """Reduces a Profile to the series that a request must cover: one value every five minutes."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trimtab.base.compiling import compiled
 from trimtab.base.resources import Resource
-from trimtab.base.series import Array, Floats, Ints
+from trimtab.base.series import Floats, Ints
 from trimtab.sizing.evidence import AT_LIMIT
-from trimtab.sizing.risk.history import HOUR
-from trimtab.usage.profile import BUCKET_CORES, BUCKETS, Histograms, Profile, Throttling
+from trimtab.sizing.risk.history import HOUR, Table
+from trimtab.usage.profile import BUCKET_CORES, BUCKETS, Histograms, Peaks, Profile, Throttling
 
 _MAX_STARTUP_SHARE = 0.2  # a container with more start-up samples is sized on them too
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -28,15 +28,53 @@ class SlotSeries(NamedTuple):
         return self.values[first:end]
 
 
-def usage_series(
-    profile: Profile, batch: bool
-) -> Iterator[tuple[Resource, SlotSeries, SlotSeries]]:
-    """Yields each resource with its usage series, and with the series from which to take a mean."""
-    if cpu := cpu_series(profile, batch=batch):
-        yield "cpu", cpu, cpu_means(profile, sized_histograms(profile, batch=batch))
-    if profile.memory:
-        memory = SlotSeries(*profile.memory_peaks())
-        yield "memory", memory, memory
+class ResourceSeries(NamedTuple):
+    """What the estimator reads of one resource."""
+
+    resource: Resource
+    used: SlotSeries
+    means: SlotSeries  # from which to take the mean usage
+
+
+class SeriesReader:
+    """Makes the series of a Profile, or of its first hours, and does the slow steps only once.
+
+    An hour's values depend on that hour alone. So the series of the first hours are the beginning
+    of the whole Profile's, and show nothing of later usage.
+    """
+
+    def __init__(self, profile: Profile, *, batch: bool) -> None:
+        self._profile, self._batch = profile, batch
+        self._cpu: dict[bool, SlotSeries] = {}  # by whether it is the busiest pod's
+        self._peaks: Peaks | None = None
+
+    def series(self, part: Profile) -> list[ResourceSeries]:
+        """Returns the series of each resource that has samples in `part` of the Profile."""
+        memory = SlotSeries(*self.memory_peaks(part))
+        found = self.cpu(part), ResourceSeries("memory", memory, memory) if part.memory else None
+        return [each for each in found if each]
+
+    def cpu(self, part: Profile) -> ResourceSeries | None:
+        """Returns one CPU sample for each five minutes, or None if there are no samples."""
+        histograms = sized_histograms(part, batch=self._batch)
+        busiest = histograms is part.busiest
+        means = _cpu_means(part, busiest=busiest)
+        if not (count := len(means.slots)):
+            return None
+        if _has_fewer_samples(histograms, count + 1):
+            used = SlotSeries(means.slots.astype(np.int64), means.values.astype(np.float64))
+            return ResourceSeries("cpu", used, means)
+        if busiest not in self._cpu:
+            self._cpu[busiest] = _cpu_samples(self._profile, busiest=busiest)
+        slots, values = self._cpu[busiest]
+        return ResourceSeries("cpu", SlotSeries(slots[:count], values[:count]), means)
+
+    def memory_peaks(self, part: Profile) -> Peaks:
+        if len(part.memory) <= 1:  # there are no revisions to merge
+            return part.memory_peaks()
+        slots, values = self._peaks = self._peaks or self._profile.memory_peaks()
+        count = slots.searchsorted(max([each.slots[-1] for each in part.memory.values()]), "right")
+        return Peaks(slots[:count], values[:count])
 
 
 def sized_histograms(profile: Profile, *, batch: bool) -> Histograms:
@@ -55,11 +93,11 @@ def _has_fewer_samples(histograms: Histograms, samples: float) -> bool:
     return bool(len(histograms.counts) < samples and histograms.counts.sum() < samples)
 
 
-def cpu_means(profile: Profile, histograms: Histograms) -> SlotSeries:
-    """Returns the five-minute CPU means that match `histograms`: as a rule, the busiest pod's."""
+def _cpu_means(profile: Profile, *, busiest: bool) -> SlotSeries:
+    """Returns the five-minute CPU means of the busiest pod, or else those with start-up."""
     load = profile.load
     slots, means = load.slots, load.top
-    if histograms is not profile.busiest:
+    if not busiest:
         means = np.fmax(means, load.cores / load.pods)
     if np.count_nonzero(unknown := np.isnan(means)):
         slots, means = slots[~unknown], means[~unknown]
@@ -68,62 +106,66 @@ def cpu_means(profile: Profile, histograms: Histograms) -> SlotSeries:
 
 def cpu_series(profile: Profile, *, batch: bool) -> SlotSeries | None:
     """Returns one CPU sample for each five minutes, or None if there are no samples."""
-    histograms = sized_histograms(profile, batch=batch)
-    slots, means = cpu_means(profile, histograms)
-    if not len(slots):
-        return None
-    slots, means = slots.astype(np.int64), means.astype(np.float64)
-    if _has_fewer_samples(histograms, len(slots) + 1):
-        return SlotSeries(slots, means)
-    # Copies, each of one type, so that the loop is compiled only once.
-    kinds = (np.int64, np.float64, np.int64, np.uint16, np.uint32)
-    columns = (column.astype(kind) for column, kind in zip(histograms, kinds, strict=True))
-    return SlotSeries(slots, _samples(slots, means, *columns))
+    found = SeriesReader(profile, batch=batch).cpu(profile)
+    return found.used if found else None
 
 
-@compiled
-def _samples(
-    slots: Ints,
-    means: Floats,
-    hours: Ints,
-    peaks: Floats,
-    sizes: Ints,
-    buckets: Array,
-    counts: Array,
-) -> Floats:
+def _cpu_samples(profile: Profile, *, busiest: bool) -> SlotSeries:
     """Picks a real sample for each slot from its hour's histogram, as means would hide bursts.
 
     An hour's slots take evenly spaced ranks of its samples, in the order of their means. The ranks
     start elsewhere each hour, so that over many hours every rank is taken equally often.
     """
-    values, ranked, slot_means = means.copy(), np.empty(HOUR), np.empty(HOUR)
-    first = end = 0
-    for row, hour in enumerate(hours):
-        start, end = end, end + sizes[row]
-        entries = counts[start:end]
-        total = 0
-        for entry in range(len(entries)):
-            total += entries[entry]
-        while first < len(slots) and slots[first] < hour * HOUR:
-            first += 1
-        filled = 0
-        for at in range(HOUR):
-            inside = first + at < len(slots) and slots[first + at] < (hour + 1) * HOUR
-            slot_means[at] = means[first + at] if inside else np.inf
-            filled += inside
-        offset, entry, below = hour * _GOLDEN_RATIO - int(hour * _GOLDEN_RATIO), 0, 0
-        for rank in range(filled if total else 0):
-            wanted = int(min((rank + offset) * total / filled, total - 1))
-            while below <= wanted:
-                below += entries[entry]
+    histograms = profile.busiest if busiest else profile.pooled
+    slots, means = _cpu_means(profile, busiest=busiest)
+    slots, means = slots.astype(np.int64), means.astype(np.float64)
+    hours, values = histograms.hours.astype(np.int64), means.copy()
+    # The loop gets copies, each of one type, so that it is compiled only once.
+    edges = slots.searchsorted([hours * HOUR, (hours + 1) * HOUR])
+    _pick_samples(
+        np.array([*edges, histograms.sizes], np.int64),
+        np.array([hours * _GOLDEN_RATIO % 1, histograms.peaks]),
+        np.array([histograms.buckets, histograms.counts], np.uint32),
+        means,
+        np.empty((2, HOUR)),
+        values,
+    )
+    return SlotSeries(slots, values)
+
+
+@compiled
+def _pick_samples(
+    hours: Annotated[Ints, 2],  # each hour's first slot, the slot after its last, and its entries
+    offsets_and_peaks: Table,  # of each hour
+    entries: Annotated[NDArray[np.uint32], 2],  # their buckets, and their counts
+    means: Floats,
+    scratch: Table,  # room for one hour's samples in order, and for its slots' means
+    values: Floats,
+) -> None:
+    end = 0
+    for hour in range(hours.shape[1]):
+        first, stop, entry = hours[0, hour], hours[1, hour], end
+        offset, peak = offsets_and_peaks[0, hour], offsets_and_peaks[1, hour]
+        end += hours[2, hour]
+        total = below = 0
+        for at in range(entry, end):
+            total += entries[1, at]
+        if not total:
+            continue
+        for rank in range(stop - first):
+            wanted = (rank + offset) * total / (stop - first)
+            while below <= wanted and below < total:
+                below += entries[1, entry]
                 entry += 1
-            ranked[rank] = min(BUCKET_CORES[buckets[start + entry - 1] % BUCKETS], peaks[row])
-        for at in range(filled if total else 0):
-            rank, mean = 0, slot_means[at]
+            cores = BUCKET_CORES[entries[0, entry - 1] % BUCKETS]
+            scratch[0, rank] = cores if cores < peak else peak
+        for at in range(HOUR):
+            scratch[1, at] = means[first + at] if first + at < stop else np.inf
+        for at in range(stop - first):
+            rank, mean = 0, scratch[1, at]
             for other in range(HOUR):  # a fixed count, which is much the fastest
-                rank += (slot_means[other] < mean) | ((slot_means[other] == mean) & (other < at))
-            values[first + at] = ranked[rank]
-    return values
+                rank += (scratch[1, other] < mean) | ((scratch[1, other] == mean) & (other < at))
+            values[first + at] = scratch[0, rank]
 
 
 def unthrottled(series: SlotSeries, profile: Profile, limit: float | None) -> SlotSeries:

@@ -5,6 +5,7 @@ a rollout. Until a fall counts, `earlier_level` is a floor.
 """
 
 import math
+from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ def days_since_shift(resource: Resource, past: LogHistory, *, healthy: bool) -> 
         found += (days for days in fell if days >= _days_to_confirm_fall(high))
     if not found or growth_per_day(past):
         return None
-    return int(past.days.ages[max(found) - 1]) + 1
+    return past.days.ages[max(found) - 1] + 1
 
 
 def _days_to_confirm_fall(high: list[float]) -> int:
@@ -112,7 +113,7 @@ def earlier_level(
         before = past.days.ascending[quiet_days : quiet_days + WEEK_DAYS]
         floor = np.maximum(floor, quantiles(before, 1 - risks))
     # If tomorrow's weekday was quiet a week ago too, it is part of the weekly cycle.
-    last_week = (past.days.ages == WEEK_DAYS - 1).nonzero()[0].tolist() if tomorrow else []
+    last_week = [at for at, age in enumerate(past.days.ages) if tomorrow and age == WEEK_DAYS - 1]
     reached = [days[last_week[0]] if last_week else max(days[:lookback]) for days in by_risk]
     return np.asarray(np.minimum(floor, reached))
 
@@ -152,18 +153,23 @@ def rise_since(series: SlotSeries, rollout: int) -> RolloutShift | None:
     return RolloutShift(rollout, now / before) if before and now > _CLEAR_RATIO * before else None
 
 
-def fall_since(series: SlotSeries, rollout: int) -> RolloutShift | None:
+def falls_since(series: SlotSeries, rollouts: list[int]) -> Iterator[RolloutShift]:
+    """Yields the falls in usage that these rollouts caused."""
+    end = series.slots.item(-1) + 1
+    if not (rollouts := [at for at in rollouts if _MIN_ROLLOUT_AGE <= end - at <= _WEEK + DAY]):
+        return
+    today, last_week = (series.between(stop - DAY, stop) for stop in (end, end - _WEEK))
+    if len(last_week) and _CLEAR_RATIO * median(today) <= median(last_week):  # which is rare
+        yield from filter(None, (_fall_since(series, rollout) for rollout in rollouts))
+
+
+def _fall_since(series: SlotSeries, rollout: int) -> RolloutShift | None:
     """Returns the fall in usage that a rollout caused, or None if a weekend could explain it.
 
     Each day since must lie clearly below the same weekday before the rollout, and use must have
     dropped at the rollout itself. The ratio is that of the day that fell least.
     """
     end = series.slots.item(-1) + 1
-    if not _MIN_ROLLOUT_AGE <= end - rollout <= _WEEK + DAY:
-        return None
-    today, last_week = (series.between(stop - DAY, stop) for stop in (end, end - _WEEK))
-    if not len(last_week) or _CLEAR_RATIO * median(today) > median(last_week):  # the common case
-        return None
     settled = rollout + HOUR  # old pods run beside the new ones for a while
     ratio = 0.0
     for stop in range(min(end, rollout + _WEEK), settled, -DAY):

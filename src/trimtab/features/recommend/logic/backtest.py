@@ -16,13 +16,13 @@ from trimtab.base.resources import RESOURCES, Amounts, Resource, Resources, roun
 from trimtab.base.series import Array, Floats, Ints
 from trimtab.base.times import DAY, HOUR, Span, format_duration
 from trimtab.features.recommend.model import study
-from trimtab.sizing.estimates import Subject
-from trimtab.sizing.evidence import Findings, gather_evidence
+from trimtab.sizing.estimates import Estimate, Subject
+from trimtab.sizing.evidence import Evidence, Findings, basic_evidence, gather_evidence
 from trimtab.sizing.heap.rows import size_with_heap
 from trimtab.sizing.model import ComparedStrategy
 from trimtab.sizing.peers.strategies import PEERS
-from trimtab.sizing.risk.estimator import estimate_subject
-from trimtab.sizing.risk.series import sized_histograms, throttling_factors
+from trimtab.sizing.risk.estimator import BATCH_SIZE, EstimateTask, estimate_amounts
+from trimtab.sizing.risk.series import SeriesReader, sized_histograms, throttling_factors
 from trimtab.sizing.settings import Settings
 from trimtab.sizing.steps import SizingContext
 from trimtab.usage.profile import BUCKET_CORES, SLOT, SLOTS_PER_HOUR, MemoryDetail, Profile
@@ -60,7 +60,7 @@ def decide(
 ) -> Iterator[BacktestDecision]:
     """Yields all strategies' requests for each horizon, from when trimtab has enough history."""
     window = subject.window
-    start = window.start // HOUR * HOUR
+    profile = profile.cut(Span(window.start // HOUR * HOUR, _next_hour(window.end)))
     # No past decision may see today's resources and pods, or the whole window's memory detail.
     without_present = replace(
         subject,
@@ -68,31 +68,77 @@ def decide(
         container=structs.replace(subject.container, resources=Resources()),
         memory=MemoryDetail(),
     )
-    in_force: dict[ComparedStrategy, Amounts] = dict.fromkeys(("trimtab", *PEERS), Amounts())
+    ours = dict(_own_decisions(without_present, profile, settings, warm_up))
+    if not ours:
+        return
+    times = np.array([span.start for span in ours])
+    theirs = {name: rule(without_present, profile, times) for name, rule in PEERS.items()}
+    in_force = dict.fromkeys(PEERS, Amounts())
+    for at, (span, requests) in enumerate(ours.items()):
+        for name, wanted in theirs.items():
+            in_force[name] = _apply_min_change(in_force[name], wanted[at], settings.min_change)
+        current = subject.container.resources.requests
+        yield BacktestDecision(span, {"current": current, "trimtab": requests, **in_force})
+
+
+def _own_decisions(
+    subject: Subject, profile: Profile, settings: Settings, warm_up: int
+) -> Iterator[tuple[Span, Amounts]]:
+    """Yields trimtab's requests, each with the time for which they apply."""
+    window = subject.window
+    reader = SeriesReader(profile, batch=subject.runs_to_completion)
     planned = decision_times(window, warm_up, settings.risk.horizon)
-    now = planned.start
-    while now < planned.stop:
-        span = Span(now, min(now + planned.step, _next_hour(window.end)))
-        past = profile.cut(Span(start, span.start))
-        then = _as_known_at(without_present, span.start)
-        ours = _recommended(then, past, settings, in_force["trimtab"])
-        if ours == Amounts():
-            # A young workload must not wait a whole horizon for its first decision.
-            now += min(planned.step, DAY)
-            continue
-        now = span.end
-        theirs = {
-            name: _apply_min_change(in_force[name], rule(then, past), settings.min_change)
-            for name, rule in PEERS.items()
-        }
-        in_force = {"trimtab": ours, **theirs}
-        yield BacktestDecision(span, {"current": subject.container.resources.requests, **in_force})
+    end = _next_hour(window.end)
+    # A young workload must not wait a whole horizon for its first decision.
+    for first in range(planned.start, planned.stop, min(planned.step, DAY)):
+        (found,) = _findings_at([first], subject, profile, reader, settings)
+        if (requests := _recommended(found, settings, Amounts())) != Amounts():
+            break
+    else:
+        return
+    yield Span(first, min(first + planned.step, end)), requests
+    later = range(first + planned.step, planned.stop, planned.step)
+    for at in range(0, len(later), BATCH_SIZE):
+        times = later[at : at + BATCH_SIZE]
+        batch = _findings_at(times, subject, profile, reader, settings)
+        for now, found in zip(times, batch, strict=True):
+            requests = _recommended(found, settings, requests)
+            yield Span(now, min(now + planned.step, end)), requests
+
+
+def _findings_at(
+    times: Sequence[int],
+    subject: Subject,
+    profile: Profile,
+    reader: SeriesReader,
+    settings: Settings,
+) -> list[Findings | None]:
+    """Returns the evidence and the estimate at each time, from only the history before it."""
+    pasts = [profile.cut(Span(0, time)) for time in times]
+    subjects = [_as_known_at(subject, time) for time in times]
+    tasks = [
+        EstimateTask(past, reader.series(past), settings.risk, then.window.end, then)
+        for past, then in zip(pasts, subjects, strict=True)
+    ]
+    evidence = [_evidence(*each, reader) for each in zip(subjects, pasts, strict=True)]
+    found = map(Findings, subjects, evidence, map(Estimate, estimate_amounts(tasks)))
+    return [None if past.empty else each for past, each in zip(pasts, found, strict=True)]
+
+
+def _evidence(subject: Subject, past: Profile, reader: SeriesReader) -> Evidence:
+    if subject.container.pause_image:  # it may be a placeholder
+        evidence = gather_evidence(subject, past)
+    else:
+        evidence = basic_evidence(subject, past, reader.memory_peaks(past))
+    return replace(evidence, revision_peak=_revision_peak(past))
 
 
 def _as_known_at(subject: Subject, time: int) -> Subject:
     window = Span(subject.window.start, time)
     sampled = {
-        pod: [span.within(window) for span in spans if span.start < time]
+        pod: spans
+        if window.start <= spans[0].start and spans[-1].end <= time
+        else [span.within(window) for span in spans if span.start < time]
         for pod, spans in subject.sampled.items()
         if spans[0].start < time
     }
@@ -105,22 +151,20 @@ def _as_known_at(subject: Subject, time: int) -> Subject:
     )
 
 
-def _recommended(subject: Subject, past: Profile, settings: Settings, now: Amounts) -> Amounts:
-    """Returns trimtab's requests for `past` usage, without bounds, whose history is unknown."""
-    if past.empty:
+def _recommended(found: Findings | None, settings: Settings, now: Amounts) -> Amounts:
+    """Returns trimtab's requests for past usage, without bounds, whose history is unknown."""
+    if not found:
         return now
-    evidence = replace(gather_evidence(subject, past), revision_peak=_revision_peak(past))
-    estimate = estimate_subject(subject, past, settings.risk)
     context = SizingContext(Resources(requests=now), guaranteed=False)
-    sized = size_with_heap(Findings(subject, evidence, estimate), context, settings).kept.size
+    sized = size_with_heap(found, context, settings).kept.size
     return now if not sized.may_lower and now == Amounts() else sized.resources.requests
 
 
 def _revision_peak(past: Profile) -> float | None:
     """Returns the peak memory of the revisions that ran in the profile's last hour."""
-    newest = max((peaks.slots[-1] for peaks in past.memory.values()), default=0)
-    running = (p for p in past.memory.values() if p.slots[-1] > newest - SLOTS_PER_HOUR)
-    return max((float(peaks.values.max()) for peaks in running), default=None)
+    newest = max([peaks.slots.item(-1) for peaks in past.memory.values()], default=0)
+    running = (v for slots, v in past.memory.values() if slots.item(-1) > newest - SLOTS_PER_HOUR)
+    return max((values.item(values.argmax()) for values in running), default=None)
 
 
 def _apply_min_change(now: Amounts, wanted: Amounts, min_change: float) -> Amounts:

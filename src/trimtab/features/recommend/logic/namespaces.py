@@ -27,10 +27,11 @@ from trimtab.k8s.oom_kills import before_resize, distinct, within_node
 from trimtab.k8s.pods import with_defaults
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Incident, OomKill, Owner, PodSpec, Workload
-from trimtab.sizing.estimates import SampleEstimator, Subject
+from trimtab.sizing.estimates import Estimate, SampleEstimator, Subject
 from trimtab.sizing.evidence import Findings, cpu_notes, gather_evidence
 from trimtab.sizing.hpa.headroom import under_hpa
-from trimtab.sizing.risk.estimator import estimate_subject
+from trimtab.sizing.model import TrackRecord
+from trimtab.sizing.risk.estimator import BATCH_SIZE, EstimateTask, estimate_all
 from trimtab.sizing.settings import Settings
 from trimtab.usage.profile import Profile, SlotTotals
 from trimtab.usage.profiling.history import History, Observer
@@ -39,6 +40,21 @@ from trimtab.usage.samples import ContainerKey, PodUsage
 # Is called with each container's usage Profile, which the scan does not keep.
 ProfileCallback = Callable[[Subject, Profile, Settings], None]
 _Examined = tuple[Settings, list[Findings]]
+
+
+class _ContainerInput(NamedTuple):
+    """A container that is ready to have its evidence gathered and its usage estimated."""
+
+    subject: Subject
+    profile: Profile  # rescaled for an HPA, if it has one
+    settings: Settings
+    policy_notes: list[Note]
+    annotated: bool  # its workload's annotations set the risk
+    record: TrackRecord | None
+    peer_estimate: Estimate | None  # of vpa, krr or crane, if one of them is the strategy
+
+
+_WorkloadInput = tuple[Settings, list[_ContainerInput]]
 
 
 class ExaminedWorkload(NamedTuple):
@@ -58,6 +74,7 @@ class NamespacePlanner:
     """Sizes the selected workloads of a namespace, with shared or per-workload `settings`.
 
     `policy_notes` say which Policy governs a workload. One with a note but no settings is skipped.
+    Only a report shows `track_records`, so other callers can save their time.
     """
 
     def __init__(
@@ -70,6 +87,8 @@ class NamespacePlanner:
         on_profile: ProfileCallback | None = None,
         policy_notes: Mapping[Owner, Note] | None = None,
         on_workload: WorkloadCallback | None = None,
+        *,
+        track_records: bool = True,
     ) -> None:
         if isinstance(settings, Settings):
             settings = dict.fromkeys((workload.key for workload in workloads), settings)
@@ -81,6 +100,7 @@ class NamespacePlanner:
         self._policy_notes = policy_notes or {}
         self.on_profile = on_profile
         self._on_workload = on_workload
+        self._track_records = track_records
         self._estimators: dict[ContainerKey, SampleEstimator] = {}
         self._failures: dict[ContainerKey, Exception] = {}
 
@@ -116,7 +136,10 @@ class NamespacePlanner:
         # Workloads with OOM kills go first, so that they get what is left of the quota.
         ordered = sorted(self.workloads, key=lambda workload: workload.key not in oom_killed)
         # Each step runs for all workloads before the next, to keep its code in the CPU's cache.
-        examined = [self._examine(workload, found, history) for workload in ordered]
+        examined: list[_Examined | Note] = []
+        for at in range(0, len(ordered), BATCH_SIZE):
+            batch = ordered[at : at + BATCH_SIZE]
+            examined += _examine([self._input(workload, found, history) for workload in batch])
         self._estimators = {}
         pairs = list(zip(ordered, examined, strict=True))
         for workload, each in pairs:  # before any raise takes the quota that an HPA needs
@@ -137,10 +160,10 @@ class NamespacePlanner:
         self._estimators = {}
         return [skip_workload(workload, self.namespace, why) for workload in self.workloads]
 
-    def _examine(
+    def _input(
         self, workload: Workload, found: Mapping[ContainerKey, Subject], history: History
-    ) -> _Examined | Note:
-        """Returns a workload's settings and estimates, or a Note that says why it is skipped."""
+    ) -> _WorkloadInput | Note:
+        """Returns a workload's settings and containers, or a Note that says why it is skipped."""
         if workload.key not in self._settings:
             return self._policy_notes[workload.key]
         keys = [ContainerKey(workload.key, each.name) for each in workload.spec.containers]
@@ -150,10 +173,11 @@ class NamespacePlanner:
             return Note("bad-annotation", f"It is left as it is until this is fixed: {error}")
         profiles = {key.container: history.profiles.get(key, Profile()) for key in keys}
         try:
-            scaled, findings = {}, []
+            scaled, containers = {}, []
             spec = with_defaults(workload.spec, self.namespace.limit_ranges)
+            notes = [note] if (note := self._policy_notes.get(workload.key)) else []
             annotated = settings.risk != self._settings[workload.key].risk
-            own_risk = settings.risk if annotated or workload.key in self._policy_notes else None
+            own_risk = settings.risk if annotated or notes else None
             if workload.autoscalers and settings.strategy == "trimtab":
                 scaled = under_hpa(workload, spec, profiles, settings.risk.cpu_risk)
             for key, container in zip(keys, spec.containers, strict=True):
@@ -161,12 +185,18 @@ class NamespacePlanner:
                 if key.container in scaled:
                     profile, effect = scaled[key.container]
                     subject = replace(subject, hpa=effect)
-                # The record is of the usage as it was, not as it is rescaled for an HPA.
-                record = track_record(subject, profiles[key.container], container, own_risk)
-                sized = self._findings(key, subject, profile, settings)
-                evidence = replace(sized.evidence, track_record=record)
-                findings.append(sized._replace(evidence=evidence))
-            return settings, findings
+                record = None
+                if self._track_records:  # of the usage as it was, not as rescaled for an HPA
+                    record = track_record(subject, profiles[key.container], container, own_risk)
+                if key in self._failures:
+                    raise self._failures[key]
+                if self.on_profile:
+                    self.on_profile(subject, profile, settings)
+                peer = None if settings.strategy == "trimtab" else self._estimators[key].estimate()
+                containers.append(
+                    _ContainerInput(subject, profile, settings, notes, annotated, record, peer)
+                )
+            return settings, containers
         except Exception as error:  # noqa: BLE001 (one odd workload must not cost the whole scan)
             return _error_note(error)
 
@@ -178,27 +208,44 @@ class NamespacePlanner:
         settings, findings = examined
         try:
             return plan_workload(workload, findings, context, settings)
-        except Exception as error:  # noqa: BLE001 (as in _examine)
+        except Exception as error:  # noqa: BLE001 (as in _input)
             return skip_workload(workload, self.namespace, _error_note(error))
 
-    def _findings(
-        self, key: ContainerKey, subject: Subject, profile: Profile, settings: Settings
-    ) -> Findings:
-        if key in self._failures:
-            raise self._failures[key]
-        if self.on_profile:
-            self.on_profile(subject, profile, settings)
-        evidence = gather_evidence(subject, profile)
-        notes = [note] if (note := self._policy_notes.get(key.workload)) else []
-        if settings.strategy != "trimtab":
-            estimate = self._estimators[key].estimate()
-        else:
-            estimate = estimate_subject(subject, profile, settings.risk)
-            batch = subject.runs_to_completion
+
+def _examine(inputs: Sequence[_WorkloadInput | Note]) -> list[_Examined | Note]:
+    """Returns each workload's settings and findings, or a Note that says why it is skipped."""
+    containers = [c for each in inputs if not isinstance(each, Note) for c in each[1]]
+    try:
+        findings = iter(_findings(containers))
+    except Exception as error:  # noqa: BLE001 (the workloads are tried singly, to find the odd one)
+        if len(inputs) == 1:
+            return [_error_note(error)]
+        return [_examine([each])[0] for each in inputs]
+    return [
+        each if isinstance(each, Note) else (each[0], [next(findings) for _ in each[1]])
+        for each in inputs
+    ]
+
+
+def _findings(containers: Sequence[_ContainerInput]) -> list[Findings]:
+    gathered = [gather_evidence(each.subject, each.profile) for each in containers]
+    ours = (each for each in containers if not each.peer_estimate)
+    estimates = iter(
+        estimate_all([EstimateTask.of(c.subject, c.profile, c.settings.risk) for c in ours])
+    )
+    findings = []
+    for each, evidence in zip(containers, gathered, strict=True):
+        estimate, notes = each.peer_estimate or next(estimates), [*each.policy_notes]
+        if not each.peer_estimate:
+            batch = each.subject.runs_to_completion
             notes += cpu_notes(evidence.usage, estimate.amounts.cpu, batch=batch)
-            if settings.risk != self._settings[key.workload].risk:
-                notes.append(Note("annotated", f"Its annotations ask for {settings.risk}."))
-        return Findings(subject, evidence, replace(estimate, notes=(*notes, *estimate.notes)))
+            if each.annotated:
+                notes.append(Note("annotated", f"Its annotations ask for {each.settings.risk}."))
+        estimate = Estimate(estimate.amounts, (*notes, *estimate.notes))
+        findings.append(
+            Findings(each.subject, replace(evidence, track_record=each.record), estimate)
+        )
+    return findings
 
 
 def subjects(

@@ -11,7 +11,8 @@ from trimtab.base.series import Rates, Readings
 from trimtab.base.times import DAY, Span, format_duration
 from trimtab.base.values import POSITIVE_DURATION, Duration, as_text
 from trimtab.features.recommend.workflow.request import MAX_HISTORY
-from trimtab.sizing.risk.estimator import estimate
+from trimtab.sizing.risk.estimator import EstimateTask, estimate_amounts
+from trimtab.sizing.risk.series import SeriesReader
 from trimtab.sizing.settings import PARSERS, PRESETS
 from trimtab.usage.profiling.reduce import reduce_usage
 from trimtab.usage.samples import PodUsage
@@ -35,7 +36,9 @@ def size(
         "", Rates(times, cores, np.full(len(times), spacing)), _readings("memory", memory, spacing)
     )
     profile = reduce_usage([pod], Span(0, _NOW))
-    return estimate(profile, replace(PRESETS["balanced"], **chosen), _NOW).amounts
+    series = SeriesReader(profile, batch=False).series(profile)
+    risk = replace(PRESETS["balanced"], **chosen)
+    return estimate_amounts([EstimateTask(profile, series, risk, _NOW, None)])[0]
 
 
 def _readings(name: str, given: ArrayLike | None, step: int) -> Readings:

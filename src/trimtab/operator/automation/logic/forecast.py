@@ -10,8 +10,8 @@ from trimtab.k8s.crds.automation import ObservedRisk
 from trimtab.k8s.workloads import OomKill, Workload
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.evidence import Evidence, gather_evidence
-from trimtab.sizing.risk.estimator import estimate_subject
-from trimtab.sizing.risk.series import SlotSeries, cpu_series
+from trimtab.sizing.risk.estimator import EstimateTask, estimate_amounts
+from trimtab.sizing.risk.series import SeriesReader, SlotSeries, cpu_series
 from trimtab.sizing.settings import Risk
 from trimtab.usage.profile import SLOT, Profile
 
@@ -50,7 +50,9 @@ def forecast_usage(
     if hourly and not subject.runs_to_completion:
         # A horizon of one hour covers a peak that came at this time of day on recent days.
         next_hour = Risk(risk.cpu_risk, risk.memory_risk, HOUR)
-        hourly_cpu = estimate_subject(subject, profile, next_hour).amounts.cpu
+        if cpu := SeriesReader(profile, batch=False).cpu(profile):
+            task = EstimateTask(profile, [cpu], next_hour, subject.window.end, subject)
+            hourly_cpu = estimate_amounts([task])[0].cpu
     uncounted = _usage_since(counted.until, subject, profile) if counted else None
     evidence, scaling = gather_evidence(subject, profile), scaling_of(subject.workload)
     return UsageForecast(
