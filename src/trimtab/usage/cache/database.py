@@ -26,6 +26,7 @@ from trimtab.base.series import Array
 from trimtab.base.times import Span
 from trimtab.k8s.attribution import OwnerLink
 from trimtab.k8s.workloads import Incident, OomKill
+from trimtab.usage.cache.verified import VerifiedWindow
 from trimtab.usage.profile import Histograms, MemoryDetail, Peaks, Profile, SlotTotals, Throttling
 from trimtab.usage.profiling.history import History, LazyProfiles, PodPresence
 from trimtab.usage.profiling.sample_counts import (
@@ -66,6 +67,7 @@ class _Index(msgspec.Struct, array_like=True):
     links: msgspec.Raw  # slow to decode, and needed only to add to the History
     counts_checksum: int
     state_count: StateCount | None
+    verified: msgspec.Raw  # as for `links`
 
 
 class _Counts(NamedTuple):
@@ -83,6 +85,7 @@ class _Header(NamedTuple):
 
 _INDEX = msgspec.msgpack.Decoder(_Index)
 _LINKS = msgspec.msgpack.Decoder(frozenset[OwnerLink])
+_VERIFIED = msgspec.msgpack.Decoder(VerifiedWindow | None)
 _COUNTS = msgspec.msgpack.Decoder(_Counts)
 _HEADER = msgspec.msgpack.Decoder(_Header)
 
@@ -163,6 +166,7 @@ class Cached(NamedTuple):
     history: History
     window: Span | None = None  # set if `history` also has the newest, unsettled hours
     state_count: StateCount | None = None  # without it, incidents are searched for again
+    verified: VerifiedWindow | None = None  # without it, all of `span` is checked
 
 
 def identity_of(*parts: object) -> str:
@@ -267,6 +271,7 @@ def _write(database: sqlite3.Connection, name: str, cached: Cached) -> None:
             msgspec.Raw(msgspec.msgpack.encode(history.links)),
             google_crc32c.value(counts),
             cached.state_count,
+            msgspec.Raw(msgspec.msgpack.encode(cached.verified)),
         )
         yield _COUNTS_ROW, index.counts_checksum, counts
         data = msgspec.msgpack.encode(index)
@@ -316,7 +321,8 @@ class _File:
         history = History(
             profiles, index.pods, links, index.oom_kills, index.incidents, samples=counts
         )
-        return Cached(index.span, history, index.window, index.state_count)
+        verified = _VERIFIED.decode(index.verified)
+        return Cached(index.span, history, index.window, index.state_count, verified)
 
     def _read_index(self) -> _Index:
         if self._database.execute("PRAGMA user_version").fetchone() != (FORMAT_VERSION,):

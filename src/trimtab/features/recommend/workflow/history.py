@@ -2,6 +2,7 @@
 
 A metrics backend may be partly down without saying so. If it now has more samples than when they
 were cached, the namespace is read again. If it has fewer, the cache fills in the lost hours.
+Only a single Prometheus can show that its old samples are unchanged, which saves that check.
 """
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
@@ -17,6 +18,7 @@ from trimtab.k8s.attribution import Ownership
 from trimtab.k8s.snapshot import Namespace
 from trimtab.usage.cache.database import Cache, Cached
 from trimtab.usage.cache.spool import Spool
+from trimtab.usage.cache.verified import PodListing, TsdbFingerprint, VerifiedWindow
 from trimtab.usage.profile import MemoryDetail, Peaks
 from trimtab.usage.profiling.history import (
     History,
@@ -42,8 +44,19 @@ def whole_hours(span: Span) -> Span:
 class HistorySource(Protocol):
     """Supplies the history of a live cluster's pods, from a metrics backend or a recording."""
 
-    async def state(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
-        """Reads pod owners and OOM kills in `span`, and incidents in the `searched` spans."""
+    async def fingerprint(self) -> TsdbFingerprint | None:
+        """Returns the source's fingerprint at the start of the scan, if it has one."""
+
+    async def confirm_fingerprint(self) -> bool:
+        """Tells whether all that was read so far came from the source with that fingerprint."""
+
+    async def state(
+        self, namespace: str, span: Span, searched: Sequence[Span], earlier: PodListing | None
+    ) -> tuple[History, PodListing]:
+        """Reads pod owners and OOM kills in `span`, and incidents in the `searched` spans.
+
+        The span of an `earlier` listing need not be listed again.
+        """
 
     async def state_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
         """Counts the samples of pod state for `pods`, and for any pod that restarted."""
@@ -93,35 +106,54 @@ class HistoryReader:
         """Reads a namespace's History. `observer` gets owners and OOM kills, then raw samples."""
         name = namespace.name
         cached = self.cache.load(name) if self.cache else None
-        middle, searched = await self._valid_hours(name, cached) if cached else (None, None)
-        state = await self._state(name, cached, searched)
+        fingerprint = await self.source.fingerprint() if self.cache else None
+        verified = cached.verified if cached and not observer else None
+        if not (verified and fingerprint and verified.applies_to(fingerprint, self.window)):
+            verified = None
+        middle, searched = (
+            await self._valid_hours(name, cached, verified) if cached else (None, None)
+        )
+        verified = verified if middle else None
+        state, listing = await self._state(name, cached, searched, verified)
         ownership = Ownership(namespace, state.links)
         known = self._cached_usage(cached, ownership) if cached else None
-        usage = None
+        fresh = None
         if known and middle and not observer:
-            usage = await self._read_ends(namespace, ownership, known.history, middle)
-        extended = cached if usage else None
-        if not usage:
+            fresh = await self._read_ends(namespace, ownership, known.history, middle)
+        extended = cached if fresh else None
+        if not fresh:
             observe = observer(state) if observer else None
-            usage, _ = await self._usage(namespace, ownership, self.window, observe=observe)
+            fresh, _ = await self._usage(namespace, ownership, self.window, observe=observe)
+        usage = fresh
         if known:
-            usage = with_lost_hours(usage, known.history, self._common_hours(known), self.window)
+            usage = with_lost_hours(fresh, known.history, self._common_hours(known), self.window)
         history = History.join([state, usage])
         details = await self.source.memory_details(namespace, history, self.window)
         history = replace(history, memory_details=details)
-        if not (extended and searched and self._adds_nothing(extended, history)):
-            await self._save(name, history, extended)
+        if usage is not fresh or (verified and not extended):
+            verified = None  # the cache and the source differ, so the next run checks in full
+        elif fingerprint and not verified:
+            verified = await self._verify(fingerprint, listing)
+        if not (extended and searched and self._adds_nothing(extended, history, verified)):
+            await self._save(name, history, extended, verified)
         return history
 
-    async def _valid_hours(self, namespace: str, cached: Cached) -> tuple[Span | None, Span | None]:
+    async def _valid_hours(
+        self, namespace: str, cached: Cached, verified: VerifiedWindow | None
+    ) -> tuple[Span | None, Span | None]:
         """Returns the spans in which cached usage, and cached incidents, are valid, or None."""
-        # An hour's first CPU rates need the hour before it, so that one must be checked too.
         middle = Span(cached.span.start + HOUR, cached.span.end).within(whole_hours(self.window))
-        checked, count = Span(middle.start - HOUR, middle.end), cached.state_count
+        unchecked = Span(verified.pods.span.end, middle.end).within(middle) if verified else middle
+        # An hour's first CPU rates need the hour before it, so that one must be checked too.
+        checked, count = Span(unchecked.start - HOUR, middle.end), cached.state_count
         try:
             samples = cached.history.samples
-            if not middle.length or await self.source.has_more(namespace, samples, checked):
+            if not middle.length or (
+                unchecked.length and await self.source.has_more(namespace, samples, checked)
+            ):
                 return None, None
+            if verified and (searched := middle.within(verified.pods.span)).length:
+                return middle, searched
             if not count or not (searched := middle.within(count.span)).length:
                 return middle, None
             if await self.source.state_samples(namespace, count.pods, count.span) > count.samples:
@@ -130,29 +162,47 @@ class HistoryReader:
             return None, None
         return middle, searched
 
-    async def _state(self, namespace: str, cached: Cached | None, searched: Span | None) -> History:
+    async def _verify(
+        self, fingerprint: TsdbFingerprint, listing: PodListing
+    ) -> VerifiedWindow | None:
+        """Records that this window was read or checked in full, if all came from one Prometheus."""
+        until = whole_hours(Span(0, min(fingerprint.until - LOOKAHEAD, self._settled.end))).end
+        fixed = Span(self.window.start, until)
+        if not (fixed.length and await self.source.confirm_fingerprint()):
+            return None
+        return VerifiedWindow(fingerprint.digest, self.window, listing._replace(span=fixed))
+
+    async def _state(
+        self,
+        namespace: str,
+        cached: Cached | None,
+        searched: Span | None,
+        verified: VerifiedWindow | None,
+    ) -> tuple[History, PodListing]:
         """Reads the window's owners, OOM kills and incidents, and restores those the source lost.
 
         The incidents in `searched`, which an earlier run queried, come from the cache.
         """
-        window = self.window
+        window, earlier = self.window, verified.pods if verified else None
         ends = searched and [Span(window.start, searched.start), Span(searched.end, window.end)]
-        state = await self.source.state(namespace, window, ends or [window])
+        state, listing = await self.source.state(namespace, window, ends or [window], earlier)
         if not cached:
-            return state
+            return state, listing
         old = replace(cached.history, samples=SampleCounts()).cut(window)
-        incidents = {*state.incidents, *(old.cut(searched).incidents if searched else ())}
+        kept = (each for each in old.incidents if searched and searched.holds(each.time))
+        incidents = {*state.incidents, *kept}
         oom_kills, children = set(state.oom_kills), {link.child for link in state.links}
         missing = History(
             oom_kills=tuple(each for each in old.oom_kills if each not in oom_kills),
             incidents=tuple(each for each in old.incidents if each not in incidents),
         )
         lost = await self.source.lost(namespace, missing)
-        return History(
+        restored = History(
             links=state.links.union(link for link in old.links if link.child not in children),
             oom_kills=state.oom_kills + lost.oom_kills,
             incidents=tuple(sorted(incidents.union(lost.incidents))),
         )
+        return restored, listing
 
     def _common_hours(self, cached: Cached) -> Span:
         """Returns the window's whole hours for which the source should match the cache."""
@@ -212,23 +262,29 @@ class HistoryReader:
     def _settled(self) -> Span:
         return whole_hours(Span(self.window.start, min(self.window.end, self.now - SETTLING)))
 
-    def _adds_nothing(self, old: Cached, history: History) -> bool:
+    def _adds_nothing(self, old: Cached, history: History, verified: VerifiedWindow | None) -> bool:
         settled = self._settled
-        if self.keeps_window or not old.state_count:
+        if self.keeps_window or not old.state_count or (verified and verified is not old.verified):
             return False
+        covered = old.span if verified else old.state_count.span
         found = {each for each in history.oom_kills if settled.holds(each.time)}
-        return settled.within(old.state_count.span) == settled and found <= {*old.history.oom_kills}
+        return settled.within(covered) == settled and found <= {*old.history.oom_kills}
 
-    async def _save(self, namespace: str, history: History, old: Cached | None) -> None:
-        settled, count = self._settled, None
+    async def _save(
+        self, namespace: str, history: History, old: Cached | None, verified: VerifiedWindow | None
+    ) -> None:
+        settled = self._settled
         if not (self.cache and (settled.length or self.keeps_window)):
             return
-        with suppress(SourceError):
-            pods = history.covering_pods() if settled.length else []
-            samples = await self.source.state_samples(namespace, pods, settled)
-            count = StateCount(pods, settled, samples)
+        # Counting takes the whole window, and only the next full check needs the result.
+        count = old.state_count if old and verified and verified is old.verified else None
+        if not count:
+            with suppress(SourceError):
+                pods = history.covering_pods() if settled.length else []
+                samples = await self.source.state_samples(namespace, pods, settled)
+                count = StateCount(pods, settled, samples)
         if self.keeps_window:
-            self.cache.save(namespace, Cached(settled, history, self.window, count))
+            self.cache.save(namespace, Cached(settled, history, self.window, count, verified))
             return
         parts, span = [history.cut(settled)], settled
         if old and old.history.has_same_owners(history):
@@ -237,4 +293,4 @@ class HistoryReader:
             span = Span(min(settled.start, max(old.span.start, end - old.span.length)), end)
             older, newer = Span(span.start, settled.start), Span(settled.end, span.end)
             parts = [old.history.cut(older), *parts, old.history.cut(newer)]
-        self.cache.save(namespace, Cached(span, History.join(parts), None, count))
+        self.cache.save(namespace, Cached(span, History.join(parts), None, count, verified))

@@ -13,6 +13,7 @@ from trimtab.features.recommend.workflow.history import HistoryReader
 from trimtab.k8s.attribution import Ownership
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Owner
+from trimtab.usage.cache.verified import PodListing
 from trimtab.usage.profile import MemoryDetail
 from trimtab.usage.profiling.history import History, UsageGroup
 from trimtab.usage.profiling.sample_counts import SampleCounts
@@ -32,9 +33,19 @@ class RecordingSource:
     job_label: str | None
     wanted: Container[Owner | None] | None = None  # the workloads to read, if not all
 
-    async def state(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
+    async def fingerprint(self) -> None:
+        """Returns None, since a recording is as quick to list again as the cache is to load."""
+
+    async def confirm_fingerprint(self) -> bool:
+        return False
+
+    async def state(
+        self, namespace: str, span: Span, searched: Sequence[Span], earlier: PodListing | None
+    ) -> tuple[History, PodListing]:
         links = links_of(self.reader.ties(namespace, span.start), self.job_label)
-        return History(links=links, oom_kills=self.reader.oom_kills(namespace, span))
+        return History(links=links, oom_kills=self.reader.oom_kills(namespace, span)), PodListing(
+            span
+        )
 
     async def usage(
         self,

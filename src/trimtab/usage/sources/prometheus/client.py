@@ -1,6 +1,8 @@
 """Asks a metrics backend for labels, summaries and samples, by remote read or the query API."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -28,6 +30,7 @@ _WHOLE_AND_RAW = (
     ("deny_partial_response", "1"),
     ("max_source_resolution", "0s"),
 )
+_OWN_METRICS_SECONDS, _OWN_METRICS_BYTES = 3, 8 * 2**20
 # A limit met in mid-stream arrives as text after the frames, and so reads as damage.
 _STREAM_FAILURES = (HttpError, Unreachable, UnsupportedError, BadReplyError, retries.OverLimitError)
 
@@ -51,9 +54,10 @@ class Backend:
         self.streams = settings.method != "query"  # whether remote read is in use
         self.fallback_reason = ""  # why remote read was given up
         self.endpoint = endpoint
+        self.answered: Counter[str] = Counter()  # requests to the query API, by route
         self._extra_params: Sequence[tuple[str, str]] = _WHOLE_AND_RAW
         self._streams = StreamReader(endpoint, settings.timeout, self._has_samples)
-        limiter = retries.RequestLimiter(settings.concurrency, rest=settings.gentle)
+        limiter = self._limiter = retries.RequestLimiter(settings.concurrency, rest=settings.gentle)
         self._lists, self._reads, self._queries = (retries.RangeSplitter(limiter) for _ in range(3))
 
     async def label_sets(self, selectors: Sequence[Selector], span: Span) -> list[Labels]:
@@ -150,6 +154,22 @@ class Backend:
         except SourceError:
             return {}
 
+    async def own_metrics(self) -> str:
+        """Returns the backend's /metrics, or "" if it does not readily show them."""
+
+        async def ask() -> str:
+            with suppress(SourceError):
+                async with self.endpoint.request(
+                    "GET",
+                    "/metrics",
+                    headers={"Accept-Encoding": "gzip"} if self.settings.compress else {},
+                    timeout=min(self.settings.timeout, _OWN_METRICS_SECONDS),
+                ) as response:
+                    return (await read_body(response, _OWN_METRICS_BYTES)).decode(errors="replace")
+            return ""
+
+        return await self._limiter.run(ask, lambda _: False)
+
     async def samples(
         self, selectors: Sequence[Selector], span: Span, *, few: bool = False
     ) -> list[Piece]:
@@ -194,7 +214,9 @@ class Backend:
                 headers={"Accept-Encoding": "gzip"} if self.settings.compress else {},
                 timeout=self.settings.timeout,
             ) as response:
-                return await read_body(response, MAX_REPLY_BYTES)
+                body = await read_body(response, MAX_REPLY_BYTES)
+                self.answered[route] += 1
+                return body
         except HttpError as error:
             # Google's managed service refuses the parameters that it does not know.
             if error.status != 400 or not any(f'"{name}' in error.detail for name, _ in extra):

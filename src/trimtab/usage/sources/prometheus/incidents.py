@@ -6,7 +6,7 @@ pods whose series did, and only theirs are read.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from trimtab.k8s.incidents import (
     job_pods,
 )
 from trimtab.k8s.workloads import Incident, Owner
+from trimtab.usage.cache.verified import Termination
 from trimtab.usage.profiling import symptoms
 from trimtab.usage.profiling.history import History
 from trimtab.usage.profiling.symptoms import Symptom, merged, near, onsets, when, when_set
@@ -91,11 +92,13 @@ _SIGNALS = {
     )
 }
 
+SEARCHED_METRICS = frozenset(_SIGNALS)
+
 _ByMetric = Mapping[str, list[Scraped]]  # gives an empty list for a metric that is missing
 
 
 class IncidentReader:
-    """Finds one namespace's incidents in a span. `endings` are its termination reason series."""
+    """Finds one namespace's incidents in a span, in those `metrics` that the backend may have."""
 
     def __init__(
         self,
@@ -104,7 +107,8 @@ class IncidentReader:
         namespace: str,
         span: Span,
         links: frozenset[OwnerLink],
-        endings: Sequence[Labels],
+        terminations: Collection[Termination],
+        metrics: Collection[str],
     ) -> None:
         self._backend = backend
         self._naming = naming
@@ -112,7 +116,8 @@ class IncidentReader:
         self._span = span
         self._extended = Span(span.start - symptoms.CONTEXT, span.end + LOOKAHEAD)
         self._owners = {link.child.name: link.parent for link in links if link.child.kind == "Pod"}
-        self._endings = endings
+        self._terminations = terminations
+        self._metrics = metrics
 
     async def read(self, *, restarts_have_reasons: bool) -> History:
         """Returns the incidents, and the owners of the placeholder names for a Job's pods."""
@@ -158,7 +163,7 @@ class IncidentReader:
         searches = [searched]
         if restarts_have_reasons:  # so only a crash loop matters, in the pods that show a reason
             del searched[restarts]
-            restarted = {e.get(pod, "") for e in self._endings if e["__name__"] == reason}
+            restarted = {each.pod for each in self._terminations if each.metric == reason}
             crash_loop = f"increase({{}}) > {CRASH_LOOP_RESTARTS - 1}"
             searches += (
                 {restarts: (crash_loop, self._selector(restarts, Matcher.any_of(pod, names)))}
@@ -169,6 +174,7 @@ class IncidentReader:
             terms = [
                 (m, condition.format(f"{which}{period}"))
                 for m, (condition, which) in search.items()
+                if m in self._metrics or m == restarts
             ]
             if search is searched:  # the kubelet forgets the reason if the container is removed
                 count, cause = (
@@ -189,11 +195,11 @@ class IncidentReader:
         """Groups suspect pods and Jobs by the metrics to read, skipping explained failures."""
         pod = self._naming.state.pod
         ended = {
-            (each.get(pod, ""), each.get("uid"))
-            for each in self._endings
-            if each["__name__"].endswith(TERMINATED_REASON)
+            (each.pod, each.uid)
+            for each in self._terminations
+            if each.metric.endswith(TERMINATED_REASON)
             # A Job's pod that restarts its containers fails only because they did.
-            or self._kind_of_owner(each.get(pod, "")) == "Job"
+            or self._kind_of_owner(each.pod) == "Job"
         }
         failed = {each.get(pod, "") for each in candidates if each.get(_SIGNAL) == _PHASE}
         explained_jobs = {

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from trimtab.k8s.oom_kills import LONGEST_GAP, OomKillSeries, oom_kills_in
 from trimtab.k8s.owners import API_VERSIONS
 from trimtab.k8s.pod_groups import ROLE_LABELS, PodTraits
 from trimtab.k8s.workloads import Incident, OomKill, Owner
+from trimtab.usage.cache.verified import PodListing, Termination
 from trimtab.usage.profiling.duplicates import merge_gauges
 from trimtab.usage.profiling.history import History
 from trimtab.usage.samples import LONGEST_SCRAPE, LOOKAHEAD, LOOKBACK
@@ -61,16 +62,49 @@ _FAILURE = Matcher("reason", "!=", "Completed")
 class StateReader:
     """Reads all of a namespace's History except its usage."""
 
-    def __init__(self, backend: Backend, naming: Naming, job_label: str | None) -> None:
+    def __init__(
+        self, backend: Backend, naming: Naming, job_label: str | None, metrics: Collection[str]
+    ) -> None:
+        """`metrics` are those of `incidents.SEARCHED_METRICS` that the backend may have."""
+        self._metrics = metrics
         self._backend = backend
         self._naming = naming
         self._names = naming.state
         self._job_label = job_label
         self._keeps_reasons: dict[Span, bool] = {}
 
-    async def read(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
-        """Reads the owners and OOM kills in `span`, and the incidents in its `searched` parts."""
+    async def read(
+        self, namespace: str, span: Span, searched: Sequence[Span], earlier: PodListing | None
+    ) -> tuple[History, PodListing]:
+        """Reads the owners and OOM kills in `span`, and the incidents in its `searched` parts.
+
+        With an `earlier` listing of how `span` begins, only the rest of it is listed.
+        """
         scope = self._naming.scope(self._names, namespace)
+        found: list[Labels] = []
+        listing = await self._extended(scope, earlier, span) if earlier else None
+        if not listing:
+            found = await self._list(scope, span)
+            listing = PodListing(span, frozenset(self._links(found)), self._terminations(found))
+        _, links, ended = listing
+
+        has_reasons = await self._has_reasons(ended, span)
+        readers = (
+            IncidentReader(
+                self._backend, self._naming, namespace, part, links, ended, self._metrics
+            )
+            for part in searched
+            if part.length
+        )
+        parts = await together(
+            *(each.read(restarts_have_reasons=has_reasons) for each in readers),
+            *(self._oom_killed(prefix, scope, ended, span) for prefix in CONTAINER_PREFIXES),
+            self._pod_traits(scope, found, Span(span.start - LOOKBACK, span.end)),
+        )
+        return History.join([History(links=links), *parts]), listing
+
+    async def _list(self, scope: tuple[Matcher, ...], span: Span) -> list[Labels]:
+        """Lists the series that give owners, termination reasons and the labels of Jobs."""
         owners = [POD_OWNER, "kube_replicaset_owner", "kube_job_owner"]
         selectors = [Selector(metric, scope) for metric in owners]
         for prefix in CONTAINER_PREFIXES:
@@ -80,23 +114,27 @@ class StateReader:
             selectors.append(Selector(_JOB_LABELS, scope))
             labelled = Matcher(_as_label_name(self._job_label), "!=", "")
             selectors.append(Selector(_POD_LABELS, (*scope, labelled)))
-        extended = Span(span.start - LOOKBACK, span.end)
-        found = await self._backend.label_sets(selectors, extended)
-        links = frozenset(self._links(found))
-        endings = [each for each in found if each.get("__name__") in _REASONS]
+        return await self._backend.label_sets(selectors, Span(span.start - LOOKBACK, span.end))
 
-        has_reasons = await self._has_reasons(endings, span)
-        readers = (
-            IncidentReader(self._backend, self._naming, namespace, part, links, endings)
-            for part in searched
-            if part.length
+    async def _extended(
+        self, scope: tuple[Matcher, ...], earlier: PodListing, span: Span
+    ) -> PodListing | None:
+        """Adds the end of `span` to an earlier listing. None means that all must be listed."""
+        if self._job_label:  # a listing does not keep the labels of pods
+            return None
+        found = await self._list(scope, Span(earlier.span.end, span.end))
+        links = earlier.links.union(self._links(found))
+        # Of an object's two owners, one may have left the window since.
+        if len({link.child for link in links}) < len(links):
+            return None
+        return PodListing(span, links, earlier.terminations | self._terminations(found))
+
+    def _terminations(self, found: Sequence[Labels]) -> frozenset[Termination]:
+        return frozenset(
+            Termination(metric, each.get(self._names.pod, ""), each.get("uid"), each.get("reason"))
+            for each in found
+            if (metric := each.get("__name__", "")) in _REASONS
         )
-        parts = await together(
-            *(each.read(restarts_have_reasons=has_reasons) for each in readers),
-            *(self._oom_killed(prefix, scope, endings, span) for prefix in CONTAINER_PREFIXES),
-            self._pod_traits(scope, found, extended),
-        )
-        return History.join([History(links=links), *parts])
 
     async def _pod_traits(
         self, scope: Sequence[Matcher], found: Sequence[Labels], span: Span
@@ -167,11 +205,11 @@ class StateReader:
             if not any((np.abs(times - each.time) <= slack).any() for times in sampled[each.pod])
         )
 
-    async def _has_reasons(self, endings: Sequence[Labels], span: Span) -> bool:
+    async def _has_reasons(self, ended: Collection[Termination], span: Span) -> bool:
         """Whether the backend keeps the reasons for restarts, which makes a long search cheaper."""
         if span.length < DAY:
             return False
-        if any(each["__name__"] == _RESTART_REASON for each in endings):
+        if any(each.metric == _RESTART_REASON for each in ended):
             self._keeps_reasons[span] = True
         if span not in self._keeps_reasons:
             lately = Span(span.end - HOUR, span.end)
@@ -180,11 +218,11 @@ class StateReader:
         return self._keeps_reasons[span]
 
     async def _oom_killed(
-        self, prefix: str, scope: Sequence[Matcher], endings: Sequence[Labels], span: Span
+        self, prefix: str, scope: Sequence[Matcher], ended: Collection[Termination], span: Span
     ) -> History:
         """Reads the OOM kills of containers or of init containers, as `prefix` says."""
-        own = (each for each in endings if each["__name__"].startswith(prefix))
-        pods = sorted({e.get(self._names.pod, "") for e in own if e.get(_OOM.label) == _OOM.value})
+        own = (each for each in ended if each.metric.startswith(prefix))
+        pods = sorted({each.pod for each in own if each.reason == _OOM.value})
         oom_kills: list[OomKill] = []
         for first in range(0, len(pods), NAMES_PER_REQUEST):
             which = Matcher.any_of(self._names.pod, pods[first : first + NAMES_PER_REQUEST])

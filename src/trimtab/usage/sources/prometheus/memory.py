@@ -22,17 +22,27 @@ from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector
 RSS = "container_memory_rss"
 ACTIVE_FILE = "container_memory_total_active_file_bytes"
 CACHE = "container_memory_cache"
+PAGE_CACHE_METRICS = frozenset({RSS, ACTIVE_FILE, CACHE})
 
 _LATELY = 30 * MINUTE
 _PROBED_PODS = 10  # are enough to tell which of these metrics the backend keeps
 
 
 async def read_memory_details(
-    backend: Backend, naming: Naming, namespace: Namespace, history: History, window: Span
+    backend: Backend,
+    naming: Naming,
+    namespace: Namespace,
+    history: History,
+    window: Span,
+    metrics: Collection[str],
 ) -> dict[ContainerKey, MemoryDetail]:
-    """Returns a MemoryDetail for each container whose advice it could change."""
+    """Returns a MemoryDetail for each container whose advice it could change.
+
+    `metrics` has those of PAGE_CACHE_METRICS that the backend may have.
+    """
     queries = _Queries(backend, naming, namespace.name, history, window)
-    peaks = await queries.peaks_without_cache(namespace)
+    may_have = PAGE_CACHE_METRICS.intersection(metrics)
+    peaks = await queries.peaks_without_cache(namespace) if may_have else {}
     details = {key: MemoryDetail(peak_without_cache=peak) for key, peak in peaks.items()}
     with_volumes = [w for w in namespace.workloads if w.spec.has_memory_volume]
     amounts = await together(*map(queries.held_by_pods, with_volumes))
@@ -124,7 +134,7 @@ class _Queries:
             for each in suspects
         }
         matchers = (*self._scope, Matcher.any_of(self._names.pod, sorted(newest)[:_PROBED_PODS]))
-        selectors = [Selector(metric, matchers) for metric in (RSS, ACTIVE_FILE, CACHE)]
+        selectors = [Selector(metric, matchers) for metric in sorted(PAGE_CACHE_METRICS)]
         found = await self._backend.label_sets(selectors, self._window)
         return {labels.get("__name__", "") for labels in found}
 

@@ -25,7 +25,7 @@ from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.naming import CLUSTER_LABELS, Naming
 from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector
 
-_USED_HEAP = frozenset(library.metrics["used"].name for library in LIBRARIES)
+USED_HEAP_METRICS = frozenset(library.metrics["used"].name for library in LIBRARIES)
 # Apps are scraped by other jobs than cAdvisor, with other labels. The plain names come last, since
 # they name the collector if one passes the metrics on.
 _NAMESPACE = ("exported_namespace", "k8s_namespace_name", "kubernetes_namespace", "namespace")
@@ -35,14 +35,6 @@ _CONTAINER = (
     *("container_name", "container"),
 )
 _FIGURE = "trimtab_figure"  # the label that tells the figures of one query apart
-
-
-async def find_runtime_metrics(backend: Backend, window: Span) -> Collection[str]:
-    """Returns the names of the used-heap metrics that the store may have in the window."""
-    try:
-        return _USED_HEAP.intersection(await backend.metric_names(sorted(_USED_HEAP), window))
-    except SourceError:  # a gateway may not offer this route, and then each namespace is asked
-        return _USED_HEAP
 
 
 class _Target(NamedTuple):
@@ -59,9 +51,9 @@ class RuntimeReader:
     """Reads the RuntimeUsage of a namespace's containers."""
 
     def __init__(self, backend: Backend, naming: Naming, metrics: Collection[str]) -> None:
-        """`metrics` is the result of `find_runtime_metrics`."""
+        """`metrics` has those of USED_HEAP_METRICS that the backend may have."""
         self._backend = backend
-        self._metrics = sorted(metrics)
+        self._metrics = sorted(USED_HEAP_METRICS.intersection(metrics))
         self._cluster = tuple(each for each in naming.cluster if each.label not in _NAMESPACE)
         names = naming.usage
         self._namespace_labels = tuple(dict.fromkeys((*_NAMESPACE, names.namespace)))

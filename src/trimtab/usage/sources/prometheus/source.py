@@ -3,25 +3,30 @@
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from trimtab.base.errors import SourceError
 from trimtab.base.notes import Note
 from trimtab.base.tasks import together
 from trimtab.base.times import Span
 from trimtab.k8s.attribution import Ownership
 from trimtab.k8s.snapshot import Namespace
 from trimtab.usage.cache.database import identity_of
+from trimtab.usage.cache.verified import PodListing, TsdbFingerprint
 from trimtab.usage.profile import MemoryDetail
 from trimtab.usage.profiling.history import History, UsageGroup
 from trimtab.usage.profiling.sample_counts import SampleCounter, SampleCounts
+from trimtab.usage.profiling.symptoms import CONTEXT
 from trimtab.usage.samples import ContainerKey
 from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.cluster_filter import ClusterFilter
 from trimtab.usage.sources.prometheus.connection import Connection
+from trimtab.usage.sources.prometheus.fingerprint import FingerprintReader
+from trimtab.usage.sources.prometheus.incidents import SEARCHED_METRICS
 from trimtab.usage.sources.prometheus.kube_state import StateReader
 from trimtab.usage.sources.prometheus.live_pods import LivePods
-from trimtab.usage.sources.prometheus.memory import read_memory_details
+from trimtab.usage.sources.prometheus.memory import PAGE_CACHE_METRICS, read_memory_details
 from trimtab.usage.sources.prometheus.naming import MEMORY, detect_naming
 from trimtab.usage.sources.prometheus.recounts import has_more
-from trimtab.usage.sources.prometheus.runtimes import RuntimeReader, find_runtime_metrics
+from trimtab.usage.sources.prometheus.runtimes import USED_HEAP_METRICS, RuntimeReader
 from trimtab.usage.sources.prometheus.settings import BackendSettings
 from trimtab.usage.sources.prometheus.usage import UsageReader, running_containers
 
@@ -35,17 +40,27 @@ class PrometheusSource:
         clusters: ClusterFilter,
         identity: str,
         job_label: str | None,
-        runtime_metrics: Collection[str],
+        metrics: Collection[str],
     ) -> None:
         self.naming = clusters.naming
         self.identity = identity  # the cache's key
         self._backend = backend
-        self._state = StateReader(backend, self.naming, job_label)
+        self._state = StateReader(backend, self.naming, job_label, metrics)
         self._usage = UsageReader(backend, clusters)
-        self._runtimes = RuntimeReader(backend, self.naming, runtime_metrics)
+        self._runtimes = RuntimeReader(backend, self.naming, metrics)
+        self._metrics = metrics
+        self._fingerprints = FingerprintReader(backend)
 
-    async def state(self, namespace: str, span: Span, searched: Sequence[Span]) -> History:
-        return await self._state.read(namespace, span, searched)
+    async def fingerprint(self) -> TsdbFingerprint | None:
+        return await self._fingerprints.at_start()
+
+    async def confirm_fingerprint(self) -> bool:
+        return await self._fingerprints.is_confirmed()
+
+    async def state(
+        self, namespace: str, span: Span, searched: Sequence[Span], earlier: PodListing | None
+    ) -> tuple[History, PodListing]:
+        return await self._state.read(namespace, span, searched, earlier)
 
     async def state_samples(self, namespace: str, pods: Sequence[str], span: Span) -> int:
         return await self._state.count_samples(namespace, pods, span)
@@ -73,7 +88,9 @@ class PrometheusSource:
     async def memory_details(
         self, namespace: Namespace, history: History, window: Span
     ) -> Mapping[ContainerKey, MemoryDetail]:
-        details = await read_memory_details(self._backend, self.naming, namespace, history, window)
+        details = await read_memory_details(
+            self._backend, self.naming, namespace, history, window, self._metrics
+        )
         for key, usage in (await self._runtimes.read(namespace, history, window)).items():
             details[key] = details.get(key, MemoryDetail())._replace(runtime=usage)
         return details
@@ -98,6 +115,16 @@ async def find_series(
     return clusters
 
 
+async def _find_optional_metrics(backend: Backend, window: Span) -> Collection[str]:
+    """Returns the optional metrics that the backend may have. No namespace is asked for others."""
+    wanted = USED_HEAP_METRICS | PAGE_CACHE_METRICS | SEARCHED_METRICS
+    around = Span(window.start - 2 * CONTEXT, window.end + CONTEXT)
+    try:
+        return wanted.intersection(await backend.metric_names(sorted(wanted), around))
+    except SourceError:  # a gateway may not offer this route
+        return wanted
+
+
 async def open_prometheus(
     connection: Connection,
     options: BackendSettings,
@@ -111,10 +138,10 @@ async def open_prometheus(
     names = [each.name for each in sorted(namespaces, key=running_containers, reverse=True)]
     both: list[Any] = await together(
         find_series(connection, options, names, pods, window),
-        find_runtime_metrics(connection.backend, window),
+        _find_optional_metrics(connection.backend, window),
     )
-    clusters, runtime_metrics = both
+    clusters, metrics = both
     naming, account = clusters.naming, options.where.login.account
     identity = identity_of(cluster, connection.address, account, naming.identity, job_label)
-    source = PrometheusSource(connection.backend, clusters, identity, job_label, runtime_metrics)
+    source = PrometheusSource(connection.backend, clusters, identity, job_label, metrics)
     return source, clusters.note()
