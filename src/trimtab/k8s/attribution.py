@@ -94,6 +94,7 @@ class Ownership:
             pod.name: pod.owner for workload in namespace.workloads for pod in workload.pods
         }
         self._parents: dict[Owner, tuple[Owner, ...]] = {}
+        self._by_owner: dict[Owner, Attribution] = {}  # many pods share an owner
         self._groups = PodGroups(namespace.workloads)
         self._traits: dict[str, list[PodTraits]] = {}
         for child, parent in set(links):
@@ -148,6 +149,8 @@ class Ownership:
 
     @staticmethod
     def _only(candidates: set[Attribution]) -> Attribution:
+        if len(candidates) == 1:
+            return candidates.pop()
         if len({candidate.workload for candidate in candidates}) > 1:
             return UNEXPLAINED
         return max(candidates, key=lambda candidate: candidate.revision)
@@ -157,6 +160,11 @@ class Ownership:
         return UNEXPLAINED if owner in self._ambiguous else self._through(owner)
 
     def _through(self, owner: Owner) -> Attribution:
+        if owner not in self._by_owner:
+            self._by_owner[owner] = self._walk_up(owner)
+        return self._by_owner[owner]
+
+    def _walk_up(self, owner: Owner) -> Attribution:
         revision = owner.name if owner.kind == "ReplicaSet" else ""
         traced: dict[Owner, Owner] = {}
         for each in owner_chain(owner, traced.get):

@@ -188,7 +188,10 @@ class HistoryReader:
         state, listing = await self.source.state(namespace, window, ends or [window], earlier)
         if not cached:
             return state, listing
-        old = replace(cached.history, samples=SampleCounts()).cut(window)
+        old = replace(cached.history, samples=SampleCounts())
+        if old.links <= state.links:  # as none is to be restored, they need not be cut
+            old = History(oom_kills=old.oom_kills, incidents=old.incidents)
+        old = old.cut(window)
         kept = (each for each in old.incidents if searched and searched.holds(each.time))
         incidents = {*state.incidents, *kept}
         oom_kills, children = set(state.oom_kills), {link.child for link in state.links}
@@ -215,7 +218,9 @@ class HistoryReader:
         """Returns the window's cached usage, or None if there is none or a pod's owner changed."""
         shared = self._common_hours(cached)
         whole = cached.history
-        usage = History(whole.profiles, whole.pods).cut(shared).with_ownership(ownership)
+        # Profiles are cut where they are used, since each cut takes time.
+        pods = History(pods=whole.pods).cut(shared).pods
+        usage = History(whole.profiles, pods).with_ownership(ownership)
         if not (usage and shared.length):
             return None
         return cached._replace(history=replace(usage, samples=whole.samples))
@@ -229,12 +234,11 @@ class HistoryReader:
             self._usage(namespace, ownership, head),
             self._usage(namespace, ownership, tail, overlap=True),
         )
-        kept = known.cut(middle)
         # A difference means late samples, an outage, or another server at the same address.
-        if not overlap_matches(kept, overlap, overlap_before(tail)):
+        if not overlap_matches(known, overlap, overlap_before(tail)):
             return None
         self.advance(middle.length * running_containers(namespace))
-        return History.join([before, kept, after])
+        return History.join([before, known.cut(middle), after])
 
     async def _usage(
         self,

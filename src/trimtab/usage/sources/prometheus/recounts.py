@@ -8,7 +8,12 @@ from trimtab.base.times import Span
 from trimtab.usage.profiling.sample_counts import GapFinder, Recount, SampleCounts
 from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.naming import MEMORY, LabelNames
-from trimtab.usage.sources.prometheus.series import Matcher, Selector, name_batches
+from trimtab.usage.sources.prometheus.series import (
+    NAMES_PER_REQUEST,
+    Matcher,
+    Selector,
+    name_batches,
+)
 
 
 async def has_more(
@@ -29,8 +34,11 @@ async def has_more(
     async def finds_more(recount: Recount, pods: list[str]) -> bool:
         metric, container, part = recount
         selector = by_metric[metric].narrowed(Matcher.any_of(names.pod, pods))
-        if container is not None:
-            selector = selector.narrowed(Matcher(names.container, "=", container))
+        own = {container} if container else set().union(*(containers[pod] for pod in pods))
+        if len(own) <= NAMES_PER_REQUEST:
+            # Prometheus finds a few named containers much sooner than all but some.
+            others = (each for each in selector.matchers if each not in names.only_containers)
+            selector = Selector(metric, (*others, Matcher.any_of(names.container, sorted(own))))
         by = (names.pod, names.container)
         totals: dict[tuple[str, str], float] = defaultdict(float)
         for labels, count in await backend.counts(selector, by, part):
@@ -38,5 +46,8 @@ async def has_more(
         return any(total > gaps.counted((metric, *key), part) for key, total in totals.items())
 
     recounts = gaps.recounts(name for name in listed if all(name)).items()
+    containers: dict[str, set[str]] = defaultdict(set)
+    for _, pod, container in counts.series if recounts else ():
+        containers[pod].add(container)
     asked = (finds_more(each, batch) for each, pods in recounts for batch in name_batches(pods))
     return any(await together(*asked))
