@@ -91,6 +91,7 @@ class Service:
     namespace: str
     containers: dict = field(default_factory=lambda: {"app": 1200})  # their working sets
     series: list = field(default_factory=list)
+    annotations: dict = field(default_factory=dict)
 
     def exports(self, metrics, pod="web-a-1", when=HOURS < 1, **labels):
         """Adds a pod with these metrics. A label that is given as None is left out."""
@@ -113,6 +114,7 @@ class Service:
         manifest = history.manifest(self.namespace, "Deployment/web")
         containers = [{"name": name, "image": "app"} for name in self.containers]
         manifest["spec"]["template"]["spec"] = {"containers": containers}
+        manifest["metadata"]["annotations"] = self.annotations
         api.create(manifest)
 
 
@@ -148,6 +150,7 @@ ALIKE = [
 ]
 LONG_NAME = "n" * 63
 WITH_AGENT = {"app": 1200, "agent": 60}
+BOUNDED = {"trimtab.dev/heap": "700Mi"}  # without a bound, a Go program's heap is not read
 SERVICES = [
     *ALIKE,
     Service(LONG_NAME).exports(
@@ -171,12 +174,15 @@ SERVICES = [
         micrometer(between(-0.05, 0, 600, between(0, 1, 900, COLLECTED)))
     ),
     Service("two-large", {"app": 1200, "db": 1200}).exports(micrometer(), container=None),
-    Service("go").exports(go()),
+    Service("go-unbounded").exports(go()),
+    Service("go", annotations=BOUNDED).exports(go()),
     Service("go-at-limit").exports(go(680, 100, 700)),
-    Service("go-old-client").exports(go(gogc=None)),
-    Service("go-sidecar", WITH_AGENT).exports(go(), container="agent"),
-    Service("go-unlabelled", WITH_AGENT).exports(go(), container=None),
-    Service("go-each-name", WITH_AGENT).exports(go()).exports(go(), container="agent"),
+    Service("go-old-client", annotations=BOUNDED).exports(go(gogc=None)),
+    Service("go-sidecar", WITH_AGENT, annotations=BOUNDED).exports(go(), container="agent"),
+    Service("go-unlabelled", WITH_AGENT, annotations=BOUNDED).exports(go(), container=None),
+    Service("go-each-name", WITH_AGENT, annotations=BOUNDED)
+    .exports(go())
+    .exports(go(), container="agent"),
     Service("node").exports([("nodejs_heap_size_used_bytes", {}, between(-2, -1.95, 400, 90))]),
 ]
 SERIES = list(history.once(each for service in SERVICES for each in service.series))
@@ -265,6 +271,12 @@ def test_live_data_is_never_understated(read, namespace, runtime, live, is_bound
 def test_go_has_a_ceiling_only_with_a_memory_limit(read):
     free, limited = read("go")["app"], read("go-at-limit")["app"]
     assert (free.ceiling, limited.ceiling, free.outside_heap) == (None, 700 * MI, 8 * MI)
+
+
+def test_the_hours_of_a_go_program_without_any_bound_are_not_queried(read, store):
+    with faults.relay(store) as relay:
+        assert read("go-unbounded", relay.url) == {}
+    assert not any("go_memstats_next_gc_bytes" in each.query for each in relay.requests)
 
 
 @pytest.mark.parametrize(

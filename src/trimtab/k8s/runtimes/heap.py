@@ -21,3 +21,8 @@ def heap_at(runtime: Runtime, limit: float | None) -> float | None:
         heap = limit * small_share
     # The JVM raises a heap that it derived to the stated initial size.
     return max([heap, *(each.size for each in runtime.initial if each.size)])
+
+
+def is_unbounded(runtime: Runtime) -> bool:
+    """Whether neither a setting nor the limit bounds the heap, as in Go without GOMEMLIMIT."""
+    return runtime.heap == "default" and not RUNTIMES[runtime.name].default

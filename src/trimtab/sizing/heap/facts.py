@@ -9,7 +9,7 @@ from trimtab.base.notes import Note
 from trimtab.base.resources import MI, Resources, describe, round_up
 from trimtab.base.times import DAY, HOUR, MINUTE, WEEK, format_duration
 from trimtab.k8s.runtimes.detection import detect
-from trimtab.k8s.runtimes.heap import heap_at
+from trimtab.k8s.runtimes.heap import heap_at, is_unbounded
 from trimtab.k8s.runtimes.metrics import LIBRARIES
 from trimtab.k8s.runtimes.model import Runtime
 from trimtab.k8s.runtimes.overrides import is_unmanaged, overridden
@@ -71,7 +71,7 @@ def heap_facts(
         return None
     if not usage or usage.runtime != runtime.name:
         usage = RuntimeUsage(runtime.name, why_unknown="missing")
-    if _is_unbounded(runtime) and not usage.ceiling:
+    if is_unbounded(runtime) and not usage.ceiling:
         return None
     current = heap_at(runtime, now.limits.memory)
     doubt = _doubt_about_heap(runtime, usage, subject, now)
@@ -99,17 +99,12 @@ def _shown_by_metrics(subject: Subject, usage: RuntimeUsage | None) -> Runtime |
         return None
     name = next(name for name in RUNTIMES if name == usage.runtime)
     runtime = Runtime(name)
-    if container.clues and (usage.ceiling or not _is_unbounded(runtime)):
+    if container.clues and (usage.ceiling or not is_unbounded(runtime)):
         # A script, a Secret or an unread ConfigMap may set the heap. Those that were read do not,
         # or the spec would have shown the runtime.
         without_flags: ConfigMaps = {each: {} for each in subject.workload.config_maps_read}
         runtime = detect(container.clues, without_flags, name) or runtime
     return overridden(runtime, container, annotations)
-
-
-def _is_unbounded(runtime: Runtime) -> bool:
-    """Whether neither a setting nor the limit bounds the heap, as in Go without GOMEMLIMIT."""
-    return runtime.heap == "default" and not RUNTIMES[runtime.name].default
 
 
 def _doubt_about_heap(
@@ -120,7 +115,7 @@ def _doubt_about_heap(
         why = runtime.reason or "cannot be read"
         return Note("heap-unknown", f"The heap {why}. Memory is not lowered.")
     seen = f"Its metrics show a heap of {_text(usage.ceiling or 0)}, which its spec does not set"
-    if _is_unbounded(runtime):
+    if is_unbounded(runtime):
         return Note("heap-in-code", f"{seen}, so its memory limit is not lowered.")
     if usage.ceiling and _contradicts(usage.ceiling, runtime, subject, now):
         fix = f"If its image sets the heap, say so in the annotation {ANNOTATION_PREFIX}heap."

@@ -7,8 +7,10 @@ from typing import Literal, NamedTuple
 
 from trimtab.base.grouping import group_by
 from trimtab.base.times import DAY, HOUR, MINUTE, SECOND, Span
+from trimtab.k8s.runtimes.heap import is_unbounded
 from trimtab.k8s.runtimes.metrics import COMMON_IN_SIDECARS, ClientLibrary
-from trimtab.k8s.runtimes.model import RuntimeName
+from trimtab.k8s.runtimes.model import Runtime, RuntimeName
+from trimtab.k8s.runtimes.overrides import overridden
 from trimtab.k8s.snapshot import Namespace
 from trimtab.k8s.workloads import Container, Workload
 from trimtab.usage.profile import RuntimeUsage
@@ -22,7 +24,7 @@ COLLECTIONS = "collections"  # the figure that counts how often the live data ch
 _PROXY = re.compile(r"istio-proxy|linkerd-proxy|.*(rbac|oauth2?)-proxy.*")
 _JMX_EXPORTER = re.compile("jmx|exporter")  # as a sidecar, it reports its own small JVM
 _UNTOUCHED = 1.5  # a used heap may exceed the working set, as pages count only once written
-_NO_LIMIT = 2**60  # Go reports the largest integer if it has no memory limit, or GOGC is off
+NO_LIMIT = 2**60  # Go reports the largest integer if it has no memory limit, or GOGC is off
 _NEAR_LIMIT = 0.8  # of Go's limit; a higher goal may have been lowered to stay under it
 _WARM_UP = 10 * MINUTE  # a collection before this may have run before the data was loaded
 _SHORTEST_SHARE = 5 * MINUTE  # the pauses of a shorter time are spread over this long
@@ -75,6 +77,18 @@ def runtime_usage(
         newest = max(pods[key.workload], key=lambda seen: (seen.spans[-1].end // HOUR, seen.first))
         found[key] = _summary(by_runtime[main], history.pods, newest)
     return found
+
+
+def bounds_heap(workload: Workload, name: RuntimeName) -> bool:
+    """Whether a default, the spec or an annotation may bound this runtime's heap in a workload.
+
+    If not, as in Go without GOMEMLIMIT, the runtime's metrics matter only if they show a ceiling.
+    """
+    runtimes = (
+        overridden(each.runtime or Runtime(name), each, workload.annotations)
+        for each in workload.spec.containers
+    )
+    return any(each.name == name and not is_unbounded(each) for each in runtimes)
 
 
 def _possible_containers(
@@ -171,8 +185,8 @@ def _live(library: ClientLibrary, figures: Mapping[str, float]) -> tuple[float, 
         old = figures.get("live", 0)  # which is 0 until the old generation is first collected
         return (old + figures.get("survivors", 0) if old > 0 else 0), True
     goal, growth = figures.get("goal", 0), figures.get("growth", -1)
-    room = figures.get("ceiling", _NO_LIMIT) - (_outside_heap(figures) or 0)
-    if 0 < goal < _NEAR_LIMIT * room and 0 <= growth < _NO_LIMIT:
+    room = figures.get("ceiling", NO_LIMIT) - (_outside_heap(figures) or 0)
+    if 0 < goal < _NEAR_LIMIT * room and 0 <= growth < NO_LIMIT:
         return goal / (1 + growth / 100), True
     # The heap's lows would be closer, but they miss data that lives only during a burst.
     return figures.get("used", 0), False
@@ -196,8 +210,8 @@ def _latest_ceiling(
         for period, figures in each.periods.items()
         if "ceiling" in figures
     )
-    *_, ceiling = max(readings, default=(_NO_LIMIT,))
-    return ceiling if ceiling < _NO_LIMIT else None
+    *_, ceiling = max(readings, default=(NO_LIMIT,))
+    return ceiling if ceiling < NO_LIMIT else None
 
 
 def _outside_heap(figures: Mapping[str, float]) -> float | None:

@@ -1,7 +1,8 @@
 """Reads the heap metrics that JVM, Go and Node.js containers export, reduced to hours by the store.
 
 One request finds out whether the store has any. If so, a namespace takes one list of series, and
-three queries for each client library that it uses, however many pods it has.
+three queries for each client library that it uses, however many pods it has. Go programs are read
+only in workloads whose heap has a bound, since all others are sized by their working set.
 """
 
 import math
@@ -9,18 +10,28 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
+from os.path import commonprefix
 from typing import NamedTuple
 
 from trimtab.base.errors import SourceError
 from trimtab.base.grouping import group_by
 from trimtab.base.tasks import together
 from trimtab.base.times import Span
+from trimtab.k8s.runtimes.heap import is_unbounded
 from trimtab.k8s.runtimes.metrics import LIBRARIES, ClientLibrary, Figure, HeapMetric
+from trimtab.k8s.runtimes.model import Runtime
 from trimtab.k8s.snapshot import Namespace
+from trimtab.k8s.workloads import Owner
 from trimtab.usage.profile import RuntimeUsage
 from trimtab.usage.profiling.history import History
-from trimtab.usage.profiling.runtimes import COLLECTIONS, ProcessReadings, runtime_usage
-from trimtab.usage.samples import ContainerKey
+from trimtab.usage.profiling.runtimes import (
+    COLLECTIONS,
+    NO_LIMIT,
+    ProcessReadings,
+    bounds_heap,
+    runtime_usage,
+)
+from trimtab.usage.samples import LOOKBACK, ContainerKey
 from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.naming import CLUSTER_LABELS, Naming
 from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector
@@ -34,6 +45,7 @@ _CONTAINER = (
     *("exported_container", "k8s_container_name", "kubernetes_container_name"),
     *("container_name", "container"),
 )
+_PREFIX_CHARACTERS = 300  # a query repeats them for each metric, and its URL must stay under 8 KiB
 _FIGURE = "trimtab_figure"  # the label that tells the figures of one query apart
 
 
@@ -42,6 +54,7 @@ class _Target(NamedTuple):
 
     namespace_label: str
     namespace: str
+    pod_label: str
     pod: str
     container: str
     instance: str
@@ -88,13 +101,57 @@ class RuntimeReader:
                 for at, library in enumerate(LIBRARIES):
                     if _selects(library.metrics["used"], labels):
                         listed[at, target.namespace_label].append(labels)
+
+        async def read(
+            library: ClientLibrary, label: str, series: list[Labels]
+        ) -> list[ProcessReadings]:
+            scope: tuple[Matcher, ...] = (Matcher(label, "=", namespace.name), *self._cluster)
+            by_workload = group_by(series, lambda labels: self._workload(labels, history))
+            wanted = {w.key for w in namespace.workloads if bounds_heap(w, library.runtime)}
+            if is_unbounded(Runtime(library.runtime)) and by_workload.keys() - wanted:
+                limited = await self._with_ceiling(library, scope, series, window)
+                wanted.update(filter(None, (self._workload(each, history) for each in limited)))
+                series = [each for key in by_workload if key in wanted for each in by_workload[key]]
+                scope += self._named_like(by_workload[key] for key in by_workload if key in wanted)
+            return await self._processes(library, scope, series, window) if series else []
+
         found = await together(
-            *(
-                self._processes(LIBRARIES[at], Matcher(label, "=", namespace.name), series, window)
-                for (at, label), series in listed.items()
-            )
+            *(read(LIBRARIES[at], label, series) for (at, label), series in listed.items())
         )
         return runtime_usage(namespace, history, (each for own in found for each in own))
+
+    def _workload(self, labels: Labels, history: History) -> Owner | None:
+        target = self._target(labels)
+        presence = history.pods.get(target.pod) if target else None
+        return presence.attribution.workload if presence else None
+
+    async def _with_ceiling(
+        self, library: ClientLibrary, scope: Sequence[Matcher], series: list[Labels], window: Span
+    ) -> list[Labels]:
+        """Returns the labels of the targets that may have reported a ceiling in the window."""
+        ceiling = _selector(library.metrics["ceiling"], scope)
+        try:
+            rows = await self._backend.summaries(
+                lambda period: f"min_over_time({ceiling}{period})<{NO_LIMIT}",
+                window,
+                overlap=LOOKBACK,
+            )
+        except SourceError:
+            return series
+        return [labels for labels, _ in rows]
+
+    def _named_like(self, workloads: Iterable[list[Labels]]) -> tuple[Matcher, ...]:
+        """Returns a matcher on the name prefixes of these workloads' pods, if it fits a URL."""
+        labels: set[str] = set()
+        prefixes = set()
+        for series in workloads:
+            targets = list(filter(None, map(self._target, series)))
+            labels.update(each.pod_label for each in targets)
+            prefixes.add(commonprefix([each.pod for each in targets]))  # noqa: RUF071 (not paths)
+        pattern = Matcher.any_of("", sorted(prefixes)).value
+        if len(labels) != 1 or len(pattern) > _PREFIX_CHARACTERS:
+            return ()
+        return (Matcher(labels.pop(), "=~", f"({pattern}).*"),)
 
     def _target(self, labels: Labels) -> _Target | None:
         """Returns a series' target, or None if it is another cluster's or does not name its pod."""
@@ -110,17 +167,21 @@ class RuntimeReader:
             container = ""  # it is the collector's
         instance = labels.get("exported_instance") or labels.get("instance", "")
         return _Target(
-            namespace, labels[namespace], labels[pod], labels.get(container, ""), instance
+            namespace, labels[namespace], pod, labels[pod], labels.get(container, ""), instance
         )
 
     async def _processes(
-        self, library: ClientLibrary, namespace: Matcher, series: Sequence[Labels], window: Span
+        self,
+        library: ClientLibrary,
+        scope: Sequence[Matcher],
+        series: Sequence[Labels],
+        window: Span,
     ) -> list[ProcessReadings]:
         """Reads the figures of the targets that gave these series of one library."""
         periods: dict[_Target | None, dict[Span, dict[str, float]]]
         periods = {self._target(labels): defaultdict(dict) for labels in series}
         by = sorted(self._target_labels.intersection(set().union(*series)))
-        query = partial(_query, library, (namespace, *self._cluster), by)
+        query = partial(_query, library, scope, by)
         try:
             rows = await self._backend.hourly(partial(query, "1m"), partial(query, "10s"), window)
         except SourceError:
@@ -159,6 +220,12 @@ def _selects(metric: HeapMetric, labels: Labels) -> bool:
     )
 
 
+def _selector(metric: HeapMetric, scope: Sequence[Matcher]) -> Selector:
+    only = (Matcher(label, "=~", pattern) for label, pattern in metric.only.items())
+    without = (Matcher(label, "!~", pattern) for label, pattern in metric.without.items())
+    return Selector(metric.name, (*scope, *only, *without))
+
+
 def _query(
     library: ClientLibrary, scope: Sequence[Matcher], by: Sequence[str], step: str, period: str
 ) -> str:
@@ -189,16 +256,12 @@ def _query(
             case _:
                 return added(f"max_over_time({series}{period})")
 
-    def selector(metric: HeapMetric) -> Selector:
-        only = (Matcher(label, "=~", pattern) for label, pattern in metric.only.items())
-        without = (Matcher(label, "!~", pattern) for label, pattern in metric.without.items())
-        return Selector(metric.name, (*scope, *only, *without))
-
     figures: dict[str, str] = {
-        figure: expression(figure, selector(metric)) for figure, metric in library.metrics.items()
+        figure: expression(figure, _selector(metric, scope))
+        for figure, metric in library.metrics.items()
     }
     if live := library.metrics.get("live"):
-        figures[COLLECTIONS] = added(f"changes({selector(live)}{period})")
+        figures[COLLECTIONS] = added(f"changes({_selector(live, scope)}{period})")
     return " or ".join(
         f'label_replace({query},"{_FIGURE}","{figure}","","")' for figure, query in figures.items()
     )
