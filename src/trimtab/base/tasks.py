@@ -16,6 +16,8 @@ from trimtab.base.times import SECOND
 S = TypeVar("S")
 T = TypeVar("T")
 
+_SECONDS_BETWEEN_PAUSES = 0.002
+
 
 async def together(*work: Coroutine[Any, Any, T]) -> list[T]:
     """Runs coroutines like `asyncio.gather`, but cancels the others when one of them fails."""
@@ -70,6 +72,17 @@ def map_ahead(work: Callable[[S], T], items: Iterable[S], ahead: int) -> Iterato
             if len(begun) > ahead:
                 yield begun.popleft().result()
         yield from (each.result() for each in begun)
+
+
+async def with_pauses(items: Iterable[T]) -> AsyncIterator[T]:
+    """Yields items that take long to make or to use, and lets the event loop run between them."""
+    clock = asyncio.get_running_loop().time
+    resumed = clock()
+    for item in items:
+        yield item
+        if clock() - resumed > _SECONDS_BETWEEN_PAUSES:
+            await asyncio.sleep(0)
+            resumed = clock()
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

@@ -5,13 +5,14 @@ were cached, the namespace is read again. If it has fewer, the cache fills in th
 Only a single Prometheus can show that its old samples are unchanged, which saves that check.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from trimtab.base.errors import SourceError
-from trimtab.base.tasks import together
+from trimtab.base.tasks import together, with_pauses
 from trimtab.base.times import HOUR, MINUTE, Span
 from trimtab.features.recommend.logic.namespaces import NamespacePlanner
 from trimtab.k8s.attribution import Ownership
@@ -95,6 +96,8 @@ class HistoryReader:
     now: int
     advance: Callable[[float], None] = lambda _: None  # progress, in containers times milliseconds
     keeps_window: bool = False  # caches the unsettled hours too, to be sized again as they are
+    # One reply is reduced at a time, so that the next request goes out as soon as it can.
+    _reducing: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
     async def read_for(self, planner: NamespacePlanner) -> History:
         observer = planner.observer if planner.needs_samples else None
@@ -256,9 +259,12 @@ class HistoryReader:
         containers = running_containers(namespace)
         async for groups, part in self.source.usage(namespace, ownership, counts, span):
             first = overlap and part.start == span.start
-            reduced = reduce_groups(groups, part, observe=observe, overlap=first)
-            spool.add(reduced.history)
-            before.update(reduced.overlap)
+            # Other namespaces' requests go on meanwhile, so that the backend is not left idle.
+            async with self._reducing:
+                async for group in with_pauses(groups):
+                    reduced = reduce_groups([group], part, observe=observe, overlap=first)
+                    spool.add(reduced.history)
+                    before.update(reduced.overlap)
             self.advance(part.length * containers)
         return replace(spool.history(), samples=SampleCounts.join(counts or ())), before
 
