@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from benchmarks.fleet.blocks import STALE, uvarint
 from benchmarks.fleet.chunks import _xor_chunk
+from trimtab.usage.sources.prometheus import series
 from trimtab.usage.sources.prometheus.chunks import MAX_FRAME_BYTES, MAX_LABEL_BYTES, FrameReader
 from trimtab.usage.sources.prometheus.series import BadReplyError, UnsupportedError, whole_series
 
@@ -98,10 +99,10 @@ def test_a_cut_chunk_in_a_sound_frame_is_refused(pair, data):
 
 def assert_refused_or_sound(body):
     try:
-        series = read(framed(body))
+        found = read(framed(body))
     except (BadReplyError, UnsupportedError):
         return
-    for _, times, values in series:
+    for _, times, values in found:
         assert times == sorted(set(times))
         assert np.isfinite(values).all()
 
@@ -150,3 +151,18 @@ def test_a_frame_that_would_swell_or_strays_from_its_times_is_refused():
     for problem, body in bodies.items():
         with pytest.raises(BadReplyError, match=problem):
             read(framed(body))
+
+
+def test_series_keep_their_own_labels_when_only_the_first_differs():
+    sets = [LABELS, {**LABELS, "__name__": "cpu"}, {"Zone": "a", "pod": "wéb-0"}, {"pod": ""}, {}]
+    reply = b"".join(framed(message(chunk([10], [1]), labels=each)) for each in sets)
+    assert [labels for labels, _, _ in read(reply)] == sets
+
+
+def test_series_decoded_ahead_come_in_order_whatever_their_batch_and_read_method(monkeypatch):
+    monkeypatch.setattr(series, "_BATCH_BYTES", 150)
+    reply = b"".join(framed(message(chunk([10, 20], [n, n]))) for n in range(9))
+    pieces = FrameReader().feed(reply)
+    pieces[4] = pieces[4]._replace(chunks=None)
+    found = [each.readings.values.tolist() for each in series.decoded_ahead(pieces)]
+    assert found == [[n, n] for n in range(9)]
