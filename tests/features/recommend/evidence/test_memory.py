@@ -114,7 +114,8 @@ def test_cache_is_read_only_where_it_can_raise_something(cluster):
     def asked_for_rss(namespace):
         with faults.relay(cluster.url) as relay:
             cluster.row(namespace, prometheus=relay.url)
-        return any("container_memory_rss" in each.query for each in relay.requests)
+        asked = relay.to("series") + relay.to("query")  # all metrics' names are listed in any case
+        return any("container_memory_rss" in each.query for each in asked)
 
     assert (asked_for_rss("rss"), asked_for_rss("database")) == (True, False)
 
