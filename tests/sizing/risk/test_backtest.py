@@ -9,13 +9,15 @@ from msgspec import structs
 from tests.sizing.risk.shapes import DAY as SLOTS_A_DAY
 from tests.sizing.risk.shapes import GI, noise, pod, wild
 from tests.support.builders import NOW, WINDOW, kill, report_of, settings, workload
-from trimtab.base.times import DAY
+from trimtab.base.times import DAY, HOUR, Span
 from trimtab.features.recommend.logic.backtest import compare, decide, rate, replay
 from trimtab.features.recommend.model.study import ContainerBacktest
 from trimtab.features.recommend.output.backtest import cells, exceeded, shortcomings, verdict
 from trimtab.k8s.workloads import Incident
 from trimtab.sizing.estimates import Subject
 from trimtab.sizing.peers.strategies import PEERS
+from trimtab.sizing.risk.estimator import EstimateTask, estimate_all, estimate_subject
+from trimtab.sizing.risk.series import SeriesReader
 from trimtab.usage.profiling.reduce import reduce_usage
 
 
@@ -29,7 +31,7 @@ def backtest(pods, of=None, **options):
     return compare([replay(of or subject(), profile, settings(**options), 4 * DAY)])
 
 
-@pytest.mark.parametrize(("horizon", "seeds"), [("1d", 12), ("7d", 6), ("8h", 3)])
+@pytest.mark.parametrize(("horizon", "seeds"), [("1d", 12), ("7d", 6), ("8h", 3), ("1h", 2)])
 def test_changing_the_future_never_changes_a_decision(horizon, seeds):
     def decisions(pods, of):
         return list(decide(of, reduce_usage(pods, WINDOW), settings(horizon=horizon), 2 * DAY))
@@ -50,6 +52,51 @@ def test_changing_the_future_never_changes_a_decision(horizon, seeds):
             assert same or old.span.start > cut, seed
             changed += not same
     assert changed
+
+
+def with_a_rollout(seed):
+    """Returns a Profile of wild usage, with five samples in a slot and a rollout in the middle."""
+    values = np.repeat(wild(seed, days=10), 5)
+    new = np.arange(len(values)) > len(values) // 2
+    old, later = np.where(new, np.nan, values), np.where(new, 2 * values, np.nan)
+    pods = [
+        pod(old, old, step=60_000),
+        pod(later, later, name="web-1", revision="next", step=60_000),
+    ]
+    return reduce_usage(pods, WINDOW)
+
+
+TIMES = np.arange(NOW // HOUR * HOUR - 11 * DAY, NOW, 17 * HOUR)
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_series_that_is_made_once_shows_nothing_of_later_usage(batch):
+    profile = with_a_rollout(3)
+    reader = SeriesReader(profile, batch=batch)
+    for time in TIMES.tolist():
+        past = profile.cut(Span(0, time))
+        np.testing.assert_equal(reader.series(past), SeriesReader(past, batch=batch).series(past))
+
+
+@pytest.mark.parametrize("name", PEERS)
+def test_a_peer_decides_as_if_the_history_ended_at_each_decision(name):
+    killed = subject(kills=[kill("9Gi", ago=3 * DAY)])
+    for profile in map(with_a_rollout, range(3)):
+        singly = [PEERS[name](killed, profile.cut(Span(0, at[0])), at)[0] for at in TIMES[:, None]]
+        assert PEERS[name](killed, profile, TIMES) == singly
+        assert singly[0].cpu is singly[0].memory is None
+
+
+def test_containers_get_the_same_estimates_together_as_alone():
+    risks = [settings(horizon=horizon).risk for horizon in ("1h", "7d", "3h", "1d")]
+    cases = [(subject(), with_a_rollout(seed), risk) for seed, risk in enumerate(risks)]
+    together = estimate_all([EstimateTask.of(*case) for case in cases])
+    for found, case in zip(together, cases, strict=True):
+        alone = estimate_subject(*case)
+        assert found.notes == alone.notes
+        assert structs.astuple(found.amounts) == pytest.approx(
+            structs.astuple(alone.amounts), 1e-12
+        )
 
 
 def test_the_figures_are_those_of_a_plain_count():

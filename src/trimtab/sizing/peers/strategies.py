@@ -5,6 +5,7 @@ comes from hourly histograms and memory from the five-minute peaks of the larges
 all of a backtest's decision times at once, and uses only the samples before a time for that time.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
@@ -24,30 +25,29 @@ from trimtab.sizing.peers.vpa import VpaEstimator
 from trimtab.sizing.settings import Settings
 from trimtab.usage.profile import BUCKET_CORES, SLOT, Histograms, Peaks, Profile
 
-# The functions below give one amount for each decision time, or NaN where there are no samples.
+# A rule takes decision times, which are whole hours in order, and gives the amounts at each. Within
+# this module, NaN stands for the amount at a time before which there are no samples.
 _Rule = Callable[[Subject, Profile, Ints], list[Amounts]]
 
 
 def _quantiles(ascending: Floats, weights: Floats, share: float) -> Floats:
-    """Returns a weighted quantile of the values for each row of weights."""
-    if not len(ascending):
-        return np.full(len(weights), np.nan)
+    """Returns a quantile for each row of weights. The rows may all share one row of values."""
     below = weights.cumsum(axis=1)
     reached = (below >= share * below[:, -1:]).argmax(axis=1)
-    return np.where(below[:, -1] > 0, ascending[reached], np.nan)
+    found = np.broadcast_to(ascending, weights.shape)[np.arange(len(weights)), reached]
+    return np.where(below[:, -1] > 0, found, np.nan)
 
 
 def _cpu_counts(
     histograms: Histograms, ends: Ints, weights: Floats | None = None
 ) -> tuple[Floats, Floats]:
-    """Returns the CPU rates that occur, and a row of their counts for the hours before each end.
+    """Returns the CPU rates that occur, and a row of their counts for each run of hours.
 
-    An end is an index into the hours. A row counts only the hours since the previous end.
+    `ends` has the index of the hour after each run, and `weights` scales each hour's counts.
     """
     rows = ends.searchsorted(np.arange(len(histograms.hours)), "right")
-    first, last = (
-        (int(histograms.buckets.min()), int(histograms.buckets.max())) if len(rows) else (0, 0)
-    )
+    last = int(histograms.buckets.max(initial=0))
+    first = int(histograms.buckets.min()) if last else 0
     width = last - first + 1
     cells = (rows * width - first).repeat(histograms.sizes) + histograms.buckets
     counts = histograms.counts
@@ -69,7 +69,7 @@ def _bucket_ends(buckets: Buckets, values: Floats) -> Floats:
 
 
 def _amounts(cpu: Floats, memory: Floats) -> list[Amounts]:
-    known = ([None if each != each else each for each in row.tolist()] for row in (cpu, memory))
+    known = ([None if math.isnan(each) else each for each in row.tolist()] for row in (cpu, memory))
     return list(map(Amounts, *known))
 
 
@@ -115,7 +115,7 @@ def _vpa_memory(subject: Subject, peaks: Peaks, times: Ints) -> Floats:
     days = max(-(-(times.item(-1) - slots.item(0) * SLOT) // DAY), 1)
     offsets = np.arange(-days, 1)
     edges = slots.searchsorted((times[:, None] + offsets * DAY) // SLOT)
-    # The last column is what lies between one row's edges and the next row's.
+    # The last column runs from one decision's edges to the next one's, so it is dropped.
     daily = np.maximum.reduceat(np.append(values, values[-1]), edges.ravel())
     daily, sampled = daily.reshape(edges.shape)[:, :-1], np.diff(edges) > 0
     for each in subject.oom_kills:
@@ -125,11 +125,8 @@ def _vpa_memory(subject: Subject, peaks: Peaks, times: Ints) -> Floats:
                 daily[row, column] = max(peak, vpa.after_oom_kill(max(each.request or 0, peak)))
     weights = np.exp2(offsets[:-1] * (DAY / vpa.HALF_LIFE)) * sampled
     order = daily.argsort(kind="stable")
-    ranks = _quantiles(np.arange(float(days)), np.take_along_axis(weights, order, 1), vpa.TARGET)
-    rows = np.arange(len(times))
-    return np.where(
-        np.isnan(ranks), np.nan, daily[rows, order[rows, np.nan_to_num(ranks).astype(int)]]
-    )
+    ascending, weights = (np.take_along_axis(each, order, 1) for each in (daily, weights))
+    return _quantiles(ascending, weights, vpa.TARGET)
 
 
 def _crane(_: Subject, profile: Profile, times: Ints) -> list[Amounts]:
@@ -152,9 +149,8 @@ def _crane_weights(values: Floats) -> Floats:
 
 def _crane_memory(peaks: Peaks, times: Ints) -> Iterator[float]:
     settings = _CRANE.memory
-    for first, stop in peaks.slots.searchsorted(
-        [(times - settings.history) // SLOT, times // SLOT]
-    ).T.tolist():
+    edges = peaks.slots.searchsorted([(times - settings.history) // SLOT, times // SLOT])
+    for first, stop in edges.T.tolist():
         if first == stop:
             yield np.nan
             continue

@@ -14,6 +14,9 @@ steps 3 to 7, take each resource through these steps. docs/risk.md describes the
 8. estimator.py caps the result at 1.5 times the peak, and raises it to the mean usage.
 9. explanation.py writes the `estimate` note, which says what decided the figure.
 
+A scan or a backtest gives estimator.py several Profiles at once, and each step runs for all of them
+before the next. That is only for speed: no Profile affects another's estimate.
+
 Times are in five-minute slots wherever HOUR and DAY come from history.py, and steps 3 to 7 work
 on logarithms of usage. `q` is the quantiles to compute, from 0 to 1, as in NumPy.
 """

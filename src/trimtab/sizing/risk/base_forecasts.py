@@ -36,7 +36,7 @@ class BlendInputs(NamedTuple):
 
 
 _QUANTILES = (0.1, 0.5, 0.8, 0.95, 0.99, 0.998)  # for features, so the same at every risk
-_SLOT_WEIGHTS = 0.7 ** np.arange(HOUR)  # within an hour, newest first
+_SLOT_WEIGHTS = np.array([0.7**age for age in range(HOUR)])  # within an hour, newest first
 _DAILY_QUANTILES = np.array([0.5, 0.95, 1])
 _OTHER_MEMORY_QUANTILES = np.array([0.1, 0.99])
 _HALF_LIFE_DAYS = 4

@@ -14,7 +14,7 @@ import numpy as np
 from trimtab.base.compiling import compiled, inlined
 from trimtab.base.series import Floats, Ints
 
-Table = Annotated[Floats, 2]
+Table = Annotated[Floats, 2]  # an array of two dimensions, for a compiled loop
 
 HOUR = 12  # in five-minute slots
 DAY = 24 * HOUR
@@ -144,7 +144,7 @@ def weighted_quantiles(values: Floats, weights: Floats, q: Floats) -> Floats:
     order = values.argsort()
     weights = weights[order]
     below = weights.cumsum()
-    return np.interp(q * below.item(-1), below - weights / 2, values[order])
+    return np.asarray(np.interp(q * below.item(-1), below - weights / 2, values[order]))
 
 
 def median(values: Floats) -> float:
