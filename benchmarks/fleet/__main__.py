@@ -10,6 +10,8 @@ from .build import MIN_CONTAINERS, Recipe, serve, serve_victoria
 from .common import FleetError
 from .servers import KUBERNETES_PROGRAMS, Servers, program
 
+SCRAPES = {"60s": 60, "30s": 30, "15s": 15}
+
 
 def up(args: argparse.Namespace) -> None:
     root: Path = args.dir
@@ -26,7 +28,7 @@ def up(args: argparse.Namespace) -> None:
     if port != saved:
         servers.stop()
         port_file.write_text(str(port))
-    recipe = Recipe(args.containers, args.days, args.seed, args.traces)
+    recipe = Recipe(args.containers, args.days, args.seed, args.traces, SCRAPES[args.scrape])
     try:
         _, prometheus, truth = serve(servers, range(port, port + 4), recipe)
         victoria = serve_victoria(servers, port + 4) if args.victoria else None
@@ -55,6 +57,7 @@ def _arguments() -> argparse.Namespace:
     start.add_argument("--containers", type=int, default=300, help="rows in a report (300)")
     start.add_argument("--days", type=int, default=14, help="length of the history (14)")
     start.add_argument("--traces", type=Path, help="a folder of Parquet traces to take shapes from")
+    start.add_argument("--scrape", choices=SCRAPES, default="60s", help="the interval (60s)")
     start.add_argument("--seed", type=int, default=1)
     start.add_argument("--port", type=int, help="first of five loopback ports (21000)")
     start.add_argument("--victoria", action="store_true", help="also serve from VictoriaMetrics")

@@ -27,6 +27,7 @@ class Recipe:
     days: int
     seed: int = 1
     traces: Path | None = None
+    scrape_seconds: int = 60
 
 
 def serve(servers: Servers, ports: Sequence[int], recipe: Recipe) -> tuple[Api, str, Json]:
@@ -56,7 +57,8 @@ def serve_victoria(servers: Servers, port: int) -> str:
 def _load(recipe: Recipe, root: Path, api: Api) -> Json:
     end = int(time.time() * 1000) // TICK_MS * TICK_MS
     start = end - recipe.days * DAY * TICK_MS
-    sim = Simulator(recipe.containers, recipe.days, start, recipe.traces, recipe.seed)
+    per_tick = TICK_MS // 1000 // recipe.scrape_seconds
+    sim = Simulator(recipe.containers, recipe.days, start, recipe.traces, recipe.seed, per_tick)
     tsdb = Tsdb(root / "tsdb", start, end)
     publisher, recorder = Publisher(api, sim), Recorder(tsdb, sim)
     publisher.cluster()
@@ -72,6 +74,7 @@ def _load(recipe: Recipe, root: Path, api: Api) -> Json:
         "end": end // 1000,
         "days": recipe.days,
         "seed": recipe.seed,
+        "scrape_seconds": recipe.scrape_seconds,
         "traces": [path.name for path in sim.trace_files],
         "samples": sum(block.samples for block in tsdb.blocks),
         "containers": rows,

@@ -41,7 +41,7 @@ class Run:
 
 @dataclass
 class Usage:
-    """One container in one pod. The arrays start at the pod's first tick."""
+    """One container in one pod. The arrays have each scrape from the pod's first tick on."""
 
     container: Container
     runs: list[Run]
@@ -51,6 +51,12 @@ class Usage:
     memory: Floats
     periods: Floats  # the scheduler's two counters, which matter only under a CPU limit
     throttled: Floats
+    per_tick: int  # scrapes
+
+    def samples(self, born: int, gone: int) -> slice:
+        """Returns the part of the arrays that lies between these ticks."""
+        first = self.runs[0].born
+        return slice((born - first) * self.per_tick, (gone - first) * self.per_tick)
 
 
 @dataclass

@@ -39,14 +39,20 @@ class Recorder:
 
     def __init__(self, tsdb: Tsdb, sim: Simulator) -> None:
         self.tsdb, self.sim = tsdb, sim
-        self.scrapes = sim.clock + 7_321
 
     def scraped(
-        self, name: str, labels: Labels, born: int, gone: int, value: float | Floats
+        self,
+        name: str,
+        labels: Labels,
+        born: int,
+        gone: int,
+        value: float | Floats,
+        delay: int = 7_321,
     ) -> None:
         """A series on the scrape clock, closed by a staleness marker when it ends early."""
-        values = np.concatenate([np.broadcast_to(value, gone - born), STALE])
-        self.tsdb.add(name, labels, self.scrapes[born : gone + 1], values)
+        values = np.append(np.broadcast_to(value, gone - born).repeat(self.sim.per_tick), STALE)
+        times = self.sim.scrapes(born, gone + 1, delay)
+        self.tsdb.add(name, labels, times[: len(values)], values)
 
     def cluster(self) -> None:
         ticks = self.sim.ticks
@@ -127,9 +133,8 @@ class Recorder:
 
         def add_starts(labels: Labels, born: int, gone: int, started: int | Ints) -> None:
             """Unlike usage, a start time has the scrape's own timestamps."""
-            times = self.sim.clock[born : gone + 1] + pod.node.scrape_offset + LATEST_SAMPLE_MS
-            values = np.concatenate([np.broadcast_to(started / 1000, gone - born), STALE])
-            self.tsdb.add("container_start_time_seconds", base | labels, times, values)
+            name, delay = "container_start_time_seconds", pod.node.scrape_offset + LATEST_SAMPLE_MS
+            self.scraped(name, base | labels, born, gone, started / 1000, delay)
 
         def scope(container_id: str) -> Labels:
             return {"id": f"{cgroup}/cri-containerd-{container_id}.scope", "name": container_id}
@@ -138,7 +143,7 @@ class Recorder:
             named = {"container": usage.container.name, "image": image(workload, usage.container)}
             for container_id, group in groupby(usage.runs, lambda run: run.container_id):
                 runs = list(group)
-                span = slice(runs[0].born - pod.born, runs[-1].gone - pod.born)
+                span = usage.samples(runs[0].born, runs[-1].gone)
                 labels, times = named | scope(container_id), usage.times[span]
                 add(labels, times, usage.counter[span], usage.memory[span])
                 started = np.repeat([r.started for r in runs], [r.gone - r.born for r in runs])

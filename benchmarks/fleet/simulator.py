@@ -61,9 +61,13 @@ SYSTEM = (
 class Simulator:
     """Draws workloads, their pods and their usage from one seed."""
 
-    def __init__(self, size: int, days: int, start: int, traces: Path | None, seed: int) -> None:
+    def __init__(
+        self, size: int, days: int, start: int, traces: Path | None, seed: int, per_tick: int
+    ) -> None:
+        """Everything is scraped `per_tick` times a minute."""
         self.rng = np.random.default_rng(seed)
         self.size, self.ticks, self.start = size, days * DAY, start
+        self.per_tick = per_tick
         self.clock = start + np.arange(self.ticks + 1) * TICK_MS
         self.trace_files = sorted(traces.glob("*.parquet")) if traces else []
         columns = ["step_s", "cpu", "memory"]
@@ -225,37 +229,43 @@ class Simulator:
             workload.owners.append(job)
             workload.pods.append(pod)
 
+    def scrapes(self, born: int, gone: int, delay: int | Ints) -> Ints:
+        """Returns the scrape times between two ticks. `delay` shrinks with the scrape interval."""
+        scrapes = np.arange(born * self.per_tick, gone * self.per_tick)
+        return self.start + (scrapes * TICK_MS + delay) // self.per_tick
+
     def cadvisor_times(self, pod: Pod) -> Ints:
         """cAdvisor stamps samples with its own uneven collection times, not the scrape time."""
-        jitter = self.rng.integers(0, LATEST_SAMPLE_MS, pod.stopped - pod.born)
-        return self.clock[pod.born : pod.stopped] + pod.node.scrape_offset + jitter
+        jitter = self.rng.integers(0, LATEST_SAMPLE_MS, (pod.stopped - pod.born) * self.per_tick)
+        return self.scrapes(pod.born, pod.stopped, pod.node.scrape_offset + jitter)
 
     def _usage(self, pod: Pod, container: Container, oom: bool, standby: bool) -> Usage:
         span, length = slice(pod.born, pod.stopped), pod.stopped - pod.born
-        cores = (
-            container.cpu[span] * self.rng.lognormal(0, 0.1) * self.rng.lognormal(0, 0.15, length)
-        )
+        per_tick, count = self.per_tick, length * self.per_tick
+        cores = container.cpu[span].repeat(per_tick) * self.rng.lognormal(0, 0.1)
+        cores *= self.rng.lognormal(0, 0.15, count)
         if standby:
             cores *= 0.03
-        memory = container.memory[span] * self.rng.uniform(0.92, 1.08)
-        memory *= self.rng.lognormal(0, 0.005, length)
+        memory = container.memory[span].repeat(per_tick) * self.rng.uniform(0.92, 1.08)
+        memory *= self.rng.lognormal(0, 0.005, count)
         restarts = 0
         if length > 600 and (oom or self.chance(0.06)):
             restarts = self.between(1, 3)
         ends = self.rng.choice(np.arange(120, length - 60, 120), restarts, replace=False)
         in_place = not oom and self.chance(0.5)  # the counter resets within one series
         times = self.cadvisor_times(pod)
-        counter, periods, throttled = np.empty((3, length))
+        counter, periods, throttled = np.empty((3, count))
         limit = container.limits.get("cpu", NODE_CORES)
         runs: list[Run] = []
-        for a, b in pairwise([0, *sorted(ends.tolist()), length]):
-            reason = None if b == length else "OOMKilled" if oom else "Error"
-            started = (int(times[a]) // 1000 - 20) * 1000
+        for born, gone in pairwise([0, *sorted(ends.tolist()), length]):
+            a, b = born * per_tick, gone * per_tick
+            reason = None if gone == length else "OOMKilled" if oom else "Error"
+            started = (int(times[a]) // 1000 - 20 // per_tick) * 1000
             seconds = np.diff(times[a:b], prepend=started) / 1000
             if pod.born + a == 0:
                 started -= DAY * TICK_MS
             else:
-                cores[a : a + 2] += container.startup_cores
+                cores[a : a + 2 * per_tick] += container.startup_cores
                 memory[a] *= 0.6
             if reason == "OOMKilled":  # the last scrape falls short of the limit
                 last_seen = container.limits["memory"] * self.rng.uniform(0.7, 0.98)
@@ -264,10 +274,9 @@ class Simulator:
             cores[a:b] = np.minimum(cores[a:b], limit)
             counter[a:b] = np.cumsum(cores[a:b] * seconds).round(6)
             container_id = runs[0].container_id if in_place and runs else self.rng.bytes(32).hex()
-            runs.append(Run(pod.born + a, pod.born + b, container_id, reason, started))
-        return Usage(
-            container, runs, times, cores, counter, memory // 4096 * 4096, periods, throttled
-        )
+            runs.append(Run(pod.born + born, pod.born + gone, container_id, reason, started))
+        memory = memory // 4096 * 4096
+        return Usage(container, runs, times, cores, counter, memory, periods, throttled, per_tick)
 
 
 def _scheduled(demand: Floats, seconds: Floats) -> tuple[Floats, Floats]:

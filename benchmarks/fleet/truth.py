@@ -21,8 +21,8 @@ def truth_rows(workload: Workload, ticks: int) -> Iterator[Json]:
         for pod in workload.pods:
             usage = pod.usage[i]
             for run in usage.runs:
-                span = slice(run.born - pod.born, run.gone - pod.born)
-                if run.gone - run.born > 1:
+                span = usage.samples(run.born, run.gone)
+                if span.stop - span.start > 1:
                     seconds = np.diff(usage.times[span]) / 1000
                     rates[pod.name].append(np.diff(usage.counter[span]) / seconds)
         by_pod = [np.concatenate(parts) for parts in rates.values()]
@@ -53,8 +53,7 @@ def truth_rows(workload: Workload, ticks: int) -> Iterator[Json]:
 
 def _runs(usage: Usage) -> Iterator[tuple[int, slice]]:
     """When each run started, and which samples are its own."""
-    born = usage.runs[0].born
-    return ((run.started, slice(run.born - born, run.gone - born)) for run in usage.runs)
+    return ((run.started, usage.samples(run.born, run.gone)) for run in usage.runs)
 
 
 def _startup(pods: list[Usage]) -> Json:
