@@ -80,8 +80,10 @@ class LoopFiles:
 
 def _parts(function: Callable[..., Any]) -> Iterator[object]:
     """Yields what a function's machine code is made from: its source, helpers and constants."""
-    yield _source_digest(function.__code__.co_filename)
-    for value in map(function.__globals__.get, function.__code__.co_names):
+    code = function.__code__
+    # The bytecode counts too, since an upgrade may have replaced the file after it was imported.
+    yield from (_source_digest(code.co_filename), code.co_code)
+    for value in (*code.co_consts, *map(function.__globals__.get, code.co_names)):
         if isinstance(value, np.ndarray):
             yield from (value.dtype, value.shape, value.tobytes())
         elif isinstance(value, int | float | tuple | np.generic):
