@@ -1,5 +1,7 @@
 """Parses a range vector's JSON samples, such as `[[1700000000.5,"0.25"],...]`, in compiled code."""
 
+from typing import Annotated
+
 import numpy as np
 
 from trimtab.base.compiling import Bytes, compiled, inlined
@@ -36,7 +38,7 @@ def _follows(text: Bytes, at: int, first: int, second: int) -> bool:
 
 
 @compiled
-def plain_pairs(text: Bytes) -> tuple[Ints, Floats, bool]:
+def plain_pairs(text: Annotated[Bytes, "read-only"]) -> tuple[Ints, Floats, bool]:
     """Returns times in milliseconds, values without NaN, and False if it cannot parse them."""
     most = len(text) // _SHORTEST_PAIR + 1
     times, values = np.empty(most, np.int64), np.empty(most)
