@@ -6,6 +6,9 @@ FROM ${BASE}
 ARG EXTRAS=""
 COPY pyproject.toml requirements-dev.txt README.md LICENSE /usr/src/trimtab/
 COPY src /usr/src/trimtab/src
+# The loops' machine code is made here, and `generic` makes it fit every CPU of this architecture.
+ENV NUMBA_CACHE_DIR=/opt/trimtab/machine-code \
+    NUMBA_CPU_NAME=generic
 # A read-only pod cannot keep bytecode, so it is made here for what a pod uses. The import makes
 # that of the standard library, which the official image leaves out.
 RUN python -m venv /opt/trimtab \
@@ -14,11 +17,10 @@ RUN python -m venv /opt/trimtab \
     && /opt/trimtab/bin/python -m compileall -q \
         -x '/(tests|cuda|f2py|narwhals|pip|plotly|pyarrow|pygments/lexers|setuptools)/' /opt/trimtab/lib \
     && /opt/trimtab/bin/python -c 'import trimtab.cli, trimtab.operator.main' \
+    && /opt/trimtab/bin/python -m trimtab.base.machine_code \
     && mkdir -p /var/lib/trimtab && chown 65532:65532 /var/lib/trimtab
 
-# Numba's machine code fits one kind of CPU, so it is compiled on first use and kept on the volume.
 ENV PATH=/opt/trimtab/bin:$PATH \
-    NUMBA_CACHE_DIR=/var/lib/trimtab/numba \
     TRIMTAB_CACHE_DIR=/var/lib/trimtab/cache \
     TRIMTAB_DATA_DIR=/var/lib/trimtab/data \
     OPENBLAS_NUM_THREADS=1 \

@@ -67,7 +67,7 @@ kubelets:
   # Skips that check. Whoever answers at a node's address then gets the operator's token.
   insecureTls: false
 
-# Holds the cache, compiled code and, without Prometheus, the only copy of the history.
+# Holds the cache and, without Prometheus, the only copy of the history.
 persistence:
   # If false, an emptyDir, which is lost with the pod.
   enabled: true

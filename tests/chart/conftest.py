@@ -46,7 +46,6 @@ def by_default(site):
     seen.recommendation = scenarios.sized_from("recording")(site)
     seen.after, seen.marks, seen.log = _workloads(site), scenarios.marks(site), site.log()
     seen.state = site.get("configmaps", labels="trimtab.dev/state")
-    seen.compiled = _compiled(site)
     for each in (service, endpoints):
         each["metadata"] = {k: each["metadata"].get(k) for k in ("namespace", "name", "labels")}
     site.apply(service, endpoints)
@@ -57,11 +56,6 @@ def _workloads(site):
     pods = [pod for space in (HOGS, DISK) for pod in site.get("pods", space)]
     items = [*pods, *site.get("deployments")]
     return {each["metadata"]["uid"]: json.dumps(each["spec"]) for each in items}
-
-
-def _compiled(site):
-    files = site.lab.kubeconfig.with_name("volume").glob("numba/*/*.nbc")
-    return {each.name: each.stat().st_mtime_ns for each in files}
 
 
 @pytest.fixture(scope="session")
@@ -121,6 +115,6 @@ def uninstalled(installed, played):
     site.wait_for("its statuses to go", lambda: not automating.statuses(site))
     site.helm("upgrade", *values)
     seen.on_again = automating.replace_with_sized(site, "fresh")
-    seen.marks, seen.compiled = scenarios.marks(site), _compiled(site)
+    seen.marks = scenarios.marks(site)
     seen.removed = automating.outlast(site, lambda: site.helm("uninstall"))
     return seen

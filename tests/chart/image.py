@@ -1,6 +1,5 @@
 """Builds the Dockerfile with buildah. For want of a registry, the base is this machine's Python."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -10,22 +9,12 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import numpy as np
-
 from tests.lab.kubelab.common import run
 
 REPOSITORY, TAG = "localhost/trimtab", "test"
 PROJECT = Path(__file__).parents[2]
 # Wheels may count on these, as they may on the C library.
 WHEEL_LIBRARIES = r"lib(?:stdc\+\+|gcc_s|dl|rt|pthread|util|z|resolv)\.so\.\d"
-# A pod would take half a minute to compile the loops, so each starts with this checkout's. Numba
-# checks them against the source and the CPU, and compiles what is missing.
-SEED_LOOPS = """\
-import os, shutil
-if (cache := os.environ.get("NUMBA_CACHE_DIR")) and not os.path.exists(cache):
-    if os.access(os.path.dirname(cache), os.W_OK):
-        shutil.copytree("/loops", cache, copy_function=shutil.copyfile)
-"""
 NOT_NEEDED = ("site-packages", "test", "config-*", "*.opt-?.pyc", "idlelib", "*tkinter*", "lib2to3")
 
 
@@ -60,22 +49,6 @@ def _pip_settings():
     }
 
 
-def _compile_the_decoders() -> None:
-    """These take longest, and a fresh checkout that has only run the demo lacks them."""
-    from trimtab.usage.sources.prometheus import chunks  # loads Numba
-
-    frame = np.frombuffer(b"", np.uint8)
-    chunks.next_series(frame, 0, np.empty(1, np.uint8))
-    chunks.series_samples(frame, *np.zeros((5, 1), np.int64))
-
-
-def _cache_folder(package: Path) -> str:
-    """As Numba names it, by where the Dockerfile installs that package."""
-    packages = sysconfig.get_path("purelib", "venv", {"base": "/opt/trimtab"})
-    installed = Path(packages, package.relative_to(PROJECT / "src"))
-    return f"{package.name}_{hashlib.sha1(bytes(installed)).hexdigest()}"
-
-
 def _lay_out_base(root: Path) -> None:
     """Python keeps its paths, so that it finds its own library."""
 
@@ -102,10 +75,5 @@ def _lay_out_base(root: Path) -> None:
     for name in ("usr/local/bin", "etc", "tmp"):
         (root / name).mkdir(parents=True, exist_ok=True)
     (root / "usr/local/bin/python").symlink_to(python)
-    _compile_the_decoders()
-    for compiled in (PROJECT / "src").glob("**/__pycache__/*.nb[ic]"):
-        copy(compiled, f"/loops/{_cache_folder(compiled.parents[1])}/{compiled.name}")
-    (root / "loops").mkdir(exist_ok=True)
-    (root / library.relative_to("/") / "sitecustomize.py").write_text(SEED_LOOPS)
     run("chmod", "-R", "a+rX", root)
     (root / "tmp").chmod(0o1777)

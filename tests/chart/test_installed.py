@@ -130,12 +130,11 @@ def test_the_namespace_really_enforces_the_restricted_level(installed):
         installed.apply(manifest("v1", "Pod", NAMESPACE, "lax", pod_spec("true")))
 
 
-def test_it_never_restarted_lacked_a_right_or_compiled_twice(by_default, reporting, uninstalled):
+def test_it_never_restarted_or_lacked_a_right(by_default, reporting, uninstalled):
     assert [each["restartCount"] for each in uninstalled.pod["status"]["containerStatuses"]] == [0]
     logs = by_default.log + reporting.log + uninstalled.log
     lines = [json.loads(line) for line in logs.splitlines()]
     assert not [each for each in lines if re.search("forbidden|may not", str(each), re.I)]
-    assert by_default.compiled and by_default.compiled.items() <= uninstalled.compiled.items()
 
 
 def test_uninstalling_lifts_the_taint_and_leaves_only_data(site, uninstalled):
