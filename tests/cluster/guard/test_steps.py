@@ -1,5 +1,7 @@
 """What one step does on a real API server, and each reason to refuse it."""
 
+import threading
+
 import pytest
 from msgspec.structs import replace
 
@@ -281,3 +283,19 @@ def test_a_pdb_holds_up_an_undo_only_while_its_pods_are_well(space):
     assert space.undo() == ["disruption-budget"]
     space.api.patch(f"{url(pdb)}/status", {"status": {"currentHealthy": 3}})
     assert space.undo() == ["done"]
+
+
+def test_a_preview_tries_workloads_side_by_side_and_reads_the_ledger_once(space, proxy):
+    steps = [rollout(space.deployment(f"web-{number}")) for number in range(5)]
+    last_began = threading.Event()
+
+    def answer(request):
+        if "dryRun" in request.path and "/web-4" in request.path:
+            last_began.set()
+        if "dryRun" in request.path and "/web-1" in request.path and not last_began.wait(10):
+            return failure(403, "it was tried alone")
+        return request.forward()
+
+    proxy.answer = answer
+    assert outcomes(space.preview(*steps, via=proxy.kubeconfig)) == ["ready"] * 5
+    assert [each.path for each in proxy.requests].count("/version") == 1

@@ -1,6 +1,7 @@
 """Checks a step against the live cluster, and tries it as a dry run. It changes nothing."""
 
-from collections.abc import Iterable, Iterator
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from trimtab.cluster.guard import pause
 from trimtab.cluster.guard.disruptions import DisruptionChecker, check_rollback_eviction, checking
 from trimtab.cluster.guard.logic import fields, pdbs, protections, runs
 from trimtab.cluster.guard.logic.ledger import StepCost, fingerprint_of
-from trimtab.cluster.guard.model import Json, Outcome, Purpose, Refusal, Rules, Step
+from trimtab.cluster.guard.model import Json, Outcome, Purpose, Refusal, Result, Rules, Step
 from trimtab.cluster.guard.writes import as_refusal, find, still_to_do, try_dry_run, url_of
 from trimtab.cluster.owners import OwnerChains
 from trimtab.k8s.owners import is_well_known
@@ -21,12 +22,21 @@ from trimtab.k8s.selectors import selector_text
 from trimtab.k8s.wire.pdb import Pdb, pdbs_path
 from trimtab.k8s.workloads import ObjectReference
 
+_BATCHES_AHEAD = 8
+
 
 class CheckedStep(NamedTuple):
     step: Step  # with only the outstanding changes
     live: Json
     cost: StepCost  # its step has the values that the server would store
     warning: str
+
+
+class CheckedBatch(NamedTuple):
+    """The steps of a batch that were refused, and those that passed, by their index in it."""
+
+    refused: dict[int, Result]
+    passed: dict[int, CheckedStep]
 
 
 class _Checks(NamedTuple):
@@ -57,6 +67,18 @@ class StepChecker:
         self._unpaused: set[str] = set()  # namespaces
         self._chains = OwnerChains(client)
         self._disruptions = DisruptionChecker(client, self._chains)
+
+    async def check_batch(self, batch: Sequence[Step]) -> CheckedBatch:
+        """Checks each step in turn. If the API server cannot be reached, all are refused."""
+        found = CheckedBatch({}, {})
+        for at, step in enumerate(batch):
+            try:
+                found.passed[at] = await self.check(step)
+            except Refusal as refusal:
+                if refusal.outcome == Outcome.UNREACHABLE:
+                    return CheckedBatch({at: refusal.result(s) for at, s in enumerate(batch)}, {})
+                found.refused[at] = refusal.result(step)
+        return found
 
     async def check(self, step: Step) -> CheckedStep:
         """Runs every check that needs no ledger, and raises a Refusal at the first that fails."""
@@ -200,6 +222,34 @@ class StepChecker:
         if name not in self._namespaces:
             self._namespaces[name] = await find(self._client, f"/api/v1/namespaces/{name}")
         return self._namespaces[name]
+
+
+class ChecksAhead:
+    """Checks a preview's next few batches in the background, as each takes several round trips.
+
+    A check changes nothing, so its result does not depend on the checks before it.
+    """
+
+    def __init__(self, checker: StepChecker, batches: Sequence[Sequence[Step]]) -> None:
+        self._checker, self._batches = checker, batches
+        self._begun: dict[int, asyncio.Task[CheckedBatch]] = {}
+
+    def begin_after(self, index: int) -> None:
+        for later in range(index + 1, min(index + 1 + _BATCHES_AHEAD, len(self._batches))):
+            if later not in self._begun:
+                self._begun[later] = self._begin(later)
+
+    async def result(self, index: int) -> CheckedBatch:
+        return await (self._begun.pop(index, None) or self._begin(index))
+
+    async def aclose(self) -> None:
+        """Cancels the checks whose results were not asked for."""
+        for task in self._begun.values():
+            task.cancel()
+        await asyncio.gather(*self._begun.values(), return_exceptions=True)
+
+    def _begin(self, index: int) -> asyncio.Task[CheckedBatch]:
+        return asyncio.create_task(self._checker.check_batch(self._batches[index]))
 
 
 def _with_template(holder: Json, owner: Json | None) -> Json:

@@ -1,5 +1,6 @@
 """Checks, before a step stops a pod, that nothing is lost and that its replacement could run."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -76,6 +77,7 @@ class DisruptionChecker:
     def __init__(self, client: Client, chains: OwnerChains) -> None:
         self._client, self._chains = client, chains
         self._cluster: tuple[list[Node], list[Pod]] | None = None
+        self._listing = asyncio.Lock()
 
     async def check_eviction(self, step: Step, live: Json) -> None:
         """Refuses an eviction that would lose data.
@@ -205,10 +207,11 @@ class DisruptionChecker:
         return terms
 
     async def _nodes_and_pods(self) -> tuple[list[Node], list[Pod]]:
-        if self._cluster is None:
-            pages = self._client.pages(_NODES, api.Node)
-            nodes = [convert.node(each) async for page in pages for each in page]
-            self._cluster = nodes, await self._pods("/api/v1/pods")
+        async with self._listing:  # a preview checks several steps at once
+            if self._cluster is None:
+                pages = self._client.pages(_NODES, api.Node)
+                nodes = [convert.node(each) async for page in pages for each in page]
+                self._cluster = nodes, await self._pods("/api/v1/pods")
         return self._cluster
 
     async def _pods(self, path: str, labels: str = "", fields: str = "") -> list[Pod]:

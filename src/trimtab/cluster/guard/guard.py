@@ -8,7 +8,7 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from trimtab.base.times import to_datetime
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.writing import server_time
 from trimtab.cluster.guard import disruptions, writes
-from trimtab.cluster.guard.checks import CheckedStep, StepChecker
+from trimtab.cluster.guard.checks import CheckedBatch, CheckedStep, ChecksAhead, StepChecker
 from trimtab.cluster.guard.logic import fields, runs
 from trimtab.cluster.guard.logic.ledger import Reservation
 from trimtab.cluster.guard.logic.runs import MemoryInUse
@@ -101,7 +101,7 @@ class Guard:
         return await self._preview(steps, "apply", {})
 
     async def try_pod(self, namespace: str, pod: Json) -> Json:
-        """Creates a Pod as a dry run. Returns it as admitted, or raises a Refusal."""
+        """Returns a Pod as a dry run admits it, or raises a Refusal. These calls may overlap."""
         return await disruptions.try_pod(self._client, namespace, pod)
 
     async def carry_out(self, run: Run, steps: Sequence[Step]) -> list[Result]:
@@ -209,46 +209,44 @@ class Guard:
         self, steps: Sequence[Step], purpose: Purpose, blocked: dict[Ref, str]
     ) -> list[Result]:
         progress, ledger = StepResults(), self._ledger.for_preview()
-        checker = self._checker(purpose)
+        checker, all_batches = self._checker(purpose), list(batches(steps))
         on_hpas: dict[Ref, Step] = {}  # a dry run writes nothing for an HPA's next step to follow
-        for batch in batches(steps):
-            results = _skipped(batch, progress, blocked)
-            # Past the cap, dry runs are useless, except to find undo steps that are already done.
-            if not results and purpose == "apply" and (cap := progress.rate_cap_on(batch[0])):
-                results = [replace(cap, step=step) for step in batch]
-            if not results:
-                earlier = on_hpas.get(batch[0].target)
-                tried = [fields.combined(earlier, batch[0])] if earlier else batch
-                ended, granted, _ = await self._admit(tried, checker, ledger, "", purpose)
-                ended |= {at: Result(c.step, Outcome.READY, c.warning) for at, c in granted.items()}
-                results = [ended[at] for at in range(len(batch))]
-                if earlier:
-                    results = [replace(results[0], step=batch[0])]
-                if granted and runs.is_conversion(batch[0]):
-                    on_hpas[batch[0].target] = tried[0]
-            progress.add(results)
+        async with aclosing(ChecksAhead(checker, all_batches)) as ahead:
+            for index, batch in enumerate(all_batches):
+                results = _skipped(batch, progress, blocked)
+                # Past the cap, dry runs are useless, except to find undo steps that are done.
+                if not results and purpose == "apply" and (cap := progress.rate_cap_on(batch[0])):
+                    results = [replace(cap, step=step) for step in batch]
+                if not results:
+                    earlier = on_hpas.get(batch[0].target)
+                    tried = [fields.combined(earlier, batch[0])] if earlier else batch
+                    checked = await (checker.check_batch(tried) if earlier else ahead.result(index))
+                    ended, granted, _ = await self._admit(tried, checked, ledger, "", purpose)
+                    for at, each in granted.items():
+                        ended[at] = Result(each.step, Outcome.READY, each.warning)
+                    results = [ended[at] for at in range(len(batch))]
+                    if earlier:
+                        results = [replace(results[0], step=batch[0])]
+                    if granted and runs.is_conversion(batch[0]):
+                        on_hpas[batch[0].target] = tried[0]
+                    if granted:  # a server that refuses or fails is asked one thing at a time
+                        ahead.begin_after(index)
+                progress.add(results)
         return progress.results
 
     async def _admit(
         self,
         batch: list[Step],
-        checker: StepChecker,
+        checks: CheckedBatch,
         ledger: SharedLedger,
         run: str,
         purpose: Purpose,
     ) -> tuple[dict[int, Result], dict[int, CheckedStep], Reservation | None]:
-        """Checks a batch, and counts its allowed steps in the ledger.
+        """Counts in the ledger those steps of a batch that passed their checks, if it allows them.
 
         Returns the refused steps' results and the allowed steps, by index, and the reservation.
         """
-        ended, checked, reservation = {}, {}, None
-        for at, step in enumerate(batch):
-            try:
-                checked[at] = await checker.check(step)
-            except Refusal as refusal:
-                ended[at] = refusal.result(step)
-                if refusal.outcome == Outcome.UNREACHABLE:
-                    return {at: refusal.result(s) for at, s in enumerate(batch)}, {}, None
+        (ended, checked), reservation = checks, None
         if checked:
             costs = [each.cost for each in checked.values()]
             reservation, refusals = await ledger.reserve(run, purpose, costs)
@@ -267,7 +265,7 @@ class Guard:
         """
         checker = self._checker(checked_as or purpose)
         ended, granted, reservation = await self._admit(
-            batch, checker, self._ledger, run.name, purpose
+            batch, await checker.check_batch(batch), self._ledger, run.name, purpose
         )
         if granted and reservation:
             namespace, ids = batch[0].target.namespace, {}

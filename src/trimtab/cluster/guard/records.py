@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -37,6 +38,12 @@ PAGE_BYTES = 100_000  # every batch rewrites its page
 _PREFIX = "trimtab-run-"
 
 
+class _LedgerPlace(NamedTuple):
+    now: int  # by the API server's clock
+    namespace: str  # of the ledger's ConfigMap
+    elsewhere: list[ledger.Entry]  # the steps that other state namespaces have counted
+
+
 class SharedLedger:
     """Counts steps in the ledger's ConfigMap, which every running copy of trimtab shares."""
 
@@ -45,6 +52,7 @@ class SharedLedger:
         self._location = location.StateLocation(client)
         self._kept_in: dict[str, str] = {}  # by the namespace of the last steps reserved
         self._in_memory: dict[str, Ledger] | None = None
+        self._read: dict[str, _LedgerPlace] = {}  # in a preview, by the steps' namespace
 
     def for_preview(self) -> "SharedLedger":
         """Returns a ledger for a preview, which counts in memory and never writes."""
@@ -84,13 +92,9 @@ class SharedLedger:
 
         try:
             with as_refusal():
-                now = await server_time(self._client)
+                now, kept_in, elsewhere = await self._place(costs[0].step.target.namespace)
                 reservation = Reservation(secrets.token_hex(6), now, run, purpose)
-                namespace = costs[0].step.target.namespace
-                kept_in = self._kept_in[namespace] = await self._choose_namespace(namespace)
                 config_map = _ledger_in(self._client, kept_in)
-                copies = await location.read_elsewhere(self._client, config_map)
-                elsewhere = [entry for copy in copies for entry in copy.entries]
                 if self._in_memory is None:
                     await config_map.change(edit)
                 else:
@@ -99,6 +103,18 @@ class SharedLedger:
         except Refusal as refusal:
             return None, [refusal] * len(costs)
         return reservation, refusals
+
+    async def _place(self, namespace: str) -> _LedgerPlace:
+        """Finds where and when a namespace's steps are counted. A preview does so only once."""
+        if place := self._read.get(namespace):
+            return place
+        now = await server_time(self._client)
+        kept_in = self._kept_in[namespace] = await self._choose_namespace(namespace)
+        copies = await location.read_elsewhere(self._client, _ledger_in(self._client, kept_in))
+        place = _LedgerPlace(now, kept_in, [entry for copy in copies for entry in copy.entries])
+        if self._in_memory is not None:
+            self._read[namespace] = place
+        return place
 
     async def release(
         self, namespace: str, reservation: Reservation, kept: Sequence[StepCost]

@@ -57,6 +57,7 @@ from trimtab.k8s.wire import schema as api
 from trimtab.k8s.workloads import Owner, Workload
 
 _FRESH_SECONDS = 10
+_CONCURRENT_DRY_RUNS = 8
 _RESUME_WINDOW = HOUR  # for this long, a later run resumes watching a run's unsettled changes
 
 
@@ -204,7 +205,7 @@ async def _propose(client: Client, request: ApplyRequest) -> ApplyProposal:
         if request.labels:
             found = ((each, planner.workload(each.name)) for each in wanted)
             wanted = [each for each, live in found if live and matches(live.labels, request.labels)]
-        plans = [await _try_new_pod(each, planner, guard) for each in await planner.plan(wanted)]
+        plans = await _try_new_pods(await planner.plan(wanted), planner, guard)
         whole = Plan(tuple(step for plan in plans for step in plan.steps), uid)
         previews = _all_or_nothing(await guard.preview(whole.steps))
         going = {name_of(each.step.workload) for each in previews if each.ok}
@@ -255,6 +256,18 @@ async def _kept_fields(proposal: ApplyProposal, client: Client, runs: Sequence[R
     ]
     targets = set(await release_kept_fields(client, steps, dry_run=True))
     return [step for step in steps if step.target in targets]
+
+
+async def _try_new_pods(
+    plans: Sequence[LivePlan], planner: LivePlanner, guard: Guard
+) -> list[WorkloadPlan]:
+    slots = asyncio.Semaphore(_CONCURRENT_DRY_RUNS)
+
+    async def try_one(planned: LivePlan) -> WorkloadPlan:
+        async with slots:
+            return await _try_new_pod(planned, planner, guard)
+
+    return await together(*map(try_one, plans))
 
 
 async def _try_new_pod(planned: LivePlan, planner: LivePlanner, guard: Guard) -> WorkloadPlan:
