@@ -182,7 +182,7 @@ async def ask_every_feature(client, cases):
             results=results,
             specs={feature: pod.spec for feature, pod in pods.items()},
             admitted=admitted,
-            recorded=recorded_workload(namespace, await OwnerReader(client).owner_rows(listed)),
+            recorded=recorded_workload(namespace, await OwnerReader(client).owner_rows([listed])),
             gate=(await pod_locations(client, [name]))[0].controller,
             nodes=snapshot.nodes,
             candidate=candidate,

@@ -1,10 +1,11 @@
 """Follows owner references through the API server, for the guard, evictions and the recorder."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 
 import msgspec
 
+from trimtab.base.tasks import as_finished
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.discovery import ApiResource, Discovery, is_path_segment
 from trimtab.cluster.client.failures import HttpError
@@ -15,6 +16,7 @@ from trimtab.k8s.wire.schema import Json
 from trimtab.k8s.workloads import ObjectReference
 
 _Key = tuple[str, str, str, str]  # namespace, kind, name and UID
+_CONCURRENT_READS = 8
 
 
 class OwnerChains:
@@ -49,6 +51,17 @@ class OwnerChains:
             known = (_owner_of(item), self._keep(item)) if item else (None, None)
         self._read[key] = known
         return known[1]
+
+    async def read_ahead(self, owners: Iterable[tuple[str, ObjectReference]]) -> None:
+        """Reads, several at a time, what `to_workload` would for pods' namespaces and owners."""
+        reads = (
+            self.to_workload(namespace, owner)
+            for key, (namespace, owner) in {_key(*each): each for each in owners}.items()
+            if key_of(owner).kind in INTERMEDIATE
+            if key not in self._read and key not in self._read_earlier
+        )
+        async for _ in as_finished(reads, _CONCURRENT_READS):
+            pass
 
     def owner_of(self, namespace: str, child: ObjectReference) -> ObjectReference | None:
         """Returns the cached owner of an object that was read or listed, or None if it has none."""

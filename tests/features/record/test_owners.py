@@ -1,4 +1,5 @@
 import asyncio
+import threading
 
 import msgspec
 
@@ -25,7 +26,9 @@ def owners_by_round(api, *rounds):
             reader, found = OwnerReader(client), []
             for jobs in rounds:
                 pods = [convert.pod(msgspec.convert(owned("pod", "Job", job), Pod)) for job in jobs]
-                found.append([(await reader.owner_rows(pod))[-1].parent.name for pod in pods])
+                rows = await reader.owner_rows(pods)
+                last = {job: job for job in jobs} | {e.child.name: e.parent.name for e in rows}
+                found.append([last[job] for job in jobs])
                 reader.next_round()
             return found
 
@@ -45,3 +48,16 @@ def test_an_owner_is_asked_for_once_and_forgotten_when_its_pods_are_gone():
         api.replies[f"{JOBS}/run"] = owned("run", "CronJob", "nightly")
         owners_by_round(api, ["run", "run"], ["run"], ["run"], [], ["run"])
         assert len(api.asked) == 2
+
+
+def test_new_owners_are_asked_for_side_by_side():
+    jobs, all_asked = ["a", "b", "c"], threading.Barrier(3, timeout=10)
+
+    def reply():
+        all_asked.wait()
+        return owned("run", "CronJob", "nightly")
+
+    with fake.serving() as api:
+        api.replies |= {f"{JOBS}/{job}": reply for job in jobs}
+        assert owners_by_round(api, jobs * 2) == [["nightly"] * 6]
+        assert len(api.asked) == 3

@@ -20,7 +20,7 @@ def test_deleted_pods_join_the_group_with_their_label_and_containers(api_server)
     async def record():
         async with Client(load_access(api_server.kubeconfig, None)) as client:
             pods = [pod async for page in pod_pages(client, [then.name]) for pod in page]
-            return [row for pod in pods for row in await OwnerReader(client).owner_rows(pod)]
+            return await OwnerReader(client).owner_rows(pods)
 
     (namespace,) = now.snapshot(job_label="task").namespaces
     ownership = Ownership(namespace, links_of(run(record()), "task"))

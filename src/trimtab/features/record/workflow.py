@@ -191,7 +191,7 @@ class _Recorder:
     async def record_owners(self) -> None:
         sampler = self._feed.sampler
         async for page in pod_pages(sampler.client, self._namespaces):
-            rows = [row for pod in page for row in await self._owners.owner_rows(pod)]
+            rows = await self._owners.owner_rows(page)
             oom_kills = [(pod.namespace, each) for pod in page for each in pod.oom_kills]
             self._file.add_owners(rows, oom_kills, sampler.now())
         self._owners.next_round()

@@ -43,8 +43,14 @@ class OwnerReader(OwnerChains):
     def __init__(self, client: Client) -> None:
         super().__init__(client, _job_labels)
 
-    async def owner_rows(self, pod: Pod) -> list[OwnerRow]:
-        """Returns rows that link the pod, and any ReplicaSet or Job above it, to its owner."""
+    async def owner_rows(self, pods: Sequence[Pod]) -> list[OwnerRow]:
+        """Returns rows that link each pod, and any ReplicaSet or Job above it, to its owner."""
+        await self.read_ahead(
+            (p.namespace, p.metadata.reference) for p in pods if p.metadata.reference
+        )
+        return [row for pod in pods for row in await self._rows(pod)]
+
+    async def _rows(self, pod: Pod) -> list[OwnerRow]:
         namespace, owner = pod.namespace, pod.metadata.reference
         chain = await self.to_workload(namespace, owner) if owner else []
         names = [*(without_group(key_of(each)) for each in chain), NO_OWNER]
