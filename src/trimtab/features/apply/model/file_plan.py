@@ -1,6 +1,6 @@
 """Describes what `apply --files` would write, and what becomes of each workload."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -20,6 +20,7 @@ class FileChange(Struct, frozen=True, kw_only=True):
     after: str
     edits: tuple[tuple[int, int, str], ...]  # in order: a span of `before`, and its new text
     heap_flags: frozenset[str] = frozenset()  # old and new; the text around them may be secret
+    parsed: dict[str, list[Any]] = {}  # by text, the YAML documents that need no parsing again
 
 
 class EditOutcome(Struct, frozen=True, kw_only=True):

@@ -251,6 +251,6 @@ def _masked(file: FileChange) -> tuple[MaskedText, MaskedText]:
         new.append((start + growth, start + growth + len(text)))
         growth += len(text) - (end - start)
     return (
-        MaskedText(file.before, old, file.heap_flags),
-        MaskedText(file.after, new, file.heap_flags),
+        MaskedText(file.before, old, file.heap_flags, file.parsed.get(file.before)),
+        MaskedText(file.after, new, file.heap_flags, file.parsed.get(file.after)),
     )

@@ -33,8 +33,13 @@ class MaskedText:
     """Gives each line of a file as a diff may show it. `edited` are its changed spans, in order."""
 
     def __init__(
-        self, text: str, edited: Sequence[tuple[int, int]], heap_flags: Collection[str]
+        self,
+        text: str,
+        edited: Sequence[tuple[int, int]],
+        heap_flags: Collection[str],
+        documents: Sequence[YamlNode] | None,
     ) -> None:
+        """`documents` are those of `text`, if it has been parsed already."""
         self._text, self._heap_flags = text, heap_flags
         self._edited = [span for span in edited if text[slice(*span)] not in heap_flags]
         self._starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
@@ -42,7 +47,7 @@ class MaskedText:
         self._mask = bytearray(_SYNTAX * len(text))
         self._figures: list[tuple[int, int]] = []
         try:
-            for document in parse(SourceFile("", text)):
+            for document in documents or parse(SourceFile("", text)):
                 self._visit(document)
         except InputError:
             self._mark(0, len(text), _HIDDEN)

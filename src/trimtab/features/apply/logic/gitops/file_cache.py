@@ -53,6 +53,7 @@ class FileCache:
         self._inline: dict[YamlNode, list[YamlNode]] = {}
         self._vacancies: dict[str | YamlNode, YamlNode] = {}
         self._line_ends: dict[SourceFile, list[int]] = {}
+        self._last_parsed: dict[str, list[YamlNode]] = {}  # by path, here or in an edited copy
         self._values = 0
 
     def edited(self, texts: Mapping[str, str]) -> "FileCache":
@@ -63,7 +64,7 @@ class FileCache:
             for path, source in self._sources.items()
         }
         other._documents = {p: each for p, each in self._documents.items() if p not in texts}
-        other._inline = self._inline
+        other._inline, other._last_parsed = self._inline, self._last_parsed
         return other
 
     def count_values(self, values: int) -> None:
@@ -107,12 +108,18 @@ class FileCache:
         if path not in self._documents:
             try:
                 documents = self._documents[path] = parse(self.source(path))
+                self._last_parsed[path] = documents
                 self.count_values(sum(each.size for each in documents))
             except InputError as error:
                 self._documents[path] = str(error)
         if isinstance(found := self._documents[path], str):
             raise InputError(found)
         return found
+
+    def parsed_versions(self, path: str) -> dict[str, list[YamlNode]]:
+        """Returns, by text, the documents at hand of a file as it is and as it was last edited."""
+        found = (self._documents.get(path), self._last_parsed.get(path))
+        return {e[0].source.text: e for e in found if isinstance(e, list) and e and e[0].source}
 
     def kustomization(self, path: str) -> YamlNode:
         """Parses a kustomization. If it is invalid, returns a stand-in that is marked as broken.

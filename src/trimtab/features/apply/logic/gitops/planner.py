@@ -213,6 +213,7 @@ def _file(cache: FileCache, path: str, splices: Sequence[Splice], flags: set[str
         after=spliced(before, splices),
         edits=tuple((each.start, each.end, each.text) for each in splices),
         heap_flags=frozenset(flags),
+        parsed=cache.parsed_versions(path),
     )
 
 
