@@ -27,7 +27,7 @@ _TRIES = 3  # for a case that seems to grow too fast; the lowest of each figure 
 
 def measure(case: Case, inputs: Inputs) -> Cost:
     """Runs a case once, and raises FleetError if it fails or gives the wrong number of rows."""
-    finished = run(case.argv(inputs), inputs.folder, case.until)
+    finished = run(case.argv(inputs), inputs.folder, case.until, case.status)
     text = finished.output + finished.log
     if case.after:
         text += run(case.after(inputs), inputs.folder).output

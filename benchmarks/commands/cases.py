@@ -3,22 +3,24 @@
 import inspect
 import json
 import re
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 from uuid import uuid4
 
 import click
 
 import trimtab
-from trimtab.base.cli.commands import OptionsCommand, all_commands
+from trimtab.base.cli.commands import EXIT_NOT_MEASURED, OptionsCommand, all_commands
 from trimtab.cli import main  # noqa: F401 (importing it registers the commands)
 
-from ..fleet.common import HOST, Json
+from ..fleet.common import HOST, FleetError, Json
 from ..fleet.servers import free_ports
 from ..operator import webhook
 from ..operator.cluster import WORKLOADS_PER_NODE
-from .inputs import COPIES, Inputs
+from .inputs import COPIES, SERIES_END, Inputs
 from .timing import run
 
 TRIMTAB = (sys.executable, "-m", "trimtab")
@@ -43,6 +45,7 @@ class Case(NamedTuple):
     rows: Rows
     until: str = ""  # the text that ends the first round of a command that runs until stopped
     after: Words | None = None  # a command that cleans up, and whose rows count too
+    status: int = 0  # an exit status that is no failure
 
 
 def public_interface() -> set[str]:
@@ -122,6 +125,14 @@ def _changed(inputs: Inputs) -> int:
     return _workloads([r for r in inputs.rows if r["target"] and r["recommended"] != r["current"]])
 
 
+def _resized(inputs: Inputs) -> int:
+    """Counts the workloads whose requests differ between the two long reports."""
+    rows = [row for row in inputs.rows if row["share"]["pods"]]
+    return COPIES * _workloads(
+        [r for r in rows if r["share"]["current"] != r["share"]["recommended"]]
+    )
+
+
 def _fleet_hpas(inputs: Inputs) -> int:
     return _workloads([row for row in inputs.fleet.truth["containers"] if row["hpa"]])
 
@@ -152,8 +163,7 @@ def _uneven_nodes(inputs: Inputs) -> int:
 
 
 def _steps(inputs: Inputs) -> int:
-    """Returns the length of one container's series, which is four weeks for the large input."""
-    return 14 * inputs.size.containers
+    return inputs.size.steps
 
 
 # The commands.
@@ -170,28 +180,30 @@ def _command(name: str, words: Words, size: Expected, rows: Rows, **more: object
 
 
 def _formats(
-    name: str, words: Words, size: Expected, formats: Mapping[str, Count | Rows]
+    name: str, words: Words, size: Expected, formats: Mapping[str, Count | Rows], also: str = ""
 ) -> Iterator[Case]:
-    """Makes a case for each format. Unless it says otherwise, it has `size` rows."""
+    """Makes a case for each format. Unless it says otherwise, it has `size` rows.
+
+    `also` names a slower command that prints with the same code, so needs no case for each format.
+    """
     command, comma, detail = name.partition(",")
     for format, rows in formats.items():
         checked = rows if isinstance(rows, Rows) else Rows(rows, size)
-        yield _command(f"{command} -o {format}{comma}{detail}", words, size, checked)
+        case = _command(f"{command} -o {format}{comma}{detail}", words, size, checked)
+        yield case._replace(covers=(*case.covers, f"{also} -o {format}")) if also else case
 
 
-def _report_formats(copies: int) -> dict[str, Count | Rows]:
-    row = _matches(r"^[a-z][-a-z0-9]*/[-a-z0-9/]+(?: |$)")
-    return {
-        "table": _number(r"([\d,]+) containers:"),  # it leaves out those that need no change
-        "wide": row,
-        "json": _listed("containers"),
-        "yaml": _matches("^- namespace: "),
-        "csv": _matches(r"^[-a-z0-9]+,[A-Z]"),
-        "markdown": _number(r"([\d,]+) containers:"),
-        "html": _matches('<tr class="row'),
-        "patch": Rows(_matches("^kind: (?!Horizontal)"), lambda i: copies * _changed(i)),
-        "crane": Rows(_matches("^kind: Recommendation"), lambda i: copies * _workloads(i.rows)),
-    }
+_REPORT_FORMATS: dict[str, Count | Rows] = {
+    "table": _number(r"([\d,]+) containers:"),  # it leaves out those that need no change
+    "wide": _matches(r"^[a-z][-a-z0-9]*/[-a-z0-9/]+(?: |$)"),
+    "json": _listed("containers"),
+    "yaml": _matches("^- namespace: "),
+    "csv": _matches(r"^[-a-z0-9]+,[A-Z]"),
+    "markdown": _number(r"([\d,]+) containers:"),
+    "html": _matches('<tr class="row'),
+    "patch": Rows(_matches("^kind: (?!Horizontal)"), lambda i: COPIES * _changed(i)),
+    "crane": Rows(_matches("^kind: Recommendation"), _saved_workloads),
+}
 
 
 def _in_fleet(inputs: Inputs) -> list[str]:
@@ -204,7 +216,8 @@ def _in_cluster(inputs: Inputs) -> list[str]:
 
 def _history_commands() -> Iterator[Case]:
     as_json = {"json": _listed("containers")}
-    yield from _formats("recommend", lambda i: i.scan, _containers, _report_formats(1))
+    own = {each: _REPORT_FORMATS[each] for each in ("table", "json", "html")}
+    yield from _formats("recommend", lambda i: i.scan, _containers, own)
     yield from _formats("recommend, --recorded", lambda i: i.recorded, _containers, as_json)
     yield from _formats(
         "recommend, --from", lambda i: ["--from", i.usage_file], _containers, as_json
@@ -243,7 +256,9 @@ def _backtest(inputs: Inputs) -> list[str]:
 
 
 def _saved_report_commands() -> Iterator[Case]:
-    yield from _formats("merge", lambda i: i.long_reports[:1], _saved_rows, _report_formats(COPIES))
+    yield from _formats(
+        "merge", lambda i: i.long_reports[:1], _saved_rows, _REPORT_FORMATS, also="recommend"
+    )
     as_json = {"json": _listed("containers")}
     yield from _formats("merge, of shards", lambda i: i.shards, _containers, as_json)
     changed = _says("(?s)\\A.*Changed requests (?:saved|added|cost)(?! nothing)")
@@ -254,7 +269,7 @@ def _saved_report_commands() -> Iterator[Case]:
         {
             "table": changed,
             "markdown": changed,
-            "json": Rows(_listed("workloads"), _saved_workloads),
+            "json": Rows(_listed("workloads"), _resized),
             "html": changed,
         },
     )
@@ -283,6 +298,7 @@ def _changing_commands() -> Iterator[Case]:
             lambda i, mode=mode: [*from_report(i), "--dry-run", f"--mode={mode}"],
             _containers,
             rows,
+            status=EXIT_NOT_MEASURED,  # it leaves some workloads alone, such as those under an HPA
         )
     yield _command(
         "apply, --files",
@@ -359,9 +375,14 @@ def _summary(inputs: Inputs) -> object:
 
 
 def _gate_commands() -> Iterator[Case]:
-    def started(inputs: Inputs) -> list[str]:
-        run([*TRIMTAB, "gate", "start", *start(inputs)], inputs.folder)
-        return []
+    def sampled(inputs: Inputs) -> list[object]:
+        """Copies a finished measurement, since the end of each takes a wait of three seconds."""
+        kept, copy = inputs.folder / "gate-kept", inputs.folder / "gate"
+        if not kept.exists():
+            run([*TRIMTAB, "gate", "start", *start(inputs), "--state", kept], inputs.folder)
+            with suppress(FleetError):  # a missing file ends the sampler, and keeps its figures
+                run([*TRIMTAB, "gate", "gather", "--state", kept, "--baseline=none"], inputs.folder)
+        return ["--state", shutil.copytree(kept, copy, dirs_exist_ok=True)]
 
     def start(inputs: Inputs) -> list[str]:
         return [*_sampling(inputs), "--max-duration=5m"]
@@ -373,7 +394,8 @@ def _gate_commands() -> Iterator[Case]:
         "junit": Rows(_matches(r'<testcase .* cpu"'), _templates),
         "markdown": Rows(_number(r"within ([\d,]+) limits"), lambda i: 2 * _running(i)),
     }
-    yield from _formats("gate run", lambda i: [*_sampling(i), "true"], _running, formats)
+    table = {"table": formats["table"]}
+    yield from _formats("gate run", lambda i: [*_sampling(i), "true"], _running, table)
     yield _command(
         "gate start",
         start,
@@ -381,7 +403,7 @@ def _gate_commands() -> Iterator[Case]:
         Rows(formats["table"], _running),
         after=lambda _: [*TRIMTAB, "gate", "gather"],
     )
-    yield from _formats("gate gather", started, _running, formats)
+    yield from _formats("gate gather, once sampled", sampled, _running, formats, "gate run")
     budgets = Rows(_matches("^  cpuConstraint"), _templates)
     yield _command("gate init", lambda i: [_summary(i)], _running, budgets)
 
@@ -466,13 +488,13 @@ def _python_functions() -> Iterator[Case]:
     yield _python(
         "trimtab.diff",
         lambda i: f"rows = trimtab.diff(*{[str(each) for each in i.long_reports]}).workloads",
-        _saved_workloads,
+        _resized,
     )
     yield _python(
         "trimtab.usage_series",
         lambda i: (
-            "series = trimtab.usage_series('deployment/api', namespace='shop', demo=True, "
-            f"container='app', history='{5 * _steps(i)}m', at='2026-03-01T00:00:00Z')\n"
+            f"series = trimtab.usage_series('web', from_file={str(i.series_file)!r}, "
+            f"history='{5 * _steps(i)}m', at='{SERIES_END}')\n"
             "trimtab.render(series), trimtab.to_arrow(series)\n"
             "rows = series.steps()"
         ),

@@ -12,7 +12,7 @@ import pyarrow.parquet
 
 from trimtab.base.grouping import group_by
 from trimtab.base.output.as_yaml import dump
-from trimtab.base.times import HOUR, SECOND, Span
+from trimtab.base.times import HOUR, MINUTE, SECOND, Span
 from trimtab.usage.sources.recording.database import RecordingWriter, pack
 
 from ..fleet.common import Json
@@ -95,3 +95,13 @@ def write_usage(path: Path, simulator: Simulator) -> None:
             columns |= {key: pa.repeat(name, len(columns["time"])) for key, name in names.items()}
             tables.append(pa.table(columns))
     pyarrow.parquet.write_table(pa.concat_tables(tables), path)
+
+
+def write_series(path: Path, span: Span, seed: int) -> None:
+    """Writes the usage of one container, of the workload `web`, as a Parquet file for --from."""
+    times = np.arange(span.start, span.end, MINUTE)
+    cores = np.random.default_rng(seed).lognormal(0, 0.3, len(times))
+    names = {"namespace": "shop", "workload": "web", "container": "app"}
+    columns = {key: pa.repeat(name, len(times)) for key, name in names.items()}
+    columns |= {"time": times, "cpu": cores, "memory": (cores * 2**28).round()}
+    pyarrow.parquet.write_table(pa.table(columns), path)

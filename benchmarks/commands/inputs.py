@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trimtab.base.resources import MI, Amounts
-from trimtab.base.times import DAY, HOUR, SECOND, Span
+from trimtab.base.times import DAY, HOUR, MINUTE, SECOND, Span
 from trimtab.operator.webhook import keys
 from trimtab.usage.sources.recording.database import recording_path
 
@@ -31,8 +31,9 @@ from .kubelets import Usage, WithKubelets, part_of_requests
 from .timing import run
 
 DAYS = 2  # of a fleet's history
-COPIES = 5  # of each of the fleet's workloads in a saved report
+COPIES = 8  # of each of the fleet's workloads in a saved report
 SHARDS = 3
+SERIES_END = 1_800_000_000  # in Unix seconds
 _MANIFESTS = {
     "apps/v1": ("Deployment", "StatefulSet", "DaemonSet"),
     "batch/v1": ("CronJob",),
@@ -45,10 +46,15 @@ class Size(NamedTuple):
     containers: int  # of the fleet
     nodes: int  # of the simulated cluster, each with 30 pods
     uneven_nodes: int  # of the rebalancer's cluster, each with about 8 pods
+    steps: int  # of five minutes, in one container's series
 
 
 # The least input shows the fixed cost of starting. It has just one of everything, such as an HPA.
-SIZES = (Size("least", 12, 4, 13), Size("small", 60, 20, 50), Size("large", 600, 200, 500))
+SIZES = (
+    Size("least", 12, 4, 13, 12),
+    Size("small", 40, 20, 50, 2016),
+    Size("large", 400, 200, 500, 20160),
+)
 
 
 class Fleet(NamedTuple):
@@ -159,6 +165,12 @@ class Inputs:
         simulator = Simulator(self.size.containers, DAYS, start, None, self.seed)
         files.write_usage(self.folder / "usage.parquet", simulator)
         return self.folder / "usage.parquet"
+
+    @cached_property
+    def series_file(self) -> Path:
+        span = Span(SERIES_END * SECOND - self.size.steps * 5 * MINUTE, SERIES_END * SECOND)
+        files.write_series(self.folder / "series.parquet", span, self.seed)
+        return self.folder / "series.parquet"
 
     # The simulated clusters, for what needs kubelets or metrics.k8s.io.
 

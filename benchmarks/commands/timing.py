@@ -34,10 +34,11 @@ class Finished(NamedTuple):
     log: str  # the standard error
 
 
-def run(argv: Sequence[object], folder: Path, until: str = "") -> Finished:
+def run(argv: Sequence[object], folder: Path, until: str = "", status: int = 0) -> Finished:
     """Runs a command in `folder` with an empty cache, and raises FleetError if it fails.
 
-    If `until` is given, the command is asked to stop once it has logged that text.
+    If `until` is given, the command is asked to stop once it has logged that text. Besides 0,
+    it may exit with `status`.
     """
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         cost, output, log = (Path(scratch, name) for name in ("cost", "output", "log"))
@@ -62,9 +63,9 @@ def run(argv: Sequence[object], folder: Path, until: str = "") -> Finished:
         finally:
             for each in psutil.Process(child.pid).children() if child.poll() is None else ():
                 each.terminate()
-        if status := child.wait():
+        if child.wait() not in (0, status):
             said = (log.read_text() or output.read_text())[-600:]
-            raise FleetError(f"it exited with {status}: {said.strip()}")
+            raise FleetError(f"it exited with {child.returncode}: {said.strip()}")
         figures = map(float, cost.read_text().split())
         return Finished(Cost(*figures), output.read_text(), log.read_text())
 
