@@ -13,7 +13,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from trimtab.base.compiling import bounds_checked
-from trimtab.base.series import Array, Ints, Mask
+from trimtab.base.series import Array, Ints, Mask, run_starts
 from trimtab.base.times import DAY, HOUR, Span
 
 HOURS_PER_DAY = DAY // HOUR
@@ -163,7 +163,9 @@ class SampleCounter:
         days = found[:, 1] // HOURS_PER_DAY
         for day in np.unique(days).tolist():
             rows, hours, counts = found[days == day].T
-            rows, places = np.unique(rows, return_inverse=True)
+            firsts = run_starts(rows)  # a series' hours are side by side, which shortens the sort
+            rows, places = np.unique(rows[firsts], return_inverse=True)
+            places = places.repeat(np.diff(firsts, append=len(hours)))
             cells = places * HOURS_PER_DAY + hours - day * HOURS_PER_DAY
             table = np.bincount(cells, counts, len(rows) * HOURS_PER_DAY)
             own = DayCounts(rows.astype(np.int32), _small(table.reshape(-1, HOURS_PER_DAY)))

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 
 from trimtab.base.compiling import Bytes, compiled, inlined
-from trimtab.base.series import Floats, Ints
+from trimtab.base.series import Floats, Ints, Readings
 
 _OPEN, _CLOSE, _COMMA, _QUOTE, _POINT, _ZERO = b'[],".0'
 _N, _A = b"Na"
@@ -37,16 +37,22 @@ def _follows(text: Bytes, at: int, first: int, second: int) -> bool:
     return bool(0 <= at < len(text) - 1 and text[at] == first and text[at + 1] == second)
 
 
-@compiled
-def plain_pairs(text: Annotated[Bytes, "read-only"]) -> tuple[Ints, Floats, bool]:
-    """Returns times in milliseconds, values without NaN, and False if it cannot parse them."""
+def plain_pairs(text: Bytes) -> Readings | None:
+    """Returns the samples that are not NaN, or None unless all are plain decimals."""
     most = len(text) // _SHORTEST_PAIR + 1
     times, values = np.empty(most, np.int64), np.empty(most)
+    count = _parse_pairs(text, times, values)
+    return None if count < 0 else Readings(times[:count], values[:count])
+
+
+@compiled
+def _parse_pairs(text: Annotated[Bytes, "read-only"], times: Ints, values: Floats) -> int:
+    """Writes times in milliseconds and values, and returns their count, or -1 if it cannot."""
     count, at, separator = 0, 0, _OPEN
     while _follows(text, at, separator, _OPEN):
         seconds, places, at = _decimal(text, at + 2)
         if not _follows(text, at, _COMMA, _QUOTE) or places > 3:
-            return times, values, False
+            return -1
         times[count] = seconds * _POWERS[3 - places]
         start = at + 2
         digits, places, at = _decimal(text, start)
@@ -56,6 +62,6 @@ def plain_pairs(text: Annotated[Bytes, "read-only"]) -> tuple[Ints, Floats, bool
         elif _follows(text, start, _N, _A) and _follows(text, start + 1, _A, _N):
             at = start + 3  # VictoriaMetrics shows staleness markers, which end most series
         if not _follows(text, at, _QUOTE, _CLOSE):
-            return times, values, False
+            return -1
         at, separator = at + 2, _COMMA
-    return times[:count], values[:count], at == len(text) - 1
+    return count if at == len(text) - 1 else -1

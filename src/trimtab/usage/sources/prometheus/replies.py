@@ -120,9 +120,8 @@ def _samples(pairs: msgspec.Raw, span: Span, few: bool) -> Readings:
     if not few:
         from trimtab.usage.sources.prometheus.json_samples import plain_pairs  # loads Numba
 
-        times, values, plain = plain_pairs(np.frombuffer(memoryview(pairs), np.uint8))
-        if plain:
-            return within(one_per_instant(Readings(times, values)), span)
+        if plain := plain_pairs(np.frombuffer(memoryview(pairs), np.uint8)):
+            return within(one_per_instant(plain), span)
     try:
         # [[time, "value"], ...] without its inner brackets and quotes decodes three times faster.
         flat = _NUMBERS.decode(b"[%b]" % bytes(pairs).translate(None, b'[]"'))

@@ -23,7 +23,6 @@ from trimtab.usage.sources.prometheus.series import (
     Matcher,
     Piece,
     Selector,
-    decoded,
     decoded_ahead,
     joined,
 )
@@ -57,20 +56,23 @@ class Stretch:
             if pod:
                 # Pods of no workload are kept apart: together they could be the whole namespace.
                 pods_by_group[attributions[pod].workload or pod, container].append(pod)
-        sizes = {key: len(own) for key, own in by_pod.items()}
-        rest = decoded_ahead(
-            piece
-            for (_, container), pods in pods_by_group.items()
-            for pod in pods
-            for piece in by_pod.pop((pod, container))
-        )
+        order = [(pod, container) for (_, container), pods in pods_by_group.items() for pod in pods]
+        samples = _decoded_in_turn(by_pod, order)
         for (_, container), pods in pods_by_group.items():
             usage = []
-            for pod in pods:
-                parts = list(islice(rest, sizes[pod, container]))
+            for pod, parts in zip(pods, samples, strict=False):
                 _count(self.counter, parts, self.names, self.span)
                 usage.append(_usage(pod, attributions[pod], parts))
             yield UsageGroup(container, usage, [attributions[pod] for pod in pods])
+
+
+def _decoded_in_turn(
+    pieces: dict[tuple[str, str], list[Piece]], order: Sequence[tuple[str, str]]
+) -> Iterator[list[Scraped]]:
+    """Yields the samples of each container in `order`, and removes its entry from `pieces`."""
+    sizes = [len(pieces[key]) for key in order]
+    parts = decoded_ahead(piece for key in order for piece in pieces.pop(key))
+    return (list(islice(parts, size)) for size in sizes)
 
 
 def _count(
@@ -104,8 +106,10 @@ def _where_throttled(
     kept = [piece for piece in pieces if piece.labels.get("__name__") != THROTTLED]
     counters = (piece for piece in pieces if piece.labels.get("__name__") == THROTTLED)
     throttled = []
-    for key, own in _by_container(counters, names).items():
-        series = joined(parts := decoded(own))
+    by_pod = _by_container(counters, names)
+    samples = _decoded_in_turn(dict(by_pod), list(by_pod))
+    for (key, own), parts in zip(by_pod.items(), samples, strict=True):
+        series = joined(parts)
         moved = any((each.readings.values != each.readings.values[:1]).any() for each in series)
         if moved and is_throttled(rates_of(series), span):
             kept += own
