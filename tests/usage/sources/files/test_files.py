@@ -203,6 +203,7 @@ def test_a_missing_or_cut_file_is_refused(read, tmp_path):
 
 def test_lines_are_counted_across_titles_blanks_and_blocks(read, monkeypatch):
     monkeypatch.setattr(files.table, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(files.table, "_BATCH_ROWS", 20)
     chance = random.Random(1)
     lines = ["Title", ""]
     for line in csv(cpu=["0.5"] * 60).splitlines():
@@ -218,7 +219,7 @@ def test_lines_are_counted_across_titles_blanks_and_blocks(read, monkeypatch):
     [
         (files.table, "MAX_BYTES", 2000, "GiB; split it"),
         (files.table, "MAX_ROWS", 50, "over 50 rows"),
-        (files.cells, "MAX_SERIES", 3, "over 3 containers"),
+        (files.rows, "MAX_SERIES", 3, "over 3 containers"),
     ],
 )
 def test_a_file_past_a_limit_is_refused(read, monkeypatch, module, limit, value, message):

@@ -48,6 +48,12 @@ class Selection:
     def in_shard(self, namespace: str) -> bool:
         return not self.shard or shard_of(namespace, self.shard.count) in self.shard.indexes
 
+    def allows(self, namespace: str, key: Owner) -> bool:
+        """Whether the namespaces and names allow a workload that has no other name than `key`."""
+        return (not self.namespaces or namespace in self.namespaces) and (
+            not self.names or any(refers_to(name, key) for name in self.names)
+        )
+
     def of(self, namespace: Namespace) -> list[Workload]:
         """Returns the selected workloads of a namespace, ignoring `shard`."""
         if self.namespaces and namespace.name not in self.namespaces:

@@ -46,7 +46,7 @@ def _scan(options: RecommendOptions, request: ScanRequest, progress: Progress) -
     if path:
         from trimtab.usage.sources.files import read_usage
 
-        recording = read_usage(path, lambda share: progress(share / 2))
+        recording = read_usage(path, lambda share: progress(share / 2), request.selection.allows)
         cluster = Cluster(source="file", name=path.name)
         return from_recording(recording, cluster, request, lambda share: progress((1 + share) / 2))
     if options.demo:

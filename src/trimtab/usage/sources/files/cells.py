@@ -4,6 +4,7 @@ Where a cell could be read in two ways, such as 01/02/2026 or 1,234, the other c
 decide. If they do not, the cell is refused.
 """
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -11,14 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trimtab.base.errors import InputError
 from trimtab.base.series import Floats, Ints, Mask
 from trimtab.base.times import DAY, HOUR, MINUTE, SECOND
 from trimtab.k8s.workloads import Owner, plural_of
 from trimtab.usage.sources.files.columns import (
-    NAMES,
     UNITS,
     Cells,
+    Column,
     FileColumn,
     Heading,
     Table,
@@ -44,8 +44,6 @@ _DATE = (
 )
 _ANY, _OVER_12, _YEAR = r"\d\d?", r"(?:1[3-9]|[23]\d)", r"\d{4}\b.*"
 
-MAX_SERIES = 500_000
-
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,251}[A-Za-z0-9])?"
 _PATTERNS = {"workload": f"(?:{_NAME}/)?{_NAME}", "kind": f"(?:{_NAME})?"}
 _SHORT_KINDS = {
@@ -65,13 +63,12 @@ _UNIT = rf"{_SPACE}?[a-zA-Z]*"
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 
 
-def read_times(column: FileColumn) -> Ints:
+def read_times(column: FileColumn, day_first: bool) -> Ints:
     """Parses the time column as Unix milliseconds."""
-    day_first = _is_day_first(column)
     return column.parse(lambda cells: _parse_times(cells, day_first))
 
 
-def _is_day_first(column: FileColumn) -> bool:
+def is_day_first(column: Column) -> bool:
     """Whether the column's dates put the day before the month. Raises InputError if unclear."""
     example = column.find(f"{_ANY}[-/. ]{_ANY},?[-/. ]{_YEAR}")
     if example is None:
@@ -164,30 +161,31 @@ class FileSeries(NamedTuple):
 
 
 def read_series(table: Table) -> tuple[list[FileSeries], Ints]:
-    """Returns the file's series in sorted order, and for each row the index of its series."""
-    columns = {name: table[name] for name in NAMES if name in table}
+    """Checks a table of names. Returns its series in order, and each row's index in those."""
+    columns = dict(table)
     if "pod" in columns and columns["pod"].find(".+") is None:
         del columns["pod"]
     for column in columns.values():
         _check_names(column)
-    groups, rows = _group_rows(list(columns.values()))
-    cells = {name: _cells_at(column, rows) for name, column in columns.items()}
-    blank = [""] * len(rows)
-    owners = [
-        _owner(table["workload"], row, workload, kind)
-        for row, workload, kind in zip(
-            rows.tolist(), cells["workload"], cells.get("kind", blank), strict=True
-        )
-    ]
+    cells = {name: column.cells.to_pylist() for name, column in columns.items()}
+    if "kind" in cells:
+        _check_kinds(table["workload"], cells["workload"], cells["kind"])
+    owners = [owner for _, owner in read_workloads(table)]
     cells["workload"] = [owner.name for owner in owners]
     cells["kind"] = [owner.kind for owner in owners]
     for name, names in cells.items():
-        _check_case(columns.get(name, table["workload"]), rows, names)
-    found = list(
-        map(FileSeries, cells["namespace"], owners, cells["container"], cells.get("pod", blank))
-    )
+        _check_case(columns.get(name, table["workload"]), names)
+    pods = cells.get("pod", [""] * len(owners))
+    found = list(map(FileSeries, cells["namespace"], owners, cells["container"], pods))
     index = {each: at for at, each in enumerate(sorted(set(found)))}
-    return list(index), np.array([index[each] for each in found])[groups]
+    return list(index), np.array([index[each] for each in found])
+
+
+def read_workloads(table: Table) -> list[tuple[str, Owner]]:
+    """Returns each row's namespace and workload, without checking the names."""
+    namespaces, workloads = (table[name].cells.to_pylist() for name in ("namespace", "workload"))
+    kinds = table["kind"].cells.to_pylist() if "kind" in table else [""] * len(workloads)
+    return list(zip(namespaces, map(functools.cache(_owner), workloads, kinds), strict=True))
 
 
 def _check_names(column: FileColumn) -> None:
@@ -200,45 +198,30 @@ def _check_names(column: FileColumn) -> None:
     column.parse(check)
 
 
-def _group_rows(columns: list[FileColumn]) -> tuple[Ints, Ints]:
-    """Groups rows with equal cells. Returns each row's group, and each group's first row."""
-    groups = np.zeros(len(columns[0].cells), np.int64)
-    for column in columns:
-        names = column.cells.combine_chunks()
-        pairs = pa.array(groups * len(names.dictionary) + as_numpy(names.indices))
-        groups = as_numpy(pairs.dictionary_encode().indices).astype(np.int64)
-        if groups.max() >= MAX_SERIES:
-            raise InputError(
-                f"{column.file} has over {MAX_SERIES:,} containers, counting each pod's; "
-                "split it by namespace"
-            )
-    # The numbers were given out in order of first appearance.
-    return groups, np.searchsorted(np.maximum.accumulate(groups), np.arange(groups.max() + 1))
-
-
-def _cells_at(column: FileColumn, rows: Ints) -> list[str]:
-    return list(column.cells.take(rows).cast(pa.string()).to_pylist())
-
-
 def _kind(text: str) -> str:
     return _KINDS.get(re.sub(r"\.(apps|batch)$", "", text.lower()), text)
 
 
-def _owner(column: FileColumn, row: int, workload: str, kind: str) -> Owner:
+def _owner(workload: str, kind: str) -> Owner:
     prefix, _, name = workload.rpartition("/")
-    if prefix and kind and _kind(prefix).lower() != _kind(kind).lower():
-        raise column.error(row, f"disagrees with the row's kind, {kind!r}; correct one of them")
     return Owner(_kind(kind or prefix or "Deployment"), name)
 
 
-def _check_case(column: FileColumn, rows: Ints, names: list[str]) -> None:
+def _check_kinds(column: FileColumn, workloads: list[str], kinds: list[str]) -> None:
+    for row, (workload, kind) in enumerate(zip(workloads, kinds, strict=True)):
+        prefix = workload.rpartition("/")[0]
+        if prefix and kind and _kind(prefix).lower() != _kind(kind).lower():
+            raise column.error(row, f"disagrees with the row's kind, {kind!r}; correct one of them")
+
+
+def _check_case(column: FileColumn, names: list[str]) -> None:
     """Refuses names that differ only in case, since two spellings would split one history."""
     seen: dict[str, int] = {}
-    for at, name in enumerate(names):
-        first = seen.setdefault(name.lower(), at)
+    for row, name in enumerate(names):
+        first = seen.setdefault(name.lower(), row)
         if names[first] != name:
-            other = column.cite(rows[first])
-            raise column.error(rows[at], f"differs only in case from {other}; spell them alike")
+            other = column.cite(first)
+            raise column.error(row, f"differs only in case from {other}; spell them alike")
 
 
 def _number_pattern(point: str, group: str) -> str:
@@ -254,13 +237,12 @@ def _only_with_decimal(point: str, group: str) -> str:
     return rf"(?:{fraction}|{whole}|\d+(?:{group}\d{{3}}){{2,}}){_UNIT}"
 
 
-def read_amounts(column: FileColumn) -> Floats:
+def read_amounts(column: FileColumn, decimal_comma: bool) -> Floats:
     """Parses a column of CPU or memory as cores or bytes. A missing sample gives NaN."""
-    decimal_comma = _has_decimal_comma(column)
     return column.parse(lambda cells: _parse_amounts(cells, column.heading, decimal_comma))
 
 
-def _has_decimal_comma(column: FileColumn) -> bool:
+def has_decimal_comma(column: Column) -> bool:
     """Whether the column's decimal mark is a comma. Raises InputError if that is unclear."""
     doubtful = column.find(rf"[\d ]*(?:,|\.\d{{3}}\.|{_SPACE}\d).*")
     if doubtful is None and column.find(r"[1-9]\d\d") is not None:

@@ -1,7 +1,7 @@
-"""Refuses values in a usage file that are well formed but cannot be right.
+"""Refuses amounts in a usage file that are well formed but cannot be right.
 
-These are a row dated far from the rest, an amount in the wrong unit, an impossible limit, and a
-last row that was cut off. Each of them would give a wrong size without a warning.
+These are an amount in the wrong unit, an impossible limit, and a last row that was cut off. Each of
+them would give a wrong size without a warning.
 """
 
 import re
@@ -9,17 +9,13 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
-import pyarrow.compute as pc
 
 from trimtab.base.resources import RESOURCES, Resource
-from trimtab.base.series import Floats, Ints
-from trimtab.base.times import DAY, format_duration
+from trimtab.base.series import Floats, Mask
 from trimtab.usage.sources.files.cells import FileSeries
-from trimtab.usage.sources.files.columns import NAMES, SETTINGS, FileColumn, Table, as_numpy
+from trimtab.usage.sources.files.columns import NAMES, SETTINGS, Column
 from trimtab.usage.sources.files.grouping import ColumnSamples
-
-_FEW = 5  # the most distinct times at either end that can be outliers
-_UNUSUAL_GAP = 5  # times the longest gap in the rest of the file
+from trimtab.usage.sources.files.rows import UsageRows
 
 MOST_CORES = 1024
 LEAST_MEMORY = 64 * 2**10
@@ -36,34 +32,7 @@ _FAR = 2  # a value this many times larger or smaller than another is far from i
 _DIGIT_LOST = 5  # a number that loses a digit is a tenth of what it was, and usage may vary
 
 
-def check_time_outliers(column: FileColumn, times: Ints) -> None:
-    """Refuses a few rows dated far from the rest, which would pull the window away from the usage.
-
-    They must be set apart by a gap of a day or more. That gap must also be longer than the rest of
-    the file, or far longer than any gap in it.
-    """
-    distinct = np.sort(as_numpy(pc.unique(times)))
-    few = min(_FEW, len(distinct) // 5)
-    if not few:
-        return
-    gaps = np.diff(distinct)
-    inner = gaps[few:-few]
-    usual = min(int(inner.sum()), _UNUSUAL_GAP * int(inner.max()))
-    for side, at in (
-        ("after", len(gaps) - few + int(gaps[-few:].argmax())),
-        ("before", int(gaps[:few].argmax())),
-    ):
-        if gaps[at] >= DAY and gaps[at] > usual:
-            outlier = times > distinct[at] if side == "after" else times <= distinct[at]
-            others = f", as are {outlier.sum() - 1:,} more" if outlier.sum() > 1 else ""
-            raise column.error(
-                int(outlier.argmax()),
-                f"is {format_duration(int(gaps[at]), terms=2)} or more {side} the rest of the "
-                f"file{others}; correct the date, or remove the row",
-            )
-
-
-def check_units(column: FileColumn, samples: ColumnSamples, series: Sequence[FileSeries]) -> None:
+def check_units(column: Column, samples: ColumnSamples, series: Sequence[FileSeries]) -> None:
     """Refuses CPU or memory values that are implausible in the column's unit."""
     if not len(samples.values):
         return
@@ -73,7 +42,7 @@ def check_units(column: FileColumn, samples: ColumnSamples, series: Sequence[Fil
         _check_memory(column, samples, series)
 
 
-def _check_cpu(column: FileColumn, samples: ColumnSamples) -> None:
+def _check_cpu(column: Column, samples: ColumnSamples) -> None:
     name, values = column.heading.name, samples.values
     peak, row = values.max(), samples.rows[values.argmax()]
     millicores = f"for millicores write 250m, or name the column '{name} (m)'"
@@ -91,18 +60,31 @@ def _check_cpu(column: FileColumn, samples: ColumnSamples) -> None:
 
 
 def _is_counter(samples: ColumnSamples) -> bool:
-    changes = np.diff(samples.values, prepend=0, append=0)
-    changes[samples.bounds] = 0  # from one series to the next
-    return bool((changes > 0).sum() >= _COUNTER_RISES * max(1, (changes < 0).sum()))
+    rises, falls = _count_changes(samples, np.ones(len(samples.bounds) - 1, bool))
+    return rises >= _COUNTER_RISES * max(1, falls)
 
 
-def _check_memory(column: FileColumn, samples: ColumnSamples, series: Sequence[FileSeries]) -> None:
+def may_be_counter(cpu: ColumnSamples, selected: Mask) -> bool:
+    """Whether the CPU column could be refused as a counter, for all that these series show."""
+    rises, falls = _count_changes(cpu, selected)
+    return cpu.values.max(initial=0) > _USUAL_CORES_USED and rises >= _COUNTER_RISES * falls
+
+
+def _count_changes(samples: ColumnSamples, among: Mask) -> tuple[int, int]:
+    """Counts how often these series rise from one sample to the next, and how often they fall."""
+    counted = np.append(np.repeat(among, np.diff(samples.bounds)), False)
+    counted[samples.bounds] = False  # from one series to the next
+    before, after, counted = samples.values[:-1], samples.values[1:], counted[1:-1]
+    return int((counted & (after > before)).sum()), int((counted & (after < before)).sum())
+
+
+def _check_memory(column: Column, samples: ColumnSamples, series: Sequence[FileSeries]) -> None:
     name, values = column.heading.name, samples.values
     if values.max() > MOST_MEMORY:
         row = samples.rows[values.argmax()]
         raise column.error(row, f"is over {MOST_MEMORY >> 40} TiB; check the column's unit")
     if name in SETTINGS:
-        suspects = np.arange(len(values))
+        suspects = np.flatnonzero((values > 0) & (values < LEAST_MEMORY))
     else:
         # A pod that has just started may be tiny, so only a container's peak is judged.
         firsts = [at for at, each in enumerate(series) if not at or each[:3] != series[at - 1][:3]]
@@ -118,9 +100,10 @@ def _check_memory(column: FileColumn, samples: ColumnSamples, series: Sequence[F
 
 
 def check_limits(
-    table: Table, amounts: Mapping[str, Floats], samples: Mapping[str, ColumnSamples]
+    table: Mapping[str, Column], rows: UsageRows, samples: Mapping[str, ColumnSamples]
 ) -> None:
     """Refuses a limit that is under its request, or under half of the row's usage."""
+    amounts = rows.amounts
     for resource in RESOURCES:
         limit, request = f"{resource}_limit", f"{resource}_request"
         if limit not in table:
@@ -128,18 +111,31 @@ def check_limits(
         if request in table:
             under = (amounts[limit] > 0) & (amounts[limit] < amounts[request])
             if under.any():
-                row = int(under.argmax())
+                row = int(rows.rows[under].min())
                 problem = f"is under its request, {table[request].quote(row)}; {_FIX}"
                 raise table[limit].error(row, problem)
         _check_usage_fits(table, resource, amounts[resource], samples[limit])
 
 
+def may_exceed_limits(rows: UsageRows, among: Mask) -> bool:
+    """Whether one of these series has a row whose usage is far over its limit."""
+    return any(
+        np.repeat(among, np.diff(rows.bounds))[_is_far_over(rows.amounts[resource], limits)].any()
+        for resource in RESOURCES
+        if (limits := rows.amounts.get(f"{resource}_limit")) is not None
+    )
+
+
+def _is_far_over(used: Floats, limits: Floats) -> Mask:
+    return (limits > 0) & (used > _FAR * limits)
+
+
 def _check_usage_fits(
-    table: Table, resource: Resource, used: Floats, limits: ColumnSamples
+    table: Mapping[str, Column], resource: Resource, used: Floats, limits: ColumnSamples
 ) -> None:
     """Refuses a lone limit far under usage. A run of them may be today's limit on old rows."""
     values, bounds = limits.values, limits.bounds
-    at = np.flatnonzero((values > 0) & (used[limits.rows] > _FAR * values))
+    at = np.flatnonzero(_is_far_over(used[limits.places], values))
     is_first, is_last = np.isin(at, bounds), np.isin(at + 1, bounds)
     before, after = (values.take(at + n, mode="clip") > _FAR * values[at] for n in (-1, 1))
     alone = at[~is_first & before & (is_last | after)]
@@ -149,19 +145,20 @@ def _check_usage_fits(
         raise table[f"{resource}_limit"].error(row, problem)
 
 
-def check_last_row(
-    table: Table, amounts: Mapping[str, Floats], series: Sequence[FileSeries], series_of_row: Ints
-) -> None:
+def check_last_row(table: Mapping[str, Column], rows: UsageRows) -> None:
     """Refuses a file whose last cell looks truncated. `table` refuses rows that lack cells."""
-    last = len(series_of_row) - 1
-    container = series[series_of_row[last]][:3]
-    earlier = np.flatnonzero(np.array([each[:3] == container for each in series])[series_of_row])
+    container = rows.series[rows.bounds.searchsorted(rows.rows.argmax(), "right") - 1][:3]
+    pods = [at for at, each in enumerate(rows.series) if each[:3] == container]
+    start, end = rows.bounds[pods[0]], rows.bounds[pods[-1] + 1]
+    places = start + rows.rows[start:end].argsort()  # the container's rows, in the file's order
+    last = int(rows.rows[places[-1]])
     for name, column in table.items():
         if name in NAMES:
             cut = column.unterminated and _is_cut_name(column, last)
-        elif name in amounts and not np.isnan(amounts[name][last]):
-            known = earlier[~np.isnan(amounts[name][earlier])][:-1]
-            cut = len(known) > 0 and _is_cut_amount(column, amounts[name], known, last)
+        elif name in rows.amounts and not np.isnan(rows.amounts[name][places[-1]]):
+            known = places[~np.isnan(rows.amounts[name][places])]
+            values = rows.amounts[name][known]
+            cut = len(known) > 1 and _is_cut_amount(column, values, rows.rows[known[-2]], last)
         else:
             continue
         if cut:
@@ -171,27 +168,28 @@ def check_last_row(
             )
 
 
-def _is_cut_name(column: FileColumn, last: int) -> bool:
+def _is_cut_name(column: Column, last: int) -> bool:
     """Whether the last row's name is in no other row, and is the start of a name that is."""
-    name = column.cells[last].as_py()
+    name = column.cell(last)
     is_new = name and column.find(re.escape(name)) == last
     return bool(is_new) and column.find(f"{re.escape(name)}.+") is not None
 
 
-def _is_cut_amount(column: FileColumn, values: Floats, earlier: Ints, last: int) -> bool:
-    """Whether the last amount looks cut off, beside the same container's `earlier` rows."""
-    name, value, previous = column.heading.name, values[last], int(earlier[-1])
+def _is_cut_amount(column: Column, values: Floats, previous: int, last: int) -> bool:
+    """Whether a container's last value, in the row `last` after `previous`, looks cut off."""
+    name, value, earlier = column.heading.name, values[-1], values[:-1]
     if name.startswith("memory") and name in SETTINGS and value >= 1:
         # Nobody resizes from 4294967296 to 429496729, though one may from 4000000000 to 400000000.
-        before, now = f"{values[previous]:.0f}", f"{value:.0f}"
+        before, now = f"{earlier[-1]:.0f}", f"{value:.0f}"
         if before.startswith(now) and before[len(now) :].strip("0"):
             return True
-    if not column.unterminated or value == values[previous]:
+    if not column.unterminated or value == earlier[-1]:
         return False
-    text, text_before = column.cells[last].as_py(), column.cells[previous].as_py()
+    if name == "memory":
+        return bool(0 < value < earlier.min() / _DIGIT_LOST)
+    if name == "cpu" and value <= _FAR * earlier.max():
+        return False
+    text, text_before = column.cell(last), column.cell(previous)
     if name in SETTINGS:
         return bool(text_before.startswith(text))
-    if name == "memory":
-        return bool(0 < value < values[earlier].min() / _DIGIT_LOST)
-    lost_its_unit = text_before[-1:].isalpha() and not text[-1:].isalpha()
-    return bool(lost_its_unit and value > _FAR * values[earlier].max())
+    return bool(text_before[-1:].isalpha() and not text[-1:].isalpha())  # it lost its unit

@@ -1,8 +1,10 @@
 """Defines the columns of a usage file: the known headings, and access to their cells."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +40,9 @@ UNITS: dict[Resource, dict[str, float]] = {
         **{"B": 1, "bytes": 1},
     },
 }
+
+# If most of a batch's first cells differ, finding the repeats would cost more than it saves.
+_SAMPLE, _MOSTLY = 1024, 0.9
 
 Cells = Any  # a pyarrow array, of trimmed text or of numbers
 
@@ -134,53 +139,26 @@ def try_cast(cells: Cells, to: Any) -> NDArray[Any] | None:
         return None
 
 
-@dataclass(frozen=True)
-class FileColumn:
-    """The cells of one column, and the line of each, so that an error can point at it.
-
-    Text is held in dictionary-encoded chunks, so a repeated cell is parsed once for each chunk.
-    """
+class Column(ABC):
+    """A column whose cells can be searched, and pointed at in an error."""
 
     heading: Heading
-    cells: Cells
     file: str
-    row_word: str  # "line" or "row"
-    row_numbers: Ints
-    unterminated: bool = False  # the file ends in its last cell, with no line break
+    unterminated: bool  # the file ends in this column's last cell, with no line break
 
-    @property
-    def is_text(self) -> bool:
-        return bool(pa.types.is_dictionary(self.cells.type))
+    @abstractmethod
+    def cell(self, row: int) -> Any: ...
 
-    def parse(self, parser: Callable[[Cells], NDArray[Any]]) -> NDArray[Any]:
-        """Applies `parser` to the distinct cells, and returns its result for every row."""
-        parts: list[NDArray[Any]] = []
-        for chunk in self.cells.chunks:
-            distinct = chunk.dictionary if self.is_text else chunk
-            indices = as_numpy(chunk.indices) if self.is_text else np.arange(len(chunk))
-            try:
-                parts.append(parser(distinct)[indices])
-            except _BadCellError as bad:
-                row = sum(map(len, parts)) + int((indices == bad.index).argmax())
-                raise self.error(row, bad.problem) from None
-        return np.concatenate(parts)
+    @abstractmethod
+    def line_of(self, row: int) -> str: ...
 
+    @abstractmethod
     def find(self, pattern: str) -> int | None:
         """Returns the first row whose whole text matches `pattern`, or None if none does."""
-        start = 0
-        for chunk in self.cells.chunks if self.is_text else ():
-            found = matches(chunk.dictionary, pattern)
-            if found.any():
-                return start + int(found[as_numpy(chunk.indices)].argmax())
-            start += len(chunk)
-        return None
 
     def quote(self, row: int) -> str:
-        value = self.cells[row].as_py()
+        value = self.cell(row)
         return repr(value[:80] if isinstance(value, str) else value)
-
-    def line_of(self, row: int) -> str:
-        return f"{self.row_word} {self.row_numbers[row]}"
 
     def cite(self, row: int) -> str:
         return f"{self.quote(row)} on {self.line_of(row)}"
@@ -191,4 +169,74 @@ class FileColumn:
         )
 
 
-Table = dict[str, FileColumn]
+@dataclass
+class FileColumn(Column):
+    """The cells of one column in a batch of rows, and the line of each."""
+
+    heading: Heading
+    cells: Cells
+    file: str
+    row_word: str  # "line" or "row"
+    row_numbers: Ints
+    unterminated: bool = False
+    searched: list[str] = field(default_factory=list, init=False)  # the patterns given to `find`
+
+    @property
+    def is_text(self) -> bool:
+        return bool(pa.types.is_string(self.cells.type))
+
+    @cached_property
+    def _distinct(self) -> tuple[Cells, Ints]:
+        """The cells to parse, and each row's index in them. Text that repeats is listed once."""
+        some = self.cells[:_SAMPLE]
+        if not self.is_text or len(some.unique()) > len(some) * _MOSTLY:
+            return self.cells, np.arange(len(self.cells))
+        encoded = self.cells.dictionary_encode()
+        return encoded.dictionary, as_numpy(encoded.indices)
+
+    def parse(self, parser: Callable[[Cells], NDArray[Any]]) -> NDArray[Any]:
+        """Applies `parser` to the distinct cells, and returns its result for every row."""
+        distinct, indices = self._distinct
+        try:
+            return np.asarray(parser(distinct)[indices])
+        except _BadCellError as bad:
+            raise self.error(int((indices == bad.index).argmax()), bad.problem) from None
+
+    def find(self, pattern: str) -> int | None:
+        self.searched.append(pattern)
+        if not self.is_text:
+            return None
+        distinct, indices = self._distinct
+        found = matches(distinct, pattern)
+        return int(found[indices].argmax()) if found.any() else None
+
+    def cell(self, row: int) -> Any:
+        return self.cells[row].as_py()
+
+    def line_of(self, row: int) -> str:
+        return f"{self.row_word} {self.row_numbers[row]}"
+
+    def take(self, rows: Ints) -> "FileColumn":
+        return replace(self, cells=self.cells.take(rows), row_numbers=self.row_numbers[rows])
+
+
+Table = dict[str, FileColumn]  # by standard name
+# Yields a file's rows from the start, each time it is called. There is at least one batch, none is
+# empty, and all have the same columns. This is all that `recording` knows of a file.
+Batches = Callable[[], Iterator[Table]]
+
+
+def height(table: Table) -> int:
+    return len(next(iter(table.values())).cells)
+
+
+def joined(tables: Sequence[Table]) -> Table:
+    """Joins batches that have the same columns."""
+    return {
+        name: replace(
+            first,
+            cells=pa.concat_arrays([table[name].cells for table in tables]),
+            row_numbers=np.concatenate([table[name].row_numbers for table in tables]),
+        )
+        for name, first in tables[0].items()
+    }

@@ -1,11 +1,12 @@
-"""Finds the table in a CSV or Parquet file, and loads the columns that trimtab knows."""
+"""Finds the table in a CSV or Parquet file, and yields the known columns in batches."""
 
 import codecs
 import csv
+import functools
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,19 +14,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet
 
 from trimtab.base.errors import InputError
 from trimtab.base.series import Ints
 from trimtab.usage.sources.files.columns import (
     NAMES,
     REQUIRED,
+    Batches,
     Cells,
     FileColumn,
     Heading,
     Table,
     as_numpy,
     count_known,
+    joined,
     read_header,
 )
 
@@ -34,13 +36,15 @@ MAX_ROWS = 25_000_000
 
 _HEAD_BYTES = 2**16
 _HEAD_LINES = 100
-_BLOCK_BYTES = 4 * 2**20
-_BLOCK_ROWS = 2**16
+_BLOCK_BYTES = 2**17  # Arrow reads 32 blocks ahead
+_LONGEST_LINE = 4 * 2**20
+_BATCH_ROWS = 2**14
+_BATCH_BYTES = 2 * 2**20
 _SEPARATORS = ",;\t|"
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
-# Batches of rows, each with the numbers that its rows have in the file.
-Batches = Iterator[tuple[Any, Ints]]
+# Arrow's batches, each with the numbers that its rows have in the file.
+_Blocks = Iterator[tuple[Any, Ints]]
 
 
 class TableFormat(NamedTuple):
@@ -54,22 +58,50 @@ class TableFormat(NamedTuple):
 _USAGE = TableFormat(REQUIRED, count_known, read_header)
 
 
-def read_table(path: Path) -> Table:
-    """Loads a file, which may be compressed or a pipe. Returns its columns by standard name."""
-    try:
-        with _on_disk(path) as source:
+@contextmanager
+def open_table(path: Path) -> Iterator[Batches]:
+    """Opens a usage file, which may be compressed or a pipe, to read it any number of times."""
+    with ExitStack() as stack:
+        stack.enter_context(_system_allocator())
+        with _explaining_errors(path):
+            source = stack.enter_context(_on_disk(path))
             _check_size(path, source.stat().st_size, 0)
-            codec = _CODECS.get(path.suffix.lower())
-            with _open(source, codec) as stream:
+            reopen = functools.partial(_open, source, _CODECS.get(path.suffix.lower()))
+            with reopen() as stream:
                 head = stream.read(_HEAD_BYTES)
-                if head.startswith(b"PAR1"):
-                    return _gather(path, "row", *_parquet(path, stream))
-                last_line = _check_text(path, head, stream)
-            with _open(source, codec) as stream:
-                headings, batches, width = _csv(path, stream, head, _USAGE)
-                # Without a line break after it, the last cell may be only the start of one.
-                is_open = last_line.strip(f' `"{_SEPARATORS}'.encode())
-                return _gather(path, "line", headings, batches, width - 1 if is_open else None)
+                is_parquet = head.startswith(b"PAR1")
+                last_line = b"" if is_parquet else _check_text(path, head, stream)
+        # Without a line break after it, the last cell may be only the start of one.
+        is_open = bool(last_line.strip(f' `"{_SEPARATORS}'.encode()))
+
+        def batches() -> Iterator[Table]:
+            with _explaining_errors(path):
+                if is_parquet:
+                    with reopen() as stream:
+                        yield from _tidy(path, "row", *_parquet(path, stream))
+                else:
+                    headings, blocks, width = _csv(path, reopen, head, _USAGE)
+                    yield from _tidy(path, "line", headings, blocks, width - 1 if is_open else None)
+
+        yield batches
+
+
+@contextmanager
+def _system_allocator() -> Iterator[None]:
+    """Has Arrow use malloc. Its own allocator holds on to freed memory, which NumPy cannot use."""
+    usual = pa.default_memory_pool()
+    pa.set_memory_pool(pa.system_memory_pool())
+    try:
+        yield
+    finally:
+        pa.set_memory_pool(usual)
+        pa.system_memory_pool().release_unused()
+
+
+@contextmanager
+def _explaining_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8 CSV") from None
     except (OSError, UnicodeError, pa.ArrowException) as error:
@@ -83,9 +115,9 @@ def parse_csv(path: Path, content: bytes, table_format: TableFormat) -> Table:
     """Parses a small CSV file of another kind than usage, which the caller has read."""
     try:
         content.decode()
-        stream = pa.BufferReader(content)
-        headings, batches, _ = _csv(path, stream, content[:_HEAD_BYTES], table_format)
-        return _gather(path, "line", headings, batches)
+        reopen = functools.partial(pa.BufferReader, content)
+        headings, blocks, _ = _csv(path, reopen, content[:_HEAD_BYTES], table_format)
+        return joined(list(_tidy(path, "line", headings, blocks)))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8 CSV") from None
     except pa.ArrowException as error:
@@ -94,7 +126,7 @@ def parse_csv(path: Path, content: bytes, table_format: TableFormat) -> Table:
 
 @contextmanager
 def _on_disk(path: Path) -> Iterator[Path]:
-    """Copies a pipe to disk, since the header is read twice and Parquet is read from its end."""
+    """Copies a pipe to disk, since text is read more than once and Parquet from its end."""
     if path.is_file():
         yield path
         return
@@ -133,19 +165,21 @@ def _check_text(path: Path, block: bytes, rest: Any) -> bytes:
     return tail.rpartition(b"\n")[2].rpartition(b"\r")[2]
 
 
-def _parquet(path: Path, stream: Any) -> tuple[list[Heading], Batches]:
-    file = pyarrow.parquet.ParquetFile(stream)
+def _parquet(path: Path, stream: Any) -> tuple[list[Heading], _Blocks]:
+    from pyarrow.parquet import ParquetFile  # takes 18 MB, which a CSV file can do without
+
+    file = ParquetFile(stream, buffer_size=_BLOCK_BYTES, pre_buffer=False)
     _check_size(path, 0, file.metadata.num_rows)
     names = file.schema_arrow.names
     headings = read_header(names, str(path))
 
-    def batches() -> Batches:
-        first = 1
-        for batch in file.iter_batches(_BLOCK_ROWS, columns=[names[h.position] for h in headings]):
+    def blocks() -> _Blocks:
+        first, columns = 1, [names[each.position] for each in headings]
+        for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
             yield batch, np.arange(first, first + len(batch))
             first += len(batch)
 
-    return [each._replace(position=at) for at, each in enumerate(headings)], batches()
+    return [each._replace(position=at) for at, each in enumerate(headings)], blocks()
 
 
 def _find_header(path: Path, head: bytes, table_format: TableFormat) -> tuple[int, str, list[str]]:
@@ -167,15 +201,56 @@ def _find_header(path: Path, head: bytes, table_format: TableFormat) -> tuple[in
 
 
 def _csv(
-    path: Path, stream: Any, head: bytes, table_format: TableFormat
-) -> tuple[list[Heading], Batches, int]:
+    path: Path, reopen: Callable[[], Any], head: bytes, table_format: TableFormat
+) -> tuple[list[Heading], _Blocks, int]:
     """Returns the headings, the rows, and the number of columns."""
-    line, separator, cells = _find_header(path, head, table_format)
-    headings = table_format.read_header(cells, f"{path}, line {line}")
-    return headings, _csv_batches(path, stream, line, separator, len(cells)), len(cells)
+    header, separator, cells = _find_header(path, head, table_format)
+    headings = table_format.read_header(cells, f"{path}, line {header}")
+
+    def blocks() -> _Blocks:
+        done = header
+        # Arrow fails on a line, or an open quote, that is longer than a block.
+        for size in (_BLOCK_BYTES, _LONGEST_LINE):
+            try:
+                for batch, lines in _csv_blocks(
+                    path, reopen(), size, header, separator, len(cells)
+                ):
+                    seen = int(lines.searchsorted(done, "right"))
+                    yield batch.slice(seen), lines[seen:]
+                    done = int(lines.max(initial=done))
+            except pa.ArrowInvalid:
+                if size == _LONGEST_LINE:
+                    raise
+            else:
+                return
+
+    return headings, _merged(blocks()), len(cells)
 
 
-def _csv_batches(path: Path, stream: Any, header: int, separator: str, width: int) -> Batches:
+def _merged(blocks: _Blocks) -> _Blocks:
+    """Joins small blocks into batches, so that the work on each is worth its overhead."""
+    batches, lines = [], []
+    rows = size = 0
+    for batch, numbers in blocks:
+        batches.append(batch)
+        lines.append(numbers)
+        rows, size = rows + len(batch), size + batch.get_total_buffer_size()
+        if rows >= _BATCH_ROWS or size >= _BATCH_BYTES:
+            yield _concatenated(batches), np.concatenate(lines)
+            batches, lines = [], []
+            rows = size = 0
+    if batches:
+        yield _concatenated(batches), np.concatenate(lines)
+
+
+def _concatenated(batches: list[Any]) -> Any:
+    columns = zip(*(batch.columns for batch in batches), strict=True)
+    return pa.record_batch(list(map(pa.concat_arrays, columns)), schema=batches[0].schema)
+
+
+def _csv_blocks(
+    path: Path, stream: Any, size: int, header: int, separator: str, width: int
+) -> _Blocks:
     """Yields the rows. The header is read as a row too, so that Arrow accepts it on its own."""
     skipped: list[int] = []
     ragged: list[Any] = []
@@ -194,7 +269,7 @@ def _csv_batches(path: Path, stream: Any, header: int, separator: str, width: in
             stream,
             # One thread and no dropped lines, so that rows can be numbered.
             pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=_BLOCK_BYTES, skip_rows=header - 1, column_names=names
+                use_threads=False, block_size=size, skip_rows=header - 1, column_names=names
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
@@ -205,10 +280,10 @@ def _csv_batches(path: Path, stream: Any, header: int, separator: str, width: in
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
         ):
             lines = np.arange(first, first + len(batch) + len(skipped))
-            lines = lines[~np.isin(lines, skipped)][: len(batch)]
+            if skipped:
+                lines = lines[~np.isin(lines, skipped)][: len(batch)]
             _check_quotes(path, batch, lines)
-            below = int(first == header)
-            yield batch.slice(below), lines[below:]
+            yield batch, lines
             first = int(lines.max(initial=first - 1)) + 1
             skipped[:] = [number for number in skipped if number >= first]
     except pa.ArrowInvalid:
@@ -243,45 +318,38 @@ def _normalize_cells(heading: Heading, cells: Cells) -> Cells:
     return pc.utf8_trim_whitespace(cells.cast(pa.string()).fill_null(""))
 
 
-def _gather(
+def _tidy(
     path: Path,
     row_word: str,
     headings: list[Heading],
-    batches: Batches,
+    blocks: _Blocks,
     unterminated: int | None = None,
-) -> Table:
-    """Builds a Table of the non-empty rows. `unterminated` is the column the file ends in."""
-    chunks: list[list[Cells]] = [[] for _ in headings]
-    numbers: list[Ints] = []
+) -> Iterator[Table]:
+    """Yields batches of the non-empty rows. `unterminated` is the column that the file ends in."""
     size = rows = 0
-    for batch, batch_numbers in batches:
+    is_empty = True
+    for batch, numbers in blocks:
         columns = [
             _normalize_cells(heading, batch.column(heading.position)) for heading in headings
         ]
         size += max(batch.nbytes, sum(cells.nbytes for cells in columns))
-        rows = int(batch_numbers.max(initial=rows))
+        rows = int(numbers.max(initial=rows))
         _check_size(path, size, rows)
         filled = np.zeros(len(batch), bool)
         for cells in columns:
             is_text = cells.type == pa.string()
             filled |= as_numpy(pc.not_equal(cells, "") if is_text else cells.is_valid())
-        if not filled.any():
-            continue
-        numbers.append(batch_numbers[filled])
-        for kept, cells in zip(chunks, columns, strict=True):
-            cells = cells if filled.all() else cells.filter(filled)
-            kept.append(cells.dictionary_encode() if cells.type == pa.string() else cells)
-    if not numbers:
+            if filled.all():
+                break
+        else:
+            columns, numbers = [cells.filter(filled) for cells in columns], numbers[filled]
+        if len(numbers):
+            is_empty = False
+            yield {
+                heading.name: FileColumn(
+                    heading, cells, str(path), row_word, numbers, heading.position == unterminated
+                )
+                for heading, cells in zip(headings, columns, strict=True)
+            }
+    if is_empty:
         raise InputError(f"{path} has a header but no rows; export it again")
-    row_numbers = np.concatenate(numbers)
-    return {
-        heading.name: FileColumn(
-            heading,
-            pa.chunked_array(kept),
-            str(path),
-            row_word,
-            row_numbers,
-            heading.position == unterminated,
-        )
-        for heading, kept in zip(headings, chunks, strict=True)
-    }
