@@ -85,10 +85,10 @@ class PodIndex:
     def around(self, per_node: Floats, key: str) -> Floats:
         """Returns, by node, the sum of `per_node` over its topology domain, or 0 if it has none."""
         domains, size, labelled = self.index.topology(key)
-        counted = per_node * labelled
         if size == self._nodes:
-            return counted
-        return np.asarray(np.bincount(domains, counted, size)[domains], np.float64)
+            return per_node * labelled
+        some = ((per_node != 0) & labelled).nonzero()[0]  # most nodes have none
+        return np.asarray(np.bincount(domains[some], per_node[some], size)[domains], np.float64)
 
     def near(self, term: PodTerm, gone: int | None) -> Floats:
         """Counts the pods that the term selects in each node's topology domain."""
@@ -200,7 +200,8 @@ class InterPodRules:
         if not weights:
             return 0
         total: Floats = np.sum(weights, axis=0)
-        least, most = total[feasible].min(), total[feasible].max()
+        totals = total.compress(feasible)
+        least, most = totals.min(), totals.max()
         return np.floor(100 * ((total - least) / (most - least))) if most > least else 0
 
     def spread_score(self, feasible: Mask, default_selector: Selector) -> Floats | float:
@@ -213,17 +214,18 @@ class InterPodRules:
         if not spreads or not scored.any():
             return 0
         penalty = np.rint(sum(self._spread_penalty(each, keyed, scored) for each in spreads))
-        least, most = penalty[scored].min(), penalty[scored].max()
+        penalties = penalty.compress(scored)
+        least, most = penalties.min(), penalties.max()
         score: Floats = np.floor(100 * (most + least - penalty) / most) if most else penalty + 100
         return score * scored
 
-    def _spread_penalty(self, spread: Spread, keyed: Mask | bool, scored: Mask) -> Floats:
+    def _spread_penalty(self, spread: Spread, keyed: Mask, scored: Mask) -> Floats:
         domains, _, labelled = self._index.topology(spread.topology_key)
         peers = self._peers_of(spread)
         if spread.topology_key == HOSTNAME:
             size = np.count_nonzero(scored)
         else:
-            size = np.count_nonzero(np.bincount(domains[scored]))
+            size = np.count_nonzero(np.bincount(domains.compress(scored)))
             peers = self._others.around(peers * self._counted(spread, keyed), spread.topology_key)
         return (peers * math.log(size + 2) + (spread.max_skew - 1)) * labelled
 
@@ -242,7 +244,7 @@ class InterPodRules:
         mask: Mask = np.logical_and.reduce(near)
         return mask
 
-    def _within_skew(self, spread: Spread, keyed: Mask | bool) -> Mask:
+    def _within_skew(self, spread: Spread, keyed: Mask) -> Mask:
         counted = self._counted(spread, keyed)
         domains, _, labelled = self._index.topology(spread.topology_key)
         peers = self._peers_of(spread) * counted
@@ -258,13 +260,13 @@ class InterPodRules:
             self._peers[spread.selector] = self._others.peers(spread.selector, self._number)
         return self._peers[spread.selector]
 
-    def _with_keys(self, spreads: Sequence[Spread]) -> Mask | bool:
-        mask: Mask | bool = True
+    def _with_keys(self, spreads: Sequence[Spread]) -> Mask:
+        mask = self._index.selected(((),))  # every node
         for each in spreads:
             mask = self._index.topology(each.topology_key).labelled & mask
         return mask
 
-    def _counted(self, spread: Spread, keyed: Mask | bool) -> Mask:
+    def _counted(self, spread: Spread, keyed: Mask) -> Mask:
         terms = self._spec.node_terms if spread.honors_affinity else ((),)
         mask = self._index.selected(terms) & keyed
         if spread.honors_taints:

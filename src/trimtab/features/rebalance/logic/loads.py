@@ -82,7 +82,7 @@ class NodeLoads:
         return past
 
     def move(self, pod: int, source: int, destination: int) -> None:
-        weight = np.nan_to_num(self.weights[:, pod])
+        weight = np.where(np.isnan(self.weights[:, pod]), 0, self.weights[:, pod])
         self.current[:, source] -= weight * self._per_unit[:, source]
         self.current[:, destination] += weight * self._per_unit[:, destination]
 

@@ -16,8 +16,10 @@ from trimtab.k8s.scheduling.node_filter import Mask
 
 # The chance of an unsafe node that is accepted, only where the scheduler scores a sample of nodes.
 SAMPLING_RISK = 0.05
-# The limit on forecasts times nodes. It bounds the planning time; a plan that reaches it says so.
-EFFORT = 12_500_000
+# The limit on forecasts times their cost. It bounds the planning time, and a plan that reaches it
+# says so. A forecast costs one for each node, and a fixed amount besides.
+EFFORT = 100_000_000
+_FIXED_COST = 5000
 _QOS = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
 
 
@@ -99,7 +101,7 @@ class Simulation:
         return {(e.pod.namespace, e.pod.name): number for number, e in enumerate(self.pods)}
 
     def exhausted(self) -> bool:
-        return self._forecasts * max(len(self.nodes), 1000) >= EFFORT
+        return self._forecasts * (len(self.nodes) + _FIXED_COST) >= EFFORT
 
     def pods_on(self, node: int) -> list[int]:
         """Lists the node's original pods that are still there, the least harmful to evict first."""
