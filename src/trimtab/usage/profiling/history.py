@@ -257,14 +257,15 @@ def reduce_groups(
 
 def overlap_matches(history: History, overlap: Mapping[ContainerKey, Peaks], span: Span) -> bool:
     """Whether `history` has the same memory peaks in `span` as were just read again."""
-    known = {}
-    for key, profile in history.profiles.items():
+    matched = 0
+    for key, profile in history.profiles.items():  # singly, as a cut keeps its Profile in memory
         parts = {name: cut_slots(peaks, span) for name, peaks in profile.memory.items()}
         if memory := {name: peaks for name, peaks in parts.items() if len(peaks.slots)}:
-            known[key] = Profile(memory=memory).memory_peaks()
-    return known.keys() == overlap.keys() and all(
-        all(map(np.array_equal, known[key], overlap[key])) for key in known
-    )
+            known = Profile(memory=memory).memory_peaks()
+            if key not in overlap or not all(map(np.array_equal, known, overlap[key])):
+                return False
+            matched += 1
+    return matched == len(overlap)
 
 
 _REPLICAS_DIFFER_BY = 0.2  # at most, in an hour's memory peak, since they scrape at other moments
