@@ -42,6 +42,27 @@ async def in_background(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.T
         await asyncio.gather(task, return_exceptions=True)
 
 
+class WeightedSemaphore:
+    """Admits tasks while their weights add up to at most `limit`, and a heavier task alone."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._held = limit, 0
+        self._queue, self._released = asyncio.Lock(), asyncio.Event()
+
+    @asynccontextmanager
+    async def holding(self, weight: int) -> AsyncIterator[None]:
+        async with self._queue:  # so that light tasks do not overtake a heavy one for ever
+            while self._held and self._held + weight > self._limit:
+                self._released.clear()
+                await self._released.wait()
+            self._held += weight
+        try:
+            yield
+        finally:
+            self._held -= weight
+            self._released.set()
+
+
 async def as_finished(work: Iterator[Coroutine[Any, Any, T]], at_once: int) -> AsyncGenerator[T]:
     """Runs `at_once` coroutines at a time, and yields their results as they finish.
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trimtab.base.errors import InputError, SourceError
-from trimtab.base.tasks import as_finished
+from trimtab.base.tasks import WeightedSemaphore, as_finished
 from trimtab.base.times import Span
 from trimtab.cluster.client.kubeconfig import Access
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes
@@ -21,7 +21,7 @@ from trimtab.operator.sizing.sources import HistorySources, SourceName
 from trimtab.sizing.settings import Settings
 from trimtab.usage.cache.database import Cache
 from trimtab.usage.sources.prometheus.settings import BackendSettings
-from trimtab.usage.sources.prometheus.usage import running_containers
+from trimtab.usage.sources.prometheus.usage import CONTAINERS_AT_ONCE, running_containers
 
 SettingsFor = Callable[[Workload], Settings | None]  # None leaves the workload out
 CallbackFor = Callable[[Sequence[Workload]], ProfileCallback | None]  # the result must pickle
@@ -110,6 +110,8 @@ class Sizer:
     async def _from_source(
         self, snapshot: Snapshot, planners: list[NamespacePlanner], window: Span
     ) -> AsyncGenerator[SizedNamespace]:
+        containers = WeightedSemaphore(CONTAINERS_AT_ONCE)  # it bounds the pass's memory
+
         def failed(planner: NamespacePlanner, error: Exception) -> SizedNamespace:
             source = self._sources.name(snapshot)
             return SizedNamespace(planner.namespace, {}, window, source, describe_error(error))
@@ -117,7 +119,8 @@ class Sizer:
         async def read(planner: NamespacePlanner) -> SizedNamespace:
             try:
                 if backend:
-                    return await self._read(planner, backend, "prometheus", backend.identity)
+                    async with containers.holding(running_containers(planner.namespace)):
+                        return await self._read(planner, backend, "prometheus", backend.identity)
                 identity = self._sources.recording_identity(snapshot)
                 with self._sources.recording(snapshot, window) as recorded:
                     return await self._read(planner, recorded, "recording", identity)

@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol
 
 from trimtab.base.errors import SourceError
@@ -32,7 +33,7 @@ from trimtab.usage.profiling.history import (
 )
 from trimtab.usage.profiling.sample_counts import SampleCounts, StateCount
 from trimtab.usage.samples import LOOKAHEAD, ContainerKey
-from trimtab.usage.sources.prometheus.usage import running_containers
+from trimtab.usage.sources.prometheus.usage import CONTAINERS_AT_ONCE, running_containers
 
 # An hour is cached only once it ended this long ago, since its last samples may be on their way.
 SETTLING = LOOKAHEAD + 9 * MINUTE
@@ -233,10 +234,11 @@ class HistoryReader:
     ) -> History | None:
         """Adds the usage before and after the cached `middle`. None means the cache is stale."""
         head, tail = Span(self.window.start, middle.start), Span(middle.end, self.window.end)
-        (before, _), (after, overlap) = await together(
-            self._usage(namespace, ownership, head),
-            self._usage(namespace, ownership, tail, overlap=True),
-        )
+        read = partial(self._usage, namespace, ownership)
+        if 2 * running_containers(namespace) <= CONTAINERS_AT_ONCE:
+            (before, _), (after, overlap) = await together(read(head), read(tail, overlap=True))
+        else:
+            (before, _), (after, overlap) = await read(head), await read(tail, overlap=True)
         # A difference means late samples, an outage, or another server at the same address.
         if not overlap_matches(known, overlap, overlap_before(tail)):
             return None

@@ -17,6 +17,7 @@ from trimtab.usage.samples import LONGEST_SCRAPE
 from trimtab.usage.sources.prometheus.series import Matcher, Piece, Selector, UnsupportedError
 
 MAX_REPLY_BYTES = 2**30
+_SERIES_FOR_A_MARKER = 2000  # a shorter reply is read to its end, which keeps the connection open
 _ENDED_EARLY = "a remote-read reply ended early; check the store and any proxy to it"
 
 _HEADERS = {
@@ -89,6 +90,8 @@ class StreamReader:
                 if size > MAX_REPLY_BYTES:
                     raise TooLarge(f"a remote-read reply is over {MAX_REPLY_BYTES:,} bytes")
                 pieces += reader.feed(data)
+                if not marker and len(pieces) > _SERIES_FOR_A_MARKER:
+                    return pieces
             reader.finish()
         if marker and not reader.saw_end_marker:
             self.marker = None  # the backend may have lost that very sample

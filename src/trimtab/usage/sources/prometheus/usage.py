@@ -35,6 +35,9 @@ _GENTLE_STRETCH_BYTES = 4 * 2**20
 # Per container and hour, until a reply shows the real figure: three series at 15 s, in chunks.
 _ASSUMED_BYTES = 5000
 _JSON_FACTOR = 4
+# However short a stretch is, each container's series take about 12 KB in it, mostly for labels.
+CONTAINERS_AT_ONCE = 6000
+_UNDIVIDED = 2 * HOUR  # parts of a shorter span would each get the same labels, and most chunks
 
 
 @dataclass(frozen=True)
@@ -152,6 +155,10 @@ class UsageReader:
         self._stretch_bytes = _GENTLE_STRETCH_BYTES if backend.settings.gentle else STRETCH_BYTES
         self._density: float | None = None  # the latest reply's bytes per container and hour
 
+    @property
+    def _may_read_undivided(self) -> bool:
+        return self._backend.streams and not self._backend.settings.gentle
+
     def selectors(self, namespace: str) -> list[Selector]:
         """Returns the selectors of the series that are read for every container."""
         names = self._naming.usage
@@ -175,6 +182,8 @@ class UsageReader:
             per_hour = containers * (density or self._density or assumed)
             hours = max(1, int(self._stretch_bytes / per_hour))
             part = Span(span.start, min(span.end, (span.start // HOUR + hours) * HOUR))
+            if density is None and span.length <= _UNDIVIDED and self._may_read_undivided:
+                part = span
             extended = Span(part.start - LOOKBACK, part.end + LOOKAHEAD)
             pieces = await self._backend.samples(selectors, extended)
             await self._clusters.ensure_ours(piece.labels for piece in pieces)
