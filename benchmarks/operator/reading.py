@@ -8,7 +8,7 @@ import math
 import multiprocessing
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -29,6 +29,7 @@ from trimtab.operator.sizing.sources import HistorySources
 from trimtab.operator.state import OperatorSettings
 from trimtab.usage.cache.database import Cache
 from trimtab.usage.sources.prometheus.settings import read_backend_settings
+from trimtab.usage.sources.prometheus.usage import running_containers
 
 from ..fleet.common import HOST, FleetError
 from ..fleet.servers import Servers, free_ports
@@ -70,7 +71,8 @@ def _as_the_operator(kubeconfig: Path, folder: Path, nodes: int) -> bool:
     servers = Servers(folder)
     try:
         store = _Store(servers.prometheus(port), servers)
-        cache = Cache(folder / "cache", asyncio.run(_identity(settings, snapshot, window)))
+        _in_parallel([lambda: asyncio.run(_warm_up(settings, snapshot))])
+        cache = _cache(settings, snapshot, folder)
         _in_parallel(partial(histories.write_cache, namespaces[n::2], cache) for n in range(2))
         return asyncio.run(_one_pass(settings, snapshot, histories, store, nodes))
     finally:
@@ -86,16 +88,24 @@ async def _synced(settings: OperatorSettings) -> ClusterCache:
         return informers
 
 
-async def _identity(settings: OperatorSettings, snapshot: Snapshot, window: Span) -> str:
-    """Returns the key under which the operator caches this store's history."""
+async def _warm_up(settings: OperatorSettings, snapshot: Snapshot) -> None:
+    """Sizes the smallest namespace, which compiles the loops and records the choice of store."""
+    only, sizing = (
+        [min(snapshot.namespaces, key=running_containers).name],
+        settings.request.settings,
+    )
+    async for sized in settings.sizer().size(snapshot, lambda _: sizing, refresh=True, only=only):
+        if sized.problem:
+            raise FleetError(sized.problem)
+
+
+def _cache(settings: OperatorSettings, snapshot: Snapshot, folder: Path) -> Cache:
     backend = read_backend_settings(settings.options)
-    sources = HistorySources(settings.access(), backend, Path(), None, recorded=False)
-    async with contextlib.AsyncExitStack() as stack:
-        await sources.open_backend(stack, snapshot, window)
-    return sources.identity(snapshot) or ""
+    sources = HistorySources(settings.access(), backend, folder, None, recorded=False)
+    return Cache(folder / "cache", sources.identity(snapshot) or "")
 
 
-def _in_parallel(jobs: Iterator[Callable[[], None]]) -> None:
+def _in_parallel(jobs: Iterable[Callable[[], None]]) -> None:
     """Runs each job in a fork, so that its memory is not counted as the operator's."""
     forks = [multiprocessing.get_context("fork").Process(target=job) for job in jobs]
     for each in forks:

@@ -29,7 +29,7 @@ automation:
     replicas: 2
     # The port of the webhook's pods. The control plane must be able to reach it.
     port: 9443
-    # On a busy node the request is all the CPU that it gets. This is enough for 100 new pods a second.
+    # On a busy node it gets no more CPU than this, which is enough for 100 new pods a second.
     resources:
       requests: {cpu: 200m, memory: 128Mi}
       limits: {memory: 512Mi}
