@@ -46,9 +46,11 @@ class Passes:
         return by_name(row for each in sized for rows in each.rows.values() for row in rows)
 
     def recommended(self, **options):
-        """The rows of a scan, without the labels and the share that only a whole report has."""
+        """The rows of a scan, without the three fields that only a whole report has."""
         rows = trimtab.recommend(**self.options | options, cache=False).containers
-        return by_name(structs.replace(row, share=None, labels=None) for row in rows)
+        return by_name(
+            structs.replace(row, share=None, labels=None, track_record=None) for row in rows
+        )
 
 
 def by_name(rows):
