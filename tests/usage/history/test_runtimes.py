@@ -137,7 +137,7 @@ ALIKE = [
     Service("client-java-0").exports(client_java("jvm_memory_bytes_{}")),
     Service("opentelemetry").exports(opentelemetry()),
     Service("replicas").exports(micrometer()).exports(micrometer(), "web-a-2"),
-    Service("scraped-twice").exports(micrometer(), job="a").exports(micrometer(), job="b"),
+    Service("two-scrapers").exports(micrometer(), job="a").exports(micrometer(), job="b"),
     Service("other-cluster").exports(micrometer()).exports(micrometer(900), cluster="theirs"),
     Service("no-container", {"app": 1200, "logs": 40}).exports(micrometer(), container=None),
     Service("mesh", {"app": 1200, "istio-proxy": 900}).exports(
