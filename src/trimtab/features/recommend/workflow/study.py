@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
+from trimtab.base.processes import SharedCalls
 from trimtab.base.times import Span, format_duration
 from trimtab.features.recommend.logic.backtest import (
     ContainerReplay,
@@ -37,19 +38,22 @@ def study(options: RecommendOptions, progress: Progress = lambda _: None) -> Stu
     chosen = warm_up or default_warm_up(request.history)
     decision_times(Span(0, request.history), chosen, request.settings.risk.horizon)  # may refuse
     details: dict[RowKey, RowEvidence] = {}
-    replays: list[ContainerReplay] = []
+    replays: SharedCalls[RowKey, ContainerReplay] = SharedCalls()
 
     def keep_evidence(subject: Subject, profile: Profile, settings: Settings) -> None:
         workload, window = subject.workload, subject.window
         key = RowKey(workload.namespace, workload.kind, workload.name, subject.container.name)
-        replays.append(replay(subject, profile, settings, chosen))
+        replays.add(key, replay, subject, profile, settings, chosen)
         oom_kills = tuple(
             oom_kill.time for oom_kill in subject.oom_kills if window.holds(oom_kill.time)
         )
-        details[key] = RowEvidence(charts(profile, window), oom_kills, compare(replays[-1:]))
+        details[key] = RowEvidence(charts(profile, window), oom_kills)
 
-    report = make_report(options, replace(request, on_profile=keep_evidence), progress)
-    return Study(report, details, compare(replays), chosen)
+    with replays:
+        report = make_report(options, replace(request, on_profile=keep_evidence), progress)
+    found = {key: replays.results[key] for key in sorted(details)}
+    rows = {key: replace(details[key], comparisons=compare([found[key]])) for key in found}
+    return Study(report, rows, compare(list(found.values())), chosen)
 
 
 def backtest(options: RecommendOptions, progress: Progress = lambda _: None) -> Backtest:

@@ -1,0 +1,59 @@
+"""Calls give the same results whichever process makes them, and no worker is left behind."""
+
+import os
+import time
+
+import loky
+import psutil
+import pytest
+
+from trimtab.base.processes import SharedCalls
+
+HERE = os.getpid()
+
+
+@pytest.fixture(autouse=True)
+def _two_cores(monkeypatch):
+    monkeypatch.setattr(loky, "cpu_count", lambda: 2)
+
+
+def test_a_short_run_starts_no_worker():
+    with SharedCalls() as calls:
+        for number in range(20):
+            calls.add(number, os.getpid)
+    assert calls.results == dict.fromkeys(range(20), HERE)
+
+
+def test_a_long_run_is_shared_with_a_worker_that_ends_with_it():
+    added = 0
+    with SharedCalls(alone_seconds=0) as calls:
+        while set(calls.results.values()) <= {HERE} and added < 6000:
+            calls.add(added, os.getpid)
+            added += 1
+            time.sleep(0.02)
+    (worker,) = set(calls.results.values()) - {HERE}
+    assert sorted(calls.results) == list(range(added)) and not psutil.pid_exists(worker)
+
+
+def test_the_calls_of_a_worker_that_dies_are_made_here(tmp_path):
+    died, here = tmp_path / "died", HERE
+
+    def double(number):
+        if os.getpid() != here:
+            died.touch()
+            os._exit(1)
+        return 2 * number
+
+    added = 0
+    with SharedCalls(alone_seconds=0) as calls:
+        remaining = 20
+        while remaining and added < 6000:
+            calls.add(added, double, added)
+            added, remaining = added + 1, remaining - died.exists()
+            time.sleep(0.02)
+    assert died.exists() and calls.results == {number: 2 * number for number in range(added)}
+
+
+def test_a_failed_call_raises_its_own_error():
+    with pytest.raises(ZeroDivisionError), SharedCalls(alone_seconds=0) as calls:
+        calls.add("bad", divmod, 1, 0)
