@@ -47,7 +47,8 @@ def time_case(case: Case, all_inputs: Sequence[Inputs]) -> bool:
         runs.append([measure(case, inputs) for inputs in all_inputs])
         costs = [Cost(*map(min, zip(*each, strict=True))) for each in zip(*runs, strict=True)]
         growths = [growth(costs, sizes, figure) for figure in Cost._fields]
-        if linear := max(growths) <= MAX_GROWTH:
+        # Wall time is left out, since it also holds the servers' work and the machine's load.
+        if linear := max(growths[1:]) <= MAX_GROWTH:
             break
     least, small, large = costs
     _print_row(

@@ -493,7 +493,7 @@ def _python_functions() -> Iterator[Case]:
     yield _python(
         "trimtab.usage_series",
         lambda i: (
-            f"series = trimtab.usage_series('web', from_file={str(i.series_file)!r}, "
+            f"series = trimtab.usage_series('deployment/web', from_file={str(i.series_file)!r}, "
             f"history='{5 * _steps(i)}m', at='{SERIES_END}')\n"
             "trimtab.render(series), trimtab.to_arrow(series)\n"
             "rows = series.steps()"

@@ -73,6 +73,8 @@ class WithKubelets(Simulated):
             return web.json_response(_scale(self._deployments[found[1]]))
         elif request.path.endswith(("/selfsubjectaccessreviews", "/eviction")):
             return web.json_response({"status": {"allowed": True}}, status=201)
+        elif "dryRun" in request.query:
+            return web.json_response(await request.json())
         else:
             return await super().answer(request)
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"

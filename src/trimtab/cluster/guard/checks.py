@@ -240,7 +240,8 @@ class ChecksAhead:
                 self._begun[later] = self._begin(later)
 
     async def result(self, index: int) -> CheckedBatch:
-        return await (self._begun.pop(index, None) or self._begin(index))
+        task = self._begun.pop(index, None) or self._begin(index)
+        return await task
 
     async def aclose(self) -> None:
         """Cancels the checks whose results were not asked for."""
