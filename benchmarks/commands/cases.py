@@ -496,7 +496,7 @@ def _python_functions() -> Iterator[Case]:
             f"series = trimtab.usage_series('deployment/web', from_file={str(i.series_file)!r}, "
             f"history='{5 * _steps(i)}m', at='{SERIES_END}')\n"
             "trimtab.render(series), trimtab.to_arrow(series)\n"
-            "rows = series.steps()"
+            "rows = series.steps()[1:]  # a window includes both of its ends"
         ),
         _steps,
         "UsageSeries.steps",
