@@ -65,6 +65,7 @@ class FrameReader:
         self._missing = self._checksum = 0
         self._text = np.empty(MAX_LABEL_BYTES, np.uint8)
         self._shared_labels: dict[bytes, Labels] = {}
+        self._words: dict[str, str] = {}  # so that series share one copy of each name and value
 
     def feed(self, data: bytes) -> list[Piece]:
         pieces: list[Piece] = []
@@ -133,7 +134,8 @@ class FrameReader:
         """Parses a series' labels. A container's metrics share all but the first, their name."""
         name, value, rest = text.split(b"\0", 2)
         if (shared := self._shared_labels.get(rest)) is None:
-            words = iter(rest.decode(errors="replace").split("\0"))
+            texts = rest.decode(errors="replace").split("\0")
+            words = map(self._words.setdefault, texts, texts)
             shared = self._shared_labels[rest] = dict(zip(words, words, strict=False))
         return {name.decode(errors="replace"): value.decode(errors="replace"), **shared}
 
