@@ -40,5 +40,5 @@ class PrometheusOptions(CacheOptions, title="Metrics backend"):
     read_method = Option(choice("auto", "remote-read", "query"), "How to fetch samples.", "auto")
     concurrency = Option(whole_number(1, 64), "The most requests at once.", "4")
     gentle = Switch("One small request at a time, with pauses.")
-    compress = Switch("Ask for gzip, which pays only on a slow link.")
+    compress = Switch("Ask for gzip even if the link does not seem slow.")
     prometheus_timeout = Option(POSITIVE_DURATION, "The longest silence to wait through.", "1m")

@@ -69,10 +69,13 @@ class HistorySource(Protocol):
         ownership: Ownership,
         counts: list[SampleCounts] | None,
         span: Span,
+        *,
+        raw: bool,
     ) -> AsyncIterator[tuple[Iterable[UsageGroup], Span]]:
         """Yields usage samples in parts that are cut on whole hours, each container's oldest first.
 
         A source whose replies may lack samples appends to `counts` how many it returned.
+        Unless they must be `raw`, memory samples may hold their revision's peak in their slot.
         """
 
     async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:
@@ -259,7 +262,8 @@ class HistoryReader:
         before: dict[ContainerKey, Peaks] = {}
         counts: list[SampleCounts] | None = [] if self.cache else None
         containers = running_containers(namespace)
-        async for groups, part in self.source.usage(namespace, ownership, counts, span):
+        parts = self.source.usage(namespace, ownership, counts, span, raw=bool(observe))
+        async for groups, part in parts:
             first = overlap and part.start == span.start
             # Other namespaces' requests go on meanwhile, so that the backend is not left idle.
             async with self._reducing:

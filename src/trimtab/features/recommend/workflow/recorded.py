@@ -53,6 +53,8 @@ class RecordingSource:
         ownership: Ownership,
         counts: list[SampleCounts] | None,
         span: Span,
+        *,
+        raw: bool,
     ) -> AsyncIterator[tuple[Iterable[UsageGroup], Span]]:
         if not span.length:
             return

@@ -8,12 +8,14 @@ from functools import partial
 from typing import Literal
 
 from trimtab.base.errors import SourceError
+from trimtab.base.series import Readings, Scraped
 from trimtab.base.tasks import together
 from trimtab.base.times import HOUR, SECOND, Span
 from trimtab.cluster.client.failures import HttpError, Unreachable
 from trimtab.cluster.client.http import HttpEndpoint, read_body
 from trimtab.usage.samples import LOOKBACK
 from trimtab.usage.sources.prometheus import replies, retries
+from trimtab.usage.sources.prometheus.link import MeteredEndpoint
 from trimtab.usage.sources.prometheus.remote_read import MAX_REPLY_BYTES, StreamReader
 from trimtab.usage.sources.prometheus.series import (
     BadReplyError,
@@ -21,6 +23,7 @@ from trimtab.usage.sources.prometheus.series import (
     Piece,
     Selector,
     UnsupportedError,
+    whole_series,
 )
 
 # Thanos and VictoriaMetrics may otherwise answer with whatever part of the data they can reach,
@@ -30,6 +33,7 @@ _WHOLE_AND_RAW = (
     ("deny_partial_response", "1"),
     ("max_source_resolution", "0s"),
 )
+_WHOLE_MINUTE = 1_500_000_000  # in Unix seconds; any would do
 _OWN_METRICS_SECONDS, _OWN_METRICS_BYTES = 3, 8 * 2**20
 # A limit met in mid-stream arrives as text after the frames, and so reads as damage.
 _STREAM_FAILURES = (HttpError, Unreachable, UnsupportedError, BadReplyError, retries.OverLimitError)
@@ -54,11 +58,14 @@ class Backend:
         self.streams = settings.method != "query"  # whether remote read is in use
         self.fallback_reason = ""  # why remote read was given up
         self.endpoint = endpoint
+        self.link = MeteredEndpoint(endpoint)
         self.answered: Counter[str] = Counter()  # requests to the query API, by route
         self._extra_params: Sequence[tuple[str, str]] = _WHOLE_AND_RAW
-        self._streams = StreamReader(endpoint, settings.timeout, self._has_samples)
+        self._streams = StreamReader(self.link, settings.timeout, self._has_samples)
         limiter = self._limiter = retries.RequestLimiter(settings.concurrency, rest=settings.gentle)
         self._lists, self._reads, self._queries = (retries.RangeSplitter(limiter) for _ in range(3))
+        self._steps = retries.RangeSplitter(limiter)
+        self._closed_ranges: bool | None = None  # whether a range includes its first instant
 
     async def label_sets(self, selectors: Sequence[Selector], span: Span) -> list[Labels]:
         """Lists the labels of the series that the selectors match in `span`."""
@@ -129,6 +136,40 @@ class Backend:
         )
         return [row for rows in found for row in rows]
 
+    async def by_step(self, query: Callable[[str], str], span: Span, step: int) -> list[Scraped]:
+        """Runs a query like those of `summaries` over each step of `span`, to the millisecond.
+
+        `span` must be whole steps. Each value is given the time at which its step begins.
+        """
+        text = query(f"[{step - await self._has_closed_ranges()}ms] offset 1ms")
+
+        async def ask(part: Span) -> list[Piece]:
+            # Multiples of the step, which a query frontend that aligns them leaves as they are.
+            first, last = (part.start // step + 1) * step, part.end // step * step
+            if first > last:
+                return []
+            times = {"start": first, "end": last, "step": step}
+            params = [("query", text), *((name, _ceil_seconds(at)) for name, at in times.items())]
+            body = await self._get("query_range", params)
+            return replies.pieces(body, Span(first, last + 1), few=True)
+
+        series = whole_series(await self._steps.read(ask, span, text))
+        return [Scraped(labels, Readings(ends - step, values)) for labels, (ends, values) in series]
+
+    async def _has_closed_ranges(self) -> bool:
+        """Whether a range includes its first instant, as it does in Prometheus 2 but not in 3."""
+
+        async def ask() -> bytes:
+            query = "count_over_time(vector(1)[1m:1m])"
+            return await self._get("query", [("query", query), ("time", str(_WHOLE_MINUTE))])
+
+        if self._closed_ranges is None:
+            rows = replies.vector(await self._limiter.run(ask, lambda _: False)) or []
+            if (counts := [count for _, count in rows]) not in ([1], [2]):
+                raise UnsupportedError("the store does not show where its ranges begin")
+            self._closed_ranges = counts == [2]
+        return self._closed_ranges
+
     async def counts(
         self, selector: Selector, by: Sequence[str], span: Span
     ) -> list[tuple[Labels, float]]:
@@ -159,10 +200,10 @@ class Backend:
 
         async def ask() -> str:
             with suppress(SourceError):
-                async with self.endpoint.request(
+                async with self.link.request(
                     "GET",
                     "/metrics",
-                    headers={"Accept-Encoding": "gzip"} if self.settings.compress else {},
+                    headers=self._encoding(bulk=False),
                     timeout=min(self.settings.timeout, _OWN_METRICS_SECONDS),
                 ) as response:
                     return (await read_body(response, _OWN_METRICS_BYTES)).decode(errors="replace")
@@ -197,21 +238,28 @@ class Backend:
     async def _range(self, selector: Selector, span: Span, few: bool) -> list[Piece]:
         async def ask(part: Span) -> list[Piece]:
             query = f"{selector}{_range_of(part)}"
-            body = await self._get("query", [("query", query), ("time", _ceil_seconds(part.end))])
-            return replies.pieces(body, part, few=few)
+            params = [("query", query), ("time", _ceil_seconds(part.end))]
+            return replies.pieces(await self._get("query", params, bulk=not few), part, few=few)
 
         series: Hashable = selector.matchers  # a container's metrics are equally dense
         return await self._queries.read(ask, span, series)
 
-    async def _get(self, route: str, params: Sequence[tuple[str, str]]) -> bytes:
+    def _encoding(self, *, bulk: bool) -> dict[str, str]:
+        """Asks for gzip where it pays. For samples in `bulk`, it costs the backend much CPU."""
+        pays = self.link.is_slow if bulk else self.link.is_distant
+        return {"Accept-Encoding": "gzip"} if pays or self.settings.compress else {}
+
+    async def _get(
+        self, route: str, params: Sequence[tuple[str, str]], *, bulk: bool = False
+    ) -> bytes:
         """Calls the query API by GET, as POST by the service proxy needs another RBAC verb."""
         extra = self._extra_params
         try:
-            async with self.endpoint.request(
+            async with self.link.request(
                 "GET",
                 f"/api/v1/{route}",
                 params=[*params, *extra],
-                headers={"Accept-Encoding": "gzip"} if self.settings.compress else {},
+                headers=self._encoding(bulk=bulk),
                 timeout=self.settings.timeout,
             ) as response:
                 body = await read_body(response, MAX_REPLY_BYTES)
@@ -222,7 +270,7 @@ class Backend:
             if error.status != 400 or not any(f'"{name}' in error.detail for name, _ in extra):
                 raise
         self._extra_params = ()
-        return await self._get(route, params)
+        return await self._get(route, params, bulk=bulk)
 
 
 def _why_no_stream(error: SourceError) -> str:

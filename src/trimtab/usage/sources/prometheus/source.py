@@ -71,9 +71,13 @@ class PrometheusSource:
         ownership: Ownership,
         counts: list[SampleCounts] | None,
         span: Span,
+        *,
+        raw: bool,
     ) -> AsyncIterator[tuple[Iterable[UsageGroup], Span]]:
         counter = None if counts is None else SampleCounter()
-        async for stretch in self._usage.stretches(namespace, span, counter):
+        async for stretch in self._usage.stretches(
+            namespace, span, counter, None if raw else ownership
+        ):
             yield stretch.groups(ownership), stretch.span
         if counter and counts is not None:
             counts.append(counter.counts())

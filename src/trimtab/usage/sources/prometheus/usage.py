@@ -17,6 +17,7 @@ from trimtab.usage.profiling.sample_counts import SampleCounter
 from trimtab.usage.samples import LOOKAHEAD, LOOKBACK, PodUsage
 from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.cluster_filter import ClusterFilter
+from trimtab.usage.sources.prometheus.memory_peaks import PeakReader
 from trimtab.usage.sources.prometheus.naming import CPU, MEMORY, START_TIME, LabelNames
 from trimtab.usage.sources.prometheus.series import (
     NAMES_PER_REQUEST,
@@ -152,6 +153,7 @@ class UsageReader:
         self._backend = backend
         self._naming = clusters.naming
         self._clusters = clusters
+        self._peaks = PeakReader(backend)
         self._stretch_bytes = _GENTLE_STRETCH_BYTES if backend.settings.gentle else STRETCH_BYTES
         self._density: float | None = None  # the latest reply's bytes per container and hour
 
@@ -166,12 +168,16 @@ class UsageReader:
         return [Selector(metric, matchers) for metric in (CPU, MEMORY, START_TIME, THROTTLED)]
 
     async def stretches(
-        self, namespace: Namespace, span: Span, counter: SampleCounter | None
+        self,
+        namespace: Namespace,
+        span: Span,
+        counter: SampleCounter | None,
+        ownership: Ownership | None,
     ) -> AsyncIterator[Stretch]:
         """Reads `span` in stretches, oldest first and cut on whole hours.
 
         Each also holds the LOOKBACK before it and the LOOKAHEAD after it. `counter` is given the
-        samples of each series as they are decoded.
+        samples of each series as they are decoded. With `ownership`, memory may come as peaks.
         """
         names, selectors = self._naming.usage, self.selectors(namespace.name)
         matchers = selectors[0].matchers
@@ -185,7 +191,10 @@ class UsageReader:
             if density is None and span.length <= _UNDIVIDED and self._may_read_undivided:
                 part = span
             extended = Span(part.start - LOOKBACK, part.end + LOOKAHEAD)
-            pieces = await self._backend.samples(selectors, extended)
+            if ownership:
+                pieces = await self._peaks.samples(selectors, extended, names, ownership)
+            else:
+                pieces = await self._backend.samples(selectors, extended)
             await self._clusters.ensure_ours(piece.labels for piece in pieces)
             if pieces:
                 measured = sum(piece.size for piece in pieces) / containers / extended.length * HOUR
