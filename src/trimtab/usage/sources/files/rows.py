@@ -82,7 +82,8 @@ def _read(
     """Reads the file once. Returns every row's key, the rows to keep, and the series' names."""
     names, keys = _SeriesNames(wanted), array("q")
     # An `array` grows in place, whereas joining the batches' arrays would hold all of them twice.
-    kept = {"row": array("i"), **{name: array("d") for name in parsers if name != "time"}}
+    kept: dict[str, array[Any]] = {name: array("d") for name in parsers if name != "time"}
+    kept["row"] = array("i")
     others: list[_Arrays] = []
     waiting, thin_at = 0, _THIN_AT
 
