@@ -57,7 +57,7 @@ def write(table: pa.Table, path: Path) -> Path:
 def measure(path: Path, arguments: tuple[str, ...]) -> tuple[float, float]:
     """Runs the command on the file. Returns its CPU seconds, and its peak memory in MB."""
     result = path.with_name("cost")
-    command = [sys.executable, "-m", "trimtab", *arguments, "--from", path, "-o", "json"]
+    command = [sys.executable, "-m", "trimtab", *arguments, "--from", path]
     measuring = [sys.executable, Path(__file__).with_name("measure.py"), result]
     subprocess.run([*measuring, *command], check=True, stdout=subprocess.DEVNULL)
     _, cpu, peak = map(float, result.read_text().split()[:3])
