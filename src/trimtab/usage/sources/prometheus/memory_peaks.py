@@ -58,17 +58,22 @@ class PeakReader:
         if not (self._works and backend.link.is_distant and hours.length >= _SHORTEST_SUMMARY):
             return await backend.samples(selectors, span)
         memory = next(each for each in selectors if each.metric == MEMORY)
-        # The other series go first, since their reply measures the link.
-        others = await backend.samples([each for each in selectors if each != memory], span)
-        if not (self._works and backend.link.is_slow):
-            return others + await backend.samples([memory], span)
+        rest = [each for each in selectors if each != memory]
+        others: list[Piece] = []
+        if not backend.link.is_slow:  # the reply with the other series may yet show that it is
+            others, rest = await backend.samples(rest, span), []
+            if not (self._works and backend.link.is_slow):
+                return others + await backend.samples([memory], span)
+        # Samples keep the link busy while the backend works on the summaries.
         found: list[Any] = await together(
+            self._summaries(memory, names, hours),
             backend.samples([memory], Span(span.start, hours.start)),
             backend.samples([memory], Span(hours.end, span.end)),
-            self._summaries(memory, names, hours),
+            *([backend.samples(rest, span)] if rest else []),
         )
-        ends: list[Piece] = found[0] + found[1]
-        counts, peaks = found[2]
+        (counts, peaks), head, tail, *more = found
+        ends: list[Piece] = head + tail
+        others += [piece for pieces in more for piece in pieces]
         counters = [each for each in others if each.labels.get("__name__") == CPU]
         if not (counts and _are_stamped_alike(ends, counters, names)):
             return others + ends + await backend.samples([memory], hours)
