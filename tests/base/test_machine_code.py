@@ -72,6 +72,18 @@ def test_a_loop_gives_the_right_answer_whatever_becomes_of_its_file(tmp_path):
     assert len(list(tmp_path.glob("numba/*/*"))) == 1
 
 
+def test_machine_code_that_another_user_wrote_is_not_loaded(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    saved = files.LoopFiles(next(ahead.find_loops("sizing")))
+    saved.write("variant", b"code")
+    assert saved.read("variant") == b"code"
+    # Only root can give a file away, so the owner is faked.
+    status = tmp_path.stat()
+    foreign = os.stat_result((*status[:4], status.st_uid + 54321, *status[5:]))
+    monkeypatch.setattr(os, "fstat", lambda _: foreign)
+    assert saved.read("variant") is None
+
+
 def test_every_loop_in_the_source_is_found():
     decorated = r"^ *@(?:compiled|bounds_checked|threaded)\b.*\n *def (\w+)"
     sources = (path.read_text() for path in files.PACKAGE.rglob("*.py"))

@@ -1,6 +1,8 @@
 """Calls give the same results whichever process makes them, and no worker is left behind."""
 
 import os
+import subprocess
+import sys
 import time
 
 import loky
@@ -10,6 +12,17 @@ import pytest
 from trimtab.base.processes import SharedCalls
 
 HERE = os.getpid()
+KILLED_WHILE_SHARING = """
+import loky, os, time
+from trimtab.base.processes import SharedCalls
+loky.cpu_count = lambda: 2
+with SharedCalls(alone_seconds=0) as calls:
+    while set(calls.results.values()) <= {os.getpid()}:
+        calls.add(time.time(), os.getpid)
+        time.sleep(0.02)
+    print(*set(calls.results.values()) - {os.getpid()}, flush=True)
+    os.kill(os.getpid(), 9)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -57,3 +70,14 @@ def test_the_calls_of_a_worker_that_dies_are_made_here(tmp_path):
 def test_a_failed_call_raises_its_own_error():
     with pytest.raises(ZeroDivisionError), SharedCalls(alone_seconds=0) as calls:
         calls.add("bad", divmod, 1, 0)
+
+
+def test_a_worker_ends_when_its_parent_is_killed():
+    command = [sys.executable, "-c", KILLED_WHILE_SHARING]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
+        worker = int(parent.stdout.readline())
+        try:
+            parent.communicate(timeout=10)  # the worker holds the pipe open for as long as it runs
+        except subprocess.TimeoutExpired:
+            os.kill(worker, 9)
+            pytest.fail("the worker outlived its parent")

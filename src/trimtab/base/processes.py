@@ -1,10 +1,13 @@
 """Shares long runs of pure Python calls between this process and one more for each spare core."""
 
+import os
+import signal
+import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import suppress
 from functools import partial
-from time import thread_time
+from time import sleep, thread_time
 from types import TracebackType
 from typing import Any, Generic, TypeVar
 
@@ -69,6 +72,20 @@ class SharedCalls(Generic[K, T]):
 
             self._room = 0
             if workers := min(loky.cpu_count() - 1, MAX_WORKERS):
-                self._pool = loky.ProcessPoolExecutor(workers)
+                self._pool = loky.ProcessPoolExecutor(
+                    workers, initializer=_end_with_parent, initargs=(os.getpid(),)
+                )
                 self._room = workers * _WAITING_PER_WORKER
         return self._pool if len(self._sent) < self._room else None
+
+
+def _end_with_parent(parent: int) -> None:
+    """Makes a worker leave Ctrl-C to its parent, and exit if that is killed, as by a CI timeout."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

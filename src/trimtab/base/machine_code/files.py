@@ -54,8 +54,11 @@ class LoopFiles:
         return False
 
     def read(self, variant: object) -> bytes | None:
-        with suppress(OSError):
-            checksum, _, code = self._path(variant).read_bytes().partition(b"\n")
+        """Returns the code for a signature and CPU, unless it is missing, damaged or foreign."""
+        with suppress(OSError), self._path(variant).open("rb") as file:
+            if not _is_trusted(os.fstat(file.fileno()).st_uid):
+                return None
+            checksum, _, code = file.read().partition(b"\n")
             if checksum == _digest(code).encode():
                 return code
         return None
@@ -76,6 +79,11 @@ class LoopFiles:
 
     def _path(self, variant: object) -> Path:
         return self._folder / f"{self._current}-{_digest(variant)}.nbc"
+
+
+def _is_trusted(owner: int) -> bool:
+    """Whether this user's files may be run. NUMBA_CACHE_DIR can be a shared folder such as /tmp."""
+    return owner in (0, PACKAGE.stat().st_uid) or owner == os.getuid()
 
 
 def _parts(function: Callable[..., Any]) -> Iterator[object]:

@@ -100,7 +100,7 @@ def _columns(day: int, span: Span) -> range:
 
 def _hours_of(day: int, table: Array) -> list[int]:
     """Returns the hours since 1970 whose column in a day's table is not all zero."""
-    hours: list[int] = (day * HOURS_PER_DAY + table.any(axis=0).nonzero()[0]).tolist()
+    hours: list[int] = (day * HOURS_PER_DAY + np.flatnonzero(table.any(axis=0))).tolist()
     return hours
 
 
