@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 import time
 
 import loky
@@ -81,3 +82,12 @@ def test_a_worker_ends_when_its_parent_is_killed():
         except subprocess.TimeoutExpired:
             os.kill(worker, 9)
             pytest.fail("the worker outlived its parent")
+
+
+def test_no_thread_is_left_with_calls_that_a_worker_never_took():
+    before = set(threading.enumerate())
+    with SharedCalls(alone_seconds=0) as calls:
+        for number in range(4):
+            calls.add(number, len, bytes(10**6))  # more than a pipe holds
+        time.sleep(0.03)
+    assert len(calls.results) == 4 and set(threading.enumerate()) <= before

@@ -44,7 +44,7 @@ class SharedCalls(Generic[K, T]):
                 self._take_back(next(reversed(self._sent)))
         finally:
             if self._pool:
-                self._pool.shutdown(kill_workers=True)
+                _shut_down(self._pool)
 
     def add(self, key: K, function: Callable[..., T], *arguments: object) -> None:
         call = partial(function, *arguments)
@@ -77,6 +77,16 @@ class SharedCalls(Generic[K, T]):
                 )
                 self._room = workers * _WAITING_PER_WORKER
         return self._pool if len(self._sent) < self._room else None
+
+
+def _shut_down(pool: Any) -> None:
+    """Kills a pool's workers, and ends the thread that sends them calls."""
+    queue = pool._call_queue
+    pool.shutdown(kill_workers=True)
+    # Otherwise loky leaves that thread blocked on a full pipe, holding calls and semaphores.
+    queue._reader.close()
+    if queue._thread:
+        queue._thread.join(timeout=1)
 
 
 def _end_with_parent(parent: int) -> None:

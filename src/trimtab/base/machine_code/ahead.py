@@ -14,7 +14,7 @@ from trimtab.base.machine_code import files
 
 @contextmanager
 def preparing_loops(*packages: str) -> Iterator[None]:
-    """Loads Numba in a thread, so that the block's first waits for a server are put to use.
+    """Loads Numba in a thread, while the `with` block waits for its first replies from a server.
 
     If nothing has been compiled yet, a second process compiles the loops of `packages` in turn,
     until the block ends. The block never waits for that process: it uses a loop's file if that is

@@ -95,7 +95,7 @@ def merge(options: ReportOptions, output: str, reports: Sequence[str]) -> None:
 
 def _prepare_process(options: RecommendOptions) -> None:
     """Tunes the interpreter for one scan. The Python API leaves its caller's settings alone."""
-    gc.set_threshold(500_000)  # above what the imports make, which is never garbage
+    gc.set_threshold(500_000)  # so that the imports, which leave no garbage, trigger no collection
     if not (options.demo or options.from_file):
         # Half of this import loads the system's certificates, which needs no GIL.
         threading.Thread(target=import_module, args=["aiohttp"]).start()

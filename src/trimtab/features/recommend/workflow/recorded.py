@@ -43,9 +43,8 @@ class RecordingSource:
         self, namespace: str, span: Span, searched: Sequence[Span], earlier: PodListing | None
     ) -> tuple[History, PodListing]:
         links = links_of(self.reader.ties(namespace, span.start), self.job_label)
-        return History(links=links, oom_kills=self.reader.oom_kills(namespace, span)), PodListing(
-            span
-        )
+        history = History(links=links, oom_kills=self.reader.oom_kills(namespace, span))
+        return history, PodListing(span)
 
     async def usage(
         self,

@@ -17,7 +17,7 @@ from trimtab.sizing.options import SizingOptions
 from trimtab.sizing.settings import PARSERS, PRESETS, Risk, Settings
 from trimtab.sizing.specification import parse_specifications
 
-if TYPE_CHECKING:  # the first two load Numba, which the webhook does without
+if TYPE_CHECKING:  # the first two import the sizing code, which the webhook does without
     from trimtab.features.recommend.logic.namespaces import ProfileCallback, WorkloadCallback
     from trimtab.features.recommend.logic.report import PolicyLookup, ReportBuilder
     from trimtab.features.recommend.model.price_list import PriceList

@@ -1,8 +1,8 @@
 """Decodes a streamed remote-read reply: checksummed protobuf frames that hold XOR chunks.
 
-Importing this loads Numba. Compiled code checks no bounds by itself, so every length is checked
-against the end of its message before use, and the bits are followed by padding. The compiled
-functions raise ValueError for damage, which their callers turn into BadReplyError.
+Compiled code checks no bounds by itself, so every length is checked against the end of its message
+before use, and the bits are followed by padding. The compiled functions raise ValueError for
+damage, which their callers turn into BadReplyError.
 """
 
 import functools

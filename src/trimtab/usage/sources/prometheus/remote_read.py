@@ -82,7 +82,7 @@ class StreamReader:
         ) as response:
             if response.content_type != _STREAMED_TYPE:
                 raise UnsupportedError("the store does not stream its replies")
-            from trimtab.usage.sources.prometheus.chunks import FrameReader  # loads Numba
+            from trimtab.usage.sources.prometheus.chunks import FrameReader
 
             reader, pieces, size = FrameReader(len(queries) if marker else None), [], 0
             async for data in response.content.iter_any():

@@ -118,7 +118,7 @@ def pieces(body: bytes, span: Span, *, few: bool) -> list[Piece]:
 
 def _samples(pairs: msgspec.Raw, span: Span, few: bool) -> Readings:
     if not few:
-        from trimtab.usage.sources.prometheus.json_samples import plain_pairs  # loads Numba
+        from trimtab.usage.sources.prometheus.json_samples import plain_pairs
 
         if plain := plain_pairs(np.frombuffer(memoryview(pairs), np.uint8)):
             return within(one_per_instant(plain), span)

@@ -98,7 +98,7 @@ def decoded(pieces: Sequence[Piece]) -> list[Scraped]:
     """Decodes each Piece to samples. Remote-read chunks go in one call, which frees the GIL."""
     together: Iterator[Readings] = iter(())
     if chunks := [piece.chunks for piece in pieces if piece.chunks]:
-        from trimtab.usage.sources.prometheus.chunks import decode_together  # loads Numba
+        from trimtab.usage.sources.prometheus.chunks import decode_together
 
         together = iter(decode_together(chunks))
     return [Scraped(p.labels, next(together) if p.chunks else p.decode()) for p in pieces]
