@@ -1,6 +1,5 @@
 """Shares long runs of pure Python calls between this process and one more for each spare core."""
 
-import gc
 import os
 import signal
 import threading
@@ -26,7 +25,7 @@ class SharedCalls(Generic[K, T]):
     `alone_seconds` of CPU. If they cannot start, or die, this process makes their calls.
     """
 
-    def __init__(self, alone_seconds: float = 0.5) -> None:
+    def __init__(self, alone_seconds: float = 1) -> None:
         self.results: dict[K, T] = {}  # in no fixed order
         self._alone_seconds = alone_seconds
         self._pool: Any = None
@@ -74,7 +73,7 @@ class SharedCalls(Generic[K, T]):
             self._room = 0
             if workers := min(loky.cpu_count() - 1, MAX_WORKERS):
                 self._pool = loky.ProcessPoolExecutor(
-                    workers, initializer=_start_worker, initargs=(os.getpid(), gc.get_threshold())
+                    workers, initializer=_end_with_parent, initargs=(os.getpid(),)
                 )
                 self._room = workers * _WAITING_PER_WORKER
         return self._pool if len(self._sent) < self._room else None
@@ -90,7 +89,7 @@ def _shut_down(pool: Any) -> None:
         queue._thread.join(timeout=1)
 
 
-def _start_worker(parent: int, gc_threshold: tuple[int, int, int]) -> None:
+def _end_with_parent(parent: int) -> None:
     """Makes a worker leave Ctrl-C to its parent, and exit if that is killed, as by a CI timeout."""
 
     def watch() -> None:
@@ -98,6 +97,5 @@ def _start_worker(parent: int, gc_threshold: tuple[int, int, int]) -> None:
             sleep(0.5)
         os._exit(1)
 
-    gc.set_threshold(*gc_threshold)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
