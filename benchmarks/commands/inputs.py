@@ -162,7 +162,7 @@ class Inputs:
     @cached_property
     def usage_file(self) -> Path:
         start = round(time.time() * SECOND) - DAYS * DAY
-        simulator = Simulator(self.size.containers, DAYS, start, None, self.seed)
+        simulator = Simulator(self.size.containers, DAYS, start, None, self.seed, per_tick=1)
         files.write_usage(self.folder / "usage.parquet", simulator)
         return self.folder / "usage.parquet"
 
