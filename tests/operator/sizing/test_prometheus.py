@@ -60,7 +60,7 @@ def test_a_workload_that_goes_costs_no_second_reading_and_may_come_back(passes, 
     shop.snapshot = structs.replace(whole, namespaces=(fewer,))
     spans, real = [], PrometheusSource.usage
     monkeypatch.setattr(
-        PrometheusSource, "usage", lambda *asked: spans.append(asked[-1]) or real(*asked)
+        PrometheusSource, "usage", lambda *a, **more: spans.append(a[-1]) or real(*a, **more)
     )
     rows = shop.rows(refresh=True)
     assert 0 < sum(span.length for span in spans) < 3 * HOUR

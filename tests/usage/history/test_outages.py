@@ -199,7 +199,7 @@ def test_gaps_that_are_real_are_not_read_again(backend, monkeypatch):
     backend.rows(0, OF_NAMED)
     spans, real = [], PrometheusSource.usage
     monkeypatch.setattr(
-        PrometheusSource, "usage", lambda *asked: spans.append(asked[-1]) or real(*asked)
+        PrometheusSource, "usage", lambda *a, **more: spans.append(a[-1]) or real(*a, **more)
     )
     backend.rows(0, OF_NAMED)
     assert 0 < max(span.length for span in spans) <= HOUR
