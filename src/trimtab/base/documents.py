@@ -1,21 +1,21 @@
 """Reads YAML and JSON files, such as kubeconfigs and settings, with limits on size and nesting."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from trimtab.base.errors import InputError
+from trimtab.base.text import decode_text
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 64
-MAX_VALUES = 1_000_000  # with aliases expanded
+MAX_VALUES = 300_000  # with keys; a kubeconfig has about 30 for each cluster
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = {"", "~", "null", "Null", "NULL"}
-_SLASH_COMMENT = re.compile(rb"(?:^|\s)//")
+_SLASH_COMMENT = re.compile(r"(?:^|\s)//")
 # Advice for mistakes that are hard to see, keyed by a phrase in the parser's error.
 _FIXES = {
     "tab character": "indent with spaces",
@@ -45,14 +45,20 @@ def _check_size(content: bytes | str, name: str, max_bytes: int) -> None:
         )
 
 
-def read_documents(path: Path, what: str, repeated: list[str] | None = None) -> list[Any]:
+def read_documents(
+    path: Path, what: str, repeated: list[str] | None = None, *, max_bytes: int = MAX_BYTES
+) -> list[Any]:
     """Reads the non-empty YAML documents of a file. `what` describes the file in errors."""
     name = f"{what} {path}"
-    return parse_documents(read_file(path, name, MAX_BYTES), name, repeated)
+    return parse_documents(read_file(path, name, max_bytes), name, repeated)
 
 
 def parse_documents(
-    content: bytes | str, what: str, repeated: list[str] | None = None
+    content: bytes | str,
+    what: str,
+    repeated: list[str] | None = None,
+    *,
+    max_values: int = MAX_VALUES,
 ) -> list[Any]:
     """Parses YAML or JSON into dicts, lists, strings and None, and skips empty documents.
 
@@ -63,39 +69,49 @@ def parse_documents(
     to that list, and its last value counts, as in Go.
     """
     _check_size(content, what, MAX_BYTES)
+    text = content if isinstance(content, str) else decode_text(content)
     try:
-        _check_depth(yaml.parse(content, _Loader), what)
-        nodes = list(yaml.compose_all(content, _Loader))
+        check_limits(text, what, MAX_DEPTH, max_values)
+        nodes = list(yaml.compose_all(text, _Loader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         fix = next((fix for sign, fix in _FIXES.items() if sign in str(error.problem)), "fix it")
-        if _SLASH_COMMENT.search(content.encode() if isinstance(content, str) else content):
+        if _SLASH_COMMENT.search(text):
             fix = f"start a comment with # in place of //, or else {fix}"
         raise InputError(f"{what}, line {line}: not valid YAML ({error.problem}); {fix}") from None
     except yaml.YAMLError:
-        raise InputError(f"{what} is not UTF-8 text; save it as UTF-8") from None
-    builder = _Builder(what, repeated)
+        raise InputError(f"{what} holds control characters; remove them") from None
+    builder = _Builder(what, repeated, max_values)
     return [document for node in nodes if (document := builder.build(node, 0)) is not None]
 
 
-def _check_depth(events: Iterable[yaml.Event], what: str) -> None:
-    """Refuses deep nesting before the composer, which recurses in C, can crash on it."""
-    depth = 0
-    for event in events:
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            raise InputError(f"{what} nests over {MAX_DEPTH} levels deep; flatten it")
+def check_limits(text: str, what: str, max_depth: int, max_values: int) -> None:
+    """Refuses YAML that is too deep or has too many values, before any of it is held in memory.
+
+    PyYAML's composer recurses in C, and would crash on deep nesting. Bad syntax raises YAMLError.
+    """
+    depth = values = 0
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.NodeEvent):
+            values += 1
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            if depth > max_depth:
+                raise InputError(f"{what} nests over {max_depth} levels deep; flatten it")
+            if values > max_values:
+                raise InputError(f"{what} has over {max_values:,} keys and values; split it")
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
 
 
 class _Builder:
-    def __init__(self, what: str, repeated: list[str] | None) -> None:
+    def __init__(self, what: str, repeated: list[str] | None, max_values: int) -> None:
         self._what, self._repeated = what, repeated
-        self._values = 0
+        self._values_left, self._characters_left = max_values, MAX_BYTES  # with aliases expanded
 
     def build(self, node: yaml.Node, depth: int) -> Any:
-        self._values += 1
-        if self._values > MAX_VALUES or depth > MAX_DEPTH:
+        self._values_left -= 1
+        self._characters_left -= len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if self._values_left < 0 or self._characters_left < 0 or depth > MAX_DEPTH:
             raise InputError(f"{self._what} expands to too many values; remove its nested aliases")
         if isinstance(node, yaml.ScalarNode):
             return None if not node.style and node.value in _NULLS else node.value
@@ -115,7 +131,8 @@ class _Builder:
                 for base in value if isinstance(value, list) else [value]:
                     if not isinstance(base, dict):
                         raise InputError(f"{where}: << can only merge mappings; fix it")
-                    merged = base | merged
+                    for name, inherited in base.items():
+                        merged.setdefault(name, inherited)
             elif own.setdefault(key.value, value) != value:
                 if self._repeated is None:
                     raise InputError(f"{where}: {key.value!r} is set twice; keep one")

@@ -1,6 +1,5 @@
 """Reads the JSON that any command saved, as the type that the command's function returns."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import msgspec
 
 from trimtab.base.documents import read_file
 from trimtab.base.errors import InputError
+from trimtab.base.text import decode_text
 from trimtab.base.values import as_path
 from trimtab.features.autoscale.model import AutoscaleReport, TuneReport
 from trimtab.features.diff.model import Diff
@@ -41,9 +41,8 @@ def _path(given: object, wanted: str) -> Path:
 
 def load(given: object) -> SavedResult:
     path = _path(given, "the path of a JSON file")
-    content = read_file(path, f"report {path}", MAX_BYTES)
+    text = decode_text(read_file(path, f"report {path}", MAX_BYTES))
     try:
-        text = content.decode(json.detect_encoding(content))
         keys = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
     except (ValueError, RecursionError):
         return _report(path)  # whose reader accepts a pod's log, and explains what else is wrong

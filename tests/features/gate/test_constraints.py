@@ -10,9 +10,9 @@ from trimtab.features.gate.readers.files import ConstraintsFile
 EXAMPLE = PROJECT / "examples" / "constraints.yaml"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_the_example_however_it_is_saved(encoding):
-    text = EXAMPLE.read_text().replace("\n", "\r\n")
+    text = f"# café\n{EXAMPLE.read_text()}".replace("\n", "\r\n")
     assert budgets(text.encode(encoding), nodes=100) == {
         "coredns": Amounts(0.05, 64 * MI),
         "coredns/coredns": Amounts(),
@@ -41,7 +41,6 @@ def test_the_example_however_it_is_saved(encoding):
         ("dns:\n  cpuConstraint: {{DefaultParam .nodes 9}}", "did you mean .Nodes"),
         ("dns:\n  cpuConstraint: {{if $.Node}}1{{else}}9{{end}}", "did you mean .Nodes"),
         ("dns:\n  cpuConstraint: {{Nope}}", "line 2: function 'Nope' not defined"),
-        (b"dns: {cpuConstraint: 1} # caf\xe9", "save it as UTF-8"),
     ],
 )
 def test_a_wrong_file_is_refused_with_its_cause(text, cause):

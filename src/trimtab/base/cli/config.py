@@ -9,7 +9,10 @@ import click
 
 from trimtab.base.errors import InputError
 from trimtab.base.options import Option, Switch
+from trimtab.base.text import UNREADABLE
 from trimtab.base.values import as_path
+
+MAX_BYTES = 2**20
 
 
 def config_path(named: str | None) -> Path:
@@ -24,7 +27,7 @@ def read_config(named: str | None, options: Iterable[Option[Any]]) -> dict[str, 
         return {}
     from trimtab.base.documents import read_documents
 
-    documents = read_documents(path, "the config file")
+    documents = read_documents(path, "the config file", max_bytes=MAX_BYTES)
     if len(documents) > 1 or not all(isinstance(each, dict) for each in documents):
         raise InputError(f"{path} must be one mapping, with lines like `history: 7d`")
     known = {each.flag[2:]: each for each in options if not each.details.get("flag_only")}
@@ -58,6 +61,10 @@ def _as_from_flag(option: Option[Any], key: str, value: Any, path: Path) -> Any:
     if not all(isinstance(item, str) for item in items):
         wanted = "a list of values" if option.repeatable else "a single value"
         raise InputError(f"{path}: {key} takes {wanted}; fix it")
+    if any(UNREADABLE in item for item in items):
+        raise InputError(
+            f"{path}: {key} has a character that cannot be read; save the file as UTF-8"
+        )
     if option.type.parse is as_path:
         if not all(items):
             raise InputError(f"{path}: {key} is empty; give a path, or remove the line")

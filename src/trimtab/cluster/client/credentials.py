@@ -78,8 +78,7 @@ class TokenFile:
 
     def _read(self) -> dict[str, str]:
         try:
-            content = read_credential_file(self._path, "the token file")
-            token = content.decode("utf-8-sig", errors="replace")
+            token = read_credential_file(self._path, "the token file")
             self._last = _bearer(token, f"the token file {self._path}")
         except InputError:
             if not self._last:

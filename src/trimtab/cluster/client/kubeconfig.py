@@ -221,7 +221,7 @@ def _in_cluster() -> Access | None:
         return None
     namespace = os.environ.get("POD_NAMESPACE")
     if not namespace and _may_exist(namespace_file):
-        namespace = read_credential_file(namespace_file, "the namespace file").decode().strip()
+        namespace = read_credential_file(namespace_file, "the namespace file").strip()
     return Access(
         context="in-cluster",
         server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
@@ -366,7 +366,7 @@ def _plugin(
 
 
 def _cluster_info(cluster: _Cluster, tls: Tls) -> dict[str, Any]:
-    ca = tls.ca_data or (tls.ca_file and read_credential_file(tls.ca_file, "the CA file"))
+    ca = tls.ca_data or (tls.ca_file and read_credential_file(tls.ca_file, "the CA file").encode())
     info = {
         "server": cluster.server,
         "tls-server-name": cluster.tls_server_name,

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from trimtab.base.documents import read_file
 from trimtab.base.errors import InputError
+from trimtab.base.text import decode_text
 
 _MAX_FILE_BYTES = 4 * 2**20
 
@@ -44,12 +45,12 @@ def ssl_context(tls: Tls) -> ssl.SSLContext:
     return context
 
 
-def read_credential_file(path: Path, what: str) -> bytes:
-    return read_file(path, f"{what} {path}", _MAX_FILE_BYTES)
+def read_credential_file(path: Path, what: str) -> str:
+    return decode_text(read_file(path, f"{what} {path}", _MAX_FILE_BYTES))
 
 
 def _pem(data: bytes | None, path: Path | None, what: str) -> bytes:
-    return data or (read_credential_file(path, what) if path else b"")
+    return data or (read_credential_file(path, what).encode() if path else b"")
 
 
 def _trusting_only(tls: Tls) -> ssl.SSLContext:

@@ -8,6 +8,7 @@ import yaml
 from tests.features.apply.gitops.folders import NOW, THEN, container, deployment, patch, resized
 from tests.features.recommend.output.samples import resources, row
 from trimtab.base.errors import InputError
+from trimtab.features.apply.output.file_changes import diff
 from trimtab.features.recommend.model.report import Cluster
 from trimtab.k8s.workloads import Target
 
@@ -48,6 +49,25 @@ def test_only_the_values_differ(folder, encoding, end):
     text = "\ufeff" * encoding.endswith("be") + ANNOTATED.replace("\n", end)
     folder.write({"all.yml": text.encode(encoding)}).apply(row())
     assert folder.contents() == {"all.yml": resized(text).encode(encoding)}
+
+
+def test_cp1252_bytes_in_a_comment_or_another_field_are_kept(folder):
+    text = ANNOTATED.replace("☕", "€").replace("🚀", "Zoë").replace("image: app", "image: é")
+    plan = folder.write({"all.yml": text.encode("cp1252")}).plan(row())
+    assert b"300Mi" in diff(plan).encode()
+    folder.apply(row())
+    assert folder.contents() == {"all.yml": resized(text).encode("cp1252")}
+
+
+def test_a_files_ending_may_be_in_capitals(folder):
+    folder.write({"APP.YAML": deployment()}).apply(row())
+    assert folder.contents() == {"APP.YAML": resized(deployment()).encode()}
+
+
+def test_a_file_with_too_many_values_is_named_and_skipped(folder, monkeypatch):
+    monkeypatch.setattr("trimtab.features.apply.logic.gitops.parsing.MAX_FILE_VALUES", 100)
+    folder.write({"api.yaml": deployment() + "x: [" + "a," * 100 + "]"})
+    assert "api.yaml (it has over 100 keys and values" in folder.refusal(row())
 
 
 # As written, the row's figures now and as recommended, and as it should be written then.
@@ -206,7 +226,7 @@ UNEDITABLE = {
     ),
     "a folded value": (deployment().replace("1Gi", ">-\n              1Gi"), "folded lines"),
     "bad syntax": (deployment() + "\tx: 1\n", "Not read: api.yaml (line 15: not valid YAML"),
-    "latin-1": (b"# caf\xe9\n" + deployment().encode(), "api.yaml (it is not UTF-8 text"),
+    "half a character": (deployment().encode("utf-16")[:-1], "api.yaml (it is damaged, or"),
     "deep nesting": (deployment() + "x: " + "[" * 101 + "]" * 101, "nests over 100 levels"),
     "nested aliases": (deployment() + "x0: &x0 a\n" + BOMB, "aliases expand to too many"),
     "a large file": (deployment() + "#" * 2**24, "api.yaml (it is over 16 MiB)"),

@@ -43,6 +43,12 @@ def test_a_report_reads_back_as_it_was_saved(read, encoding):
     assert read(text.replace("\n", "\r\n").encode(encoding)) == varied()
 
 
+def test_a_report_that_was_saved_as_cp1252_keeps_its_rows(read):
+    assert (
+        read(TEXT.replace("prod-eu", "café").encode("cp1252")).containers == read(TEXT).containers
+    )
+
+
 @pytest.mark.parametrize(
     ("edits", "figures"),
     [
@@ -97,11 +103,10 @@ TYPOS = {
     "did you mean 'recommended'": TEXT.replace('"recommended"', '"recomended"'),
     "put it back as it was": TEXT.replace('"main"', '"Main"'),
     "lacks a time zone": TEXT.replace('00:00Z"', '00:00"'),
-    "save it as UTF-8": TEXT.replace('"main"', r'"\ud800"'),
+    "half of a surrogate pair": TEXT.replace('"main"', r'"\ud800"'),
     "from a newer trimtab": TEXT.replace('"version": 1', '"version": 2'),
     'it lacks "version"': "[]",
     "it nests over": "[" * 100_000,
-    "it is not UTF-8": TEXT.replace("prod-eu", "café").encode("latin-1"),
 }
 
 

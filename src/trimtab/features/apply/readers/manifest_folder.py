@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trimtab.base.documents import MAX_BYTES
 from trimtab.base.errors import InputError
+from trimtab.base.text import decode_text
 from trimtab.features.apply.logic.gitops.file_cache import KUSTOMIZATIONS, FolderTooLarge
 
 MAX_FILES = 1_000_000
@@ -57,7 +58,7 @@ class ManifestFolder:
             self.kustomizations += found[:1]
             self.charts += [here] * ("Chart.yaml" in names)
             self.folders.append(here)
-            files = [f"{here}/{name}" for name in sorted(names) if name.endswith(_SUFFIXES)]
+            files = [f"{here}/{name}" for name in sorted(names) if name.lower().endswith(_SUFFIXES)]
             self.repository_files += files
             if inside:
                 self.manifests += files
@@ -81,10 +82,10 @@ def _remotes(git: Path) -> list[str]:
     """Lists the URLs of a repository's remotes. In a linked working tree, `git` is a file."""
     try:
         if git.is_file():
-            git = git.parent / git.read_text().removeprefix("gitdir:").strip()
+            git = git.parent / os.fsdecode(git.read_bytes()).removeprefix("gitdir:").strip()
             if (git / "commondir").is_file():
-                git /= (git / "commondir").read_text().strip()
-        return _REMOTE.findall((git / "config").read_text(errors="replace"))
+                git /= os.fsdecode((git / "commondir").read_bytes()).strip()
+        return _REMOTE.findall(decode_text((git / "config").read_bytes()))
     except (OSError, ValueError):
         return []
 

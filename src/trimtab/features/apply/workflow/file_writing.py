@@ -20,6 +20,7 @@ import msgspec
 
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.tasks import interrupted_by_termination
+from trimtab.base.text import encode_edited
 from trimtab.features.apply.model.file_plan import FileChange, FilePlan
 
 _JOURNAL = re.compile(r"\.trimtab-[0-9a-f]{16}\.journal")
@@ -54,7 +55,9 @@ def write_files(plan: FilePlan) -> None:
     top = Path(os.path.commonpath([Path(file.path).parent for file in plan.files]))
     journal = top / f".trimtab-{secrets.token_hex(8)}.journal"
     digests = {
-        Path(file.path).relative_to(top).as_posix(): _digest(file.after.encode(file.encoding))
+        Path(file.path).relative_to(top).as_posix(): _digest(
+            encode_edited(file.after, file.encoding)
+        )
         for file in plan.files
     }
     replacements = _replacements(journal, digests)
@@ -65,8 +68,8 @@ def write_files(plan: FilePlan) -> None:
             _lock(stream, top)
             _write(stream, msgspec.json.encode(_Journal(version=1, files=digests)))
             for file, (writing, new, old, _) in zip(plan.files, replacements, strict=True):
-                _stage(new, file.after.encode(file.encoding), like=writing)
-                _stage(old, file.before.encode(file.encoding), like=writing)
+                _stage(new, encode_edited(file.after, file.encoding), like=writing)
+                _stage(old, encode_edited(file.before, file.encoding), like=writing)
             for file in plan.files:
                 writing = Path(file.path)
                 _check_unchanged(file)
@@ -192,7 +195,7 @@ def _lock(journal: BinaryIO, folder: Path) -> None:
 
 def _check_unchanged(file: FileChange) -> None:
     path = Path(file.path)
-    if path.resolve() != path or path.read_bytes() != file.before.encode(file.encoding):
+    if path.resolve() != path or path.read_bytes() != encode_edited(file.before, file.encoding):
         message = f"{path} has changed since it was read; no file was changed, so run again"
         raise SourceError(message)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from trimtab.base.errors import InputError, SourceError
+from trimtab.base.text import encode_edited
 from trimtab.features.apply.model.file_plan import FileChange
 from trimtab.features.apply.model.pull_requests import BranchTip
 
@@ -149,7 +150,9 @@ class TemporaryClone:
         entries = []
         for file in files:
             name = Path(file.path).relative_to(self.top).as_posix()
-            blob = self._git("hash-object", "-w", "--stdin", stdin=file.after.encode(file.encoding))
+            blob = self._git(
+                "hash-object", "-w", "--stdin", stdin=encode_edited(file.after, file.encoding)
+            )
             entries.append(f"{modes.get(name, '100644')} {blob}\t{name}\0")
         self._git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(entries)))
         tree = self._git("write-tree")

@@ -11,6 +11,7 @@ import msgspec
 from trimtab.base.documents import MAX_BYTES, parse_documents, read_file
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note
+from trimtab.base.text import decode_text
 from trimtab.cluster.client.failures import one_line
 from trimtab.features.gate import model
 from trimtab.features.gate.logic.constraints import (
@@ -124,8 +125,4 @@ def _without_namespace(name: str) -> tuple[str, str]:
 
 
 def _read_text(path: Path, most: int) -> str:
-    content = read_file(path, str(path), most)
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    return decode_text(read_file(path, str(path), most))

@@ -31,6 +31,7 @@ from trimtab.base.resources import (
     label,
     parse_amount,
 )
+from trimtab.base.text import decode_text
 from trimtab.features.recommend.logic.patches import (
     REPLICA_FIELDS,
     changed_resources,
@@ -73,9 +74,9 @@ def read_report(path: Path) -> Report:
 
     Rows may have been deleted, so `totals`, `savings` and `status` are as they were saved.
     """
-    content = _read(path)
+    text = _read(path)
     with _errors_from(path):
-        data = _decode(content)
+        data = _decode(text)
         report = (
             _tuning(data) if isinstance(data, dict) and "autoscalers" in data else _report(data)
         )
@@ -86,9 +87,9 @@ def read_report(path: Path) -> Report:
 
 def read_reports(path: Path | None) -> Iterator[tuple[str, Report]]:
     """Yields (name for errors, report) for each report in a file, or in stdin if it is None."""
-    content, label = _read(path), str(path or _STDIN)
+    text, label = _read(path), str(path or _STDIN)
     with _errors_from(label):
-        documents = _documents(content.decode(json.detect_encoding(content)))
+        documents = _documents(text)
     for number, document in enumerate(documents, 1):
         origin = f"{number} {'of ' * bool(path)}{label}" if len(documents) > 1 else label
         with _errors_from(origin):
@@ -122,7 +123,7 @@ def _ends_report(text: str, brace: int) -> bool:
     return line == brace or text[line] == "{"
 
 
-def _read(path: Path | None) -> bytes:
+def _read(path: Path | None) -> str:
     origin = path or _STDIN
     try:
         with path.open("rb") if path else open(0, "rb", closefd=False) as file:
@@ -132,25 +133,26 @@ def _read(path: Path | None) -> bytes:
     if len(content) > MAX_BYTES:
         size = f"{MAX_BYTES // 2**20} MiB"
         raise InputError(f"report {origin}: it is over {size}; save a few namespaces with -n")
-    return content
+    return decode_text(content)
 
 
 @contextmanager
 def _errors_from(origin: object) -> Iterator[None]:
     try:
         yield
-    except UnicodeError:  # in its bytes, or in half of a surrogate pair
-        raise InputError(f"report {origin}: it is not UTF-8 text; save it as UTF-8") from None
+    except UnicodeError:
+        cause = r"a \u escape in it is half of a surrogate pair"
+        raise InputError(f"report {origin}: {cause}; {_AGAIN}") from None
     except InputError as error:
         raise InputError(f"report {origin}: {error}") from None
 
 
-def _decode(content: bytes | str) -> Any:
+def _decode(text: str) -> Any:
     """Parses JSON with the standard library, which can report a key that is set twice."""
     too_deep = InputError(f"it nests over {MAX_DEPTH} levels deep; {_AGAIN}")
     try:
         data = json.loads(
-            content,
+            text,
             object_pairs_hook=_mapping,
             parse_float=_number,
             parse_constant=_number,

@@ -60,7 +60,7 @@ class SharingIndex:
         if not self._cache.is_in_folder(node.source.path):
             return "is outside the folder"
         if node.read_only or (whole and node.text and not is_rewritable(node)):
-            return "is written with a tag, escapes or folded lines"
+            return "is written with invalid bytes, a tag, escapes or folded lines"
         return ""
 
     def _other_users(self, node: YamlNode, owner: BuiltObject) -> str:

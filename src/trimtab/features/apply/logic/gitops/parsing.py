@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import yaml
-from yaml.reader import Reader, ReaderError
 
+from trimtab.base.documents import check_limits
 from trimtab.base.errors import InputError
 from trimtab.base.resources import RESOURCES
+from trimtab.base.text import UNREADABLE, decode_for_editing, readable
 
 FieldPath = tuple[str | int, ...]  # keys and indexes, from a document's top
 MAX_DEPTH = 100  # schemas in CRDs reach about 40
+MAX_FILE_VALUES = 1_500_000  # with keys; 16 MiB of ordinary manifests have fewer
 MAX_ALIASED = 100_000  # values that a file's aliases may add
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -52,7 +54,7 @@ class YamlNode:
     start: int = 0
     end: int = 0
     style: str = ""  # a quote, | or >, or { for any flow collection
-    read_only: bool = False  # its exact position is unknown, or a tag sets its type
+    read_only: bool = False  # its exact position or text is unknown, or a tag sets its type
     parent: "YamlNode | None" = None
     key: "YamlNode | None" = None
     entries: tuple[MappingEntry, ...] = ()  # a mapping's own, as written
@@ -145,12 +147,11 @@ def same(one: YamlNode, other: YamlNode) -> bool:
 
 
 def decode(path: str, content: bytes) -> SourceFile:
-    """Decodes a file. Any BOM stays in the text, so that encoding it again gives the same bytes."""
+    """Decodes a file. Its BOM and invalid bytes stay in the text, so that an edit keeps them."""
     try:
-        reader = Reader(content)
-    except ReaderError:
-        raise InputError("it is not UTF-8 text") from None
-    return SourceFile(path, reader.buffer.removesuffix("\0"), str(reader.encoding))
+        return SourceFile(path, *decode_for_editing(content))
+    except UnicodeDecodeError:
+        raise InputError("it is damaged, or is not text") from None
 
 
 def parse(source: SourceFile) -> list[YamlNode]:
@@ -228,7 +229,10 @@ class _Composer:
         self._events: Iterator[Any] = iter(())
 
     def documents(self, text: str) -> list[YamlNode]:
+        text = readable(text)
         try:
+            if len(text) > MAX_FILE_VALUES:
+                check_limits(text, "it", MAX_DEPTH + 1, MAX_FILE_VALUES)
             self._events = iter(yaml.parse(text, _Loader))
             found = [
                 self._node(next(self._events), 0)[0]
@@ -259,6 +263,7 @@ class _Composer:
         node.read_only = self._read_only or event.tag not in (None, "tag:yaml.org,2002:str")
         if isinstance(event, yaml.ScalarEvent):
             node.style = event.style or ""
+            node.read_only |= UNREADABLE in event.value  # Rewriting it would lose an invalid byte.
             node.value = event.value if node.style or event.value not in _NULLS else None
         else:
             self._fill(node, event, depth)

@@ -185,7 +185,9 @@ def set_values(root: YamlNode, values: Mapping[FieldPath, Data]) -> list[Splice]
             continue
         what = ".".join(map(str, path[:depth])) or "The document of values"
         if node.read_only or not node.source:
-            raise CannotSplice(f"{what} is written with a tag, escapes or folded lines.")
+            raise CannotSplice(
+                f"{what} is written with invalid bytes, a tag, escapes or folded lines."
+            )
         if value is None:
             parent = root.at(*path[:-1])
             if not parent.entry(str(path[-1])):
@@ -393,7 +395,7 @@ def _fill_without_key(empty: YamlNode, data: Data) -> Iterator[Splice]:
             return
         first = re.compile(r"[\r\n]( *)\S").search(_text(string), string.start, string.end)
         indent = len(first[1]) if first else _column(string.key) + 2
-    elif empty.source.path.endswith(".json"):
+    elif empty.source.path.lower().endswith(".json"):
         yield _splice(empty, empty.start, empty.end, YamlStyle(json=True).flow(data))
         return
     elif string or (empty.style and _column(empty) != empty.margin):

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import msgspec
 
 from trimtab.base.resources import RESOURCES, SIDES, Resource
+from trimtab.base.text import readable
 from trimtab.base.times import to_millis
 from trimtab.features.apply.model.file_plan import FilePlan
 from trimtab.features.apply.model.pull_requests import ProposedWorkload, RequestName, RequestRecord
@@ -89,7 +90,7 @@ def record_of(report: Report, plan: FilePlan) -> RequestRecord:
         workloads=tuple(map(proposed, workloads)),
         resources=tuple(each for each in RESOURCES if not isinstance(sized, list) or each in sized),
         until=to_millis(report.window.end),
-        files=digest(sorted((file.name, file.before) for file in plan.files)),
+        files=digest(sorted((file.name, readable(file.before)) for file in plan.files)),
     )
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from trimtab.base.text import decode_text
 from trimtab.features.apply.readers.helm.process import HelmError
 
 MAX_CHART_BYTES = 100 * 2**20  # unpacked; Helm has the same limit
@@ -80,7 +81,7 @@ def _read_folder(top: Path, budget: ChartBudget) -> Iterator[tuple[str, bytes]]:
     rules = ["templates/.?*", ".git/"]
     if (ignore := top / ".helmignore").is_file():
         budget.spend(ignore.stat().st_size)
-        lines = map(str.strip, ignore.read_text("utf-8-sig", errors="replace").splitlines())
+        lines = map(str.strip, decode_text(ignore.read_bytes()).splitlines())
         rules += [line for line in lines if line and not line.startswith("#")]
     for place, folders, names in os.walk(top, followlinks=True):
         here = Path(place).relative_to(top).parts

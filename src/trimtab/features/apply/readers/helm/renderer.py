@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Generic, Self, TypeVar
 
 from trimtab.base.errors import SourceError
+from trimtab.base.text import readable
 from trimtab.features.apply.model.rendering import (
     ChartReference,
     HelmChart,
@@ -135,7 +136,7 @@ class Helm:
             handles = []
             for text in request.values:
                 file = stack.enter_context(tempfile.TemporaryFile())
-                file.write(text.encode())
+                file.write(readable(text).encode())
                 file.seek(0)
                 handles.append(file.fileno())
             flags += [f"--values=/dev/fd/{handle}" for handle in handles]
@@ -167,7 +168,9 @@ class Helm:
 
     def _pack(self, wanted: tuple[ChartReference, tuple[tuple[str, str], ...], bool]) -> Path:
         reference, edited, check_schema = wanted
-        files = self._assembled(reference).files | {path: text.encode() for path, text in edited}
+        files = self._assembled(reference).files | {
+            path: readable(text).encode() for path, text in edited
+        }
         if not check_schema:
             files = {p: content for p, content in files.items() if p.rpartition("/")[2] != SCHEMA}
         archive = Path(tempfile.mkdtemp(dir=self._scratch), "chart.tgz")

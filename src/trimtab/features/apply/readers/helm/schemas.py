@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+from trimtab.base.text import decode_text
+
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _BUILT_IN = re.compile(r"https?://json-schema\.org/(draft-0[467]/|draft/20(19-09|20-12)/)?schema#?")
 # Once a reference allows everything, these keywords would refuse values that are right.
@@ -25,7 +27,7 @@ def self_contained(schema: bytes) -> bytes:
         return node
 
     try:
-        contained = json.loads(schema.decode("utf-8-sig"), object_hook=without_reference)
+        contained = json.loads(decode_text(schema), object_hook=without_reference)
         if not changed:
             return schema
         return json.dumps(json.loads(json.dumps(contained), object_hook=_loosened)).encode()

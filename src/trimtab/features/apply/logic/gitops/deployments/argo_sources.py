@@ -129,7 +129,8 @@ class Sources:
         for path in self._repository.files_under(folder):
             name = path[len(folder) + 1 :]
             if (
-                ("/" not in name or settings.at("recurse").text == "true")
+                name.endswith((".yaml", ".yml", ".json"))  # Argo CD passes over APP.YAML.
+                and ("/" not in name or settings.at("recurse").text == "true")
                 and (not include or any(fnmatchcase(name, each) for each in include))
                 and not any(fnmatchcase(name, each) for each in exclude)
             ):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from trimtab.base.errors import InputError
+from trimtab.base.text import readable
 from trimtab.features.apply.logic.gitops.deployments.model import Destination
 from trimtab.features.apply.logic.gitops.kustomize import Build, Kustomize
 from trimtab.features.apply.logic.gitops.manifests import Manifest, objects_in
@@ -65,7 +66,8 @@ class FluxKustomize(Kustomize):
         cache, lines = self._cache, []
         for each in generator.at("envs").items:
             try:
-                lines += cache.peek(cache.resolve_from(path, each.text)).text.splitlines()
+                source = cache.peek(cache.resolve_from(path, each.text))
+                lines += readable(source.text).splitlines()
             except InputError:
                 continue  # Kustomize fails too, so Flux deploys nothing.
         for line in (*lines, *(each.text for each in generator.at("literals").items)):

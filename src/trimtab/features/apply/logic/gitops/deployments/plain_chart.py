@@ -33,7 +33,7 @@ from trimtab.features.recommend.model.report import Recommendation
 from trimtab.k8s.workloads import template_path
 
 _PLACEHOLDER = "xreleasex"  # a release name that shows where a chart puts the real one
-_VALUES_FILE = re.compile(r"values.*\.ya?ml$")
+_VALUES_FILE = re.compile(r"values.*\.(?i:ya?ml)$")
 
 
 class _Workload(NamedTuple):

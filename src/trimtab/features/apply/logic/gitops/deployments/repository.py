@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Protocol, cast
 
 from trimtab.base.errors import InputError
+from trimtab.base.text import readable
 from trimtab.features.apply.logic.gitops.deployments.model import Destination, ValuesLayer
 from trimtab.features.apply.logic.gitops.file_cache import FileCache, ManifestFiles
 from trimtab.features.apply.logic.gitops.manifests import objects_in
@@ -75,7 +76,7 @@ class Repository:
     def text(self, path: str) -> str:
         """Returns a file's text, or "" if the file cannot be read."""
         try:
-            return self.cache.peek(path).text
+            return readable(self.cache.peek(path).text)
         except InputError:
             return ""
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from trimtab.base.resources import RESOURCES, SIDES
+from trimtab.base.text import decode_text
 from trimtab.features.apply.logic.gitops.helm.values import leaves
 from trimtab.features.apply.logic.gitops.parsing import FieldPath, YamlNode
 from trimtab.features.apply.model.rendering import HelmChart
@@ -168,7 +169,7 @@ def _collections(node: YamlNode, path: FieldPath = ()) -> Iterator[tuple[FieldPa
 
 def named_keys(chart: HelmChart) -> list[FieldPath]:
     """Lists the keys that a chart's templates read, or that its values show in comments."""
-    found: list[FieldPath] = list(_commented(chart.default_values.decode(errors="replace")))
+    found: list[FieldPath] = list(_commented(decode_text(chart.default_values)))
     for name, text in chart.files.items():
         if name.startswith("templates/"):
             references = (each.decode().replace(")", "") for each in _REFERENCE.findall(text))
