@@ -94,7 +94,8 @@ def external_labels(body: bytes) -> Labels:
     """Returns the external labels in a reply from /api/v1/status/config."""
     config = _data(body, _CONFIG)
     with suppress(InputError, msgspec.ValidationError):
-        for document in parse_documents(config.yaml if config else "", "its configuration"):
+        text = config.yaml if config else ""  # Each ServiceMonitor adds hundreds of values.
+        for document in parse_documents(text, "its configuration", max_values=2_000_000):
             return msgspec.convert(document, _Settings).shared.external_labels or {}
     return {}
 
