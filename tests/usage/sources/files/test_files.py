@@ -171,9 +171,7 @@ def test_a_parquet_null_is_a_missing_sample(read):
         ("", "is empty"),
         (HEADER, "no rows"),
         (CLEAN.removeprefix(HEADER), "has no header"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
-        (CLEAN.replace("shop", "café").encode("latin-1"), "is not UTF-8 text"),
-        ((CLEAN + "café\n").encode("latin-1"), "is not UTF-8 text"),
+        (CLEAN.replace("shop", "café").encode("latin-1"), "line 2: …is not a Kubernetes name"),
         (CLEAN.replace("namespace", "ns"), "line 1: no column named namespace"),
         (CLEAN.replace("pod", "cpu (m)"), "'cpu (m)' and 'cpu' both give cpu"),
         (CLEAN.replace("cpu", "cpu (%)"), "unit of column 'cpu (%)'"),
@@ -182,7 +180,7 @@ def test_a_parquet_null_is_a_missing_sample(read):
         (CLEAN + "Total,,,,,1.75,\n", "line 4: time 'Total' is not a time"),
         (csv(note=["", '"open', "", ""]), "line 3: a quoted cell runs past"),
         (csv(cpu="", memory=""), "no cpu or memory values"),
-        (parquet()[:-20], "whole CSV (UTF-8) or Parquet file"),
+        (parquet()[:-20], "whole CSV or Parquet file"),
         (parquet(cpu=[[1], [2]]), "list<"),
         (parquet(cpu=[1, -1]), "row 2: cpu -1 is negative"),
         (parquet(time=[START, None]), "row 2: time None is not a time"),
@@ -202,8 +200,8 @@ def test_a_missing_or_cut_file_is_refused(read, tmp_path):
 
 
 def test_lines_are_counted_across_titles_blanks_and_blocks(read, monkeypatch):
-    monkeypatch.setattr(files.table, "_BLOCK_BYTES", 256)
-    monkeypatch.setattr(files.table, "_BATCH_ROWS", 20)
+    monkeypatch.setattr(files.csv_rows, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(files.raw, "BATCH_ROWS", 20)
     chance = random.Random(1)
     lines = ["Title", ""]
     for line in csv(cpu=["0.5"] * 60).splitlines():
@@ -217,8 +215,8 @@ def test_lines_are_counted_across_titles_blanks_and_blocks(read, monkeypatch):
 @pytest.mark.parametrize(
     ("module", "limit", "value", "message"),
     [
-        (files.table, "MAX_BYTES", 2000, "GiB; split it"),
-        (files.table, "MAX_ROWS", 50, "over 50 rows"),
+        (files.raw, "MAX_BYTES", 2000, "GiB; split it"),
+        (files.raw, "MAX_ROWS", 50, "over 50 rows"),
         (files.rows, "MAX_SERIES", 3, "over 3 containers"),
     ],
 )

@@ -15,8 +15,8 @@ HEADER = "time;namespace;workload;container;pod;cpu;memory_limit;memory"
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(files.table, "_BLOCK_BYTES", 1024)
-    monkeypatch.setattr(files.table, "_BATCH_ROWS", 40)
+    monkeypatch.setattr(files.csv_rows, "_BLOCK_BYTES", 1024)
+    monkeypatch.setattr(files.raw, "BATCH_ROWS", 40)
     monkeypatch.setattr(files.rows, "_THIN_AT", 50)
 
 
