@@ -8,12 +8,12 @@ import yaml
 
 from trimtab.base.errors import InputError
 from trimtab.base.text import decode_text
+from trimtab.base.yaml_limits import Loader, check_limits
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 64
 MAX_VALUES = 300_000  # with keys; a kubeconfig has about 30 for each cluster
 
-_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _SLASH_COMMENT = re.compile(r"(?:^|\s)//")
 # Advice for mistakes that are hard to see, keyed by a phrase in the parser's error.
@@ -72,7 +72,7 @@ def parse_documents(
     text = content if isinstance(content, str) else decode_text(content)
     try:
         check_limits(text, what, MAX_DEPTH, max_values)
-        nodes = list(yaml.compose_all(text, _Loader))
+        nodes = list(yaml.compose_all(text, Loader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         fix = next((fix for sign, fix in _FIXES.items() if sign in str(error.problem)), "fix it")
@@ -83,24 +83,6 @@ def parse_documents(
         raise InputError(f"{what} holds control characters; remove them") from None
     builder = _Builder(what, repeated, max_values)
     return [document for node in nodes if (document := builder.build(node, 0)) is not None]
-
-
-def check_limits(text: str, what: str, max_depth: int, max_values: int) -> None:
-    """Refuses YAML that is too deep or has too many values, before any of it is held in memory.
-
-    PyYAML's composer recurses in C, and would crash on deep nesting. Bad syntax raises YAMLError.
-    """
-    depth = values = 0
-    for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.NodeEvent):
-            values += 1
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            if depth > max_depth:
-                raise InputError(f"{what} nests over {max_depth} levels deep; flatten it")
-            if values > max_values:
-                raise InputError(f"{what} has over {max_values:,} keys and values; split it")
-        elif isinstance(event, yaml.CollectionEndEvent):
-            depth -= 1
 
 
 class _Builder:

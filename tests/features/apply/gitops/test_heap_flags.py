@@ -63,3 +63,8 @@ def test_an_overlay_gets_its_own_heap_where_the_base_is_shared(folder, kustomize
         assert "hunter2" not in shown(folder, java(place)) + shown(folder, java(place), at="prod")
         assert list(folder.apply(java(place), at="prod")) == ["prod/kustomization.yaml"]
         assert kustomize([folder.root / "prod"]) == [resized(before).replace("2g", "200m")]
+
+
+def test_a_variable_with_an_invalid_byte_is_not_rewritten(folder):
+    text = deployment(container(env("-Xms2g -Xmx2g -Dp=café") + NOW))
+    assert "invalid bytes" in folder.write({"a.yaml": text.encode("cp1252")}).refusal(java())

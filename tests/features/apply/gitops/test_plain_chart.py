@@ -91,3 +91,9 @@ def test_a_values_file_outside_the_folder_asks_for_a_wider_folder(folder, values
     settings = FileSettings(values=tuple(paths), charts=(("web", web),))
     with pytest.raises(InputError, match=r"\.\./qa\.yaml.* outside .*; widen --files"):
         plan_files(report(row()), folder.root, settings)
+
+
+def test_a_values_file_keeps_the_cp1252_bytes_of_its_comment(folder):
+    folder.write(chart() | {"prod.yaml": f"# café\n{NOW}".encode("cp1252")})
+    changed = changes(folder, row("web"), values=["prod.yaml"])
+    assert changed == {"prod.yaml": f"# caf\udce9\n{THEN}"}

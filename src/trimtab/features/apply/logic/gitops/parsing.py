@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from trimtab.base.documents import check_limits
 from trimtab.base.errors import InputError
 from trimtab.base.resources import RESOURCES
 from trimtab.base.text import UNREADABLE, decode_for_editing, readable
+from trimtab.base.yaml_limits import Loader, check_limits
 
 FieldPath = tuple[str | int, ...]  # keys and indexes, from a document's top
 MAX_DEPTH = 100  # schemas in CRDs reach about 40
-MAX_FILE_VALUES = 1_500_000  # with keys; 16 MiB of ordinary manifests have fewer
+MAX_FILE_VALUES = 1_000_000  # with keys; a Deployment has a few hundred
 MAX_ALIASED = 100_000  # values that a file's aliases may add
 
-_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _BOM = "\ufeff"
@@ -233,7 +232,7 @@ class _Composer:
         try:
             if len(text) > MAX_FILE_VALUES:
                 check_limits(text, "it", MAX_DEPTH + 1, MAX_FILE_VALUES)
-            self._events = iter(yaml.parse(text, _Loader))
+            self._events = iter(yaml.parse(text, Loader))
             found = [
                 self._node(next(self._events), 0)[0]
                 for event in self._events
