@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trimtab.base.resources import Resource
 from trimtab.base.series import Floats, Ints, Mask
 from trimtab.base.times import DAY, HOUR, MINUTE, SECOND
 from trimtab.k8s.workloads import Owner, plural_of
@@ -27,6 +28,7 @@ from trimtab.usage.sources.files.columns import (
     reject,
     try_cast,
 )
+from trimtab.usage.sources.files.zones import utc_offsets
 
 # The years 2000 to 2099: so narrow that the size of a Unix time tells its unit.
 _EARLIEST, _LATEST = 946_684_800 * SECOND, 4_102_444_800 * SECOND
@@ -38,11 +40,20 @@ _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _NUMBER = r"\d+(?:\.\d*)?(?:e\+?\d+)?"
 _DATE = (
     r"^(?P<first>\d{1,4}|[a-z]{3,9})[-/. ](?P<second>\d\d?|[a-z]{3,9}),?[-/. ](?P<third>\d{1,4})"
-    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?"
-    r"[ \x{a0}\x{202f}]?(?P<half>am|pm)? ?(?:z|utc|gmt)?"
-    r"(?:(?P<sign>[+-])(?P<zone_hour>[01]\d):?(?P<zone_minute>[0-5]\d)?(?: [a-z]{3,5})?)?)?$"
+    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:[.,]\d+)?))?"
+    r"[ \x{a0}\x{202f}]?(?P<half>am|pm)? ?(?:(?P<abbreviation>[a-z]{1,5})|(?:z|utc|gmt)? ?"
+    r"(?P<sign>[+-])(?P<zone_hour>[01]?\d):?(?P<zone_minute>[0-5]\d)?(?: [a-z]{3,5}| [+-]\d+)?)?)?$"
 )
-_ANY, _OVER_12, _YEAR = r"\d\d?", r"(?:1[3-9]|[23]\d)", r"\d{4}\b.*"
+_ZONE_IN_BRACKETS = r" ?\[(?P<zone>[\w/+-]+)\]$"
+# These bring the forms of `date`, JavaScript and Go to that of _DATE.
+_REWRITES = {
+    r" \(.*\)$| m=[+-][\d.]+$": "",
+    r"  +": " ",
+    # A weekday stays before a date of digits alone, whose order `is_day_first` would not see.
+    r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ([a-z]|\d\d?[ -][a-z]|\d{4})": r"\1",
+    r"^([a-z]+ \d\d?|\d\d? [a-z]+) (\d\d?:.*) (\d{4})$": r"\1 \3 \2",
+}
+_ANY, _OVER_12, _YEAR = r"\d\d?", r"(?:1[3-9]|[23]\d)", r"\d{4}(?:\D.*)?"
 
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,251}[A-Za-z0-9])?"
 _PATTERNS = {"workload": f"(?:{_NAME}/)?{_NAME}", "kind": f"(?:{_NAME})?"}
@@ -57,9 +68,18 @@ _KINDS = {
 }
 
 _EXAMPLES = {"cpu": "0.25 or 250m", "memory": "536870912 or 512Mi"}
-_MISSING = r"(?i)|nan|null|none|<none>|na|#?n/a|-"
+_MISSING = r"(?i)|-?nan|<?(?:null|none|nil|na)>?|#?n/a|undefined|no data|\\n|--?|\x{2013}|\x{2014}"
+# Units that dashboards print in cells, beside those that a heading may also give.
+_DISPLAY_UNITS = {
+    "cpu": {
+        **dict.fromkeys(("CPU", "CPUs", "cpu", "vCPU", "vCPUs", "Cores"), 1.0),
+        **dict.fromkeys(("mCPU", "mcpu", "mcore", "mcores", "mCores", "millicore"), 1e-3),
+        **{micro + unit: 1e-6 for micro in "\u00b5\u03bc" for unit in ("", "CPU", "cores")},
+    },
+    "memory": {"Bytes": 1.0, "Mil": 1e6, "Bil": 1e9},
+}
 _SPACE = r"[ \x{a0}\x{202f}]"
-_UNIT = rf"{_SPACE}?[a-zA-Z]*"
+_UNIT = rf"{_SPACE}?[a-zA-Z\x{{b5}}\x{{3bc}}]*"
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 
 
@@ -105,21 +125,24 @@ def _times_from_text(cells: Cells, day_first: bool) -> Floats:
     for zone in ("UTC", None):
         if (instants := try_cast(cells, pa.timestamp("us", zone))) is not None:
             return np.rint(instants.astype(np.int64) / 1000)
-    cells = pc.utf8_lower(cells)
-    is_unix = matches(cells, _NUMBER)
+    is_unix = matches(cells, f"(?i){_NUMBER}")
     unix = _from_unix(as_numpy(pc.if_else(is_unix, cells, None).cast(pa.float64())))
     return np.where(is_unix, unix, _from_dates(cells, day_first))
 
 
 def _from_dates(cells: Cells, day_first: bool) -> Floats:
+    zones = pc.struct_field(pc.extract_regex(cells, _ZONE_IN_BRACKETS), "zone").fill_null("")
+    cells = pc.utf8_lower(pc.replace_substring_regex(cells, _ZONE_IN_BRACKETS, ""))
+    for pattern, replacement in _REWRITES.items():
+        cells = pc.replace_substring_regex(cells, pattern, replacement)
     parts = pc.extract_regex(cells, _DATE)
 
     def text(name: str) -> Cells:
         return pc.struct_field(parts, name).fill_null("")
 
     def number(name: str) -> Floats:
-        digits = pc.if_else(matches(text(name), _NUMBER), text(name), "0")
-        return as_numpy(digits.cast(pa.float64()))
+        digits = pc.replace_substring(text(name), ",", ".")
+        return as_numpy(pc.if_else(matches(digits, _NUMBER), digits, "0").cast(pa.float64()))
 
     def month_named(name: str) -> Ints:
         prefix = pc.utf8_slice_codeunits(text(name), 0, 3)
@@ -138,9 +161,14 @@ def _from_dates(cells: Cells, day_first: bool) -> Floats:
     has_half = matches(half, "am|pm")
     clock = np.where(has_half, hour % 12 + 12 * matches(half, "pm"), hour) * HOUR
     clock += number("minute") * MINUTE + np.rint(number("seconds") * SECOND)
-    zone = number("zone_hour") * HOUR + number("zone_minute") * MINUTE
-    times = _midnight(year, month, day) + clock + np.where(matches(text("sign"), "-"), zone, -zone)
-    return np.where(hour <= np.where(has_half, 12, 23), times, np.nan)
+    local = np.where(
+        hour <= np.where(has_half, 12, 23), _midnight(year, month, day) + clock, np.nan
+    )
+
+    offsets = number("zone_hour") * HOUR + number("zone_minute") * MINUTE
+    offsets[matches(text("sign"), "-")] *= -1
+    lacks_offset = matches(text("sign"), "") & (local >= _EARLIEST - DAY) & (local < _LATEST + DAY)
+    return local - offsets - utc_offsets(local, text("abbreviation"), zones, lacks_offset)
 
 
 def _midnight(year: Floats, month: Floats, day: Floats) -> Floats:
@@ -262,7 +290,7 @@ def has_decimal_comma(column: Column) -> bool:
 
 
 def _parse_amounts(cells: Cells, heading: Heading, decimal_comma: bool) -> Floats:
-    numbers = None if decimal_comma else try_cast(cells, pa.float64())
+    numbers = None if decimal_comma else _plain_numbers(cells)
     if numbers is None:
         numbers, scales = _amounts_from_text(cells, heading, decimal_comma)
     else:
@@ -275,6 +303,15 @@ def _parse_amounts(cells: Cells, heading: Heading, decimal_comma: bool) -> Float
     return np.asarray(np.rint(amounts) if heading.resource == "memory" else amounts)
 
 
+def _plain_numbers(cells: Cells) -> Floats | None:
+    """Parses cells quickly if all are numbers, or gaps as a dashboard's export has many of."""
+    numbers = try_cast(cells, pa.float64())
+    if numbers is None:
+        is_gap = pc.is_in(cells, pa.array(["", "undefined", "null"]))
+        numbers = try_cast(pc.if_else(is_gap, None, cells), pa.float64())
+    return numbers
+
+
 def _amounts_from_text(
     cells: Cells, heading: Heading, decimal_comma: bool
 ) -> tuple[Floats, Floats]:
@@ -285,17 +322,29 @@ def _amounts_from_text(
     )
     suffixes = pc.utf8_trim_whitespace(pc.struct_field(parts, "unit"))
     units = {"": heading.scale or 1.0, **UNITS[heading.resource]}
+    units |= _DISPLAY_UNITS[heading.resource]
     scales = as_numpy(
         pa.array(list(units.values()), pa.float64()).take(pc.index_in(suffixes, pa.array(units)))
     )
-    if heading.resource == "memory":
-        reject(
-            matches(suffixes.fill_null(""), "m"),
-            "is in thousandths of a byte; for mebibytes write Mi, as in 512Mi",
-        )
-    reject(
-        np.isnan(scales) & ~matches(cells, _MISSING),
-        f"is not an amount; write it like {_EXAMPLES[heading.resource]}, or leave the cell empty",
-    )
+    if np.isnan(scales).any():
+        _reject_unknown(cells, np.isnan(scales), heading.resource)
     digits = pc.replace_substring_regex(pc.struct_field(parts, "number"), f"{group}|{_SPACE}|'", "")
     return as_numpy(pc.replace_substring(digits, ",", ".").cast(pa.float64())), scales
+
+
+def _reject_unknown(cells: Cells, unknown: Mask, resource: Resource) -> None:
+    """Refuses the `unknown` cells, which hold no amount, unless they mark a missing value."""
+    unknown = unknown & ~matches(cells, _MISSING)
+    if not unknown.any():
+        return
+    fix = f"write it like {_EXAMPLES[resource]}"
+    unit = "cores" if resource == "cpu" else "bytes"
+    problems = {".*%": f"is a percentage, and does not say of what; export {unit} instead"}
+    if resource == "memory":
+        problems |= {
+            rf".*\d{_SPACE}?m": "is in thousandths of a byte; for mebibytes write Mi, as in 512Mi",
+            rf".*\d{_SPACE}?[kmgtKMGT]i?b": f"may be bits or bytes; {fix}",
+        }
+    for pattern, problem in problems.items():
+        reject(unknown & matches(cells, pattern), problem)
+    reject(unknown, f"is not an amount; {fix}, or leave the cell empty")

@@ -146,7 +146,7 @@ def _check_usage_fits(
 
 
 def check_last_row(table: Mapping[str, Column], rows: UsageRows) -> None:
-    """Refuses a file whose last cell looks truncated. `table` refuses rows that lack cells."""
+    """Refuses a file whose last cell looks truncated. `csv_rows` refuses incomplete rows."""
     container = rows.series[rows.bounds.searchsorted(rows.rows.argmax(), "right") - 1][:3]
     pods = [at for at, each in enumerate(rows.series) if each[:3] == container]
     start, end = rows.bounds[pods[0]], rows.bounds[pods[-1] + 1]
