@@ -171,6 +171,12 @@ def test_plain_manifests_of_two_clusters_stay(folder):
     assert "is shared with Application staging" in folder.refusal(row())
 
 
+def test_a_file_with_its_ending_in_capitals_is_not_one_that_argo_cd_deploys(folder):
+    files = {"plain/api.yaml": deployment(), "plain/OLD.YAML": deployment()}
+    folder.write(files | {"argo/app.yaml": application("prod-eu", "plain")})
+    assert folder.apply(row()) == {"plain/api.yaml": resized(deployment())}
+
+
 def test_each_cluster_s_plain_manifests_are_its_own(folder):
     for name in ("prod-eu", "staging"):
         more = "directory: {recurse: true, exclude: '{old/*,none}'}\n"
