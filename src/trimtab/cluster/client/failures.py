@@ -85,6 +85,13 @@ class TooLarge(SourceError):
     """A reply or a watch event is larger than the limit in bytes that the caller set."""
 
 
+def is_denial(error: Exception) -> bool:
+    """Whether a request failed for want of credentials or trust: by 401, by 403, or in TLS."""
+    if isinstance(error, HttpError):
+        return error.status in (401, 403)
+    return isinstance(error, Unreachable) and error.permanent
+
+
 def one_line(text: str) -> str:
     """Makes a server's text safe to show: one short, printable line without our credentials."""
     text = _without_secrets(text)

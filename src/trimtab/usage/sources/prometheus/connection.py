@@ -14,7 +14,7 @@ from trimtab.base.tasks import together
 from trimtab.base.times import HOUR, SECOND, Span
 from trimtab.cluster.client.api import Client
 from trimtab.cluster.client.credentials import Authorizer
-from trimtab.cluster.client.failures import HttpError, SecretValue
+from trimtab.cluster.client.failures import HttpError, SecretValue, is_denial
 from trimtab.cluster.client.http import HttpClient, HttpEndpoint
 from trimtab.cluster.client.portforward import forward
 from trimtab.cluster.client.tls import Tls
@@ -171,6 +171,7 @@ class Connection:
     address: str  # without credentials
     route: str = ""
     trusted: bool = True  # False if the search found it outside the monitoring namespaces
+    denials: tuple[str, ...] = ()  # from other Services, if this backend has no usage
 
     def __str__(self) -> str:
         way = f"{self.address} by {self.route}" if self.route else self.address
@@ -179,11 +180,17 @@ class Connection:
 
 
 class NoBackendError(SourceError):
-    """No backend was found or reached. `refused` has the routes that were answered with 403."""
+    """No backend was found or reached. `refused` has the routes that were answered with 403.
 
-    def __init__(self, message: str, refused: list[tuple[Address, Route]]) -> None:
+    `denials` describes each attempt that ended in 401, 403 or a TLS failure.
+    """
+
+    def __init__(
+        self, message: str, refused: list[tuple[Address, Route]], denials: Sequence[str] = ()
+    ) -> None:
         super().__init__(message)
         self.refused = refused
+        self.denials = denials
 
 
 class UnverifiedBackendError(NoBackendError):
@@ -229,7 +236,7 @@ async def connect(
         ):
             return found
     if search.without_usage:
-        return search.without_usage
+        return replace(search.without_usage, denials=tuple(search.denials))
     raise search.failure()
 
 
@@ -260,6 +267,7 @@ class _Search:
         self._routes = [r for r in location.routes if r != "proxy" or location.login.survives_proxy]
         self._problems: list[str] = []
         self._refused: list[tuple[Address, Route]] = []
+        self.denials: list[str] = []
         self.unverified = False  # a backend answered, but did not know the cluster's pods
         self.without_usage: Connection | None = None  # it knows them, but scrapes no kubelet
 
@@ -272,7 +280,7 @@ class _Search:
                 endpoint = await open_route(self._stack, self._client, address, route, self._login)
                 replies.has_result(await probe(endpoint, "query", params))
             except SourceError as error:
-                self._problems.append(f"{address} by {way}: {_reason(error)}")
+                self._note_failure(f"{address} by {way}", error)
                 if isinstance(error, HttpError) and error.status == 403:
                     self._refused.append((address, route))
             else:
@@ -310,7 +318,7 @@ class _Search:
         try:
             known_pods = await verifier.verify(reached.backend.endpoint, address.namespace)
         except SourceError as error:
-            self._problems.append(f"{address}: {_reason(error)}")
+            self._note_failure(str(address), error)
             return None
         if not known_pods:
             self.unverified = True
@@ -320,6 +328,11 @@ class _Search:
         self.without_usage = self.without_usage or (reached if known_pods else None)
         return None
 
+    def _note_failure(self, attempt: str, error: SourceError) -> None:
+        self._problems.append(f"{attempt}: {_reason(error)}")
+        if is_denial(error):
+            self.denials.append(self._problems[-1])
+
     def failure(self) -> NoBackendError:
         problems = "".join(f"\n  {each}" for each in dict.fromkeys(self._problems))
         if self.unverified:
@@ -327,11 +340,13 @@ class _Search:
                 f"found no metrics store that can be taken for this cluster's:{problems}\n"
                 "Name yours with --prometheus URL or --prometheus NAMESPACE/SERVICE:PORT",
                 self._refused,
+                self.denials,
             )
         return NoBackendError(
             f"cannot reach the cluster's metrics store:{problems}\n"
             "Give --prometheus URL, or run `trimtab doctor` for the permissions that are missing",
             self._refused,
+            self.denials,
         )
 
 
