@@ -56,6 +56,15 @@ prometheus:
   #  cert: tls.crt
   #  key: tls.key
 
+openshift:
+  # Leaves every pod's user and groups to the restricted SCC, in place of podSecurityContext's.
+  enabled: false
+  # Reads the built-in monitoring: sends the ServiceAccount's token to thanos-querier, and trusts
+  # the service CA. Leave prometheus.address and prometheus.existingSecret empty.
+  monitoring: false
+  # With `monitoring`, binds the ClusterRole cluster-monitoring-view, which thanos-querier requires.
+  bindMonitoringView: true
+
 # Where rebalancing, and recording without Prometheus, read live usage: metrics-api or kubelets.
 source: metrics-api
 
@@ -122,7 +131,7 @@ extraArgs: []
 # More environment variables for the operator and the shards.
 extraEnv: []
 
-# The rest is for every pod. On OpenShift, set the three numbers to null.
+# The rest is for every pod.
 podSecurityContext:
   runAsUser: 65532
   runAsGroup: 65532

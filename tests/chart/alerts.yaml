@@ -10,6 +10,7 @@ tests:
       - {series: 'trimtab_unsized_namespaces{job="trimtab"}', values: 2+0x40}
       - {series: 'trimtab_duty_runs_total{job="trimtab", duty="sizing", result="failed"}', values: 0+1x40}
       - {series: 'trimtab_duty_runs_total{job="trimtab", duty="sizing", result="ok"}', values: 7+0x40}
+      - {series: 'trimtab_store_refused{job="trimtab"}', values: 1+0x40}
       - {series: 'trimtab_store_writable{job="trimtab"}', values: 0+0x40}
       - {series: 'trimtab_policies{job="trimtab", state="invalid"}', values: 1+0x40}
       - {series: 'trimtab_automation_at_ceiling{job="trimtab", resource="memory"}', values: 1+0x40}
@@ -17,7 +18,7 @@ tests:
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing", alertname!="TrimtabHasNoLeader"})
         eval_time: 3h
-        exp_samples: [{labels: "{}", value: 8}]
+        exp_samples: [{labels: "{}", value: 9}]
       - expr: count(ALERTS{alertstate="firing", alertname="TrimtabHasNoLeader"})
         eval_time: 4h
         exp_samples: [{labels: "{}", value: 1}]

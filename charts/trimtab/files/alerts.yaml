@@ -21,6 +21,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: No history has loaded, so trimtab takes no action. Check its metrics store.
+      - alert: TrimtabStoreRefused
+        expr: trimtab_store_refused{job="trimtab"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A metrics store refuses trimtab's credentials, or TLS with it fails. The operator's log says which.
       - alert: TrimtabNamespacesUnsized
         expr: trimtab_unsized_namespaces{job="trimtab"} > 0
         for: 2h

@@ -53,7 +53,11 @@ tolerations: {{- append $values.tolerations $own | toYaml | nindent 2 }}
 
 {{- define "trimtab.podSecurity" -}}
 {{- $fixed := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") "fsGroupChangePolicy" "OnRootMismatch" -}}
-{{ merge (deepCopy .Values.podSecurityContext) $fixed | toYaml }}
+{{- $given := deepCopy .Values.podSecurityContext -}}
+{{- if dig "openshift" "enabled" false .Values.AsMap -}}
+{{- $given = omit $given "runAsUser" "runAsGroup" "fsGroup" -}}
+{{- end -}}
+{{ merge $given $fixed | toYaml }}
 {{- end }}
 
 {{- define "trimtab.containerSecurity" -}}

@@ -1,7 +1,23 @@
+{{/* Gives "true" if history is read from OpenShift's built-in monitoring. */}}
+{{- define "trimtab.readsOpenShift" -}}
+{{- if dig "openshift" "monitoring" false .Values.AsMap }}
+{{- $backend := .Values.prometheus }}
+{{- if or $backend.address $backend.existingSecret (ne $backend.route "direct") }}
+{{- fail "openshift.monitoring sends the ServiceAccount's token to thanos-querier, and to no other store; unset prometheus.address, prometheus.existingSecret and prometheus.route" }}
+{{- end -}}
+true
+{{- end }}
+{{- end }}
+
 {{/* Gives the flags with which the operator and the shards find their history. */}}
 {{- define "trimtab.historyArgs" -}}
 {{- $backend := .Values.prometheus -}}
 - --route={{ $backend.route }}
+{{- if include "trimtab.readsOpenShift" . }}
+- --prometheus=openshift-monitoring/https:thanos-querier:9091
+- --prometheus-token-file=/etc/trimtab/prometheus/token
+- --prometheus-ca=/etc/trimtab/prometheus/ca
+{{- end }}
 {{- range $flag, $value := dict "prometheus" $backend.address "tenant" $backend.tenant "history" .Values.history }}
 {{- if $value }}
 - {{ printf "--%s=%s" $flag $value | quote }}
@@ -39,7 +55,7 @@
 {{- define "trimtab.mounts" -}}
 - {name: data, mountPath: /var/lib/trimtab}
 - {name: tmp, mountPath: /tmp}
-{{- if pick .Values.prometheus.secretKeys "token" "ca" "cert" "key" }}
+{{- if or (include "trimtab.readsOpenShift" .) (pick .Values.prometheus.secretKeys "token" "ca" "cert" "key") }}
 - {name: prometheus, mountPath: /etc/trimtab/prometheus, readOnly: true}
 {{- end }}
 {{- end }}
@@ -47,6 +63,16 @@
 {{/* Gives the volumes for trimtab.mounts, except `data`. */}}
 {{- define "trimtab.volumes" -}}
 - {name: tmp, emptyDir: {}}
+{{- if include "trimtab.readsOpenShift" . }}
+{{- /* The kubelet renews the token, and OpenShift keeps this ConfigMap in every namespace. */}}
+- name: prometheus
+  projected:
+    sources:
+      - serviceAccountToken: {path: token, expirationSeconds: 3600}
+      - configMap:
+          name: openshift-service-ca.crt
+          items: [{key: service-ca.crt, path: ca}]
+{{- end }}
 {{- with pick .Values.prometheus.secretKeys "token" "ca" "cert" "key" }}
 - name: prometheus
   secret:

@@ -86,6 +86,17 @@ metadata:
   namespace: {{ quote $root.Release.Namespace }}
   labels: {{- include "trimtab.labels" $root | nindent 4 }}
   annotations: {{ merge (dict) $annotations (.accountAnnotations | default dict) | toJson }}
+{{- if and (has .component (list "operator" "shards")) (include "trimtab.readsOpenShift" $root) (dig "openshift" "bindMonitoringView" true $root.Values.AsMap) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}-monitoring-view
+  labels: {{- include "trimtab.labels" $root | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-monitoring-view}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $root.Release.Namespace }}}
+{{- end }}
 {{- range $namespace, $list := $rules }}
 {{- range $suffix := list "" "Binding" }}
 {{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}

@@ -59,6 +59,7 @@ class OperatorMetrics(ProcessMetrics):
         self.history_loaded = gauge("history_loaded", "1 once the leader has history to act on.")
         self.source = gauge("history_source", "1 for the source of history in use.", "source")
         self.unsized = gauge("unsized_namespaces", "Namespaces whose history could not be read.")
+        self.refused = gauge("store_refused", "1 while a metrics store refuses the operator.")
         self.writable = gauge("store_writable", "0 if the last pass could not write the cache.")
         self.writable.set(1)
         self.recommendations = by_namespace(
@@ -130,4 +131,5 @@ class OperatorMetrics(ProcessMetrics):
         self.nodes.clear()
         self.unlisted.set(0)
         self.unsized.set(0)
+        self.refused.set(0)
         self.writable.set(1)

@@ -267,10 +267,14 @@ class _SizingController:
             if problems:
                 names = sorted(problems)
                 status = ReportedStatus(reason, f"{some_of(names)}: {problems[names[0]]}")
+        all_sized, refusal = status.reason == "Sized", self._sizer.refusal
+        metrics.refused.set(bool(refusal))
+        if refusal and status.reason != "NotWritten":
+            status = ReportedStatus("StoreRefused", refusal)
         if status.reason != "Sized" and status != state.statuses.get("Sizing"):
             log("unsized", status.message, "warning", duty="sizing", reason=status.reason)
         state.statuses["Sizing"] = status
-        return status.reason == "Sized"
+        return all_sized
 
 
 def _oom_kills(namespace: Namespace, before: float = math.inf) -> set[_OomKill]:

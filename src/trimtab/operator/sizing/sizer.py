@@ -57,6 +57,11 @@ class Sizer:
         )
         self._outdated: set[str] = set()  # namespaces whose last refresh could not be cached
 
+    @property
+    def refusal(self) -> str | None:
+        """How a metrics backend last refused the operator, or None if it no longer does."""
+        return self._sources.refusal
+
     async def source(self, snapshot: Snapshot) -> SourceName:
         """Finds the source of history. While that is "recording", the caller must record usage."""
         await self._sources.search(snapshot, self._request.window(now()))

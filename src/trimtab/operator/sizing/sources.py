@@ -5,7 +5,7 @@ The backend that a cluster's cached Profiles came from is remembered across rest
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -15,8 +15,10 @@ import msgspec
 from trimtab.base.errors import InputError, SourceError
 from trimtab.base.times import Span
 from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.failures import is_denial
 from trimtab.cluster.client.kubeconfig import Access
 from trimtab.features.recommend.workflow.recorded import RecordingSource, open_recorded
+from trimtab.features.recommend.workflow.scan import describe_source_error
 from trimtab.k8s.snapshot import Snapshot
 from trimtab.usage.cache.database import identity_of
 from trimtab.usage.sources.prometheus.connection import (
@@ -81,6 +83,22 @@ def choice_name(uid: str | None, options: BackendSettings, job_label: str | None
     return identity_of(uid, address, chosen, job_label)
 
 
+def _describe_denials(denials: Sequence[str], *, may_record: bool) -> str | None:
+    """Says which Services refused the operator and what to do, or returns None if none did."""
+    if not denials:
+        return None
+    attempts = "; ".join(dict.fromkeys(denials))
+    if not may_record:
+        return f"the metrics store refuses the operator ({attempts}); check its credentials and CA"
+    fix = "prometheus.address and its credentials"
+    if any(each.startswith("openshift-monitoring/") for each in denials):
+        fix = "openshift.monitoring=true"
+    return (
+        f"a metrics store refuses the operator, which has only what it records itself. In the "
+        f"chart, set {fix}; or, to do without a store, give --recorded. Tried {attempts}"
+    )
+
+
 class HistorySources:
     def __init__(
         self,
@@ -101,6 +119,7 @@ class HistorySources:
         self._chosen: ChosenBackend | None = None
         self._next_search = 0.0
         self._last_warning = ""
+        self.refusal: str | None = None  # how a backend refused the latest attempt to open it
 
     def name(self, snapshot: Snapshot) -> SourceName:
         """Returns which source of history is in use, without making any request."""
@@ -133,6 +152,19 @@ class HistorySources:
         """
         if self._recorded:
             return None
+        try:
+            backend = await self._open_backend(stack, snapshot, window)
+        except SourceError as error:
+            if is_denial(error):
+                self.refusal = describe_source_error(error)
+            raise
+        if backend:
+            self.refusal = None
+        return backend
+
+    async def _open_backend(
+        self, stack: AsyncExitStack, snapshot: Snapshot, window: Span
+    ) -> PrometheusSource | None:
         options, known = self._options, self._choice(snapshot)
         preferred = known.address if known else None
         may_record = self.name(snapshot) == "recording"
@@ -145,6 +177,7 @@ class HistorySources:
                 stack, client, options.where, options.settings, window.end, preferred, verifier
             )
         except NoBackendError as error:
+            self.refusal = _describe_denials(error.denials, may_record=may_record)
             if isinstance(error, UnverifiedBackendError):
                 self._warn_once(str(error))
                 if known and not known.verified:
@@ -155,6 +188,7 @@ class HistorySources:
             if options.where.is_explicit:
                 raise
             raise SourceError(f"{error}. If it is gone for good, give --recorded") from None
+        self.refusal = _describe_denials(connection.denials, may_record=may_record)
         cluster = self._access.server, snapshot.uid
         backend, note = await open_prometheus(
             connection, options, cluster, snapshot.namespaces, pods, window, self._job_label
