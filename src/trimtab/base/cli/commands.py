@@ -196,6 +196,8 @@ def main() -> None:
     """Runs the command line, and turns errors into messages and exit statuses."""
     # trimtab multiplies no large matrices, and starting BLAS's threads slows NumPy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator reserves 1 GiB of addresses, which would count against `ulimit -v`.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     gc.set_threshold(100_000)  # a scan makes many small objects and hardly a cycle
     logging.lastResort = terminal.Warnings(logging.WARNING)  # the operator has its own handler
     try:
@@ -203,6 +205,9 @@ def main() -> None:
     except (InputError, SourceError) as error:
         terminal.warn(str(error))
         sys.exit(EXIT_WRONG_INPUT if isinstance(error, InputError) else EXIT_NOT_MEASURED)
+    except MemoryError:
+        terminal.warn("there is not enough memory; allow more, or select fewer namespaces with -n")
+        sys.exit(EXIT_NOT_MEASURED)
     except Exception:  # noqa: BLE001 (Python would exit as a failed check)
         import traceback
 

@@ -26,9 +26,11 @@ SEPARATORS = ",;\t|"
 _TITLE_BYTES, _TITLE_LINES = 2**16, 100
 _READ_BYTES = 2**18
 _BOM = "\ufeff".encode()
-_TIME_WORD = r"(?:time|timestamp|date|interval_start)(?:[ _]?[(\[]?(?:utc|ms|s)[)\]]?)?"
-_TIME_HEADING = re.compile(rf"(?i)(?:(?:date|unix)[ _]?)?{_TIME_WORD}")
-_ENDS_TIME_HEADING = rf'(?i){_TIME_WORD}[" ]{{0,9}}(?:[{SEPARATORS}\r\n]|$)'
+_TIME_WORDS = ("time", "interval_start", "date")
+_AFTER_TIME_WORD = r"(?:stamp)?(?:[ _]?[(\[]?(?:utc|ms|s)[)\]]?)?"
+_TIME_HEADING = re.compile(
+    rf"(?i)(?:(?:date|unix)[ _]?)?(?P<word>{'|'.join(_TIME_WORDS)}){_AFTER_TIME_WORD}"
+)
 _NUMBER_OR_TIME = re.compile(
     r"\d[\d.,e+-]*(?: ?[a-zA-Z]{1,5})?$|\d+[-/.]\d+[-/.]\d+[ T]|.{0,30} \d\d?:\d\d"
 )
@@ -64,12 +66,15 @@ class Layout(NamedTuple):
 
 def check_line_count(path: Path, source: Path) -> None:
     """Refuses a large file with too many lines, in a fraction of the time that a scan takes."""
-    if source.stat().st_size > raw.MAX_ROWS:
-        buffer, lines = np.empty(_READ_BYTES, np.uint8), 0
-        with source.open("rb", buffering=0) as file:
-            while size := file.readinto(buffer.data):
-                lines += int(np.count_nonzero(buffer[:size] == ord("\n")))
-                raw.check_size(path, 0, lines - _TITLE_LINES)
+    buffer, lines = np.empty(_READ_BYTES, np.uint8), 0
+    total = source.stat().st_size
+    with source.open("rb", buffering=0) as file:
+        file.seek(0)  # on macOS, every opening of /dev/stdin shares one position
+        while size := file.readinto(buffer.data):
+            lines += int(np.count_nonzero(buffer[:size] == ord("\n")))
+            raw.check_size(path, 0, lines - _TITLE_LINES)
+            if lines * total / file.tell() < raw.MAX_ROWS / 2:
+                return  # at this rate the file is far from the limit
 
 
 def find_layout(path: Path, stream: Any, count_known: CountKnown) -> Layout:
@@ -81,11 +86,11 @@ def find_layout(path: Path, stream: Any, count_known: CountKnown) -> Layout:
             break
     first, titles = _first_section(path, head, count_known)
     sections, offset, last = [first], first.start, b""
-    is_verbatim = True
+    is_verbatim, word = True, _time_word(first.header)
     for line, chunk in itertools.chain([(first.line + 1, head[first.start :])], chunks):
         is_verbatim &= chunk.isascii() or "\ufffd" not in decode_text(chunk)
         counted, number = 0, line
-        for start, end, header in _later_headers(chunk, first.header):
+        for start, end, header in _later_headers(chunk, first.header, word) if word else ():
             number, counted = number + _count_lines(chunk[counted:start]), start
             if header == sections[-1].header and chunk[start - 1 : start] in b"\r\n":
                 sections[-1].repeats.append(number)
@@ -138,8 +143,11 @@ def _splits(line: bytes) -> Iterator[Header]:
         yield Header(separator, cells)
 
 
-def _names_time(header: Header) -> bool:
-    return any(_TIME_HEADING.fullmatch(cell.strip()) for cell in header.cells)
+def _time_word(header: Header) -> str | None:
+    """Returns the word by which a header names its column of times, if it has that column."""
+    found = (_TIME_HEADING.fullmatch(cell.strip()) for cell in header.cells)
+    words = {each["word"].lower() for each in found if each}
+    return next((word for word in _TIME_WORDS if word in words), None)
 
 
 def _has_values(header: Header) -> bool:
@@ -161,7 +169,7 @@ def _first_section(path: Path, head: bytes, count_known: CountKnown) -> tuple[Se
         for header in headers:
             raw.check_width(f"{path}, line {number}", len(header.cells))
             is_wordy = len(header.cells) > 1 and not _has_values(header)
-            known = count_known(header.cells) + (is_wordy and _names_time(header))
+            known = count_known(header.cells) + bool(is_wordy and _time_word(header))
             if known or is_wordy:
                 candidates.append(((known, len(header.cells)), Section(header, number, offset)))
     if too_long and not any(known for (known, _), _ in candidates):
@@ -175,22 +183,24 @@ def _first_section(path: Path, head: bytes, count_known: CountKnown) -> tuple[Se
     (most, _), best = max(candidates, key=lambda each: each[0])
     # The header of a second export may have more columns than that of the first.
     for (known, _), each in candidates:
-        if each.line < best.line and 2 * known >= most and _names_time(each.header):
+        if each.line < best.line and 2 * known >= most and _time_word(each.header):
             best = each
     return best, {decode_text(line).strip() for line in lines[: best.line - 1]}
 
 
-def _later_headers(chunk: bytes, first: Header) -> Iterator[tuple[int, int, Header]]:
+def _later_headers(chunk: bytes, first: Header, word: str) -> Iterator[tuple[int, int, Header]]:
     """Yields the headers among a chunk's rows, each after its start and end.
 
-    A header names a time column and holds no number or time. Where an export lacks its last line
-    break, the next header starts within a line, at a BOM or at the file's first heading.
+    A header names its times by the same `word` as the first, and holds no number or time. After an
+    export with no last line break, it starts within a line, at a BOM or the file's first heading.
     """
-    if not pc.match_substring_regex(pa.scalar(chunk), _ENDS_TIME_HEADING).as_py():
+    # RE2 finds a pattern that starts with one word several times faster than a choice of words.
+    pattern = rf'(?i){word}{_AFTER_TIME_WORD}[" ]{{0,9}}(?:[{SEPARATORS}\r\n]|$)'
+    if not pc.match_substring_regex(pa.scalar(chunk), pattern).as_py():
         return
     lines = chunk.splitlines(keepends=True)
     ends = list(itertools.accumulate(map(len, lines)))
-    found = pc.match_substring_regex(pa.array(lines), _ENDS_TIME_HEADING)
+    found = pc.match_substring_regex(pa.array(lines), pattern)
     heading = first.cells[0].encode()
     for at in pc.indices_nonzero(found).to_pylist():
         line = lines[at]
@@ -204,7 +214,7 @@ def _later_headers(chunk: bytes, first: Header) -> Iterator[tuple[int, int, Head
 
 def _is_later_header(header: Header, first: Header, is_doubtful: bool) -> bool:
     """Whether cells are a header. They are doubtful if they may be just the end of a row."""
-    if len(header.cells) < 2 or not _names_time(header) or _has_values(header):
+    if len(header.cells) < 2 or not _time_word(header) or _has_values(header):
         return False
     # Of a row with a workload named `runtime`, the end would hold names and no other heading.
     is_wide = len(header.cells) > len(first.cells) or header.cells[0] == "Time"
