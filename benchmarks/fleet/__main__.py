@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from .build import MIN_CONTAINERS, Recipe, serve, serve_victoria
+from .build import MIN_CONTAINERS, RECORDERS, Recipe, serve, serve_victoria
 from .common import FleetError
 from .servers import KUBERNETES_PROGRAMS, Servers, program
 
@@ -28,7 +28,9 @@ def up(args: argparse.Namespace) -> None:
     if port != saved:
         servers.stop()
         port_file.write_text(str(port))
-    recipe = Recipe(args.containers, args.days, args.seed, args.traces, SCRAPES[args.scrape])
+    recipe = Recipe(
+        args.containers, args.days, args.seed, args.traces, SCRAPES[args.scrape], args.names
+    )
     try:
         _, prometheus, truth = serve(servers, range(port, port + 4), recipe)
         victoria = serve_victoria(servers, port + 4) if args.victoria else None
@@ -58,6 +60,9 @@ def _arguments() -> argparse.Namespace:
     start.add_argument("--days", type=int, default=14, help="length of the history (14)")
     start.add_argument("--traces", type=Path, help="a folder of Parquet traces to take shapes from")
     start.add_argument("--scrape", choices=SCRAPES, default="60s", help="the interval (60s)")
+    start.add_argument(
+        "--names", choices=RECORDERS, default="cadvisor", help="of metrics (cadvisor)"
+    )
     start.add_argument("--seed", type=int, default=1)
     start.add_argument("--port", type=int, help="first of five loopback ports (21000)")
     start.add_argument("--victoria", action="store_true", help="also serve from VictoriaMetrics")
@@ -65,6 +70,8 @@ def _arguments() -> argparse.Namespace:
     if args.command == "up":
         if args.containers < MIN_CONTAINERS or args.days < 1:
             parser.error(f"--containers must be at least {MIN_CONTAINERS}, and --days at least 1")
+        if args.victoria and args.names != "cadvisor":
+            parser.error("--victoria copies only cAdvisor's series; leave out --names")
         if args.traces and not any(args.traces.glob("*.parquet")):
             parser.error(f"no Parquet files in {args.traces}")
     return args

@@ -11,14 +11,16 @@ from . import victoria
 from .api import Api
 from .blocks import Tsdb
 from .common import DAY, TICK_MS, Json
+from .otel import OtelRecorder
 from .publisher import Publisher
 from .recorder import Recorder
 from .servers import Servers
 from .simulator import Simulator
-from .truth import truth_rows
+from .truth import otel_truth_rows, truth_rows
 from .tunnel import POD_IP, POD_PORT
 
 MIN_CONTAINERS = 5  # Enough to reach the first workload in `monitoring`.
+RECORDERS: dict[str, type[Recorder | OtelRecorder]] = {"cadvisor": Recorder, "otel": OtelRecorder}
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Recipe:
     seed: int = 1
     traces: Path | None = None
     scrape_seconds: int = 60
+    names: str = "cadvisor"  # a key of RECORDERS
 
 
 def serve(servers: Servers, ports: Sequence[int], recipe: Recipe) -> tuple[Api, str, Json]:
@@ -60,14 +63,15 @@ def _load(recipe: Recipe, root: Path, api: Api) -> Json:
     per_tick = TICK_MS // 1000 // recipe.scrape_seconds
     sim = Simulator(recipe.containers, recipe.days, start, recipe.traces, recipe.seed, per_tick)
     tsdb = Tsdb(root / "tsdb", start, end)
-    publisher, recorder = Publisher(api, sim), Recorder(tsdb, sim)
+    publisher, recorder = Publisher(api, sim), RECORDERS[recipe.names](tsdb, sim)
     publisher.cluster()
     recorder.cluster()
     rows: list[Json] = []
     for workload in sim.workloads():
         publisher.workload(workload)  # first, so that series carry the uids the API server gave
         recorder.workload(workload)
-        rows += truth_rows(workload, sim.ticks)
+        shown = otel_truth_rows if recipe.names == "otel" else truth_rows
+        rows += shown(workload, sim.ticks)
     tsdb.close()
     return {
         "start": start // 1000,
@@ -75,6 +79,7 @@ def _load(recipe: Recipe, root: Path, api: Api) -> Json:
         "days": recipe.days,
         "seed": recipe.seed,
         "scrape_seconds": recipe.scrape_seconds,
+        "names": recipe.names,
         "traces": [path.name for path in sim.trace_files],
         "samples": sum(block.samples for block in tsdb.blocks),
         "containers": rows,

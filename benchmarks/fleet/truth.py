@@ -51,6 +51,19 @@ def truth_rows(workload: Workload, ticks: int) -> Iterator[Json]:
         }
 
 
+def otel_truth_rows(workload: Workload, ticks: int) -> Iterator[Json]:
+    """Yields the truth that OpenTelemetry's receivers and the API server can show.
+
+    The receivers have no throttling, start times or reasons for a restart, so an OOM kill is known
+    only from the last state of a container whose pod still exists.
+    """
+    hidden = ("cpu_startup_", "cpu_steady_", "throttled_")
+    for i, row in enumerate(truth_rows(workload, ticks)):
+        live = (pod.usage[i].runs for pod in workload.pods if pod.gone == ticks)
+        kills = sum(len(runs) > 1 and runs[-2].reason == "OOMKilled" for runs in live)
+        yield {key: row[key] for key in row if not key.startswith(hidden)} | {"oom_kills": kills}
+
+
 def _runs(usage: Usage) -> Iterator[tuple[int, slice]]:
     """When each run started, and which samples are its own."""
     return ((run.started, usage.samples(run.born, run.gone)) for run in usage.runs)
