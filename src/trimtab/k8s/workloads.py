@@ -163,6 +163,7 @@ class SharedMetadata(Struct, frozen=True, weakref=True):
     static: bool = False  # the kubelet runs it from a file
     blocks_drain: bool = False  # an annotation or a hostPath keeps autoscalers from evicting it
     empty_dirs: tuple[str, ...] = ()  # the names of those that no annotation calls disposable
+    runtime_class: str = ""
 
 
 class Pod(Struct, frozen=True, gc=False):

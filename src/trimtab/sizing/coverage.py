@@ -18,8 +18,8 @@ from trimtab.usage.profile import SLOT, SLOTS_PER_HOUR
 
 _WEEK_HOURS = WEEK // HOUR
 _TOLERATED_HOURS = 8  # of the week, so that one short outage of the metrics delays no cut
-_FIRST_SAMPLE_DELAY = 15 * MINUTE  # a pod may take this long to pull its image and be scraped
-_MAX_SCRAPE_GAP = 30 * MINUTE  # a running pod without samples for this long counts as unseen
+FIRST_SAMPLE_DELAY = 15 * MINUTE  # a pod may take this long to pull its image and be scraped
+MAX_SCRAPE_GAP = 30 * MINUTE  # a running pod without samples for this long counts as unseen
 _LONGEST_WEEKEND = 3 * DAY + 12 * HOUR  # a longer gap might as well be an outage
 _SCHEDULE_SLACK = 6 * HOUR
 
@@ -88,10 +88,10 @@ def _had_a_pod(subject: Subject, running: list[Pod], gap: Span) -> bool:
 
 def _is_unseen(subject: Subject, pod: Pod, seen: Span) -> bool:
     """Whether a running pod has no samples in the 30 minutes before the container's newest."""
-    if pod.running_since > seen.end - _FIRST_SAMPLE_DELAY:
+    if pod.running_since > seen.end - FIRST_SAMPLE_DELAY:
         return False
     spans = subject.sampled.get(pod.name)
-    return not spans or spans[-1].end < seen.end - _MAX_SCRAPE_GAP
+    return not spans or spans[-1].end < seen.end - MAX_SCRAPE_GAP
 
 
 def _unscraped(subject: Subject, pod: Pod, seen: Span) -> Iterator[Span]:

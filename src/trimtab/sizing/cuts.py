@@ -86,7 +86,7 @@ def _pod_problems(subject: Subject, extents: list[Extent]) -> Iterator[Note]:
         yield Note(
             "unseen-pods",
             f"These running pods have no recent usage samples: {some_of(unseen)}. Nothing is "
-            "lowered until they do; check that their nodes' kubelets are scraped.",
+            "lowered until they do.",
         )
 
 

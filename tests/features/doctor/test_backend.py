@@ -1,5 +1,6 @@
 """What `doctor` finds in a real Prometheus. Each namespace has one fault."""
 
+import json
 import re
 import time
 
@@ -25,6 +26,7 @@ FAULTS = {
     "healthy": {},
     "twice": {},
     "partial": {},
+    "causes": {},
     "bare": {},
     "young": {"hours": 3},
     "coarse": {"step": 300},
@@ -47,6 +49,14 @@ def spaces(api_server):
     made["mixed"].uses("web-0", 2, 100, end=END, cluster="b")
     made["partial"].pod("lost", spec={"nodeName": "node-2"})
     made["partial"].pod("waiting", None, container(), phase="Pending")
+    sandbox = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "runsc"}
+    api_server.kubectl(
+        "apply", "-f", "-", stdin=json.dumps(sandbox | {"metadata": {"name": "gvisor"}})
+    )
+    made["causes"].pod("boxed", spec={"runtimeClassName": "gvisor"})
+    made["causes"].pod("half")
+    half = {"namespace": "doctor-causes", "pod": "half", "container": "app"}
+    made["causes"].series.append((MEMORY, half, TIMES, 1))
     return made
 
 
@@ -85,7 +95,7 @@ def test_a_healthy_set_up_passes_every_check_with_few_requests(examine, url):
         (
             "partial",
             "coverage",
-            r"1 of 2 .* doctor-partial/lost/app nodes with none at all: node-2",
+            r"1 of 2 .* doctor-partial/lost/app: the kubelet of node node-2 seems not to be",
         ),
         ("bare", "other-metrics", "3 of 3 .* kube_pod_owner: .* Run kube-state-metrics"),
         ("young", "retention", "about (3h|3h.m|2h5.m) of the window's 12h"),
@@ -133,7 +143,19 @@ def test_a_backend_without_usage_fails(api_server, spaces, prometheus_with):
 
 def test_a_pod_too_new_to_have_samples_is_named_but_no_fault(examine):
     coverage = examine("partial", "--at", END - 3 * 3600)["coverage"]
-    assert coverage["status"] == "ok" and "being new: doctor-partial/lost" in text_of(coverage)
+    assert coverage["status"] == "ok"
+    assert "doctor-partial/lost/app: the pod has just started" in text_of(coverage)
+    assert "doctor-partial/waiting/app: the pod is not running yet" in text_of(coverage)
+
+
+def test_each_cause_of_missing_series_comes_with_its_fix(examine):
+    coverage = examine("causes")["coverage"]
+    assert coverage["status"] == "warning"
+    assert sorted(coverage["details"]) == [
+        "doctor-causes/boxed/app: the runtime class gvisor hides containers from cAdvisor",
+        "doctor-causes/half/app: the metrics have the container, but no CPU for it",
+    ]
+    assert "/metrics/resource" in coverage["fix"] and "usage-metrics" in coverage["fix"]
 
 
 def test_a_wrong_address_fails_the_backend_alone(examine, url):

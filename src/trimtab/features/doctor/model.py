@@ -1,9 +1,11 @@
 """Defines the result of `doctor`, whose JSON is `-o json`, and the facts that its checks use."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
+
+from trimtab.base.resources import Resource
 
 DIAGNOSIS_VERSION = 1
 
@@ -48,6 +50,7 @@ class RecentUsage(NamedTuple):
     namespaces: tuple[str, ...]
     metrics: frozenset[str]
     last_seen: Mapping[PodContainer, int]
+    resources: Mapping[PodContainer, Collection[Resource]]  # those that each has series for
     interval: int | None  # the median time between samples
     duplicated: int  # how many containers are scraped more than once
     duplicate_labels: tuple[str, ...]  # the labels in which their series differ

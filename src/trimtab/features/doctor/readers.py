@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trimtab.base.resources import Resource
 from trimtab.base.series import Scraped, within
 from trimtab.base.times import HOUR, MINUTE, Span
 from trimtab.cluster.client.http import read_body
@@ -198,11 +199,13 @@ class BackendProbe:
         names = self._naming.usage
         last_seen: dict[PodContainer, int] = {}
         counters: dict[PodContainer, list[Scraped]] = defaultdict(list)
+        resources: dict[PodContainer, set[Resource]] = defaultdict(set)
         steps = []
         for labels, readings in series:
             roles = (names.namespace, names.pod, names.container)
             key = PodContainer(*(labels.get(label, "") for label in roles))
             last_seen[key] = max(last_seen.get(key, 0), int(readings.times[-1]))
+            resources[key].add("cpu" if labels.get("__name__") == CPU else "memory")
             if labels.get("__name__") == CPU:
                 counters[key].append(Scraped(labels, readings))
             if len(readings.times) > 1:
@@ -212,6 +215,7 @@ class BackendProbe:
             tuple(namespaces),
             frozenset(each.labels.get("__name__", "") for each in series),
             last_seen,
+            dict(resources),
             int(np.median(steps)) if steps else None,
             len(copies),
             tuple(sorted(set().union(*copies))),

@@ -24,6 +24,7 @@ from trimtab.cluster.snapshot.kinds import (
 )
 from trimtab.cluster.snapshot.reader import read_snapshot
 from trimtab.features.doctor.logic import checks
+from trimtab.features.doctor.logic.coverage import coverage_check
 from trimtab.features.doctor.model import Check, Diagnosis
 from trimtab.features.doctor.readers import BackendProbe, try_url
 from trimtab.features.recommend.options import RecommendOptions
@@ -205,7 +206,8 @@ class _Doctor:
             with self._checking(name, at_backend=True):
                 metrics = await probe.metrics(sample, usage=usage)
                 self._add(checks.metrics_check(metrics, required=usage))
-        self._add(checks.coverage_check(self._workloads, sample, self._window.end))
+        nodes = self._snapshot.nodes if self._snapshot else ()
+        self._add(coverage_check(self._workloads, nodes, sample, self._window.end))
         if sample.last_seen:
             self._add(checks.duplicates_check(sample))
             self._add(checks.interval_check(sample.interval))

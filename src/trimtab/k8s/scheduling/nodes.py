@@ -19,6 +19,16 @@ _COMPUTE_TYPE = "eks.amazonaws.com/compute-type"
 _GKE_POOL = "cloud.google.com/gke-nodepool"
 # EKS Auto Mode and AKS's node auto-provisioning are Karpenter too.
 _KARPENTER = ("karpenter.sh/nodepool", "karpenter.sh/provisioner-name")
+_POOL_LABELS = (
+    *_KARPENTER,
+    _GKE_POOL,
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "kubernetes.azure.com/agentpool",
+    "agentpool",
+    "kops.k8s.io/instancegroup",
+    "doks.digitalocean.com/node-pool",
+)
 _SIZE_LABELS = (
     "/instance-type",
     "/instance-size",
@@ -81,12 +91,23 @@ def is_for_fargate(pod: Pod) -> bool:
     return "eks.amazonaws.com/fargate-profile" in pod.metadata.labels
 
 
+def is_virtual(node: Node) -> bool:
+    """Whether virtual-kubelet stands in for the node, as for Azure's container instances."""
+    return node.labels.get("type") == "virtual-kubelet" or any(
+        taint.key == "virtual-kubelet.io/provider" for taint in node.taints
+    )
+
+
+def pool_of(node: Node) -> str | None:
+    """Returns the name of the node's pool or node group, if a provisioner's label gives it."""
+    return next((node.labels[key] for key in _POOL_LABELS if key in node.labels), None)
+
+
 def is_serverless(node: Node) -> bool:
     """Whether its pods are billed and the node is not: Fargate, virtual-kubelet and Autopilot."""
     return (
         is_fargate(node)
-        or node.labels.get("type") == "virtual-kubelet"
-        or any(taint.key == "virtual-kubelet.io/provider" for taint in node.taints)
+        or is_virtual(node)
         or node.name.startswith("gk3-")  # the nodes of a standard GKE cluster start with gke-
     )
 

@@ -134,6 +134,7 @@ def _shared_parts(item: api.Pod, labels: Labels) -> tuple[PodSpec, SharedMetadat
         is_static(annotations),
         blocks_drain(annotations, (v.name for v in item.spec.volumes or () if v.host_path)),
         volumes_to_keep(annotations, (v.name for v in item.spec.volumes or () if v.empty_dir)),
+        item.spec.runtime_class_name or "",
     )
     shared = _interned(shared, (shared.namespace, owner, *labels.values(), *annotations.values()))
     running = _recent_copy(tuple(each.name for each in spec.containers if each.role != "init"))

@@ -247,6 +247,7 @@ class PodSpec(Fields):
     active_deadline_seconds: int | None = None
     termination_grace_period_seconds: int | None = 30
     os: dict[str, str] | None = None
+    runtime_class_name: str | None = None
 
     @property
     def all_containers(self) -> list[Container]:

@@ -8,7 +8,7 @@ from typing import Any
 from trimtab.base.grouping import group_by
 from trimtab.base.notes import some_of
 from trimtab.base.times import HOUR, MINUTE, SECOND, Span, format_duration
-from trimtab.features.doctor.model import Check, ExpectedMetric, PodContainer, RecentUsage
+from trimtab.features.doctor.model import Check, ExpectedMetric, RecentUsage
 from trimtab.k8s.rbac import Permission
 from trimtab.k8s.snapshot import Snapshot
 from trimtab.k8s.versions import OLDEST_SUPPORTED, parse_version
@@ -17,7 +17,6 @@ from trimtab.usage.samples import LOOKBACK
 
 RECENT = 10 * MINUTE
 _COARSE_INTERVAL = 2 * MINUTE
-_FIRST_SCRAPE = 2 * MINUTE  # a new container may take this long to show
 _SCRAPE_KUBELETS = "scrapes /metrics/cadvisor on every kubelet"
 _GROUP = "rbac.authorization.k8s.io"
 _UNKNOWN_USER = "YOUR-USER-NAME"
@@ -117,50 +116,6 @@ def retention_check(oldest: int | None, window: Span) -> Check:
         fix=f"Unless they are that new, keep {wanted} in the store (in Prometheus, see "
         "--storage.tsdb.retention.time and .size). Until then, `recommend` uses what there is.",
     )
-
-
-def coverage_check(workloads: Sequence[Workload], sample: RecentUsage, end: int) -> Check:
-    """Checks that every running container has recent samples, unless it is too new."""
-    running = {
-        PodContainer(workload.namespace, pod.name, container): pod
-        for workload in workloads
-        if workload.namespace in sample.namespaces
-        for pod in workload.pods
-        for container in pod.running
-    }
-    if not running:
-        return Check("coverage", "skipped", "No container is running.")
-    since = end - max(RECENT, 2 * (sample.interval or 0))
-    unseen = [key for key in sorted(running) if sample.last_seen.get(key, 0) < since]
-    young = end - max(_FIRST_SCRAPE, 2 * (sample.interval or 0))
-    overdue = [key for key in unseen if running[key].created < young]
-    seen = len(running) - len(unseen)
-    message = f"{seen:,} of {len(running):,} running containers have recent samples."
-    if others := {each.namespace for each in workloads}.difference(sample.namespaces):
-        message += f" To be quick, {some_of(sorted(others))} were left out; check them with -n."
-    new = sorted(set(unseen).difference(overdue))
-    details = [
-        f"{title}: {_listed(keys)}"
-        for title, keys in (("none", overdue), ("none yet, being new", new))
-        if keys
-    ]
-    if seen and not overdue:
-        return Check("coverage", "ok", message, tuple(details))
-    scraped = {running[key].node for key in running.keys() - set(unseen)}
-    if silent := sorted({running[key].node for key in overdue} - scraped):
-        details.append(f"nodes with none at all: {some_of(silent)}")
-    return Check(
-        "coverage",
-        "warning" if not overdue or running.keys() & sample.last_seen.keys() else "failed",
-        message,
-        tuple(details),
-        f"Check that this is the cluster's store, that it {_SCRAPE_KUBELETS}, and that no rule "
-        "drops these series.",
-    )
-
-
-def _listed(keys: Sequence[PodContainer]) -> str:
-    return some_of(["/".join(key) for key in keys])
 
 
 def permissions_check(missing: Sequence[Permission], user: str | None, *, required: bool) -> Check:

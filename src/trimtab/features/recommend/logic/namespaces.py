@@ -12,6 +12,7 @@ from trimtab.base.notes import Note
 from trimtab.base.resources import Amounts, Resources
 from trimtab.base.times import Span
 from trimtab.features.recommend.logic.bounds.caps import NodeSizes, QuotaLedger
+from trimtab.features.recommend.logic.missing_series import MissingSeries
 from trimtab.features.recommend.logic.replicas import most_replicas
 from trimtab.features.recommend.logic.track_record import track_record
 from trimtab.features.recommend.logic.workloads import (
@@ -154,7 +155,8 @@ class NamespacePlanner:
                     self._on_workload(
                         ExaminedWorkload(workload, each[1], loads, each[0], untouched)
                     )
-        return share_nodes([self._plan(*each, context) for each in pairs])
+        missing = MissingSeries(self.namespace, history, self._nodes.by_name, self.window)
+        return share_nodes([self._plan(*each, context, missing) for each in pairs])
 
     def skip(self, why: Note) -> list[SizedWorkload]:
         self._estimators = {}
@@ -201,13 +203,17 @@ class NamespacePlanner:
             return _error_note(error)
 
     def _plan(
-        self, workload: Workload, examined: _Examined | Note, context: PlanningContext
+        self,
+        workload: Workload,
+        examined: _Examined | Note,
+        context: PlanningContext,
+        missing: MissingSeries,
     ) -> SizedWorkload:
         if isinstance(examined, Note):
             return skip_workload(workload, self.namespace, examined)
         settings, findings = examined
         try:
-            return plan_workload(workload, findings, context, settings)
+            return plan_workload(workload, findings, context, settings, missing.explain)
         except Exception as error:  # noqa: BLE001 (as in _input)
             return skip_workload(workload, self.namespace, _error_note(error))
 

@@ -72,9 +72,16 @@ class PlanningContext:
 
 
 def plan_workload(
-    workload: Workload, findings: Sequence[Findings], context: PlanningContext, settings: Settings
+    workload: Workload,
+    findings: Sequence[Findings],
+    context: PlanningContext,
+    settings: Settings,
+    explain: Callable[[Workload, Recommendation], Recommendation] | None = None,
 ) -> SizedWorkload:
-    """Sizes a workload's containers, and fits its pod into bounds. `findings` is in pod order."""
+    """Sizes a workload's containers, and fits its pod into bounds. `findings` is in pod order.
+
+    `explain` may add to each row's notes.
+    """
     namespace = context.namespace
     template = caps.with_default_priority(workload)
     current = with_defaults(template, namespace.limit_ranges)
@@ -124,7 +131,7 @@ def plan_workload(
 
         def replan(nodes: caps.NodeSizes) -> SizedWorkload:
             again = PlanningContext(namespace, nodes, quotas.copy())
-            return plan_workload(workload, findings, again, settings)
+            return plan_workload(workload, findings, again, settings, explain)
 
         raised = _Raise(workload, before, after, context.nodes, replan)
     obstacle = None
@@ -169,6 +176,7 @@ def plan_workload(
             heap=heap,
             track_record=found.evidence.track_record,
         )
+        row = explain(workload, row) if explain else row
         rows.append(structs.replace(row, target=None) if obstacle else row)
     schedule = schedule_of(workload, findings)
     return SizedWorkload(rows, workload.replicas, old, new, mean_requests(specs), schedule, raised)

@@ -249,6 +249,7 @@ class NodeSizes:
     """Works out how large the nodes allow a workload's pods to be."""
 
     def __init__(self, snapshot: Snapshot) -> None:
+        self.by_name = {node.name: node for node in snapshot.nodes}
         self.allocatable = {node.name: node.allocatable for node in snapshot.nodes}
         self.has_every_pod = snapshot.has_every_pod
         self._capacity = NodeCapacity(snapshot)
