@@ -300,6 +300,7 @@ def test_amounts_are_read_in_their_unit(read, heading, cells, expected):
         ({"memory": ["1Gi", "512m"]}, "line 3: memory '512m' is in thousandths of a byte…512Mi"),
         ({"memory": ["300", "512"]}, "line 3: memory '512' is under 64 KiB"),
         ({"memory": ["1Gi", "512"], "container": ["app", "proxy"]}, "'512' is under 64 KiB"),
+        ({"memory": ["0.2", "0.4"]}, "memory '0.2' is under 64 KiB"),
         ({"memory": ["536870912Mi"]}, "over 64 TiB"),
         ({"memory": ["512mi"]}, "not an amount"),
         ({"memory": ["512", "1.024"]}, "'1.024' may be a fraction or thousands"),

@@ -47,6 +47,7 @@ SAVED = {
     "joined with an empty export": f"{HEADER}\n{OTHER_COLUMNS}{ONE}{HEADER}",
     "joined with titles": f"Usage\n{ONE}Usage\n{TWO}",
     "joined with sep lines": f"sep=;\n{ONE}sep=;\n{TWO}".replace(",", ";"),
+    "joined with a sep line and no line break": f"sep=,\n{ONE.strip()}sep=,\n{TWO}",
     "joined gzip": gzip.compress(ONE.encode()) + gzip.compress(OTHER_COLUMNS.encode()),
     "gzip with no suffix": gzip.compress(CLEAN.encode()),
     "a long header": "".join(

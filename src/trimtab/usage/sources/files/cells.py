@@ -300,7 +300,10 @@ def _parse_amounts(cells: Cells, heading: Heading, decimal_comma: bool) -> Float
         amounts = numbers * np.maximum(scales, 1) / np.maximum(np.rint(1 / scales), 1)
     reject(amounts < 0, "is negative; correct it, or leave the cell empty")
     reject(np.isinf(amounts), "is infinite; correct it, or leave the cell empty")
-    return np.asarray(np.rint(amounts) if heading.resource == "memory" else amounts)
+    if heading.resource == "memory":
+        # A fraction of a byte shows a wrong unit, which `checks` would not see in a 0.
+        amounts = np.maximum(np.rint(amounts), amounts > 0)
+    return np.asarray(amounts)
 
 
 def _plain_numbers(cells: Cells) -> Floats | None:

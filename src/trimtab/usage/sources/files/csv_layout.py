@@ -31,6 +31,8 @@ _AFTER_TIME_WORD = r"(?:stamp)?(?:[ _]?[(\[]?(?:utc|ms|s)[)\]]?)?"
 _TIME_HEADING = re.compile(
     rf"(?i)(?:(?:date|unix)[ _]?)?(?P<word>{'|'.join(_TIME_WORDS)}){_AFTER_TIME_WORD}"
 )
+_EXCELS_LINE = re.compile(rb"(?:%b)?sep=.\r?\n\Z" % _BOM)
+_NUMBER_CELL = rf'(?:^|[{SEPARATORS}])[" ]*\d[\d.:TZ -]*[" ]*(?:[{SEPARATORS}\r\n]|$)'
 _NUMBER_OR_TIME = re.compile(
     r"\d[\d.,e+-]*(?: ?[a-zA-Z]{1,5})?$|\d+[-/.]\d+[-/.]\d+[ T]|.{0,30} \d\d?:\d\d"
 )
@@ -92,10 +94,11 @@ def find_layout(path: Path, stream: Any, count_known: CountKnown) -> Layout:
         counted, number = 0, line
         for start, end, header in _later_headers(chunk, first.header, word) if word else ():
             number, counted = number + _count_lines(chunk[counted:start]), start
-            if header == sections[-1].header and chunk[start - 1 : start] in b"\r\n":
+            above = _EXCELS_LINE.search(chunk, max(0, start - 16), start)
+            if header == sections[-1].header and not above and chunk[start - 1 : start] in b"\r\n":
                 sections[-1].repeats.append(number)
                 continue
-            sections[-1].end = offset + start
+            sections[-1].end = offset + (above.start() if above else start)
             sections.append(Section(header, number, offset + end))
             if len(sections) > MAX_SECTIONS:
                 raise InputError(f"{path} joins over {MAX_SECTIONS:,} different exports; split it")
@@ -200,7 +203,12 @@ def _later_headers(chunk: bytes, first: Header, word: str) -> Iterator[tuple[int
         return
     lines = chunk.splitlines(keepends=True)
     ends = list(itertools.accumulate(map(len, lines)))
-    found = pc.match_substring_regex(pa.array(lines), pattern)
+    texts = pa.array(lines)
+    # Ordinary rows are ruled out at once, since many may hold a name such as `runtime`.
+    is_whole = pc.equal(pc.count_substring(texts, first.separator), len(first.cells) - 1)
+    is_row = pc.and_(is_whole, pc.match_substring_regex(texts, _NUMBER_CELL))
+    is_row = pc.and_not(is_row, pc.match_substring(texts, _BOM))
+    found = pc.and_not(pc.match_substring_regex(texts, pattern), is_row)
     heading = first.cells[0].encode()
     for at in pc.indices_nonzero(found).to_pylist():
         line = lines[at]
