@@ -13,7 +13,8 @@ class RecommendKeywords(TypedDict, total=False):
     selector: str
     group_jobs_by: str
     demo: bool
-    from_file: str | PathLike[str]
+    from_file: str | PathLike[str] | Sequence[str | PathLike[str]]
+    from_timezone: str
     history: str | timedelta
     at: str | float | datetime
     warm_up: str | timedelta
@@ -91,7 +92,8 @@ class BacktestKeywords(TypedDict, total=False):
     selector: str
     group_jobs_by: str
     demo: bool
-    from_file: str | PathLike[str]
+    from_file: str | PathLike[str] | Sequence[str | PathLike[str]]
+    from_timezone: str
     history: str | timedelta
     at: str | float | datetime
     warm_up: str | timedelta
@@ -142,7 +144,8 @@ class SeriesKeywords(TypedDict, total=False):
     context: str
     group_jobs_by: str
     demo: bool
-    from_file: str | PathLike[str]
+    from_file: str | PathLike[str] | Sequence[str | PathLike[str]]
+    from_timezone: str
     history: str | timedelta
     at: str | float | datetime
     prometheus: str

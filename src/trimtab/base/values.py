@@ -33,6 +33,8 @@ class ValueType(NamedTuple, Generic[T]):
     keyword: str = "str"  # the type that the Python keyword has
     schema: Schema = MappingProxyType({})  # needed only if a policy has a field of this type
     choices: tuple[str, ...] = ()
+    # For a value that has more than a path: splits it into the text before the path, and the path.
+    split_path: Callable[[str], tuple[str, str]] | None = None
 
     def where(self, holds: Callable[[T], bool], otherwise: str) -> "ValueType[T]":
         """Returns a type that also refuses values that fail `holds`, with the given message."""

@@ -63,6 +63,19 @@ def likely_workload_name(pod: str, node: str = "") -> str:
     return _CUT_END.sub("", pod) if name == pod and len(pod) == _LONGEST_NAME else name
 
 
+def likely_workload(pod: str) -> Owner:
+    """Guesses a pod's workload from its name alone. A Job's pods look like a DaemonSet's."""
+    name = likely_workload_name(pod)
+    ending = pod.removeprefix(name)
+    if not ending:
+        return Owner("Pod", pod)
+    if _RANDOM_SUFFIX.fullmatch(ending):
+        return Owner("DaemonSet", name)
+    if re.match("-[0-9]{8}-", ending):  # the minute for which its Job was scheduled
+        return Owner("CronJob", name)
+    return Owner("StatefulSet" if ending[1:].isdigit() else "Deployment", name)
+
+
 def is_named_after(pod: str, owner: Owner) -> bool:
     return pod.startswith(owner.name) and bool(_RANDOM_SUFFIX.fullmatch(pod, len(owner.name)))
 

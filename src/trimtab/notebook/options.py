@@ -19,6 +19,6 @@ class SeriesOptions(RecommendOptions):
 
     @classmethod
     def keywords(cls) -> list[str]:
-        chosen = ("group_jobs_by", "demo", "from_file", "history", "at")
+        chosen = ("group_jobs_by", "demo", "from_file", "from_timezone", "history", "at")
         wanted = {*chosen, *ClusterOptions.declared, *PrometheusOptions.declared}
         return [name for name in super().keywords() if name in wanted]

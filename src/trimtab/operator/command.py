@@ -8,7 +8,7 @@ from trimtab.sizing.options import SizingOptions
 
 # It follows the whole cluster for as long as it runs, and the policies say how to size.
 _UNUSED = (
-    *("namespace", "all_namespaces", "selector", "demo", "from_file"),
+    *("namespace", "all_namespaces", "selector", "demo", "from_file", "from_timezone"),
     *("at", "warm_up", "duration", "cache"),
     *SizingOptions.declared,
     *ReportOptions.declared,

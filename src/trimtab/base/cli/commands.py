@@ -250,8 +250,10 @@ def click_option(option: Option[Any]) -> click.Option:
         details = {"is_flag": True}
     elif option.type.choices:
         details["type"] = click.Choice(option.type.choices, case_sensitive=False)
-    elif option.type.parse is as_path:
+    elif option.type.parse is as_path or option.type.split_path:
         details["type"] = click.Path(readable=False)
+        if option.type.split_path:
+            details["type"].envvar_list_splitter = _Lines.envvar_list_splitter
     return click.Option(
         [*option.details.get("short", "").split(), flag, option.name],
         help=option.description + " Repeatable." * option.repeatable,

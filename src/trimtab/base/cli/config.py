@@ -65,10 +65,11 @@ def _as_from_flag(option: Option[Any], key: str, value: Any, path: Path) -> Any:
         raise InputError(
             f"{path}: {key} has a character that cannot be read; save the file as UTF-8"
         )
-    if option.type.parse is as_path:
-        if not all(items):
+    if option.type.parse is as_path or option.type.split_path:
+        parts = list(map(option.type.split_path or (lambda item: ("", item)), items))
+        if not all(file for _, file in parts):
             raise InputError(f"{path}: {key} is empty; give a path, or remove the line")
-        items = [str(path.parent / os.path.expanduser(item)) for item in items]  # noqa: PTH111
+        items = [start + str(path.parent / os.path.expanduser(file)) for start, file in parts]  # noqa: PTH111
     elif isinstance(option, Switch):
         try:
             items = [click.BOOL.convert(item, None, None) for item in items]

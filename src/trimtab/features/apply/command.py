@@ -36,7 +36,15 @@ if TYPE_CHECKING:
 _MOST_NAMED = 3
 # With each of these options, the flags in its list would have no effect.
 _OVERRULES = {
-    "report": ["group_jobs_by", "demo", "from_file", "history", "at", *SizingOptions.declared],
+    "report": [
+        "group_jobs_by",
+        "demo",
+        "from_file",
+        "from_timezone",
+        "history",
+        "at",
+        *SizingOptions.declared,
+    ],
     "files": ["mode", "observe", *GuardOptions.declared],
 }
 # Without each of these options, the flags in its list would have no effect.

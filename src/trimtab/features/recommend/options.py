@@ -9,7 +9,7 @@ from trimtab.base.times import parse_time
 from trimtab.base.values import FILE, POSITIVE_DURATION, ValueType, text
 from trimtab.cluster.options import SELECTOR, ClusterOptions
 from trimtab.sizing.options import SizingOptions
-from trimtab.usage.sources.options import PrometheusOptions
+from trimtab.usage.sources.options import USAGE_FILE, PrometheusOptions
 
 FORMATS = ("table", "wide", "json", "yaml", "csv", "markdown", "html", "patch", "crane")
 
@@ -39,7 +39,15 @@ class SelectionOptions(Options, title="Selection"):
     selector = Option(SELECTOR, "Only workloads with these labels.", short="-l")
     group_jobs_by = Option(text("LABEL"), "Size Jobs, or bare pods, by this label's value.")
     demo = Switch("Use a built-in, synthetic cluster.")
-    from_file = Option(FILE, "Read usage from CSV or Parquet, with no cluster.", flag="--from")
+    from_file = Repeated(
+        USAGE_FILE,
+        "Read usage from CSV or Parquet, with no cluster. Write cpu=FILE or memory=FILE if the "
+        "file does not say which it holds.",
+        flag="--from",
+    )
+    from_timezone = Option(
+        text("ZONE"), "The zone of a file's times that have none, like Europe/Berlin. Default: UTC."
+    )
 
 
 class WindowOptions(Options, title="Window"):

@@ -172,7 +172,7 @@ def test_a_parquet_null_is_a_missing_sample(read):
         (HEADER, "no rows"),
         (CLEAN.removeprefix(HEADER), "has no header"),
         (CLEAN.replace("shop", "café").encode("latin-1"), "line 2: …is not a Kubernetes name"),
-        (CLEAN.replace("namespace", "ns"), "line 1: no column named namespace"),
+        (CLEAN.replace("time", "when"), "line 1: no column named time"),
         (CLEAN.replace("pod", "cpu (m)"), "'cpu (m)' and 'cpu' both give cpu"),
         (CLEAN.replace("cpu", "cpu (%)"), "unit of column 'cpu (%)'"),
         (CLEAN.replace("time", "time (CET)"), "unit of column 'time (CET)'"),

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from trimtab.base.errors import InputError
 from trimtab.base.machine_code.ahead import preparing_loops
-from trimtab.base.notes import Note
+from trimtab.base.notes import Note, some_of
 from trimtab.base.values import as_path
 from trimtab.features.recommend.logic.groups import with_groups
 from trimtab.features.recommend.model.report import Cluster, Report
@@ -35,19 +35,26 @@ def make_report(options: RecommendOptions, request: ScanRequest, progress: Progr
 
 
 def _scan(options: RecommendOptions, request: ScanRequest, progress: Progress) -> Report:
-    path = options.from_file
-    if path and options.demo:
+    files = options.from_file
+    if files and options.demo:
         raise InputError("--demo and --from are two sources; keep one")
-    if options.recorded and (path or options.demo):
+    if options.recorded and (files or options.demo):
         raise InputError(
-            f"--recorded and {'--from' if path else '--demo'} are two sources; keep one"
+            f"--recorded and {'--from' if files else '--demo'} are two sources; keep one"
         )
     # Each source has heavy imports of its own, which the others should not wait for.
-    if path:
+    if files:
         from trimtab.usage.sources.files import read_usage
 
-        recording = read_usage(path, lambda share: progress(share / 2), request.selection.allows)
-        cluster = Cluster(source="file", name=path.name)
+        namespaces = request.selection.namespaces
+        recording = read_usage(
+            *files,
+            progress=lambda share: progress(share / 2),
+            wanted=request.selection.allows,
+            namespace=namespaces[0] if len(namespaces) == 1 else "default",
+            timezone=options.from_timezone,
+        )
+        cluster = Cluster(source="file", name=some_of(sorted({each.path.name for each in files})))
         return from_recording(recording, cluster, request, lambda share: progress((1 + share) / 2))
     if options.demo:
         from trimtab.usage.sources.demo import demo_recording

@@ -60,6 +60,7 @@ _PATTERNS = {"workload": f"(?:{_NAME}/)?{_NAME}", "kind": f"(?:{_NAME})?"}
 _SHORT_KINDS = {
     **{"Deployment": "deploy", "StatefulSet": "sts", "DaemonSet": "ds", "ReplicaSet": "rs"},
     **{"CronJob": "cj", "Job": "job", "Pod": "po"},
+    **{"DeploymentConfig": "dc", "ReplicationController": "rc"},
 }
 _KINDS = {
     spelling: kind

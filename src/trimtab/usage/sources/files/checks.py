@@ -45,18 +45,38 @@ def check_units(column: Column, samples: ColumnSamples, series: Sequence[FileSer
 def _check_cpu(column: Column, samples: ColumnSamples) -> None:
     name, values = column.heading.name, samples.values
     peak, row = values.max(), samples.rows[values.argmax()]
-    millicores = f"for millicores write 250m, or name the column '{name} (m)'"
+    millicores = f"for millicores write 250m, or {column.unit_fix('m')}"
     counter = "for a counter of CPU seconds export its rate"
     if peak > MOST_CORES:
         raise column.error(row, f"is over {MOST_CORES:,} cores; {millicores}; {counter}")
     usual = _USUAL_CORES_SET if name in SETTINGS else _USUAL_CORES_USED
     if peak <= usual or column.heading.scale or column.quote(row).rstrip("'")[-1].isalpha():
         return
-    cores = f"if these are cores, name the column '{name} (cores)'"
+    cores = f"if these are cores, {column.unit_fix('cores')}"
     if name not in SETTINGS and _is_counter(samples):
         raise column.error(row, f"tops a column that keeps rising; {counter}; {cores}")
     if peak.is_integer() or peak > _RARE_CORES:
         raise column.error(row, f"looks like millicores; {millicores}; {cores}")
+
+
+def check_exported_cpu(column: Column, samples: ColumnSamples) -> None:
+    """Refuses an export's CPU that may be a counter or a percentage, as a query's often is."""
+    if not len(samples.values) or column.heading.scale:
+        return
+    row = samples.rows[samples.values.argmax()]
+    cores = f"if these are cores in use, {column.unit_fix('cores')}"
+    if _is_counter(samples):
+        raise column.error(
+            row,
+            "tops a column that keeps rising, as a counter does; export its rate, as in "
+            f"rate(container_cpu_usage_seconds_total[5m]); {cores}",
+        )
+    if samples.values.max() > _USUAL_CORES_USED and not column.quote(row).rstrip("'")[-1].isalpha():
+        raise column.error(
+            row,
+            f"may be cores, millicores or percent; for millicores {column.unit_fix('m')}; "
+            f"{cores}; for percent, export cores instead",
+        )
 
 
 def _is_counter(samples: ColumnSamples) -> bool:
@@ -64,10 +84,11 @@ def _is_counter(samples: ColumnSamples) -> bool:
     return rises >= _COUNTER_RISES * max(1, falls)
 
 
-def may_be_counter(cpu: ColumnSamples, selected: Mask) -> bool:
+def may_be_counter(cpu: ColumnSamples, selected: Mask, *, at_any_size: bool) -> bool:
     """Whether the CPU column could be refused as a counter, for all that these series show."""
     rises, falls = _count_changes(cpu, selected)
-    return cpu.values.max(initial=0) > _USUAL_CORES_USED and rises >= _COUNTER_RISES * falls
+    least = 0 if at_any_size else _USUAL_CORES_USED
+    return cpu.values.max(initial=0) > least and rises >= _COUNTER_RISES * falls
 
 
 def _count_changes(samples: ColumnSamples, among: Mask) -> tuple[int, int]:
@@ -95,7 +116,7 @@ def _check_memory(column: Column, samples: ColumnSamples, series: Sequence[FileS
         raise column.error(
             samples.rows[small[0]],
             f"is under {LEAST_MEMORY >> 10} KiB, too little for a container; "
-            f"give the unit, as in 512Mi, or name the column '{name} (MiB)'",
+            f"give the unit, as in 512Mi, or {column.unit_fix('MiB')}",
         )
 
 

@@ -1,6 +1,7 @@
 """Defines the columns of a usage file: the known headings, and access to their cells."""
 
 import re
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -59,12 +60,12 @@ class Heading(NamedTuple):
         return "cpu" if self.name.startswith("cpu") else "memory"
 
 
-def _normalize(text: str) -> str:
+def normalize_heading(text: str) -> str:
     return re.sub(r"[\s_.()\[\]-]", "", text).lower()
 
 
 def _spellings() -> dict[str, tuple[str, float | None]]:
-    """Maps each accepted heading, as `_normalize` writes it, to its column and unit."""
+    """Maps each accepted heading, as `normalize_heading` writes it, to its column and unit."""
     known: dict[str, tuple[str, float | None]] = {}
     for word in ("time", "timestamp"):
         known |= {word + unit: ("time", None) for unit in ("", "utc", "s", "ms")}
@@ -74,36 +75,47 @@ def _spellings() -> dict[str, tuple[str, float | None]]:
         units = {"": None, **UNITS[Heading(name, 0).resource]}
         for word in (name, name.replace("memory", "mem")):
             for ending in ("", "s" if name in SETTINGS else "usage"):
-                known |= {_normalize(word + ending + unit): (name, units[unit]) for unit in units}
+                known |= {
+                    normalize_heading(word + ending + unit): (name, units[unit]) for unit in units
+                }
     return known
 
 
 _SPELLINGS = _spellings()
 
 
+def known_heading(cell: str) -> Heading | None:
+    """Returns the column and unit that a heading gives, or None if it is not one of trimtab's."""
+    name, scale = _SPELLINGS.get(normalize_heading(cell), ("", None))
+    return Heading(name, 0, scale) if name else None
+
+
 def count_known(cells: Sequence[str]) -> int:
     """Counts the cells that are known headings."""
-    return sum(_normalize(cell) in _SPELLINGS for cell in cells)
+    return sum(normalize_heading(cell) in _SPELLINGS for cell in cells)
 
 
-def read_header(cells: Sequence[str], where: str) -> list[Heading]:
+def read_header(
+    cells: Sequence[str], where: str, required: Sequence[str] = REQUIRED
+) -> list[Heading]:
     """Returns the headings that trimtab knows, and ignores the others."""
     found: dict[str, Heading] = {}
     for position, cell in enumerate(cells):
-        if _normalize(cell) in _SPELLINGS:
-            name, scale = _SPELLINGS[_normalize(cell)]
+        if normalize_heading(cell) in _SPELLINGS:
+            name, scale = _SPELLINGS[normalize_heading(cell)]
             if name in found:
                 first = cells[found[name].position]
                 raise InputError(f"{where}: {first!r} and {cell!r} both give {name}; keep one")
             found[name] = Heading(name, position, scale)
     for cell in cells:
-        name, _ = _SPELLINGS.get(_normalize(re.split(r"[(\[%]", cell)[0]), ("", None))
-        if name and name not in found:
+        name, _ = _SPELLINGS.get(normalize_heading(re.split(r"[(\[%]", cell)[0]), ("", None))
+        # In a wide table, `cpu (web-0)` is the legend of a series.
+        if name and name not in found and (required or name == "time" or found.keys() - {"time"}):
             raise InputError(
                 f"{where}: cannot read the unit of column {cell[:80]!r}; "
                 "convert it to one like time (UTC), cpu (cores) or memory (MiB)"
             )
-    if missing := [name for name in REQUIRED if name not in found]:
+    if missing := [name for name in required if name not in found]:
         raise InputError(
             f"{where}: no column named {', '.join(missing)} among {', '.join(cells)[:200]!r}; "
             f"the header needs {', '.join(REQUIRED)}"
@@ -145,6 +157,7 @@ class Column(ABC):
     heading: Heading
     file: str
     unterminated: bool  # the file ends in this column's last cell, with no line break
+    has_own_heading: bool = True  # False where the cells came from columns with other names
 
     @abstractmethod
     def cell(self, row: int) -> Any: ...
@@ -163,6 +176,13 @@ class Column(ABC):
     def cite(self, row: int) -> str:
         return f"{self.quote(row)} on {self.line_of(row)}"
 
+    def unit_fix(self, unit: str) -> str:
+        """Says how to state the unit of the column's plain numbers."""
+        heading = f"{self.heading.name} ({unit})"
+        if self.has_own_heading:
+            return f"name the column '{heading}'"
+        return f"write --from {shlex.quote(f'{heading}={self.file}')}"
+
     def error(self, row: int, problem: str) -> InputError:
         return InputError(
             f"{self.file}, {self.line_of(row)}: {self.heading.name} {self.quote(row)} {problem}"
@@ -179,6 +199,7 @@ class FileColumn(Column):
     row_word: str  # "line" or "row"
     row_numbers: Ints
     unterminated: bool = False
+    has_own_heading: bool = True
     searched: list[str] = field(default_factory=list, init=False)  # the patterns given to `find`
 
     @property

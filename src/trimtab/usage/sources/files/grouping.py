@@ -1,21 +1,21 @@
 """Sorts a usage file's rows into series, and groups those into pods, containers and workloads."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trimtab.base.errors import InputError
 from trimtab.base.notes import Note, some_of
 from trimtab.base.resources import Amounts, Resources
 from trimtab.base.series import Floats, Ints, Mask, Rates, Readings
 from trimtab.k8s.snapshot import Namespace, Snapshot
-from trimtab.k8s.workloads import Container, PodSpec, Target, Workload
+from trimtab.k8s.workloads import Container, Owner, PodSpec, Target, Workload
 from trimtab.usage.samples import ContainerKey, PodUsage, Recording
-from trimtab.usage.sources.files.columns import SETTINGS, Column
-from trimtab.usage.sources.files.rows import UsageRows
+from trimtab.usage.sources.files.columns import Column
+from trimtab.usage.sources.files.rows import UsageRows, WorkloadFilter
 from trimtab.usage.sources.files.timeline import SHORT_LIVED, usual_interval
 
 _API_VERSIONS = {
@@ -23,6 +23,21 @@ _API_VERSIONS = {
     "CronJob": "batch/v1",
 }
 _GAP_STEPS = 1.5  # more than jitter, less than one missed sample
+_NO_PATCH = (
+    "There is no patch, since the file lacks its namespace, kind, name or container. "
+    "Change it by hand, or add those columns."
+)
+
+
+@dataclass
+class FileFacts:
+    """What is known of the workloads from the shapes of their files, rather than from the rows."""
+
+    notes: list[Note] = field(default_factory=list)
+    # The namespace and name of each workload for which some name or the kind is assumed.
+    guessed: set[tuple[str, str]] = field(default_factory=set)
+    # The workloads, with their namespaces, that are in a file with requests or limits.
+    with_settings: set[tuple[str, Owner]] = field(default_factory=set)
 
 
 class ColumnSamples(NamedTuple):
@@ -51,6 +66,8 @@ def collect_samples(table: Mapping[str, Column], rows: UsageRows) -> dict[str, C
         if len(conflicts):
             first, second = found.rows[conflicts[0] - 1], found.rows[conflicts[0]]
             fix = "remove one" if "pod" in table else "remove one, or add a pod column"
+            if not table[name].has_own_heading:
+                fix = "export one series for each container, by namespace, pod and container"
             raise table[name].error(
                 second,
                 f"conflicts with {table[name].cite(first)}, which has the same container, pod "
@@ -70,12 +87,10 @@ def _samples(rows: UsageRows, values: Floats, known: Mask) -> ColumnSamples:
 
 
 def build_recording(
-    file: str, rows: UsageRows, samples: Mapping[str, ColumnSamples], selected: Mask
+    rows: UsageRows, samples: Mapping[str, ColumnSamples], wanted: WorkloadFilter, facts: FileFacts
 ) -> Recording:
-    """Builds a Snapshot of the selected series' workloads, together with their usage."""
-    if not rows.timeline.has_usage:
-        raise InputError(f"{file} has no cpu or memory values; export the usage again")
-    series, grouper = rows.series, _Grouper(rows, samples)
+    """Builds a Snapshot of the `wanted` workloads, together with their usage."""
+    series, grouper = rows.series, _Grouper(rows, samples, facts)
     usage: dict[str, dict[ContainerKey, list[PodUsage]]] = {}
     workloads: dict[str, list[Workload]] = {}
     ended = []
@@ -83,13 +98,14 @@ def build_recording(
         indices = list(group)
         if owner.kind not in SHORT_LIVED and rows.timeline.has_ended(indices):
             ended.append(f"{namespace}/{owner.name}")
-        if selected[indices[0]]:
+        if wanted(namespace, owner):
             workloads.setdefault(namespace, []).append(grouper.workload(indices))
             for at in indices:
                 key = ContainerKey(owner, series[at].container)
                 usage.setdefault(namespace, {}).setdefault(key, []).append(grouper.pod(at))
     namespaces = tuple(Namespace(name, tuple(each)) for name, each in workloads.items())
-    return Recording(Snapshot(namespaces, notes=_ended_early(ended)), usage, rows.timeline.span)
+    notes = (*facts.notes, *_ended_early(ended))
+    return Recording(Snapshot(namespaces, notes=notes), usage, rows.timeline.span)
 
 
 def _ended_early(ended: Sequence[str]) -> tuple[Note, ...]:
@@ -104,7 +120,10 @@ def _ended_early(ended: Sequence[str]) -> tuple[Note, ...]:
 class _Grouper:
     """Builds pods and workloads from the series, which its methods are given by index."""
 
-    def __init__(self, rows: UsageRows, samples: Mapping[str, ColumnSamples]) -> None:
+    def __init__(
+        self, rows: UsageRows, samples: Mapping[str, ColumnSamples], facts: FileFacts
+    ) -> None:
+        self._facts = facts
         self._series, self._timeline, self._samples = rows.series, rows.timeline, samples
         self._cpu, self._memory = samples["cpu"], samples["memory"]
         self._by_hash: dict[int, Ints] = {}
@@ -135,17 +154,19 @@ class _Grouper:
             Container(container, self._resources(list(pods)))
             for container, pods in groupby(indices, lambda at: self._series[at].container)
         )
-        api_version = _API_VERSIONS.get(kind)
+        api_version, key = _API_VERSIONS.get(kind), self._series[indices[0]][:2]
+        is_guessed = (namespace, name) in self._facts.guessed
         return Workload(
             namespace=namespace,
             kind=kind,
             name=name,
             spec=PodSpec(tuple(containers)),
             api_version=api_version,
-            target=Target(api_version, kind, name) if api_version else None,
+            target=Target(api_version, kind, name) if api_version and not is_guessed else None,
+            change_at=_NO_PATCH if is_guessed else "",
             replicas=self._timeline.replicas(indices),
             batch=kind in ("CronJob", "Job"),
-            settings_known=any(setting in self._samples for setting in SETTINGS),
+            settings_known=key in self._facts.with_settings,
         )
 
     def _resources(self, indices: list[int]) -> Resources:

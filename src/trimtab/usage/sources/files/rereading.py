@@ -38,6 +38,7 @@ class WholeColumn(Column):
 
     def __init__(self, source: Rereader, first: FileColumn) -> None:
         self.heading, self.file, self.unterminated = first.heading, first.file, first.unterminated
+        self.has_own_heading = first.has_own_heading
         self._source, self._first = source, first
         self._found: dict[str, int | None] = {}
 

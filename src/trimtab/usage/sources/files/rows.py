@@ -44,6 +44,13 @@ class UsageRows:
     amounts: dict[str, Floats]  # NaN is a missing value
 
 
+def check_series_count(file: str, count: int) -> None:
+    if count > MAX_SERIES:
+        raise InputError(
+            f"{file} has over {MAX_SERIES:,} containers, counting each pod's; split it by namespace"
+        )
+
+
 def read_rows(source: Rereader, wanted: WorkloadFilter) -> UsageRows:
     """Reads and checks every cell. Of several faults, that of the times is named first."""
     parsers = {
@@ -213,11 +220,7 @@ class _SeriesNames:
         texts = pc.binary_join_element_wise(*(each.cells for each in columns.values()), "\n")
         encoded, known = texts.dictionary_encode(), len(self._numbers)
         numbers = self._number_all(encoded.dictionary.to_pylist())
-        if len(self._numbers) > MAX_SERIES:
-            raise InputError(
-                f"{batch['container'].file} has over {MAX_SERIES:,} "
-                "containers, counting each pod's; split it by namespace"
-            )
+        check_series_count(batch["container"].file, len(self._numbers))
         indices = as_numpy(encoded.indices)
         if len(new := np.flatnonzero(numbers >= known)):
             # Arrow also gives out its indices in order of first appearance.

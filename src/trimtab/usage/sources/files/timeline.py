@@ -91,7 +91,7 @@ class Timeline:
     def __init__(self, series: Sequence[FileSeries], keys: Ints) -> None:
         """Takes the keys of all rows, and sorts them in place."""
         keys.sort()
-        self._series, self._keys = series, keys
+        self._series, self.keys = series, keys
         self._bounds = bounds_of(keys, len(series))
         firsts, lasts = np.full(len(series), 2**_TIME_BITS), np.zeros(len(series), np.int64)
         flags = 0
@@ -148,15 +148,15 @@ class Timeline:
         return [
             (self._series[at].pod, times)
             for at in indices
-            for keys in [self._keys[self._bounds[at] : self._bounds[at + 1]]]
+            for keys in [self.keys[self._bounds[at] : self._bounds[at + 1]]]
             for flag in (_CPU, _MEMORY)
             if len(times := _distinct(times_of(keys[keys & flag != 0])))
         ]
 
     def _intervals(self, flags: int) -> Iterator[tuple[Ints, Ints]]:
         """Yields, in blocks, the series and length of each interval between rows with `flags`."""
-        keys = self._keys[:0]
-        for block in _blocks(self._keys):
+        keys = self.keys[:0]
+        for block in _blocks(self.keys):
             keys = np.concatenate([keys[-1:], block[block & flags == flags]])
             series = series_of(keys)
             within = series[1:] == series[:-1]

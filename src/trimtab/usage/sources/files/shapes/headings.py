@@ -1,0 +1,77 @@
+"""Finds the columns of an export, whose headings are spelled as its metrics store spells them."""
+
+from collections.abc import Sequence
+
+from trimtab.base.errors import InputError
+from trimtab.usage.sources.files.columns import (
+    REQUIRED,
+    Heading,
+    known_heading,
+    normalize_heading,
+    read_header,
+)
+from trimtab.usage.sources.files.shapes.labels import describe_metric, role_of
+
+# In order of preference. `series` holds a legend or a whole set of labels.
+_OTHER_HEADINGS = {
+    "time": (
+        "datetime",
+        "unixtimestamp",
+        "ts",
+        "@timestamp",
+        "unixtime",
+        "epoch",
+        "endtime",
+        "date",
+    ),
+    "value": ("value", "values", "value#a", "metricvalue", "val", "usage"),
+    "series": ("series", "labels", "legend"),
+}
+
+
+def is_tidy(cells: Sequence[str]) -> bool:
+    """Whether a header has all the columns of trimtab's own format."""
+    return {each.name for cell in cells if (each := known_heading(cell))} >= set(REQUIRED)
+
+
+def count_headings(cells: Sequence[str]) -> int:
+    """Scores a line as a header. Beside a time's heading, any cell may be that of a series."""
+    known = [each.name for cell in cells if (each := known_heading(cell))]
+    has_time = "time" in known or any(
+        normalize_heading(c) in _OTHER_HEADINGS["time"] for c in cells
+    )
+    return 2 * len(known) + has_time * sum(map(bool, cells))
+
+
+def find_columns(cells: Sequence[str], where: str) -> dict[str, Heading]:
+    """Returns the known columns by name. trimtab's own headings go before other spellings."""
+    found = {each.name: each for each in read_header(cells, where, required=())}
+    taken = {each.position for each in found.values()}
+    others = {at: cell for at, cell in enumerate(cells) if at not in taken}
+    positions = {normalize_heading(cell): at for at, cell in reversed(others.items())}
+    for name, spellings in _OTHER_HEADINGS.items():
+        if spelling := next((each for each in spellings if each in positions), None):
+            found.setdefault(name, Heading(name, positions[spelling]))
+    for at, cell in others.items():
+        if role := role_of(cell):
+            found.setdefault(role, Heading(role, at))
+    if "time" not in found:
+        raise InputError(
+            f"{where}: no column named time among {', '.join(cells)[:200]!r}; "
+            "export the usage over time, and name the column of times 'time'"
+        )
+    if not found.keys() & {"pod", "workload", "container", "series", "metric", "cpu", "memory"}:
+        return {"time": found["time"]}
+    if "value" not in found:
+        found = _metric_columns(others) | found
+    return found
+
+
+def _metric_columns(cells: dict[int, str]) -> dict[str, Heading]:
+    """Finds the columns that are named after a metric of usage. A working set is preferred."""
+    metrics = [(describe_metric(cell), at) for at, cell in cells.items()]
+    return {
+        metric.resource: Heading(metric.resource, at, metric.scale)
+        for metric, at in sorted(metrics, key=lambda each: (each[0].has_cache, each[1]))[::-1]
+        if metric.resource and metric.is_usage
+    }

@@ -1,0 +1,121 @@
+"""Reads what an export says of one series: its labels, its legend and the name of its metric."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from trimtab.base.resources import Resource
+from trimtab.k8s.attribution import likely_workload_name
+from trimtab.usage.sources.files.columns import known_heading, normalize_heading
+
+# A series' labels by their role: a name, "metric", "cluster" or "memory_type". A legend that cannot
+# be read is kept as "legend".
+SeriesLabels = dict[str, str]
+
+_PREFIX = "(?:(?:resource|metric|metadata)?(?:system)?labels?|metric|k8s|kubernetes|kube)?"
+_ROLES = {
+    "namespace": f"{_PREFIX}(?:pod)?namespace(?:name)?|ns",
+    "pod": f"{_PREFIX}pod(?:name)?",
+    "container": f"{_PREFIX}container(?:name)?",
+    "workload": f"{_PREFIX}(?:workload|toplevelcontroller)(?:name)?",
+    "kind": f"{_PREFIX}(?:workload|toplevelcontroller)(?:type|kind)",
+    "cluster": f"{_PREFIX}cluster(?:name)?",
+    "memory_type": f"{_PREFIX}memorytype",
+    "metric": "metric(?:name|type)?",
+}
+_LONGEST_LEGEND = 4096
+_LABEL_SET = re.compile(r"([\w:./ #-]*)\{(.*)\}")
+# As Prometheus writes a label, or as JSON and Python write an item of a mapping.
+_LABEL = re.compile(r"""(?:^|,)\s*["']?([\w./-]+)["']?\s*[=:]\s*("[^"]*"|'[^']*'|[^,~]*)""")
+_GOOGLE_LABEL = re.compile(r"\.([a-z_]+):")
+# Not a bare number, which Grafana adds to a legend that repeats.
+_POD_NAME = re.compile(r"(?![0-9]+$)[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?")
+
+_NOT_USAGE = re.compile(
+    r"request|limit|quota|capacity|allocatable|throttl|cfs|spec_|percent|pct|ratio\b|%|"
+    r"utili[sz]ation|rss|cache|swap|fail|fault|available|max_usage|cpu_(?:user|system|load)|"
+    r"^(?:node|machine)_(?!namespace)|network|(?:\b|_)fs_"
+)
+_CPU = re.compile(r"cpu[_./ ](?:usage|time|core)")
+_MEMORY = re.compile(r"working[_. ]?set|mem(?:ory)?[_./ ](?:usage|used|bytes)")
+_SUMMARY = re.compile(
+    r"(?:requests?|requested|limits?|quota|total|sum|all|capacity|allocatable|throttl\w+|"
+    r"max|min|avg|average|mean|rss|cache|swap)"
+)
+_USAGE_WORDS = {"cpu", "mem", "memory", "usage", "used", "current", "pod", "-", "|"}
+
+
+class MetricMeaning(NamedTuple):
+    """What a metric's name says of its values."""
+
+    resource: Resource | None = None
+    is_usage: bool = True  # as far as the name shows
+    scale: float | None = None
+    has_cache: bool = False  # it counts page cache that the working set leaves out
+
+
+@lru_cache(1024)
+def describe_metric(name: str) -> MetricMeaning:
+    text = name.lower()
+    if _NOT_USAGE.search(text):
+        return MetricMeaning(is_usage=False)
+    if (heading := known_heading(name)) and heading.name in ("cpu", "memory"):
+        return MetricMeaning(heading.resource, scale=heading.scale)
+    resource: Resource | None = "cpu" if _CPU.search(text) else None
+    if not (resource := resource or ("memory" if _MEMORY.search(text) else None)):
+        return MetricMeaning()
+    unit = known_heading(resource + re.split(r"[_./ (]", text.rstrip(")"))[-1])
+    return MetricMeaning(
+        resource, True, unit.scale if unit else None, "container_memory_usage_bytes" in text
+    )
+
+
+@lru_cache(1024)
+def role_of(label: str) -> str | None:
+    """Returns what a label or a heading names, such as "pod" for k8s.pod.name."""
+    if label.endswith("__name__"):
+        return "metric"
+    text = normalize_heading(label)
+    return next((role for role, pattern in _ROLES.items() if re.fullmatch(pattern, text)), None)
+
+
+def read_legend(text: str) -> SeriesLabels:
+    """Reads the text that names a series. A total or a limit, which has no pod, gives no labels."""
+    if len(text) > _LONGEST_LEGEND:
+        return {"legend": text}
+    if match := _LABEL_SET.fullmatch(text):
+        pairs = [(name, value.strip("\"' ")) for name, value in _LABEL.findall(match[2])]
+        return _by_role(re.sub(r"^Value(?: #\w+)?", "", match[1]).strip(), pairs)
+    metric, *parts = _GOOGLE_LABEL.split(text)
+    if parts:
+        return _by_role(
+            metric.partition(".k8s_")[0], list(zip(parts[::2], parts[1::2], strict=True))
+        )
+    return _read_words(text)
+
+
+def _by_role(metric: str, pairs: list[tuple[str, str]]) -> SeriesLabels:
+    labels = {role: value for name, value in reversed(pairs) if value and (role := role_of(name))}
+    return {"metric": metric} | labels
+
+
+def _read_words(text: str) -> SeriesLabels:
+    """Reads a legend that a dashboard's author wrote, such as `shop/web-0` or `web-0 (app)`."""
+    words = re.findall(r"[^\s/:,()\[\]]+", text)
+    if not words or (text.count("/") != 2 and any(_SUMMARY.fullmatch(w.lower()) for w in words)):
+        return {}
+    names = [word for word in words if word.lower() not in _USAGE_WORDS]
+    resources = [word for word in words if describe_metric(word).resource]
+    labels = {"metric": resources[0]} if resources else {}
+    if text.count("/") == 2 and len(words) == 3:
+        names, labels = words, {}
+    pods = [likely_workload_name(name) != name for name in names]
+    if not all(name == "POD" or _POD_NAME.fullmatch(name) for name in names):
+        return {"legend": text}
+    if len(names) == 1:
+        return labels | {"pod": names[0]}
+    if pods == [True, False]:
+        return labels | {"pod": names[0], "container": names[1]}
+    if pods[:2] == [False, True] and text.count("/") == len(names) - 1 <= 2:
+        return labels | dict(zip(("namespace", "pod", "container"), names, strict=False))
+    return {"legend": text} if names else {}
