@@ -2,7 +2,7 @@
 ARG BASE=python:3.11-slim
 FROM ${BASE}
 
-# Add "[aws]" for Amazon Managed Prometheus.
+# Add "[aws]", "[google]" or "[azure]" to sign in to that cloud's managed Prometheus.
 ARG EXTRAS=""
 COPY pyproject.toml requirements-dev.txt README.md LICENSE /usr/src/trimtab/
 COPY src /usr/src/trimtab/src

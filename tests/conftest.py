@@ -37,6 +37,10 @@ LAB_FOLDERS = {  # Looked up before XDG_CACHE_HOME moves.
     "TRIMTAB_LAB_GITEA_BIN": gitea_bin_dir(),
 }
 LAB_VARIABLES = {*LAB_FOLDERS, "TRIMTAB_REQUIRE_LAB"}
+CLOUD_VARIABLES = (  # by their beginnings
+    *("AWS_", "GOOGLE_", "CLOUDSDK_", "GCLOUD_", "GCE_", "APPENGINE_"),
+    *("AZURE_", "MSAL_", "MSI_", "IDENTITY_", "IMDS_"),
+)
 
 settings.register_profile("trimtab", derandomize=True, deadline=None)
 settings.load_profile("trimtab")
@@ -75,7 +79,7 @@ def _group(item):
 def _clean_environment():
     with tempfile.TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
         for name in set(os.environ) - LAB_VARIABLES:
-            ours = name.startswith(("TRIMTAB_", "KUBERNETES_SERVICE_", "AWS_"))
+            ours = name.startswith(("TRIMTAB_", "KUBERNETES_SERVICE_", *CLOUD_VARIABLES))
             is_token = name in ("GH_TOKEN", "GITHUB_TOKEN", "GITLAB_TOKEN", "GITEA_TOKEN")
             if ours or is_token or name.upper().endswith("_PROXY"):
                 patch.delenv(name)
@@ -89,6 +93,13 @@ def _clean_environment():
         patch.setenv("AWS_ACCESS_KEY_ID", "made-up-key")
         patch.setenv("AWS_SECRET_ACCESS_KEY", "made-up-secret")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        # Google's chain ends at a named file, even a missing one. Azure's is left with one link,
+        # which asks nobody until a test gives it a token file and an authority.
+        patch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(Path(home, "no-google-key")))
+        patch.setenv("CLOUDSDK_CONFIG", str(Path(home, "no-gcloud")))
+        patch.setenv("NO_GCE_CHECK", "true")
+        patch.setenv("AZURE_TOKEN_CREDENTIALS", "WorkloadIdentityCredential")
+        patch.setenv("AZURE_CONFIG_DIR", str(Path(home, "no-az")))
         yield
 
 

@@ -59,6 +59,8 @@ class RecommendKeywords(TypedDict, total=False):
     prometheus_key: str | PathLike[str]
     prometheus_insecure: bool
     sigv4_region: str
+    sign_in: Literal["auto", "google", "azure", "none"]
+    managed_service: Literal["auto", "google", "azure"]
     cluster_label: str | Sequence[str]
     label_name: str | Sequence[str]
     read_method: Literal["auto", "remote-read", "query"]
@@ -126,6 +128,8 @@ class BacktestKeywords(TypedDict, total=False):
     prometheus_key: str | PathLike[str]
     prometheus_insecure: bool
     sigv4_region: str
+    sign_in: Literal["auto", "google", "azure", "none"]
+    managed_service: Literal["auto", "google", "azure"]
     cluster_label: str | Sequence[str]
     label_name: str | Sequence[str]
     read_method: Literal["auto", "remote-read", "query"]
@@ -161,6 +165,8 @@ class SeriesKeywords(TypedDict, total=False):
     prometheus_key: str | PathLike[str]
     prometheus_insecure: bool
     sigv4_region: str
+    sign_in: Literal["auto", "google", "azure", "none"]
+    managed_service: Literal["auto", "google", "azure"]
     cluster_label: str | Sequence[str]
     label_name: str | Sequence[str]
     read_method: Literal["auto", "remote-read", "query"]

@@ -17,7 +17,7 @@ from trimtab.k8s.workloads import Workload
 from trimtab.usage.profiling.duplicates import RUN_LABELS
 from trimtab.usage.samples import LOOKBACK
 from trimtab.usage.sources.prometheus import replies
-from trimtab.usage.sources.prometheus.client import Backend, QuerySettings
+from trimtab.usage.sources.prometheus.client import PROBE_QUERY, Backend, QuerySettings
 from trimtab.usage.sources.prometheus.connection import Connection, Login, open_url
 from trimtab.usage.sources.prometheus.naming import CPU, MEMORY, POD_OWNER, START_TIME, Naming
 from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector, whole_series
@@ -88,7 +88,7 @@ async def try_url(
     """Connects to a URL without retrying, so that a wrong address is reported at once."""
     server = await open_url(stack, url, login)
     async with server.request(
-        "GET", "/api/v1/query", params=[("query", "vector(1)")], timeout=settings.timeout
+        "GET", "/api/v1/query", params=[("query", PROBE_QUERY)], timeout=settings.timeout
     ) as response:
         replies.has_result(await read_body(response, _PROBE_BYTES))
     return Connection(Backend(server, settings), server.url)

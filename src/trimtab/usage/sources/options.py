@@ -72,6 +72,16 @@ class PrometheusOptions(CacheOptions, title="Metrics backend"):
     prometheus_key = Option(FILE, "The client certificate's key.")
     prometheus_insecure = Switch("Do not verify the backend's certificate.")
     sigv4_region = Option(text("REGION"), "Sign requests for Amazon Managed Prometheus.")
+    sign_in = Option(
+        choice("auto", "google", "azure", "none"),
+        "The cloud to get a token from. `auto` does so only for that cloud's own HTTPS hosts.",
+        "auto",
+    )
+    managed_service = Option(
+        choice("auto", "google", "azure"),
+        "The service behind a proxy, to keep to its limits.",
+        "auto",
+    )
     cluster_label = Repeated(pair("NAME=VALUE", "cluster=prod"), "Only series with this label.")
     label_name = Repeated(
         pair("ROLE=LABEL", "pod=pod_name"), "The label for namespace, pod or container."

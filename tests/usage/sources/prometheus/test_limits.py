@@ -1,17 +1,23 @@
 """A scan copes with a backend that refuses large queries, or too many at once."""
 
+import asyncio
 import itertools
 import time
 
 import pytest
 
 from tests.cluster.client.helpers import unused_port
+from tests.support import history
 from tests.support.faults import Reply, error
 from tests.usage.sources.prometheus import shop
 from tests.usage.sources.prometheus.shop import DAY, STEP, assert_right, why_unread
+from trimtab.base.times import Span
 from trimtab.cluster.client.failures import HttpError
+from trimtab.cluster.client.http import HttpClient
 from trimtab.usage.sources.prometheus import retries
+from trimtab.usage.sources.prometheus.client import Backend, QuerySettings
 from trimtab.usage.sources.prometheus.retries import ErrorKind, classify
+from trimtab.usage.sources.prometheus.series import Selector
 
 TOO_MANY_SAMPLES = "query processing would load too many samples into memory in query execution"
 
@@ -39,6 +45,23 @@ def test_victoria_with_a_sample_limit(scan, relay, victoria_with):
     watched = relay(to=victoria.url)
     assert_right(scan(watched.url, history="8d"), 8 * DAY)
     assert_nothing_resent(watched)
+
+
+def test_a_metric_named_in_victorias_refusal_does_not_make_it_look_busy(victoria_with):
+    """The selector is short, since a long one is cut out of the message before it is read."""
+    span = Span(shop.END - 6 * shop.HOUR, shop.END)
+    times = history.scrapes(span.start, span.end, every=500)
+    series = [(history.THROTTLED, {"pod": "a"}, times, 0)]
+    victoria = victoria_with(series, ["-search.maxSamplesPerQuery=20000"])
+
+    async def read():
+        async with HttpClient(victoria.url) as server:
+            store = Backend(server, QuerySettings("query", 1, False, 60, False))
+            return await store.samples([Selector(history.THROTTLED)], span, few=True)
+
+    pieces = asyncio.run(read())
+    assert len(pieces) > 1
+    assert sum(len(piece.decode().times) for piece in pieces) == len(times)
 
 
 def test_a_cap_of_11000_points(scan, relay, prometheus_with):
@@ -233,6 +256,15 @@ def test_a_wrong_port_is_not_retried(scan, monkeypatch):
         (422, r'query="m{namespace=\"throttler\"}": cannot select more than', ErrorKind.TOO_LARGE),
         (422, "No StoreAPIs available", ErrorKind.TRANSIENT),
         (400, r'cannot parse "m{namespace=\"timeout\"}"', ErrorKind.PERMANENT),
+        (422, 'query="cfs_throttled_total{a="b"}[9s]": cannot select more', ErrorKind.TOO_LARGE),
+        (422, "too many samples of container_cpu_cfs_throttled_periods_total", ErrorKind.TOO_LARGE),
+        (422, '{"cpu.throttled", "k8s.pod.name"="timeout"}: too many', ErrorKind.TOO_LARGE),
+        (422, 'm{pod=~"a-.{5}|timeout-.{5}"}: too many samples', ErrorKind.TOO_LARGE),
+        (422, "/query?query=m%7Bpod%3D%22throttler%22%7D: too many samples", ErrorKind.TOO_LARGE),
+        (422, 'too many samples in "concurrency"', ErrorKind.TOO_LARGE),
+        (400, "bad data in namespace rate-limit-queue", ErrorKind.PERMANENT),
+        (400, '{"error":{"message":"the query timed out"}}', ErrorKind.TOO_SLOW),
+        (429, "throttled: the query cost of 20000 exceeds 15000", ErrorKind.TOO_LARGE),
         (414, "Request-URI Too Large", ErrorKind.PERMANENT),
         (401, "no org id", ErrorKind.PERMANENT),
         (302, "a redirect to /timeout", ErrorKind.PERMANENT),

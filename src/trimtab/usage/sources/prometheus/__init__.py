@@ -3,7 +3,8 @@
 A scan takes these steps, with the options that `settings` parses:
 
 1. Connect. `discovery` finds Services that look like a backend, and checks that one is this
-   cluster's. `connection` opens a route to it, and `sigv4` signs requests for AWS.
+   cluster's. `connection` opens a route to it, `sigv4` signs requests for AWS, and `sign_in` gets
+   tokens from Google and Azure.
 2. Learn the labels. `naming` finds the labels that name a namespace, pod and container.
 3. Keep other clusters out. `cluster_filter` compares series with the `live_pods`, by the rules in
    `matching` and with the requests in `cluster_queries`.
@@ -12,4 +13,5 @@ A scan takes these steps, with the options that `settings` parses:
 
 The last three steps ask through `client`, under the limits in `retries` and with the types in
 `series`. It uses `remote_read` (decoded by `chunks`) or the query API (`replies`, `json_samples`).
+It keeps to the limits of a `managed` service, and restores the `letter_case` that Azure loses.
 """

@@ -1,11 +1,11 @@
 """Asks a metrics backend for labels, summaries and samples, by remote read or the query API."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, TypeVar
 
 from trimtab.base.errors import SourceError
 from trimtab.base.series import Readings, Scraped
@@ -14,17 +14,21 @@ from trimtab.base.times import HOUR, SECOND, Span
 from trimtab.cluster.client.failures import HttpError, Unreachable
 from trimtab.cluster.client.http import HttpEndpoint, read_body
 from trimtab.usage.samples import LOOKBACK
-from trimtab.usage.sources.prometheus import replies, retries
+from trimtab.usage.sources.prometheus import managed, replies, retries
+from trimtab.usage.sources.prometheus.letter_case import LetterCase
 from trimtab.usage.sources.prometheus.link import MeteredEndpoint
 from trimtab.usage.sources.prometheus.remote_read import MAX_REPLY_BYTES, StreamReader
 from trimtab.usage.sources.prometheus.series import (
     BadReplyError,
     Labels,
+    Matcher,
     Piece,
     Selector,
     UnsupportedError,
     whole_series,
 )
+
+T = TypeVar("T")
 
 # Thanos and VictoriaMetrics may otherwise answer with whatever part of the data they can reach,
 # and Thanos with averages, which hide memory peaks.
@@ -33,6 +37,9 @@ _WHOLE_AND_RAW = (
     ("deny_partial_response", "1"),
     ("max_source_resolution", "0s"),
 )
+_ANY_JOB = Matcher("job", "=~", ".*")  # matches every series, also one without that label
+_NO_SERIES = Selector("up", (Matcher("job", "=", "trimtab-probe"),))
+PROBE_QUERY = f"vector(1) or {_NO_SERIES}"  # Azure requires a query to name a metric
 _WHOLE_MINUTE = 1_500_000_000  # in Unix seconds; any would do
 _OWN_METRICS_SECONDS, _OWN_METRICS_BYTES = 3, 8 * 2**20
 # A limit met in mid-stream arrives as text after the frames, and so reads as damage.
@@ -48,6 +55,7 @@ class QuerySettings:
     gentle: bool
     timeout: float  # seconds without any data
     compress: bool
+    limits: managed.StoreLimits = managed.NO_LIMITS  # as far as they are known beforehand
 
 
 class Backend:
@@ -66,27 +74,123 @@ class Backend:
         self._lists, self._reads, self._queries = (retries.RangeSplitter(limiter) for _ in range(3))
         self._steps = retries.RangeSplitter(limiter)
         self._closed_ranges: bool | None = None  # whether a range includes its first instant
+        self._takes_regex = False  # whether /series has answered a regular expression
+        self._case = LetterCase()
+        self._keep_to(settings.limits)
+
+    def _keep_to(self, limits: managed.StoreLimits) -> None:
+        """Keeps all later requests within a store's limits."""
+        self._limits = limits
+        self._limiter.quota_seconds = limits.quota_seconds
+        self._lists.longest = limits.longest_list
+        self._queries.longest = self._steps.longest = limits.longest_query
+        if limits.is_managed:
+            self._extra_params = ()
+            if self.settings.method == "auto":
+                self.streams, self.fallback_reason = False, f"{limits.name} has no remote read"
+
+    async def _under_latest_limits(self, read: Callable[[], Awaitable[T]]) -> T:
+        """Runs `read`, and again if the store meanwhile showed limits that were not kept."""
+        while True:
+            limits = self._limits
+            try:
+                found = await read()
+            except SourceError:
+                if self._limits is limits:
+                    raise
+            else:
+                if self._limits is limits:
+                    return found
 
     async def label_sets(self, selectors: Sequence[Selector], span: Span) -> list[Labels]:
         """Lists the labels of the series that the selectors match in `span`."""
+        self._case.learn(selectors)
+
+        async def read() -> list[Labels]:
+            if not self._limits.one_selector_per_list:
+                return await self._list(selectors, span)
+            found = await together(*(self._list_one(each, span) for each in selectors))
+            return list({frozenset(s.items()): s for own in found for s in own}.values())
+
+        return await self._under_latest_limits(read)
+
+    async def _list_one(self, selector: Selector, span: Span) -> list[Labels]:
+        if self._limits.regex_in_lists:
+            return await self._list([selector], span)
+        regexes = managed.regex_matchers(selector)
+        found = await self._list([managed.without_regex(selector)], span)
+        return [labels for labels in found if managed.passes(labels, regexes)]
+
+    async def _list(self, selectors: Sequence[Selector], span: Span) -> list[Labels]:
+        """Asks /series. Azure behind a proxy shows itself here, by refusing regular expressions."""
+
+        async def get(asked: Sequence[Selector], part: Span) -> list[Labels]:
+            found = replies.label_sets(await self._get("series", _matching(asked, part)))
+            return found if self._limits.keeps_case else list(map(self._case.restored, found))
 
         async def ask(part: Span) -> list[Labels]:
-            return replies.label_sets(await self._get("series", _matching(selectors, part)))
+            if self._takes_regex or self._limits.is_managed or not selectors:
+                return await get(selectors, part)
+            # Azure would cut a long list short without a word, so the store must show what it is.
+            first, *rest = selectors
+            if not any(map(managed.regex_matchers, selectors)):
+                first = first.narrowed(_ANY_JOB)
+            try:
+                found = await get([first, *rest], part)
+            except HttpError as error:
+                if retries.is_bad_request(error) and await self._refuses_regex(part):
+                    self._keep_to(managed.AZURE)
+                raise
+            self._takes_regex = True
+            return found
 
         return await self._lists.read(ask, span, tuple(selectors))
 
+    async def _refuses_regex(self, span: Span) -> bool:
+        """Whether /series answers a plain selector, but not the same with a regular expression."""
+        answers = []
+        for selector in (_NO_SERIES.narrowed(_ANY_JOB), _NO_SERIES):
+            try:
+                await self._get("series", _matching([selector], span))
+                answers.append(True)
+            except HttpError as error:
+                if not retries.is_bad_request(error):
+                    raise
+                answers.append(False)
+        return answers == [False, True]
+
     async def metric_names(self, metrics: Sequence[str], span: Span) -> list[str]:
-        """Lists which of these metrics exist in `span`. An old store lists all that it has."""
+        """Lists which of these metrics exist in `span`. An old or managed store ignores `span`."""
+        route, wanted = "label/__name__/values", {metric.lower(): metric for metric in metrics}
 
         async def ask(part: Span) -> list[str]:
             params = _matching([Selector(metric) for metric in metrics], part)
-            return replies.label_values(await self._get("label/__name__/values", params))
+            return replies.label_values(await self._get(route, params))
 
-        return await self._lists.read(ask, span, tuple(metrics))
+        async def read() -> list[str]:
+            if not self._limits.is_managed:
+                return await self._lists.read(ask, span, tuple(metrics))
+            body = await self._limiter.run(partial(self._get, route, ()), lambda _: False)
+            return replies.label_values(body)
+
+        found = map(str.lower, await self._under_latest_limits(read))
+        return [wanted[name] for name in found if name in wanted]
 
     async def vector(self, query: str) -> list[tuple[Labels, float]] | None:
         """Runs a user's own instant query now. Returns None if the result is not a vector."""
-        return replies.vector(await self._get("query", [("query", query)]))
+        return self._rows(await self._get("query", [("query", query)]))
+
+    def _rows(self, body: bytes) -> list[tuple[Labels, float]] | None:
+        rows = replies.vector(body)
+        if self._limits.keeps_case or not rows:
+            return rows
+        return [(self._case.restored(labels), amount) for labels, amount in rows]
+
+    def _pieces(self, body: bytes, span: Span, *, few: bool) -> list[Piece]:
+        pieces = replies.pieces(body, span, few=few)
+        if self._limits.keeps_case:
+            return pieces
+        return [each._replace(labels=self._case.restored(each.labels)) for each in pieces]
 
     async def summaries(
         self, query: Callable[[str], str], span: Span, *, overlap: int = 0
@@ -100,7 +204,7 @@ class Backend:
         async def ask(part: Span) -> list[tuple[Labels, float]]:
             period = _range_of(Span(part.start - overlap, part.end))
             params = [("query", query(period)), ("time", _ceil_seconds(part.end))]
-            return replies.vector(await self._get("query", params)) or []
+            return self._rows(await self._get("query", params)) or []
 
         return await self._queries.read(ask, span, query(""))
 
@@ -119,7 +223,7 @@ class Backend:
             text = f"({query('[1h]')}){_range_of(part)[:-1]}:1h]"
             body = await self._get("query", [("query", text), ("time", _ceil_seconds(part.end))])
             rows = []
-            for piece in replies.pieces(body, Span(part.start + 1, part.end + 1), few=True):
+            for piece in self._pieces(body, Span(part.start + 1, part.end + 1), few=True):
                 ends, amounts = (column.tolist() for column in piece.decode())
                 periods = (Span(end - HOUR, end) for end in ends)
                 rows.append((piece.labels, list(zip(periods, amounts, strict=True))))
@@ -151,7 +255,7 @@ class Backend:
             times = {"start": first, "end": last, "step": step}
             params = [("query", text), *((name, _ceil_seconds(at)) for name, at in times.items())]
             body = await self._get("query_range", params)
-            return replies.pieces(body, Span(first, last + 1), few=True)
+            return self._pieces(body, Span(first, last + 1), few=True)
 
         series = whole_series(await self._steps.read(ask, span, text))
         return [Scraped(labels, Readings(ends - step, values)) for labels, (ends, values) in series]
@@ -163,6 +267,8 @@ class Backend:
             query = "count_over_time(vector(1)[1m:1m])"
             return await self._get("query", [("query", query), ("time", str(_WHOLE_MINUTE))])
 
+        if self._limits.is_managed:
+            raise UnsupportedError("the store does not promise ranges exact to the millisecond")
         if self._closed_ranges is None:
             rows = replies.vector(await self._limiter.run(ask, lambda _: False)) or []
             if (counts := [count for _, count in rows]) not in ([1], [2]):
@@ -183,13 +289,15 @@ class Backend:
         period, last = f"[{max(1, span.length - 1)}ms]", (span.end - 1) / SECOND
         query = f"sum by ({','.join(by)}) (count_over_time({selector}{period}))"
         body = await self._get("query", [("query", query), ("time", f"{last:.3f}")])
-        return replies.vector(body) or []
+        return self._rows(body) or []
 
     async def _has_samples(self, selector: Selector, span: Span) -> bool:
         return bool(await self._count(selector, (), span))
 
     async def external_labels(self) -> Labels:
         """Returns the backend's external labels, or none if it does not show its configuration."""
+        if self._limits.is_managed:
+            return {}
         try:
             return replies.external_labels(await self._get("status/config", ()))
         except SourceError:
@@ -209,7 +317,7 @@ class Backend:
                     return (await read_body(response, _OWN_METRICS_BYTES)).decode(errors="replace")
             return ""
 
-        return await self._limiter.run(ask, lambda _: False)
+        return "" if self._limits.is_managed else await self._limiter.run(ask, lambda _: False)
 
     async def samples(
         self, selectors: Sequence[Selector], span: Span, *, few: bool = False
@@ -239,7 +347,7 @@ class Backend:
         async def ask(part: Span) -> list[Piece]:
             query = f"{selector}{_range_of(part)}"
             params = [("query", query), ("time", _ceil_seconds(part.end))]
-            return replies.pieces(await self._get("query", params, bulk=not few), part, few=few)
+            return self._pieces(await self._get("query", params, bulk=not few), part, few=few)
 
         series: Hashable = selector.matchers  # a container's metrics are equally dense
         return await self._queries.read(ask, span, series)
@@ -266,10 +374,13 @@ class Backend:
                 self.answered[route] += 1
                 return body
         except HttpError as error:
+            if error.status == 403 and (role := self._limits.role):
+                advice = f"; the account needs the role {role}"
+                error.args, error.detail = (f"{error}{advice}",), error.detail + advice
             # Google's managed service refuses the parameters that it does not know.
             if error.status != 400 or not any(f'"{name}' in error.detail for name, _ in extra):
                 raise
-        self._extra_params = ()
+        self._keep_to(managed.GOOGLE)
         return await self._get(route, params, bulk=bulk)
 
 

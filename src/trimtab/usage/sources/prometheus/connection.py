@@ -20,7 +20,7 @@ from trimtab.cluster.client.portforward import forward
 from trimtab.cluster.client.tls import Tls
 from trimtab.k8s.wire import schema as api
 from trimtab.usage.sources.prometheus import replies
-from trimtab.usage.sources.prometheus.client import Backend, QuerySettings
+from trimtab.usage.sources.prometheus.client import PROBE_QUERY, Backend, QuerySettings
 from trimtab.usage.sources.prometheus.discovery import (
     MONITORING_NAMESPACES,
     USUAL_NAMESPACES,
@@ -273,7 +273,7 @@ class _Search:
 
     async def reach(self, address: Address) -> Connection | None:
         """Connects to a Service by the first route that answers a query, or returns None."""
-        params = [("query", "vector(1)"), ("time", str(self._now // SECOND))]
+        params = [("query", PROBE_QUERY), ("time", str(self._now // SECOND))]
         for route in self._routes:
             way = _ROUTE_NAMES.get(route, route)
             try:

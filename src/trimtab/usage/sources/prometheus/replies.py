@@ -67,6 +67,20 @@ _PAIRS = msgspec.json.Decoder(list[tuple[float, str]])
 _BEGUN = re.compile(rb'\s*\{\s*"status"\s*:\s*"success"')
 # Older Thanos warns of a range that no backend has, and hints on PromQL say nothing about the data.
 _HARMLESS = re.compile("PromQL (info|warning)|No StoreAPIs matched")
+# In this order. A metric may be called "cpu_throttled_total", and a namespace "rate-limit".
+_NAMES_IN_MESSAGES = (
+    re.compile(r"\S*%[0-9A-F]{2}\S*"),  # a query in a URL
+    re.compile(r'[\w:]*\{(\w+\s*[=!]|\\*"[^"]*"\s*[,=!}])([^{}]|\{[^{}]*\})*\}?'),  # a selector
+    re.compile(r'"[^"\s]*"' r"|'[^'\s]*'"),  # one quoted word
+    re.compile(r"\b[a-z0-9]+([_:][a-z0-9]+)+\b|\bnamespace[ =:]+\S+"),
+)
+
+
+def without_names(message: str) -> str:
+    """Returns a store's message without the queries and names that it quotes, to be classified."""
+    for pattern in _NAMES_IN_MESSAGES:
+        message = pattern.sub(" ", message)
+    return message
 
 
 def _data(body: bytes, decoder: msgspec.json.Decoder[_Reply[T]]) -> T | None:
@@ -85,7 +99,7 @@ def _data(body: bytes, decoder: msgspec.json.Decoder[_Reply[T]]) -> T | None:
         problems.append(reply.error or "some nodes did not answer")
     if not problems:
         return reply.data
-    if all("truncated" in problem for problem in problems):
+    if all("truncated" in without_names(one_line(problem)) for problem in problems):
         raise TooLarge(one_line(problems[0]))
     raise BadReplyError(f"the reply is partial ({one_line(problems[0])}); check the store's health")
 

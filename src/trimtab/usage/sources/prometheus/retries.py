@@ -9,7 +9,7 @@ import random
 import re
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
 from contextlib import asynccontextmanager
 from enum import Enum, auto
 from typing import TypeVar
@@ -17,10 +17,12 @@ from typing import TypeVar
 from trimtab.base.errors import SourceError
 from trimtab.base.times import MINUTE, Span, format_duration
 from trimtab.cluster.client.failures import HttpError, TooLarge, Unreachable, announce_wait
+from trimtab.usage.sources.prometheus.replies import without_names
 
 T = TypeVar("T")
 
 BACKOFF_SECONDS = (0.2, 0.5, 1, 2, 4)
+QUOTA_WAITS = (0.5, 0.5)  # after those, as shares of the period of a quota that is used up
 MAX_WAIT_SECONDS = 60  # for all the Retry-After waits of one request together
 LAST_WAIT_SECONDS = 15  # before one last try, when the backend asks for more than that
 _TIMEOUTS_TO_GIVE_UP = 4
@@ -40,8 +42,9 @@ class ErrorKind(Enum):
     PERMANENT = auto()
 
 
-# Some backends quote the query, and a namespace may be called "limits" or "rate-queue".
-_SELECTOR = re.compile(r"\{\w+[=!][^{}]*\}?")
+_QUERY_COST = re.compile(
+    "query cost", re.I
+)  # Azure's limit on one query, which it calls throttling
 _BY_MESSAGE = {
     ErrorKind.BUSY: r"rate[ -](limit|exceeded)|throttl|concurren|query queue"
     r"|too many (\w+ )?(requests|queries|connections)",
@@ -67,6 +70,8 @@ _DEFAULT_BY_STATUS = {
 def classify(error: SourceError) -> ErrorKind:
     """Classifies an error by its text as well as its status, since a 503 may be a timeout."""
     if isinstance(error, HttpError):
+        if error.status in (400, 429) and _QUERY_COST.search(error.detail):
+            return ErrorKind.TOO_LARGE
         return _BY_STATUS.get(error.status) or _by_message(error)
     if isinstance(error, Unreachable):
         if error.timed_out and not error.connecting:
@@ -75,14 +80,29 @@ def classify(error: SourceError) -> ErrorKind:
     return ErrorKind.TOO_LARGE if isinstance(error, TooLarge) else ErrorKind.PERMANENT
 
 
+def _kind_in(message: str) -> ErrorKind | None:
+    words = without_names(message)
+    found = (kind for kind, pattern in _BY_MESSAGE.items() if re.search(pattern, words, re.I))
+    return next(found, None)
+
+
 def _by_message(error: HttpError) -> ErrorKind:
     if error.status < 400:
         return ErrorKind.PERMANENT
-    words = _SELECTOR.sub("", error.detail)
-    found = (kind for kind, pattern in _BY_MESSAGE.items() if re.search(pattern, words, re.I))
-    kind = next(found, None) or _DEFAULT_BY_STATUS.get(error.status, ErrorKind.PERMANENT)
+    kind = _kind_in(error.detail) or _DEFAULT_BY_STATUS.get(error.status, ErrorKind.PERMANENT)
     # No backend states a size limit with 503, so here "over the limit" is one of load.
     return ErrorKind.BUSY if error.status == 503 and kind is not ErrorKind.TOO_SLOW else kind
+
+
+def is_bad_request(error: HttpError) -> bool:
+    """Whether the store refuses the form of a request, and not its size or its sender."""
+    return error.status in (400, 422, 501) and not _kind_in(error.detail)
+
+
+def _next_wait(error: SourceError, waits: Iterator[float], quota_waits: Iterator[float]) -> float:
+    """Returns the seconds to wait before the next try, or 0 if there is to be none."""
+    over_quota = isinstance(error, HttpError) and error.status == 429 and not error.retry_after
+    return next(waits, 0) or (next(quota_waits, 0) if over_quota else 0)
 
 
 class RequestLimiter:
@@ -92,6 +112,7 @@ class RequestLimiter:
         """With `rest`, each request is followed by a pause as long as it took."""
         self._allowed = concurrency
         self._rest = rest
+        self.quota_seconds = 0.0  # the period of the backend's quota, if it has one
         self._running = 0
         self._freed = asyncio.Condition()
         self._has_answered = False
@@ -103,6 +124,7 @@ class RequestLimiter:
     ) -> T:
         """Runs a request with retries. `shrink` returns True if it made the next one smaller."""
         waits, allowance = iter(BACKOFF_SECONDS), float(MAX_WAIT_SECONDS)
+        quota_waits = (share * self.quota_seconds for share in QUOTA_WAITS)
         while True:
             try:
                 return await self._once(request)
@@ -112,7 +134,7 @@ class RequestLimiter:
                     wait = BACKOFF_SECONDS[0] if kind is ErrorKind.TOO_SLOW else 0
                 elif kind in (ErrorKind.TOO_LARGE, ErrorKind.PERMANENT) or self._never_up(error):
                     raise
-                elif self._failing or not (wait := next(waits, 0)):
+                elif self._failing or not (wait := _next_wait(error, waits, quota_waits)):
                     self._failing = True
                     raise
                 asked = (error.retry_after or 0) if isinstance(error, HttpError) else 0
@@ -177,6 +199,7 @@ class RangeSplitter:
 
     def __init__(self, limiter: RequestLimiter) -> None:
         self._limiter = limiter
+        self.longest = sys.maxsize  # the longest range that the backend allows
         self._by_series: dict[Hashable, int] = {}  # the longest range to ask for
         self._for_all = sys.maxsize  # the longest range that is answered in time
         self._quick_replies = 0
@@ -192,6 +215,7 @@ class RangeSplitter:
             # Chosen only now, since others may have been refused while this one was waiting.
             nonlocal length
             length = min(span.length, self._for_all, self._by_series.get(series, sys.maxsize))
+            length = min(length, self.longest)
             started = time.monotonic()
             items = await ask(Span(span.start, span.start + length))
             if length == self._for_all and time.monotonic() - started < _QUICK_SECONDS:

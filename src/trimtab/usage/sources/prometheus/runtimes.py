@@ -211,7 +211,7 @@ def _container_of(target: _Target, same_port: Iterable[_Target]) -> str:
 
 def _selects(metric: HeapMetric, labels: Labels) -> bool:
     def matches(label: str, pattern: str) -> bool:
-        return bool(re.fullmatch(pattern, labels.get(label, "")))
+        return bool(re.fullmatch(pattern, labels.get(label, ""), re.IGNORECASE))
 
     return (
         labels.get("__name__") == metric.name

@@ -12,6 +12,7 @@ from trimtab.cluster.client.credentials import Authorizer, BasicAuth, BearerToke
 from trimtab.cluster.client.failures import SECRET_NAME, SecretValue
 from trimtab.cluster.client.tls import Tls
 from trimtab.usage.sources.options import PrometheusOptions
+from trimtab.usage.sources.prometheus import managed
 from trimtab.usage.sources.prometheus.client import QuerySettings
 from trimtab.usage.sources.prometheus.connection import BackendLocation, Login
 from trimtab.usage.sources.prometheus.discovery import Address
@@ -37,15 +38,16 @@ class BackendSettings:
 
 def read_backend_settings(options: PrometheusOptions) -> BackendSettings:
     text = options.prometheus
-    route, login = options.route, _login(options)
+    address = _address(text) if text else None
+    url = address if isinstance(address, str) else ""
+    route, login = options.route, _login(options, url)
     if route == "proxy" and not login.survives_proxy:
         raise InputError(
             "the service proxy passes on neither credentials nor TLS settings; "
             "use --route port-forward"
         )
-    address = _address(text) if text else None
-    if isinstance(address, str):
-        login = replace(login, account=login.account + _account_in(address))
+    if url:
+        login = replace(login, account=login.account + _account_in(url))
     location = BackendLocation(
         address, ("proxy", "port-forward") if route == "auto" else (route,), login
     )
@@ -56,6 +58,7 @@ def read_backend_settings(options: PrometheusOptions) -> BackendSettings:
         gentle,
         options.prometheus_timeout / 1000,
         options.compress,
+        _limits(options, url),
     )
     cluster = dict(options.cluster_label)
     names = dict(options.label_name)
@@ -94,7 +97,13 @@ def _account_in(text: str) -> str:
     return repr((user, [pair for pair in url.query.items() if not SECRET_NAME.search(pair[0])]))
 
 
-def _login(options: PrometheusOptions) -> Login:
+def _limits(options: PrometheusOptions, url: str) -> managed.StoreLimits:
+    named = (options.managed_service, managed.service_at(url), options.sign_in)
+    known = (managed.SERVICES[name] for name in named if name and name in managed.SERVICES)
+    return next(known, managed.NO_LIMITS)
+
+
+def _login(options: PrometheusOptions, url: str) -> Login:
     given = dict(options.prometheus_header)
     headers: dict[str, str] = {name: SecretValue(value) for name, value in given.items()}
     if tenant := options.tenant or "":
@@ -113,7 +122,24 @@ def _login(options: PrometheusOptions) -> Login:
         if _CHOOSES_DATA.search(name) and not SECRET_NAME.search(name)
     )
     account = repr((choosing, options.prometheus_username, options.sigv4_region))
-    return Login(headers, _authorizer(options), tls, account, tenant)
+    login = Login(headers, _authorizer(options), tls, account, tenant)
+    if cloud := _cloud(options, url, login):
+        from trimtab.usage.sources.prometheus.sign_in import CloudSignIn
+
+        return replace(login, authorizer=CloudSignIn(cloud))
+    return login
+
+
+def _cloud(options: PrometheusOptions, url: str, login: Login) -> str | None:
+    """Returns the cloud to sign in to. Unasked, a token goes only to its own verified host."""
+    has_login = login.authorizer or "authorization" in map(str.lower, login.headers)
+    if options.sign_in in managed.SERVICES:
+        if has_login:
+            raise InputError("--sign-in and the other credentials are two ways to log in; keep one")
+        return str(options.sign_in)
+    if options.sign_in == "none" or has_login or login.tls.insecure:
+        return None
+    return managed.sign_in_for(url)
 
 
 def _authorizer(options: PrometheusOptions) -> Authorizer | None:
