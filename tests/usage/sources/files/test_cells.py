@@ -4,11 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.usage.sources.files.test_files import START, refused
+import trimtab
+from tests.usage.sources.files.test_files import START, csv, refused
 from trimtab.base.resources import GI, MI
 from trimtab.base.times import HOUR
-from trimtab.usage.sources.files import cells
+from trimtab.usage.sources.files import cells, read_usage
 from trimtab.usage.sources.files.columns import FileColumn, Heading
+from trimtab.usage.sources.files.zones import FileZones
 
 MIDNIGHT = START * 1000  # 2026-03-14T00:00:00Z
 
@@ -24,12 +26,6 @@ def times(found):
 def amounts(name, *texts):
     found = column(name, *texts)
     return cells.read_amounts(found, cells.has_decimal_comma(found)).tolist()
-
-
-def zones(name=None):
-    from trimtab.usage.sources.files.zones import FileZones
-
-    return FileZones(name)
 
 
 @pytest.mark.parametrize(
@@ -83,12 +79,12 @@ def test_an_ambiguous_time_is_refused(time, message):
     ],
 )
 def test_the_given_zone_applies_where_a_time_leaves_its_own_open(zone, time):
-    assert times(zones(zone).settle(column("time", time))) == [0]
+    assert times(FileZones(zone).settle(column("time", time))) == [0]
 
 
 def test_local_times_follow_the_clocks_unless_they_repeat_or_never_were():
     def berlin(*texts):
-        return times(zones("Europe/Berlin").settle(column("time", *texts)))
+        return times(FileZones("Europe/Berlin").settle(column("time", *texts)))
 
     assert np.diff(berlin("2026-03-29 01:59", "2026-03-29 03:00")) == [60_000]
     assert np.diff(berlin("2026-10-25 02:30 CEST", "2026-10-25 02:30 CET")) == [HOUR]
@@ -97,7 +93,7 @@ def test_local_times_follow_the_clocks_unless_they_repeat_or_never_were():
     with refused("was skipped…--from-timezone"):
         berlin("2026-03-29 02:30")
     with refused("--from-timezone 'Berlin' is not a time zone"):
-        zones("Berlin")
+        FileZones("Berlin")
 
 
 @pytest.mark.parametrize("zoned", [START, str(START), "2026-03-14T00:00:00Z"])
@@ -105,8 +101,8 @@ def test_files_with_and_without_a_zone_need_the_zone(zoned):
     files = [column("time", zoned), column("time", "2026-03-14 01:00:00", file="b.csv")]
     for order in (files, files[::-1]):
         with refused("b.csv, line 2: time …has no time zone, unlike…a.csv…--from-timezone"):
-            list(map(zones().settle, order))
-    assert [times(each) for each in map(zones("Europe/Berlin").settle, files)] == [[0], [0]]
+            list(map(FileZones().settle, order))
+    assert [times(each) for each in map(FileZones("Europe/Berlin").settle, files)] == [[0], [0]]
 
 
 def test_amounts_are_read_as_dashboards_format_them():
@@ -134,3 +130,22 @@ def test_a_mark_of_a_missing_value_is_not_zero(mark, other):
 def test_an_ambiguous_unit_is_refused(name, cell, message):
     with refused(message):
         amounts(name, cell)
+
+
+def test_a_heading_that_says_utc_counts_as_a_zone(tmp_path):
+    utc, local = tmp_path / "utc.csv", tmp_path / "local.csv"
+    utc.write_text(csv(time="2026-03-14 00:00").replace("time", "time (UTC)"))
+    local.write_text(csv(time="2026-03-14 01:00", pod="b"))
+    with refused("local.csv…has no time zone"):
+        read_usage(utc, local)
+    assert read_usage(utc, local, timezone="Europe/Berlin").span == (MIDNIGHT, MIDNIGHT + 1)
+
+
+def test_a_dashboards_hour_that_came_twice_is_named(tmp_path):
+    path = tmp_path / "memory.csv"
+    clocks = ["01:30", "02:00", "02:30", "02:00", "02:30", "03:00"]
+    lines = [f"2026-10-25 {clock}:00,{200 + at} MiB\n" for at, clock in enumerate(clocks)]
+    path.write_text("".join(['"Time","web-0"\n', *lines]))
+    for options in ({}, {"from_timezone": "Europe/Berlin"}):
+        with refused("2026-10-25 02:00…clocks went back…in UTC"):
+            trimtab.recommend(from_file=f"memory={path}", **options)

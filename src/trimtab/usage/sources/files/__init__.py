@@ -28,7 +28,7 @@ from trimtab.usage.sources.files.recording import make_recording
 from trimtab.usage.sources.files.rows import WorkloadFilter
 from trimtab.usage.sources.files.shapes import ShapedFile, read_shape
 from trimtab.usage.sources.files.shapes.headings import count_headings
-from trimtab.usage.sources.files.zones import FileZones
+from trimtab.usage.sources.files.zones import FileZones, says_utc
 from trimtab.usage.sources.options import UsageFile
 
 __all__ = ["read_usage"]
@@ -51,7 +51,9 @@ def read_usage(
             path, holds = file if isinstance(file, UsageFile) else UsageFile(file)
             given = _heading_of(holds) if holds else None
             raw = stack.enter_context(open_file(path, count_headings))
-            shaped.append(_in_zone(read_shape(raw, given, namespace), zones))
+            shaped.append(
+                _in_zone(read_shape(raw, given, namespace), zones, says_utc(raw.headings))
+            )
         return make_recording(shaped, wanted, progress)
 
 
@@ -65,8 +67,8 @@ def _heading_of(holds: str) -> Heading:
     return heading
 
 
-def _in_zone(file: ShapedFile, zones: FileZones) -> ShapedFile:
+def _in_zone(file: ShapedFile, zones: FileZones, is_utc: bool) -> ShapedFile:
     def batches() -> Iterator[Table]:
-        return (batch | {"time": zones.settle(batch["time"])} for batch in file.batches())
+        return (batch | {"time": zones.settle(batch["time"], is_utc)} for batch in file.batches())
 
     return replace(file, batches=batches)

@@ -17,6 +17,7 @@ from trimtab.usage.samples import ContainerKey, PodUsage, Recording
 from trimtab.usage.sources.files.columns import Column
 from trimtab.usage.sources.files.rows import UsageRows, WorkloadFilter
 from trimtab.usage.sources.files.timeline import SHORT_LIVED, usual_interval
+from trimtab.usage.sources.files.zones import is_local
 
 _API_VERSIONS = {
     **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"), "apps/v1"),
@@ -68,6 +69,8 @@ def collect_samples(table: Mapping[str, Column], rows: UsageRows) -> dict[str, C
             fix = "remove one" if "pod" in table else "remove one, or add a pod column"
             if not table[name].has_own_heading:
                 fix = "export one series for each container, by namespace, pod and container"
+            if is_local(table["time"].cell(first)):
+                fix += "; if the clocks went back at that hour, export the times in UTC"
             raise table[name].error(
                 second,
                 f"conflicts with {table[name].cite(first)}, which has the same container, pod "

@@ -1,6 +1,8 @@
 """Works out how far the times in usage files are from UTC, where they give no offset."""
 
 import functools
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -44,27 +46,40 @@ class FileZones:
         self._files: set[str] = set()
         self._examples: dict[bool, FileColumn] = {}  # by whether its time is local
 
-    def settle(self, column: FileColumn) -> FileColumn:
-        """Returns a batch of times with the zone after each, in brackets as RFC 9557 has it."""
+    def settle(self, column: FileColumn, is_utc: bool = False) -> FileColumn:
+        """Returns a batch of times with the zone after each, in brackets as RFC 9557 has it.
+
+        `is_utc` says that the column's heading gives the zone, so that the times stay as they are.
+        """
         if not self._zone:
-            self._check_alike(column)
-        if not self._zone or not column.is_text:
+            self._check_alike(column, is_utc)
+        if not self._zone or is_utc or not column.is_text:
             return column
         zoned = pc.binary_join_element_wise(column.cells, f"[{self._zone}]", " ")
         is_settled = matches(column.cells, rf"|{_UNIX_TIME}|.*\]")
         return replace(column, cells=pc.if_else(is_settled, column.cells, zoned))
 
-    def _check_alike(self, column: FileColumn) -> None:
+    def _check_alike(self, column: FileColumn, is_utc: bool) -> None:
         if column.file in self._files:
             return
         self._files.add(column.file)
         first = column.take(np.arange(1))
-        self._examples.setdefault(first.find(_LOCAL_TIME) is not None, first)
+        self._examples.setdefault(not is_utc and is_local(first.cell(0)), first)
         if len(self._examples) > 1:
             local, zoned = self._examples[True], self._examples[False]
             raise local.error(
                 0, f"has no time zone, unlike {zoned.quote(0)} in {zoned.file}; {_GIVE_ZONE}"
             )
+
+
+def is_local(time: object) -> bool:
+    """Whether a cell holds a date or a time of day with no zone."""
+    return isinstance(time, str) and bool(re.fullmatch(_LOCAL_TIME, time[:80]))
+
+
+def says_utc(headings: Sequence[str]) -> bool:
+    """Whether a header names the zone of its times, as `time (UTC)` does."""
+    return any(re.fullmatch(r"(?i)(?:date|time|stamp|[\W_])+utc\W*", each) for each in headings)
 
 
 def utc_offsets(local: Floats, abbreviations: Cells, zones: Cells, among: Mask) -> Floats:
