@@ -76,7 +76,8 @@ def test_the_other_workloads_still_decide_figures_and_errors(tmp_path, ending, e
 def test_few_rows_of_the_other_workloads_are_kept(tmp_path):
     path = tmp_path / "usage.csv"
     path.write_text("\n".join([HEADER, *lines(), ""]))
-    with files.table.open_table(path) as batches:
+    with files.opening.open_file(path) as raw:
+        batches = files.shapes.read_shape(raw, None, "default").batches
         rows = files.rows.read_rows(files.rereading.Rereader(batches), is_api)
     assert np.diff(rows.bounds).max() <= 6
     assert [key.workload.name for key in read_usage(path, wanted=is_api).usage["shop"]] == ["api"]

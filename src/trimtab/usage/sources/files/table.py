@@ -1,7 +1,6 @@
 """Yields the known columns of a raw table in batches, without the empty rows."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,19 +12,15 @@ from trimtab.base.errors import InputError
 from trimtab.base.text import decode_text
 from trimtab.usage.sources.files.columns import (
     NAMES,
-    Batches,
     Cells,
     FileColumn,
     Heading,
     Table,
     as_numpy,
-    count_known,
     joined,
-    read_header,
 )
 from trimtab.usage.sources.files.csv_layout import CountKnown, find_layout
 from trimtab.usage.sources.files.csv_rows import csv_table
-from trimtab.usage.sources.files.opening import open_file
 from trimtab.usage.sources.files.raw import RawTable, check_size
 
 
@@ -35,14 +30,6 @@ class TableFormat(NamedTuple):
     required: Sequence[str]  # the columns to name in an error
     count_known: CountKnown
     read_header: Callable[[Sequence[str], str], list[Heading]]
-
-
-@contextmanager
-def open_table(path: Path) -> Iterator[Batches]:
-    """Opens a file of tidy rows, to read it any number of times."""
-    with open_file(path, count_known) as raw:
-        headings = read_header(raw.headings, raw.where)
-        yield lambda: tidy_batches(raw, headings)
 
 
 def parse_csv(path: Path, content: bytes, table_format: TableFormat) -> Table:
