@@ -90,11 +90,6 @@ def known_heading(cell: str) -> Heading | None:
     return Heading(name, 0, scale) if name else None
 
 
-def count_known(cells: Sequence[str]) -> int:
-    """Counts the cells that are known headings."""
-    return sum(normalize_heading(cell) in _SPELLINGS for cell in cells)
-
-
 def read_header(
     cells: Sequence[str], where: str, required: Sequence[str] = REQUIRED
 ) -> list[Heading]:
