@@ -12,6 +12,7 @@ import trustme
 from tests.support.faults import Relay
 from tests.usage.sources.prometheus import clouds, shop
 from trimtab.base.errors import InputError
+from trimtab.usage.sources.prometheus import settings, sign_in
 from trimtab.usage.sources.prometheus.managed import sign_in_for
 
 GOOGLE = "https://monitoring.googleapis.com/v1/projects/p/location/global/prometheus"
@@ -72,8 +73,6 @@ def test_a_revoked_token_is_replaced_and_none_is_kept(scan, relay, tokens, cloud
 
 @each_cloud
 def test_a_token_is_renewed_before_it_expires(scan, relay, tokens, cloud, monkeypatch):
-    from trimtab.usage.sources.prometheus import sign_in
-
     monkeypatch.setattr(sign_in, "_now", lambda real=sign_in._now: real() + late)
     late = 0
 
@@ -132,3 +131,28 @@ def test_naming_the_service_sends_no_token(scan, relay, tokens):
 )
 def test_only_a_services_own_https_host_gets_a_token_unasked(url, cloud):
     assert sign_in_for(url) == cloud
+
+
+@pytest.mark.parametrize(
+    ("given", "signs_in"),
+    [
+        ({}, True),
+        ({"sign_in": "none"}, False),
+        ({"prometheus_insecure": True}, False),
+        ({"prometheus_token": "abc"}, False),
+        ({"prometheus_header": ["Authorization: Bearer abc"]}, False),
+    ],
+)
+def test_the_users_own_choices_stop_a_sign_in_unasked(scan, given, signs_in, monkeypatch):
+    """The scan is stopped before it connects, so the host is never contacted."""
+
+    class StoppedError(Exception):
+        pass
+
+    def stop(address, routes, login):
+        raise StoppedError(type(login.authorizer).__name__)
+
+    monkeypatch.setattr(settings, "BackendLocation", stop)
+    with pytest.raises(StoppedError) as stopped:
+        scan(AZURE, **given)
+    assert (str(stopped.value) == "CloudSignIn") == signs_in
