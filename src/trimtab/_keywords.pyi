@@ -63,6 +63,7 @@ class RecommendKeywords(TypedDict, total=False):
     managed_service: Literal["auto", "google", "azure"]
     cluster_label: str | Sequence[str]
     label_name: str | Sequence[str]
+    metric_scheme: str | Sequence[str]
     read_method: Literal["auto", "remote-read", "query"]
     concurrency: str | int
     gentle: bool
@@ -132,6 +133,7 @@ class BacktestKeywords(TypedDict, total=False):
     managed_service: Literal["auto", "google", "azure"]
     cluster_label: str | Sequence[str]
     label_name: str | Sequence[str]
+    metric_scheme: str | Sequence[str]
     read_method: Literal["auto", "remote-read", "query"]
     concurrency: str | int
     gentle: bool
@@ -169,6 +171,7 @@ class SeriesKeywords(TypedDict, total=False):
     managed_service: Literal["auto", "google", "azure"]
     cluster_label: str | Sequence[str]
     label_name: str | Sequence[str]
+    metric_scheme: str | Sequence[str]
     read_method: Literal["auto", "remote-read", "query"]
     concurrency: str | int
     gentle: bool

@@ -31,6 +31,7 @@ class _Details(TypedDict, total=False):
     schema: Schema  # more rules for that field
     keyword: bool  # False keeps it out of the Python API
     flag_only: bool  # True gives it no variable and no config key
+    has_fields: bool  # True lets a config file give NAME=KEY=VALUE,... as nested mappings
 
 
 class Option(Generic[T]):

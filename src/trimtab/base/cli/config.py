@@ -51,9 +51,18 @@ def _hint(key: str, known: Iterable[str]) -> str:
     return f"did you mean {close[0]}?" if close else "use the long names of the flags"
 
 
+def _joined_fields(value: Any) -> Any:
+    """Writes a mapping of texts like `a=1,b=2`, and returns any other value as it is."""
+    if isinstance(value, dict) and all(isinstance(each, str | None) for each in value.values()):
+        return ",".join(f"{name}={each or ''}" for name, each in value.items())
+    return value
+
+
 def _as_from_flag(option: Option[Any], key: str, value: Any, path: Path) -> Any:
     """Converts a YAML value to a flag's value. Paths are relative to the config file's folder."""
     if option.repeatable and isinstance(value, dict):
+        if option.details.get("has_fields"):
+            value = {name: _joined_fields(each) for name, each in value.items()}
         if not all(isinstance(each, str) for each in value.values()):
             raise InputError(f'{path}: each key under {key} needs one value; give it, or ""')
         value = [f"{name}={each}" for name, each in value.items()]

@@ -19,9 +19,16 @@ from trimtab.usage.samples import LOOKBACK
 from trimtab.usage.sources.prometheus import replies
 from trimtab.usage.sources.prometheus.client import PROBE_QUERY, Backend, QuerySettings
 from trimtab.usage.sources.prometheus.connection import Connection, Login, open_url
-from trimtab.usage.sources.prometheus.naming import CPU, MEMORY, POD_OWNER, START_TIME, Naming
+from trimtab.usage.sources.prometheus.naming import (
+    CPU,
+    MEMORY,
+    POD_OWNER,
+    START_TIME,
+    THROTTLED,
+    Naming,
+)
 from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector, whole_series
-from trimtab.usage.sources.prometheus.usage import THROTTLED
+from trimtab.usage.sources.prometheus.translation import SchemeReader
 
 _MAX_CONTAINERS = 5000
 _NAMESPACES_PER_REQUEST = 15  # keeps the URL short
@@ -100,7 +107,7 @@ class BackendProbe:
     def __init__(
         self, backend: Backend, naming: Naming, workloads: Sequence[Workload], window: Span
     ) -> None:
-        self._backend = backend
+        self._backend = SchemeReader(backend, naming)
         self._naming = naming
         self._workloads = workloads
         self._window = window

@@ -148,7 +148,9 @@ class _Doctor:
                 elif client:
                     window, names = self._window, self._options.label_names
                     verifier = (
-                        Verifier(self._pods, window, now(), names) if self._snapshot else None
+                        Verifier(self._pods, window, now(), names, self._options.schemes)
+                        if self._snapshot
+                        else None
                     )
                     self._backend = await connect(
                         stack, client, where, settings, window.end, verifier=verifier

@@ -171,7 +171,7 @@ class HistorySources:
         self._next_search = time.monotonic() + REDISCOVERY_SECONDS
         client = await stack.enter_async_context(Client(self._access))
         pods = LivePods.of(client, snapshot.namespaces)
-        verifier = Verifier(pods, window, window.end, options.label_names)
+        verifier = Verifier(pods, window, window.end, options.label_names, options.schemes)
         try:
             connection = await connect(
                 stack, client, options.where, options.settings, window.end, preferred, verifier
@@ -193,7 +193,7 @@ class HistorySources:
         backend, note = await open_prometheus(
             connection, options, cluster, snapshot.namespaces, pods, window, self._job_label
         )
-        self._warn_once(note.message if note else "")
+        self._warn_once(" ".join([*([note.message] if note else []), *backend.naming.problems]))
         if not backend.naming.usage.found:
             if may_record:
                 return None

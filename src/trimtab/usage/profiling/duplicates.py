@@ -12,13 +12,21 @@ from trimtab.usage.samples import LONGEST_SCRAPE
 
 # These labels change from one run of a container to the next. The others say who scraped it.
 RUN_LABELS = frozenset({"id", "name", "image", "container_id"})
+# Series of every naming scheme but cAdvisor's are given this label. Its values sort by preference.
+SCHEME_LABEL = "__scheme__"
 
 
 def by_preference(series: Iterable[Scraped]) -> list[Scraped]:
-    """Returns the non-empty series, first those with an `id` label, which tells runs apart."""
+    """Returns the non-empty series, by scheme, and first those whose `id` tells runs apart."""
     filled = [each for each in series if len(each.readings.times)]
     if len(filled) > 1:
-        filled.sort(key=lambda each: ("id" not in each.labels, sorted(each.labels.items())))
+        filled.sort(
+            key=lambda each: (
+                each.labels.get(SCHEME_LABEL, ""),
+                "id" not in each.labels,
+                sorted(each.labels.items()),
+            )
+        )
     return filled
 
 
@@ -47,7 +55,8 @@ def overlap(one: Scraped, other: Scraped) -> bool:
 def another_run(one: Scraped, other: Scraped) -> bool:
     """Whether the series have different ids, and so belong to different runs of the container."""
     ids = {one.labels.get("id"), other.labels.get("id")}
-    return len(ids) == 2 and None not in ids
+    same_scheme = one.labels.get(SCHEME_LABEL) == other.labels.get(SCHEME_LABEL)
+    return len(ids) == 2 and None not in ids and same_scheme
 
 
 def samples_during(rates: Rates, times: Ints) -> Ints:

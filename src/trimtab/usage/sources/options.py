@@ -86,6 +86,11 @@ class PrometheusOptions(CacheOptions, title="Metrics backend"):
     label_name = Repeated(
         pair("ROLE=LABEL", "pod=pod_name"), "The label for namespace, pod or container."
     )
+    metric_scheme = Repeated(
+        pair("NAME=FIELDS", "acme=cpu=METRIC,cpu-unit=seconds,memory=METRIC,memory-unit=bytes"),
+        "The names of another exporter's metrics. See docs/metrics.md.",
+        has_fields=True,
+    )
     read_method = Option(choice("auto", "remote-read", "query"), "How to fetch samples.", "auto")
     concurrency = Option(whole_number(1, 64), "The most requests at once.", "4")
     gentle = Switch("One small request at a time, with pauses.")

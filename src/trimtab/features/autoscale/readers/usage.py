@@ -24,6 +24,7 @@ from trimtab.usage.samples import PodUsage
 from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.naming import CPU, MEMORY, Naming
 from trimtab.usage.sources.prometheus.series import Matcher, Piece, Selector, whole_series
+from trimtab.usage.sources.prometheus.translation import SchemeReader
 
 Samples = dict[str, HpaSample] | MetricError  # by pod, or why the controller gets none either
 UsageSource = Callable[[str, Sequence[PodState]], Awaitable[Samples]]  # given a namespace's pods
@@ -83,7 +84,9 @@ async def from_backend(
     )
     selectors = [Selector(metric, matchers) for metric in (CPU, MEMORY)]
     pieces: dict[tuple[str | None, ...], list[Piece]] = defaultdict(list)
-    for piece in await backend.samples(selectors, Span(now - FRESH, now + 1), few=True):
+    for piece in await SchemeReader(backend, naming).samples(
+        selectors, Span(now - FRESH, now + 1), few=True
+    ):
         pieces[tuple(map(piece.labels.get, (names.pod, names.container, "__name__")))].append(piece)
 
     def usage(pod: str, container: str) -> PodUsage:

@@ -137,7 +137,7 @@ class _ReportBuilder:
             return functools.partial(usage.from_metrics_api, client)
         window = Span(now - usage.FRESH, now + 1)
         pods = await LivePods.listed(client, namespaces[:_LISTED_NAMESPACES])
-        verifier = Verifier(pods, window, now, backend.label_names)
+        verifier = Verifier(pods, window, now, backend.label_names, backend.schemes)
         connection = await connect(
             stack, client, backend.where, backend.settings, now, verifier=verifier
         )

@@ -31,6 +31,7 @@ from trimtab.features.recommend.workflow.history import HistoryReader
 from trimtab.features.recommend.workflow.published import published_report
 from trimtab.features.recommend.workflow.recorded import add_recorded
 from trimtab.features.recommend.workflow.request import ScanRequest
+from trimtab.features.recommend.workflow.usage_gaps import UsageGaps
 from trimtab.k8s.snapshot import Snapshot
 from trimtab.usage.cache.database import Cache
 from trimtab.usage.sources.prometheus.connection import Connection, NoBackendError, connect
@@ -122,7 +123,7 @@ async def _scan(
                 return report
             raise SourceError(unrecorded)
         pods = LivePods.of(client, snapshot.namespaces)
-        verifier.set_result(Verifier(pods, window, now(), options.label_names))
+        verifier.set_result(Verifier(pods, window, now(), options.label_names, options.schemes))
         try:
             connection = await connecting
         except NoBackendError as error:
@@ -209,6 +210,7 @@ class _Scan:
         self._planners = sorted(builder.planners, key=lambda p: -running_containers(p.namespace))
         self._containers = sum(running_containers(each.namespace) for each in self._planners)
         self._done = 0.0
+        self._gaps = UsageGaps()
 
     async def run(
         self, client: Client, snapshot: Snapshot, pods: LivePods, job_label: str | None
@@ -249,6 +251,7 @@ class _Scan:
         except SourceError as error:
             self._builder.add_unread(planner, describe_source_error(error))
         else:
+            self._gaps.add(planner.workloads, history, self._window)
             self._builder.add(planner, history)
 
     def _advance(self, work: float) -> None:
@@ -257,6 +260,8 @@ class _Scan:
 
     def _note_missing_metrics(self, naming: Naming) -> None:
         workloads = (workload for planner in self._planners for workload in planner.workloads)
+        if note := self._gaps.note(naming.problems):
+            self._builder.note(note, incomplete=True)
         if not naming.usage.found:
             message = (
                 f"{NO_USAGE}. Check --prometheus, --at and --cluster-label, and that it scrapes "
@@ -264,6 +269,13 @@ class _Scan:
             )
             running = any(pod.active for workload in workloads for pod in workload.pods)
             self._builder.note(Note("no-usage-metrics", message), incomplete=running)
+        elif naming.receiver:
+            message = (
+                "The store has no kube-state-metrics, so restarts are from OpenTelemetry's "
+                "k8s_cluster receiver. Past OOM kills and the owners of pods that are gone are "
+                "known only where its series have those attributes."
+            )
+            self._builder.note(Note("no-owner-metrics", message))
         elif not naming.state.found:
             message = (
                 "The store has no kube-state-metrics, so pods that are gone are matched by name, "

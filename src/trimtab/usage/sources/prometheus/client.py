@@ -25,6 +25,7 @@ from trimtab.usage.sources.prometheus.series import (
     Piece,
     Selector,
     UnsupportedError,
+    label_list,
     whole_series,
 )
 
@@ -287,7 +288,7 @@ class Backend:
     ) -> list[tuple[Labels, float]]:
         """Runs count_over_time strictly within `span`, whether ranges are left-open or not."""
         period, last = f"[{max(1, span.length - 1)}ms]", (span.end - 1) / SECOND
-        query = f"sum by ({','.join(by)}) (count_over_time({selector}{period}))"
+        query = f"sum by ({label_list(by)}) (count_over_time({selector}{period}))"
         body = await self._get("query", [("query", query), ("time", f"{last:.3f}")])
         return self._rows(body) or []
 

@@ -7,11 +7,14 @@ is a series that has the name of a live pod, but describes another pod.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 
 from trimtab.base.errors import InputError, SourceError
+from trimtab.base.grouping import group_by
 from trimtab.base.notes import Note
 from trimtab.base.times import Span
 from trimtab.cluster.client.failures import one_line
+from trimtab.usage.profiling.duplicates import SCHEME_LABEL
 from trimtab.usage.sources.prometheus import matching
 from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.cluster_queries import (
@@ -205,7 +208,9 @@ class ClusterFilter:
         is_cluster_wide = sum(bool(group.proof) for group in groups) == 1
         others = []
         for group in suspects if label in CLUSTER_LABELS else suspects[:_COMPARED_GROUPS]:
-            if label in CLUSTER_LABELS or (not group.proof and conflict in group.usage):
+            if matching.names_two_clusters(label, best, group) or (
+                not group.proof and conflict in group.usage
+            ):
                 differs: bool | None = True
             else:
                 differs = await self._queries.differ(label, best, group)
@@ -287,8 +292,9 @@ class ClusterFilter:
 
         Its series are missing from those that were examined, so it could be ours.
         """
-        for label in CLUSTER_LABELS:
-            values = {labels.get(label, "") for labels in self.naming.sample}
+        by_scheme = group_by(self.naming.sample, lambda labels: labels.get(SCHEME_LABEL))
+        for sample, label in product(by_scheme.values(), CLUSTER_LABELS):
+            values = {labels.get(label, "") for labels in sample}
             own = {labels.get(label, "") for labels in self._usage}
             if len(values) > 1 and not values <= own:
                 raise _several(label, values)

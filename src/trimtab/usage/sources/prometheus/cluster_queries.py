@@ -14,6 +14,7 @@ from trimtab.usage.sources.prometheus.live_pods import NODE_LABELS, LivePods, Ma
 from trimtab.usage.sources.prometheus.matching import LabelGroup, PodSeries, target_of
 from trimtab.usage.sources.prometheus.naming import CPU, MEMORY, POD_OWNER, Naming
 from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector, whole_series
+from trimtab.usage.sources.prometheus.translation import SchemeReader
 
 COMPARED_PODS = 4
 # A deleted pod's series can go on for five minutes, and clocks differ.
@@ -31,6 +32,10 @@ class ClusterQueries:
     pods: LivePods
     window: Span
 
+    @property
+    def _schemes(self) -> SchemeReader:
+        return SchemeReader(self.backend, self.naming)
+
     async def series(self, namespaces: Sequence[str]) -> tuple[list[Labels], list[Labels]]:
         """Lists the labels of the window's working set series, and of its pod owner series."""
         if not namespaces:
@@ -40,7 +45,7 @@ class ClusterQueries:
         if state.found:
             scope = Matcher.any_of(state.namespace, namespaces)
             selectors.append(Selector(POD_OWNER, (scope, *cluster)))
-        found = await self.backend.label_sets(selectors, self.window)
+        found = await self._schemes.label_sets(selectors, self.window)
         return (
             [labels for labels in found if labels.get("__name__") == MEMORY],
             [labels for labels in found if labels.get("__name__") == POD_OWNER],
@@ -159,13 +164,20 @@ class ClusterQueries:
 
         A list of series would not do, since VictoriaMetrics rounds its range to whole days.
         """
-        selector = self._selector(MEMORY, *matchers)
-        return bool(await self.backend.summaries(lambda r: f"count_over_time({selector}{r})", span))
+        return await self._schemes.has_samples(self._selector(MEMORY, *matchers), span)
 
     def _exactly(self, series: PodSeries) -> list[Matcher]:
         """Returns the matchers that select the pod of this series, and no other of its name."""
         names = self.naming.usage
-        labels = (names.namespace, names.pod, "id", "uid", "k8s_pod_uid", *NODE_LABELS)
+        labels = (
+            names.namespace,
+            names.pod,
+            "id",
+            "uid",
+            "k8s_pod_uid",
+            "k8s.pod.uid",
+            *NODE_LABELS,
+        )
         return [Matcher(k, "=", series.labels[k]) for k in labels if k in series.labels]
 
     async def _read(
@@ -180,7 +192,7 @@ class ClusterQueries:
             )
             for metric, (at, pod) in product(metrics, few)
         ]
-        pieces = await self.backend.samples(selectors, self.window, few=True) if few else []
+        pieces = await self._schemes.samples(selectors, self.window, few=True) if few else []
         series = whole_series(pieces)
         return [
             s for s in series if len(s.readings.times) and s.labels.get("cpu", "total") == "total"

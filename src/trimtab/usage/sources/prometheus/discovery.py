@@ -8,10 +8,11 @@ names of pods in other namespaces. It is never told a pod's name before it has.
 import asyncio
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from trimtab.base.errors import InputError
+from trimtab.base.errors import InputError, SourceError
 from trimtab.base.times import HOUR, SECOND, Span
 from trimtab.cluster.client.failures import Unreachable
 from trimtab.cluster.client.http import HttpEndpoint, read_body
@@ -20,14 +21,17 @@ from trimtab.usage.sources.prometheus import replies
 from trimtab.usage.sources.prometheus.live_pods import LivePods, Match, cannot_be_guessed
 from trimtab.usage.sources.prometheus.matching import disagree
 from trimtab.usage.sources.prometheus.naming import (
+    CADVISOR,
     CPU,
     MEMORY,
     POD_OWNER,
+    ROLES,
     fitting_a_url,
     guess_subject,
     spellings,
 )
-from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector
+from trimtab.usage.sources.prometheus.schemes import SCHEMES, NamingScheme
+from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector, needs_quotes
 
 # A cluster's administrators own these, so a Service there is more likely to be what it seems.
 MONITORING_NAMESPACES = (
@@ -149,12 +153,21 @@ _NAMESPACES_ASKED = 4
 _SMALL_NAMESPACE = 30  # pods in a namespace
 
 
+class _OtherUsage(NamedTuple):
+    """The working set series of a backend that has none under cAdvisor's names."""
+
+    scheme: NamingScheme
+    selectors: list[Selector]
+    series: list[Labels]
+
+
 class KnownPods(NamedTuple):
     """The namespaces whose pods a backend has shown that it knows, and the time asked about."""
 
     has_usage: bool
     namespaces: Sequence[str]
     time: int
+    other: _OtherUsage | None = None
 
 
 @dataclass(frozen=True)
@@ -165,6 +178,7 @@ class Verifier:
     window: Span
     now: int
     label_names: Mapping[str, str]
+    schemes: Sequence[NamingScheme] = SCHEMES
     names_suffice: bool = False  # accepts bare pod names from a monitoring namespace's backend
 
     async def verify(self, endpoint: HttpEndpoint, home: str) -> KnownPods | None:
@@ -201,14 +215,17 @@ class Verifier:
         )
         found_pods = None
         for span in dict.fromkeys(spans):
-            series = await self._series(endpoint, namespaces, span)
+            series, other = await self._series(endpoint, namespaces, span), None
+            if all(labels.get("__name__") != MEMORY for labels in series):
+                other = await self._other_usage(endpoint, namespaces, span)
+                series += other.series if other else ()
             known = self._known(series, by_node=trusted)
             if not _is_enough(known, namespaces, self._named(series), trusted=trusted):
                 await self.pods.look_up(self._named(series).items())
                 known = self._known(series, by_node=trusted)
             if _is_enough(known, namespaces, self._named(series), trusted=trusted):
                 has_usage = any(labels.get("__name__") == MEMORY for labels in series)
-                found_pods = KnownPods(has_usage, sorted(known), span.end)
+                found_pods = KnownPods(has_usage, sorted(known), span.end, other)
                 if has_usage:
                     break
         return found_pods
@@ -219,12 +236,15 @@ class Verifier:
 
     async def agree(self, one: HttpEndpoint, other: HttpEndpoint, found_pods: KnownPods) -> bool:
         """Whether two backends report the same usage, as a Prometheus and its Thanos do."""
-        for metric, query in ((CPU, "rate({}[1h])"), (MEMORY, "avg_over_time({}[1h])")):
-            selectors = self._selectors(metric, found_pods.namespaces)
+        compared = [
+            (query, self._selectors(metric, found_pods.namespaces))
+            for metric, query in ((CPU, "rate({}[1h])"), (MEMORY, "avg_over_time({}[1h])"))
+        ]
+        if found_pods.other:
+            compared = [("avg_over_time({}[1h])", found_pods.other.selectors)]
+        for query, selectors in compared:
             whole = " or ".join(query.format(selector) for selector in selectors)
-            ours, theirs = [
-                await self._usage(each, whole, found_pods.time) for each in (one, other)
-            ]
+            ours, theirs = [await self._usage(each, whole, found_pods) for each in (one, other)]
             shared = ours.keys() & theirs.keys()
             if not shared or any(disagree(ours[key], theirs[key]) for key in shared):
                 return False
@@ -240,17 +260,42 @@ class Verifier:
         return [name for *_, name in ranked]
 
     def _selectors(self, metric: str, namespaces: Sequence[str]) -> list[Selector]:
-        labels = spellings("namespace", self.label_names)
+        # A backend before Prometheus 3 would refuse the whole request for one dotted label.
+        every, chosen = spellings("namespace", self.label_names), self.label_names.values()
+        labels = (each for each in every if each in chosen or not needs_quotes(each))
         return [Selector(metric, (Matcher.any_of(label, namespaces),)) for label in labels]
 
     async def _series(
         self, endpoint: HttpEndpoint, namespaces: Sequence[str], span: Span
     ) -> list[Labels]:
         selectors = [s for m in (MEMORY, POD_OWNER) for s in self._selectors(m, namespaces)]
-        params = [("match[]", str(selector)) for selector in selectors]
-        params += [("start", str(max(0, span.start) // SECOND)), ("end", str(span.end // SECOND))]
-        series = replies.label_sets(await probe(endpoint, "series", params))
+        series = replies.label_sets(await probe(endpoint, "series", _matching(selectors, span)))
         return [each for each in series if guess_subject(each, self.label_names)[0] in namespaces]
+
+    async def _other_usage(
+        self, endpoint: HttpEndpoint, namespaces: Sequence[str], span: Span
+    ) -> _OtherUsage | None:
+        """Looks for these namespaces' working set under the other schemes' names."""
+        schemes = {each.memory: each for each in self.schemes if each.name != CADVISOR}
+        stored: Sequence[str] = ()
+        with suppress(SourceError):
+            params = _matching([Selector(metric) for metric in schemes], span)
+            stored = replies.label_values(await probe(endpoint, "label/__name__/values", params))
+        for scheme in (schemes[metric] for metric in schemes if metric in stored):
+            for label in scheme.spellings("namespace", self.label_names):
+                scope = Matcher.any_of(label, namespaces), *scheme.metrics[MEMORY].matchers
+                selectors = [Selector(scheme.memory, scope)]
+                with suppress(SourceError):
+                    body = await probe(endpoint, "series", _matching(selectors, span))
+                    if series := [self._as_usual(scheme, s) for s in replies.label_sets(body)]:
+                        return _OtherUsage(scheme, selectors, series)
+        return None
+
+    def _as_usual(self, scheme: NamingScheme, labels: Labels) -> Labels:
+        """Returns a working set series with its subject in the labels that are looked at first."""
+        own = scheme.labels_among(labels, self.label_names)
+        subject = {spellings(r, self.label_names)[0]: labels[own[r]] for r in ROLES if r in own}
+        return labels | subject | {"__name__": MEMORY}
 
     def _known(self, series: Sequence[Labels], *, by_node: bool) -> set[str]:
         """Returns the namespaces in which at least one series matches a pod of this cluster.
@@ -275,15 +320,23 @@ class Verifier:
         named = (guess_subject(labels, self.label_names)[:2] for labels in series)
         return dict(key for key in named if self.pods.get(*key))
 
-    async def _usage(self, endpoint: HttpEndpoint, query: str, time: int) -> dict[object, float]:
-        params = [("query", query), ("time", str(time // SECOND))]
+    async def _usage(
+        self, endpoint: HttpEndpoint, query: str, known: KnownPods
+    ) -> dict[object, float]:
+        params = [("query", query), ("time", str(known.time // SECOND))]
         found: dict[object, float] = {}
         for labels, value in replies.vector(await probe(endpoint, "query", params)) or ():
-            names = guess_subject(labels, self.label_names)
+            usual = self._as_usual(known.other.scheme, labels) if known.other else labels
+            names = guess_subject(usual, self.label_names)
             match = self.pods.match(*names[:2], labels)
             if names[2] and match not in (Match.NO_SUCH_POD, Match.OTHER_UID, Match.OTHER_NODE):
                 found[names] = max(value, found.get(names, 0))
         return found
+
+
+def _matching(selectors: Sequence[Selector], span: Span) -> list[tuple[str, str]]:
+    times = ("start", str(max(0, span.start) // SECOND)), ("end", str(span.end // SECOND))
+    return [*(("match[]", str(selector)) for selector in selectors), *times]
 
 
 def _is_enough(

@@ -29,12 +29,14 @@ from trimtab.usage.profiling.history import History
 from trimtab.usage.profiling.symptoms import Symptom, merged, near, onsets, when, when_set
 from trimtab.usage.samples import LOOKAHEAD, LOOKBACK
 from trimtab.usage.sources.prometheus.client import Backend
+from trimtab.usage.sources.prometheus.cluster_receiver import ClusterReceiver
 from trimtab.usage.sources.prometheus.naming import Naming
 from trimtab.usage.sources.prometheus.series import (
     NAMES_PER_REQUEST,
     Labels,
     Matcher,
     Selector,
+    label_list,
     name_batches,
     whole_series,
 )
@@ -102,7 +104,7 @@ class IncidentReader:
 
     def __init__(
         self,
-        backend: Backend,
+        backend: Backend | ClusterReceiver,
         naming: Naming,
         namespace: str,
         span: Span,
@@ -180,16 +182,21 @@ class IncidentReader:
                 count, cause = (
                     f"max_over_time({self._selector(m)}[20m])" for m in (restarts, reason)
                 )
-                terms.append((restarts, f"{count} > 0 unless on ({pod}) {cause}"))
+                terms.append((restarts, f"{count} > 0 unless on ({label_list([pod])}) {cause}"))
             labels = {_SIGNAL, _JOB, "uid", pod, self._naming.usage.pod}
             named = (f'label_replace({q}, "{_SIGNAL}", "{m}", "", "")' for m, q in terms)
-            return f"max by ({','.join(sorted(labels))}) ({' or '.join(named)})"
+            return f"max by ({label_list(sorted(labels))}) ({' or '.join(named)})"
 
         asked = (
             self._backend.summaries(partial(query, each), self._extended, overlap=LOOKBACK)
             for each in searches
         )
-        return [labels for rows in await together(*asked) for labels, _ in rows]
+        found = [labels for rows in await together(*asked) for labels, _ in rows]
+        if isinstance(self._backend, ClusterReceiver):
+            scope = self._selector(restarts).matchers
+            changed = await self._backend.restarted(scope, self._extended)
+            found += ({**labels, _SIGNAL: restarts} for labels in changed)
+        return found
 
     def _unexplained(self, candidates: Sequence[Labels]) -> dict[tuple[str, ...], list[str]]:
         """Groups suspect pods and Jobs by the metrics to read, skipping explained failures."""

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ from trimtab.usage.profiling.duplicates import merge_gauges
 from trimtab.usage.profiling.history import History
 from trimtab.usage.samples import LONGEST_SCRAPE, LOOKAHEAD, LOOKBACK
 from trimtab.usage.sources.prometheus.client import Backend
+from trimtab.usage.sources.prometheus.cluster_receiver import ClusterReceiver
 from trimtab.usage.sources.prometheus.incidents import (
     CONTAINER_PREFIXES,
     LAST_REASON,
@@ -67,7 +69,10 @@ class StateReader:
     ) -> None:
         """`metrics` are those of `incidents.SEARCHED_METRICS` that the backend may have."""
         self._metrics = metrics
-        self._backend = backend
+        self._backend: Backend | ClusterReceiver = backend
+        if naming.receiver:
+            self._backend = ClusterReceiver(backend, naming.receiver)
+            naming = replace(naming, state=naming.receiver.labels)
         self._naming = naming
         self._names = naming.state
         self._job_label = job_label

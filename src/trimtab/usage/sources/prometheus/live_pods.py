@@ -18,12 +18,18 @@ from trimtab.k8s.workloads import Pod
 _UID = "[0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}"
 _UID_IN_CGROUP = re.compile(f"pod({_UID})")
 _WHOLE_UID = re.compile(_UID)
-_UID_LABELS = ("uid", "k8s_pod_uid", "pod_uid", "container_label_io_kubernetes_pod_uid")
+_UID_LABELS = (
+    "uid",
+    "k8s_pod_uid",
+    "k8s.pod.uid",
+    "pod_uid",
+    "container_label_io_kubernetes_pod_uid",
+)
 _CONTAINER_ID = re.compile("[0-9a-f]{64}")
 _CONTAINER_ID_LABELS = ("container_id", "name", "id")
 # A ReplicaSet's pod: the hash of its template, and five random characters.
 _RANDOM_NAME = re.compile(r".+-[bcdfghjklmnpqrstvwxz24-9]{6,10}-[bcdfghjklmnpqrstvwxz24-9]{5}")
-NODE_LABELS = ("node", "node_name", "nodename", "k8s_node_name")
+NODE_LABELS = ("node", "node_name", "nodename", "k8s_node_name", "k8s.node.name")
 _LISTED_PODS = 100
 
 

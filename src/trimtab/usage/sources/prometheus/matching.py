@@ -12,7 +12,7 @@ import numpy as np
 from trimtab.base.grouping import group_by
 from trimtab.base.series import Mask, Scraped
 from trimtab.base.times import HOUR, SECOND
-from trimtab.usage.profiling.duplicates import RUN_LABELS
+from trimtab.usage.profiling.duplicates import RUN_LABELS, SCHEME_LABEL
 from trimtab.usage.profiling.symptoms import near
 from trimtab.usage.samples import LONGEST_SCRAPE
 from trimtab.usage.sources.prometheus.live_pods import (
@@ -26,6 +26,11 @@ from trimtab.usage.sources.prometheus.naming import CLUSTER_LABELS, CPU, SUBJECT
 from trimtab.usage.sources.prometheus.series import Labels, Matcher
 
 _OF_A_CONTAINER = RUN_LABELS | SUBJECT_LABELS | {"__name__", "cpu", "uid", "pod_uid", "k8s_pod_uid"}
+# OpenTelemetry's attributes of a workload, and the metadata that GKE can add.
+_OF_A_WORKLOAD = re.compile(
+    "k8s[._](namespace|pod|container|deployment|replicaset|statefulset|daemonset|job|cronjob)[._]"
+    "|container[._]|service[._](name|namespace|version|instance)|metadata_"
+)
 _KUBERNETES_OWN = re.compile("kubernetes_io_|k8s_io_")  # a Node's label, copied by the scraper
 # Two scrapes of one container differ far less than this.
 _OTHER_RATIO, _OTHER_CORES = 1.5, 0.01
@@ -87,13 +92,14 @@ def target_of(labels: Labels, *, with_node: bool = False) -> frozenset[tuple[str
 @lru_cache(maxsize=256)
 def _target_label_names(names: tuple[str, ...], with_node: bool) -> list[str]:
     """Picks the target labels' names. It is cached, since thousands of series share them."""
-    return [
-        name for name in names if _is_target_label(name) and (with_node or not _is_node_label(name))
-    ]
+    # OpenTelemetry makes `job` of a workload's service.name, so there it does not name a scraper.
+    skipped = (SCHEME_LABEL, "job") if SCHEME_LABEL in names else ()
+    own = (name for name in names if _is_target_label(name) and name not in skipped)
+    return [name for name in own if with_node or not _is_node_label(name)]
 
 
 def _is_target_label(label: str) -> bool:
-    return label not in _OF_A_CONTAINER and not label.startswith("container_label_")
+    return label not in _OF_A_CONTAINER and not _OF_A_WORKLOAD.match(label)
 
 
 def _is_node_label(label: str) -> bool:
@@ -141,6 +147,16 @@ def groups_by(
         more = [] if has_ids else [s for s in by_id if s.labels.get(label, "") in values]
         groups.append(LabelGroup(values, own, proof_of([*own, *more])))
     return sorted(groups, key=lambda group: (-group.proof, sorted(group.values)))
+
+
+def names_two_clusters(label: str, one: LabelGroup, other: LabelGroup) -> bool:
+    """Whether a label tells two groups' clusters apart, with no need of other evidence.
+
+    It does not if it is only missing from one exporter's series, since each has labels of its own.
+    """
+    ours, theirs = ({s.labels.get(SCHEME_LABEL) for s in group.usage} for group in (one, other))
+    is_missing = ours.isdisjoint(theirs) and "" in one.values | other.values
+    return label in CLUSTER_LABELS and not is_missing
 
 
 def may_be_gone_pods(label: str, group: LabelGroup, state: Sequence[PodSeries]) -> bool:

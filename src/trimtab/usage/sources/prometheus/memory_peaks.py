@@ -1,7 +1,7 @@
 """Spares a slow link the memory samples, by having the backend compute each slot's peak.
 
 A Profile keeps only each revision's peak in each slot, but the times of the samples matter too: for
-pods' presence, duplicate scrapes and the cache's counts. cAdvisor stamps memory and CPU alike, so
+pods' presence, duplicate scrapes and the cache's counts. Exporters stamp memory and CPU alike, so
 a memory series is rebuilt from the times of its CPU counter, with the slot's peak as every value.
 That gives the same Profile. A pod whose sample counts show that the times differ is read raw.
 """
@@ -22,11 +22,12 @@ from trimtab.base.times import HOUR, Span
 from trimtab.k8s.attribution import Ownership
 from trimtab.usage.profile import SLOT
 from trimtab.usage.sources.prometheus.client import Backend
-from trimtab.usage.sources.prometheus.naming import CPU, MEMORY, LabelNames
+from trimtab.usage.sources.prometheus.naming import CPU, MEMORY, Exporter, LabelNames
 from trimtab.usage.sources.prometheus.series import (
     Matcher,
     Piece,
     Selector,
+    label_list,
     name_batches,
     whole_series,
 )
@@ -50,14 +51,15 @@ class PeakReader:
         self._works = True  # until the backend refuses a summary
 
     async def samples(
-        self, selectors: Sequence[Selector], span: Span, names: LabelNames, ownership: Ownership
+        self, selectors: Sequence[Selector], span: Span, exporter: Exporter, ownership: Ownership
     ) -> list[Piece]:
         """Returns Pieces that reduce to the same History as those of `Backend.samples`."""
-        backend = self._backend
+        backend, names, metrics = self._backend, exporter.names, exporter.metrics
         hours = Span(-(-span.start // HOUR) * HOUR, span.end // HOUR * HOUR)
-        if not (self._works and backend.link.is_distant and hours.length >= _SHORTEST_SUMMARY):
+        pays = backend.link.is_distant and hours.length >= _SHORTEST_SUMMARY
+        if not (self._works and pays and MEMORY in metrics):
             return await backend.samples(selectors, span)
-        memory = next(each for each in selectors if each.metric == MEMORY)
+        memory = next(each for each in selectors if each.metric == metrics[MEMORY].name)
         rest = [each for each in selectors if each != memory]
         others: list[Piece] = []
         if not backend.link.is_slow:  # the reply with the other series may yet show that it is
@@ -74,10 +76,11 @@ class PeakReader:
         (counts, peaks), head, tail, *more = found
         ends: list[Piece] = head + tail
         others += [piece for pieces in more for piece in pieces]
-        counters = [each for each in others if each.labels.get("__name__") == CPU]
+        counters = [each for each in others if each.labels.get("__name__") == metrics[CPU].name]
         if not (counts and _are_stamped_alike(ends, counters, names)):
             return others + ends + await backend.samples([memory], hours)
         rebuilt, unmatched = _rebuild(counters, counts, peaks, names, ownership, hours)
+        rebuilt = [p._replace(labels={**p.labels, "__name__": memory.metric}) for p in rebuilt]
         raw = (memory.narrowed(Matcher.any_of(names.pod, pods)) for pods in name_batches(unmatched))
         read = await together(*(backend.samples([each], hours) for each in raw))
         return others + ends + rebuilt + [piece for pieces in read for piece in pieces]
@@ -92,7 +95,7 @@ class PeakReader:
                 f"label_replace(max_over_time({memory}{period}), "
                 f'"{_PREFIX_LABEL}", "$1$2", "{names.pod}", "{_PREFIX.pattern}")'
             )
-            return f"max by ({_PREFIX_LABEL},{names.container}) ({labelled})"
+            return f"max by ({label_list([_PREFIX_LABEL, names.container])}) ({labelled})"
 
         with suppress(SourceError):
             return await together(
@@ -167,7 +170,7 @@ def _rebuilt_series(
     labels = {name: value for name, value in own[0].labels.items() if name != "cpu"}
     size = sum(piece.size for piece in own) // 2  # about that of the samples which it replaces
     decode = partial(_peaks_at_scrapes, own, peaks, hours)
-    return Piece({**labels, **counted.labels, "__name__": MEMORY}, decode, size)
+    return Piece({**labels, **counted.labels}, decode, size)
 
 
 def _slots_of(times: Ints) -> Ints:

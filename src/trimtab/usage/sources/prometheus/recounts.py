@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from trimtab.base.tasks import together
 from trimtab.base.times import Span
 from trimtab.usage.profiling.sample_counts import GapFinder, Recount, SampleCounts
-from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.naming import MEMORY, LabelNames
 from trimtab.usage.sources.prometheus.series import (
     NAMES_PER_REQUEST,
@@ -14,10 +13,11 @@ from trimtab.usage.sources.prometheus.series import (
     Selector,
     name_batches,
 )
+from trimtab.usage.sources.prometheus.translation import SchemeReader
 
 
 async def has_more(
-    backend: Backend,
+    backend: SchemeReader,
     names: LabelNames,
     selectors: Sequence[Selector],
     counts: SampleCounts,

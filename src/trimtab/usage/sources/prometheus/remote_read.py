@@ -113,7 +113,7 @@ def _marker_from(piece: Piece, selectors: Sequence[Selector]) -> _Query | None:
 
 
 def _names_a_pod(label: str) -> bool:
-    return label.endswith(("pod", "pod_name"))
+    return label.endswith(("pod", "pod_name", "pod.name"))
 
 
 def _literal(selector: Selector) -> Selector:

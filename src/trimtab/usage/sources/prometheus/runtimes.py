@@ -34,7 +34,7 @@ from trimtab.usage.profiling.runtimes import (
 from trimtab.usage.samples import LOOKBACK, ContainerKey
 from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.naming import CLUSTER_LABELS, Naming
-from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector
+from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector, label_list
 
 USED_HEAP_METRICS = frozenset(library.metrics["used"].name for library in LIBRARIES)
 # Apps are scraped by other jobs than cAdvisor, with other labels. The plain names come last, since
@@ -233,7 +233,7 @@ def _query(
 
     `by` has the labels that name a scrape target. Pools that peak in turn are added every `step`.
     """
-    target, parts = ",".join(by), ",".join((*by, *library.parts))
+    target, parts = label_list(by), label_list((*by, *library.parts))
 
     def added(pools: str) -> str:
         """Adds up a process's pools. Two scrapes of one pool count once."""

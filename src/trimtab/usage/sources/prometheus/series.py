@@ -31,6 +31,16 @@ class UnsupportedError(SourceError):
     """The backend cannot answer by this read method, but may by another."""
 
 
+def needs_quotes(label: str) -> bool:
+    """Whether PromQL can name a label only in quotes, which it allows since Prometheus 3."""
+    return not (label.isascii() and label.isidentifier())
+
+
+def label_list(labels: Iterable[str]) -> str:
+    """Writes the names of labels for PromQL, as in `by (...)`."""
+    return ",".join(json.dumps(each) if needs_quotes(each) else each for each in labels)
+
+
 class Matcher(NamedTuple):
     """A PromQL label matcher."""
 
@@ -51,12 +61,16 @@ class Selector(NamedTuple):
     matchers: tuple[Matcher, ...] = ()
 
     def __str__(self) -> str:
+        metric, matchers = self
+        if metric and needs_quotes(metric.replace(":", "_")):
+            # Prometheus 2 accepts this form too, so any backend can be asked for such a metric.
+            metric, matchers = "", (Matcher("__name__", "=", metric), *matchers)
         # A JSON string is also a valid PromQL string.
         terms = (
-            f"{label}{operator}{json.dumps(value, ensure_ascii=False)}"
-            for label, operator, value in self.matchers
+            f"{label_list([label])}{operator}{json.dumps(value, ensure_ascii=False)}"
+            for label, operator, value in matchers
         )
-        return f"{self.metric}{{{','.join(terms)}}}"
+        return f"{metric}{{{','.join(terms)}}}"
 
     def narrowed(self, *matchers: Matcher) -> "Selector":
         return Selector(self.metric, (*self.matchers, *matchers))

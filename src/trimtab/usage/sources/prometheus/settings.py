@@ -17,6 +17,7 @@ from trimtab.usage.sources.prometheus.client import QuerySettings
 from trimtab.usage.sources.prometheus.connection import BackendLocation, Login
 from trimtab.usage.sources.prometheus.discovery import Address
 from trimtab.usage.sources.prometheus.naming import LABEL_NAME, ROLES
+from trimtab.usage.sources.prometheus.schemes import NamingScheme, parse_scheme, with_built_in
 from trimtab.usage.sources.prometheus.series import Matcher
 
 _TENANT_HEADERS = ("X-Scope-OrgID", "THANOS-TENANT")
@@ -33,6 +34,7 @@ class BackendSettings:
     settings: QuerySettings
     cluster: tuple[Matcher, ...]
     label_names: dict[str, str]
+    schemes: tuple[NamingScheme, ...]
     cache_dir: Path | None  # None bypasses the cache
 
 
@@ -68,7 +70,9 @@ def read_backend_settings(options: PrometheusOptions) -> BackendSettings:
         )
     for name in (*cluster, *names.values()):
         if not LABEL_NAME.fullmatch(name):
-            raise InputError(f"{name[:80]!r} is not a label's name; use letters, digits and _")
+            raise InputError(
+                f"{name[:80]!r} is not a label's name; use letters, digits, _ and dots"
+            )
     if not all(value.isprintable() for value in cluster.values()):
         raise InputError("--cluster-label holds a line break or control code; remove it")
     cache_dir = options.cache_dir or platformdirs.user_cache_path("trimtab")
@@ -77,6 +81,7 @@ def read_backend_settings(options: PrometheusOptions) -> BackendSettings:
         settings,
         tuple(Matcher(name, "=", value) for name, value in sorted(cluster.items())),
         names,
+        with_built_in([parse_scheme(*each) for each in options.metric_scheme]),
         cache_dir if options.cache else None,
     )
 

@@ -1,11 +1,8 @@
 """Opens a metrics backend as a source of History for one cluster."""
 
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 
-from trimtab.base.errors import SourceError
 from trimtab.base.notes import Note
-from trimtab.base.tasks import together
 from trimtab.base.times import Span
 from trimtab.k8s.attribution import Ownership
 from trimtab.k8s.snapshot import Namespace
@@ -14,20 +11,21 @@ from trimtab.usage.cache.verified import PodListing, TsdbFingerprint
 from trimtab.usage.profile import MemoryDetail
 from trimtab.usage.profiling.history import History, UsageGroup
 from trimtab.usage.profiling.sample_counts import SampleCounter, SampleCounts
-from trimtab.usage.profiling.symptoms import CONTEXT
 from trimtab.usage.samples import ContainerKey
 from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.cluster_filter import ClusterFilter
 from trimtab.usage.sources.prometheus.connection import Connection
+from trimtab.usage.sources.prometheus.detection import detect_naming
 from trimtab.usage.sources.prometheus.fingerprint import FingerprintReader
 from trimtab.usage.sources.prometheus.incidents import SEARCHED_METRICS
 from trimtab.usage.sources.prometheus.kube_state import StateReader
 from trimtab.usage.sources.prometheus.live_pods import LivePods
 from trimtab.usage.sources.prometheus.memory import PAGE_CACHE_METRICS, read_memory_details
-from trimtab.usage.sources.prometheus.naming import MEMORY, detect_naming
+from trimtab.usage.sources.prometheus.naming import MEMORY
 from trimtab.usage.sources.prometheus.recounts import has_more
 from trimtab.usage.sources.prometheus.runtimes import USED_HEAP_METRICS, RuntimeReader
 from trimtab.usage.sources.prometheus.settings import BackendSettings
+from trimtab.usage.sources.prometheus.translation import SchemeReader
 from trimtab.usage.sources.prometheus.usage import UsageReader, running_containers
 
 
@@ -40,9 +38,9 @@ class PrometheusSource:
         clusters: ClusterFilter,
         identity: str,
         job_label: str | None,
-        metrics: Collection[str],
     ) -> None:
         self.naming = clusters.naming
+        metrics = self.naming.optional_metrics
         self.identity = identity  # the cache's key
         self._backend = backend
         self._state = StateReader(backend, self.naming, job_label, metrics)
@@ -84,7 +82,9 @@ class PrometheusSource:
 
     async def has_more(self, namespace: str, counts: SampleCounts, span: Span) -> bool:
         selectors = self._usage.selectors(namespace)
-        return await has_more(self._backend, self.naming.usage, selectors, counts, span)
+        return await has_more(
+            SchemeReader(self._backend, self.naming), self.naming.usage, selectors, counts, span
+        )
 
     async def lost(self, namespace: str, missing: History) -> History:
         return await self._state.lost(namespace, missing)
@@ -110,23 +110,19 @@ async def find_series(
     pods: LivePods,
     window: Span,
 ) -> ClusterFilter:
-    """Learns the backend's label names, and which of its series are this cluster's."""
+    """Learns the backend's schemes and label names, and which of its series are this cluster's."""
     naming = await detect_naming(
-        connection.backend, namespaces, window, chosen=options.label_names, cluster=options.cluster
+        connection.backend,
+        namespaces,
+        window,
+        schemes=options.schemes,
+        chosen=options.label_names,
+        cluster=options.cluster,
+        optional=USED_HEAP_METRICS | PAGE_CACHE_METRICS | SEARCHED_METRICS,
     )
     clusters = ClusterFilter(connection.backend, naming, pods, window, trusted=connection.trusted)
     await clusters.choose()
     return clusters
-
-
-async def _find_optional_metrics(backend: Backend, window: Span) -> Collection[str]:
-    """Returns the optional metrics that the backend may have. No namespace is asked for others."""
-    wanted = USED_HEAP_METRICS | PAGE_CACHE_METRICS | SEARCHED_METRICS
-    around = Span(window.start - 2 * CONTEXT, window.end + CONTEXT)
-    try:
-        return wanted.intersection(await backend.metric_names(sorted(wanted), around))
-    except SourceError:  # a gateway may not offer this route
-        return wanted
 
 
 async def open_prometheus(
@@ -140,12 +136,8 @@ async def open_prometheus(
 ) -> tuple[PrometheusSource, Note | None]:
     """Returns the source, and any note on other clusters. `cluster` is our API server and UID."""
     names = [each.name for each in sorted(namespaces, key=running_containers, reverse=True)]
-    both: list[Any] = await together(
-        find_series(connection, options, names, pods, window),
-        _find_optional_metrics(connection.backend, window),
-    )
-    clusters, metrics = both
+    clusters = await find_series(connection, options, names, pods, window)
     naming, account = clusters.naming, options.where.login.account
     identity = identity_of(cluster, connection.address, account, naming.identity, job_label)
-    source = PrometheusSource(connection.backend, clusters, identity, job_label, metrics)
+    source = PrometheusSource(connection.backend, clusters, identity, job_label)
     return source, clusters.note()

@@ -1,4 +1,4 @@
-"""Reads a namespace's usage from cAdvisor's series, in stretches of time that fit in memory."""
+"""Reads a namespace's usage under each scheme in use, in stretches of time that fit in memory."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
@@ -7,6 +7,7 @@ from itertools import islice
 
 from trimtab.base.grouping import group_by
 from trimtab.base.series import Scraped
+from trimtab.base.tasks import together
 from trimtab.base.times import HOUR, Span
 from trimtab.k8s.attribution import Attribution, Ownership
 from trimtab.k8s.snapshot import Namespace
@@ -18,7 +19,14 @@ from trimtab.usage.samples import LOOKAHEAD, LOOKBACK, PodUsage
 from trimtab.usage.sources.prometheus.client import Backend
 from trimtab.usage.sources.prometheus.cluster_filter import ClusterFilter
 from trimtab.usage.sources.prometheus.memory_peaks import PeakReader
-from trimtab.usage.sources.prometheus.naming import CPU, MEMORY, START_TIME, LabelNames
+from trimtab.usage.sources.prometheus.naming import (
+    CPU,
+    MEMORY,
+    PERIODS,
+    START_TIME,
+    THROTTLED,
+    LabelNames,
+)
 from trimtab.usage.sources.prometheus.series import (
     NAMES_PER_REQUEST,
     Matcher,
@@ -27,9 +35,7 @@ from trimtab.usage.sources.prometheus.series import (
     decoded_ahead,
     joined,
 )
-
-PERIODS = "container_cpu_cfs_periods_total"
-THROTTLED = "container_cpu_cfs_throttled_periods_total"
+from trimtab.usage.sources.prometheus.translation import SchemeReader, SchemeTranslator
 
 STRETCH_BYTES = 32 * 2**20
 _GENTLE_STRETCH_BYTES = 4 * 2**20
@@ -153,6 +159,7 @@ class UsageReader:
         self._backend = backend
         self._naming = clusters.naming
         self._clusters = clusters
+        self._schemes = SchemeReader(backend, self._naming)
         self._peaks = PeakReader(backend)
         self._stretch_bytes = _GENTLE_STRETCH_BYTES if backend.settings.gentle else STRETCH_BYTES
         self._density: float | None = None  # the latest reply's bytes per container and hour
@@ -166,6 +173,16 @@ class UsageReader:
         names = self._naming.usage
         matchers = (*self._naming.scope(names, namespace), *names.only_containers)
         return [Selector(metric, matchers) for metric in (CPU, MEMORY, START_TIME, THROTTLED)]
+
+    async def _with_peaks(
+        self, selectors: Sequence[Selector], span: Span, ownership: Ownership
+    ) -> list[Piece]:
+        async def read(scheme: SchemeTranslator) -> list[Piece]:
+            own = scheme.selectors(selectors)
+            return scheme.pieces(await self._peaks.samples(own, span, scheme.exporter, ownership))
+
+        found = await together(*map(read, self._schemes.translators))
+        return [piece for pieces in found for piece in pieces]
 
     async def stretches(
         self,
@@ -192,9 +209,9 @@ class UsageReader:
                 part = span
             extended = Span(part.start - LOOKBACK, part.end + LOOKAHEAD)
             if ownership:
-                pieces = await self._peaks.samples(selectors, extended, names, ownership)
+                pieces = await self._with_peaks(selectors, extended, ownership)
             else:
-                pieces = await self._backend.samples(selectors, extended)
+                pieces = await self._schemes.samples(selectors, extended)
             await self._clusters.ensure_ours(piece.labels for piece in pieces)
             if pieces:
                 measured = sum(piece.size for piece in pieces) / containers / extended.length * HOUR
@@ -205,7 +222,7 @@ class UsageReader:
             pieces, throttled = _where_throttled(pieces, names, part, counter)
             if throttled:
                 periods = Selector(PERIODS, (*matchers, *_narrowed_to(throttled, names)))
-                pieces += await self._backend.samples([periods], extended)
+                pieces += await self._schemes.samples([periods], extended)
             yield Stretch(part, pieces, names, counter)
             del pieces
             span = Span(part.end, span.end)
