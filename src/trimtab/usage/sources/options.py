@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from trimtab.base.options import Option, Options, Repeated, Switch
 from trimtab.base.values import (
@@ -17,14 +17,11 @@ from trimtab.base.values import (
     whole_number,
 )
 
-if TYPE_CHECKING:
-    from pathlib import Path
-
 
 class UsageFile(NamedTuple):
     """One value of --from."""
 
-    path: "Path"
+    path: os.PathLike[str]
     holds: str = ""  # the resource that the user named, perhaps with a unit: `memory (MiB)`
 
 

@@ -289,3 +289,32 @@ def test_paths_in_the_config_file_are_relative_to_it(tmp_path, value):
     itself.flag = "--config"
     given = read_config(str(config), [RecommendOptions.from_file, itself])
     assert RecommendOptions(given).from_file == [(config.parent / "a.csv", "cpu")]
+
+
+def test_files_that_lack_the_same_name_share_a_note():
+    (note,) = (each for each in report(named(long)).notes if each.code == "no-workload-column")
+    assert "cpu.csv, memory.csv" in note.message
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        '{pod="web-7c9d6b5f48-zzzzz"}',  # the cgroup of a pod whose containers never started
+        f"{WEB}-limit",
+        "cpu_request",
+        "container/cpu/core_usage_time.k8s_container.ALIGN_DELTA.pod_name:api-0",
+    ],
+)
+def test_a_series_that_is_no_container_s_usage_is_left_out(other):
+    found = report("cpu=" + wide("cpu", '{container="app", pod="@"}', [other]))
+    assert [(row.workload, row.container) for row in found.containers] == [
+        ("web", "app"),
+        ("db", "app"),
+    ]
+    assert other in notes(found)["series-left-out"]
+
+
+def test_memory_that_includes_the_page_cache_is_noted():
+    legend = "container/memory/used_bytes.k8s_container.pod_name:@"
+    assert "page-cache" in notes(report(wide("memory", legend)))
+    assert "page-cache" not in notes(report(google()))

@@ -50,7 +50,7 @@ def read_usage(
         for file in dict.fromkeys(files):
             path, holds = file if isinstance(file, UsageFile) else UsageFile(file)
             given = _heading_of(holds) if holds else None
-            raw = stack.enter_context(open_file(path, count_headings))
+            raw = stack.enter_context(open_file(Path(path), count_headings))
             shaped.append(
                 _in_zone(read_shape(raw, given, namespace), zones, says_utc(raw.headings))
             )

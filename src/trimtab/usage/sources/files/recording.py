@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from trimtab.base.errors import InputError
+from trimtab.base.notes import Note, some_of
 from trimtab.usage.samples import Recording
 from trimtab.usage.sources.files import checks
 from trimtab.usage.sources.files.columns import SETTINGS
@@ -17,7 +18,7 @@ from trimtab.usage.sources.files.grouping import (
 from trimtab.usage.sources.files.joining import join_columns, join_rows
 from trimtab.usage.sources.files.rereading import Rereader
 from trimtab.usage.sources.files.rows import UsageRows, WorkloadFilter, read_rows
-from trimtab.usage.sources.files.shapes import ShapedFile
+from trimtab.usage.sources.files.shapes import FileNote, ShapedFile
 
 
 class _CheckedFile(NamedTuple):
@@ -34,14 +35,17 @@ def make_recording(
     Each file is checked on its own, since files may differ in their notation and their units.
     """
     checked, facts = [], FileFacts()
+    noted: dict[FileNote, list[str]] = {}  # the files that each note is about
     for done, file in enumerate(files, 1):
         checked.append(_read_checked(file, wanted))
         workloads = {each[:2] for each in checked[-1].rows.series}
-        facts.notes += file.notes
+        for note in file.notes:
+            noted.setdefault(note, []).append(checked[-1].source.columns["time"].file)
         facts.guessed |= file.guessed
         if any(name in checked[-1].samples for name in SETTINGS):
             facts.with_settings |= workloads
         progress(2 / 3 * done / len(files))
+    facts.notes = [Note(n.code, n.before + some_of(names) + n.after) for n, names in noted.items()]
     _, rows, samples = checked[0]
     if len(checked) > 1:
         parts = [each.rows for each in checked]

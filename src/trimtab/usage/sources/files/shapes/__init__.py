@@ -9,10 +9,10 @@ from trimtab.usage.sources.files.columns import REQUIRED, Heading, read_header
 from trimtab.usage.sources.files.raw import RawTable
 from trimtab.usage.sources.files.shapes import long, openshift, wide
 from trimtab.usage.sources.files.shapes.headings import find_columns, is_tidy
-from trimtab.usage.sources.files.shapes.series import ShapedFile
+from trimtab.usage.sources.files.shapes.series import FileNote, ShapedFile
 from trimtab.usage.sources.files.table import tidy_batches
 
-__all__ = ["ShapedFile", "read_shape"]
+__all__ = ["FileNote", "ShapedFile", "read_shape"]
 
 
 def read_shape(raw: RawTable, given: Heading | None, namespace: str) -> ShapedFile:

@@ -27,6 +27,7 @@ _LONGEST_LEGEND = 4096
 _LABEL_SET = re.compile(r"([\w:./ #-]*)\{(.*)\}")
 # As Prometheus writes a label, or as JSON and Python write an item of a mapping.
 _LABEL = re.compile(r"""(?:^|,)\s*["']?([\w./-]+)["']?\s*[=:]\s*("[^"]*"|'[^']*'|[^,~]*)""")
+_GOOGLE_DETAILS = re.compile(r"\.k8s_[a-z]+|\.REDUCE_.*|\.metric\.type=.*")
 _GOOGLE_LABEL = re.compile(r"\.([a-z_]+):")
 # Not a bare number, which Grafana adds to a legend that repeats.
 _POD_NAME = re.compile(r"(?![0-9]+$)[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?")
@@ -34,10 +35,12 @@ _POD_NAME = re.compile(r"(?![0-9]+$)[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?")
 _NOT_USAGE = re.compile(
     r"request|limit|quota|capacity|allocatable|throttl|cfs|spec_|percent|pct|ratio\b|%|"
     r"utili[sz]ation|rss|cache|swap|fail|fault|available|max_usage|cpu_(?:user|system|load)|"
-    r"^(?:node|machine)_(?!namespace)|network|(?:\b|_)fs_"
+    r"^(?:node|machine)_(?!namespace)|network|(?:\b|_)fs_|"
+    r"align_(?:delta|sum|count|min|stddev)"  # how Google turned a step's samples into one value
 )
 _CPU = re.compile(r"cpu[_./ ](?:usage|time|core)")
 _MEMORY = re.compile(r"working[_. ]?set|mem(?:ory)?[_./ ](?:usage|used|bytes)")
+_WITH_CACHE = re.compile(r"container_memory_usage_bytes|memory[/_]used_bytes")
 _SUMMARY = re.compile(
     r"(?:requests?|requested|limits?|quota|total|sum|all|capacity|allocatable|throttl\w+|"
     r"max|min|avg|average|mean|rss|cache|swap)"
@@ -66,7 +69,7 @@ def describe_metric(name: str) -> MetricMeaning:
         return MetricMeaning()
     unit = known_heading(resource + re.split(r"[_./ (]", text.rstrip(")"))[-1])
     return MetricMeaning(
-        resource, True, unit.scale if unit else None, "container_memory_usage_bytes" in text
+        resource, True, unit.scale if unit else None, bool(_WITH_CACHE.search(text))
     )
 
 
@@ -89,7 +92,7 @@ def read_legend(text: str) -> SeriesLabels:
     metric, *parts = _GOOGLE_LABEL.split(text)
     if parts:
         return _by_role(
-            metric.partition(".k8s_")[0], list(zip(parts[::2], parts[1::2], strict=True))
+            _GOOGLE_DETAILS.sub("", metric), list(zip(parts[::2], parts[1::2], strict=True))
         )
     return _read_words(text)
 
@@ -99,13 +102,21 @@ def _by_role(metric: str, pairs: list[tuple[str, str]]) -> SeriesLabels:
     return {"metric": metric} | labels
 
 
+def _is_summary(word: str) -> bool:
+    """Whether a legend's word marks a total or a setting: `limits`, `cpu_limit` or `db-0-limit`."""
+    *before, last = re.split("[-_]", word.lower())
+    start = "-".join(before)
+    is_whole = start in ("", *_USAGE_WORDS) or likely_workload_name(start) != start
+    return is_whole and bool(_SUMMARY.fullmatch(last))
+
+
 def _read_words(text: str) -> SeriesLabels:
     """Reads a legend that a dashboard's author wrote, such as `shop/web-0` or `web-0 (app)`."""
     words = re.findall(r"[^\s/:,()\[\]]+", text)
-    if not words or (text.count("/") != 2 and any(_SUMMARY.fullmatch(w.lower()) for w in words)):
+    if not words or (text.count("/") != 2 and any(map(_is_summary, words))):
         return {}
-    names = [word for word in words if word.lower() not in _USAGE_WORDS]
     resources = [word for word in words if describe_metric(word).resource]
+    names = [word for word in words if word.lower() not in _USAGE_WORDS and word not in resources]
     labels = {"metric": resources[0]} if resources else {}
     if text.count("/") == 2 and len(words) == 3:
         names, labels = words, {}

@@ -15,10 +15,10 @@ from trimtab.usage.sources.files.columns import AMOUNTS, NAMES, Heading, Table, 
 from trimtab.usage.sources.files.raw import RawTable
 from trimtab.usage.sources.files.shapes.labels import SeriesLabels, describe_metric, read_legend
 from trimtab.usage.sources.files.shapes.series import (
+    CACHE_NOTE,
     ListedSeries,
     SeriesTable,
     ShapedFile,
-    cache_note,
     shows_bytes,
 )
 from trimtab.usage.sources.files.table import tidy_batches
@@ -53,7 +53,7 @@ def read_long(
     elif (
         "memory" in amounts and describe_metric(raw.headings[amounts["memory"].position]).has_cache
     ):
-        table.notes.append(cache_note(file))
+        table.notes.append(CACHE_NOTE)
 
     def batches() -> Iterator[Table]:
         for whole in tidy_batches(raw, headings):

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from trimtab.base.errors import InputError
-from trimtab.base.notes import Note
 from trimtab.usage.sources.files.columns import SETTINGS, Heading, normalize_heading
 from trimtab.usage.sources.files.raw import RawTable
 from trimtab.usage.sources.files.shapes.long import read_long
-from trimtab.usage.sources.files.shapes.series import ShapedFile
+from trimtab.usage.sources.files.shapes.series import FileNote, ShapedFile
 
 _NEEDED = {
     "time": "interval_end",  # a sample of CPU covers the time before it
@@ -26,6 +25,11 @@ _COLUMNS = {
     **{"owner": "owner_name", "owner_kind": "owner_kind"},  # for a pod with no workload
     **{name: f"{name}_container_avg" for name in SETTINGS},
 }
+_AVERAGED = FileNote(
+    "averaged-cpu",
+    "The CPU in ",
+    " is each interval's average, so bursts much shorter than 15 minutes do not show.",
+)
 
 
 def is_report(cells: Sequence[str]) -> bool:
@@ -46,8 +50,4 @@ def read_report(raw: RawTable, given: Heading | None, namespace: str) -> ShapedF
             "give the report on containers, with all its columns"
         )
     shaped = read_long(raw, columns, given, namespace)
-    message = (
-        f"{raw.path} gives each interval's average CPU and highest memory, so bursts of CPU that "
-        "are shorter than an interval, usually 15 minutes, do not show."
-    )
-    return replace(shaped, notes=(*shaped.notes, Note("averaged-cpu", message)))
+    return replace(shaped, notes=(*shaped.notes, _AVERAGED))

@@ -10,14 +10,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trimtab.base.errors import InputError
-from trimtab.base.notes import Note, some_of
+from trimtab.base.notes import some_of
 from trimtab.base.resources import RESOURCES, Resource
-from trimtab.base.series import Ints
-from trimtab.k8s.attribution import likely_workload
+from trimtab.base.series import Ints, Mask
+from trimtab.k8s.attribution import likely_workload, likely_workload_name
 from trimtab.usage.sources.files.columns import NAMES, Batches, FileColumn, Heading, Table
 from trimtab.usage.sources.files.shapes.labels import SeriesLabels, describe_metric
 
 DEFAULT_CONTAINER = "all-containers"
+
+
+class FileNote(NamedTuple):
+    """A note on how a file was read. Files that have the same note share it in the report."""
+
+    code: str
+    before: str  # the message, on either side of the files' names
+    after: str
+
+
+CACHE_NOTE = FileNote(
+    "page-cache",
+    "The memory in ",
+    " includes page cache that can be reclaimed, so its figures may be too high. "
+    "Export the working set instead.",
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +41,7 @@ class ShapedFile:
     """A file as batches of tidy rows, and what had to be assumed to read it so."""
 
     batches: Batches
-    notes: tuple[Note, ...] = ()
+    notes: tuple[FileNote, ...] = ()
     is_export: bool = True  # it is not in trimtab's own format
     # The namespace and name of each workload for which some name or the kind is assumed.
     guessed: frozenset[tuple[str, str]] = frozenset()
@@ -43,7 +59,7 @@ class SeriesTable:
 
     def __init__(self, file: str, series: Sequence[ListedSeries], namespace: str) -> None:
         self._file, self._series = file, series
-        self.notes: list[Note] = []
+        self.notes: list[FileNote] = []
         self.kept = np.ones(len(series), bool)
         self._leave_out_others()
         names = [_names(each.labels, namespace) for each in series]
@@ -54,25 +70,25 @@ class SeriesTable:
             for each, (_, labels), is_kept in zip(names, series, self.kept, strict=True)
             if is_kept and not labels.keys() >= {"namespace", "workload", "kind", "container"}
         )
-        self._resources = np.zeros(len(series), object)
+        self._holds: dict[Resource, Mask] = {}  # by series
         self._headings: dict[Resource, Heading] = {}
 
     def _labels(self) -> list[SeriesLabels]:
-        return [self._series[at].labels for at in np.flatnonzero(self.kept)]
+        return [self._series[at].labels for at in np.flatnonzero(self.kept).tolist()]
 
     def _leave_out(self, which: Sequence[bool], what: str) -> None:
         """Leaves out some series with a note, and refuses a file that has no others."""
         if not len(found := np.flatnonzero(self.kept & np.array(which, bool))):
             return
-        titles = some_of([repr(self._series[at].title[:200]) for at in found], 3)
+        titles = some_of([repr(self._series[at].title[:200]) for at in found.tolist()], 3)
         self.kept[found] = False
         if not self.kept.any():
             raise InputError(
                 f"{self._file} has only series that {what}: {titles}; export CPU in cores or the "
                 "working set in bytes, by namespace, pod and container"
             )
-        message = f"Series in {self._file} that {what} were left out: {titles}."
-        self.notes.append(Note("series-left-out", message))
+        after = f" that {what} were left out: {titles}."
+        self.notes.append(FileNote("series-left-out", "Series in ", after))
 
     def _leave_out_others(self) -> None:
         labels = [each.labels for each in self._series]
@@ -92,10 +108,12 @@ class SeriesTable:
             [each.get("memory_type") == "evictable" for each in labels], "are evictable memory"
         )
         # A pod's own cgroup counts its containers a second time.
-        split = {_pod(each) for each in self._labels() if each.get("container", "POD") != "POD"}
+        containers = (each for each in self._labels() if each.get("container", "POD") != "POD")
+        split = set(map(_workload, containers))
         self._leave_out(
             [
-                each.get("container") == "POD" or ("container" not in each and _pod(each) in split)
+                each.get("container") == "POD"
+                or ("container" not in each and _workload(each) in split)
                 for each in labels
             ],
             "are a pod's total or its pause container",
@@ -109,14 +127,14 @@ class SeriesTable:
     def _note_defaults(self, namespace: str) -> None:
         """Adds a note on each kind of name that the file lacks."""
         assumed = {
-            "workload": "its pods are grouped by their generated names, which suggest the kinds",
-            "namespace": f"its pods are put in {namespace!r}. Name another with -n",
+            "workload": "pods are grouped by their generated names, which suggest the kinds",
+            "namespace": f"pods are put in {namespace!r}. Name another with -n",
             "container": f"each pod counts as one container, {DEFAULT_CONTAINER!r}",
         }
         labels = self._labels()
         missing = [name for name in assumed if any(name not in each for each in labels)]
         self.notes += (
-            Note(f"no-{name}-column", f"{self._file} names no {name}, so {assumed[name]}.")
+            FileNote(f"no-{name}-column", f"No {name} is named in ", f", so {assumed[name]}.")
             for name in missing
         )
 
@@ -128,22 +146,27 @@ class SeriesTable:
             unknown = [bool(n) and not m.resource for n, m in zip(names, metrics, strict=True)]
             self._leave_out(unknown, "are of an unknown metric")
         otherwise = given.resource if given else "memory" if is_in_bytes else None
-        self._resources = np.array([each.resource or otherwise for each in metrics], object)
-        if not all(self._resources[self.kept]):
+        resources = np.array([each.resource or otherwise for each in metrics], object)
+        if not all(resources[self.kept]):
             cpu, memory = (shlex.quote(f"{each}={self._file}") for each in RESOURCES)
             raise InputError(
                 f"{self._file} does not say whether it holds CPU or memory; "
                 f"write --from {cpu} or --from {memory}"
             )
         if given:
-            self._leave_out(list(self._resources != given.resource), f"are not {given.resource}")
-        memory_at = np.flatnonzero(self.kept & (self._resources == "memory"))
-        if not all(metrics[at].has_cache for at in memory_at):
-            self._leave_out([each.has_cache for each in metrics], "include the page cache")
+            self._leave_out(list(resources != given.resource), f"are not {given.resource}")
+        memory_at = np.flatnonzero(self.kept & (resources == "memory"))
+        has_cache = [
+            metric.has_cache and each.labels.get("memory_type") != "non-evictable"
+            for metric, each in zip(metrics, self._series, strict=True)
+        ]
+        if not all(has_cache[at] for at in memory_at):
+            self._leave_out(has_cache, "include the page cache")
         elif len(memory_at):
-            self.notes.append(cache_note(self._file))
+            self.notes.append(CACHE_NOTE)
         for resource in RESOURCES:
-            at = np.flatnonzero(self.kept & (self._resources == resource))
+            self._holds[resource] = self.kept & (resources == resource)
+            at = np.flatnonzero(self._holds[resource])
             scales = {given.scale} if given and given.scale else {metrics[i].scale for i in at}
             if len(scales) > 1 and scales != {None, 1.0}:
                 raise InputError(f"{self._file} has {resource} in several units; export one metric")
@@ -162,20 +185,12 @@ class SeriesTable:
 
     def amounts(self, values: FileColumn, series: Ints) -> Table:
         """Splits a column of values into one of CPU and one of memory."""
-        table = {}
+        table: Table = {}
         for resource, heading in self._headings.items():
-            is_own = (self._resources == resource)[series]
+            is_own = self._holds[resource][series]
             cells = pc.if_else(is_own, values.cells, "" if values.is_text else None)
             table[resource] = replace(values, heading=heading, cells=cells, has_own_heading=False)
         return table
-
-
-def cache_note(file: str) -> Note:
-    return Note(
-        "page-cache",
-        f"The memory in {file} includes page cache that can be reclaimed, so its figures may be "
-        "too high. Export container_memory_working_set_bytes instead.",
-    )
 
 
 def shows_bytes(values: FileColumn) -> bool:
@@ -183,8 +198,9 @@ def shows_bytes(values: FileColumn) -> bool:
     return values.find(r".*\d\s?(?:[KMGT]iB?|[kKMGT]B)") is not None
 
 
-def _pod(labels: SeriesLabels) -> tuple[str | None, ...]:
-    return labels.get("namespace"), labels.get("workload"), labels.get("pod")
+def _workload(labels: SeriesLabels) -> tuple[str | None, ...]:
+    name = labels.get("workload") or likely_workload_name(labels.get("pod", ""))
+    return labels.get("namespace"), name
 
 
 def _names(labels: SeriesLabels, namespace: str) -> dict[str, str]:
