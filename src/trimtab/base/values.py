@@ -169,3 +169,25 @@ def check_namespace_names(names: Iterable[str], origin: str = "-n") -> None:
                 f"{origin} {name[:80]!r} is not a namespace's name; use up to 63 lower-case "
                 "letters, digits and hyphens"
             )
+
+
+class UsageFile(NamedTuple):
+    """One value of --from."""
+
+    path: "Path"
+    holds: str = ""  # the resource that the user named, perhaps with a unit: `memory (MiB)`
+
+
+def _split_resource(value: str) -> tuple[str, str]:
+    """Splits `cpu=FILE` after the `=`, unless the whole is the name of a file."""
+    match = re.match(r"(?i)(?:cpu|mem)[\w ()\[\]%-]*=", value)
+    at = match.end() if match and not os.path.exists(value) else 0  # noqa: PTH110 (never raises)
+    return value[:at], value[at:]
+
+
+def _usage_file(value: str) -> UsageFile:
+    start, path = _split_resource(value)
+    return UsageFile(as_path(path), start.removesuffix("="))
+
+
+USAGE_FILE = ValueType("FILE", _usage_file, FILE.keyword, split_path=_split_resource)

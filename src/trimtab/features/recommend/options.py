@@ -6,10 +6,10 @@ from trimtab.base.errors import InputError
 from trimtab.base.money import parse_currency, parse_price
 from trimtab.base.options import Option, Options, Repeated, Switch
 from trimtab.base.times import parse_time
-from trimtab.base.values import FILE, POSITIVE_DURATION, ValueType, text
+from trimtab.base.values import FILE, POSITIVE_DURATION, USAGE_FILE, ValueType, text
 from trimtab.cluster.options import SELECTOR, ClusterOptions
 from trimtab.sizing.options import SizingOptions
-from trimtab.usage.sources.options import USAGE_FILE, PrometheusOptions
+from trimtab.usage.sources.options import PrometheusOptions
 
 FORMATS = ("table", "wide", "json", "yaml", "csv", "markdown", "html", "patch", "crane")
 

@@ -1,43 +1,7 @@
 """Declares the options for the sources of history: the metrics backend, cache and recordings."""
 
-import os
-import re
-from typing import NamedTuple
-
 from trimtab.base.options import Option, Options, Repeated, Switch
-from trimtab.base.values import (
-    DIR,
-    FILE,
-    POSITIVE_DURATION,
-    ValueType,
-    as_path,
-    choice,
-    pair,
-    text,
-    whole_number,
-)
-
-
-class UsageFile(NamedTuple):
-    """One value of --from."""
-
-    path: os.PathLike[str]
-    holds: str = ""  # the resource that the user named, perhaps with a unit: `memory (MiB)`
-
-
-def _split_resource(value: str) -> tuple[str, str]:
-    """Splits `cpu=FILE` after the `=`, unless the whole is the name of a file."""
-    match = re.match(r"(?i)(?:cpu|mem)[\w ()\[\]%-]*=", value)
-    at = match.end() if match and not os.path.exists(value) else 0  # noqa: PTH110 (never raises)
-    return value[:at], value[at:]
-
-
-def _usage_file(value: str) -> UsageFile:
-    start, path = _split_resource(value)
-    return UsageFile(as_path(path), start.removesuffix("="))
-
-
-USAGE_FILE = ValueType("FILE", _usage_file, FILE.keyword, split_path=_split_resource)
+from trimtab.base.values import DIR, FILE, POSITIVE_DURATION, choice, pair, text, whole_number
 
 
 class CacheOptions(Options, title="Cache and recordings"):

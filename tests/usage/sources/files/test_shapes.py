@@ -302,6 +302,8 @@ def test_files_that_lack_the_same_name_share_a_note():
         '{pod="web-7c9d6b5f48-zzzzz"}',  # the cgroup of a pod whose containers never started
         f"{WEB}-limit",
         "cpu_request",
+        "Unnamed: 0",
+        "Value",
         "container/cpu/core_usage_time.k8s_container.ALIGN_DELTA.pod_name:api-0",
     ],
 )
@@ -318,3 +320,10 @@ def test_memory_that_includes_the_page_cache_is_noted():
     legend = "container/memory/used_bytes.k8s_container.pod_name:@"
     assert "page-cache" in notes(report(wide("memory", legend)))
     assert "page-cache" not in notes(report(google()))
+
+
+def test_a_column_in_an_unknown_unit_is_named_and_not_read():
+    rows = [[t, DB, 3, 200] for t in TIMES]
+    found = report(save("a.csv", ["time", "pod", "cpu_usage_ticks", "memory_usage_mib"], rows))
+    assert found.containers[0].recommended.requests.cpu is None
+    assert "'cpu_usage_ticks'" in notes(found)["series-left-out"]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from trimtab.base.errors import InputError
 from trimtab.base.machine_code.ahead import preparing_loops
@@ -55,9 +54,7 @@ def _scan(options: RecommendOptions, request: ScanRequest, progress: Progress) -
             namespace=namespaces[0] if len(namespaces) == 1 else "default",
             timezone=options.from_timezone,
         )
-        cluster = Cluster(
-            source="file", name=some_of(sorted({Path(each.path).name for each in files}))
-        )
+        cluster = Cluster(source="file", name=some_of(sorted({each.path.name for each in files})))
         return from_recording(recording, cluster, request, lambda share: progress((1 + share) / 2))
     if options.demo:
         from trimtab.usage.sources.demo import demo_recording

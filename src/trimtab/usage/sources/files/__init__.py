@@ -21,6 +21,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trimtab.base.errors import InputError
+from trimtab.base.values import UsageFile
 from trimtab.usage.samples import Recording
 from trimtab.usage.sources.files.columns import Heading, Table, known_heading
 from trimtab.usage.sources.files.opening import open_file
@@ -29,7 +30,6 @@ from trimtab.usage.sources.files.rows import WorkloadFilter
 from trimtab.usage.sources.files.shapes import ShapedFile, read_shape
 from trimtab.usage.sources.files.shapes.headings import count_headings
 from trimtab.usage.sources.files.zones import FileZones, says_utc
-from trimtab.usage.sources.options import UsageFile
 
 __all__ = ["read_usage"]
 
@@ -50,7 +50,7 @@ def read_usage(
         for file in dict.fromkeys(files):
             path, holds = file if isinstance(file, UsageFile) else UsageFile(file)
             given = _heading_of(holds) if holds else None
-            raw = stack.enter_context(open_file(Path(path), count_headings))
+            raw = stack.enter_context(open_file(path, count_headings))
             shaped.append(
                 _in_zone(read_shape(raw, given, namespace), zones, says_utc(raw.headings))
             )

@@ -34,6 +34,7 @@ UNITS: dict[Resource, dict[str, float]] = {
     "cpu": {
         **{suffix: _DECIMAL[suffix] for suffix in "num"},
         **{"core": 1, "cores": 1, "millicores": 1e-3, "nanocores": 1e-9},
+        **{"mcores": 1e-3, "millicpu": 1e-3},
     },
     "memory": {
         **_BYTE_PREFIXES,

@@ -24,7 +24,7 @@ _OTHER_HEADINGS = {
         "endtime",
         "date",
     ),
-    "value": ("value", "values", "value#a", "metricvalue", "val", "usage"),
+    "value": ("value", "values", "metricvalue", "val", "usage"),
     "series": ("series", "labels", "legend"),
 }
 

@@ -17,7 +17,7 @@ _ROLES = {
     "namespace": f"{_PREFIX}(?:pod)?namespace(?:name)?|ns",
     "pod": f"{_PREFIX}pod(?:name)?",
     "container": f"{_PREFIX}container(?:name)?",
-    "workload": f"{_PREFIX}(?:workload|toplevelcontroller)(?:name)?",
+    "workload": f"{_PREFIX}(?:workload|deployment|toplevelcontroller)(?:name)?",
     "kind": f"{_PREFIX}(?:workload|toplevelcontroller)(?:type|kind)",
     "cluster": f"{_PREFIX}cluster(?:name)?",
     "memory_type": f"{_PREFIX}memorytype",
@@ -33,17 +33,20 @@ _GOOGLE_LABEL = re.compile(r"\.([a-z_]+):")
 _POD_NAME = re.compile(r"(?![0-9]+$)[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?")
 
 _NOT_USAGE = re.compile(
-    r"request|limit|quota|capacity|allocatable|throttl|cfs|spec_|percent|pct|ratio\b|%|"
+    r"request|limit|quota|capacity|allocatable|increase|throttl|cfs|spec_|percent|pct|ratio\b|%|"
     r"utili[sz]ation|rss|cache|swap|fail|fault|available|max_usage|cpu_(?:user|system|load)|"
     r"^(?:node|machine)_(?!namespace)|network|(?:\b|_)fs_|"
     r"align_(?:delta|sum|count|min|stddev)"  # how Google turned a step's samples into one value
 )
-_CPU = re.compile(r"cpu[_./ ](?:usage|time|core)")
+_CPU = re.compile(r"cpu[_./ ](?:usage|time|cores?)")
 _MEMORY = re.compile(r"working[_. ]?set|mem(?:ory)?[_./ ](?:usage|used|bytes)")
+_NO_UNIT = re.compile(
+    r"seconds|total|time|used|working|set|container|sum|avg|mean|max|i?rate|(?:rate)?[0-9]+[smh]"
+)
 _WITH_CACHE = re.compile(r"container_memory_usage_bytes|memory[/_]used_bytes")
 _SUMMARY = re.compile(
     r"(?:requests?|requested|limits?|quota|total|sum|all|capacity|allocatable|throttl\w+|"
-    r"max|min|avg|average|mean|rss|cache|swap)"
+    r"max|min|avg|average|mean|rss|cache|swap|value)"
 )
 _USAGE_WORDS = {"cpu", "mem", "memory", "usage", "used", "current", "pod", "-", "|"}
 
@@ -64,13 +67,16 @@ def describe_metric(name: str) -> MetricMeaning:
         return MetricMeaning(is_usage=False)
     if (heading := known_heading(name)) and heading.name in ("cpu", "memory"):
         return MetricMeaning(heading.resource, scale=heading.scale)
-    resource: Resource | None = "cpu" if _CPU.search(text) else None
-    if not (resource := resource or ("memory" if _MEMORY.search(text) else None)):
+    if not (match := _CPU.search(text) or _MEMORY.search(text)):
         return MetricMeaning()
-    unit = known_heading(resource + re.split(r"[_./ (]", text.rstrip(")"))[-1])
-    return MetricMeaning(
-        resource, True, unit.scale if unit else None, bool(_WITH_CACHE.search(text))
-    )
+    resource: Resource = "cpu" if match.re is _CPU else "memory"
+    scale: float | None = None
+    for word in re.findall("[a-z0-9]+", text[match.end() :].partition(".align_")[0]):
+        if unit := known_heading(resource + word):
+            scale = scale or unit.scale
+        elif not _NO_UNIT.fullmatch(word):
+            return MetricMeaning()  # the word may be a unit
+    return MetricMeaning(resource, True, scale, bool(_WITH_CACHE.search(text)))
 
 
 @lru_cache(1024)
@@ -120,13 +126,19 @@ def _read_words(text: str) -> SeriesLabels:
     labels = {"metric": resources[0]} if resources else {}
     if text.count("/") == 2 and len(words) == 3:
         names, labels = words, {}
-    pods = [likely_workload_name(name) != name for name in names]
+    pods = [likely_workload_name(name.lower()) != name.lower() for name in names]
+    names = [name.lower() if is_pod else name for name, is_pod in zip(names, pods, strict=True)]
+    unread = {"legend": text} if any(pods) else {}  # to leave out a pod would change its workload
     if not all(name == "POD" or _POD_NAME.fullmatch(name) for name in names):
-        return {"legend": text}
+        return unread
     if len(names) == 1:
         return labels | {"pod": names[0]}
     if pods == [True, False]:
         return labels | {"pod": names[0], "container": names[1]}
-    if pods[:2] == [False, True] and text.count("/") == len(names) - 1 <= 2:
+    if (
+        (pods[:2] == [False, True] or len(names) == 3)
+        and "/".join(names) in text
+        and len(names) <= 3
+    ):
         return labels | dict(zip(("namespace", "pod", "container"), names, strict=False))
-    return {"legend": text} if names else {}
+    return unread

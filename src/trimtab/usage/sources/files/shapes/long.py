@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trimtab.base.errors import InputError
+from trimtab.base.notes import some_of
 from trimtab.base.resources import RESOURCES
 from trimtab.base.series import Ints
 from trimtab.usage.sources.files import rows
@@ -16,6 +17,7 @@ from trimtab.usage.sources.files.raw import RawTable
 from trimtab.usage.sources.files.shapes.labels import SeriesLabels, describe_metric, read_legend
 from trimtab.usage.sources.files.shapes.series import (
     CACHE_NOTE,
+    FileNote,
     ListedSeries,
     SeriesTable,
     ShapedFile,
@@ -54,6 +56,8 @@ def read_long(
         "memory" in amounts and describe_metric(raw.headings[amounts["memory"].position]).has_cache
     ):
         table.notes.append(CACHE_NOTE)
+    if not given and "value" not in amounts:
+        table.notes += _unread_columns(raw, amounts)
 
     def batches() -> Iterator[Table]:
         for whole in tidy_batches(raw, headings):
@@ -87,6 +91,14 @@ def _amount_columns(
         f"{raw.where}: no column named {given.name if given else 'cpu, memory'} or value among "
         f"{', '.join(raw.headings)[:200]!r}; rename the one that holds cores or bytes"
     )
+
+
+def _unread_columns(raw: RawTable, amounts: Mapping[str, Heading]) -> Iterator[FileNote]:
+    """Names the columns that seem to hold a resource for which no column could be read."""
+    for resource in (each for each in RESOURCES if each not in amounts):
+        if titles := [repr(each[:80]) for each in raw.headings if resource[:3] in each.lower()]:
+            after = f" that are not known to be {resource} usage were left out: {some_of(titles)}."
+            yield FileNote("series-left-out", "Columns in ", after)
 
 
 def _with_both_resources(batch: Table) -> Table:
