@@ -83,7 +83,7 @@ def test_a_healthy_set_up_passes_every_check_with_few_requests(examine, url):
     before = requests()
     checks = examine("healthy")
     assert with_status(checks, "ok") == checks.keys()
-    assert 0 < requests() - before <= 8
+    assert 0 < requests() - before <= 9
     assert checks["read-method"]["message"] == "Remote read."
     assert checks["scrape-interval"]["message"] == "A sample every 30s."
 

@@ -25,6 +25,7 @@ from trimtab.usage.sources.prometheus.naming import (
     POD_OWNER,
     START_TIME,
     THROTTLED,
+    USAGE_METRICS,
     Naming,
 )
 from trimtab.usage.sources.prometheus.series import Labels, Matcher, Selector, whole_series
@@ -140,14 +141,31 @@ class BackendProbe:
         wanted = {
             each: self._selector(each.name, names)
             for each in (_USAGE if usage else _OTHERS)
-            if (names := {w.namespace for w in self._workloads if each.expected_of(w)})
+            if self._is_expected(each.name)
+            and (names := {w.namespace for w in self._workloads if each.expected_of(w)})
         }
         found, end = set(sample.metrics), self._window.end
         for span in (Span(end - HOUR, end), self._window):
             if selectors := [s for each, s in wanted.items() if each.name not in found]:
                 label_sets = await self._backend.label_sets(selectors, span)
                 found.update(labels.get("__name__", "") for labels in label_sets)
-        return [ExpectedMetric(each.name, each.purpose, each.name in found) for each in wanted]
+        metrics = [
+            ExpectedMetric(self._stored_as(m.name), m.purpose, m.name in found) for m in wanted
+        ]
+        if not usage and (receiver := self._naming.receiver):
+            metrics.append(ExpectedMetric(receiver.restarts, "restarts", found=True))
+        return metrics
+
+    def _is_expected(self, metric: str) -> bool:
+        """Whether the exporters that are in use can give this metric at all."""
+        return self._naming.has(metric) if metric in USAGE_METRICS else not self._naming.receiver
+
+    def _stored_as(self, metric: str) -> str:
+        """Returns the names that the schemes in use have for a metric."""
+        names = (
+            each.metrics[metric].name for each in self._naming.exporters if metric in each.metrics
+        )
+        return " or ".join(dict.fromkeys(names)) or metric
 
     async def oldest(self, sample: RecentUsage) -> int | None:
         """Estimates when the oldest workloads' samples begin in the window, or None if unknown."""
@@ -192,7 +210,7 @@ class BackendProbe:
 
     def _selector(self, metric: str, namespaces: Iterable[str]) -> Selector:
         few = self._smallest_first(namespaces)[:_PROBED]
-        if metric.startswith("container_"):
+        if metric in USAGE_METRICS:
             return Selector(metric, self._containers_in(few))
         scope = Matcher.any_of(self._naming.state.namespace, few)
         return Selector(metric, (scope, *self._naming.cluster))

@@ -45,13 +45,13 @@ from trimtab.usage.sources.prometheus.connection import (
 )
 from trimtab.usage.sources.prometheus.discovery import Address, Verifier
 from trimtab.usage.sources.prometheus.live_pods import LivePods
-from trimtab.usage.sources.prometheus.naming import CLUSTER_LABELS
+from trimtab.usage.sources.prometheus.naming import CLUSTER_LABELS, START_TIME, THROTTLED, Naming
 from trimtab.usage.sources.prometheus.settings import BackendSettings, read_backend_settings
 from trimtab.usage.sources.prometheus.source import find_series
 
 CHECKS = (
     *("kubeconfig", "connection", "version", "required-rights", "optional-rights", "workloads"),
-    *("store", "read-method", "clusters", "labels", "usage-metrics", "other-metrics"),
+    *("store", "read-method", "clusters", "schemes", "labels", "usage-metrics", "other-metrics"),
     *("duplicates", "scrape-interval", "retention", "coverage"),
 )
 _RETRY = "check that server and its log, and try again"
@@ -223,7 +223,9 @@ class _Doctor:
             clusters = await find_series(
                 connection, self._options, namespaces or ["kube-system"], self._pods, self._window
             )
-            if (names := clusters.naming.usage).found:
+            naming = clusters.naming
+            self._add(checks.schemes_check(naming.schemes, naming.problems, _limits_of(naming)))
+            if (names := naming.usage).found:
                 message = f"Series have {names.namespace}, {names.pod} and {names.container}."
                 self._add(Check("labels", "ok", message))
                 self._add(Check("clusters", "ok", _which_cluster(clusters)))
@@ -237,6 +239,20 @@ class _Doctor:
             return Check("read-method", "ok", "Range queries, as asked.")
         message = f"Range queries, since {backend.fallback_reason}. The answers are the same."
         return Check("read-method", "ok", message)
+
+
+def _limits_of(naming: Naming) -> list[str]:
+    """Says what a report will lack because the exporters in use have no metric for it."""
+    purposes = {THROTTLED: "CPU throttling", START_TIME: "containers' start times"}
+    limits = [
+        f"They do not show {what}." for name, what in purposes.items() if not naming.has(name)
+    ]
+    if naming.receiver:
+        limits.append(
+            "Past OOM kills are known only if the k8s_cluster receiver sends the attribute "
+            "k8s.container.status.last_terminated_reason, which is off by default."
+        )
+    return limits
 
 
 def _which_cluster(clusters: ClusterFilter) -> str:

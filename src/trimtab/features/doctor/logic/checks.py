@@ -13,11 +13,11 @@ from trimtab.k8s.rbac import Permission
 from trimtab.k8s.snapshot import Snapshot
 from trimtab.k8s.versions import OLDEST_SUPPORTED, parse_version
 from trimtab.k8s.workloads import Workload
+from trimtab.usage.profiling.duplicates import SCHEME_LABEL
 from trimtab.usage.samples import LOOKBACK
 
 RECENT = 10 * MINUTE
 _COARSE_INTERVAL = 2 * MINUTE
-_SCRAPE_KUBELETS = "scrapes /metrics/cadvisor on every kubelet"
 _GROUP = "rbac.authorization.k8s.io"
 _UNKNOWN_USER = "YOUR-USER-NAME"
 
@@ -50,14 +50,30 @@ def workloads_check(workloads: Sequence[Workload], snapshot: Snapshot) -> Check:
     return Check("workloads", "ok", message)
 
 
+def schemes_check(found: Sequence[str], problems: Sequence[str], limits: Sequence[str]) -> Check:
+    """Names the naming schemes that were found. `limits` says what they cannot show."""
+    message = f"Usage is under the names of {', '.join(found)}." if found else "None was found."
+    if problems:
+        fix = (
+            "Have the store keep CPU and memory, with labels for the namespace, pod and container."
+        )
+        return Check("schemes", "warning", message, (*problems, *limits), fix)
+    if not found:
+        return Check("schemes", "skipped", f"{message} --metric-scheme describes other names.")
+    return Check("schemes", "ok", message, tuple(limits))
+
+
 def metrics_check(metrics: Sequence[ExpectedMetric], *, required: bool) -> Check:
     name = "usage-metrics" if required else "other-metrics"
     missing = [each for each in metrics if not each.found]
     if not missing:
         return Check(name, "ok", f"Found {', '.join(each.name for each in metrics)}.")
     fixes = []
-    if any(each.name.startswith("container_") for each in missing):
-        fixes.append(f"Check that the store {_SCRAPE_KUBELETS}, and that no rule drops these.")
+    if any(not each.name.startswith("kube_") for each in missing):
+        fixes.append(
+            "Check that the store gets every kubelet's metrics, from /metrics/cadvisor or a "
+            "collector, and that no rule drops these."
+        )
     if any(each.name.startswith("kube_") for each in missing):
         fixes.append("Run kube-state-metrics, and have the store scrape it and keep these.")
     if any(each.name == "kube_job_labels" for each in missing):
@@ -76,6 +92,10 @@ def metrics_check(metrics: Sequence[ExpectedMetric], *, required: bool) -> Check
 def duplicates_check(sample: RecentUsage) -> Check:
     if not sample.duplicated:
         return Check("duplicates", "ok", "Each container is scraped once.")
+    if SCHEME_LABEL in sample.duplicate_labels:
+        return Check(
+            "duplicates", "ok", "Several schemes report some containers; each counts once."
+        )
     if sample.duplicate_labels == ("metrics_path",):  # as kube-prometheus-stack has it
         return Check("duplicates", "ok", "Two of the kubelet's paths give usage; it counts once.")
     return Check(

@@ -22,7 +22,8 @@ _FIXES: dict[CauseKind, str] = {
     "new": "Give new pods a few minutes.",
     "one-resource": "Have the collector send, and the store keep, both metrics of usage-metrics.",
     "node-not-ready": "Repair nodes that are not ready; `kubectl describe node` says why.",
-    "windows": "On Windows nodes, scrape the kubelet's /metrics/resource.",
+    "windows": "On Windows nodes, scrape the kubelet's /metrics/resource, or run windows_exporter "
+    "with its container collector.",
     "fargate": "For Fargate, scrape /api/v1/nodes/NODE/proxy/metrics/cadvisor on the API server, "
     "from a collector that is not a DaemonSet.",
     "virtual-node": "On virtual nodes, scrape /metrics/resource, or read /stats/summary with "
