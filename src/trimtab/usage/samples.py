@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from trimtab.base.resources import RESOURCES, Resource
 from trimtab.base.series import NO_RATES, NO_READINGS, Ints, Rates, Readings
 from trimtab.base.times import MINUTE, Span
 from trimtab.k8s.snapshot import Snapshot
@@ -45,3 +46,4 @@ class Recording:
     snapshot: Snapshot
     usage: Mapping[str, Mapping[ContainerKey, list[PodUsage]]]  # by namespace
     span: Span  # covers every sample
+    resources: tuple[Resource, ...] = RESOURCES  # those that were measured at all

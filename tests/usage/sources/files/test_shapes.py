@@ -327,3 +327,35 @@ def test_a_column_in_an_unknown_unit_is_named_and_not_read():
     found = report(save("a.csv", ["time", "pod", "cpu_usage_ticks", "memory_usage_mib"], rows))
     assert found.containers[0].recommended.requests.cpu is None
     assert "'cpu_usage_ticks'" in notes(found)["series-left-out"]
+
+
+def test_only_the_resource_that_the_exports_hold_is_sized():
+    found = report(f"cpu={wide('cpu', '@')}")
+    assert found.settings["resource"] == ["cpu"]
+    assert {row.recommended.requests.memory for row in found.containers} == {None}
+    assert "--from memory=FILE" in notes(found)["one-resource"]
+
+
+def test_a_series_with_no_values_is_no_workload():
+    rows = [[t, 0.1, "undefined"] for t in TIMES]
+    assert len(report("cpu=" + save("a.csv", ["Time", WEB, DB], rows)).containers) == 1
+
+
+@pytest.mark.parametrize(
+    ("names", "cells", "container"),
+    [(["NAME"], [DB], "all-containers"), (["POD", "NAME"], [DB, "app"], "app")],
+)
+def test_the_name_column_of_kubectl_top_is_a_pod_or_its_container(names, cells, container):
+    header = ["TIME", *names, "CPU(cores)", "MEMORY(bytes)"]
+    (row,) = report(save("a.csv", header, [[t, *cells, "9m", "99Mi"] for t in TIMES])).containers
+    assert (row.workload, row.container) == ("db", container)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"), [("group", "no column named pod"), ("pod", "for each container")]
+)
+def test_rows_that_no_name_tells_apart_are_refused(names, message):
+    heading = "value" if names == "group" else "cpu"
+    file = save("a.csv", ["time", names, heading], [[TIMES[0], DB, n] for n in (1, 2)])
+    with pytest.raises(InputError, match=message):
+        report(f"cpu={file}")

@@ -75,6 +75,10 @@ def from_recording(
     progress: Progress = lambda _: None,
 ) -> Report:
     """Makes a Report from usage that is already in memory, as that of a file or the demo is."""
+    if sized := [each for each in request.settings.resources if each in recording.resources]:
+        settings = replace(request.settings, resources=tuple(sized))
+        described = {**request.described, "resource": sized}
+        request = replace(request, settings=settings, described=described)
     window = request.window(recording.span.end - 1)
     builder = request.builder(recording.snapshot, window)
     if cluster.source == "file":

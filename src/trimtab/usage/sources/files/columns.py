@@ -22,6 +22,7 @@ REQUIRED = ("time", "namespace", "workload", "container", "cpu", "memory")
 NAMES = ("namespace", "workload", "container", "pod", "kind")
 SETTINGS = ("cpu_request", "memory_request", "cpu_limit", "memory_limit")
 AMOUNTS = ("cpu", "memory", *SETTINGS)
+DEFAULT_CONTAINER = "all-containers"  # stands for a whole pod, in an export that names no container
 
 _DECIMAL = {suffix: 10.0**power for suffix, power in DECIMAL_POWERS.items()}
 _BYTE_PREFIXES = {

@@ -14,7 +14,7 @@ from trimtab.base.series import Floats, Ints, Mask, Rates, Readings
 from trimtab.k8s.snapshot import Namespace, Snapshot
 from trimtab.k8s.workloads import Container, Owner, PodSpec, Target, Workload
 from trimtab.usage.samples import ContainerKey, PodUsage, Recording
-from trimtab.usage.sources.files.columns import Column
+from trimtab.usage.sources.files.columns import DEFAULT_CONTAINER, Column
 from trimtab.usage.sources.files.rows import UsageRows, WorkloadFilter
 from trimtab.usage.sources.files.timeline import SHORT_LIVED, usual_interval
 from trimtab.usage.sources.files.zones import is_local
@@ -67,7 +67,10 @@ def collect_samples(table: Mapping[str, Column], rows: UsageRows) -> dict[str, C
         if len(conflicts):
             first, second = found.rows[conflicts[0] - 1], found.rows[conflicts[0]]
             fix = "remove one" if "pod" in table else "remove one, or add a pod column"
-            if not table[name].has_own_heading:
+            if (
+                not table[name].has_own_heading
+                or table["container"].cell(second) == DEFAULT_CONTAINER
+            ):
                 fix = "export one series for each container, by namespace, pod and container"
             if is_local(table["time"].cell(first)):
                 fix += "; if the clocks went back at that hour, export the times in UTC"

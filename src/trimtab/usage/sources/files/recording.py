@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from trimtab.base.errors import InputError
 from trimtab.base.notes import Note, some_of
+from trimtab.base.resources import RESOURCES, label
 from trimtab.usage.samples import Recording
 from trimtab.usage.sources.files import checks
 from trimtab.usage.sources.files.columns import SETTINGS
@@ -53,7 +55,16 @@ def make_recording(
         columns = join_columns([each.source.columns for each in checked], parts)
         del checked, parts, samples
         samples = collect_samples(columns, rows)
-    return build_recording(rows, samples, wanted, facts)
+    held = [each for each in RESOURCES if len(samples[each].values)]
+    missing = [r for r in RESOURCES if r not in held and any(each.is_export for each in files)]
+    facts.notes += (
+        Note(
+            "one-resource", f"No file has {label(each)} usage; to size it, add --from {each}=FILE."
+        )
+        for each in missing
+    )
+    recording = build_recording(rows, samples, wanted, facts)
+    return replace(recording, resources=tuple(held)) if missing else recording
 
 
 def _read_checked(file: ShapedFile, wanted: WorkloadFilter) -> _CheckedFile:

@@ -10,7 +10,7 @@ from trimtab.usage.sources.files.columns import (
     normalize_heading,
     read_header,
 )
-from trimtab.usage.sources.files.shapes.labels import describe_metric, role_of
+from trimtab.usage.sources.files.shapes.labels import describe_metric, names_generated_pod, role_of
 
 # In order of preference. `series` holds a legend or a whole set of labels.
 _OTHER_HEADINGS = {
@@ -27,6 +27,7 @@ _OTHER_HEADINGS = {
     "value": ("value", "values", "metricvalue", "val", "usage"),
     "series": ("series", "labels", "legend"),
 }
+_ONLY_LONG = {"pod", "workload", "container", "series", "metric", "cpu", "memory"}
 
 
 def is_tidy(cells: Sequence[str]) -> bool:
@@ -60,7 +61,16 @@ def find_columns(cells: Sequence[str], where: str) -> dict[str, Heading]:
             f"{where}: no column named time among {', '.join(cells)[:200]!r}; "
             "export the usage over time, and name the column of times 'time'"
         )
-    if not found.keys() & {"pod", "workload", "container", "series", "metric", "cpu", "memory"}:
+    if "name" in positions and found.keys() & {"cpu", "memory"}:
+        # `kubectl top` heads its pods with NAME, or with --containers their containers.
+        at = positions["name"]
+        if not found.keys() & {"pod", "workload"}:
+            found["pod"] = Heading("pod", at)
+        elif cells[at] == "NAME":
+            found.setdefault("container", Heading("container", at))
+    if not found.keys() & _ONLY_LONG and (
+        "value" not in found or any(map(names_generated_pod, cells))
+    ):
         return {"time": found["time"]}
     if "value" not in found:
         found = _metric_columns(others) | found

@@ -103,6 +103,11 @@ def read_legend(text: str) -> SeriesLabels:
     return _read_words(text)
 
 
+def names_generated_pod(legend: str) -> bool:
+    pod = read_legend(legend).get("pod", "")
+    return likely_workload_name(pod) != pod
+
+
 def _by_role(metric: str, pairs: list[tuple[str, str]]) -> SeriesLabels:
     labels = {role: value for name, value in reversed(pairs) if value and (role := role_of(name))}
     return {"metric": metric} | labels

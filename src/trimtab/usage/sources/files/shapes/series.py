@@ -14,10 +14,15 @@ from trimtab.base.notes import some_of
 from trimtab.base.resources import RESOURCES, Resource
 from trimtab.base.series import Ints, Mask
 from trimtab.k8s.attribution import likely_workload, likely_workload_name
-from trimtab.usage.sources.files.columns import NAMES, Batches, FileColumn, Heading, Table
+from trimtab.usage.sources.files.columns import (
+    DEFAULT_CONTAINER,
+    NAMES,
+    Batches,
+    FileColumn,
+    Heading,
+    Table,
+)
 from trimtab.usage.sources.files.shapes.labels import SeriesLabels, describe_metric
-
-DEFAULT_CONTAINER = "all-containers"
 
 
 class FileNote(NamedTuple):

@@ -21,6 +21,7 @@ from trimtab.usage.sources.files.shapes.series import (
 from trimtab.usage.sources.files.table import normalize_cells
 
 _BATCH_CELLS = 2**15
+_NO_SAMPLE = pa.array(["", "undefined", "null", "NaN"])
 _VALUE = Heading("value", 0)
 
 
@@ -49,7 +50,9 @@ def read_wide(raw: RawTable, time: Heading, given: Heading | None, namespace: st
         for (times, *columns), lines in raw.blocks([time.position, *(positions[i] for i in kept)]):
             times, cells = normalize_cells(time, times), _stack(columns)
             is_text = cells.type == pa.string()
-            filled = as_numpy(pc.not_equal(cells, "") if is_text else cells.is_valid())
+            filled = as_numpy(
+                pc.invert(pc.is_in(cells, _NO_SAMPLE)) if is_text else cells.is_valid()
+            )
             places = np.flatnonzero(filled.reshape(len(kept), len(lines)).T)  # line by line
             count += len(places)
             check_size(raw.path, 0, count)
