@@ -23,9 +23,16 @@ from tests.usage.sources.prometheus.shop import (
 from trimtab import InputError
 from trimtab.base.cli.config import read_config
 from trimtab.base.options import Option
+from trimtab.base.tasks import run
+from trimtab.base.times import Span
 from trimtab.base.values import FILE
+from trimtab.cluster.client.api import Client
+from trimtab.cluster.client.http import HttpClient
+from trimtab.cluster.client.kubeconfig import load_access
 from trimtab.usage.sources.options import PrometheusOptions
+from trimtab.usage.sources.prometheus.discovery import Verifier
 from trimtab.usage.sources.prometheus.link import MeteredEndpoint
+from trimtab.usage.sources.prometheus.live_pods import LivePods
 
 METHODS = ("remote-read", "query")
 ROLES = ("namespace", "pod", "container")
@@ -308,3 +315,40 @@ def test_dotted_names_are_quoted(scan, prometheus_3, cluster, method, tmp_path):
 def test_a_dotted_label_can_be_named(scan, prometheus_3):
     chosen = {"cluster_label": "k8s.cluster.name=dots", "label_name": "pod=k8s.pod.name"}
     assert_right(scan(prometheus_3, **chosen))
+
+
+def test_the_search_recognises_a_store_under_other_names(scan, api_server, prometheus_3):
+    async def verify():
+        async with (
+            Client(load_access(api_server.kubeconfig, None)) as client,
+            HttpClient(prometheus_3) as one,
+            HttpClient(prometheus_3) as other,
+        ):
+            pods = await LivePods.listed(client, [NAMESPACE])
+            verifier = Verifier(pods, Span(END - HOUR, END), END, {})
+            known = await verifier.verify(one, "monitoring")
+            return known.has_usage, await verifier.agree(one, other, known)
+
+    assert run(verify()) == (True, True)
+
+
+def test_page_cache_is_told_apart_under_opentelemetrys_names(api_server, prometheus_with):
+    namespace, sizes = (
+        "schemes-cache",
+        {"requests": {"memory": "512Mi"}, "limits": {"memory": "2Gi"}},
+    )
+    api_server.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+    times, series = history.scrapes(history.END - 72 * HOUR, history.END, 5 * MINUTE), []
+    for name, names, cpu, rss in (
+        ("cadvisor", ROLES, history.CPU, "container_memory_rss"),
+        ("otel", UNDERSCORES.values(), OTEL[0], "container_memory_rss_bytes"),
+        ("unknown", UNDERSCORES.values(), OTEL[0], "unrelated"),
+    ):
+        api_server.create(history.manifest(namespace, f"StatefulSet/{name}", resources=sizes))
+        labels = dict(zip(names, (namespace, f"{name}-0", "app"), strict=True))
+        amounts = {cpu: history.counter(times, 0.1), history.MEMORY: 1990 * MI, rss: 300 * MI}
+        series += ((metric, labels, times, values) for metric, values in amounts.items())
+    url = prometheus_with(series).url
+    report = database.scan(api_server, prometheus=url, namespace=namespace, history="3d")
+    cadvisor, otel, unknown = sorted(report.containers, key=lambda row: row.workload)
+    assert otel.recommended == cadvisor.recommended != unknown.recommended
