@@ -89,6 +89,11 @@ def long(resource, header=("namespace", "pod", "timestamp", "value")):
     return save(f"{resource}.csv", header, rows)
 
 
+def capitalized(name):
+    header, *rows = csv.reader(Path(name).read_text().upper().splitlines())
+    return header, rows
+
+
 def named(write):
     return [f"{resource}={write(resource)}" for resource in RESOURCES]
 
@@ -165,6 +170,9 @@ def openshift():
 
 SHAPES = {
     "Grafana, labels": lambda: named(lambda resource: wide(resource, '{pod="@"}')),
+    "Grafana, capitals": lambda: named(
+        lambda resource: save("a" + resource, *capitalized(wide(resource, '{pod="@"}')))
+    ),
     "Grafana, formatted": grafana_formatted,
     "Grafana, metrics": grafana_with_metrics,
     "Grafana, series as rows": lambda: named(series_as_rows),
@@ -245,6 +253,7 @@ def test_a_resource_that_no_file_has_for_a_pod_is_unknown():
         ("memory=", [WEB], lambda n: [0.25], "under 64 KiB"),
         ("cpu=", [WEB, WEB], lambda n: [0.1, 0.2], "conflicts…one series for each container"),
         ("cpu=", [f"{WEB} 1", f"{WEB} 2"], lambda n: [0.1, 0.2], "cannot tell which pod"),
+        ("", ['container_cpu_usage_seconds_total{pod="a"}'], lambda n: [7 + n // 9], "its rate"),
         ("cpu=", ["Total"], lambda n: [1], "belong to no single pod"),
         ("cpu=", [f'{METRICS["memory"]}{{pod="a"}}'], lambda n: [1], "are not cpu"),
         (
@@ -332,6 +341,7 @@ def test_a_column_in_an_unknown_unit_is_named_and_not_read():
 def test_only_the_resource_that_the_exports_hold_is_sized():
     found = report(f"cpu={wide('cpu', '@')}")
     assert found.settings["resource"] == ["cpu"]
+    assert found.totals.recommended.memory is None
     assert {row.recommended.requests.memory for row in found.containers} == {None}
     assert "--from memory=FILE" in notes(found)["one-resource"]
 

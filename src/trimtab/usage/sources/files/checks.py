@@ -59,13 +59,14 @@ def _check_cpu(column: Column, samples: ColumnSamples) -> None:
         raise column.error(row, f"looks like millicores; {millicores}; {cores}")
 
 
-def check_exported_cpu(column: Column, samples: ColumnSamples) -> None:
+def check_exported_cpu(column: Column, samples: ColumnSamples, *, names_counter: bool) -> None:
     """Refuses an export's CPU that may be a counter or a percentage, as a query's often is."""
     if not len(samples.values) or column.heading.scale:
         return
     row = samples.rows[samples.values.argmax()]
     cores = f"if these are cores in use, {column.unit_fix('cores')}"
-    if _is_counter(samples):
+    # An idle container's counter hardly rises, so under a counter's name it need only not fall.
+    if _is_counter(samples, least_falls=0 if names_counter else 1):
         raise column.error(
             row,
             "tops a column that keeps rising, as a counter does; export its rate, as in "
@@ -79,9 +80,9 @@ def check_exported_cpu(column: Column, samples: ColumnSamples) -> None:
         )
 
 
-def _is_counter(samples: ColumnSamples) -> bool:
+def _is_counter(samples: ColumnSamples, least_falls: int = 1) -> bool:
     rises, falls = _count_changes(samples, np.ones(len(samples.bounds) - 1, bool))
-    return rises >= _COUNTER_RISES * max(1, falls)
+    return rises >= _COUNTER_RISES * max(least_falls, falls)
 
 
 def may_be_counter(cpu: ColumnSamples, selected: Mask, *, at_any_size: bool) -> bool:

@@ -92,7 +92,9 @@ def _checked_samples(
         raise InputError(f"{name} has no cpu or memory values; export the usage again")
     samples = collect_samples(source.columns, rows)
     if file.is_export:
-        checks.check_exported_cpu(source.columns["cpu"], samples["cpu"])
+        checks.check_exported_cpu(
+            source.columns["cpu"], samples["cpu"], names_counter=file.names_counter
+        )
     for name, each in samples.items():
         checks.check_units(source.columns[name], each, rows.series)
     checks.check_limits(source.columns, rows, samples)

@@ -92,7 +92,8 @@ def totals(workloads: Sequence[WorkloadRequests], *, settings_known: bool) -> To
         return Totals()
     recommended = total(lambda _, after: after)
     if not settings_known:
-        return Totals(recommended=recommended)
+        # With no request to fall back on, a sum of zero means that nothing was sized.
+        return Totals(recommended=Amounts.of(lambda resource: recommended[resource] or None))
     return Totals(
         total(lambda before, _: before),
         recommended,

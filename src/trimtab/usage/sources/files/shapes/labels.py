@@ -79,6 +79,10 @@ def describe_metric(name: str) -> MetricMeaning:
     return MetricMeaning(resource, True, scale, bool(_WITH_CACHE.search(text)))
 
 
+def is_counter_name(metric: str) -> bool:
+    return bool(re.search(r"cpu.*(?:seconds_total|[._]time)$", metric.lower()))
+
+
 @lru_cache(1024)
 def role_of(label: str) -> str | None:
     """Returns what a label or a heading names, such as "pod" for k8s.pod.name."""
@@ -110,6 +114,8 @@ def names_generated_pod(legend: str) -> bool:
 
 def _by_role(metric: str, pairs: list[tuple[str, str]]) -> SeriesLabels:
     labels = {role: value for name, value in reversed(pairs) if value and (role := role_of(name))}
+    if "pod" in labels:  # a spreadsheet may have put the headings in capitals
+        labels["pod"] = labels["pod"].lower()
     return {"metric": metric} | labels
 
 

@@ -14,7 +14,12 @@ from trimtab.base.series import Ints
 from trimtab.usage.sources.files import rows
 from trimtab.usage.sources.files.columns import AMOUNTS, NAMES, Heading, Table, as_numpy, height
 from trimtab.usage.sources.files.raw import RawTable
-from trimtab.usage.sources.files.shapes.labels import SeriesLabels, describe_metric, read_legend
+from trimtab.usage.sources.files.shapes.labels import (
+    SeriesLabels,
+    describe_metric,
+    is_counter_name,
+    read_legend,
+)
 from trimtab.usage.sources.files.shapes.series import (
     CACHE_NOTE,
     FileNote,
@@ -69,7 +74,11 @@ def read_long(
                 batch |= table.amounts(batch.pop("value"), series[kept])
             yield _with_both_resources(batch) | table.names(batch["time"], series[kept])
 
-    return ShapedFile(batches, tuple(table.notes), guessed=table.guessed)
+    cpu_heading = raw.headings[amounts["cpu"].position] if "cpu" in amounts else ""
+    names_counter = table.names_counter or is_counter_name(cpu_heading)
+    return ShapedFile(
+        batches, tuple(table.notes), guessed=table.guessed, names_counter=names_counter
+    )
 
 
 def _amount_columns(

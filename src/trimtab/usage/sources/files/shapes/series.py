@@ -22,7 +22,7 @@ from trimtab.usage.sources.files.columns import (
     Heading,
     Table,
 )
-from trimtab.usage.sources.files.shapes.labels import SeriesLabels, describe_metric
+from trimtab.usage.sources.files.shapes.labels import SeriesLabels, describe_metric, is_counter_name
 
 
 class FileNote(NamedTuple):
@@ -50,6 +50,7 @@ class ShapedFile:
     is_export: bool = True  # it is not in trimtab's own format
     # The namespace and name of each workload for which some name or the kind is assumed.
     guessed: frozenset[tuple[str, str]] = frozenset()
+    names_counter: bool = False  # its CPU has the name of a counter, though it may be the rate
 
 
 class ListedSeries(NamedTuple):
@@ -178,6 +179,10 @@ class SeriesTable:
             self._headings[resource] = Heading(
                 resource, 0, scales.pop() if len(scales) == 1 else None
             )
+
+    @property
+    def names_counter(self) -> bool:
+        return any(map(is_counter_name, {each.get("metric", "") for each in self._labels()}))
 
     def names(self, time: FileColumn, series: Ints) -> Table:
         """Returns the columns of names for rows that have these times and series."""

@@ -73,7 +73,9 @@ def read_wide(raw: RawTable, time: Heading, given: Heading | None, namespace: st
             yield {"time": times} | table.names(times, series) | table.amounts(values, series)
 
     table.find_resources(given, shows_bytes(next(stacked())[1]))
-    return ShapedFile(batches, tuple(table.notes), guessed=table.guessed)
+    return ShapedFile(
+        batches, tuple(table.notes), guessed=table.guessed, names_counter=table.names_counter
+    )
 
 
 def _stack(columns: Sequence[Cells]) -> Cells:
