@@ -168,6 +168,13 @@ def test_a_gauge_of_cpu_is_read_and_its_gaps_stay_unknown(scan, prometheus_with)
     assert row.usage.cpu_samples == pytest.approx(len(times) - 2, abs=1)
 
 
+def test_a_gauge_of_cpu_beside_its_counter_is_not_a_second_scheme(scan, relay, prometheus_with):
+    gauge = named("container_cpu_usage", "unrelated", UNDERSCORES, cpu_as=lambda _: 5)
+    watched = relay(to=prometheus_with([*named(*OTEL), *gauge]).url)
+    assert_right(scan(watched.url))
+    assert not [each for each in watched.to("series") if "working_set%7B" in each.query]
+
+
 def test_schemes_are_found_where_metric_names_cannot_be_listed(scan_of, relay):
     gateway = relay(lambda r: faults.Reply(404) if "label/" in r.route else r.forward())
     assert_right(scan_of("windows", gateway.url))
@@ -198,6 +205,16 @@ def test_a_users_scheme_is_read_and_is_part_of_the_caches_key(scan_of, tmp_path)
         assert_right(report, cores=cores)
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong", "said"),
+    [("acme_mem", "acme_men", "but no acme_men"), ("=acme_", "=acne_", "acne_cpu nor acne_mem")],
+)
+def test_a_misspelt_metric_of_a_users_scheme_is_named(scan, prometheus_with, right, wrong, said):
+    url = prometheus_with(named("acme_cpu", "acme_mem", {"pod": "unit"})).url
+    report = scan(url, metric_scheme=OWN.replace(right, wrong))
+    assert " ".join(notes(report).values()).count(said) == 1
+
+
 def test_a_scheme_is_read_from_the_config_file(scan_of, tmp_path):
     path = tmp_path / "config.yaml"
     path.write_text(
@@ -222,6 +239,7 @@ def test_a_scheme_is_read_from_the_config_file(scan_of, tmp_path):
         (OWN + ',run=a"b', "not a label's name"),
         (OWN + ",cpu-only=total", "LABEL=VALUE"),
         (OWN.replace("acme=", "gke="), "built-in"),
+        (OWN.removeprefix("acme="), "name of your choice"),
     ],
 )
 def test_a_faulty_scheme_is_refused(scan_of, scheme, message):

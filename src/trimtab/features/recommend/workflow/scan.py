@@ -267,6 +267,8 @@ class _Scan:
                 f"{NO_USAGE}. Check --prometheus, --at and --cluster-label, and that it scrapes "
                 "the kubelets."
             )
+            if not note:
+                message = " ".join([*naming.problems, message])
             running = any(pod.active for workload in workloads for pod in workload.pods)
             self._builder.note(Note("no-usage-metrics", message), incomplete=running)
         elif naming.receiver:

@@ -28,6 +28,7 @@ from trimtab.usage.sources.prometheus.naming import (
 from trimtab.usage.sources.prometheus.schemes import (
     CADVISOR_SCHEME,
     OTEL_LABELS,
+    SCHEMES,
     NamingScheme,
     otel_names,
 )
@@ -86,6 +87,12 @@ async def detect_naming(
     receiver = None if state_names.found else await sampler.receiver(stored, cluster)
 
     found, problems = await sampler.exporters(candidates, usage, stored, cluster)
+    if not found:
+        problems += (
+            f"The store has neither {each.cpu} nor {each.memory}, of the scheme {each.name[:80]!r}."
+            for each in schemes
+            if each not in SCHEMES and stored.isdisjoint((each.cpu, each.memory))
+        )
     exporters = _kept_apart(found) or (Exporter(CADVISOR, CADVISOR_SCHEME.metrics, LabelNames()),)
     if NOT_EXPORTED.label not in (exporters[0].names.namespace, state_names.namespace):
         # Repeated series would pass for those of the pod that repeats them.
@@ -104,7 +111,7 @@ def _candidates(
     schemes: Sequence[NamingScheme], stored: Collection[str]
 ) -> list[tuple[NamingScheme, str]]:
     """Returns the schemes that these metrics suggest, each with a metric that only it has."""
-    likely = [each for each in schemes if each.cpu in stored and each.unless not in stored]
+    likely = [each for each in schemes if each.cpu in stored and each.unless.isdisjoint(stored)]
     # Two spellings of OpenTelemetry's gauge of CPU differ only in their memory metric.
     likely = [
         each

@@ -30,7 +30,8 @@ class NamingScheme:
     # By role: the labels to prefer to the usual ones. "run" tells a container's runs apart.
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     fix: str = "Name them like --label-name pod=LABEL"  # for series that lack those labels
-    unless: str = ""  # a better metric, whose presence in the store rules this scheme out
+    # Better metrics, any of which rules this scheme out if the store has it.
+    unless: frozenset[str] = frozenset()
 
     @property
     def cpu(self) -> str:
@@ -74,8 +75,9 @@ _PROMOTE = (
 
 def _kubeletstats() -> Iterator[NamingScheme]:
     labels = {**OTEL_LABELS, "run": _otel_label("container.id")}
+    counters = otel_names("container.cpu.time", "_seconds_total")
     for seconds, cores, memory, rss, pod in zip(
-        otel_names("container.cpu.time", "_seconds_total"),
+        counters,
         otel_names("container.cpu.usage"),
         otel_names("container.memory.working_set", "_bytes"),
         otel_names("container.memory.rss", "_bytes"),
@@ -85,7 +87,9 @@ def _kubeletstats() -> Iterator[NamingScheme]:
         rest = {MEMORY: StoredMetric(memory), RSS: StoredMetric(rss), POD_MEMORY: StoredMetric(pod)}
         counter, gauge = StoredMetric(seconds), StoredMetric(cores, is_rate=True)
         yield NamingScheme("opentelemetry", {CPU: counter, **rest}, labels, _PROMOTE)
-        yield NamingScheme("opentelemetry", {CPU: gauge, **rest}, labels, _PROMOTE, unless=seconds)
+        # The gauge has no suffix, so the same name goes with both spellings of the counter.
+        better = frozenset(each for each in counters if ("." in each) == ("." in cores))
+        yield NamingScheme("opentelemetry", {CPU: gauge, **rest}, labels, _PROMOTE, unless=better)
 
 
 # The kubelet's /metrics/resource has cAdvisor's names for CPU, memory and start times.
@@ -146,6 +150,8 @@ _METRIC_NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:./-]{0,199}")
 def parse_scheme(name: str, text: str) -> NamingScheme:
     """Reads a user's scheme, whose fields are written like `cpu=METRIC,cpu-unit=seconds`."""
     try:
+        if name in _FIELDS:
+            raise InputError("that is a field; put the fields under a name of your choice")
         return _scheme(name, _fields(text))
     except InputError as error:
         raise InputError(f"--metric-scheme {name[:80]!r}: {error}; see docs/metrics.md") from None
