@@ -16,6 +16,7 @@ from trimtab.base.errors import InputError
 from trimtab.base.options import Option
 from trimtab.base.values import FILE
 from trimtab.features.recommend.options import RecommendOptions
+from trimtab.usage.sources.files import read_usage
 
 MI = 2**20
 WEB, OTHER_WEB, DB = "web-7c9d6b5f48-x2kqz", "web-7c9d6b5f48-b7wnp", "db-0"
@@ -369,3 +370,41 @@ def test_rows_that_no_name_tells_apart_are_refused(names, message):
     file = save("a.csv", ["time", names, heading], [[TIMES[0], DB, n] for n in (1, 2)])
     with pytest.raises(InputError, match=message):
         report(f"cpu={file}")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_several_statistics_the_average_cpu_and_the_highest_memory_are_read(order):
+    columns = {
+        **{"min_cpu_usage": 0.1, "cpu_usage_avg": 0.2, "cpu_usage_max": 0.9, "cpu_usage_sum": 3},
+        **{"min_memory_usage": MI, "memory_usage_avg": 2 * MI, "memory_usage_max": 9 * MI},
+    }
+    titles, values = zip(*list(columns.items())[::order], strict=True)
+    name = save("all.csv", ["time", "pod", *titles], [[time, DB, *values] for time in TIMES])
+    [[pod]] = read_usage(Path(name)).usage["default"].values()
+    assert (set(pod.cpu.values), set(pod.memory.values)) == ({0.2}, {9 * MI})
+
+
+def test_a_minimum_is_not_read_as_usage():
+    rows = [[time, DB, 0.2, MI] for time in TIMES]
+    name = save("least.csv", ["time", "pod", "cpu", "min_memory_usage"], rows)
+    assert read_usage(Path(name)).resources == ("cpu",)
+
+
+def test_files_from_different_clusters_are_not_joined():
+    files = [
+        save(
+            f"{cluster}.csv",
+            ["time", "cluster", "pod", "cpu"],
+            [[time, cluster, pod, 0.2] for time in TIMES],
+        )
+        for cluster, pod in (("prod", WEB), ("staging", OTHER_WEB))
+    ]
+    with pytest.raises(InputError, match=r"several clusters.*prod.*staging"):
+        read_usage(*map(Path, files))
+
+
+def test_a_conflict_between_unix_times_does_not_blame_the_clocks():
+    name = save("twice.csv", ["time", "pod", "cpu"], [[TIMES[0], DB, 0.2], [TIMES[0], DB, 0.3]])
+    with pytest.raises(InputError, match="conflicts with") as error:
+        read_usage(Path(name))
+    assert "clocks" not in str(error.value)

@@ -29,6 +29,7 @@ from trimtab.usage.sources.files.recording import make_recording
 from trimtab.usage.sources.files.rows import WorkloadFilter
 from trimtab.usage.sources.files.shapes import ShapedFile, read_shape
 from trimtab.usage.sources.files.shapes.headings import count_headings
+from trimtab.usage.sources.files.shapes.series import check_one_cluster
 from trimtab.usage.sources.files.zones import FileZones, says_utc
 
 __all__ = ["read_usage"]
@@ -54,6 +55,7 @@ def read_usage(
             shaped.append(
                 _in_zone(read_shape(raw, given, namespace), zones, says_utc(raw.headings))
             )
+        check_one_cluster("--from", {name for each in shaped for name in each.clusters})
         return make_recording(shaped, wanted, progress)
 
 

@@ -77,8 +77,7 @@ def collect_samples(table: Mapping[str, Column], rows: UsageRows) -> dict[str, C
             raise table[name].error(
                 second,
                 f"conflicts with {table[name].cite(first)}, which has the same container, pod "
-                f"and time ({table['time'].quote(first)}); {fix}; "
-                "if the clocks went back then, export the times in UTC",
+                f"and time ({table['time'].quote(first)}); {fix}",
             )
         if len(repeats):
             known[np.flatnonzero(known)[repeats]] = False

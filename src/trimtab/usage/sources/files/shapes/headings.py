@@ -1,5 +1,6 @@
 """Finds the columns of an export, whose headings are spelled as its metrics store spells them."""
 
+import re
 from collections.abc import Sequence
 
 from trimtab.base.errors import InputError
@@ -79,9 +80,16 @@ def find_columns(cells: Sequence[str], where: str) -> dict[str, Heading]:
 
 def _metric_columns(cells: dict[int, str]) -> dict[str, Heading]:
     """Finds the columns that are named after a metric of usage. A working set is preferred."""
-    metrics = [(describe_metric(cell), at) for at, cell in cells.items()]
-    return {
-        metric.resource: Heading(metric.resource, at, metric.scale)
-        for metric, at in sorted(metrics, key=lambda each: (each[0].has_cache, each[1]))[::-1]
-        if metric.resource and metric.is_usage
-    }
+    found: dict[str, Heading] = {}
+    for at in sorted(cells, key=lambda at: _preference(cells[at])):
+        metric = describe_metric(cells[at])
+        if metric.resource and metric.is_usage:
+            found.setdefault(metric.resource, Heading(metric.resource, at, metric.scale))
+    return found
+
+
+def _preference(heading: str) -> tuple[bool, bool, bool]:
+    """Sorts an interval's highest memory and average CPU before its other statistics."""
+    metric, words = describe_metric(heading), re.findall("[a-z]+", heading.lower())
+    is_peak = "max" in words or "peak" in words
+    return metric.has_cache, is_peak != (metric.resource == "memory"), "sum" in words

@@ -35,7 +35,7 @@ _POD_NAME = re.compile(r"(?![0-9]+$)[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?")
 _NOT_USAGE = re.compile(
     r"request|limit|quota|capacity|allocatable|increase|throttl|cfs|spec_|percent|pct|ratio\b|%|"
     r"utili[sz]ation|rss|cache|swap|fail|fault|available|max_usage|cpu_(?:user|system|load)|"
-    r"^(?:node|machine)_(?!namespace)|network|(?:\b|_)fs_|"
+    r"^(?:node|machine)_(?!namespace)|network|(?:\b|_)fs_|^min(?:imum)?[_. ]|"
     r"align_(?:delta|sum|count|min|stddev)"  # how Google turned a step's samples into one value
 )
 _CPU = re.compile(r"cpu[_./ ](?:usage|time|cores?)")

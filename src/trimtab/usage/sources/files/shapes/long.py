@@ -77,7 +77,11 @@ def read_long(
     cpu_heading = raw.headings[amounts["cpu"].position] if "cpu" in amounts else ""
     names_counter = table.names_counter or is_counter_name(cpu_heading)
     return ShapedFile(
-        batches, tuple(table.notes), guessed=table.guessed, names_counter=names_counter
+        batches,
+        tuple(table.notes),
+        guessed=table.guessed,
+        names_counter=names_counter,
+        clusters=table.clusters,
     )
 
 

@@ -1,7 +1,7 @@
 """Decides which of an export's series are the usage of containers, and gives each its names."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -51,6 +51,7 @@ class ShapedFile:
     # The namespace and name of each workload for which some name or the kind is assumed.
     guessed: frozenset[tuple[str, str]] = frozenset()
     names_counter: bool = False  # its CPU has the name of a counter, though it may be the rate
+    clusters: frozenset[str] = frozenset()  # the values of its `cluster` label
 
 
 class ListedSeries(NamedTuple):
@@ -124,11 +125,11 @@ class SeriesTable:
             ],
             "are a pod's total or its pause container",
         )
-        if len(clusters := sorted({each.get("cluster", "") for each in self._labels()} - {""})) > 1:
-            raise InputError(
-                f"{self._file} holds several clusters, {some_of(clusters)[:200]!r}; "
-                "export one at a time, and join the reports with `trimtab merge`"
-            )
+        check_one_cluster(self._file, self.clusters)
+
+    @property
+    def clusters(self) -> frozenset[str]:
+        return frozenset(each.get("cluster", "") for each in self._labels()) - {""}
 
     def _note_defaults(self, namespace: str) -> None:
         """Adds a note on each kind of name that the file lacks."""
@@ -201,6 +202,15 @@ class SeriesTable:
             cells = pc.if_else(is_own, values.cells, "" if values.is_text else None)
             table[resource] = replace(values, heading=heading, cells=cells, has_own_heading=False)
         return table
+
+
+def check_one_cluster(source: str, clusters: Collection[str]) -> None:
+    """Refuses usage from several clusters, whose workloads of one name would be sized as one."""
+    if len(clusters) > 1:
+        raise InputError(
+            f"{source} holds several clusters, {some_of(sorted(clusters))[:200]!r}; "
+            "export one at a time, and join the reports with `trimtab merge`"
+        )
 
 
 def shows_bytes(values: FileColumn) -> bool:

@@ -74,7 +74,11 @@ def read_wide(raw: RawTable, time: Heading, given: Heading | None, namespace: st
 
     table.find_resources(given, shows_bytes(next(stacked())[1]))
     return ShapedFile(
-        batches, tuple(table.notes), guessed=table.guessed, names_counter=table.names_counter
+        batches,
+        tuple(table.notes),
+        guessed=table.guessed,
+        names_counter=table.names_counter,
+        clusters=table.clusters,
     )
 
 
