@@ -14,7 +14,7 @@ import trimtab
 from trimtab.base.cli.config import read_config
 from trimtab.base.errors import InputError
 from trimtab.base.options import Option
-from trimtab.base.values import FILE
+from trimtab.base.values import FILE, UsageFile
 from trimtab.features.recommend.options import RecommendOptions
 from trimtab.usage.sources.files import read_usage
 
@@ -408,3 +408,22 @@ def test_a_conflict_between_unix_times_does_not_blame_the_clocks():
     with pytest.raises(InputError, match="conflicts with") as error:
         read_usage(Path(name))
     assert "clocks" not in str(error.value)
+
+
+@pytest.mark.parametrize(("unit", "size"), [("kilobytes", 1000), ("kibibytes", 1024)])
+def test_a_unit_that_a_metric_spells_out_is_applied(unit, size):
+    rows = [[time, f"memory_usage_{unit}", DB, 500_000] for time in TIMES]
+    name = save("memory.csv", ["time", "__name__", "pod", "value"], rows)
+    [[pod]] = read_usage(UsageFile(Path(name), "memory")).usage["default"].values()
+    assert set(pod.memory.values) == {500_000 * size}
+
+
+def test_pod_totals_in_one_file_are_not_added_to_their_containers_in_another():
+    apps = save(
+        "apps.csv", ["time", "pod", "container", "cpu"], [[t, DB, "app", 0.2] for t in TIMES]
+    )
+    cpu = save("cpu.csv", ["time", "pod", "cpu"], [[t, DB, 0.2] for t in TIMES])
+    memory = save("memory.csv", ["time", "pod", "memory"], [[t, DB, MI] for t in TIMES])
+    with pytest.raises(InputError, match="default/db by container in one file and by pod"):
+        read_usage(Path(apps), Path(cpu))
+    assert len(read_usage(Path(apps), Path(memory)).usage["default"]) == 2

@@ -10,10 +10,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from trimtab.base.errors import InputError
 from trimtab.base.resources import RESOURCES, Resource
 from trimtab.base.series import Floats, Mask
 from trimtab.usage.sources.files.cells import FileSeries
-from trimtab.usage.sources.files.columns import NAMES, SETTINGS, Column
+from trimtab.usage.sources.files.columns import DEFAULT_CONTAINER, NAMES, SETTINGS, Column
 from trimtab.usage.sources.files.grouping import ColumnSamples
 from trimtab.usage.sources.files.rows import UsageRows
 
@@ -119,6 +120,20 @@ def _check_memory(column: Column, samples: ColumnSamples, series: Sequence[FileS
             f"is under {LEAST_MEMORY >> 10} KiB, too little for a container; "
             f"give the unit, as in 512Mi, or {column.unit_fix('MiB')}",
         )
+
+
+def check_pod_totals(series: Sequence[FileSeries], samples: Mapping[str, ColumnSamples]) -> None:
+    """Refuses joined files that hold a workload's usage both by pod and by container."""
+    for resource in RESOURCES:
+        held = [series[at] for at in np.flatnonzero(np.diff(samples[resource].bounds)).tolist()]
+        by_pod = {each[:2] for each in held if each.container == DEFAULT_CONTAINER}
+        for each in held:
+            if each.container != DEFAULT_CONTAINER and each[:2] in by_pod:
+                raise InputError(
+                    f"--from has the {resource} of {each.namespace}/{each.workload.name} by "
+                    "container in one file and by pod in another, which would count it twice; "
+                    "leave out the file that names no containers"
+                )
 
 
 def check_limits(

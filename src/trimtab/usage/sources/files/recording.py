@@ -55,6 +55,7 @@ def make_recording(
         columns = join_columns([each.source.columns for each in checked], parts)
         del checked, parts, samples
         samples = collect_samples(columns, rows)
+        checks.check_pod_totals(rows.series, samples)
     held = [each for each in RESOURCES if len(samples[each].values)]
     missing = [r for r in RESOURCES if r not in held and any(each.is_export for each in files)]
     facts.notes += (

@@ -43,6 +43,10 @@ _MEMORY = re.compile(r"working[_. ]?set|mem(?:ory)?[_./ ](?:usage|used|bytes)")
 _NO_UNIT = re.compile(
     r"seconds|total|time|used|working|set|container|sum|avg|mean|max|i?rate|(?:rate)?[0-9]+[smh]"
 )
+_UNIT_WORDS = {
+    **{"kilobytes": "kB", "kbytes": "kB", "megabytes": "MB", "gigabytes": "GB"},
+    **{"kibibytes": "KiB", "mebibytes": "MiB", "gibibytes": "GiB"},
+}
 _WITH_CACHE = re.compile(r"container_memory_usage_bytes|memory[/_]used_bytes")
 _SUMMARY = re.compile(
     r"(?:requests?|requested|limits?|quota|total|sum|all|capacity|allocatable|throttl\w+|"
@@ -72,7 +76,7 @@ def describe_metric(name: str) -> MetricMeaning:
     resource: Resource = "cpu" if match.re is _CPU else "memory"
     scale: float | None = None
     for word in re.findall("[a-z0-9]+", text[match.end() :].partition(".align_")[0]):
-        if unit := known_heading(resource + word):
+        if unit := known_heading(resource + _UNIT_WORDS.get(word, word)):
             scale = scale or unit.scale
         elif not _NO_UNIT.fullmatch(word):
             return MetricMeaning()  # the word may be a unit
