@@ -70,8 +70,8 @@ def check_exported_cpu(column: Column, samples: ColumnSamples, *, names_counter:
     if _is_counter(samples, least_falls=0 if names_counter else 1):
         raise column.error(
             row,
-            "tops a column that keeps rising, as a counter does; export its rate, as in "
-            f"rate(container_cpu_usage_seconds_total[5m]); {cores}",
+            "tops a column that keeps rising or stands still, as a counter does; export its rate, "
+            f"as in rate(container_cpu_usage_seconds_total[5m]); {cores}",
         )
     if samples.values.max() > _USUAL_CORES_USED and not column.quote(row).rstrip("'")[-1].isalpha():
         raise column.error(
