@@ -234,6 +234,16 @@ def test_assumed_names_are_stated_and_get_no_patch():
     ]
 
 
+def test_googles_headings_in_capitals_give_the_same_rows():
+    heading = "container/cpu/core_usage_time.k8s_container.container_name:app.pod_name:db-0"
+    rows = [[time, 0.1 + at % 2] for at, time in enumerate(TIMES)]
+    plain, capitals = (
+        report([save("a.csv", ["Time", each], rows)]).containers
+        for each in (heading, heading.upper())
+    )
+    assert plain[0].recommended.requests.cpu and capitals == plain
+
+
 def test_a_resource_that_no_file_has_for_a_pod_is_unknown():
     memory = save("db.csv", ["time", DB], [[t + 7, 200 * MI] for t in TIMES])
     web, db = report([f"cpu={wide('cpu', '@')}", f"memory={memory}"]).containers

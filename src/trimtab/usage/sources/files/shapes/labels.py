@@ -27,7 +27,7 @@ _LONGEST_LEGEND = 4096
 _LABEL_SET = re.compile(r"([\w:./ #-]*)\{(.*)\}")
 # As Prometheus writes a label, or as JSON and Python write an item of a mapping.
 _LABEL = re.compile(r"""(?:^|,)\s*["']?([\w./-]+)["']?\s*[=:]\s*("[^"]*"|'[^']*'|[^,~]*)""")
-_GOOGLE_DETAILS = re.compile(r"\.k8s_[a-z]+|\.REDUCE_.*|\.metric\.type=.*")
+_GOOGLE_DETAILS = re.compile(r"\.k8s_[a-z]+|\.REDUCE_.*|\.metric\.type=.*", re.I)
 _GOOGLE_LABEL = re.compile(r"\.([a-z_]+):")
 # Not a bare number, which Grafana adds to a legend that repeats.
 _POD_NAME = re.compile(r"(?![0-9]+$)[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?")
@@ -103,7 +103,7 @@ def read_legend(text: str) -> SeriesLabels:
     if match := _LABEL_SET.fullmatch(text):
         pairs = [(name, value.strip("\"' ")) for name, value in _LABEL.findall(match[2])]
         return _by_role(re.sub(r"^Value(?: #\w+)?", "", match[1]).strip(), pairs)
-    metric, *parts = _GOOGLE_LABEL.split(text)
+    metric, *parts = _GOOGLE_LABEL.split(text.lower() if text.isupper() else text)
     if parts:
         return _by_role(
             _GOOGLE_DETAILS.sub("", metric), list(zip(parts[::2], parts[1::2], strict=True))
