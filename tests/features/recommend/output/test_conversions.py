@@ -16,8 +16,9 @@ from tests.features.autoscale.stage import resource, supplied
 from tests.support.builders import hpa, report_of, steady, workload
 from trimtab.base.notes import Note
 from trimtab.base.times import DAY
-from trimtab.features.recommend.logic.patches import hpa_patches, plan_patch
+from trimtab.features.recommend.logic.patches import hpa_patches
 from trimtab.features.recommend.output import wording
+from trimtab.features.recommend.output.as_patch import workload_patches
 from trimtab.features.recommend.output.html.page import _templates
 
 KEDA = "keda.sh/v1alpha1"
@@ -50,7 +51,7 @@ def test_crane_gets_the_memory_but_not_the_cpu(demo):
 
 def page_patch(report):
     macros = _templates().get_template("detail.html").module
-    return str(macros.patch(report, report.containers, plan_patch(report.containers)))
+    return "".join(str(macros.patch(each)) for each in workload_patches(report))
 
 
 def test_the_page_converts_first_in_its_command_and_its_yaml(demo):
