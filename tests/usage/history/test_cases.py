@@ -167,11 +167,11 @@ def backends(_servers, api_server):
 
 @pytest.fixture(params=["remote-read", "query", "victoria"])
 def run(request, backends, api_server, scan):
-    def run(*names, **more):
+    def run(*names, complete=True, **more):
         given = {"history": "6h", "at": END // SECOND, "cache": False} | backends[request.param]
         namespaces = [f"history-{name}" for name in names]
         report = scan(kubeconfig=api_server.kubeconfig, namespace=namespaces, **given | more)
-        assert report["complete"]
+        assert report["complete"] is complete
         return report
 
     return run
@@ -186,7 +186,8 @@ def notes(holder):
 
 
 def test_a_kubelet_that_is_scraped_several_times_counts_once(run):
-    rows = run("by-service", "by-job", "by-replica", "memory-only")["containers"]
+    # A container without CPU usage makes the scan incomplete.
+    rows = run("by-service", "by-job", "by-replica", "memory-only", complete=False)["containers"]
     assert [row["usage"]["memory_max"] for row in rows] == [100 * MI] * 4
     assert sorted(row["usage"]["cpu_samples"] or 0 for row in rows) == [0, 359, 359, 359]
     assert all("duplicate" in notes(row) for row in rows)
