@@ -19,6 +19,8 @@ _HEADROOM = 1.25
 class SimulatedSizer:
     """Has the interface of the operator's Sizer. All that follows the estimate is the real code."""
 
+    refusal = None  # there is no metrics store to refuse the operator
+
     def __init__(self, cluster):
         self._cluster = cluster
 
