@@ -34,16 +34,6 @@ def as_parquet(content):
     return sink.getvalue()
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(content):
-        path = tmp_path / "usage"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return save
-
-
 def replicas(path):
     namespaces = read_usage(path).snapshot.namespaces
     return {f"{w.namespace}/{w.name}": w.replicas for each in namespaces for w in each.workloads}

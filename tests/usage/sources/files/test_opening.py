@@ -24,16 +24,6 @@ def powershell(text):
     return whole.replace("\n", "\r\n").encode("utf-16")
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(content):
-        path = tmp_path / "usage"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return save
-
-
 SAVED = {
     "powershell": powershell(CLEAN),
     "powershell, joined": powershell(ONE) + powershell(TWO),
