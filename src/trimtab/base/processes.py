@@ -19,10 +19,11 @@ _WAITING_PER_WORKER = 4  # calls; enough to keep a worker busy while this proces
 
 
 class SharedCalls(Generic[K, T]):
-    """Makes each call here or in a worker. Their `results` are complete once the block has ended.
+    """Runs function calls in this process or in worker processes, and collects their results.
 
-    Workers take about a second to start, so they are started only after the calls have used
-    `alone_seconds` of CPU. If they cannot start, or die, this process makes their calls.
+    `results` is complete once the `with` block has ended. Workers take about a second to start, so
+    they are started only after this process has spent `alone_seconds` of CPU on the calls. If a
+    worker cannot start, or dies, this process runs its calls.
     """
 
     def __init__(self, alone_seconds: float = 1) -> None:
@@ -47,6 +48,7 @@ class SharedCalls(Generic[K, T]):
                 _shut_down(self._pool)
 
     def add(self, key: K, function: Callable[..., T], *arguments: object) -> None:
+        """Sends a call to the workers if they have room for it, and otherwise runs it now."""
         call = partial(function, *arguments)
         for done in [each for each, (future, _) in self._sent.items() if future.done()]:
             self._take_back(done)

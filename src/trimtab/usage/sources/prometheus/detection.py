@@ -141,9 +141,8 @@ def _kept_apart(found: Sequence[tuple[Exporter, list[Labels]]]) -> tuple[Exporte
         for index, (other, _) in enumerate(found):
             theirs = other.metrics[MEMORY]
             if index < at and (theirs, other.names) == (memory, exporter.names):
-                metrics.pop(
-                    MEMORY, None
-                )  # the earlier exporter's selector reads the series of both
+                # The earlier exporter's selector reads the series of both.
+                metrics.pop(MEMORY, None)
             elif MEMORY in metrics and theirs.name == memory.name and other.names != exporter.names:
                 only_theirs = ({other.names.pod, "id"} - {"pod"}) & (seen[index] - seen[at])
                 without = (Matcher(label, "=", "") for label in sorted(only_theirs))

@@ -18,9 +18,9 @@ class StoreLimits:
     name: str = ""  # of the managed service
     role: str = ""  # that may query it
     is_managed: bool = False  # it has only the query API, with none of other stores' parameters
-    one_selector_per_list: bool = False
-    regex_in_lists: bool = True
-    keeps_case: bool = True
+    one_selector_per_list: bool = False  # /series takes only one `match[]` parameter
+    regex_in_lists: bool = True  # /series accepts matchers with a regular expression
+    keeps_case: bool = True  # replies keep the letter case of names and label values
     longest_list: int = sys.maxsize  # the time range of /series
     longest_query: int = sys.maxsize
     quota_seconds: float = 0  # the period over which it counts requests or bytes

@@ -42,6 +42,7 @@ class SchemeTranslator:
         self._usual = {metric.name: name for name, metric in exporter.metrics.items()}
         # cAdvisor is always the first exporter, so its series already have the usual names.
         rank = naming.exporters.index(exporter)
+        # The value of SCHEME_LABEL on this exporter's series. It is empty if none is added.
         self.mark = "" if exporter.scheme == CADVISOR else f"{rank:02}-{exporter.scheme}"
 
     def label(self, usual: str) -> str:

@@ -62,7 +62,7 @@ class ListedSeries(NamedTuple):
 
 
 class SeriesTable:
-    """The names and the resource of each series in an export, which is known by its index."""
+    """Holds the names and the resource of each series in an export, by the series' index."""
 
     def __init__(self, file: str, series: Sequence[ListedSeries], namespace: str) -> None:
         self._file, self._series = file, series
@@ -106,7 +106,7 @@ class SeriesTable:
             )
         self._leave_out(
             [not describe_metric(each.get("metric", "")).is_usage for each in labels],
-            "measure something else than usage, such as a request or a percentage",
+            "measure something other than usage, such as a request or a percentage",
         )
         self._leave_out(
             [not each.keys() & {"pod", "workload"} for each in labels], "belong to no single pod"
@@ -146,7 +146,7 @@ class SeriesTable:
         )
 
     def find_resources(self, given: Heading | None, is_in_bytes: bool) -> None:
-        """Decides each series' resource from its metric, the user's word, or the cells' unit."""
+        """Decides each series' resource from its metric, `cpu=` or `memory=`, or its unit."""
         names = [each.labels.get("metric", "") for each in self._series]
         metrics = [describe_metric(name) for name in names]
         if len({names[at] for at in np.flatnonzero(self.kept)}) > 1:
